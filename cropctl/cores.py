@@ -1,0 +1,34 @@
+"""Who may use which cores. Free of Numba, so that it is loaded before any thread or fork."""
+
+import multiprocessing
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+# Numba's workqueue layer aborts the process when two threads enter it at once.
+_all_cores = threading.Lock()
+_thread = threading.local()
+# GNU OpenMP kills a forked child that enters it after its parent has.
+_first_process = os.getpid()
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def stay_on_one_core() -> None:
+    """Marks this thread as one of several workers, which run kernels side by side."""
+    _thread.is_worker = True
+
+
+@contextmanager
+def claim_all_cores() -> Iterator[bool]:
+    """Whether the caller may start Numba's threads. It never waits: the others run the serial body."""
+    is_child = os.getpid() != _first_process or multiprocessing.parent_process() is not None
+    claimed = not (is_child or hasattr(_thread, "is_worker")) and _all_cores.acquire(blocking=False)
+    try:
+        yield claimed
+    finally:
+        if claimed:
+            _all_cores.release()

@@ -1,0 +1,1 @@
+"""Index arithmetic. Nothing here reads a pixel."""

@@ -1,0 +1,95 @@
+"""Where a sample's real pixels came from.
+
+Coordinates are continuous: pixel i covers [i, i + 1). A view cannot serve here, because it does not know
+a mirrored copy from the real pixel.
+"""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from cropctl.geometry.window import Window
+from cropctl.raster import Size
+
+
+class AxisPlacement(NamedTuple):
+    """Sample coordinate u lies at `offset + scale * u` on `source_axis` (0 is y, 1 is x).
+
+    A negative scale is a flip. Only `start <= u <= stop` is real; the rest is padding.
+    """
+
+    source_axis: int
+    offset: float
+    scale: float
+    start: float
+    stop: float
+
+    def to_source(self, u: float) -> float:
+        return self.offset + self.scale * u
+
+    def from_source(self, s: float) -> float:
+        return (s - self.offset) / self.scale
+
+    @property
+    def source_interval(self) -> tuple[float, float]:
+        """The stretch of the source that the real pixels cover, low end first."""
+        ends = self.to_source(self.start), self.to_source(self.stop)
+        return min(ends), max(ends)
+
+    def then(self, inner: "AxisPlacement") -> "AxisPlacement":
+        """The placement of an axis that `inner` places on this one."""
+        low, high = sorted((inner.from_source(self.start), inner.from_source(self.stop)))
+        start = min(max(low, inner.start), inner.stop)
+        stop = max(min(high, inner.stop), start)
+        offset = self.to_source(inner.offset)
+        return AxisPlacement(self.source_axis, offset, self.scale * inner.scale, start, stop)
+
+
+class Placement(NamedTuple):
+    """A sample's rows and columns, each placed on an axis of its source."""
+
+    y: AxisPlacement
+    x: AxisPlacement
+
+    @classmethod
+    def whole(cls, size: Size) -> "Placement":
+        return cls.resized(size, size)
+
+    @classmethod
+    def resized(cls, old: Size, new: Size) -> "Placement":
+        return cls(*(AxisPlacement(a, 0.0, old[a] / new[a], 0.0, float(new[a])) for a in (0, 1)))
+
+    @classmethod
+    def windowed(cls, size: Size, windows: Sequence[Window], transposed: bool = False) -> "Placement":
+        """The placement of a window on each axis, after a transpose if there is one."""
+        axes = []
+        for source_axis, window in zip((1, 0) if transposed else (0, 1), windows, strict=True):
+            start, stop = window.within(0, size[source_axis])
+            offset = window.start + 0.5 - window.step / 2  # pixel centres land on pixel centres
+            axes.append(AxisPlacement(source_axis, offset, float(window.step), float(start), float(stop)))
+        return cls(*axes)
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Placement":
+        return cls(*(AxisPlacement(**record[axis]) for axis in "yx"))
+
+    def to_record(self) -> dict[str, Any]:
+        return {"y": self.y._asdict(), "x": self.x._asdict()}
+
+    def then(self, inner: "Placement") -> "Placement":
+        """The placement, in this one's source, of a sample that `inner` places in this one."""
+        return Placement(self[inner.y.source_axis].then(inner.y), self[inner.x.source_axis].then(inner.x))
+
+    def magnified(self, scale: int) -> "Placement":
+        """The same ground, with both sample and source `scale` times as fine."""
+        return Placement(
+            *(a._replace(offset=a.offset * scale, start=a.start * scale, stop=a.stop * scale) for a in self)
+        )
+
+    @property
+    def transposed(self) -> bool:
+        return self.y.source_axis == 1
+
+    @property
+    def mirrored(self) -> bool:
+        """Whether left and right have changed places, as no rotation can do."""
+        return (self.y.scale * self.x.scale < 0) != self.transposed

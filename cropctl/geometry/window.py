@@ -1,0 +1,73 @@
+"""What one step does to one axis."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cropctl.errors import ParameterError
+
+Indices = NDArray[np.int64]
+PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
+
+
+class Window(NamedTuple):
+    """Reads positions `start`, `start + step`, ... of an axis; `mode` says what lies past its ends.
+
+    Every crop, flip, pad, tile and space-to-batch phase is a window.
+    """
+
+    start: int
+    length: int
+    step: int = 1
+    mode: PadMode = "constant"
+
+    @classmethod
+    def reversed(cls, n: int) -> "Window":
+        return cls(n - 1, n, -1)
+
+    @classmethod
+    def centred(cls, n: int, length: int, mode: PadMode = "constant") -> "Window":
+        """Crops or pads an axis of `n` to `length`. Either way, the odd pixel is at the end."""
+        start = (n - length) // 2 if length <= n else -((length - n) // 2)
+        return cls(start, length, 1, mode)
+
+    def within(self, low: int, high: int) -> tuple[int, int]:
+        """The interval of this window's positions that read from `low` up to `high`."""
+        near, far = (low, high - 1) if self.step > 0 else (high - 1, low)
+        first = min(max(-((self.start - near) // self.step), 0), self.length)
+        stop = min((far - self.start) // self.step + 1, self.length)
+        return first, max(first, stop)
+
+    def overhangs(self, n: int) -> bool:
+        return self.within(0, n) != (0, self.length)
+
+    def indices(self, n: int) -> Indices:
+        """The index that each position reads on an axis of `n`, or -1 where it takes a fill."""
+        wanted = np.arange(self.start, self.start + self.step * self.length, self.step, dtype=np.int64)
+        if not self.overhangs(n):
+            return wanted
+        if self.mode == "constant":
+            return np.where((wanted >= 0) & (wanted < n), wanted, -1)
+        if n == 0:
+            raise ParameterError(f"an empty axis has nothing to pad with in mode {self.mode}; use constant")
+        if self.mode == "edge":
+            return wanted.clip(0, n - 1)
+        if self.mode == "wrap":
+            return wanted % n
+        if self.mode == "symmetric":
+            phase = wanted % (2 * n)
+            return np.minimum(phase, 2 * n - 1 - phase)
+        period = max(2 * n - 2, 1)
+        phase = wanted % period
+        return np.minimum(phase, period - phase)
+
+    def magnified(self, scale: int) -> "Window":
+        """The same ground on an axis `scale` times as fine. For steps of 1 and -1 only."""
+        first = self.start * scale + (scale - 1 if self.step < 0 else 0)
+        return Window(first, self.length * scale, self.step, self.mode)
+
+
+def nearest_indices(n: int, m: int) -> Indices:
+    """Resizes an axis of `n` to `m`: floor((i + 0.5) * n / m), in integers so that ties are exact."""
+    return (2 * np.arange(m, dtype=np.int64) + 1) * n // (2 * m)

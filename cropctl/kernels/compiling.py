@@ -1,0 +1,76 @@
+"""How kernels are compiled, cached and spread over cores."""
+
+import os
+import threading
+import zlib
+from collections.abc import Callable
+from pathlib import Path
+from types import FunctionType
+from typing import Any
+
+import numba
+
+from cropctl.cores import claim_all_cores, usable_cores
+
+PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
+CHUNKS_PER_CORE = 4
+
+# Numba notices edits to a kernel's own file only, so the file that kernels share is part of their names.
+_SHARED_CODE = f"{zlib.crc32(Path(__file__).with_name('memory.py').read_bytes()):08x}"
+
+_compiling = threading.Lock()
+if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit Numba's lock, held
+    os.register_at_fork(
+        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
+    )
+
+helper = numba.njit(nogil=True, error_model="numpy", forceinline=True)
+"""For a small function that kernels call."""
+
+body = numba.njit(nogil=True, error_model="numpy")
+"""For the serial body of a kernel."""
+
+
+class Kernel:
+    """A function that releases the GIL, compiled on first use and cached on disk where that is possible.
+
+    The first argument of a call names the variant, such as a dtype. A variant has one signature and its
+    own cache file: Numba's cache has no lock, and two processes can mix up signatures that share a file.
+    """
+
+    def __init__(self, function: Any, *, parallel: bool = False) -> None:
+        self._function = getattr(function, "py_func", function)
+        self._options = {"nogil": True, "error_model": "numpy", "parallel": parallel}
+        self._variants: dict[str, Callable[..., Any]] = {}
+
+    def __call__(self, variant: str, *arguments: Any) -> Any:
+        if variant not in self._variants:
+            with _compiling:
+                if variant not in self._variants:
+                    self._variants[variant] = self._compile(variant, arguments)
+        return self._variants[variant](*arguments)
+
+    def _compile(self, variant: str, arguments: tuple[Any, ...]) -> Any:
+        named = FunctionType(self._function.__code__, self._function.__globals__)
+        named.__qualname__ = f"{self._function.__name__}_{variant}_{_SHARED_CODE}"
+        signature = tuple(numba.typeof(argument) for argument in arguments)
+        try:
+            return numba.njit(signature, cache=True, **self._options)(named)
+        except (RuntimeError, OSError):  # no folder takes the cache: a read-only install, or a full disk
+            return numba.njit(signature, **self._options)(named)
+
+
+class RowKernel:
+    """A serial body over rows `first` to `stop`, and an entry that spreads rows with `prange`."""
+
+    def __init__(self, serial: Any, spread: Any) -> None:
+        self._serial = Kernel(serial)
+        self._spread = Kernel(spread, parallel=True)
+
+    def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
+        if work_bytes >= PARALLEL_BYTES and rows > 1:
+            with claim_all_cores() as claimed:
+                if claimed:
+                    self._spread(variant, min(rows, CHUNKS_PER_CORE * usable_cores()), rows, *arguments)
+                    return
+        self._serial(variant, 0, rows, *arguments)

@@ -1,0 +1,93 @@
+"""Raw memory and SIMD for kernels.
+
+Kernels take a caller's pixels by address, so that read-only, strided and sliced arrays all share one
+compiled signature. Nothing here checks bounds.
+"""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic, models, register_model
+
+from cropctl.raster import Array
+
+
+def address_of(array: Array) -> int:
+    return array.ctypes.data
+
+
+@intrinsic
+def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
+    """`memcpy` between addresses. A constant count compiles to plain moves."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2]]
+        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), build
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, like: Any) -> Any:
+    """A pointer, which can be indexed, to elements of the array `like`'s type."""
+    pointer = types.CPointer(like.dtype)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.inttoptr(values[0], context.get_value_type(pointer))
+
+    return pointer(types.int64, like), build
+
+
+class Lanes(types.Type):
+    """Several floats in SIMD registers. LLVM maps them to whatever the processor has."""
+
+    def __init__(self, dtype: Any, count: int) -> None:
+        self.dtype, self.count = dtype, count
+        super().__init__(f"Lanes({dtype}, {count})")
+
+
+@register_model(Lanes)
+class _LanesModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, lanes: Lanes) -> None:
+        element = manager.lookup(lanes.dtype).get_value_type()
+        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+
+
+@intrinsic(prefer_literal=True)
+def zero_lanes(_: Any, like: Any, count: Any) -> Any:
+    """`count` zeros of the float array `like`'s type. The count must be a constant."""
+    lanes = Lanes(like.dtype, count.literal_value)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return ir.Constant(context.get_value_type(lanes), None)
+
+    return lanes(like, count), build
+
+
+@intrinsic
+def add_weighted(_: Any, total: Any, pointer: Any, index: Any, weight: Any) -> Any:
+    """`total + weight * pointer[index : index + lanes]`. Not fused, so every processor rounds alike."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = context.get_value_type(total)
+        stored = ir.VectorType(context.get_data_type(pointer.dtype), total.count)
+        start = builder.bitcast(builder.gep(values[1], [values[2]]), stored.as_pointer())
+        loaded = builder.load(start, align=1)
+        if isinstance(pointer.dtype, types.Integer):
+            loaded = (builder.sitofp if pointer.dtype.signed else builder.uitofp)(loaded, floats)
+        first = builder.insert_element(ir.Constant(floats, None), values[3], cgutils.int32_t(0))
+        everywhere = ir.Constant(ir.VectorType(cgutils.int32_t, total.count), None)
+        return builder.fadd(values[0], builder.fmul(loaded, builder.shuffle_vector(first, first, everywhere)))
+
+    return total(total, pointer, types.int64, total.dtype), build
+
+
+@intrinsic
+def store_lanes(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        start = builder.gep(values[0], [values[1]])
+        builder.store(values[2], builder.bitcast(start, values[2].type.as_pointer()), align=1)
+
+    return types.void(pointer, types.int64, lanes), build

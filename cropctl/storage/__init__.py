@@ -1,0 +1,1 @@
+"""Folders to read from and write to."""

@@ -1,7 +1,9 @@
 """What cropctl needs of a place that holds files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 
@@ -35,3 +37,25 @@ class Folder(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes: ...
+
+    @abstractmethod
+    def scratch(self, name: str) -> Path:
+        """A local folder in which to write files that are then published. `name` is its place, if here."""
+
+    @abstractmethod
+    def publish(self, files: Mapping[str, Path]) -> None:
+        """Moves finished local files to their names: each whole or not at all, and durably."""
+
+    @abstractmethod
+    def rename(self, old: str, new: str) -> None: ...
+
+    @abstractmethod
+    def remove(self, names: Iterable[str]) -> None:
+        """Deletes those of the files that exist, and the folders that this leaves empty."""
+
+    @abstractmethod
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        """Keeps other runs out, or raises `OutputError` if one is in."""
+
+    def existing(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if self.stat(name)]

@@ -1,0 +1,130 @@
+"""A folder on a file system."""
+
+import os
+import stat
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path, PurePosixPath
+from typing import BinaryIO
+
+from cropctl.errors import OutputError
+from cropctl.storage.folder import Entry, Folder
+
+
+class LocalFolder(Folder):
+    """Listings follow symbolic links, but never into a loop, nor into the folder `apart_from`."""
+
+    def __init__(self, path: str | os.PathLike[str], apart_from: str | None = None) -> None:
+        self.location = os.path.abspath(path)
+        self._apart_from = apart_from
+
+    def _path(self, name: str) -> str:
+        return os.path.join(self.location, name)
+
+    def describe(self, name: str) -> str:
+        path = os.path.normpath(self._path(name))
+        nearby = os.path.relpath(path)
+        return path if nearby.startswith(os.path.join("..", "..")) else nearby
+
+    def walk(self, under: str = "") -> Iterator[Entry]:
+        closed = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
+        if os.path.isdir(top := self._path(under)):
+            prefix = f"{under}/" if under else ""
+            yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *closed)})
+
+    def _walk(self, prefix: str, closed: set[tuple[int, int]]) -> Iterator[Entry]:
+        folders = []
+        with os.scandir(self._path(prefix)) as children:
+            for child in children:
+                try:
+                    status = child.stat()
+                except OSError:  # a broken link: listed, so that reading it fails by name
+                    yield Entry(prefix + child.name, 0, 0)
+                    continue
+                if stat.S_ISREG(status.st_mode):
+                    yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
+                elif stat.S_ISDIR(status.st_mode) and _identity(status) not in closed:
+                    folders.append((child.name, _identity(status)))
+        for name, identity in folders:
+            yield from self._walk(f"{prefix}{name}/", closed | {identity})
+
+    def stat(self, name: str) -> Entry | None:
+        try:
+            status = os.stat(self._path(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+        return Entry(name, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+
+    def existing(self, names: Iterable[str]) -> list[str]:
+        return [name for name in names if os.path.lexists(self._path(name))]
+
+    def open(self, name: str) -> BinaryIO:
+        return open(self._path(name), "rb")
+
+    def read(self, name: str) -> bytes:
+        with open(self._path(name), "rb", buffering=0) as file:
+            return file.readall()
+
+    def scratch(self, name: str) -> Path:
+        return Path(self._path(name))  # on the same file system, so that publishing is a rename
+
+    def publish(self, files: Mapping[str, Path]) -> None:
+        for path in files.values():
+            _sync(path)
+        for parent in {os.path.dirname(name) for name in files}:
+            os.makedirs(self._path(parent), exist_ok=True)
+        for name, path in files.items():
+            os.replace(path, self._path(name))
+        self._sync_folders(files)
+
+    def rename(self, old: str, new: str) -> None:
+        os.replace(self._path(old), self._path(new))
+        self._sync_folders([new])
+
+    def remove(self, names: Iterable[str]) -> None:
+        names = list(names)
+        for name in names:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                os.unlink(self._path(name))
+        for folder in sorted(_folders_of(names) - {"."}, reverse=True):
+            with suppress(OSError):  # not empty
+                os.rmdir(self._path(folder))
+        self._sync_folders(names)
+
+    @contextmanager
+    def lock(self, name: str) -> Iterator[None]:
+        from filelock import FileLock, Timeout
+
+        lock = FileLock(self._path(name))
+        try:
+            lock.acquire(blocking=False)
+        except Timeout:
+            raise OutputError(
+                f"{self.describe('')} is in use by another cropctl run; wait for it, or choose another output"
+            ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def _sync_folders(self, names: Iterable[str]) -> None:
+        for folder in _folders_of(names):
+            with suppress(OSError):  # it may be gone, and not every file system syncs folders
+                _sync(self._path(folder))
+
+
+def _folders_of(names: Iterable[str]) -> set[str]:
+    parents = {PurePosixPath(parent) for parent in {os.path.dirname(name) for name in names}}
+    return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
+
+
+def _identity(status: os.stat_result) -> tuple[int, int]:
+    return status.st_dev, status.st_ino
+
+
+def _sync(path: str | Path) -> None:
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,97 @@
+"""The primary image of an AVIF file, by libavif.
+
+The header is read here because no binding tells the depth and the channels without decoding.
+"""
+
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+
+from cropctl.images.colors import stretched
+from cropctl.images.header import UINT8, UINT16, Header
+from cropctl.images.source import Source
+from cropctl.raster import Array
+
+_HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
+
+# EXIF's number for 0 to 3 quarter turns counter-clockwise, followed by a mirror, if any.
+_ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
+
+
+class AvifReader:
+    def __init__(self, source: Source, as_mask: bool) -> None:
+        self._source, self._as_mask = source, as_mask
+        top = {name: (start, length) for name, start, length in _boxes(source)}
+        if b"meta" not in top:
+            source.require(source.size + 1)
+        meta = dict(_children(source.at(*top[b"meta"])[4:]))
+        primary = int.from_bytes(meta[b"pitm"][4:], "big")
+        properties = _properties(meta[b"iprp"])
+        references = list(_references(meta.get(b"iref", bytes(4))))
+
+        own = properties[primary]
+        width, height = struct.unpack_from(">II", own[b"ispe"], 4)
+        cells = [target for name, item, target in references if (name, item) == (b"dimg", primary)]
+        coding = properties[cells[0] if cells else primary][b"av1C"][2]  # a grid is coded as its cells are
+        self._bits = 12 if coding & _TWELVE_BITS else 10 if coding & _HIGH_DEPTH else 8
+        has_alpha = any(
+            (name, target) == (b"auxl", primary) and b":alpha" in properties[item].get(b"auxC", b"")
+            for name, item, target in references
+        )
+        mirror = own[b"imir"][0] & 1 if b"imir" in own else None
+        self.header = Header(
+            "avif",
+            (height, width, (1 if coding & _MONOCHROME else 3) + has_alpha),
+            UINT8 if self._bits == 8 else UINT16,
+            _ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
+        )
+
+    def pixels(self) -> Array:
+        import imagecodecs
+
+        samples = imagecodecs.avif_decode(self._source.whole(), 0, numthreads=1)
+        return samples if self._bits == 8 or self._as_mask else stretched(samples, self._bits)
+
+
+def _boxes(source: Source) -> Iterator[tuple[bytes, int, int]]:
+    """The name of each box, and the offset and length of its body."""
+    offset = 0
+    while offset + 8 <= source.size:
+        size, name = struct.unpack(">I4s", source.at(offset, 8))
+        start = offset + 8
+        if size == 1:
+            size, start = int.from_bytes(source.at(start, 8), "big"), start + 8
+        end = max(offset + size, start) if size else source.size
+        if name in (b"meta", b"mdat"):  # what trails the image need not be a box
+            source.require(end)
+        yield name, start, end - start
+        offset = end
+
+
+def _children(body: bytes) -> list[tuple[bytes, bytes]]:
+    return [(name, body[start : start + length]) for name, start, length in _boxes(Source(body))]
+
+
+def _properties(body: bytes) -> dict[int, dict[bytes, bytes]]:
+    """Each item's properties, by name."""
+    boxes = dict(_children(body))
+    listed, table = _children(boxes[b"ipco"]), boxes[b"ipma"]
+    entry = struct.Struct(">IB" if table[0] else ">HB")
+    index_code, index_bits = ("H", 0x7FFF) if table[3] & 1 else ("B", 0x7F)
+    properties: dict[int, dict[bytes, bytes]] = defaultdict(dict)
+    offset = 8
+    for _ in range(int.from_bytes(table[4:8], "big")):
+        item, count = entry.unpack_from(table, offset)
+        indices = struct.Struct(f">{count}{index_code}")
+        for index in indices.unpack_from(table, offset + entry.size):
+            if index & index_bits:
+                properties[item].update([listed[(index & index_bits) - 1]])
+        offset += entry.size + indices.size
+    return properties
+
+
+def _references(body: bytes) -> Iterator[tuple[bytes, int, int]]:
+    """The kind of each reference, the item that it is from, and the first that it is to."""
+    for name, reference in _children(body[4:]):
+        item, _, target = struct.unpack_from(">IHI" if body[0] else ">HHH", reference)
+        yield name, item, target

@@ -1,0 +1,131 @@
+"""Reads windows of an image that is stored in blocks, through a cache of decoded ones."""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable
+from concurrent.futures import Future
+from itertools import product
+from typing import BinaryIO, Protocol
+
+import numpy as np
+
+from cropctl.images.faults import Faults
+from cropctl.images.header import Header
+from cropctl.images.source import Source
+from cropctl.raster import Array, DType, Shape, Size
+
+BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Python call a row
+
+Corner = tuple[int, int]  # a block's top and left
+
+
+def rows_per_block(row_bytes: int) -> int:
+    return max(BLOCK_BYTES // max(row_bytes, 1), 1)
+
+
+class BlockReader(Protocol):
+    header: Header
+    block_size: Size
+
+    def read_block(self, source: Source, top: int, left: int) -> Array:
+        """The block with that corner, cut at the image's edges. Threads call this side by side."""
+        ...
+
+
+class BlockRaster:
+    """A `Raster` that keeps the most recently used blocks, up to `cache_bytes` of them."""
+
+    def __init__(
+        self, reader: BlockReader, kind: str, opener: Callable[[], BinaryIO], cache_bytes: int
+    ) -> None:
+        self._reader, self._kind, self._opener = reader, kind, opener
+        self._lock = threading.Lock()
+        self._room = cache_bytes
+        self._cached: OrderedDict[Corner, Array] = OrderedDict()
+        self._decoding: dict[Corner, Future[Array]] = {}
+        self._idle_files: list[BinaryIO] = []
+        self._closed = False
+
+    @property
+    def shape(self) -> Shape:
+        return self._reader.header.shape
+
+    @property
+    def dtype(self) -> DType:
+        return self._reader.header.dtype
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        top, bottom, _ = rows.indices(self.shape[0])
+        left, right, _ = columns.indices(self.shape[1])
+        window = np.empty((max(bottom - top, 0), max(right - left, 0), self.shape[2]), self.dtype)
+        if window.size == 0:
+            return window
+
+        def paste(corner: Corner, block: Array) -> None:
+            y, x = corner
+            part = block[max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
+            y, x = max(y - top, 0), max(x - left, 0)
+            window[y : y + part.shape[0], x : x + part.shape[1]] = part
+
+        height, width = self._reader.block_size
+        awaited = []
+        for corner in product(
+            range(top - top % height, bottom, height), range(left - left % width, right, width)
+        ):
+            block = self._block(corner)
+            if isinstance(block, Future):
+                awaited.append((corner, block))  # decoding the next block is better than waiting for this one
+            else:
+                paste(corner, block)
+        for corner, future in awaited:
+            paste(corner, future.result())
+        return window
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            files, self._idle_files = self._idle_files, []
+            self._cached.clear()
+        for file in files:
+            file.close()
+
+    def _block(self, corner: Corner) -> Array | Future[Array]:
+        """The block, or its future if another thread is decoding it."""
+        with self._lock:
+            if corner in self._cached:
+                self._cached.move_to_end(corner)
+                return self._cached[corner]
+            if corner in self._decoding:
+                return self._decoding[corner]
+            future = self._decoding[corner] = Future()
+        try:
+            block = self._decode(corner)
+        except BaseException as error:
+            with self._lock:
+                del self._decoding[corner]
+            future.set_exception(error)
+            raise
+        with self._lock:
+            del self._decoding[corner]
+            self._cached[corner] = block
+            self._room -= block.nbytes
+            while self._room < 0 and self._cached:
+                self._room += self._cached.popitem(last=False)[1].nbytes
+        future.set_result(block)
+        return block
+
+    def _decode(self, corner: Corner) -> Array:
+        with self._lock:
+            file = self._idle_files.pop() if self._idle_files else None
+        if file is None:
+            file = self._opener()  # one for each thread at work, so that remote reads overlap
+        try:
+            source = Source(file)
+            with Faults(self._kind, source):
+                return self._reader.read_block(source, *corner)
+        finally:
+            with self._lock:
+                if self._closed:
+                    file.close()
+                else:
+                    self._idle_files.append(file)

@@ -1,0 +1,98 @@
+"""Where a GeoTIFF lies on the ground, and how that follows its pixels into a sample."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any
+
+from cropctl.geometry.placement import AxisPlacement, Placement
+
+PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
+_PIXEL_IS_POINT = (1025, 0, 1, 2)  # the entry of the key directory that says so
+
+Numbers = tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Geo:
+    """A georeference: an affine matrix or control points, and the keys that name the CRS."""
+
+    matrix: Numbers = ()  # 4 x 4 by rows, from (column, row, value, 1) to the ground
+    control_points: Numbers = ()  # (column, row, value, x, y, z) of each, where there is no matrix
+    keys: tuple[int, ...] = ()
+    key_numbers: Numbers = ()
+    key_text: str = ""  # bytes as Latin-1, because keys point into it by offset
+    alpha_channel: int | None = None  # GIS programs show only the ground that this channel marks
+
+    def placed(self, placement: Placement) -> "Geo":
+        """The georeference of a sample that `placement` places in this image."""
+        # Under PixelIsPoint, raster coordinate 0 is the first pixel's centre, not its edge.
+        half = 0.5 if self._pixel_is_point else 0.0
+        axes = [axis._replace(offset=axis.to_source(half) - half) for axis in (placement.x, placement.y)]
+        matrix, points = list(self.matrix), list(self.control_points)
+        for own, axis in enumerate(axes):
+            source = 1 - axis.source_axis  # GeoTIFF puts the column first
+            for row in range(0, len(matrix), 4):
+                matrix[row + own] = self.matrix[row + source] * axis.scale + 0.0  # + 0.0: no negative zero
+                matrix[row + 3] += self.matrix[row + source] * axis.offset
+            points[own::6] = map(axis.from_source, self.control_points[source::6])
+        return replace(self, matrix=tuple(matrix), control_points=tuple(points))
+
+    def magnified(self, scale: int) -> "Geo":
+        """The same ground, with pixels `scale` times as fine."""
+        return self.placed(
+            Placement(*(AxisPlacement(axis, 0.0, 1 / scale, 0.0, math.inf) for axis in (0, 1)))
+        )
+
+    def to_record(self) -> dict[str, Any]:
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return {name: list(value) if isinstance(value, tuple) else value for name, value in values.items()}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Geo":
+        values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+        return cls(**values)
+
+    @classmethod
+    def from_tags(
+        cls, numbers: Mapping[int, Numbers], text: bytes, alpha_channel: int | None
+    ) -> "Geo | None":
+        """Reads the tags as GDAL does: a scale and a tiepoint come before a matrix."""
+        scale, points, matrix = (_finite(numbers[code]) for code in (PIXEL_SCALE, TIEPOINTS, MATRIX))
+        points = points[: len(points) // 6 * 6]
+        if points and len(scale) >= 2 and scale[0] and scale[1]:
+            column, row, value, x, y, z = points[:6]
+            across, down, up = scale[0], -abs(scale[1]), (*scale, 0.0)[2]
+            matrix = (across, 0.0, 0.0, x - column * across, 0.0, down, 0.0, y - row * down)
+            matrix += (0.0, 0.0, up, z - value * up, 0.0, 0.0, 0.0, 1.0)
+        elif len(matrix) != 16:
+            matrix = ()
+        keys = tuple(map(int, numbers[KEYS]))
+        if not (matrix or points or keys):
+            return None
+        key_numbers = tuple(number if math.isfinite(number) else 0.0 for number in numbers[KEY_NUMBERS])
+        key_text = text.rstrip(b"\0").decode("latin-1")
+        return cls(matrix, () if matrix else points, keys, key_numbers, key_text, alpha_channel)
+
+    def to_tags(self) -> dict[int, Numbers | bytes]:
+        tags: dict[int, Numbers | bytes] = {
+            TIEPOINTS: self.control_points,
+            KEYS: self.keys,
+            KEY_NUMBERS: self.key_numbers,
+            KEY_TEXT: self.key_text.encode("latin-1"),
+        }
+        m = self.matrix
+        if m and m[0] > 0 > m[5] and not any(m[i] for i in (1, 2, 4, 6, 8, 9)):
+            # North is up. Every reader knows this form, and not all know the matrix.
+            tags |= {PIXEL_SCALE: (m[0], -m[5], m[10]), TIEPOINTS: (0.0, 0.0, 0.0, m[3], m[7], m[11])}
+        else:
+            tags[MATRIX] = m
+        return {code: value for code, value in tags.items() if value}
+
+    @property
+    def _pixel_is_point(self) -> bool:
+        return any(self.keys[start : start + 4] == _PIXEL_IS_POINT for start in range(4, len(self.keys), 4))
+
+
+def _finite(numbers: Numbers) -> Numbers:
+    return numbers if all(map(math.isfinite, numbers)) else ()

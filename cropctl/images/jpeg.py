@@ -1,0 +1,99 @@
+"""JPEG, by libjpeg-turbo: through simplejpeg where it can, with Pillow and imagecodecs for the rest."""
+
+import struct
+
+import numpy as np
+
+from cropctl.errors import InputError
+from cropctl.images import exif
+from cropctl.images.header import UINT8, UINT16, Header
+from cropctl.images.source import Source
+from cropctl.raster import Array
+
+_FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
+_LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9
+_WITHOUT_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
+
+# After these warnings libjpeg makes pixels up, and Pillow does not tell.
+_LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
+
+
+class JpegReader:
+    def __init__(self, source: Source, as_mask: bool) -> None:
+        self._source = source
+        frame = orientation = None
+        offset = 2
+        while True:
+            lead, marker, length = struct.unpack(">BBH", source.at(offset, 4))
+            if lead != 0xFF or marker in _WITHOUT_SEGMENT:
+                offset += 1  # fill bytes, or stray ones
+                continue
+            if marker in (_START_OF_SCAN, _END_OF_IMAGE):
+                break
+            if marker in _FRAMES:
+                frame = marker, *struct.unpack(">BHHB", source.at(offset + 4, 6))
+            elif marker == _APP1 and orientation is None and source.at(offset + 4, 6) == exif.PREFIX:
+                orientation = exif.orientation_in(source.at(offset + 4, length - 2))
+            offset += 2 + length
+        if frame is None:
+            raise ValueError("it has no frame header")
+        process, bits, height, width, self._components = frame
+        self._scan = offset
+        self._ordinary = bits == 8 and process != _LOSSLESS_FRAME
+        if self._components not in ((1, 3, 4) if self._ordinary else (1, 3)):
+            raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
+        self.can_shrink = self._ordinary and self._components != 4
+        shape = (height, width, min(self._components, 3))
+        self.header = Header("jpeg", shape, UINT8 if bits <= 8 else UINT16, orientation or 1)
+
+    def pixels(self, factor: int = 1) -> Array:
+        import simplejpeg
+
+        data = self._source.whole()
+        if not self._ordinary:
+            return self._by_imagecodecs(data)
+        height, width, channels = self.header.shape
+        height, width = -(-height // factor), -(-width // factor)
+        if self._components == 4:
+            return self._by_pillow(data, (width, height), factor)
+        least = (0, 0) if factor == 1 else (height, width)
+        try:
+            pixels: Array = simplejpeg.decode_jpeg(
+                data, "RGB" if channels == 3 else "GRAY", False, False, *least
+            )
+        except ValueError as error:
+            if any(warning in str(error) for warning in _LOST_PIXELS):
+                raise
+            return self._by_pillow(data, (width, height), factor)  # it forgives stray bytes and odd sampling
+        return pixels
+
+    def _by_pillow(self, data: bytes, size: tuple[int, int], factor: int) -> Array:
+        from PIL import Image
+
+        mode, stored = {1: ("L", "L"), 3: ("RGB", "RGB"), 4: ("CMYK", "CMYK;I")}[self._components]
+        try:
+            # The bare decoder has no pixel limit, warns of nothing, and ignores LOAD_TRUNCATED_IMAGES.
+            image = Image.frombytes(mode, size, data, "jpeg", stored, "", factor, 0)
+        except ValueError:
+            self._require_end(data)
+            raise
+        return np.asarray(image.convert("RGB") if mode == "CMYK" else image)
+
+    def _by_imagecodecs(self, data: bytes) -> Array:
+        """12-bit and lossless JPEG."""
+        import imagecodecs
+
+        self._require_end(data)  # imagecodecs would fill the rest with gray
+        return imagecodecs.jpeg8_decode(data)
+
+    def _require_end(self, data: bytes) -> None:
+        if data.find(bytes([0xFF, _END_OF_IMAGE]), self._scan) < 0:
+            self._source.require(len(data) + 1)
+
+
+def encode(pixels: Array, quality: int) -> bytes:
+    import simplejpeg
+
+    colors, subsampling = ("RGB", "420") if pixels.shape[2] == 3 else ("GRAY", "Gray")
+    data: bytes = simplejpeg.encode_jpeg(pixels, quality, colors, subsampling, False)
+    return data

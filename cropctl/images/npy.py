@@ -1,0 +1,67 @@
+"""NumPy's .npy files, of shape (H, W) or (H, W, C)."""
+
+import io
+import math
+from collections.abc import Iterable
+from typing import BinaryIO
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from cropctl.errors import InputError
+from cropctl.images.blocks import rows_per_block
+from cropctl.images.header import Header
+from cropctl.images.source import Source
+from cropctl.raster import Array, DType, Shape
+
+
+class NpyReader:
+    def __init__(self, source: Source, as_mask: bool) -> None:
+        self._source = source
+        file = source.as_file()
+        major, _ = npy_format.read_magic(file)
+        # Version 3 differs from 2 only in how the names of fields are encoded, and pixels have no fields.
+        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
+        shape, self._column_major, self._stored = read(file)
+        if self._stored.kind not in "biuf" or self._stored.itemsize > 8:
+            content = "pickled objects" if self._stored.hasobject else f"{self._stored} values"
+            raise InputError(f"holds {content}, not pixels; save an array of integers or floats")
+        if len(shape) not in (2, 3):
+            raise InputError(f"holds an array of shape {shape}; save each image as (H, W) or (H, W, C)")
+        height, width, channels = (*shape, 1)[:3]
+        self._start = file.tell()
+        self._row_bytes = width * channels * self._stored.itemsize
+        source.require(self._start + height * self._row_bytes)
+        self.block_size = rows_per_block(self._row_bytes), width
+        native = self._stored.newbyteorder("=")
+        self.header = Header("npy", (height, width, channels), native, windowed=not self._column_major)
+
+    def pixels(self) -> Array:
+        shape = self.header.shape
+        values = np.frombuffer(self._source.whole(), self._stored, math.prod(shape), self._start)
+        pixels = values.reshape(shape, order="F" if self._column_major else "C")
+        return np.require(pixels, self.header.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+
+    def read_block(self, source: Source, top: int, left: int) -> Array:
+        height, width, channels = self.header.shape
+        rows = min(self.block_size[0], height - top)
+        data = source.at(self._start + top * self._row_bytes, rows * self._row_bytes)
+        pixels = np.frombuffer(data, self._stored).reshape(rows, width, channels)
+        return pixels.astype(self.header.dtype, copy=False)
+
+
+def encode(pixels: Array) -> bytes:
+    return b"".join([_header(pixels.shape, pixels.dtype), np.ascontiguousarray(pixels).data])
+
+
+def write_bands(file: BinaryIO, shape: Shape, dtype: DType, bands: Iterable[Array]) -> None:
+    file.write(_header(shape, dtype))
+    for band in bands:
+        file.write(np.ascontiguousarray(band).data)
+
+
+def _header(shape: tuple[int, ...], dtype: DType) -> bytes:
+    file = io.BytesIO()
+    description = {"descr": dtype.str, "fortran_order": False, "shape": tuple(map(int, shape))}
+    npy_format.write_array_header_1_0(file, description)
+    return file.getvalue()

@@ -1,0 +1,31 @@
+"""What the formats that Pillow reads have in common."""
+
+import numpy as np
+from PIL.ImageFile import ImageFile
+
+from cropctl.images.colors import color_table
+from cropctl.images.header import UINT8, Header
+from cropctl.raster import Array
+
+
+class PillowReader:
+    """Takes an image from its plugin's class: `Image.open` would apply Pillow's own limit on pixels."""
+
+    def __init__(self, name: str, image: ImageFile, palette: bytes | None, as_mask: bool) -> None:
+        self._image, self._as_mask = image, as_mask
+        self._table = None
+        if not as_mask and (palette is not None or "transparency" in image.info):
+            self._table = np.arange(256, dtype=np.uint8)[:, None] if palette is None else color_table(palette)
+            if "transparency" in image.info:
+                alpha = np.where(np.arange(256) == image.info["transparency"], 0, 255).astype(np.uint8)
+                self._table = np.column_stack([self._table, alpha])
+        channels = len(image.getbands()) if self._table is None else self._table.shape[1]
+        self.header = Header(
+            name, (image.height, image.width, channels), UINT8, 1, palette if as_mask else None
+        )
+
+    def pixels(self) -> Array:
+        samples = np.asarray(self._image)
+        if samples.dtype == bool:
+            return np.where(samples, np.uint8(1 if self._as_mask else 255), np.uint8(0))
+        return samples if self._table is None else self._table.take(samples, axis=0)

@@ -1,0 +1,126 @@
+"""Reads PNG: plain files by ISA-L and the row filter kernel, and the rest by libpng."""
+
+from isal import igzip_lib
+
+from cropctl.images import exif
+from cropctl.images.header import UINT8, UINT16, Header
+from cropctl.images.png_chunks import (
+    CHUNK_START,
+    GRAY,
+    GRAY_ALPHA,
+    IHDR,
+    PALETTE,
+    RGB,
+    RGBA,
+    SIGNATURE,
+    Chunk,
+    assemble,
+    checksum,
+)
+from cropctl.images.source import Source
+from cropctl.raster import Array
+
+_SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
+_BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGBA: (8, 16)}
+
+
+class PngReader:
+    def __init__(self, source: Source, as_mask: bool) -> None:
+        self._source, self._as_mask = source, as_mask
+        chunks = self._chunks_before_pixels()
+        width, height, self._bits, self._color, _, _, self._interlace = IHDR.unpack(chunks[b"IHDR"])
+        if self._bits not in _BITS.get(self._color, ()):
+            raise ValueError(f"colour type {self._color} cannot have {self._bits} bits")
+        palette = chunks.get(b"PLTE", b"") if self._color == PALETTE else None
+        if palette is not None and len(palette) not in range(3, 3 * 256 + 1, 3):
+            raise ValueError("it has no valid palette")
+
+        self._color_chunks: list[Chunk] = []  # those that change the stored samples
+        channels = _SAMPLES[self._color]
+        if not as_mask:
+            if palette:
+                self._color_chunks.append((b"PLTE", palette))
+                channels = 3
+            if transparency := self._valid_transparency(chunks.get(b"tRNS", b""), palette):
+                self._color_chunks.append((b"tRNS", transparency))
+                channels += 1
+        self.header = Header(
+            "png",
+            (height, width, channels),
+            UINT16 if self._bits == 16 else UINT8,
+            exif.orientation_in(chunks[b"eXIf"]) if b"eXIf" in chunks else 1,
+            palette if as_mask else None,
+        )
+
+    def pixels(self) -> Array:
+        stream = self._compressed_rows()
+        if self._bits < 8 or self._interlace or self._color_chunks:
+            return self._by_libpng(stream)
+        from cropctl.kernels.png import unfilter_rows
+
+        height, width, channels = self.header.shape
+        pixel_bytes = channels * self._bits // 8
+        size = height * (1 + width * pixel_bytes)
+        # One byte more lets the inflater reach the checksum, and no file can make it go further.
+        inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
+        filtered = inflater.decompress(stream, size + 1)
+        if len(filtered) != size or not inflater.eof:
+            return self._by_libpng(stream)  # it forgives surplus data, and refuses too little
+        rows = unfilter_rows(filtered, height, pixel_bytes)
+        samples = rows if self._bits == 8 else rows.view(">u2").astype(UINT16)
+        return samples.reshape(height, width, channels)
+
+    def _chunks_before_pixels(self) -> dict[bytes, bytes]:
+        if self._source.at(0, 16) != SIGNATURE + CHUNK_START.pack(IHDR.size, b"IHDR"):
+            raise ValueError("its first bytes are damaged, as by a transfer in text mode")
+        chunks: dict[bytes, bytes] = {}
+        offset = len(SIGNATURE)
+        while True:
+            length, name = CHUNK_START.unpack(self._source.at(offset, 8))
+            if name == b"IDAT":
+                self._first_pixels = offset
+                return chunks
+            if name == b"IEND":
+                raise ValueError("it has no pixel data")
+            if name in (b"IHDR", b"PLTE", b"tRNS", b"eXIf"):
+                chunk = self._source.at(offset + 8, length + 4)
+                chunks[name] = chunk[:length]
+                _verify(name, chunks[name], chunk[length:])
+            offset += 12 + length
+
+    def _valid_transparency(self, transparency: bytes, palette: bytes | None) -> bytes:
+        if palette:
+            return transparency[: min(len(palette) // 3, 1 << self._bits)]
+        valid = self._color in (GRAY, RGB) and len(transparency) == 2 * _SAMPLES[self._color]
+        return transparency if valid else b""
+
+    def _compressed_rows(self) -> bytes | memoryview:
+        data = memoryview(self._source.whole())
+        parts: list[memoryview] = []
+        offset = self._first_pixels
+        while True:
+            length, name = CHUNK_START.unpack(self._source.at(offset, 8))
+            if name == b"IEND":
+                return parts[0] if len(parts) == 1 else b"".join(parts)
+            end = offset + 8 + length
+            if name == b"IDAT":
+                parts.append(data[offset + 8 : end])
+                _verify(name, parts[-1], self._source.at(end, 4))
+            offset = end + 4
+
+    def _by_libpng(self, stream: bytes | memoryview) -> Array:
+        """libpng gets only the chunks that the header counted on. Indices pass for gray, so they are kept."""
+        import imagecodecs
+
+        height, width, _ = self.header.shape
+        color = GRAY if self._color == PALETTE and self._as_mask else self._color
+        description = IHDR.pack(width, height, self._bits, color, 0, 0, self._interlace)
+        pixels = imagecodecs.png_decode(
+            assemble([(b"IHDR", description), *self._color_chunks, (b"IDAT", stream)])
+        )
+        return pixels >> (8 - self._bits) if self._as_mask and self._bits < 8 else pixels
+
+
+def _verify(name: bytes, body: bytes | memoryview, stored: bytes) -> None:
+    if checksum(name, body) != stored:
+        raise ValueError(f"the checksum of its {name.decode()} chunk is wrong")

@@ -1,0 +1,60 @@
+"""What a TIFF's stored samples mean."""
+
+import numpy as np
+from tifffile import PHOTOMETRIC, TiffPage
+
+from cropctl.images.colors import cmyk_to_rgb, stretched
+from cropctl.raster import Array
+
+_PHOTOMETRIC, _INK_SET = 262, 332
+
+
+class TiffColors:
+    """Turns stored samples, as (height, width, samples), into pixels. It keeps nothing of the file open."""
+
+    def __init__(self, page: TiffPage, as_mask: bool) -> None:
+        assert page.dtype is not None
+        unsigned = page.dtype.kind in "bu"
+        self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # 5-6-5 comes scaled
+        self._table = _color_table(page) if page.photometric == PHOTOMETRIC.PALETTE and unsigned else None
+        self.palette = None
+        if as_mask and self._table is not None:
+            self.palette, self._table = self._table.tobytes(), None
+        self._stretch = unsigned and self._bits < 8 and not as_mask
+        # tifffile reports a missing tag as MinIsWhite.
+        self._invert = unsigned and not as_mask and page.tags.valueof(_PHOTOMETRIC) == PHOTOMETRIC.MINISWHITE
+        self._cmyk = (
+            page.photometric == PHOTOMETRIC.SEPARATED
+            and page.tags.valueof(_INK_SET, 1) == 1
+            and page.samplesperpixel - len(page.extrasamples) == 4
+            and unsigned
+            and self._bits in (8, 16)
+        )
+
+    def __call__(self, samples: Array) -> Array:
+        if self._table is not None:
+            colors = self._table.take(samples[..., 0], axis=0, mode="clip")
+            if samples.shape[2] == 1 or samples.itemsize > 1:
+                return colors
+            return np.concatenate([colors, samples[..., 1:]], axis=2)
+        if self._cmyk:
+            return cmyk_to_rgb(samples)
+        if self._invert:
+            samples = samples.copy()
+            samples[..., 0] ^= (1 << self._bits) - 1
+        return stretched(samples, self._bits) if self._stretch else samples
+
+    def nodata(self, stored: Array) -> float | None:
+        """The value that a pixel of NoData becomes, if that is one value and no real pixel can take it."""
+        if self._table is not None or self._cmyk:
+            return None
+        value: float = self(stored).item(0)
+        return value
+
+
+def _color_table(page: TiffPage) -> Array:
+    if page.colormap is None:
+        raise ValueError("it has no colour map")
+    table = np.asarray(page.colormap).reshape(3, -1).T
+    # The standard asks for 16 bits, but some writers store 8.
+    return np.ascontiguousarray(table >> 8 if table.max() > 255 else table, np.uint8)

@@ -1,0 +1,165 @@
+"""Chooses a codec that can hold the pixels, and writes them."""
+
+from collections.abc import Callable, Iterable
+from functools import cache
+from importlib import import_module
+from typing import Any, BinaryIO, Literal, NamedTuple
+
+import numpy as np
+
+from cropctl.errors import ParameterError
+from cropctl.images.geo import Geo
+from cropctl.images.names import BAND_ROWS, Codec
+from cropctl.raster import Array, DType, Shape
+
+
+class _Limits(NamedTuple):
+    name: str
+    dtypes: frozenset[DType]
+    channels: range | tuple[int, ...]
+    side: int
+
+
+def _dtypes(codes: str) -> frozenset[DType]:
+    return frozenset(np.dtype(code) for code in codes.split())
+
+
+_LIMITS: dict[Codec, _Limits] = {
+    "jpeg": _Limits("JPEG", _dtypes("u1"), (1, 3), 65_500),
+    "webp": _Limits("WebP", _dtypes("u1"), (3, 4), 16_383),  # gray would come back as RGB
+    "png": _Limits("PNG", _dtypes("u1 u2"), (1, 2, 3, 4), 1_000_000),  # libpng reads no longer side
+    # No bool: a 1-bit TIFF is read as uint8.
+    "tiff": _Limits("TIFF", _dtypes("u1 u2 u4 u8 i1 i2 i4 i8 f2 f4 f8"), range(1, 1 << 16), (1 << 32) - 1),
+}
+
+
+def choose_codec(
+    requested: Codec | Literal["auto"],
+    shape: Shape,
+    dtype: DType,
+    *,
+    in_shard: bool,
+    from_tiff: bool,
+    is_mask: bool,
+) -> Codec:
+    """The codec to write. `auto` never loses data, and a mask is never lossy."""
+    if requested != "auto" and not (is_mask and requested in ("jpeg", "webp")):
+        _check(requested, shape, dtype)
+        return requested
+    candidates: tuple[Codec, ...]
+    if in_shard:
+        candidates = ("png",) if dtype == np.uint8 else ()  # WebDataset's decoders damage 16-bit PNG
+    else:
+        candidates = ("tiff",) if from_tiff else ("png", "tiff")
+    for codec in candidates:
+        if _obstacle(codec, shape, dtype) is None:
+            return codec
+    return "npy"
+
+
+def encode(
+    pixels: Array,
+    codec: Codec,
+    *,
+    quality: int = 95,
+    palette: bytes | None = None,
+    geo: Geo | None = None,
+    nodata: float | None = None,
+) -> bytes:
+    """A file that holds (height, width, channels) pixels. The same pixels give the same bytes.
+
+    `palette` goes into one-channel uint8 PNG and TIFF; `geo` and `nodata` into TIFF.
+    """
+    _check(codec, pixels.shape, pixels.dtype)
+    palette = _usable(palette, pixels.shape, pixels.dtype)
+    if codec == "jpeg" or codec == "webp":
+        data: bytes = _module(codec).encode(_with_packed_rows(pixels), quality)
+    elif codec == "png":
+        data = _module("png_writing").encode(_with_packed_rows(pixels), palette)
+    elif codec == "tiff":
+        data = _module("tiff_writing").encode(pixels, palette, geo, nodata)
+    else:
+        data = _module("npy").encode(pixels)
+    return data
+
+
+def write_large(
+    file: BinaryIO,
+    shape: Shape,
+    dtype: DType,
+    bands: Iterable[Array],
+    codec: Literal["tiff", "npy"],
+    *,
+    palette: bytes | None = None,
+    geo: Geo | None = None,
+    nodata: float | None = None,
+    map: Callable[..., Iterable[Any]] = map,
+) -> None:
+    """Streams full-width bands of `BAND_ROWS` rows, from the top, into a tiled BigTIFF or an .npy file.
+
+    `map` compresses a band's tiles, and must keep their order. A band is done with before the next is taken.
+    """
+    dtype = np.dtype(dtype)
+    _check(codec, shape, dtype)
+    bands = _checked(bands, shape, dtype)
+    if codec == "npy":
+        _module("npy").write_bands(file, shape, dtype, bands)
+    else:
+        palette = _usable(palette, shape, dtype)
+        _module("tiff_writing").write_bands(file, shape, dtype, bands, palette, geo, nodata, map)
+
+
+@cache
+def _module(name: str) -> Any:
+    return import_module(f"cropctl.images.{name}")
+
+
+def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:
+    if obstacle := _obstacle(codec, shape, dtype):
+        raise ParameterError(obstacle)
+
+
+def _obstacle(codec: Codec, shape: tuple[int, ...], dtype: DType) -> str | None:
+    """Why the codec cannot hold such pixels, worded to follow a file's name."""
+    if codec == "npy":
+        return None
+    name, dtypes, channel_counts, side = _LIMITS[codec]
+    height, width, channels = shape
+    if channels not in channel_counts:
+        count = "1 channel" if channels == 1 else f"{channels} channels"
+        step = "the step" if channels <= 4 else "a `crop` of axis 2 and the step"
+        return f"has {count}, which {name} cannot hold; add {step} `convert: {{color: rgb}}`"
+    if dtype not in dtypes:
+        return f"has {dtype} pixels, which {name} cannot hold; add the step `convert: {{dtype: uint8}}`"
+    if not (0 < height <= side and 0 < width <= side):
+        return (
+            f"is {width}x{height}, but {name} holds 1 to {side:,} pixels a side; "
+            "add a `resize` or `tile` step, or use `encode: auto`"
+        )
+    return None
+
+
+def _usable(palette: bytes | None, shape: tuple[int, ...], dtype: DType) -> bytes | None:
+    return palette[: 3 * 256] if palette and shape[2] == 1 and dtype == np.uint8 else None
+
+
+def _with_packed_rows(pixels: Array) -> Array:
+    """Encoders take a row stride, so a slice of a larger image needs no copy."""
+    height, width, channels = pixels.shape
+    row_stride, pixel_stride, channel_stride = pixels.strides
+    pixel_bytes = channels * pixels.itemsize
+    if (pixel_stride, channel_stride) == (pixel_bytes, pixels.itemsize) and row_stride >= width * pixel_bytes:
+        return pixels
+    packed = np.empty((height, width, channels), pixels.dtype)
+    packed[...] = pixels
+    return packed
+
+
+def _checked(bands: Iterable[Array], shape: Shape, dtype: DType) -> Iterable[Array]:
+    """A wrong band would make a file that opens, with wrong pixels."""
+    height, width, channels = shape
+    for top, band in zip(range(0, height, BAND_ROWS), bands, strict=True):
+        expected = (min(BAND_ROWS, height - top), width, channels)
+        if band.shape != expected or band.dtype != dtype:
+            raise ValueError(f"the band at row {top} is {band.dtype} {band.shape}, not {dtype} {expected}")
+        yield band

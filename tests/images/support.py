@@ -1,0 +1,75 @@
+"""Generated images, and writers that are independent of cropctl."""
+
+import io
+from dataclasses import replace
+
+import numpy as np
+import tifffile
+from PIL import Image
+
+from cropctl.images import decode, read_header
+
+
+def noise(shape, dtype=np.uint8, seed=0):
+    """Random bits, so floats include infinities and NaNs."""
+    dtype = np.dtype(dtype)
+    rng = np.random.default_rng(seed)
+    if dtype.kind == "b":
+        return rng.random(shape) < 0.5
+    return np.frombuffer(rng.bytes(int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape).copy()
+
+
+def photo(height=48, width=64, channels=3):
+    """Smooth shades with a little grain."""
+    y, x, c = np.ogrid[:height, :width, :channels]
+    shades = 120 + 60 * np.sin(y / 9 + c) + 50 * np.cos(x / 13 - 2 * c)
+    return (shades + np.random.default_rng(0).normal(0, 1.5, shades.shape)).astype(np.uint8)
+
+
+def by_pillow(image, format, **options):
+    if isinstance(image, np.ndarray):
+        image = Image.fromarray(image[..., 0] if image.shape[2:] == (1,) else image)
+    file = io.BytesIO()
+    image.save(file, format, **options)
+    return file.getvalue()
+
+
+def by_tifffile(pixels, **options):
+    file = io.BytesIO()
+    tifffile.imwrite(file, pixels, **options)
+    return file.getvalue()
+
+
+def by_numpy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def pillow_pixels(data, mode=None):
+    image = Image.open(io.BytesIO(data))
+    return np.atleast_3d(np.asarray(image.convert(mode) if mode else image))
+
+
+def read(data, **options):
+    """`decode`, checking on the way that `read_header` agrees with it."""
+    header, pixels = decode(data, **options)
+    assert comparable(read_header(io.BytesIO(data), **options)) == comparable(header)
+    assert (pixels.shape, pixels.dtype) == (header.shape, header.dtype)
+    return header, pixels
+
+
+def comparable(header):
+    return replace(header, nodata=repr(header.nodata))  # NaN differs from itself
+
+
+def same_bits(a, b):
+    return (a.shape, a.dtype, a.tobytes()) == (b.shape, b.dtype, b.tobytes())
+
+
+def upright(pixels, orientation):
+    if orientation > 4:
+        pixels = pixels.swapaxes(0, 1)
+    down = -1 if orientation in (3, 4, 7, 8) else 1
+    across = -1 if orientation in (2, 3, 6, 7) else 1
+    return pixels[::down, ::across]

@@ -1,13 +1,24 @@
 """Writes PNG: the row filter kernel, then ISA-L."""
 
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
 from isal import isal_zlib
 
 from cropctl.images.png_chunks import GRAY, GRAY_ALPHA, IHDR, PALETTE, RGB, RGBA, Chunk, assemble
-from cropctl.kernels.png import PAETH, filter_rows
+from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
 from cropctl.raster import Array
 
 _COLOR_TYPES = {1: GRAY, 2: GRAY_ALPHA, 3: RGB, 4: RGBA}
-_CHUNK_BYTES = 1 << 22  # libpng and others refuse very long chunks
+_DEFLATE_LEVEL = 2  # as fast as 1; 3 takes twice as long and saves next to nothing
+_BAND_BYTES = 1 << 20  # filtered rows are deflated while they are still in the processor's cache
+
+_TRIAL_BYTES = 32 << 10  # in a smaller image, a trial costs more than it can save
+_TRIAL_PLACES = 4
+_TRIAL_SHARE = 64  # one row in this many
+# Up is undone far faster than Paeth, and None faster still, so the slower must be smaller by a margin.
+_HANDICAPS = {NONE: 1.0, UP: 1.01, PAETH: 1.02}
 
 
 def encode(pixels: Array, palette: bytes | None) -> bytes:
@@ -16,12 +27,39 @@ def encode(pixels: Array, palette: bytes | None) -> bytes:
     chunks: list[Chunk] = [(b"IHDR", IHDR.pack(width, height, 8 * pixels.itemsize, color, 0, 0, 0))]
     if palette:  # a fill may lie past the palette's end, which strict readers refuse
         chunks.append((b"PLTE", palette.ljust(3 * (int(pixels.max()) + 1), b"\0")))
-    stream = memoryview(_compressed_rows(pixels.astype(">u2", order="C") if pixels.itemsize == 2 else pixels))
-    chunks += [
-        (b"IDAT", stream[start : start + _CHUNK_BYTES]) for start in range(0, len(stream), _CHUNK_BYTES)
-    ]
+    if pixels.itemsize == 2:
+        pixels = pixels.astype(">u2", order="C")
+    chunks += [(b"IDAT", part) for part in _compressed(pixels, _best_filter(pixels)) if part]
     return assemble(chunks)
 
 
-def _compressed_rows(pixels: Array) -> bytes:
-    return isal_zlib.compress(filter_rows(pixels, PAETH).data, 2)
+def _best_filter(pixels: Array) -> int:
+    """Photos do best with Paeth or Up, and text and drawings often with none. A few rows tell which."""
+    if pixels.nbytes < _TRIAL_BYTES:
+        return PAETH
+    rows = _trial_rows(len(pixels))
+
+    def cost(kind: int) -> float:
+        return _HANDICAPS[kind] * len(
+            isal_zlib.compress(filter_rows(pixels, rows, kind).data, _DEFLATE_LEVEL)
+        )
+
+    return min(_HANDICAPS, key=cost)
+
+
+@lru_cache(maxsize=64)
+def _trial_rows(height: int) -> Array:
+    """Short runs of rows, because deflate finds matches in the rows above."""
+    run = max(height // (_TRIAL_SHARE * _TRIAL_PLACES), 2)
+    starts = np.arange(1, 2 * _TRIAL_PLACES, 2, dtype=np.int64) * height // (2 * _TRIAL_PLACES)
+    return np.unique((starts[:, None] + np.arange(run)).clip(max=height - 1))
+
+
+def _compressed(pixels: Array, kind: int) -> Iterator[bytes]:
+    height = len(pixels)
+    band = max(_BAND_BYTES * height // pixels.nbytes, 1)
+    deflater = isal_zlib.compressobj(_DEFLATE_LEVEL)
+    for top in range(0, height, band):
+        rows = np.arange(top, min(top + band, height), dtype=np.int64)
+        part = deflater.compress(filter_rows(pixels, rows, kind).data)
+        yield part if top + band < height else part + deflater.flush()

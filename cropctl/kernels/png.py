@@ -3,6 +3,10 @@
 from typing import Any
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from cropctl.kernels.compiling import Kernel, helper
 from cropctl.kernels.memory import address_of, copy_bytes, pointer_to
@@ -10,82 +14,151 @@ from cropctl.raster import Array
 
 NONE, SUB, UP, AVERAGE, PAETH = range(5)
 
+_LANES = 8  # the bytes of the widest pixel, 16-bit RGBA
 
-def filter_rows(pixels: Array, kind: int) -> Array:
-    """Each row as its filter's number and its filtered bytes. The bytes within a row must be adjacent."""
-    height, width, channels = pixels.shape
+
+def filter_rows(pixels: Array, rows: Array, kind: int) -> Array:
+    """The listed rows, each as its filter's number and its filtered bytes.
+
+    `kind` is NONE, UP or PAETH. The bytes within a row of `pixels` must be adjacent.
+    """
+    _, width, channels = pixels.shape
     pixel_bytes = channels * pixels.itemsize
-    filtered = np.empty((height, 1 + width * pixel_bytes), np.uint8)
-    _filter("bytes", address_of(pixels), pixels.strides[0], pixel_bytes, kind, filtered.ravel(), height)
+    filtered = np.empty((len(rows), 1 + width * pixel_bytes), np.uint8)
+    zeros = np.zeros(width * pixel_bytes, np.uint8)  # the row above the first
+    _filter("bytes", address_of(pixels), pixels.strides[0], pixel_bytes, rows, kind, zeros, filtered)
     return filtered
 
 
 def unfilter_rows(filtered: bytes, height: int, pixel_bytes: int) -> Array:
-    """The inverse, as (height, bytes of a row)."""
+    """The inverse for a whole image, as (height, bytes of a row)."""
     rows = np.empty((height, len(filtered) // height - 1), np.uint8)
-    if not _unfilter(
-        "bytes", address_of(np.frombuffer(filtered, np.uint8)), pixel_bytes, rows.ravel(), height
-    ):
+    zeros = np.zeros(rows.shape[1], np.uint8)
+    if not _unfilter("bytes", address_of(np.frombuffer(filtered, np.uint8)), pixel_bytes, zeros, rows):
         raise ValueError("a row has an unknown filter")
     return rows
 
 
 @helper
+def _distance(a: Any, b: Any) -> Any:
+    return np.uint8(max(a, b) - min(a, b))
+
+
+@helper
 def _paeth(left: Any, above: Any, corner: Any) -> Any:
-    # Each step is narrowed to int16, or Numba widens it to int64 and a quarter as many fit in a register.
-    across, down = np.int16(np.int16(above) - np.int16(corner)), np.int16(np.int16(left) - np.int16(corner))
-    to_left, to_above, to_corner = np.abs(across), np.abs(down), np.abs(np.int16(across + down))
-    other = above if to_above <= to_corner else corner
-    return left if to_left <= min(to_above, to_corner) else other
+    """The neighbour that is nearest to `left + above - corner`, in bytes so that many fit in a register."""
+    to_left, to_above = _distance(above, corner), _distance(left, corner)
+    # The corner can win only from between the other two.
+    to_corner = _distance(to_left, to_above) if (left < corner) != (above < corner) else np.uint8(255)
+    side = left if to_left <= to_above else above
+    return side if min(to_left, to_above) <= to_corner else corner
+
+
+@helper
+def _predict(kind: int, left: Any, above: Any, corner: Any) -> Any:
+    if kind == SUB:
+        return left
+    return np.uint8((left + above) >> 1) if kind == AVERAGE else _paeth(left, above, corner)
+
+
+@helper
+def _address(array: Array) -> Any:
+    return np.int64(array.ctypes.data)
+
+
+@intrinsic(prefer_literal=True)
+def _restore_pixels(
+    _: Any, kind: Any, target: Any, source: Any, previous: Any, count: Any, pixel: Any
+) -> Any:
+    """Unfilters the first `count` bytes of a row, a pixel at a time. `kind` must be a constant.
+
+    A pixel waits for the one on its left, so LLVM cannot vectorise the row, and it turns Paeth's choices into
+    branches that photos mispredict. Here a pixel's bytes are lanes. The next pixel overwrites spare lanes.
+    """
+    narrow, wide = ir.VectorType(ir.IntType(8), _LANES), ir.VectorType(ir.IntType(16), _LANES)
+
+    def lanes(value: int) -> Any:
+        return ir.Constant(wide, [value] * _LANES)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        _, target, source, previous, count, pixel = values
+
+        def magnitude(x: Any) -> Any:
+            return builder.select(builder.icmp_signed("<", x, lanes(0)), builder.sub(lanes(0), x), x)
+
+        def predict(left: Any, above: Any, corner: Any) -> Any:
+            if kind.literal_value == SUB:
+                return left
+            if kind.literal_value == AVERAGE:
+                return builder.lshr(builder.add(left, above), lanes(1))
+            across, down = builder.sub(above, corner), builder.sub(left, corner)
+            to_left, to_above, to_corner = map(magnitude, (across, down, builder.add(across, down)))
+            corner_wins = builder.icmp_signed(">", to_above, to_corner)
+            to_other = builder.select(corner_wins, to_corner, to_above)
+            other = builder.select(corner_wins, corner, above)
+            return builder.select(builder.icmp_signed(">", to_left, to_other), other, left)
+
+        left, corner = (cgutils.alloca_once_value(builder, lanes(0)) for _ in range(2))
+        with cgutils.for_range_slice(builder, count.type(0), count, pixel) as (offset, _):
+            out, *inputs = (
+                builder.inttoptr(builder.add(row, offset), narrow.as_pointer())
+                for row in (target, source, previous)
+            )
+            difference, above = (builder.zext(builder.load(pointer, align=1), wide) for pointer in inputs)
+            prediction = predict(builder.load(left), above, builder.load(corner))
+            restored = builder.and_(builder.add(difference, prediction), lanes(0xFF))
+            builder.store(builder.trunc(restored, narrow), out, align=1)
+            builder.store(restored, left)
+            builder.store(above, corner)
+
+    return types.void(kind, *[types.int64] * 5), build
 
 
 @Kernel
-def _filter(source: int, stride: int, step: int, kind: int, filtered: Array, height: int) -> None:
-    count = len(filtered) // height - 1
-    zeros = np.zeros(count, np.uint8)
-    for y in range(height):
-        filtered[y * (count + 1)] = kind
-        target = np.int64(filtered.ctypes.data) + y * (count + 1) + 1
-        out, row = pointer_to(target, filtered), pointer_to(source + y * stride, filtered)
-        above = pointer_to(source + (y - 1) * stride if y else np.int64(zeros.ctypes.data), zeros)
+def _filter(
+    source: int, stride: int, pixel: int, rows: Array, kind: int, zeros: Array, filtered: Array
+) -> None:
+    count = len(zeros)
+    for index, y in enumerate(rows):
+        filtered[index, 0] = kind
+        start, target = source + y * stride, _address(filtered) + index * (count + 1) + 1
+        row, out = pointer_to(start, zeros), pointer_to(target, zeros)
+        above = pointer_to(start - stride if y else _address(zeros), zeros)
         if kind == NONE:
-            copy_bytes(target, source + y * stride, count)
-        elif kind == SUB:
-            for i in range(step):
-                out[i] = row[i]
-            for i in range(step, count):
-                out[i] = row[i] - row[i - step]
+            copy_bytes(target, start, count)
+            continue
+        for i in range(count if kind == UP else pixel):  # with nothing on the left, Paeth is Up
+            out[i] = row[i] - above[i]
+        if kind == PAETH:
+            for i in range(count - pixel):
+                out[pixel + i] = row[pixel + i] - _paeth(row[i], above[pixel + i], above[i])
+
+
+@Kernel
+def _unfilter(source: int, pixel: int, zeros: Array, rows: Array) -> bool:
+    count = rows.shape[1]
+    for y in range(len(rows)):
+        start, target = source + y * (count + 1) + 1, _address(rows) + y * count
+        previous = target - count if y else _address(zeros)
+        row, out, above = pointer_to(start, rows), pointer_to(target, rows), pointer_to(previous, rows)
+        kind = row[-1]
+        if kind == NONE:
+            copy_bytes(target, start, count)
         elif kind == UP:
             for i in range(count):
-                out[i] = row[i] - above[i]
-        else:
-            for i in range(step):
-                out[i] = row[i] - above[i]
-            for i in range(step, count):
-                out[i] = row[i] - _paeth(row[i - step], above[i], above[i - step])
-
-
-@Kernel
-def _unfilter(source: int, step: int, rows: Array, height: int) -> bool:
-    count = len(rows) // height
-    zeros = np.zeros(count, np.uint8)
-    for y in range(height):
-        kind = pointer_to(source, rows)[y * (count + 1)]
-        target = np.int64(rows.ctypes.data) + y * count
-        row, out = pointer_to(source + y * (count + 1) + 1, rows), pointer_to(target, rows)
-        above = pointer_to(target - count if y else np.int64(zeros.ctypes.data), zeros)
-        for i in range(count):
-            left = out[i - step] if i >= step else np.uint8(0)
-            if kind == NONE:
-                out[i] = row[i]
-            elif kind == SUB:
-                out[i] = row[i] + left
-            elif kind == UP:
                 out[i] = row[i] + above[i]
+        elif kind > PAETH:
+            return False
+        else:
+            done = max(count - _LANES + pixel, 0) // pixel * pixel  # so that no lane leaves the row
+            if kind == SUB:
+                _restore_pixels(SUB, target, start, previous, done, pixel)
             elif kind == AVERAGE:
-                out[i] = row[i] + ((left + above[i]) >> 1)
-            elif kind == PAETH:
-                out[i] = row[i] + _paeth(left, above[i], above[i - step] if i >= step else np.uint8(0))
+                _restore_pixels(AVERAGE, target, start, previous, done, pixel)
             else:
-                return False
+                _restore_pixels(PAETH, target, start, previous, done, pixel)
+            for i in range(done, pixel):
+                out[i] = row[i] + _predict(kind, np.uint8(0), above[i], np.uint8(0))
+            for i in range(max(done, pixel), count):
+                out[i] = row[i] + _predict(kind, out[i - pixel], above[i], above[i - pixel])
     return True

@@ -1,4 +1,4 @@
-"""The primary image of an AVIF file, by libavif.
+"""The primary image of an AVIF file, or the first frame of a sequence, by libavif.
 
 The header is read here because no binding tells the depth and the channels without decoding.
 """
@@ -7,7 +7,10 @@ import struct
 from collections import defaultdict
 from collections.abc import Iterator
 
+import numpy as np
+
 from cropctl.images.colors import stretched
+from cropctl.images.exif import orientation_in
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.source import Source
 from cropctl.raster import Array
@@ -22,8 +25,12 @@ class AvifReader:
     def __init__(self, source: Source, as_mask: bool) -> None:
         self._source, self._as_mask = source, as_mask
         top = {name: (start, length) for name, start, length in _boxes(source)}
+        self._sequence: object = None
+        if b"moov" in top:
+            self._open_sequence()
+            return
         if b"meta" not in top:
-            source.require(source.size + 1)
+            raise EOFError("it has no description of its image")
         meta = dict(_children(source.at(*top[b"meta"])[4:]))
         primary = int.from_bytes(meta[b"pitm"][4:], "big")
         properties = _properties(meta[b"iprp"])
@@ -47,10 +54,20 @@ class AvifReader:
         )
 
     def pixels(self) -> Array:
+        if self._sequence is not None:
+            return np.asarray(self._sequence)
         import imagecodecs
 
-        samples = imagecodecs.avif_decode(self._source.whole(), 0, numthreads=1)
+        samples = imagecodecs.avif_decode(self._source.whole(), numthreads=1)
         return samples if self._bits == 8 or self._as_mask else stretched(samples, self._bits)
+
+    def _open_sequence(self) -> None:
+        """Pillow reads only 8 bits, but imagecodecs overruns its buffer when asked for one frame of many."""
+        from PIL.AvifImagePlugin import AvifImageFile
+
+        image = self._sequence = AvifImageFile(self._source.as_file())
+        shape = (image.height, image.width, len(image.getbands()))
+        self.header = Header("avif", shape, UINT8, orientation_in(image.info.get("exif", b"")))
 
 
 def _boxes(source: Source) -> Iterator[tuple[bytes, int, int]]:

@@ -1,18 +1,35 @@
 """BMP, by Pillow."""
 
-from PIL import Image
+from PIL import Image, ImagePalette
 from PIL.BmpImagePlugin import BmpImageFile
 
 from cropctl.images.pillow import PillowReader
 from cropctl.images.source import Source
 
+_OS2_HEADER = b"\x0c"  # its length; it has shorter fields than all later ones
+_INDEX_LAYOUTS = {1: "P;1", 4: "P;4", 8: "P"}
+
 
 class BmpReader(PillowReader):
     def __init__(self, source: Source, as_mask: bool) -> None:
-        image = BmpImageFile(source.as_file())
+        image = _Bitmap(source.as_file())
+        image.mend(bits=source.at(24 if source.at(14, 1) == _OS2_HEADER else 28, 1)[0])
         palette = None
         if image.mode == "P" and image.palette:
             layout, stored = image.palette.getdata()  # blue first, in three or four bytes
             count = len(stored) // len(layout)
             palette = Image.frombytes("RGB", (count, 1), bytes(stored), "raw", layout).tobytes()
         super().__init__("bmp", image, palette, as_mask)
+
+
+class _Bitmap(BmpImageFile):
+    def mend(self, bits: int) -> None:
+        """Pillow drops a palette of grays, and then takes two for one bit a pixel and more for eight."""
+        if self.mode not in ("1", "L") or bits == (1 if self.mode == "1" else 8):
+            return
+        grays = (0, 255) if self.mode == "1" else range(1 << bits)
+        self._mode = "P"
+        self.palette = ImagePalette.raw("RGB", bytes(gray for gray in grays for _ in "RGB"))
+        (tile,) = self.tile
+        assert isinstance(tile.args, tuple)
+        self.tile = [tile._replace(args=(_INDEX_LAYOUTS[bits], *tile.args[1:]))]

@@ -1,11 +1,13 @@
-"""JPEG, by libjpeg-turbo: through simplejpeg where it can, with Pillow and imagecodecs for the rest."""
+"""JPEG, by libjpeg-turbo: simplejpeg reads what it can, and Pillow and imagecodecs do the rest."""
 
 import struct
 
 import numpy as np
+import simplejpeg
 
 from cropctl.errors import InputError
 from cropctl.images import exif
+from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.source import Source
 from cropctl.raster import Array
@@ -13,6 +15,7 @@ from cropctl.raster import Array
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9
 _WITHOUT_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
+_SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # by the number of components
 
 # After these warnings libjpeg makes pixels up, and Pillow does not tell.
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
@@ -39,61 +42,51 @@ class JpegReader:
             raise ValueError("it has no frame header")
         process, bits, height, width, self._components = frame
         self._scan = offset
-        self._ordinary = bits == 8 and process != _LOSSLESS_FRAME
-        if self._components not in ((1, 3, 4) if self._ordinary else (1, 3)):
+        self.can_shrink = bits == 8 and process != _LOSSLESS_FRAME
+        if self._components not in ((1, 3, 4) if self.can_shrink else (1, 3)):
             raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
-        self.can_shrink = self._ordinary and self._components != 4
         shape = (height, width, min(self._components, 3))
         self.header = Header("jpeg", shape, UINT8 if bits <= 8 else UINT16, orientation or 1)
 
     def pixels(self, factor: int = 1) -> Array:
-        import simplejpeg
-
         data = self._source.whole()
-        if not self._ordinary:
+        if not self.can_shrink:
             return self._by_imagecodecs(data)
-        height, width, channels = self.header.shape
+        height, width, _ = self.header.shape
         height, width = -(-height // factor), -(-width // factor)
-        if self._components == 4:
-            return self._by_pillow(data, (width, height), factor)
         least = (0, 0) if factor == 1 else (height, width)
         try:
-            pixels: Array = simplejpeg.decode_jpeg(
-                data, "RGB" if channels == 3 else "GRAY", False, False, *least
-            )
+            samples: Array = simplejpeg.decode_jpeg(data, _SPACES[self._components], False, False, *least)
         except ValueError as error:
+            self._require_end(data)
             if any(warning in str(error) for warning in _LOST_PIXELS):
                 raise
-            return self._by_pillow(data, (width, height), factor)  # it forgives stray bytes and odd sampling
-        return pixels
+            samples = self._by_pillow(data, (width, height), factor)  # forgives stray bytes and odd sampling
+        return cmyk_to_rgb(~samples) if self._components == 4 else samples  # JPEG stores inks inverted
 
     def _by_pillow(self, data: bytes, size: tuple[int, int], factor: int) -> Array:
         from PIL import Image
 
-        mode, stored = {1: ("L", "L"), 3: ("RGB", "RGB"), 4: ("CMYK", "CMYK;I")}[self._components]
-        try:
-            # The bare decoder has no pixel limit, warns of nothing, and ignores LOAD_TRUNCATED_IMAGES.
-            image = Image.frombytes(mode, size, data, "jpeg", stored, "", factor, 0)
-        except ValueError:
-            self._require_end(data)
-            raise
-        return np.asarray(image.convert("RGB") if mode == "CMYK" else image)
+        mode = "L" if self._components == 1 else _SPACES[self._components]
+        # The bare decoder has no pixel limit, warns of nothing, and ignores LOAD_TRUNCATED_IMAGES.
+        return np.asarray(Image.frombytes(mode, size, data, "jpeg", mode, "", factor, 0))
 
     def _by_imagecodecs(self, data: bytes) -> Array:
         """12-bit and lossless JPEG."""
         import imagecodecs
 
-        self._require_end(data)  # imagecodecs would fill the rest with gray
+        self._require_end(data)
         return imagecodecs.jpeg8_decode(data)
 
     def _require_end(self, data: bytes) -> None:
+        """The lenient decoders make up what is missing."""
         if data.find(bytes([0xFF, _END_OF_IMAGE]), self._scan) < 0:
-            self._source.require(len(data) + 1)
+            raise EOFError(f"its {len(data):,} bytes have no end marker")
 
 
 def encode(pixels: Array, quality: int) -> bytes:
-    import simplejpeg
+    import imagecodecs  # below quality 96, simplejpeg uses the less accurate DCT whatever it is told
 
-    colors, subsampling = ("RGB", "420") if pixels.shape[2] == 3 else ("GRAY", "Gray")
-    data: bytes = simplejpeg.encode_jpeg(pixels, quality, colors, subsampling, False)
-    return data
+    if pixels.shape[2] == 1:
+        return bytes(imagecodecs.jpeg8_encode(pixels[:, :, 0], quality))
+    return bytes(imagecodecs.jpeg8_encode(pixels, quality, subsampling="420"))

@@ -2,7 +2,9 @@
 
 import io
 import math
+import re
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import BinaryIO
 
 import numpy as np
@@ -18,18 +20,15 @@ from cropctl.raster import Array, DType, Shape
 class NpyReader:
     def __init__(self, source: Source, as_mask: bool) -> None:
         self._source = source
-        file = source.as_file()
-        major, _ = npy_format.read_magic(file)
-        # Version 3 differs from 2 only in how the names of fields are encoded, and pixels have no fields.
-        read = npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0
-        shape, self._column_major, self._stored = read(file)
+        length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
+        self._start = 8 + length_bytes + int.from_bytes(source.at(8, length_bytes), "little")
+        shape, self._column_major, self._stored = _parse(source.at(0, self._start))
         if self._stored.kind not in "biuf" or self._stored.itemsize > 8:
             content = "pickled objects" if self._stored.hasobject else f"{self._stored} values"
             raise InputError(f"holds {content}, not pixels; save an array of integers or floats")
         if len(shape) not in (2, 3):
             raise InputError(f"holds an array of shape {shape}; save each image as (H, W) or (H, W, C)")
         height, width, channels = (*shape, 1)[:3]
-        self._start = file.tell()
         self._row_bytes = width * channels * self._stored.itemsize
         source.require(self._start + height * self._row_bytes)
         self.block_size = rows_per_block(self._row_bytes), width
@@ -58,6 +57,14 @@ def write_bands(file: BinaryIO, shape: Shape, dtype: DType, bands: Iterable[Arra
     file.write(_header(shape, dtype))
     for band in bands:
         file.write(np.ascontiguousarray(band).data)
+
+
+@lru_cache(maxsize=16)  # the tiles of a folder share one header, and NumPy is slow to parse it
+def _parse(header: bytes) -> tuple[tuple[int, ...], bool, DType]:
+    file = io.BytesIO(re.sub(rb"(?<=\d)L", b" ", header))  # NumPy warns of Python 2's long integers
+    major, _ = npy_format.read_magic(file)
+    # Version 3 differs from 2 only in how the names of fields are encoded, and pixels have no fields.
+    return (npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0)(file)
 
 
 def _header(shape: tuple[int, ...], dtype: DType) -> bytes:

@@ -88,7 +88,7 @@ class TiffReader:
             for y in range(0, height, rows):
                 index = plane * self._per_plane + (top + y) // rows * self._across + left // columns
                 offset, count = self._offsets[index], self._counts[index]
-                if offset and count:
+                if offset:
                     segment = self._decode(source.at(offset, count), index, **self._jpeg_parts)[0]
                     assert segment is not None
                     target[y : y + rows] = segment[0, : height - y, :width]
@@ -155,7 +155,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
 
 def _split_long_strips(page: TiffPage, source: Source) -> None:
     """Describes uncompressed strips to tifffile as shorter ones, so that each can be read alone."""
-    if not isinstance(page.bitspersample, int):
+    if not isinstance(page.bitspersample, int) or 0 in page.dataoffsets:
         return
     planes, layers, height, width, samples = page.shaped
     row_bytes = -(-width * samples * page.bitspersample // 8)

@@ -49,13 +49,15 @@ def write_bands(
         return _compressed(tile, predictor)
 
     def tiles() -> Iterator[bytes]:
+        # A band is held back until the next is asked for: tifffile hides errors that follow the last tile.
+        held: list[bytes] = []
         for band in bands:
-            yield from map(compressed, [band[:, x : x + BAND_ROWS] for x in range(0, shape[1], BAND_ROWS)])
+            yield from held
+            held = list(map(compressed, [band[:, x : x + BAND_ROWS] for x in range(0, shape[1], BAND_ROWS)]))
+        yield from held
 
-    remaining = tiles()
     with TiffWriter(file, bigtiff=True) as writer:
-        writer.write(remaining, tile=(BAND_ROWS, BAND_ROWS), **_options(shape, dtype, palette, geo, nodata))
-    next(remaining, None)  # tifffile stops at the last tile, and the bands' generator may have more to do
+        writer.write(tiles(), tile=(BAND_ROWS, BAND_ROWS), **_options(shape, dtype, palette, geo, nodata))
 
 
 def _predictor(dtype: DType, palette: bytes | None) -> PREDICTOR:

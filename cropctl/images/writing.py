@@ -148,7 +148,8 @@ def _with_packed_rows(pixels: Array) -> Array:
     height, width, channels = pixels.shape
     row_stride, pixel_stride, channel_stride = pixels.strides
     pixel_bytes = channels * pixels.itemsize
-    if (pixel_stride, channel_stride) == (pixel_bytes, pixels.itemsize) and row_stride >= width * pixel_bytes:
+    adjacent = pixel_stride == pixel_bytes and (channels == 1 or channel_stride == pixels.itemsize)
+    if adjacent and row_stride >= width * pixel_bytes:
         return pixels
     packed = np.empty((height, width, channels), pixels.dtype)
     packed[...] = pixels

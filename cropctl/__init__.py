@@ -1,3 +1,55 @@
-"""Crop, pad, tile and resize image datasets, and put tiles back together."""
+"""Crop, pad, tile and resize image datasets, and put tiles back together.
+
+The names in `__all__` are the whole public API; every submodule is private. They load on first use, so that
+the command starts quickly.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from cropctl import cores as _cores  # noqa: F401  (notes which process this is, before any fork)
+
+if TYPE_CHECKING:
+    from cropctl.array_tiles import Grid, tile, untile
+    from cropctl.arrays import (
+        batch_to_space,
+        box_crop,
+        central_crop,
+        crop,
+        pad,
+        resize,
+        space_to_batch,
+        uncrop,
+    )
+    from cropctl.errors import CropctlError, InputError, OutputError, ParameterError, PipelineError
+    from cropctl.job.api import run
+    from cropctl.job.report import InputsFailed, Report
+    from cropctl.pipeline import Pipeline
 
 __version__ = "0.1.0"
+
+__all__ = [
+    "CropctlError", "Grid", "InputError", "InputsFailed", "OutputError", "ParameterError", "Pipeline",
+    "PipelineError", "Report", "batch_to_space", "box_crop", "central_crop", "crop", "pad", "resize", "run",
+    "space_to_batch", "tile", "uncrop", "untile",
+]  # fmt: skip
+
+_HOMES = {
+    "array_tiles": ("Grid", "tile", "untile"),
+    "errors": ("CropctlError", "InputError", "OutputError", "ParameterError", "PipelineError"),
+    "job.api": ("run",),
+    "job.report": ("InputsFailed", "Report"),
+    "pipeline": ("Pipeline",),
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'cropctl' has no attribute {name!r}")
+    home = next((module for module, names in _HOMES.items() if name in names), "arrays")
+    globals()[name] = value = getattr(import_module(f"cropctl.{home}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

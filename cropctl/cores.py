@@ -1,6 +1,5 @@
 """Who may use which cores. Free of Numba, so that it is loaded before any thread or fork."""
 
-import multiprocessing
 import os
 import threading
 from collections.abc import Iterator
@@ -25,6 +24,8 @@ def stay_on_one_core() -> None:
 @contextmanager
 def claim_all_cores() -> Iterator[bool]:
     """Whether the caller may start Numba's threads. It never waits: the others run the serial body."""
+    import multiprocessing  # slow, and this module is loaded at every start
+
     is_child = os.getpid() != _first_process or multiprocessing.parent_process() is not None
     claimed = not (is_child or hasattr(_thread, "is_worker")) and _all_cores.acquire(blocking=False)
     try:

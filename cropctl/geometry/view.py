@@ -127,3 +127,9 @@ class View:
     def is_crop(self) -> bool:
         """Whether the view is a plain box of the source."""
         return all(axis.sources == (a,) and axis.is_slice for a, axis in enumerate(self.axes))
+
+    @cached_property
+    def from_spans(self) -> "View":
+        """The same view, for a source that was cut down to the spans of its spatial axes."""
+        axes = (axis if a == self.channel_axis else axis.from_span for a, axis in enumerate(self.axes))
+        return View(tuple(axes), self.channel_axis, self.fills)

@@ -1,0 +1,148 @@
+"""`tile` and `untile` as NumPy functions."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from cropctl import values
+from cropctl.arrays import FillLike, SizeLike, pixel_array
+from cropctl.dtypes import fill_values
+from cropctl.errors import ParameterError
+from cropctl.geometry.trace import Blend, Spot
+from cropctl.geometry.view import Axis, View
+from cropctl.geometry.window import PadMode, Window
+from cropctl.kernels import blend as blend_kernel
+from cropctl.kernels.gather import gather
+from cropctl.limits import check_size
+from cropctl.models import validated
+from cropctl.plan.joining import automatic_blend, looks_like_ids
+from cropctl.raster import Array
+from cropctl.steps.tiles import Edge, Tile
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Where `tile` took its tiles from. `shape` is the image's, and `len` is the number of tiles."""
+
+    shape: tuple[int, ...]
+    _rows: tuple[Window, ...]
+    _columns: tuple[Window, ...]
+    _fill: tuple[int | float, ...]
+
+    @property
+    def origins(self) -> list[tuple[int, int]]:
+        """The (y, x) of each tile of one image, in row-major order."""
+        return [(y.start, x.start) for y, x in product(self._rows, self._columns)]
+
+    def __len__(self) -> int:
+        return len(self._rows) * len(self._columns) * (self.shape[0] if len(self.shape) == 4 else 1)
+
+    def __repr__(self) -> str:
+        return f"<Grid of {len(self._rows)} x {len(self._columns)} tiles on shape {self.shape}>"
+
+
+def tile(
+    image: ArrayLike,
+    size: SizeLike,
+    *,
+    overlap: SizeLike = 0,
+    edge: Edge = "shift",
+    mode: PadMode = "constant",
+    fill: FillLike = 0,
+) -> tuple[Array | list[Array], Grid]:
+    """Cuts an HW or HWC image, or each of an NHWC batch, into patches in row-major order.
+
+    The tiles are one stacked array, or a list with `edge="partial"`, where they differ in size.
+
+    >>> tiles, grid = tile(np.arange(5).reshape(1, 5), [1, 4], edge="pad", mode="reflect")
+    >>> tiles.tolist(), grid.origins
+    ([[[0, 1, 2, 3]], [[4, 3, 2, 1]]], [(0, 0), (0, 4)])
+    """
+    array = pixel_array(image)
+    if array.ndim not in (2, 3, 4) or array.size == 0:
+        raise ParameterError(
+            f"an image must be HW, HWC or NHWC, and not empty; this one has shape {array.shape}"
+        )
+    given = {"size": size, "overlap": overlap, "edge": edge, "mode": mode, "fill": fill}
+    step = validated(lambda: Tile.model_validate(given), lambda _: "", ParameterError)
+    check_size(*step.size)
+    batch = array if array.ndim == 4 else np.atleast_3d(array)[None]
+    filled = fill_values(fill, array.dtype, batch.shape[3])
+    rows, columns = step.grid(batch.shape[1:3])
+    grid = Grid(array.shape, tuple(rows), tuple(columns), tuple(filled.tolist()))
+    channels = array.shape[-1:] if array.ndim > 2 else ()
+
+    if edge == "partial":
+        whole = View.of(batch.shape[1:])
+        views = [whole.take({0: y, 1: x}) for y, x in product(rows, columns)]
+        return [
+            gather(one, view).reshape(*view.shape[:2], *channels) for one in batch for view in views
+        ], grid
+
+    extent = {1: rows[-1], 2: columns[-1]}
+    if any(last.overhangs(batch.shape[axis]) for axis, last in extent.items()):
+        padded = {axis: Window(0, last.start + last.length, 1, mode) for axis, last in extent.items()}
+        batch = gather(batch, View.of(batch.shape).take(padded, filled))
+    # One gather for all the tiles: an origin and a position within the tile add up on the same source axis.
+    images, _, _, depth = View.of(batch.shape).axes
+    origins = (
+        Axis((a,), np.array([w.start for w in windows], np.int64)) for a, windows in ((1, rows), (2, columns))
+    )
+    within = (Axis((a + 1,), np.arange(step.size[a], dtype=np.int64)) for a in (0, 1))
+    tiles = gather(batch, View((images, *origins, *within, depth), 5))
+    return tiles.reshape(len(grid), *step.size, *channels), grid
+
+
+def untile(tiles: ArrayLike | Sequence[ArrayLike], grid: Grid, *, blend: Blend = "auto") -> Array:
+    """Puts tiles, or a model's outputs for them, back together. Unchanged tiles give the image bit for bit.
+
+    Channels, dtype and scale come from `tiles`. Nothing larger than a row is held beside the result.
+
+    >>> _, grid = tile(np.zeros((1, 3)), [1, 2], overlap=[0, 1])
+    >>> untile(np.array([[[0, 0]], [[2, 2]]]), grid, blend="mean").tolist()
+    [[0, 1, 2]]
+    """
+    blend = values.named("blend", values.choice, blend, Blend)
+    if not isinstance(grid, Grid):
+        raise ParameterError(f"grid must be the second result of `tile`, not a {type(grid).__name__}")
+    stack: Any = tiles if isinstance(tiles, Sequence) else np.atleast_1d(np.asarray(tiles))
+    if len(stack) != len(grid):
+        raise ParameterError(f"the grid has {len(grid)} tiles, but {len(stack)} were given")
+    first = pixel_array(stack[0])
+    if first.ndim not in (2, 3) or first.size == 0:
+        raise ParameterError(f"a tile must be HW or HWC, and not empty; the first has shape {first.shape}")
+    scale, channels = max(len(first) // grid._rows[0].length, 1), np.atleast_3d(first).shape[2]
+    size = grid.shape[1:3] if len(grid.shape) == 4 else grid.shape[:2]
+    rows, columns = (
+        [
+            Spot(w.start * scale, min(w.start + w.length, n) * scale, w.start * scale, w.length * scale)
+            for w in windows
+        ]
+        for windows, n in zip((grid._rows, grid._columns), size, strict=True)
+    )
+    spots = list(product(rows, columns))
+    pieces = []
+    for number, given in enumerate(stack):
+        pixels, (y, x) = np.asarray(given), spots[number % len(spots)]
+        expected = (y.tile_length, x.tile_length, *first.shape[2:])
+        if (pixels.shape, pixels.dtype) != (expected, first.dtype):
+            raise ParameterError(
+                f"tile {number} is {pixels.dtype} of shape {pixels.shape}, but must be {first.dtype} of shape "
+                f"{expected}: channels last, at one whole multiple of the grid's tile size"
+            )
+        pieces.append((np.atleast_3d(pixels)[: y.stop - y.start, : x.stop - x.start], y, x))
+
+    try:
+        fill = fill_values(grid._fill, first.dtype, channels)
+    except ParameterError:  # predictions need not have the image's channels or dtype
+        fill = np.zeros(1, first.dtype)
+    rule = automatic_blend(looks_like_ids(channels, first.dtype)) if blend == "auto" else blend
+    out = np.empty((len(pieces) // len(spots), size[0] * scale, size[1] * scale, channels), first.dtype)
+    for number, image in enumerate(out):
+        blend_kernel.blend(pieces[number * len(spots) : (number + 1) * len(spots)], rule, fill, image, 0, 0)
+    out = out.reshape(*out.shape[:3], *first.shape[2:])
+    return out if len(grid.shape) == 4 else out[0]

@@ -1,0 +1,281 @@
+"""The operators as NumPy functions.
+
+Inputs may be read-only, strided or big-endian, and are never changed. Results are new C-contiguous arrays.
+"""
+
+from collections.abc import Sequence
+from itertools import product
+from math import prod
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from cropctl import values
+from cropctl.dtypes import check_dtype, fill_values
+from cropctl.errors import ParameterError
+from cropctl.geometry.filters import Filter, taps_for
+from cropctl.geometry.view import View
+from cropctl.geometry.window import PadMode, Window, nearest_indices
+from cropctl.kernels.gather import gather
+from cropctl.kernels.resample import resample
+from cropctl.limits import check_size
+from cropctl.raster import Array
+from cropctl.steps.boxes import box_list, box_windows, check_widening
+from cropctl.steps.crops import central_window, check_inside, crop_lengths, crop_spans
+from cropctl.steps.pads import pad_window
+from cropctl.steps.tiles import phase_windows
+from cropctl.values import named
+
+Layout = Literal["NHWC", "NCHW"]
+SizeLike = int | Sequence[int] | str
+FillLike = float | Sequence[float]
+Sides = int | Sequence[Sequence[int]]
+
+
+def pixel_array(x: ArrayLike) -> Array:
+    array = np.asarray(x)
+    check_dtype(array.dtype)
+    return array
+
+
+class _Images(NamedTuple):
+    """An HW, HWC, NHWC, CHW or NCHW array, with the missing axes put in."""
+
+    batch: Array
+    y: int  # the axis of rows; columns follow
+    channel_axis: int
+    rank: int
+
+    @classmethod
+    def of(cls, x: ArrayLike, layout: Layout) -> "_Images":
+        array = pixel_array(x)
+        planar = named("layout", values.choice, layout, Layout) == "NCHW" and array.ndim > 2
+        if array.ndim not in (2, 3, 4):
+            raise ParameterError(f"an image must have 2, 3 or 4 axes; this one has shape {array.shape}")
+        batch = array if array.ndim == 4 else np.atleast_3d(array)[None]
+        return cls(batch, 2, 1, array.ndim) if planar else cls(batch, 1, 3, array.ndim)
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return self.batch.shape[self.y : self.y + 2]
+
+    def take(
+        self, windows: Sequence[Window], fill: FillLike = 0, dtype: Any = None, image: int | None = None
+    ) -> Array:
+        check_size(windows[0].length, windows[1].length)
+        batch = self.batch if image is None else self.batch[image : image + 1]
+        filled = fill_values(fill, dtype or batch.dtype, batch.shape[self.channel_axis])
+        view = View.of(batch.shape, self.channel_axis).take(dict(enumerate(windows, self.y)), filled)
+        return gather(batch, view, dtype)
+
+    def as_given(self, batch: Array) -> Array:
+        return batch if self.rank == 4 else batch[0] if self.rank == 3 else batch[0, ..., 0]
+
+
+def central_crop(x: ArrayLike, fraction: float, *, layout: Layout = "NHWC") -> Array:
+    """Keeps the middle `fraction` of the rows and columns, as eager TensorFlow does.
+
+    >>> central_crop(np.arange(16).reshape(4, 4), 0.5).tolist()
+    [[5, 6], [9, 10]]
+    """
+    images, fraction = _Images.of(x, layout), named("fraction", values.finite, fraction)
+    return images.as_given(images.take([central_window(n, fraction) for n in images.size]))
+
+
+def uncrop(x: ArrayLike, size: SizeLike, *, fill: FillLike = 0, layout: Layout = "NHWC") -> Array:
+    """The adjoint of `central_crop`: `x` in the middle of `size`, and `fill` around it.
+
+    It takes the original size, which the fraction does not determine: 98 and 100 both crop to 50 at 0.5.
+
+    >>> uncrop(np.array([[7]]), [1, 3]).tolist()
+    [[0, 7, 0]]
+    """
+    images, original = _Images.of(x, layout), named("size", values.size, size)
+    if original[0] < images.size[0] or original[1] < images.size[1]:
+        raise ParameterError(f"size {list(original)} must be at least the crop's {list(images.size)}")
+    return images.as_given(images.take(list(map(Window.centred, images.size, original)), fill))
+
+
+def crop(x: ArrayLike, size: SizeLike, offset: int | Sequence[int] = 0, *, axis: int = 0) -> Array:
+    """Keeps `size` elements from `offset` on consecutive axes from `axis`, at any rank.
+
+    With `axis=0`, one number as `size` is a square.
+
+    >>> crop(np.arange(12).reshape(3, 4), [2], 1, axis=-1).tolist()
+    [[1, 2], [5, 6], [9, 10]]
+    """
+    array, offsets = pixel_array(x), named("offset", values.several, offset, values.whole)
+    windows = crop_spans(
+        array.ndim, named("size", crop_lengths, size), offsets, named("axis", values.whole, axis)
+    )
+    check_inside(windows, array.shape)
+    return gather(array, View.of(array.shape).take(windows))
+
+
+def pad(x: ArrayLike, paddings: Sides, mode: PadMode = "constant", *, fill: FillLike = 0) -> Array:
+    """Pads each axis by `[before, after]`, in the modes of `numpy.pad`. A negative amount crops.
+
+    `fill` may hold one value for each position of the last axis.
+
+    >>> pad(np.arange(4), [[2, -1]], "reflect").tolist()
+    [2, 1, 0, 1, 2]
+    """
+    array, mode = pixel_array(x), named("mode", values.choice, mode, PadMode)
+    sides = named("paddings", values.before_and_after, paddings, array.ndim)
+    windows = [pad_window(n, *amounts, mode) for n, amounts in zip(array.shape, sides, strict=True)]
+    shape = [window.length for window in windows]
+    filled = fill_values(fill, array.dtype, shape[-1] if shape else 1)
+    ranked = np.atleast_1d(array)
+    return gather(ranked, View.of(ranked.shape).take(dict(enumerate(windows)), filled)).reshape(shape)
+
+
+def box_crop(
+    x: ArrayLike,
+    boxes: ArrayLike,
+    box_indices: ArrayLike | None = None,
+    *,
+    fill: FillLike = 0,
+    size: SizeLike | None = None,
+    dtype: DTypeLike | None = None,
+    layout: Layout = "NHWC",
+) -> list[Array] | Array:
+    """Crops normalised `[y0, x0, y1, x1]` boxes, each from its image of the batch (by default the first).
+
+    A coordinate becomes pixel `floor(c * (n - 1) + 0.5)`. Both ends are included, an end before its start
+    flips, and pixels outside take `fill`. Returns a list, or with `size` one stacked array of resized crops.
+
+    >>> box_crop(np.arange(3).reshape(1, 3), [[0, 1.5, 0, 0.5]], fill=9)[0].tolist()
+    [[9, 2, 1]]
+    """
+    images, corners = _Images.of(x, layout), named("boxes", box_list, boxes)
+    indices = (
+        (0,) * len(corners)
+        if box_indices is None
+        else named("box_indices", values.several, box_indices, values.whole)
+    )
+    if len(indices) != len(corners) or not all(0 <= index < len(images.batch) for index in indices):
+        raise ParameterError(
+            f"box_indices {list(indices)} must name one of {len(images.batch)} images for each of {len(corners)} boxes"
+        )
+    result_dtype = images.batch.dtype if dtype is None else _pixel_dtype(dtype)
+    check_widening(images.batch.dtype, result_dtype)
+    one = images._replace(rank=min(images.rank, 3))
+    crops = (
+        images.take(box_windows(box, images.size), fill, result_dtype, index)
+        for box, index in zip(corners, indices, strict=True)
+    )
+    if size is None:
+        return [one.as_given(cropped) for cropped in crops]
+    shape = list(images.batch.shape)
+    shape[0], shape[images.y : images.y + 2] = len(corners), named("size", values.size, size)
+    check_size(*shape[images.y : images.y + 2])
+    stack = np.empty(shape, result_dtype)
+    for slot, cropped in zip(stack, crops, strict=True):
+        slot[...] = resize(cropped, size, layout="NCHW" if images.y == 2 else "NHWC")[0]
+    return stack[..., 0] if images.rank == 2 else stack
+
+
+def _pixel_dtype(dtype: DTypeLike) -> Any:
+    try:
+        parsed = np.dtype(dtype)
+    except TypeError:
+        raise ParameterError(f"dtype {dtype!r} is unknown; use float32, or leave it out") from None
+    check_dtype(parsed)
+    return parsed
+
+
+def _blocked_axes(array: Array, block: int | Sequence[int], layout: Layout) -> dict[int, int]:
+    """The block's length on each axis that it covers."""
+    first = 2 if named("layout", values.choice, layout, Layout) == "NCHW" else 1
+    if not values.is_list(block) and array.ndim != 4:
+        raise ParameterError(
+            f"one number as block needs 4 axes, not shape {array.shape}; give one for each axis"
+        )
+    lengths = named(
+        "block", values.several, block if values.is_list(block) else values.size(block), values.positive
+    )
+    if first + len(lengths) > array.ndim:
+        raise ParameterError(
+            f"block {list(lengths)} needs {first + len(lengths)} axes, not shape {array.shape}"
+        )
+    return dict(enumerate(lengths, first))
+
+
+def space_to_batch(
+    x: ArrayLike, block: int | Sequence[int], paddings: Sides | None = None, *, layout: Layout = "NHWC"
+) -> Array:
+    """TensorFlow's N-D space-to-batch: phase (i, j) of image n is `padded[n, i::bh, j::bw]`.
+
+    It stands at batch index `(i * bw + j) * N + n`. Without `paddings`, each axis is padded at its end by the
+    least that is needed.
+
+    >>> space_to_batch(np.arange(6).reshape(1, 6), [2]).tolist()
+    [[0, 2, 4], [1, 3, 5]]
+    """
+    array = pixel_array(x)
+    blocks = _blocked_axes(array, block, layout)
+    sides = (
+        [None] * len(blocks)
+        if paddings is None
+        else named("paddings", values.before_and_after, paddings, len(blocks), 0)
+    )
+    axis_phases = [
+        phase_windows(array.shape[axis], length, padding, "constant")
+        for (axis, length), padding in zip(blocks.items(), sides, strict=True)
+    ]
+    whole, zero = View.of(array.shape), np.zeros(1, array.dtype)
+    views = [whole.take(dict(zip(blocks, phase, strict=True)), zero) for phase in product(*axis_phases)]
+    out = np.empty((len(views), *views[0].shape), array.dtype)
+    for view, slot in zip(views, out, strict=True):
+        gather(array, view, out=slot)
+    return out.reshape(len(views) * len(array), *out.shape[2:])
+
+
+def batch_to_space(
+    x: ArrayLike, block: int | Sequence[int], crops: Sides | None = None, *, layout: Layout = "NHWC"
+) -> Array:
+    """The inverse of `space_to_batch`. Each blocked axis becomes `block * n - before - after` long.
+
+    >>> batch_to_space(np.array([[0, 2, 4], [1, 3, 5]]), [2], [[0, 1]]).tolist()
+    [[0, 1, 2, 3, 4]]
+    """
+    array = pixel_array(x)
+    blocks = _blocked_axes(array, block, layout)
+    phases = prod(blocks.values())
+    if len(array) % phases:
+        raise ParameterError(f"a batch of {len(array)} does not divide by the block's {phases} phases")
+    sides = named("crops", values.before_and_after, 0 if crops is None else crops, len(blocks), 0)
+    windows = {
+        axis: pad_window(array.shape[axis] * length, -before, -after, "constant")
+        for (axis, length), (before, after) in zip(blocks.items(), sides, strict=True)
+    }
+    # Splitting one axis never copies. Each blocked axis then counts through its own phase axis.
+    split = array.reshape(*blocks.values(), len(array) // phases, *array.shape[1:])
+    groups = [
+        (len(blocks) + axis, list(blocks).index(axis)) if axis in blocks else (len(blocks) + axis,)
+        for axis in range(array.ndim)
+    ]
+    return gather(split, View.merging(split.shape, groups).take(windows))
+
+
+def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout: Layout = "NHWC") -> Array:
+    """Resizes as Pillow does, at any channel count and dtype. Integers are rounded and clipped.
+
+    >>> resize(np.array([[0, 1, 2, 3]]), [1, 2], filter="nearest").tolist()
+    [[1, 3]]
+    """
+    images, new = _Images.of(x, layout), named("size", values.size, size)
+    filter, batch = named("filter", values.choice, filter, Filter), images.batch
+    check_size(*new)
+    if 0 in images.size:
+        raise ParameterError(f"an image of size {list(images.size)} has no pixels to resize")
+    if filter == "nearest" or new == images.size or batch.size == 0:
+        picks = dict(enumerate(map(nearest_indices, images.size, new), images.y))
+        return images.as_given(gather(batch, View.of(batch.shape, images.channel_axis).pick(picks)))
+    rows, columns = (taps_for(n, m, filter) for n, m in zip(images.size, new, strict=True))
+    if images.y == 2:
+        planes = [resample(plane[..., None], rows, columns) for image in batch for plane in image]
+        return images.as_given(np.stack(planes, dtype=batch.dtype).reshape(*batch.shape[:2], *new))
+    resized = [resample(image, rows, columns) for image in batch]
+    return images.as_given(resized[0][None] if len(resized) == 1 else np.stack(resized, dtype=batch.dtype))

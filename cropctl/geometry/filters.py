@@ -1,0 +1,67 @@
+"""The source pixels and weights behind each pixel of a resized axis, by Pillow's convention."""
+
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cropctl.geometry.window import Indices
+from cropctl.raster import Array
+
+Filter = Literal["nearest", "box", "bilinear", "bicubic", "lanczos"]
+
+
+def _bicubic(x: Array) -> Array:
+    """Keys' cubic with a = -0.5."""
+    x = np.abs(x)
+    return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
+
+
+# Each filter's reach, in pixels, and its curve.
+_CURVES: dict[str, tuple[float, Callable[[Array], Array]]] = {
+    "box": (0.5, lambda x: ((x > -0.5) & (x <= 0.5)).astype(float)),
+    "bilinear": (1, lambda x: np.maximum(1 - np.abs(x), 0)),
+    "bicubic": (2, _bicubic),
+    "lanczos": (
+        3,
+        lambda x: np.where((np.abs(x) < 3) & ((x % 1 != 0) | (x == 0)), np.sinc(x) * np.sinc(x / 3), 0),
+    ),
+}
+
+
+class Taps(NamedTuple):
+    """Output pixel i is the sum of `counts[i]` source pixels from `starts[i]`, times `weights[i]`."""
+
+    starts: Indices
+    counts: Indices
+    weights: Array
+
+    def part(self, wanted: slice) -> tuple[slice, "Taps"]:
+        """The source pixels that some outputs need, and those outputs' taps among them."""
+        starts, counts = self.starts[wanted], self.counts[wanted]
+        needed = slice(int(starts.min()), int((starts + counts).max()))
+        return needed, Taps(starts - needed.start, counts, self.weights[wanted])
+
+
+@lru_cache(maxsize=1024)
+def taps_for(n: int, m: int, filter: Filter, offset: float = 0.0, scale: float | None = None) -> Taps:
+    """Resizes an axis of `n` to `m`, where output coordinate u lies at `offset + scale * u`."""
+    reach, curve = _CURVES[filter]
+    scale = n / m if scale is None else scale
+    stretch = max(scale, 1.0)  # a wider curve antialiases
+    centres = offset + (np.arange(m) + 0.5) * scale
+    starts = (centres - reach * stretch + 0.5).astype(np.int64).clip(0, n - 1)
+    stops = (centres + reach * stretch + 0.5).astype(np.int64).clip(starts + 1, n)
+    positions = starts[:, None] + np.arange((stops - starts).max())
+    weights = curve((positions - centres[:, None] + 0.5) * (1 / stretch)) * (positions < stops[:, None])
+    weights[weights.sum(axis=1) == 0, 0] = 1  # a box whose edge falls exactly on the only pixel
+
+    # Zero weights at either end cost time, and would spread a NaN.
+    used = weights != 0
+    skipped = used.argmax(axis=1)
+    counts = used.shape[1] - used[:, ::-1].argmax(axis=1) - skipped
+    if skipped.any():
+        shifted = (skipped[:, None] + np.arange(used.shape[1])) % used.shape[1]
+        weights = np.take_along_axis(weights, shifted, axis=1)
+    return Taps(starts + skipped, counts, weights / weights.sum(axis=1, keepdims=True))

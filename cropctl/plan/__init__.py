@@ -1,0 +1,117 @@
+"""Steps and a shape give a plan: every sample's key, shape, placement and recipe. No pixel is read.
+
+`cropctl.plan.render` carries a plan out.
+"""
+
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import NamedTuple
+
+from cropctl.errors import ParameterError
+from cropctl.geometry.trace import Cut, Frame
+from cropctl.limits import check_sample_count
+from cropctl.plan.joining import joined
+from cropctl.plan.samples import Input, Sample
+from cropctl.plan.stages import Loaded, Resampled
+from cropctl.steps.base import Box, Move, Step, Subject
+from cropctl.steps.tiles import SpaceToBatch, Tile
+from cropctl.steps.untiles import Untile
+
+CACHED_PLANS = 1024
+CACHED_SAMPLES = 50_000
+
+BoxFinder = Callable[[Sample], Sequence[Box]]
+
+
+class Plan(NamedTuple):
+    samples: tuple[Sample, ...]  # their keys are suffixes, unless the inputs brought keys
+    after_each_step: tuple[tuple[Sample | None, int], ...]  # a sample, and how many there are
+    shrink: int = 1  # by which the image is to be shrunk on load
+
+
+def _no_boxes(_: Sample) -> Sequence[Box]:
+    raise ParameterError("boxes from a file or from labels need a job; give a list of boxes, or use `run`")
+
+
+def first_stored_join(steps: Sequence[Step]) -> int | None:
+    """The position of the step that reassembles the tiles of an earlier run, if there is one."""
+    open_cuts = 0
+    for position, step in enumerate(steps):
+        open_cuts += isinstance(step, Tile | SpaceToBatch) - isinstance(step, Untile)
+        if open_cuts < 0:
+            return position
+    return None
+
+
+class Planner:
+    """Makes plans for one list of steps, and keeps the latest ones. Threads may share it."""
+
+    def __init__(self, steps: Sequence[Step], seed: int = 0) -> None:
+        self._steps, self._seed = steps, seed
+        self._stored_join = first_stored_join(steps)
+        self._by_shape_alone = not any(step.depends_on_sample for step in steps)
+        self._cache: OrderedDict[Input, Plan] = OrderedDict()
+        self._cached_samples = 0
+        self._lock = threading.Lock()
+
+    def plan(self, inputs: Sequence[Input], key: str = "", boxes: BoxFinder = _no_boxes) -> Plan:
+        if not self._by_shape_alone or inputs[0].trace:
+            return self._build(inputs, key, boxes)
+        (given,) = inputs
+        if plan := self._cache.get(given):
+            return plan
+        plan = self._build(inputs, key, boxes)
+        # Never waits: a forked child may have inherited the lock, held.
+        if self._lock.acquire(blocking=False):
+            try:
+                self._keep(given, plan)
+            finally:
+                self._lock.release()
+        return plan
+
+    def _keep(self, given: Input, plan: Plan) -> None:
+        if self._cache.setdefault(given, plan) is plan:
+            self._cached_samples += len(plan.samples)
+        while len(self._cache) > CACHED_PLANS or (
+            self._cached_samples > CACHED_SAMPLES and len(self._cache) > 1
+        ):
+            self._cached_samples -= len(self._cache.popitem(last=False)[1].samples)
+
+    def _build(self, inputs: Sequence[Input], key: str, boxes: BoxFinder) -> Plan:
+        samples = [Sample.load(given, number) for number, given in enumerate(inputs)]
+        history, shrink = [], 1
+        for position, step in enumerate(self._steps):
+            try:
+                if isinstance(step, Untile):
+                    samples = joined(samples, step, stored=position == self._stored_join)
+                else:
+                    samples = self._lower(samples, step, key, boxes)
+            except ParameterError as error:
+                raise ParameterError(f"steps[{position}].{step.tag}: {error}") from None
+            history.append((samples[0] if samples else None, len(samples)))
+            stage = samples[0].layers[0].recipe.stage if samples else None
+            if isinstance(stage, Resampled) and isinstance(stage.input.stage, Loaded):
+                shrink = stage.input.stage.shrink
+        return Plan(tuple(samples), tuple(history), shrink)
+
+    def _lower(self, samples: list[Sample], step: Step, key: str, boxes: BoxFinder) -> list[Sample]:
+        results: list[Sample] = []
+        for sample in samples:
+            branches = step.lower(Subject(sample.shape, key + sample.key, self._seed, partial(boxes, sample)))
+            check_sample_count(len(results) + len(branches))
+            if len(branches) > 1:
+                sample = sample._replace(layers=tuple(layer.shared() for layer in sample.layers))
+            frame = None
+            if isinstance(step, Tile | SpaceToBatch):
+                size = sample.shape[:2]
+                frame = Frame(step.tag, sample.key, size, sample.trace.in_tile, len(branches), step.fill)
+            for operations, suffix, class_id in branches:
+                result = reduce(Sample.after, operations, sample)
+                if frame:
+                    assert isinstance(operations[0], Move)
+                    result = result._replace(trace=sample.trace.cut(Cut(frame, operations[0].windows)))
+                class_id = sample.class_id if class_id is None else class_id
+                results.append(result._replace(key=sample.key + suffix, class_id=class_id))
+        return results

@@ -1,0 +1,143 @@
+"""Plans `untile` and `batch_to_space`: many samples become one."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+
+import numpy as np
+
+from cropctl.errors import ParameterError
+from cropctl.geometry.filters import Filter
+from cropctl.geometry.placement import Placement
+from cropctl.geometry.trace import Blend, Fill, Frame, Spot, Trace
+from cropctl.geometry.window import Window
+from cropctl.limits import check_size
+from cropctl.plan import recipes
+from cropctl.plan.samples import Layer, Sample
+from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece, Recipe
+from cropctl.raster import Array, DType
+from cropctl.steps.untiles import BatchToSpace, Untile
+
+
+def automatic_blend(holds_ids: bool) -> Blend:
+    return "center" if holds_ids else "hann"
+
+
+def looks_like_ids(channels: int, dtype: DType) -> bool:
+    return channels == 1 and dtype.kind != "f"
+
+
+def joined(samples: Sequence[Sample], step: Untile, stored: bool) -> list[Sample]:
+    """Undoes the last cut, or with `untile` on `stored` tiles every cut, and then finishes each image."""
+    cuts = samples[0].trace.cuts if samples else ()
+    if isinstance(step, BatchToSpace) and samples and not (cuts and cuts[-1].frame.step == "space_to_batch"):
+        raise ParameterError("the samples were not last cut by `space_to_batch`; use `untile`")
+    if samples and not (cuts or step.source_frame or step.predictions):
+        raise ParameterError("there are no tiles to reassemble; `source_frame` undoes crops and resizes")
+    joiner = _Joiner(step)
+    for _ in cuts if stored and not isinstance(step, BatchToSpace) else cuts[-1:]:
+        frames: dict[str, list[Sample]] = defaultdict(list)
+        for sample in samples:
+            frames[sample.trace.cuts[-1].frame.key].append(sample)
+        samples = [joiner.join(tiles) for tiles in frames.values()]
+    return [joiner.finish(sample) for sample in samples]
+
+
+class _Joiner:
+    def __init__(self, step: Untile) -> None:
+        self._step = step
+
+    def join(self, tiles: list[Sample]) -> Sample:
+        first = tiles[0]
+        frame = first.trace.cuts[-1].frame
+        build = self._blended if frame.step == "tile" else self._interleaved
+        layers = []
+        for position, layer in enumerate(first.layers):
+            check_size(*(n * layer.picture.scale for n in frame.size))
+            present = [(tile.layers[position].recipe, tile.trace) for tile in tiles if not tile.absent]
+            layers.append(layer._replace(recipe=Recipe.of(build(layer, frame, present), layer.recipe.nodata)))
+        return first._replace(
+            key=frame.key, layers=tuple(layers), trace=first.trace.before_last_cut(), absent=False
+        )
+
+    def finish(self, sample: Sample) -> Sample:
+        """Applies `argmax` and `source_frame`, and makes the image's own pixels the unit for later steps."""
+        image, *others = sample.layers
+        if self._step.argmax:
+            image = _argmax(image)
+        layers, trace = [image, *others], sample.trace
+        if self._step.source_frame:
+            layers = [self._in_source(layer, trace) for layer in layers]
+            trace = Trace.of_source(trace.source_size)
+        if (scale := image.picture.scale) > 1:
+            layers = [layers[0]._replace(picture=image.picture._replace(scale=1))]
+            trace = trace.magnified(scale)
+        return sample._replace(layers=tuple(layers), trace=trace, magnification=sample.magnification * scale)
+
+    def _holds_ids(self, layer: Layer) -> bool:
+        predicted = self._step.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
+        return layer.picture.is_mask or bool(predicted)
+
+    def _filter(self, layer: Layer) -> Filter:
+        return "nearest" if self._holds_ids(layer) or self._step.blend == "vote" else "bilinear"
+
+    def _fill(self, layer: Layer, tiling_fill: Fill | None = None) -> Array:
+        if layer.picture.role == "mask":
+            return recipes.fill_for(layer.recipe, layer.picture.fill)
+        if self._step.argmax and not layer.picture.is_mask:
+            return recipes.fill_for(layer.recipe, (0,))  # all channels equal, so class 0
+        if not (self._step.fill or self._step.predictions):
+            with suppress(ParameterError):  # a later `convert` may have left it no meaning
+                return recipes.fill_for(layer.recipe, tiling_fill)
+        return recipes.fill_for(layer.recipe, self._step.fill)
+
+    def _blended(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Trace]]) -> Blended:
+        scale, pieces = layer.picture.scale, []
+        for recipe, trace in tiles:
+            windows = trace.cuts[-1].windows
+            placement = Placement.windowed(frame.size, windows).then(trace.in_tile).magnified(scale)
+            if real := recipes.restored(recipe, placement, self._filter(layer)):
+                y, x = (
+                    Spot(covered.start, covered.stop, window.start * scale, window.length * scale)
+                    for covered, window in zip(real[1:], windows, strict=True)
+                )
+                pieces.append(Piece(real[0], y, x))
+        pieces.sort(key=lambda piece: (piece.y.tile_start, piece.x.tile_start))  # however they were stored
+        rule = self._step.blend
+        if rule == "auto" or (layer.picture.role == "mask" and rule != "vote"):
+            rule = automatic_blend(self._holds_ids(layer))
+        shape = (frame.size[0] * scale, frame.size[1] * scale, layer.recipe.shape[2])
+        return Blended(shape, layer.recipe.dtype, pieces, rule, self._fill(layer, frame.fill))
+
+    def _interleaved(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Trace]]) -> Interleaved:
+        scale, fill, phases, block = layer.picture.scale, self._fill(layer, frame.fill), {}, (1, 1)
+        for recipe, trace in tiles:
+            rows, columns = windows = trace.cuts[-1].windows
+            block = rows.step, columns.step
+            if real := recipes.restored(recipe, trace.in_tile.magnified(scale), self._filter(layer)):
+                # Drops the padding before the image, so that every phase starts in its first block.
+                aligned = {
+                    a: Window(-(start // step) * scale - real[a + 1].start, -(-frame.size[a] // step) * scale)  # type: ignore[union-attr]
+                    for a, (start, _, step, _) in enumerate(windows)
+                }
+                phase = rows.start % rows.step, columns.start % columns.step
+                phases[phase] = real[0]._replace(view=real[0].view.take(aligned, fill))
+        shape = (frame.size[0] * scale, frame.size[1] * scale, layer.recipe.shape[2])
+        return Interleaved(shape, layer.recipe.dtype, phases, block, scale, fill)
+
+    def _in_source(self, layer: Layer, trace: Trace) -> Layer:
+        trace = trace.magnified(layer.picture.scale)
+        height, width = trace.source_size
+        real = recipes.restored(layer.recipe, trace.placement, self._filter(layer))
+        # With no real pixel, the sample is put just outside.
+        recipe, rows, columns = real or (layer.recipe, range(height, height), range(width, width))
+        around = {0: Window(-rows.start, height), 1: Window(-columns.start, width)}
+        return layer._replace(recipe=recipe._replace(view=recipe.view.take(around, self._fill(layer))))
+
+
+def _argmax(layer: Layer) -> Layer:
+    height, width, channels = layer.recipe.shape
+    if channels == 1:
+        raise ParameterError("`argmax` needs one channel a class, but there is only one; leave it out")
+    stage = Argmax((height, width, 1), np.min_scalar_type(channels - 1), layer.recipe)
+    return Layer(layer.picture._replace(is_mask=True), Recipe.of(stage))

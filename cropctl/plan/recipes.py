@@ -1,0 +1,122 @@
+"""What each operation does to a recipe."""
+
+import math
+from functools import lru_cache
+
+import numpy as np
+
+from cropctl.conversion import Conversion
+from cropctl.dtypes import fill_values
+from cropctl.geometry.filters import Filter
+from cropctl.geometry.placement import Placement
+from cropctl.geometry.trace import Fill
+from cropctl.geometry.view import Axis, View
+from cropctl.geometry.window import Window, nearest_indices
+from cropctl.plan.stages import AxisScaling, Converted, Loaded, Recipe, Resampled
+from cropctl.raster import Array, DType, Size
+
+# How much larger than the result a JPEG stays when it shrinks on load, for the filter to work on.
+SHRINK_HEADROOM = 2
+SLACK = 1e-6  # of a pixel: placements are floats
+
+
+def fill_for(recipe: Recipe, fill: Fill | None) -> Array:
+    default = 0 if recipe.nodata is None else recipe.nodata
+    return _fill_values(fill or (default,), recipe.dtype, recipe.shape[2])
+
+
+@lru_cache(maxsize=64)
+def _fill_values(fill: Fill, dtype: DType, channels: int) -> Array:
+    return fill_values(list(fill), dtype, channels)
+
+
+def moved(
+    recipe: Recipe, windows: dict[int, Window], fill: Fill | None = None, transposed: bool = False
+) -> Recipe:
+    view = recipe.view.swap(0, 1) if transposed else recipe.view
+    return recipe._replace(view=view.take(windows, fill_for(recipe, fill)))
+
+
+def widened(recipe: Recipe, dtype: DType) -> Recipe:
+    view = View(recipe.view.axes, 2, tuple(fill.astype(dtype) for fill in recipe.view.fills))
+    return recipe._replace(view=view, dtype=dtype)
+
+
+def resized(recipe: Recipe, size: Size, filter: Filter) -> Recipe:
+    old = recipe.shape[:2]
+    if size == old:
+        return recipe
+    if filter == "nearest":
+        return recipe._replace(view=recipe.view.pick({a: nearest_indices(old[a], size[a]) for a in (0, 1)}))
+    return _resampled(recipe, size, filter, [AxisScaling(0.0, old[a] / size[a]) for a in (0, 1)])
+
+
+def _resampled(recipe: Recipe, size: Size, filter: Filter, scalings: list[AxisScaling]) -> Recipe:
+    stage = Resampled((*size, recipe.shape[2]), recipe.dtype, recipe, filter, (scalings[0], scalings[1]))
+    return Recipe.of(stage, recipe.nodata)
+
+
+def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe | None:
+    """`resized`, from a JPEG that shrinks on load. None unless the moves so far only crop and turn."""
+    stage, axes = recipe.stage, recipe.view.axes
+    room = min(recipe.shape[a] / size[a] for a in (0, 1)) / SHRINK_HEADROOM
+    shrink = next((factor for factor in (8, 4, 2) if factor <= room), None)
+    if not shrink or filter == "nearest" or not isinstance(stage, Loaded) or recipe.view.fills:
+        return None
+    shrunken, scalings = [], []
+    for axis, length in zip(axes, size, strict=False):
+        low, high = axis.span.start / shrink, axis.span.stop / shrink
+        table = np.arange(math.floor(low), math.ceil(high), dtype=np.int64)
+        if axis.is_slice:
+            shrunken.append(Axis(axis.sources, table))
+        elif Axis(axis.sources, axis.table[::-1]).is_slice:
+            shrunken.append(Axis(axis.sources, table[::-1]))
+        else:
+            return None
+        scalings.append(AxisScaling(low % 1 if axis.is_slice else -high % 1, (high - low) / length))
+    height, width = (-(-n // shrink) for n in stage.shape[:2])
+    loaded = Loaded((height, width, stage.shape[2]), stage.dtype, stage.number, stage.role, False, shrink)
+    return _resampled(
+        recipe._replace(stage=loaded, view=View((*shrunken, axes[2]), 2)), size, filter, scalings
+    )
+
+
+def converted(recipe: Recipe, conversion: Conversion) -> Recipe:
+    channels, dtype = conversion.result(recipe.shape[2], recipe.dtype)
+    if (channels, dtype) == (recipe.shape[2], recipe.dtype) and not (
+        conversion.normalises or conversion.background
+    ):
+        return recipe
+    nodata = None
+    if recipe.nodata is not None:  # it is converted too, and stays NoData if it is still one value
+        pixel = np.unique(conversion.apply(np.full((1, 1, recipe.shape[2]), recipe.nodata, recipe.dtype)))
+        nodata = pixel.item() if len(pixel) == 1 else None
+    return Recipe.of(Converted((*recipe.shape[:2], channels), dtype, recipe, conversion), nodata)
+
+
+def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Recipe, range, range] | None:
+    """A sample's real pixels as they lay in its source, with the rows and columns that they cover there."""
+    covered, windows, scalings = [], {}, []
+    for source_axis, axis in enumerate(sorted(placement)):
+        first, stop = (math.ceil(end - 0.5 - SLACK) for end in axis.source_interval)
+        if stop <= first:
+            return None
+        low, high = math.floor(axis.start + SLACK), math.ceil(axis.stop - SLACK)
+        forward = axis.scale > 0
+        windows[source_axis] = Window(low, high - low) if forward else Window(high - 1, high - low, -1)
+        offset = (first - axis.to_source(low if forward else high)) / abs(axis.scale)
+        scalings.append(AxisScaling(round(offset, 9), 1 / abs(axis.scale)))
+        covered.append(range(first, stop))
+    recipe = moved(recipe, windows, transposed=placement.transposed)
+    size = len(covered[0]), len(covered[1])
+    if size == recipe.shape[:2] and all(
+        abs(offset) + abs(scale - 1) < SLACK**2 for offset, scale in scalings
+    ):
+        return recipe, covered[0], covered[1]
+    if filter != "nearest":
+        return _resampled(recipe, size, filter, scalings), covered[0], covered[1]
+    picks = {
+        a: (offset + (np.arange(size[a]) + 0.5) * scale + SLACK).astype(np.int64).clip(0, recipe.shape[a] - 1)
+        for a, (offset, scale) in enumerate(scalings)
+    }
+    return recipe._replace(view=recipe.view.pick(picks)), covered[0], covered[1]

@@ -1,0 +1,52 @@
+"""Changes of colour, range and dtype."""
+
+from typing import Annotated, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from cropctl.conversion import CHANNELS, Color, Conversion
+from cropctl.errors import ParameterError
+from cropctl.models import Numbers, choice_of
+from cropctl.steps.base import Branch, DTypeName, Step, Subject, only
+
+
+class Convert(Step):
+    """Applies `color`, then `(x * scale - mean) / std` in float32, then `dtype`. Masks are left alone."""
+
+    tag = "convert"
+    example = "{color: rgb}"
+
+    color: Annotated[Color, choice_of(Color)] | None = None
+    """Gray is `0.299 R + 0.587 G + 0.114 B`. Alpha is dropped, unless there is a `background`."""
+    background: Numbers | None = None
+    """The gray or `[r, g, b]` to lay transparent images on, in the image's own range."""
+    scale: Numbers | None = None
+    """One number, or one a channel. A ratio such as `1/255` will do."""
+    mean: Numbers | None = None
+    """One number, or one a channel."""
+    std: Numbers | None = None
+    """One number, or one a channel."""
+    dtype: Annotated[DTypeName, choice_of(DTypeName)] | None = None
+    """By default float32 after arithmetic. Integers are rounded and clipped; a narrower one needs `scale`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.background and not self.color:
+            raise ParameterError("`background` needs a `color`; add `color: rgb`")
+        if self.background and len(self.background) not in (1, 3):
+            raise ParameterError(f"background {list(self.background)} must be one number or [r, g, b]")
+        if self.std and 0 in self.std:
+            raise ParameterError("std 0 would divide by zero; give the channels' standard deviations")
+        if not any(self._conversion):
+            raise ParameterError("needs one of `color`, `scale`, `mean`, `std`, `dtype`")
+        if self.color:
+            self._conversion._replace(dtype=None).result(CHANNELS[self.color], np.dtype(np.uint8))
+        return self
+
+    @property
+    def _conversion(self) -> Conversion:
+        return Conversion(self.color, self.background, self.scale, self.mean, self.std, self.dtype)
+
+    def lower(self, subject: Subject) -> list[Branch]:
+        return only(self._conversion)

@@ -1,0 +1,66 @@
+"""Padding."""
+
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from cropctl import values
+from cropctl.errors import ParameterError
+from cropctl.geometry.window import PadMode, Window
+from cropctl.models import INTEGER, FillValue, SizeValue, any_of, list_of, parsed_by
+from cropctl.steps.base import Branch, Move, PadModeValue, Step, Subject, only
+
+SIDES = any_of(INTEGER, list_of(list_of(INTEGER, 2), 2))
+
+
+def pad_window(n: int, before: int, after: int, mode: PadMode, least: int = 0) -> Window:
+    if n + before + after < least:
+        raise ParameterError(f"padding [{before}, {after}] leaves nothing of {n} pixels; crop less")
+    return Window(-before, n + before + after, 1, mode)
+
+
+class Pad(Step):
+    """Adds a border."""
+
+    tag = "pad"
+    example = "{multiple_of: 32, mode: reflect}"
+
+    amount: (
+        Annotated[
+            tuple[tuple[int, int], ...], parsed_by(lambda value: values.before_and_after(value, 2), SIDES)
+        ]
+        | None
+    ) = None
+    """Pixels on every side, or `[[top, bottom], [left, right]]`. A negative amount crops."""
+    size: SizeValue | None = None
+    """The size to pad to, with the image in the centre. A larger image is an error."""
+    multiple_of: SizeValue | None = None
+    """Pads the bottom and right until each side divides by this."""
+    square: bool = False
+    """Pads the shorter side, with the image in the centre."""
+    mode: PadModeValue = "constant"
+    """What the border shows, as in `numpy.pad`."""
+    fill: FillValue | None = None
+    """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.one_of("amount", "size", "multiple_of", "square")
+        return self
+
+    def lower(self, subject: Subject) -> list[Branch]:
+        height, width, _ = subject.shape
+        if self.size and (height > self.size[0] or width > self.size[1]):
+            raise ParameterError(
+                f"{width}x{height} is larger than size {self.size[1]}x{self.size[0]}; "
+                "resize first, or use `central_crop`, which both crops and pads"
+            )
+
+        def window(axis: int, n: int) -> Window:
+            if self.amount:
+                return pad_window(n, *self.amount[axis], self.mode, least=1)
+            if self.multiple_of:
+                return pad_window(n, 0, -n % self.multiple_of[axis], self.mode)
+            return Window.centred(n, self.size[axis] if self.size else max(height, width), self.mode)
+
+        return only(Move((window(0, height), window(1, width)), self.fill))

@@ -1,0 +1,49 @@
+"""Resizing."""
+
+from fractions import Fraction
+from typing import Annotated, Self
+
+from pydantic import model_validator
+
+from cropctl.errors import ParameterError
+from cropctl.geometry.filters import Filter
+from cropctl.models import Number, Positive, SizeValue, choice_of
+from cropctl.steps.base import Branch, Resample, Step, Subject, only
+
+
+class Resize(Step):
+    """Resizes as Pillow does: half-pixel centres, antialiased when shrinking."""
+
+    tag = "resize"
+    example = "{size: 224}"
+
+    size: SizeValue | None = None
+    """The new size, whatever the aspect ratio."""
+    shorter: Positive | None = None
+    """The new length of the shorter side. The other keeps the ratio, to the nearest pixel."""
+    longer: Positive | None = None
+    """The new length of the longer side."""
+    scale: Number | None = None
+    """A factor for both sides."""
+    filter: Annotated[Filter, choice_of(Filter)] = "bilinear"
+    """Masks always take `nearest`."""
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        self.one_of("size", "shorter", "longer", "scale")
+        if self.scale is not None and self.scale <= 0:
+            raise ParameterError(f"scale {self.scale:g} must be above 0")
+        return self
+
+    def lower(self, subject: Subject) -> list[Branch]:
+        if self.size:
+            return only(Resample(self.size, self.filter))
+        sides = subject.shape[:2]
+        if self.shorter:
+            factor = Fraction(self.shorter, min(sides))
+        elif self.longer:
+            factor = Fraction(self.longer, max(sides))
+        else:
+            factor = Fraction(str(self.scale))  # as typed, so that halves are exact
+        height, width = (max(int(side * factor + Fraction(1, 2)), 1) for side in sides)
+        return only(Resample((height, width), self.filter))

@@ -1,0 +1,54 @@
+"""Flips, rotations and EXIF orientation: the eight ways to lay a picture down."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, Literal
+
+from cropctl import values
+from cropctl.errors import ParameterError
+from cropctl.geometry.window import Window
+from cropctl.models import choice_of, parsed_by
+from cropctl.steps.base import Branch, Move, Step, Subject, only
+
+FlipAxis = Literal["horizontal", "vertical"]
+
+
+def turn(size: Sequence[int], orientation: int) -> Move:
+    """The move that sets upright a picture with this EXIF orientation."""
+    transposed = orientation > 4
+    height, width = (size[1], size[0]) if transposed else (size[0], size[1])
+    rows = Window.reversed(height) if orientation in (3, 4, 7, 8) else Window(0, height)
+    columns = Window.reversed(width) if orientation in (2, 3, 6, 7) else Window(0, width)
+    return Move((rows, columns), transposed=transposed)
+
+
+def _quarter_turns(value: Any) -> int:
+    degrees = values.whole(value)
+    if degrees % 90:
+        raise ParameterError(f"{degrees} must be a multiple of 90")
+    return degrees % 360
+
+
+class Flip(Step):
+    """Mirrors the image."""
+
+    tag = "flip"
+    example = "{axis: horizontal}"
+
+    axis: Annotated[FlipAxis, choice_of(FlipAxis)]
+    """`horizontal` swaps left and right; `vertical` swaps top and bottom."""
+
+    def lower(self, subject: Subject) -> list[Branch]:
+        return only(turn(subject.shape, 2 if self.axis == "horizontal" else 4))
+
+
+class Rotate(Step):
+    """Turns the image."""
+
+    tag = "rotate"
+    example = "{degrees: 90}"
+
+    degrees: Annotated[int, parsed_by(_quarter_turns, {"type": "integer", "multipleOf": 90})]
+    """A multiple of 90, counter-clockwise."""
+
+    def lower(self, subject: Subject) -> list[Branch]:
+        return only(turn(subject.shape, {0: 1, 90: 8, 180: 3, 270: 6}[self.degrees]))

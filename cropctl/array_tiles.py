@@ -8,15 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cropctl import values
+from cropctl import kernels, values
 from cropctl.arrays import FillLike, SizeLike, pixel_array
 from cropctl.dtypes import fill_values
 from cropctl.errors import ParameterError
 from cropctl.geometry.trace import Blend, Spot
 from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import PadMode, Window
-from cropctl.kernels import blend as blend_kernel
-from cropctl.kernels.gather import gather
 from cropctl.limits import check_size
 from cropctl.models import validated
 from cropctl.plan.joining import automatic_blend, looks_like_ids
@@ -79,21 +77,20 @@ def tile(
     if edge == "partial":
         whole = View.of(batch.shape[1:])
         views = [whole.take({0: y, 1: x}) for y, x in product(rows, columns)]
-        return [
-            gather(one, view).reshape(*view.shape[:2], *channels) for one in batch for view in views
-        ], grid
+        cut = [kernels.gather(one, view).reshape(*view.shape[:2], *channels) for one in batch for view in views]
+        return cut, grid
 
     extent = {1: rows[-1], 2: columns[-1]}
     if any(last.overhangs(batch.shape[axis]) for axis, last in extent.items()):
         padded = {axis: Window(0, last.start + last.length, 1, mode) for axis, last in extent.items()}
-        batch = gather(batch, View.of(batch.shape).take(padded, filled))
+        batch = kernels.gather(batch, View.of(batch.shape).take(padded, filled))
     # One gather for all the tiles: an origin and a position within the tile add up on the same source axis.
     images, _, _, depth = View.of(batch.shape).axes
     origins = (
         Axis((a,), np.array([w.start for w in windows], np.int64)) for a, windows in ((1, rows), (2, columns))
     )
     within = (Axis((a + 1,), np.arange(step.size[a], dtype=np.int64)) for a in (0, 1))
-    tiles = gather(batch, View((images, *origins, *within, depth), 5))
+    tiles = kernels.gather(batch, View((images, *origins, *within, depth), 5))
     return tiles.reshape(len(grid), *step.size, *channels), grid
 
 
@@ -131,8 +128,8 @@ def untile(tiles: ArrayLike | Sequence[ArrayLike], grid: Grid, *, blend: Blend =
         expected = (y.tile_length, x.tile_length, *first.shape[2:])
         if (pixels.shape, pixels.dtype) != (expected, first.dtype):
             raise ParameterError(
-                f"tile {number} is {pixels.dtype} of shape {pixels.shape}, but must be {first.dtype} of shape "
-                f"{expected}: channels last, at one whole multiple of the grid's tile size"
+                f"tile {number} is {pixels.dtype} of shape {pixels.shape}, but must be {first.dtype} of "
+                f"shape {expected}: channels last, at one whole multiple of the grid's tile size"
             )
         pieces.append((np.atleast_3d(pixels)[: y.stop - y.start, : x.stop - x.start], y, x))
 
@@ -143,6 +140,6 @@ def untile(tiles: ArrayLike | Sequence[ArrayLike], grid: Grid, *, blend: Blend =
     rule = automatic_blend(looks_like_ids(channels, first.dtype)) if blend == "auto" else blend
     out = np.empty((len(pieces) // len(spots), size[0] * scale, size[1] * scale, channels), first.dtype)
     for number, image in enumerate(out):
-        blend_kernel.blend(pieces[number * len(spots) : (number + 1) * len(spots)], rule, fill, image, 0, 0)
+        kernels.blend(pieces[number * len(spots) : (number + 1) * len(spots)], rule, fill, image, 0, 0)
     out = out.reshape(*out.shape[:3], *first.shape[2:])
     return out if len(grid.shape) == 4 else out[0]

@@ -11,15 +11,13 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from cropctl import values
+from cropctl import kernels, values
 from cropctl.dtypes import check_dtype, fill_values
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter, taps_for
 from cropctl.geometry.view import View
 from cropctl.geometry.window import PadMode, Window, nearest_indices
-from cropctl.kernels.gather import gather
-from cropctl.kernels.resample import resample
-from cropctl.limits import check_size
+from cropctl.limits import MAX_PIXELS_IN_STEP, check_sample_count, check_size
 from cropctl.raster import Array
 from cropctl.steps.boxes import box_list, box_windows, check_widening
 from cropctl.steps.crops import central_window, check_inside, crop_lengths, crop_spans
@@ -37,6 +35,13 @@ def pixel_array(x: ArrayLike) -> Array:
     array = np.asarray(x)
     check_dtype(array.dtype)
     return array
+
+
+def _check_padded(shape: Sequence[int]) -> None:
+    if prod(max(n, 1) for n in shape) > MAX_PIXELS_IN_STEP:
+        raise ParameterError(
+            f"shape {list(shape)} is past the limit of {MAX_PIXELS_IN_STEP:,} elements; pad less"
+        )
 
 
 class _Images(NamedTuple):
@@ -67,7 +72,7 @@ class _Images(NamedTuple):
         batch = self.batch if image is None else self.batch[image : image + 1]
         filled = fill_values(fill, dtype or batch.dtype, batch.shape[self.channel_axis])
         view = View.of(batch.shape, self.channel_axis).take(dict(enumerate(windows, self.y)), filled)
-        return gather(batch, view, dtype)
+        return kernels.gather(batch, view, dtype)
 
     def as_given(self, batch: Array) -> Array:
         return batch if self.rank == 4 else batch[0] if self.rank == 3 else batch[0, ..., 0]
@@ -110,7 +115,7 @@ def crop(x: ArrayLike, size: SizeLike, offset: int | Sequence[int] = 0, *, axis:
         array.ndim, named("size", crop_lengths, size), offsets, named("axis", values.whole, axis)
     )
     check_inside(windows, array.shape)
-    return gather(array, View.of(array.shape).take(windows))
+    return kernels.gather(array, View.of(array.shape).take(windows))
 
 
 def pad(x: ArrayLike, paddings: Sides, mode: PadMode = "constant", *, fill: FillLike = 0) -> Array:
@@ -125,9 +130,10 @@ def pad(x: ArrayLike, paddings: Sides, mode: PadMode = "constant", *, fill: Fill
     sides = named("paddings", values.before_and_after, paddings, array.ndim)
     windows = [pad_window(n, *amounts, mode) for n, amounts in zip(array.shape, sides, strict=True)]
     shape = [window.length for window in windows]
+    _check_padded(shape)
     filled = fill_values(fill, array.dtype, shape[-1] if shape else 1)
     ranked = np.atleast_1d(array)
-    return gather(ranked, View.of(ranked.shape).take(dict(enumerate(windows)), filled)).reshape(shape)
+    return kernels.gather(ranked, View.of(ranked.shape).take(dict(enumerate(windows)), filled)).reshape(shape)
 
 
 def box_crop(
@@ -156,7 +162,8 @@ def box_crop(
     )
     if len(indices) != len(corners) or not all(0 <= index < len(images.batch) for index in indices):
         raise ParameterError(
-            f"box_indices {list(indices)} must name one of {len(images.batch)} images for each of {len(corners)} boxes"
+            f"box_indices {list(indices)} must name one of {len(images.batch)} images "
+            f"for each of {len(corners)} boxes"
         )
     result_dtype = images.batch.dtype if dtype is None else _pixel_dtype(dtype)
     check_widening(images.batch.dtype, result_dtype)
@@ -220,15 +227,17 @@ def space_to_batch(
         if paddings is None
         else named("paddings", values.before_and_after, paddings, len(blocks), 0)
     )
+    check_sample_count(prod(blocks.values()))
     axis_phases = [
         phase_windows(array.shape[axis], length, padding, "constant")
         for (axis, length), padding in zip(blocks.items(), sides, strict=True)
     ]
+    _check_padded([len(phases) * phases[0].length for phases in axis_phases])
     whole, zero = View.of(array.shape), np.zeros(1, array.dtype)
     views = [whole.take(dict(zip(blocks, phase, strict=True)), zero) for phase in product(*axis_phases)]
     out = np.empty((len(views), *views[0].shape), array.dtype)
     for view, slot in zip(views, out, strict=True):
-        gather(array, view, out=slot)
+        kernels.gather(array, view, out=slot)
     return out.reshape(len(views) * len(array), *out.shape[2:])
 
 
@@ -256,7 +265,7 @@ def batch_to_space(
         (len(blocks) + axis, list(blocks).index(axis)) if axis in blocks else (len(blocks) + axis,)
         for axis in range(array.ndim)
     ]
-    return gather(split, View.merging(split.shape, groups).take(windows))
+    return kernels.gather(split, View.merging(split.shape, groups).take(windows))
 
 
 def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout: Layout = "NHWC") -> Array:
@@ -272,10 +281,9 @@ def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout:
         raise ParameterError(f"an image of size {list(images.size)} has no pixels to resize")
     if filter == "nearest" or new == images.size or batch.size == 0:
         picks = dict(enumerate(map(nearest_indices, images.size, new), images.y))
-        return images.as_given(gather(batch, View.of(batch.shape, images.channel_axis).pick(picks)))
+        return images.as_given(kernels.gather(batch, View.of(batch.shape, images.channel_axis).pick(picks)))
     rows, columns = (taps_for(n, m, filter) for n, m in zip(images.size, new, strict=True))
-    if images.y == 2:
-        planes = [resample(plane[..., None], rows, columns) for image in batch for plane in image]
-        return images.as_given(np.stack(planes, dtype=batch.dtype).reshape(*batch.shape[:2], *new))
-    resized = [resample(image, rows, columns) for image in batch]
-    return images.as_given(resized[0][None] if len(resized) == 1 else np.stack(resized, dtype=batch.dtype))
+    out = np.empty((*batch.shape[: images.y], *new, *batch.shape[images.y + 2 :]), batch.dtype)
+    for index in product(*map(range, batch.shape[: images.y])):  # each image, or each of its planes
+        kernels.resample(np.atleast_3d(batch[index]), rows, columns, np.atleast_3d(out[index]))
+    return images.as_given(out)

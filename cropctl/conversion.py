@@ -4,7 +4,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cropctl.dtypes import limits, round_to
+from cropctl.dtypes import round_to
 from cropctl.errors import ParameterError
 from cropctl.raster import Array, DType
 
@@ -13,12 +13,12 @@ CHANNELS = {"gray": 1, "rgb": 3, "rgba": 4}
 
 
 class Conversion(NamedTuple):
-    color: Color | None
-    background: tuple[float, ...] | None
-    scale: tuple[float, ...] | None
-    mean: tuple[float, ...] | None
-    std: tuple[float, ...] | None
-    dtype: str | None
+    color: Color | None = None
+    background: tuple[float, ...] | None = None
+    scale: tuple[float, ...] | None = None
+    mean: tuple[float, ...] | None = None
+    std: tuple[float, ...] | None = None
+    dtype: str | None = None
 
     @property
     def normalises(self) -> bool:
@@ -44,6 +44,7 @@ class Conversion(NamedTuple):
             )
         return channels, new
 
+    @np.errstate(over="ignore", invalid="ignore")  # NaN and infinity are ordinary pixels
     def apply(self, pixels: Array) -> Array:
         channels, dtype = self.result(pixels.shape[2], pixels.dtype)
         if self.color:
@@ -51,13 +52,11 @@ class Conversion(NamedTuple):
         if self.normalises:
             # Row by row: NumPy is slow to broadcast over a last axis of three.
             rows = pixels.astype(np.float32, order="C").reshape(len(pixels), -1)
-            for operation, given in (
-                (np.multiply, self.scale),
-                (np.subtract, self.mean),
-                (np.divide, self.std),
-            ):
+            terms = {np.multiply: self.scale, np.subtract: self.mean, np.divide: self.std}
+            for operation, given in terms.items():
                 if given:
-                    operation(rows, np.tile(np.float32(given), rows.shape[1] // len(given)), out=rows)
+                    row = np.tile(np.array(given, np.float32), rows.shape[1] // len(given))
+                    operation(rows, row, out=rows)
             pixels = rows.reshape(*pixels.shape[:2], channels)
         return round_to(pixels, dtype)
 
@@ -65,7 +64,7 @@ class Conversion(NamedTuple):
         """Channels that are only moved keep their dtype, and so every bit."""
         has_alpha = pixels.shape[2] in (2, 4)
         colors = pixels[..., :-1] if has_alpha else pixels
-        opaque = np.array(1 if pixels.dtype.kind == "f" else limits(pixels.dtype)[1]).astype(pixels.dtype)
+        opaque = np.array(1 if pixels.dtype.kind in "fb" else np.iinfo(pixels.dtype).max, pixels.dtype)
         alpha = pixels[..., -1:] if has_alpha else opaque
         exact = np.result_type(pixels.dtype, np.float32)
         if has_alpha and self.background:
@@ -78,7 +77,8 @@ class Conversion(NamedTuple):
             gray: Array = red * 0.299 + green * 0.587 + blue * 0.114
             return gray
         result = np.empty((*pixels.shape[:2], 4 if self.color == "rgba" else 3), colors.dtype)
-        result[..., :3] = colors
+        for channel in range(3):  # several times as fast as one assignment over a last axis of three
+            result[..., channel] = colors[..., channel % colors.shape[2]]
         if self.color == "rgba":
             result[..., 3:] = alpha
         return result

@@ -1,5 +1,7 @@
 """What a dtype can hold."""
 
+import math
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -25,6 +27,7 @@ def limits(dtype: DType) -> tuple[float, float]:
     return float(low), float(high if float(high) == high else np.nextafter(float(high), 0))
 
 
+@cache
 def computable(dtype: DType) -> DType:
     """The dtype in which Numba can do arithmetic on `dtype`'s values."""
     stand_ins = {"bool": "uint8", "float16": "float32"}
@@ -56,6 +59,9 @@ def fill_values(fill: Any, dtype: DType, channels: int) -> Array:
 
 def _holds(dtype: DType, value: float) -> bool:
     if dtype.kind == "f":
-        return not float(np.finfo(dtype).max) < abs(value) < np.inf
+        # By rounding: -3.4028235e38, a common NoData, lies just past the lowest float32.
+        with np.errstate(over="ignore"), suppress(OverflowError):
+            return math.isinf(value) == math.isinf(dtype.type(value))
+        return False
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return low <= value <= high and value == int(value)

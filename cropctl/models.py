@@ -16,11 +16,11 @@ T = TypeVar("T")
 
 
 class BadKey(ParameterError):
-    """An error that lies at one key of the mapping being checked."""
+    """An error that lies at a key of the mapping being checked, or further down."""
 
-    def __init__(self, key: str, message: str) -> None:
+    def __init__(self, key: str | Place, message: str) -> None:
         super().__init__(message)
-        self.key = key
+        self.place = key if isinstance(key, tuple) else (key,)
 
 
 class Model(BaseModel):
@@ -145,7 +145,7 @@ def validated(validate: Callable[[], T], where: Callable[[Place], str], error: t
     except ValidationError as invalid:
         details = invalid.errors()[0]
     place, cause = details["loc"], details.get("ctx", {}).get("error")
-    at_key = (*place, cause.key) if isinstance(cause, BadKey) else place
+    at_key = (*place, *cause.place) if isinstance(cause, BadKey) else place
     parts = (where(at_key), dotted(place), str(cause) if cause else _in_words(details))
     raise error(": ".join(part for part in parts if part))
 

@@ -30,7 +30,8 @@ class Pipeline:
     """
 
     def __init__(self, steps: Iterable[Mapping[str, Any] | str], *, seed: int = 0) -> None:
-        given = {"steps": steps if isinstance(steps, Mapping | str) else list(steps), "seed": seed}
+        is_list = isinstance(steps, Iterable) and not isinstance(steps, Mapping | str)
+        given = {"steps": list(steps) if is_list else steps, "seed": seed}
         self._arguments = validated(lambda: _Arguments.model_validate(given), lambda _: "", ParameterError)
         parsed = self._arguments.steps
         if (position := first_stored_join(parsed)) is not None:

@@ -16,9 +16,9 @@ _YAML_WORDS = {".nan": "nan", ".inf": "inf", "+.inf": "inf", "-.inf": "-inf", "t
 
 
 def is_list(value: Any) -> bool:
-    return (isinstance(value, Sequence) and not isinstance(value, str | bytes)) or getattr(
-        value, "ndim", 0
-    ) > 0
+    if isinstance(value, Sequence):
+        return not isinstance(value, str | bytes)
+    return getattr(value, "ndim", 0) > 0
 
 
 def number(value: Any) -> int | float:

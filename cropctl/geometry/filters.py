@@ -18,15 +18,17 @@ def _bicubic(x: Array) -> Array:
     return np.where(x < 1, (1.5 * x - 2.5) * x * x + 1, np.where(x < 2, ((2.5 - 0.5 * x) * x - 4) * x + 2, 0))
 
 
+def _lanczos(x: Array) -> Array:
+    """Three lobes. Exactly zero at the other whole pixels, where `sinc` leaves a trace."""
+    return np.where((np.abs(x) < 3) & ((x != np.rint(x)) | (x == 0)), np.sinc(x) * np.sinc(x / 3), 0)
+
+
 # Each filter's reach, in pixels, and its curve.
 _CURVES: dict[str, tuple[float, Callable[[Array], Array]]] = {
     "box": (0.5, lambda x: ((x > -0.5) & (x <= 0.5)).astype(float)),
     "bilinear": (1, lambda x: np.maximum(1 - np.abs(x), 0)),
     "bicubic": (2, _bicubic),
-    "lanczos": (
-        3,
-        lambda x: np.where((np.abs(x) < 3) & ((x % 1 != 0) | (x == 0)), np.sinc(x) * np.sinc(x / 3), 0),
-    ),
+    "lanczos": (3, _lanczos),
 }
 
 
@@ -36,12 +38,13 @@ class Taps(NamedTuple):
     starts: Indices
     counts: Indices
     weights: Array
+    reach: int  # how many source pixels there must be
 
     def part(self, wanted: slice) -> tuple[slice, "Taps"]:
         """The source pixels that some outputs need, and those outputs' taps among them."""
         starts, counts = self.starts[wanted], self.counts[wanted]
         needed = slice(int(starts.min()), int((starts + counts).max()))
-        return needed, Taps(starts - needed.start, counts, self.weights[wanted])
+        return needed, Taps(starts - needed.start, counts, self.weights[wanted], needed.stop - needed.start)
 
 
 @lru_cache(maxsize=1024)
@@ -64,4 +67,4 @@ def taps_for(n: int, m: int, filter: Filter, offset: float = 0.0, scale: float |
     if skipped.any():
         shifted = (skipped[:, None] + np.arange(used.shape[1])) % used.shape[1]
         weights = np.take_along_axis(weights, shifted, axis=1)
-    return Taps(starts + skipped, counts, weights / weights.sum(axis=1, keepdims=True))
+    return Taps(starts + skipped, counts, weights / weights.sum(axis=1, keepdims=True), n)

@@ -1,15 +1,27 @@
 """Any chain of pixel moves, as one table of source indices an axis."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from math import prod
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import numpy as np
 
 from cropctl.geometry.window import Indices, Window
 from cropctl.raster import Array
+
+T = TypeVar("T")
+
+
+class _kept(Generic[T]):
+    """`cached_property`, without the lock that a forked child of Python 3.11 may inherit, held."""
+
+    def __init__(self, compute: Callable[[Any], T]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: Any, _: type) -> T:
+        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
+        return value
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,24 +41,32 @@ class Axis:
         return Axis(self.sources, np.append(self.table, -fill_number)[indices])
 
     def take(self, window: Window, fill_number: int) -> "Axis":
-        key = (window, fill_number)
+        n, key = len(self.table), (window, fill_number)
+        if window[:3] == (0, n, 1):
+            return self
         if key not in self._memo:
-            self._memo[key] = self.pick(window.indices(len(self.table)), fill_number)
+            if window.overhangs(n):
+                self._memo[key] = self.pick(window.indices(n), fill_number)
+            else:
+                self._memo[key] = Axis(self.sources, self.table[window.start :: window.step][: window.length])
         taken: Axis = self._memo[key]
         return taken
 
-    @cached_property
+    @_kept
     def span(self) -> slice:
         """The least stretch of the source that holds every index read."""
+        if self.is_slice:
+            return slice(int(self.table[0]), int(self.table[-1]) + 1)
         real = self.table[self.table >= 0]
         return slice(int(real.min()), int(real.max()) + 1) if len(real) else slice(0, 0)
 
-    @cached_property
+    @_kept
     def is_slice(self) -> bool:
-        whole_span = np.arange(self.span.start, self.span.stop)
-        return len(self.sources) == 1 and np.array_equal(self.table, whole_span)
+        if len(self.sources) > 1 or not len(self.table) or (first := int(self.table[0])) < 0:
+            return False
+        return self.table.tobytes() == np.arange(first, first + len(self.table), dtype=np.int64).tobytes()
 
-    @cached_property
+    @_kept
     def from_span(self) -> "Axis":
         """The same axis, for a source that was cut down to `span`."""
         return Axis(self.sources, np.where(self.table < 0, self.table, self.table - self.span.start))
@@ -57,10 +77,12 @@ class Axis:
         if key not in self._memo:
             if self.span.stop > prod(n for n, _ in key):  # kernels check no bounds
                 raise IndexError(f"a view reads index {self.span.stop - 1} of an array of shape {shape}")
-            offsets, rest = np.zeros_like(self.table), np.maximum(self.table, 0)
-            for n, stride in reversed(key):
-                rest, index = np.divmod(rest, max(n, 1))
+            positions = np.maximum(self.table, 0)
+            offsets = np.zeros_like(positions)
+            for n, stride in key[:0:-1]:
+                positions, index = np.divmod(positions, max(n, 1))
                 offsets += index * stride
+            offsets += positions * key[0][1]
             lowest = int(offsets.min())
             self._memo[key] = lowest, np.where(self.table < 0, self.table, offsets - lowest)
         result: tuple[int, Indices] = self._memo[key]
@@ -92,7 +114,7 @@ class View:
         axes = (Axis(group, np.arange(prod(shape[a] for a in group), dtype=np.int64)) for group in groups)
         return cls(tuple(axes), channel_axis % max(len(groups), 1))
 
-    @cached_property
+    @_kept
     def shape(self) -> tuple[int, ...]:
         return tuple(len(axis.table) for axis in self.axes)
 
@@ -104,7 +126,7 @@ class View:
             fills = tuple(old[kept] if len(old) > 1 else old for old in fills)
         needs_fill = False
         for axis, window in windows.items():
-            padded = window.mode == "constant" and window.overhangs(self.shape[axis])
+            padded = window.needs_fill(self.shape[axis])
             axes[axis] = axes[axis].take(window, len(fills) + 1 if padded else 0)
             needs_fill |= padded
         if needs_fill:
@@ -123,12 +145,12 @@ class View:
         axes[first], axes[second] = axes[second], axes[first]
         return View(tuple(axes), self.channel_axis, self.fills)
 
-    @cached_property
+    @_kept
     def is_crop(self) -> bool:
         """Whether the view is a plain box of the source."""
         return all(axis.sources == (a,) and axis.is_slice for a, axis in enumerate(self.axes))
 
-    @cached_property
+    @_kept
     def from_spans(self) -> "View":
         """The same view, for a source that was cut down to the spans of its spatial axes."""
         axes = (axis if a == self.channel_axis else axis.from_span for a, axis in enumerate(self.axes))

@@ -40,7 +40,11 @@ class Window(NamedTuple):
         return first, max(first, stop)
 
     def overhangs(self, n: int) -> bool:
-        return self.within(0, n) != (0, self.length)
+        last = self.start + self.step * (self.length - 1)
+        return self.length > 0 and not (0 <= self.start < n and 0 <= last < n)
+
+    def needs_fill(self, n: int) -> bool:
+        return self.mode == "constant" and self.overhangs(n)
 
     def indices(self, n: int) -> Indices:
         """The index that each position reads on an axis of `n`, or -1 where it takes a fill."""

@@ -9,14 +9,14 @@ if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
     from cropctl.images.geo import Geo
     from cropctl.images.header import Header
-    from cropctl.images.reading import decode, open_raster, read_header
+    from cropctl.images.reading import ImageFile, open_raster
     from cropctl.images.writing import choose_codec, encode, write_large
 else:
     _HOMES = {
         "BlockRaster": "blocks",
         "Geo": "geo",
         "Header": "header",
-        **dict.fromkeys(("decode", "open_raster", "read_header"), "reading"),
+        **dict.fromkeys(("ImageFile", "open_raster"), "reading"),
         **dict.fromkeys(("choose_codec", "encode", "write_large"), "writing"),
     }
 
@@ -34,11 +34,10 @@ __all__ = [
     "Codec",
     "Geo",
     "Header",
+    "ImageFile",
     "choose_codec",
-    "decode",
     "encode",
     "extension",
     "open_raster",
-    "read_header",
     "write_large",
 ]

@@ -32,52 +32,43 @@ _SIGNATURE_BYTES = 64
 _KINDS = {"webp": "WebP", "npy": ".npy file"}
 
 
-def read_header(file: BinaryIO, *, as_mask: bool = False) -> Header:
-    """Reads as little of a seekable file as tells what `decode` would return."""
-    source = Source(file)
-    name = _format_of(source)
-    with Faults(_kind(name), source):
-        return _open(name, source, as_mask).header
-
-
-def decode(
-    data: bytes,
-    *,
-    as_mask: bool = False,
-    max_pixels: int = 2**30,
-    shrink_to: Callable[[Header], int] | None = None,
-) -> tuple[Header, Array]:
-    """A file's header and its pixels, as (height, width, channels). The array may be read-only.
+class ImageFile:
+    """An image whose header has been read. Of a seekable file, that takes as little as it can.
 
     A mask keeps its stored values: palette indices stay indices, and few bits are not scaled to eight.
-    A JPEG asks `shrink_to` for a factor of 1, 2, 4 or 8, and its sides are divided by that, rounding up.
     """
-    source = Source(bytes(data))
-    name = _format_of(source)
-    faults = Faults(_kind(name), source)
-    with faults:
-        reader: Any = _open(name, source, as_mask)
-    header = reader.header
-    height, width, channels = header.shape
-    if height * width > max_pixels:
-        raise InputError(
-            f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole; "
-            "raise `input.max_pixels`, or store it as a tiled TIFF"
-        )
-    factor = shrink_to(header) if shrink_to and name == "jpeg" and reader.can_shrink else 1
-    with faults:
-        pixels = reader.pixels() if factor == 1 else reader.pixels(factor)
-        if pixels.ndim == 2:
-            pixels = pixels[:, :, None]
-        # Kernels trust the header, and check no bounds.
-        if (
-            pixels.shape != (-(-height // factor), -(-width // factor), channels)
-            or pixels.dtype != header.dtype
-        ):
-            raise ValueError(
-                f"it declares {header.dtype} {header.shape} but holds {pixels.dtype} {pixels.shape}"
+
+    def __init__(self, content: bytes | BinaryIO, *, as_mask: bool = False) -> None:
+        source = Source(content)
+        name = _format_of(source)
+        self._faults = Faults(_kind(name), source)
+        with self._faults:
+            self._reader: Any = _open(name, source, as_mask)
+        self.header: Header = self._reader.header
+        self.can_shrink: bool = name == "jpeg" and self._reader.can_shrink
+
+    def check_size(self, max_pixels: int) -> None:
+        height, width, _ = self.header.shape
+        if height * width > max_pixels:
+            raise InputError(
+                f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole; "
+                "raise `input.max_pixels`, or store it as a tiled TIFF"
             )
-    return header, pixels
+
+    def pixels(self, shrink: int = 1) -> Array:
+        """(height, width, channels), perhaps read-only. `shrink`, 1, 2, 4 or 8, divides sides, rounding up."""
+        height, width, channels = self.header.shape
+        with self._faults:
+            pixels: Array = self._reader.pixels() if shrink == 1 else self._reader.pixels(shrink)
+            if pixels.ndim == 2:
+                pixels = pixels[:, :, None]
+            # Kernels trust the header, and check no bounds.
+            expected = (-(-height // shrink), -(-width // shrink), channels), self.header.dtype
+            if (pixels.shape, pixels.dtype) != expected:
+                raise ValueError(
+                    f"it declares {self.header.dtype} {self.header.shape} but holds {pixels.dtype} {pixels.shape}"
+                )
+        return pixels
 
 
 def open_raster(opener: Callable[[], BinaryIO], *, as_mask: bool = False, cache_bytes: int) -> "BlockRaster":

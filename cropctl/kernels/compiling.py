@@ -24,10 +24,13 @@ if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inher
         before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
     )
 
-helper = numba.njit(nogil=True, error_model="numpy", forceinline=True)
+# Only kernels call these two kinds, and entries for Python and C would double their time to compile.
+_INNER = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+
+helper = numba.njit(forceinline=True, **_INNER)
 """For a small function that kernels call."""
 
-body = numba.njit(nogil=True, error_model="numpy")
+body = numba.njit(**_INNER)
 """For the serial body of a kernel."""
 
 
@@ -40,7 +43,7 @@ class Kernel:
 
     def __init__(self, function: Any, *, parallel: bool = False) -> None:
         self._function = getattr(function, "py_func", function)
-        self._options = {"nogil": True, "error_model": "numpy", "parallel": parallel}
+        self._options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "parallel": parallel}
         self._variants: dict[str, Callable[..., Any]] = {}
 
     def __call__(self, variant: str, *arguments: Any) -> Any:
@@ -68,7 +71,7 @@ class RowKernel:
         self._spread = Kernel(spread, parallel=True)
 
     def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
-        if work_bytes >= PARALLEL_BYTES and rows > 1:
+        if work_bytes >= PARALLEL_BYTES and rows > 1 and usable_cores() > 1:
             with claim_all_cores() as claimed:
                 if claimed:
                     self._spread(variant, min(rows, CHUNKS_PER_CORE * usable_cores()), rows, *arguments)

@@ -4,6 +4,7 @@ Kernels take a caller's pixels by address, so that read-only, strided and sliced
 compiled signature. Nothing here checks bounds.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -38,6 +39,26 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(values[0], context.get_value_type(pointer))
 
     return pointer(types.int64, like), build
+
+
+def pixel_shuffle(pixel: int, order: Sequence[int]) -> Any:
+    """An intrinsic that reads two equal stretches of pixels, and writes those that `order` picks.
+
+    With the order and the pixel's bytes fixed, LLVM can choose the processor's own shuffles.
+    """
+    stretch = ir.VectorType(cgutils.int8_t, (max(order) // 2 + 1) * pixel)
+    picks = [pick * pixel + byte for pick in order for byte in range(pixel)]
+    mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(picks)), picks)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        halves = [builder.load(builder.inttoptr(at, stretch.as_pointer()), align=1) for at in values[1:]]
+        picked = builder.shuffle_vector(*halves, mask)
+        builder.store(picked, builder.inttoptr(values[0], picked.type.as_pointer()), align=1)
+
+    def shuffle(_: Any, target: Any, first: Any, second: Any) -> Any:
+        return types.void(types.int64, types.int64, types.int64), build
+
+    return intrinsic(shuffle)
 
 
 class Lanes(types.Type):

@@ -56,9 +56,9 @@ class _Joiner:
             check_size(*(n * layer.picture.scale for n in frame.size))
             present = [(tile.layers[position].recipe, tile.trace) for tile in tiles if not tile.absent]
             layers.append(layer._replace(recipe=Recipe.of(build(layer, frame, present), layer.recipe.nodata)))
-        return first._replace(
-            key=frame.key, layers=tuple(layers), trace=first.trace.before_last_cut(), absent=False
-        )
+        # An outer tile with nothing in it must not blend its fill into its neighbours.
+        absent = all(tile.absent for tile in tiles)
+        return first._replace(key=frame.key, layers=tuple(layers), trace=first.trace.before_last_cut(), absent=absent)
 
     def finish(self, sample: Sample) -> Sample:
         """Applies `argmax` and `source_frame`, and makes the image's own pixels the unit for later steps."""
@@ -72,7 +72,7 @@ class _Joiner:
         if (scale := image.picture.scale) > 1:
             layers = [layers[0]._replace(picture=image.picture._replace(scale=1))]
             trace = trace.magnified(scale)
-        return sample._replace(layers=tuple(layers), trace=trace, magnification=sample.magnification * scale)
+        return Sample(sample.key, tuple(layers), trace, sample.class_id, False, sample.magnification * scale)
 
     def _holds_ids(self, layer: Layer) -> bool:
         predicted = self._step.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
@@ -97,11 +97,12 @@ class _Joiner:
             windows = trace.cuts[-1].windows
             placement = Placement.windowed(frame.size, windows).then(trace.in_tile).magnified(scale)
             if real := recipes.restored(recipe, placement, self._filter(layer)):
+                recipe, covered = real
                 y, x = (
-                    Spot(covered.start, covered.stop, window.start * scale, window.length * scale)
-                    for covered, window in zip(real[1:], windows, strict=True)
+                    Spot(pixels.start, pixels.stop, window.start * scale, window.length * scale)
+                    for pixels, window in zip(covered, windows, strict=True)
                 )
-                pieces.append(Piece(real[0], y, x))
+                pieces.append(Piece(recipe, y, x))
         pieces.sort(key=lambda piece: (piece.y.tile_start, piece.x.tile_start))  # however they were stored
         rule = self._step.blend
         if rule == "auto" or (layer.picture.role == "mask" and rule != "vote"):
@@ -115,13 +116,14 @@ class _Joiner:
             rows, columns = windows = trace.cuts[-1].windows
             block = rows.step, columns.step
             if real := recipes.restored(recipe, trace.in_tile.magnified(scale), self._filter(layer)):
+                recipe, covered = real
                 # Drops the padding before the image, so that every phase starts in its first block.
                 aligned = {
-                    a: Window(-(start // step) * scale - real[a + 1].start, -(-frame.size[a] // step) * scale)  # type: ignore[union-attr]
+                    a: Window(-(start // step) * scale - covered[a].start, -(-frame.size[a] // step) * scale)
                     for a, (start, _, step, _) in enumerate(windows)
                 }
                 phase = rows.start % rows.step, columns.start % columns.step
-                phases[phase] = real[0]._replace(view=real[0].view.take(aligned, fill))
+                phases[phase] = recipe._replace(view=recipe.view.take(aligned, fill))
         shape = (frame.size[0] * scale, frame.size[1] * scale, layer.recipe.shape[2])
         return Interleaved(shape, layer.recipe.dtype, phases, block, scale, fill)
 
@@ -130,7 +132,7 @@ class _Joiner:
         height, width = trace.source_size
         real = recipes.restored(layer.recipe, trace.placement, self._filter(layer))
         # With no real pixel, the sample is put just outside.
-        recipe, rows, columns = real or (layer.recipe, range(height, height), range(width, width))
+        recipe, (rows, columns) = real or (layer.recipe, [range(height, height), range(width, width)])
         around = {0: Window(-rows.start, height), 1: Window(-columns.start, width)}
         return layer._replace(recipe=recipe._replace(view=recipe.view.take(around, self._fill(layer))))
 

@@ -1,7 +1,6 @@
 """What each operation does to a recipe."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 
@@ -22,23 +21,24 @@ SLACK = 1e-6  # of a pixel: placements are floats
 
 def fill_for(recipe: Recipe, fill: Fill | None) -> Array:
     default = 0 if recipe.nodata is None else recipe.nodata
-    return _fill_values(fill or (default,), recipe.dtype, recipe.shape[2])
-
-
-@lru_cache(maxsize=64)
-def _fill_values(fill: Fill, dtype: DType, channels: int) -> Array:
-    return fill_values(list(fill), dtype, channels)
+    return fill_values(fill or default, recipe.dtype, recipe.shape[2])
 
 
 def moved(
     recipe: Recipe, windows: dict[int, Window], fill: Fill | None = None, transposed: bool = False
 ) -> Recipe:
     view = recipe.view.swap(0, 1) if transposed else recipe.view
-    return recipe._replace(view=view.take(windows, fill_for(recipe, fill)))
+    pads = any(window.needs_fill(view.shape[axis]) for axis, window in windows.items())
+    view = view.take(windows, fill_for(recipe, fill) if pads else None)
+    return Recipe(recipe.stage, view, recipe.dtype, recipe.nodata)
 
 
 def widened(recipe: Recipe, dtype: DType) -> Recipe:
-    view = View(recipe.view.axes, 2, tuple(fill.astype(dtype) for fill in recipe.view.fills))
+    if recipe.dtype != recipe.stage.dtype and recipe.dtype.itemsize <= recipe.stage.dtype.itemsize:
+        # An earlier change of dtype rounds, so the gather cannot skip it.
+        return converted(recipe, Conversion(dtype=dtype.name))
+    with np.errstate(over="ignore"):
+        view = View(recipe.view.axes, 2, tuple(fill.astype(dtype) for fill in recipe.view.fills))
     return recipe._replace(view=view, dtype=dtype)
 
 
@@ -83,9 +83,8 @@ def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe 
 
 def converted(recipe: Recipe, conversion: Conversion) -> Recipe:
     channels, dtype = conversion.result(recipe.shape[2], recipe.dtype)
-    if (channels, dtype) == (recipe.shape[2], recipe.dtype) and not (
-        conversion.normalises or conversion.background
-    ):
+    computes = conversion.normalises or conversion.background
+    if not computes and (channels, dtype) == (recipe.shape[2], recipe.dtype):
         return recipe
     nodata = None
     if recipe.nodata is not None:  # it is converted too, and stays NoData if it is still one value
@@ -94,7 +93,7 @@ def converted(recipe: Recipe, conversion: Conversion) -> Recipe:
     return Recipe.of(Converted((*recipe.shape[:2], channels), dtype, recipe, conversion), nodata)
 
 
-def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Recipe, range, range] | None:
+def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Recipe, list[range]] | None:
     """A sample's real pixels as they lay in its source, with the rows and columns that they cover there."""
     covered, windows, scalings = [], {}, []
     for source_axis, axis in enumerate(sorted(placement)):
@@ -109,14 +108,13 @@ def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Reci
         covered.append(range(first, stop))
     recipe = moved(recipe, windows, transposed=placement.transposed)
     size = len(covered[0]), len(covered[1])
-    if size == recipe.shape[:2] and all(
-        abs(offset) + abs(scale - 1) < SLACK**2 for offset, scale in scalings
-    ):
-        return recipe, covered[0], covered[1]
+    unscaled = all(abs(offset) + abs(scale - 1) < SLACK**2 for offset, scale in scalings)
+    if unscaled and size == recipe.shape[:2]:
+        return recipe, covered
     if filter != "nearest":
-        return _resampled(recipe, size, filter, scalings), covered[0], covered[1]
+        return _resampled(recipe, size, filter, scalings), covered
     picks = {
         a: (offset + (np.arange(size[a]) + 0.5) * scale + SLACK).astype(np.int64).clip(0, recipe.shape[a] - 1)
         for a, (offset, scale) in enumerate(scalings)
     }
-    return recipe._replace(view=recipe.view.pick(picks)), covered[0], covered[1]
+    return recipe._replace(view=recipe.view.pick(picks)), covered

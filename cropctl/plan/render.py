@@ -6,13 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from cropctl import kernels
 from cropctl.dtypes import round_to
 from cropctl.geometry.filters import Taps, taps_for
+from cropctl.geometry.trace import Spot
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
-from cropctl.kernels.blend import blend
-from cropctl.kernels.gather import gather
-from cropctl.kernels.resample import resample
 from cropctl.plan.stages import (
     Argmax,
     Blended,
@@ -22,6 +21,7 @@ from cropctl.plan.stages import (
     Piece,
     Recipe,
     Resampled,
+    Role,
     Stage,
 )
 from cropctl.raster import Array, Raster
@@ -38,6 +38,7 @@ class Renderer:
     def __init__(self, load: Callable[[Loaded], Array | Raster]) -> None:
         self._load = load
         self._kept: dict[Stage, Array] = {}
+        self._latest: dict[Role, tuple[Loaded, Array | Raster]] = {}
         self._locks: dict[Stage, threading.Lock] = {}
         self._straddling: dict[Stage, dict[int, Array]] = {}
         self.map: Mapper = map  # with which to load tiles side by side
@@ -58,19 +59,19 @@ class Renderer:
             return self._in_parts(recipe._replace(view=view), down, -(-span_bytes // WINDOW_BYTES))
 
         if not span_bytes:  # all fill, so the kernel reads nothing
-            return gather(np.broadcast_to(np.zeros((), stage.dtype), stage.shape), view, recipe.dtype)
+            return kernels.gather(np.broadcast_to(np.zeros((), recipe.dtype), stage.shape), view)
         pixels = self._read(stage, *spans)
         if view.is_crop and recipe.dtype == stage.dtype and view.shape[2] == stage.shape[2]:
             return pixels
-        return gather(pixels, view.from_spans, recipe.dtype)
+        return kernels.gather(pixels, view.from_spans, recipe.dtype)
 
     def render_new(self, recipe: Recipe) -> Array:
         """The recipe's pixels in a C-contiguous array that nothing else refers to."""
         pixels, stage = self.render(recipe), recipe.stage
         borrowed = isinstance(stage, Loaded) or stage.shared
-        if pixels.base is None or (pixels.flags.c_contiguous and not borrowed):
+        if pixels.flags.c_contiguous and (pixels.base is None or not borrowed):
             return pixels
-        return gather(pixels, View.of(pixels.shape))
+        return kernels.gather(pixels, View.of(pixels.shape))
 
     def _in_parts(self, recipe: Recipe, axis: int, count: int) -> Array:
         out = np.empty(recipe.shape, recipe.dtype)
@@ -96,7 +97,7 @@ class Renderer:
     def _make(self, stage: Stage, rows: slice, columns: slice) -> Array:
         match stage:
             case Loaded():
-                loaded = self._load(stage)
+                loaded = self._loaded(stage)
                 return loaded[rows, columns] if isinstance(loaded, np.ndarray) else loaded.read(rows, columns)
             case Resampled():
                 return self._resample(stage, rows, columns)
@@ -111,21 +112,26 @@ class Renderer:
         bands = (self.render(stage.input, part, columns) for part in _parts(rows, WINDOW_BYTES // width))
         return np.concatenate([band.argmax(axis=2, keepdims=True).astype(stage.dtype) for band in bands])
 
+    def _loaded(self, stage: Loaded) -> Array | Raster:
+        """Holds one picture a role, so that an image is decoded once however many windows are read."""
+        latest = self._latest.get(stage.role)
+        if not latest or latest[0] is not stage:
+            latest = self._latest[stage.role] = stage, self._load(stage)
+        return latest[1]
+
     def _resample(self, stage: Resampled, rows: slice, columns: slice) -> Array:
         source = stage.input
         down, across = (
             taps_for(source.shape[a], stage.shape[a], stage.filter, *stage.scalings[a]) for a in (0, 1)
         )
         if stage.shape[:2] == (_length(rows), _length(columns)) and source.nbytes <= WINDOW_BYTES:
-            return _resample(self.render(source), down, across, source.nodata)
+            return _resample(self.render(source), down, across, stage)
         source_columns, across = across.part(columns)
         row_bytes = source.nbytes / stage.shape[0] * _length(source_columns) / source.shape[1]
         bands = []
         for part in _parts(rows, int(WINDOW_BYTES / row_bytes)):
             source_rows, taps = down.part(part)
-            bands.append(
-                _resample(self.render(source, source_rows, source_columns), taps, across, source.nodata)
-            )
+            bands.append(_resample(self.render(source, source_rows, source_columns), taps, across, stage))
         return bands[0] if len(bands) == 1 else np.concatenate(bands)
 
     def _blend(self, stage: Blended, rows: slice, columns: slice) -> Array:
@@ -141,7 +147,7 @@ class Renderer:
             held.update(zip(new, self.map(self.render, [here[n].recipe for n in new]), strict=True))
             pieces = [(held[n], piece.y, piece.x) for n, piece in here.items()]
             part = out[band.start - rows.start : band.stop - rows.start]
-            blend(pieces, stage.rule, stage.fill, part, band.start, columns.start)
+            kernels.blend(pieces, stage.rule, stage.fill, part, band.start, columns.start)
             del pieces
         self._straddling[stage] = {n: held[n] for n in held if wanted[n].y.stop > rows.stop}
         return out
@@ -160,20 +166,22 @@ class Renderer:
         for phase, pixels in zip(stage.phases, rendered, strict=True):
             stack[phase] = pixels
         stack = stack.reshape(*stage.block, height // scale, scale, width // scale, scale, -1)
-        return gather(stack, View.merging(stack.shape, [(2, 0, 3), (4, 1, 5), (6,)]).take(windows))
+        return kernels.gather(stack, View.merging(stack.shape, [(2, 0, 3), (4, 1, 5), (6,)]).take(windows))
 
 
-def _resample(pixels: Array, down: Taps, across: Taps, nodata: float | None) -> Array:
+def _resample(pixels: Array, down: Taps, across: Taps, stage: Resampled) -> Array:
     """NoData gets no weight, and the other weights are renormalised."""
-    real = None if nodata is None else ~np.isnan(pixels) if np.isnan(nodata) else pixels != nodata
-    if real is None or real.all():
-        return resample(pixels, down, across)
-    assert nodata is not None
+    nodata = stage.input.nodata
+    if nodata is None or (real := ~np.isnan(pixels) if np.isnan(nodata) else pixels != nodata).all():
+        return kernels.resample(pixels, down, across)
     exact = np.result_type(pixels.dtype, np.float32)
-    totals = resample(np.where(real, pixels, 0).astype(exact), down, across)
-    weights = resample(real.astype(exact), down, across)
-    known = weights > 1e-3  # less is only the far lobes of a filter, and dividing by it amplifies noise
-    out = round_to(totals / np.where(known, weights, 1), pixels.dtype)
+    totals = kernels.resample(np.where(real, pixels, 0).astype(exact, copy=False), down, across)
+    weights = kernels.resample(real.astype(exact), down, across)
+    # Negative lobes can cancel the rest, and dividing by what is left would amplify noise.
+    known = weights > (1e-3 if stage.filter in ("bicubic", "lanczos") else 0)
+    # A pixel far from any NoData must come out as it does from a window that has none.
+    partial = known & (np.abs(weights - 1) > 32 * np.finfo(exact).eps)
+    out = round_to(np.divide(totals, weights, out=totals, where=partial), pixels.dtype)
     out[~known] = nodata
     return out
 
@@ -183,7 +191,7 @@ def _length(part: slice) -> int:
     return length
 
 
-def _meets(spot: Any, part: slice) -> bool:
+def _meets(spot: Spot, part: slice) -> bool:
     return bool(spot.start < part.stop and part.start < spot.stop)
 
 

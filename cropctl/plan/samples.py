@@ -69,6 +69,8 @@ class Layer(NamedTuple):
         picture, recipe = self
         match operation:
             case Move(windows, fill, transposed):
+                if fill and not picture.is_mask:  # refused even by an image that needs no padding
+                    recipes.fill_for(recipe, fill)
                 moves = {a: self._magnified(windows[a], recipe.shape[a ^ transposed]) for a in (0, 1)}
                 recipe = recipes.moved(recipe, moves, picture.fill if picture.is_mask else fill, transposed)
             case Resample((height, width), filter):
@@ -96,14 +98,15 @@ class Layer(NamedTuple):
             return window
         if window.mode == "reflect" and window.overhangs(n // scale):
             raise ParameterError(
-                f"`reflect` would mirror the image and its x{scale} pair about different lines; use `symmetric`"
+                f"`reflect` would mirror the image and its x{scale} pair about different lines; "
+                "use `symmetric`"
             )
         return window.magnified(scale)
 
     def shared(self) -> "Layer":
         """For a layer that several samples will read, each at full resolution."""
         self.recipe.stage.shared = True
-        return self._replace(picture=self.picture._replace(may_shrink=False))
+        return Layer(self.picture._replace(may_shrink=False), self.recipe)
 
 
 class Sample(NamedTuple):

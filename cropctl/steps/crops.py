@@ -38,7 +38,7 @@ def crop_lengths(size: Any) -> int | tuple[int, ...]:
     if values.is_list(size):
         return values.several(size, lambda length: values.whole(length, 0))
     height, width = values.size(size)
-    return (height, width) if "x" in str(size).lower() else height
+    return (height, width) if isinstance(size, str) and not size.strip().isdigit() else height
 
 
 def crop_spans(

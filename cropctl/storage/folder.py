@@ -1,10 +1,16 @@
 """What cropctl needs of a place that holds files."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
+
+from cropctl.errors import CropctlError
+
+
+class StorageError(CropctlError, OSError):
+    """A whole store refuses or fails, so there is no use in trying its other files."""
 
 
 class Entry(NamedTuple):
@@ -19,6 +25,7 @@ class Folder(ABC):
     """Names are relative to the folder, with `/` between parts. Failures are `OSError`s."""
 
     location: str
+    waits = 0  # threads that it takes to overlap the waiting for reads, beyond those that compute
 
     @abstractmethod
     def describe(self, name: str) -> str:
@@ -37,6 +44,12 @@ class Folder(ABC):
 
     @abstractmethod
     def read(self, name: str) -> bytes: ...
+
+    def read_range(self, name: str, offset: int, length: int) -> bytes:
+        """Fewer bytes where the file ends sooner."""
+        with self.open(name) as file:
+            file.seek(offset)
+            return file.read(length)
 
     @abstractmethod
     def scratch(self, name: str) -> Path:
@@ -59,3 +72,6 @@ class Folder(ABC):
 
     def existing(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if self.stat(name)]
+
+    def has_all(self, names: Collection[str]) -> bool:
+        return len(self.existing(names)) == len(names)

@@ -7,7 +7,7 @@ horizontal pass then keeps a pixel's channels in one register, and four rows in 
 import numpy as np
 from numba import prange
 
-from cropctl.dtypes import computable, limits
+from cropctl.dtypes import computable, limits, round_to
 from cropctl.geometry.filters import Taps
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
@@ -18,25 +18,28 @@ ROW_LANES = 32
 PIXEL_LANES = 4
 
 
-def resample(source: Array, rows: Taps, columns: Taps) -> Array:
+def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None) -> Array:
     """Resizes an (H, W, C) array. A crop of a larger array is read in place."""
     height, width, channels = source.shape
-    for taps, n in ((rows, height), (columns, width)):
-        if (taps.starts + taps.counts).max() > n:
-            raise IndexError(f"taps reach past an axis of {n}")
-    dtype, work = source.dtype, computable(source.dtype)
-    if work != dtype or not source[0].flags.c_contiguous:
+    if rows.reach > height or columns.reach > width:  # kernels check no bounds
+        raise IndexError(f"taps reach past an array of shape {source.shape}")
+    shape, work = (len(rows.starts), len(columns.starts), channels), computable(source.dtype)
+    out = np.empty(shape, source.dtype) if out is None else out
+    assert (out.shape, out.dtype, out.flags.c_contiguous) == (shape, source.dtype, True)
+    if work != source.dtype or not source[0].flags.c_contiguous:
         source = np.ascontiguousarray(source, work)
     exact = np.float32 if work.itemsize <= 2 or work == np.float32 else np.float64
-    out = np.empty((len(rows.starts), len(columns.starts), channels), work)
+    result = out if work == out.dtype else np.empty(shape, work)
     _RESAMPLE(
-        work.name, len(out), max(source.nbytes, out.nbytes),
+        work.str[1:], len(out), max(source.nbytes, out.nbytes),
         address_of(source), source.strides[0], width,
         rows.starts, rows.counts, rows.weights.astype(exact),
         columns.starts, columns.counts, columns.weights.astype(exact),
-        np.array(limits(dtype), exact), out,
+        np.array(limits(out.dtype), exact), result,
     )  # fmt: skip
-    return out.astype(dtype, copy=False)
+    if result is not out:
+        out[...] = round_to(result, out.dtype)
+    return out
 
 
 @helper

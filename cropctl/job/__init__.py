@@ -1,0 +1,1 @@
+"""A whole run: pipeline file, inventory, shard tasks, receipts, manifest."""

@@ -1,0 +1,85 @@
+"""YAML with every value left as text, and the line of each.
+
+PyYAML's own guesses would make `no` a boolean, `010` 8 and `0x224` 548, and would leave `9e-1` text. Here the
+key that a value stands under decides what it is.
+"""
+
+from typing import Any
+
+import yaml
+
+from cropctl.errors import PipelineError
+from cropctl.limits import MAX_PIPELINE_DEPTH, MAX_PIPELINE_VALUES
+from cropctl.models import Place
+
+_NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
+_WAYS_OUT = {
+    "'\\t'": "indent with spaces, not tabs",
+    "alias": 'put a value that starts with * in quotes, as in "*.png"',
+    "escape": "write a Windows path in single quotes, or with /",
+    "mapping values are not allowed": "check the indentation, and put text that holds `: ` in quotes",
+    "another document": "keep one pipeline in a file",
+}
+
+
+def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
+    reader = _Reader(where)
+    try:
+        depth = 0
+        for event in yaml.parse(text, yaml.SafeLoader):  # first, since composing recurses
+            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
+            reader.check_depth(depth)
+        root = yaml.compose(text, yaml.SafeLoader)
+    except yaml.MarkedYAMLError as error:
+        cause = ": ".join(filter(None, (error.context, error.problem)))
+        way_out = next((way for sign, way in _WAYS_OUT.items() if sign in cause), "check brackets and indentation")
+        unclosed = error.context_mark if error.context and ("flow" in cause or "scanning" in cause) else None
+        mark = unclosed or error.problem_mark
+        raise PipelineError(f"{where}:{mark.line + 1 if mark else 1}: {cause}; {way_out}") from None
+    except yaml.YAMLError as error:
+        raise PipelineError(f"{where} is not YAML text ({str(error).splitlines()[0]}); save it as UTF-8") from None
+    return (reader.read(root, ()) if root else None), reader.lines
+
+
+class _Reader:
+    def __init__(self, where: str) -> None:
+        self._where, self._values = where, 0
+        self.lines: dict[Place, int] = {}
+
+    def check_depth(self, depth: int) -> None:
+        if depth > MAX_PIPELINE_DEPTH:
+            raise PipelineError(f"{self._where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}; flatten it")
+
+    def read(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
+        self.check_depth(depth)  # again, through aliases
+        self._values += 1
+        if self._values > MAX_PIPELINE_VALUES:
+            raise PipelineError(
+                f"{self._where} has more than {MAX_PIPELINE_VALUES:,} values with its aliases written out; use fewer"
+            )
+        self.lines.setdefault(place, node.start_mark.line + 1)
+        if isinstance(node, yaml.SequenceNode):
+            return [self.read(item, (*place, n), depth + 1) for n, item in enumerate(node.value)]
+        if isinstance(node, yaml.MappingNode):
+            return self._mapping(node, place, depth + 1)
+        return None if node.tag == _NULL else node.value
+
+    def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
+        own: dict[str, Any] = {}
+        merged = []
+        for key, value in node.value:
+            where = f"{self._where}:{key.start_mark.line + 1}"
+            if key.tag == _MERGE:
+                merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
+            elif not isinstance(key, yaml.ScalarNode):
+                raise PipelineError(f"{where}: a key must be a word; put text that starts with {{ or [ in quotes")
+            elif key.value in own:
+                raise PipelineError(f"{where}: `{key.value}` is also on line {self.lines[*place, key.value]}; keep one")
+            else:
+                self.lines[*place, key.value] = key.start_mark.line + 1
+                own[key.value] = self.read(value, (*place, key.value), depth)
+        for other in merged:
+            if not isinstance(other, yaml.MappingNode):
+                raise PipelineError(f"{self._where}:{other.start_mark.line + 1}: `<<` can merge only keys with values")
+            own = self.read(other, place, depth) | own
+        return own

@@ -1,0 +1,271 @@
+"""The one kernel that moves pixels. It copies bytes, so it serves every dtype and layout."""
+
+from math import prod
+
+import numpy as np
+from numba import prange
+from numpy.lib.array_utils import byte_bounds
+
+from cropctl.geometry.view import View
+from cropctl.geometry.window import Indices
+from cropctl.kernels.compiling import RowKernel, body, helper
+from cropctl.kernels.memory import address_of, copy_bytes, pixel_shuffle, pointer_to
+from cropctl.raster import Array, DType
+
+LARGEST_PIXEL = 64  # bytes; a longer last axis is better copied as a row
+SHORTEST_RUN = 16  # pixels; a shorter stretch is not worth a call of memcpy
+WIDEST_MOVE = 16  # bytes
+BLOCK = 64  # pixels each way that a transpose turns at once, within the first-level cache
+
+# Kinds of run. A negative kind is a fill, as in a view's table.
+LOOK_UP, COPY, REVERSED, ALTERNATE, WOVEN = range(5)
+
+SHUFFLED = 32  # pixels at once, of one byte or three: wider ones move fast enough singly
+_reverse_1, _reverse_3 = (pixel_shuffle(pixel, range(SHUFFLED)[::-1]) for pixel in (1, 3))
+_alternate_1, _alternate_3 = (pixel_shuffle(pixel, range(0, 2 * SHUFFLED, 2)) for pixel in (1, 3))
+_weave_1, _weave_3 = (
+    pixel_shuffle(pixel, [i // 2 + i % 2 * SHUFFLED // 2 for i in range(SHUFFLED)]) for pixel in (1, 3)
+)
+
+_NO_FILLS = np.empty((0, 1, 0), np.uint8)
+
+
+def gather(source: Array, view: View, dtype: DType | None = None, out: Array | None = None) -> Array:
+    """The pixels that `view` reads from `source`, converted to `dtype` in the same pass.
+
+    The view's fills have the result's dtype. `out`, if given, is C-contiguous.
+    """
+    dtype = source.dtype if dtype is None else dtype
+    if out is None:
+        out = np.empty(view.shape, dtype)
+    assert (out.shape, out.dtype, out.flags.c_contiguous) == (view.shape, dtype, True)
+    if out.size == 0:
+        return out
+    if dtype != source.dtype and not (_numba_has(source.dtype) and _numba_has(dtype)):
+        source = source.astype(dtype)
+
+    lowest, tables = zip(
+        *(axis.byte_offsets(source.shape, source.strides) for axis in view.axes), strict=True
+    )
+    elements = 1  # in a pixel: the last axis, where it is short and contiguous
+    if len(tables) > 1 and view.axes[-1].is_slice and view.shape[-1] * source.itemsize <= LARGEST_PIXEL:
+        step = source.strides[view.axes[-1].sources[0]]
+        if step == source.itemsize or view.shape[-1] == 1:
+            elements, tables = view.shape[-1], tables[:-1]
+    row_axes = len(tables) - 1
+    while row_axes > 1 and prod(view.shape[row_axes : len(tables)]) < SHORTEST_RUN:
+        row_axes -= 1
+    rows, columns = _flatten(tables[:row_axes]), _flatten(tables[row_axes:])
+
+    fills = _fill_rows(view, row_axes, dtype)
+    rows_a_channel = prod(view.shape[view.channel_axis + 1 : row_axes])
+    start, pixel = address_of(source) + sum(lowest), elements * source.itemsize
+    arguments = (start, rows, columns, pixel, fills, rows_a_channel, address_of(out))
+    if dtype == source.dtype:
+        _MOVE("bytes", len(rows), out.nbytes, *arguments, byte_bounds(source)[1])
+    else:
+        likes = np.empty(0, source.dtype), np.empty(0, dtype)
+        _WIDEN(f"{source.dtype}_{dtype}", len(rows), out.nbytes, *arguments, *likes)
+    return out
+
+
+def _numba_has(dtype: DType) -> bool:
+    return dtype.isnative and dtype != np.float16
+
+
+def _flatten(tables: tuple[Indices, ...]) -> Indices:
+    """Several axes as one. The lowest negative entry is the latest fill, which wins."""
+    flat = tables[0] if tables else np.zeros(1, np.int64)
+    for table in tables[1:]:
+        latest = np.minimum.outer(flat, table)
+        flat = np.where(latest < 0, latest, np.add.outer(flat, table)).ravel()
+    return flat
+
+
+def _fill_rows(view: View, row_axes: int, dtype: DType) -> Array:
+    """A whole output row of each fill, as bytes: one a channel, where a row lies in one channel."""
+    if not view.fills:
+        return _NO_FILLS
+    channel_axis = view.channel_axis
+    planes = view.shape[channel_axis] if channel_axis < row_axes else 1
+    rows = np.empty((len(view.fills), planes, *view.shape[row_axes:]), dtype)
+    later_axes = rows.ndim - 2 if channel_axis < row_axes else len(view.shape) - 1 - channel_axis
+    for row, fill in zip(rows, view.fills, strict=True):
+        row[...] = fill.reshape(-1, *[1] * later_axes)
+    return rows.reshape(len(view.fills), planes, -1).view(np.uint8)
+
+
+@body
+def _stretch(columns: Indices, start: int, period: int, step: int) -> int:
+    """Where the real columns from `start` cease to lie `step` past those `period` before them."""
+    for i in range(start, len(columns)):
+        if columns[i] < 0 or (i >= start + period and columns[i] != columns[i - period] + step):
+            return i
+    return len(columns)
+
+
+@body
+def _find_runs(columns: Indices, pixel: int) -> Indices:
+    """Splits a row into runs of one kind, as (start, stop, kind)."""
+    runs = np.empty((len(columns), 3), np.int64)
+    patterns = ((COPY, 1, pixel), (REVERSED, 1, -pixel), (ALTERNATE, 1, 2 * pixel), (WOVEN, 2, pixel))
+    count = start = 0
+    while start < len(columns):
+        kind, stop = min(columns[start], LOOK_UP), start + 1
+        for pattern, period, step in patterns:
+            end = _stretch(columns, start, period, step)
+            if end - start >= SHORTEST_RUN and (pattern == COPY or pixel == 1 or pixel == 3):
+                kind, stop = pattern, end
+                break
+        if not (kind <= LOOK_UP and count and runs[count - 1, 2] == kind):
+            runs[count, 0], runs[count, 2] = start, kind
+            count += 1
+        runs[count - 1, 1] = start = stop
+    return runs[:count]
+
+
+@helper
+def _fill(target: int, fills: Array, fill: int, channel: int, at: int, count: int) -> None:
+    row = (-fill - 1) * fills.shape[1] + channel % fills.shape[1]
+    copy_bytes(target, fills.ctypes.data + row * fills.shape[2] + at, count)
+
+
+@helper
+def _move_each(target: int, source: int, offsets: Indices, pixel: int, width: int) -> None:
+    for i in range(len(offsets)):
+        copy_bytes(target + i * pixel, source + offsets[i], width)
+
+
+@body
+def _look_up(target: int, source: int, offsets: Indices, pixel: int, may_overread: bool) -> None:
+    """A constant width turns each memcpy into one move. What spills past a pixel, the next one overwrites."""
+    all_but_last = offsets[:-1]
+    if pixel == 1:
+        _move_each(target, source, all_but_last, 1, 1)
+    elif pixel == 2:
+        _move_each(target, source, all_but_last, 2, 2)
+    elif pixel == 4:
+        _move_each(target, source, all_but_last, 4, 4)
+    elif pixel > WIDEST_MOVE or not may_overread:
+        _move_each(target, source, all_but_last, pixel, pixel)
+    elif pixel == 3:
+        _move_each(target, source, all_but_last, 3, 4)
+    elif pixel <= 8:
+        _move_each(target, source, all_but_last, pixel, 8)
+    else:
+        _move_each(target, source, all_but_last, pixel, WIDEST_MOVE)
+    copy_bytes(target + len(all_but_last) * pixel, source + offsets[-1], pixel)
+
+
+@helper
+def _shuffle(target: int, source: int, offsets: Indices, pixel: int, kind: int) -> int:
+    """Moves the start of a run in SIMD registers, and returns how many pixels that was."""
+    # One pixel is always left, because ALTERNATE reads the gap after each pixel that it takes.
+    count, half = (len(offsets) - 1) // SHUFFLED * SHUFFLED, SHUFFLED // 2
+    for i in range(0, count, SHUFFLED):
+        to = target + i * pixel
+        if kind == REVERSED:
+            low, high = source + offsets[i + SHUFFLED - 1], source + offsets[i + half - 1]
+            _reverse_1(to, low, high) if pixel == 1 else _reverse_3(to, low, high)
+        elif kind == ALTERNATE:
+            low, high = source + offsets[i], source + offsets[i + half]
+            _alternate_1(to, low, high) if pixel == 1 else _alternate_3(to, low, high)
+        else:
+            even, odd = source + offsets[i], source + offsets[i + 1]
+            _weave_1(to, even, odd) if pixel == 1 else _weave_3(to, even, odd)
+    return count
+
+
+@helper
+def _extent(offsets: Indices) -> tuple[int, int]:
+    low = high = offsets[0]
+    for offset in offsets:
+        low, high = min(low, offset), max(high, offset)
+    return low, high
+
+
+@body
+def _transpose(target: int, pitch: int, source: int, rows: Indices, columns: Indices, pixel: int) -> None:
+    """For rows that lie side by side in the source. Staged, so that both sides use whole cache lines."""
+    low, high = _extent(rows)
+    staged, offsets = np.empty(BLOCK * BLOCK * pixel + WIDEST_MOVE, np.uint8), np.empty(BLOCK, np.int64)
+    for left in range(0, len(columns), BLOCK):
+        count = min(BLOCK, len(columns) - left)
+        for i in range(count):
+            offsets[i] = i * BLOCK * pixel
+            copy_bytes(staged.ctypes.data + offsets[i], source + low + columns[left + i], high - low + pixel)
+        for y in range(len(rows)):
+            row = np.int64(staged.ctypes.data) + rows[y] - low
+            _look_up(target + y * pitch + left * pixel, row, offsets[:count], pixel, np.bool_(True))
+
+
+@body
+def _move_rows(
+    first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
+    fills: Array, rows_a_channel: int, out: int, source_end: int,
+) -> None:  # fmt: skip
+    runs, pitch, reach = _find_runs(columns, pixel), len(columns) * pixel, _extent(columns)[1] + WIDEST_MOVE
+    for top in range(first, stop, BLOCK):
+        band = rows[top : min(top + BLOCK, stop)]
+        low, high = _extent(band)
+        transposed = low >= 0 and 0 < high - low < len(band) * pixel
+        for y in range(top, top + len(band)):
+            row = source + rows[y]
+            for run in range(len(runs)):
+                start, end, kind = runs[run, 0], runs[run, 1], runs[run, 2]
+                target, size = out + y * pitch + start * pixel, (end - start) * pixel
+                if rows[y] < 0 or kind < 0:
+                    _fill(target, fills, min(rows[y], kind), y // rows_a_channel, start * pixel, size)
+                elif kind == COPY:
+                    copy_bytes(target, row + columns[start], size)
+                elif transposed:
+                    if y == top:
+                        _transpose(target, pitch, source, band, columns[start:end], pixel)
+                else:
+                    done = 0 if kind == LOOK_UP else _shuffle(target, row, columns[start:end], pixel, kind)
+                    rest = columns[start + done : end]
+                    _look_up(target + done * pixel, row, rest, pixel, row + reach <= source_end)
+
+
+def _move_spread(
+    chunks: int, count: int, source: int, rows: Indices, columns: Indices, pixel: int,
+    fills: Array, rows_a_channel: int, out: int, source_end: int,
+) -> None:  # fmt: skip
+    for chunk in prange(chunks):
+        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
+        _move_rows(first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, source_end)
+
+
+@body
+def _widen_rows(
+    first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
+    fills: Array, rows_a_channel: int, out: int, source_like: Array, out_like: Array,
+) -> None:  # fmt: skip
+    runs, elements = _find_runs(columns, pixel), pixel // source_like.itemsize
+    wide = elements * out_like.itemsize
+    for y in range(first, stop):
+        for run in range(len(runs)):
+            start, end, kind = runs[run, 0], runs[run, 1], runs[run, 2]
+            target = out + (y * len(columns) + start) * wide
+            if rows[y] < 0 or kind < 0:
+                _fill(target, fills, min(rows[y], kind), y // rows_a_channel, start * wide, (end - start) * wide)
+                continue
+            together = end - start if kind == COPY else 1
+            for x in range(start, end, together):
+                written = pointer_to(target + (x - start) * wide, out_like)
+                read = pointer_to(source + rows[y] + columns[x], source_like)
+                for i in range(together * elements):
+                    written[i] = read[i]
+
+
+def _widen_spread(
+    chunks: int, count: int, source: int, rows: Indices, columns: Indices, pixel: int,
+    fills: Array, rows_a_channel: int, out: int, source_like: Array, out_like: Array,
+) -> None:  # fmt: skip
+    for chunk in prange(chunks):
+        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
+        _widen_rows(first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, source_like, out_like)
+
+
+_MOVE = RowKernel(_move_rows, _move_spread)
+_WIDEN = RowKernel(_widen_rows, _widen_spread)

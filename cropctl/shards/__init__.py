@@ -1,0 +1,47 @@
+"""The output formats. Each module has a `Writer`, and `read_slot` reads back what any of them wrote."""
+
+import io
+import zlib
+from importlib import import_module
+from typing import Literal
+
+import numpy as np
+
+from cropctl.errors import InputError
+from cropctl.sample import Record
+from cropctl.shards import npy
+from cropctl.shards.base import ShardWriter
+from cropctl.storage.folder import Folder
+
+Format = Literal["files", "webdataset", "npy"]
+
+
+def writer_for(format: Format) -> type[ShardWriter]:
+    writer: type[ShardWriter] = import_module(f"cropctl.shards.{format}").Writer
+    return writer
+
+
+def is_plain_file(slot: Record) -> bool:
+    """Whether the slot's file is an image file as it stands."""
+    return not slot.keys() & {"length", "layout"}
+
+
+def read_slot(folder: Folder, slot: Record) -> bytes:
+    """The bytes in a slot. Those of a picture are an image file, with channels last."""
+    if "length" not in slot:
+        data = folder.read(slot["file"])
+    else:
+        data = folder.read_range(slot["file"], slot["offset"], slot["length"])
+        if len(data) != slot["length"] or slot.get("crc32") not in (None, zlib.crc32(data)):
+            raise InputError("is damaged or cut short; `cropctl verify --repair` lets a rerun replace it")
+    planar = slot.get("layout") == "chw"
+    if slot.get("raw"):
+        height, width, channels = slot["shape"]
+        data = npy.header((channels, height, width) if planar else (height, width, channels), slot["dtype"]) + data
+    if planar:
+        try:
+            pixels = np.load(io.BytesIO(data)).transpose(1, 2, 0)
+        except (ValueError, EOFError) as error:
+            raise InputError(f"is not a (C, H, W) array ({error}); make it again") from None
+        data = npy.header(pixels.shape, pixels.dtype) + pixels.tobytes()
+    return data

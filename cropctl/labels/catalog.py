@@ -1,0 +1,48 @@
+"""What holds for a whole set of labels."""
+
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any, Literal
+
+from cropctl.labels.model import Fields
+
+LabelFormat = Literal["coco", "yolo", "voc", "dota"]
+Task = Literal["detect", "segment", "obb", "pose"]  # Ultralytics' names for the kinds of YOLO row
+
+
+@dataclass(frozen=True)
+class Category:
+    name: str
+    id: int | str  # what COCO output calls it
+    keypoints: tuple[str, ...] = ()  # their names
+    flip: tuple[int, ...] = ()  # in a mirror, keypoint i takes the place of keypoint flip[i]
+    extra: Fields = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Catalog:
+    format: LabelFormat
+    categories: tuple[Category, ...]
+    task: Task = "detect"  # the finest kind of object in the set, and so the kind of its YOLO rows
+    keypoint_count: int = 0  # the most that an object has
+    fractional: bool = False  # whether the source is VOC with decimals, which its readers then accept
+    extra: Fields = field(default_factory=dict)  # COCO's `info`, `licenses` and other top-level fields
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return tuple(category.name for category in self.categories)
+
+    def to_record(self) -> dict[str, Any]:
+        record = asdict(self)
+        record["categories"] = [
+            {key: list(value) if isinstance(value, tuple) else value for key, value in category.items()}
+            for category in record["categories"]
+        ]
+        return record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Catalog":
+        categories = tuple(
+            Category(c["name"], c["id"], tuple(c["keypoints"]), tuple(c["flip"]), c["extra"])
+            for c in record["categories"]
+        )
+        return replace(cls(**record), categories=categories)

@@ -1,0 +1,135 @@
+"""Decides which image a name in a label file, or a label file's own name, stands for."""
+
+import posixpath
+import unicodedata
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
+
+from cropctl.errors import PipelineError
+
+# These say what a file is, not which one it is
+_KIND_FOLDERS = {"", ".", "..", "images", "jpegimages", "labels", "labeltxt", "annotations"}
+_EXTENSIONS = {".txt", ".xml", ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+
+Parts = tuple[str, ...]
+
+
+class Matches(NamedTuple):
+    names: dict[str, str]  # by image
+    unmatched: list[str]
+
+
+class _Path(NamedTuple):
+    text: str
+    parts: Parts  # the last has no extension
+    extension: str
+
+    def tails(self) -> Iterator[Parts]:
+        """Longest first."""
+        return (self.parts[i:] for i in range(len(self.parts)))
+
+
+class _Claim(NamedTuple):
+    name: _Path
+    image: _Path
+    shared: int  # how many parts they end in alike
+
+    @property
+    def strength(self) -> tuple[int, int, bool]:
+        return self.shared, -len(self.name.parts), self.name.extension == self.image.extension
+
+
+def match_images(named: Iterable[str], images: Iterable[str], images_in: str = "") -> Matches:
+    """Pairs names with images, one to one. A name or an image with two equal matches is an error.
+
+    First come the paths of which one ends with the whole of the other, then the others with the same base
+    name. `images_in` is the path of the images' own folder, whose name can tell `train` from `val`.
+    """
+    pictures = [_split(image) for image in images]
+    stems = {picture.parts[-1] for picture in pictures}
+    extensions = _EXTENSIONS | {picture.extension for picture in pictures}
+    names = [_split_name(name, extensions, stems) for name in dict.fromkeys(named)]
+    pictures = _with_own_folder(pictures, images_in, names)
+
+    claims = _strongest(_claims(names, pictures, whole=True))
+    # Folders that agree on some files are believed on all: `val/7.txt` is not a label of `train/7.jpg`
+    agreed = [claim for claim in claims.values() if claim.shared > 1]
+    name_folders = {claim.name.parts[:-1] for claim in agreed}
+    image_folders = {claim.image.parts[:-1] for claim in agreed}
+    used = {claim.name.text for claim in claims.values()}
+    spare_names = [n for n in names if n.text not in used and n.parts[:-1] not in name_folders]
+    spare_pictures = [p for p in pictures if p.text not in claims and p.parts[:-1] not in image_folders]
+    claims |= _strongest(_claims(spare_names, spare_pictures, whole=False))
+
+    used = {claim.name.text for claim in claims.values()}
+    matched = {image: claim.name.text for image, claim in claims.items()}
+    return Matches(matched, [name.text for name in names if name.text not in used])
+
+
+def _split(text: str) -> _Path:
+    # macOS stores an accent apart from its letter, and Windows writes backslashes
+    *folders, base = unicodedata.normalize("NFC", text).replace("\\", "/").split("/")
+    stem, extension = posixpath.splitext(base)
+    return _Path(text, (*(f for f in folders if f.lower() not in _KIND_FOLDERS), stem), extension.lower())
+
+
+def _split_name(text: str, extensions: Collection[str], stems: Collection[str]) -> _Path:
+    """A name may have no extension (`scan.v1`), or two (`scan.jpg.txt`)."""
+    path = _split(text)
+    if path.extension not in extensions:
+        whole = _split(f"{text}.jpg")
+        return _Path(text, whole.parts, "") if whole.parts[-1] in stems else path
+    stem, inner = posixpath.splitext(path.parts[-1])
+    if path.parts[-1] not in stems and inner.lower() in extensions:
+        return _Path(text, (*path.parts[:-1], stem), inner.lower())
+    return path
+
+
+def _with_own_folder(pictures: list[_Path], images_in: str, names: list[_Path]) -> list[_Path]:
+    """Puts the name of the images' folder before their paths, if the names have it there too."""
+    folder = _split(f"{images_in}/").parts[-2:-1]
+    if not folder:
+        return pictures
+    longer = [picture._replace(parts=folder + picture.parts) for picture in pictures]
+    paths = {picture.parts for picture in longer}
+    return longer if any(tail in paths for name in names for tail in name.tails()) else pictures
+
+
+def _claims(names: list[_Path], pictures: list[_Path], whole: bool) -> Iterator[_Claim]:
+    by_path, by_tail = defaultdict(list), defaultdict(list)
+    for picture in pictures:
+        by_path[picture.parts].append(picture)
+        for tail in picture.tails():
+            by_tail[tail].append(picture)
+    for name in names:
+        for tail in name.tails():
+            found = by_path.get(tail) or (by_tail.get(tail) if tail == name.parts or not whole else None)
+            if found:
+                yield _Claim(name, _only(name, found), len(tail))
+                break
+
+
+def _only(name: _Path, found: list[_Path]) -> _Path:
+    best = [p for p in found if p.text == name.text] or [p for p in found if p.extension == name.extension]
+    first, *others = sorted(best or found)
+    if others:
+        raise PipelineError(
+            f"{name.text} fits both the images {first.text} and {others[0].text}; "
+            "give the labels the same folders and names as the images, or leave one image out"
+        )
+    return first
+
+
+def _strongest(claims: Iterable[_Claim]) -> dict[str, _Claim]:
+    by_image = defaultdict(list)
+    for claim in claims:
+        by_image[claim.image.text].append(claim)
+    for image, rivals in by_image.items():
+        rivals.sort(key=lambda claim: claim.strength, reverse=True)
+        if len(rivals) > 1 and rivals[0].strength == rivals[1].strength:
+            raise PipelineError(
+                f"both {rivals[0].name.text} and {rivals[1].name.text} fit the image {image}; "
+                "give only the labels that belong to these images"
+            )
+    return {image: rivals[0] for image, rivals in by_image.items()}

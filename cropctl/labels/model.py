@@ -1,0 +1,98 @@
+"""One model of an object, whatever format it came from."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from cropctl.labels.box import Box, Ring, signed_area
+from cropctl.labels.rle import Rle
+
+Fields = Mapping[str, Any]  # JSON values that cropctl carries along and never changes
+
+
+class Keypoint(NamedTuple):
+    x: float
+    y: float
+    visibility: float  # 0 unlabelled, 1 hidden, 2 visible
+
+    @classmethod
+    def of(cls, x: float, y: float, visibility: float) -> "Keypoint":
+        if visibility <= 0:
+            return UNLABELLED
+        return cls(x, y, visibility if visibility % 1 else int(visibility))
+
+
+UNLABELLED = Keypoint(0, 0, 0)
+
+
+class Object(NamedTuple):
+    """A box, and at most one finer geometry: `polygons`, `corners` or `rle`."""
+
+    category: int  # an index into the catalog's class table
+    box: Box
+    polygons: tuple[Ring, ...] = ()  # the object is their union
+    corners: Ring = ()  # an oriented box: four points
+    rle: Rle | None = None
+    keypoints: tuple[Keypoint, ...] = ()
+    area: float | None = None  # as the source states it, or as cutting left it
+    crowd: bool = False
+    difficulty: int = 0
+    cut: bool = False  # whether the sample shows only a part of it
+    extra: Fields = {}  # noqa: RUF012
+
+    @property
+    def rings(self) -> tuple[Ring, ...]:
+        return (self.corners,) if self.corners else self.polygons
+
+    @property
+    def extent(self) -> Box:
+        """The bounds of the finest geometry. A file's own box may differ from them."""
+        if self.rle:
+            return self.rle.box
+        return Box.around(self.rings) if self.rings else self.box
+
+    def measure_area(self) -> float:
+        if self.rle:
+            return self.rle.area
+        return sum(abs(signed_area(ring)) for ring in self.rings) if self.rings else self.box.area
+
+    def to_record(self) -> dict[str, Any]:
+        """`box` is [x0, y0, x1, y1]. What the object does not have is left out."""
+        optional = {
+            "polygons": [list(ring) for ring in self.polygons],
+            "corners": list(self.corners),
+            "rle": self.rle and self.rle.to_record(),
+            "keypoints": [list(keypoint) for keypoint in self.keypoints],
+            "area": self.area,
+            "crowd": self.crowd,
+            "difficulty": self.difficulty,
+            "cut": self.cut,
+            "extra": dict(self.extra),
+        }
+        return {"category": self.category, "box": list(self.box)} | {k: v for k, v in optional.items() if v}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Object":
+        return cls(
+            record["category"],
+            Box(*record["box"]),
+            tuple(map(tuple, record.get("polygons", ()))),
+            tuple(record.get("corners", ())),
+            Rle.from_record(record["rle"]) if "rle" in record else None,
+            tuple(Keypoint(*keypoint) for keypoint in record.get("keypoints", ())),
+            **{key: record[key] for key in ("area", "crowd", "difficulty", "cut", "extra") if key in record},
+        )
+
+
+class Annotation(NamedTuple):
+    """The labels of one image or sample."""
+
+    objects: tuple[Object, ...] = ()
+    extra: Fields = {}  # noqa: RUF012
+
+    def to_record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"objects": [obj.to_record() for obj in self.objects]}
+        return record | {"extra": dict(self.extra)} if self.extra else record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Annotation":
+        return cls(tuple(map(Object.from_record, record["objects"])), record.get("extra", {}))

@@ -1,0 +1,33 @@
+"""Keeps an oriented box at four corners, though a cut leaves three to eight."""
+
+from itertools import combinations
+from math import dist
+
+from cropctl.labels.box import Box, Ring, points_of, ring_of, signed_area
+
+
+def four_corners(convex: Ring, like: Ring) -> Ring:
+    """The four corners that overlap a convex ring best, within its bounds.
+
+    They turn as those of `like` do and start nearest to its first, which in DOTA marks the object's front.
+    """
+    points = points_of(convex)
+    if len(points) == 3:
+        i = max(range(3), key=lambda i: dist(points[i - 1], points[i]))
+        (xa, ya), (xb, yb) = points[i - 1], points[i]
+        points.insert(i, ((xa + xb) / 2, (ya + yb) / 2))
+    inner = max(map(ring_of, combinations(points, 4)), key=lambda ring: abs(signed_area(ring)))
+    outer, area = Box.around([convex]), abs(signed_area(convex))
+    best = inner if abs(signed_area(inner)) / area >= area / outer.area else outer.corners
+
+    corners = points_of(best)
+    if (signed_area(best) < 0) != (signed_area(like) < 0):
+        corners.reverse()
+    first = min(range(4), key=lambda i: dist(corners[i], like[:2]))
+    return ring_of(corners[first:] + corners[:first])
+
+
+def unmirror(corners: Ring) -> Ring:
+    """Makes mirrored corners turn as they did before, with the same edge first."""
+    a, b, c, d = points_of(corners)
+    return *b, *a, *d, *c

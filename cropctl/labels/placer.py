@@ -1,0 +1,102 @@
+"""Gives each sample the labels that its placement shows."""
+
+from math import isclose
+from typing import NamedTuple
+
+from cropctl.geometry.placement import Placement
+from cropctl.labels.box_index import BoxIndex
+from cropctl.labels.catalog import Catalog
+from cropctl.labels.cutting import Cutter
+from cropctl.labels.keypoints import seen_in
+from cropctl.labels.model import Annotation, Fields, Keypoint, Object
+from cropctl.labels.moving import Mover
+from cropctl.labels.oriented import unmirror
+from cropctl.labels.rle import Rle
+from cropctl.raster import Size
+
+
+class Placed(NamedTuple):
+    annotation: Annotation  # in the sample's pixels
+    kept: tuple[int, ...]  # each of its objects' index in the source
+    cut: int  # how many of those this placement cut
+    touched: bool  # whether any object is visible, kept or not
+
+
+class Placer:
+    """Places the resolved labels of one image. Any number of threads may share it."""
+
+    def __init__(self, annotation: Annotation, catalog: Catalog, min_visible: float) -> None:
+        self._annotation, self._catalog = annotation, catalog
+        self._min_visible = min_visible - 1e-9  # a share that is exactly enough may come out a hair short
+        self._extents = [obj.extent for obj in annotation.objects]
+        self._index = BoxIndex(self._extents)
+        self._cutters: dict[int, Cutter] = {}  # threads that race here only do the same work twice
+
+    def place(self, placement: Placement, size: Size) -> Placed:
+        mover = Mover(placement, size)
+        window, unmoved = mover.window, placement == Placement.whole(size)
+        objects, kept, cut, touched = [], [], 0, False
+        for index in () if window.empty else self._index.meeting(window):
+            obj = self._annotation.objects[index]
+            whole = window.holds(self._extents[index])
+            if not whole:
+                piece = self._cutter(index).cut(window)
+                touched |= piece is not None
+                if piece is None or piece.visible < self._min_visible:
+                    continue
+                obj = piece.object._replace(cut=True)
+                cut += 1
+            objects.append(obj if unmoved and _fits(obj, mover) else self._moved(index, obj, whole, mover))
+            kept.append(index)
+        annotation = Annotation(tuple(objects), _rescaled(self._annotation.extra, placement))
+        return Placed(annotation, tuple(kept), cut, touched or bool(kept))
+
+    def _cutter(self, index: int) -> Cutter:
+        if index not in self._cutters:
+            self._cutters[index] = Cutter(self._annotation.objects[index])
+        return self._cutters[index]
+
+    def _moved(self, index: int, obj: Object, whole: bool, mover: Mover) -> Object:
+        # A file's box may lie apart from its polygon or mask, and so outside the sample that shows those
+        box = mover.box(self._extents[index] if mover.window.intersection(obj.box).empty else obj.box)
+        area = obj.area and round(obj.area * mover.area_scale, 6)
+        corners = obj.corners and mover.ring(obj.corners)
+        if corners and mover.placement.mirrored:
+            corners = unmirror(corners)
+        rle = None
+        if obj.rle and (patch := mover.patch(self._cutter(index).patch)).pixels.any():
+            rle = Rle.from_patch(patch, mover.size, obj.rle.compressed)
+            if not whole:
+                box, area = rle.box, rle.area
+        polygons = tuple(map(mover.ring, obj.polygons))
+        keypoints = obj.keypoints and self._moved_keypoints(self._annotation.objects[index], mover)
+        return obj._replace(
+            box=box, polygons=polygons, corners=corners, rle=rle, keypoints=keypoints, area=area
+        )
+
+    def _moved_keypoints(self, obj: Object, mover: Mover) -> tuple[Keypoint, ...]:
+        moved = tuple(map(mover.keypoint, seen_in(mover.window, obj.keypoints, obj.box)))
+        flip = self._catalog.categories[obj.category].flip
+        return tuple(moved[i] for i in flip) if flip and mover.placement.mirrored else moved
+
+
+def _fits(obj: Object, mover: Mover) -> bool:
+    """Whether an object needs no change at all, in a sample that starts where its source does."""
+    return (
+        not obj.cut
+        and mover.window.holds(obj.box, slack=0)
+        and (obj.rle.size == mover.size if obj.rle else mover.window.holds(obj.extent, slack=0))
+        and obj.keypoints == seen_in(mover.window, obj.keypoints, obj.box)
+    )
+
+
+def _rescaled(extra: Fields, placement: Placement) -> Fields:
+    """DOTA's `gsd` is metres a pixel, so a resize changes it. `null` is DOTA's word for unknown."""
+    y, x = abs(placement.y.scale), abs(placement.x.scale)
+    if "gsd" not in extra or y == x == 1:
+        return extra
+    try:
+        gsd = float(extra["gsd"]) * (y + x) / 2
+    except (TypeError, ValueError):
+        return extra
+    return {**extra, "gsd": f"{gsd:.12g}" if isclose(y, x, rel_tol=0.01) else "null"}

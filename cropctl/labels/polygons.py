@@ -1,0 +1,85 @@
+"""Everything that needs shapely. Import it where it is used, so that plain boxes do not pay for it."""
+
+from collections.abc import Sequence
+from itertools import chain
+
+import numpy as np
+import shapely
+from shapely.geometry.base import BaseGeometry as Region
+
+from cropctl.labels.box import Box, Ring
+from cropctl.labels.rle import Patch
+
+__all__ = ["Region", "are_simple", "clip", "hull", "join", "region_of", "rings_of", "trace"]
+
+_NEGLIGIBLE_AREA = 1e-6
+
+
+def are_simple(rings: Sequence[Ring]) -> list[bool]:
+    """Whether each ring has an area and neither crosses nor touches itself."""
+    sizes = np.array([len(ring) // 2 for ring in rings])
+    simple = sizes >= 3
+    if simple.any():
+        points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)[np.repeat(simple, sizes)]
+        owners = np.repeat(np.arange(simple.sum()), sizes[simple])
+        shapes = shapely.polygons(shapely.linearrings(points, indices=owners))
+        simple[simple] = shapely.is_valid(shapes) & (shapely.area(shapes) > _NEGLIGIBLE_AREA)
+    return list(simple.tolist())
+
+
+def region_of(rings: Sequence[Ring]) -> Region:
+    """What pycocotools paints for these rings, whether they are simple or not."""
+    parts = [_inside(ring) for ring in rings if len(ring) >= 6]
+    return parts[0] if len(parts) == 1 else shapely.union_all(parts)
+
+
+def _inside(ring: Ring) -> Region:
+    polygon = shapely.Polygon(np.reshape(ring, (-1, 2)))
+    if polygon.is_valid:
+        return polygon
+    # Not make_valid: it counts an edge that is drawn twice as one, and so can fill what a painter leaves out
+    faces = shapely.get_parts(shapely.polygonize([shapely.union_all([polygon.boundary])]))
+    probes = shapely.get_coordinates(shapely.point_on_surface(faces))
+    return shapely.union_all(faces[shapely.contains_xy(polygon, probes[:, 0], probes[:, 1])])
+
+
+def clip(region: Region, window: Box) -> Region:
+    return region.intersection(shapely.box(*window))
+
+
+def rings_of(region: Region) -> tuple[Ring, ...]:
+    """Simple rings whose union is the region. No format has holes, so a part is split through each."""
+    if not isinstance(region, shapely.Polygon):
+        return tuple(ring for part in getattr(region, "geoms", ()) for ring in rings_of(part))
+    if region.area <= _NEGLIGIBLE_AREA:
+        return ()
+    holes = [shapely.Polygon(hole) for hole in region.interiors]
+    seams = sorted(hole.centroid.x for hole in holes if hole.area > _NEGLIGIBLE_AREA)
+    if not seams:
+        return (tuple(shapely.get_coordinates(region.exterior)[:-1].ravel().tolist()),)
+    x0, y0, x1, y1 = region.bounds
+    seam = seams[len(seams) // 2]
+    return rings_of(clip(region, Box(x0, y0, seam, y1))) + rings_of(clip(region, Box(seam, y0, x1, y1)))
+
+
+def hull(rings: Sequence[Ring]) -> Ring:
+    """The convex hull's ring; empty if the points lie on one line."""
+    points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)
+    return next(iter(rings_of(shapely.MultiPoint(points).convex_hull)), ())
+
+
+def trace(patch: Patch) -> Region:
+    """A mask's outline, along the edges of its pixels."""
+    columns, rows = np.nonzero(np.diff(patch.pixels.T, prepend=False, append=False))
+    x, y = columns[::2] + patch.left, rows + patch.top
+    return shapely.union_all(shapely.box(x, y[::2], x + 1, y[1::2])).simplify(0)
+
+
+def join(rings: Sequence[Ring]) -> Ring:
+    """One ring around all of these, which must not overlap. It goes to each and back along a single line."""
+    whole, *parts = (np.reshape(ring, (-1, 2)) for ring in rings)
+    for part in parts:
+        leave = np.square(whole - part.mean(axis=0)).sum(axis=1).argmin()
+        enter = np.square(part - whole[leave]).sum(axis=1).argmin()
+        whole = np.concatenate([whole[: leave + 1], part[enter:], part[: enter + 1], whole[leave:]])
+    return tuple(whole.ravel().tolist())

@@ -1,0 +1,169 @@
+"""The class names of a YOLO dataset: its `data.yaml`, or a list with one name a line."""
+
+import re
+from collections.abc import Sequence
+from typing import NamedTuple, cast, get_args
+
+import yaml
+
+from cropctl.errors import InputError, suggest
+from cropctl.labels.catalog import Task
+from cropctl.labels.reading.label_set import File
+from cropctl.labels.text import decode, show, whole_number
+
+MOST_CLASSES = 100_000  # a table has an entry for every id up to the highest, so a stray id must not count
+
+
+class ClassFile(NamedTuple):
+    names: tuple[str, ...] = ()
+    task: Task | None = None
+    keypoint_shape: tuple[int, int] | None = None  # how many, and the numbers in each
+    flip: tuple[int, ...] = ()
+    keypoint_names: tuple[tuple[str, ...], ...] = ()  # by class
+    where: str = ""
+
+
+def is_yaml(name: str) -> bool:
+    return name.lower().endswith((".yaml", ".yml"))
+
+
+def nearest_class_file(levels: Sequence[Sequence[File]]) -> ClassFile:
+    """The nearest file that names classes. A YAML with the same names wins over a list, as it says more."""
+    read = ([found for file in level if (found := _read(file))] for level in levels)
+    nearest = next(filter(None, read), None)
+    if nearest is None:
+        return ClassFile()
+    for other in nearest[1:]:
+        if other.names != nearest[0].names:
+            raise InputError(
+                f"{nearest[0].where} and {other.where} name different classes; "
+                "give the right YAML file as the labels' path, or remove one of the two"
+            )
+    if not any(is_yaml(found.where) for found in nearest):
+        nearest += [found for level in read for found in level if found.names == nearest[0].names]
+    return next((found for found in nearest if is_yaml(found.where)), nearest[0])
+
+
+def dataset_path(file: File) -> str:
+    """The `path` of a `data.yaml` that the user named."""
+    keys = _YamlFile(file).keys
+    if not keys.keys() & {"names", "nc"}:
+        raise InputError(f"{file.where} has no `names`; give a YOLO data.yaml, or the folder of the labels")
+    path = keys.get("path")
+    return path.value.replace("\\", "/") if isinstance(path, yaml.ScalarNode) else ""
+
+
+def _read(file: File) -> ClassFile | None:
+    if file.fault:
+        raise InputError(file.fault)
+    if is_yaml(file.name):
+        # Other YAML may lie about, such as a pipeline file, and need not even parse
+        return _YamlFile(file).read() if re.search(rb"\b(names|nc)\W{0,2}:|\0", file.data) else None
+    names = [line.strip() for line in decode(file.data, file.where).splitlines() if line.strip()]
+    numbered = [re.fullmatch(rf"{i}[\s:,;]+(.+)", name) for i, name in enumerate(names)]
+    if all(numbered):
+        names = [match[1] for match in numbered if match]
+    return ClassFile(tuple(names), where=file.where) if names else None
+
+
+class _YamlFile:
+    """Works on YAML's nodes, which have lines and leave a class named `no` or `010` as the text it is."""
+
+    def __init__(self, file: File) -> None:
+        self._where = file.where
+        try:
+            root = yaml.compose(file.data, yaml.SafeLoader)
+        except yaml.MarkedYAMLError as error:
+            line = error.problem_mark.line + 1 if error.problem_mark else 1
+            raise InputError(f"{file.where}:{line}: this is not valid YAML: {error.problem}") from None
+        except yaml.YAMLError:
+            raise InputError(f"{file.where} is not UTF-8 text; save the file as UTF-8") from None
+        pairs = self._pairs(root) if isinstance(root, yaml.MappingNode) else {}
+        self.keys = {key: node for key, node in pairs.items() if not node.tag.endswith(":null")}
+
+    def read(self) -> ClassFile | None:
+        if not self.keys.keys() & {"names", "nc"}:
+            return None
+        names, shape = self._names(), self._keypoint_shape()
+        count = shape[0] if shape else 0
+        keypoint_names = self._keypoint_names(names, count)
+        return ClassFile(names, self._task(), shape, self._flip(count), keypoint_names, self._where)
+
+    def _names(self) -> tuple[str, ...]:
+        node, count_node = self.keys.get("names"), self.keys.get("nc")
+        count = count_node and self._integer(count_node, "`nc`")
+        if node is None:
+            return tuple(map(str, range(count or 0)))
+        if isinstance(node, yaml.MappingNode):
+            self._pairs(node)
+            by_id = {self._integer(key, "a class id"): self._text(name) for key, name in node.value}
+        else:
+            by_id = dict(enumerate(map(self._text, self._items(node, "`names`"))))
+        if count_node and count != len(by_id):
+            raise self._error(count_node, f"`nc` is {count} but `names` has {len(by_id)}; make them agree")
+        return tuple(by_id.get(i, str(i)) for i in range(max(by_id, default=-1) + 1))
+
+    def _task(self) -> Task | None:
+        if (node := self.keys.get("task")) is None:
+            return None
+        if (task := self._text(node)) not in get_args(Task):
+            raise self._error(node, f"there is no task {show(task)}; {suggest(task, get_args(Task))}")
+        return cast(Task, task)
+
+    def _keypoint_shape(self) -> tuple[int, int] | None:
+        if (node := self.keys.get("kpt_shape")) is None:
+            return None
+        shape = [self._integer(item, "`kpt_shape`") for item in self._items(node, "`kpt_shape`")]
+        if len(shape) != 2 or not shape[0] or shape[1] not in (2, 3):
+            raise self._error(node, f"`kpt_shape` is {shape}; give [the number of keypoints, 2 or 3]")
+        return shape[0], shape[1]
+
+    def _flip(self, count: int) -> tuple[int, ...]:
+        if not count or (node := self.keys.get("flip_idx")) is None:
+            return ()
+        flip = tuple(self._integer(item, "`flip_idx`") for item in self._items(node, "`flip_idx`"))
+        if flip and sorted(flip) != list(range(count)):
+            raise self._error(node, f"`flip_idx` must list each of the keypoints 0 to {count - 1} once")
+        return flip
+
+    def _keypoint_names(self, names: Sequence[str], count: int) -> tuple[tuple[str, ...], ...]:
+        node = self.keys.get("kpt_names")
+        listed = self._pairs(node) if count and isinstance(node, yaml.MappingNode) else {}
+        by_class = []
+        for i, name in enumerate(names):
+            own = listed.get(str(i)) or listed.get(name)
+            by_class.append(tuple(map(self._text, self._items(own, "`kpt_names`"))) if own else ())
+            if own and len(by_class[-1]) != count:
+                raise self._error(own, f"`kpt_names` must name all the {count} keypoints of `kpt_shape`")
+        return tuple(by_class)
+
+    def _pairs(self, node: yaml.MappingNode) -> dict[str, yaml.Node]:
+        pairs = {}
+        for key, value in node.value:
+            if self._text(key) in pairs:
+                raise self._error(key, f"the key {show(key.value)} comes twice; remove one")
+            pairs[key.value] = value
+        return pairs
+
+    def _items(self, node: yaml.Node, what: str) -> list[yaml.Node]:
+        if not isinstance(node, yaml.SequenceNode):
+            raise self._error(node, f"{what} must be a list, in the form [a, b]")
+        return list(node.value)
+
+    def _text(self, node: yaml.Node) -> str:
+        if not isinstance(node, yaml.ScalarNode) or not node.value:
+            raise self._error(node, "a name must stand here; put it in quotes if it holds `:`, `#` or `[`")
+        return str(node.value)
+
+    def _integer(self, node: yaml.Node, what: str) -> int:
+        text = self._text(node)
+        try:
+            value = whole_number(text, what)
+        except ValueError as error:
+            raise self._error(node, str(error)) from None
+        if value > MOST_CLASSES:
+            raise self._error(node, f"{what} is {value}; the most is {MOST_CLASSES}")
+        return value
+
+    def _error(self, node: yaml.Node, cause: str) -> InputError:
+        return InputError(f"{self._where}:{node.start_mark.line + 1}: {cause}")

@@ -1,0 +1,148 @@
+"""Reads COCO: one JSON file, or several that make one set."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+
+from cropctl.errors import PipelineError
+from cropctl.labels.catalog import Catalog, Category, Task
+from cropctl.labels.reading.coco_file import CocoFile, CocoImage, Record, key_of, read_coco_file
+from cropctl.labels.reading.coco_objects import Class, pack, parse
+from cropctl.labels.reading.label_set import File, LabelEntry, LabelSet, Source, stamp_of
+
+
+def read(source: Source) -> LabelSet:
+    files = [read_coco_file(file) for file in source.files]
+    extra = _merge_extras(files)
+    matched, unmatched = _match(source, files)
+    used = {
+        category.name: file.where
+        for file, image in matched.values()
+        for annotation in image.annotations
+        if (category := file.categories.get(key_of(annotation.get("category_id"))))
+    }
+    categories, classes = _merge_categories(files, source.classes and source.class_table((), used))
+    entries = {}
+    for name, (file, image) in matched.items():
+        data = pack(image, classes[file.name])
+        entries[name] = LabelEntry(name, stamp_of(data), File(file.name, file.where, data), parse)
+    task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
+    return LabelSet(Catalog("coco", categories, task, keypoint_count, extra=extra), entries, unmatched)
+
+
+def _match(source: Source, files: list[CocoFile]) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[str]]:
+    folders = {part for image in source.images for part in image.split("/")[:-1]}
+    folders.add(posixpath.basename(source.images_in.rstrip("/")))
+    listed = Counter(_base_name(image.file_name) for file in files for image in file.images)
+    present = Counter(map(_base_name, source.images))
+    named = defaultdict(list)
+    for file in files:
+        place = _place_of(file.name, folders)
+        for image in file.images:
+            base = _base_name(image.file_name)
+            shared = listed[base] > 1 or present[base] > 1  # then the file's own name must tell them apart
+            named[posixpath.join(place if shared else "", image.file_name)].append((file, image))
+    matches = source.match(named)
+    for image_name, name in matches.names.items():
+        if len(named[name]) > 1:
+            (file, image), (other_file, other) = named[name][:2]
+            raise PipelineError(
+                f"{image_name} has labels twice, as image {image.record['id']} of {file.where} and image "
+                f"{other.record['id']} of {other_file.where}; give one file, which lists each image once"
+            )
+    unmatched = [
+        f"{file.where}: {image.file_name}" for name in matches.unmatched for file, image in named[name]
+    ]
+    return {image: named[name][0] for image, name in matches.names.items()}, unmatched
+
+
+def _base_name(name: str) -> str:
+    return name.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0]
+
+
+def _place_of(name: str, folders: Collection[str]) -> str:
+    """The folder of images that a file is for: `val` for `val/labels.json` or `instances_val.json`."""
+    path, _ = posixpath.splitext(name)
+    parent, stem = posixpath.split(path)
+    words = [stem, *reversed(re.split(r"[_.-]", stem)), *reversed(parent.split("/")[-2:])]
+    return next((word for word in words if word and word in folders), "")
+
+
+def _merge_categories(
+    files: list[CocoFile], listed: Sequence[str] | None
+) -> tuple[tuple[Category, ...], dict[str, dict[str, Class]]]:
+    """The class table, and each file's way into it. Between files, a category is known by its name."""
+    merged: dict[tuple[str, int], Category] = {}
+    keys: dict[str, dict[str, tuple[str, int]]] = {}
+    for file in files:
+        repeats: Counter[str] = Counter()  # in one file, two categories of the same name stay two
+        keys[file.name] = {}
+        for id, category in file.categories.items():
+            key = keys[file.name][id] = category.name, 0 if listed else repeats[category.name]
+            repeats[category.name] += 1
+            first = merged.setdefault(key, category)
+            if category.keypoints and not first.keypoints:
+                merged[key] = replace(category, id=first.id)
+            elif category.keypoints not in ((), first.keypoints):
+                raise PipelineError(
+                    f"{file.where} gives `{category.name}` other keypoints than another file; give only one"
+                )
+    if listed:
+        merged = {(name, 0): merged.get((name, 0), Category(name, "")) for name in listed}
+    places = {key: Class(i, len(category.keypoints)) for i, (key, category) in enumerate(merged.items())}
+    classes = {
+        name: {id: places[key] for id, key in own.items() if key in places} for name, own in keys.items()
+    }
+    return _with_unique_ids(merged.values()), classes
+
+
+def _with_unique_ids(categories: Collection[Category]) -> tuple[Category, ...]:
+    highest = _highest(category.id for category in categories)
+    taken, unique = {""}, []
+    for category in categories:
+        if key_of(category.id) in taken:
+            highest += 1
+            category = replace(category, id=highest)
+        taken.add(key_of(category.id))
+        unique.append(category)
+    return tuple(unique)
+
+
+def _highest(ids: Iterable[object]) -> int:
+    return max((int(key) for key in map(key_of, ids) if key.isdecimal()), default=0)
+
+
+def _merge_extras(files: list[CocoFile]) -> Record:
+    """The first file's fields win, but every licence is kept, under a new id where its own is taken."""
+    extra = {key: value for file in reversed(files) for key, value in file.extra.items()}
+    licences = _licences(files[0])
+    for file in files[1:]:
+        new_ids = {}
+        for licence in _licences(file):
+            id = licence.get("id")
+            same = next((known for known in licences if {**known, "id": id} == {**licence, "id": id}), None)
+            if same is None:
+                ids = [known.get("id") for known in licences]
+                licences.append(same := licence | {"id": _highest(ids) + 1} if id in ids else licence)
+            new_ids[key_of(id)] = same.get("id")
+        for image in file.images:
+            if "license" in image.record:
+                image.record["license"] = new_ids.get(
+                    key_of(image.record["license"]), image.record["license"]
+                )
+    return extra | {"licenses": licences} if licences else extra
+
+
+def _licences(file: CocoFile) -> list[Record]:
+    listed = file.extra.get("licenses")
+    return [licence for licence in listed if isinstance(licence, dict)] if isinstance(listed, list) else []
+
+
+def _task(annotations: list[Record]) -> tuple[Task, int]:
+    keypoints = (annotation.get("keypoints") for annotation in annotations)
+    if count := max((len(listed) // 3 for listed in keypoints if isinstance(listed, list)), default=0):
+        return "pose", count
+    outlined = any(a.get("segmentation") not in (None, [], [[]], {}, "") for a in annotations)
+    return "segment" if outlined else "detect", 0

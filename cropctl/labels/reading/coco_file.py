@@ -1,0 +1,113 @@
+"""One COCO file's structure: its categories, and its annotations grouped by image."""
+
+import json
+from typing import Any, NamedTuple
+
+from cropctl.errors import InputError
+from cropctl.labels.catalog import Category
+from cropctl.labels.keypoints import flip_by_names
+from cropctl.labels.reading.label_set import File
+from cropctl.labels.text import show
+
+Record = dict[str, Any]
+
+
+class CocoImage(NamedTuple):
+    file_name: str
+    record: Record
+    annotations: list[Record]
+
+
+class CocoFile(NamedTuple):
+    name: str
+    where: str
+    categories: dict[str, Category]  # by `key_of` their ids
+    images: list[CocoImage]
+    extra: Record
+
+
+def key_of(id: object) -> str:
+    """Files spell one id as 1, 1.0 and "1"."""
+    return str(int(id) if isinstance(id, float) and id.is_integer() else id)
+
+
+def read_coco_file(file: File) -> CocoFile:
+    document, where = _parse(file), file.where
+    images = {
+        key: CocoImage(_file_name(record, where), record, [])
+        for key, record in _by_id(document, "images", where).items()
+    }
+    categories = {key: _category(r, where) for key, r in _by_id(document, "categories", where).items()}
+    for position, annotation in enumerate(_records(document, "annotations", where)):
+        if "segments_info" in annotation or ("caption" in annotation and "category_id" not in annotation):
+            kind = "panoptic segments" if "segments_info" in annotation else "captions"
+            raise InputError(f"{where} holds {kind}, not objects; give a file in COCO's detection format")
+        if (image := images.get(key_of(annotation.get("image_id")))) is None:
+            raise InputError(
+                f"{where}: annotation {annotation.get('id', f'number {position + 1}')} has the `image_id` "
+                f"{show(annotation.get('image_id'))}, which `images` does not list; add it or remove them"
+            )
+        image.annotations.append(annotation)
+    extra = {k: v for k, v in document.items() if k not in ("images", "categories", "annotations")}
+    return CocoFile(file.name, where, categories, list(images.values()), extra)
+
+
+def _parse(file: File) -> Record:
+    if file.fault:
+        raise InputError(file.fault)
+    try:
+        document = json.loads(file.data, parse_constant=lambda _: None)  # NaN is not JSON; null is
+    except json.JSONDecodeError as error:
+        cause = f"this is not valid JSON: {error.msg} at column {error.colno}"
+        raise InputError(f"{file.where}:{error.lineno}: {cause}; correct it, or export it again") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{file.where} is not UTF-8 text; save the file as UTF-8") from None
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{file.where} cannot be read as JSON: {error}") from None
+    if not isinstance(document, dict) or "images" not in document:
+        raise InputError(
+            f"{file.where} is not a COCO dataset, which has `images`, `annotations` and `categories`; "
+            "a list of results or a labelling tool's own file must be exported as one first"
+        )
+    return document
+
+
+def _records(document: Record, key: str, where: str) -> list[Record]:
+    records = document.get(key) or []
+    if not isinstance(records, list) or not all(isinstance(record, dict) for record in records):
+        raise InputError(f"{where}: `{key}` must be a list of JSON objects")
+    return records
+
+
+def _by_id(document: Record, key: str, where: str) -> dict[str, Record]:
+    by_id: dict[str, Record] = {}
+    for position, record in enumerate(_records(document, key, where)):
+        if not isinstance(record.get("id"), int | float | str):
+            raise InputError(f"{where}: {key}[{position}] has no `id`; give each one of its own")
+        if (id := key_of(record["id"])) in by_id and by_id[id] != record:
+            raise InputError(f"{where}: two `{key}` have the id {id}; give each one of its own")
+        by_id[id] = record
+    return by_id
+
+
+def _file_name(record: Record, where: str) -> str:
+    name = record.get("file_name") or record.get("coco_url")  # LVIS has only the address
+    if not isinstance(name, str | int):
+        raise InputError(f"{where}: image {record['id']} has no `file_name`; add it")
+    return str(name).strip()
+
+
+def _category(record: Record, where: str) -> Category:
+    id, name, keypoints = record["id"], record.get("name"), record.get("keypoints") or []
+    if not isinstance(name, str | int | float) or not str(name).strip():
+        raise InputError(f"{where}: category {id} has no `name`; add it")
+    if not isinstance(keypoints, list):
+        raise InputError(f"{where}: the `keypoints` of category {id} must be a list of names")
+    names = tuple(map(str, keypoints))
+    flip = record.get("flip_idx")
+    if flip is None:
+        flip = flip_by_names(names)
+    elif not (isinstance(flip, list) and sorted(map(repr, flip)) == sorted(map(repr, range(len(names))))):
+        raise InputError(f"{where}: the `flip_idx` of category {id} must list each keypoint once, from 0")
+    extra = {k: v for k, v in record.items() if k not in ("id", "name", "keypoints", "flip_idx")}
+    return Category(str(name), id if isinstance(id, int) else key_of(id), names, tuple(flip), extra)

@@ -1,0 +1,103 @@
+"""Turns the COCO records of one image into objects."""
+
+import marshal
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from cropctl.errors import InputError
+from cropctl.labels.box import Box, Ring
+from cropctl.labels.model import Annotation, Keypoint, Object
+from cropctl.labels.reading.coco_file import CocoImage, Record, key_of
+from cropctl.labels.reading.label_set import File, Reading
+from cropctl.labels.rle import Rle
+from cropctl.labels.text import is_number, numbers, show, whole_number
+from cropctl.raster import Size
+
+IMAGE_KEYS = {"id", "file_name", "width", "height"}
+OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd"}
+OBJECT_KEYS |= {"keypoints", "num_keypoints"}
+
+
+class Class(NamedTuple):
+    """What an object must know of its category."""
+
+    place: int  # in the class table
+    keypoint_count: int  # 0 where the category names none
+
+
+def pack(image: CocoImage, classes: Mapping[str, Class]) -> bytes:
+    """marshal is many times faster than JSON, and its version 2 gives the same bytes for the same values."""
+    keys = (key_of(annotation.get("category_id")) for annotation in image.annotations)
+    used = {key: tuple(classes[key]) for key in keys if key in classes}
+    return marshal.dumps((image.record, image.annotations, used), 2)
+
+
+def parse(file: File, size: Size) -> Reading:
+    image, annotations, classes = marshal.loads(file.data)
+    objects, at = [], f"image {image['id']}"
+    try:
+        height, width = (whole_number(image.get(key) or 0, f"`{key}`") for key in ("height", "width"))
+        for number, record in enumerate(annotations, 1):
+            at = f"annotation {record['id']}" if "id" in record else f"object {number} of image {image['id']}"
+            objects.append(_object(record, classes))
+    except ValueError as error:
+        raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
+    extra = {key: value for key, value in image.items() if key not in IMAGE_KEYS}
+    return Reading(Annotation(tuple(objects), extra), (height, width) if height and width else None)
+
+
+def _object(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
+    if (key := key_of(record.get("category_id"))) not in classes:
+        raise ValueError(f"its `category_id` is {show(record.get('category_id'))}, not one of `categories`")
+    place, keypoint_count = classes[key]
+    segmentation, area = record.get("segmentation"), record.get("area")
+    rle = Rle.from_record(segmentation) if segmentation and isinstance(segmentation, dict) else None
+    polygons = () if rle else _polygons(segmentation or [])
+    keypoints = _keypoints(record.get("keypoints") or [], keypoint_count)
+    extra = {key: value for key, value in record.items() if key not in OBJECT_KEYS}
+    flagged = (
+        type(extra.get("difficulty")) is int and extra["difficulty"] > 0
+    )  # as VOC's and DOTA's is written
+    return Object(
+        place,
+        _box(record.get("bbox"), polygons, rle, keypoints),
+        polygons,
+        rle=rle,
+        keypoints=keypoints,
+        area=float(area) if area and is_number(area) and float(area) > 0 else None,
+        crowd=bool(whole_number(record.get("iscrowd") or 0, "`iscrowd`")),
+        difficulty=extra.pop("difficulty") if flagged else 0,
+        extra=extra,
+    )
+
+
+def _box(bbox: Any, polygons: tuple[Ring, ...], rle: Rle | None, keypoints: tuple[Keypoint, ...]) -> Box:
+    if bbox:
+        if not isinstance(bbox, list) or len(bbox) != 4:
+            raise ValueError(f"its `bbox` is {show(bbox)}, not [x, y, width, height]")
+        x, y, width, height = numbers(bbox)
+        return Box(x, y, round(x + width, 10), round(y + height, 10))
+    if rle:
+        return rle.box
+    if points := polygons or [point[:2] for point in keypoints if point.visibility]:
+        return Box.around(points)
+    raise ValueError("it has no `bbox`, `segmentation` or `keypoints`")
+
+
+def _polygons(segmentation: Any) -> tuple[Ring, ...]:
+    if not isinstance(segmentation, list):
+        raise ValueError(f"its `segmentation` is {show(segmentation)}, not a list of polygons or an RLE")
+    parts = segmentation if all(isinstance(part, list) for part in segmentation) else [segmentation]
+    for part in parts:
+        if len(part) % 2:
+            raise ValueError(f"its polygon has {len(part)} numbers, which are not x, y pairs")
+    return tuple(numbers(part) for part in parts if part)
+
+
+def _keypoints(listed: Any, count: int) -> tuple[Keypoint, ...]:
+    if not isinstance(listed, list) or len(listed) % 3:
+        raise ValueError("its `keypoints` are not a list of x, y and visibility for each")
+    if listed and count and len(listed) != 3 * count:
+        raise ValueError(f"it has {len(listed) // 3} keypoints, but its category names {count}")
+    values = numbers(listed)
+    return tuple(map(Keypoint.of, values[::3], values[1::3], values[2::3]))

@@ -1,0 +1,74 @@
+"""Reads DOTA: a text file an image; header lines, then four vertices, a class and a difficulty a row."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from cropctl.errors import InputError
+from cropctl.labels.box import Box, Ring
+from cropctl.labels.catalog import Catalog
+from cropctl.labels.model import Annotation, Object
+from cropctl.labels.reading.class_files import nearest_class_file
+from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
+from cropctl.labels.reading.named_classes import categories_of
+from cropctl.labels.text import is_number, lines, numbers, one_word, split_row, whole_number
+from cropctl.raster import Size
+
+_HEADER = re.compile(r"([A-Za-z][\w ]*?)\s*:\s*(.*)")
+
+
+class _Row(NamedTuple):
+    corners: Ring
+    name: str
+    difficulty: int
+
+
+def read(source: Source) -> LabelSet:
+    matched = source.match_files()
+    # DOTA has no room for a space in a name, so a list of the classes may know the true spelling
+    lists = [[file for file in level if file.name.endswith(".txt")] for level in source.class_files]
+    known = source.classes or nearest_class_file(lists).names
+    spelling = {one_word(name): name for name in known} | {name: name for name in known}
+    written: dict[str, set[str]] = {file.name: set() for file in source.files}
+    for file in source.files:
+        with suppress(InputError):  # it fails its own image, later
+            written[file.name] = {row.name for row in _rows(file) if isinstance(row, _Row)}
+    names = {file: {spelling.get(word, word) for word in words} for file, words in written.items()}
+    catalog = Catalog("dota", categories_of(source, names, matched.values()), "obb")
+    indices = {name: i for i, name in enumerate(catalog.names)}
+    indices |= {word: indices[name] for word, name in spelling.items() if name in indices}
+    return source.label_set(catalog, matched, _Parser(indices))
+
+
+@dataclass(frozen=True)
+class _Parser:
+    indices: Mapping[str, int]
+
+    def __call__(self, file: File, size: Size) -> Reading:
+        rows = list(_rows(file))
+        objects = tuple(
+            Object(self.indices[r.name], Box.around([r.corners]), corners=r.corners, difficulty=r.difficulty)
+            for r in rows
+            if isinstance(r, _Row)
+        )
+        return Reading(Annotation(objects, {row[1]: row[2] for row in rows if not isinstance(row, _Row)}))
+
+
+def _rows(file: File) -> Iterator[_Row | re.Match[str]]:
+    for line_number, line in lines(file.data, file.where):
+        try:
+            yield _HEADER.fullmatch(line) or _row(split_row(line))
+        except ValueError as error:
+            raise InputError(f"{file.where}:{line_number}: {error}") from None
+
+
+def _row(fields: list[str]) -> _Row:
+    words = fields[8:-1] or fields[8:]
+    name = " ".join(words)
+    shifted = len(fields) >= 9 and not is_number(fields[7])
+    if not name or shifted or (len(words) > 1 and is_number(words[0])):
+        raise ValueError("a DOTA row is eight coordinates, a class and a difficulty; correct or remove it")
+    difficulty = whole_number(fields[-1], "the difficulty") if len(fields) > 9 else 0
+    return _Row(numbers(fields[:8]), name, difficulty)

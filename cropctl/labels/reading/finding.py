@@ -1,0 +1,134 @@
+"""Finds the files that may hold labels and class names, from their names alone."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import PurePosixPath
+from typing import NamedTuple
+
+from cropctl.errors import InputError, PipelineError
+from cropctl.labels.catalog import LabelFormat
+from cropctl.labels.reading.class_files import dataset_path, is_yaml
+from cropctl.labels.reading.label_set import File
+from cropctl.storage.folder import Entry, Folder
+
+_SUFFIXES = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "dota": ".txt"}
+_CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
+_USUAL_CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", *_CLASS_LISTS)
+_NOT_LABELS = re.compile(r"(^|/)(\.|__MACOSX/|ImageSets/|(README[^/]*|LICENSE)\.txt$)")
+_READERS = 8  # an object store answers slowly, but to many at once
+
+
+class Found(NamedTuple):
+    labels: list[Entry]
+    class_files: list[list[Entry]]  # by folder, the nearest first
+    format: LabelFormat | None = None  # where the path alone tells
+
+
+def label_files(folder: Folder, name: str, format: LabelFormat | None = None) -> list[Entry]:
+    """Every file that `open_labels` would read. It reads none, but for a `data.yaml` that `name` is."""
+    found = find_files(folder, name, format)
+    return sorted({*found.labels, *(entry for level in found.class_files for entry in level)})
+
+
+def find_files(folder: Folder, name: str, format: LabelFormat | None) -> Found:
+    name = _normal(name)
+    try:
+        file = folder.stat(name) if name else None
+        if file and is_yaml(name):
+            return _find_for_yaml(folder, file, format)
+        listing = [file] if file else _list(folder, name)
+        if not listing:
+            raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
+        labels = listing if file else _labels_among(listing, format)
+        if not any(_suffix(entry) == ".txt" for entry in labels):
+            return Found(labels, [])
+        start = posixpath.dirname(name) if file else name
+        return Found(labels, _find_class_files(folder, start, [] if file else listing))
+    except OSError as error:
+        raise PipelineError(_unreadable(folder.describe(name), error)) from None
+    except InputError as error:
+        raise PipelineError(str(error)) from None
+
+
+def load(folder: Folder, entries: Sequence[Entry]) -> list[File]:
+    def read(entry: Entry) -> File:
+        where = folder.describe(entry.name)
+        try:
+            return File(entry.name, where, folder.read(entry.name))
+        except OSError as error:
+            return File(entry.name, where, b"", _unreadable(where, error))
+
+    with ThreadPoolExecutor(_READERS) as pool:
+        shares = [entries[i::_READERS] for i in range(min(_READERS, len(entries)))]
+        return sorted(file for share in pool.map(lambda s: list(map(read, s)), shares) for file in share)
+
+
+def _unreadable(where: str, error: OSError) -> str:
+    return f"{where} cannot be read: {error.strerror or error}"
+
+
+def _normal(name: str) -> str:
+    name = posixpath.normpath(name)
+    return "" if name == "." else name
+
+
+def _suffix(entry: Entry) -> str:
+    return posixpath.splitext(entry.name)[1].lower()
+
+
+def _list(folder: Folder, root: str) -> list[Entry]:
+    """The files under `root`, less the hidden ones and those of a cropctl output inside it."""
+    try:
+        inside = {entry.name[len(root) :].lstrip("/"): entry for entry in folder.walk(root)}
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    receipts = (name for name in inside if "/manifest/" in name)
+    outputs = tuple({name[: name.index("/manifest/") + 1] for name in receipts})
+    return sorted(
+        e for name, e in inside.items() if not _NOT_LABELS.search(name) and not name.startswith(outputs)
+    )
+
+
+def _names_classes(entry: Entry) -> bool:
+    return is_yaml(entry.name) or posixpath.basename(entry.name).lower() in _CLASS_LISTS
+
+
+def _labels_among(listing: Iterable[Entry], format: LabelFormat | None) -> list[Entry]:
+    suffixes = [_SUFFIXES[format]] if format else _SUFFIXES.values()
+    return [entry for entry in listing if _suffix(entry) in suffixes and not _names_classes(entry)]
+
+
+def _find_for_yaml(folder: Folder, file: Entry, format: LabelFormat | None) -> Found:
+    """The labels lie under the YAML's `path` if that leads anywhere from here, or else under its folder."""
+    where, beside = folder.describe(file.name), posixpath.dirname(file.name)
+    if format not in (None, "yolo"):
+        raise PipelineError(f"{where} describes a YOLO dataset, but the labels' `format` is {format}")
+    path = _normal(posixpath.join(beside, dataset_path(File(file.name, where, folder.read(file.name)))))
+    for root in dict.fromkeys((path, beside)):
+        if not root.startswith(("/", "..")) and (labels := _labels_among(_list(folder, root), "yolo")):
+            return Found(labels, [[file]], "yolo")
+    raise PipelineError(
+        f"{where} has no .txt label file beside or below it; move it into the dataset, "
+        "or give the folder of the labels, with their names in `input.classes`"
+    )
+
+
+def _find_class_files(folder: Folder, start: str, listing: list[Entry]) -> list[list[Entry]]:
+    by_depth: dict[int, list[Entry]] = {}
+    for entry in filter(_names_classes, listing):
+        by_depth.setdefault(entry.name.count("/"), []).append(entry)
+    levels = [by_depth[depth] for depth in sorted(by_depth)]
+
+    path = PurePosixPath(start)
+    for place in ([] if listing else [path]) + list(path.parents)[:2]:
+        levels.append([file for name in _USUAL_CLASS_FILES if (file := folder.stat(str(place / name)))])
+    # A dataset's YAML can have any name, and only a listing finds it. That is worth it beside `labels/`.
+    labels = next((place for place in (path, path.parent) if place.name == "labels"), None)
+    if labels and not any(levels):
+        root = _normal(str(labels.parent))
+        levels.append(
+            [e for e in _list(folder, root) if is_yaml(e.name) and posixpath.dirname(e.name) == root]
+        )
+    return [level for level in levels if level]

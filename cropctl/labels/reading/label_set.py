@@ -1,0 +1,125 @@
+"""What every format's reader takes and gives."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from hashlib import sha256
+from typing import NamedTuple
+
+from cropctl.errors import InputError, PipelineError, suggest
+from cropctl.labels.catalog import Catalog
+from cropctl.labels.matching import Matches, match_images
+from cropctl.labels.model import Annotation
+from cropctl.labels.repair import repair
+from cropctl.raster import Size
+
+
+class File(NamedTuple):
+    name: str
+    where: str  # as a message shows it
+    data: bytes
+    fault: str = ""  # why it could not be read
+
+
+class Reading(NamedTuple):
+    """One image's labels as their file gives them."""
+
+    annotation: Annotation
+    size: Size | None = None  # the image's, where the file records it
+    ignored: Sequence[str] = ()  # what was left out, once for each time
+
+
+Parser = Callable[[File, Size], Reading]
+
+
+@dataclass(frozen=True, slots=True)
+class LabelEntry:
+    """One image's labels, still packed, so that they are cheap to hold and to send to a worker."""
+
+    image: str
+    stamp: str  # changes when the labels do
+    file: File = field(repr=False)
+    parser: Parser = field(repr=False)
+
+    def resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
+        """The sound objects of an upright image of this size, and a count of what was done to them."""
+        if self.file.fault:
+            raise InputError(self.file.fault)
+        annotation, recorded, ignored = self.parser(self.file, size)
+        for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
+            if stated and stated != size:
+                raise InputError(self._describe_mismatch(size, stated))
+        objects, counts = repair(annotation.objects, size)
+        counts.update(f"ignored: {what}" for what in ignored)
+        return annotation._replace(objects=objects), counts
+
+    def _describe_mismatch(self, size: Size, stated: Size) -> str:
+        way_out = "correct the labels, or use the image that they were drawn on"
+        if stated == size[::-1]:
+            way_out = "if they were drawn without regard to its EXIF orientation, set `input.exif: ignore`"
+        return (
+            f"{self.image} is {size[1]}x{size[0]} but its labels in {self.file.where} "
+            f"are for {stated[1]}x{stated[0]}; {way_out}"
+        )
+
+
+@dataclass(frozen=True)
+class LabelSet:
+    catalog: Catalog
+    entries: Mapping[str, LabelEntry] = field(repr=False)
+    unmatched: list[str]  # the labels that belong to no image
+
+    def entry(self, image: str) -> LabelEntry | None:
+        return self.entries.get(image)
+
+
+def stamp_of(data: bytes, meaning: bytes = b"") -> str:
+    return sha256(meaning + data).hexdigest()[:24]
+
+
+@dataclass(frozen=True)
+class Source:
+    where: str
+    files: list[File]
+    class_files: list[list[File]]  # by folder, the nearest first
+    classes: Sequence[str] | None
+    images: list[str]
+    images_in: str
+
+    def match(self, named: Iterable[str]) -> Matches:
+        try:
+            matches = match_images(named, self.images, self.images_in)
+        except PipelineError as error:
+            raise PipelineError(f"{self.where}: {error}") from None
+        if self.images and not matches.names:
+            example = f"they are named like {matches.unmatched[0]}" if matches.unmatched else "they list none"
+            raise PipelineError(
+                f"{self.where}: the labels belong to none of the images: {example}, and the images are "
+                f"named like {min(self.images)}; check that both paths are of the same dataset"
+            )
+        return matches
+
+    def match_files(self) -> dict[str, File]:
+        """For a format with one file an image: the file of each image that has one."""
+        by_name = {file.name: file for file in self.files}
+        return {image: by_name[name] for image, name in self.match(by_name).names.items()}
+
+    def label_set(self, catalog: Catalog, matched: dict[str, File], parser: Parser) -> LabelSet:
+        meaning = sha256(repr(parser).encode()).digest()  # the same bytes mean more under other classes
+        entries = {
+            image: LabelEntry(image, stamp_of(file.data or file.fault.encode(), meaning), file, parser)
+            for image, file in matched.items()
+        }
+        used = {file.name for file in matched.values()}
+        return LabelSet(catalog, entries, [file.where for file in self.files if file.name not in used])
+
+    def class_table(self, own: Sequence[str], used: Mapping[str, str]) -> Sequence[str]:
+        """The user's `classes`, or else the set's own. `used` has a file for each class with objects."""
+        if self.classes is None:
+            return own
+        for name in sorted(used.keys() - set(self.classes)):
+            raise PipelineError(
+                f"{used[name]} has objects of the class `{name}`, which `input.classes` does not list; "
+                f"add it, or {suggest(name, self.classes)}"
+            )
+        return self.classes

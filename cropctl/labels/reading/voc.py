@@ -1,0 +1,101 @@
+"""Reads Pascal VOC: an XML file an image, with boxes that count from 1 and include both ends."""
+
+from collections.abc import Collection, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from cropctl.errors import InputError
+from cropctl.labels.box import Box
+from cropctl.labels.catalog import Catalog
+from cropctl.labels.model import Annotation, Object
+from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
+from cropctl.labels.reading.named_classes import categories_of
+from cropctl.labels.reading.xml_tree import Element, parse_xml
+from cropctl.labels.text import is_number, numbers, whole_number
+from cropctl.raster import Size
+
+IMAGE_TAGS = {"folder", "filename", "path", "size", "segmented", "object"}
+OBJECT_TAGS = {"name", "bndbox", "difficult"}
+# These hold coordinates that the model has no place for. Copied as they are, they would point at nothing.
+UNMOVABLE_TAGS = {"part", "point", "polygon", "robndbox", "segmentation"}
+EDGES = ("xmin", "ymin", "xmax", "ymax")
+_SAYING_NOTHING = {("pose", "Unspecified"), ("truncated", "0"), ("database", "Unknown")}
+
+
+def read(source: Source) -> LabelSet:
+    matched = source.match_files()
+    names: dict[str, set[str]] = {file.name: set() for file in source.files}
+    fractional = False
+    for file in source.files:
+        with suppress(InputError):  # it fails its own image, later
+            objects = _objects(_root(file))
+            names[file.name] = {name for obj in objects if (name := obj.text_of("name"))}
+            edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
+            fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
+    catalog = Catalog("voc", categories_of(source, names, matched.values()), fractional=fractional)
+    return source.label_set(catalog, matched, _Parser({name: i for i, name in enumerate(catalog.names)}))
+
+
+@dataclass(frozen=True)
+class _Parser:
+    indices: Mapping[str, int]
+
+    def __call__(self, file: File, size: Size) -> Reading:
+        root = _root(file)
+        elements, objects = _objects(root), []
+        at = root.find("size") or root
+        try:
+            height, width = (whole_number(at.text_of(tag) or 0, f"<{tag}>") for tag in ("height", "width"))
+            for at in elements:
+                objects.append(self._object(at))
+        except ValueError as error:
+            raise InputError(f"{file.where}:{at.line}: {error}") from None
+        ignored = [f"<{c.tag}>" for element in elements for c in element.children if c.tag in UNMOVABLE_TAGS]
+        recorded = (height, width) if height and width else None  # labelImg writes 0 when it does not know
+        return Reading(Annotation(tuple(objects), _fields(root, IMAGE_TAGS)), recorded, ignored)
+
+    def _object(self, element: Element) -> Object:
+        name, box = element.text_of("name"), element.find("bndbox")
+        if not name or box is None:
+            raise ValueError(f"this <object> has no <{'bndbox' if name else 'name'}>; add one or remove it")
+        if missing := [tag for tag in EDGES if not box.text_of(tag)]:
+            raise ValueError(f"this object's <bndbox> has no <{missing[0]}>; add it, or remove the object")
+        xmin, ymin, xmax, ymax = numbers([box.text_of(tag) for tag in EDGES])
+        return Object(
+            self.indices[name],
+            _box(xmin, ymin, xmax, ymax),
+            difficulty=whole_number(element.text_of("difficult") or 0, "<difficult>"),
+            extra=_fields(element, OBJECT_TAGS | UNMOVABLE_TAGS),
+        )
+
+
+def _box(xmin: float, ymin: float, xmax: float, ymax: float) -> Box:
+    if xmin == xmax and ymin == ymax:  # one pixel by the rule, but it is how tools save a stray click
+        return Box(xmin, ymin, xmax, ymax)
+    # The lower end loses 1. Ends in the wrong order stay so, for the repair to count.
+    x0, x1 = (xmin - 1, xmax) if xmin - 1 <= xmax else (xmin, xmax - 1)
+    y0, y1 = (ymin - 1, ymax) if ymin - 1 <= ymax else (ymin, ymax - 1)
+    return Box(x0, y0, x1, y1)
+
+
+def _root(file: File) -> Element:
+    root = parse_xml(file.data, file.where)
+    if root.tag != "annotation":
+        raise InputError(f"{file.where}:{root.line}: VOC starts with <annotation>, not <{root.tag}>")
+    return root
+
+
+def _objects(root: Element) -> list[Element]:
+    return [child for child in root.children if child.tag == "object"]
+
+
+def _fields(element: Element, known: Collection[str] = ()) -> dict[str, Any]:
+    """The other children as JSON: nested tags are objects, and repeated tags are lists."""
+    by_tag: dict[str, list[Any]] = {}
+    for child in element.children:
+        if child.tag in known or (child.tag, child.text) in _SAYING_NOTHING:
+            continue
+        if value := _fields(child) if child.children else child.text:
+            by_tag.setdefault(child.tag, []).append(value)
+    return {tag: values[0] if len(values) == 1 else values for tag, values in by_tag.items()}

@@ -1,0 +1,59 @@
+"""XML as a tree whose elements know their lines. Entities are refused, never expanded."""
+
+from dataclasses import dataclass, field
+from xml.parsers import expat
+
+from cropctl.errors import InputError
+
+_DEEPEST = 50
+
+
+@dataclass(slots=True)
+class Element:
+    tag: str
+    line: int
+    text: str = ""
+    children: list["Element"] = field(default_factory=list)
+
+    def find(self, tag: str) -> "Element | None":
+        return next((child for child in self.children if child.tag == tag), None)
+
+    def text_of(self, tag: str) -> str:
+        """Empty where there is no such child."""
+        return child.text if (child := self.find(tag)) else ""
+
+
+def parse_xml(data: bytes, where: str) -> Element:
+    parser = expat.ParserCreate()
+    open_elements = [Element("", 0)]
+
+    def start(tag: str, _attributes: object) -> None:
+        if len(open_elements) > _DEEPEST:
+            raise ValueError(f"its elements nest more than {_DEEPEST} deep, as no label file's do")
+        element = Element(tag, parser.CurrentLineNumber)
+        open_elements[-1].children.append(element)
+        open_elements.append(element)
+
+    def end(_tag: str) -> None:
+        element = open_elements.pop()
+        element.text = element.text.strip()
+
+    def add_text(text: str) -> None:
+        element = open_elements[-1]
+        if not element.children:
+            element.text += text
+
+    def refuse_entity(name: str, *_details: object) -> None:
+        raise ValueError(f"cropctl does not expand the XML entity `{name}`; write its text in its place")
+
+    parser.buffer_text = True
+    parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, add_text
+    parser.EntityDeclHandler = parser.SkippedEntityHandler = refuse_entity
+    try:
+        parser.Parse(data, True)
+    except expat.ExpatError as error:
+        cause = f"this is not valid XML: {expat.ErrorString(error.code)}"
+        raise InputError(f"{where}:{error.lineno}: {cause}; correct it, and save it as UTF-8") from None
+    except (ValueError, LookupError) as error:  # also an encoding that expat does not have
+        raise InputError(f"{where}:{parser.CurrentLineNumber}: {error}") from None
+    return open_elements[0].children[0]

@@ -1,0 +1,75 @@
+"""Lines and numbers in text files. A `ValueError` here gives the cause; the caller adds the place."""
+
+import re
+from collections.abc import Iterator, Sequence
+from math import isfinite
+from typing import Any
+
+from cropctl.errors import InputError
+
+_SEPARATOR = re.compile(r"[^\s,;]*\s*([,;]?)")
+
+
+def decode(data: bytes, where: str) -> str:
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(f"{where}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+
+
+def lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
+    """The lines that are neither blank nor comments, with their numbers."""
+    for line_number, line in enumerate(decode(data, where).splitlines(), 1):
+        if (line := line.strip()) and not line.startswith("#"):
+            yield line_number, line
+
+
+def split_row(line: str) -> list[str]:
+    """Splits at whatever follows the first field, so that a decimal comma is never taken for a separator."""
+    match = _SEPARATOR.match(line)
+    if match and (separator := match[1]):
+        return [field.strip() for field in line.rstrip(separator).split(separator)]
+    return line.split()
+
+
+def is_number(value: Any) -> bool:
+    try:
+        return isfinite(float(value))
+    except (TypeError, ValueError, OverflowError):
+        return False
+
+
+def numbers(values: Sequence[Any]) -> tuple[float, ...]:
+    try:
+        result = tuple(map(float, values))
+        if isfinite(sum(result)):
+            return result
+    except (TypeError, ValueError, OverflowError):
+        pass
+    wrong = next((value for value in values if not is_number(value)), values[0])
+    if isinstance(wrong, str) and is_number(wrong.replace(",", ".")):
+        raise ValueError(f"`{wrong}` is not a number; write decimals with a point")
+    raise ValueError(f"{show(wrong)} is not a finite number")
+
+
+def whole_number(value: Any, what: str) -> int:
+    """A count or a flag, which files also spell as `1.0`, `"1"` or `true`."""
+    if isinstance(value, str):
+        value = {"false": 0, "true": 1}.get(value.lower(), value)
+    if is_number(value) and float(value) >= 0 and float(value).is_integer():
+        return int(float(value))
+    raise ValueError(f"{what} is {show(value)}, not a whole number from 0")
+
+
+def show(value: Any) -> str:
+    """A value from a file, short enough for a message."""
+    if value is None or value == "":
+        return "an empty value"
+    text = value if isinstance(value, str) and value.isprintable() else repr(value)
+    return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+
+
+def one_word(name: str) -> str:
+    """A class name as DOTA spells it: `storage-tank`."""
+    return "-".join(name.split())

@@ -1,0 +1,91 @@
+"""Writes COCO: one `annotations.json` a split, streamed."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import count, islice
+from typing import Any
+
+from cropctl.labels.catalog import Category
+from cropctl.labels.keypoints import flip_by_names
+from cropctl.labels.model import Annotation, Fields, Object
+from cropctl.labels.reading.coco_objects import IMAGE_KEYS, OBJECT_KEYS
+from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples
+
+# ASCII, because pycocotools opens the file in the locale's encoding
+_encode = json.JSONEncoder(separators=(",", ":")).encode
+
+
+class CocoWriter(LabelWriter):
+    def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
+        for split in splits:
+            yield f"{split}/annotations.json" if split else "annotations.json", self._document(split, samples)
+
+    def no_room_in_catalog(self) -> list[str]:
+        return []
+
+    def _lost(self, obj: Object) -> Iterable[str]:
+        return ["extra fields"] if obj.extra.keys() & OBJECT_KEYS else []
+
+    def _holds_image_fields(self, annotation: Annotation) -> bool:
+        return not annotation.extra.keys() & IMAGE_KEYS
+
+    def _document(self, split: str | None, samples: Samples) -> Iterator[bytes]:
+        head = {"info": {}, "licenses": [], **self.catalog.extra}  # pycocotools' loadRes needs `info`
+        yield _encode(head).removesuffix("}").encode()
+        yield from _array("categories", map(self._category, self.catalog.categories))
+        images = (
+            {"id": id, "file_name": name, "width": shape[1], "height": shape[0]}
+            | _without(IMAGE_KEYS, annotation.extra)
+            for id, (name, shape, annotation) in enumerate(samples(split), 1)
+        )
+        yield from _array("images", images)
+        ids = count(1)  # COCOeval takes an id of 0 for no match
+        annotations = (
+            {"id": next(ids), "image_id": image_id} | self._annotation(obj)
+            for image_id, (_, _, annotation) in enumerate(samples(split), 1)
+            for obj in annotation.objects
+        )
+        yield from _array("annotations", annotations)
+        yield b"}\n"
+
+    def _category(self, category: Category) -> dict[str, Any]:
+        record = {"id": category.id, "name": category.name, **category.extra}
+        names = category.keypoints
+        if not names and self.catalog.format == "yolo":
+            names = tuple(map(str, range(self.catalog.keypoint_count)))
+        if names:
+            record |= {"keypoints": names, "skeleton": category.extra.get("skeleton", [])}
+        if category.flip != flip_by_names(names):
+            record["flip_idx"] = category.flip
+        return record
+
+    def _annotation(self, obj: Object) -> dict[str, Any]:
+        x0, y0, x1, y1 = obj.box
+        record: dict[str, Any] = {
+            "category_id": self.catalog.categories[obj.category].id,
+            "bbox": [x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)],
+            "area": obj.area or round(obj.measure_area(), 6),
+            "iscrowd": int(obj.crowd),
+            "segmentation": obj.rle.to_record() if obj.rle else obj.rings,
+        }
+        if not record["segmentation"] and self.catalog.task in ("segment", "obb"):
+            record["segmentation"] = [obj.box.corners]  # pycocotools cannot paint an empty list
+        if obj.keypoints:
+            record["keypoints"] = [value for point in obj.keypoints for value in point]
+            record["num_keypoints"] = sum(point.visibility > 0 for point in obj.keypoints)
+        record |= _without(OBJECT_KEYS, obj.extra)
+        return record | {"difficulty": obj.difficulty} if obj.difficulty else record
+
+
+def _without(keys: set[str], fields: Fields) -> dict[str, Any]:
+    return {key: value for key, value in fields.items() if key not in keys}
+
+
+def _array(key: str, records: Iterator[dict[str, Any]]) -> Iterator[bytes]:
+    """One record a line, so that the file can be searched and compared."""
+    yield f',\n"{key}":['.encode()
+    separator = "\n"
+    while batch := list(islice(records, 256)):
+        yield (separator + ",\n".join(map(_encode, batch))).encode()
+        separator = ",\n"
+    yield b"\n]"

@@ -1,0 +1,49 @@
+"""Writes DOTA, whose readers split a row at its spaces."""
+
+from collections.abc import Iterable, Sequence
+
+from cropctl.errors import PipelineError
+from cropctl.labels.catalog import Catalog
+from cropctl.labels.model import Annotation, Object
+from cropctl.labels.text import one_word
+from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
+from cropctl.raster import Shape
+
+_HEADERS = ("imagesource", "gsd")
+
+
+class DotaWriter(LabelWriter):
+    folder, suffix = "labelTxt", ".txt"
+
+    def __init__(self, catalog: Catalog) -> None:
+        super().__init__(catalog)
+        self._words = tuple(map(one_word, catalog.names))
+        names: dict[str, str] = {}
+        for word, name in zip(self._words, catalog.names, strict=True):
+            if names.setdefault(word, name) != name:
+                raise PipelineError(
+                    f"DOTA has no spaces in a class name, so `{names[word]}` and `{name}` would both be "
+                    f"`{word}`; rename one, or write another format"
+                )
+
+    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
+        rows = [f"{key}:{' '.join(str(value).split())}" for key, value in self._headers(annotation).items()]
+        for obj in annotation.objects:
+            corners = " ".join(decimal(value, 6) for value in four_corners_of(obj) or obj.box.corners)
+            rows.append(f"{corners} {self._words[obj.category]} {obj.difficulty}")
+        return "".join(f"{row}\n" for row in rows).encode()
+
+    def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
+        if self._words != self.catalog.names:  # the true names, from which a reader restores the spaces
+            yield "classes.txt", ["".join(f"{' '.join(n.split())}\n" for n in self.catalog.names).encode()]
+
+    def _lost(self, obj: Object) -> Iterable[str]:
+        room = {"oriented box", "difficulty", *(["polygons"] if four_corners_of(obj) else [])}
+        return (trait for trait in traits(obj) if trait not in room)
+
+    def _holds_image_fields(self, annotation: Annotation) -> bool:
+        return self._headers(annotation) == annotation.extra
+
+    def _headers(self, annotation: Annotation) -> dict[str, object]:
+        own = self.catalog.format == "dota"
+        return {key: value for key, value in annotation.extra.items() if own or key in _HEADERS}

@@ -1,0 +1,84 @@
+"""What the writer of every format offers."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import ClassVar, NamedTuple
+
+from cropctl.labels.box import Ring, points_of
+from cropctl.labels.catalog import Catalog
+from cropctl.labels.model import Annotation, Object
+from cropctl.raster import Shape
+
+
+class LabelledSample(NamedTuple):
+    image_name: str  # relative to its split's `images/`
+    shape: Shape
+    annotation: Annotation
+
+
+Samples = Callable[[str | None], Iterable[tuple[str, Shape, Annotation]]]
+DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]
+
+
+class LabelWriter(ABC):
+    """Holds nothing but its catalog, so threads may share it and the same labels give the same bytes."""
+
+    folder: ClassVar[str | None] = None  # where each sample's file goes, beside `images/`
+    suffix: ClassVar[str] = ""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+
+    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes | None:
+        """None in a format without a file for each sample."""
+        return None
+
+    def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
+        """Each file's name in the output, and its content. `samples(split)` may be called several times."""
+        return iter(())
+
+    def no_room(self, annotation: Annotation) -> Counter[str]:
+        """What the format cannot hold of one sample's labels, by how many objects or images lose it."""
+        lost = Counter(what for obj in annotation.objects for what in self._lost(obj))
+        lost["image fields"] = int(not self._holds_image_fields(annotation))
+        return +lost
+
+    def no_room_in_catalog(self) -> list[str]:
+        """What the format cannot hold of the set as a whole."""
+        lost = [f"`{key}`" for key, value in self.catalog.extra.items() if value]
+        return lost + ["category fields"] * any(category.extra for category in self.catalog.categories)
+
+    @abstractmethod
+    def _lost(self, obj: Object) -> Iterable[str]: ...
+
+    @abstractmethod
+    def _holds_image_fields(self, annotation: Annotation) -> bool: ...
+
+
+def traits(obj: Object) -> list[str]:
+    """What an object has besides its class and box, in the report's words."""
+    present = {
+        "polygons": obj.polygons,
+        "oriented box": obj.corners and not _is_upright_box(obj),
+        "mask": obj.rle,
+        "keypoints": any(point.visibility for point in obj.keypoints),
+        "crowd flag": obj.crowd,
+        "difficulty": obj.difficulty,
+        "extra fields": obj.extra,
+    }
+    return [trait for trait, value in present.items() if value]
+
+
+def _is_upright_box(obj: Object) -> bool:
+    return set(points_of(obj.corners)) == set(points_of(obj.box.corners))
+
+
+def four_corners_of(obj: Object) -> Ring:
+    """Empty unless the object is an oriented box, or the polygon that other formats write for one."""
+    return obj.rings[0] if len(obj.rings) == 1 and len(obj.rings[0]) == 8 else ()
+
+
+def decimal(value: float, places: int) -> str:
+    """Without an exponent or trailing zeros, which not every reader takes."""
+    return f"{value + 0.0:.{places}f}".rstrip("0").rstrip(".")

@@ -1,0 +1,100 @@
+"""Writes YOLO as Ultralytics reads it: every row of a set is of the catalog's one kind."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+
+import yaml
+
+from cropctl.labels.box import Ring
+from cropctl.labels.model import UNLABELLED, Annotation, Object
+from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
+from cropctl.raster import Shape
+
+_ROOM = {
+    "detect": set(),
+    "segment": {"polygons", "oriented box", "mask"},
+    "obb": {"oriented box"},
+    "pose": {"keypoints"},
+}
+
+
+class YoloWriter(LabelWriter):
+    folder, suffix = "labels", ".txt"
+
+    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
+        height, width, _ = shape
+        return "".join(f"{self._row(obj, width, height)}\n" for obj in annotation.objects).encode()
+
+    def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
+        yield "data.yaml", ["".join(f"{line}\n" for line in self._description(splits)).encode()]
+
+    def _lost(self, obj: Object) -> Iterable[str]:
+        room = _ROOM[self.catalog.task]
+        if self.catalog.task == "obb" and four_corners_of(obj):
+            room = room | {"polygons"}
+        return (trait for trait in traits(obj) if trait not in room)
+
+    def _holds_image_fields(self, annotation: Annotation) -> bool:
+        return not annotation.extra
+
+    def _row(self, obj: Object, width: int, height: int) -> str:
+        task, (x0, y0, x1, y1) = self.catalog.task, obj.box
+        points: Ring = ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
+        if task == "segment":
+            points = _outline(obj)
+        elif task == "obb":
+            points = four_corners_of(obj) or obj.box.corners
+        values = [value / (height if i % 2 else width) for i, value in enumerate(points)]
+        if task == "pose":
+            missing = self.catalog.keypoint_count - len(obj.keypoints)
+            for x, y, visibility in obj.keypoints + (UNLABELLED,) * missing:
+                values += x / width, y / height, visibility
+        places = 6 if max(width, height) <= 10_000 else 8  # to stay within a hundredth of a pixel
+        return " ".join([str(obj.category), *(decimal(value, places) for value in values)])
+
+    def _description(self, splits: Sequence[str | None]) -> Iterator[str]:
+        """It has no `path`: Ultralytics then starts from the file's own folder, wherever that has moved."""
+        catalog = self.catalog
+        for role, split in _roles(splits).items():
+            yield f"{role}: {_quoted(f'{split}/images' if split else 'images')}"
+        yield f"task: {catalog.task}"  # for cropctl, since polygons of four points look like oriented boxes
+        yield f"nc: {len(catalog.categories)}"
+        yield "names:" if catalog.categories else "names: {}"
+        yield from (f"  {i}: {_quoted(name)}" for i, name in enumerate(catalog.names))
+        if catalog.task == "pose":
+            yield from self._keypoint_description()
+
+    def _keypoint_description(self) -> Iterator[str]:
+        count, categories = self.catalog.keypoint_count, self.catalog.categories
+        yield f"kpt_shape: [{count}, 3]"  # only the third number can say that a keypoint was cut away
+        flips = {c.flip for c in categories if c.keypoints or c.flip}
+        if len(flips) == 1 and len(flip := flips.pop()) == count:
+            yield f"flip_idx: {list(flip)}"
+        if named := {i: c.keypoints for i, c in enumerate(categories) if len(c.keypoints) == count}:
+            yield "kpt_names:"
+            yield from (f"  {i}: [{', '.join(map(_quoted, names))}]" for i, names in named.items())
+
+
+def _outline(obj: Object) -> Ring:
+    """A row holds one ring, so a mask is traced and the parts of an object are joined."""
+    if not obj.rle and len(obj.rings) <= 1:
+        return obj.rings[0] if obj.rings else obj.box.corners
+    from cropctl.labels.polygons import join, region_of, rings_of, trace
+
+    return join(rings_of(trace(obj.rle.decode()) if obj.rle else region_of(obj.rings)) or [obj.box.corners])
+
+
+def _roles(splits: Sequence[str | None]) -> dict[str, str | None]:
+    """Ultralytics demands `train` and `val`, knows `test`, and has no key for any other split."""
+    validation = [split for split in splits if split and split.lower().startswith(("val", "dev"))]
+    test = [split for split in splits if split and split.lower().startswith("test")]
+    others = [split for split in splits if split not in validation + test]
+    others.sort(key=lambda split: not (split or "").lower().startswith("train"))
+    train = next(iter(others or splits), None)
+    roles = {"train": train, "val": next(iter([*validation, *others[1:]]), train)}
+    return roles | {"test": test[0]} if test else roles
+
+
+def _quoted(text: str) -> str:
+    """Always in quotes: YAML's versions disagree on which bare words are text."""
+    return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).rstrip("\n")

@@ -88,6 +88,8 @@ def _polygons(segmentation: Any) -> tuple[Ring, ...]:
     if not isinstance(segmentation, list):
         raise ValueError(f"its `segmentation` is {show(segmentation)}, not a list of polygons or an RLE")
     parts = segmentation if all(isinstance(part, list) for part in segmentation) else [segmentation]
+    if len(parts) > 2 and all(len(part) == 2 for part in parts):
+        raise ValueError("its `segmentation` is a list of points, not of polygons: [[x, y, x, y, ...]]")
     for part in parts:
         if len(part) % 2:
             raise ValueError(f"its polygon has {len(part)} numbers, which are not x, y pairs")

@@ -29,7 +29,7 @@ def parse_xml(data: bytes, where: str) -> Element:
 
     def start(tag: str, _attributes: object) -> None:
         if len(open_elements) > _DEEPEST:
-            raise ValueError(f"its elements nest more than {_DEEPEST} deep, as no label file's do")
+            raise InputError(f"its elements nest more than {_DEEPEST} deep, as no label file's do")
         element = Element(tag, parser.CurrentLineNumber)
         open_elements[-1].children.append(element)
         open_elements.append(element)
@@ -44,7 +44,7 @@ def parse_xml(data: bytes, where: str) -> Element:
             element.text += text
 
     def refuse_entity(name: str, *_details: object) -> None:
-        raise ValueError(f"cropctl does not expand the XML entity `{name}`; write its text in its place")
+        raise InputError(f"cropctl does not expand the XML entity `{name}`; write its text in its place")
 
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, add_text
@@ -54,6 +54,8 @@ def parse_xml(data: bytes, where: str) -> Element:
     except expat.ExpatError as error:
         cause = f"this is not valid XML: {expat.ErrorString(error.code)}"
         raise InputError(f"{where}:{error.lineno}: {cause}; correct it, and save it as UTF-8") from None
-    except (ValueError, LookupError) as error:  # also an encoding that expat does not have
+    except InputError as error:
         raise InputError(f"{where}:{parser.CurrentLineNumber}: {error}") from None
+    except (ValueError, LookupError) as error:  # an encoding that expat does not have
+        raise InputError(f"{where}:1: {error}; save the file as UTF-8, and declare it so") from None
     return open_elements[0].children[0]

@@ -1,12 +1,16 @@
 """Cuts an object to a window of its own image."""
 
 from functools import cached_property
+from math import ceil, floor
 from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
 
 from cropctl.labels.box import Box
 from cropctl.labels.model import Object
 from cropctl.labels.oriented import four_corners
 from cropctl.labels.rle import Patch
+from cropctl.raster import Array
 
 if TYPE_CHECKING:
     from cropctl.labels.polygons import Region
@@ -34,6 +38,10 @@ class Cutter:
 
         return region_of(self._object.rings)
 
+    @cached_property
+    def _area(self) -> float:
+        return self._object.rle.area if self._object.rle else self._region.area
+
     def cut(self, window: Box) -> Piece | None:
         """None where nothing is left. Keypoints and RLE stay whole: they are cut as they are moved."""
         if self._object.rle:
@@ -56,18 +64,23 @@ class Cutter:
         rings = rings_of(left)
         if not rings or (box := Box.around(rings)).empty:
             return None
+        area = left.area
         if obj.corners:
-            obj = obj._replace(box=box, area=left.area, corners=four_corners(hull(rings), like=obj.corners))
+            obj = obj._replace(box=box, area=area, corners=four_corners(hull(rings), like=obj.corners))
         else:
-            obj = obj._replace(box=box, area=left.area, polygons=rings)
-        return Piece(left.area / self._region.area, obj)
+            obj = obj._replace(box=box, area=area, polygons=rings)
+        return Piece(area / self._area, obj)
 
     def _cut_mask(self, window: Box) -> Piece | None:
         obj, (top, left, pixels) = self._object, self.patch
-        assert obj.rle
-        x0, x1 = (max(round(x) - left, 0) for x in (window.x0, window.x1))
-        y0, y1 = (max(round(y) - top, 0) for y in (window.y0, window.y1))
-        area = int(pixels[y0:y1, x0:x1].sum())
-        if not area:
-            return None
-        return Piece(area / obj.rle.area, obj._replace(area=area))
+        rows, heights = _coverage(window.y0 - top, window.y1 - top, pixels.shape[0])
+        columns, widths = _coverage(window.x0 - left, window.x1 - left, pixels.shape[1])
+        area = float(np.einsum("yx,y,x->", pixels[rows, columns], heights, widths))
+        return Piece(area / self._area, obj._replace(area=area)) if area else None
+
+
+def _coverage(low: float, high: float, length: int) -> tuple[slice, Array]:
+    """The pixels that an interval meets, and how much of each: after a resize it can end inside one."""
+    first, stop = max(floor(low), 0), min(max(ceil(high), 0), length)
+    starts = np.arange(first, stop)
+    return slice(first, stop), np.minimum(starts + 1, high) - np.maximum(starts, low)

@@ -12,6 +12,7 @@ from cropctl.labels.model import Annotation, Fields, Keypoint, Object
 from cropctl.labels.moving import Mover
 from cropctl.labels.oriented import unmirror
 from cropctl.labels.rle import Rle
+from cropctl.labels.text import is_number
 from cropctl.raster import Size
 
 
@@ -45,9 +46,11 @@ class Placer:
                 if piece is None or piece.visible < self._min_visible:
                     continue
                 obj = piece.object._replace(cut=True)
-                cut += 1
-            objects.append(obj if unmoved and _fits(obj, mover) else self._moved(index, obj, whole, mover))
-            kept.append(index)
+            moved = obj if unmoved and _fits(obj, mover) else self._moved(index, obj, whole, mover)
+            if whole or moved.rle or not obj.rle:  # a resize may leave no pixel of a mask's cut edge
+                objects.append(moved)
+                kept.append(index)
+                cut += not whole
         annotation = Annotation(tuple(objects), _rescaled(self._annotation.extra, placement))
         return Placed(annotation, tuple(kept), cut, touched or bool(kept))
 
@@ -93,10 +96,7 @@ def _fits(obj: Object, mover: Mover) -> bool:
 def _rescaled(extra: Fields, placement: Placement) -> Fields:
     """DOTA's `gsd` is metres a pixel, so a resize changes it. `null` is DOTA's word for unknown."""
     y, x = abs(placement.y.scale), abs(placement.x.scale)
-    if "gsd" not in extra or y == x == 1:
+    if y == x == 1 or not is_number(extra.get("gsd")):
         return extra
-    try:
-        gsd = float(extra["gsd"]) * (y + x) / 2
-    except (TypeError, ValueError):
-        return extra
+    gsd = float(extra["gsd"]) * (y + x) / 2
     return {**extra, "gsd": f"{gsd:.12g}" if isclose(y, x, rel_tol=0.01) else "null"}

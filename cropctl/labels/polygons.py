@@ -13,6 +13,7 @@ from cropctl.labels.rle import Patch
 __all__ = ["Region", "are_simple", "clip", "hull", "join", "region_of", "rings_of", "trace"]
 
 _NEGLIGIBLE_AREA = 1e-6
+_NUDGE = (2**0.5 * 1e-7, 1e-7)  # takes a point off a spike, where it would be neither inside nor outside
 
 
 def are_simple(rings: Sequence[Ring]) -> list[bool]:
@@ -39,7 +40,7 @@ def _inside(ring: Ring) -> Region:
         return polygon
     # Not make_valid: it counts an edge that is drawn twice as one, and so can fill what a painter leaves out
     faces = shapely.get_parts(shapely.polygonize([shapely.union_all([polygon.boundary])]))
-    probes = shapely.get_coordinates(shapely.point_on_surface(faces))
+    probes = shapely.get_coordinates(shapely.point_on_surface(faces)) + _NUDGE
     return shapely.union_all(faces[shapely.contains_xy(polygon, probes[:, 0], probes[:, 1])])
 
 
@@ -53,13 +54,19 @@ def rings_of(region: Region) -> tuple[Ring, ...]:
         return tuple(ring for part in getattr(region, "geoms", ()) for ring in rings_of(part))
     if region.area <= _NEGLIGIBLE_AREA:
         return ()
+    if not shapely.get_num_interior_rings(region):
+        return (_ring_around(region),)
     holes = [shapely.Polygon(hole) for hole in region.interiors]
     seams = sorted(hole.centroid.x for hole in holes if hole.area > _NEGLIGIBLE_AREA)
     if not seams:
-        return (tuple(shapely.get_coordinates(region.exterior)[:-1].ravel().tolist()),)
+        return (_ring_around(region.exterior),)
     x0, y0, x1, y1 = region.bounds
     seam = seams[len(seams) // 2]
     return rings_of(clip(region, Box(x0, y0, seam, y1))) + rings_of(clip(region, Box(seam, y0, x1, y1)))
+
+
+def _ring_around(outline: Region) -> Ring:
+    return tuple(shapely.get_coordinates(outline)[:-1].ravel().tolist())
 
 
 def hull(rings: Sequence[Ring]) -> Ring:

@@ -7,6 +7,7 @@ from typing import Any
 
 from cropctl.errors import InputError
 
+_LARGEST = 1e12  # far beyond any image, and far from where an area would overflow
 _SEPARATOR = re.compile(r"[^\s,;]*\s*([,;]?)")
 
 
@@ -43,11 +44,13 @@ def is_number(value: Any) -> bool:
 def numbers(values: Sequence[Any]) -> tuple[float, ...]:
     try:
         result = tuple(map(float, values))
-        if isfinite(sum(result)):
+        if all(abs(value) < _LARGEST for value in result):
             return result
     except (TypeError, ValueError, OverflowError):
         pass
-    wrong = next((value for value in values if not is_number(value)), values[0])
+    wrong = next(value for value in values if not is_number(value) or abs(float(value)) >= _LARGEST)
+    if is_number(wrong):
+        raise ValueError(f"{show(wrong)} is too large for a coordinate")
     if isinstance(wrong, str) and is_number(wrong.replace(",", ".")):
         raise ValueError(f"`{wrong}` is not a number; write decimals with a point")
     raise ValueError(f"{show(wrong)} is not a finite number")

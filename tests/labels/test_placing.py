@@ -121,6 +121,15 @@ def test_a_whole_mask_takes_the_size_of_a_tile_at_the_origin():
     assert np.array_equal(painted(obj, (100, 100)), mask[:, :100])
 
 
+def test_a_tile_of_a_resized_mask_may_end_inside_a_pixel():
+    obj = masked(np.arange(4).reshape(1, 4) == 1)
+    enlarged = Placement.resized((1, 4), (1, 16)).then(window(0, 0, 1, 5, (1, 16))[0]), (1, 5)
+    assert [len(place([obj], enlarged, share).kept) for share in (0.25, 0.26)] == [1, 0]
+    assert place([obj], enlarged).annotation.objects[0].rle.counts == (4, 1)
+    shrunk = Placement.resized((1, 4), (1, 3)).then(window(0, 0, 1, 1, (1, 3))[0]), (1, 1)
+    assert not place([obj], shrunk).kept
+
+
 def test_a_mask_shrinks_as_a_mask_image_does():
     objects = [masked(np.arange(4).reshape(1, 4) == i) for i in range(4)]
     halved = place(objects, (Placement.resized((1, 4), (1, 2)), (1, 2))).annotation.objects

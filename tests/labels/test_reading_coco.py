@@ -29,8 +29,8 @@ def test_loose_spellings_give_the_same_box(tmp_path, annotation):
 def test_categories_keep_their_order_ids_and_repeats(tmp_path):
     categories = [
         {"id": 9, "name": "no", "color": [1, 2]},
-        {"id": 0, "name": 1},
-        {"id": 3, "name": "no"},
+        {"id": "0", "name": 1},
+        {"id": 3.0, "name": " no"},
         PERSON,
     ]
     labels = opened(
@@ -92,6 +92,7 @@ def test_a_recorded_size_must_be_that_of_the_upright_image(tmp_path):
         ({}, "annotation 2: it has no `bbox`"),
         ({"bbox": [1, 2, 3]}, r"annotation 2: its `bbox` is `\[1, 2, 3\]`"),
         ({"bbox": [1, 2, 3, float("inf")]}, "annotation 2: an empty value is not a finite number"),
+        ({"bbox": [1, 2, 3, 1e308]}, "annotation 2: `1e.308` is too large"),
         (BOX | {"category_id": 5}, "annotation 2: its `category_id` is `5`"),
         (BOX | {"segmentation": [[1, 2, 3]]}, "annotation 2: its polygon has 3 numbers"),
         (BOX | {"segmentation": "mask.png"}, "annotation 2: its `segmentation` is `mask.png`"),

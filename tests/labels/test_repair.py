@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import shapely
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cropctl.labels import Box, Keypoint, Object
@@ -64,6 +64,7 @@ def test_a_hole_stays_a_hole():
     assert np.array_equal(painted(obj, SIZE), paint([keyhole], SIZE))
 
 
+@example([(3, 1), (3, 4), (3, 2), (1, 5), (4, 4)])  # a spike through the middle
 @given(st.lists(st.tuples(st.integers(0, 5), st.integers(0, 5)), min_size=3, max_size=12))
 def test_any_scribble_becomes_simple_rings_that_paint_the_same(points):
     ring = tuple(float(100 * value) for point in points for value in point)

@@ -1,6 +1,7 @@
 """One COCO file's structure: its categories, and its annotations grouped by image."""
 
 import json
+import re
 from typing import Any, NamedTuple
 
 from cropctl.errors import InputError
@@ -110,4 +111,6 @@ def _category(record: Record, where: str) -> Category:
     elif not (isinstance(flip, list) and sorted(map(repr, flip)) == sorted(map(repr, range(len(names))))):
         raise InputError(f"{where}: the `flip_idx` of category {id} must list each keypoint once, from 0")
     extra = {k: v for k, v in record.items() if k not in ("id", "name", "keypoints", "flip_idx")}
-    return Category(str(name), id if isinstance(id, int) else key_of(id), names, tuple(flip), extra)
+    key = key_of(id)
+    id = int(key) if re.fullmatch("0|-?[1-9][0-9]{0,17}", key) else key
+    return Category(str(name).strip(), id, names, tuple(flip), extra)

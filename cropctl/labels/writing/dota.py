@@ -31,11 +31,14 @@ class DotaWriter(LabelWriter):
         for obj in annotation.objects:
             corners = " ".join(decimal(value, 6) for value in four_corners_of(obj) or obj.box.corners)
             rows.append(f"{corners} {self._words[obj.category]} {obj.difficulty}")
-        return "".join(f"{row}\n" for row in rows).encode()
+        return "".join(f"{row}\n" for row in rows).encode(errors="replace")
 
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
         if self._words != self.catalog.names:  # the true names, from which a reader restores the spaces
-            yield "classes.txt", ["".join(f"{' '.join(n.split())}\n" for n in self.catalog.names).encode()]
+            yield (
+                "classes.txt",
+                ["".join(f"{' '.join(n.split())}\n" for n in self.catalog.names).encode(errors="replace")],
+            )
 
     def _lost(self, obj: Object) -> Iterable[str]:
         room = {"oriented box", "difficulty", *(["polygons"] if four_corners_of(obj) else [])}

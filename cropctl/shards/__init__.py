@@ -7,16 +7,19 @@ from typing import Literal
 
 import numpy as np
 
+from cropctl import extras
 from cropctl.errors import InputError
 from cropctl.sample import Record
 from cropctl.shards import npy
 from cropctl.shards.base import ShardWriter
 from cropctl.storage.folder import Folder
 
-Format = Literal["files", "webdataset", "npy"]
+Format = Literal["files", "webdataset", "npy", "parquet", "tfrecord"]
 
 
 def writer_for(format: Format) -> type[ShardWriter]:
+    if format in ("parquet", "tfrecord"):
+        extras.require(format, f"`format: {format}`")
     writer: type[ShardWriter] = import_module(f"cropctl.shards.{format}").Writer
     return writer
 

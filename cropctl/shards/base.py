@@ -4,7 +4,7 @@ import hashlib
 import os
 import zlib
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -14,6 +14,9 @@ if TYPE_CHECKING:
     from cropctl.labels import LabelWriter
 
 WRITE_BEHIND_BYTES = 16 << 20
+
+Samples = Callable[[str | None], Iterable[Record]]  # streams a split's receipt lines, any number of times
+DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the output, and its content
 
 
 class Staged(NamedTuple):
@@ -65,6 +68,8 @@ class Settings(NamedTuple):
     classes: Sequence[str] | None = None
     label_writer: "LabelWriter | None" = None
     extras: Sequence[str] = ()  # every extension that a sample's `extras` may have
+    roles: Sequence[str] = ("image",)  # which of image, mask and pair every sample has
+    object_classes: Sequence[str] | None = None  # None unless samples have objects
 
 
 class ShardWriter(ABC):
@@ -86,6 +91,11 @@ class ShardWriter(ABC):
     def abandon(self) -> None:
         for file in self._open.values():
             file.abandon()
+
+    @classmethod
+    def dataset_files(cls, splits: Sequence[str | None], samples: Samples, settings: Settings) -> DatasetFiles:
+        """The files that speak for the whole output."""
+        return iter(())
 
     def _file(self, name: str) -> StagedFile:
         if name not in self._open:

@@ -1,0 +1,22 @@
+"""The optional parts of the install, checked before work starts."""
+
+from importlib.util import find_spec
+
+from cropctl.errors import PipelineError
+
+_MODULES = {
+    "cluster": ("distributed",),
+    "heic": ("pillow_heif",),
+    "parquet": ("pyarrow",),
+    "s3": ("fsspec", "s3fs"),
+    "tfrecord": ("google_crc32c",),
+}
+
+
+def require(extra: str, needed_for: str) -> None:
+    """Imports nothing. `needed_for` is the message's subject, such as "`format: parquet`"."""
+    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+        raise PipelineError(
+            f"{needed_for} needs the `{extra}` extra ({' and '.join(missing)} cannot be found); "
+            f'run `pip install ".[{extra}]"` in your clone of cropctl'
+        )

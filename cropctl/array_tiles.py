@@ -77,7 +77,9 @@ def tile(
     if edge == "partial":
         whole = View.of(batch.shape[1:])
         views = [whole.take({0: y, 1: x}) for y, x in product(rows, columns)]
-        cut = [kernels.gather(one, view).reshape(*view.shape[:2], *channels) for one in batch for view in views]
+        cut = [
+            kernels.gather(one, view).reshape(*view.shape[:2], *channels) for one in batch for view in views
+        ]
         return cut, grid
 
     extent = {1: rows[-1], 2: columns[-1]}

@@ -43,7 +43,12 @@ class Kernel:
 
     def __init__(self, function: Any, *, parallel: bool = False) -> None:
         self._function = getattr(function, "py_func", function)
-        self._options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, "parallel": parallel}
+        self._options = {
+            "nogil": True,
+            "error_model": "numpy",
+            "no_cfunc_wrapper": True,
+            "parallel": parallel,
+        }
         self._variants: dict[str, Callable[..., Any]] = {}
 
     def __call__(self, variant: str, *arguments: Any) -> Any:

@@ -208,7 +208,7 @@ def _move_rows(
     for top in range(first, stop, BLOCK):
         band = rows[top : min(top + BLOCK, stop)]
         low, high = _extent(band)
-        transposed = low >= 0 and 0 < high - low < len(band) * pixel
+        transposed = low >= 0 and 0 < high - low <= (len(band) - 1) * pixel
         for y in range(top, top + len(band)):
             row = source + rows[y]
             for run in range(len(runs)):
@@ -248,7 +248,9 @@ def _widen_rows(
             start, end, kind = runs[run, 0], runs[run, 1], runs[run, 2]
             target = out + (y * len(columns) + start) * wide
             if rows[y] < 0 or kind < 0:
-                _fill(target, fills, min(rows[y], kind), y // rows_a_channel, start * wide, (end - start) * wide)
+                _fill(
+                    target, fills, min(rows[y], kind), y // rows_a_channel, start * wide, (end - start) * wide
+                )
                 continue
             together = end - start if kind == COPY else 1
             for x in range(start, end, together):
@@ -264,7 +266,9 @@ def _widen_spread(
 ) -> None:  # fmt: skip
     for chunk in prange(chunks):
         first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _widen_rows(first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, source_like, out_like)
+        _widen_rows(
+            first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, source_like, out_like
+        )
 
 
 _MOVE = RowKernel(_move_rows, _move_spread)

@@ -100,7 +100,9 @@ class Planner:
         results: list[Sample] = []
         for sample in samples:
             if isinstance(step, SpaceToBatch) and any(p.role == "pair" for p, _ in sample.layers):
-                raise ParameterError("a pair's phases would not cover the same ground as the image's; use `tile`")
+                raise ParameterError(
+                    "a pair's phases would not cover the same ground as the image's; use `tile`"
+                )
             branches = step.lower(Subject(sample.shape, key + sample.key, self._seed, partial(boxes, sample)))
             check_sample_count(len(results) + len(branches))
             if len(branches) > 1:

@@ -58,7 +58,9 @@ class _Joiner:
             layers.append(layer._replace(recipe=Recipe.of(build(layer, frame, present), layer.recipe.nodata)))
         # An outer tile with nothing in it must not blend its fill into its neighbours.
         absent = all(tile.absent for tile in tiles)
-        return first._replace(key=frame.key, layers=tuple(layers), trace=first.trace.before_last_cut(), absent=absent)
+        return first._replace(
+            key=frame.key, layers=tuple(layers), trace=first.trace.before_last_cut(), absent=absent
+        )
 
     def finish(self, sample: Sample) -> Sample:
         """Applies `argmax` and `source_frame`, and makes the image's own pixels the unit for later steps."""

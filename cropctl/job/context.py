@@ -1,0 +1,66 @@
+"""All that is the same for every shard of a job."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+from cropctl.job.config import Config
+from cropctl.job.output import OutputFolder
+from cropctl.job.sources import Ref
+from cropctl.plan.stages import Role
+from cropctl.shards.base import Settings
+from cropctl.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from cropctl.labels import Catalog
+
+
+class Root(NamedTuple):
+    """A folder that is read."""
+
+    folder: Folder
+    label: str  # starts its files' names in messages, which receipts keep, so it ignores the working directory
+
+    def show(self, name: str) -> str:
+        return f"{self.label}/{name}" if self.label else name
+
+
+class Predictions(NamedTuple):
+    """What every prediction of a job must be like."""
+
+    scale: int
+    channels: int
+    dtype: str
+    palette: bytes | None
+    model: str  # a file that is like this
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    roots: Mapping[str, Root]
+    output: OutputFolder
+    roles: Sequence[Role]
+    classes: Sequence[str] | None
+    catalog: "Catalog | None"
+    extras: Sequence[str]
+    predictions: Predictions | None
+    stamp: str  # changes with anything that every shard depends on
+
+    def show(self, ref: Ref) -> str:
+        return self.roots[ref.root].show(ref.name)
+
+    @property
+    def carries_objects(self) -> bool:
+        return bool(self.catalog) and not self.config.makes_chips
+
+    def shard_settings(self) -> Settings:
+        output, label_writer, object_classes = self.config.output, None, None
+        if self.catalog and self.carries_objects:
+            from cropctl.labels import writer_for
+
+            object_classes = self.catalog.names
+            if output.format == "files":
+                label_writer = writer_for(output.labels or self.catalog.format, self.catalog)
+        image_folder = "predictions" if self.predictions else "images"
+        return Settings(image_folder, self.classes, label_writer, self.extras, self.roles, object_classes)

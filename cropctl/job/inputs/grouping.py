@@ -1,0 +1,71 @@
+"""Gives each source its split and its class."""
+
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+
+from cropctl.chance import draw_share
+from cropctl.errors import InputError, ParameterError, PipelineError, suggest
+from cropctl.job.config import Config, Shares, check_split_name
+from cropctl.job.sources import Source, stem_of
+
+
+def split_of(origin: str, shares: Shares, seed: int) -> str:
+    """This must never change: it is why adding files moves no old one."""
+    bounds = list(accumulate(share for _, share in shares[:-1]))
+    return shares[bisect_right(bounds, draw_share("split", seed, stem_of(origin)))][0]
+
+
+class Grouper:
+    """Must `note` every source before it groups any."""
+
+    def __init__(self, config: Config) -> None:
+        self._config, self._split = config, config.output.split
+        self._class_depth = int(self._split == "folders")
+        classes = config.input.classes
+        # A list names the objects' classes where there are labels or a file of boxes.
+        self._by_folder = classes == "folders" or bool(classes and not (config.input.labels or config.box_step))
+        self._class_folders: set[str] = set()
+
+    def note(self, source: Source) -> None:
+        if self._by_folder:
+            self._class_folders.update(source.origin.split("/")[:-1][self._class_depth :][:1])
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        if not self._by_folder:
+            return None
+        if not self._class_folders:
+            layout = "SPLIT/CLASS/" if self._class_depth else "CLASS/"
+            raise PipelineError(f"`input.classes` needs the images in folders, as {layout}1.jpg; none is")
+        if not isinstance(listed := self._config.input.classes, tuple):
+            return sorted(self._class_folders)
+        for folder in sorted(self._class_folders - set(listed)):
+            raise PipelineError(
+                f"the images have a class folder `{folder}`, which `input.classes` does not list; "
+                f"add it, or {suggest(folder, listed)}"
+            )
+        return list(listed)
+
+    @cached_property
+    def _class_ids(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes or ())}
+
+    def grouped(self, source: Source, shown: str) -> Source:
+        if not (self._split or self._by_folder):
+            return source
+        folders, split, class_id = source.origin.split("/")[:-1], source.split, source.class_id
+        if isinstance(self._split, tuple):
+            split = split_of(source.origin, self._split, self._config.seed)
+        elif self._split:
+            if not folders:
+                raise InputError(f"{shown} is in no split's folder; move it into one, such as train/")
+            try:
+                split = check_split_name(folders[0])
+            except ParameterError as error:
+                raise InputError(f"{shown}: {error}") from None
+        if self.classes:
+            if len(folders) <= self._class_depth:
+                raise InputError(f"{shown} is in no class's folder; move it into one")
+            class_id = self._class_ids[folders[self._class_depth]]
+        return source._replace(split=split, class_id=class_id)

@@ -1,0 +1,112 @@
+"""The files at one of the user's paths."""
+
+import fnmatch
+import marshal
+import os
+import re
+import tempfile
+import weakref
+from collections.abc import Iterable, Iterator
+from hashlib import blake2b
+from itertools import islice
+
+from cropctl.errors import CropctlError, PipelineError
+from cropctl.images import EXTENSIONS
+from cropctl.job.progress import Advance
+from cropctl.job.receipts import IDENTITY, MANIFEST
+from cropctl.storage import is_url, open_folder, split_location
+from cropctl.storage.folder import Entry
+
+_CHUNK = 2000
+_HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)/|(Thumbs\.db|desktop\.ini)$)")
+_WILDCARD = re.compile(r"[*?\[]")
+
+
+class Listing:
+    """A folder, a glob or one file, walked once. The entries wait on disk, so memory does not follow them."""
+
+    def __init__(self, location: str, output: str | None, advance: Advance) -> None:
+        parent, name = split_location(location)
+        if name == MANIFEST:
+            location, (parent, name) = parent, split_location(parent)
+        self.outputs: list[str] = []  # the folders in it that cropctl wrote, each with its slash
+        self.count = self.digest = 0
+        self._spool = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
+        weakref.finalize(self, self._spool.close)
+        self._chunks: list[int] = []
+
+        base, pattern = _split_glob(location)
+        self.folder = open_folder(base, output)
+        self.where = self.folder.describe(pattern)
+        try:
+            if not pattern and name and not os.path.isdir(location) and (file := _file(parent, name)):
+                self.folder, entries = open_folder(parent), iter([file])
+                self.is_one_file = True
+            else:
+                entries, self.is_one_file = _matching(self.folder.walk(), pattern), False
+            while chunk := [tuple(entry) for entry in islice(entries, _CHUNK)]:
+                self._keep(chunk)
+                advance(len(chunk))
+        except OSError as error:
+            if isinstance(error, CropctlError):
+                raise
+            raise PipelineError(
+                f"{error.filename or self.where} cannot be listed: {error.strerror or error}; "
+                "make it readable, or move it out of the input"
+            ) from None
+        self.exists = bool(self.count or os.path.isdir(base))
+
+    def _keep(self, chunk: list[tuple]) -> None:  # type: ignore[type-arg]
+        self.count += len(chunk)
+        self._chunks.append(self._spool.write(marshal.dumps(chunk)))
+        self.outputs += (name[: -len(IDENTITY)] for name, *_ in chunk if f"/{name}".endswith(f"/{IDENTITY}"))
+        # A sum, so that the order of the listing does not matter.
+        self.digest += sum(int.from_bytes(blake2b(b"%a" % (e,), digest_size=16).digest()) for e in chunk)
+
+    def __iter__(self) -> Iterator[Entry]:
+        self._spool.seek(0)
+        for size in self._chunks:
+            yield from map(Entry._make, marshal.loads(self._spool.read(size)))
+
+    @property
+    def is_cropctl_output(self) -> bool:
+        return "" in self.outputs
+
+    def why_ignored(self, name: str, extensions: Iterable[str] = EXTENSIONS) -> str | None:
+        """None for a file that is to be read. Any file that the user names is."""
+        if self.is_one_file:
+            return None
+        if _HIDDEN.search(name):
+            return "hidden files"
+        if self.outputs and any(output and name.startswith(output) for output in self.outputs):
+            return "files of other cropctl outputs"
+        return None if name[name.rfind(".") :].lower() in extensions else "files that are not images"
+
+
+def _file(parent: str, name: str) -> Entry | None:
+    return open_folder(parent).stat(name)
+
+
+def _split_glob(location: str) -> tuple[str, str]:
+    """The folder before the first wildcard, and the rest. Brackets in a name that exists are no wildcard."""
+    base, parts = location, []
+    while _WILDCARD.search(base) and (is_url(base) or not os.path.exists(base)):
+        base, part = split_location(base)
+        if not part:
+            break
+        parts.insert(0, part)
+    return base, "/".join(parts)
+
+
+def _matching(entries: Iterator[Entry], pattern: str) -> Iterator[Entry]:
+    parts = pattern.split("/")
+    return (entry for entry in entries if _matches(entry.name.split("/"), parts)) if pattern else entries
+
+
+def _matches(names: list[str], patterns: list[str]) -> bool:
+    """A folder that matches brings all that is in it."""
+    if not patterns or not names:
+        return not patterns
+    if patterns[0] == "**":
+        return _matches(names, patterns[1:]) or _matches(names[1:], patterns)
+    return fnmatch.fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])

@@ -27,6 +27,8 @@ ArrayLayout = Literal["hwc", "chw"]
 OnError = Literal["fail", "skip"]
 Shares = tuple[tuple[str, float], ...]
 
+DEFAULT_MIN_VISIBLE = 0.3
+
 _FOLDERS = {"const": "folders"}
 
 
@@ -107,7 +109,7 @@ class Labels(Model):
     """A COCO file, a YOLO `data.yaml`, or a folder of label files."""
     format: Annotated[LabelFormat, choice_of(LabelFormat)] | None = None
     """By default it is recognised from the content."""
-    min_visible: Share = 0.3
+    min_visible: Share = DEFAULT_MIN_VISIBLE
     """The share of an object that a sample must show to keep it."""
 
 

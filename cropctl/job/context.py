@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.job.config import Config
 from cropctl.job.output import OutputFolder
-from cropctl.job.sources import Ref
+from cropctl.job.sources import Ref, Source
 from cropctl.plan.stages import Role
 from cropctl.shards.base import Settings
 from cropctl.storage.folder import Folder
@@ -50,7 +51,23 @@ class Job:
     def show(self, ref: Ref) -> str:
         return self.roots[ref.root].show(ref.name)
 
+    def show_source(self, source: Source) -> str:
+        image = source.parts[0].refs["image"]
+        if self.joins:
+            return f"the tiles of {source.origin}"
+        return f"{source.key} in {self.show(image)}" if image.slot else self.show(image)
+
     @property
+    def waits(self) -> int:
+        """How many threads it takes, beyond those that compute, to hide the waiting for a remote store."""
+        return max(folder.waits for folder in (self.output.folder, *(r.folder for r in self.roots.values())))
+
+    @cached_property
+    def joins(self) -> bool:
+        """Whether each source is all the tiles of an image."""
+        return self.config.stored_join is not None
+
+    @cached_property
     def carries_objects(self) -> bool:
         return bool(self.catalog) and not self.config.makes_chips
 

@@ -8,6 +8,7 @@ wrote is named by a receipt, and a receipt that is not pending has all its files
 import hashlib
 import shutil
 import tempfile
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -98,9 +99,16 @@ class OutputFolder:
         except DamagedRecord:
             return None
 
+    def notes(self) -> Record:
+        """What the last run that finished noted of its inputs, beside the pipeline."""
+        try:
+            return receipts.read_document(self.folder, IDENTITY) or {}
+        except DamagedRecord:
+            return {}
+
     def is_complete(self, manifest: Record) -> bool:
         """Whether every file is there. `verify` looks inside them."""
-        names = [shard["receipt"] for shard in manifest["shards"]] + [DATASET] * ("dataset" in manifest)
+        names = [listed["receipt"] for listed in receipts.listed_in(manifest)]
         return self.folder.has_all(names) and all(self.has_files(name) for name in names)
 
     def has_files(self, receipt: str) -> bool:
@@ -136,8 +144,9 @@ class OutputFolder:
     def commit(self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path) -> None:
         """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
         listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
-        first = receipts.line_of({"format_version": FORMAT_VERSION, **head, "files": listed})
-        receipt = stage(scratch / "receipt", [first, *lines])
+        rest = b"".join(lines)
+        head = {"format_version": FORMAT_VERSION, "files": listed, **head, "crc32": zlib.crc32(rest)}
+        receipt = stage(scratch / "receipt", [receipts.line_of(head), rest])
         taken = self.folder.existing(files)
         if taken and not self.folder.existing([name + PENDING, name]):
             for file in taken:

@@ -55,7 +55,8 @@ class Draft:
             if not isinstance(child, dict | list):
                 short = _SHORT_FOR.get(place[: depth + 1])
                 child = {} if child is None else {short: child} if short else {child: None} if depth == 1 else {}
-            parent[key] = parent = child
+            parent[key] = child
+            parent = child
         self._flags[place] = flag
 
     def assign(self, assignment: str) -> None:

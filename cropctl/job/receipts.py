@@ -1,7 +1,9 @@
 """The stored format: a receipt for each shard, and the manifest. `docs/output.md` describes both."""
 
+import hashlib
 import json
 import re
+import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -19,11 +21,21 @@ DATASET = "manifest/dataset.json"  # the receipt of the files that speak for all
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
 
+_LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
 _to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def receipt_name(number: int) -> str:
     return f"manifest/{number:06}.jsonl"
+
+
+def number_of(receipt: str) -> int:
+    return int(receipt.removeprefix("manifest/").removesuffix(".jsonl"))
+
+
+def listed_in(manifest: Record) -> list[Record]:
+    """The name and the hash of every receipt."""
+    return [*manifest["shards"], *([manifest["dataset"]] if "dataset" in manifest else [])]
 
 
 def line_of(record: Record) -> bytes:
@@ -45,7 +57,7 @@ def reading(folder: Folder, name: str) -> Iterator[None]:
         yield
     except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError) as error:
         raise DamagedRecord(
-            f"{folder.describe(name)} is damaged, or is not cropctl's ({type(error).__name__}: {error}); "
+            f"{folder.describe(name)} is damaged, or is not cropctl's ({error}); "
             "`cropctl verify --repair` lets a rerun replace it"
         ) from None
 
@@ -67,7 +79,7 @@ def read_document(folder: Folder, name: str) -> Record | None:
     with reading(folder, name):
         document = _versioned(folder, name, folder.read(name))
         document["pipeline"].keys()
-        for shard in document["shards"] if name == MANIFEST else ():
+        for shard in listed_in(document) if name == MANIFEST else ():
             check_inside(folder, name, [shard["receipt"]])
     return document
 
@@ -80,17 +92,33 @@ def read_head(folder: Folder, name: str) -> Record:
     return head
 
 
-def read_samples(folder: Folder, name: str) -> list[Record]:
-    """A receipt's other lines."""
+def read_sound(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, bytes, str]:
+    """A receipt's first line, its other lines and its hash, once they are known to be undamaged."""
     with reading(folder, name):
-        samples = [json.loads(line) for line in folder.read(name).splitlines()[1:]]
+        try:
+            content = folder.read(name)
+        except FileNotFoundError:
+            raise DamagedRecord(f"{folder.describe(name)} is missing; a rerun will replace it") from None
+        first, _, lines = content.partition(b"\n")
+        head, own_sha256 = _versioned(folder, name, first), hashlib.sha256(content).hexdigest()
+        check_inside(folder, name, head["files"].keys())
+        if head["crc32"] != zlib.crc32(lines) or sha256 not in (None, own_sha256):
+            raise LookupError("its checksum does not match")
+    return head, lines, own_sha256
+
+
+def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, list[Record]]:
+    """The first line, and a record for each sample."""
+    head, lines, _ = read_sound(folder, name, sha256)
+    with reading(folder, name):
+        samples = [json.loads(line) for line in lines.splitlines()]
         check_inside(folder, name, (sample["key"] for sample in samples))
         check_inside(folder, name, (slot["file"] for s in samples for slot in s.get("slots", {}).values()))
-    return samples
+    return head, samples
 
 
 def is_inside(name: str) -> bool:
-    return "\0" not in name and not {"", ".", ".."} & set(name.split("/"))
+    return not _LEAVES_THE_FOLDER.search(name)
 
 
 def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None:

@@ -4,11 +4,13 @@ from collections.abc import Mapping
 from hashlib import blake2b
 from typing import TYPE_CHECKING, NamedTuple
 
+from cropctl.geometry.trace import Fill
 from cropctl.images.geo import Geo
 from cropctl.plan.stages import Role
 from cropctl.raster import Shape
 from cropctl.sample import Record
 from cropctl.steps.base import Box
+from cropctl.values import number
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
@@ -35,6 +37,7 @@ class Look(NamedTuple):
     palette: bytes | None = None
     geo: Geo | None = None  # of the upright original
     nodata: float | None = None
+    fill: Fill | None = None  # a mask's own
 
     def to_record(self, palettes: dict[bytes, int]) -> Record:
         """Adds the palette to `palettes`, since most masks of a set share one."""
@@ -44,18 +47,19 @@ class Look(NamedTuple):
             "palette": self.palette and palettes.setdefault(self.palette, len(palettes)),
             "geo": self.geo and self.geo.to_record(),
             "nodata": None if self.nodata is None else repr(self.nodata),  # JSON has no NaN
+            "fill": self.fill and [repr(value) for value in self.fill],
         }
         return {key: value for key, value in record.items() if value is not None}
 
     @classmethod
     def from_record(cls, record: Record, palettes: list[bytes]) -> "Look":
-        nodata = record.get("nodata")
         return cls(
             "is_tiff" in record,
             "is_mask" in record,
             palettes[record["palette"]] if "palette" in record else None,
             Geo.from_record(record["geo"]) if "geo" in record else None,
-            nodata and (int(nodata) if nodata.lstrip("-").isdigit() else float(nodata)),
+            number(record["nodata"]) if "nodata" in record else None,
+            tuple(map(number, record["fill"])) if "fill" in record else None,
         )
 
 

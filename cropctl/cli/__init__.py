@@ -1,0 +1,72 @@
+"""The command: parse, call, print. A command imports what it needs when it runs, so that `--help` is quick."""
+
+import os
+import signal
+import sys
+from typing import Any, NoReturn
+
+import click
+
+from cropctl import __version__
+from cropctl.cli.running import run, tile, untile, verify
+from cropctl.errors import CropctlError, ParameterError
+
+
+class _Interrupted(BaseException):
+    """Not a `KeyboardInterrupt`, which click would turn into exit status 1."""
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(self.commands)
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except CropctlError as error:
+            click.echo(f"error: {error}", err=True)
+            ctx.exit(2 if isinstance(error, ParameterError) else 1)
+
+
+@click.group(
+    cls=_Commands,
+    commands=[run, tile, untile, verify],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+@click.version_option(__version__, prog_name="cropctl")
+def cropctl() -> None:
+    """Crop, pad, tile and resize image datasets into shards, and put tiles back together.
+
+    \b
+    Example:
+      cropctl tile photos/ -o tiles/ --size 512 --overlap 64
+      cropctl untile tiles/ -o restored/
+
+    Exit status: 0 done; 1 some inputs failed, or the output could not be written or verified; 2 wrong usage or
+    pipeline; 130 interrupted.
+    """
+
+
+def _interrupt(*_: object) -> NoReturn:
+    raise _Interrupted
+
+
+def main() -> None:
+    # The workers are the only parallelism, and idle BLAS threads spin at start-up.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, _interrupt)
+    try:
+        cropctl(prog_name="cropctl")
+    except _Interrupted:
+        click.echo("interrupted; the same command will go on from here", err=True)
+        _leave(130)
+    except SystemExit as end:
+        _leave(end.code if isinstance(end.code, int) else int(end.code is not None))
+
+
+def _leave(status: int) -> NoReturn:
+    """All work is durable by now. Python's own exit would wait for threads, and unload LLVM for a fifth of a second."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)

@@ -1,0 +1,92 @@
+"""Reports, in words."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import click
+
+if TYPE_CHECKING:
+    from cropctl.job.report import Report
+    from cropctl.job.verify import Verdict
+
+MOST_LISTED = 12
+
+
+def say(text: str) -> None:
+    click.echo(text, err=True)
+
+
+def print_json(record: Mapping[str, Any]) -> None:
+    click.echo(json.dumps(record, indent=2))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def in_bytes(size: float) -> str:
+    for unit in ("bytes", "kB", "MB", "GB"):
+        if size < 999.5:
+            return f"{size:.3g} {unit}"
+        size /= 1000
+    return f"{size:.3g} TB"
+
+
+def listed(counts: Mapping[str, int]) -> str:
+    shown = [f"{name} {count:,}" for name, count in list(counts.items())[:MOST_LISTED]]
+    return ", ".join(shown + [f"and {len(counts) - len(shown):,} more"] * (len(counts) > len(shown)))
+
+
+def print_report(report: "Report", *, failed: bool, quiet: bool, as_json: bool) -> None:
+    from cropctl.job.report import verdict
+
+    for failure in report.failed if failed or not quiet else ():
+        say(f"{'error' if failed else 'skipped'}: {failure['error']}")
+    if not quiet:
+        details = {
+            "splits": report.splits,
+            "classes": report.classes,
+            "objects": report.objects,
+            "no room for": report.no_room,
+            "dropped": report.dropped,
+            "ignored": report.ignored,
+        }
+        for title, counts in details.items():
+            if counts:
+                say(f"{title}: {listed(counts)}")
+        say(_summary(report))
+    if failed:
+        say(f"error: {verdict(report)}")
+    if as_json:
+        print_json(report.as_dict())
+
+
+def _summary(report: "Report") -> str:
+    work = f"wrote {report.shards_written:,}"
+    if report.shards_removed:
+        work += f" in place of {report.shards_removed:,} out of date"
+    elif not report.shards_written:
+        work = "nothing to do"
+    failures = f" ({len(report.failed):,} failed)" if report.failed else ""
+    return (
+        f"{report.output}: {counted(report.samples, 'sample')} from {counted(report.inputs, 'input')}{failures}, "
+        f"{in_bytes(report.bytes)} in {counted(report.shards, 'shard')}; {work}, {report.seconds:.1f} s"
+    )
+
+
+def print_verdict(verdict: "Verdict", *, quiet: bool, as_json: bool) -> None:
+    for problem in verdict.problems:
+        say(f"error: {problem['error']}")
+    if verdict.repaired:
+        say(f"{verdict.output}: run its pipeline again, which will redo {counted(verdict.shards_to_redo, 'shard')}")
+    elif verdict.problems:
+        say(
+            f"{verdict.output}: {counted(len(verdict.problems), 'problem')}; "
+            "add --repair, and then run its pipeline again"
+        )
+    elif not quiet:
+        say(f"{verdict.output}: {counted(verdict.files, 'file')}, {in_bytes(verdict.bytes)}, all as written")
+    if as_json:
+        print_json({"ok": not verdict.problems, **asdict(verdict)})

@@ -1,0 +1,72 @@
+"""Progress on standard error: a bar on a terminal, and otherwise an occasional plain line."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import monotonic
+
+import click
+
+from cropctl.job.progress import Advance, Progress
+
+BAR_AFTER_SECONDS = 0.3
+LINE_EVERY_SECONDS = 10.0
+
+
+def progress_for(quiet: bool) -> Progress:
+    if quiet:
+        return Progress()
+    notes = logging.getLogger("cropctl")
+    notes.setLevel(logging.INFO)
+    notes.handlers = [_Notes()]
+    return _Bar() if sys.stderr.isatty() else _Lines()
+
+
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        wipe_the_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
+        click.echo(wipe_the_bar + record.getMessage(), err=True)
+
+
+class _Bar(Progress):
+    @contextmanager
+    def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
+        from tqdm import tqdm
+
+        with tqdm(
+            desc=name,
+            total=total,
+            unit="B" if unit == "bytes" else f" {unit}",
+            unit_scale=unit == "bytes",
+            delay=BAR_AFTER_SECONDS,
+            leave=False,
+            miniters=0,
+            smoothing=0.1,
+            dynamic_ncols=True,
+        ) as bar:
+            yield bar.update
+
+
+class _Lines(Progress):
+    @contextmanager
+    def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
+        started = last_line = monotonic()
+        done = 0
+
+        def advance(count: int) -> None:
+            nonlocal done, last_line
+            done += count
+            if (now := monotonic()) - last_line >= LINE_EVERY_SECONDS:
+                last_line = now
+                click.echo(progress_line(name, unit, done, total, now - started), err=True)
+
+        yield advance
+
+
+def progress_line(name: str, unit: str, done: int, total: int | None, seconds: float) -> str:
+    from tqdm import tqdm
+
+    of_total = f" of {total:,}" if total else ""
+    left = f", {tqdm.format_interval(max(total - done, 0) * seconds / done)} left" if total and done else ""
+    return f"{name}: {done:,}{of_total} {unit}, {done / seconds:,.1f} a second{left}"

@@ -1,0 +1,36 @@
+"""Jobs from Python."""
+
+import copy
+import os
+from collections.abc import Mapping
+from typing import Any
+
+from cropctl import values
+from cropctl.errors import PipelineError
+from cropctl.job.pipeline_file import Draft
+from cropctl.job.progress import Progress
+from cropctl.job.report import Report
+from cropctl.job.runner import Options, run_job
+
+
+def run(
+    pipeline: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    rebuild: bool = False,
+    scheduler: str | None = None,
+) -> Report:
+    """Does what `cropctl run` does, silently, for a pipeline file or for a dict with the same keys.
+
+    Paths in a dict are relative to the working directory. Raises `PipelineError` before any pixel is read,
+    `InputsFailed` after all good inputs are finished, or `OutputError`.
+    """
+    if isinstance(pipeline, Mapping):
+        draft = Draft(copy.deepcopy(dict(pipeline)))
+    elif isinstance(pipeline, str | os.PathLike):
+        draft = Draft.from_file(os.fspath(pipeline))
+    else:
+        raise PipelineError(f"a pipeline is a path or a dict, not a {type(pipeline).__name__}")
+    workers = None if workers is None else values.named("workers", values.positive, workers)
+    return run_job(draft.located(), Options(workers, overwrite, rebuild, scheduler), Progress())

@@ -1,0 +1,132 @@
+"""A run, from start to end."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from time import perf_counter
+from typing import NamedTuple
+
+from cropctl import extras
+from cropctl.cores import usable_cores
+from cropctl.errors import InputError
+from cropctl.job import receipts
+from cropctl.job.agenda import Agenda
+from cropctl.job.config import Config
+from cropctl.job.context import Job
+from cropctl.job.executors.base import Executor
+from cropctl.job.executors.threads import Threads
+from cropctl.job.inputs.inventory import Inventory
+from cropctl.job.inputs.listings import Listings, check_output_is_apart
+from cropctl.job.manifest import summarise, write_dataset_files
+from cropctl.job.output import OutputFolder
+from cropctl.job.progress import Progress
+from cropctl.job.receipts import DATASET, IDENTITY, MANIFEST
+from cropctl.job.report import InputsFailed, Report, report_of
+from cropctl.job.review import Review
+from cropctl.job.work.tasks import write_shard
+from cropctl.sample import Record
+from cropctl.shards import writer_for
+from cropctl.storage import open_folder
+
+
+class Options(NamedTuple):
+    """How to run. None of these changes a byte of the output."""
+
+    workers: int | None = None
+    overwrite: bool = False
+    rebuild: bool = False
+    scheduler: str | None = None
+    memory: int | None = None
+    may_spawn: bool = False  # a new process imports the main module again, which not every program survives
+
+
+def run_job(config: Config, options: Options, progress: Progress) -> Report:
+    started = perf_counter()
+    writer_for(config.output.format)
+    if options.scheduler:
+        extras.require("cluster", "--scheduler")
+    check_output_is_apart(config)
+    run = _Run(config, options, progress)
+    with run.output.locked():
+        manifest, ignored = run.brought_up_to_date()
+    report = report_of(
+        manifest,
+        ignored,
+        output=run.output.folder.describe(""),
+        shards_written=run.written,
+        shards_removed=run.removed,
+        seconds=round(perf_counter() - started, 3),
+    )
+    if report.failed and config.on_error == "fail":
+        raise InputsFailed(report)
+    return report
+
+
+class _Run:
+    def __init__(self, config: Config, options: Options, progress: Progress) -> None:
+        self._config, self._options, self._progress = config, options, progress
+        self._identity = config.identity()
+        self.output = OutputFolder(open_folder(config.output.path))
+        self.written = self.removed = 0
+
+    def brought_up_to_date(self) -> tuple[Record, dict[str, int]]:
+        """The manifest, written or not, and what was ignored."""
+        output = self.output
+        reuse = output.belongs_to(self._identity, self._options.overwrite) and not self._options.rebuild
+        listings = Listings(self._config, self._progress)
+        old = output.manifest() if reuse else None
+        notes = output.notes() if old else {}
+        if old and not old["failed"] and notes.get("inputs") == listings.digest and output.is_complete(old):
+            return old, notes["ignored"]
+
+        inventory = Inventory(self._config, listings, output, self._progress)
+        agenda = self._write_shards(inventory, reuse)
+        manifest, ignored = summarise(inventory, agenda, self._progress)
+        if manifest["failed"] and self._config.on_error == "fail":
+            output.begin(self._identity, [])
+            return manifest, ignored
+        self._check_splits(manifest)
+
+        unchanged = old and not (self.written or self.removed) and _same(old, manifest) and output.is_complete(old)
+        if not unchanged:
+            output.begin(self._identity, [])
+            write_dataset_files(inventory.job, manifest)
+        if output.folder.stat(DATASET):
+            manifest["dataset"] = {"receipt": DATASET, "sha256": receipts.read_sound(output.folder, DATASET)[2]}
+        output.write_document(IDENTITY, {"pipeline": self._identity, "inputs": listings.digest, "ignored": ignored})
+        if not unchanged:
+            output.write_document(MANIFEST, manifest)
+        return manifest, ignored
+
+    def _write_shards(self, inventory: Inventory, reuse: bool) -> Agenda:
+        with self._executor(inventory.job) as executor:
+            review = Review(inventory, reuse, executor, self._progress)
+            agenda = Agenda(inventory, review)
+            agenda.fill(executor, self._progress)
+            samples = agenda.packer.samples.total()
+            if review.stale or samples:
+                self.output.begin(self._identity, review.stale)
+                self.removed = len(review.stale)
+                with self._progress.phase("writing", "samples", samples) as advance:
+                    self.written = sum(1 for _ in executor.map(write_shard, agenda.packer.shards(), advance))
+        return agenda
+
+    @contextmanager
+    def _executor(self, job: Job) -> Iterator[Executor]:
+        with Threads(job, self._options.workers or usable_cores(), self._options.memory) as executor:
+            yield executor
+
+    def _check_splits(self, manifest: Record) -> None:
+        shares = self._config.output.split
+        wanted = {name for name, _ in shares} if isinstance(shares, tuple) else set()
+        for split in sorted(wanted.union(s["split"] for s in manifest["shards"] if s["split"])):
+            if split not in manifest["splits"]:
+                self.output.begin(self._identity, [])
+                raise InputError(
+                    f"the split `{split}` has no sample, since all were empty or their inputs failed; "
+                    "raise `keep_empty`, or give it a larger share"
+                )
+
+
+def _same(old: Record, new: Record) -> bool:
+    return bool({key: value for key, value in old.items() if key != "dataset"} == json.loads(json.dumps(new)))

@@ -1,0 +1,60 @@
+"""Builds the receipt of a shard while it is written."""
+
+from collections import Counter
+from functools import cache
+
+from cropctl.job.context import Job
+from cropctl.job.receipts import line_of, to_ranges
+from cropctl.job.sources import Look
+from cropctl.job.work.making import Made, Portion
+from cropctl.raster import DType
+from cropctl.sample import Record, Sample
+
+_PLAIN = Look()
+
+
+class Receipt:
+    def __init__(self, job: Job, split: str | None, number: int) -> None:
+        self._head: Record = {"job": job.stamp, "split": split, "number": number}
+        self._layout = {"layout": "chw"} if job.config.output.layout == "chw" else {}
+        self._sources: dict[str, Record] = {}
+        self._looks: dict[str, Record] = {}
+        self._palettes: dict[bytes, int] = {}
+        self._tally: Counter[str] = Counter()
+        self._samples = 0
+        self.lines: list[bytes] = []
+
+    def add_source(self, portion: Portion, made: Made) -> None:
+        source = portion.source
+        record = {"stamp": source.stamp, "total": portion.total, "samples": to_ranges(portion.indices)}
+        self._sources[source.key] = record | {"failure": made.failure} if made.failure else record
+        if looks := {role: look.to_record(self._palettes) for role, look in made.looks.items() if look != _PLAIN}:
+            self._looks[source.origin] = looks
+        if made.tally:
+            self._tally.update(made.tally)
+
+    def add_sample(self, sample: Sample, slots: dict[str, Record]) -> None:
+        if not sample.pictures:
+            self._tally[f"dropped/{sample.record['dropped']}"] += 1
+            self.lines.append(line_of(sample.record))
+            return
+        for role, picture in sample.pictures.items():
+            slots[role] |= {"shape": picture.shape, "dtype": _name_of(picture.dtype), **self._layout}
+        self._samples += 1
+        if sample.class_id is not None:
+            self._tally[f"classes/{sample.class_id}"] += 1
+        self.lines.append(line_of(sample.record | {"slots": slots}))
+
+    def head(self) -> Record:
+        return self._head | {
+            "samples": self._samples,
+            "tally": dict(sorted((+self._tally).items())),
+            "sources": self._sources,
+            "looks": self._looks,
+            "palettes": [palette.hex() for palette in self._palettes],
+        }
+
+
+@cache
+def _name_of(dtype: DType) -> str:
+    return dtype.name  # NumPy works it out anew each time, in Python

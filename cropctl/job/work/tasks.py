@@ -1,0 +1,124 @@
+"""The functions that executors map. Each takes a `Worker` and one item, and may run twice."""
+
+import tempfile
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from cropctl.chance import draw
+from cropctl.errors import InputError
+from cropctl.job.receipts import receipt_name
+from cropctl.job.sources import Source
+from cropctl.job.work.making import Made, Portion, codecs_for, make, tally_of_source
+from cropctl.job.work.opening import Opened
+from cropctl.job.work.recording import Receipt
+from cropctl.job.work.spool import Spool
+from cropctl.job.work.worker import Worker
+from cropctl.sample import Sample
+from cropctl.shards import writer_for
+
+BATCH_SOURCES, BATCH_BYTES = 8, 1 << 20  # handed to a thread at once
+SPOOL_BYTES = 64 << 20
+
+
+class Shard(NamedTuple):
+    receipt_number: int
+    split: str | None
+    number: int  # within its split
+    portions: Sequence[Portion]
+
+
+class Surveyed(NamedTuple):
+    """What a source will give, from its headers."""
+
+    key: str
+    total: int
+    shapes: frozenset[str] = frozenset()  # each describes all the pictures of a sample
+    tally: Counter[str] | None = None  # of a source that gives no sample, and so is in no receipt
+    failure: str | None = None
+
+
+def survey(worker: Worker, sources: Sequence[Source]) -> list[Surveyed]:
+    return list(worker.pool.map(partial(_survey, worker), sources))
+
+
+def _survey(worker: Worker, source: Source) -> Surveyed:
+    worker.advance(1)
+    try:
+        return surveyed(worker, Opened(worker.job, worker.planner, source, for_pixels=False))
+    except InputError as error:
+        return Surveyed(source.key, 0, failure=str(error))
+
+
+def surveyed(worker: Worker, opened: Opened) -> Surveyed:
+    samples, key = opened.plan.samples, opened.source.key
+    if not samples:
+        tally = tally_of_source(opened)
+        tally["ignored/images without a box"] = 1
+        tally["objects/in no sample"] = opened.objects
+        return Surveyed(key, 0, tally=tally)
+    codecs_for(worker.job, opened, samples[0])
+    if worker.job.config.output.format != "npy":
+        return Surveyed(key, len(samples))
+    layouts = {tuple((p.role, r.shape, r.dtype) for p, r in sample.layers) for sample in samples}
+    shapes = (", ".join(f"{role} {shape} {dtype}" for role, shape, dtype in layout) for layout in layouts)
+    return Surveyed(key, len(samples), frozenset(shapes))
+
+
+def fails_again(worker: Worker, portion: Portion) -> str | None:
+    """Why a portion fails, if it still does. Nothing is kept."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return make(worker, portion, Spool(Path(scratch), SPOOL_BYTES)).failure
+
+
+def write_shard(worker: Worker, shard: Shard) -> None:
+    job, receipt = worker.job, Receipt(worker.job, shard.split, shard.number)
+    with job.output.writing(), job.output.scratch() as scratch:
+        spool = Spool(scratch, min(SPOOL_BYTES, worker.budget.total // (4 * worker.pool.size)))
+        folder = f"{shard.split}/" if shard.split else ""
+        writer = writer_for(job.config.output.format)(scratch, folder, shard.number, worker.settings)
+        try:
+            for sample in _samples(worker, shard.portions, spool, receipt):
+                worker.pool.check()
+                receipt.add_sample(sample, writer.write(sample) if sample.pictures else {})
+                spool.release(sample)
+            files = writer.close()
+        finally:
+            writer.abandon()
+        worker.pool.check()
+        job.output.commit(receipt_name(shard.receipt_number), receipt.head(), receipt.lines, files, scratch)
+
+
+def _samples(worker: Worker, portions: Sequence[Portion], spool: Spool, receipt: Receipt) -> Iterator[Sample]:
+    def make_all(batch: list[Portion]) -> list[Made]:
+        return [make(worker, portion, spool) for portion in batch]
+
+    def in_order() -> Iterator[Sample]:
+        results = chain.from_iterable(worker.pool.map(make_all, _batches(portions)))
+        for portion, made in zip(portions, results, strict=True):
+            receipt.add_source(portion, made)
+            if made.failure:
+                worker.advance(len(portion.indices))
+            yield from made.samples
+
+    config = worker.job.config
+    if config.output.shuffle and any(len(portion.indices) > 1 for portion in portions):
+        return iter(sorted(in_order(), key=lambda sample: draw("shuffle", config.seed, sample.key)))
+    return in_order()
+
+
+def _batches(portions: Sequence[Portion]) -> Iterator[list[Portion]]:
+    batch: list[Portion] = []
+    weight = 0
+    for portion in portions:
+        batch.append(portion)
+        parts = portion.source.parts
+        weight += parts[0].refs["image"].size * len(parts) + BATCH_BYTES // BATCH_SOURCES * len(portion.indices)
+        if weight >= BATCH_BYTES:
+            yield batch
+            batch, weight = [], 0
+    if batch:
+        yield batch

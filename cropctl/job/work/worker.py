@@ -1,0 +1,24 @@
+"""What one process keeps for the length of a job."""
+
+from collections import deque
+
+from cropctl.job.context import Job
+from cropctl.job.work.memory import Budget, default_budget
+from cropctl.job.work.pool import Pool
+from cropctl.plan import Planner
+
+
+class Worker:
+    def __init__(self, job: Job, threads: int, memory: int | None = None) -> None:
+        self.job = job
+        self.pool = Pool(threads)
+        self.budget = Budget(memory or default_budget(), self.pool.check)
+        self.planner = Planner(job.config.steps, job.config.seed)
+        self.settings = job.shard_settings()
+        self._done: deque[int] = deque()
+
+    def advance(self, count: int) -> None:
+        self._done.append(count)
+
+    def take_progress(self) -> int:
+        return sum(self._done.popleft() for _ in range(len(self._done)))

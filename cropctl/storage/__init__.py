@@ -2,11 +2,16 @@
 
 import os
 import re
+from urllib.parse import unquote
 
+from cropctl import extras
+from cropctl.errors import PipelineError
 from cropctl.storage.folder import Folder
 from cropctl.storage.local import LocalFolder
+from cropctl.storage.redaction import has_query, without_credentials
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
+_S3 = ("s3://", "s3a://")
 
 
 def is_url(location: str) -> bool:
@@ -15,7 +20,10 @@ def is_url(location: str) -> bool:
 
 def locate(text: str, base: str) -> str:
     """The location that a user means by `text`, written in the folder `base`."""
-    if is_url(text):
+    if text.startswith("file://"):
+        text = unquote(text.removeprefix("file://"))
+    elif is_url(text):
+        _check_url(text)
         return text.rstrip("/")
     return os.path.abspath(os.path.join(base, os.path.expanduser(text)))
 
@@ -39,10 +47,32 @@ def path_within(outer: str, inner: str) -> str | None:
 def portable(location: str, start: str) -> str:
     """A location as it may be recorded at `start`: relative where it can be, and with no credentials."""
     if is_url(location):
-        return re.sub(r"(?<=://)[^/]*@|\?[^/]*=.*", "", location)
+        return without_credentials(location)
     return location if is_url(start) else os.path.relpath(os.path.realpath(location), os.path.realpath(start))
 
 
 def open_folder(location: str, apart_from: str | None = None) -> Folder:
     """`apart_from` is a folder that listings leave out, should it lie inside."""
-    return LocalFolder(location, apart_from)
+    if not is_url(location) or location.startswith("file://"):
+        return LocalFolder(locate(location, "") if is_url(location) else location, apart_from)
+    _check_url(location)
+    extras.require("s3", without_credentials(location))
+    from cropctl.storage.remote import RemoteFolder
+    from cropctl.storage.s3 import S3Folder
+
+    kind = S3Folder if location.startswith(_S3) else RemoteFolder
+    return kind(location, path_within(location, apart_from) if apart_from else None)
+
+
+def _check_url(url: str) -> None:
+    shown = without_credentials(url)
+    if has_query(url):
+        raise PipelineError(
+            f"{shown} has a query, which would become part of its files' names; "
+            "leave it out, and give any credentials through the environment"
+        )
+    if url.startswith(_S3) and shown != url:
+        raise PipelineError(
+            f"{shown} has credentials in it, which S3 does not take from a URL; "
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
+        )

@@ -1,5 +1,6 @@
 """What cropctl needs of a place that holds files."""
 
+import errno
 from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
@@ -21,11 +22,18 @@ class Entry(NamedTuple):
     version: int | str
 
 
+def check_name(name: str) -> str:
+    """Names come from tars, receipts and buckets too, so none is trusted to stay in its folder."""
+    if name.startswith("/") or "\0" in name or (".." in name and ".." in name.split("/")):
+        raise OSError(errno.EINVAL, f"the name {name!r} is not inside its folder; rename the file")
+    return name
+
+
 class Folder(ABC):
     """Names are relative to the folder, with `/` between parts. Failures are `OSError`s."""
 
     location: str
-    waits = 0  # threads that it takes to overlap the waiting for reads, beyond those that compute
+    waits = False  # whether reads spend their time waiting, so that work should overlap them
 
     @abstractmethod
     def describe(self, name: str) -> str:

@@ -8,7 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
 from cropctl.errors import OutputError
-from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.folder import Entry, Folder, check_name
+from cropctl.storage.lock import Busy, locked
 
 
 class LocalFolder(Folder):
@@ -19,10 +20,10 @@ class LocalFolder(Folder):
         self._apart_from = apart_from
 
     def _path(self, name: str) -> str:
-        return os.path.join(self.location, name)
+        return os.path.join(self.location, check_name(name))
 
     def describe(self, name: str) -> str:
-        path = os.path.normpath(self._path(name))
+        path = os.path.normpath(os.path.join(self.location, name))
         nearby = os.path.relpath(path)
         return path if nearby.startswith(os.path.join("..", "..")) else nearby
 
@@ -65,16 +66,24 @@ class LocalFolder(Folder):
         with open(self._path(name), "rb", buffering=0) as file:
             return file.readall()
 
+    def read_range(self, name: str, offset: int, length: int) -> bytes:
+        with self.open(name) as file:
+            # A damaged receipt may ask for more than memory holds.
+            length = min(length, os.fstat(file.fileno()).st_size - offset)
+            file.seek(offset)
+            return file.read(max(length, 0))
+
     def scratch(self, name: str) -> Path:
         return Path(self._path(name))  # on the same file system, so that publishing is a rename
 
     def publish(self, files: Mapping[str, Path]) -> None:
-        for path in files.values():
+        targets = {path: self._path(name) for name, path in files.items()}
+        for path in targets:
             _sync(path)
-        for parent in {os.path.dirname(name) for name in files}:
-            os.makedirs(self._path(parent), exist_ok=True)
-        for name, path in files.items():
-            os.replace(path, self._path(name))
+        for parent in set(map(os.path.dirname, targets.values())):
+            os.makedirs(parent, exist_ok=True)
+        for path, target in targets.items():
+            os.replace(path, target)
         self._sync_folders(files)
 
     def rename(self, old: str, new: str) -> None:
@@ -93,19 +102,22 @@ class LocalFolder(Folder):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
-        from filelock import FileLock, Timeout
-
-        lock = FileLock(self._path(name))
+        made = [path for path in (Path(self.location), *Path(self.location).parents) if not path.exists()]
+        inside = [Path(self._path(str(folder))) for folder in PurePosixPath(name).parents[:-1]]
         try:
-            lock.acquire(blocking=False)
-        except Timeout:
+            with locked(self._path(name)):
+                for path in made:
+                    with suppress(OSError):
+                        _sync(path.parent)
+                yield
+        except Busy:
             raise OutputError(
                 f"{self.describe('')} is in use by another cropctl run; wait for it, or choose another output"
             ) from None
-        try:
-            yield
         finally:
-            lock.release()
+            for path in inside + made:
+                with suppress(OSError):  # not empty
+                    path.rmdir()
 
     def _sync_folders(self, names: Iterable[str]) -> None:
         for folder in _folders_of(names):

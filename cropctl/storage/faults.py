@@ -1,0 +1,88 @@
+"""Sorts a store's errors into a missing file, a passing fault that is retried, and a reason to stop."""
+
+import errno
+import random
+import time
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+from cropctl.storage.folder import StorageError
+from cropctl.storage.redaction import without_credentials, without_secrets
+
+T = TypeVar("T")
+
+WAITS = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # the most seconds before each retry
+
+_PASSING_CODES = {"RequestTimeout", "SlowDown", "BadDigest", "XAmzContentSHA256Mismatch", "IncompleteBody"}
+_REFUSAL_CODES = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "AuthorizationHeaderMalformed"}
+# By name, since botocore and aiohttp belong to some protocols only.
+_PASSING_TYPES = {
+    *("ConnectionError", "TimeoutError", "gaierror", "HTTPClientError", "ResponseParserError"),
+    *("IncompleteRead", "IncompleteReadError", "ClientConnectionError", "ClientPayloadError"),
+}
+_REFUSAL_TYPES = {
+    *("PermissionError", "NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError"),
+    *("ProfileNotFound", "SSOError", "TokenRetrievalError"),
+}
+
+
+class PastTheEnd(OSError):
+    """A range starts after a file's last byte."""
+
+
+def attempt(request: Callable[[], T], url: str) -> T:
+    """Raises `StorageError`, unless the fault is that of one file."""
+    waits = iter(WAITS)
+    while True:
+        try:
+            return request()
+        except Exception as error:
+            fault, passing = _judge(error, url)
+        # Outside the handler, so that no traceback shows the library's own words.
+        if not passing or (wait := next(waits, None)) is None:
+            raise fault
+        time.sleep(wait * random.uniform(0.5, 1))  # workers that failed together should not return together
+
+
+def _judge(error: Exception, url: str) -> tuple[OSError, bool]:
+    """The error to raise, and whether another try may succeed."""
+    chain = list(_causes(error))
+    types = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
+    status, code = next(filter(any, map(_answer, chain)), (0, ""))
+    where = without_credentials(url)
+    said = without_secrets(str(chain[-1] if status else error) or type(error).__name__, url).rstrip(".")
+    if status == 416:
+        return PastTheEnd(), False
+    if code == "InvalidObjectState":
+        return OSError(errno.EIO, "it is archived; restore it first", where), False
+    if code == "NoSuchBucket":
+        return StorageError(f"{where}: there is no such bucket; create it, or check the endpoint"), False
+    if status in (401, 403) or code in _REFUSAL_CODES or types & _REFUSAL_TYPES:
+        return StorageError(
+            f"{where}: access is refused ({said}); check the credentials and what they may do"
+        ), False
+    if status in (408, 429, 500, 502, 503, 504) or code in _PASSING_CODES or types & _PASSING_TYPES:
+        tries = len(WAITS) + 1
+        return StorageError(
+            f"{where} failed {tries} times ({said}); check the endpoint and the network, and run again"
+        ), True
+    if isinstance(error, FileNotFoundError | NotADirectoryError):
+        return FileNotFoundError(errno.ENOENT, "No such file", where), False
+    return StorageError(f"{where} cannot be used ({said}); check the URL and the store's settings"), False
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error:
+        yield error
+        error = error.__cause__
+
+
+def _answer(error: BaseException) -> tuple[int, str]:
+    """The HTTP status and S3's error code, from botocore's errors or from aiohttp's and the like."""
+    response = getattr(error, "response", None)
+    if isinstance(response, dict):
+        return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), response.get("Error", {}).get(
+            "Code", ""
+        )
+    status = getattr(error, "status", None) or getattr(error, "code", None)
+    return status if isinstance(status, int) else 0, ""

@@ -1,0 +1,196 @@
+"""A folder at a URL, through fsspec."""
+
+import hashlib
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext, suppress
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import Any, BinaryIO, TypeVar
+
+import fsspec
+
+from cropctl.errors import OutputError, PipelineError
+from cropctl.storage.faults import PastTheEnd, attempt
+from cropctl.storage.folder import Entry, Folder, check_name
+from cropctl.storage.ranged_file import RangedFile
+from cropctl.storage.redaction import without_credentials
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+REQUESTS_AT_ONCE = 16
+
+# What the stores' listings call a file's version, best first
+_VERSIONS = (
+    "ETag",
+    "etag",
+    "generation",
+    "mtime",
+    "LastModified",
+    "last_modified",
+    "Last-Modified",
+    "created",
+)
+
+
+class RemoteFolder(Folder):
+    """Credentials are the protocol's usual ones, which each process finds for itself: a pickle holds none.
+
+    Listings leave out `apart_from`, the name of a folder inside.
+    """
+
+    waits = True
+
+    def __init__(self, url: str, apart_from: str | None = None) -> None:
+        self.location, self._apart_from = url.rstrip("/"), apart_from
+        self._connection: tuple[int, Any, str] | None = None
+        protocol = url.partition("://")[0]
+        try:
+            fsspec.get_filesystem_class(protocol)
+        except ImportError as error:
+            raise PipelineError(f"{self.describe('')} needs another package: {error}") from None
+        except ValueError:
+            raise PipelineError(
+                f"{self.describe('')}: fsspec knows no protocol `{protocol}`; use a path, or a URL such as s3://bucket/folder"
+            ) from None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.location, self._apart_from)
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.describe('')!r})"
+
+    def describe(self, name: str) -> str:
+        return f"{without_credentials(self.location)}/{name}".removesuffix("/")
+
+    def walk(self, under: str = "") -> Iterator[Entry]:
+        closed = (f"{self._apart_from}/",) if self._apart_from else ()
+        return (entry for entry in self._list(under) if not entry.name.startswith(closed))
+
+    def stat(self, name: str) -> Entry | None:
+        try:
+            info = self._ask(name, lambda fs, path: fs.info(path))
+        except FileNotFoundError:
+            return None
+        return entry_of(name, info) if info["type"] == "file" else None
+
+    def existing(self, names: Iterable[str]) -> list[str]:
+        return [entry.name for entry in at_once(self.stat, names) if entry]
+
+    def open(self, name: str) -> BinaryIO:
+        def measure() -> int:
+            return int(self._ask(name, lambda fs, path: fs.size(path)))
+
+        return io.BufferedReader(RangedFile(partial(self.read_range, name), measure))
+
+    def read(self, name: str) -> bytes:
+        return bytes(self._ask(name, lambda fs, path: fs.cat_file(path)))
+
+    def read_range(self, name: str, offset: int, length: int) -> bytes:
+        if length <= 0:  # HTTP has no empty range
+            return b""
+        try:
+            return bytes(self._ask(name, partial(self._get_range, offset, length)))
+        except PastTheEnd:
+            return b""
+
+    def scratch(self, name: str) -> Path:
+        """The same in every run, so that one can clear what a killed one left."""
+        private = Path(tempfile.gettempdir(), f"cropctl-{os.getuid()}")
+        private.mkdir(mode=0o700, exist_ok=True)
+        if private.lstat().st_uid != os.getuid():
+            raise OutputError(f"{private} belongs to another user; set TMPDIR to a folder of your own")
+        endpoints = sorted(item for item in os.environ.items() if "ENDPOINT" in item[0])
+        return private / hashlib.sha256(ascii((self.describe(name), endpoints)).encode()).hexdigest()[:32]
+
+    def publish(self, files: Mapping[str, Path]) -> None:
+        def move(name: str) -> None:
+            self._ask(name, partial(self._put, files[name]))
+            files[name].unlink()
+
+        at_once(move, list(map(check_name, files)))
+
+    def rename(self, old: str, new: str) -> None:
+        """A copy and a deletion, so a kill between them leaves both names."""
+        target = self._path(check_name(new))
+        self._ask(old, lambda fs, path: fs.cp_file(path, target))
+        self.remove([old])
+
+    def remove(self, names: Iterable[str]) -> None:
+        def delete(name: str) -> None:
+            with suppress(FileNotFoundError):
+                self._ask(name, lambda fs, path: fs.rm_file(path))
+
+        at_once(delete, names)
+
+    def lock(self, name: str) -> AbstractContextManager[object]:
+        """A store has no lock that dies with its holder."""
+        return nullcontext()
+
+    def _list(self, under: str) -> Iterator[Entry]:
+        """A folder at a time, since `find` takes an error for an empty folder."""
+        try:
+            children = self._ask(under, lambda fs, path: fs.ls(path, detail=True))
+        except FileNotFoundError:
+            return
+        top = self._path(under).strip("/") + "/"
+        for info in children:
+            path = info["name"].strip("/")
+            if path.startswith(top):
+                name = f"{under}/{path.removeprefix(top)}".removeprefix("/")
+                if info["type"] == "directory":
+                    yield from self._list(name)
+                else:
+                    yield entry_of(name, info)
+
+    def _get_range(self, offset: int, length: int, fs: Any, path: str) -> Any:
+        data = fs.cat_file(path, start=offset, end=offset + length)
+        # A plain web server ignores the range, and sends the whole file.
+        if len(data) > length or (offset and len(data) == fs.size(path)):
+            return data[offset : offset + length]
+        return data
+
+    def _put(self, source: Path, fs: Any, path: str) -> None:
+        fs.makedirs(path.rpartition("/")[0], exist_ok=True)
+        fs.put_file(str(source), path)
+
+    def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
+        path = self._path(check_name(name))
+        return attempt(
+            lambda: request(self._connected()[0], path), f"{self.location}/{name}".removesuffix("/")
+        )
+
+    def _path(self, name: str) -> str:
+        root = attempt(self._connected, self.location)[1]
+        return f"{root}/{name}" if name else root
+
+    def _connected(self) -> tuple[Any, str]:
+        if not self._connection or self._connection[0] != os.getpid():  # a client does not survive a fork
+            fs, root = self._connect()
+            self._connection = os.getpid(), fs, root.rstrip("/")
+        return self._connection[1:]
+
+    def _connect(self) -> tuple[Any, str]:
+        fs, root = fsspec.url_to_fs(self.location, use_listings_cache=False)  # other workers write too
+        return fs, root
+
+
+def entry_of(name: str, info: Mapping[str, Any]) -> Entry:
+    version = next((info[key] for key in _VERSIONS if info.get(key)), "")
+    if isinstance(version, datetime):  # one store may spell the same time both ways
+        version = version.timestamp()
+    return Entry(name, info.get("size") or info.get("Size") or 0, str(version).strip('"'))
+
+
+def at_once(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """The first error cancels the requests that have not begun."""
+    items = list(items)
+    if len(items) <= 1:
+        return list(map(request, items))
+    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, items))

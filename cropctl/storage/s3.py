@@ -1,0 +1,115 @@
+"""A folder in an S3 bucket. It asks S3 directly where s3fs would hold a whole listing or ask twice."""
+
+import hashlib
+import os
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from pathlib import Path
+from threading import Lock
+from typing import Any
+
+import fsspec
+
+from cropctl.storage.folder import Entry, StorageError, check_name
+from cropctl.storage.remote import RemoteFolder, at_once, entry_of
+
+PAGE = 1000  # the most keys that S3 lists or deletes in one request
+WORTH_A_LISTING = 8  # names in one folder
+PART_BYTES = 16 << 20
+
+_connecting = Lock()
+
+
+class S3Folder(RemoteFolder):
+    def stat(self, name: str) -> Entry | None:
+        if not name and not self._key(name):
+            return None
+        try:
+            head = self._call(name, "head_object", Key=self._key(name))
+        except FileNotFoundError:
+            return None
+        return entry_of(name, {**head, "Size": head["ContentLength"]})
+
+    def existing(self, names: Iterable[str]) -> list[str]:
+        names = list(names)
+        by_folder = defaultdict(list)
+        for name in names:
+            by_folder[name.rpartition("/")[0]].append(name)
+        known: dict[str, bool] = {}
+        for answers in at_once(self._look_up, (n for n in by_folder.values() if len(n) >= WORTH_A_LISTING)):
+            known |= answers
+        found = set(super().existing(name for name in names if name not in known))
+        return [name for name in names if name in found or known.get(name)]
+
+    def remove(self, names: Iterable[str]) -> None:
+        keys = [{"Key": self._key(name)} for name in names]
+        for start in range(0, len(keys), PAGE):
+            answer = self._call(
+                "", "delete_objects", Delete={"Objects": keys[start : start + PAGE], "Quiet": True}
+            )
+            for error in answer.get("Errors", ()):
+                if error["Code"] != "NoSuchKey":
+                    name = error["Key"].removeprefix(self._prefix(""))
+                    raise StorageError(
+                        f"{self.describe(name)} cannot be deleted ({error['Code']}); "
+                        "check the credentials and what they may do"
+                    )
+
+    def _look_up(self, names: list[str]) -> dict[str, bool]:
+        """What one page of a listing tells of the names in one folder."""
+        start = os.path.commonprefix(list(map(self._key, names)))  # noqa: RUF071
+        page = self._call("", "list_objects_v2", Prefix=start, Delimiter="/")
+        listed = {item["Key"] for item in page.get("Contents", ())}
+        answers = {name: self._key(name) in listed for name in names}
+        return {name: there for name, there in answers.items() if there or not page.get("IsTruncated")}
+
+    def _list(self, under: str) -> Iterator[Entry]:
+        top = self._prefix("")
+        onward: dict[str, str] = {}
+        while True:
+            page = self._call(under, "list_objects_v2", Prefix=self._prefix(under), **onward)
+            for item in page.get("Contents", ()):
+                if not item["Key"].endswith("/"):  # a console's stand-in for a folder
+                    yield entry_of(item["Key"].removeprefix(top), item)
+            if not page.get("IsTruncated"):
+                return
+            onward = {"ContinuationToken": page["NextContinuationToken"]}
+
+    def _get_range(self, offset: int, length: int, fs: Any, path: str) -> Any:
+        return fs.cat_file(path, start=offset, end=offset + length)
+
+    def _put(self, source: Path, fs: Any, path: str) -> None:
+        fs.put_file(str(source), path, chunksize=PART_BYTES, max_concurrency=4)
+
+    def _call(self, name: str, method: str, **parameters: Any) -> Any:
+        bucket = self.location.split("/")[2]
+        return self._ask(name, lambda fs, _: fs.call_s3(method, Bucket=bucket, **parameters))
+
+    def _key(self, name: str) -> str:
+        return "/".join([*self.location.split("/")[3:], check_name(name)]).removesuffix("/")
+
+    def _prefix(self, folder: str) -> str:
+        return f"{key}/" if (key := self._key(folder)) else ""
+
+    def _connect(self) -> tuple[Any, str]:
+        settings = sorted(item for item in os.environ.items() if item[0].startswith("AWS_"))
+        digest = hashlib.sha256(ascii((settings, fsspec.config.conf.get("s3"))).encode()).digest()
+        with _connecting:
+            return _client(os.getpid(), digest), self.location.partition("://")[2]
+
+
+@lru_cache(4)
+def _client(process: int, settings: bytes) -> Any:
+    """One for all folders, until the settings change, which fsspec's own cache would not notice."""
+    own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
+    fs = fsspec.filesystem(
+        "s3",
+        skip_instance_cache=True,
+        use_listings_cache=False,  # other workers write too
+        max_concurrency=1,  # or s3fs asks for a file's size before each read
+        config_kwargs={"max_pool_connections": 64, "retries": {"total_max_attempts": 1}} | own,
+    )
+    fs.retries = 1  # `faults` retries; three layers of it would multiply
+    fs.connect()
+    return fs

@@ -1,0 +1,137 @@
+import pickle
+import random
+import socket
+import threading
+import traceback
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from cropctl.storage import open_folder
+from cropctl.storage import s3 as s3_module
+from cropctl.storage.folder import StorageError
+from tests.s3_server import ACCESS_KEY, SECRET_KEY
+
+
+def test_a_listing_is_fetched_a_page_at_a_time(s3):
+    names = [f"{number:04}" for number in range(1005)]
+    folder = open_folder(s3.bucket(dict.fromkeys([*names, "folder/"], b"")))
+    s3.requests.clear()
+    entries = folder.walk()
+    first = next(entries)
+    assert len(s3.requests) == 1
+    assert [first.name, *(entry.name for entry in entries)] == names
+    assert len(s3.requests) == 2
+    # More keys share these names' start than a page holds.
+    assert folder.existing([*names[995:], "2000"]) == names[995:]
+
+
+def test_requests_are_few(s3):
+    names = [f"a/{number}" for number in range(50)]
+    folder = open_folder(s3.bucket(dict.fromkeys(names, b"x") | {"large": bytes(3 << 20)}))
+
+    def read_in_steps(name):
+        with folder.open(name) as file:
+            while file.read(4096):
+                pass
+
+    for work, requests in [
+        (lambda: folder.read("a/1"), 1),
+        (lambda: folder.stat("none"), 1),
+        (lambda: read_in_steps("a/1"), 1),
+        (lambda: read_in_steps("large"), 4),
+        (lambda: folder.existing([*names, "a/none"]), 1),
+        (lambda: folder.remove(names), 1),
+    ]:
+        s3.requests.clear()
+        work()
+        assert len(s3.requests) == requests
+
+
+def test_a_large_file_is_uploaded_in_parts(s3, tmp_path, monkeypatch):
+    monkeypatch.setattr(s3_module, "PART_BYTES", 5 << 20)
+    url, data = s3.bucket(), random.Random(0).randbytes(11 << 20)
+    (tmp_path / "a").write_bytes(data)
+    open_folder(url).publish({"a": tmp_path / "a"})
+    assert s3.files(url) == {"a": data}
+    assert sum(method == "PUT" and path.endswith("/a") for method, path in s3.requests) == 3
+
+
+@pytest.mark.parametrize("fault", [(503, "SlowDown"), (500, "InternalError"), (400, "RequestTimeout")])
+def test_passing_errors_are_retried_up_to_a_limit(s3, fault):
+    folder, faults = open_folder(s3.bucket({"a": b"x"})), [fault] * 2
+    s3.fault = lambda *_: faults and faults.pop()
+    assert folder.read("a") == b"x"
+    s3.fault, s3.requests = lambda *_: fault, []
+    with pytest.raises(StorageError, match=f"/a failed 3 times .*{fault[1]}"):
+        folder.read("a")
+    assert len(s3.requests) == 3
+
+
+@pytest.mark.parametrize("fault", [(403, "AccessDenied"), (400, "ExpiredToken")])
+def test_a_refusal_is_not_retried_and_shows_no_secret(s3, fault):
+    folder = open_folder(s3.bucket({"a": b"x"}))
+    s3.fault = lambda *_: fault
+    for use in (lambda: folder.read("a"), lambda: list(folder.walk()), lambda: folder.remove(["a"])):
+        s3.requests.clear()
+        with pytest.raises(StorageError, match=f"access is refused .*{fault[1]}") as caught:
+            use()
+        assert len(s3.requests) == 1
+        shown = "".join(traceback.format_exception(caught.value)) + repr(folder) + str(pickle.dumps(folder))
+        assert ACCESS_KEY not in shown and SECRET_KEY not in shown
+        assert str(pickle.loads(pickle.dumps(caught.value))) == str(caught.value)
+
+
+def test_an_archived_object_is_the_fault_of_one_file(s3):
+    folder = open_folder(s3.bucket({"a": b"x"}))
+    s3.fault = lambda *_: (403, "InvalidObjectState")
+    with pytest.raises(OSError, match="restore it") as caught:
+        folder.read("a")
+    assert not isinstance(caught.value, StorageError)
+
+
+def test_a_missing_bucket_is_not_an_empty_folder(s3):
+    with pytest.raises(StorageError, match="no such bucket"):
+        list(open_folder("s3://never-made/a").walk())
+
+
+def test_an_endpoint_that_does_not_answer(s3, monkeypatch):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        with pytest.raises(StorageError, match=r"failed 3 times .* check the endpoint"):
+            open_folder("s3://bucket").stat("a")
+
+
+def test_scratch_is_local_and_belongs_to_one_url():
+    a, again, b = (open_folder(f"memory://{name}").scratch("x") for name in "aab")
+    assert a == again != b
+    assert a.parent.stat().st_mode & 0o077 == 0
+
+
+@pytest.fixture
+def web_server(tmp_path):
+    class Handler(SimpleHTTPRequestHandler):
+        def send_head(self):
+            return self.send_error(403) if "private" in self.path else super().send_head()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(Handler, directory=tmp_path)) as server:
+        threading.Thread(target=server.serve_forever, args=[0.01]).start()
+        yield f"127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+def test_a_web_server_that_ignores_ranges(web_server, tmp_path):
+    (tmp_path / "a").write_bytes(b"0123456789")
+    folder = open_folder(f"http://me:hunter2@{web_server}")
+    assert folder.stat("a").size == 10
+    assert folder.stat("none") is None
+    assert [folder.read_range("a", 2, 3), folder.read_range("a", 8, 50)] == [b"234", b"89"]
+    for use in (folder.read, folder.stat):
+        with pytest.raises(StorageError, match="access is refused") as caught:
+            use("private")
+        assert "hunter2" not in f"{caught.value} {folder} {folder.describe('a')}"

@@ -1,17 +1,17 @@
 """The output formats. Each module has a `Writer`, and `read_slot` reads back what any of them wrote."""
 
 import io
-import zlib
 from importlib import import_module
 from typing import Literal
 
 import numpy as np
+from isal.isal_zlib import crc32
 
 from cropctl import extras
 from cropctl.errors import InputError
 from cropctl.sample import Record
 from cropctl.shards import npy
-from cropctl.shards.base import ShardWriter
+from cropctl.shards.base import DAMAGED, ShardWriter
 from cropctl.storage.folder import Folder
 
 Format = Literal["files", "webdataset", "npy", "parquet", "tfrecord"]
@@ -26,7 +26,15 @@ def writer_for(format: Format) -> type[ShardWriter]:
 
 def is_plain_file(slot: Record) -> bool:
     """Whether the slot's file is an image file as it stands."""
-    return not slot.keys() & {"length", "layout"}
+    return "length" not in slot and slot.get("layout") != "chw"
+
+
+def _offset(folder: Folder, slot: Record) -> int:
+    if "row_group" not in slot:
+        return int(slot["offset"])
+    from cropctl.shards.parquet_slots import offset_of
+
+    return offset_of(folder, slot)
 
 
 def read_slot(folder: Folder, slot: Record) -> bytes:
@@ -34,13 +42,16 @@ def read_slot(folder: Folder, slot: Record) -> bytes:
     if "length" not in slot:
         data = folder.read(slot["file"])
     else:
-        data = folder.read_range(slot["file"], slot["offset"], slot["length"])
-        if len(data) != slot["length"] or slot.get("crc32") not in (None, zlib.crc32(data)):
-            raise InputError("is damaged or cut short; `cropctl verify --repair` lets a rerun replace it")
+        data = folder.read_range(slot["file"], _offset(folder, slot), slot["length"])
+        if len(data) != slot["length"] or slot.get("crc32") not in (None, crc32(data)):
+            raise InputError(DAMAGED)
     planar = slot.get("layout") == "chw"
     if slot.get("raw"):
         height, width, channels = slot["shape"]
-        data = npy.header((channels, height, width) if planar else (height, width, channels), slot["dtype"]) + data
+        data = (
+            npy.header((channels, height, width) if planar else (height, width, channels), slot["dtype"])
+            + data
+        )
     if planar:
         try:
             pixels = np.load(io.BytesIO(data)).transpose(1, 2, 0)

@@ -1,22 +1,34 @@
 """What every output format's writer shares."""
 
 import hashlib
+import io
+import json
 import os
-import zlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from cropctl.sample import Record, Sample
+from isal.isal_zlib import crc32
+
+from cropctl.errors import OutputError
+from cropctl.sample import Payload, Record, Sample
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelWriter
 
+DAMAGED = "is damaged or cut short; `cropctl verify --repair` lets a rerun replace it"
 WRITE_BEHIND_BYTES = 16 << 20
+CHUNK_BYTES = 4 << 20
+SHARD_BUFFER_BYTES = 256 << 10  # each system call gives up the GIL, and waits to get it back
 
 Samples = Callable[[str | None], Iterable[Record]]  # streams a split's receipt lines, any number of times
 DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the output, and its content
+
+
+_numbers = count()  # across writers, since they may share a scratch folder
+to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Staged(NamedTuple):
@@ -35,9 +47,18 @@ class Staged(NamedTuple):
 class StagedFile:
     """Hashes while it writes, and starts the disk early, so that the last sync has little to wait for."""
 
-    def __init__(self, path: Path) -> None:
-        self._path, self._file, self._hash = path, path.open("xb"), hashlib.sha256()
+    def __init__(self, path: Path, buffer_bytes: int = 8 << 10) -> None:
+        self._path, self._file, self._hash = (
+            path,
+            io.BufferedWriter(io.FileIO(path, "x"), buffer_bytes),
+            hashlib.sha256(),
+        )
         self.size = self._handed_over = 0
+
+    @property
+    def closed(self) -> bool:
+        """pyarrow asks this of a file."""
+        return self._file.closed
 
     def write(self, data: bytes | memoryview) -> None:
         self._file.write(data)
@@ -93,15 +114,61 @@ class ShardWriter(ABC):
             file.abandon()
 
     @classmethod
-    def dataset_files(cls, splits: Sequence[str | None], samples: Samples, settings: Settings) -> DatasetFiles:
+    def dataset_files(
+        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+    ) -> DatasetFiles:
         """The files that speak for the whole output."""
         return iter(())
 
+    def _scratch_path(self) -> Path:
+        return self._scratch / f"staged-{next(_numbers)}"
+
+    def _check_size(self, sample: Sample, limit: int, format: str) -> None:
+        size = sum(size_of(picture.payload) for picture in sample.pictures.values())
+        if size > limit:
+            raise OutputError(
+                f"{sample.key} takes {size:,} bytes, but a sample in {format} holds {limit:,}; "
+                "add a `tile` or `resize` step, or use `format: webdataset`"
+            )
+
     def _file(self, name: str) -> StagedFile:
         if name not in self._open:
-            self._open[name] = StagedFile(self._scratch / f"shard-{len(self._open)}")
+            self._open[name] = StagedFile(self._scratch_path(), SHARD_BUFFER_BYTES)
         return self._open[name]
 
 
 def slot_at(name: str, offset: int, data: bytes | memoryview) -> Record:
-    return {"file": name, "offset": offset, "length": len(data), "crc32": zlib.crc32(data)}
+    return {"file": name, "offset": offset, "length": len(data), "crc32": crc32(data)}
+
+
+def size_of(payload: Payload) -> int:
+    return len(payload) if isinstance(payload, bytes) else payload.stat().st_size
+
+
+def chunks_of(payload: Payload) -> Iterator[bytes]:
+    """Takes the payload's bytes, once, without holding all of a file's."""
+    if isinstance(payload, bytes):
+        yield payload
+        return
+    with payload.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+    payload.unlink()
+
+
+def copy_to_slot(
+    chunks: Iterable[bytes | memoryview],
+    write: Callable[[bytes | memoryview], object],
+    name: str,
+    offset: int,
+) -> Record:
+    length = checksum = 0
+    for chunk in chunks:
+        write(chunk)
+        length, checksum = length + len(chunk), crc32(chunk, checksum)
+    return {"file": name, "offset": offset, "length": length, "crc32": checksum}
+
+
+def printable(text: str) -> str:
+    """Valid Unicode, which a key is not if its file's name is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,60 +1,100 @@
 """One (N, H, W, C) array a shard, with the masks, pairs and classes in arrays beside it."""
 
 import io
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
 from math import prod
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from cropctl.errors import OutputError
-from cropctl.sample import Record, Sample, bytes_of
-from cropctl.shards.base import Settings, ShardWriter, Staged, slot_at
+from cropctl.raster import DType
+from cropctl.sample import Record, Sample
+from cropctl.shards.base import SHARD_BUFFER_BYTES, Settings, ShardWriter, Staged, chunks_of, copy_to_slot
+
+NO_CLASS = -1
+
+Row = tuple[tuple[int, ...], DType]  # the shape and dtype of one sample in an array
 
 
 def header(shape: tuple[int, ...], dtype: Any) -> bytes:
     """NumPy leaves room for the first axis to grow, so the length does not depend on the count."""
     file = io.BytesIO()
-    npy_format.write_array_header_1_0(file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape})
+    npy_format.write_array_header_1_0(
+        file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    )
     return file.getvalue()
 
 
+@lru_cache(64)
+def _parse(head: bytes) -> Row:
+    """Cached, because NumPy compiles each header as Python."""
+    file = io.BytesIO(head)
+    npy_format.read_magic(file)
+    shape, _, dtype = npy_format.read_array_header_1_0(file)
+    return shape, dtype
+
+
+class _Stack(NamedTuple):
+    path: Path
+    file: io.BufferedWriter  # hashed at the end, when its header has the count
+    row: Row
+
+
 class Writer(ShardWriter):
-    """Its pictures come as .npy files, and are stacked without their headers."""
+    """Its pictures come as .npy files in C order, and are stacked without their headers."""
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
         super().__init__(scratch, folder, number, settings)
-        self._rows: dict[str, tuple[tuple[int, ...], Any]] = {}
-        self._count = 0
+        self._stacks: dict[str, _Stack] = {}
+        self._classes: list[int] = []
 
     def write(self, sample: Sample) -> dict[str, Record]:
         slots = {}
         for role, picture in sample.pictures.items():
-            data = bytes_of(picture.payload)
-            file = io.BytesIO(data)
-            npy_format.read_magic(file)
-            shape, _, dtype = npy_format.read_array_header_1_0(file)
+            chunks = chunks_of(picture.payload)
+            first = next(chunks)
+            start = 10 + int.from_bytes(
+                first[8:10], "little"
+            )  # the magic, the version and the header's length
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
-            slots[role] = self._append(name, shape, dtype, memoryview(data)[file.tell() :]) | {"raw": True}
-        if sample.class_id is not None:
-            self._append(f"{self._stem}.cls.npy", (), np.dtype(np.int64), np.int64(sample.class_id).tobytes())
-        self._count += 1
+            slots[role] = self._append(
+                name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks)
+            )
+        self._classes.append(NO_CLASS if sample.class_id is None else sample.class_id)
         return slots
 
-    def _append(self, name: str, shape: tuple[int, ...], dtype: Any, row: bytes | memoryview) -> Record:
-        file = self._file(name)
-        if not file.size:
-            file.write(header((0, *shape), dtype))
-        if self._rows.setdefault(name, (shape, dtype)) != (shape, dtype) or len(row) != prod(shape) * dtype.itemsize:
+    def _append(self, name: str, row: Row, chunks: Iterable[bytes | memoryview]) -> Record:
+        shape, dtype = row
+        if name not in self._stacks:
+            path = self._scratch_path()
+            self._stacks[name] = _Stack(
+                path, io.BufferedWriter(io.FileIO(path, "x"), SHARD_BUFFER_BYTES), row
+            )
+            self._stacks[name].file.write(header((0, *shape), dtype))
+        stack = self._stacks[name]
+        slot = copy_to_slot(chunks, stack.file.write, name, stack.file.tell())
+        if row != stack.row or slot["length"] != prod(shape) * dtype.itemsize:
             raise OutputError(f"{name}: an input changed its shape during the run; run again")
-        slot = slot_at(name, file.size, row)
-        file.write(row)
-        return slot
+        return slot | {"raw": True}
 
     def close(self) -> dict[str, Staged]:
-        staged = super().close()
-        for name, (shape, dtype) in self._rows.items():
-            with staged[name].path.open("r+b") as file:
-                file.write(header((self._count, *shape), dtype))
-        return {name: Staged.of(file.path) for name, file in staged.items()}
+        for _, file, (shape, dtype) in self._stacks.values():
+            file.seek(0)
+            file.write(header((len(self._classes), *shape), dtype))
+            file.close()
+        if self._classes and (self._settings.classes or max(self._classes) != NO_CLASS):
+            classes = np.array(self._classes, "<i8")
+            self._file(f"{self._stem}.cls.npy").write(
+                header(classes.shape, classes.dtype) + classes.tobytes()
+            )
+        return {name: Staged.of(stack.path) for name, stack in self._stacks.items()} | super().close()
+
+    def abandon(self) -> None:
+        for stack in self._stacks.values():
+            stack.file.raw.close()
+        super().abandon()

@@ -33,7 +33,7 @@ class Folder(ABC):
     """Names are relative to the folder, with `/` between parts. Failures are `OSError`s."""
 
     location: str
-    waits = False  # whether reads spend their time waiting, so that work should overlap them
+    waits = 0  # threads that it takes to overlap the waiting for reads, beyond those that compute
 
     @abstractmethod
     def describe(self, name: str) -> str:

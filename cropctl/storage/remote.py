@@ -44,7 +44,7 @@ class RemoteFolder(Folder):
     Listings leave out `apart_from`, the name of a folder inside.
     """
 
-    waits = True
+    waits = REQUESTS_AT_ONCE
 
     def __init__(self, url: str, apart_from: str | None = None) -> None:
         self.location, self._apart_from = url.rstrip("/"), apart_from

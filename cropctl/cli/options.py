@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from cropctl.job.config import Config
     from cropctl.job.pipeline_file import Draft
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -36,7 +35,9 @@ def one_of(*names: str) -> dict[str, Any]:
 def _byte_count(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(\d*\.?\d+) ?([MGT])i?B?", text.strip(), re.IGNORECASE)) or not float(match[1]):
+    if not (match := re.fullmatch(r"(\d*\.?\d+) ?([MGT])i?B?", text.strip(), re.IGNORECASE)) or not float(
+        match[1]
+    ):
         raise click.BadParameter(f"`{text}` is not an amount of memory; write it as 500M or 8G")
     return int(float(match[1]) * (1 << 10 * ("MGT".index(match[2].upper()) + 2)))
 
@@ -45,16 +46,23 @@ workers = click.option(
     "--workers", type=click.IntRange(1, 4096), metavar="N", help="Cores to use.  [default: all that it may]"
 )
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show nothing but errors.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print the report as JSON, on standard output.")
+as_json = click.option(
+    "--json", "as_json", is_flag=True, help="Print the report as JSON, on standard output."
+)
 
 of_a_run = together(
     workers,
     click.option(
-        "--memory", metavar="SIZE", callback=_byte_count, help="For pixels, such as 8G.  [default: half of what is free]"
+        "--memory",
+        metavar="SIZE",
+        callback=_byte_count,
+        help="For pixels, such as 8G.  [default: half of what is free]",
     ),
     click.option("--overwrite", is_flag=True, help="Replace the output of another pipeline."),
     click.option("--rebuild", is_flag=True, help="Redo every shard, even those that are up to date."),
-    click.option("--on-error", **one_of("fail", "skip"), help="Whether a bad input fails the run.  [default: fail]"),
+    click.option(
+        "--on-error", **one_of("fail", "skip"), help="Whether a bad input fails the run.  [default: fail]"
+    ),
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
     quiet,
     as_json,
@@ -65,12 +73,18 @@ of_a_pipeline_file = together(
     click.option("--input", "images", type=PATH, help="Read these images instead."),
     click.option("--output", type=PATH, help="Use this output folder instead."),
     click.option(
-        "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key, such as tile.size=256."
+        "--set",
+        "assignments",
+        multiple=True,
+        metavar="KEY=VALUE",
+        help="Change a key, such as tile.size=256.",
     ),
 )
 
 
-def changed_draft(pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...]) -> "Draft":
+def changed_draft(
+    pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...]
+) -> "Draft":
     from cropctl.job.pipeline_file import Draft
 
     draft = Draft.from_file(pipeline)

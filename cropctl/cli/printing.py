@@ -80,7 +80,9 @@ def print_verdict(verdict: "Verdict", *, quiet: bool, as_json: bool) -> None:
     for problem in verdict.problems:
         say(f"error: {problem['error']}")
     if verdict.repaired:
-        say(f"{verdict.output}: run its pipeline again, which will redo {counted(verdict.shards_to_redo, 'shard')}")
+        say(
+            f"{verdict.output}: run its pipeline again, which will redo {counted(verdict.shards_to_redo, 'shard')}"
+        )
     elif verdict.problems:
         say(
             f"{verdict.output}: {counted(len(verdict.problems), 'problem')}; "

@@ -55,7 +55,9 @@ _print_pipeline = click.option("--print-pipeline", is_flag=True, help="Print the
 @click.command()
 @options.of_a_pipeline_file
 @options.of_a_run
-def run(pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...], **how: Any) -> None:
+def run(
+    pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...], **how: Any
+) -> None:
     """Run a pipeline file. A rerun redoes only what has changed.
 
     \b
@@ -70,7 +72,9 @@ def run(pipeline: str, images: str | None, output: str | None, assignments: tupl
 @click.option("--size", metavar="SIZE", help="Cut patches of 512, or of WIDTHxHEIGHT.")
 @click.option("--overlap", metavar="N", help="Pixels that neighbours share, or a percentage.  [default: 0]")
 @click.option("--stride", metavar="N", help="The distance between origins, instead.")
-@click.option("--edge", **one_of("shift", "pad", "drop", "partial"), help="For the last tile.  [default: shift]")
+@click.option(
+    "--edge", **one_of("shift", "pad", "drop", "partial"), help="For the last tile.  [default: shift]"
+)
 @click.option("--block", metavar="N", help="Cut interleaved space-to-batch tiles, instead of patches.")
 @click.option(
     "--pad-mode",
@@ -88,7 +92,9 @@ def run(pipeline: str, images: str | None, output: str | None, assignments: tupl
 @click.option("--labels", type=PATH, help="A COCO file, or a folder of YOLO, VOC or DOTA labels.")
 @click.option("--labels-format", **_LABEL_FORMATS, help="Their format.  [default: by their content]")
 @click.option("--labels-to", **_LABEL_FORMATS, help="The format to write.  [default: the same]")
-@click.option("--min-visible", metavar="FRACTION", help="How much of an object a tile must show.  [default: 0.3]")
+@click.option(
+    "--min-visible", metavar="FRACTION", help="How much of an object a tile must show.  [default: 0.3]"
+)
 @click.option("--classes", metavar="NAMES", help="`folders`, or the names in id order, as cat,dog.")
 @click.option("--keep-empty", metavar="FRACTION", help="The share of empty tiles to keep.  [default: 1]")
 @click.option("--split", "shares", metavar="SHARES", help="Such as train=0.8,val=0.2; or `folders`.")
@@ -112,14 +118,18 @@ def tile(**given: Any) -> None:
 
 @click.command()
 @click.argument("images", metavar="TILES", type=PATH)
-@click.option("--predictions", type=PATH, help="A folder with a model's output for each tile, named as it is.")
+@click.option(
+    "--predictions", type=PATH, help="A folder with a model's output for each tile, named as it is."
+)
 @click.option(
     "--blend",
     **one_of("auto", "mean", "hann", "gaussian", "center", "vote"),
     help="How overlaps are settled.  [default: auto]",
 )
 @click.option("--argmax", is_flag=True, help="After blending, keep the number of the largest channel.")
-@click.option("--source-frame", is_flag=True, help="Also undo the resizes, flips, pads and crops before tiling.")
+@click.option(
+    "--source-frame", is_flag=True, help="Also undo the resizes, flips, pads and crops before tiling."
+)
 @click.option("--missing", **one_of("fail", "fill"), help="For a tile that is not there.  [default: fail]")
 @click.option("--fill", metavar="V", help="The value where no tile lies.")
 @click.option("--split", metavar="NAME", help="Reassemble this split only.")
@@ -184,7 +194,9 @@ def _execute(draft: "Draft", on_error: str | None, quiet: bool, as_json: bool, *
 
 @click.command()
 @click.argument("output", metavar="OUT", type=PATH)
-@click.option("--repair", is_flag=True, help="Withdraw damaged shards, so that the next run redoes just those.")
+@click.option(
+    "--repair", is_flag=True, help="Withdraw damaged shards, so that the next run redoes just those."
+)
 @options.quiet
 @options.as_json
 def verify(output: str, repair: bool, quiet: bool, as_json: bool) -> None:

@@ -9,8 +9,20 @@ from pydantic import model_validator
 from cropctl import values
 from cropctl.errors import ParameterError
 from cropctl.images import Codec
-from cropctl.models import BadKey, FillValue, Model, PathText, Place, Positive, Share, Whole
-from cropctl.models import any_of, choice_of, list_of, parsed_by
+from cropctl.models import (
+    BadKey,
+    FillValue,
+    Model,
+    PathText,
+    Place,
+    Positive,
+    Share,
+    Whole,
+    any_of,
+    choice_of,
+    list_of,
+    parsed_by,
+)
 from cropctl.plan import first_stored_join
 from cropctl.shards import Format
 from cropctl.steps import Steps
@@ -61,10 +73,16 @@ def _split(value: Any) -> str | Shares:
     if isinstance(value, str) and "=" in value:
         value = [part.split("=") for part in value.split(",")]
     pairs = list(value.items()) if isinstance(value, dict) else value
-    if not values.is_list(pairs) or not all(values.is_list(p) and len(p) == 2 and p[1] is not None for p in pairs):
-        raise ParameterError("must be `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2")
+    if not values.is_list(pairs) or not all(
+        values.is_list(p) and len(p) == 2 and p[1] is not None for p in pairs
+    ):
+        raise ParameterError(
+            "must be `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2"
+        )
     # Sorted, so that the order in which they are written moves no file.
-    shares = tuple(sorted((check_split_name(str(name).strip()), values.share(share)) for name, share in pairs))
+    shares = tuple(
+        sorted((check_split_name(str(name).strip()), values.share(share)) for name, share in pairs)
+    )
     if len(dict(shares)) < len(shares) or not all(share for _, share in shares):
         raise ParameterError("each split must be named once, with a share above 0")
     if abs((total := sum(share for _, share in shares)) - 1) > 1e-6:
@@ -127,7 +145,9 @@ class Input(Model):
     """A folder, or the keys below."""
     labels: Labels | None = None
     """A path, or the keys below."""
-    classes: Annotated[str | tuple[str, ...], parsed_by(_classes, any_of(_FOLDERS, list_of({})))] | None = None
+    classes: Annotated[str | tuple[str, ...], parsed_by(_classes, any_of(_FOLDERS, list_of({})))] | None = (
+        None
+    )
     """`folders`, where the first folder's name is the class; or the names, in id order."""
     exif: Annotated[Exif, choice_of(Exif)] = "apply"
     """Whether to turn images upright by their EXIF orientation."""
@@ -159,7 +179,9 @@ class Output(Model):
     """The labels' format, for `format: files`. By default the input's."""
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
-    split: Annotated[str | Shares, parsed_by(_split, any_of({"type": "string"}, {"type": "object"}))] | None = None
+    split: (
+        Annotated[str | Shares, parsed_by(_split, any_of({"type": "string"}, {"type": "object"}))] | None
+    ) = None
     """Shares by name, such as `{train: 0.8, val: 0.2}`; or `folders`, which keeps the input's first folders."""
     shuffle: bool = False
     """Whether to mix samples across shards."""
@@ -246,7 +268,10 @@ class Config(Model):
                 return model
             return model.model_copy(update={key: change((*place, key), text)})
 
-        beside = {key: changed(getattr(self.input, key), ("input", key), "path") for key in ("masks", "pairs", "labels")}
+        beside = {
+            key: changed(getattr(self.input, key), ("input", key), "path")
+            for key in ("masks", "pairs", "labels")
+        }
         steps = (
             changed(step, ("steps", n, step.tag), "boxes" if isinstance(step, BoxCrop) else "predictions")
             for n, step in enumerate(self.steps)

@@ -20,7 +20,9 @@ class Root(NamedTuple):
     """A folder that is read."""
 
     folder: Folder
-    label: str  # starts its files' names in messages, which receipts keep, so it ignores the working directory
+    label: (
+        str  # starts its files' names in messages, which receipts keep, so it ignores the working directory
+    )
 
     def show(self, name: str) -> str:
         return f"{self.label}/{name}" if self.label else name

@@ -25,11 +25,15 @@ def summarise(inventory: Inventory, agenda: Agenda, progress: Progress) -> tuple
         for name in names:
             head, _, sha256 = receipts.read_sound(job.output.folder, name)
             shard = {"receipt": name, "sha256": sha256, "split": head["split"], "samples": head["samples"]}
-            shards.append(shard if job.config.output.format == "files" else shard | {"files": list(head["files"])})
+            shards.append(
+                shard if job.config.output.format == "files" else shard | {"files": list(head["files"])}
+            )
             size += sum(file["bytes"] for file in head["files"].values())
             tally.update(head["tally"])
             tally[f"splits/{head['split'] or ''}"] += head["samples"]
-            failures |= {key: source["failure"] for key, source in head["sources"].items() if "failure" in source}
+            failures |= {
+                key: source["failure"] for key, source in head["sources"].items() if "failure" in source
+            }
             if len(palettes) < MOST_PALETTES:
                 palettes |= dict.fromkeys(head["palettes"])
             advance(1)
@@ -42,7 +46,9 @@ def summarise(inventory: Inventory, agenda: Agenda, progress: Progress) -> tuple
         groups[group][what] = count
     if job.catalog:
         groups["objects"] = dict.fromkeys(_OBJECT_COUNTS, 0) | groups["objects"]
-        groups["objects"]["dropped"] = sum(n for what, n in groups["objects"].items() if what.startswith("dropped:"))
+        groups["objects"]["dropped"] = sum(
+            n for what, n in groups["objects"].items() if what.startswith("dropped:")
+        )
     manifest = {
         "format_version": FORMAT_VERSION,
         "pipeline": job.config.identity(),
@@ -56,7 +62,9 @@ def summarise(inventory: Inventory, agenda: Agenda, progress: Progress) -> tuple
         "palettes": [list(bytes.fromhex(palette)) for palette in list(palettes)[:MOST_PALETTES]],
         "catalog": job.catalog.to_record() if job.catalog and job.carries_objects else None,
         **{group: groups[group] for group in ("dropped", "objects", "no_room")},
-        "failed": [{"source": inventory.sources[key].origin, "error": failures[key]} for key in sorted(failures)],
+        "failed": [
+            {"source": inventory.sources[key].origin, "error": failures[key]} for key in sorted(failures)
+        ],
         "shards": shards,
     }
     return manifest, dict(sorted((inventory.ignored + Counter(groups["ignored"])).items()))

@@ -16,7 +16,15 @@ from typing import Any
 
 from cropctl.errors import CropctlError, OutputError, PipelineError
 from cropctl.job import receipts
-from cropctl.job.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, PENDING, SHARD_RECEIPT, DamagedRecord
+from cropctl.job.receipts import (
+    DATASET,
+    FORMAT_VERSION,
+    IDENTITY,
+    MANIFEST,
+    PENDING,
+    SHARD_RECEIPT,
+    DamagedRecord,
+)
 from cropctl.models import Place, dotted
 from cropctl.sample import Record
 from cropctl.shards.base import Staged, StagedFile
@@ -141,7 +149,9 @@ class OutputFolder:
         with self.scratch() as scratch:
             self.folder.publish({name: stage(scratch / "document", [receipts.document_of(record)]).path})
 
-    def commit(self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path) -> None:
+    def commit(
+        self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path
+    ) -> None:
         """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
         listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
         rest = b"".join(lines)
@@ -182,11 +192,17 @@ def fingerprint(folder: Folder, name: str) -> Record:
 
 def matches(folder: Folder, name: str, listed: Record) -> bool:
     entry = folder.stat(name)
-    return bool(entry and entry.size == listed["bytes"] and fingerprint(folder, name)["sha256"] == listed["sha256"])
+    return bool(
+        entry and entry.size == listed["bytes"] and fingerprint(folder, name)["sha256"] == listed["sha256"]
+    )
 
 
 def _differences(old: Any, new: Any, place: Place) -> Iterator[str]:
-    if isinstance(old, dict) and isinstance(new, dict) and (place[:-1] != ("steps",) or old.keys() == new.keys()):
+    if (
+        isinstance(old, dict)
+        and isinstance(new, dict)
+        and (place[:-1] != ("steps",) or old.keys() == new.keys())
+    ):
         for key in old | new:
             yield from _differences(old.get(key), new.get(key), (*place, key))
     elif place == ("steps",) and old and new and len(old) == len(new):

@@ -15,7 +15,13 @@ from cropctl.models import Place, dotted, validated
 from cropctl.steps import STEPS
 from cropctl.storage import locate
 
-_SHORT_FOR = {("input",): "images", ("output",): "path"} | {("input", k): "path" for k in ("masks", "pairs", "labels")}
+_SHORT_FOR: dict[Place, str] = {
+    ("input",): "images",
+    ("input", "masks"): "path",
+    ("input", "pairs"): "path",
+    ("input", "labels"): "path",
+    ("output",): "path",
+}
 
 
 class Draft:
@@ -46,15 +52,21 @@ class Draft:
         """Sets a value that `flag` gave on the command line."""
         parent = self._tree
         for depth, key in enumerate(place):
-            if isinstance(parent, list) != isinstance(key, int) or (isinstance(key, int) and key >= len(parent)):
-                raise PipelineError(f"{flag}: the pipeline has no {dotted(place[: depth + 1])}; check the key")
+            if isinstance(parent, list) != isinstance(key, int) or (
+                isinstance(key, int) and key >= len(parent)
+            ):
+                raise PipelineError(
+                    f"{flag}: the pipeline has no {dotted(place[: depth + 1])}; check the key"
+                )
             if depth == len(place) - 1:
                 parent[key] = value
                 break
             child = parent[key] if isinstance(key, int) else parent.get(key)
             if not isinstance(child, dict | list):
                 short = _SHORT_FOR.get(place[: depth + 1])
-                child = {} if child is None else {short: child} if short else {child: None} if depth == 1 else {}
+                child = (
+                    {} if child is None else {short: child} if short else {child: None} if depth == 1 else {}
+                )
             parent[key] = child
             parent = child
         self._flags[place] = flag
@@ -76,19 +88,27 @@ class Draft:
         steps = self._tree.get("steps")
         names = [next(iter(s), "") if isinstance(s, dict) else str(s) for s in steps or ()]
         if names.count(name) > 1:
-            raise PipelineError(f"{flag}: there are several `{name}` steps; say which, as in steps.{names.index(name)}.{name}")
+            raise PipelineError(
+                f"{flag}: there are several `{name}` steps; say which, as in steps.{names.index(name)}.{name}"
+            )
         if name not in names:
             raise PipelineError(f"{flag}: the pipeline has no step `{name}`; {suggest(name, names or STEPS)}")
         return names.index(name)
 
     def _flag_at(self, place: Place) -> str | None:
-        return next((self._flags[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._flags), None)
+        return next(
+            (self._flags[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._flags), None
+        )
 
     def _where(self, place: Place) -> str:
-        inside = (flag for at, flag in self._flags.items() if at[: len(place)] == place and place not in self._lines)
+        inside = (
+            flag for at, flag in self._flags.items() if at[: len(place)] == place and place not in self._lines
+        )
         if flag := self._flag_at(place) or (self._file and place and next(inside, None)):
             return flag
-        line = next((self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines), 0)
+        line = next(
+            (self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines), 0
+        )
         return f"{self._file}:{line}" if line else self._file
 
     def checked(self) -> Config:
@@ -98,7 +118,9 @@ class Draft:
     def located(self) -> Config:
         """With absolute paths: those in the file start at the file, and the others here."""
         beside_file = os.path.dirname(os.path.expanduser(self._file))
-        return self.checked().with_paths(lambda place, text: locate(text, "" if self._flag_at(place) else beside_file))
+        return self.checked().with_paths(
+            lambda place, text: locate(text, "" if self._flag_at(place) else beside_file)
+        )
 
 
 def to_yaml(config: Config) -> str:

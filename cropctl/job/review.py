@@ -23,7 +23,9 @@ class Covered(NamedTuple):
 class Review:
     """With `reuse` false, no shard stands. Inputs that failed are tried again, if there is an `executor`."""
 
-    def __init__(self, inventory: Inventory, reuse: bool, executor: Executor | None, progress: Progress) -> None:
+    def __init__(
+        self, inventory: Inventory, reuse: bool, executor: Executor | None, progress: Progress
+    ) -> None:
         self._inventory, self._job = inventory, inventory.job
         self.stale: list[str] = []
         self.covered: Table[Covered] = Table()
@@ -49,7 +51,9 @@ class Review:
                 again = {(portion.source.key, portion.indices[0]): failure for portion, failure in attempts}
                 for name, head in with_failures.items():
                     failed = ((key, source) for key, source in head["sources"].items() if "failure" in source)
-                    if all(again[key, source["samples"][0][0]] == source["failure"] for key, source in failed):
+                    if all(
+                        again[key, source["samples"][0][0]] == source["failure"] for key, source in failed
+                    ):
                         self._keep(name, head)
                     else:
                         self.stale.append(name)
@@ -71,11 +75,15 @@ class Review:
         for head in heads.values():
             for key, record in head["sources"].items():
                 if "failure" in record:
-                    yield Portion(self._inventory.sources[key], record["total"], from_ranges(record["samples"]))
+                    yield Portion(
+                        self._inventory.sources[key], record["total"], from_ranges(record["samples"])
+                    )
 
     def _keep(self, name: str, head: Record) -> None:
         self.receipt_numbers.add(receipts.number_of(name))
         self.shard_numbers[head["split"]].add(head["number"])
         for key, record in head["sources"].items():
             earlier = self.covered.get(key)
-            self.covered[key] = Covered(record["total"], record["samples"] + (earlier.ranges if earlier else []))
+            self.covered[key] = Covered(
+                record["total"], record["samples"] + (earlier.ranges if earlier else [])
+            )

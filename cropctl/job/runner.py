@@ -1,8 +1,8 @@
 """A run, from start to end."""
 
 import json
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import nullcontext
+from itertools import islice
 from time import perf_counter
 from typing import NamedTuple
 
@@ -18,7 +18,8 @@ from cropctl.job.executors.threads import Threads
 from cropctl.job.inputs.inventory import Inventory
 from cropctl.job.inputs.listings import Listings, check_output_is_apart
 from cropctl.job.manifest import summarise, write_dataset_files
-from cropctl.job.output import OutputFolder
+from cropctl.job.output import LOCK, OutputFolder
+from cropctl.job.packing import Packer
 from cropctl.job.progress import Progress
 from cropctl.job.receipts import DATASET, IDENTITY, MANIFEST
 from cropctl.job.report import InputsFailed, Report, report_of
@@ -67,6 +68,7 @@ class _Run:
         self._config, self._options, self._progress = config, options, progress
         self._identity = config.identity()
         self.output = OutputFolder(open_folder(config.output.path))
+        self._workers = options.workers or usable_cores()
         self.written = self.removed = 0
 
     def brought_up_to_date(self) -> tuple[Record, dict[str, int]]:
@@ -80,41 +82,67 @@ class _Run:
             return old, notes["ignored"]
 
         inventory = Inventory(self._config, listings, output, self._progress)
-        agenda = self._write_shards(inventory, reuse)
+        agenda = self._write_shards(inventory, listings, reuse)
         manifest, ignored = summarise(inventory, agenda, self._progress)
         if manifest["failed"] and self._config.on_error == "fail":
             output.begin(self._identity, [])
             return manifest, ignored
         self._check_splits(manifest)
 
-        unchanged = old and not (self.written or self.removed) and _same(old, manifest) and output.is_complete(old)
+        unchanged = (
+            old and not (self.written or self.removed) and _same(old, manifest) and output.is_complete(old)
+        )
         if not unchanged:
             output.begin(self._identity, [])
             write_dataset_files(inventory.job, manifest)
         if output.folder.stat(DATASET):
-            manifest["dataset"] = {"receipt": DATASET, "sha256": receipts.read_sound(output.folder, DATASET)[2]}
-        output.write_document(IDENTITY, {"pipeline": self._identity, "inputs": listings.digest, "ignored": ignored})
+            manifest["dataset"] = {
+                "receipt": DATASET,
+                "sha256": receipts.read_sound(output.folder, DATASET)[2],
+            }
+        output.write_document(
+            IDENTITY, {"pipeline": self._identity, "inputs": listings.digest, "ignored": ignored}
+        )
         if not unchanged:
             output.write_document(MANIFEST, manifest)
         return manifest, ignored
 
-    def _write_shards(self, inventory: Inventory, reuse: bool) -> Agenda:
-        with self._executor(inventory.job) as executor:
+    def _write_shards(self, inventory: Inventory, listings: Listings, reuse: bool) -> Agenda:
+        with self._executor(inventory.job, listings) as executor:
             review = Review(inventory, reuse, executor, self._progress)
             agenda = Agenda(inventory, review)
             agenda.fill(executor, self._progress)
-            samples = agenda.packer.samples.total()
+            packer, samples = agenda.packer, agenda.packer.samples.total()
             if review.stale or samples:
                 self.output.begin(self._identity, review.stale)
                 self.removed = len(review.stale)
-                with self._progress.phase("writing", "samples", samples) as advance:
-                    self.written = sum(1 for _ in executor.map(write_shard, agenda.packer.shards(), advance))
+                with (
+                    self._processes(inventory.job, packer) or nullcontext(executor) as writers,
+                    self._progress.phase("writing", "samples", samples) as advance,
+                ):
+                    self.written = sum(1 for _ in writers.map(write_shard, packer.shards(), advance))
         return agenda
 
-    @contextmanager
-    def _executor(self, job: Job) -> Iterator[Executor]:
-        with Threads(job, self._options.workers or usable_cores(), self._options.memory) as executor:
-            yield executor
+    def _executor(self, job: Job, listings: Listings) -> Executor:
+        if not self._options.scheduler:
+            return Threads(job, self._workers, self._options.memory)
+        from cropctl.job.executors.cluster import Cluster
+
+        landmarks = [
+            (listing.folder, entry.name) for listing in listings.of.values() for entry in islice(listing, 1)
+        ]
+        landmarks += [(self.output.folder, name) for name in self.output.folder.existing([LOCK])]
+        return Cluster(job, self._options.scheduler, landmarks, self._options.memory)
+
+    def _processes(self, job: Job, packer: Packer) -> Executor | None:
+        """Where they would be faster than threads alone."""
+        if self._options.scheduler or not self._options.may_spawn or self._workers < 8:
+            return None
+        from cropctl.job.executors.processes import Processes, processes_for
+
+        shards, memory = sum(packer.shard_counts.values()), self._options.memory
+        processes = processes_for(self._workers, shards, packer.samples.total(), memory)
+        return Processes(job, processes, self._workers, memory) if processes > 1 else None
 
     def _check_splits(self, manifest: Record) -> None:
         shares = self._config.output.split

@@ -78,8 +78,8 @@ class Source(NamedTuple):
     name: str  # its relative path, by which masks and labels are found
     origin: str  # the relative path of the image that it was first made from
     parts: tuple[Part, ...]
-    looks: Mapping[Role, Look] = {}  # noqa: RUF012  (those that an earlier run recorded)
-    extras: Mapping[str, Ref] = {}  # noqa: RUF012  (the other members of its tar, by extension)
+    looks: Mapping[Role, Look] = {}
+    extras: Mapping[str, Ref] = {}
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None

@@ -60,8 +60,12 @@ class _Check:
         try:
             with receipts.reading(self._folder, MANIFEST):
                 if manifest := receipts.read_document(self._folder, MANIFEST):
-                    return {r["receipt"]: r["sha256"] for r in receipts.listed_in(manifest)}, manifest["bytes"]
-            self._fault(MANIFEST, f"{self._folder.describe(MANIFEST)} is missing, so the last run did not finish")
+                    return {r["receipt"]: r["sha256"] for r in receipts.listed_in(manifest)}, manifest[
+                        "bytes"
+                    ]
+            self._fault(
+                MANIFEST, f"{self._folder.describe(MANIFEST)} is missing, so the last run did not finish"
+            )
         except DamagedRecord as damage:
             self._fault(MANIFEST, str(damage))
         return dict.fromkeys(self._output.receipt_names()), None

@@ -32,12 +32,16 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         cause = ": ".join(filter(None, (error.context, error.problem)))
-        way_out = next((way for sign, way in _WAYS_OUT.items() if sign in cause), "check brackets and indentation")
+        way_out = next(
+            (way for sign, way in _WAYS_OUT.items() if sign in cause), "check brackets and indentation"
+        )
         unclosed = error.context_mark if error.context and ("flow" in cause or "scanning" in cause) else None
         mark = unclosed or error.problem_mark
         raise PipelineError(f"{where}:{mark.line + 1 if mark else 1}: {cause}; {way_out}") from None
     except yaml.YAMLError as error:
-        raise PipelineError(f"{where} is not YAML text ({str(error).splitlines()[0]}); save it as UTF-8") from None
+        raise PipelineError(
+            f"{where} is not YAML text ({str(error).splitlines()[0]}); save it as UTF-8"
+        ) from None
     return (reader.read(root, ()) if root else None), reader.lines
 
 
@@ -48,7 +52,9 @@ class _Reader:
 
     def check_depth(self, depth: int) -> None:
         if depth > MAX_PIPELINE_DEPTH:
-            raise PipelineError(f"{self._where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}; flatten it")
+            raise PipelineError(
+                f"{self._where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}; flatten it"
+            )
 
     def read(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
         self.check_depth(depth)  # again, through aliases
@@ -66,20 +72,26 @@ class _Reader:
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
-        merged = []
+        merged: list[yaml.Node] = []
         for key, value in node.value:
             where = f"{self._where}:{key.start_mark.line + 1}"
             if key.tag == _MERGE:
                 merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
             elif not isinstance(key, yaml.ScalarNode):
-                raise PipelineError(f"{where}: a key must be a word; put text that starts with {{ or [ in quotes")
+                raise PipelineError(
+                    f"{where}: a key must be a word; put text that starts with {{ or [ in quotes"
+                )
             elif key.value in own:
-                raise PipelineError(f"{where}: `{key.value}` is also on line {self.lines[*place, key.value]}; keep one")
+                raise PipelineError(
+                    f"{where}: `{key.value}` is also on line {self.lines[*place, key.value]}; keep one"
+                )
             else:
                 self.lines[*place, key.value] = key.start_mark.line + 1
                 own[key.value] = self.read(value, (*place, key.value), depth)
         for other in merged:
             if not isinstance(other, yaml.MappingNode):
-                raise PipelineError(f"{self._where}:{other.start_mark.line + 1}: `<<` can merge only keys with values")
+                raise PipelineError(
+                    f"{self._where}:{other.start_mark.line + 1}: `<<` can merge only keys with values"
+                )
             own = self.read(other, place, depth) | own
         return own

@@ -19,7 +19,10 @@ class Executor(ABC):
     in_flight: int  # the most tasks that are sent and not finished
 
     @abstractmethod
-    def _submit(self, task: Task[T, R], item: T) -> Future[R]: ...
+    def _submit(self, task: Task[T, R], item: T) -> Future[Any]: ...
+
+    def _result(self, future: Future[Any]) -> Any:
+        return future.result()
 
     @abstractmethod
     def _take_progress(self) -> int:
@@ -38,7 +41,7 @@ class Executor(ABC):
     def map(self, task: Task[T, R], items: Iterable[T], advance: Advance) -> Iterator[tuple[T, R]]:
         """In any order. Items are drawn only as there is room for them."""
         items = iter(items)
-        running: dict[Future[R], T] = {}
+        running: dict[Future[Any], T] = {}
         while True:
             for item in islice(items, self.in_flight - len(running)):
                 running[self._submit(task, item)] = item
@@ -47,4 +50,4 @@ class Executor(ABC):
             finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
             advance(self._take_progress())
             for future in finished:
-                yield running.pop(future), future.result()
+                yield running.pop(future), self._result(future)

@@ -19,7 +19,12 @@ class Annotator:
     """`inherited` is the manifest of a stored input. `classes` are those that chips will have."""
 
     def __init__(
-        self, config: Config, listings: Listings, found: Table[Source], inherited: Record, ignored: Counter[str]
+        self,
+        config: Config,
+        listings: Listings,
+        found: Table[Source],
+        inherited: Record,
+        ignored: Counter[str],
     ) -> None:
         self._config, self._listings, self._found, self._ignored = config, listings, found, ignored
         self._labels: LabelSet | None = None
@@ -34,9 +39,9 @@ class Annotator:
         if listings.labels:
             self._read_labels()
         elif inherited.get("catalog") and not config.stored_join:
-            from cropctl.labels import Catalog
+            from cropctl import labels
 
-            self.catalog = Catalog.from_record(inherited["catalog"])
+            self.catalog = labels.Catalog.from_record(inherited["catalog"])
         if listings.box_file:
             self._read_boxes()
         if config.makes_chips and self.catalog:

@@ -38,7 +38,9 @@ def sources_in(
         elif not is_companion(entry.name):
             stem = stem_of(entry.name)
             extension = entry.name[len(stem) + 1 :]
-            found[f"{stem}\0{extension}"] = _Found(entry.name, extension, {"image": Ref("images", *entry)}, {})
+            found[f"{stem}\0{extension}"] = _Found(
+                entry.name, extension, {"image": Ref("images", *entry)}, {}
+            )
     if found:
         ignored["tars beside image files"] += len(tars)
     else:
@@ -75,7 +77,9 @@ def _samples_in(tar: Entry, root: Root, ignored: Counter[str]) -> Iterator[_Foun
             pictures = [e for e in sorted(extras) if f".{e.rpartition('.')[2].lower()}" in EXTENSIONS]
             by_role = {role: e for role in ROLES[1:] for e in pictures if e.startswith(f"{role}.")}
             # Of several, `jpg` is the image sooner than `depth.png`, and a photo sooner than an array.
-            candidates = sorted((e for e in pictures if e not in by_role.values()), key=lambda e: ("." in e, e == "npy"))
+            candidates = sorted(
+                (e for e in pictures if e not in by_role.values()), key=lambda e: ("." in e, e == "npy")
+            )
             if not candidates:
                 ignored["samples in tars that have no image"] += 1
                 continue

@@ -24,7 +24,9 @@ class Grouper:
         self._class_depth = int(self._split == "folders")
         classes = config.input.classes
         # A list names the objects' classes where there are labels or a file of boxes.
-        self._by_folder = classes == "folders" or bool(classes and not (config.input.labels or config.box_step))
+        self._by_folder = classes == "folders" or bool(
+            classes and not (config.input.labels or config.box_step)
+        )
         self._class_folders: set[str] = set()
 
     def note(self, source: Source) -> None:

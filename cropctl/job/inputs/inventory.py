@@ -56,7 +56,9 @@ class Inventory:
                 all_stamps ^= int(source.stamp, 16)
                 advance(0)
         for kind, companions in self._companions.items():
-            self.ignored[f"{kind}s without {'a tile' if kind == 'prediction' else 'an image'}"] = companions.unclaimed
+            self.ignored[f"{kind}s without {'a tile' if kind == 'prediction' else 'an image'}"] = (
+                companions.unclaimed
+            )
         self.ignored = +self.ignored
 
         roles = [role for role in ROLES if role in self._roles and (role == "image" or not predictions)]
@@ -64,7 +66,9 @@ class Inventory:
         extras = sorted(self._extras)
         shared = (roles, classes, extras, annotator.stamp, predictions and predictions[:4])
         stamp = stamp_of(RESULTS_VERSION, shared, config.output.shuffle and all_stamps)
-        self.job = Job(config, self._roots, output, roles, classes, annotator.catalog, extras, predictions, stamp)
+        self.job = Job(
+            config, self._roots, output, roles, classes, annotator.catalog, extras, predictions, stamp
+        )
         self._check_geometry()
 
     def _find_companions(self) -> dict[str, Companions]:
@@ -78,7 +82,9 @@ class Inventory:
 
     def _ignored_in(self, root: str) -> Counter[str]:
         """A folder among the images has its strays counted there."""
-        inside = self._listings.of[root].folder.location.startswith(self._listings.of["images"].folder.location)
+        inside = self._listings.of[root].folder.location.startswith(
+            self._listings.of["images"].folder.location
+        )
         return Counter() if inside else self.ignored
 
     def _found(self, advance: Advance) -> Iterator[Source]:
@@ -92,7 +98,9 @@ class Inventory:
             return map(self._with_predictions, self._stored.images(join, advance))
         if self._stored:
             return (source for source in self._stored.samples(advance) if not source.parts[0].absent)
-        among = [(c, prefix) for c in self._companions.values() if (prefix := c.place_among(images)) is not None]
+        among = [
+            (c, prefix) for c in self._companions.values() if (prefix := c.place_among(images)) is not None
+        ]
 
         def is_companion(name: str) -> bool:
             return any(name.startswith(prefix) and (bool(prefix) or c.is_one(name)) for c, prefix in among)
@@ -152,7 +160,9 @@ class Inventory:
                 if ref := companions.find(shown, source.key, source.name, stem):
                     refs[role] = ref
                 else:
-                    missing.append(f"{role} {companions.expected_name(stem)}; add it, or correct the name pattern")
+                    missing.append(
+                        f"{role} {companions.expected_name(stem)}; add it, or correct the name pattern"
+                    )
             elif role in self._roles and role not in refs:
                 missing.append(f"{role}, as other samples in the tars do; add it")
         if missing:
@@ -173,12 +183,22 @@ class Inventory:
                 f"the tile {absent[0]} was thinned by `keep_empty`{more}; choose another --split, {way_out}"
             )
         if lost := lost_tiles(source):
-            raise InputError(f"{source.origin} failed before {lost:,} of its tiles were made; tile it again, {way_out}")
+            raise InputError(
+                f"{source.origin} failed before {lost:,} of its tiles were made; tile it again, {way_out}"
+            )
 
     @staticmethod
     def _stamped(source: Source, annotator: Annotator) -> Source:
         read = [(part.refs, part.record) for part in source.parts]
-        facts = (source.name, read, source.looks, source.extras, source.split, source.class_id, source.problem)
+        facts = (
+            source.name,
+            read,
+            source.looks,
+            source.extras,
+            source.split,
+            source.class_id,
+            source.problem,
+        )
         return source._replace(stamp=stamp_of(facts, annotator.stamp_for(source)))
 
     def _check_geometry(self) -> None:

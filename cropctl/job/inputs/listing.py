@@ -89,7 +89,7 @@ def _file(parent: str, name: str) -> Entry | None:
 
 def _split_glob(location: str) -> tuple[str, str]:
     """The folder before the first wildcard, and the rest. Brackets in a name that exists are no wildcard."""
-    base, parts = location, []
+    base, parts = location, list[str]()
     while _WILDCARD.search(base) and (is_url(base) or not os.path.exists(base)):
         base, part = split_location(base)
         if not part:

@@ -47,7 +47,10 @@ class Listings:
     @property
     def digest(self) -> str:
         # Sorted and without the folders above, so that it is the same wherever the project is put.
-        found = self.labels and [*self.labels[2].labels, *(e for level in self.labels[2].class_files for e in level)]
+        found = self.labels and [
+            *self.labels[2].labels,
+            *(e for level in self.labels[2].class_files for e in level),
+        ]
         labels = sorted((entry.name.rpartition("/")[2], *entry[1:]) for entry in found or ())
         folders = [listing.digest for listing in self.of.values()]
         return stamp_of(RESULTS_VERSION, folders, labels, self.box_file and self.box_file[1])

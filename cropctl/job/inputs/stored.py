@@ -41,7 +41,9 @@ class StoredOutput:
                     origin: {role: Look.from_record(look, palettes) for role, look in by_role.items()}
                     for origin, by_role in head["looks"].items()
                 }
-                sources = [_source(line, files)._replace(looks=looks.get(line["source"], {})) for line in lines]
+                sources = [
+                    _source(line, files)._replace(looks=looks.get(line["source"], {})) for line in lines
+                ]
             yield from sources
             advance(0)
 
@@ -78,7 +80,9 @@ def _source(line: Record, files: Table[Entry]) -> Source:
     part = Part({role: refs.pop(role) for role in ROLES if role in refs}, line, absent)
     extras = {kind.removeprefix("extras/"): ref for kind, ref in refs.items()}
     key = line["key"]
-    return Source(key, f"{key}.png", line["source"], (part,), {}, extras, line.get("split"), line.get("class"))
+    return Source(
+        key, f"{key}.png", line["source"], (part,), {}, extras, line.get("split"), line.get("class")
+    )
 
 
 def _ref(slot: Record, files: Table[Entry]) -> Ref:

@@ -1,4 +1,4 @@
 """What a worker does, wherever it runs.
 
-    pictures -> opening -> making -> tasks
+pictures -> opening -> making -> tasks
 """

@@ -56,7 +56,9 @@ class Encoder:
     def __init__(self, config: Config, renderer: Renderer, spool: Spool) -> None:
         self._config, self._renderer, self._spool = config, renderer, spool
 
-    def encoded(self, layer: Layer, codec: Codec, look: Look, geo: Geo | None, pixels: Array | None) -> Encoded:
+    def encoded(
+        self, layer: Layer, codec: Codec, look: Look, geo: Geo | None, pixels: Array | None
+    ) -> Encoded:
         """`pixels` are the layer's, if they have been rendered already."""
         output, recipe = self._config.output, layer.recipe
         # In shards a mask is gray: their readers would turn a palette's indices into colours.

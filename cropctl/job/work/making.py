@@ -59,7 +59,9 @@ def make(worker: Worker, portion: Portion, spool: Spool) -> Made:
 
 def _bytes_needed(opened: Opened) -> int:
     recipes = (layer.recipe for layer in opened.plan.samples[0].layers)
-    streamed = (r.nbytes if r.nbytes <= STREAMED_BYTES else r.nbytes // r.shape[0] * BAND_ROWS for r in recipes)
+    streamed = (
+        r.nbytes if r.nbytes <= STREAMED_BYTES else r.nbytes // r.shape[0] * BAND_ROWS for r in recipes
+    )
     return opened.input_bytes + 3 * sum(streamed)
 
 
@@ -150,7 +152,9 @@ class _Maker:
         for layer, codec in zip(sample.layers, codecs, strict=True):
             role = layer.picture.role
             geo = self._geo(layer, trace) if codec == "tiff" else None
-            pictures[str(role)] = self._encoder.encoded(layer, codec, self._looks[role], geo, rendered.get(role))
+            pictures[str(role)] = self._encoder.encoded(
+                layer, codec, self._looks[role], geo, rendered.get(role)
+            )
         self._worker.advance(1)
         return Sample(key, pictures, record, self._extras), tally, kept
 

@@ -28,7 +28,9 @@ from cropctl.steps.turns import turn
 if TYPE_CHECKING:
     from cropctl.labels import Placer
 
-CACHED_ROWS = range(1024, 2561)  # of a picture read by window: a row of samples, and the blocks across its edge
+CACHED_ROWS = range(
+    1024, 2561
+)  # of a picture read by window: a row of samples, and the blocks across its edge
 
 
 class Opened:
@@ -106,7 +108,16 @@ class Opened:
         windowed = file.is_read_by_window(given.max_pixels)
         may_shrink = given.decode == "fast" and role == "image" and file.can_shrink
         return Picture(
-            role, header.shape, header.dtype, orientation, header.nodata, 1, is_mask, fill, windowed, may_shrink
+            role,
+            header.shape,
+            header.dtype,
+            orientation,
+            header.nodata,
+            1,
+            is_mask,
+            fill,
+            windowed,
+            may_shrink,
         )
 
     def _fitted(self, picture: Picture, image: Picture, part: Part) -> Picture:
@@ -117,11 +128,15 @@ class Opened:
             return picture._replace(scale=scale)
         way_out = "make them the same size"
         if picture.role == "pair":
-            way_out = "a pair must be the same whole multiple on both axes, so give the smaller one as the image"
+            way_out = (
+                "a pair must be the same whole multiple on both axes, so give the smaller one as the image"
+            )
         elif own == size[::-1] and image.orientation != picture.orientation:
             way_out = "if it was drawn without regard to the EXIF orientation, set `input.exif: ignore`"
         other = self._job.show(part.refs[picture.role])
-        raise InputError(f"{self.name} is {_shown(size)} but its {picture.role} {other} is {_shown(own)}; {way_out}")
+        raise InputError(
+            f"{self.name} is {_shown(size)} but its {picture.role} {other} is {_shown(own)}; {way_out}"
+        )
 
     def _checked(self, ref: Ref, picture: Picture) -> PictureFile:
         file = PictureFile(self._job.roots[ref.root], ref, as_mask=picture.is_mask, for_pixels=True)

@@ -66,7 +66,10 @@ class PictureFile:
     def is_read_by_window(self, max_pixels: int) -> bool:
         """Refuses a picture that must be decoded whole and is too large for that."""
         height, width, channels = self.header.shape
-        is_large = height * width > max_pixels or height * width * channels * self.header.dtype.itemsize > WHOLE_BYTES
+        is_large = (
+            height * width > max_pixels
+            or height * width * channels * self.header.dtype.itemsize > WHOLE_BYTES
+        )
         if is_large and self.header.windowed and not self._ref.slot:
             return True
         if is_large:
@@ -83,7 +86,9 @@ class PictureFile:
 
     def windows(self, cache_bytes: int) -> "Windows":
         with self._naming:
-            return Windows(self._naming, open_raster(self._open, as_mask=self._as_mask, cache_bytes=cache_bytes))
+            return Windows(
+                self._naming, open_raster(self._open, as_mask=self._as_mask, cache_bytes=cache_bytes)
+            )
 
 
 class Windows:

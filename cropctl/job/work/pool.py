@@ -45,9 +45,17 @@ class Pool:
     def submit(self, task: Callable[[], R]) -> Future[R]:
         future: Future[R] = Future()
         with self._changed:
+            self.check()
             self._tasks.append((future, task))
             self._changed.notify_all()
         return future
+
+    def run(self, task: Callable[[], R]) -> R | None:
+        """Waits for the task. None if the pool is stopped first."""
+        try:
+            return self.submit(task).result()
+        except Stopped:
+            return None
 
     def check(self) -> None:
         if self._stopped:
@@ -56,6 +64,8 @@ class Pool:
     def stop(self) -> None:
         with self._changed:
             self._stopped = True
+            while self._tasks:
+                self._tasks.pop()[0].set_exception(Stopped())
             self._changed.notify_all()
         deadline = monotonic() + STOP_SECONDS
         for thread in self._threads:

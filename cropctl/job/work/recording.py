@@ -7,6 +7,7 @@ from cropctl.job.context import Job
 from cropctl.job.receipts import line_of, to_ranges
 from cropctl.job.sources import Look
 from cropctl.job.work.making import Made, Portion
+from cropctl.plan.stages import Role
 from cropctl.raster import DType
 from cropctl.sample import Record, Sample
 
@@ -18,7 +19,7 @@ class Receipt:
         self._head: Record = {"job": job.stamp, "split": split, "number": number}
         self._layout = {"layout": "chw"} if job.config.output.layout == "chw" else {}
         self._sources: dict[str, Record] = {}
-        self._looks: dict[str, Record] = {}
+        self._looks: dict[str, dict[Role, Record]] = {}
         self._palettes: dict[bytes, int] = {}
         self._tally: Counter[str] = Counter()
         self._samples = 0
@@ -28,7 +29,9 @@ class Receipt:
         source = portion.source
         record = {"stamp": source.stamp, "total": portion.total, "samples": to_ranges(portion.indices)}
         self._sources[source.key] = record | {"failure": made.failure} if made.failure else record
-        if looks := {role: look.to_record(self._palettes) for role, look in made.looks.items() if look != _PLAIN}:
+        if looks := {
+            role: look.to_record(self._palettes) for role, look in made.looks.items() if look != _PLAIN
+        }:
             self._looks[source.origin] = looks
         if made.tally:
             self._tally.update(made.tally)

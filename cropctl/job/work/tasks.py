@@ -116,7 +116,9 @@ def _batches(portions: Sequence[Portion]) -> Iterator[list[Portion]]:
     for portion in portions:
         batch.append(portion)
         parts = portion.source.parts
-        weight += parts[0].refs["image"].size * len(parts) + BATCH_BYTES // BATCH_SOURCES * len(portion.indices)
+        weight += parts[0].refs["image"].size * len(parts) + BATCH_BYTES // BATCH_SOURCES * len(
+            portion.indices
+        )
         if weight >= BATCH_BYTES:
             yield batch
             batch, weight = [], 0

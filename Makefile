@@ -1,0 +1,55 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+CROPCTL = $(BIN)/cropctl
+
+.PHONY: demo test lint bench docs clean
+
+## Data preparation: rules to copy.
+# Make cannot see into folders, so FORCE always asks cropctl. A run with nothing to do leaves
+# manifest.json untouched, and the targets that depend on it stay up to date.
+
+demo: out/classification/manifest.json out/restored/manifest.json
+	$(CROPCTL) verify out/classification
+
+out/%/manifest.json: configs/%.yaml FORCE | $(VENV)/installed
+	$(CROPCTL) run $<
+
+out/tiles/manifest.json: FORCE | $(VENV)/installed
+	$(CROPCTL) tile sample_data/images --masks sample_data/masks -o out/tiles --size 256 --overlap 32
+
+out/restored/manifest.json: out/tiles/manifest.json
+	$(CROPCTL) untile out/tiles -o out/restored
+
+FORCE:
+
+## Development
+
+test: $(VENV)/installed-dev
+	$(BIN)/pytest -q -n auto --maxprocesses 8
+
+lint: $(VENV)/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+bench: $(VENV)/installed-bench
+	$(BIN)/python -m benchmarks $(ONLY)
+
+docs: $(VENV)/installed
+	$(BIN)/python docs/generate.py
+
+clean:
+	rm -rf out
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/installed: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable .
+	touch $@
+
+$(VENV)/installed-%: pyproject.toml | $(BIN)/python
+	$(BIN)/pip install --quiet --editable '.[$*]'
+	touch $@

@@ -1,0 +1,113 @@
+"""An existing Dask cluster."""
+
+import pickle
+from collections.abc import Mapping
+from concurrent.futures import CancelledError, Future
+from contextlib import suppress
+from typing import Any
+
+from distributed import Client, KilledWorker, get_worker
+
+from cropctl import __version__
+from cropctl.errors import CropctlError, OutputError, PipelineError
+from cropctl.job.context import Job
+from cropctl.job.executors.base import R, T, Task
+from cropctl.job.executors.elsewhere import Assignment, Elsewhere, dismiss, perform
+from cropctl.shards import writer_for
+from cropctl.storage import portable
+from cropctl.storage.folder import Folder
+
+CONNECT_SECONDS = 10
+FIRST_WORKER_SECONDS = 120
+
+Landmarks = list[tuple[Folder, str]]  # files that a worker must see
+
+
+class Cluster(Elsewhere):
+    def __init__(self, job: Job, address: str, landmarks: Landmarks, memory: int | None) -> None:
+        self._address = portable(address, address) if "://" in address else address
+        self._assignment = Assignment.of(job, memory)
+        try:
+            self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+        except (OSError, ValueError, TypeError, RuntimeError) as error:
+            raise PipelineError(
+                f"no Dask scheduler answers at {self._address} ({type(error).__name__}); "
+                "give its address as tcp://HOST:8786"
+            ) from None
+        try:
+            self._check_workers(landmarks)
+        except BaseException:
+            self._client.close()
+            raise
+        self.in_flight = 2 * sum(self._client.nthreads().values()) + 2
+        # A task's result, not scattered data: the scheduler can make it again for a worker that is lost.
+        self._shared = self._client.submit(bytes, pickle.dumps(self._assignment), pure=False)
+        self._executor = self._client.get_executor(pure=False)
+
+    def _check_workers(self, landmarks: Landmarks) -> None:
+        def version() -> str:  # nested, so that it is sent whole, to machines that may lack cropctl
+            try:
+                return f"cropctl {__import__('cropctl').__version__}"
+            except ImportError:
+                return "no cropctl"
+
+        try:
+            self._client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
+        except TimeoutError:
+            raise PipelineError(f"the cluster at {self._address} has no workers; start some") from None
+        versions: Mapping[str, str] = self._client.run(version)
+        named = {f"the worker {address}": found for address, found in versions.items()}
+        for machine, found in (named | {"the scheduler": self._client.run_on_scheduler(version)}).items():
+            if found != f"cropctl {__version__}":
+                raise PipelineError(
+                    f"{machine} has {found}, but this is cropctl {__version__}; install the same there"
+                )
+        for address, fault in self._client.run(_fault_here, self._assignment.job, landmarks).items():
+            if fault:
+                raise PipelineError(f"the worker {address}: {fault}")
+
+    def _submit(self, task: Task[T, R], item: T) -> Future[Any]:
+        # As bytes, since Dask would look through tuples for tasks of its own.
+        future: Future[Any] = self._executor.submit(cropctl_task, self._shared, pickle.dumps((task, item)))
+        return future
+
+    def _result(self, future: Future[Any]) -> Any:
+        way_out = "the same command will go on from here"
+        try:
+            return super()._result(future)
+        except KilledWorker:
+            raise OutputError(
+                f"a shard has killed several workers; give them more memory, and {way_out}"
+            ) from None
+        except CancelledError:
+            raise OutputError(
+                f"the scheduler at {self._address} was lost; once it is back, {way_out}"
+            ) from None
+
+    def close(self) -> None:
+        with suppress(OSError, RuntimeError, CancelledError):  # the cluster may be gone
+            self._client.run(dismiss, self._assignment.run, wait=True, on_error="ignore")
+        self._client.close()
+
+
+def cropctl_task(assignment: bytes, work: bytes) -> tuple[Any, int]:
+    """Its name is what Dask's dashboard shows."""
+    worker: Any = get_worker()
+    given: Assignment = pickle.loads(assignment)
+    limit = worker.memory_manager.memory_limit
+    return perform(given._replace(memory=given.memory or (limit and limit // 2)), worker.state.nthreads, work)
+
+
+def _fault_here(job: Job, landmarks: Landmarks) -> str | None:
+    try:
+        writer_for(job.config.output.format)
+        for folder, name in landmarks:
+            if not folder.stat(name):
+                return (
+                    f"it cannot see {portable(folder.location, 'any://')}; "
+                    "mount that folder at the same path on every worker, or use a bucket"
+                )
+        job.output.folder.stat("manifest.json")
+    except (CropctlError, OSError) as error:
+        return str(error)
+    return None

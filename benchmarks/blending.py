@@ -1,6 +1,7 @@
 """A Hann blend of a model's float32 tiles, beside a NumPy loop and the `tiler` package."""
 
 from concurrent.futures import ThreadPoolExecutor
+from math import prod
 
 import numpy as np
 from tiler import Merger, Tiler
@@ -63,7 +64,7 @@ def main() -> None:
         rows.append([name, duration(seconds), megabytes(peaks[name]), f"{gain:.1f}", goal])
     print_table(
         f"Hann blend of {len(grid)} float32 tiles of {TILE}, overlap {OVERLAP}, into "
-        f"{' x '.join(map(str, SHAPE))}. Memory includes the result's {megabytes(4 * np.prod(SHAPE))}",
+        f"{' x '.join(map(str, SHAPE))}. Memory includes the result's {megabytes(4 * prod(SHAPE))}",
         ["Tool", "Time", "Peak memory", "Times as long", "Goal"],
         rows,
     )

@@ -16,6 +16,7 @@ from PIL import Image
 import cropctl
 from benchmarks.timing import Work, best_times, duration, print_table, verdict
 from cropctl.cores import stay_on_one_core, usable_cores
+from cropctl.geometry.filters import Filter
 from cropctl.raster import Array
 
 SIDE = 4096
@@ -98,7 +99,7 @@ def move_row(move: Move, worker: ThreadPoolExecutor) -> list[str]:
     return [move.name, *durations, f"{peer} {duration(seconds)}", f"{copies:.2f}", goal]
 
 
-def resize_row(image: Array, size: int, filter: str, least_gain: float | None = None) -> list[str]:
+def resize_row(image: Array, size: int, filter: Filter, least_gain: float | None) -> list[str]:
     ours = partial(cropctl.resize, image, size, filter=filter)
     pillow = partial(Image.fromarray(image).resize, (size, size), Image.Resampling[filter.upper()])
     opencv = partial(cv2.resize, image, (size, size), interpolation=cv2.INTER_AREA)
@@ -117,11 +118,11 @@ def main() -> None:
             ["Operator", "cropctl", f"On {usable_cores()} cores", "Copy", "Fastest peer", "Copies", "Goal"],
             [move_row(move, worker) for move in moves()],
         )
-        resizes = [
+        resizes: list[tuple[Array, int, Filter, float | None]] = [
             (noise(375, 500), 224, "bilinear", 2),
             (noise(3000, 4000), 224, "bilinear", 2),
-            (noise(3000, 4000), 512, "lanczos"),
-            (noise(256, 256), 1024, "bicubic"),
+            (noise(3000, 4000), 512, "lanczos", None),
+            (noise(256, 256), 1024, "bicubic", None),
         ]
         print_table(
             "Antialiased resizing of RGB. OpenCV's only such filter is INTER_AREA, which does less work",

@@ -91,7 +91,7 @@ def tile(
     origins = (
         Axis((a,), np.array([w.start for w in windows], np.int64)) for a, windows in ((1, rows), (2, columns))
     )
-    within = (Axis((a + 1,), np.arange(step.size[a], dtype=np.int64)) for a in (0, 1))
+    within = (Axis((a + 1,), range(step.size[a])) for a in (0, 1))
     tiles = kernels.gather(batch, View((images, *origins, *within, depth), 5))
     return tiles.reshape(len(grid), *step.size, *channels), grid
 

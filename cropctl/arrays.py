@@ -15,7 +15,7 @@ from cropctl import kernels, values
 from cropctl.dtypes import check_dtype, fill_values
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter, taps_for
-from cropctl.geometry.view import View
+from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import PadMode, Window, nearest_indices
 from cropctl.limits import MAX_PIXELS_IN_STEP, check_sample_count, check_size
 from cropctl.raster import Array
@@ -233,12 +233,25 @@ def space_to_batch(
         for (axis, length), padding in zip(blocks.items(), sides, strict=True)
     ]
     _check_padded([len(phases) * phases[0].length for phases in axis_phases])
+    if all(
+        len(phases) * phases[0].length == array.shape[a]
+        for a, phases in zip(blocks, axis_phases, strict=True)
+    ):
+        return _unpadded_phases(array, blocks)
     whole, zero = View.of(array.shape), np.zeros(1, array.dtype)
     views = [whole.take(dict(zip(blocks, phase, strict=True)), zero) for phase in product(*axis_phases)]
     out = np.empty((len(views), *views[0].shape), array.dtype)
     for view, slot in zip(views, out, strict=True):
         kernels.gather(array, view, out=slot)
     return out.reshape(len(views) * len(array), *out.shape[2:])
+
+
+def _unpadded_phases(array: Array, blocks: dict[int, int]) -> Array:
+    """All phases in one gather, which reads the source once. A phase and a position add up on their axis."""
+    phases = [Axis((axis,), range(length)) for axis, length in blocks.items()]
+    positions = [Axis((axis,), range(0, n, blocks.get(axis, 1))) for axis, n in enumerate(array.shape)]
+    out = kernels.gather(array, View((*phases, *positions), len(blocks) + array.ndim - 1))
+    return out.reshape(prod(out.shape[: len(blocks) + 1]), *out.shape[len(blocks) + 1 :])
 
 
 def batch_to_space(

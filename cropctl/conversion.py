@@ -1,15 +1,22 @@
 """The arithmetic of the `convert` step."""
 
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from cropctl.dtypes import round_to
+from cropctl.dtypes import precise_enough, round_to
 from cropctl.errors import ParameterError
 from cropctl.raster import Array, DType
 
 Color = Literal["rgb", "gray", "rgba"]
 CHANNELS = {"gray": 1, "rgb": 3, "rgba": 4}
+
+
+@lru_cache(maxsize=16)
+def _along_row(numbers: tuple[float, ...], length: int) -> Array:
+    one_pixel = np.array(numbers, np.float32)
+    return one_pixel if len(numbers) == 1 else np.tile(one_pixel, length // len(numbers))
 
 
 class Conversion(NamedTuple):
@@ -55,8 +62,7 @@ class Conversion(NamedTuple):
             terms = {np.multiply: self.scale, np.subtract: self.mean, np.divide: self.std}
             for operation, given in terms.items():
                 if given:
-                    row = np.tile(np.array(given, np.float32), rows.shape[1] // len(given))
-                    operation(rows, row, out=rows)
+                    operation(rows, _along_row(given, rows.shape[1]), out=rows)
             pixels = rows.reshape(*pixels.shape[:2], channels)
         return round_to(pixels, dtype)
 
@@ -66,7 +72,7 @@ class Conversion(NamedTuple):
         colors = pixels[..., :-1] if has_alpha else pixels
         opaque = np.array(1 if pixels.dtype.kind in "fb" else np.iinfo(pixels.dtype).max, pixels.dtype)
         alpha = pixels[..., -1:] if has_alpha else opaque
-        exact = np.result_type(pixels.dtype, np.float32)
+        exact = precise_enough(pixels.dtype)
         if has_alpha and self.background:
             cover = alpha.astype(exact) / opaque.astype(exact)
             colors, alpha = colors * cover + np.array(self.background, exact) * (1 - cover), opaque

@@ -21,13 +21,18 @@ def stay_on_one_core() -> None:
     _thread.is_worker = True
 
 
-@contextmanager
-def claim_all_cores() -> Iterator[bool]:
-    """Whether the caller may start Numba's threads. It never waits: the others run the serial body."""
+def may_use_all_cores() -> bool:
+    if hasattr(_thread, "is_worker") or os.getpid() != _first_process:
+        return False
     import multiprocessing  # slow, and this module is loaded at every start
 
-    is_child = os.getpid() != _first_process or multiprocessing.parent_process() is not None
-    claimed = not (is_child or hasattr(_thread, "is_worker")) and _all_cores.acquire(blocking=False)
+    return multiprocessing.parent_process() is None and usable_cores() > 1
+
+
+@contextmanager
+def claim_all_cores() -> Iterator[bool]:
+    """Whether Numba's threads are free. It never waits: the others run the serial body."""
+    claimed = _all_cores.acquire(blocking=False)
     try:
         yield claimed
     finally:

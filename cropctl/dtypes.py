@@ -34,6 +34,11 @@ def computable(dtype: DType) -> DType:
     return np.dtype(stand_ins.get(dtype.name, dtype.name))
 
 
+def precise_enough(dtype: DType) -> DType:
+    """The float type in which weighted sums of `dtype`'s values lose nothing that matters."""
+    return np.result_type(dtype, np.float32)
+
+
 def round_to(values: Array, dtype: DType) -> Array:
     """Converts to `dtype`. Integers are rounded to nearest and clipped, and NaN becomes 0."""
     if values.dtype.kind == "f" and dtype.kind != "f":
@@ -45,6 +50,8 @@ def round_to(values: Array, dtype: DType) -> Array:
 
 def fill_values(fill: Any, dtype: DType, channels: int) -> Array:
     """A fill as an array of one value, or one a channel. Nothing is clipped or wrapped to fit."""
+    if type(fill) is int and fill == 0:
+        return np.zeros(1, dtype)
     given = np.atleast_1d(np.asarray(fill, dtype=object))  # object: exact for every 64-bit integer
     if given.ndim > 1 or len(given) not in (1, channels):
         raise ParameterError(f"fill {fill} must be one value, or one for each of the {channels} channels")

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from fractions import Fraction
-from typing import Any, TypeVar, cast, get_args
+from typing import Any, TypeVar, cast
 
 from cropctl.errors import ParameterError, suggest
 
@@ -23,6 +23,8 @@ def is_list(value: Any) -> bool:
 
 def number(value: Any) -> int | float:
     """Integers stay integers, so that 64-bit values are exact. Text may be a ratio, such as 1/255."""
+    if type(value) is int or type(value) is float:
+        return value
     if getattr(value, "ndim", None) == 0:
         value = value.item()
     if isinstance(value, numbers.Real):
@@ -115,8 +117,8 @@ def before_and_after(value: Any, axes: int, least: float = -math.inf) -> tuple[t
 
 def choice(value: T, choices: Any) -> T:
     """One of a `Literal`'s names."""
-    if not isinstance(value, str) or value not in get_args(choices):
-        raise ParameterError(f"{_shown(value)} is unknown; {suggest(value, get_args(choices))}")
+    if not isinstance(value, str) or value not in choices.__args__:
+        raise ParameterError(f"{_shown(value)} is unknown; {suggest(value, choices.__args__)}")
     return cast(T, value)
 
 

@@ -54,8 +54,8 @@ def taps_for(n: int, m: int, filter: Filter, offset: float = 0.0, scale: float |
     scale = n / m if scale is None else scale
     stretch = max(scale, 1.0)  # a wider curve antialiases
     centres = offset + (np.arange(m) + 0.5) * scale
-    starts = (centres - reach * stretch + 0.5).astype(np.int64).clip(0, n - 1)
-    stops = (centres + reach * stretch + 0.5).astype(np.int64).clip(starts + 1, n)
+    starts = np.minimum(np.maximum((centres - reach * stretch + 0.5).astype(np.int64), 0), n - 1)
+    stops = np.minimum(np.maximum((centres + reach * stretch + 0.5).astype(np.int64), starts + 1), n)
     positions = starts[:, None] + np.arange((stops - starts).max())
     weights = curve((positions - centres[:, None] + 0.5) * (1 / stretch)) * (positions < stops[:, None])
     weights[weights.sum(axis=1) == 0, 0] = 1  # a box whose edge falls exactly on the only pixel

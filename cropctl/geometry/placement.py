@@ -52,7 +52,9 @@ class Placement(NamedTuple):
 
     @classmethod
     def whole(cls, size: Size) -> "Placement":
-        return cls.resized(size, size)
+        return cls(
+            AxisPlacement(0, 0.0, 1.0, 0.0, float(size[0])), AxisPlacement(1, 0.0, 1.0, 0.0, float(size[1]))
+        )
 
     @classmethod
     def resized(cls, old: Size, new: Size) -> "Placement":

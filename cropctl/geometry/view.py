@@ -1,7 +1,7 @@
 """Any chain of pixel moves, as one table of source indices an axis."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from math import prod
 from typing import Any, Generic, TypeVar
 
@@ -24,69 +24,98 @@ class _kept(Generic[T]):
         return value
 
 
-@dataclass(frozen=True, eq=False)
 class Axis:
-    """One output axis. An entry of `table` is a source index, or -k for the view's k-th fill.
+    """One output axis. An entry of `indices` is a source index, or -k for the view's k-th fill.
 
     With several `sources`, the index counts through them in row-major order, which interleaves them.
+    Crops and flips keep the indices a `range`, which makes them several times as quick to plan.
     """
 
-    sources: tuple[int, ...]
-    table: Indices
-    # Tiles of one row or column share their axis, so a 100 x 100 grid needs 200 tables.
-    _memo: dict[Any, Any] = field(default_factory=dict, repr=False)
+    def __init__(self, sources: tuple[int, ...], indices: Indices | range) -> None:
+        self.sources, self.indices = sources, indices
+        # Tiles of one row or column share their axis, so a 100 x 100 grid needs 200 tables.
+        self._memo: dict[Any, Any] = {}
 
-    def pick(self, indices: Indices, fill_number: int = 0) -> "Axis":
+    @property
+    def table(self) -> Indices:
+        indices = self.indices
+        return _table(indices) if isinstance(indices, range) else indices
+
+    def pick(self, positions: Indices, fill_number: int = 0) -> "Axis":
         """The axis that reads these positions of this one; -1 takes the fill."""
-        return Axis(self.sources, np.append(self.table, -fill_number)[indices])
+        return Axis(self.sources, np.concatenate((self.table, (-fill_number,)))[positions])
 
     def take(self, window: Window, fill_number: int) -> "Axis":
-        n, key = len(self.table), (window, fill_number)
+        n, key = len(self.indices), (window, fill_number)
         if window[:3] == (0, n, 1):
             return self
         if key not in self._memo:
             if window.overhangs(n):
                 self._memo[key] = self.pick(window.indices(n), fill_number)
             else:
-                self._memo[key] = Axis(self.sources, self.table[window.start :: window.step][: window.length])
+                self._memo[key] = Axis(
+                    self.sources, self.indices[window.start :: window.step][: window.length]
+                )
         taken: Axis = self._memo[key]
         return taken
 
     @_kept
     def span(self) -> slice:
         """The least stretch of the source that holds every index read."""
-        if self.is_slice:
-            return slice(int(self.table[0]), int(self.table[-1]) + 1)
-        real = self.table[self.table >= 0]
+        real = self.indices
+        if isinstance(real, range):
+            return slice(min(real[0], real[-1]), max(real[0], real[-1]) + 1) if real else slice(0, 0)
+        real = real[real >= 0]
         return slice(int(real.min()), int(real.max()) + 1) if len(real) else slice(0, 0)
 
     @_kept
     def is_slice(self) -> bool:
-        if len(self.sources) > 1 or not len(self.table) or (first := int(self.table[0])) < 0:
+        indices = self.indices
+        if len(self.sources) > 1 or not len(indices) or (first := int(indices[0])) < 0:
             return False
-        return self.table.tobytes() == np.arange(first, first + len(self.table), dtype=np.int64).tobytes()
+        counting = range(first, first + len(indices))
+        if isinstance(indices, range):
+            return indices == counting
+        return int(indices[-1]) == counting[-1] and indices.tobytes() == _table(counting).tobytes()
 
     @_kept
     def from_span(self) -> "Axis":
         """The same axis, for a source that was cut down to `span`."""
-        return Axis(self.sources, np.where(self.table < 0, self.table, self.table - self.span.start))
+        indices, first = self.indices, self.span.start
+        if isinstance(indices, range):
+            return Axis(self.sources, range(indices.start - first, indices.stop - first, indices.step))
+        return Axis(self.sources, np.where(indices < 0, indices, indices - first))
 
     def byte_offsets(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, Indices]:
         """The lowest offset read, and the table as offsets from it. Fills stay negative."""
-        key = tuple((shape[source], strides[source]) for source in self.sources)
+        key = tuple([(shape[source], strides[source]) for source in self.sources])
         if key not in self._memo:
-            if self.span.stop > prod(n for n, _ in key):  # kernels check no bounds
+            if self.span.stop > prod([n for n, _ in key]):  # kernels check no bounds
                 raise IndexError(f"a view reads index {self.span.stop - 1} of an array of shape {shape}")
-            positions = np.maximum(self.table, 0)
-            offsets = np.zeros_like(positions)
-            for n, stride in key[:0:-1]:
-                positions, index = np.divmod(positions, max(n, 1))
-                offsets += index * stride
-            offsets += positions * key[0][1]
-            lowest = int(offsets.min())
-            self._memo[key] = lowest, np.where(self.table < 0, self.table, offsets - lowest)
+            self._memo[key] = self._offsets(key) if len(key) > 1 else self._offsets_along(key[0][1])
         result: tuple[int, Indices] = self._memo[key]
         return result
+
+    def _offsets_along(self, stride: int) -> tuple[int, Indices]:
+        nearest = self.span.start if stride >= 0 else max(self.span.stop - 1, 0)
+        table = self.table
+        offsets = (table - nearest) * stride
+        return nearest * stride, offsets if isinstance(self.indices, range) else np.where(
+            table < 0, table, offsets
+        )
+
+    def _offsets(self, lengths_and_strides: tuple[tuple[int, int], ...]) -> tuple[int, Indices]:
+        table = self.table
+        positions, offsets = np.maximum(table, 0), np.zeros_like(table)
+        for n, stride in reversed(lengths_and_strides):
+            positions, index = np.divmod(positions, max(n, 1))
+            offsets += index * stride
+        lowest = int(offsets.min())
+        return lowest, np.where(table < 0, table, offsets - lowest)
+
+
+def _table(indices: range) -> Indices:
+    return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,19 +133,21 @@ class View:
     @classmethod
     def of(cls, shape: Sequence[int], channel_axis: int = -1) -> "View":
         """The view that changes nothing."""
-        return cls.merging(shape, [(axis,) for axis in range(len(shape))], channel_axis)
+        return cls(
+            tuple([Axis((a,), range(n)) for a, n in enumerate(shape)]), channel_axis % max(len(shape), 1)
+        )
 
     @classmethod
     def merging(
         cls, shape: Sequence[int], groups: Sequence[tuple[int, ...]], channel_axis: int = -1
     ) -> "View":
         """A transpose and a reshape in one: each group of source axes becomes one output axis."""
-        axes = (Axis(group, np.arange(prod(shape[a] for a in group), dtype=np.int64)) for group in groups)
+        axes = (Axis(group, range(prod(shape[a] for a in group))) for group in groups)
         return cls(tuple(axes), channel_axis % max(len(groups), 1))
 
     @_kept
     def shape(self) -> tuple[int, ...]:
-        return tuple(len(axis.table) for axis in self.axes)
+        return tuple([len(axis.indices) for axis in self.axes])
 
     def take(self, windows: Mapping[int, Window], fill: Array | None = None) -> "View":
         """Applies a window to each of the given axes."""

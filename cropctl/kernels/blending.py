@@ -1,28 +1,30 @@
 """Overlapping tiles into one image.
 
 The output is cut into cells that the same tiles cover, and each cell is written once. So there is no
-accumulator the size of the image, and a cell under a single tile is a plain copy.
+accumulator the size of the image, and a cell under a single tile is a plain copy. One kernel does all that
+only copies, for every dtype; the other, which is compiled for each dtype, averages.
 """
 
 from collections.abc import Sequence
-from typing import get_args
+from functools import lru_cache
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numba import prange
 
-from cropctl.dtypes import computable, limits
+from cropctl.dtypes import computable, limits, precise_enough
 from cropctl.geometry.trace import Blend, Spot
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
-from cropctl.kernels.memory import address_of, copy_bytes, pointer_to
-from cropctl.raster import Array
+from cropctl.kernels.loops import copy_ahead, fetch, store_rounded
+from cropctl.kernels.memory import address_of, copy_bytes, pointer_to, same_bytes
+from cropctl.raster import Array, DType
 
-MEAN, HANN, GAUSSIAN, CENTER, VOTE = (
-    get_args(Blend).index(name) for name in ("mean", "hann", "gaussian", "center", "vote")
-)
-# A row of the table of pieces: where its pixels are, then its Spot on each axis.
-ADDRESS, STRIDE, Y, X = 0, 1, 2, 6
+# A row of the table of pieces: where its pixels are, its Spot on each axis, and where its weights are.
+ADDRESS, STRIDE, Y, X, Y_WEIGHTS, X_WEIGHTS, FIELDS = 0, 1, 2, 6, 10, 11, 12
 START, STOP, TILE_START, TILE_LENGTH = range(4)
+STRIP = 32  # rows at a time, so that fresh pages of the output are filled while they are in the cache
 
 
 def blend(
@@ -30,161 +32,237 @@ def blend(
 ) -> None:
     """Writes the part of the image at (`top`, `left`) into `out`. Ties go to the earlier piece."""
     assert rule != "auto" and out.flags.c_contiguous
-    work = computable(out.dtype)
-    result = out if work == out.dtype else np.empty(out.shape, work)
-    table = np.empty((len(pieces), X + 4), np.int64)
+    averages = rule not in ("center", "vote") and _may_overlap(pieces)
+    work, channels = computable(out.dtype) if averages else out.dtype, out.shape[2]
+    exact = precise_enough(work)
+    table = np.zeros((len(pieces), FIELDS), np.int64)
     held = []  # the kernel has addresses only
     for row, (pixels, y, x) in zip(table, pieces, strict=True):
-        if pixels.shape != (y.stop - y.start, x.stop - x.start, out.shape[2]):
+        if pixels.shape != (y.stop - y.start, x.stop - x.start, channels) or not (
+            _in_tile(y) and _in_tile(x)
+        ):
             raise IndexError(f"a piece of shape {pixels.shape} does not fill {y} and {x}")
         if pixels.dtype != work or not pixels[0].flags.c_contiguous:
             pixels = np.ascontiguousarray(pixels, work)
-        held.append(pixels)
-        row[:] = (address_of(pixels), pixels.strides[0], *y, *x)
+        weights = [_weights(rule, y.tile_length, 1, exact), _weights(rule, x.tile_length, channels, exact)]
+        held.append((pixels, weights))
+        row[:] = (address_of(pixels), pixels.strides[0], *y, *x, *map(address_of, weights))
     table[:, Y : Y + TILE_LENGTH] -= top
     table[:, X : X + TILE_LENGTH] -= left
-    fill_row = np.broadcast_to(fill, out.shape[1:]).astype(work, order="C")
-    number, bounds = get_args(Blend).index(rule), np.array(limits(out.dtype))
-    _BLEND(work.name, len(out), out.nbytes, table, number, fill_row, bounds, result)
+    fill_row = np.broadcast_to(fill, out.shape[1:]).astype(work, order="C").view(np.uint8)
+    if not averages:
+        _CHOOSE("bytes", len(out), out.nbytes, table, fill_row, rule == "vote", out.view(np.uint8))
+        return
+    result = out if work == out.dtype else np.empty(out.shape, work)
+    _AVERAGE(work.name, len(out), out.nbytes, table, fill_row, np.array(limits(out.dtype), exact), result)
     if result is not out:
         out[...] = result
 
 
-@helper
-def _covering(pieces: Indices, axis: int, at: int, stop: int, found: Indices) -> tuple[int, int]:
-    """Copies the pieces that cover `at` into `found`. Returns their count, and where that set changes."""
-    count = 0
-    for i in range(len(pieces)):
+def _in_tile(spot: Spot) -> bool:
+    return spot.tile_start <= spot.start and spot.stop <= spot.tile_start + spot.tile_length
+
+
+def _may_overlap(pieces: Sequence[tuple[Array, Spot, Spot]]) -> bool:
+    """False for a plain grid, which then needs no kernel of its own dtype."""
+    spots = {(y, x) for _, y, x in pieces}
+    axes = (sorted(set(axis)) for axis in zip(*spots, strict=True))
+    return len(spots) < len(pieces) or any(a.stop > b.start for axis in axes for a, b in pairwise(axis))
+
+
+@lru_cache(maxsize=64)
+def _weights(rule: Blend, length: int, repeats: int, dtype: DType) -> Array:
+    from_centre = (np.arange(length) + 0.5) / length - 0.5
+    curves = {"hann": np.cos(np.pi * from_centre) ** 2, "gaussian": np.exp(-32 * from_centre**2)}
+    weights: Array = curves.get(rule, np.ones(length)).astype(dtype).repeat(repeats)
+    return weights
+
+
+@body
+def _covering(pieces: Indices, count: int, axis: int, at: int, stop: int, found: Indices) -> tuple[int, int]:
+    """Copies those of the first `count` pieces that cover `at` into `found`.
+
+    Returns how many they are, and where that set changes.
+    """
+    covering = 0
+    for i in range(count):
         if pieces[i, axis + START] > at:
             stop = min(stop, pieces[i, axis + START])
         elif pieces[i, axis + STOP] > at:
             stop = min(stop, pieces[i, axis + STOP])
-            for field in range(pieces.shape[1]):
-                found[count, field] = pieces[i, field]
-            count += 1
-    return count, stop
+            for field in range(FIELDS):
+                found[covering, field] = pieces[i, field]
+            covering += 1
+    return covering, stop
 
 
 @helper
-def _address(piece: Indices, y: int, x: int, pixel: int) -> int:
-    address: int = piece[ADDRESS] + (y - piece[Y + START]) * piece[STRIDE] + (x - piece[X + START]) * pixel
+def _address(pieces: Indices, k: int, y: int, x: int, pixel: int) -> int:
+    row = pieces[k, ADDRESS] + (y - pieces[k, Y + START]) * pieces[k, STRIDE]
+    address: int = row + (x - pieces[k, X + START]) * pixel
     return address
 
 
+@body
+def _settle(cell: Indices, count: int, y: int, left: int, right: int, fill_row: Array, target: int) -> bool:
+    """Writes a row of a cell where there is nothing to decide: no tile lies there, or all agree."""
+    pixel = fill_row.shape[1]
+    size = (right - left) * pixel
+    if count == 0:
+        copy_bytes(target, fill_row.ctypes.data, size)
+        return True
+    first = _address(cell, 0, y, left, pixel)
+    for k in range(1, count):
+        other = _address(cell, k, y, left, pixel)
+        fetch(other + cell[k, STRIDE], size)
+        if not same_bytes(first, other, size):
+            fetch(first + cell[0, STRIDE], size)
+            return False
+    copy_ahead(target, first, size, cell[0, STRIDE])
+    return True
+
+
 @helper
-def _from_centre(piece: Indices, axis: int, at: int) -> float:
-    distance: float = at + 0.5 - piece[axis + TILE_START] - piece[axis + TILE_LENGTH] / 2
+def _distance(cell: Indices, k: int, y: int, x: int) -> int:
+    """From the tile's centre, squared, in half pixels."""
+    down = 2 * (y - cell[k, Y + TILE_START]) + 1 - cell[k, Y + TILE_LENGTH]
+    across = 2 * (x - cell[k, X + TILE_START]) + 1 - cell[k, X + TILE_LENGTH]
+    distance: int = down * down + across * across
     return distance
 
 
-@helper
-def _weight(piece: Indices, axis: int, at: int, rule: int) -> float:
-    share = _from_centre(piece, axis, at) / piece[axis + TILE_LENGTH]
-    if rule == HANN:
-        return float(np.cos(np.pi * share) ** 2)
-    return float(np.exp(-32 * share * share)) if rule == GAUSSIAN else 1.0
-
-
-@helper
-def _differ(a: float, b: float) -> bool:
-    return (a != b) & ((a == a) | (b == b))  # two NaNs agree
-
-
-@helper
-def _weigh_cell(
-    pieces: Indices, rule: int, top: int, bottom: int, left: int, right: int, bounds: Array, out: Array
-) -> None:
-    channels = out.shape[2]
-    length, pixel = (right - left) * channels, channels * out.itemsize
-    across = np.empty((len(pieces), length))
-    for k in range(len(pieces)):
-        for x in range(right - left):
-            across[k, x * channels : (x + 1) * channels] = _weight(pieces[k], X, left + x, rule)
-    totals, weights, differs = np.empty(length), np.empty(length), np.empty(length, np.bool_)
-    low, high = bounds[0], bounds[1]
-    for y in range(top, bottom):
-        first = pointer_to(_address(pieces[0], y, left, pixel), out)
-        totals[:], weights[:], differs[:] = 0, 0, False
-        for k in range(len(pieces)):
-            values, down = (
-                pointer_to(_address(pieces[k], y, left, pixel), out),
-                _weight(pieces[k], Y, y, rule),
-            )
-            for i in range(length):
-                totals[i] += down * across[k, i] * values[i]
-                weights[i] += down * across[k, i]
-            for i in range(length):
-                differs[i] |= _differ(values[i], first[i])
-        target = pointer_to(out[y, left].ctypes.data, out)
-        for i in range(length):
-            mean = totals[i] / weights[i]
-            target[i] = mean if high == np.inf else np.rint(min(max(mean, low), high))
-        # Where the tiles agree, their value goes through untouched: that makes round trips exact.
-        for i in range(length):
-            target[i] = target[i] if differs[i] else first[i]
-
-
-@helper
-def _votes_for(pieces: Indices, k: int, y: int, x: int, out: Array) -> int:
+@body
+def _winner(cell: Indices, count: int, y: int, x: int, pixel: int, by_vote: bool) -> int:
     """Whole pixels vote, so that a colour mask gains no new colour."""
-    pixel = out.shape[2] * out.itemsize
-    mine, votes = pointer_to(_address(pieces[k], y, x, pixel), out), 0
-    for other in range(len(pieces)):
-        theirs, differs = pointer_to(_address(pieces[other], y, x, pixel), out), False
-        for channel in range(out.shape[2]):
-            differs |= _differ(mine[channel], theirs[channel])
-        votes += not differs
-    return votes
+    best, most_votes, least_distance = 0, -1, 0
+    for k in range(count):
+        votes, distance = 0, _distance(cell, k, y, x)
+        for other in range(count if by_vote else 0):
+            votes += same_bytes(_address(cell, k, y, x, pixel), _address(cell, other, y, x, pixel), pixel)
+        if votes > most_votes or (votes == most_votes and distance < least_distance):
+            best, most_votes, least_distance = k, votes, distance
+    return best
 
 
 @helper
-def _choose_cell(
-    pieces: Indices, rule: int, top: int, bottom: int, left: int, right: int, out: Array
+def _choose(
+    cell: Indices, count: int, y: int, left: int, right: int, pixel: int, by_vote: bool, row: int
 ) -> None:
-    pixel = out.shape[2] * out.itemsize
-    for y in range(top, bottom):
-        for x in range(left, right):
-            best, most_votes, least_distance = 0, -1, np.inf
-            for k in range(len(pieces)):
-                votes = _votes_for(pieces, k, y, x, out) if rule == VOTE else 0
-                distance = _from_centre(pieces[k], Y, y) ** 2 + _from_centre(pieces[k], X, x) ** 2
-                if votes > most_votes or (votes == most_votes and distance < least_distance):
-                    best, most_votes, least_distance = k, votes, distance
-            chosen = pointer_to(_address(pieces[best], y, x, pixel), out)
-            for channel in range(out.shape[2]):
-                out[y, x, channel] = chosen[channel]
+    while left < right:
+        winner, stop = _winner(cell, count, y, left, pixel, by_vote), left + 1
+        # The pixels nearest to one centre are one stretch of the row, so bisection finds its end.
+        beyond = stop if by_vote else right
+        while stop < beyond:
+            middle = (stop + beyond) // 2
+            if _winner(cell, count, y, middle, pixel, by_vote) == winner:
+                stop = middle + 1
+            else:
+                beyond = middle
+        copy_bytes(row + left * pixel, _address(cell, winner, y, left, pixel), (stop - left) * pixel)
+        left = stop
 
 
 @body
-def _blend_rows(
-    first: int, stop: int, pieces: Indices, rule: int, fill_row: Array, bounds: Array, out: Array
-) -> None:
-    pixel = out.shape[2] * out.itemsize
-    band, cell = np.empty_like(pieces), np.empty_like(pieces)
+def _choose_rows(first: int, stop: int, pieces: Indices, fill_row: Array, by_vote: bool, out: Array) -> None:
+    width, pixel = fill_row.shape
+    band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
     top = first
     while top < stop:
-        in_band, bottom = _covering(pieces, Y, top, stop, band)
-        left = 0
-        while left < out.shape[1]:
-            in_cell, right = _covering(band[:in_band], X, left, out.shape[1], cell)
-            if in_cell <= 1:
-                for y in range(top, bottom):
-                    source = _address(cell[0], y, left, pixel) if in_cell else np.int64(fill_row.ctypes.data)
-                    copy_bytes(out[y, left].ctypes.data, source, (right - left) * pixel)
-            elif rule in (CENTER, VOTE):
-                _choose_cell(cell[:in_cell], rule, top, bottom, left, right, out)
-            else:
-                _weigh_cell(cell[:in_cell], rule, top, bottom, left, right, bounds, out)
+        in_band, bottom = _covering(pieces, len(pieces), np.int64(Y), top, min(top + STRIP, stop), band)
+        left = np.int64(0)
+        while left < width:
+            count, right = _covering(band, in_band, np.int64(X), left, width, cell)
+            for y in range(top, bottom):
+                row = np.int64(out.ctypes.data) + y * width * pixel
+                if not _settle(cell, count, y, left, right, fill_row, row + left * pixel):
+                    _choose(cell, count, y, left, right, pixel, by_vote and count > 2, row)  # two only tie
             left = right
         top = bottom
 
 
-def _blend_spread(
-    chunks: int, count: int, pieces: Indices, rule: int, fill_row: Array, bounds: Array, out: Array
+def _choose_spread(
+    chunks: int, count: int, pieces: Indices, fill_row: Array, by_vote: bool, out: Array
 ) -> None:
     for chunk in prange(chunks):
         first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _blend_rows(first, stop, pieces, rule, fill_row, bounds, out)
+        _choose_rows(first, stop, pieces, fill_row, by_vote, out)
 
 
-_BLEND = RowKernel(_blend_rows, _blend_spread)
+@helper
+def _weights_at(cell: Indices, k: int, y: int, element: int, channels: int, like: Array) -> tuple[Any, Any]:
+    """A piece's weight for row `y`, and a pointer to its weights along the row from `element` on."""
+    across = cell[k, X_WEIGHTS] + (element - cell[k, X + TILE_START] * channels) * like.itemsize
+    return pointer_to(cell[k, Y_WEIGHTS], like)[y - cell[k, Y + TILE_START]], pointer_to(across, like)
+
+
+@helper
+def _average(
+    cell: Indices,
+    count: int,
+    y: int,
+    left: int,
+    right: int,
+    target: int,
+    scratch: Array,
+    bounds: Array,
+    out: Array,
+) -> None:
+    channels = out.shape[2]
+    length, pixel = (right - left) * channels, channels * out.itemsize
+    shares = pointer_to(scratch.ctypes.data, scratch)
+    means = pointer_to(scratch.ctypes.data + length * scratch.itemsize, scratch)
+    differs = pointer_to(scratch.ctypes.data + 2 * length * scratch.itemsize, scratch)
+    for i in range(3 * length):
+        shares[i] = 0
+    for k in range(count):
+        down, across = _weights_at(cell, k, y, left * channels, channels, scratch)
+        for i in range(length):
+            shares[i] += down * across[i]
+    for i in range(length):
+        shares[i] = np.float32(1) / shares[i]  # first, so that the largest floats do not overflow
+    first = pointer_to(_address(cell, 0, y, left, pixel), out)
+    for k in range(count):
+        down, across = _weights_at(cell, k, y, left * channels, channels, scratch)
+        values = pointer_to(_address(cell, k, y, left, pixel), out)
+        if k > 1:
+            fetch(_address(cell, k, y + 1, left, pixel), length * out.itemsize)
+        for i in range(length):
+            means[i] += down * across[i] * shares[i] * values[i]
+            differs[i] += values[i] != first[i]
+    written = pointer_to(target, out)
+    store_rounded(means, written, length, bounds, out)
+    # Where the tiles agree, their value goes through untouched: that makes round trips exact.
+    for i in range(length):
+        kept, mean = first[i], written[i]
+        written[i] = mean if differs[i] else kept
+
+
+@body
+def _average_rows(first: int, stop: int, pieces: Indices, fill_row: Array, bounds: Array, out: Array) -> None:
+    width, pixel = fill_row.shape
+    band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
+    scratch = np.empty(3 * width * out.shape[2], bounds.dtype)
+    top = first
+    while top < stop:
+        in_band, bottom = _covering(pieces, len(pieces), np.int64(Y), top, min(top + STRIP, stop), band)
+        left = np.int64(0)
+        while left < width:
+            count, right = _covering(band, in_band, np.int64(X), left, width, cell)
+            for y in range(top, bottom):
+                target = np.int64(out.ctypes.data) + (y * width + left) * pixel
+                if not _settle(cell, count, y, left, right, fill_row, target):
+                    _average(cell, count, y, left, right, target, scratch, bounds, out)
+            left = right
+        top = bottom
+
+
+def _average_spread(
+    chunks: int, count: int, pieces: Indices, fill_row: Array, bounds: Array, out: Array
+) -> None:
+    for chunk in prange(chunks):
+        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
+        _average_rows(first, stop, pieces, fill_row, bounds, out)
+
+
+_CHOOSE = RowKernel(_choose_rows, _choose_spread)
+_AVERAGE = RowKernel(_average_rows, _average_spread)

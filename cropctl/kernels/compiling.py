@@ -4,19 +4,21 @@ import os
 import threading
 import zlib
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
 
-from cropctl.cores import claim_all_cores, usable_cores
+from cropctl.cores import claim_all_cores, may_use_all_cores, usable_cores
 
 PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
 CHUNKS_PER_CORE = 4
 
-# Numba notices edits to a kernel's own file only, so the file that kernels share is part of their names.
-_SHARED_CODE = f"{zlib.crc32(Path(__file__).with_name('memory.py').read_bytes()):08x}"
+# Numba notices edits to a kernel's own file only, so the files that kernels share are part of their names.
+_SHARED_FILES = (Path(__file__).with_name(name) for name in ("compiling.py", "loops.py", "memory.py"))
+_SHARED_CODE = f"{zlib.crc32(b''.join(map(Path.read_bytes, _SHARED_FILES))):08x}"
 
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit Numba's lock, held
@@ -63,9 +65,30 @@ class Kernel:
         named.__qualname__ = f"{self._function.__name__}_{variant}_{_SHARED_CODE}"
         signature = tuple(numba.typeof(argument) for argument in arguments)
         try:
-            return numba.njit(signature, cache=True, **self._options)(named)
+            kernel = numba.njit(cache=True, **self._options)(named)
+            if self._options["parallel"] or not _load_quickly(kernel, signature):
+                kernel.compile(signature)
+            kernel.disable_compile()
+            return kernel
         except (RuntimeError, OSError):  # no folder takes the cache: a read-only install, or a full disk
             return numba.njit(signature, **self._options)(named)
+
+
+def _load_quickly(kernel: Any, signature: tuple[Any, ...]) -> bool:
+    """Loads a cached kernel without first importing all of Numba's compiler, which halves the start-up.
+
+    No public call does that, so any failure leaves the work to `compile`.
+    """
+    with suppress(Exception):
+        from numba.core.compiler_lock import global_compiler_lock
+        from numba.core.runtime import rtsys
+
+        with global_compiler_lock:
+            rtsys.initialize(kernel.targetctx)
+            if cached := kernel._cache._load_overload(signature, kernel.targetctx):
+                kernel.add_overload(cached)
+                return True
+    return False
 
 
 class RowKernel:
@@ -76,7 +99,7 @@ class RowKernel:
         self._spread = Kernel(spread, parallel=True)
 
     def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
-        if work_bytes >= PARALLEL_BYTES and rows > 1 and usable_cores() > 1:
+        if work_bytes >= PARALLEL_BYTES and rows > 1 and may_use_all_cores():
             with claim_all_cores() as claimed:
                 if claimed:
                     self._spread(variant, min(rows, CHUNKS_PER_CORE * usable_cores()), rows, *arguments)

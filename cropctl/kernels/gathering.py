@@ -4,12 +4,12 @@ from math import prod
 
 import numpy as np
 from numba import prange
-from numpy.lib.array_utils import byte_bounds
 
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
-from cropctl.kernels.memory import address_of, copy_bytes, pixel_shuffle, pointer_to
+from cropctl.kernels.loops import CACHE_LINE, copy_ahead
+from cropctl.kernels.memory import address_of, copy_bytes, pixel_shuffle, pointer_to, prefetch
 from cropctl.raster import Array, DType
 
 LARGEST_PIXEL = 64  # bytes; a longer last axis is better copied as a row
@@ -59,10 +59,16 @@ def gather(source: Array, view: View, dtype: DType | None = None, out: Array | N
 
     fills = _fill_rows(view, row_axes, dtype)
     rows_a_channel = prod(view.shape[view.channel_axis + 1 : row_axes])
-    start, pixel = address_of(source) + sum(lowest), elements * source.itemsize
-    arguments = (start, rows, columns, pixel, fills, rows_a_channel, address_of(out))
+    address, pixel = address_of(source), elements * source.itemsize
+    arguments = (address + sum(lowest), rows, columns, pixel, fills, rows_a_channel, address_of(out))
     if dtype == source.dtype:
-        _MOVE("bytes", len(rows), out.nbytes, *arguments, byte_bounds(source)[1])
+        tops = np.arange(0, len(rows), BLOCK, dtype=np.int64)
+        if row_axes > 1:  # in the source's order, so that tiles which share rows find them in the cache
+            tops = tops[rows[::BLOCK].argsort(kind="stable")]
+        end = address + sum(
+            [(n - 1) * max(step, 0) for n, step in zip(source.shape, source.strides, strict=True)]
+        )
+        _MOVE("bytes", len(tops), out.nbytes, *arguments, tops, end + source.itemsize)
     else:
         likes = np.empty(0, source.dtype), np.empty(0, dtype)
         _WIDEN(f"{source.dtype}_{dtype}", len(rows), out.nbytes, *arguments, *likes)
@@ -77,6 +83,9 @@ def _flatten(tables: tuple[Indices, ...]) -> Indices:
     """Several axes as one. The lowest negative entry is the latest fill, which wins."""
     flat = tables[0] if tables else np.zeros(1, np.int64)
     for table in tables[1:]:
+        if len(flat) == 1 and flat[0] == 0:
+            flat = table
+            continue
         latest = np.minimum.outer(flat, table)
         flat = np.where(latest < 0, latest, np.add.outer(flat, table)).ravel()
     return flat
@@ -158,22 +167,31 @@ def _look_up(target: int, source: int, offsets: Indices, pixel: int, may_overrea
 
 
 @helper
-def _shuffle(target: int, source: int, offsets: Indices, pixel: int, kind: int) -> int:
-    """Moves the start of a run in SIMD registers, and returns how many pixels that was."""
-    # One pixel is always left, because ALTERNATE reads the gap after each pixel that it takes.
-    count, half = (len(offsets) - 1) // SHUFFLED * SHUFFLED, SHUFFLED // 2
-    for i in range(0, count, SHUFFLED):
-        to = target + i * pixel
+def _shuffle(target: int, first: int, second: int, count: int, pixel: int, kind: int, ahead: int) -> None:
+    """Moves `count` pixels in SIMD registers. `first` and `second` are the addresses of the first two."""
+    whole, half = SHUFFLED * pixel, SHUFFLED // 2 * pixel
+    for at in range(0, count * pixel, whole):
         if kind == REVERSED:
-            low, high = source + offsets[i + SHUFFLED - 1], source + offsets[i + half - 1]
-            _reverse_1(to, low, high) if pixel == 1 else _reverse_3(to, low, high)
+            low = first + pixel - at - whole
+            prefetch(low + ahead), prefetch(low + half + ahead)
+            (
+                _reverse_1(target + at, low, low + half)
+                if pixel == 1
+                else _reverse_3(target + at, low, low + half)
+            )
         elif kind == ALTERNATE:
-            low, high = source + offsets[i], source + offsets[i + half]
-            _alternate_1(to, low, high) if pixel == 1 else _alternate_3(to, low, high)
+            low = first + 2 * at
+            for line in range(0, 2 * whole, CACHE_LINE):
+                prefetch(low + line + ahead)
+            (
+                _alternate_1(target + at, low, low + whole)
+                if pixel == 1
+                else _alternate_3(target + at, low, low + whole)
+            )
         else:
-            even, odd = source + offsets[i], source + offsets[i + 1]
-            _weave_1(to, even, odd) if pixel == 1 else _weave_3(to, even, odd)
-    return count
+            even, odd = first + (at >> 1), second + (at >> 1)
+            prefetch(even + ahead), prefetch(odd + ahead)
+            _weave_1(target + at, even, odd) if pixel == 1 else _weave_3(target + at, even, odd)
 
 
 @helper
@@ -193,7 +211,13 @@ def _transpose(target: int, pitch: int, source: int, rows: Indices, columns: Ind
         count = min(BLOCK, len(columns) - left)
         for i in range(count):
             offsets[i] = i * BLOCK * pixel
-            copy_bytes(staged.ctypes.data + offsets[i], source + low + columns[left + i], high - low + pixel)
+            ahead = columns[min(left + i + BLOCK, len(columns) - 1)] - columns[left + i]
+            copy_ahead(
+                np.int64(staged.ctypes.data) + offsets[i],
+                source + low + columns[left + i],
+                high - low + pixel,
+                ahead,
+            )
         for y in range(len(rows)):
             row = np.int64(staged.ctypes.data) + rows[y] - low
             _look_up(target + y * pitch + left * pixel, row, offsets[:count], pixel, np.bool_(True))
@@ -202,38 +226,43 @@ def _transpose(target: int, pitch: int, source: int, rows: Indices, columns: Ind
 @body
 def _move_rows(
     first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
-    fills: Array, rows_a_channel: int, out: int, source_end: int,
+    fills: Array, rows_a_channel: int, out: int, tops: Indices, source_end: int,
 ) -> None:  # fmt: skip
     runs, pitch, reach = _find_runs(columns, pixel), len(columns) * pixel, _extent(columns)[1] + WIDEST_MOVE
-    for top in range(first, stop, BLOCK):
-        band = rows[top : min(top + BLOCK, stop)]
+    for top in tops[first:stop]:
+        band = rows[top : top + BLOCK]
         low, high = _extent(band)
         transposed = low >= 0 and 0 < high - low <= (len(band) - 1) * pixel
         for y in range(top, top + len(band)):
-            row = source + rows[y]
+            row, ahead = source + rows[y], rows[min(y + 1, len(rows) - 1)] - rows[y]
             for run in range(len(runs)):
                 start, end, kind = runs[run, 0], runs[run, 1], runs[run, 2]
                 target, size = out + y * pitch + start * pixel, (end - start) * pixel
                 if rows[y] < 0 or kind < 0:
                     _fill(target, fills, min(rows[y], kind), y // rows_a_channel, start * pixel, size)
                 elif kind == COPY:
-                    copy_bytes(target, row + columns[start], size)
+                    copy_ahead(target, row + columns[start], size, ahead)
                 elif transposed:
                     if y == top:
                         _transpose(target, pitch, source, band, columns[start:end], pixel)
                 else:
-                    done = 0 if kind == LOOK_UP else _shuffle(target, row, columns[start:end], pixel, kind)
+                    # One pixel is always left, because ALTERNATE reads the gap after each that it takes.
+                    done = 0 if kind == LOOK_UP else (end - start - 1) // SHUFFLED * SHUFFLED
+                    if done and pixel == 1:
+                        _shuffle(target, row + columns[start], row + columns[start + 1], done, 1, kind, ahead)
+                    elif done:
+                        _shuffle(target, row + columns[start], row + columns[start + 1], done, 3, kind, ahead)
                     rest = columns[start + done : end]
                     _look_up(target + done * pixel, row, rest, pixel, row + reach <= source_end)
 
 
 def _move_spread(
     chunks: int, count: int, source: int, rows: Indices, columns: Indices, pixel: int,
-    fills: Array, rows_a_channel: int, out: int, source_end: int,
+    fills: Array, rows_a_channel: int, out: int, tops: Indices, source_end: int,
 ) -> None:  # fmt: skip
     for chunk in prange(chunks):
         first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _move_rows(first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, source_end)
+        _move_rows(first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, tops, source_end)
 
 
 @body

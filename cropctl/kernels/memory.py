@@ -31,6 +31,32 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
 
 
 @intrinsic
+def same_bytes(_: Any, first: Any, second: Any, count: Any) -> Any:
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        kind = ir.FunctionType(cgutils.int32_t, [cgutils.voidptr_t, cgutils.voidptr_t, cgutils.intp_t])
+        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2]]
+        order = builder.call(
+            cgutils.get_or_insert_function(builder.module, kind, "memcmp"), [*pointers, values[2]]
+        )
+        return builder.icmp_signed("==", order, cgutils.int32_t(0))
+
+    return types.boolean(types.int64, types.int64, types.int64), build
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Asks for a cache line ahead of its use. Any address will do: it cannot fault."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        read, second_level, data = map(cgutils.int32_t, (0, 2, 1))
+        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), read, second_level, data])
+
+    return types.void(types.int64), build
+
+
+@intrinsic
 def pointer_to(_: Any, address: Any, like: Any) -> Any:
     """A pointer, which can be indexed, to elements of the array `like`'s type."""
     pointer = types.CPointer(like.dtype)
@@ -41,16 +67,26 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
     return pointer(types.int64, like), build
 
 
+def _mask(picks: Sequence[int]) -> Any:
+    return ir.Constant(ir.VectorType(cgutils.int32_t, len(picks)), list(picks))
+
+
+def _repeated(builder: Any, value: Any, count: int) -> Any:
+    first = builder.insert_element(
+        ir.Constant(ir.VectorType(value.type, count), None), value, cgutils.int32_t(0)
+    )
+    return builder.shuffle_vector(first, first, _mask([0] * count))
+
+
 def pixel_shuffle(pixel: int, order: Sequence[int]) -> Any:
     """An intrinsic that reads two equal stretches of pixels, and writes those that `order` picks.
 
     With the order and the pixel's bytes fixed, LLVM can choose the processor's own shuffles.
     """
     stretch = ir.VectorType(cgutils.int8_t, (max(order) // 2 + 1) * pixel)
-    picks = [pick * pixel + byte for pick in order for byte in range(pixel)]
-    mask = ir.Constant(ir.VectorType(cgutils.int32_t, len(picks)), picks)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        mask = _mask([pick * pixel + byte for pick in order for byte in range(pixel)])
         halves = [builder.load(builder.inttoptr(at, stretch.as_pointer()), align=1) for at in values[1:]]
         picked = builder.shuffle_vector(*halves, mask)
         builder.store(picked, builder.inttoptr(values[0], picked.type.as_pointer()), align=1)
@@ -62,7 +98,7 @@ def pixel_shuffle(pixel: int, order: Sequence[int]) -> Any:
 
 
 class Lanes(types.Type):
-    """Several floats in SIMD registers. LLVM maps them to whatever the processor has."""
+    """Several numbers in SIMD registers. LLVM maps them to whatever the processor has."""
 
     def __init__(self, dtype: Any, count: int) -> None:
         self.dtype, self.count = dtype, count
@@ -78,7 +114,7 @@ class _LanesModel(models.PrimitiveModel):
 
 @intrinsic(prefer_literal=True)
 def zero_lanes(_: Any, like: Any, count: Any) -> Any:
-    """`count` zeros of the float array `like`'s type. The count must be a constant."""
+    """`count` zeros of the array `like`'s type. The count must be a constant."""
     lanes = Lanes(like.dtype, count.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -98,11 +134,42 @@ def add_weighted(_: Any, total: Any, pointer: Any, index: Any, weight: Any) -> A
         loaded = builder.load(start, align=1)
         if isinstance(pointer.dtype, types.Integer):
             loaded = (builder.sitofp if pointer.dtype.signed else builder.uitofp)(loaded, floats)
-        first = builder.insert_element(ir.Constant(floats, None), values[3], cgutils.int32_t(0))
-        everywhere = ir.Constant(ir.VectorType(cgutils.int32_t, total.count), None)
-        return builder.fadd(values[0], builder.fmul(loaded, builder.shuffle_vector(first, first, everywhere)))
+        return builder.fadd(values[0], builder.fmul(loaded, _repeated(builder, values[3], total.count)))
 
     return total(total, pointer, types.int64, total.dtype), build
+
+
+@intrinsic
+def add_weighted_bytes(_: Any, total: Any, first: Any, second: Any, weights: Any) -> Any:
+    """Adds to int32 lanes the bytes at two addresses, times the two int16 that one int32 holds.
+
+    This is the form that LLVM turns into one multiply-and-add of pairs.
+    """
+    count = total.count
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        stored, wide = ir.VectorType(cgutils.int8_t, count), ir.VectorType(cgutils.int32_t, 2 * count)
+        rows = [builder.load(builder.inttoptr(at, stored.as_pointer()), align=1) for at in values[1:3]]
+        woven = builder.shuffle_vector(*rows, _mask([i // 2 + i % 2 * count for i in range(2 * count)]))
+        pairs = builder.bitcast(
+            _repeated(builder, values[3], count), ir.VectorType(ir.IntType(16), 2 * count)
+        )
+        terms = builder.mul(builder.zext(woven, wide), builder.sext(pairs, wide))
+        even, odd = (builder.shuffle_vector(terms, terms, _mask(range(i, 2 * count, 2))) for i in (0, 1))
+        return builder.add(values[0], builder.add(even, odd))
+
+    return total(total, types.int64, types.int64, types.int32), build
+
+
+@intrinsic
+def scaled_to_float(_: Any, whole: Any, factor: Any) -> Any:
+    lanes = Lanes(factor, whole.count)
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        floats = builder.sitofp(values[0], context.get_value_type(lanes))
+        return builder.fmul(floats, _repeated(builder, values[1], whole.count))
+
+    return lanes(whole, factor), build
 
 
 @intrinsic

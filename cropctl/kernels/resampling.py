@@ -1,20 +1,30 @@
 """Separable resizing, four output rows at a time.
 
-The vertical pass comes first, because it runs along whole rows and so fills the widest registers. The
-horizontal pass then keeps a pixel's channels in one register, and four rows in flight.
+The vertical pass comes first, because it runs along whole rows and so fills the widest registers; for uint8
+it is in integers. The horizontal pass then keeps a pixel's channels in one register, and four rows in flight.
 """
 
 import numpy as np
 from numba import prange
 
-from cropctl.dtypes import computable, limits, round_to
+from cropctl.dtypes import computable, limits, precise_enough, round_to
 from cropctl.geometry.filters import Taps
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
-from cropctl.kernels.memory import add_weighted, address_of, pointer_to, store_lanes, zero_lanes
+from cropctl.kernels.loops import CACHE_LINE, store_rounded
+from cropctl.kernels.memory import (
+    add_weighted,
+    add_weighted_bytes,
+    address_of,
+    pointer_to,
+    prefetch,
+    scaled_to_float,
+    store_lanes,
+    zero_lanes,
+)
 from cropctl.raster import Array
 
-ROW_LANES = 32
+ROW_LANES = 64
 PIXEL_LANES = 4
 
 
@@ -26,9 +36,12 @@ def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None)
     shape, work = (len(rows.starts), len(columns.starts), channels), computable(source.dtype)
     out = np.empty(shape, source.dtype) if out is None else out
     assert (out.shape, out.dtype, out.flags.c_contiguous) == (shape, source.dtype, True)
-    if work != source.dtype or not source[0].flags.c_contiguous:
+    if width * channels < ROW_LANES:  # the kernel reads whole registers
+        narrow, source = source, np.zeros((height, -(-ROW_LANES // channels), channels), work)
+        source[:, :width], width = narrow, source.shape[1]
+    elif work != source.dtype or not source[0].flags.c_contiguous:
         source = np.ascontiguousarray(source, work)
-    exact = np.float32 if work.itemsize <= 2 or work == np.float32 else np.float64
+    exact = precise_enough(work)
     result = out if work == out.dtype else np.empty(shape, work)
     _RESAMPLE(
         work.str[1:], len(out), max(source.nbytes, out.nbytes),
@@ -44,12 +57,6 @@ def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None)
 
 @helper
 def _weigh_rows(source: int, stride: int, like: Array, weights: Array, line: Array, length: int) -> None:
-    if length < ROW_LANES:
-        line[:length] = 0
-        for tap in range(len(weights)):
-            for i in range(length):
-                line[i] += weights[tap] * pointer_to(source + tap * stride, like)[i]
-        return
     target = pointer_to(line.ctypes.data, line)
     for start in range(0, length, ROW_LANES):
         at = min(start, length - ROW_LANES)  # the last lanes overlap, so as not to read past the row
@@ -57,6 +64,38 @@ def _weigh_rows(source: int, stride: int, like: Array, weights: Array, line: Arr
         for tap in range(len(weights)):
             total = add_weighted(total, pointer_to(source + tap * stride, like), at, weights[tap])
         store_lanes(target, at, total)
+
+
+@helper
+def _quantise(weights: Array, pairs: Array) -> int:
+    """Packs the weights as int16, as finely as no sum overflows. Returns their sum."""
+    largest = magnitude = 0.0
+    for tap in range(len(weights)):
+        largest, magnitude = max(largest, abs(weights[tap])), magnitude + abs(weights[tap])
+    scale, total = min(32767 / largest, 2**22 / magnitude), 0
+    for tap in range(len(weights)):
+        whole = np.int64(np.rint(weights[tap] * scale))
+        pairs[tap >> 1] = pairs[tap >> 1] | whole << 16 if tap & 1 else whole & 0xFFFF
+        total += whole
+    return total
+
+
+@helper
+def _weigh_byte_rows(
+    source: int, stride: int, seen: int, pairs: Array, weights: Array, line: Array, length: int
+) -> None:
+    """`_weigh_rows` in integers, two rows at a time."""
+    target, last = pointer_to(line.ctypes.data, line), len(weights) - 1
+    factor = np.float32(1 / _quantise(weights, pairs))
+    for start in range(0, length, ROW_LANES):
+        at = min(start, length - ROW_LANES)
+        for tap in range(seen, len(weights)):  # more new rows than the processor can follow by itself
+            prefetch(source + at + tap * stride + 8 * CACHE_LINE)
+        total = zero_lanes(pairs, ROW_LANES)
+        for pair in range(last // 2 + 1):
+            upper, lower = 2 * pair * stride, min(2 * pair + 1, last) * stride
+            total = add_weighted_bytes(total, source + at + upper, source + at + lower, pairs[pair])
+        store_lanes(target, at, scaled_to_float(total, factor))
 
 
 @helper
@@ -84,20 +123,6 @@ def _weigh_columns(
             store_lanes(target, at + 3 * pitch, d)
 
 
-@helper
-def _finish(values: Array, bounds: Array, out: Array) -> None:
-    low, high = bounds[0], bounds[1]
-    if high == np.inf:
-        for i in range(len(out)):
-            out[i] = values[i]
-    elif out.itemsize <= 2:
-        for i in range(len(out)):
-            out[i] = np.int32(np.rint(min(max(values[i], low), high)))  # by int32, which vectorises
-    else:
-        for i in range(len(out)):
-            out[i] = np.rint(min(max(values[i], low), high))
-
-
 @body
 def _resample_rows(
     first: int, stop: int, source: int, stride: int, width: int,
@@ -105,17 +130,23 @@ def _resample_rows(
     x_starts: Indices, x_counts: Indices, x_weights: Array, bounds: Array, out: Array,
 ) -> None:  # fmt: skip
     channels = out.shape[2]
-    out_rows = out.reshape(len(out), -1)
+    length = out.shape[1] * channels
     lines = np.zeros((4, width * channels + PIXEL_LANES), bounds.dtype)
-    results = np.empty((4, out_rows.shape[1] + PIXEL_LANES), bounds.dtype)
+    results = np.empty((4, length + PIXEL_LANES), bounds.dtype)
+    pairs = np.empty(y_weights.shape[1], np.int32)
     for top in range(first, stop, 4):
         bottom = min(top + 4, stop)
         for y in range(top, bottom):
             start, weights = source + y_starts[y] * stride, y_weights[y, : y_counts[y]]
-            _weigh_rows(start, stride, out, weights, lines[y - top], width * channels)
+            if out.itemsize == 1 and bounds[0] == 0:
+                seen = max(y_starts[y - 1] + y_counts[y - 1] - y_starts[y], 0) if y else 0
+                _weigh_byte_rows(start, stride, seen, pairs, weights, lines[y - top], width * channels)
+            else:
+                _weigh_rows(start, stride, out, weights, lines[y - top], width * channels)
         _weigh_columns(lines, channels, x_starts, x_counts, x_weights, results)
         for y in range(top, bottom):
-            _finish(results[y - top], bounds, out_rows[y])
+            values = pointer_to(results[y - top].ctypes.data, results)
+            store_rounded(values, pointer_to(out[y].ctypes.data, out), length, bounds, out)
 
 
 def _resample_spread(

@@ -6,16 +6,16 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import NamedTuple
 
 from cropctl.errors import ParameterError
-from cropctl.geometry.trace import Cut, Frame
+from cropctl.geometry.trace import Frame
 from cropctl.limits import check_sample_count
 from cropctl.plan.joining import joined
 from cropctl.plan.samples import Input, Sample
 from cropctl.plan.stages import Loaded, Resampled
-from cropctl.steps.base import Box, Move, Step, Subject
+from cropctl.steps.base import Box, Step, Subject
 from cropctl.steps.tiles import SpaceToBatch, Tile
 from cropctl.steps.untiles import Untile
 
@@ -112,10 +112,9 @@ class Planner:
                 size = sample.shape[:2]
                 frame = Frame(step.tag, sample.key, size, sample.trace.in_tile, len(branches), step.fill)
             for operations, suffix, class_id in branches:
-                result = reduce(Sample.after, operations, sample)
-                if frame:
-                    assert isinstance(operations[0], Move)
-                    result = result._replace(trace=sample.trace.cut(Cut(frame, operations[0].windows)))
+                result = sample
+                for operation in operations:
+                    result = result.after(operation, frame)
                 class_id = sample.class_id if class_id is None else class_id
                 results.append(result._replace(key=sample.key + suffix, class_id=class_id))
         return results

@@ -66,10 +66,10 @@ def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe 
     shrunken, scalings = [], []
     for axis, length in zip(axes, size, strict=False):
         low, high = axis.span.start / shrink, axis.span.stop / shrink
-        table = np.arange(math.floor(low), math.ceil(high), dtype=np.int64)
+        table = range(math.floor(low), math.ceil(high))
         if axis.is_slice:
             shrunken.append(Axis(axis.sources, table))
-        elif Axis(axis.sources, axis.table[::-1]).is_slice:
+        elif Axis(axis.sources, axis.indices[::-1]).is_slice:
             shrunken.append(Axis(axis.sources, table[::-1]))
         else:
             return None

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cropctl import kernels
-from cropctl.dtypes import round_to
+from cropctl.dtypes import precise_enough, round_to
 from cropctl.geometry.filters import Taps, taps_for
 from cropctl.geometry.trace import Spot
 from cropctl.geometry.view import View
@@ -174,14 +174,15 @@ def _resample(pixels: Array, down: Taps, across: Taps, stage: Resampled) -> Arra
     nodata = stage.input.nodata
     if nodata is None or (real := ~np.isnan(pixels) if np.isnan(nodata) else pixels != nodata).all():
         return kernels.resample(pixels, down, across)
-    exact = np.result_type(pixels.dtype, np.float32)
-    totals = kernels.resample(np.where(real, pixels, 0).astype(exact, copy=False), down, across)
+    exact, pixels = precise_enough(pixels.dtype), np.where(real, pixels, pixels.dtype.type(0))
+    out = kernels.resample(pixels, down, across)
+    totals = out if exact == out.dtype else kernels.resample(pixels.astype(exact), down, across)
     weights = kernels.resample(real.astype(exact), down, across)
     # Negative lobes can cancel the rest, and dividing by what is left would amplify noise.
     known = weights > (1e-3 if stage.filter in ("bicubic", "lanczos") else 0)
     # A pixel far from any NoData must come out as it does from a window that has none.
     partial = known & (np.abs(weights - 1) > 32 * np.finfo(exact).eps)
-    out = round_to(np.divide(totals, weights, out=totals, where=partial), pixels.dtype)
+    out[partial] = round_to(totals[partial] / weights[partial], out.dtype)
     out[~known] = nodata
     return out
 

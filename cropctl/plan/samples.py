@@ -7,7 +7,7 @@ import numpy as np
 from cropctl.conversion import Conversion
 from cropctl.errors import ParameterError
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.trace import Fill, Trace
+from cropctl.geometry.trace import Cut, Fill, Frame, Trace
 from cropctl.geometry.window import Window
 from cropctl.limits import check_size
 from cropctl.plan import recipes
@@ -128,12 +128,18 @@ class Sample(NamedTuple):
     def shape(self) -> Shape:
         return self.layers[0].recipe.shape
 
-    def after(self, operation: Operation) -> "Sample":
+    def after(self, operation: Operation, frame: Frame | None = None) -> "Sample":
+        """With a `frame`, the operation is the move that cuts a tile from it."""
         trace, size = self.trace, self.shape[:2]
         if isinstance(operation, Move):
-            check_size(*(window.length for window in operation.windows))
-            trace = trace.moved(Placement.windowed(size, operation.windows, operation.transposed))
+            windows = operation.windows
+            check_size(windows[0].length, windows[1].length)
+            if frame:
+                trace = trace.cut(Cut(frame, windows))
+            else:
+                trace = trace.moved(Placement.windowed(size, windows, operation.transposed))
         elif isinstance(operation, Resample):
             check_size(*operation.size)
             trace = trace.moved(Placement.resized(size, operation.size))
-        return self._replace(layers=tuple(layer.after(operation) for layer in self.layers), trace=trace)
+        layers = tuple([layer.after(operation) for layer in self.layers])
+        return Sample(self.key, layers, trace, self.class_id, self.absent, self.magnification)

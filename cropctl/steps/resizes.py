@@ -40,10 +40,10 @@ class Resize(Step):
             return only(Resample(self.size, self.filter))
         sides = subject.shape[:2]
         if self.shorter:
-            factor = Fraction(self.shorter, min(sides))
+            new, old = self.shorter, min(sides)
         elif self.longer:
-            factor = Fraction(self.longer, max(sides))
+            new, old = self.longer, max(sides)
         else:
-            factor = Fraction(str(self.scale))  # as typed, so that halves are exact
-        height, width = (max(int(side * factor + Fraction(1, 2)), 1) for side in sides)
+            new, old = Fraction(str(self.scale)).as_integer_ratio()  # as typed, so that halves are exact
+        height, width = (max((2 * side * new + old) // (2 * old), 1) for side in sides)
         return only(Resample((height, width), self.filter))

@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import cropctl
@@ -69,6 +70,15 @@ def test_an_install_with_nowhere_to_cache(tmp_path):
     code = "import cropctl; print(cropctl.__file__, cropctl.pad([1, 2], 1, 'wrap'))"
     output = run_python(code, tmp_path, HOME=str(blocked), XDG_CACHE_HOME=str(blocked))
     assert output == f"{package / '__init__.py'} [2 1 2 1]"
+
+
+def test_a_cached_kernel_loads_without_numbas_compiler():
+    cropctl.resize(np.zeros((9, 9), "u1"), 4)
+    code = """
+import sys, numpy as np, cropctl
+print(cropctl.resize(np.full((9, 9), 7, "u1"), 1), "numba.np.linalg" in sys.modules)
+"""
+    assert run_python(code) == "[[7]] False"
 
 
 def test_planning_and_plain_crops_load_no_numba():

@@ -17,7 +17,7 @@ COMMAND = [sys.executable, "-m", "cropctl"]
 
 
 def cli(*arguments, status=0):
-    """Runs the command in this process. An unexpected exception, which a user would see as a traceback, fails."""
+    """Runs the command in this process. What a user would see as a traceback fails the test."""
     result = CliRunner().invoke(commands, [str(argument) for argument in arguments], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result

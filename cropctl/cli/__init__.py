@@ -1,4 +1,4 @@
-"""The command: parse, call, print. A command imports what it needs when it runs, so that `--help` is quick."""
+"""The command: parse, call, print. Each imports what it needs when it runs, so that `--help` is quick."""
 
 import os
 import signal
@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from cropctl import __version__
+from cropctl.cli.looking import inspect, plan, schema
 from cropctl.cli.running import run, tile, untile, verify
 from cropctl.errors import CropctlError, ParameterError
 
@@ -30,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, tile, untile, verify],
+    commands=[run, tile, untile, plan, inspect, verify, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="cropctl")
@@ -42,8 +43,8 @@ def cropctl() -> None:
       cropctl tile photos/ -o tiles/ --size 512 --overlap 64
       cropctl untile tiles/ -o restored/
 
-    Exit status: 0 done; 1 some inputs failed, or the output could not be written or verified; 2 wrong usage or
-    pipeline; 130 interrupted.
+    Exit status: 0 done; 1 some inputs failed, or the output could not be written or verified; 2 wrong usage
+    or pipeline; 130 interrupted.
     """
 
 
@@ -66,7 +67,7 @@ def main() -> None:
 
 
 def _leave(status: int) -> NoReturn:
-    """All work is durable by now. Python's own exit would wait for threads, and unload LLVM for a fifth of a second."""
+    """All work is durable by now, and Python's own exit takes long to unload Numba."""
     sys.stdout.flush()
     sys.stderr.flush()
     os._exit(status)

@@ -70,19 +70,17 @@ def _summary(report: "Report") -> str:
     elif not report.shards_written:
         work = "nothing to do"
     failures = f" ({len(report.failed):,} failed)" if report.failed else ""
-    return (
-        f"{report.output}: {counted(report.samples, 'sample')} from {counted(report.inputs, 'input')}{failures}, "
-        f"{in_bytes(report.bytes)} in {counted(report.shards, 'shard')}; {work}, {report.seconds:.1f} s"
-    )
+    made = f"{counted(report.samples, 'sample')} from {counted(report.inputs, 'input')}{failures}"
+    stored = f"{in_bytes(report.bytes)} in {counted(report.shards, 'shard')}"
+    return f"{report.output}: {made}, {stored}; {work}, {report.seconds:.1f} s"
 
 
 def print_verdict(verdict: "Verdict", *, quiet: bool, as_json: bool) -> None:
     for problem in verdict.problems:
         say(f"error: {problem['error']}")
     if verdict.repaired:
-        say(
-            f"{verdict.output}: run its pipeline again, which will redo {counted(verdict.shards_to_redo, 'shard')}"
-        )
+        shards = counted(verdict.shards_to_redo, "shard")
+        say(f"{verdict.output}: run its pipeline again, which will redo {shards}")
     elif verdict.problems:
         say(
             f"{verdict.output}: {counted(len(verdict.problems), 'problem')}; "

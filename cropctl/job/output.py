@@ -1,8 +1,8 @@
 """The output folder: which files are cropctl's, and the order of writes that makes a kill harmless.
 
-A receipt is first published as pending, which claims its files' names. The files follow, and then the receipt
-gets its own name. Retiring a shard runs the same steps backwards. So at any moment, every file that cropctl
-wrote is named by a receipt, and a receipt that is not pending has all its files.
+A receipt is first published as pending, which claims its files' names. The files follow, and then the
+receipt gets its own name. Retiring a shard runs the same steps backwards. So at any moment, every file that
+cropctl wrote is named by a receipt, and a receipt that is not pending has all its files.
 """
 
 import hashlib
@@ -11,6 +11,8 @@ import tempfile
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +30,7 @@ from cropctl.job.receipts import (
 from cropctl.models import Place, dotted
 from cropctl.sample import Record
 from cropctl.shards.base import Staged, StagedFile
+from cropctl.storage import path_within
 from cropctl.storage.folder import Folder
 
 LOCK, SCRATCH = "manifest/.lock", "manifest/.scratch"
@@ -74,29 +77,28 @@ class OutputFolder:
 
     def belongs_to(self, identity: Record, overwrite: bool) -> bool:
         """Whether the folder holds this pipeline's output. It is an error if it cannot be made to."""
-        where = self.folder.describe("")
-        try:
-            recorded = receipts.read_document(self.folder, IDENTITY)
-        except DamagedRecord:
-            recorded = None
-        try:
-            recorded = recorded or receipts.read_document(self.folder, MANIFEST)
-        except DamagedRecord:
-            recorded = None
-        if recorded is None:
-            for name in self.folder.existing([MANIFEST, IDENTITY]) + self.receipt_names():
-                if not (overwrite and name.endswith("l") and self._files_of(name)):
-                    raise PipelineError(
-                        f"{self.folder.describe(name)} is not part of a cropctl output that can be read, and "
-                        "will not be replaced; move it, or choose another output"
-                    )
+        recorded = self.notes() or self.manifest()
+        if not recorded:
+            names = self.receipt_names()
+            if any(map(self._files_of, names)):
+                if overwrite:
+                    return False
+                raise PipelineError(
+                    f"{self.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
+                    "another pipeline; add --overwrite to replace them, or choose another output"
+                )
+            for name in self.folder.existing([MANIFEST, IDENTITY]) + names:
+                raise PipelineError(
+                    f"{self.folder.describe(name)} is not part of a cropctl output that can be read, and "
+                    "will not be replaced; move it, or choose another output"
+                )
             return False
         if recorded["pipeline"] == identity:
             return True
         if not overwrite and any(map(self._files_of, self.receipt_names())):
             changes = "; ".join(_differences(recorded["pipeline"], identity, ()))
             raise PipelineError(
-                f"{where} holds the output of another pipeline ({changes}); "
+                f"{self.folder.describe('')} holds the output of another pipeline ({changes}); "
                 "add --overwrite to replace it, or choose another output"
             )
         return False
@@ -108,7 +110,7 @@ class OutputFolder:
             return None
 
     def notes(self) -> Record:
-        """What the last run that finished noted of its inputs, beside the pipeline."""
+        """The pipeline, and what the last run that finished noted of its inputs."""
         try:
             return receipts.read_document(self.folder, IDENTITY) or {}
         except DamagedRecord:
@@ -128,6 +130,19 @@ class OutputFolder:
             return list(receipts.read_head(self.folder, receipt)["files"])
         except DamagedRecord:
             return None
+
+    def check_spares(self, inputs: Iterable[str], stale: Iterable[str]) -> None:
+        """An input may be a part of the output that is about to be replaced, and must not go with it."""
+        inside = [path for location in inputs if (path := path_within(self.folder.location, location))]
+        for receipt in (
+            [*stale, *self.folder.existing([DATASET]), *self.receipt_names(pending=True)] if inside else ()
+        ):
+            for file, path in product(self._files_of(receipt) or (), inside):
+                if f"{file}/".startswith(f"{path}/") or fnmatchcase(file, path):
+                    raise PipelineError(
+                        f"{self.folder.describe(file)} is an input, but also a part of the output that this "
+                        "run would replace; choose another output"
+                    )
 
     def begin(self, identity: Record, stale: Iterable[str]) -> None:
         """Withdraws the manifest, clears what is stale or was left unfinished, and records the pipeline."""
@@ -160,7 +175,7 @@ class OutputFolder:
         taken = self.folder.existing(files)
         if taken and not self.folder.existing([name + PENDING, name]):
             for file in taken:
-                # A damaged receipt leaves files that nothing names. Equal bytes show them to be cropctl's.
+                # A damaged receipt leaves files that nothing names. Equal bytes show whose they are.
                 if not matches(self.folder, file, listed[file]):
                     raise OutputError(
                         f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl wrote "

@@ -1,7 +1,7 @@
 """Deals the samples that are in no shard yet into new shards.
 
-Shards are filled exactly, in a fixed order, and take the lowest free numbers. So whichever shards a killed run
-had finished, the samples that are left fall into the very shards that it would have written.
+Shards are filled exactly, in a fixed order, and take the lowest free numbers. So whichever shards a killed
+run had finished, the samples that are left fall into the very shards that it would have written.
 """
 
 from collections import Counter

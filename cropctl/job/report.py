@@ -72,6 +72,6 @@ class InputsFailed(InputError):
 
 def verdict(report: Report) -> str:
     return (
-        f"{len(report.failed):,} of {report.inputs:,} inputs failed, so {report.output} has no manifest.json; "
-        "mend or remove them and run again, or leave them out with `on_error: skip` (--on-error skip)"
+        f"{len(report.failed):,} of {report.inputs:,} inputs failed, so {report.output} has no "
+        "manifest.json; mend or remove them and run again, or leave them out with --on-error skip"
     )

@@ -25,6 +25,7 @@ from cropctl.job.receipts import DATASET, IDENTITY, MANIFEST
 from cropctl.job.report import InputsFailed, Report, report_of
 from cropctl.job.review import Review
 from cropctl.job.work.tasks import write_shard
+from cropctl.models import Place
 from cropctl.sample import Record
 from cropctl.shards import writer_for
 from cropctl.storage import open_folder
@@ -110,6 +111,7 @@ class _Run:
     def _write_shards(self, inventory: Inventory, listings: Listings, reuse: bool) -> Agenda:
         with self._executor(inventory.job, listings) as executor:
             review = Review(inventory, reuse, executor, self._progress)
+            self.output.check_spares(_paths_read(self._config), review.stale)
             agenda = Agenda(inventory, review)
             agenda.fill(executor, self._progress)
             packer, samples = agenda.packer, agenda.packer.samples.total()
@@ -154,6 +156,12 @@ class _Run:
                     f"the split `{split}` has no sample, since all were empty or their inputs failed; "
                     "raise `keep_empty`, or give it a larger share"
                 )
+
+
+def _paths_read(config: Config) -> list[str]:
+    paths: dict[Place, str] = {}
+    config.with_paths(paths.setdefault)
+    return [path for place, path in paths.items() if place[0] != "output"]
 
 
 def _same(old: Record, new: Record) -> bool:

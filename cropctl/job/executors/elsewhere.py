@@ -1,4 +1,4 @@
-"""What executors share whose workers are in other processes. Only descriptions of work cross, never pixels."""
+"""What executors with workers in other processes share. Descriptions of work cross, and pixels never."""
 
 import pickle
 import threading

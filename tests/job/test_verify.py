@@ -1,0 +1,101 @@
+import json
+
+import pytest
+
+from tests.jobs import cli, photos, report, tree
+
+
+def flip_a_bit(path):
+    data = bytearray(path.read_bytes())
+    data[len(data) // 2] ^= 1
+    path.write_bytes(data)
+
+
+def cut_short(path):
+    path.write_bytes(path.read_bytes()[:-20])
+
+
+def delete(path):
+    path.unlink()
+
+
+@pytest.fixture
+def tile(tmp_path):
+    photos(tmp_path / "images", 3, (16, 32))
+    arguments = ["tile", tmp_path / "images", "-o", tmp_path / "out", "--size=16", "--shard-size=2"]
+    return lambda *more, **how: report(*arguments, *more, **how)
+
+
+@pytest.mark.parametrize("damage", [flip_a_bit, cut_short, delete])
+@pytest.mark.parametrize(
+    ("format", "name", "shards"),
+    [
+        ("files", "images/01_y00000_x00016.png", 1),
+        ("files", "manifest/000001.jsonl", 1),
+        ("files", ".huggingface.yaml", 0),
+        ("webdataset", "shard-000001.tar", 1),
+        ("npy", "shard-000001.npy", 1),
+        ("parquet", "shard-000001.parquet", 1),
+        ("tfrecord", "shard-000001.tfrecord", 1),
+    ],
+)
+def test_damage_is_named_and_after_repair_only_its_shard_is_redone(
+    tmp_path, tile, format, name, shards, damage
+):
+    output = tmp_path / "out"
+    tile("--format", format)
+    whole = tree(output)
+    assert report("verify", output)["ok"]
+    damage(output / name)
+    damaged = tree(output)
+    assert [problem["file"] for problem in report("verify", output, status=1)["problems"]] == [name]
+    assert tree(output) == damaged
+    assert name in cli("verify", output, "--repair", status=1).stderr
+    assert not (output / "manifest.json").exists()
+    assert tile("--format", format)["shards_written"] == shards
+    assert tree(output) == whole
+
+
+@pytest.mark.parametrize("damage", [cut_short, delete])
+def test_a_lost_manifest_is_reported_and_made_again(tmp_path, tile, damage):
+    tile()
+    whole = tree(tmp_path / "out")
+    damage(tmp_path / "out/manifest.json")
+    assert "manifest.json" in cli("verify", tmp_path / "out", status=1).stderr
+    assert tile()["shards_written"] == 0
+    assert tree(tmp_path / "out") == whole
+
+
+def test_repair_leaves_a_sound_output_alone_wherever_it_was_moved(tmp_path, tile):
+    tile()
+    moved = (tmp_path / "out").rename(tmp_path / "moved")
+    whole = tree(moved)
+    assert "all as written" in cli("verify", moved, "--repair").stderr
+    assert tree(moved) == whole
+
+
+@pytest.mark.parametrize("format", ["webdataset", "npy", "parquet", "tfrecord"])
+def test_untile_refuses_a_damaged_shard(tmp_path, tile, format):
+    tile("--format", format)
+    (shard,) = (tmp_path / "out").glob("shard-000001.*")
+    data = shard.read_bytes()
+    shard.write_bytes(data[:200] + bytes(len(data) - 200))
+    assert shard.name in cli("untile", tmp_path / "out", "-o", tmp_path / "back", status=1).stderr
+
+
+def test_a_folder_that_is_no_output_is_wrong_usage(tmp_path):
+    assert "is not a cropctl output" in cli("verify", tmp_path, status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["manifest.json", "manifest/pipeline.json", "manifest/000000.jsonl"])
+def test_a_later_format_version_is_a_clear_error_and_changes_nothing(tmp_path, tile, name):
+    tile()
+    output = tmp_path / "out"
+    record, end = json.JSONDecoder().raw_decode(text := (output / name).read_text())
+    (output / name).write_text(json.dumps(record | {"format_version": 2}) + text[end:])
+    before = tree(output)
+    again = ["tile", tmp_path / "images", "-o", output, "--size=16", "--shard-size=2", "--overwrite"]
+    readers = [["verify", output, "--repair"], ["untile", output, "-o", tmp_path / "back"]]
+    for command in [again] if name == "manifest/pipeline.json" else [again, *readers]:
+        assert "format version 2" in cli(*command, status=1).stderr
+    assert tree(output) == before

@@ -11,7 +11,6 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from numba import prange
 
 from cropctl.dtypes import computable, limits, precise_enough
 from cropctl.geometry.trace import Blend, Spot
@@ -111,7 +110,7 @@ def _settle(cell: Indices, count: int, y: int, left: int, right: int, fill_row: 
     if count == 0:
         copy_bytes(target, fill_row.ctypes.data, size)
         return True
-    first = _address(cell, 0, y, left, pixel)
+    first = _address(cell, np.int64(0), y, left, pixel)
     for k in range(1, count):
         other = _address(cell, k, y, left, pixel)
         fetch(other + cell[k, STRIDE], size)
@@ -162,7 +161,6 @@ def _choose(
         left = stop
 
 
-@body
 def _choose_rows(first: int, stop: int, pieces: Indices, fill_row: Array, by_vote: bool, out: Array) -> None:
     width, pixel = fill_row.shape
     band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
@@ -178,14 +176,6 @@ def _choose_rows(first: int, stop: int, pieces: Indices, fill_row: Array, by_vot
                     _choose(cell, count, y, left, right, pixel, by_vote and count > 2, row)  # two only tie
             left = right
         top = bottom
-
-
-def _choose_spread(
-    chunks: int, count: int, pieces: Indices, fill_row: Array, by_vote: bool, out: Array
-) -> None:
-    for chunk in prange(chunks):
-        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _choose_rows(first, stop, pieces, fill_row, by_vote, out)
 
 
 @helper
@@ -220,7 +210,7 @@ def _average(
             shares[i] += down * across[i]
     for i in range(length):
         shares[i] = np.float32(1) / shares[i]  # first, so that the largest floats do not overflow
-    first = pointer_to(_address(cell, 0, y, left, pixel), out)
+    first = pointer_to(_address(cell, np.int64(0), y, left, pixel), out)
     for k in range(count):
         down, across = _weights_at(cell, k, y, left * channels, channels, scratch)
         values = pointer_to(_address(cell, k, y, left, pixel), out)
@@ -237,7 +227,6 @@ def _average(
         written[i] = mean if differs[i] else kept
 
 
-@body
 def _average_rows(first: int, stop: int, pieces: Indices, fill_row: Array, bounds: Array, out: Array) -> None:
     width, pixel = fill_row.shape
     band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
@@ -256,13 +245,5 @@ def _average_rows(first: int, stop: int, pieces: Indices, fill_row: Array, bound
         top = bottom
 
 
-def _average_spread(
-    chunks: int, count: int, pieces: Indices, fill_row: Array, bounds: Array, out: Array
-) -> None:
-    for chunk in prange(chunks):
-        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _average_rows(first, stop, pieces, fill_row, bounds, out)
-
-
-_CHOOSE = RowKernel(_choose_rows, _choose_spread)
-_AVERAGE = RowKernel(_average_rows, _average_spread)
+_CHOOSE = RowKernel(_choose_rows)
+_AVERAGE = RowKernel(_average_rows)

@@ -3,13 +3,16 @@
 import os
 import threading
 import zlib
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 from types import FunctionType
 from typing import Any
 
 import numba
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 
 from cropctl.cores import claim_all_cores, may_use_all_cores, usable_cores
 
@@ -33,7 +36,7 @@ helper = numba.njit(forceinline=True, **_INNER)
 """For a small function that kernels call."""
 
 body = numba.njit(**_INNER)
-"""For the serial body of a kernel."""
+"""For a larger one, which is not inlined."""
 
 
 class Kernel:
@@ -51,14 +54,17 @@ class Kernel:
             "no_cfunc_wrapper": True,
             "parallel": parallel,
         }
-        self._variants: dict[str, Callable[..., Any]] = {}
+        self._variants: dict[str, Any] = {}
 
     def __call__(self, variant: str, *arguments: Any) -> Any:
+        return self.compiled(variant, arguments)(*arguments)
+
+    def compiled(self, variant: str, arguments: tuple[Any, ...]) -> Any:
         if variant not in self._variants:
             with _compiling:
                 if variant not in self._variants:
                     self._variants[variant] = self._compile(variant, arguments)
-        return self._variants[variant](*arguments)
+        return self._variants[variant]
 
     def _compile(self, variant: str, arguments: tuple[Any, ...]) -> Any:
         named = FunctionType(self._function.__code__, self._function.__globals__)
@@ -66,7 +72,7 @@ class Kernel:
         signature = tuple(numba.typeof(argument) for argument in arguments)
         try:
             kernel = numba.njit(cache=True, **self._options)(named)
-            if self._options["parallel"] or not _load_quickly(kernel, signature):
+            if not _load_quickly(kernel, signature):
                 kernel.compile(signature)
             kernel.disable_compile()
             return kernel
@@ -91,17 +97,42 @@ def _load_quickly(kernel: Any, signature: tuple[Any, ...]) -> bool:
     return False
 
 
-class RowKernel:
-    """A serial body over rows `first` to `stop`, and an entry that spreads rows with `prange`."""
+@intrinsic
+def _call_at(_: Any, address: Any, first: Any, stop: Any, arguments: Any) -> Any:
+    """Calls the compiled function at `address`. Calling it by name would compile all of it again."""
+    kinds = (types.int64, types.int64, *arguments)
 
-    def __init__(self, serial: Any, spread: Any) -> None:
-        self._serial = Kernel(serial)
-        self._spread = Kernel(spread, parallel=True)
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
+        convention = context.call_conv
+        function = builder.inttoptr(values[0], convention.get_function_type(types.none, kinds).as_pointer())
+        given = [*values[1:3], *cgutils.unpack_tuple(builder, values[3])]
+        status, _ = convention.call_function(builder, function, types.none, kinds, given)
+        with cgutils.if_unlikely(builder, status.is_error):
+            convention.return_status_propagate(builder, status)
+
+    return types.void(types.int64, types.int64, types.int64, arguments), build
+
+
+def _spread(address: int, chunks: int, rows: int, arguments: tuple[Any, ...]) -> None:
+    for chunk in numba.prange(chunks):
+        _call_at(address, np.int64(chunk) * rows // chunks, (np.int64(chunk) + 1) * rows // chunks, arguments)
+
+
+class RowKernel:
+    """A serial body over rows `first` to `stop`, which `prange` spreads for a lone caller with much to do."""
+
+    def __init__(self, serial: Any) -> None:
+        self._name, self._serial = serial.__name__, Kernel(serial)
+        self._spread = Kernel(_spread, parallel=True)
 
     def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
+        serial = self._serial.compiled(variant, (0, rows, *arguments))
         if work_bytes >= PARALLEL_BYTES and rows > 1 and may_use_all_cores():
             with claim_all_cores() as claimed:
                 if claimed:
-                    self._spread(variant, min(rows, CHUNKS_PER_CORE * usable_cores()), rows, *arguments)
+                    (result,) = serial.overloads.values()
+                    address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
+                    chunks = min(rows, CHUNKS_PER_CORE * usable_cores())
+                    self._spread(f"{self._name.strip('_')}_{variant}", address, chunks, rows, arguments)
                     return
-        self._serial(variant, 0, rows, *arguments)
+        serial(0, rows, *arguments)

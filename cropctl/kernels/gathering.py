@@ -3,12 +3,11 @@
 from math import prod
 
 import numpy as np
-from numba import prange
 
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
-from cropctl.kernels.loops import CACHE_LINE, copy_ahead
+from cropctl.kernels.loops import copy_ahead
 from cropctl.kernels.memory import address_of, copy_bytes, pixel_shuffle, pointer_to, prefetch
 from cropctl.raster import Array, DType
 
@@ -21,11 +20,9 @@ BLOCK = 64  # pixels each way that a transpose turns at once, within the first-l
 LOOK_UP, COPY, REVERSED, ALTERNATE, WOVEN = range(5)
 
 SHUFFLED = 32  # pixels at once, of one byte or three: wider ones move fast enough singly
-_reverse_1, _reverse_3 = (pixel_shuffle(pixel, range(SHUFFLED)[::-1]) for pixel in (1, 3))
-_alternate_1, _alternate_3 = (pixel_shuffle(pixel, range(0, 2 * SHUFFLED, 2)) for pixel in (1, 3))
-_weave_1, _weave_3 = (
-    pixel_shuffle(pixel, [i // 2 + i % 2 * SHUFFLED // 2 for i in range(SHUFFLED)]) for pixel in (1, 3)
-)
+_reverse = pixel_shuffle(range(SHUFFLED)[::-1])
+_alternate = pixel_shuffle(range(0, 2 * SHUFFLED, 2))
+_weave = pixel_shuffle([i // 2 + i % 2 * SHUFFLED // 2 for i in range(SHUFFLED)])
 
 _NO_FILLS = np.empty((0, 1, 0), np.uint8)
 
@@ -65,14 +62,16 @@ def gather(source: Array, view: View, dtype: DType | None = None, out: Array | N
         tops = np.arange(0, len(rows), BLOCK, dtype=np.int64)
         if row_axes > 1:  # in the source's order, so that tiles which share rows find them in the cache
             tops = tops[rows[::BLOCK].argsort(kind="stable")]
-        end = address + sum(
-            [(n - 1) * max(step, 0) for n, step in zip(source.shape, source.strides, strict=True)]
-        )
-        _MOVE("bytes", len(tops), out.nbytes, *arguments, tops, end + source.itemsize)
+        _MOVE("bytes", len(tops), out.nbytes, *arguments, tops, address + _bytes_to_end(source))
     else:
         likes = np.empty(0, source.dtype), np.empty(0, dtype)
         _WIDEN(f"{source.dtype}_{dtype}", len(rows), out.nbytes, *arguments, *likes)
     return out
+
+
+def _bytes_to_end(array: Array) -> int:
+    steps = zip(array.shape, array.strides, strict=True)
+    return sum([(n - 1) * stride for n, stride in steps if stride > 0]) + array.itemsize
 
 
 def _numba_has(dtype: DType) -> bool:
@@ -118,7 +117,7 @@ def _find_runs(columns: Indices, pixel: int) -> Indices:
     """Splits a row into runs of one kind, as (start, stop, kind)."""
     runs = np.empty((len(columns), 3), np.int64)
     patterns = ((COPY, 1, pixel), (REVERSED, 1, -pixel), (ALTERNATE, 1, 2 * pixel), (WOVEN, 2, pixel))
-    count = start = 0
+    count = start = np.int64(0)
     while start < len(columns):
         kind, stop = min(columns[start], LOOK_UP), start + 1
         for pattern, period, step in patterns:
@@ -149,49 +148,46 @@ def _move_each(target: int, source: int, offsets: Indices, pixel: int, width: in
 def _look_up(target: int, source: int, offsets: Indices, pixel: int, may_overread: bool) -> None:
     """A constant width turns each memcpy into one move. What spills past a pixel, the next one overwrites."""
     all_but_last = offsets[:-1]
+    # np.int64, or Numba would compile the helper anew for each constant.
     if pixel == 1:
-        _move_each(target, source, all_but_last, 1, 1)
+        _move_each(target, source, all_but_last, pixel, np.int64(1))
     elif pixel == 2:
-        _move_each(target, source, all_but_last, 2, 2)
-    elif pixel == 4:
-        _move_each(target, source, all_but_last, 4, 4)
+        _move_each(target, source, all_but_last, pixel, np.int64(2))
+    elif pixel == 4 or (pixel == 3 and may_overread):
+        _move_each(target, source, all_but_last, pixel, np.int64(4))
     elif pixel > WIDEST_MOVE or not may_overread:
         _move_each(target, source, all_but_last, pixel, pixel)
-    elif pixel == 3:
-        _move_each(target, source, all_but_last, 3, 4)
     elif pixel <= 8:
-        _move_each(target, source, all_but_last, pixel, 8)
+        _move_each(target, source, all_but_last, pixel, np.int64(8))
     else:
-        _move_each(target, source, all_but_last, pixel, WIDEST_MOVE)
+        _move_each(target, source, all_but_last, pixel, np.int64(WIDEST_MOVE))
     copy_bytes(target + len(all_but_last) * pixel, source + offsets[-1], pixel)
 
 
 @helper
-def _shuffle(target: int, first: int, second: int, count: int, pixel: int, kind: int, ahead: int) -> None:
-    """Moves `count` pixels in SIMD registers. `first` and `second` are the addresses of the first two."""
+def _shuffle(target: int, source: int, offsets: Indices, pixel: int, kind: int, ahead: int) -> int:
+    """Moves the start of a run in SIMD registers, and returns how many pixels that was."""
+    # One pixel is always left, because ALTERNATE reads the gap after each pixel that it takes.
+    count = (len(offsets) - 1) // SHUFFLED * SHUFFLED
     whole, half = SHUFFLED * pixel, SHUFFLED // 2 * pixel
+    first, second = source + offsets[0], source + offsets[1]
     for at in range(0, count * pixel, whole):
         if kind == REVERSED:
             low = first + pixel - at - whole
-            prefetch(low + ahead), prefetch(low + half + ahead)
-            (
-                _reverse_1(target + at, low, low + half)
-                if pixel == 1
-                else _reverse_3(target + at, low, low + half)
-            )
+            high = low + half
+            _reverse(target + at, low, high, pixel)
         elif kind == ALTERNATE:
             low = first + 2 * at
-            for line in range(0, 2 * whole, CACHE_LINE):
-                prefetch(low + line + ahead)
-            (
-                _alternate_1(target + at, low, low + whole)
-                if pixel == 1
-                else _alternate_3(target + at, low, low + whole)
-            )
+            high = low + whole
+            _alternate(target + at, low, high, pixel)
+            prefetch(high + half + ahead)
+            prefetch(low + half + ahead)
         else:
-            even, odd = first + (at >> 1), second + (at >> 1)
-            prefetch(even + ahead), prefetch(odd + ahead)
-            _weave_1(target + at, even, odd) if pixel == 1 else _weave_3(target + at, even, odd)
+            low, high = first + (at >> 1), second + (at >> 1)
+            _weave(target + at, low, high, pixel)
+        prefetch(low + ahead)
+        prefetch(high + ahead)
+    return count
 
 
 @helper
@@ -206,24 +202,20 @@ def _extent(offsets: Indices) -> tuple[int, int]:
 def _transpose(target: int, pitch: int, source: int, rows: Indices, columns: Indices, pixel: int) -> None:
     """For rows that lie side by side in the source. Staged, so that both sides use whole cache lines."""
     low, high = _extent(rows)
-    staged, offsets = np.empty(BLOCK * BLOCK * pixel + WIDEST_MOVE, np.uint8), np.empty(BLOCK, np.int64)
+    stage, offsets = np.empty(BLOCK * BLOCK * pixel + WIDEST_MOVE, np.uint8), np.empty(BLOCK, np.int64)
     for left in range(0, len(columns), BLOCK):
-        count = min(BLOCK, len(columns) - left)
+        count = min(len(columns) - left, BLOCK)
         for i in range(count):
-            offsets[i] = i * BLOCK * pixel
-            ahead = columns[min(left + i + BLOCK, len(columns) - 1)] - columns[left + i]
+            offsets[i], column = i * BLOCK * pixel, columns[left + i]
+            ahead = columns[min(left + i + BLOCK, len(columns) - 1)] - column
             copy_ahead(
-                np.int64(staged.ctypes.data) + offsets[i],
-                source + low + columns[left + i],
-                high - low + pixel,
-                ahead,
+                np.int64(stage.ctypes.data) + offsets[i], source + low + column, high - low + pixel, ahead
             )
         for y in range(len(rows)):
-            row = np.int64(staged.ctypes.data) + rows[y] - low
+            row = np.int64(stage.ctypes.data) + rows[y] - low
             _look_up(target + y * pitch + left * pixel, row, offsets[:count], pixel, np.bool_(True))
 
 
-@body
 def _move_rows(
     first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
     fills: Array, rows_a_channel: int, out: int, tops: Indices, source_end: int,
@@ -246,26 +238,15 @@ def _move_rows(
                     if y == top:
                         _transpose(target, pitch, source, band, columns[start:end], pixel)
                 else:
-                    # One pixel is always left, because ALTERNATE reads the gap after each that it takes.
-                    done = 0 if kind == LOOK_UP else (end - start - 1) // SHUFFLED * SHUFFLED
-                    if done and pixel == 1:
-                        _shuffle(target, row + columns[start], row + columns[start + 1], done, 1, kind, ahead)
-                    elif done:
-                        _shuffle(target, row + columns[start], row + columns[start + 1], done, 3, kind, ahead)
+                    done = (
+                        0
+                        if kind == LOOK_UP
+                        else _shuffle(target, row, columns[start:end], pixel, kind, ahead)
+                    )
                     rest = columns[start + done : end]
                     _look_up(target + done * pixel, row, rest, pixel, row + reach <= source_end)
 
 
-def _move_spread(
-    chunks: int, count: int, source: int, rows: Indices, columns: Indices, pixel: int,
-    fills: Array, rows_a_channel: int, out: int, tops: Indices, source_end: int,
-) -> None:  # fmt: skip
-    for chunk in prange(chunks):
-        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _move_rows(first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, tops, source_end)
-
-
-@body
 def _widen_rows(
     first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
     fills: Array, rows_a_channel: int, out: int, source_like: Array, out_like: Array,
@@ -289,16 +270,5 @@ def _widen_rows(
                     written[i] = read[i]
 
 
-def _widen_spread(
-    chunks: int, count: int, source: int, rows: Indices, columns: Indices, pixel: int,
-    fills: Array, rows_a_channel: int, out: int, source_like: Array, out_like: Array,
-) -> None:  # fmt: skip
-    for chunk in prange(chunks):
-        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _widen_rows(
-            first, stop, source, rows, columns, pixel, fills, rows_a_channel, out, source_like, out_like
-        )
-
-
-_MOVE = RowKernel(_move_rows, _move_spread)
-_WIDEN = RowKernel(_widen_rows, _widen_spread)
+_MOVE = RowKernel(_move_rows)
+_WIDEN = RowKernel(_widen_rows)

@@ -78,21 +78,30 @@ def _repeated(builder: Any, value: Any, count: int) -> Any:
     return builder.shuffle_vector(first, first, _mask([0] * count))
 
 
-def pixel_shuffle(pixel: int, order: Sequence[int]) -> Any:
+def pixel_shuffle(order: Sequence[int]) -> Any:
     """An intrinsic that reads two equal stretches of pixels, and writes those that `order` picks.
 
-    With the order and the pixel's bytes fixed, LLVM can choose the processor's own shuffles.
+    A pixel is one byte or three. With that and the order fixed, LLVM can choose the processor's own shuffles.
     """
-    stretch = ir.VectorType(cgutils.int8_t, (max(order) // 2 + 1) * pixel)
+
+    def emit(builder: Any, target: Any, sources: Any, pixel: int) -> None:
+        stretch = ir.VectorType(cgutils.int8_t, (max(order) // 2 + 1) * pixel)
+        halves = [builder.load(builder.inttoptr(at, stretch.as_pointer()), align=1) for at in sources]
+        picked = builder.shuffle_vector(
+            *halves, _mask([i * pixel + byte for i in order for byte in range(pixel)])
+        )
+        builder.store(picked, builder.inttoptr(target, picked.type.as_pointer()), align=1)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        mask = _mask([pick * pixel + byte for pick in order for byte in range(pixel)])
-        halves = [builder.load(builder.inttoptr(at, stretch.as_pointer()), align=1) for at in values[1:]]
-        picked = builder.shuffle_vector(*halves, mask)
-        builder.store(picked, builder.inttoptr(values[0], picked.type.as_pointer()), align=1)
+        target, *sources, pixel = values
+        with builder.if_else(builder.icmp_signed("==", pixel, pixel.type(1))) as (one, three):
+            with one:
+                emit(builder, target, sources, 1)
+            with three:
+                emit(builder, target, sources, 3)
 
-    def shuffle(_: Any, target: Any, first: Any, second: Any) -> Any:
-        return types.void(types.int64, types.int64, types.int64), build
+    def shuffle(_: Any, target: Any, first: Any, second: Any, pixel: Any) -> Any:
+        return types.void(types.int64, types.int64, types.int64, types.int64), build
 
     return intrinsic(shuffle)
 

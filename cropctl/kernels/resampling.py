@@ -5,12 +5,11 @@ it is in integers. The horizontal pass then keeps a pixel's channels in one regi
 """
 
 import numpy as np
-from numba import prange
 
 from cropctl.dtypes import computable, limits, precise_enough, round_to
 from cropctl.geometry.filters import Taps
 from cropctl.geometry.window import Indices
-from cropctl.kernels.compiling import RowKernel, body, helper
+from cropctl.kernels.compiling import RowKernel, helper
 from cropctl.kernels.loops import CACHE_LINE, store_rounded
 from cropctl.kernels.memory import (
     add_weighted,
@@ -74,7 +73,7 @@ def _quantise(weights: Array, pairs: Array) -> int:
         largest, magnitude = max(largest, abs(weights[tap])), magnitude + abs(weights[tap])
     scale, total = min(32767 / largest, 2**22 / magnitude), 0
     for tap in range(len(weights)):
-        whole = np.int64(np.rint(weights[tap] * scale))
+        whole = int(np.rint(weights[tap] * scale))
         pairs[tap >> 1] = pairs[tap >> 1] | whole << 16 if tap & 1 else whole & 0xFFFF
         total += whole
     return total
@@ -123,7 +122,6 @@ def _weigh_columns(
             store_lanes(target, at + 3 * pitch, d)
 
 
-@body
 def _resample_rows(
     first: int, stop: int, source: int, stride: int, width: int,
     y_starts: Indices, y_counts: Indices, y_weights: Array,
@@ -149,17 +147,4 @@ def _resample_rows(
             store_rounded(values, pointer_to(out[y].ctypes.data, out), length, bounds, out)
 
 
-def _resample_spread(
-    chunks: int, count: int, source: int, stride: int, width: int,
-    y_starts: Indices, y_counts: Indices, y_weights: Array,
-    x_starts: Indices, x_counts: Indices, x_weights: Array, bounds: Array, out: Array,
-) -> None:  # fmt: skip
-    for chunk in prange(chunks):
-        first, stop = np.int64(chunk) * count // chunks, (np.int64(chunk) + 1) * count // chunks
-        _resample_rows(
-            first, stop, source, stride, width,
-            y_starts, y_counts, y_weights, x_starts, x_counts, x_weights, bounds, out,
-        )  # fmt: skip
-
-
-_RESAMPLE = RowKernel(_resample_rows, _resample_spread)
+_RESAMPLE = RowKernel(_resample_rows)

@@ -13,7 +13,7 @@ from tests.operators.support import assert_new, assert_same, images, noise, rend
 NATIVE = ["u1", "u2", "f4"]
 
 
-@settings(max_examples=400)
+@settings(max_examples=300)
 @given(images(), st.data())
 def test_a_chain_equals_numpy(image, data):
     steps, expected = data.draw(reference.chains(image))

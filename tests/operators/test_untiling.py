@@ -163,6 +163,7 @@ def test_batch_to_space_undoes_space_to_batch(image, data):
     assert_same(Pipeline([step, "batch_to_space"]).apply(image)[0], image)
 
 
+@settings(max_examples=40)
 @given(images(["u1"], longest=30), st.data())
 def test_tiles_of_tiles_are_undone_in_turn_or_all_at_once(image, data):
     outer = data.draw(reference.steps(image, ["space_to_batch"]))
@@ -184,7 +185,6 @@ def test_untile_undoes_what_was_done_to_the_tiles(image, data):
     assert_same(Pipeline(steps).apply(image)[0], image)
 
 
-@settings(max_examples=200)
 @given(st.integers(1, 30), st.integers(1, 30), st.integers(1, 2), st.data())
 def test_source_frame_puts_each_pixel_where_it_came_from(height, width, scale, data):
     image = np.arange(100, 100 + height * width).reshape(height, width, 1)

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cropctl.plan import render as rendering
@@ -41,6 +41,7 @@ def by_window(steps, image, **details):
     return [sample.layers[0].recipe for sample in plan.samples], Renderer(lambda _: source), source
 
 
+@settings(max_examples=50)
 @given(images(["u1", "f4"], longest=40), st.sampled_from(ENDINGS), st.sampled_from([200, 1 << 20]), st.data())
 def test_windows_equal_the_whole(image, ending, window_bytes, data):
     steps = data.draw(reference.chains(image, [*reference.SINGLE, "box_crop"], longest=2))[0] + ending

@@ -1,0 +1,62 @@
+"""What `inspect` found, in words."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import click
+
+from cropctl.cli.printing import counted, in_bytes, say
+
+_TURNS = {
+    "2": "mirrored",
+    "3": "upside down",
+    "4": "mirrored and upside down",
+    "5": "mirrored and on their side",
+    "6": "turned left",
+    "7": "mirrored and on their other side",
+    "8": "turned right",
+}
+
+
+def print_census(census: Mapping[str, Any], *, quiet: bool) -> None:
+    if not quiet:
+        click.echo("\n".join(_lines(census)))
+    for failure in census["unreadable"]:
+        say(f"unreadable: {failure['error']}")
+
+
+def _lines(census: Mapping[str, Any]) -> Iterator[str]:
+    unreadable = f"; {len(census['unreadable']):,} unreadable" if census["unreadable"] else ""
+    yield (
+        f"{census['path']}: {counted(census['images'], 'image')}, {in_bytes(census['bytes'])}, "
+        f"{census['pixels'] / 1e6:,.1f} megapixels{unreadable}"
+    )
+    rows = {
+        "formats": _counts(census["formats"]),
+        "dtypes": _counts(census["dtypes"]),
+        "channels": _counts(census["channels"]),
+        "width": _spread(census["width"]),
+        "height": _spread(census["height"]),
+        "commonest": _counts(census["commonest_sizes"]),
+        "EXIF": _counts({_TURNS[n]: count for n, count in census["exif_orientations"].items()}),
+        "GeoTIFFs": f"{census['georeferenced']:,}" if census["georeferenced"] else "",
+        "ignored": _counts(census["ignored"]),
+    }
+    yield from (f"  {title:<10} {text}" for title, text in rows.items() if text)
+    for group in census["statistics"]:
+        kind = "as RGB" if group["color"] else f"with {counted(group['channels'], 'channel')}"
+        yield f"\n{counted(group['images'], 'image')} of {group['dtype']} {kind}"
+        for figure in ("min", "max", "mean", "std"):
+            numbers = ("no data" if number is None else f"{number:.7g}" for number in group[figure])
+            yield f"  {figure:<4} " + " ".join(f"{number:>12}" for number in numbers)
+        yield f"  {group['step']}"
+
+
+def _counts(counts: Mapping[str, int]) -> str:
+    return ", ".join(f"{name} ({count:,})" for name, count in counts.items())
+
+
+def _spread(lengths: Mapping[str, int]) -> str:
+    if len(set(lengths.values())) <= 1:
+        return str(lengths.get("min", ""))
+    return "{min} to {max}, median {median}; nine in ten from {p5} to {p95}".format_map(lengths)

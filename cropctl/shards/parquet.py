@@ -17,7 +17,7 @@ from cropctl.shards.parquet_slots import FOOTER_KEY, LENGTH_BYTES
 
 # A row group is what a writer holds and what a streaming reader fetches. 100 is `datasets`' size for images.
 GROUP_ROWS = 100
-GROUP_BYTES = 32 << 20
+GROUP_BYTES = 16 << 20
 MAX_SAMPLE_BYTES = 2_000_000_000  # a page holds less than 2 GiB
 
 

@@ -17,7 +17,7 @@ import fsspec
 from cropctl.errors import OutputError, PipelineError
 from cropctl.storage.faults import PastTheEnd, attempt
 from cropctl.storage.folder import Entry, Folder, check_name
-from cropctl.storage.ranged_file import RangedFile
+from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
 from cropctl.storage.redaction import without_credentials
 
 T = TypeVar("T")
@@ -83,10 +83,13 @@ class RemoteFolder(Folder):
         return [entry.name for entry in at_once(self.stat, names) if entry]
 
     def open(self, name: str) -> BinaryIO:
-        def measure() -> int:
-            return int(self._ask(name, lambda fs, path: fs.size(path)))
-
-        return io.BufferedReader(RangedFile(partial(self.read_range, name), measure))
+        block = self.read_range(name, 0, FIRST_BLOCK_BYTES)
+        size = (
+            len(block) if len(block) < FIRST_BLOCK_BYTES else self._ask(name, lambda fs, path: fs.size(path))
+        )
+        if size is None:  # a web server need not tell
+            return io.BytesIO(self.read(name))
+        return io.BufferedReader(RangedFile(partial(self.read_range, name), block, size))
 
     def read(self, name: str) -> bytes:
         return bytes(self._ask(name, lambda fs, path: fs.cat_file(path)))

@@ -1,17 +1,21 @@
 """A folder in an S3 bucket. It asks S3 directly where s3fs would hold a whole listing or ask twice."""
 
 import hashlib
+import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
-from typing import Any
+from typing import Any, BinaryIO
 
 import fsspec
+from fsspec.asyn import sync
 
+from cropctl.storage.faults import PastTheEnd
 from cropctl.storage.folder import Entry, StorageError, check_name
+from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
 from cropctl.storage.remote import RemoteFolder, at_once, entry_of
 
 PAGE = 1000  # the most keys that S3 lists or deletes in one request
@@ -41,6 +45,21 @@ class S3Folder(RemoteFolder):
             known |= answers
         found = set(super().existing(name for name in names if name not in known))
         return [name for name in names if name in found or known.get(name)]
+
+    def open(self, name: str) -> BinaryIO:
+        """The answer with the first block tells the size too, which saves a request for each header."""
+
+        def begin(fs: Any, path: str) -> tuple[bytes, int]:
+            first = f"bytes=0-{FIRST_BLOCK_BYTES - 1}"
+            answer = fs.call_s3("get_object", Bucket=self._bucket, Key=self._key(name), Range=first)
+            block = sync(fs.loop, answer["Body"].read)
+            return block, int(answer.get("ContentRange", "").rpartition("/")[2] or len(block))
+
+        try:
+            block, size = self._ask(name, begin)
+        except PastTheEnd:  # it is empty
+            block, size = b"", 0
+        return io.BufferedReader(RangedFile(partial(self.read_range, name), block, size))
 
     def remove(self, names: Iterable[str]) -> None:
         keys = [{"Key": self._key(name)} for name in names]
@@ -82,9 +101,12 @@ class S3Folder(RemoteFolder):
     def _put(self, source: Path, fs: Any, path: str) -> None:
         fs.put_file(str(source), path, chunksize=PART_BYTES, max_concurrency=4)
 
+    @property
+    def _bucket(self) -> str:
+        return self.location.split("/")[2]
+
     def _call(self, name: str, method: str, **parameters: Any) -> Any:
-        bucket = self.location.split("/")[2]
-        return self._ask(name, lambda fs, _: fs.call_s3(method, Bucket=bucket, **parameters))
+        return self._ask(name, lambda fs, _: fs.call_s3(method, Bucket=self._bucket, **parameters))
 
     def _key(self, name: str) -> str:
         return "/".join([*self.location.split("/")[3:], check_name(name)]).removesuffix("/")

@@ -41,6 +41,7 @@ def test_requests_are_few(s3):
         (lambda: folder.stat("none"), 1),
         (lambda: read_in_steps("a/1"), 1),
         (lambda: read_in_steps("large"), 4),
+        (lambda: folder.open("large").seek(0, 2), 1),
         (lambda: folder.existing([*names, "a/none"]), 1),
         (lambda: folder.remove(names), 1),
     ]:

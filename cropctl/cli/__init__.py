@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 import click
 
 from cropctl import __version__
-from cropctl.cli.looking import inspect, plan, schema
+from cropctl.cli.looking import inspect, plan, preview, schema
 from cropctl.cli.running import run, tile, untile, verify
 from cropctl.errors import CropctlError, ParameterError
 
@@ -31,7 +31,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, tile, untile, plan, inspect, verify, schema],
+    commands=[run, tile, untile, plan, preview, inspect, verify, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="cropctl")

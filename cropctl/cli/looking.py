@@ -47,6 +47,70 @@ def plan(
     click.get_current_context().exit(int(fails))
 
 
+def _bands(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")] if text else []
+    if len(parts) not in (0, 1, 3) or not all(part.isdecimal() for part in parts):
+        raise click.BadParameter(f"`{text}` is not one band or three; count from 0, as in 3,2,1")
+    return tuple(map(int, parts))
+
+
+@click.command()
+@click.argument("pipeline", type=PATH)
+@click.option(
+    "--output",
+    "-o",
+    "target",
+    type=PATH,
+    default="preview.png",
+    help="The PNG file to write.  [default: preview.png]",
+)
+@click.option("--input", "images", type=PATH, help="Read these images instead.")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key, such as tile.size=256."
+)
+@click.option(
+    "--count", type=click.IntRange(1, 50), metavar="N", help="How many sources to show.  [default: 3]"
+)
+@click.option(
+    "--only", "patterns", multiple=True, metavar="GLOB", help="Choose among these sources, such as 'farm/*'."
+)
+@click.option(
+    "--bands", callback=_bands, metavar="R,G,B", help="The channels to show, from 0.  [default: 0,1,2]"
+)
+@click.option("--compact", is_flag=True, help="Use 256 colours, for a smaller file.")
+@click.option("--overwrite", is_flag=True, help="Replace a file that is not a preview, but never an input.")
+@options.quiet
+def preview(
+    pipeline: str,
+    target: str,
+    images: str | None,
+    assignments: tuple[str, ...],
+    count: int | None,
+    quiet: bool,
+    **wishes: Any,
+) -> None:
+    """Draw a few sources beside the samples that they will give.
+
+    Each source shows its crops and its tile grid, and each sample its mask and labels.
+
+    \b
+    Example:
+      cropctl preview pipeline.yaml -o sheet.png --set tile.overlap=64
+    """
+    config = options.changed_draft(pipeline, images, None, assignments).located()
+
+    from cropctl.cli.printing import counted, say
+    from cropctl.cli.progress import progress_for
+    from cropctl.looking.preview.choosing import Wishes, preview
+
+    rows = count or max(3, len(wishes["patterns"]))
+    shown, inputs, failures = preview(config, target, Wishes(rows, **wishes), progress_for(quiet))
+    if not quiet:
+        for failure in failures:
+            say(f"passed over: {failure}")
+        say(f"{target}: {shown:,} of {counted(inputs, 'input')}")
+
+
 @click.command()
 @click.argument("images", type=PATH)
 @click.option("--deep", is_flag=True, help="Decode every image, for each channel's mean and std.")

@@ -45,7 +45,7 @@ class ImageFile:
         with self._faults:
             self._reader: Any = _open(name, source, as_mask)
         self.header: Header = self._reader.header
-        self.can_shrink: bool = name == "jpeg" and self._reader.can_shrink
+        self.can_shrink: bool = getattr(self._reader, "can_shrink", False)
 
     def check_size(self, max_pixels: int) -> None:
         height, width, _ = self.header.shape
@@ -56,7 +56,7 @@ class ImageFile:
             )
 
     def pixels(self, shrink: int = 1) -> Array:
-        """(height, width, channels), perhaps read-only. `shrink`, 1, 2, 4 or 8, divides sides, rounding up."""
+        """HWC, perhaps read-only. `shrink`, 1, 2, 4 or 8, divides the sides, rounding up."""
         height, width, channels = self.header.shape
         with self._faults:
             pixels: Array = self._reader.pixels() if shrink == 1 else self._reader.pixels(shrink)
@@ -66,7 +66,8 @@ class ImageFile:
             expected = (-(-height // shrink), -(-width // shrink), channels), self.header.dtype
             if (pixels.shape, pixels.dtype) != expected:
                 raise ValueError(
-                    f"it declares {self.header.dtype} {self.header.shape} but holds {pixels.dtype} {pixels.shape}"
+                    f"it declares {self.header.dtype} {self.header.shape} "
+                    f"but holds {pixels.dtype} {pixels.shape}"
                 )
         return pixels
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import model_validator
 
@@ -25,7 +25,7 @@ from cropctl.models import (
 )
 from cropctl.plan import first_stored_join
 from cropctl.shards import Format
-from cropctl.steps import Steps
+from cropctl.steps import STEPS, Steps
 from cropctl.steps.boxes import BoxCrop
 from cropctl.steps.tiles import SpaceToBatch
 from cropctl.steps.untiles import Untile
@@ -42,6 +42,12 @@ Shares = tuple[tuple[str, float], ...]
 DEFAULT_MIN_VISIBLE = 0.3
 
 _FOLDERS = {"const": "folders"}
+_FARTHEST_BOX = 10  # a box may reach past its image, but a number beyond this is in pixels
+_NOT_FORMATS = {
+    **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
+    **dict.fromkeys(get_args(LabelFormat), "a label format; give it as `labels` (--labels-to)"),
+    **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
+}
 
 
 def _name_pattern(value: Any) -> str:
@@ -182,9 +188,16 @@ class Output(Model):
     split: (
         Annotated[str | Shares, parsed_by(_split, any_of({"type": "string"}, {"type": "object"}))] | None
     ) = None
-    """Shares by name, such as `{train: 0.8, val: 0.2}`; or `folders`, which keeps the input's first folders."""
+    """Shares by name, such as `{train: 0.8, val: 0.2}`; or `folders`, to keep the input's first folders."""
     shuffle: bool = False
     """Whether to mix samples across shards."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _other_formats(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (word := str(given.get("format")).lower()) in _NOT_FORMATS:
+            raise BadKey("format", f"`{word}` is {_NOT_FORMATS[word]}")
+        return given
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -195,6 +208,18 @@ class Output(Model):
         if self.labels and self.format != "files":
             raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
         return self
+
+
+def _home_of(key: str, under: str | None) -> str | None:
+    """The section that has a key which was written `under` another, or at the top."""
+    sections = {
+        "input": Input.model_fields.keys(),
+        "output": Output.model_fields.keys(),
+        "steps": STEPS.keys(),
+    }
+    if under and (key in sections[under] or key in ("path", "images")):  # either is a guess at the other
+        return None
+    return next((name for name, keys in sections.items() if key in keys), None)
 
 
 class Config(Model):
@@ -213,6 +238,19 @@ class Config(Model):
     on_error: Annotated[OnError, choice_of(OnError)] = "fail"
     """After a bad input, `fail` exits 1 and writes no manifest; `skip` records it there. Both go on."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_place(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key in ("input", "output") and value is None and given.keys() <= cls.model_fields.keys():
+                raise BadKey(key, f'`{key}` is empty; give a path (for the home folder, write "~" in quotes)')
+            if home := _home_of(key, None):
+                raise BadKey(key, f"`{key}` belongs under `{home}`; move it there")
+            for inner in value if key in ("input", "output") and isinstance(value, dict) else ():
+                if home := _home_of(inner, key):
+                    raise BadKey((key, inner), f"`{inner}` belongs under `{home}`; move it there")
+        return given
+
     @model_validator(mode="after")
     def _check(self) -> Self:
         for position, step in enumerate(self.steps):
@@ -228,6 +266,10 @@ class Config(Model):
             return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
         if stored and any(earlier.multiplies for earlier in self.steps[:position]):
             return "must come before any step that makes several samples of one"
+        if isinstance(step, BoxCrop) and not isinstance(step.boxes, str):
+            for box in step.boxes:
+                if max(map(abs, box)) > _FARTHEST_BOX:
+                    return f"the box {list(box)} looks like pixels; give fractions of the image, 0 to 1"
         if isinstance(step, BoxCrop) and step.depends_on_sample and step is not self.box_step:
             return "only one step can take its boxes from a file or from labels"
         return self.geometry_problem(position, bool(self.input.pairs), bool(self.input.labels))
@@ -285,7 +327,7 @@ class Config(Model):
         )
 
     def identity(self) -> dict[str, Any]:
-        """All that decides the output's content. Defaults are left out, so that later keys do not change it."""
+        """All that decides the output's content. Defaults are left out, so later keys do not change it."""
         settings = self.with_paths(lambda _, path: portable(path, self.output.path)).settings()
         del settings["output"]["path"]
         settings.pop("on_error", None)

@@ -81,8 +81,9 @@ class Draft:
             place.insert(0, "steps")
         if place[0] == "steps" and len(place) > 1 and isinstance(place[1], str):
             place.insert(1, self._position_of(place[1], flag))
-        value = text if text.startswith(("*", "{stem}")) else yaml_text.parse(text, flag)[0]
-        self.put(tuple(place), value, flag)
+        # Anything else is taken as typed: YAML would cut `run #2` short, and refuse `*.png`.
+        is_yaml = re.match(r"""\s*([\["']|\{(?!stem\})|\w+: |(null)?$)""", text)
+        self.put(tuple(place), yaml_text.parse(text, flag)[0] if is_yaml else text.strip(), flag)
 
     def _position_of(self, name: str, flag: str) -> int:
         steps = self._tree.get("steps")

@@ -4,6 +4,7 @@ PyYAML's own guesses would make `no` a boolean, `010` 8 and `0x224` 548, and wou
 key that a value stands under decides what it is.
 """
 
+import re
 from typing import Any
 
 import yaml
@@ -20,6 +21,13 @@ _WAYS_OUT = {
     "mapping values are not allowed": "check the indentation, and put text that holds `: ` in quotes",
     "another document": "keep one pipeline in a file",
 }
+# The parser's own words for these name only what it met next.
+_SLIPS = {
+    "\xa0": "this line has a no-break space; type a plain one",
+    r"\$\{": "variables are not expanded; give the value with --set",
+    r":\s+[^\s\"']*\{stem\}": 'put a name pattern in quotes, as in "{stem}_mask"',
+    r":\s+#[0-9a-fA-F]{3}": "`#` starts a comment; write a colour as [255, 0, 0]",
+}
 
 
 def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
@@ -32,17 +40,28 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
         root = yaml.compose(text, yaml.SafeLoader)
     except yaml.MarkedYAMLError as error:
         cause = ": ".join(filter(None, (error.context, error.problem)))
-        way_out = next(
-            (way for sign, way in _WAYS_OUT.items() if sign in cause), "check brackets and indentation"
-        )
         unclosed = error.context_mark if error.context and ("flow" in cause or "scanning" in cause) else None
         mark = unclosed or error.problem_mark
-        raise PipelineError(f"{where}:{mark.line + 1 if mark else 1}: {cause}; {way_out}") from None
+        raise PipelineError(f"{where}:{_explained(cause, mark)}") from None
     except yaml.YAMLError as error:
         raise PipelineError(
             f"{where} is not YAML text ({str(error).splitlines()[0]}); save it as UTF-8"
         ) from None
     return (reader.read(root, ()) if root else None), reader.lines
+
+
+def _explained(cause: str, mark: yaml.Mark | None) -> str:
+    """The line's number, the cause and the way out."""
+    number, lines = (mark.line, str(mark.buffer).splitlines()) if mark else (0, [])
+    # A slip is often noticed only on the next line.
+    for at in (number, number - 1):
+        for sign, words in _SLIPS.items():
+            if 0 <= at < len(lines) and re.search(sign, lines[at]):
+                return f"{at + 1}: {words}"
+    way_out = next(
+        (way for sign, way in _WAYS_OUT.items() if sign in cause), "check brackets and indentation"
+    )
+    return f"{number + 1}: {cause}; {way_out}"
 
 
 class _Reader:
@@ -61,14 +80,17 @@ class _Reader:
         self._values += 1
         if self._values > MAX_PIPELINE_VALUES:
             raise PipelineError(
-                f"{self._where} has more than {MAX_PIPELINE_VALUES:,} values with its aliases written out; use fewer"
+                f"{self._where} has more than {MAX_PIPELINE_VALUES:,} values "
+                "with its aliases written out; use fewer"
             )
         self.lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):
             return [self.read(item, (*place, n), depth + 1) for n, item in enumerate(node.value)]
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, place, depth + 1)
-        return None if node.tag == _NULL else node.value
+        # In a list `null` can only be a name, such as a class's.
+        is_name = node.value and place and isinstance(place[-1], int)
+        return None if node.tag == _NULL and not is_name else node.value
 
     def _mapping(self, node: yaml.MappingNode, place: Place, depth: int) -> dict[str, Any]:
         own: dict[str, Any] = {}
@@ -81,6 +103,8 @@ class _Reader:
                 raise PipelineError(
                     f"{where}: a key must be a word; put text that starts with {{ or [ in quotes"
                 )
+            elif slip := _slip_in_key(key, value):
+                raise PipelineError(f"{where}: {slip}")
             elif key.value in own:
                 raise PipelineError(
                     f"{where}: `{key.value}` is also on line {self.lines[*place, key.value]}; keep one"
@@ -95,3 +119,16 @@ class _Reader:
                 )
             own = self.read(other, place, depth) | own
         return own
+
+
+def _slip_in_key(key: yaml.ScalarNode, value: yaml.Node) -> str | None:
+    """Slips that are valid YAML, in which a part of the value has become a key."""
+    if key.style:
+        return None
+    if "\xa0" in key.value:
+        return _SLIPS["\xa0"]
+    if match := re.match(r"(\w+):? ?\{", key.value):
+        return f"`{match[1]}` needs a colon and a space after it, as in `{match[1]}: {{...}}`"
+    if value.value == "" and re.fullmatch(r"-?[\d.]+[)%]?", key.value):
+        return f"the comma before `{key.value}` ends the value; write decimals with a point, and lists in [ ]"
+    return None

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.text import decode, numbers, show
+from cropctl.labels.text import class_name, decode, numbers, show
 
 _EDGES = ("y0", "x0", "y1", "x1")
 _REQUIRED = ("image", *_EDGES)
 _FARTHEST = 10  # a box may reach past its image, but a number beyond this is in pixels
+_AS_PYTHON = str.maketrans(",\u2212", ".-")
 
 
 class CsvBox(NamedTuple):
@@ -80,10 +81,10 @@ def _read_row(cells: list[str], columns: list[str], delimiter: str) -> tuple[str
     if empty := [column for column in _REQUIRED if not row[column]]:
         raise ValueError(f"`{empty[0]}` is empty; fill it in or remove the row")
     # No normalised number has thousands, so a comma in one can only be a spreadsheet's decimal comma
-    y0, x0, y1, x1 = box = numbers([row[edge].replace(",", ".") for edge in _EDGES])
+    y0, x0, y1, x1 = box = numbers([row[edge].translate(_AS_PYTHON) for edge in _EDGES])
     for edge, value in zip(_EDGES, box, strict=True):
         if abs(value) > _FARTHEST:
             raise ValueError(
                 f"`{edge}` is {show(row[edge])}, which looks like pixels; give fractions, 0 to 1"
             )
-    return row["image"], CsvBox((y0, x0, y1, x1), row.get("class") or None)
+    return row["image"], CsvBox((y0, x0, y1, x1), class_name(row.get("class", "")) or None)

@@ -1,6 +1,7 @@
 """Lines and numbers in text files. A `ValueError` here gives the cause; the caller adds the place."""
 
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from math import isfinite
 from typing import Any
@@ -71,6 +72,11 @@ def show(value: Any) -> str:
         return "an empty value"
     text = value if isinstance(value, str) and value.isprintable() else repr(value)
     return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+
+
+def class_name(text: str) -> str:
+    """One spelling for names that look alike, or they would be two classes."""
+    return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 
 def one_word(name: str) -> str:

@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from cropctl.images import decode, read_header
+from cropctl.images import ImageFile
 
 
 def noise(shape, dtype=np.uint8, seed=0):
@@ -49,6 +49,16 @@ def by_numpy(array):
 def pillow_pixels(data, mode=None):
     image = Image.open(io.BytesIO(data))
     return np.atleast_3d(np.asarray(image.convert(mode) if mode else image))
+
+
+def read_header(file, *, as_mask=False):
+    return ImageFile(file, as_mask=as_mask).header
+
+
+def decode(data, *, as_mask=False, max_pixels=2**30, shrink=1):
+    file = ImageFile(data, as_mask=as_mask)
+    file.check_size(max_pixels)
+    return file.header, file.pixels(shrink)
 
 
 def read(data, **options):

@@ -7,8 +7,8 @@ import json
 import numpy as np
 from PIL import Image
 
-from cropctl.images import decode, open_raster, read_header
-from tests.images.support import comparable, upright
+from cropctl.images import open_raster
+from tests.images.support import comparable, decode, read_header, upright
 
 
 def expectations(corpus):

@@ -11,8 +11,7 @@ import tifffile
 from PIL import Image, ImageFile
 
 from cropctl.errors import InputError
-from cropctl.images import decode, read_header
-from tests.images.support import by_numpy, by_pillow, by_tifffile, photo, same_bits
+from tests.images.support import by_numpy, by_pillow, by_tifffile, decode, photo, read_header, same_bits
 
 PIXELS = photo(24, 32)
 FILES = {
@@ -122,7 +121,7 @@ def test_libraries_are_loaded_only_when_needed(tmp_path):
     program = (
         "import sys, cropctl.images\n"
         "assert 'numpy' not in sys.modules\n"
-        "for path in sys.argv[1:]: cropctl.images.read_header(open(path, 'rb'))\n"
+        "for path in sys.argv[1:]: cropctl.images.ImageFile(open(path, 'rb'))\n"
         "print({'numba', 'PIL', 'tifffile', 'imagecodecs'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "jpeg", tmp_path / "png"])

@@ -12,8 +12,8 @@ from rasterio.enums import ColorInterp
 
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.window import Window
-from cropctl.images import Geo, decode, encode
-from tests.images.support import noise, read
+from cropctl.images import Geo, encode
+from tests.images.support import decode, noise, read
 
 SIZE = (20, 30)
 CONTROL_POINTS = [GroundControlPoint(r, c, 5e5 + 9 * c + r, 4e6 - 7 * r) for r in (0, 20) for c in (2, 30)]

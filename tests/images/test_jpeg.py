@@ -6,8 +6,8 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from cropctl.errors import InputError
-from cropctl.images import decode, encode, read_header
-from tests.images.support import by_pillow, noise, photo, pillow_pixels, read, same_bits
+from cropctl.images import ImageFile, encode
+from tests.images.support import by_pillow, decode, noise, photo, pillow_pixels, read, read_header, same_bits
 
 
 def with_stray_bytes(data):
@@ -32,7 +32,7 @@ def test_deep_and_lossless_files_keep_their_values():
     pixels = noise((9, 9, 1), np.uint16) >> 4
     data = imagecodecs.jpeg8_encode(pixels[..., 0], lossless=True, bitspersample=12)
     assert same_bits(read(data)[1], pixels)
-    assert same_bits(decode(data, shrink_to=lambda header: 2)[1], pixels)
+    assert not ImageFile(data).can_shrink
     with pytest.raises(InputError, match="truncated JPEG"):
         decode(data[:-20])
 
@@ -41,7 +41,7 @@ def test_deep_and_lossless_files_keep_their_values():
 @pytest.mark.parametrize("factor", [1, 2, 4, 8])
 def test_shrinking_on_load_equals_pillows_draft(factor, damage):
     data = damage(by_pillow(photo(99, 131), "JPEG"))
-    header, pixels = decode(data, shrink_to=lambda header: factor if header.shape == (99, 131, 3) else 0)
+    header, pixels = decode(data, shrink=factor)
     image = Image.open(io.BytesIO(data))
     image.draft(None, (131 // factor, 99 // factor))
     assert header.shape == (99, 131, 3)
@@ -50,7 +50,8 @@ def test_shrinking_on_load_equals_pillows_draft(factor, damage):
 
 
 def test_other_formats_do_not_shrink():
-    assert decode(by_pillow(photo(), "PNG"), shrink_to=lambda header: 2)[1].shape == photo().shape
+    assert ImageFile(by_pillow(photo(), "JPEG")).can_shrink
+    assert not ImageFile(by_pillow(photo(), "PNG")).can_shrink
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])

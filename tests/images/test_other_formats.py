@@ -10,8 +10,18 @@ import pytest
 from PIL import Image, ImageOps
 
 from cropctl.errors import InputError
-from cropctl.images import decode, encode
-from tests.images.support import by_numpy, by_pillow, noise, photo, pillow_pixels, read, same_bits, upright
+from cropctl.images import encode
+from tests.images.support import (
+    by_numpy,
+    by_pillow,
+    decode,
+    noise,
+    photo,
+    pillow_pixels,
+    read,
+    same_bits,
+    upright,
+)
 
 
 def with_palette(indices, palette):

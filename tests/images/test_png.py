@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from cropctl.errors import InputError
-from cropctl.images import decode, encode
+from cropctl.images import encode
 from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
-from tests.images.support import by_pillow, noise, photo, pillow_pixels, read, same_bits
+from tests.images.support import by_pillow, decode, noise, photo, pillow_pixels, read, same_bits
 
 ADAM7 = [(0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1)]
 COLOR_TYPES = {1: 0, 2: 4, 3: 2, 4: 6}

@@ -7,8 +7,8 @@ import tifffile
 from PIL import Image
 
 from cropctl.errors import InputError
-from cropctl.images import decode, encode
-from tests.images.support import by_pillow, by_tifffile, noise, photo, pillow_pixels, read, same_bits
+from cropctl.images import encode
+from tests.images.support import by_pillow, by_tifffile, decode, noise, photo, pillow_pixels, read, same_bits
 
 
 @pytest.mark.parametrize("planar", [False, True])

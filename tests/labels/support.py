@@ -23,6 +23,13 @@ def put(root, files):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
 
 
+def pipeline(root, input, *steps, **output):
+    """Writes a pipeline file whose output is `out` unless `path` says otherwise, and gives its path."""
+    keys = {"input": input, "steps": steps, "output": {"path": "out", **output}}
+    put(root, {"pipeline.yaml": json.dumps(keys, default=str)})
+    return root / "pipeline.yaml"
+
+
 def opened(root, files, name="", images=("a.jpg",), **options):
     put(root, files)
     return open_labels(LocalFolder(root), name, images=images, **options)
@@ -79,7 +86,7 @@ def export(root, format, catalog, samples):
     files = {name: b"".join(chunks) for name, chunks in writer.dataset_files(list(samples), samples.get)}
     for split, listed in samples.items():
         for name, shape, annotation in listed if writer.folder else ():
-            path = f"{split or '.'}/{writer.folder}/{name.rsplit('.', 1)[0]}{writer.suffix}"
+            path = f"{split or '.'}/{writer.sample_file_name(name.rsplit('.', 1)[0])}"
             files[path] = writer.sample_file(name, shape, annotation)
     put(root, files)
 

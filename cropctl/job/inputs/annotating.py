@@ -42,6 +42,13 @@ class Annotator:
             from cropctl import labels
 
             self.catalog = labels.Catalog.from_record(inherited["catalog"])
+            if config.makes_chips and self._listed not in (None, tuple(self.catalog.names)):
+                raise PipelineError(
+                    f"the labels in {listings.of['images'].where} have their class ids already; "
+                    "move `input.classes` to the pipeline that made it"
+                )
+        elif inherited.get("catalog"):
+            ignored["objects in the tiles"] += inherited["objects"]["written"]
         if listings.box_file:
             self._read_boxes()
         if config.makes_chips and self.catalog:
@@ -85,6 +92,7 @@ class Annotator:
         self._versions = {entry.name: entry[1:] for entry in files.labels}
         self._shared_files += (entry[1:] for level in files.class_files for entry in level)
         self._ignored["labels without an image"] += len(self._labels.unmatched)
+        self._ignored["label files without objects"] += self._labels.passed_over
 
     def _read_boxes(self) -> None:
         from cropctl.labels import match_images, read_box_csv
@@ -105,21 +113,27 @@ class Annotator:
                 f"are named like {names[0]}; check that both are of the same dataset"
             )
         self._ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
-        ids = self._class_ids({box.name for boxes in rows.values() for box in boxes}, where)
+        ids = self._class_ids({box.name: image for image, boxes in rows.items() for box in boxes}, where)
         self._boxes = {
             image: tuple(Box(corners, ids.get(name or "")) for corners, name in rows[named])
             for image, named in matches.names.items()
         }
 
-    def _class_ids(self, used: set[str | None], where: str) -> dict[str, int]:
+    def _class_ids(self, used: dict[str | None, str], where: str) -> dict[str, int]:
+        """`used` has an image for each class."""
+        from cropctl.labels.text import class_name
+
+        listed = [class_name(name) for name in self._listed or ()]
         names = sorted(filter(None, used))
         if names and None in used:
-            raise PipelineError(f"{where} gives a class to some boxes only; give every box one, or none")
-        for name in names if self._listed else ():
-            if self._listed and name not in self._listed:
+            raise PipelineError(
+                f"{where} gives no class to a box of `{used[None]}`; give every box one, or none"
+            )
+        for name in names if listed else ():
+            if name not in listed:
                 raise PipelineError(
                     f"{where} has the class `{name}`, which `input.classes` does not list; "
-                    f"add it, or {suggest(name, self._listed)}"
+                    f"add it, or {suggest(name, listed)}"
                 )
-        self.classes = list(self._listed or names) if names else None
+        self.classes = (listed or names) if names else None
         return {name: number for number, name in enumerate(self.classes or ())}

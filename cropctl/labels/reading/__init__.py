@@ -8,6 +8,7 @@ from cropctl.labels.reading import coco, dota, voc, yolo
 from cropctl.labels.reading.finding import find_files, load
 from cropctl.labels.reading.label_set import LabelSet, Source
 from cropctl.labels.reading.recognising import recognise
+from cropctl.labels.text import class_name
 from cropctl.storage.folder import Folder
 
 _READERS = {"coco": coco.read, "yolo": yolo.read, "voc": voc.read, "dota": dota.read}
@@ -31,6 +32,7 @@ def open_labels(
         found = find_files(folder, name, format)
         format, files = recognise(load(folder, found.labels), where, format or found.format)
         class_files = [load(folder, level) for level in found.class_files]
-        return _READERS[format](Source(where, files, class_files, classes, list(images), images_in))
+        listed = None if classes is None else tuple(map(class_name, classes))
+        return _READERS[format](Source(where, files, class_files, listed, list(images), images_in))
     except InputError as error:
         raise PipelineError(str(error)) from None

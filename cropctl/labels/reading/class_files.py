@@ -9,7 +9,7 @@ import yaml
 from cropctl.errors import InputError, suggest
 from cropctl.labels.catalog import Task
 from cropctl.labels.reading.label_set import File
-from cropctl.labels.text import decode, show, whole_number
+from cropctl.labels.text import class_name, decode, show, whole_number
 
 MOST_CLASSES = 100_000  # a table has an entry for every id up to the highest, so a stray id must not count
 
@@ -59,7 +59,7 @@ def _read(file: File) -> ClassFile | None:
     if is_yaml(file.name):
         # Other YAML may lie about, such as a pipeline file, and need not even parse
         return _YamlFile(file).read() if re.search(rb"\b(names|nc)\W{0,2}:|\0", file.data) else None
-    names = [line.strip() for line in decode(file.data, file.where).splitlines() if line.strip()]
+    names = [class_name(line) for line in decode(file.data, file.where).splitlines() if line.strip()]
     numbered = [re.fullmatch(rf"{i}[\s:,;]+(.+)", name) for i, name in enumerate(names)]
     if all(numbered):
         names = [match[1] for match in numbered if match]
@@ -75,7 +75,10 @@ class _YamlFile:
             root = yaml.compose(file.data, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            raise InputError(f"{file.where}:{line}: this is not valid YAML: {error.problem}") from None
+            raise InputError(
+                f"{file.where}:{line}: this is not valid YAML: {error.problem}; "
+                "write `key: value`, and indent with plain spaces"
+            ) from None
         except yaml.YAMLError:
             raise InputError(f"{file.where} is not UTF-8 text; save the file as UTF-8") from None
         pairs = self._pairs(root) if isinstance(root, yaml.MappingNode) else {}
@@ -153,7 +156,7 @@ class _YamlFile:
     def _text(self, node: yaml.Node) -> str:
         if not isinstance(node, yaml.ScalarNode) or not node.value:
             raise self._error(node, "a name must stand here; put it in quotes if it holds `:`, `#` or `[`")
-        return str(node.value)
+        return class_name(node.value)
 
     def _integer(self, node: yaml.Node, what: str) -> int:
         text = self._text(node)

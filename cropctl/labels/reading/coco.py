@@ -8,13 +8,13 @@ from dataclasses import replace
 
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
-from cropctl.labels.reading.coco_file import CocoFile, CocoImage, Record, key_of, read_coco_file
+from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
 from cropctl.labels.reading.coco_objects import Class, pack, parse
 from cropctl.labels.reading.label_set import File, LabelEntry, LabelSet, Source, stamp_of
 
 
 def read(source: Source) -> LabelSet:
-    files = [read_coco_file(file) for file in source.files]
+    files, passed_over = _read_files(source.files)
     extra = _merge_extras(files)
     matched, unmatched = _match(source, files)
     used = {
@@ -29,7 +29,21 @@ def read(source: Source) -> LabelSet:
         data = pack(image, classes[file.name])
         entries[name] = LabelEntry(name, stamp_of(data), File(file.name, file.where, data), parse)
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
-    return LabelSet(Catalog("coco", categories, task, keypoint_count, extra=extra), entries, unmatched)
+    catalog = Catalog("coco", categories, task, keypoint_count, extra=extra)
+    return LabelSet(catalog, entries, unmatched, passed_over)
+
+
+def _read_files(files: list[File]) -> tuple[list[CocoFile], int]:
+    """With a count of the caption and panoptic files, which COCO ships in the same folder."""
+    read, others = [], []
+    for file in files:
+        try:
+            read.append(read_coco_file(file))
+        except NoObjects as error:
+            others.append(str(error))
+    if not read:
+        raise PipelineError(others[0])
+    return read, len(others)
 
 
 def _match(source: Source, files: list[CocoFile]) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[str]]:
@@ -50,7 +64,8 @@ def _match(source: Source, files: list[CocoFile]) -> tuple[dict[str, tuple[CocoF
             (file, image), (other_file, other) = named[name][:2]
             raise PipelineError(
                 f"{image_name} has labels twice, as image {image.record['id']} of {file.where} and image "
-                f"{other.record['id']} of {other_file.where}; give one file, which lists each image once"
+                f"{other.record['id']} of {other_file.where}; give one file that lists each image once, "
+                "or a pattern such as 'instances_*.json'"
             )
     unmatched = [
         f"{file.where}: {image.file_name}" for name in matches.unmatched for file, image in named[name]

@@ -8,9 +8,13 @@ from cropctl.errors import InputError
 from cropctl.labels.catalog import Category
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.reading.label_set import File
-from cropctl.labels.text import show
+from cropctl.labels.text import class_name, show
 
 Record = dict[str, Any]
+
+
+class NoObjects(InputError):
+    """The file is sound, but of another of COCO's tasks."""
 
 
 class CocoImage(NamedTuple):
@@ -42,7 +46,7 @@ def read_coco_file(file: File) -> CocoFile:
     for position, annotation in enumerate(_records(document, "annotations", where)):
         if "segments_info" in annotation or ("caption" in annotation and "category_id" not in annotation):
             kind = "panoptic segments" if "segments_info" in annotation else "captions"
-            raise InputError(f"{where} holds {kind}, not objects; give a file in COCO's detection format")
+            raise NoObjects(f"{where} holds {kind}, not objects; give a file in COCO's detection format")
         if (image := images.get(key_of(annotation.get("image_id")))) is None:
             raise InputError(
                 f"{where}: annotation {annotation.get('id', f'number {position + 1}')} has the `image_id` "
@@ -113,4 +117,4 @@ def _category(record: Record, where: str) -> Category:
     extra = {k: v for k, v in record.items() if k not in ("id", "name", "keypoints", "flip_idx")}
     key = key_of(id)
     id = int(key) if re.fullmatch("0|-?[1-9][0-9]{0,17}", key) else key
-    return Category(str(name).strip(), id, names, tuple(flip), extra)
+    return Category(class_name(str(name)), id, names, tuple(flip), extra)

@@ -13,7 +13,7 @@ from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.class_files import nearest_class_file
 from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
 from cropctl.labels.reading.named_classes import categories_of
-from cropctl.labels.text import is_number, lines, numbers, one_word, split_row, whole_number
+from cropctl.labels.text import class_name, is_number, lines, numbers, one_word, split_row, whole_number
 from cropctl.raster import Size
 
 _HEADER = re.compile(r"([A-Za-z][\w ]*?)\s*:\s*(.*)")
@@ -66,7 +66,7 @@ def _rows(file: File) -> Iterator[_Row | re.Match[str]]:
 
 def _row(fields: list[str]) -> _Row:
     words = fields[8:-1] or fields[8:]
-    name = " ".join(words)
+    name = class_name(" ".join(words))
     shifted = len(fields) >= 9 and not is_number(fields[7])
     if not name or shifted or (len(words) > 1 and is_number(words[0])):
         raise ValueError("a DOTA row is eight coordinates, a class and a difficulty; correct or remove it")

@@ -4,6 +4,8 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from fnmatch import fnmatchcase
+from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
@@ -17,6 +19,7 @@ _SUFFIXES = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "dota": ".txt"}
 _CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
 _USUAL_CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", *_CLASS_LISTS)
 _NOT_LABELS = re.compile(r"(^|/)(\.|__MACOSX/|ImageSets/|(README[^/]*|LICENSE)\.txt$)")
+_WILDCARD = re.compile(r"[*?\[]")
 _READERS = 8  # an object store answers slowly, but to many at once
 
 
@@ -38,7 +41,14 @@ def find_files(folder: Folder, name: str, format: LabelFormat | None) -> Found:
         file = folder.stat(name) if name else None
         if file and is_yaml(name):
             return _find_for_yaml(folder, file, format)
+        if file and format and _suffix(file) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
+            raise PipelineError(
+                f"{folder.describe(name)} is not a {_SUFFIXES[format]} file, as {format} labels are; "
+                "the labels' `format` is the one to read, and `output.labels` (--labels-to) the one to write"
+            )
         listing = [file] if file else _list(folder, name)
+        if not listing and _WILDCARD.search(name):
+            name, listing = _list_matching(folder, name)
         if not listing:
             raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
         labels = listing if file else _labels_among(listing, format)
@@ -89,6 +99,18 @@ def _list(folder: Folder, root: str) -> list[Entry]:
     return sorted(
         e for name, e in inside.items() if not _NOT_LABELS.search(name) and not name.startswith(outputs)
     )
+
+
+def _list_matching(folder: Folder, pattern: str) -> tuple[str, list[Entry]]:
+    """The folder above the first wildcard, and the files that match or lie in a folder that does."""
+    parts = pattern.split("/")
+    root = "/".join(takewhile(lambda part: not _WILDCARD.search(part), parts))
+    found = [
+        entry
+        for entry in _list(folder, root)
+        if len(own := entry.name.split("/")) >= len(parts) and all(map(fnmatchcase, own, parts))
+    ]
+    return root if found else pattern, found
 
 
 def _names_classes(entry: Entry) -> bool:

@@ -68,6 +68,7 @@ class LabelSet:
     catalog: Catalog
     entries: Mapping[str, LabelEntry] = field(repr=False)
     unmatched: list[str]  # the labels that belong to no image
+    passed_over: int = 0  # files that hold something other than objects
 
     def entry(self, image: str) -> LabelEntry | None:
         return self.entries.get(image)

@@ -12,7 +12,7 @@ from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.xml_tree import Element, parse_xml
-from cropctl.labels.text import is_number, numbers, whole_number
+from cropctl.labels.text import class_name, is_number, numbers, whole_number
 from cropctl.raster import Size
 
 IMAGE_TAGS = {"folder", "filename", "path", "size", "segmented", "object"}
@@ -30,7 +30,7 @@ def read(source: Source) -> LabelSet:
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
             objects = _objects(_root(file))
-            names[file.name] = {name for obj in objects if (name := obj.text_of("name"))}
+            names[file.name] = {class_name(name) for obj in objects if (name := obj.text_of("name"))}
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
     catalog = Catalog("voc", categories_of(source, names, matched.values()), fractional=fractional)
@@ -56,7 +56,7 @@ class _Parser:
         return Reading(Annotation(tuple(objects), _fields(root, IMAGE_TAGS)), recorded, ignored)
 
     def _object(self, element: Element) -> Object:
-        name, box = element.text_of("name"), element.find("bndbox")
+        name, box = class_name(element.text_of("name")), element.find("bndbox")
         if not name or box is None:
             raise ValueError(f"this <object> has no <{'bndbox' if name else 'name'}>; add one or remove it")
         if missing := [tag for tag in EDGES if not box.text_of(tag)]:

@@ -30,6 +30,10 @@ class LabelWriter(ABC):
     def __init__(self, catalog: Catalog) -> None:
         self.catalog = catalog
 
+    def sample_file_name(self, stem: str) -> str:
+        """From the split's folder, for the image `images/STEM`. Only in a format with a `folder`."""
+        return f"{self.folder}/{stem}{self.suffix}"
+
     def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes | None:
         """None in a format without a file for each sample."""
         return None

@@ -21,6 +21,11 @@ _ROOM = {
 class YoloWriter(LabelWriter):
     folder, suffix = "labels", ".txt"
 
+    def sample_file_name(self, stem: str) -> str:
+        """Ultralytics swaps the last `images` of a path for `labels`, and that may be one in the key."""
+        above, _, below = f"/images/{stem}".rpartition("/images/")
+        return f"{above}/labels/{below}{self.suffix}".removeprefix("/")
+
     def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
         height, width, _ = shape
         return "".join(f"{self._row(obj, width, height)}\n" for obj in annotation.objects).encode()

@@ -35,9 +35,8 @@ def one_of(*names: str) -> dict[str, Any]:
 def _byte_count(_context: click.Context, _option: click.Parameter, text: str | None) -> int | None:
     if text is None:
         return None
-    if not (match := re.fullmatch(r"(\d*\.?\d+) ?([MGT])i?B?", text.strip(), re.IGNORECASE)) or not float(
-        match[1]
-    ):
+    match = re.fullmatch(r"(\d*\.?\d+) ?([MGT])i?B?", text.strip(), re.IGNORECASE)
+    if not match or not float(match[1]):
         raise click.BadParameter(f"`{text}` is not an amount of memory; write it as 500M or 8G")
     return int(float(match[1]) * (1 << 10 * ("MGT".index(match[2].upper()) + 2)))
 

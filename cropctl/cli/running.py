@@ -67,7 +67,7 @@ def run(
     _execute(options.changed_draft(pipeline, images, output, assignments), **how)
 
 
-@click.command()
+@click.command(context_settings={"allow_extra_args": True})
 @click.argument("images", type=PATH)
 @click.option("--size", metavar="SIZE", help="Cut patches of 512, or of WIDTHxHEIGHT.")
 @click.option("--overlap", metavar="N", help="Pixels that neighbours share, or a percentage.  [default: 0]")
@@ -111,6 +111,11 @@ def tile(**given: Any) -> None:
     Example:
       cropctl tile images/ --masks masks/ -o tiles/ --size 512 --overlap 64
     """
+    if others := click.get_current_context().args:
+        raise click.UsageError(
+            f"IMAGES is one path, but {others[0]} follows {given['images']}; give their folder, or put the "
+            "glob in quotes, as in 'photos/*.jpg'"
+        )
     if (given["size"] is None) == (given["block"] is None):
         raise click.UsageError("give either --size, for patches, or --block, for interleaved tiles")
     _build_and_execute("tile" if given["block"] is None else "space_to_batch", given)

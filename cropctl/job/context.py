@@ -17,15 +17,20 @@ if TYPE_CHECKING:
 
 
 class Root(NamedTuple):
-    """A folder that is read."""
+    """A folder that is read. Receipts keep messages, so its `label` ignores the working directory."""
 
     folder: Folder
-    label: (
-        str  # starts its files' names in messages, which receipts keep, so it ignores the working directory
-    )
+    label: str
 
     def show(self, name: str) -> str:
         return f"{self.label}/{name}" if self.label else name
+
+    def show_picture(self, ref: Ref, key: str) -> str:
+        return f"{key} in {self.show(ref.name)}" if ref.slot else self.show(ref.name)
+
+    def inside(self, key: str) -> "Root":
+        """For reading a sample in a shard, whose errors must say which one."""
+        return Root(self.folder, f"{key} in {self.label}")
 
 
 class Predictions(NamedTuple):
@@ -54,10 +59,9 @@ class Job:
         return self.roots[ref.root].show(ref.name)
 
     def show_source(self, source: Source) -> str:
-        image = source.parts[0].refs["image"]
         if self.joins:
             return f"the tiles of {source.origin}"
-        return f"{source.key} in {self.show(image)}" if image.slot else self.show(image)
+        return self.roots["images"].show_picture(source.parts[0].refs["image"], source.key)
 
     @property
     def waits(self) -> int:

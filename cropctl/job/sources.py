@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
 
 ROLES: tuple[Role, ...] = ("image", "mask", "pair")
+THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
+CLASS_MEMBER = "cls"  # the extension under which a tar holds a sample's class id
 
 
 class Ref(NamedTuple):

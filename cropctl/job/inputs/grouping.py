@@ -7,7 +7,7 @@ from itertools import accumulate
 from cropctl.chance import draw_share
 from cropctl.errors import InputError, ParameterError, PipelineError, suggest
 from cropctl.job.config import Config, Shares, check_split_name
-from cropctl.job.sources import Source, stem_of
+from cropctl.job.sources import THINNED_SPLIT, Source, stem_of
 
 
 def split_of(origin: str, shares: Shares, seed: int) -> str:
@@ -21,28 +21,36 @@ class Grouper:
 
     def __init__(self, config: Config) -> None:
         self._config, self._split = config, config.output.split
-        self._class_depth = int(self._split == "folders")
         classes = config.input.classes
         # A list names the objects' classes where there are labels or a file of boxes.
         self._by_folder = classes == "folders" or bool(
             classes and not (config.input.labels or config.box_step)
         )
-        self._class_folders: set[str] = set()
+        self._folders: tuple[set[str], set[str]] = set(), set()  # the first folders, and the second
+        self._splits: set[str | None] = set()
+        self._inherits_split_folders = True
 
     def note(self, source: Source) -> None:
         if self._by_folder:
-            self._class_folders.update(source.origin.split("/")[:-1][self._class_depth :][:1])
+            folders = source.origin.split("/")[:-1]
+            for seen, folder in zip(self._folders, folders, strict=False):
+                seen.add(folder)
+            self._inherits_split_folders &= folders[:1] == [source.split]
+
+    @property
+    def _class_depth(self) -> int:
+        return int(self._split == "folders" or self._inherits_split_folders)
 
     @cached_property
     def classes(self) -> list[str] | None:
         if not self._by_folder:
             return None
-        if not self._class_folders:
+        if not (folders := self._folders[self._class_depth]):
             layout = "SPLIT/CLASS/" if self._class_depth else "CLASS/"
             raise PipelineError(f"`input.classes` needs the images in folders, as {layout}1.jpg; none is")
         if not isinstance(listed := self._config.input.classes, tuple):
-            return sorted(self._class_folders)
-        for folder in sorted(self._class_folders - set(listed)):
+            return sorted(folders)
+        for folder in sorted(folders - set(listed)):
             raise PipelineError(
                 f"the images have a class folder `{folder}`, which `input.classes` does not list; "
                 f"add it, or {suggest(folder, listed)}"
@@ -55,6 +63,7 @@ class Grouper:
 
     def grouped(self, source: Source, shown: str) -> Source:
         if not (self._split or self._by_folder):
+            self._splits.add(source.split)
             return source
         folders, split, class_id = source.origin.split("/")[:-1], source.split, source.class_id
         if isinstance(self._split, tuple):
@@ -66,8 +75,18 @@ class Grouper:
                 split = check_split_name(folders[0])
             except ParameterError as error:
                 raise InputError(f"{shown}: {error}") from None
+        self._splits.add(split)
         if self.classes:
             if len(folders) <= self._class_depth:
                 raise InputError(f"{shown} is in no class's folder; move it into one")
             class_id = self._class_ids[folders[self._class_depth]]
         return source._replace(split=split, class_id=class_id)
+
+    def check_thinning(self) -> None:
+        """Once every source is grouped."""
+        splits = sorted(dict(self._split) if isinstance(self._split, tuple) else filter(None, self._splits))
+        if self._config.output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
+            raise PipelineError(
+                f"`keep_empty` thins the split `{THINNED_SPLIT}` only, but the splits are "
+                f"{', '.join(splits)}; name one `{THINNED_SPLIT}`, or leave `keep_empty` out"
+            )

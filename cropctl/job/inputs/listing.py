@@ -26,16 +26,15 @@ class Listing:
     """A folder, a glob or one file, walked once. The entries wait on disk, so memory does not follow them."""
 
     def __init__(self, location: str, output: str | None, advance: Advance) -> None:
+        location = without_manifest(location)
         parent, name = split_location(location)
-        if name == MANIFEST:
-            location, (parent, name) = parent, split_location(parent)
         self.outputs: list[str] = []  # the folders in it that cropctl wrote, each with its slash
         self.count = self.digest = 0
         self._spool = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
         weakref.finalize(self, self._spool.close)
-        self._chunks: list[int] = []
+        self._chunks: list[tuple[int, int]] = []  # where each starts, and its size
 
-        base, pattern = _split_glob(location)
+        base, pattern = split_glob(location)
         self.folder = open_folder(base, output)
         self.where = self.folder.describe(pattern)
         try:
@@ -54,18 +53,19 @@ class Listing:
                 f"{error.filename or self.where} cannot be listed: {error.strerror or error}; "
                 "make it readable, or move it out of the input"
             ) from None
+        self.is_whole_folder = not (pattern or self.is_one_file)
         self.exists = bool(self.count or os.path.isdir(base))
 
     def _keep(self, chunk: list[tuple]) -> None:  # type: ignore[type-arg]
         self.count += len(chunk)
-        self._chunks.append(self._spool.write(marshal.dumps(chunk)))
+        self._chunks.append((self._spool.tell(), self._spool.write(marshal.dumps(chunk))))
         self.outputs += (name[: -len(IDENTITY)] for name, *_ in chunk if f"/{name}".endswith(f"/{IDENTITY}"))
         # A sum, so that the order of the listing does not matter.
         self.digest += sum(int.from_bytes(blake2b(b"%a" % (e,), digest_size=16).digest()) for e in chunk)
 
     def __iter__(self) -> Iterator[Entry]:
-        self._spool.seek(0)
-        for size in self._chunks:
+        for start, size in self._chunks:
+            self._spool.seek(start)
             yield from map(Entry._make, marshal.loads(self._spool.read(size)))
 
     @property
@@ -80,14 +80,25 @@ class Listing:
             return "hidden files"
         if self.outputs and any(output and name.startswith(output) for output in self.outputs):
             return "files of other cropctl outputs"
-        return None if name[name.rfind(".") :].lower() in extensions else "files that are not images"
+        return None if extension_of(name) in extensions else "files that are not images"
+
+
+def extension_of(name: str) -> str:
+    """With its dot, in lower case."""
+    return name[name.rfind(".") :].lower() if "." in name else ""
 
 
 def _file(parent: str, name: str) -> Entry | None:
     return open_folder(parent).stat(name)
 
 
-def _split_glob(location: str) -> tuple[str, str]:
+def without_manifest(location: str) -> str:
+    """A manifest stands for its output, since it is what a Makefile has at hand."""
+    parent, name = split_location(location)
+    return parent if name == MANIFEST else location
+
+
+def split_glob(location: str) -> tuple[str, str]:
     """The folder before the first wildcard, and the rest. Brackets in a name that exists are no wildcard."""
     base, parts = location, list[str]()
     while _WILDCARD.search(base) and (is_url(base) or not os.path.exists(base)):

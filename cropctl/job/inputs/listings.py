@@ -1,12 +1,13 @@
 """Everything that a pipeline names, listed, and one digest that changes when any of it does."""
 
 from collections import Counter
+from fnmatch import fnmatchcase
 from typing import TYPE_CHECKING
 
 from cropctl.errors import PipelineError
 from cropctl.job.config import Config
 from cropctl.job.context import Root
-from cropctl.job.inputs.listing import Listing
+from cropctl.job.inputs.listing import Listing, split_glob, without_manifest
 from cropctl.job.progress import Progress
 from cropctl.job.receipts import RESULTS_VERSION
 from cropctl.job.sources import stamp_of
@@ -16,7 +17,7 @@ from cropctl.storage.folder import Entry, Folder
 if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found
 
-_DATA_FOLDERS = ("images", "masks", "pairs", "labels", "labelTxt", "predictions", "extras", "manifest")
+_DATA_FOLDERS = ("images", "masks", "pairs", "labels", "labelTxt", "predictions", "extras")
 
 
 class Listings:
@@ -83,11 +84,14 @@ def folders_read(config: Config) -> dict[str, str]:
 def check_output_is_apart(config: Config) -> None:
     """An output may lie inside an input, but a run must never take its own samples for inputs."""
     output = config.output
-    splits = [name for name, _ in output.split] if isinstance(output.split, tuple) else []
-    written = [*(_DATA_FOLDERS if output.format == "files" else ["manifest"]), *splits]
+    written = ["manifest", *(dict(output.split) if isinstance(output.split, tuple) else ())]
+    written += _DATA_FOLDERS if output.format == "files" else ["shard-000000.tar", "shard-000000.npy"]
     for root, location in folders_read(config).items():
-        inside = path_within(output.path, location)
-        if inside is not None and (not inside or inside.partition("/")[0] in written):
+        base, pattern = split_glob(without_manifest(location))
+        if (inside := path_within(output.path, base)) is None:
+            continue
+        first = (inside or pattern or "*").partition("/")[0]
+        if first in written if inside else any(fnmatchcase(name, first) for name in written):
             where = open_folder(output.path).describe(inside)
             raise PipelineError(
                 f"{where} holds the {root} to read, and the output would be written there too; "

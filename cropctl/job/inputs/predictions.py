@@ -1,14 +1,16 @@
 """Puts a model's files in the place of the tiles that they were predicted for."""
 
 from collections import Counter
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, product
 
 from cropctl.errors import InputError
 from cropctl.job.context import Predictions, Root
-from cropctl.job.inputs.companions import Companions
+from cropctl.job.inputs.companions import ANY_TAG, Companions
 from cropctl.job.sources import Part, Ref, Source
+from cropctl.job.table import Table
 from cropctl.job.work.pictures import PictureFile
+from cropctl.sample import Record
 from cropctl.shards.files import file_stem
 from cropctl.shards.webdataset import escape
 
@@ -17,29 +19,46 @@ VOTERS = 9  # so that one odd file at the start does not put the blame on all th
 
 def with_predictions(source: Source, found: Companions) -> Source:
     """Each part's image becomes its prediction, whose `expected` is still the tile's."""
-    parts = []
+    parts, problem = [], None
     for part in source.parts:
         assert part.record
-        key, tile = part.record["key"], part.refs["image"]
-        ref = found.find(f"the tile {key}", key, escape(key), file_stem(key))
+        tile = part.refs["image"]
+        try:
+            ref = found.find(f"the tile {part.record['key']}", _names_for(part.record))
+        except InputError as error:
+            ref, problem = None, problem or str(error)
         image = ref._replace(expected=tile.expected) if ref else tile
         parts.append(Part({"image": image}, part.record, absent=not ref))
-    return source._replace(parts=tuple(parts))
+    return source._replace(parts=tuple(parts), extras={}, problem=problem)
 
 
-def usual_prediction(sources: Iterable[Source], root: Root) -> Predictions | None:
-    """What most of the first few are like. None if no tile has a prediction."""
-    refs = (part.refs["image"] for source in sources for part in source.parts if not part.absent)
+def _names_for(tile: Record) -> Iterator[str]:
+    """A loop over the tiles may have kept any of the names and folders under which it met them."""
+    key, split = tile["key"], tile.get("split")
+    names = dict.fromkeys((key, escape(key), file_stem(key)))
+    folders = ("", f"{split}/", f"{split}/images/", "images/") if split else ("", "images/")
+    tags = ("", ANY_TAG) if "cuts" in tile else ("",)  # with no tile's suffix, `a.b` may be another key
+    return (folder + name + tag for tag, folder, name in product(tags, folders, names))
+
+
+def usual_prediction(sources: Table[Source], found: Companions, root: Root) -> Predictions:
+    """What most of the first few are like."""
+    refs = (part.refs["image"] for source in sources.values() for part in source.parts if not part.absent)
     votes, faults = [], []
-    for ref in islice((ref for ref in refs if ref.root == "predictions"), VOTERS):
+    for ref in islice(refs, VOTERS):
         try:
             votes.append(_describe(ref, root))
         except InputError as fault:
             faults.append(fault)
-    if faults and not votes:
-        raise faults[0]
+    if not votes:
+        raise faults[0] if faults else _none_found(next(sources.values()), found)
     tally = Counter(vote[:3] for vote in votes)
-    return max(votes, key=lambda vote: tally[vote[:3]], default=None)
+    return max(votes, key=lambda vote: tally[vote[:3]])
+
+
+def _none_found(first: Source, found: Companions) -> InputError:
+    name = found.expected_name((first.parts[0].record or {})["key"])
+    return InputError(first.problem or f"no tile has a prediction; name each as its tile is, such as {name}")
 
 
 def _describe(ref: Ref, root: Root) -> Predictions:

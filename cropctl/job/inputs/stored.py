@@ -1,79 +1,55 @@
-"""Sources from the output of an earlier run: each sample, or each image's tiles together."""
+"""Sources from the output of an earlier run."""
 
-from collections import Counter
 from collections.abc import Iterator
-from itertools import groupby
 
-from cropctl.errors import PipelineError, suggest
+from cropctl.errors import PipelineError
 from cropctl.job import receipts
-from cropctl.job.context import Root
 from cropctl.job.inputs.listing import Listing
 from cropctl.job.progress import Advance
 from cropctl.job.sources import ROLES, Look, Part, Ref, Source
 from cropctl.job.table import Table
 from cropctl.sample import Record
 from cropctl.shards import is_plain_file
-from cropctl.steps.untiles import BatchToSpace, Untile
 from cropctl.storage.folder import Entry
 
 
 class StoredOutput:
-    def __init__(self, listing: Listing, root: Root) -> None:
-        self._listing, self._root = listing, root
-        if not (manifest := receipts.read_document(listing.folder, receipts.MANIFEST)):
+    def __init__(self, listing: Listing) -> None:
+        self._listing, self._folder, self.where = listing, listing.folder, listing.where
+        if not (manifest := receipts.read_document(self._folder, receipts.MANIFEST)):
             raise PipelineError(
-                f"{listing.where} is a cropctl output with no {receipts.MANIFEST}, so samples may be "
+                f"{self.where} is a cropctl output with no {receipts.MANIFEST}, so samples may be "
                 "missing; finish it with the command that began it"
             )
         self.manifest = manifest
+        with receipts.reading(self._folder, receipts.MANIFEST):
+            self.splits: list[str] = list(manifest["splits"])
+            self._receipts = [(shard["receipt"], shard["sha256"]) for shard in manifest["shards"]]
 
     def samples(self, advance: Advance) -> Iterator[Source]:
         """Those that were thinned too, marked as absent."""
-        folder = self._listing.folder
         files: Table[Entry] = Table()
         for entry in self._listing:
             files[entry.name] = entry
-        for shard in self.manifest["shards"]:
-            head, lines = receipts.read_receipt(folder, shard["receipt"], shard["sha256"])
-            with receipts.reading(folder, shard["receipt"]):
-                palettes = [bytes.fromhex(palette) for palette in head["palettes"]]
-                looks = {
-                    origin: {role: Look.from_record(look, palettes) for role, look in by_role.items()}
-                    for origin, by_role in head["looks"].items()
-                }
-                sources = [
-                    _source(line, files)._replace(looks=looks.get(line["source"], {})) for line in lines
-                ]
-            yield from sources
+        for receipt, sha256 in self._receipts:
+            yield from self._samples_of(receipt, sha256, files)
             advance(0)
 
-    def images(self, step: Untile, advance: Advance) -> Iterator[Source]:
-        """One source for all the tiles that `step` joins."""
-        splits = self.manifest["splits"]
-        if step.split is not None and step.split not in splits:
-            way_out = suggest(step.split, splits) if splits else "it has none, so leave `split` out"
-            raise PipelineError(f"{self._listing.where} has no split `{step.split}`; {way_out}")
-        tiles: Table[tuple[str, Source]] = Table()
-        for tile in self.samples(advance):
-            if step.split in (None, tile.split):
-                key = self._key_once_joined(tile, step)
-                tiles[f"{key}\0{tile.key}"] = key, tile
-        for key, group in groupby(tiles.values(), lambda item: item[0]):
-            first, *others = (tile for _, tile in group)
-            parts = (*first.parts, *(tile.parts[0] for tile in others))
-            yield Source(key, key, first.origin, parts, first.looks, class_id=first.class_id)
-
-    def _key_once_joined(self, tile: Source, step: Untile) -> str:
-        cuts = (tile.parts[0].record or {}).get("cuts")
-        if not (cuts or step.source_frame or step.predictions):
-            raise PipelineError(
-                f"{self._listing.where} holds no tiles to reassemble; to undo its crops and resizes, "
-                "add --source-frame"
-            )
-        return cuts[-1 if isinstance(step, BatchToSpace) else 0]["key"] if cuts else tile.key
+    def _samples_of(self, receipt: str, sha256: str, files: Table[Entry]) -> list[Source]:
+        head, lines = receipts.read_receipt(self._folder, receipt, sha256)
+        with receipts.reading(self._folder, receipt):
+            palettes = [bytes.fromhex(palette) for palette in head["palettes"]]
+            looks = {
+                origin: {role: Look.from_record(look, palettes) for role, look in by_role.items()}
+                for origin, by_role in head["looks"].items()
+            }
+            sources = [_source(line, looks.get(line["source"], {}), files) for line in lines]
+            names = {name for source in sources for name in _names_to_write(source)}
+            receipts.check_inside(self._folder, receipt, names)
+        return sources
 
 
-def _source(line: Record, files: Table[Entry]) -> Source:
+def _source(line: Record, looks: Record, files: Table[Entry]) -> Source:
     absent = "dropped" in line
     slots = line.pop("shapes" if absent else "slots")
     refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
@@ -81,7 +57,14 @@ def _source(line: Record, files: Table[Entry]) -> Source:
     extras = {kind.removeprefix("extras/"): ref for kind, ref in refs.items()}
     key = line["key"]
     return Source(
-        key, f"{key}.png", line["source"], (part,), {}, extras, line.get("split"), line.get("class")
+        key,
+        f"{key}.png",
+        line["source"],
+        (part,),
+        {role: looks[role] for role in ROLES if role in looks},
+        extras,
+        line.get("split"),
+        line.get("class"),
     )
 
 
@@ -94,12 +77,9 @@ def _ref(slot: Record, files: Table[Entry]) -> Ref:
     return Ref("images", name, slot.get("length", entry.size), entry.version, slot, expected)
 
 
-def lost_tiles(source: Source) -> int:
-    """How many tiles no receipt knows of, because their image failed part of the way through."""
-    frames: dict[str, int] = {}
-    seen: Counter[str] = Counter()
-    for part in source.parts:
-        if cuts := (part.record or {}).get("cuts"):
-            frames[cuts[-1]["key"]] = cuts[-1]["tiles"]
-            seen[cuts[-1]["key"]] += 1
-    return sum(frames.values()) - seen.total()
+def _names_to_write(source: Source) -> Iterator[str]:
+    """What a receipt gives, besides the key, that becomes part of a path in the new output."""
+    yield from (cut["key"] for cut in (source.parts[0].record or {}).get("cuts", ()))
+    yield from (f"{source.key}.{extension}" for extension in source.extras)
+    if source.split is not None:
+        yield source.split

@@ -10,7 +10,7 @@ from cropctl.geometry.trace import Trace
 from cropctl.images import BAND_ROWS, Codec
 from cropctl.images.geo import Geo
 from cropctl.job.context import Job
-from cropctl.job.sources import Look, Source
+from cropctl.job.sources import CLASS_MEMBER, THINNED_SPLIT, Look, Source
 from cropctl.job.work.emptiness import is_blank, real_part
 from cropctl.job.work.encoding import STREAMED_BYTES, Encoder, codec_for, is_streamed
 from cropctl.job.work.opening import Opened
@@ -93,6 +93,9 @@ class _Maker:
             folder = self._job.roots[ref.root].folder
             with Naming(self._job.show(ref)):
                 self._extras[extension] = read_slot(folder, ref.slot) if ref.slot else folder.read(ref.name)
+        self._class_id = self._source.class_id
+        if self._class_id is None and (text := self._extras.get(CLASS_MEMBER, b"").strip()).isdigit():
+            self._class_id = int(text) if len(text) < 19 else None  # what an int64 holds
 
     def made(self, indices: Sequence[int]) -> Made:
         samples, tally = [], Counter[str]()
@@ -137,7 +140,7 @@ class _Maker:
         record: Record = {"key": key, "source": source.origin}
         if source.split:
             record["split"] = source.split
-        if (class_id := source.class_id if sample.class_id is None else sample.class_id) is not None:
+        if (class_id := self._class_id if sample.class_id is None else sample.class_id) is not None:
             record["class"] = class_id
         record |= trace.to_record()
         tally, kept = self._place_labels(sample, record) if opened.placer else (None, ())
@@ -178,7 +181,7 @@ class _Maker:
 
     def _may_thin(self, key: str) -> bool:
         share = self._config.output.keep_empty
-        thinned_split = self._source.split in (None, "train")
+        thinned_split = self._source.split in (None, THINNED_SPLIT)
         return share < 1 and thinned_split and draw_share("keep_empty", self._config.seed, key) >= share
 
     def _is_empty(

@@ -1,36 +1,30 @@
-"""A source, opened: its headers are read and checked against each other, and its plan is made."""
+"""A source, opened: its headers are read, its labels are found, and its plan is made."""
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from cropctl.errors import InputError, ParameterError
-from cropctl.geometry.placement import Placement
 from cropctl.geometry.trace import Trace
-from cropctl.images.header import Header
 from cropctl.job.config import DEFAULT_MIN_VISIBLE
 from cropctl.job.context import Job
-from cropctl.job.sources import Look, Part, Ref, Source
-from cropctl.job.work.pictures import WHOLE_BYTES, PictureFile, bytes_in
+from cropctl.job.sources import Ref, Source
+from cropctl.job.work.pictures import bytes_in
+from cropctl.job.work.source_files import SourceFiles
 from cropctl.plan import Planner
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Input, Picture, Sample
-from cropctl.plan.stages import Loaded, Role
-from cropctl.raster import Array, Raster, Size
+from cropctl.plan.samples import Picture, Sample
+from cropctl.plan.stages import Loaded
+from cropctl.raster import Array, Raster
 from cropctl.steps.base import Box
-from cropctl.steps.turns import turn
 
 if TYPE_CHECKING:
     from cropctl.labels import Placer
 
-CACHED_ROWS = range(
-    1024, 2561
-)  # of a picture read by window: a row of samples, and the blocks across its edge
+# Of a picture that is read by window: a row of samples, and the blocks across its edge.
+CACHED_ROWS = range(1024, 2561)
 
 
 class Opened:
@@ -39,15 +33,9 @@ class Opened:
     def __init__(self, job: Job, planner: Planner, source: Source, *, for_pixels: bool) -> None:
         if source.problem:
             raise InputError(source.problem)
-        self._job, self.source, self._for_pixels = job, source, for_pixels
-        self.joins = job.joins
-        self._files: dict[tuple[int, Role], PictureFile] = {}
-        self.looks: dict[Role, Look] = dict(source.looks)
-        if predictions := job.predictions:
-            tiles = self.looks.get("image", Look())
-            geo = tiles.geo and replace(tiles.geo, alpha_channel=None)
-            self.looks = {"image": Look(tiles.is_tiff, bool(predictions.palette), predictions.palette, geo)}
-        self.inputs = [self._input(number, part) for number, part in enumerate(source.parts)]
+        self._job, self.source, self.joins = job, source, job.joins
+        self._files = SourceFiles(job, source, for_pixels=for_pixels)
+        self.inputs, self.looks = self._files.inputs, self._files.looks
         self.object_counts: Counter[str] = Counter()
         self.objects = 0
         self.chipped: set[int] = set()  # the objects that became chips
@@ -75,82 +63,10 @@ class Opened:
     def _earlier_trace(self) -> Trace:
         return Trace.from_record(self.source.parts[0].record or {})
 
-    def _input(self, number: int, part: Part) -> Input:
-        image, *others = (self._picture(number, role, ref, part.absent) for role, ref in part.refs.items())
-        pictures = (image, *(self._fitted(other, image, part) for other in others))
-        if self.joins and part.record:
-            return Input(pictures, part.record["key"], Trace.from_record(part.record), part.absent)
-        return Input(pictures)
-
-    def _picture(self, number: int, role: Role, ref: Ref, absent: bool) -> Picture:
-        job, look = self._job, self.looks.get(role)
-        is_mask = role == "mask" or bool(look and look.is_mask)
-        fill = job.config.input.masks.fill if role == "mask" and job.config.input.masks else None
-        if role == "mask" and not fill:
-            fill = (look.fill if look else None) or (0,)
-        if ref.expected:
-            (height, width, channels), dtype = ref.expected
-            scale = 1
-            if job.predictions:
-                scale, channels, dtype = job.predictions[:3]
-            shape, nodata = (height * scale, width * scale, channels), look.nodata if look else None
-            picture = Picture(role, shape, np.dtype(dtype), 1, nodata, scale, is_mask, fill)
-            if absent or ref.slot or bytes_in(shape, picture.dtype) <= WHOLE_BYTES:
-                return picture  # its file is checked when it is loaded
-            file = self._files[number, role] = self._checked(ref, picture)
-            return picture._replace(windowed=file.is_read_by_window(job.config.input.max_pixels))
-
-        given = job.config.input
-        file = PictureFile(job.roots[ref.root], ref, as_mask=is_mask, for_pixels=self._for_pixels)
-        self._files[number, role], header = file, file.header
-        orientation = header.orientation if given.exif == "apply" else 1
-        self.looks[role] = _look_of(header, orientation, is_mask)._replace(fill=fill)
-        windowed = file.is_read_by_window(given.max_pixels)
-        may_shrink = given.decode == "fast" and role == "image" and file.can_shrink
-        return Picture(
-            role,
-            header.shape,
-            header.dtype,
-            orientation,
-            header.nodata,
-            1,
-            is_mask,
-            fill,
-            windowed,
-            may_shrink,
-        )
-
-    def _fitted(self, picture: Picture, image: Picture, part: Part) -> Picture:
-        """A mask is as large as its image. A pair is a whole multiple, but for a remainder that is trimmed."""
-        own, size = picture.upright_size, image.upright_size
-        scale = own[0] // size[0] if picture.role == "pair" else 1
-        if scale and (own[0] // scale, own[1] // scale) == size:
-            return picture._replace(scale=scale)
-        way_out = "make them the same size"
-        if picture.role == "pair":
-            way_out = (
-                "a pair must be the same whole multiple on both axes, so give the smaller one as the image"
-            )
-        elif own == size[::-1] and image.orientation != picture.orientation:
-            way_out = "if it was drawn without regard to the EXIF orientation, set `input.exif: ignore`"
-        other = self._job.show(part.refs[picture.role])
-        raise InputError(
-            f"{self.name} is {_shown(size)} but its {picture.role} {other} is {_shown(own)}; {way_out}"
-        )
-
-    def _checked(self, ref: Ref, picture: Picture) -> PictureFile:
-        file = PictureFile(self._job.roots[ref.root], ref, as_mask=picture.is_mask, for_pixels=True)
-        if (file.header.shape, file.header.dtype) == (picture.shape, picture.dtype):
-            return file
-        found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
-        if predictions := self._job.predictions:
-            raise InputError(
-                f"{file.name} is {found}, but to agree with its tile and with {predictions.model} it must be "
-                f"{wanted}; make all predictions alike"
-            )
-        raise InputError(
-            f"{file.name} is {found}, but was written as {wanted}; give changed tiles as `predictions`"
-        )
+    def _checked(self, ref: Ref, picture: Picture) -> None:
+        """Raises where a stored file is not what its receipt, or the other predictions, make it out to be."""
+        number = next(n for n, part in enumerate(self.source.parts) if ref in part.refs.values())
+        self._files.file(number, picture)
 
     def _open_labels(self) -> "Placer":
         from cropctl.labels import Annotation, Placer
@@ -197,8 +113,9 @@ class Opened:
         with ExitStack() as open_files:
 
             def load(number: int, picture: Picture, shrink: int) -> Array | Raster:
-                ref = self.source.parts[number].refs[picture.role]
-                file = self._files.get((number, picture.role)) or self._checked(ref, picture)
+                if self.inputs[number].absent:
+                    return self._files.gap(picture)
+                file = self._files.file(number, picture)
                 if not picture.windowed:
                     return file.pixels(shrink)
                 windows = file.windows(self._cache_bytes(picture))
@@ -218,15 +135,3 @@ class Opened:
                 return load(stage.number, picture, stage.shrink)
 
             yield Renderer(on_demand)
-
-
-def _look_of(header: Header, orientation: int, is_mask: bool) -> Look:
-    geo = header.geo
-    if geo and orientation != 1:
-        upright = turn(header.shape, orientation)
-        geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
-    return Look(header.format == "tiff", is_mask, header.palette, geo, header.nodata)
-
-
-def _shown(size: Size) -> str:
-    return f"{size[1]}x{size[0]}"

@@ -41,9 +41,11 @@ class Companions:
         names: Table[bool] = Table()
         if self.place == "" and listing.is_whole_folder and (self._pattern.is_bare or images.is_one_file):
             if images.is_whole_folder:
+                way_out = f'tell them apart by a name pattern: "{{stem}}_{self._kind}" or "{{stem}}.png"'
+                if images.is_cropctl_output:
+                    way_out = f"give the {self._kind}s a folder of their own"
                 raise PipelineError(
-                    f"{images.where} holds both the images and their {self._kind}s; tell them apart with "
-                    f'a name pattern, such as "{{stem}}_{self._kind}" or "{{stem}}.png"'
+                    f"{images.where} holds both the images and their {self._kind}s; {way_out}"
                 )
             for entry in images:
                 names[entry.name] = True

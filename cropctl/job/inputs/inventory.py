@@ -82,10 +82,9 @@ class Inventory:
             advance(1)
         if not found:
             ignored = self.ignored + self._matcher.ignored()
-            others = ", ".join(f"{count:,} {what}" for what, count in ignored.items())
-            raise PipelineError(
-                f"{self._images.where} holds no images{f', only {others}' if others else ''}; check the path"
-            )
+            others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
+            others = others and f" (ignored: {others})"
+            raise PipelineError(f"{self._images.where} holds no images{others}; check the path")
         return found
 
     def _found(self, advance: Advance) -> Iterator[Source]:

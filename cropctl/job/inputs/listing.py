@@ -76,10 +76,10 @@ class Listing:
         """None for a file that is to be read. Any file that the user names is."""
         if self.is_one_file:
             return None
-        if _HIDDEN.search(name):
-            return "hidden files"
         if self.outputs and any(output and name.startswith(output) for output in self.outputs):
             return "files of other cropctl outputs"
+        if _HIDDEN.search(name):
+            return "hidden files"
         return None if extension_of(name) in extensions else "files that are not images"
 
 

@@ -24,7 +24,7 @@ def with_predictions(source: Source, found: Companions) -> Source:
         assert part.record
         tile = part.refs["image"]
         try:
-            ref = found.find(f"the tile {part.record['key']}", _names_for(part.record))
+            ref = found.find(f"the tile {part.record['key']}", _names_for(part.record, found))
         except InputError as error:
             ref, problem = None, problem or str(error)
         image = ref._replace(expected=tile.expected) if ref else tile
@@ -32,11 +32,13 @@ def with_predictions(source: Source, found: Companions) -> Source:
     return source._replace(parts=tuple(parts), extras={}, problem=problem)
 
 
-def _names_for(tile: Record) -> Iterator[str]:
+def _names_for(tile: Record, found: Companions) -> Iterator[str]:
     """A loop over the tiles may have kept any of the names and folders under which it met them."""
     key, split = tile["key"], tile.get("split")
     names = dict.fromkeys((key, escape(key), file_stem(key)))
-    folders = ("", f"{split}/", f"{split}/images/", "images/") if split else ("", "images/")
+    folders = ["", f"{split}/"] if split else [""]
+    if found.place is None:  # inside the tiles' own output, images/ holds the tiles
+        folders += [f"{folder}images/" for folder in folders]
     tags = ("", ANY_TAG) if "cuts" in tile else ("",)  # with no tile's suffix, `a.b` may be another key
     return (folder + name + tag for tag, folder, name in product(tags, folders, names))
 

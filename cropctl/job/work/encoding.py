@@ -21,25 +21,33 @@ LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and no
 def codec_for(layer: Layer, look: Look, config: Config) -> Codec:
     """Raises a `ParameterError`, worded to follow the source's name, where there is none."""
     output, recipe = config.output, layer.recipe
+    height, width, channels = recipe.shape
+    is_past_limit = height * width > config.input.max_pixels
     codec = choose_codec(
         "npy" if output.format == "npy" else output.encode,
         recipe.shape,
         recipe.dtype,
         in_shard=output.format != "files",
-        from_tiff=look.is_tiff or recipe.nbytes > LARGEST_AUTO_PNG_BYTES,
+        from_tiff=look.is_tiff,
         is_mask=layer.picture.is_mask,
     )
-    height, width, channels = recipe.shape
+    if (
+        codec == "png"
+        and output.encode != "png"
+        and (is_past_limit or recipe.nbytes > LARGEST_AUTO_PNG_BYTES)
+    ):
+        codec = "tiff" if output.format in ("files", "parquet") else "npy"  # these are written band by band
     if codec == "npy" and output.format == "parquet":
         way_out = "set `encode: tiff`" if layer.picture.is_mask else "add a `convert` step to uint8 RGB"
         raise ParameterError(
             f"has {channels}-channel {recipe.dtype} pixels that would be stored as .npy, which a Parquet "
             f"image column cannot hold; {way_out}, or choose another format"
         )
-    if height * width > config.input.max_pixels and not is_streamed(layer, codec, config):
+    if is_past_limit and not is_streamed(layer, codec, config):
+        way_out = "`layout: hwc`" if codec == "npy" else "`encode: tiff`"
         raise ParameterError(
             f"gives a {width}x{height} sample, more than the {config.input.max_pixels:,} pixels that may be "
-            "encoded whole; raise `input.max_pixels`, or write it with `encode: tiff`"
+            f"encoded whole; raise `input.max_pixels`, or write it with {way_out}"
         )
     return codec
 

@@ -1,0 +1,61 @@
+"""What is too large is refused before it takes memory."""
+
+import resource
+import sys
+import zlib
+
+import pytest
+
+from cropctl.limits import MAX_PIPELINE_BYTES
+from tests.images.test_png import png_file
+from tests.jobs import photos, process, report, tree
+from tests.labels.support import pipeline, put
+
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+
+START = "input: in\noutput: out\n"
+DOUBLING = "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}, *k{n}, *k{n}]\n" for n in range(20))
+MERGING = "".join(f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}, *k{n}, *k{n}]}}\n" for n in range(20))
+
+
+def capped(*arguments, status):
+    def cap():
+        resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
+
+    return process(*arguments, "--workers", 2, status=status, preexec_fn=cap).stderr
+
+
+def test_a_huge_png_is_refused_and_its_neighbours_are_finished(tmp_path):
+    photos(tmp_path / "in", 2)
+    put(tmp_path, {"in/00_huge.png": png_file((200_000, 200_000, 3), 8, zlib.compress(bytes(99)))})
+    message = capped("tile", tmp_path / "in", "-o", tmp_path / "out", "--size", 32, status=1)
+    assert "in/00_huge.png is 200000x200000" in message and "`input.max_pixels`" in message
+    assert len(tree(tmp_path / "out/images")) == 2
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("#" * MAX_PIPELINE_BYTES, "is larger than the 256 KiB"),
+        ("steps: " + "[" * 100_000, "nests deeper than the limit of 32"),
+        ("steps: &steps [*steps]", "nests deeper than the limit of 32"),
+        ("k0: &k0 [a]\n" + DOUBLING, "more than 200,000 values"),
+        ("k0: &k0 {a: b}\n" + MERGING, "more than 200,000 values"),
+    ],
+    ids=["size", "nesting", "a loop", "aliases", "merges"],
+)
+def test_a_pipeline_file_past_a_limit_is_refused(tmp_path, text, words):
+    put(tmp_path, {"pipeline.yaml": START + text})
+    assert words in capped("run", tmp_path / "pipeline.yaml", status=2)
+
+
+@pytest.mark.parametrize(
+    ("steps", "words"),
+    [
+        ([{"resize": {"size": 4_000_000}}], "past the limit of 4,194,304 pixels a side"),
+        ([{"resize": {"size": 2000}}, {"tile": {"size": 8, "stride": 1}}], "past the limit of 1,000,000"),
+    ],
+)
+def test_too_large_or_too_many_samples_are_refused(tmp_path, steps, words):
+    photos(tmp_path / "in", 1)
+    assert words in report("run", pipeline(tmp_path, "in", *steps), status=1)["failed"][0]["error"]

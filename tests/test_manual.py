@@ -1,0 +1,55 @@
+"""Runs every example of the README and the manual, page by page.
+
+`sh` and `python` blocks are run. A `yaml` block that starts with `# NAME.yaml` is saved under that name, and
+a `make` block as the Makefile. `text` and `console` blocks are output, or need a server or another library.
+"""
+
+import os
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.jobs import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def has_examples(page):
+    return any(language in ("sh", "python") for language, _ in BLOCK.findall(page.read_text()))
+
+
+@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name_of)
+def test_examples_run(page, tmp_path):
+    for folder in ("sample_data", "configs"):
+        shutil.copytree(ROOT / folder, tmp_path / folder)
+    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
+    environment |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / ".cache")}
+    for language, code in BLOCK.findall(page.read_text()):
+        if language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", code)):
+            (tmp_path / named[1]).write_text(code)
+        elif language == "make":
+            (tmp_path / "Makefile").write_text(code)
+        elif language in ("sh", "python"):
+            command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
+            result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
+            assert result.returncode == 0, f"{code}\n{result.stderr}"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text()))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_readme_leads_to_every_page():
+    readme = PAGES[0].read_text()
+    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme] == []

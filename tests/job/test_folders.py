@@ -89,6 +89,12 @@ def test_files_with_one_stem_keep_their_extensions_whatever_their_content():
     np.testing.assert_array_equal(load("out/images/b.png"), IMAGE)
 
 
+def test_a_folder_may_have_the_name_that_a_sample_would_get():
+    images("in/a.jpg", "in/a.png/x/b.png", "in/c.jpg", "in/c.v2/d.png")
+    run()
+    assert sorted(tree("out/images")) == ["a.png/x/b.png", "a_jpg.png", "c.png", "c.v2/d.png"]
+
+
 def test_links_are_followed_but_not_round_a_loop():
     images("in/a.png", "elsewhere/b.png")
     for link, target in {

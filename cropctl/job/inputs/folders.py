@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator
-from itertools import groupby
+from itertools import accumulate, groupby
 
 from cropctl.errors import InputError
+from cropctl.images import EXTENSIONS
 from cropctl.job.context import Root
 from cropctl.job.inputs.listing import Listing, extension_of
 from cropctl.job.inputs.tars import TAR_EXTENSIONS, is_tar, samples_in
@@ -21,7 +22,7 @@ def sources_in(
 ) -> Iterator[Source]:
     """Tars are read only where there is no image file."""
     found: Candidates = Table()
-    tars = []
+    tars, dotted_folders = [], set()
     for entry in listing:
         if is_tar(entry.name) and not listing.why_ignored(entry.name, TAR_EXTENSIONS):
             tars.append(entry)
@@ -32,6 +33,8 @@ def sources_in(
             extension = entry.name[len(stem) + 1 :]
             key = stem if stem.strip(".") else extension_of(entry.name)[1:] or "_"  # `..` names no file
             found[f"{stem}\0{extension}"] = _source(key, entry), extension
+            if "." in (folder := entry.name.rpartition("/")[0]):
+                dotted_folders.add(folder)
     if found:
         ignored["tars beside image files"] += len(tars)
         tars.clear()
@@ -45,24 +48,29 @@ def sources_in(
                 advance(0)
         except InputError as error:
             yield _source(f"{tar.name}/", tar)._replace(problem=str(error))  # no sample's key ends so
-    yield from _keyed(found)
+    yield from _keyed(found, _stems_of_folders_named_as_images(dotted_folders))
 
 
 def _source(key: str, file: Entry) -> Source:
     return Source(key, file.name, file.name, (Part({"image": Ref("images", *file)}),))
 
 
-def _keyed(found: Candidates) -> Iterator[Source]:
+def _stems_of_folders_named_as_images(folders: set[str]) -> set[str]:
+    """The sample of a.jpg cannot be written as a.png where a folder has that name."""
+    paths = (path for folder in folders for path in accumulate(folder.split("/"), "{}/{}".format))
+    return {stem_of(path) for path in paths if extension_of(path) in EXTENSIONS}
+
+
+def _keyed(found: Candidates, taken: set[str]) -> Iterator[Source]:
     """A coined key sorts after its stem, so a file that already has that name is still to come."""
-    coined: set[str] = set()
     for stem, group in groupby(found.values(), lambda candidate: candidate[0].key):
         rivals = list(group)
-        if len(rivals) == 1 and stem not in coined:
+        if len(rivals) == 1 and stem not in taken:
             yield rivals[0][0]
             continue
         for source, distinction in rivals:
             key = f"{stem}_{distinction}"
-            while key in coined:
+            while key in taken:
                 key += "_"
-            coined.add(key)
+            taken.add(key)
             yield source._replace(key=key)

@@ -39,12 +39,11 @@ def plan(
     from cropctl.looking.forecast import forecast
 
     future = forecast(config, progress_for(quiet), workers)
-    fails = bool(future["failed"]) and config.on_error == "fail"
     if as_json:
         print_json(future)
     else:
-        print_plan(future, fails=fails, quiet=quiet)
-    click.get_current_context().exit(int(fails))
+        print_plan(future, skips=config.on_error == "skip", quiet=quiet)
+    click.get_current_context().exit(int(future["will_fail"]))
 
 
 def _bands(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:

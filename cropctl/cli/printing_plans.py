@@ -8,15 +8,15 @@ import click
 from cropctl.cli.printing import counted, listed, say
 
 
-def print_plan(future: Mapping[str, Any], *, fails: bool, quiet: bool) -> None:
+def print_plan(future: Mapping[str, Any], *, skips: bool, quiet: bool) -> None:
     if not quiet:
         parts = (_steps(future["steps"]), _splits(future), _remarks(future))
         click.echo("\n\n".join("\n".join(lines) for lines in parts))
-    for failure in future["failed"] if fails or not quiet else ():
-        say(f"{'will fail' if fails else 'will be skipped'}: {failure['error']}")
+    for failure in future["failed"] if not (skips and quiet) else ():
+        say(f"{'will be skipped' if skips else 'will fail'}: {failure['error']}")
     for obstacle in future["obstacles"]:
         say(f"a run would stop: {obstacle}")
-    if fails:
+    if future["failed"] and not skips:
         say(
             f"error: {len(future['failed']):,} of {future['inputs']:,} inputs will fail; "
             "mend or remove them, or leave them out with `on_error: skip`"

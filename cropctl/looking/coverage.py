@@ -1,5 +1,6 @@
 """How much of a source its samples show, and how much of them is padding."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -7,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cropctl.geometry.placement import AxisPlacement
 from cropctl.geometry.trace import Trace
 from cropctl.plan.samples import Sample
 
@@ -45,7 +47,7 @@ class Coverage(NamedTuple):
         height, width = samples[0].trace.source_size
         seen = union_area(frozenset(Footprint.of(sample.trace) for sample in samples))
         pixels = sum(sample.shape[0] * sample.shape[1] for sample in samples)
-        real = sum((y.stop - y.start) * (x.stop - x.start) for y, x in (s.trace.placement for s in samples))
+        real = sum(_real_length(y) * _real_length(x) for y, x in (s.trace.placement for s in samples))
         return cls(height * width, height * width - seen, pixels, pixels - real)
 
     def plus(self, other: "Coverage") -> "Coverage":
@@ -56,6 +58,11 @@ class Coverage(NamedTuple):
             "padding": round(max(self.padding, 0) / (self.sample_pixels or 1), 6),
             "cropped_away": round(max(self.unseen, 0) / (self.source_pixels or 1), 6),
         }
+
+
+def _real_length(axis: AxisPlacement) -> int:
+    """A pixel is real if its centre is."""
+    return math.ceil(axis.stop - 0.5) - math.ceil(axis.start - 0.5)
 
 
 @lru_cache(32)

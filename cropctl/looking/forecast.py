@@ -119,6 +119,7 @@ class _Future:
             "shards_to_write": to_write,
             "shards_to_remove": len(self._review.stale),
             "obstacles": self._obstacles + emptied,
+            "will_fail": bool(emptied or (failures and self._config.on_error == "fail")),
         }
 
     def _ignored_by_steps(self) -> Counter[str]:

@@ -1,8 +1,8 @@
 """Reads the header of every image, and its pixels if asked."""
 
 import os
-from collections.abc import Sequence
-from functools import partial, reduce
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
@@ -52,9 +52,10 @@ def inspect_images(
     listings = Listings(config, progress)
     inventory = Inventory(config, listings, OutputFolder(open_folder(config.output.path)), progress)
     census = Census()
+    total = sum(_weight(deep, source) for source in inventory.sources.values()) if deep else inventory.count
     with (
         Threads(inventory.job, workers or usable_cores(), memory) as executor,
-        progress.phase("decoding" if deep else "inspecting", "images", inventory.count) as advance,
+        progress.phase("inspecting", "bytes" if deep else "images", total) as advance,
     ):
         batches = batched(inventory.sources.values(), READ_AT_ONCE)
         for sources, findings in executor.map(partial(_examine_all, deep), batches, advance):
@@ -66,12 +67,18 @@ def inspect_images(
     return {"path": listings.of["images"].where, **census.summary(), "ignored": dict(inventory.ignored)}
 
 
+def _weight(deep: bool, source: Source) -> int:
+    """Its share of the progress. Decoding takes as long as a file is large."""
+    return source.parts[0].refs["image"].size if deep else 1
+
+
 def _examine_all(deep: bool, worker: Worker, sources: Sequence[Source]) -> list[_Finding]:
     return list(worker.pool.map(partial(_examine, deep, worker), sources))
 
 
 def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
     job, ref = worker.job, source.parts[0].refs["image"]
+    unreported = _weight(deep, source)
     try:
         file = PictureFile(job.roots[ref.root], ref, as_mask=False, for_pixels=deep)
         header, by_window = file.header, file.is_read_by_window(job.config.input.max_pixels)
@@ -80,7 +87,12 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
         look = source.looks.get("image")  # a shard cannot hold NoData, but its receipt does
         nodata = look.nodata if look else header.nodata
         if by_window:
-            return _Finding(header, _moments_by_window(worker, file, nodata))
+            moments: list[Moments] = []
+            for own, share in _moments_by_window(worker, file, nodata):
+                moments = added(moments, own)
+                worker.advance(done := int(share * ref.size))
+                unreported -= done
+            return _Finding(header, moments)
         with worker.budget.claim(2 * bytes_in(header.shape, header.dtype)):
             return _Finding(header, moments_of(file.pixels(), nodata))
     except InputError as error:
@@ -89,10 +101,13 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
         way_out = "use fewer --workers, or store it as a tiled TIFF"
         return _Finding(None, failure=f"{job.show(ref)} needs more memory than there is; {way_out}")
     finally:
-        worker.advance(1)
+        worker.advance(unreported)
 
 
-def _moments_by_window(worker: Worker, file: PictureFile, nodata: float | None) -> list[Moments]:
+def _moments_by_window(
+    worker: Worker, file: PictureFile, nodata: float | None
+) -> Iterator[tuple[list[Moments], float]]:
+    """Each with its share of the windows."""
     (height, width, channels), dtype = file.header.shape, file.header.dtype
     columns = max(WINDOW_BYTES // bytes_in((WINDOW_ROWS, 1, channels), dtype), 1)
     cache_bytes = bytes_in((2 * WINDOW_ROWS, width, channels), dtype)  # a strip spans a whole row of windows
@@ -105,7 +120,8 @@ def _moments_by_window(worker: Worker, file: PictureFile, nodata: float | None) 
     with worker.budget.claim(cache_bytes + WINDOW_BYTES * worker.pool.size):
         raster = file.windows(cache_bytes)
         try:
-            corners = product(range(0, height, WINDOW_ROWS), range(0, width, columns))
-            return reduce(added, worker.pool.map(of_window, corners))
+            corners = list(product(range(0, height, WINDOW_ROWS), range(0, width, columns)))
+            for moments in worker.pool.map(of_window, corners):
+                yield moments, 1 / len(corners)
         finally:
             raster.close()

@@ -12,7 +12,7 @@ from cropctl.job.config import Config
 from cropctl.job.inputs.inventory import Inventory
 from cropctl.job.inputs.listings import Listings
 from cropctl.job.output import OutputFolder
-from cropctl.job.progress import Advance, Progress
+from cropctl.job.progress import Progress
 from cropctl.job.sources import Source
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.tasks import surveyed
@@ -45,17 +45,17 @@ def preview(config: Config, target: str, wishes: Wishes, progress: Progress) -> 
     inventory = Inventory(config, listings, OutputFolder(open_folder(config.output.path)), progress)
     count = _count_matches(inventory, wishes.patterns)
     rows, failures = min(wishes.rows, count), list[str]()
-    worker = Worker(inventory.job, usable_cores())
+    # One from each stretch of the sorted names, so that they come from different folders.
+    stretches = groupby(
+        enumerate(_matching(inventory, wishes.patterns)), lambda item: item[0] * rows // count
+    )
+    worker, found = Worker(inventory.job, usable_cores()), []
     try:
         with progress.phase("drawing", "inputs", rows) as advance:
-            # One from each stretch of the sorted names, so that they come from different folders.
-            stretches = groupby(
-                enumerate(_matching(inventory, wishes.patterns)), lambda n: n[0] * rows // count
-            )
-            found = [
-                _first_scene(worker, (source for _, source in stretch), wishes.bands, failures, advance)
-                for _, stretch in stretches
-            ]
+            for _, stretch in stretches:
+                sources = (source for _, source in stretch)
+                found.append(_first_scene(worker, sources, wishes.bands, failures, progress))
+                advance(1)
     finally:
         worker.pool.stop()
     if not (scenes := [scene for scene in found if scene]):
@@ -84,7 +84,7 @@ def _count_matches(inventory: Inventory, patterns: Sequence[str]) -> int:
 
 
 def _first_scene(
-    worker: Worker, sources: Iterator[Source], bands: Sequence[int], failures: list[str], advance: Advance
+    worker: Worker, sources: Iterator[Source], bands: Sequence[int], failures: list[str], progress: Progress
 ) -> Scene | None:
     scene, limit = None, len(failures) + MOST_FAILURES
     while not scene and len(failures) < limit and (source := next(sources, None)):
@@ -92,13 +92,12 @@ def _first_scene(
             opened = Opened(worker.job, worker.planner, source, for_pixels=True)
             _check_bands(opened, bands)
             if surveyed(worker, opened).total:
-                scene = scene_of(worker, opened, bands, advance)
+                scene = scene_of(worker, opened, bands, progress)
         except InputError as error:
             failures.append(str(error))
         except MemoryError:
             name = worker.job.show_source(source)
             failures.append(f"{name} needs more memory than there is; store it as a tiled TIFF")
-    advance(1)
     return scene
 
 

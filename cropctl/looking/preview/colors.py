@@ -80,7 +80,7 @@ class Stretch(NamedTuple):
         levels = (
             np.nan_to_num((shown.astype(np.float64) - self.low) / (self.high - self.low)).clip(0, 1) * 255
         )
-        cover: Array = _holds_data(shown, nodata).any(axis=2, keepdims=True).astype(np.float32)
+        cover = np.array(_holds_data(shown, nodata).any(axis=2, keepdims=True), np.float32)
         if has_alpha:
             cover *= pixels[..., -1:] / np.float32(255)
         rows, columns = np.arange(pixels.shape[0])[:, None], np.arange(pixels.shape[1])

@@ -8,6 +8,7 @@ from PIL import Image
 
 from cropctl.geometry.placement import Placement
 from cropctl.job.context import Job
+from cropctl.job.progress import Progress
 from cropctl.job.sources import Look
 from cropctl.job.work.emptiness import real_part
 from cropctl.job.work.opening import Opened
@@ -17,11 +18,12 @@ from cropctl.plan import recipes
 from cropctl.plan.joining import looks_like_ids
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, Sample
-from cropctl.plan.stages import Role
+from cropctl.plan.stages import Recipe, Role
 from cropctl.raster import Array, DType, Size
 
 Legend = dict[tuple[str, int], tuple[str, Color]]  # by kind and number, the order in which it is shown
 MOST_IDS = 64
+BAND_BYTES = 64 << 20
 
 
 class Small(NamedTuple):
@@ -33,7 +35,10 @@ class Small(NamedTuple):
 
 
 class Painter:
-    def __init__(self, job: Job, opened: Opened, renderer: Renderer, bands: Sequence[int]) -> None:
+    def __init__(
+        self, job: Job, opened: Opened, renderer: Renderer, bands: Sequence[int], progress: Progress
+    ) -> None:
+        self._progress = progress
         self._job, self._opened, self._renderer, self._bands = job, opened, renderer, bands
         self._keeps_values = not any(step.tag in ("convert", "crop") for step in job.config.steps)
         self._stretches: dict[tuple[Role, int, DType], Stretch] = {}
@@ -45,8 +50,22 @@ class Painter:
             # An enlarged sample shows its own pixels, and no smoother ones.
             nearest = self._holds_ids(layer) or size[0] >= 2 * layer.recipe.shape[0]
             recipe = recipes.resized(layer.recipe, size, "nearest" if nearest else "bilinear")
-            pixels[layer.picture.role] = self._renderer.render_new(recipe)
+            pixels[layer.picture.role] = self._rendered(recipe, layer.recipe)
         return Small(sample, size, pixels)
+
+    def _rendered(self, small: Recipe, full: Recipe) -> Array:
+        """Band by band where it takes long, to show progress."""
+        count, height = min(full.nbytes // BAND_BYTES, small.shape[0]), small.shape[0]
+        if count < 2:
+            return self._renderer.render_new(small)
+        bands = []
+        with self._progress.phase("shrinking", "bands", count) as advance:
+            for band in range(count):
+                bands.append(
+                    self._renderer.render(small, slice(band * height // count, (band + 1) * height // count))
+                )
+                advance(1)
+        return np.concatenate(bands)
 
     def painted(self, smalls: Sequence[Small], *, bare: bool = False) -> list[Image.Image]:
         """All with one stretch, so that tiles match. A pair stands to the right of its image."""

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from cropctl.errors import InputError
-from cropctl.job.progress import Advance
+from cropctl.job.progress import Progress
 from cropctl.job.work.making import Portion, make
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.spool import Spool
@@ -38,16 +38,16 @@ class Scene(NamedTuple):
     legend: Legend
 
 
-def scene_of(worker: Worker, opened: Opened, bands: Sequence[int], advance: Advance) -> Scene:
+def scene_of(worker: Worker, opened: Opened, bands: Sequence[int], progress: Progress) -> Scene:
     with opened.renderer() as renderer:
         renderer.map = worker.pool.map
-        composer = _Composer(worker, opened, Painter(worker.job, opened, renderer, bands), advance)
+        composer = _Composer(worker, opened, Painter(worker.job, opened, renderer, bands, progress))
         return composer.joining() if opened.joins else composer.cutting()
 
 
 class _Composer:
-    def __init__(self, worker: Worker, opened: Opened, painter: Painter, advance: Advance) -> None:
-        self._worker, self._opened, self._painter, self._advance = worker, opened, painter, advance
+    def __init__(self, worker: Worker, opened: Opened, painter: Painter) -> None:
+        self._worker, self._opened, self._painter = worker, opened, painter
         self._job, self._samples = worker.job, opened.plan.samples
 
     def cutting(self) -> Scene:
@@ -106,10 +106,7 @@ class _Composer:
         return self._job.classes[sample.class_id] if self._job.classes and sample.class_id is not None else ""
 
     def _mosaic(self, samples: Sequence[Sample], cells: list[Cell], struck: Collection[int]) -> Image.Image:
-        smalls = []
-        for cell in cells:
-            smalls.append(self._painter.shrunk(samples[cell.number], cell.size))
-            self._advance(0)
+        smalls = [self._painter.shrunk(samples[cell.number], cell.size) for cell in cells]
         captions = [self._class_of(samples[cell.number]) for cell in cells]
         height = max(cell.top + cell.size[0] for cell in cells) + CAPTION * any(captions)
         width = max(cell.left + cell.size[1] * _abreast(samples) for cell in cells)

@@ -47,15 +47,16 @@ def _write_steps(sheet: Image.Image, steps: Sequence[Step]) -> None:
 
 
 def _parameters(step: Step) -> str:
-    words = []
-    for key, value in step.settings().items():
-        if isinstance(value, list) and value.count(value[0]) == len(value) and key != "boxes":
-            value = value[0]
-        if isinstance(value, list):
-            value = str(value).replace("'", "")
-        # A path has been made absolute by now, and its folders would crowd the line.
-        words.append(key if value is True else f"{key} {str(value).rpartition('/')[2]}")
-    return ", ".join(words)
+    return ", ".join(key if v is True else f"{key} {_in_brief(v)}" for key, v in step.settings().items())
+
+
+def _in_brief(value: object) -> str:
+    if isinstance(value, list):
+        if len(value) <= 2 and value[0] == value[-1] and not isinstance(value[0], list):
+            return _in_brief(value[0])  # a square, or one number for every channel
+        return f"[{', '.join(map(_in_brief, value))}]"
+    # A path has been made absolute by now, and its folders would crowd the line.
+    return f"{value:.4g}" if isinstance(value, float) else str(value).rpartition("/")[2]
 
 
 def _place(sheet: Image.Image, panel: Panel, left: int, top: int) -> None:

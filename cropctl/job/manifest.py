@@ -35,7 +35,12 @@ def summarise(inventory: Inventory, agenda: Agenda, progress: Progress) -> tuple
                 key: source["failure"] for key, source in head["sources"].items() if "failure" in source
             }
             if len(palettes) < MOST_PALETTES:
-                palettes |= dict.fromkeys(head["palettes"])
+                palettes |= {
+                    look["palette"]: None
+                    for own in head["looks"]
+                    for look in own.values()
+                    if "palette" in look
+                }
             advance(1)
 
     if label_writer := job.shard_settings().label_writer:

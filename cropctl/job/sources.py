@@ -41,12 +41,11 @@ class Look(NamedTuple):
     nodata: float | None = None
     fill: Fill | None = None  # a mask's own
 
-    def to_record(self, palettes: dict[bytes, int]) -> Record:
-        """Adds the palette to `palettes`, since most masks of a set share one."""
+    def to_record(self) -> Record:
         record = {
             "is_tiff": self.is_tiff or None,
             "is_mask": self.is_mask or None,
-            "palette": self.palette and palettes.setdefault(self.palette, len(palettes)),
+            "palette": self.palette and self.palette.hex(),
             "geo": self.geo and self.geo.to_record(),
             "nodata": None if self.nodata is None else repr(self.nodata),  # JSON has no NaN
             "fill": self.fill and [repr(value) for value in self.fill],
@@ -54,11 +53,11 @@ class Look(NamedTuple):
         return {key: value for key, value in record.items() if value is not None}
 
     @classmethod
-    def from_record(cls, record: Record, palettes: list[bytes]) -> "Look":
+    def from_record(cls, record: Record) -> "Look":
         return cls(
             "is_tiff" in record,
             "is_mask" in record,
-            palettes[record["palette"]] if "palette" in record else None,
+            bytes.fromhex(record["palette"]) if "palette" in record else None,
             Geo.from_record(record["geo"]) if "geo" in record else None,
             number(record["nodata"]) if "nodata" in record else None,
             tuple(map(number, record["fill"])) if "fill" in record else None,

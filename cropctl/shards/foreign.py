@@ -59,6 +59,11 @@ def _members(folder: Folder, name: str) -> Iterator[tarfile.TarInfo]:
                         raise InputError(
                             f"has a sparse member {member.name!r}; pack it again without --sparse"
                         )
+                    if member.islnk() or member.issym():
+                        raise InputError(
+                            f"has a link {member.name!r} in place of a file; "
+                            "pack it again with --dereference --hard-dereference"
+                        )
                     if member.isreg() and member.name.strip("./"):
                         yield member
                 file.seek(tar.offset)

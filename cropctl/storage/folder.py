@@ -2,7 +2,7 @@
 
 import errno
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
@@ -42,6 +42,10 @@ class Folder(ABC):
     @abstractmethod
     def walk(self, under: str = "") -> Iterator[Entry]:
         """Every file at any depth, in no particular order."""
+
+    def walk_some(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
+        """As `walk`, but it may pass over a subfolder that is not wanted."""
+        return self.walk()
 
     @abstractmethod
     def stat(self, name: str) -> Entry | None:

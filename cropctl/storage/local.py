@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -28,12 +28,17 @@ class LocalFolder(Folder):
         return path if nearby.startswith(os.path.join("..", "..")) else nearby
 
     def walk(self, under: str = "") -> Iterator[Entry]:
+        return self.walk_some(lambda _: True, under)
+
+    def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
         closed = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
         if os.path.isdir(top := self._path(under)):
             prefix = f"{under}/" if under else ""
-            yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *closed)})
+            yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *closed)}, is_wanted)
 
-    def _walk(self, prefix: str, closed: set[tuple[int, int]]) -> Iterator[Entry]:
+    def _walk(
+        self, prefix: str, closed: set[tuple[int, int]], is_wanted: Callable[[str], bool]
+    ) -> Iterator[Entry]:
         folders = []
         with os.scandir(self._path(prefix)) as children:
             for child in children:
@@ -47,7 +52,8 @@ class LocalFolder(Folder):
                 elif stat.S_ISDIR(status.st_mode) and _identity(status) not in closed:
                     folders.append((child.name, _identity(status)))
         for name, identity in folders:
-            yield from self._walk(f"{prefix}{name}/", closed | {identity})
+            if is_wanted(prefix + name):
+                yield from self._walk(f"{prefix}{name}/", closed | {identity}, is_wanted)
 
     def stat(self, name: str) -> Entry | None:
         try:

@@ -18,11 +18,6 @@ CAUSES = {
 }
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def mixed():
     for name in ("a.png", "z.jpg", "cut.jpg", "cut.png"):

@@ -8,11 +8,6 @@ import cropctl
 from tests.jobs import cli, manifest, noise, records, save
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def images(*keys):
     for key in keys:
         save(f"in/{key}.png", noise(4, 4))

@@ -230,3 +230,13 @@ def test_no_member_leads_out_of_the_output(name, tmp_path):
     result = report("tile", "in", "-o", "out", "--size", 8, "--on-error", "skip")
     assert result["samples"] + len(result["failed"]) == 1
     assert all(file.startswith("work [1]/out/") for file in tree(tmp_path) if not file.endswith("0.tar"))
+
+
+@pytest.mark.parametrize("given", ["in", "in/*.png"])
+def test_folders_that_cannot_hold_inputs_are_not_entered(given, monkeypatch):
+    for name in ("a.png", "lost+found/b.png", "sub/c.png"):
+        save(f"in/{name}", noise(8, 8))
+    entered, scandir = [], os.scandir
+    monkeypatch.setattr(os, "scandir", lambda path: entered.append(str(path)) or scandir(path))
+    assert report("tile", given, "-o", "out", "--size=8")["inputs"] == (2 if given == "in" else 1)
+    assert {path.partition("/in/")[2] for path in entered} == ({"", "sub/"} if given == "in" else {""})

@@ -15,11 +15,6 @@ PALETTE = [0, 0, 0, 200, 0, 0, 0, 200, 0, 0, 0, 200]
 IDS = np.random.default_rng(0).integers(0, 4, (11, 14)).astype(np.uint8)
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def with_palette(ids):
     image = Image.fromarray(ids)
     image.putpalette(PALETTE)

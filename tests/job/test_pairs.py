@@ -8,11 +8,6 @@ import cropctl
 from tests.jobs import cli, load, noise, records, report, save, tree
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def tile(*options, status=0):
     return report("tile", "lr", "--pairs", "hr", "-o", "out", *options, status=status)
 

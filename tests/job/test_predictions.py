@@ -11,11 +11,6 @@ IMAGE = noise(14, 20)
 FIRST, LAST = "a_y00000_x00000", "a_y00006_x00012"
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 @pytest.fixture
 def tiles():
     save("in/a.png", IMAGE)

@@ -70,7 +70,7 @@ def test_what_changes_no_sample_leaves_the_manifest_untouched(tmp_path, tile):
 
 def test_a_run_with_nothing_to_do_imports_no_numba(tmp_path):
     photos(tmp_path / "images", 2)
-    code = "import cropctl, sys; cropctl.run({'input': 'images', 'output': 'out'}); print('numba' in sys.modules)"
+    code = "import cropctl, sys; cropctl.run(dict(input='images', output='o')); print('numba' in sys.modules)"
     imported = [subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) for _ in range(2)]
     assert imported == [b"True\n", b"False\n"]
 
@@ -180,8 +180,8 @@ def test_bytes_do_not_depend_on_workers_memory_or_listing_order(tmp_path, format
     ]
     arguments += ["--format", format, "--shard-size=7", "--shuffle"]
     report(*arguments, "-o", tmp_path / "one", "--workers=1")
-    walk = LocalFolder.walk
-    monkeypatch.setattr(LocalFolder, "walk", lambda *given: reversed(list(walk(*given))))
+    walk = LocalFolder.walk_some
+    monkeypatch.setattr(LocalFolder, "walk_some", lambda *given: reversed(list(walk(*given))))
     report(*arguments, "-o", tmp_path / "many", "--workers=5", "--memory=1M")
     assert tree(tmp_path / "one") == tree(tmp_path / "many")
 

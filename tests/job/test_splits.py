@@ -9,11 +9,6 @@ from tests.jobs import cli, noise, photos, records, report, save, tree
 SHARES = "train=0.5,val=0.5"
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def splits_of(output):
     return {(line["source"], line.get("split")) for line in records(output)}
 

@@ -13,11 +13,6 @@ SPOT = np.zeros((8, 10), np.uint8)
 SPOT[5, 6] = 1
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def tile(share, *options, output="out"):
     return report("tile", "in", "-o", output, "--size", 4, "--edge", "pad", "--keep-empty", share, *options)
 

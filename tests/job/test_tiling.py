@@ -16,11 +16,6 @@ FORMATS = ["files", "webdataset", "npy"]
 BLENDS = ["auto", "mean", "hann", "gaussian", "center", "vote"]
 
 
-@pytest.fixture(autouse=True)
-def in_tmp_path(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-
 def run_steps(*steps, **output):
     return cropctl.run({"input": "in", "steps": list(steps), "output": {"path": "out", **output}})
 

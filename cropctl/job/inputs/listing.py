@@ -7,8 +7,9 @@ import re
 import tempfile
 import weakref
 from collections.abc import Iterable, Iterator
+from functools import partial
 from hashlib import blake2b
-from itertools import islice
+from itertools import islice, takewhile
 
 from cropctl.errors import CropctlError, PipelineError
 from cropctl.images import EXTENSIONS
@@ -19,6 +20,7 @@ from cropctl.storage.folder import Entry
 
 _CHUNK = 2000
 _HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)/|(Thumbs\.db|desktop\.ini)$)")
+_SYSTEM_FOLDER = re.compile(r"\.git|\.Trash.*|lost\+found|\$RECYCLE\.BIN|System Volume Information")
 _WILDCARD = re.compile(r"[*?\[]")
 
 
@@ -42,7 +44,8 @@ class Listing:
                 self.folder, entries = open_folder(parent), iter([file])
                 self.is_one_file = True
             else:
-                entries, self.is_one_file = _matching(self.folder.walk(), pattern), False
+                entries = _matching(self.folder.walk_some(partial(_may_hold_inputs, pattern)), pattern)
+                self.is_one_file = False
             while chunk := [tuple(entry) for entry in islice(entries, _CHUNK)]:
                 self._keep(chunk)
                 advance(len(chunk))
@@ -107,6 +110,15 @@ def split_glob(location: str) -> tuple[str, str]:
             break
         parts.insert(0, part)
     return base, "/".join(parts)
+
+
+def _may_hold_inputs(pattern: str, folder: str) -> bool:
+    """Neither the system's folders, which may be unreadable, nor those that the glob cannot reach into."""
+    names = folder.split("/")
+    if _SYSTEM_FOLDER.fullmatch(names[-1]):
+        return False
+    fixed = takewhile(lambda part: part != "**", pattern.split("/") if pattern else ())
+    return all(map(fnmatch.fnmatchcase, names, fixed))
 
 
 def _matching(entries: Iterator[Entry], pattern: str) -> Iterator[Entry]:

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from fnmatch import fnmatchcase
+from itertools import chain
+from posixpath import relpath
 from typing import TYPE_CHECKING
 
 from cropctl.errors import PipelineError
@@ -47,12 +49,13 @@ class Listings:
 
     @property
     def digest(self) -> str:
-        # Sorted and without the folders above, so that it is the same wherever the project is put.
-        found = self.labels and [
-            *self.labels[2].labels,
-            *(e for level in self.labels[2].class_files for e in level),
-        ]
-        labels = sorted((entry.name.rpartition("/")[2], *entry[1:]) for entry in found or ())
+        labels = []
+        if self.labels:
+            _, name, found = self.labels
+            # Without the folders above, so that it is the same wherever the project is put.
+            labels = sorted(
+                (relpath(e.name, name or "."), *e[1:]) for e in chain(found.labels, *found.class_files)
+            )
         folders = [listing.digest for listing in self.of.values()]
         return stamp_of(RESULTS_VERSION, folders, labels, self.box_file and self.box_file[1])
 

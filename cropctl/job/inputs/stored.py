@@ -38,12 +38,10 @@ class StoredOutput:
     def _samples_of(self, receipt: str, sha256: str, files: Table[Entry]) -> list[Source]:
         head, lines = receipts.read_receipt(self._folder, receipt, sha256)
         with receipts.reading(self._folder, receipt):
-            palettes = [bytes.fromhex(palette) for palette in head["palettes"]]
-            looks = {
-                origin: {role: Look.from_record(look, palettes) for role, look in by_role.items()}
-                for origin, by_role in head["looks"].items()
-            }
-            sources = [_source(line, looks.get(line["source"], {}), files) for line in lines]
+            looks = [{role: Look.from_record(look) for role, look in own.items()} for own in head["looks"]]
+            sources = [
+                _source(line, looks[line.pop("looks")] if "looks" in line else {}, files) for line in lines
+            ]
             names = {name for source in sources for name in _names_to_write(source)}
             receipts.check_inside(self._folder, receipt, names)
         return sources

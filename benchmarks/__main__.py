@@ -1,0 +1,12 @@
+"""`python -m benchmarks [NAME]...` runs each benchmark in a process of its own."""
+
+import subprocess
+import sys
+
+NAMES = ("operators", "blending", "jobs", "labels", "gigapixel", "scale", "cluster")
+
+if __name__ == "__main__":
+    statuses = [
+        subprocess.call([sys.executable, "-m", f"benchmarks.{name}"]) for name in sys.argv[1:] or NAMES
+    ]
+    sys.exit(any(statuses))

@@ -37,7 +37,7 @@ def _lines(census: Mapping[str, Any]) -> Iterator[str]:
         "channels": _counts(census["channels"]),
         "width": _spread(census["width"]),
         "height": _spread(census["height"]),
-        "commonest": _counts(census["commonest_sizes"]),
+        "commonest": _counts({size: n for size, n in census["commonest_sizes"].items() if n > 1}),
         "EXIF": _counts({_TURNS[n]: count for n, count in census["exif_orientations"].items()}),
         "GeoTIFFs": f"{census['georeferenced']:,}" if census["georeferenced"] else "",
         "ignored": _counts(census["ignored"]),

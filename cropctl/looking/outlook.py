@@ -7,9 +7,10 @@ from typing import NamedTuple
 from cropctl.chance import draw_share
 from cropctl.errors import InputError
 from cropctl.job.context import Job
-from cropctl.job.sources import Source
+from cropctl.job.sources import THINNED_SPLIT, Source
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.pictures import PictureFile
+from cropctl.job.work.source_files import SourceFiles
 from cropctl.job.work.tasks import Surveyed, surveyed
 from cropctl.job.work.worker import Worker
 from cropctl.looking.coverage import Coverage
@@ -65,12 +66,13 @@ def _failed(source: Source, places: int, error: InputError) -> Outlook:
 
 def _check_stored_files(job: Job, opened: Opened) -> None:
     """A run trusts the receipts for the shapes of tiles and predictions, until it loads them."""
-    for part, given in zip(opened.source.parts, opened.inputs, strict=True):
+    for number, (part, given) in enumerate(zip(opened.source.parts, opened.inputs, strict=True)):
         for picture in () if part.absent else given.pictures:
             if (ref := part.refs[picture.role]).expected and not ref.slot:
-                file = PictureFile(job.roots[ref.root], ref, as_mask=picture.is_mask)
-                if (file.header.shape, file.header.dtype) != (picture.shape, picture.dtype):
-                    opened._checked(ref, picture)  # which words the error
+                header = PictureFile(job.roots[ref.root], ref, as_mask=picture.is_mask).header
+                if (header.shape, header.dtype) != (picture.shape, picture.dtype):
+                    # This reads the whole file, and raises the error that a run would.
+                    SourceFiles(job, opened.source, for_pixels=False).file(number, picture)
 
 
 def _layouts(job: Job, opened: Opened) -> Iterator[Layouts]:
@@ -99,7 +101,7 @@ def _gives_mixed_shapes(step: Step) -> bool:
 def _thinned(job: Job, opened: Opened) -> Losses:
     """Labels alone settle which samples are empty. A mask or an image has to be seen."""
     config, placer = job.config, opened.placer
-    if config.output.keep_empty == 1 or opened.source.split not in (None, "train"):
+    if config.output.keep_empty == 1 or opened.source.split not in (None, THINNED_SPLIT):
         return Losses()
     drawn = frozenset(
         index

@@ -46,8 +46,6 @@ def test_counts_are_those_of_a_run_for_every_config(name):
     if name == "batch_to_space.yaml":
         cli("run", ROOT / "configs/space_to_batch.yaml", "--output", "in", "--input", SAMPLE_DATA / "low_res")
         arguments += ["--input", "in"]
-    if name == "patches.yaml":  # a third of the images, as its hundreds of files are slow to write
-        arguments += ["--input", SAMPLE_DATA / "images/*/01.jpg"]
     _, run = plan_and_run(*arguments)
     again = report("plan", *arguments)
     assert (again["state"], again["upper_bound"]) == ("up to date", False)

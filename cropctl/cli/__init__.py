@@ -60,7 +60,7 @@ def main() -> None:
     try:
         cropctl(prog_name="cropctl")
     except _Interrupted:
-        click.echo("interrupted; the same command will go on from here", err=True)
+        click.echo("interrupted", err=True)
         _leave(130)
     except SystemExit as end:
         _leave(end.code if isinstance(end.code, int) else int(end.code is not None))

@@ -30,9 +30,7 @@ class Agenda:
         self._shapes: dict[str, str] = {}  # the first source of each
 
     def fill(self, executor: Executor, progress: Progress) -> None:
-        """Reads headers, unless every source is known to give one sample of any shape."""
         config = self._job.config
-        needs_headers = config.output.format == "npy" or any(step.multiplies for step in config.steps)
         with progress.phase("planning", "inputs", self._inventory.count) as advance:
 
             def unknown() -> Iterator[Source]:
@@ -41,7 +39,7 @@ class Agenda:
                     covered = self._review.covered.get(source.key)
                     if source.problem:
                         self.add(source, Surveyed(source.key, 0, failure=source.problem))
-                    elif not needs_headers or (covered and shape_is_known):
+                    elif not self._job.needs_survey or (covered and shape_is_known):
                         self.add(source, Surveyed(source.key, covered.total if covered else 1))
                     else:
                         yield source

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
+from cropctl.chance import draw_share
 from cropctl.job.config import Config
 from cropctl.job.output import OutputFolder
-from cropctl.job.sources import Ref, Source
+from cropctl.job.sources import THINNED_SPLIT, Ref, Source
 from cropctl.plan.stages import Role
 from cropctl.shards.base import Settings
 from cropctl.storage.folder import Folder
@@ -67,6 +68,20 @@ class Job:
     def waits(self) -> int:
         """How many threads it takes, beyond those that compute, to hide the waiting for a remote store."""
         return max(folder.waits for folder in (self.output.folder, *(r.folder for r in self.roots.values())))
+
+    def may_thin(self, split: str | None, key: str) -> bool:
+        """Whether `keep_empty` drops this sample, should it be empty."""
+        share = self.config.output.keep_empty
+        return (
+            share < 1
+            and split in (None, THINNED_SPLIT)
+            and draw_share("keep_empty", self.config.seed, key) >= share
+        )
+
+    @cached_property
+    def needs_survey(self) -> bool:
+        """Whether headers must be read before samples are dealt: for their number, or their one shape."""
+        return self.config.output.format == "npy" or any(step.multiplies for step in self.config.steps)
 
     @cached_property
     def joins(self) -> bool:

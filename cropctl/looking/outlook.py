@@ -4,10 +4,9 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
 
-from cropctl.chance import draw_share
 from cropctl.errors import InputError
 from cropctl.job.context import Job
-from cropctl.job.sources import THINNED_SPLIT, Source
+from cropctl.job.sources import Source
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.pictures import PictureFile
 from cropctl.job.work.source_files import SourceFiles
@@ -41,14 +40,13 @@ def outlooks(worker: Worker, sources: Sequence[Source]) -> list[Outlook]:
 
 def _outlook(worker: Worker, source: Source) -> Outlook:
     worker.advance(1)
-    job, config = worker.job, worker.job.config
+    job = worker.job
     try:
         opened = Opened(job, worker.planner, source, for_pixels=False)
         survey = surveyed(worker, opened)
     except InputError as error:
         # Where a run needs no headers to deal samples into shards, it deals this one before it fails.
-        reads_headers = config.output.format == "npy" or any(step.multiplies for step in config.steps)
-        return _failed(source, 0 if source.problem or reads_headers else 1, error)
+        return _failed(source, 0 if source.problem or job.needs_survey else 1, error)
     try:
         _check_stored_files(job, opened)
         layouts = list(_layouts(job, opened))
@@ -100,13 +98,11 @@ def _gives_mixed_shapes(step: Step) -> bool:
 
 def _thinned(job: Job, opened: Opened) -> Losses:
     """Labels alone settle which samples are empty. A mask or an image has to be seen."""
-    config, placer = job.config, opened.placer
-    if config.output.keep_empty == 1 or opened.source.split not in (None, THINNED_SPLIT):
-        return Losses()
+    placer = opened.placer
     drawn = frozenset(
         index
         for index, sample in enumerate(opened.plan.samples)
-        if draw_share("keep_empty", config.seed, opened.key_of(sample)) >= config.output.keep_empty
+        if job.may_thin(opened.source.split, opened.key_of(sample))
         and not (
             placer and job.carries_objects and placer.place(sample.trace.placement, sample.shape[:2]).kept
         )

@@ -160,7 +160,7 @@ def test_a_signal_exits_130_and_the_same_command_finishes(tmp_path, long_run, nu
     arguments, run = long_run
     run.send_signal(number)
     run.send_signal(signal.SIGCONT)
-    assert run.stderr.read() == "interrupted; the same command will go on from here\n"
+    assert run.stderr.read() == "interrupted\n"
     assert run.wait() == 130
     assert not (tmp_path / "out/manifest.json").exists()
     cli(*arguments, "-o", tmp_path / "out")

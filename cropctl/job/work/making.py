@@ -4,13 +4,12 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cropctl.chance import draw_share
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.trace import Trace
 from cropctl.images import BAND_ROWS, Codec
 from cropctl.images.geo import Geo
 from cropctl.job.context import Job
-from cropctl.job.sources import CLASS_MEMBER, THINNED_SPLIT, Look, Source
+from cropctl.job.sources import CLASS_MEMBER, Look, Source
 from cropctl.job.work.emptiness import is_blank, real_part
 from cropctl.job.work.encoding import STREAMED_BYTES, Encoder, codec_for, is_streamed
 from cropctl.job.work.opening import Opened
@@ -147,7 +146,11 @@ class _Maker:
 
         codecs = codecs_for(self._job, opened, sample)
         rendered: dict[Role, Array] = {}
-        if not kept and self._may_thin(key) and self._is_empty(sample, trace, codecs, rendered):
+        if (
+            not kept
+            and self._job.may_thin(source.split, key)
+            and self._is_empty(sample, trace, codecs, rendered)
+        ):
             shapes = {p.role: {"shape": r.shape, "dtype": r.dtype.name} for p, r in sample.layers}
             self._worker.advance(1)
             return Sample(key, {}, record | {"dropped": "empty", "shapes": shapes}, {}), None, ()
@@ -178,11 +181,6 @@ class _Maker:
         if not geo and (geo := self._looks["image"].geo):
             geo = geo.magnified(scale)  # a mask or a pair lies on its image's ground
         return geo and geo.placed(trace.placement.magnified(scale))
-
-    def _may_thin(self, key: str) -> bool:
-        share = self._config.output.keep_empty
-        thinned_split = self._source.split in (None, THINNED_SPLIT)
-        return share < 1 and thinned_split and draw_share("keep_empty", self._config.seed, key) >= share
 
     def _is_empty(
         self, sample: planned.Sample, trace: Trace, codecs: list[Codec], rendered: dict[Role, Array]

@@ -10,7 +10,7 @@ from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.trace import Trace
 from cropctl.job.config import DEFAULT_MIN_VISIBLE
 from cropctl.job.context import Job
-from cropctl.job.sources import Ref, Source
+from cropctl.job.sources import Source
 from cropctl.job.work.pictures import bytes_in
 from cropctl.job.work.source_files import SourceFiles
 from cropctl.plan import Planner
@@ -62,11 +62,6 @@ class Opened:
     @cached_property
     def _earlier_trace(self) -> Trace:
         return Trace.from_record(self.source.parts[0].record or {})
-
-    def _checked(self, ref: Ref, picture: Picture) -> None:
-        """Raises where a stored file is not what its receipt, or the other predictions, make it out to be."""
-        number = next(n for n, part in enumerate(self.source.parts) if ref in part.refs.values())
-        self._files.file(number, picture)
 
     def _open_labels(self) -> "Placer":
         from cropctl.labels import Annotation, Placer

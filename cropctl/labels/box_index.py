@@ -5,6 +5,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from cropctl.labels.box import SLACK, Box
+from cropctl.raster import Array
+
+_FEW = 32  # up to so many, a loop is quicker than NumPy's calls
 
 
 class BoxIndex:
@@ -15,10 +18,13 @@ class BoxIndex:
     """
 
     def __init__(self, boxes: Sequence[Box]) -> None:
+        self._few = boxes if len(boxes) <= _FEW else ()
+        self._groups: list[tuple[Array, Array, float]] = []
+        if self._few:
+            return
         table = np.array(boxes, float).reshape(-1, 4)
         heights = table[:, 3] - table[:, 1]
         ranks = np.log2(heights.clip(min=128)) // 3
-        self._groups = []
         for rank in set(ranks.tolist()):
             members = np.flatnonzero(ranks == rank)
             members = members[table[members, 1].argsort()]
@@ -26,10 +32,15 @@ class BoxIndex:
 
     def meeting(self, window: Box) -> list[int]:
         """Their indices, in ascending order."""
-        found: list[int] = []
+        left, top, right, bottom = window.x0 + SLACK, window.y0 + SLACK, window.x1 - SLACK, window.y1 - SLACK
+        found = [
+            i
+            for i, b in enumerate(self._few)
+            if b.x0 < right and b.x1 > left and b.y0 < bottom and b.y1 > top
+        ]
         for members, edges, tallest in self._groups:
-            band = slice(*edges[1].searchsorted((window.y0 - tallest, window.y1 - SLACK)))
+            band = slice(*edges[1].searchsorted((window.y0 - tallest, bottom)))
             x0, _, x1, y1 = edges[:, band]
-            meets = (x0 < window.x1 - SLACK) & (x1 > window.x0 + SLACK) & (y1 > window.y0 + SLACK)
+            meets = (x0 < right) & (x1 > left) & (y1 > top)
             found += members[band][meets].tolist()
         return sorted(found)

@@ -20,7 +20,6 @@ class Placed(NamedTuple):
     annotation: Annotation  # in the sample's pixels
     kept: tuple[int, ...]  # each of its objects' index in the source
     cut: int  # how many of those this placement cut
-    touched: bool  # whether any object is visible, kept or not
 
 
 class Placer:
@@ -34,15 +33,17 @@ class Placer:
         self._cutters: dict[int, Cutter] = {}  # threads that race here only do the same work twice
 
     def place(self, placement: Placement, size: Size) -> Placed:
+        extra = _rescaled(self._annotation.extra, placement)
+        if not self._annotation.objects:
+            return Placed(Annotation((), extra), (), 0)
         mover = Mover(placement, size)
         window, unmoved = mover.window, placement == Placement.whole(size)
-        objects, kept, cut, touched = [], [], 0, False
+        objects, kept, cut = [], [], 0
         for index in () if window.empty else self._index.meeting(window):
             obj = self._annotation.objects[index]
             whole = window.holds(self._extents[index])
             if not whole:
                 piece = self._cutter(index).cut(window)
-                touched |= piece is not None
                 if piece is None or piece.visible < self._min_visible:
                     continue
                 obj = piece.object._replace(cut=True)
@@ -51,8 +52,7 @@ class Placer:
                 objects.append(moved)
                 kept.append(index)
                 cut += not whole
-        annotation = Annotation(tuple(objects), _rescaled(self._annotation.extra, placement))
-        return Placed(annotation, tuple(kept), cut, touched or bool(kept))
+        return Placed(Annotation(tuple(objects), extra), tuple(kept), cut)
 
     def _cutter(self, index: int) -> Cutter:
         if index not in self._cutters:

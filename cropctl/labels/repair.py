@@ -17,6 +17,9 @@ def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], C
     counts = Counter(read=len(objects))
     sound = []
     for original, simple in zip(objects, _have_simple_rings(objects), strict=True):
+        if simple and _is_plainly_inside(image, original):
+            sound.append(original)
+            continue
         obj = original if simple else _untangled(original)
         obj = obj and _with_area(obj)
         if obj is None:
@@ -27,6 +30,14 @@ def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], C
             counts["repaired"] += obj is not original
             sound.append(_snapped_to(image, obj))
     return tuple(sound), +counts
+
+
+def _is_plainly_inside(image: Box, obj: Object) -> bool:
+    """Most objects are, and need none of the repairs."""
+    if obj.keypoints or obj.box.empty or not image.holds(obj.box, slack=0):
+        return False
+    extent = obj.extent
+    return not extent.empty and image.holds(extent, slack=0)
 
 
 def _have_simple_rings(objects: Sequence[Object]) -> list[bool]:

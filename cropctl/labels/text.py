@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
-from math import isfinite
+from math import hypot, isfinite
 from typing import Any
 
 from cropctl.errors import InputError
@@ -45,7 +45,7 @@ def is_number(value: Any) -> bool:
 def numbers(values: Sequence[Any]) -> tuple[float, ...]:
     try:
         result = tuple(map(float, values))
-        if all(abs(value) < _LARGEST for value in result):
+        if hypot(*result) < _LARGEST or all(abs(value) < _LARGEST for value in result):  # the first is quick
             return result
     except (TypeError, ValueError, OverflowError):
         pass

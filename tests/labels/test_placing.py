@@ -66,16 +66,16 @@ def random_star(rng):
 def test_a_cut_box_keeps_what_the_tile_shows():
     placed = place([Object(0, Box(85, 10, 105, 30), area=100)], TILE)
     assert placed.annotation.objects == (Object(0, Box(85, 10, 100, 30), area=75, cut=True),)
-    assert placed[1:] == ((0,), 1, True)
+    assert placed[1:] == ((0,), 1)
 
 
 @pytest.mark.parametrize(
-    ("x0", "min_visible", "kept", "touched"),
-    [(97, 0.3, True, True), (97.1, 0.3, False, True), (99.9, 0, True, True), (100, 0, False, False)],
+    ("x0", "min_visible", "kept"),
+    [(97, 0.3, True), (97.1, 0.3, False), (99.9, 0, True), (100, 0, False)],
 )
-def test_min_visible_is_inclusive_and_an_edge_shows_nothing(x0, min_visible, kept, touched):
+def test_min_visible_is_inclusive_and_an_edge_shows_nothing(x0, min_visible, kept):
     placed = place([Object(0, Box(x0, 0, x0 + 10, 10))], TILE, min_visible)
-    assert (bool(placed.kept), placed.touched) == (kept, touched)
+    assert bool(placed.kept) == kept
 
 
 def test_the_visible_share_is_that_of_the_finest_geometry():
@@ -83,7 +83,7 @@ def test_the_visible_share_is_that_of_the_finest_geometry():
     assert not place([wedge], TILE, 0.26).kept
     (left,) = place([wedge], TILE, 0.25).annotation.objects
     assert (left.box, left.area) == ((80, 0, 100, 20), 200)
-    assert not place([wedge], window(30, 80, 10, 10)).touched
+    assert not place([wedge], window(30, 80, 10, 10)).kept
     mask = np.zeros(SIZE, bool)
     mask[:1, 90:100] = mask[:4, 100:110] = True
     assert [len(place([masked(mask)], TILE, share).kept) for share in (0.2, 0.21)] == [1, 0]
@@ -111,7 +111,7 @@ def test_padding_shows_nothing_of_the_source():
     padded = crop.then(window(-10, -10, 100, 100, size)[0])
     objects = [Object(0, Box(40, 40, 60, 60)), Object(0, Box(60, 60, 70, 70))]
     assert [obj.box for obj in place(objects, (padded, (100, 100))).annotation.objects] == [(50, 50, 60, 60)]
-    assert not place(objects, window(500, 500, 10, 10)).touched
+    assert not place(objects, window(500, 500, 10, 10)).kept
 
 
 def test_a_whole_mask_takes_the_size_of_a_tile_at_the_origin():

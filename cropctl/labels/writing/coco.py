@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 from itertools import count, islice
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
 from cropctl.labels.catalog import Category
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.coco_objects import IMAGE_KEYS, OBJECT_KEYS
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples
+from cropctl.raster import Shape
+
+_CHUNK_BYTES = 4 << 20
 
 # ASCII, because pycocotools opens the file in the locale's encoding
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -33,20 +38,25 @@ class CocoWriter(LabelWriter):
         head = {"info": {}, "licenses": [], **self.catalog.extra}  # pycocotools' loadRes needs `info`
         yield _encode(head).removesuffix("}").encode()
         yield from _array("categories", map(self._category, self.catalog.categories))
-        images = (
-            {"id": id, "file_name": name, "width": shape[1], "height": shape[0]}
-            | _without(IMAGE_KEYS, annotation.extra)
-            for id, (name, shape, annotation) in enumerate(samples(split), 1)
-        )
-        yield from _array("images", images)
+        # The objects wait in a file, so that the samples are read once.
+        with SpooledTemporaryFile(_CHUNK_BYTES) as objects:
+            yield from _array("images", self._images(samples(split), objects))
+            yield b',\n"annotations":['
+            objects.seek(1)  # past the first comma
+            yield from iter(partial(objects.read, _CHUNK_BYTES), b"")
+        yield b"\n]}\n"
+
+    def _images(
+        self, samples: Iterable[tuple[str, Shape, Annotation]], objects: IO[bytes]
+    ) -> Iterator[dict[str, Any]]:
         ids = count(1)  # COCOeval takes an id of 0 for no match
-        annotations = (
-            {"id": next(ids), "image_id": image_id} | self._annotation(obj)
-            for image_id, (_, _, annotation) in enumerate(samples(split), 1)
-            for obj in annotation.objects
-        )
-        yield from _array("annotations", annotations)
-        yield b"}\n"
+        for id, (name, (height, width, _), annotation) in enumerate(samples, 1):
+            records = (
+                {"id": next(ids), "image_id": id} | self._annotation(obj) for obj in annotation.objects
+            )
+            objects.write("".join(f",\n{_encode(record)}" for record in records).encode())
+            image = {"id": id, "file_name": name, "width": width, "height": height}
+            yield image | _without(IMAGE_KEYS, annotation.extra)
 
     def _category(self, category: Category) -> dict[str, Any]:
         record = {"id": category.id, "name": category.name, **category.extra}

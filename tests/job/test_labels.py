@@ -11,6 +11,7 @@ import yaml
 from PIL import Image
 from pycocotools.coco import COCO
 
+from cropctl.labels.reading import label_set
 from tests.jobs import SAMPLE_DATA, cli, load, noise, records, report, save, tree
 from tests.labels.support import SIZE, coco, encode, paint, pipeline, put, voc
 
@@ -85,6 +86,15 @@ def test_the_report_accounts_for_every_object(tmp_path, shard_size):
         "in no sample": 1,
     }
     assert result["no_room"] == {"crowd flag": 1, "polygons": 1}
+
+
+def test_many_labels_are_parsed_once_for_all_shards_and_again_when_changed(tmp_path, monkeypatch):
+    parsed, repair = [], label_set.repair
+    monkeypatch.setattr(label_set, "repair", lambda *given: parsed.append(1) or repair(*given))
+    for runs, x in enumerate((10, 110), 1):
+        tile(tmp_path, coco({"bbox": [x, 1, 5, 5], "note": "x" * 300_000}), "--shard-size", 1)
+        assert len(objects_by_file("out/annotations.json")[f"a_y00000_x{x - 10:05}.png"]) == 1
+        assert len(parsed) == runs
 
 
 def test_a_recorded_size_that_differs_fails_with_both(tmp_path):

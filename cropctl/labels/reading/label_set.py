@@ -1,8 +1,10 @@
 """What every format's reader takes and gives."""
 
+import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from hashlib import sha256
 from typing import NamedTuple
 
@@ -39,10 +41,17 @@ class LabelEntry:
     image: str
     stamp: str  # changes when the labels do
     file: File = field(repr=False)
-    parser: Parser = field(repr=False)
+    parser: Parser = field(repr=False, compare=False)  # the stamp covers it
 
     def resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
         """The sound objects of an upright image of this size, and a count of what was done to them."""
+        if len(self.file.data) < _SHARED_BYTES:
+            return self._resolve(size)
+        with _SHARING:
+            annotation, counts = _resolve_shared(self, size)
+        return annotation, counts.copy()
+
+    def _resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
         if self.file.fault:
             raise InputError(self.file.fault)
         annotation, recorded, ignored = self.parser(self.file, size)
@@ -61,6 +70,12 @@ class LabelEntry:
             f"{self.image} is {size[1]}x{size[0]} but its labels in {self.file.where} "
             f"are for {stated[1]}x{stated[0]}; {way_out}"
         )
+
+
+# An image that fills many shards is opened for each, and its labels must not be parsed that often.
+_SHARED_BYTES = 1 << 18
+_SHARING = threading.Lock()
+_resolve_shared = lru_cache(maxsize=2)(LabelEntry._resolve)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 CROPCTL = $(BIN)/cropctl
 
-.PHONY: demo test lint bench docs clean
+.PHONY: demo test lint bench docs bytecode clean
 
 ## Data preparation: rules to copy.
 # Make cannot see into folders, so FORCE always asks cropctl. A run with nothing to do leaves
@@ -25,7 +25,7 @@ FORCE:
 
 ## Development
 
-test: $(VENV)/installed-dev
+test: $(VENV)/installed-dev bytecode
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
 
 lint: $(VENV)/installed-dev
@@ -34,11 +34,15 @@ lint: $(VENV)/installed-dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-bench: $(VENV)/installed-bench
+bench: $(VENV)/installed-bench bytecode
 	$(BIN)/python -m benchmarks $(ONLY)
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py
+
+# As an install from a wheel has it, whatever PYTHONDONTWRITEBYTECODE says.
+bytecode: | $(BIN)/python
+	$(BIN)/python -m compileall -q cropctl
 
 clean:
 	rm -rf out

@@ -58,7 +58,7 @@ class Writer(ShardWriter):
             text = labels.sample_file(
                 stem + image.extension, image.shape, Annotation.from_record(sample.record)
             )
-            self._add(f"{labels.folder}/{stem}{labels.suffix}", text or b"")
+            self._add(labels.sample_file_name(stem), text or b"")
         return slots
 
     def _add(self, name: str, payload: Payload) -> Record:

@@ -167,10 +167,7 @@ def test_a_pattern_chooses_among_files_and_captions_are_passed_over(tmp_path):
     "folder",
     [
         "train",
-        pytest.param(
-            "train/images",
-            marks=pytest.mark.xfail(strict=True, reason="shards/files.py does not use `sample_file_name`"),
-        ),
+        "train/images",
     ],
 )
 def test_yolo_labels_lie_where_ultralytics_looks(tmp_path, folder):
@@ -323,3 +320,12 @@ def test_real_tile_labels_paint_as_the_cut_source_does(corpus, tmp_path):
             total += np.count_nonzero(picture)
     print(f"{differing / total:.3%} of the objects' area differs")
     assert differing / total < 0.01
+
+
+def test_folders_and_class_lists_that_would_be_misread_are_refused(tmp_path):
+    save("set/images/train/a.png", noise(*SIZE))
+    put(tmp_path, {"set/labels/train/a.txt": "0 .25 .5 .1 .1\n", "set/data.yaml": "names: [cat]"})
+    options = ["--labels", "set/data.yaml", "-o", "out", "--size", 200, "--split", "folders"]
+    assert "one is `images`" in cli("tile", "set", *options, status=2).stderr
+    cli("tile", "set/images", *options)
+    assert "cannot renumber" in cli("tile", "out", "-o", "b", "--size=9", "--classes=a,cat", status=2).stderr

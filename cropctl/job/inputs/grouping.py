@@ -19,9 +19,14 @@ def split_of(origin: str, shares: Shares, seed: int) -> str:
 class Grouper:
     """Must `note` every source before it groups any."""
 
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, inherits_labels: bool) -> None:
         self._config, self._split = config, config.output.split
         classes = config.input.classes
+        if inherits_labels and isinstance(classes, tuple) and not (config.input.labels or config.box_step):
+            raise PipelineError(
+                "`input.classes` cannot renumber the labels of an earlier run; give it to that run, or write "
+                "`folders` for a class for each image"
+            )
         # A list names the objects' classes where there are labels or a file of boxes.
         self._by_folder = classes == "folders" or bool(
             classes and not (config.input.labels or config.box_step)
@@ -82,8 +87,13 @@ class Grouper:
             class_id = self._class_ids[folders[self._class_depth]]
         return source._replace(split=split, class_id=class_id)
 
-    def check_thinning(self) -> None:
+    def check_splits(self) -> None:
         """Once every source is grouped."""
+        if self._split == "folders" and "images" in self._splits:
+            raise PipelineError(
+                "`split: folders` takes the first folders for splits, and one is `images`; "
+                "give that folder as the images"
+            )
         splits = sorted(dict(self._split) if isinstance(self._split, tuple) else filter(None, self._splits))
         if self._config.output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
             raise PipelineError(

@@ -33,12 +33,13 @@ class Inventory:
         self.count = 0
         self._stored = StoredOutput(self._images) if self._images.is_cropctl_output else None
         self._check_join()
-        self._matcher, self._grouper = Matcher(config, listings, self._roots), Grouper(config)
+        inherited = self._stored.manifest if self._stored else {}
+        self._matcher = Matcher(config, listings, self._roots)
+        self._grouper = Grouper(config, bool(inherited.get("catalog")))
         self._predictions = self._matcher.companions.get("prediction")
         self._roles: set[Role] = {role for role in ROLES if role in self._matcher.companions} | {"image"}
         self._extras: set[str] = set()
 
-        inherited = self._stored.manifest if self._stored else {}
         with progress.phase("matching", "inputs") as advance:
             found = self._gathered(advance)
             annotator = self._annotator = Annotator(config, listings, found, inherited, self.ignored)
@@ -141,5 +142,5 @@ class Inventory:
         for position, step in enumerate(config.steps):
             if problem := config.geometry_problem(position, "pair" in job.roles, bool(job.catalog)):
                 raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
-        self._grouper.check_thinning()
+        self._grouper.check_splits()
         job.shard_settings()

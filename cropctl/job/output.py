@@ -178,8 +178,8 @@ class OutputFolder:
                 # A damaged receipt leaves files that nothing names. Equal bytes show whose they are.
                 if not matches(self.folder, file, listed[file]):
                     raise OutputError(
-                        f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl wrote "
-                        "it; move it, or choose another output"
+                        f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl "
+                        "wrote it; move it, or choose another output"
                     )
         self.folder.publish({name + PENDING: receipt.path})
         self.folder.publish({file: staged.path for file, staged in files.items()})

@@ -11,6 +11,7 @@ from cropctl import __version__
 from cropctl.cli.looking import inspect, plan, preview, schema
 from cropctl.cli.running import run, tile, untile, verify
 from cropctl.errors import CropctlError, ParameterError
+from cropctl.job.tuning import tune_process
 
 
 class _Interrupted(BaseException):
@@ -53,10 +54,9 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def main() -> None:
-    # The workers are the only parallelism, and idle BLAS threads spin at start-up.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    tune_process()
     try:
         cropctl(prog_name="cropctl")
     except _Interrupted:

@@ -9,11 +9,13 @@ from cropctl.errors import InputError
 from cropctl.images import exif
 from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import UINT8, UINT16, Header
+from cropctl.images.jpeg_scans import without_refinements
 from cropctl.images.source import Source
 from cropctl.raster import Array
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9
+_PROGRESSIVE_FRAME = 0xC2
 _WITHOUT_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
 _SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # by the number of components
 
@@ -41,7 +43,7 @@ class JpegReader:
         if frame is None:
             raise ValueError("it has no frame header")
         process, bits, height, width, self._components = frame
-        self._scan = offset
+        self._scan, self._is_progressive = offset, process == _PROGRESSIVE_FRAME
         self.can_shrink = bits == 8 and process != _LOSSLESS_FRAME
         if self._components not in ((1, 3, 4) if self.can_shrink else (1, 3)):
             raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
@@ -52,6 +54,8 @@ class JpegReader:
         data = self._source.whole()
         if not self.can_shrink:
             return self._by_imagecodecs(data)
+        if factor >= 4 and self._is_progressive:
+            data = without_refinements(data)
         height, width, _ = self.header.shape
         height, width = -(-height // factor), -(-width // factor)
         least = (0, 0) if factor == 1 else (height, width)

@@ -1,9 +1,11 @@
 """How kernels are compiled, cached and spread over cores."""
 
+import logging
 import os
 import threading
 import zlib
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from types import FunctionType
 from typing import Any
@@ -73,11 +75,18 @@ class Kernel:
         try:
             kernel = numba.njit(cache=True, **self._options)(named)
             if not _load_quickly(kernel, signature):
+                _announce()
                 kernel.compile(signature)
             kernel.disable_compile()
             return kernel
         except (RuntimeError, OSError):  # no folder takes the cache: a read-only install, or a full disk
+            _announce()
             return numba.njit(signature, **self._options)(named)
+
+
+@cache
+def _announce() -> None:
+    logging.getLogger("cropctl").info("compiling kernels, which takes a few seconds the first time")
 
 
 def _load_quickly(kernel: Any, signature: tuple[Any, ...]) -> bool:

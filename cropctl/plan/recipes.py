@@ -15,7 +15,7 @@ from cropctl.plan.stages import AxisScaling, Converted, Loaded, Recipe, Resample
 from cropctl.raster import Array, DType, Size
 
 # How much larger than the result a JPEG stays when it shrinks on load, for the filter to work on.
-SHRINK_HEADROOM = 2
+SHRINK_HEADROOM = 1.4
 SLACK = 1e-6  # of a pixel: placements are floats
 
 

@@ -14,6 +14,7 @@ from cropctl.errors import OutputError
 from cropctl.job.context import Job
 from cropctl.job.executors.base import R, T, Task
 from cropctl.job.executors.elsewhere import Assignment, Elsewhere, perform
+from cropctl.job.tuning import tune_process
 from cropctl.job.work.memory import default_budget
 
 THREADS_IN_A_PROCESS = 4
@@ -60,5 +61,6 @@ def _end_with(lifeline: Connection) -> None:
         lifeline.poll(None)
         os._exit(0)
 
+    tune_process()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     threading.Thread(target=wait, daemon=True).start()

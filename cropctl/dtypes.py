@@ -34,6 +34,7 @@ def computable(dtype: DType) -> DType:
     return np.dtype(stand_ins.get(dtype.name, dtype.name))
 
 
+@cache
 def precise_enough(dtype: DType) -> DType:
     """The float type in which weighted sums of `dtype`'s values lose nothing that matters."""
     return np.result_type(dtype, np.float32)

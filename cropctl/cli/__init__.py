@@ -9,6 +9,7 @@ import click
 
 from cropctl import __version__
 from cropctl.cli.looking import inspect, plan, preview, schema
+from cropctl.cli.options import OWN_PROCESS
 from cropctl.cli.running import run, tile, untile, verify
 from cropctl.errors import CropctlError, ParameterError
 from cropctl.job.tuning import tune_process
@@ -58,7 +59,7 @@ def main() -> None:
         signal.signal(number, _interrupt)
     tune_process()
     try:
-        cropctl(prog_name="cropctl")
+        cropctl(prog_name="cropctl", obj=OWN_PROCESS)
     except _Interrupted:
         click.echo("interrupted", err=True)
         _leave(130)

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from cropctl.job.pipeline_file import Draft
 
 F = TypeVar("F", bound=Callable[..., Any])
+OWN_PROCESS = "own process"  # the context's object, unless another program calls the commands
 PATH = click.Path(readable=False)  # only for the shell's completion: it may be a glob or a URL
 CODECS = ("auto", "png", "jpeg", "webp", "tiff", "npy")
 FORMATS = ("files", "webdataset", "npy", "parquet", "tfrecord")

@@ -34,6 +34,7 @@ class _Bar(Progress):
     def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
         from tqdm import tqdm
 
+        tqdm.monitor_interval = 0  # its thread would rule out a fork, and phases refresh the bar themselves
         with tqdm(
             desc=name,
             total=total,

@@ -189,8 +189,12 @@ def _execute(draft: "Draft", on_error: str | None, quiet: bool, as_json: bool, *
     from cropctl.job.report import InputsFailed
     from cropctl.job.runner import Options, run_job
 
+    owns_process = click.get_current_context().obj == options.OWN_PROCESS
     try:
-        report, failed = run_job(config, Options(**how, may_spawn=True), progress_for(quiet)), False
+        report, failed = (
+            run_job(config, Options(**how, owns_process=owns_process), progress_for(quiet)),
+            False,
+        )
     except InputsFailed as error:
         report, failed = error.report, True
     print_report(report, failed=failed, quiet=quiet, as_json=as_json)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cropctl.geometry.window import Indices
-from cropctl.raster import Array
+from cropctl.raster import Array, DType
 
 Filter = Literal["nearest", "box", "bilinear", "bicubic", "lanczos"]
 
@@ -39,12 +39,22 @@ class Taps(NamedTuple):
     counts: Indices
     weights: Array
     reach: int  # how many source pixels there must be
+    weights32: Array
+
+    def weights_as(self, dtype: DType) -> Array:
+        return self.weights32 if dtype.itemsize == 4 else self.weights
 
     def part(self, wanted: slice) -> tuple[slice, "Taps"]:
         """The source pixels that some outputs need, and those outputs' taps among them."""
         starts, counts = self.starts[wanted], self.counts[wanted]
         needed = slice(int(starts.min()), int((starts + counts).max()))
-        return needed, Taps(starts - needed.start, counts, self.weights[wanted], needed.stop - needed.start)
+        return needed, Taps(
+            starts - needed.start,
+            counts,
+            self.weights[wanted],
+            needed.stop - needed.start,
+            self.weights32[wanted],
+        )
 
 
 @lru_cache(maxsize=1024)
@@ -67,4 +77,5 @@ def taps_for(n: int, m: int, filter: Filter, offset: float = 0.0, scale: float |
     if skipped.any():
         shifted = (skipped[:, None] + np.arange(used.shape[1])) % used.shape[1]
         weights = np.take_along_axis(weights, shifted, axis=1)
-    return Taps(starts + skipped, counts, weights / weights.sum(axis=1, keepdims=True), n)
+    weights = weights / weights.sum(axis=1, keepdims=True)
+    return Taps(starts + skipped, counts, weights, n, weights.astype(np.float32))

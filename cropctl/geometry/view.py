@@ -177,6 +177,12 @@ class View:
         return View(tuple(axes), self.channel_axis, self.fills)
 
     @_kept
+    def source_window(self) -> tuple[slice, slice, int]:
+        """For an image: the rows and columns that are read, and the axis that runs along those rows."""
+        down = int(self.axes[0].sources > self.axes[1].sources)
+        return self.axes[down].span, self.axes[1 - down].span, down
+
+    @_kept
     def is_crop(self) -> bool:
         """Whether the view is a plain box of the source."""
         return all(axis.sources == (a,) and axis.is_slice for a, axis in enumerate(self.axes))

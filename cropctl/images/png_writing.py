@@ -1,4 +1,4 @@
-"""Writes PNG: the row filter kernel, then ISA-L."""
+"""Writes PNG: the row filter kernel, then ISA-L, or for photos Huffman codes alone."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -7,6 +7,7 @@ import numpy as np
 from isal import isal_zlib
 
 from cropctl.images.png_chunks import GRAY, GRAY_ALPHA, IHDR, PALETTE, RGB, RGBA, Chunk, assemble
+from cropctl.kernels.huffman import deflate_block
 from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
 from cropctl.raster import Array
 
@@ -19,6 +20,8 @@ _TRIAL_PLACES = 4
 _TRIAL_SHARE = 64  # one row in this many
 # Up is undone far faster than Paeth, and None faster still, so the slower must be smaller by a margin.
 _HANDICAPS = {NONE: 1.0, UP: 1.01, PAETH: 1.02}
+_HUFFMAN_ALLOWANCE = 1.08  # it may be so much larger, for being four times as fast
+_ZLIB_HEADER = b"\x78\x01"
 
 
 def encode(pixels: Array, palette: bytes | None) -> bytes:
@@ -29,22 +32,19 @@ def encode(pixels: Array, palette: bytes | None) -> bytes:
         chunks.append((b"PLTE", palette.ljust(3 * (int(pixels.max()) + 1), b"\0")))
     if pixels.itemsize == 2:
         pixels = pixels.astype(">u2", order="C")
-    chunks += [(b"IDAT", part) for part in _compressed(pixels, _best_filter(pixels)) if part]
+    chunks += [(b"IDAT", part) for part in _compressed(pixels) if part]
     return assemble(chunks)
 
 
-def _best_filter(pixels: Array) -> int:
+def _compressed(pixels: Array) -> Iterator[bytes]:
     """Photos do best with Paeth or Up, and text and drawings often with none. A few rows tell which."""
     if pixels.nbytes < _TRIAL_BYTES:
-        return PAETH
-    rows = _trial_rows(len(pixels))
-
-    def cost(kind: int) -> float:
-        return _HANDICAPS[kind] * len(
-            isal_zlib.compress(filter_rows(pixels, rows, kind).data, _DEFLATE_LEVEL)
-        )
-
-    return min(_HANDICAPS, key=cost)
+        return _with_matches(pixels, PAETH)
+    trials = {kind: filter_rows(pixels, _trial_rows(len(pixels)), kind) for kind in _HANDICAPS}
+    sizes = {kind: len(isal_zlib.compress(rows.data, _DEFLATE_LEVEL)) for kind, rows in trials.items()}
+    if len(deflate_block(trials[PAETH], True)) <= _HUFFMAN_ALLOWANCE * min(sizes.values()):
+        return _with_codes_alone(pixels)
+    return _with_matches(pixels, min(sizes, key=lambda kind: _HANDICAPS[kind] * sizes[kind]))
 
 
 @lru_cache(maxsize=64)
@@ -55,11 +55,27 @@ def _trial_rows(height: int) -> Array:
     return np.unique((starts[:, None] + np.arange(run)).clip(max=height - 1))
 
 
-def _compressed(pixels: Array, kind: int) -> Iterator[bytes]:
+def _filtered_bands(pixels: Array, kind: int) -> Iterator[tuple[Array, bool]]:
+    """Each with whether it is the last."""
     height = len(pixels)
     band = max(_BAND_BYTES * height // pixels.nbytes, 1)
-    deflater = isal_zlib.compressobj(_DEFLATE_LEVEL)
     for top in range(0, height, band):
-        rows = np.arange(top, min(top + band, height), dtype=np.int64)
-        part = deflater.compress(filter_rows(pixels, rows, kind).data)
-        yield part if top + band < height else part + deflater.flush()
+        yield (
+            filter_rows(pixels, np.arange(top, min(top + band, height), dtype=np.int64), kind),
+            top + band >= height,
+        )
+
+
+def _with_matches(pixels: Array, kind: int) -> Iterator[bytes]:
+    deflater = isal_zlib.compressobj(_DEFLATE_LEVEL)
+    for rows, is_last in _filtered_bands(pixels, kind):
+        part = deflater.compress(rows.data)
+        yield part + deflater.flush() if is_last else part
+
+
+def _with_codes_alone(pixels: Array) -> Iterator[bytes]:
+    start, checksum = _ZLIB_HEADER, isal_zlib.adler32(b"")
+    for rows, is_last in _filtered_bands(pixels, PAETH):
+        checksum = isal_zlib.adler32(rows.data, checksum)
+        yield b"".join([start, deflate_block(rows, is_last), checksum.to_bytes(4) if is_last else b""])
+        start = b""

@@ -6,7 +6,7 @@ from itertools import islice
 from typing import TypeVar
 
 from cropctl.errors import PipelineError
-from cropctl.job.executors.base import Executor
+from cropctl.job.executors.choosing import Executors
 from cropctl.job.inputs.inventory import Inventory
 from cropctl.job.packing import Packer
 from cropctl.job.progress import Progress
@@ -29,9 +29,13 @@ class Agenda:
         self._splits: set[str | None] = set()
         self._shapes: dict[str, str] = {}  # the first source of each
 
-    def fill(self, executor: Executor, progress: Progress) -> None:
+    def fill(self, executors: Executors, progress: Progress) -> None:
         config = self._job.config
-        with progress.phase("planning", "inputs", self._inventory.count) as advance:
+        count = self._inventory.count
+        with (
+            executors.for_work(count // SURVEYED_AT_ONCE, count * self._job.needs_survey) as executor,
+            progress.phase("planning", "inputs", count) as advance,
+        ):
 
             def unknown() -> Iterator[Source]:
                 shape_is_known = config.output.format != "npy"

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+from cropctl import quick_json
 from cropctl.errors import OutputError
 from cropctl.sample import Record
 from cropctl.storage.folder import Folder
@@ -22,7 +23,6 @@ PENDING = ".pending"  # ends the name of a receipt whose files may or may not ex
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
 
 _LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
-_to_json = json.JSONEncoder(separators=(",", ":"), allow_nan=False).encode
 
 
 def receipt_name(number: int) -> str:
@@ -39,7 +39,7 @@ def listed_in(manifest: Record) -> list[Record]:
 
 
 def line_of(record: Record) -> bytes:
-    return _to_json(record).encode() + b"\n"
+    return quick_json.encode(record) + b"\n"
 
 
 def document_of(record: Record) -> bytes:
@@ -63,7 +63,7 @@ def reading(folder: Folder, name: str) -> Iterator[None]:
 
 
 def _versioned(folder: Folder, name: str, text: bytes) -> Record:
-    record: Record = json.loads(text)
+    record: Record = quick_json.decode(text)
     if record["format_version"] > FORMAT_VERSION:
         raise OutputError(
             f"{folder.describe(name)} has format version {record['format_version']}, but this cropctl reads "
@@ -111,7 +111,7 @@ def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[
     """The first line, and a record for each sample."""
     head, lines, _ = read_sound(folder, name, sha256)
     with reading(folder, name):
-        samples = [json.loads(line) for line in lines.splitlines()]
+        samples = [quick_json.decode(line) for line in lines.splitlines()]
         check_inside(folder, name, (sample["key"] for sample in samples))
         check_inside(folder, name, (slot["file"] for s in samples for slot in s.get("slots", {}).values()))
     return head, samples

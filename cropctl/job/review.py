@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cropctl.job import receipts
-from cropctl.job.executors.base import Executor
+from cropctl.job.executors.choosing import Executors
 from cropctl.job.inputs.inventory import Inventory
 from cropctl.job.progress import Progress
 from cropctl.job.receipts import SHARD_RECEIPT, DamagedRecord, from_ranges
@@ -21,10 +21,10 @@ class Covered(NamedTuple):
 
 
 class Review:
-    """With `reuse` false, no shard stands. Inputs that failed are tried again, if there is an `executor`."""
+    """With `reuse` false, no shard stands. Inputs that failed are tried again, if there are `executors`."""
 
     def __init__(
-        self, inventory: Inventory, reuse: bool, executor: Executor | None, progress: Progress
+        self, inventory: Inventory, reuse: bool, executors: Executors | None, progress: Progress
     ) -> None:
         self._inventory, self._job = inventory, inventory.job
         self.stale: list[str] = []
@@ -41,22 +41,23 @@ class Review:
             for name in names:
                 if not (head := self._head_if_current(name)):
                     self.stale.append(name)
-                elif executor and any("failure" in source for source in head["sources"].values()):
+                elif executors and any("failure" in source for source in head["sources"].values()):
                     with_failures[name] = head
                 else:
                     self._keep(name, head)
                 advance(1)
-            if executor:
-                attempts = executor.map(fails_again, self._failed(with_failures), lambda _: advance(0))
-                again = {(portion.source.key, portion.indices[0]): failure for portion, failure in attempts}
-                for name, head in with_failures.items():
-                    failed = ((key, source) for key, source in head["sources"].items() if "failure" in source)
-                    if all(
-                        again[key, source["samples"][0][0]] == source["failure"] for key, source in failed
-                    ):
-                        self._keep(name, head)
-                    else:
-                        self.stale.append(name)
+            if executors and with_failures:
+                with executors.for_work() as executor:
+                    attempts = executor.map(fails_again, self._failed(with_failures), lambda _: advance(0))
+                    again = {
+                        (portion.source.key, portion.indices[0]): failure for portion, failure in attempts
+                    }
+        for name, head in with_failures.items():
+            failed = ((key, source) for key, source in head["sources"].items() if "failure" in source)
+            if all(again[key, source["samples"][0][0]] == source["failure"] for key, source in failed):
+                self._keep(name, head)
+            else:
+                self.stale.append(name)
 
     def _head_if_current(self, name: str) -> Record | None:
         folder, sources = self._job.output.folder, self._inventory.sources

@@ -7,19 +7,17 @@ from time import perf_counter
 from typing import NamedTuple
 
 from cropctl import extras
-from cropctl.cores import usable_cores
 from cropctl.errors import InputError
 from cropctl.job import receipts
 from cropctl.job.agenda import Agenda
 from cropctl.job.config import Config
 from cropctl.job.context import Job
 from cropctl.job.executors.base import Executor
-from cropctl.job.executors.threads import Threads
+from cropctl.job.executors.choosing import Executors
 from cropctl.job.inputs.inventory import Inventory
 from cropctl.job.inputs.listings import Listings, check_output_is_apart
 from cropctl.job.manifest import summarise, write_dataset_files
 from cropctl.job.output import LOCK, OutputFolder
-from cropctl.job.packing import Packer
 from cropctl.job.progress import Progress
 from cropctl.job.receipts import DATASET, IDENTITY, MANIFEST
 from cropctl.job.report import InputsFailed, Report, report_of
@@ -39,7 +37,7 @@ class Options(NamedTuple):
     rebuild: bool = False
     scheduler: str | None = None
     memory: int | None = None
-    may_spawn: bool = False  # a new process imports the main module again, which not every program survives
+    owns_process: bool = False  # and so may fork or spawn, which not every program that imports it survives
 
 
 def run_job(config: Config, options: Options, progress: Progress) -> Report:
@@ -69,7 +67,6 @@ class _Run:
         self._config, self._options, self._progress = config, options, progress
         self._identity = config.identity()
         self.output = OutputFolder(open_folder(config.output.path))
-        self._workers = options.workers or usable_cores()
         self.written = self.removed = 0
 
     def brought_up_to_date(self) -> tuple[Record, dict[str, int]]:
@@ -109,25 +106,29 @@ class _Run:
         return manifest, ignored
 
     def _write_shards(self, inventory: Inventory, listings: Listings, reuse: bool) -> Agenda:
-        with self._executor(inventory.job, listings) as executor:
-            review = Review(inventory, reuse, executor, self._progress)
+        options, progress = self._options, self._progress
+        with self._cluster(inventory.job, listings) or nullcontext() as cluster:
+            executors = Executors(
+                inventory.job, options.workers, options.memory, options.owns_process, cluster
+            )
+            review = Review(inventory, reuse, executors, progress)
             self.output.check_spares(_paths_read(self._config), review.stale)
             agenda = Agenda(inventory, review)
-            agenda.fill(executor, self._progress)
+            agenda.fill(executors, progress)
             packer, samples = agenda.packer, agenda.packer.samples.total()
             if review.stale or samples:
                 self.output.begin(self._identity, review.stale)
                 self.removed = len(review.stale)
                 with (
-                    self._processes(inventory.job, packer) or nullcontext(executor) as writers,
-                    self._progress.phase("writing", "samples", samples) as advance,
+                    executors.for_work(sum(packer.shard_counts.values()), samples) as executor,
+                    progress.phase("writing", "samples", samples) as advance,
                 ):
-                    self.written = sum(1 for _ in writers.map(write_shard, packer.shards(), advance))
+                    self.written = sum(1 for _ in executor.map(write_shard, packer.shards(), advance))
         return agenda
 
-    def _executor(self, job: Job, listings: Listings) -> Executor:
+    def _cluster(self, job: Job, listings: Listings) -> Executor | None:
         if not self._options.scheduler:
-            return Threads(job, self._workers, self._options.memory)
+            return None
         from cropctl.job.executors.cluster import Cluster
 
         landmarks = [
@@ -135,16 +136,6 @@ class _Run:
         ]
         landmarks += [(self.output.folder, name) for name in self.output.folder.existing([LOCK])]
         return Cluster(job, self._options.scheduler, landmarks, self._options.memory)
-
-    def _processes(self, job: Job, packer: Packer) -> Executor | None:
-        """Where they would be faster than threads alone."""
-        if self._options.scheduler or not self._options.may_spawn or self._workers < 8:
-            return None
-        from cropctl.job.executors.processes import Processes, processes_for
-
-        shards, memory = sum(packer.shard_counts.values()), self._options.memory
-        processes = processes_for(self._workers, shards, packer.samples.total(), memory)
-        return Processes(job, processes, self._workers, memory) if processes > 1 else None
 
     def _check_splits(self, manifest: Record) -> None:
         shares = self._config.output.split

@@ -4,6 +4,8 @@ The vertical pass comes first, because it runs along whole rows and so fills the
 it is in integers. The horizontal pass then keeps a pixel's channels in one register, and four rows in flight.
 """
 
+from functools import cache
+
 import numpy as np
 
 from cropctl.dtypes import computable, limits, precise_enough, round_to
@@ -21,7 +23,7 @@ from cropctl.kernels.memory import (
     store_lanes,
     zero_lanes,
 )
-from cropctl.raster import Array
+from cropctl.raster import Array, DType
 
 ROW_LANES = 64
 PIXEL_LANES = 4
@@ -45,13 +47,18 @@ def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None)
     _RESAMPLE(
         work.str[1:], len(out), max(source.nbytes, out.nbytes),
         address_of(source), source.strides[0], width,
-        rows.starts, rows.counts, rows.weights.astype(exact),
-        columns.starts, columns.counts, columns.weights.astype(exact),
-        np.array(limits(out.dtype), exact), result,
+        rows.starts, rows.counts, rows.weights_as(exact),
+        columns.starts, columns.counts, columns.weights_as(exact),
+        _bounds(out.dtype, exact), result,
     )  # fmt: skip
     if result is not out:
         out[...] = round_to(result, out.dtype)
     return out
+
+
+@cache
+def _bounds(dtype: DType, exact: DType) -> Array:
+    return np.array(limits(dtype), exact)
 
 
 @helper

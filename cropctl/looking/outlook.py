@@ -42,12 +42,14 @@ def _outlook(worker: Worker, source: Source) -> Outlook:
     worker.advance(1)
     job = worker.job
     try:
-        opened = Opened(job, worker.planner, source, for_pixels=False)
+        opened = Opened(job, worker.planner, source, for_pixels=False, for_count=True)
         survey = surveyed(worker, opened)
     except InputError as error:
         # Where a run needs no headers to deal samples into shards, it deals this one before it fails.
         return _failed(source, 0 if source.problem or job.needs_survey else 1, error)
     try:
+        if job.carries_objects:
+            opened = Opened(job, worker.planner, source, for_pixels=False)
         _check_stored_files(job, opened)
         layouts = list(_layouts(job, opened))
     except InputError as error:

@@ -51,9 +51,7 @@ class Renderer:
                 {a: Window(s.start, s.stop - s.start) for a, s in enumerate((rows, columns)) if s}
             )
         stage = recipe.stage
-        by_source = sorted(view.axes, key=lambda axis: axis.sources)
-        spans = by_source[0].span, by_source[1].span
-        down = view.axes.index(by_source[0])
+        *spans, down = view.source_window
         span_bytes = stage.nbytes // stage.shape[0] // stage.shape[1] * _length(spans[0]) * _length(spans[1])
         if span_bytes > WINDOW_BYTES and view.shape[down] > 1 and not self._is_whole(stage):
             return self._in_parts(recipe._replace(view=view), down, -(-span_bytes // WINDOW_BYTES))

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import json
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -28,7 +27,6 @@ DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the 
 
 
 _numbers = count()  # across writers, since they may share a scratch folder
-to_json = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class Staged(NamedTuple):
@@ -70,7 +68,8 @@ class StagedFile:
     def _start_the_disk(self) -> None:
         self._file.flush()
         if hasattr(os, "posix_fadvise"):
-            os.posix_fadvise(self._file.fileno(), self._handed_over, 0, os.POSIX_FADV_DONTNEED)
+            # From the start: pages that have reached the disk are freed, and then serve for the next ones.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         self._handed_over = self.size
 
     def finish(self) -> Staged:

@@ -8,6 +8,7 @@ from hashlib import sha256
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from cropctl import quick_json
 from cropctl.sample import Payload, Record, Sample
 from cropctl.shards import card
 from cropctl.shards.base import (
@@ -18,7 +19,6 @@ from cropctl.shards.base import (
     Staged,
     StagedFile,
     printable,
-    to_json,
 )
 
 if TYPE_CHECKING:
@@ -116,4 +116,4 @@ def _metadata(lines: Iterable[Record], split: str | None, settings: Settings) ->
             }
             if settings.classes:
                 row["label"] = line.get("class")
-            yield f"{to_json(row)}\n".encode()
+            yield quick_json.encode(row) + b"\n"

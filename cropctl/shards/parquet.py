@@ -9,9 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
+from cropctl import quick_json
 from cropctl.sample import Record, Sample, bytes_of
 from cropctl.shards import card
-from cropctl.shards.base import DatasetFiles, Samples, Settings, ShardWriter, Staged, printable, to_json
+from cropctl.shards.base import DatasetFiles, Samples, Settings, ShardWriter, Staged, printable
 from cropctl.shards.parquet_schema import objects_of, schema_for
 from cropctl.shards.parquet_slots import FOOTER_KEY, LENGTH_BYTES
 
@@ -38,7 +39,7 @@ class Writer(ShardWriter):
             "key": key,
             "label": sample.class_id,
             "extras": sample.extras,
-            "record": to_json(sample.record),
+            "record": quick_json.encode(sample.record).decode(),
         }
         for role, picture in sample.pictures.items():
             data = bytes_of(picture.payload)
@@ -59,7 +60,7 @@ class Writer(ShardWriter):
             self._write_group()
         if not self._writer:
             return {}
-        self._writer.add_key_value_metadata({FOOTER_KEY: to_json(self._groups)})
+        self._writer.add_key_value_metadata({FOOTER_KEY: quick_json.encode(self._groups)})
         self._writer.close()
         return super().close()
 

@@ -5,8 +5,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from cropctl import quick_json
 from cropctl.sample import Record
-from cropctl.shards.base import Settings, to_json
+from cropctl.shards.base import Settings
 from cropctl.shards.card import distinct
 
 Column = tuple[pa.DataType, Any]  # the type in Arrow, and the feature
@@ -32,7 +33,7 @@ def schema_for(settings: Settings) -> pa.Schema:
     if settings.extras:
         columns["extras"] = _struct(dict.fromkeys(sorted(settings.extras), _value("binary")))
     arrow, features = _struct(columns | {"record": _value("string")})
-    return pa.schema(list(arrow), {"huggingface": to_json({"info": {"features": features}})})
+    return pa.schema(list(arrow), {"huggingface": quick_json.encode({"info": {"features": features}})})
 
 
 def objects_of(record: Record) -> Record:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 
 import google_crc32c
 
+from cropctl import quick_json
 from cropctl.sample import Payload, Record, Sample, bytes_of
 from cropctl.shards import example
-from cropctl.shards.base import DatasetFiles, Samples, Settings, ShardWriter, printable, slot_at, to_json
+from cropctl.shards.base import DatasetFiles, Samples, Settings, ShardWriter, printable, slot_at
 from cropctl.shards.example import floats, integers, texts
 
 MAX_SAMPLE_BYTES = 2_000_000_000  # protobuf parses no message of 2 GiB
@@ -70,7 +71,10 @@ def _quoted(name: str) -> str:
 
 
 def _features(sample: Sample, settings: Settings) -> dict[str, bytes]:
-    features = {"image/source_id": texts([sample.key]), "cropctl/record": texts([to_json(sample.record)])}
+    features = {
+        "image/source_id": texts([sample.key]),
+        "cropctl/record": texts([quick_json.encode(sample.record).decode()]),
+    }
     for role, picture in sample.pictures.items():
         features[f"{_PREFIXES[role]}/format"] = texts(
             [_FORMATS.get(picture.extension, picture.extension[1:])]

@@ -7,6 +7,7 @@ from urllib.parse import unquote
 
 import numpy as np
 
+from cropctl import quick_json
 from cropctl.sample import Payload, Record, Sample
 from cropctl.shards import card
 from cropctl.shards.base import (
@@ -18,11 +19,10 @@ from cropctl.shards.base import (
     chunks_of,
     copy_to_slot,
     size_of,
-    to_json,
 )
 
 BLOCK = tarfile.BLOCKSIZE
-SAMPLES_FOR_COLUMNS = 10_000  # of each split; all of them would mean reading every receipt
+SAMPLES_FOR_COLUMNS = 2000  # of each split; all of them would mean reading every receipt
 
 _BLANK = tarfile.TarInfo("").tobuf(
     tarfile.PAX_FORMAT
@@ -74,7 +74,7 @@ class Writer(ShardWriter):
         if sample.class_id is not None and "cls" not in sample.extras:
             self._add(f"{key}.cls", b"%d" % sample.class_id)
         if "json" not in sample.extras:  # the source's own comes first; the receipt has this one too
-            self._add(f"{key}.json", to_json(sample.record).encode())
+            self._add(f"{key}.json", quick_json.encode(sample.record))
         return slots
 
     def _add(self, member: str, payload: Payload) -> Record:

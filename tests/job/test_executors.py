@@ -12,7 +12,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import cropctl
-from cropctl.job.executors import processes
+from cropctl.job.executors.choosing import processes_for
 from cropctl.job.executors.threads import Threads
 from cropctl.job.work.tasks import write_shard
 from tests.jobs import COMMAND, SAMPLE_DATA, cli, photos, tree
@@ -36,10 +36,10 @@ def wait_until(condition):
 
 def test_processes_are_used_only_where_they_have_enough_to_do():
     plenty = 64 << 30
-    assert processes.processes_for(64, shards=1000, samples=10**6, memory=plenty) == 16
-    assert processes.processes_for(64, shards=1, samples=1000, memory=plenty) == 1
-    assert processes.processes_for(64, shards=500, samples=500, memory=plenty) == 1
-    assert processes.processes_for(64, shards=1000, samples=10**6, memory=1 << 30) == 2
+    assert processes_for(64, tasks=1000, items=10**6, memory=plenty) == 64
+    assert processes_for(64, tasks=1, items=1000, memory=plenty) == 1
+    assert processes_for(64, tasks=500, items=500, memory=plenty) == 1
+    assert processes_for(64, tasks=1000, items=10**6, memory=1 << 30) == 4
 
 
 def test_processes_end_with_their_parent_and_write_the_same_bytes(tmp_path, many_shards):

@@ -14,7 +14,7 @@ import time
 import pytest
 
 import cropctl
-from tests.jobs import COMMAND, cli, noise, photos, save, tree
+from tests.jobs import COMMAND, cli, noise, photos, process, save, tree
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 FORMATS = ["files", "webdataset", "npy", "parquet", "tfrecord"]
@@ -173,5 +173,5 @@ def test_the_lock_refuses_a_second_run_and_dies_with_its_holder(tmp_path, long_r
     assert "is in use by another cropctl run" in cli(*arguments, "-o", tmp_path / "out", status=1).stderr
     run.kill()
     run.wait()
-    cli(*arguments, "-o", tmp_path / "out")
+    process(*arguments, "-o", tmp_path / "out")
     cli("verify", tmp_path / "out")

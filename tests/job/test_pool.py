@@ -2,7 +2,7 @@ import threading
 
 import pytest
 
-from cropctl.job.work.memory import Budget
+from cropctl.job.work.memory import Budget, Ledger
 from cropctl.job.work.pool import Pool, Stopped
 
 
@@ -54,7 +54,7 @@ def test_a_stopped_pool_ends_its_tasks(pool):
 
 
 def test_claims_stay_within_the_budget_and_a_larger_one_runs_alone(pool):
-    budget, held, lock = Budget(100, pool.check), [], threading.Lock()
+    budget, held, lock = Budget(Ledger.among_threads(100), pool.check), [], threading.Lock()
 
     def hold(amount):
         with budget.claim(amount):

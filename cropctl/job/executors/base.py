@@ -24,6 +24,9 @@ class Executor(ABC):
     def _result(self, future: Future[Any]) -> Any:
         return future.result()
 
+    def _spread_over(self, tasks: int) -> None:  # noqa: B027
+        """Says how many tasks there are now, so that the last few can have all the cores."""
+
     @abstractmethod
     def _take_progress(self) -> int:
         """How much was done since the last call."""
@@ -47,6 +50,7 @@ class Executor(ABC):
                 running[self._submit(task, item)] = item
             if not running:
                 return
+            self._spread_over(len(running))
             finished, _ = wait(running, POLL_SECONDS, FIRST_COMPLETED)
             advance(self._take_progress())
             for future in finished:

@@ -1,32 +1,30 @@
 """An existing Dask cluster."""
 
 import pickle
+import uuid
 from collections.abc import Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
 from typing import Any
 
-from distributed import Client, KilledWorker, get_worker
+from distributed import Client, KilledWorker
 
 from cropctl import __version__
-from cropctl.errors import CropctlError, OutputError, PipelineError
+from cropctl.errors import OutputError, PipelineError
 from cropctl.job.context import Job
-from cropctl.job.executors.base import R, T, Task
-from cropctl.job.executors.elsewhere import Assignment, Elsewhere, dismiss, perform
-from cropctl.shards import writer_for
+from cropctl.job.executors.base import Executor, R, T, Task
+from cropctl.job.executors.cluster_worker import Assignment, Landmarks, cropctl_task, dismiss, fault_here
 from cropctl.storage import portable
-from cropctl.storage.folder import Folder
 
 CONNECT_SECONDS = 10
 FIRST_WORKER_SECONDS = 120
 
-Landmarks = list[tuple[Folder, str]]  # files that a worker must see
 
-
-class Cluster(Elsewhere):
+class Cluster(Executor):
     def __init__(self, job: Job, address: str, landmarks: Landmarks, memory: int | None) -> None:
         self._address = portable(address, address) if "://" in address else address
-        self._assignment = Assignment.of(job, memory)
+        self._assignment = Assignment(uuid.uuid4().hex, job, memory)
+        self._progress = 0
         try:
             self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
@@ -62,7 +60,7 @@ class Cluster(Elsewhere):
                 raise PipelineError(
                     f"{machine} has {found}, but this is cropctl {__version__}; install the same there"
                 )
-        for address, fault in self._client.run(_fault_here, self._assignment.job, landmarks).items():
+        for address, fault in self._client.run(fault_here, self._assignment.job, landmarks).items():
             if fault:
                 raise PipelineError(f"the worker {address}: {fault}")
 
@@ -74,7 +72,7 @@ class Cluster(Elsewhere):
     def _result(self, future: Future[Any]) -> Any:
         way_out = "the same command will go on from here"
         try:
-            return super()._result(future)
+            result, progress = future.result()
         except KilledWorker:
             raise OutputError(
                 f"a shard has killed several workers; give them more memory, and {way_out}"
@@ -84,30 +82,14 @@ class Cluster(Elsewhere):
                 f"the scheduler at {self._address} was lost; once it is back, {way_out}"
             ) from None
 
+        self._progress += progress
+        return result
+
+    def _take_progress(self) -> int:
+        progress, self._progress = self._progress, 0
+        return progress
+
     def close(self) -> None:
         with suppress(OSError, RuntimeError, CancelledError):  # the cluster may be gone
             self._client.run(dismiss, self._assignment.run, wait=True, on_error="ignore")
         self._client.close()
-
-
-def cropctl_task(assignment: bytes, work: bytes) -> tuple[Any, int]:
-    """Its name is what Dask's dashboard shows."""
-    worker: Any = get_worker()
-    given: Assignment = pickle.loads(assignment)
-    limit = worker.memory_manager.memory_limit
-    return perform(given._replace(memory=given.memory or (limit and limit // 2)), worker.state.nthreads, work)
-
-
-def _fault_here(job: Job, landmarks: Landmarks) -> str | None:
-    try:
-        writer_for(job.config.output.format)
-        for folder, name in landmarks:
-            if not folder.stat(name):
-                return (
-                    f"it cannot see {portable(folder.location, 'any://')}; "
-                    "mount that folder at the same path on every worker, or use a bucket"
-                )
-        job.output.folder.stat("manifest.json")
-    except (CropctlError, OSError) as error:
-        return str(error)
-    return None

@@ -1,66 +1,93 @@
-"""Several processes of a few threads each, for a machine with more cores than one GIL can keep busy."""
+"""Several processes, because the Python between the codecs holds the GIL."""
 
+import gc
 import multiprocessing
 import os
-import pickle
 import signal
+import sys
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from functools import partial
 from multiprocessing.connection import Connection
-from typing import Any
+from typing import Any, NamedTuple
 
 from cropctl.errors import OutputError
 from cropctl.job.context import Job
-from cropctl.job.executors.base import R, T, Task
-from cropctl.job.executors.elsewhere import Assignment, Elsewhere, perform
+from cropctl.job.executors.base import POLL_SECONDS, Executor, R, T, Task
 from cropctl.job.tuning import tune_process
-from cropctl.job.work.memory import default_budget
-
-THREADS_IN_A_PROCESS = 4
-SAMPLES_WORTH_A_PROCESS = 1000  # starting one takes about a second
-BYTES_FOR_A_PROCESS = 512 << 20
+from cropctl.job.work.memory import Ledger
+from cropctl.job.work.worker import Worker
 
 
-def processes_for(workers: int, shards: int, samples: int, memory: int | None) -> int:
-    """A shard is made by one process, so each needs a few for the work to come out even."""
-    room = (memory or default_budget()) // BYTES_FOR_A_PROCESS
-    return max(min(workers // THREADS_IN_A_PROCESS, shards // 2, samples // SAMPLES_WORTH_A_PROCESS, room), 1)
+class _Shared(NamedTuple):
+    ledger: Ledger
+    progress: Any  # a count that is not reported yet
+    threads: Any  # how many each process should have; more, once others have nothing left to do
 
 
-class Processes(Elsewhere):
-    def __init__(self, job: Job, processes: int, workers: int, memory: int | None) -> None:
-        self._assignment = Assignment.of(job, (memory or default_budget()) // processes)
-        self._threads = -(-workers // processes)
-        context = multiprocessing.get_context("spawn")  # a fork would copy locks that other threads hold
+class Processes(Executor):
+    def __init__(self, job: Job, processes: int, workers: int, memory: int) -> None:
+        # A fork starts at once, but would copy any lock that another thread holds.
+        may_fork = sys.platform == "linux" and threading.active_count() == 1
+        context = multiprocessing.get_context("fork" if may_fork else "spawn")
+        self._processes, self._workers, self.in_flight = processes, workers, processes + 1
+        threads = context.Value("i", -(-workers // processes), lock=False)
+        self._shared = _Shared(Ledger.among_processes(memory, context), context.Value("q", 0), threads)
         far_end, self._lifeline = context.Pipe(duplex=False)
-        self._pool = ProcessPoolExecutor(processes, context, _end_with, (far_end,))
-        self.in_flight = processes + 1
+        gc.freeze()  # or collections in a fork would copy every page
+        self._pool = ProcessPoolExecutor(
+            processes, context, _start, (job, self._shared, far_end, self._lifeline)
+        )
 
     def _submit(self, task: Task[T, R], item: T) -> Future[Any]:
-        return self._pool.submit(perform, self._assignment, self._threads, pickle.dumps((task, item)))
+        return self._pool.submit(_perform, task, item)
 
     def _result(self, future: Future[Any]) -> Any:
         try:
-            return super()._result(future)
+            return future.result()
         except BrokenProcessPool:
             raise OutputError(
                 "a worker process was killed, perhaps for want of memory; "
                 "lower --memory or --workers, and the same command will go on from here"
             ) from None
 
+    def _spread_over(self, tasks: int) -> None:
+        self._shared.threads.value = -(-self._workers // min(tasks, self._processes))
+
+    def _take_progress(self) -> int:
+        progress = self._shared.progress
+        if not progress.get_lock().acquire(block=False):  # its holder may have been killed
+            return 0
+        taken, progress.value = int(progress.value), 0
+        progress.get_lock().release()
+        return taken
+
     def close(self) -> None:
         self._lifeline.close()
         self._pool.shutdown(cancel_futures=True)
 
 
-def _end_with(lifeline: Connection) -> None:
-    """A worker must not write on after the process that holds the output's lock, however that ends."""
+_worker: Worker  # of this process
 
-    def wait() -> None:
-        lifeline.poll(None)
-        os._exit(0)
 
-    tune_process()
+def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connection) -> None:
+    global _worker
+    parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait, daemon=True).start()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    tune_process()
+    _worker = Worker(job, shared.threads.value + job.waits, shared.ledger)
+    threading.Thread(target=_keep_in_touch, args=(shared, lifeline), daemon=True).start()
+
+
+def _keep_in_touch(shared: _Shared, lifeline: Connection) -> None:
+    while not lifeline.poll(POLL_SECONDS / 2):
+        with shared.progress.get_lock():
+            shared.progress.value += _worker.take_progress()
+        _worker.pool.grow_to(shared.threads.value + _worker.job.waits)
+    os._exit(0)  # it must not write on after the process that holds the output's lock, however that ends
+
+
+def _perform(task: Task[T, R], item: T) -> R | None:
+    return _worker.pool.run(partial(task, _worker, item))

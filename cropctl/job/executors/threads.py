@@ -5,12 +5,13 @@ from functools import partial
 
 from cropctl.job.context import Job
 from cropctl.job.executors.base import Executor, R, T, Task
+from cropctl.job.work.memory import Ledger
 from cropctl.job.work.worker import Worker
 
 
 class Threads(Executor):
     def __init__(self, job: Job, workers: int, memory: int | None) -> None:
-        self._worker = Worker(job, workers + job.waits, memory)
+        self._worker = Worker(job, workers + job.waits, Ledger.among_threads(memory))
         self.in_flight = self._worker.pool.size + 1
 
     def _submit(self, task: Task[T, R], item: T) -> Future[R]:

@@ -1,6 +1,6 @@
 """Makes the samples of one source: renders them, places their labels, thins and encodes them."""
 
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -39,19 +39,38 @@ class Made(NamedTuple):
     failure: str | None = None
 
 
-def make(worker: Worker, portion: Portion, spool: Spool) -> Made:
-    """All of the portion's samples, or none and the reason."""
+def make(worker: Worker, portions: Sequence[Portion], spool: Spool) -> list[Made]:
+    """For each portion all of its samples, or none and the reason."""
+    # All are opened first: a codec between any two would push this code out of the processor's cache.
+    opened = deque(_open(worker, portion) for portion in portions)
+    return [_make(worker, opened.popleft(), portion.indices, spool) for portion in portions]
+
+
+def _open(worker: Worker, portion: Portion) -> Opened | Made:
     try:
         opened = Opened(worker.job, worker.planner, portion.source, for_pixels=True)
         if len(opened.plan.samples) != portion.total:
             raise InputError(f"{opened.name} changed during the run; run again")
+    except (InputError, MemoryError) as error:
+        return _failed(worker.job, portion.source, error)
+    return opened
+
+
+def _make(worker: Worker, opened: Opened | Made, indices: Sequence[int], spool: Spool) -> Made:
+    if isinstance(opened, Made):
+        return opened
+    try:
         with worker.budget.claim(_bytes_needed(opened)), opened.renderer() as renderer:
             renderer.map = worker.pool.map
-            return _Maker(worker, opened, renderer, spool).made(portion.indices)
-    except InputError as error:
-        failure = str(error)
-    except MemoryError:
-        name = worker.job.show_source(portion.source)
+            return _Maker(worker, opened, renderer, spool).made(indices)
+    except (InputError, MemoryError) as error:
+        return _failed(worker.job, opened.source, error)
+
+
+def _failed(job: Job, source: Source, error: InputError | MemoryError) -> Made:
+    failure = str(error)
+    if isinstance(error, MemoryError):
+        name = job.show_source(source)
         failure = f"{name} needs more memory than there is; use fewer --workers, or store it as a tiled TIFF"
     return Made([], {}, Counter(), failure)
 

@@ -28,9 +28,11 @@ CACHED_ROWS = range(1024, 2561)
 
 
 class Opened:
-    """Raises an `InputError` that names the file at fault."""
+    """Raises an `InputError` that names the file at fault. `for_count` reads only labels that make chips."""
 
-    def __init__(self, job: Job, planner: Planner, source: Source, *, for_pixels: bool) -> None:
+    def __init__(
+        self, job: Job, planner: Planner, source: Source, *, for_pixels: bool, for_count: bool = False
+    ) -> None:
         if source.problem:
             raise InputError(source.problem)
         self._job, self.source, self.joins = job, source, job.joins
@@ -39,7 +41,7 @@ class Opened:
         self.object_counts: Counter[str] = Counter()
         self.objects = 0
         self.chipped: set[int] = set()  # the objects that became chips
-        self.placer = self._open_labels() if job.catalog else None
+        self.placer = self._open_labels() if job.catalog and not (for_count and job.carries_objects) else None
         try:
             self.plan = planner.plan(self.inputs, "" if self.joins else source.key, self._boxes)
         except ParameterError as error:

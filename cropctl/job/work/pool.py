@@ -7,7 +7,6 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
 from time import monotonic
 from typing import Any, TypeVar
 
@@ -32,14 +31,21 @@ class _Map:
 
 class Pool:
     def __init__(self, size: int) -> None:
-        self.size = size
         self._changed = threading.Condition(threading.Lock())
         self._tasks: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
         self._maps: list[_Map] = []
         self._stopped = False
         self._here = threading.local()
-        self._threads = [threading.Thread(target=self._serve, daemon=True) for _ in range(size)]
-        for thread in self._threads:
+        self._threads: list[threading.Thread] = []
+        self.grow_to(size)
+
+    @property
+    def size(self) -> int:
+        return len(self._threads)
+
+    def grow_to(self, size: int) -> None:
+        while self.size < size:
+            self._threads.append(thread := threading.Thread(target=self._serve, daemon=True))
             thread.start()
 
     def submit(self, task: Callable[[], R]) -> Future[R]:
@@ -74,22 +80,20 @@ class Pool:
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """In order. The caller works too, and few results wait for it."""
         items = list(items)
-        with self._shared(function, items) as work:
-            for index, item in enumerate(items):
-                self.check()
-                yield self._result(work, index) if work else function(item)
+        if len(items) == 1:
+            self.check()
+            return map(function, items)
+        return self._shared(function, items)
 
-    @contextmanager
-    def _shared(self, function: Callable[[Any], Any], items: list[Any]) -> Iterator[_Map | None]:
-        if self.size == 1 or len(items) < 2:
-            yield None
-            return
+    def _shared(self, function: Callable[[T], R], items: list[T]) -> Iterator[R]:
         work = _Map(function, items, getattr(self._here, "depth", 0) + 1, 2 * self.size)
         with self._changed:
             self._maps.append(work)
             self._changed.notify_all()
         try:
-            yield work
+            for index in range(len(items)):
+                self.check()
+                yield self._result(work, index)
         finally:
             with self._changed:
                 self._maps.remove(work)
@@ -103,7 +107,7 @@ class Pool:
                 # Only with smaller pieces than its own: a larger one might wait for memory that it holds.
                 self._help(work if work.taken < work.limit else self._open_map(work.depth + 1))
             if work.limit < len(work.items):
-                work.limit += 1
+                work.limit = min(index + 1 + 2 * self.size, len(work.items))
                 self._changed.notify_all()
             value, error = work.results.pop(index)
         if error:

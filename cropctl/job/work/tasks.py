@@ -12,7 +12,7 @@ from cropctl.chance import draw
 from cropctl.errors import InputError
 from cropctl.job.receipts import receipt_name
 from cropctl.job.sources import Source
-from cropctl.job.work.making import Made, Portion, codecs_for, make, tally_of_source
+from cropctl.job.work.making import Portion, codecs_for, make, tally_of_source
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.recording import Receipt
 from cropctl.job.work.spool import Spool
@@ -20,7 +20,8 @@ from cropctl.job.work.worker import Worker
 from cropctl.sample import Sample
 from cropctl.shards import writer_for
 
-BATCH_SOURCES, BATCH_BYTES = 8, 1 << 20  # handed to a thread at once
+BATCH_BYTES = 4 << 20  # of input, handed to a thread at once
+BYTES_FOR_A_SAMPLE = 128 << 10  # what each counts for, besides
 SPOOL_BYTES = 64 << 20
 
 
@@ -48,7 +49,7 @@ def survey(worker: Worker, sources: Sequence[Source]) -> list[Surveyed]:
 def _survey(worker: Worker, source: Source) -> Surveyed:
     worker.advance(1)
     try:
-        return surveyed(worker, Opened(worker.job, worker.planner, source, for_pixels=False))
+        return surveyed(worker, Opened(worker.job, worker.planner, source, for_pixels=False, for_count=True))
     except InputError as error:
         return Surveyed(source.key, 0, failure=str(error))
 
@@ -71,7 +72,7 @@ def surveyed(worker: Worker, opened: Opened) -> Surveyed:
 def fails_again(worker: Worker, portion: Portion) -> str | None:
     """Why a portion fails, if it still does. Nothing is kept."""
     with tempfile.TemporaryDirectory() as scratch:
-        return make(worker, portion, Spool(Path(scratch), SPOOL_BYTES)).failure
+        return make(worker, [portion], Spool(Path(scratch), SPOOL_BYTES))[0].failure
 
 
 def write_shard(worker: Worker, shard: Shard) -> None:
@@ -93,11 +94,10 @@ def write_shard(worker: Worker, shard: Shard) -> None:
 
 
 def _samples(worker: Worker, portions: Sequence[Portion], spool: Spool, receipt: Receipt) -> Iterator[Sample]:
-    def make_all(batch: list[Portion]) -> list[Made]:
-        return [make(worker, portion, spool) for portion in batch]
-
     def in_order() -> Iterator[Sample]:
-        results = chain.from_iterable(worker.pool.map(make_all, _batches(portions)))
+        results = chain.from_iterable(
+            worker.pool.map(partial(make, worker, spool=spool), _batches(portions, worker.pool.size))
+        )
         for portion, made in zip(portions, results, strict=True):
             receipt.add_source(portion, made)
             if made.failure:
@@ -110,17 +110,18 @@ def _samples(worker: Worker, portions: Sequence[Portion], spool: Spool, receipt:
     return in_order()
 
 
-def _batches(portions: Sequence[Portion]) -> Iterator[list[Portion]]:
-    batch: list[Portion] = []
-    weight = 0
-    for portion in portions:
+def _batches(portions: Sequence[Portion], threads: int) -> Iterator[list[Portion]]:
+    """They get smaller toward the end, so that the threads finish together."""
+    weights = [_weight(portion) for portion in portions]
+    left, weight, batch = sum(weights), 0, []
+    for portion, own in zip(portions, weights, strict=True):
         batch.append(portion)
-        parts = portion.source.parts
-        weight += parts[0].refs["image"].size * len(parts) + BATCH_BYTES // BATCH_SOURCES * len(
-            portion.indices
-        )
-        if weight >= BATCH_BYTES:
+        weight += own
+        if weight >= min(BATCH_BYTES, left // (4 * threads)):
             yield batch
-            batch, weight = [], 0
-    if batch:
-        yield batch
+            left, weight, batch = left - weight, 0, []
+
+
+def _weight(portion: Portion) -> int:
+    read = sum(ref.size for part in portion.source.parts for ref in part.refs.values())
+    return read + BYTES_FOR_A_SAMPLE * len(portion.indices)

@@ -3,16 +3,16 @@
 from collections import deque
 
 from cropctl.job.context import Job
-from cropctl.job.work.memory import Budget, default_budget
+from cropctl.job.work.memory import Budget, Ledger
 from cropctl.job.work.pool import Pool
 from cropctl.plan import Planner
 
 
 class Worker:
-    def __init__(self, job: Job, threads: int, memory: int | None = None) -> None:
+    def __init__(self, job: Job, threads: int, ledger: Ledger) -> None:
         self.job = job
         self.pool = Pool(threads)
-        self.budget = Budget(memory or default_budget(), self.pool.check)
+        self.budget = Budget(ledger, self.pool.check)
         self.planner = Planner(job.config.steps, job.config.seed)
         self.settings = job.shard_settings()
         self._done: deque[int] = deque()

@@ -1,6 +1,5 @@
-"""Writes COCO: one `annotations.json` a split, streamed."""
+"""Writes COCO: one `annotations.json` a split, streamed. It is ASCII: pycocotools reads it by the locale."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 from itertools import count, islice
@@ -12,12 +11,10 @@ from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.coco_objects import IMAGE_KEYS, OBJECT_KEYS
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples
+from cropctl.quick_json import encode
 from cropctl.raster import Shape
 
 _CHUNK_BYTES = 4 << 20
-
-# ASCII, because pycocotools opens the file in the locale's encoding
-_encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 class CocoWriter(LabelWriter):
@@ -36,7 +33,7 @@ class CocoWriter(LabelWriter):
 
     def _document(self, split: str | None, samples: Samples) -> Iterator[bytes]:
         head = {"info": {}, "licenses": [], **self.catalog.extra}  # pycocotools' loadRes needs `info`
-        yield _encode(head).removesuffix("}").encode()
+        yield encode(head).removesuffix(b"}")
         yield from _array("categories", map(self._category, self.catalog.categories))
         # The objects wait in a file, so that the samples are read once.
         with SpooledTemporaryFile(_CHUNK_BYTES) as objects:
@@ -54,7 +51,7 @@ class CocoWriter(LabelWriter):
             records = (
                 {"id": next(ids), "image_id": id} | self._annotation(obj) for obj in annotation.objects
             )
-            objects.write("".join(f",\n{_encode(record)}" for record in records).encode())
+            objects.write(b"".join(b",\n" + encode(record) for record in records))
             image = {"id": id, "file_name": name, "width": width, "height": height}
             yield image | _without(IMAGE_KEYS, annotation.extra)
 
@@ -94,8 +91,8 @@ def _without(keys: set[str], fields: Fields) -> dict[str, Any]:
 def _array(key: str, records: Iterator[dict[str, Any]]) -> Iterator[bytes]:
     """One record a line, so that the file can be searched and compared."""
     yield f',\n"{key}":['.encode()
-    separator = "\n"
+    separator = b"\n"
     while batch := list(islice(records, 256)):
-        yield (separator + ",\n".join(map(_encode, batch))).encode()
-        separator = ",\n"
+        yield separator + b",\n".join(map(encode, batch))
+        separator = b",\n"
     yield b"\n]"

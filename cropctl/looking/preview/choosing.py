@@ -16,6 +16,7 @@ from cropctl.job.progress import Progress
 from cropctl.job.sources import Source
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.tasks import surveyed
+from cropctl.job.work.memory import Ledger
 from cropctl.job.work.worker import Worker
 from cropctl.looking.preview.scene import Scene, scene_of
 from cropctl.looking.preview.sheet import sheet_of
@@ -49,7 +50,7 @@ def preview(config: Config, target: str, wishes: Wishes, progress: Progress) -> 
     stretches = groupby(
         enumerate(_matching(inventory, wishes.patterns)), lambda item: item[0] * rows // count
     )
-    worker, found = Worker(inventory.job, usable_cores()), []
+    worker, found = Worker(inventory.job, usable_cores(), Ledger.among_threads(None)), []
     try:
         with progress.phase("drawing", "inputs", rows) as advance:
             for _, stretch in stretches:

@@ -127,7 +127,7 @@ class _Composer:
         numbers = sorted(numbers)
         with tempfile.TemporaryDirectory() as scratch:
             portion = Portion(self._opened.source, len(self._samples), numbers)
-            made = make(self._worker, portion, Spool(Path(scratch), 0))
+            (made,) = make(self._worker, [portion], Spool(Path(scratch), 0))
         if made.failure:
             raise InputError(made.failure)
         return {number for number, sample in zip(numbers, made.samples, strict=True) if not sample.pictures}

@@ -1,0 +1,37 @@
+"""Which executor does each phase of a run."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from cropctl.cores import usable_cores
+from cropctl.job.context import Job
+from cropctl.job.executors.base import Executor
+from cropctl.job.executors.threads import Threads
+from cropctl.job.work.memory import default_budget
+
+ITEMS_WORTH_A_PROCESS = 500
+BYTES_FOR_A_PROCESS = 256 << 20  # its interpreter and kernels, which the budget does not count
+
+
+def processes_for(workers: int, tasks: int, items: int, memory: int) -> int:
+    """A task is done by one process. Where there are fewer than workers, each gets several threads."""
+    return max(min(workers, tasks, items // ITEMS_WORTH_A_PROCESS, memory // BYTES_FOR_A_PROCESS), 1)
+
+
+class Executors(NamedTuple):
+    job: Job
+    workers: int | None = None
+    memory: int | None = None
+    may_start_processes: bool = False
+    cluster: Executor | None = None
+
+    def for_work(self, tasks: int = 1, items: int = 1) -> AbstractContextManager[Executor]:
+        """For so many tasks, with so many sources or samples in all."""
+        if self.cluster:
+            return nullcontext(self.cluster)
+        workers, memory = self.workers or usable_cores(), self.memory or default_budget()
+        if self.may_start_processes and (processes := processes_for(workers, tasks, items, memory)) > 1:
+            from cropctl.job.executors.processes import Processes
+
+            return Processes(self.job, processes, workers, memory)
+        return Threads(self.job, workers, memory)

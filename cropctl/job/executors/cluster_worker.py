@@ -1,0 +1,67 @@
+"""What runs on the workers of a Dask cluster. Descriptions of work reach them, and pixels never leave."""
+
+import pickle
+import threading
+from functools import partial
+from typing import Any, NamedTuple
+
+from distributed import get_worker
+
+from cropctl.errors import CropctlError
+from cropctl.job.context import Job
+from cropctl.job.work.memory import Ledger
+from cropctl.job.work.worker import Worker
+from cropctl.shards import writer_for
+from cropctl.storage import portable
+from cropctl.storage.folder import Folder
+
+Landmarks = list[tuple[Folder, str]]  # files that a worker must see
+
+_workers: dict[str, Worker | None] = {}  # in this process, by run; None once it is over
+_lock = threading.Lock()
+
+
+class Assignment(NamedTuple):
+    run: str
+    job: Job
+    memory: int | None
+
+
+def cropctl_task(assignment: bytes, work: bytes) -> tuple[Any, int]:
+    """The result, and the progress that is not reported yet. Its name is what Dask's dashboard shows."""
+    if not (worker := _worker_for(pickle.loads(assignment))):
+        return None, 0
+    task, item = pickle.loads(work)
+    return worker.pool.run(partial(task, worker, item)), worker.take_progress()
+
+
+def _worker_for(assignment: Assignment) -> Worker | None:
+    run, job, memory = assignment
+    host: Any = get_worker()
+    with _lock:
+        if run not in _workers:
+            ledger = Ledger.among_threads(memory or (host.memory_manager.memory_limit or 0) // 2)
+            _workers[run] = Worker(job, host.state.nthreads + job.waits, ledger)
+        return _workers[run]
+
+
+def dismiss(run: str) -> None:
+    with _lock:
+        worker, _workers[run] = _workers.get(run), None
+    if worker:
+        worker.pool.stop()
+
+
+def fault_here(job: Job, landmarks: Landmarks) -> str | None:
+    try:
+        writer_for(job.config.output.format)
+        for folder, name in landmarks:
+            if not folder.stat(name):
+                return (
+                    f"it cannot see {portable(folder.location, 'any://')}; "
+                    "mount that folder at the same path on every worker, or use a bucket"
+                )
+        job.output.folder.stat("manifest.json")
+    except (CropctlError, OSError) as error:
+        return str(error)
+    return None

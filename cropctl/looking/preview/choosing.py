@@ -14,9 +14,9 @@ from cropctl.job.inputs.listings import Listings
 from cropctl.job.output import OutputFolder
 from cropctl.job.progress import Progress
 from cropctl.job.sources import Source
+from cropctl.job.work.memory import Ledger
 from cropctl.job.work.opening import Opened
 from cropctl.job.work.tasks import surveyed
-from cropctl.job.work.memory import Ledger
 from cropctl.job.work.worker import Worker
 from cropctl.looking.preview.scene import Scene, scene_of
 from cropctl.looking.preview.sheet import sheet_of

@@ -9,7 +9,7 @@ from benchmarks.commands import corpus, cost_of, median_costs, repeated
 from benchmarks.jobs import JOBS, cropctl_command
 from benchmarks.timing import duration, print_table, verdict
 
-PHOTOS = 60_000
+PHOTOS = 36_000
 
 
 def main() -> None:

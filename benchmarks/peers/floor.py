@@ -1,4 +1,4 @@
-"""Decoding alone, with the decoders that cropctl uses, and nothing written."""
+"""Decoding alone, as cropctl decodes, with nothing written."""
 
 import tarfile
 from pathlib import Path
@@ -6,6 +6,9 @@ from pathlib import Path
 import simplejpeg
 
 from benchmarks.peers import LONGER, Members, into_tars
+from cropctl.job.tuning import tune_process
+
+HEADROOM = 1.4
 
 
 def whole(path: Path) -> Members:
@@ -14,10 +17,12 @@ def whole(path: Path) -> Members:
 
 
 def shrunken(path: Path) -> Members:
-    data = path.read_bytes()
-    height, width, *_ = simplejpeg.decode_jpeg_header(data)
-    shrink = next(factor for factor in (8, 4, 2, 1) if max(height, width) // factor >= LONGER)
-    simplejpeg.decode_jpeg(data, min_height=-(-height // shrink), min_width=-(-width // shrink))
+    from cropctl.images import ImageFile
+
+    file = ImageFile(path.read_bytes())
+    file.pixels(
+        next(factor for factor in (8, 4, 2, 1) if max(file.header.shape) / factor >= HEADROOM * LONGER)
+    )
     return ()
 
 
@@ -33,4 +38,5 @@ def stored_tiles(path: Path) -> Members:
 
 
 if __name__ == "__main__":
+    tune_process()
     into_tars({"photos": whole, "tiles": whole, "thumbnails": shrunken, "untile": stored_tiles})

@@ -1,8 +1,10 @@
 """The command: parse, call, print. Each imports what it needs when it runs, so that `--help` is quick."""
 
+import io
 import os
 import signal
 import sys
+from contextlib import suppress
 from typing import Any, NoReturn
 
 import click
@@ -54,21 +56,23 @@ def _interrupt(*_: object) -> NoReturn:
     raise _Interrupted
 
 
-def main() -> None:
+def main() -> NoReturn:
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if closed
     tune_process()
+    status, last_words = 0, ""
     try:
-        cropctl(prog_name="cropctl", obj=OWN_PROCESS)
-    except _Interrupted:
-        click.echo("interrupted", err=True)
-        _leave(130)
+        try:
+            cropctl(prog_name="cropctl", obj=OWN_PROCESS)
+        finally:
+            sys.stdout.flush()
     except SystemExit as end:
-        _leave(end.code if isinstance(end.code, int) else int(end.code is not None))
-
-
-def _leave(status: int) -> NoReturn:
-    """All work is durable by now, and Python's own exit takes long to unload Numba."""
-    sys.stdout.flush()
-    sys.stderr.flush()
-    os._exit(status)
+        status = end.code if isinstance(end.code, int) else int(end.code is not None)
+    except _Interrupted:
+        status, last_words = 130, "interrupted\n"
+    except OSError as error:  # such as a report that is sent to a full disk
+        status, last_words = 1, f"error: {error}\n"
+    with suppress(OSError):
+        click.echo(last_words, err=True, nl=False)
+    os._exit(status)  # all work is durable by now, and Python's own exit takes long to unload Numba

@@ -8,7 +8,6 @@ cropctl wrote is named by a receipt, and a receipt that is not pending has all i
 import hashlib
 import shutil
 import tempfile
-import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -20,7 +19,6 @@ from cropctl.errors import CropctlError, OutputError, PipelineError
 from cropctl.job import receipts
 from cropctl.job.receipts import (
     DATASET,
-    FORMAT_VERSION,
     IDENTITY,
     MANIFEST,
     PENDING,
@@ -160,6 +158,19 @@ class OutputFolder:
         """The shard no longer counts as done, and the next run deletes its files."""
         self.folder.rename(receipt, receipt + PENDING)
 
+    def withdraw(self, receipt: str, is_sound: bool) -> None:
+        """As `retire`, for a damaged shard: it claims only files that are there and surely its own."""
+        with suppress(DamagedRecord, FileNotFoundError), self.scratch() as scratch:
+            listed = receipts.read_head(self.folder, receipt)["files"]
+            own = {
+                f: listed[f]
+                for f in self.folder.existing(listed)
+                if is_sound or matches(self.folder, f, listed[f])
+            }
+            claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": own}, b""))
+            self.folder.publish({receipt + PENDING: claim.path})
+        self.folder.remove([receipt])
+
     def write_document(self, name: str, record: Record) -> None:
         with self.scratch() as scratch:
             self.folder.publish({name: stage(scratch / "document", [receipts.document_of(record)]).path})
@@ -169,9 +180,9 @@ class OutputFolder:
     ) -> None:
         """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
         listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
-        rest = b"".join(lines)
-        head = {"format_version": FORMAT_VERSION, "files": listed, **head, "crc32": zlib.crc32(rest)}
-        receipt = stage(scratch / "receipt", [receipts.line_of(head), rest])
+        receipt = stage(
+            scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, b"".join(lines))
+        )
         taken = self.folder.existing(files)
         if taken and not self.folder.existing([name + PENDING, name]):
             for file in taken:
@@ -207,9 +218,7 @@ def fingerprint(folder: Folder, name: str) -> Record:
 
 def matches(folder: Folder, name: str, listed: Record) -> bool:
     entry = folder.stat(name)
-    return bool(
-        entry and entry.size == listed["bytes"] and fingerprint(folder, name)["sha256"] == listed["sha256"]
-    )
+    return bool(entry) and fingerprint(folder, name) == listed
 
 
 def _differences(old: Any, new: Any, place: Place) -> Iterator[str]:

@@ -66,12 +66,17 @@ class Packer:
                 room -= len(taken)
                 if key in portions:
                     taken = sorted([*portions[key].indices, *taken])
-                portions[key] = Portion(self._sources[key], total, taken)
+                portions[key] = Portion(self._source(key), total, taken)
                 if not room:
                     yield list(portions.values())
                     portions, room = {}, self._output.shard_size
         if portions:
             yield list(portions.values())
+
+    def _source(self, key: str) -> Source:
+        """One that has failed in another shard keeps its places, so that no other sample moves."""
+        failure = self._review.failures.get(key)
+        return self._sources[key]._replace(problem=failure) if failure else self._sources[key]
 
 
 def _free(used: set[int]) -> Iterator[int]:

@@ -22,6 +22,7 @@ DATASET = "manifest/dataset.json"  # the receipt of the files that speak for all
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
 
+_CHECKSUM = b',"crc32":'
 _LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
 
 
@@ -42,8 +43,22 @@ def line_of(record: Record) -> bytes:
     return quick_json.encode(record) + b"\n"
 
 
+def receipt_of(name: str, head: Record, lines: bytes) -> list[bytes]:
+    """Its first line ends with a checksum of all else."""
+    start = quick_json.encode({"format_version": FORMAT_VERSION, "name": name, **head}).removesuffix(b"}")
+    return [start, b"%b%d}\n" % (_CHECKSUM, zlib.crc32(lines, zlib.crc32(start))), lines]
+
+
 def document_of(record: Record) -> bytes:
-    return json.dumps({"format_version": FORMAT_VERSION} | record, indent=1, allow_nan=False).encode() + b"\n"
+    document = {"format_version": FORMAT_VERSION} | record
+    return (
+        json.dumps(document | {"crc32": _checksum_of(document)}, indent=1, allow_nan=False).encode() + b"\n"
+    )
+
+
+def _checksum_of(document: Record) -> int:
+    """Of its content, so that an editor may reformat it."""
+    return zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
 
 
 class DamagedRecord(OutputError):
@@ -78,7 +93,8 @@ def read_document(folder: Folder, name: str) -> Record | None:
         return None
     with reading(folder, name):
         document = _versioned(folder, name, folder.read(name))
-        document["pipeline"].keys()
+        if document.pop("crc32") != _checksum_of(document):
+            raise LookupError("its checksum does not match")
         for shard in listed_in(document) if name == MANIFEST else ():
             check_inside(folder, name, [shard["receipt"]])
     return document
@@ -87,8 +103,14 @@ def read_document(folder: Folder, name: str) -> Record | None:
 def read_head(folder: Folder, name: str) -> Record:
     """A receipt's first line, which speaks of the whole shard."""
     with reading(folder, name), folder.open(name) as file:
-        head = _versioned(folder, name, file.readline())
-        check_inside(folder, name, head["files"].keys())
+        return _head(folder, name, file.readline())
+
+
+def _head(folder: Folder, name: str, line: bytes) -> Record:
+    head = _versioned(folder, name, line)
+    if head["name"] != name.removesuffix(PENDING):
+        raise LookupError(f"it is a copy of {head['name']}")
+    check_inside(folder, name, head["files"].keys())
     return head
 
 
@@ -100,9 +122,9 @@ def read_sound(folder: Folder, name: str, sha256: str | None = None) -> tuple[Re
         except FileNotFoundError:
             raise DamagedRecord(f"{folder.describe(name)} is missing; a rerun will replace it") from None
         first, _, lines = content.partition(b"\n")
-        head, own_sha256 = _versioned(folder, name, first), hashlib.sha256(content).hexdigest()
-        check_inside(folder, name, head["files"].keys())
-        if head["crc32"] != zlib.crc32(lines) or sha256 not in (None, own_sha256):
+        head, own_sha256 = _head(folder, name, first), hashlib.sha256(content).hexdigest()
+        checksum = zlib.crc32(lines, zlib.crc32(first.rpartition(_CHECKSUM)[0]))
+        if head["crc32"] != checksum or sha256 not in (None, own_sha256):
             raise LookupError("its checksum does not match")
     return head, lines, own_sha256
 
@@ -122,7 +144,8 @@ def is_inside(name: str) -> bool:
 
 
 def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None:
-    for name in names:
+    names = list(names)
+    for name in () if is_inside("/".join(names)) else names:  # one search is far quicker than many
         if not is_inside(name):
             raise DamagedRecord(
                 f"{folder.describe(record_name)} names {name!r}, which is not inside the output; "

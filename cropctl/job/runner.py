@@ -53,7 +53,7 @@ def run_job(config: Config, options: Options, progress: Progress) -> Report:
         manifest,
         ignored,
         output=run.output.folder.describe(""),
-        shards_written=run.written,
+        shards_written=len(run.written),
         shards_removed=run.removed,
         seconds=round(perf_counter() - started, 3),
     )
@@ -67,7 +67,8 @@ class _Run:
         self._config, self._options, self._progress = config, options, progress
         self._identity = config.identity()
         self.output = OutputFolder(open_folder(config.output.path))
-        self.written = self.removed = 0
+        self.written: set[int] = set()
+        self.removed = 0
 
     def brought_up_to_date(self) -> tuple[Record, dict[str, int]]:
         """The manifest, written or not, and what was ignored."""
@@ -113,18 +114,29 @@ class _Run:
             )
             review = Review(inventory, reuse, executors, progress)
             self.output.check_spares(_paths_read(self._config), review.stale)
-            agenda = Agenda(inventory, review)
-            agenda.fill(executors, progress)
-            packer, samples = agenda.packer, agenda.packer.samples.total()
-            if review.stale or samples:
-                self.output.begin(self._identity, review.stale)
-                self.removed = len(review.stale)
-                with (
-                    executors.for_work(sum(packer.shard_counts.values()), samples) as executor,
-                    progress.phase("writing", "samples", samples) as advance,
-                ):
-                    self.written = sum(1 for _ in executor.map(write_shard, packer.shards(), advance))
-        return agenda
+            self.removed = len(review.stale)
+            while True:
+                agenda = Agenda(inventory, review)
+                agenda.fill(executors, progress)
+                if not self._carry_out(agenda, review, executors):
+                    return agenda
+                review = Review(inventory, True, None, progress)
+
+    def _carry_out(self, agenda: Agenda, review: Review, executors: Executors) -> bool:
+        """Whether a source that is in several shards has failed. Its samples in the others must then go."""
+        packer, samples = agenda.packer, agenda.packer.samples.total()
+        if not (review.stale or samples):
+            return False
+        self.output.begin(self._identity, review.stale)
+        partly_failed = False
+        with (
+            executors.for_work(sum(packer.shard_counts.values()), samples) as executor,
+            self._progress.phase("writing", "samples", samples) as advance,
+        ):
+            for shard, has_partial_failure in executor.map(write_shard, packer.shards(), advance):
+                self.written.add(shard.receipt_number)
+                partly_failed |= has_partial_failure
+        return partly_failed
 
     def _cluster(self, job: Job, listings: Listings) -> Executor | None:
         if not self._options.scheduler:

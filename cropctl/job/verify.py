@@ -44,6 +44,8 @@ class _Check:
         self._unreadable: list[str] = []
         self._with_bad_files: list[str] = []
         hashes, total = self._receipts()
+        if not output.notes():
+            self._fault(IDENTITY, f"{self._folder.describe(IDENTITY)} is missing or damaged")
         with (
             progress.phase("verifying", "bytes", total) as advance,
             ThreadPoolExecutor(usable_cores() + self._folder.waits) as self._threads,
@@ -104,8 +106,9 @@ class _Check:
         return None if found == listed else "is damaged: its SHA-256 is not the one that it was written with"
 
     def repair(self) -> None:
-        # A receipt that is damaged cannot be trusted to name the files to delete.
-        self._folder.remove([MANIFEST, *self._unreadable])
-        for name in dict.fromkeys(self._with_bad_files):
-            self._output.retire(name)
+        if not self._output.notes() and (manifest := self._output.manifest()):
+            self._output.write_document(IDENTITY, {"pipeline": manifest["pipeline"]})
+        self._folder.remove([MANIFEST])
+        for name in dict.fromkeys(self._unreadable + self._with_bad_files):
+            self._output.withdraw(name, is_sound=name not in self._unreadable)
         self.verdict.repaired = True

@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
@@ -64,6 +64,10 @@ class LocalFolder(Folder):
 
     def existing(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if os.path.lexists(self._path(name))]
+
+    def has_all(self, names: Collection[str]) -> bool:
+        """A run with nothing to do asks this of every file, and `access` is the cheapest call."""
+        return all(os.access(f"{self.location}/{name}", os.F_OK) for name in names)
 
     def open(self, name: str) -> BinaryIO:
         return open(self._path(name), "rb")

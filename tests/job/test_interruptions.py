@@ -5,6 +5,7 @@ import itertools
 import os
 import random
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -175,3 +176,12 @@ def test_the_lock_refuses_a_second_run_and_dies_with_its_holder(tmp_path, long_r
     run.wait()
     process(*arguments, "-o", tmp_path / "out")
     cli("verify", tmp_path / "out")
+
+
+@pytest.mark.parametrize(("redirection", "status"), [(">&-", 0), ("2>&-", 0), (">/dev/full", 1)])
+def test_a_stream_that_takes_no_report_shows_no_traceback(tmp_path, redirection, status):
+    photos(tmp_path / "images", 1)
+    command = f"{shlex.join(COMMAND)} tile images -o out --size 16 --format npy --json {redirection}"
+    result = subprocess.run(command, shell=True, capture_output=True, text=True)
+    assert (result.returncode, "Traceback" in result.stderr) == (status, False)
+    assert (tmp_path / "out/manifest.json").exists()

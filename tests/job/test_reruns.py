@@ -9,6 +9,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import tifffile
 from hypothesis import settings
 from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, initialize, precondition, rule
@@ -110,6 +111,25 @@ def test_an_input_that_failed_is_tried_again_though_it_looks_the_same(tmp_path, 
     assert not (tmp_path / "out/manifest.json").exists()
     rewrite(good)
     assert (tile()["shards_written"], len(records(tmp_path / "out"))) == (1, 12)
+
+
+def test_an_image_that_fails_in_one_of_its_shards_is_left_out_of_all(tmp_path):
+    photos(tmp_path / "images", 1, (32, 96))
+    tifffile.imwrite(path := tmp_path / "images/big.tif", noise(96, 96), tile=(32, 32), compression="zlib")
+    with tifffile.TiffFile(path) as file:
+        last = file.pages[0].dataoffsets[-1]
+    data = path.read_bytes()
+    path.write_bytes(data[:last] + bytes(99) + data[last + 99 :])
+    given, steps = {"images": "images", "max_pixels": 4000}, [{"tile": {"size": 32}}]
+    job = {"input": given, "steps": steps, "output": {"path": "out", "shard_size": 4}, "on_error": "skip"}
+    result = cropctl.run(job)
+    assert (result.samples, len(os.listdir("out/images")), len(result.failed)) == (3, 3, 1)
+    whole = tree("out")
+    assert cropctl.run(job).shards_written == 0
+    for number in range(3):
+        os.unlink(f"out/manifest/{number:06}.jsonl")
+        cropctl.run(job)
+        assert tree("out") == whole
 
 
 def test_a_new_class_renumbers_the_others(tmp_path):

@@ -2,13 +2,13 @@
 
 import hashlib
 import json
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 import cropctl
+from cropctl.job.receipts import document_of, line_of, receipt_of
 from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 
 IMAGE, MASK, PAIR = noise(13, 18), noise(13, 18, 0, np.uint16), noise(26, 36)
@@ -30,13 +30,16 @@ def run(source, steps, path="out", **output):
 
 
 def rewrite_receipt(change):
-    """With sound checksums, as another program might."""
-    path, summary = Path("tiles/manifest/000000.jsonl"), manifest("tiles")
-    head, *lines = map(json.loads, path.read_text().splitlines())
-    rest = "".join(json.dumps(change(line)) + "\n" for line in lines).encode()
-    path.write_bytes(json.dumps(head | {"crc32": zlib.crc32(rest)}).encode() + b"\n" + rest)
-    summary["shards"][0]["sha256"] = hashlib.sha256(path.read_bytes()).hexdigest()
-    Path("tiles/manifest.json").write_text(json.dumps(summary))
+    """With checksums that match, so that only the content is at fault."""
+    name = "manifest/000000.jsonl"
+    head, *lines = map(json.loads, Path("tiles", name).read_text().splitlines())
+    del head["crc32"]
+    content = b"".join(receipt_of(name, head, b"".join(line_of(change(line)) for line in lines)))
+    Path("tiles", name).write_bytes(content)
+    document = manifest("tiles")
+    del document["crc32"]
+    document["shards"][0]["sha256"] = hashlib.sha256(content).hexdigest()
+    Path("tiles/manifest.json").write_bytes(document_of(document))
 
 
 @pytest.mark.parametrize(

@@ -99,3 +99,51 @@ def test_a_later_format_version_is_a_clear_error_and_changes_nothing(tmp_path, t
     for command in [again] if name == "manifest/pipeline.json" else [again, *readers]:
         assert "format version 2" in cli(*command, status=1).stderr
     assert tree(output) == before
+
+
+def test_a_damaged_receipt_takes_its_files_with_it(tmp_path, tile):
+    tile()
+    with (tmp_path / "out/manifest/000000.jsonl").open("a") as receipt:
+        receipt.write("x")
+    cli("verify", "out", "--repair", status=1)
+    (tmp_path / "images/00.png").unlink()
+    assert tile()["samples"] == len(list((tmp_path / "out/images").iterdir())) == 4
+
+
+def test_after_repair_the_name_of_a_missing_file_is_free_for_the_user(tmp_path, tile):
+    tile()
+    (mine := tmp_path / "out/images/00_y00000_x00000.png").unlink()
+    cli("verify", "out", "--repair", status=1)
+    mine.write_text("mine")
+    (tmp_path / "images/00.png").unlink()
+    tile()
+    assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new"),
+    [
+        ("manifest/000000.jsonl", '"samples":[[0,2]]', '"samples":[[0,1]]'),
+        ("manifest/000000.jsonl", '"number"', '"numbre"'),
+        ("manifest.json", '"samples": 6', '"samples": 7'),
+        ("manifest.json", '"failed"', '"flailed"'),
+        ("manifest/pipeline.json", "16", "17"),
+    ],
+)
+def test_an_edited_record_is_damage_that_a_rerun_mends(tmp_path, tile, name, old, new):
+    tile()
+    whole, path = tree("out"), tmp_path / "out" / name
+    path.write_text(path.read_text().replace(old, new))
+    assert name in cli("verify", "out", status=1).stderr
+    cli("verify", "out", "--repair", status=1)
+    tile()
+    assert tree("out") == whole
+
+
+def test_a_copy_of_a_receipt_counts_for_nothing(tmp_path, tile):
+    tile()
+    whole = tree("out")
+    (tmp_path / "out/manifest/000009.jsonl").write_bytes(whole["manifest/000000.jsonl"])
+    (tmp_path / "out/manifest.json").unlink()
+    tile()
+    assert tree("out") == whole

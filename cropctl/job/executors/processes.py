@@ -19,6 +19,12 @@ from cropctl.job.tuning import tune_process
 from cropctl.job.work.memory import Ledger
 from cropctl.job.work.worker import Worker
 
+_INTERRUPTS = {signal.SIGINT, signal.SIGTERM}
+_KILLED = (
+    "a worker process was killed, perhaps for want of memory; "
+    "lower --memory or --workers, and the same command will go on from here"
+)
+
 
 class _Shared(NamedTuple):
     ledger: Ledger
@@ -41,16 +47,20 @@ class Processes(Executor):
         )
 
     def _submit(self, task: Task[T, R], item: T) -> Future[Any]:
-        return self._pool.submit(_perform, task, item)
+        # This may fork, and Python ignores an interrupt that is raised in the hooks of a fork.
+        before = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
+        try:
+            return self._pool.submit(_perform, task, item)
+        except BrokenProcessPool:
+            raise OutputError(_KILLED) from None
+        finally:
+            signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
     def _result(self, future: Future[Any]) -> Any:
         try:
             return future.result()
         except BrokenProcessPool:
-            raise OutputError(
-                "a worker process was killed, perhaps for want of memory; "
-                "lower --memory or --workers, and the same command will go on from here"
-            ) from None
+            raise OutputError(_KILLED) from None
 
     def _spread_over(self, tasks: int) -> None:
         self._shared.threads.value = -(-self._workers // min(tasks, self._processes))
@@ -76,6 +86,7 @@ def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connect
     parents_end.close()
     signal.signal(signal.SIGINT, signal.SIG_IGN)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
     tune_process()
     _worker = Worker(job, shared.threads.value + job.waits, shared.ledger)
     threading.Thread(target=_keep_in_touch, args=(shared, lifeline), daemon=True).start()

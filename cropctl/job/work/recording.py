@@ -24,11 +24,14 @@ class Receipt:
         self._tally: Counter[str] = Counter()
         self._samples = 0
         self.lines: list[bytes] = []
+        self.has_partial_failure = False
 
     def add_source(self, portion: Portion, made: Made) -> None:
         source = portion.source
         record = {"stamp": source.stamp, "total": portion.total, "samples": to_ranges(portion.indices)}
         self._sources[source.key] = record | {"failure": made.failure} if made.failure else record
+        if made.failure and len(portion.indices) < portion.total:
+            self.has_partial_failure = True
         if looks := tuple(item for item in made.looks.items() if item[1] != _PLAIN):
             number = self._looks.setdefault(looks, len(self._looks))
             self._look_of |= {sample.key: number for sample in made.samples}

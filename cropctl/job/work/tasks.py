@@ -75,7 +75,8 @@ def fails_again(worker: Worker, portion: Portion) -> str | None:
         return make(worker, [portion], Spool(Path(scratch), SPOOL_BYTES))[0].failure
 
 
-def write_shard(worker: Worker, shard: Shard) -> None:
+def write_shard(worker: Worker, shard: Shard) -> bool:
+    """Whether a source has failed here that has samples in other shards too."""
     job, receipt = worker.job, Receipt(worker.job, shard.split, shard.number)
     with job.output.writing(), job.output.scratch() as scratch:
         spool = Spool(scratch, min(SPOOL_BYTES, worker.budget.total // (4 * worker.pool.size)))
@@ -91,6 +92,7 @@ def write_shard(worker: Worker, shard: Shard) -> None:
             writer.abandon()
         worker.pool.check()
         job.output.commit(receipt_name(shard.receipt_number), receipt.head(), receipt.lines, files, scratch)
+    return receipt.has_partial_failure
 
 
 def _samples(worker: Worker, portions: Sequence[Portion], spool: Spool, receipt: Receipt) -> Iterator[Sample]:

@@ -1,6 +1,7 @@
 """Each operator beside a plain copy and the fastest of NumPy, OpenCV, einops and Pillow.
 
-Everything runs on one core, as in a job's workers, but for the column that says otherwise.
+Moves are timed as a lone caller gets them, on all cores, and on one, as in a job's workers. Resizes and
+peers run on one.
 """
 
 from collections.abc import Iterator
@@ -91,12 +92,12 @@ def move_row(move: Move, worker: ThreadPoolExecutor) -> list[str]:
     expected = np.asarray(move.peers["NumPy"]())
     assert np.array_equal(np.asarray(move.ours()), expected), move.name
     times = worker.submit(best_times, {"cropctl": move.ours, "copy": expected.copy}, 30).result()
-    spread = best_times({"cropctl": move.ours})["cropctl"]
+    as_called = best_times({"cropctl": move.ours, "copy": expected.copy}, 30)
     peer, seconds = min(best_times(move.peers, 5).items(), key=lambda entry: entry[1])
-    copies = times["cropctl"] / times["copy"]
+    on_one_core, copies = (own["cropctl"] / own["copy"] for own in (times, as_called))
     goal = verdict(f"at most {move.most_copies}", copies <= move.most_copies) if move.most_copies else ""
-    durations = map(duration, (times["cropctl"], spread, times["copy"]))
-    return [move.name, *durations, f"{peer} {duration(seconds)}", f"{copies:.2f}", goal]
+    durations = map(duration, as_called.values())
+    return [move.name, *durations, f"{peer} {duration(seconds)}", f"{copies:.2f}", goal, f"{on_one_core:.2f}"]
 
 
 def resize_row(image: Array, size: int, filter: Filter, least_gain: float | None) -> list[str]:
@@ -115,7 +116,15 @@ def main() -> None:
     with ThreadPoolExecutor(1, initializer=stay_on_one_core) as worker:
         print_table(
             f"Pixel moves on {SIDE} x {SIDE} RGB, beside a plain copy of the result",
-            ["Operator", "cropctl", f"On {usable_cores()} cores", "Copy", "Fastest peer", "Copies", "Goal"],
+            [
+                "Operator",
+                f"On {usable_cores()} cores",
+                "Copy",
+                "Fastest peer",
+                "Copies",
+                "Goal",
+                "On one core",
+            ],
             [move_row(move, worker) for move in moves()],
         )
         resizes: list[tuple[Array, int, Filter, float | None]] = [

@@ -1,5 +1,6 @@
 """A Dask cluster of two workers on this machine, beside two local workers, on a job of about a minute."""
 
+import sys
 import tempfile
 from pathlib import Path
 
@@ -12,7 +13,7 @@ from benchmarks.timing import duration, print_table, verdict
 PHOTOS = 36_000
 
 
-def main() -> None:
+def main(rounds: int = 3) -> None:
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True}
     with (
         tempfile.TemporaryDirectory() as scratch,
@@ -27,7 +28,8 @@ def main() -> None:
             {
                 name: ([*cropctl_command(JOBS["photos"], source, folder / name), option], folder / name)
                 for name, option in ways.items()
-            }
+            },
+            rounds,
         )
         manifests = {(folder / name / "manifest.json").read_bytes() for name in ways}
     if len(manifests) > 1:  # a manifest holds the hashes of the receipts, and they those of the shards
@@ -40,4 +42,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    main()
+    main(*map(int, sys.argv[1:]))

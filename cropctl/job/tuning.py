@@ -5,7 +5,7 @@ import gc
 import os
 from contextlib import suppress
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -4, -8  # glibc's malloc.h
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
 KEPT_BYTES = 256 << 20
 
 
@@ -16,8 +16,18 @@ def tune_process() -> None:
     # Imports make many objects and no garbage, and each collection stops every worker.
     gc.set_threshold(20_000, 20, 20)
     # glibc gives each large buffer back to the system, so the next image would fault all its pages in again.
+    _mallopt(_M_ARENA_MAX, 1)  # only the first arena can hold buffers past 64 MB
+    _mallopt(_M_MMAP_MAX, 0)
+    _mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
+
+
+def keep_buffers(keep: bool) -> None:
+    """For the length of a job on a Dask worker, whose nanny has told glibc to keep next to nothing."""
+    if (given := os.environ.get("MALLOC_TRIM_THRESHOLD_", "")).isdecimal():
+        _mallopt(_M_MMAP_THRESHOLD, 32 << 20 if keep else 128 << 10)  # glibc's ceiling, and its default
+        _mallopt(_M_TRIM_THRESHOLD, 64 << 20 if keep else int(given))
+
+
+def _mallopt(parameter: int, value: int) -> None:
     with suppress(AttributeError, OSError):  # another C library
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_M_ARENA_MAX, 1)  # only the first arena can hold buffers past 64 MB
-        mallopt(_M_MMAP_MAX, 0)
-        mallopt(_M_TRIM_THRESHOLD, KEPT_BYTES)
+        ctypes.CDLL(None).mallopt(parameter, value)

@@ -9,6 +9,7 @@ from distributed import get_worker
 
 from cropctl.errors import CropctlError
 from cropctl.job.context import Job
+from cropctl.job.tuning import keep_buffers
 from cropctl.job.work.memory import Ledger
 from cropctl.job.work.worker import Worker
 from cropctl.shards import writer_for
@@ -40,6 +41,7 @@ def _worker_for(assignment: Assignment) -> Worker | None:
     host: Any = get_worker()
     with _lock:
         if run not in _workers:
+            keep_buffers(True)
             ledger = Ledger.among_threads(memory or (host.memory_manager.memory_limit or 0) // 2)
             _workers[run] = Worker(job, host.state.nthreads + job.waits, ledger)
         return _workers[run]
@@ -50,6 +52,7 @@ def dismiss(run: str) -> None:
         worker, _workers[run] = _workers.get(run), None
     if worker:
         worker.pool.stop()
+        keep_buffers(False)
 
 
 def fault_here(job: Job, landmarks: Landmarks) -> str | None:

@@ -1,4 +1,4 @@
-"""Writes PNG: the row filter kernel, then ISA-L, or for photos Huffman codes alone."""
+"""Writes PNG: the row filter kernel, then libdeflate, or for photos Huffman codes alone."""
 
 from collections.abc import Iterator
 from functools import lru_cache
@@ -6,13 +6,13 @@ from functools import lru_cache
 import numpy as np
 from isal import isal_zlib
 
+from cropctl.images.deflating import deflated
 from cropctl.images.png_chunks import GRAY, GRAY_ALPHA, IHDR, PALETTE, RGB, RGBA, Chunk, assemble
 from cropctl.kernels.huffman import deflate_block
 from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
 from cropctl.raster import Array
 
 _COLOR_TYPES = {1: GRAY, 2: GRAY_ALPHA, 3: RGB, 4: RGBA}
-_DEFLATE_LEVEL = 2  # as fast as 1; 3 takes twice as long and saves next to nothing
 _BAND_BYTES = 1 << 20  # filtered rows are deflated while they are still in the processor's cache
 
 _TRIAL_BYTES = 32 << 10  # in a smaller image, a trial costs more than it can save
@@ -41,7 +41,7 @@ def _compressed(pixels: Array) -> Iterator[bytes]:
     if pixels.nbytes < _TRIAL_BYTES:
         return _with_matches(pixels, PAETH)
     trials = {kind: filter_rows(pixels, _trial_rows(len(pixels)), kind) for kind in _HANDICAPS}
-    sizes = {kind: len(isal_zlib.compress(rows.data, _DEFLATE_LEVEL)) for kind, rows in trials.items()}
+    sizes = {kind: len(deflated(rows)) for kind, rows in trials.items()}
     if len(deflate_block(trials[PAETH], True)) <= _HUFFMAN_ALLOWANCE * min(sizes.values()):
         return _with_codes_alone(pixels)
     return _with_matches(pixels, min(sizes, key=lambda kind: _HANDICAPS[kind] * sizes[kind]))
@@ -67,10 +67,7 @@ def _filtered_bands(pixels: Array, kind: int) -> Iterator[tuple[Array, bool]]:
 
 
 def _with_matches(pixels: Array, kind: int) -> Iterator[bytes]:
-    deflater = isal_zlib.compressobj(_DEFLATE_LEVEL)
-    for rows, is_last in _filtered_bands(pixels, kind):
-        part = deflater.compress(rows.data)
-        yield part + deflater.flush() if is_last else part
+    yield deflated(filter_rows(pixels, np.arange(len(pixels), dtype=np.int64), kind))
 
 
 def _with_codes_alone(pixels: Array) -> Iterator[bytes]:

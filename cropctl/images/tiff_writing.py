@@ -1,4 +1,4 @@
-"""Writes deflated TIFF: tifffile lays out the file, and ISA-L compresses its strips or tiles."""
+"""Writes deflated TIFF: tifffile lays out the file, and libdeflate compresses its strips or tiles."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
@@ -6,10 +6,10 @@ from typing import Any, BinaryIO
 
 import imagecodecs
 import numpy as np
-from isal import isal_zlib
 from tifffile import COMPRESSION, EXTRASAMPLE, PREDICTOR, TiffWriter
 
 from cropctl.images.colors import color_table
+from cropctl.images.deflating import deflated
 from cropctl.images.geo import KEY_TEXT, KEYS, Geo
 from cropctl.images.names import BAND_ROWS
 from cropctl.images.nodata import NODATA, held_by
@@ -17,7 +17,6 @@ from cropctl.raster import Array, DType
 
 _STRIP_BYTES = 1 << 20
 _CLASSIC_BYTES = 3 << 30  # offsets have 32 bits, and deflate can make noise a little larger
-_DEFLATE_LEVEL = 2
 
 
 def encode(pixels: Array, palette: bytes | None, geo: Geo | None, nodata: float | None) -> bytes:
@@ -76,7 +75,7 @@ def _compressed(segment: Array, predictor: PREDICTOR) -> bytes:
         stored = np.ascontiguousarray(segment)
         if predictor == PREDICTOR.FLOATINGPOINT:
             stored = imagecodecs.floatpred_encode(stored, axis=-2)
-    return isal_zlib.compress(stored.data, _DEFLATE_LEVEL)
+    return deflated(stored)
 
 
 def _options(

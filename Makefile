@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 CROPCTL = $(BIN)/cropctl
 
-.PHONY: demo test lint bench docs bytecode clean
+.PHONY: demo test same-bytes lint bench docs bytecode clean
 
 ## Data preparation: rules to copy.
 # Make cannot see into folders, so FORCE always asks cropctl. A run with nothing to do leaves
@@ -27,6 +27,9 @@ FORCE:
 
 test: $(VENV)/installed-dev bytecode
 	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+
+same-bytes: $(VENV)/installed-dev
+	$(BIN)/python tests/same_bytes.py $(or $(REV),HEAD)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -14,7 +14,6 @@ from cropctl.sample import Record
 from cropctl.storage.folder import Folder
 
 FORMAT_VERSION = 1
-RESULTS_VERSION = 1  # raise it when a release corrects a result, so that reruns redo their shards
 
 MANIFEST = "manifest.json"
 IDENTITY = "manifest/pipeline.json"

@@ -1,7 +1,6 @@
 """What a job reads, described so that it can be sent to any worker."""
 
 from collections.abc import Mapping
-from hashlib import blake2b
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.geometry.trace import Fill
@@ -87,10 +86,6 @@ class Source(NamedTuple):
     boxes: tuple[Box, ...] = ()
     problem: str | None = None  # why it fails, where the listings alone show that
     stamp: str = ""  # changes with anything that its samples depend on
-
-
-def stamp_of(*facts: object) -> str:
-    return blake2b(ascii(facts).encode(), digest_size=12).hexdigest()
 
 
 def stem_of(name: str) -> str:

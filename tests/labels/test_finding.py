@@ -94,13 +94,13 @@ def test_a_bad_file_fails_only_its_own_image(tmp_path, suffix, good):
 
 
 @pytest.mark.parametrize("format", SETS)
-def test_an_entry_pickles_and_its_stamp_follows_its_labels(tmp_path, format):
+def test_an_entry_pickles_and_the_bytes_that_are_stamped_follow_its_labels(tmp_path, format):
     entry = opened(tmp_path / "first", SETS[format]).entry("a.jpg")
     assert pickle.loads(pickle.dumps(entry)).resolve(SIZE) == entry.resolve(SIZE)
-    assert opened(tmp_path / "second", SETS[format]).entry("a.jpg").stamp == entry.stamp
+    assert opened(tmp_path / "second", SETS[format]).entry("a.jpg").file.data == entry.file.data
     file = tmp_path / "second" / next(iter(SETS[format]))
     file.write_text(file.read_text().replace("8", "7").replace("0.5", "0.4"))
-    assert opened(tmp_path / "second", {}).entry("a.jpg").stamp != entry.stamp
+    assert opened(tmp_path / "second", {}).entry("a.jpg").file.data != entry.file.data
 
 
 @pytest.mark.parametrize("format", SETS)

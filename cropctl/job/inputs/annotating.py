@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING
 from cropctl.errors import PipelineError, suggest
 from cropctl.job.config import Config
 from cropctl.job.inputs.listings import Listings
-from cropctl.job.sources import Source, stamp_of
+from cropctl.job.sources import Source
+from cropctl.job.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.job.table import Table
 from cropctl.sample import Record
 from cropctl.steps.base import Box
+from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelSet
@@ -28,9 +30,10 @@ class Annotator:
     ) -> None:
         self._config, self._listings, self._found, self._ignored = config, listings, found, ignored
         self._labels: LabelSet | None = None
-        self._versions: dict[str, object] = {}
+        self._files: dict[str, Entry] = {}
+        self._meaning = b""
         self._boxes: dict[str, tuple[Box, ...]] = {}
-        self._shared_files: list[object] = []
+        self._shared_files: list[Entry] = []
         self.catalog: Catalog | None = None
         self.classes: list[str] | None = None
         listed = config.input.classes
@@ -59,7 +62,7 @@ class Annotator:
 
     @property
     def stamp(self) -> str:
-        return stamp_of(self.catalog, self._shared_files)
+        return catalog_stamp(self.catalog, self._shared_files)
 
     def annotated(self, source: Source) -> Source:
         if not (self._labels or self._boxes):
@@ -70,7 +73,9 @@ class Annotator:
         )
 
     def stamp_for(self, source: Source) -> object:
-        return source.labels and (source.labels.stamp, self._versions.get(source.labels.file.name))
+        return source.labels and labels_stamp(
+            source.labels, self._meaning, self._files.get(source.labels.file.name)
+        )
 
     def _names(self) -> list[str]:
         return [source.name for source in self._found.values()]
@@ -89,8 +94,9 @@ class Annotator:
             images_in=self._listings.of["images"].folder.location,
         )
         self.catalog = self._labels.catalog
-        self._versions = {entry.name: entry[1:] for entry in files.labels}
-        self._shared_files += (entry[1:] for level in files.class_files for entry in level)
+        self._meaning = meaning_stamp(self._labels.meaning)
+        self._files = {entry.name: entry for entry in files.labels}
+        self._shared_files += (entry for level in files.class_files for entry in level)
         self._ignored["labels without an image"] += len(self._labels.unmatched)
         self._ignored["label files without objects"] += self._labels.passed_over
 
@@ -100,7 +106,7 @@ class Annotator:
         assert self._listings.box_file
         folder, entry = self._listings.box_file
         where = folder.describe(entry.name)
-        self._shared_files.append(entry[1:])
+        self._shared_files.append(entry)
         try:
             rows = read_box_csv(folder.read(entry.name), where)
         except OSError as error:

@@ -16,8 +16,8 @@ from cropctl.job.inputs.stored import StoredOutput
 from cropctl.job.inputs.tiles import check_none_is_missing, joined_sources
 from cropctl.job.output import OutputFolder
 from cropctl.job.progress import Advance, Progress
-from cropctl.job.receipts import RESULTS_VERSION
-from cropctl.job.sources import CLASS_MEMBER, ROLES, Source, stamp_of
+from cropctl.job.sources import CLASS_MEMBER, ROLES, Source
+from cropctl.job.stamps import job_stamp, source_stamp
 from cropctl.job.table import Table
 from cropctl.plan.stages import Role
 
@@ -51,8 +51,9 @@ class Inventory:
         roles = [role for role in ROLES if role in self._roles]
         classes = annotator.classes or self._grouper.classes or inherited.get("classes")
         extras = sorted(self._extras)
-        shared = (roles, classes, extras, annotator.stamp, usual and usual[:4])
-        stamp = stamp_of(RESULTS_VERSION, shared, config.output.shuffle and all_stamps)
+        stamp = job_stamp(
+            roles, classes, extras, annotator.stamp, usual, config.output.shuffle and all_stamps
+        )
         self.job = Job(config, self._roots, output, roles, classes, annotator.catalog, extras, usual, stamp)
         self._check_job()
 
@@ -132,9 +133,7 @@ class Inventory:
         return self._roots["images"].show_picture(source.parts[0].refs["image"], source.key)
 
     def _stamped(self, source: Source) -> Source:
-        read = [(part.refs, part.record) for part in source.parts], source.looks, source.extras
-        given = source.name, source.split, source.class_id, source.problem
-        return source._replace(stamp=stamp_of(read, given, self._annotator.stamp_for(source)))
+        return source._replace(stamp=source_stamp(source, self._annotator.stamp_for(source)))
 
     def _check_job(self) -> None:
         """The pipeline alone does not show the pairs, labels and splits that come with the input."""

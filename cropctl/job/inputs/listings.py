@@ -11,8 +11,7 @@ from cropctl.job.config import Config
 from cropctl.job.context import Root
 from cropctl.job.inputs.listing import Listing, split_glob, without_manifest
 from cropctl.job.progress import Progress
-from cropctl.job.receipts import RESULTS_VERSION
-from cropctl.job.sources import stamp_of
+from cropctl.job.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
 
@@ -53,11 +52,11 @@ class Listings:
         if self.labels:
             _, name, found = self.labels
             # Without the folders above, so that it is the same wherever the project is put.
-            labels = sorted(
-                (relpath(e.name, name or "."), *e[1:]) for e in chain(found.labels, *found.class_files)
-            )
+            labels = [
+                e._replace(name=relpath(e.name, name or ".")) for e in chain(found.labels, *found.class_files)
+            ]
         folders = [listing.digest for listing in self.of.values()]
-        return stamp_of(RESULTS_VERSION, folders, labels, self.box_file and self.box_file[1])
+        return listings_stamp(folders, labels, self.box_file[1] if self.box_file else None)
 
     def roots(self) -> dict[str, Root]:
         """Messages call a folder by its name, and by its parent's too where two have the same."""

@@ -10,7 +10,7 @@ from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
 from cropctl.labels.reading.coco_objects import Class, pack, parse
-from cropctl.labels.reading.label_set import File, LabelEntry, LabelSet, Source, stamp_of
+from cropctl.labels.reading.label_set import File, LabelEntry, LabelSet, Source
 
 
 def read(source: Source) -> LabelSet:
@@ -27,7 +27,7 @@ def read(source: Source) -> LabelSet:
     entries = {}
     for name, (file, image) in matched.items():
         data = pack(image, classes[file.name])
-        entries[name] = LabelEntry(name, stamp_of(data), File(file.name, file.where, data), parse)
+        entries[name] = LabelEntry(name, File(file.name, file.where, data), parse)
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
     catalog = Catalog("coco", categories, task, keypoint_count, extra=extra)
     return LabelSet(catalog, entries, unmatched, passed_over)

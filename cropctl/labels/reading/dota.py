@@ -39,7 +39,7 @@ def read(source: Source) -> LabelSet:
     catalog = Catalog("dota", categories_of(source, names, matched.values()), "obb")
     indices = {name: i for i, name in enumerate(catalog.names)}
     indices |= {word: indices[name] for word, name in spelling.items() if name in indices}
-    return source.label_set(catalog, matched, _Parser(indices))
+    return source.label_set(catalog, matched, _Parser(indices), indices=indices)
 
 
 @dataclass(frozen=True)

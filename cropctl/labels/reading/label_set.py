@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
-from hashlib import sha256
 from typing import NamedTuple
 
 from cropctl.errors import InputError, PipelineError, suggest
@@ -39,9 +38,8 @@ class LabelEntry:
     """One image's labels, still packed, so that they are cheap to hold and to send to a worker."""
 
     image: str
-    stamp: str  # changes when the labels do
     file: File = field(repr=False)
-    parser: Parser = field(repr=False, compare=False)  # the stamp covers it
+    parser: Parser = field(repr=False, hash=False)
 
     def resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
         """The sound objects of an upright image of this size, and a count of what was done to them."""
@@ -84,13 +82,10 @@ class LabelSet:
     entries: Mapping[str, LabelEntry] = field(repr=False)
     unmatched: list[str]  # the labels that belong to no image
     passed_over: int = 0  # files that hold something other than objects
+    meaning: Mapping[str, object] = field(default_factory=dict)  # what else decides how its files are read
 
     def entry(self, image: str) -> LabelEntry | None:
         return self.entries.get(image)
-
-
-def stamp_of(data: bytes, meaning: bytes = b"") -> str:
-    return sha256(meaning + data).hexdigest()[:24]
 
 
 @dataclass(frozen=True)
@@ -120,14 +115,13 @@ class Source:
         by_name = {file.name: file for file in self.files}
         return {image: by_name[name] for image, name in self.match(by_name).names.items()}
 
-    def label_set(self, catalog: Catalog, matched: dict[str, File], parser: Parser) -> LabelSet:
-        meaning = sha256(repr(parser).encode()).digest()  # the same bytes mean more under other classes
-        entries = {
-            image: LabelEntry(image, stamp_of(file.data or file.fault.encode(), meaning), file, parser)
-            for image, file in matched.items()
-        }
+    def label_set(
+        self, catalog: Catalog, matched: dict[str, File], parser: Parser, **meaning: object
+    ) -> LabelSet:
+        entries = {image: LabelEntry(image, file, parser) for image, file in matched.items()}
         used = {file.name for file in matched.values()}
-        return LabelSet(catalog, entries, [file.where for file in self.files if file.name not in used])
+        unmatched = [file.where for file in self.files if file.name not in used]
+        return LabelSet(catalog, entries, unmatched, meaning=meaning)
 
     def class_table(self, own: Sequence[str], used: Mapping[str, str]) -> Sequence[str]:
         """The user's `classes`, or else the set's own. `used` has a file for each class with objects."""

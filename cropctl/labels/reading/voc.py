@@ -34,7 +34,8 @@ def read(source: Source) -> LabelSet:
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
     catalog = Catalog("voc", categories_of(source, names, matched.values()), fractional=fractional)
-    return source.label_set(catalog, matched, _Parser({name: i for i, name in enumerate(catalog.names)}))
+    indices = {name: i for i, name in enumerate(catalog.names)}
+    return source.label_set(catalog, matched, _Parser(indices), indices=indices)
 
 
 @dataclass(frozen=True)

@@ -39,7 +39,9 @@ def read(source: Source) -> LabelSet:
     )
     task, shape = _task(declared, lengths), declared.keypoint_shape
     catalog = Catalog("yolo", categories, task, shape[0] if shape else 0)
-    return source.label_set(catalog, matched, _Parser(indices, task, shape))
+    return source.label_set(
+        catalog, matched, _Parser(indices, task, shape), indices=indices, task=task, keypoint_shape=shape
+    )
 
 
 def _survey(files: Sequence[File]) -> tuple[dict[str, set[int]], set[int]]:

@@ -8,8 +8,8 @@ from tiler import Merger, Tiler
 
 import cropctl
 from benchmarks.timing import Work, best_times, duration, megabytes, peak_bytes, print_table, verdict
-from cropctl.cores import stay_on_one_core, usable_cores
-from cropctl.raster import Array
+from cropctl.core.cores import stay_on_one_core, usable_cores
+from cropctl.core.types import Array
 
 SHAPE = (8192, 8192, 3)
 TILE, OVERLAP = 512, 128  # whole strides reach the edge, so every tool has the same grid

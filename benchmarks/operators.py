@@ -16,9 +16,9 @@ from PIL import Image
 
 import cropctl
 from benchmarks.timing import Work, best_times, duration, print_table, verdict
-from cropctl.cores import stay_on_one_core, usable_cores
+from cropctl.core.cores import stay_on_one_core, usable_cores
+from cropctl.core.types import Array
 from cropctl.geometry.filters import Filter
-from cropctl.raster import Array
 
 SIDE = 4096
 

@@ -7,7 +7,7 @@ the command starts quickly.
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from cropctl import cores as _cores  # noqa: F401  (notes which process this is, before any fork)
+from cropctl.core import cores as _cores  # noqa: F401  (notes which process this is, before any fork)
 
 if TYPE_CHECKING:
     from cropctl.array_tiles import Grid, tile, untile

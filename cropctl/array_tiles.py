@@ -8,17 +8,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cropctl import kernels, values
+from cropctl import kernels
 from cropctl.arrays import FillLike, SizeLike, pixel_array
-from cropctl.dtypes import fill_values
+from cropctl.core import values
+from cropctl.core.dtypes import fill_values
+from cropctl.core.limits import check_size
+from cropctl.core.models import validated
+from cropctl.core.types import Array
 from cropctl.errors import ParameterError
-from cropctl.geometry.trace import Blend, Spot
+from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import PadMode, Window
-from cropctl.limits import check_size
-from cropctl.models import validated
 from cropctl.plan.joining import automatic_blend, looks_like_ids
-from cropctl.raster import Array
 from cropctl.steps.tiles import Edge, Tile
 
 

@@ -11,19 +11,20 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from cropctl import kernels, values
-from cropctl.dtypes import check_dtype, fill_values
+from cropctl import kernels
+from cropctl.core import values
+from cropctl.core.dtypes import check_dtype, fill_values
+from cropctl.core.limits import MAX_PIXELS_IN_STEP, check_sample_count, check_size
+from cropctl.core.types import Array
+from cropctl.core.values import named
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter, taps_for
 from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import PadMode, Window, nearest_indices
-from cropctl.limits import MAX_PIXELS_IN_STEP, check_sample_count, check_size
-from cropctl.raster import Array
 from cropctl.steps.boxes import box_list, box_windows, check_widening
 from cropctl.steps.crops import central_window, check_inside, crop_lengths, crop_spans
 from cropctl.steps.pads import pad_window
 from cropctl.steps.tiles import phase_windows
-from cropctl.values import named
 
 Layout = Literal["NHWC", "NCHW"]
 SizeLike = int | Sequence[int] | str

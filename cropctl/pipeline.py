@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from cropctl.dtypes import check_dtype
+from cropctl.core.dtypes import check_dtype
+from cropctl.core.models import Model, Whole, validated
+from cropctl.core.types import Array
 from cropctl.errors import ParameterError
-from cropctl.models import Model, Whole, validated
 from cropctl.plan import Planner, first_stored_join
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Input, Picture
-from cropctl.raster import Array
 from cropctl.steps import Steps
 
 

@@ -15,9 +15,9 @@ from pydantic import TypeAdapter
 
 import cropctl
 from cropctl.cli import cropctl as commands
-from cropctl.job.config import Config
-from cropctl.looking.schema import Schema, alternatives, model_under, schema_of, schema_text
-from cropctl.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue
+from cropctl.config.keys import Config
+from cropctl.config.schema import Schema, alternatives, model_under, schema_of, schema_text
+from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue
 from cropctl.steps import STEPS
 
 ROOT = Path(__file__).parents[1]

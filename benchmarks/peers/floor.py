@@ -6,7 +6,7 @@ from pathlib import Path
 import simplejpeg
 
 from benchmarks.peers import LONGER, Members, into_tars
-from cropctl.job.tuning import tune_process
+from cropctl.core.system import tune_process
 
 HEADROOM = 1.4
 

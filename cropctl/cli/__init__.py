@@ -10,11 +10,11 @@ from typing import Any, NoReturn
 import click
 
 from cropctl import __version__
-from cropctl.cli.looking import inspect, plan, preview, schema
 from cropctl.cli.options import OWN_PROCESS
+from cropctl.cli.preflight import inspect, plan, preview, schema
 from cropctl.cli.running import run, tile, untile, verify
+from cropctl.core.system import tune_process
 from cropctl.errors import CropctlError, ParameterError
-from cropctl.job.tuning import tune_process
 
 
 class _Interrupted(BaseException):

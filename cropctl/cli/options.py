@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from cropctl.job.pipeline_file import Draft
+    from cropctl.config.raw import Draft
 
 F = TypeVar("F", bound=Callable[..., Any])
 OWN_PROCESS = "own process"  # the context's object, unless another program calls the commands
@@ -85,7 +85,7 @@ of_a_pipeline_file = together(
 def changed_draft(
     pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...]
 ) -> "Draft":
-    from cropctl.job.pipeline_file import Draft
+    from cropctl.config.raw import Draft
 
     draft = Draft.from_file(pipeline)
     for assignment in assignments:

@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
+    from cropctl.dataset.verify import Verdict
     from cropctl.job.report import Report
-    from cropctl.job.verify import Verdict
 
 MOST_LISTED = 12
 

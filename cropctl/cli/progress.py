@@ -8,7 +8,7 @@ from time import monotonic
 
 import click
 
-from cropctl.job.progress import Advance, Progress
+from cropctl.core.progress import Advance, Progress
 
 BAR_AFTER_SECONDS = 0.3
 LINE_EVERY_SECONDS = 10.0

@@ -8,7 +8,7 @@ from cropctl.cli import options
 from cropctl.cli.options import CODECS, FORMATS, PATH, one_of
 
 if TYPE_CHECKING:
-    from cropctl.job.pipeline_file import Draft
+    from cropctl.config.raw import Draft
 
 _LABEL_FORMATS = one_of("coco", "yolo", "voc", "dota")
 
@@ -154,7 +154,7 @@ def untile(**given: Any) -> None:
 
 
 def _build_and_execute(step: str, given: dict[str, Any]) -> None:
-    from cropctl.job.pipeline_file import Draft, to_yaml
+    from cropctl.config.raw import Draft, to_yaml
 
     names = ("workers", "memory", "overwrite", "rebuild", "on_error", "scheduler", "quiet", "as_json")
     how, print_pipeline = {name: given.pop(name) for name in names}, given.pop("print_pipeline")
@@ -187,7 +187,7 @@ def _execute(draft: "Draft", on_error: str | None, quiet: bool, as_json: bool, *
     from cropctl.cli.printing import print_report
     from cropctl.cli.progress import progress_for
     from cropctl.job.report import InputsFailed
-    from cropctl.job.runner import Options, run_job
+    from cropctl.job.running import Options, run_job
 
     owns_process = click.get_current_context().obj == options.OWN_PROCESS
     try:
@@ -217,7 +217,7 @@ def verify(output: str, repair: bool, quiet: bool, as_json: bool) -> None:
     """
     from cropctl.cli.printing import print_verdict
     from cropctl.cli.progress import progress_for
-    from cropctl.job.verify import verify
+    from cropctl.dataset.verify import verify
     from cropctl.storage import locate
 
     verdict = verify(locate(output, ""), repair, progress_for(quiet))

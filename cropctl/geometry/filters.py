@@ -6,8 +6,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from cropctl.core.types import Array, DType
 from cropctl.geometry.window import Indices
-from cropctl.raster import Array, DType
 
 Filter = Literal["nearest", "box", "bilinear", "bicubic", "lanczos"]
 

@@ -7,8 +7,8 @@ a mirrored copy from the real pixel.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from cropctl.core.types import Size
 from cropctl.geometry.window import Window
-from cropctl.raster import Size
 
 
 class AxisPlacement(NamedTuple):

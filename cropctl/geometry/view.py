@@ -7,8 +7,8 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.geometry.window import Indices, Window
-from cropctl.raster import Array
 
 T = TypeVar("T")
 

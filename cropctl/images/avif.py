@@ -9,11 +9,11 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.images.colors import stretched
 from cropctl.images.exif import orientation_in
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.source import Source
-from cropctl.raster import Array
 
 _HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
 

@@ -9,10 +9,10 @@ from typing import BinaryIO, Protocol
 
 import numpy as np
 
+from cropctl.core.types import Array, DType, Shape, Size
 from cropctl.images.faults import Faults
 from cropctl.images.header import Header
 from cropctl.images.source import Source
-from cropctl.raster import Array, DType, Shape, Size
 
 BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Python call a row
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from cropctl.raster import Array
+from cropctl.core.types import Array
 
 
 def color_table(palette: bytes, entries: int = 256) -> Array:

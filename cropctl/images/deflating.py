@@ -5,7 +5,7 @@ from typing import Any
 import imagecodecs
 import numpy as np
 
-from cropctl.raster import Array
+from cropctl.core.types import Array
 
 
 def deflated(data: Array) -> bytes:

@@ -5,8 +5,8 @@ from typing import Protocol
 
 import numpy as np
 
+from cropctl.core.types import Array, DType, Shape
 from cropctl.images.geo import Geo
-from cropctl.raster import Array, DType, Shape
 
 UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)

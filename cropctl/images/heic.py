@@ -4,11 +4,11 @@ import io
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.colors import stretched
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.source import Source
-from cropctl.raster import Array
 
 
 class HeicReader:

@@ -5,13 +5,13 @@ import struct
 import numpy as np
 import simplejpeg
 
+from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import exif
 from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.jpeg_scans import without_refinements
 from cropctl.images.source import Source
-from cropctl.raster import Array
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cropctl.raster import DType
+from cropctl.core.types import DType
 
 NODATA = 42113
 

@@ -10,11 +10,11 @@ from typing import BinaryIO
 import numpy as np
 from numpy.lib import format as npy_format
 
+from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import InputError
 from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import Header
 from cropctl.images.source import Source
-from cropctl.raster import Array, DType, Shape
 
 
 class NpyReader:

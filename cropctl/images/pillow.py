@@ -3,9 +3,9 @@
 import numpy as np
 from PIL.ImageFile import ImageFile
 
+from cropctl.core.types import Array
 from cropctl.images.colors import color_table
 from cropctl.images.header import UINT8, Header
-from cropctl.raster import Array
 
 
 class PillowReader:

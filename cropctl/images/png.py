@@ -2,6 +2,7 @@
 
 from isal import igzip_lib
 
+from cropctl.core.types import Array
 from cropctl.images import exif
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.png_chunks import (
@@ -18,7 +19,6 @@ from cropctl.images.png_chunks import (
     checksum,
 )
 from cropctl.images.source import Source
-from cropctl.raster import Array
 
 _SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 _BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGBA: (8, 16)}

@@ -6,11 +6,11 @@ from functools import lru_cache
 import numpy as np
 from isal import isal_zlib
 
+from cropctl.core.types import Array
 from cropctl.images.deflating import deflated
 from cropctl.images.png_chunks import GRAY, GRAY_ALPHA, IHDR, PALETTE, RGB, RGBA, Chunk, assemble
 from cropctl.kernels.huffman import deflate_block
 from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
-from cropctl.raster import Array
 
 _COLOR_TYPES = {1: GRAY, 2: GRAY_ALPHA, 3: RGB, 4: RGBA}
 _BAND_BYTES = 1 << 20  # filtered rows are deflated while they are still in the processor's cache

@@ -6,11 +6,11 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, BinaryIO
 
+from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.faults import Faults
 from cropctl.images.header import Header, Reader
 from cropctl.images.source import Source
-from cropctl.raster import Array
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster

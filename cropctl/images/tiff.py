@@ -9,6 +9,7 @@ from operator import add
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
 
+from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
 from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
@@ -17,7 +18,6 @@ from cropctl.images.header import UINT8, Header
 from cropctl.images.nodata import NODATA, parse_nodata
 from cropctl.images.source import Source
 from cropctl.images.tiff_colors import TiffColors
-from cropctl.raster import Array
 
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
 

@@ -3,8 +3,8 @@
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffPage
 
+from cropctl.core.types import Array
 from cropctl.images.colors import cmyk_to_rgb, stretched
-from cropctl.raster import Array
 
 _PHOTOMETRIC, _INK_SET = 262, 332
 

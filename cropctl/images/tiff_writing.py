@@ -8,12 +8,12 @@ import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, PREDICTOR, TiffWriter
 
+from cropctl.core.types import Array, DType
 from cropctl.images.colors import color_table
 from cropctl.images.deflating import deflated
 from cropctl.images.geo import KEY_TEXT, KEYS, Geo
 from cropctl.images.names import BAND_ROWS
 from cropctl.images.nodata import NODATA, held_by
-from cropctl.raster import Array, DType
 
 _STRIP_BYTES = 1 << 20
 _CLASSIC_BYTES = 3 << 30  # offsets have 32 bits, and deflate can make noise a little larger

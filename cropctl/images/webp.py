@@ -3,10 +3,10 @@
 import io
 import struct
 
+from cropctl.core.types import Array
 from cropctl.images import exif
 from cropctl.images.header import UINT8, Header
 from cropctl.images.source import Source
-from cropctl.raster import Array
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
 _FIRST_CHUNK, _FIRST_BODY = 12, 20

@@ -7,10 +7,10 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
+from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import ParameterError
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
-from cropctl.raster import Array, DType, Shape
 
 
 class _Limits(NamedTuple):

@@ -5,12 +5,12 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from cropctl import values
+from cropctl.config.raw import Draft
+from cropctl.core import values
+from cropctl.core.progress import Progress
 from cropctl.errors import PipelineError
-from cropctl.job.pipeline_file import Draft
-from cropctl.job.progress import Progress
 from cropctl.job.report import Report
-from cropctl.job.runner import Options, run_job
+from cropctl.job.running import Options, run_job
 
 
 def run(

@@ -3,15 +3,15 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 
-from cropctl.job import receipts
-from cropctl.job.agenda import Agenda
-from cropctl.job.context import Job
-from cropctl.job.inputs.inventory import Inventory
-from cropctl.job.output import stage
-from cropctl.job.progress import Progress
-from cropctl.job.receipts import DATASET, FORMAT_VERSION, SHARD_RECEIPT
-from cropctl.sample import Record
-from cropctl.shards import writer_for
+from cropctl.core.progress import Progress
+from cropctl.dataset import receipts
+from cropctl.dataset.formats import writer_for
+from cropctl.dataset.output import stage
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, SHARD_RECEIPT
+from cropctl.dataset.sample import Record
+from cropctl.job.counting import Agenda
+from cropctl.sources.finding import Inventory
+from cropctl.sources.job import Job
 
 MOST_PALETTES = 64  # in the manifest; receipts have them all
 

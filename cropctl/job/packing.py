@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import count, groupby
 
-from cropctl.chance import draw
-from cropctl.job.config import Config
-from cropctl.job.receipts import from_ranges
-from cropctl.job.review import Review
-from cropctl.job.sources import Source
-from cropctl.job.table import Table
-from cropctl.job.work.making import Portion
-from cropctl.job.work.tasks import Shard
+from cropctl.config.keys import Config
+from cropctl.core.seeded import draw
+from cropctl.core.table import Table
+from cropctl.dataset.receipts import from_ranges
+from cropctl.job.existing import Review
+from cropctl.sources.source import Source
+from cropctl.worker.making import Portion
+from cropctl.worker.tasks import Shard
 
 # A shuffle deals a source's samples in hands, and decodes it once for each shard that gets one.
 LEAST_HANDS = 8

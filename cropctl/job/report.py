@@ -3,8 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
-from cropctl.sample import Record
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from cropctl.dtypes import computable, limits, precise_enough
-from cropctl.geometry.trace import Blend, Spot
+from cropctl.core.dtypes import computable, limits, precise_enough
+from cropctl.core.types import Array, DType
+from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
 from cropctl.kernels.loops import copy_ahead, fetch, store_rounded
 from cropctl.kernels.memory import address_of, copy_bytes, pointer_to, same_bytes
-from cropctl.raster import Array, DType
 
 # A row of the table of pieces: where its pixels are, its Spot on each axis, and where its weights are.
 ADDRESS, STRIDE, Y, X, Y_WEIGHTS, X_WEIGHTS, FIELDS = 0, 1, 2, 6, 10, 11, 12

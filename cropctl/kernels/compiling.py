@@ -16,7 +16,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from cropctl.cores import claim_all_cores, may_use_all_cores, usable_cores
+from cropctl.core.cores import claim_all_cores, may_use_all_cores, usable_cores
 
 PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
 CHUNKS_PER_CORE = 4

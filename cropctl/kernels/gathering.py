@@ -4,12 +4,12 @@ from math import prod
 
 import numpy as np
 
+from cropctl.core.types import Array, DType
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, body, helper
 from cropctl.kernels.loops import copy_ahead
 from cropctl.kernels.memory import address_of, copy_bytes, pixel_shuffle, pointer_to, prefetch
-from cropctl.raster import Array, DType
 
 LARGEST_PIXEL = 64  # bytes; a longer last axis is better copied as a row
 SHORTEST_RUN = 16  # pixels; a shorter stretch is not worth a call of memcpy

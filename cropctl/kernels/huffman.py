@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.kernels.compiling import Kernel, helper
 from cropctl.kernels.memory import pointer_to
-from cropctl.raster import Array
 
 _END_OF_BLOCK, _SYMBOLS = 256, 257
 _LONGEST = 14  # four codes and seven bits left over fit in one 64-bit word

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.kernels.compiling import helper
 from cropctl.kernels.memory import copy_bytes, prefetch
-from cropctl.raster import Array
 
 CACHE_LINE = 64  # bytes
 

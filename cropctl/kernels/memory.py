@@ -12,7 +12,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
-from cropctl.raster import Array
+from cropctl.core.types import Array
 
 
 def address_of(array: Array) -> int:

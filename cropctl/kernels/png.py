@@ -8,9 +8,9 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from cropctl.core.types import Array
 from cropctl.kernels.compiling import Kernel, helper
 from cropctl.kernels.memory import address_of, copy_bytes, pointer_to
-from cropctl.raster import Array
 
 NONE, SUB, UP, AVERAGE, PAETH = range(5)
 

@@ -8,7 +8,8 @@ from functools import cache
 
 import numpy as np
 
-from cropctl.dtypes import computable, limits, precise_enough, round_to
+from cropctl.core.dtypes import computable, limits, precise_enough, round_to
+from cropctl.core.types import Array, DType
 from cropctl.geometry.filters import Taps
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, helper
@@ -23,7 +24,6 @@ from cropctl.kernels.memory import (
     store_lanes,
     zero_lanes,
 )
-from cropctl.raster import Array, DType
 
 ROW_LANES = 64
 PIXEL_LANES = 4

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.labels.box import SLACK, Box
-from cropctl.raster import Array
 
 _FEW = 32  # up to so many, a loop is quicker than NumPy's calls
 

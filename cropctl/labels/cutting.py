@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cropctl.core.types import Array
 from cropctl.labels.box import Box
 from cropctl.labels.model import Object
 from cropctl.labels.oriented import four_corners
 from cropctl.labels.rle import Patch
-from cropctl.raster import Array
 
 if TYPE_CHECKING:
     from cropctl.labels.polygons import Region

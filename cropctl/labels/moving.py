@@ -2,11 +2,11 @@
 
 import numpy as np
 
+from cropctl.core.types import Array, Size
 from cropctl.geometry.placement import AxisPlacement, Placement
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.model import Keypoint
 from cropctl.labels.rle import Patch
-from cropctl.raster import Array, Size
 
 _GRID = 1e6  # results are rounded to a millionth of a pixel, so that 376.97 - 256 is written as 120.97
 

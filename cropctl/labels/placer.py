@@ -3,6 +3,7 @@
 from math import isclose
 from typing import NamedTuple
 
+from cropctl.core.types import Size
 from cropctl.geometry.placement import Placement
 from cropctl.labels.box_index import BoxIndex
 from cropctl.labels.catalog import Catalog
@@ -13,7 +14,6 @@ from cropctl.labels.moving import Mover
 from cropctl.labels.oriented import unmirror
 from cropctl.labels.rle import Rle
 from cropctl.labels.text import is_number
-from cropctl.raster import Size
 
 
 class Placed(NamedTuple):

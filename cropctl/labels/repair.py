@@ -4,11 +4,11 @@ from collections import Counter
 from collections.abc import Sequence
 from math import atan2
 
+from cropctl.core.types import Size
 from cropctl.labels.box import Box, Ring, points_of, ring_of
 from cropctl.labels.cutting import Cutter
 from cropctl.labels.keypoints import seen_in
 from cropctl.labels.model import Object
-from cropctl.raster import Size
 
 
 def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], Counter[str]]:

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cropctl.core.types import Array, Size
 from cropctl.labels.box import Box
-from cropctl.raster import Array, Size
 
 
 class Patch(NamedTuple):

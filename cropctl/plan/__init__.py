@@ -9,9 +9,9 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
-from cropctl.geometry.trace import Frame
-from cropctl.limits import check_sample_count
+from cropctl.geometry.provenance import Frame
 from cropctl.plan.joining import joined
 from cropctl.plan.samples import Input, Sample
 from cropctl.plan.stages import Loaded, Resampled

@@ -6,16 +6,16 @@ from contextlib import suppress
 
 import numpy as np
 
+from cropctl.core.limits import check_size
+from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.trace import Blend, Fill, Frame, Spot, Trace
+from cropctl.geometry.provenance import Blend, Fill, Frame, Spot, Trace
 from cropctl.geometry.window import Window
-from cropctl.limits import check_size
 from cropctl.plan import recipes
 from cropctl.plan.samples import Layer, Sample
 from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece, Recipe
-from cropctl.raster import Array, DType
 from cropctl.steps.untiles import BatchToSpace, Untile
 
 

@@ -4,15 +4,15 @@ import math
 
 import numpy as np
 
-from cropctl.conversion import Conversion
-from cropctl.dtypes import fill_values
+from cropctl.core.dtypes import fill_values
+from cropctl.core.types import Array, DType, Size
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.trace import Fill
+from cropctl.geometry.provenance import Fill
 from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import Window, nearest_indices
 from cropctl.plan.stages import AxisScaling, Converted, Loaded, Recipe, Resampled
-from cropctl.raster import Array, DType, Size
+from cropctl.steps.conversion import Conversion
 
 # How much larger than the result a JPEG stays when it shrinks on load, for the filter to work on.
 SHRINK_HEADROOM = 1.4

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from cropctl import kernels
-from cropctl.dtypes import precise_enough, round_to
+from cropctl.core.dtypes import precise_enough, round_to
+from cropctl.core.types import Array, Raster
 from cropctl.geometry.filters import Taps, taps_for
-from cropctl.geometry.trace import Spot
+from cropctl.geometry.provenance import Spot
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 from cropctl.plan.stages import (
@@ -24,7 +25,6 @@ from cropctl.plan.stages import (
     Role,
     Stage,
 )
-from cropctl.raster import Array, Raster
 
 WINDOW_BYTES = 64 << 20  # the most of a stage that is made at once, where there is a choice
 KEPT_BYTES = 256 << 20  # a shared stage past this is made again for each reader

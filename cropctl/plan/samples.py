@@ -4,17 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropctl.conversion import Conversion
+from cropctl.core.limits import check_size
+from cropctl.core.types import DType, Shape, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.trace import Cut, Fill, Frame, Trace
+from cropctl.geometry.provenance import Cut, Fill, Frame, Trace
 from cropctl.geometry.window import Window
-from cropctl.limits import check_size
 from cropctl.plan import recipes
 from cropctl.plan.stages import Loaded, Recipe, Role
-from cropctl.raster import DType, Shape, Size
 from cropctl.steps.base import Move, Operation, PickChannels, Resample, Widen
 from cropctl.steps.boxes import check_widening
+from cropctl.steps.conversion import Conversion
 from cropctl.steps.turns import turn
 
 

@@ -4,11 +4,11 @@ from dataclasses import dataclass
 from math import prod
 from typing import Literal, NamedTuple
 
-from cropctl.conversion import Conversion
+from cropctl.core.types import Array, DType, Shape
 from cropctl.geometry.filters import Filter
-from cropctl.geometry.trace import Blend, Spot
+from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import View
-from cropctl.raster import Array, DType, Shape
+from cropctl.steps.conversion import Conversion
 
 Role = Literal["image", "mask", "pair"]
 

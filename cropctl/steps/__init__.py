@@ -5,8 +5,8 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator, TypeAdapter
 
+from cropctl.core.models import BadKey
 from cropctl.errors import ParameterError, suggest
-from cropctl.models import BadKey
 from cropctl.steps.base import Step
 from cropctl.steps.boxes import BoxCrop
 from cropctl.steps.converts import Convert

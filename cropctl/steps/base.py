@@ -3,12 +3,12 @@
 from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
-from cropctl.conversion import Conversion
+from cropctl.core.models import Model, choice_of
+from cropctl.core.types import Shape, Size
 from cropctl.geometry.filters import Filter
-from cropctl.geometry.trace import Fill
+from cropctl.geometry.provenance import Fill
 from cropctl.geometry.window import PadMode, Window
-from cropctl.models import Model, choice_of
-from cropctl.raster import Shape, Size
+from cropctl.steps.conversion import Conversion
 
 PadModeValue = Annotated[PadMode, choice_of(PadMode)]
 DTypeName = Literal[

@@ -7,11 +7,9 @@ from typing import Annotated, Any
 
 import numpy as np
 
-from cropctl import values
-from cropctl.errors import ParameterError
-from cropctl.geometry.window import Window
-from cropctl.limits import MAX_SIDE
-from cropctl.models import (
+from cropctl.core import values
+from cropctl.core.limits import MAX_SIDE
+from cropctl.core.models import (
     INTEGER,
     NUMBER,
     PERCENT,
@@ -22,7 +20,9 @@ from cropctl.models import (
     list_of,
     parsed_by,
 )
-from cropctl.raster import DType
+from cropctl.core.types import DType
+from cropctl.errors import ParameterError
+from cropctl.geometry.window import Window
 from cropctl.steps.base import Box, Branch, DTypeName, Move, Operation, Resample, Step, Subject, Widen
 
 Corners = tuple[float, float, float, float]

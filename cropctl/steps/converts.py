@@ -5,10 +5,10 @@ from typing import Annotated, Self
 import numpy as np
 from pydantic import model_validator
 
-from cropctl.conversion import CHANNELS, Color, Conversion
+from cropctl.core.models import Numbers, choice_of
 from cropctl.errors import ParameterError
-from cropctl.models import Numbers, choice_of
 from cropctl.steps.base import Branch, DTypeName, Step, Subject, only
+from cropctl.steps.conversion import CHANNELS, Color, Conversion
 
 
 class Convert(Step):

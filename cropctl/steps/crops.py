@@ -4,12 +4,9 @@ from typing import Annotated, Any, Self
 
 from pydantic import model_validator
 
-from cropctl import values
-from cropctl.chance import draw
-from cropctl.errors import ParameterError
-from cropctl.geometry.window import Window
-from cropctl.limits import check_sample_count
-from cropctl.models import (
+from cropctl.core import values
+from cropctl.core.limits import check_sample_count
+from cropctl.core.models import (
     INTEGER,
     POSITIVE,
     WIDTH_BY_HEIGHT,
@@ -22,6 +19,9 @@ from cropctl.models import (
     list_of,
     parsed_by,
 )
+from cropctl.core.seeded import draw
+from cropctl.errors import ParameterError
+from cropctl.geometry.window import Window
 from cropctl.steps.base import Branch, Move, PickChannels, Step, Subject, only
 
 

@@ -4,10 +4,10 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
-from cropctl import values
+from cropctl.core import values
+from cropctl.core.models import INTEGER, FillValue, SizeValue, any_of, list_of, parsed_by
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.models import INTEGER, FillValue, SizeValue, any_of, list_of, parsed_by
 from cropctl.steps.base import Branch, Move, PadModeValue, Step, Subject, only
 
 SIDES = any_of(INTEGER, list_of(list_of(INTEGER, 2), 2))

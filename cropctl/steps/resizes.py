@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import model_validator
 
+from cropctl.core.models import Number, Positive, SizeValue, choice_of
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
-from cropctl.models import Number, Positive, SizeValue, choice_of
 from cropctl.steps.base import Branch, Resample, Step, Subject, only
 
 

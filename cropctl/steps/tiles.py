@@ -6,11 +6,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import model_validator
 
-from cropctl import values
-from cropctl.errors import ParameterError
-from cropctl.geometry.window import PadMode, Window
-from cropctl.limits import check_sample_count
-from cropctl.models import (
+from cropctl.core import values
+from cropctl.core.limits import check_sample_count
+from cropctl.core.models import (
     INTEGER,
     PERCENT,
     WIDTH_BY_HEIGHT,
@@ -21,6 +19,8 @@ from cropctl.models import (
     list_of,
     parsed_by,
 )
+from cropctl.errors import ParameterError
+from cropctl.geometry.window import PadMode, Window
 from cropctl.steps.base import Branch, Move, PadModeValue, Step, Subject
 from cropctl.steps.pads import SIDES
 

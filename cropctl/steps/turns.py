@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
-from cropctl import values
+from cropctl.core import values
+from cropctl.core.models import choice_of, parsed_by
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.models import choice_of, parsed_by
 from cropctl.steps.base import Branch, Move, Step, Subject, only
 
 FlipAxis = Literal["horizontal", "vertical"]

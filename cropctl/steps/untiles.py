@@ -2,8 +2,8 @@
 
 from typing import Annotated, Literal
 
-from cropctl.geometry.trace import Blend
-from cropctl.models import FillValue, PathText, choice_of
+from cropctl.core.models import FillValue, PathText, choice_of
+from cropctl.geometry.provenance import Blend
 from cropctl.steps.base import Step
 
 Missing = Literal["fail", "fill"]

@@ -4,7 +4,7 @@ import os
 import re
 from urllib.parse import unquote
 
-from cropctl import extras
+from cropctl.core import extras
 from cropctl.errors import PipelineError
 from cropctl.storage.folder import Folder
 from cropctl.storage.local import LocalFolder

@@ -14,7 +14,7 @@ from distributed import Client, LocalCluster
 import cropctl
 from cropctl.job.executors.choosing import processes_for
 from cropctl.job.executors.threads import Threads
-from cropctl.job.work.tasks import write_shard
+from cropctl.worker.tasks import write_shard
 from tests.jobs import COMMAND, SAMPLE_DATA, cli, photos, tree
 
 

@@ -6,7 +6,7 @@ import zlib
 
 import pytest
 
-from cropctl.limits import MAX_PIPELINE_BYTES
+from cropctl.core.limits import MAX_PIPELINE_BYTES
 from tests.images.test_png import png_file
 from tests.jobs import photos, process, report, tree
 from tests.labels.support import pipeline, put

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from cropctl.job.work.memory import Budget, Ledger
-from cropctl.job.work.pool import Pool, Stopped
+from cropctl.worker.memory import Budget, Ledger
+from cropctl.worker.pool import Pool, Stopped
 
 
 @pytest.fixture

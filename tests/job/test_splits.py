@@ -3,7 +3,7 @@
 import pytest
 
 import cropctl
-from cropctl.chance import draw
+from cropctl.core.seeded import draw
 from tests.jobs import cli, noise, photos, records, report, save, tree
 
 SHARES = "train=0.5,val=0.5"

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cropctl
-from cropctl.job.receipts import document_of, line_of, receipt_of
+from cropctl.dataset.receipts import document_of, line_of, receipt_of
 from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 
 IMAGE, MASK, PAIR = noise(13, 18), noise(13, 18, 0, np.uint16), noise(26, 36)

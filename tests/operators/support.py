@@ -3,7 +3,7 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from cropctl.geometry.trace import Trace
+from cropctl.geometry.provenance import Trace
 from cropctl.plan import Planner
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Input, Picture

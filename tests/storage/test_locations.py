@@ -1,6 +1,6 @@
 import pytest
 
-from cropctl import extras
+from cropctl.core import extras
 from cropctl.errors import PipelineError
 from cropctl.storage import LocalFolder, locate, open_folder, path_within, portable, split_location
 

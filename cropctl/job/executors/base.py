@@ -6,8 +6,8 @@ from concurrent.futures import FIRST_COMPLETED, Future, wait
 from itertools import islice
 from typing import Any, Self, TypeVar
 
-from cropctl.job.progress import Advance
-from cropctl.job.work.worker import Worker
+from cropctl.core.progress import Advance
+from cropctl.worker.worker import Worker
 
 T = TypeVar("T")
 R = TypeVar("R")

@@ -3,11 +3,11 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from cropctl.cores import usable_cores
-from cropctl.job.context import Job
+from cropctl.core.cores import usable_cores
 from cropctl.job.executors.base import Executor
 from cropctl.job.executors.threads import Threads
-from cropctl.job.work.memory import default_budget
+from cropctl.sources.job import Job
+from cropctl.worker.memory import default_budget
 
 ITEMS_WORTH_A_PROCESS = 500
 BYTES_FOR_A_PROCESS = 256 << 20  # its interpreter and kernels, which the budget does not count

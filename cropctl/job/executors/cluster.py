@@ -11,9 +11,9 @@ from distributed import Client, KilledWorker
 
 from cropctl import __version__
 from cropctl.errors import OutputError, PipelineError
-from cropctl.job.context import Job
 from cropctl.job.executors.base import Executor, R, T, Task
 from cropctl.job.executors.cluster_worker import Assignment, Landmarks, cropctl_task, dismiss, fault_here
+from cropctl.sources.job import Job
 from cropctl.storage import portable
 
 CONNECT_SECONDS = 10

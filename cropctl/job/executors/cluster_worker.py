@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from distributed import get_worker
 
+from cropctl.core.system import keep_buffers
+from cropctl.dataset.formats import writer_for
 from cropctl.errors import CropctlError
-from cropctl.job.context import Job
-from cropctl.job.tuning import keep_buffers
-from cropctl.job.work.memory import Ledger
-from cropctl.job.work.worker import Worker
-from cropctl.shards import writer_for
+from cropctl.sources.job import Job
 from cropctl.storage import portable
 from cropctl.storage.folder import Folder
+from cropctl.worker.memory import Ledger
+from cropctl.worker.worker import Worker
 
 Landmarks = list[tuple[Folder, str]]  # files that a worker must see
 

@@ -12,12 +12,12 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
+from cropctl.core.system import tune_process
 from cropctl.errors import OutputError
-from cropctl.job.context import Job
 from cropctl.job.executors.base import POLL_SECONDS, Executor, R, T, Task
-from cropctl.job.tuning import tune_process
-from cropctl.job.work.memory import Ledger
-from cropctl.job.work.worker import Worker
+from cropctl.sources.job import Job
+from cropctl.worker.memory import Ledger
+from cropctl.worker.worker import Worker
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM}
 _KILLED = (

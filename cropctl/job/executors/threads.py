@@ -3,10 +3,10 @@
 from concurrent.futures import Future
 from functools import partial
 
-from cropctl.job.context import Job
 from cropctl.job.executors.base import Executor, R, T, Task
-from cropctl.job.work.memory import Ledger
-from cropctl.job.work.worker import Worker
+from cropctl.sources.job import Job
+from cropctl.worker.memory import Ledger
+from cropctl.worker.worker import Worker
 
 
 class Threads(Executor):

@@ -4,6 +4,7 @@ import marshal
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.model import Annotation, Keypoint, Object
@@ -11,7 +12,6 @@ from cropctl.labels.reading.coco_file import CocoImage, Record, key_of
 from cropctl.labels.reading.label_set import File, Reading
 from cropctl.labels.rle import Rle
 from cropctl.labels.text import is_number, numbers, show, whole_number
-from cropctl.raster import Size
 
 IMAGE_KEYS = {"id", "file_name", "width", "height"}
 OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "segmentation", "area", "iscrowd"}

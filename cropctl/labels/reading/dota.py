@@ -6,6 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.catalog import Catalog
@@ -14,7 +15,6 @@ from cropctl.labels.reading.class_files import nearest_class_file
 from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.text import class_name, is_number, lines, numbers, one_word, split_row, whole_number
-from cropctl.raster import Size
 
 _HEADER = re.compile(r"([A-Za-z][\w ]*?)\s*:\s*(.*)")
 

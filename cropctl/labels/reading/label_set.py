@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from functools import lru_cache
 from typing import NamedTuple
 
+from cropctl.core.types import Size
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.matching import Matches, match_images
 from cropctl.labels.model import Annotation
 from cropctl.labels.repair import repair
-from cropctl.raster import Size
 
 
 class File(NamedTuple):

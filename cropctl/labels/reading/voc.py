@@ -5,6 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
+from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog
@@ -13,7 +14,6 @@ from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.xml_tree import Element, parse_xml
 from cropctl.labels.text import class_name, is_number, numbers, whole_number
-from cropctl.raster import Size
 
 IMAGE_TAGS = {"folder", "filename", "path", "size", "segmented", "object"}
 OBJECT_TAGS = {"name", "bndbox", "difficult"}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from itertools import cycle
 from operator import mul
 
+from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category, Task
@@ -14,7 +15,6 @@ from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.class_files import MOST_CLASSES, ClassFile, nearest_class_file
 from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
 from cropctl.labels.text import lines, numbers, split_row, whole_number
-from cropctl.raster import Size
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
 

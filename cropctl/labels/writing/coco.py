@@ -6,13 +6,13 @@ from itertools import count, islice
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
 
+from cropctl.core.quick_json import encode
+from cropctl.core.types import Shape
 from cropctl.labels.catalog import Category
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.coco_objects import IMAGE_KEYS, OBJECT_KEYS
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples
-from cropctl.quick_json import encode
-from cropctl.raster import Shape
 
 _CHUNK_BYTES = 4 << 20
 

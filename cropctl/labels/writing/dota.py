@@ -2,12 +2,12 @@
 
 from collections.abc import Iterable, Sequence
 
+from cropctl.core.types import Shape
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.text import one_word
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
-from cropctl.raster import Shape
 
 _HEADERS = ("imagesource", "gsd")
 

@@ -7,12 +7,12 @@ from html import escape
 from math import floor
 from typing import Any
 
+from cropctl.core.types import Shape
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.voc import EDGES, IMAGE_TAGS, OBJECT_TAGS, UNMOVABLE_TAGS
 from cropctl.labels.writing.writer import LabelWriter, decimal, traits
-from cropctl.raster import Shape
 
 _TAG = re.compile(r"[A-Za-z_\u4e00-\u9fa5][A-Za-z0-9_.\-\u4e00-\u9fa5]*")
 _FORBIDDEN = re.compile("[\0-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")  # by XML 1.0, even escaped

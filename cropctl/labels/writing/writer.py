@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
+from cropctl.core.types import Shape
 from cropctl.labels.box import Ring, points_of
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
-from cropctl.raster import Shape
 
 
 class LabelledSample(NamedTuple):

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import yaml
 
+from cropctl.core.types import Shape
 from cropctl.labels.box import Ring
 from cropctl.labels.model import UNLABELLED, Annotation, Object
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
-from cropctl.raster import Shape
 
 _ROOM = {
     "detect": set(),

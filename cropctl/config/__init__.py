@@ -1,0 +1,1 @@
+"""From a pipeline file, a dict or flags to a checked `Config`."""

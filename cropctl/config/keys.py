@@ -1,0 +1,335 @@
+"""The keys of a pipeline."""
+
+import re
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, Self, get_args
+
+from pydantic import model_validator
+
+from cropctl.core import values
+from cropctl.core.models import (
+    BadKey,
+    FillValue,
+    Model,
+    PathText,
+    Place,
+    Positive,
+    Share,
+    Whole,
+    any_of,
+    choice_of,
+    list_of,
+    parsed_by,
+)
+from cropctl.dataset.formats import Format
+from cropctl.errors import ParameterError
+from cropctl.images import Codec
+from cropctl.plan import first_stored_join
+from cropctl.steps import STEPS, Steps
+from cropctl.steps.boxes import BoxCrop
+from cropctl.steps.tiles import SpaceToBatch
+from cropctl.steps.untiles import Untile
+from cropctl.storage import portable
+
+LabelFormat = Literal["coco", "yolo", "voc", "dota"]
+Exif = Literal["apply", "ignore"]
+Decode = Literal["exact", "fast"]
+Encode = Literal["auto", Codec]
+ArrayLayout = Literal["hwc", "chw"]
+OnError = Literal["fail", "skip"]
+Shares = tuple[tuple[str, float], ...]
+
+DEFAULT_MIN_VISIBLE = 0.3
+
+_FOLDERS = {"const": "folders"}
+_FARTHEST_BOX = 10  # a box may reach past its image, but a number beyond this is in pixels
+_NOT_FORMATS = {
+    **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
+    **dict.fromkeys(get_args(LabelFormat), "a label format; give it as `labels` (--labels-to)"),
+    **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
+}
+
+
+def _name_pattern(value: Any) -> str:
+    if not isinstance(value, str) or value.count("{stem}") != 1 or "/" in value:
+        raise ParameterError('must be a file name with `{stem}` for the image\'s, in quotes: "{stem}_mask"')
+    return value
+
+
+def _classes(value: Any) -> str | tuple[str, ...]:
+    if value == "folders":
+        return "folders"
+    if not values.is_list(value) or not len(value) or not all(isinstance(name, str | int) for name in value):
+        raise ParameterError("must be `folders`, or a list of names in id order, such as [cat, dog]")
+    names = tuple(map(str, value))
+    if repeated := [name for name in set(names) if names.count(name) > 1]:
+        raise ParameterError(f"lists `{min(repeated)}` twice; each class has one id")
+    return names
+
+
+def check_split_name(name: str) -> str:
+    if not re.fullmatch(r"[^\W_][\w .+-]{0,99}", name) or name.lower() in ("manifest", "manifest.json"):
+        raise ParameterError(f"`{name}` cannot name a split's folder; use a word, such as train")
+    return name
+
+
+def _split(value: Any) -> str | Shares:
+    if value == "folders":
+        return "folders"
+    if isinstance(value, str) and "=" in value:
+        value = [part.split("=") for part in value.split(",")]
+    pairs = list(value.items()) if isinstance(value, dict) else value
+    if not values.is_list(pairs) or not all(
+        values.is_list(p) and len(p) == 2 and p[1] is not None for p in pairs
+    ):
+        raise ParameterError(
+            "must be `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2"
+        )
+    # Sorted, so that the order in which they are written moves no file.
+    shares = tuple(
+        sorted((check_split_name(str(name).strip()), values.share(share)) for name, share in pairs)
+    )
+    if len(dict(shares)) < len(shares) or not all(share for _, share in shares):
+        raise ParameterError("each split must be named once, with a share above 0")
+    if abs((total := sum(share for _, share in shares)) - 1) > 1e-6:
+        raise ParameterError(f"the shares add up to {total:g}; make them add up to 1")
+    return shares
+
+
+def _quality(value: Any) -> int:
+    if not 1 <= (quality := values.whole(value)) <= 100:
+        raise ParameterError(f"{quality} must be from 1 to 100")
+    return quality
+
+
+class Pairs(Model):
+    """A second image for each one, at a whole-number scale."""
+
+    short_for = "path"
+    example = '{path: hr/, name: "{stem}_x4"}'
+
+    path: PathText
+    """The folder. Files are matched by relative path, whatever their extension."""
+    name: Annotated[str, parsed_by(_name_pattern, {"type": "string"})] = "{stem}"
+    """A file's name, where `{stem}` is the image's without its extension. It may end in an extension."""
+
+
+class Masks(Pairs):
+    """A mask for each image."""
+
+    example = '{path: masks/, name: "{stem}_mask", fill: 255}'
+
+    fill: FillValue = (0,)
+    """The mask's value in padding."""
+
+
+class Labels(Model):
+    """Objects, which follow the pixels."""
+
+    short_for = "path"
+    example = "{path: instances.json, min_visible: 0.3}"
+
+    path: PathText
+    """A COCO file, a YOLO `data.yaml`, or a folder of label files."""
+    format: Annotated[LabelFormat, choice_of(LabelFormat)] | None = None
+    """By default it is recognised from the content."""
+    min_visible: Share = DEFAULT_MIN_VISIBLE
+    """The share of an object that a sample must show to keep it."""
+
+
+class Input(Model):
+    """What to read."""
+
+    short_for = "images"
+    example = "{images: photos/}"
+
+    images: PathText
+    """A folder, searched recursively; a glob; one file; WebDataset tars; or a cropctl output."""
+    masks: Masks | None = None
+    """A folder, or the keys below."""
+    pairs: Pairs | None = None
+    """A folder, or the keys below."""
+    labels: Labels | None = None
+    """A path, or the keys below."""
+    classes: Annotated[str | tuple[str, ...], parsed_by(_classes, any_of(_FOLDERS, list_of({})))] | None = (
+        None
+    )
+    """`folders`, where the first folder's name is the class; or the names, in id order."""
+    exif: Annotated[Exif, choice_of(Exif)] = "apply"
+    """Whether to turn images upright by their EXIF orientation."""
+    decode: Annotated[Decode, choice_of(Decode)] = "exact"
+    """With `fast`, JPEGs may shrink on load before a resize."""
+    max_pixels: Positive = 2**30
+    """The largest image that may be decoded or encoded whole."""
+
+
+class Output(Model):
+    """What to write."""
+
+    short_for = "path"
+    example = "{path: out/}"
+
+    path: PathText
+    """The folder."""
+    format: Annotated[Format, choice_of(Format)] = "files"
+    """How samples are stored."""
+    encode: Annotated[Encode, choice_of(Encode)] = "auto"
+    """The images' codec. `auto` never loses data, and masks are always lossless."""
+    quality: Annotated[int, parsed_by(_quality, {"type": "integer", "minimum": 1, "maximum": 100})] = 95
+    """For JPEG and WebP. WebP at 100 is lossless."""
+    shard_size: Positive = 1000
+    """The most samples in a shard."""
+    layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] = "hwc"
+    """The order of axes, for `format: npy` or `encode: npy`."""
+    labels: Annotated[LabelFormat, choice_of(LabelFormat)] | None = None
+    """The labels' format, for `format: files`. By default the input's."""
+    keep_empty: Share = 1.0
+    """The share of empty samples to keep. With a split, only `train` is thinned."""
+    split: (
+        Annotated[str | Shares, parsed_by(_split, any_of({"type": "string"}, {"type": "object"}))] | None
+    ) = None
+    """Shares by name, such as `{train: 0.8, val: 0.2}`; or `folders`, to keep the input's first folders."""
+    shuffle: bool = False
+    """Whether to mix samples across shards."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _other_formats(cls, given: Any) -> Any:
+        if isinstance(given, dict) and (word := str(given.get("format")).lower()) in _NOT_FORMATS:
+            raise BadKey("format", f"`{word}` is {_NOT_FORMATS[word]}")
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.format == "npy" and self.encode not in ("auto", "npy"):
+            raise BadKey("encode", f"`format: npy` holds raw arrays, not {self.encode}; leave `encode` out")
+        if self.layout == "chw" and "npy" not in (self.format, self.encode):
+            raise BadKey("layout", "`layout: chw` is for arrays; add `format: npy` or `encode: npy`")
+        if self.labels and self.format != "files":
+            raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
+        return self
+
+
+def _home_of(key: str, under: str | None) -> str | None:
+    """The section that has a key which was written `under` another, or at the top."""
+    sections = {
+        "input": Input.model_fields.keys(),
+        "output": Output.model_fields.keys(),
+        "steps": STEPS.keys(),
+    }
+    if under and (key in sections[under] or key in ("path", "images")):  # either is a guess at the other
+        return None
+    return next((name for name, keys in sections.items() if key in keys), None)
+
+
+class Config(Model):
+    """A cropctl pipeline."""
+
+    example = "`input:`, `steps:` and `output:`"
+
+    input: Input
+    """A path, or the keys below."""
+    steps: Steps = ()
+    """Applied in order. With none, the images are only repacked."""
+    output: Output
+    """A path, or the keys below."""
+    seed: Whole = 0
+    """For splits, thinning, shuffling and random crops."""
+    on_error: Annotated[OnError, choice_of(OnError)] = "fail"
+    """After a bad input, `fail` exits 1 and writes no manifest; `skip` records it there. Both go on."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keys_in_place(cls, given: Any) -> Any:
+        for key, value in given.items() if isinstance(given, dict) else ():
+            if key in ("input", "output") and value is None and given.keys() <= cls.model_fields.keys():
+                raise BadKey(key, f'`{key}` is empty; give a path (for the home folder, write "~" in quotes)')
+            if home := _home_of(key, None):
+                raise BadKey(key, f"`{key}` belongs under `{home}`; move it there")
+            for inner in value if key in ("input", "output") and isinstance(value, dict) else ():
+                if home := _home_of(inner, key):
+                    raise BadKey((key, inner), f"`{inner}` belongs under `{home}`; move it there")
+        return given
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for position, step in enumerate(self.steps):
+            if problem := self._problem_with(position):
+                raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
+        return self
+
+    def _problem_with(self, position: int) -> str | None:
+        step, stored = self.steps[position], position == first_stored_join(self.steps)
+        if isinstance(step, Untile) and step.predictions and position:
+            return "`predictions` stand in for the tiles of an earlier run, so this must be the first step"
+        if isinstance(step, Untile) and step.split and not stored:
+            return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
+        if stored and any(earlier.multiplies for earlier in self.steps[:position]):
+            return "must come before any step that makes several samples of one"
+        if isinstance(step, BoxCrop) and not isinstance(step.boxes, str):
+            for box in step.boxes:
+                if max(map(abs, box)) > _FARTHEST_BOX:
+                    return f"the box {list(box)} looks like pixels; give fractions of the image, 0 to 1"
+        if isinstance(step, BoxCrop) and step.depends_on_sample and step is not self.box_step:
+            return "only one step can take its boxes from a file or from labels"
+        return self.geometry_problem(position, bool(self.input.pairs), bool(self.input.labels))
+
+    def geometry_problem(self, position: int, has_pairs: bool, has_labels: bool) -> str | None:
+        """Why pairs or labels cannot follow a step."""
+        step = self.steps[position]
+        if self.makes_chips and self.box_step in self.steps[:position]:
+            has_labels = False
+        if isinstance(step, SpaceToBatch) and (has_pairs or has_labels):
+            return f"{'pairs' if has_pairs else 'labels'} cannot follow interleaved tiles; use `tile`"
+        if has_labels and (mode := getattr(step, "mode", "")) in ("reflect", "symmetric", "wrap"):
+            return f"`mode: {mode}` would show copies of objects with no labels; use `constant` or `edge`"
+        return None
+
+    @property
+    def stored_join(self) -> Untile | None:
+        """The step that reassembles the tiles of the input."""
+        position = first_stored_join(self.steps)
+        step = None if position is None else self.steps[position]
+        return step if isinstance(step, Untile) else None
+
+    @property
+    def box_step(self) -> BoxCrop | None:
+        """The step whose boxes come from a CSV file or from the labels."""
+        return next((s for s in self.steps if isinstance(s, BoxCrop) and s.depends_on_sample), None)
+
+    @property
+    def makes_chips(self) -> bool:
+        return bool(self.box_step and self.box_step.boxes == "labels")
+
+    def with_paths(self, change: Callable[[Place, str], str]) -> "Config":
+        """A copy in which `change` has rewritten every path."""
+
+        def changed(model: Any, place: Place, key: str) -> Any:
+            text = getattr(model, key, None)
+            if not isinstance(text, str) or (key, text) == ("boxes", "labels"):
+                return model
+            return model.model_copy(update={key: change((*place, key), text)})
+
+        beside = {
+            key: changed(getattr(self.input, key), ("input", key), "path")
+            for key in ("masks", "pairs", "labels")
+        }
+        steps = (
+            changed(step, ("steps", n, step.tag), "boxes" if isinstance(step, BoxCrop) else "predictions")
+            for n, step in enumerate(self.steps)
+        )
+        return self.model_copy(
+            update={
+                "input": changed(self.input, ("input",), "images").model_copy(update=beside),
+                "steps": tuple(steps),
+                "output": changed(self.output, ("output",), "path"),
+            }
+        )
+
+    def identity(self) -> dict[str, Any]:
+        """All that decides the output's content. Defaults are left out, so later keys do not change it."""
+        settings = self.with_paths(lambda _, path: portable(path, self.output.path)).settings()
+        del settings["output"]["path"]
+        settings.pop("on_error", None)
+        settings["input"].pop("max_pixels", None)
+        return settings

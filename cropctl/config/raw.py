@@ -1,0 +1,131 @@
+"""From a pipeline file, or a dict, and the command line's changes to a checked `Config`."""
+
+import os
+import re
+from collections.abc import Mapping
+from typing import Any
+
+import yaml
+
+from cropctl.config import yaml_text
+from cropctl.config.keys import Config
+from cropctl.core.limits import MAX_PIPELINE_BYTES
+from cropctl.core.models import Place, dotted, validated
+from cropctl.errors import PipelineError, suggest
+from cropctl.steps import STEPS
+from cropctl.storage import locate
+
+_SHORT_FOR: dict[Place, str] = {
+    ("input",): "images",
+    ("input", "masks"): "path",
+    ("input", "pairs"): "path",
+    ("input", "labels"): "path",
+    ("output",): "path",
+}
+
+
+class Draft:
+    """A pipeline that is not checked yet. It knows where each value came from, for errors and for paths."""
+
+    def __init__(self, tree: Any = None, file: str = "", lines: Mapping[Place, int] | None = None) -> None:
+        self._tree, self._file, self._lines = {} if tree is None else tree, file, lines or {}
+        self._flags: dict[Place, str] = {}
+
+    @classmethod
+    def from_file(cls, path: str) -> "Draft":
+        try:
+            with open(os.path.expanduser(path), "rb") as file:
+                text = file.read(MAX_PIPELINE_BYTES + 1)
+        except OSError as error:
+            raise PipelineError(f"{path}: {error.strerror}; give the path of a pipeline file") from None
+        if len(text) > MAX_PIPELINE_BYTES:
+            raise PipelineError(
+                f"{path} is larger than the {MAX_PIPELINE_BYTES >> 10} KiB that a pipeline file may be; "
+                "put a long list of boxes in a CSV file"
+            )
+        tree, lines = yaml_text.parse(text, path)
+        if not isinstance(tree, dict):
+            raise PipelineError(f"{path} is not a pipeline; it needs the keys `input`, `steps` and `output`")
+        return cls(tree, path, lines)
+
+    def put(self, place: Place, value: Any, flag: str) -> None:
+        """Sets a value that `flag` gave on the command line."""
+        parent = self._tree
+        for depth, key in enumerate(place):
+            if isinstance(parent, list) != isinstance(key, int) or (
+                isinstance(key, int) and key >= len(parent)
+            ):
+                raise PipelineError(
+                    f"{flag}: the pipeline has no {dotted(place[: depth + 1])}; check the key"
+                )
+            if depth == len(place) - 1:
+                parent[key] = value
+                break
+            child = parent[key] if isinstance(key, int) else parent.get(key)
+            if not isinstance(child, dict | list):
+                short = _SHORT_FOR.get(place[: depth + 1])
+                child = (
+                    {} if child is None else {short: child} if short else {child: None} if depth == 1 else {}
+                )
+            parent[key] = child
+            parent = child
+        self._flags[place] = flag
+
+    def assign(self, assignment: str) -> None:
+        """Applies `--set KEY=VALUE`. A step is named by its position, or by its name if that is unique."""
+        flag, (key, equals, text) = f"--set {assignment}", assignment.partition("=")
+        place: list[str | int] = [int(p) if p.isdecimal() else p for p in re.findall(r"[^.\[\]\s]+", key)]
+        if not equals or not place:
+            raise PipelineError(f"{flag}: write KEY=VALUE, such as output.format=webdataset")
+        if place[0] in STEPS:
+            place.insert(0, "steps")
+        if place[0] == "steps" and len(place) > 1 and isinstance(place[1], str):
+            place.insert(1, self._position_of(place[1], flag))
+        # Anything else is taken as typed: YAML would cut `run #2` short, and refuse `*.png`.
+        is_yaml = re.match(r"""\s*([\["']|\{(?!stem\})|\w+: |(null)?$)""", text)
+        self.put(tuple(place), yaml_text.parse(text, flag)[0] if is_yaml else text.strip(), flag)
+
+    def _position_of(self, name: str, flag: str) -> int:
+        steps = self._tree.get("steps")
+        names = [next(iter(s), "") if isinstance(s, dict) else str(s) for s in steps or ()]
+        if names.count(name) > 1:
+            raise PipelineError(
+                f"{flag}: there are several `{name}` steps; say which, as in steps.{names.index(name)}.{name}"
+            )
+        if name not in names:
+            raise PipelineError(f"{flag}: the pipeline has no step `{name}`; {suggest(name, names or STEPS)}")
+        return names.index(name)
+
+    def _flag_at(self, place: Place) -> str | None:
+        return next(
+            (self._flags[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._flags), None
+        )
+
+    def _where(self, place: Place) -> str:
+        inside = (
+            flag for at, flag in self._flags.items() if at[: len(place)] == place and place not in self._lines
+        )
+        if flag := self._flag_at(place) or (self._file and place and next(inside, None)):
+            return flag
+        line = next(
+            (self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines), 0
+        )
+        return f"{self._file}:{line}" if line else self._file
+
+    def checked(self) -> Config:
+        """With paths as they were written."""
+        return validated(lambda: Config.model_validate(self._tree), self._where, PipelineError)
+
+    def located(self) -> Config:
+        """With absolute paths: those in the file start at the file, and the others here."""
+        beside_file = os.path.dirname(os.path.expanduser(self._file))
+        return self.checked().with_paths(
+            lambda place, text: locate(text, "" if self._flag_at(place) else beside_file)
+        )
+
+
+def to_yaml(config: Config) -> str:
+    settings = config.settings()
+    if isinstance(split := settings["output"].get("split"), list):
+        settings["output"]["split"] = dict(split)
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)

@@ -1,0 +1,85 @@
+"""The JSON Schema of a pipeline file, from the models that check one."""
+
+import json
+from typing import Any, get_args
+
+from pydantic import ValidationError
+
+from cropctl.config.keys import Config
+from cropctl.core.models import Model
+from cropctl.steps import STEPS
+
+Schema = dict[str, Any]
+
+
+def pipeline_schema() -> Schema:
+    """Draft 7 with no references, which every editor follows."""
+    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "cropctl"} | schema_of(Config)
+
+
+def schema_text() -> str:
+    return json.dumps(pipeline_schema(), indent=2) + "\n"
+
+
+def schema_of(model: type[Model]) -> Schema:
+    own = model.model_json_schema()
+    properties = {key: _property(model, key, schema) for key, schema in own["properties"].items()}
+    schema = {
+        "description": own["description"],
+        # The other keywords speak only of objects, so a bare path passes them.
+        "type": ["object", "string"] if model.short_for else "object",
+        "properties": properties,
+        "additionalProperties": False,
+    }
+    return schema | ({"required": own["required"]} if "required" in own else {})
+
+
+def model_under(model: type[Model], key: str) -> type[Model] | None:
+    """The model of a key that has keys of its own."""
+    annotation = model.model_fields[key].annotation
+    kinds = (annotation, *get_args(annotation))
+    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Model) and k.short_for), None)
+
+
+def _property(model: type[Model], key: str, schema: Schema) -> Schema:
+    if inner := model_under(model, key):
+        nested = schema_of(inner)
+        optional = [] if model.model_fields[key].is_required() else ["null"]
+        description = f"{nested['description']} A bare path stands for `{inner.short_for}`."
+        return nested | {"description": description, "type": nested["type"] + optional}
+    if (model, key) == (Config, "steps"):
+        return {"description": schema["description"], "type": ["array", "null"], "items": _step()}
+    schema = {word: value for word, value in schema.items() if word != "title" and value is not None}
+    return schema | ({"anyOf": alternatives(schema)} if "anyOf" in schema else {})
+
+
+def alternatives(schema: Schema) -> list[Schema]:
+    """With nested choices laid flat."""
+    return [a for inner in schema["anyOf"] for a in alternatives(inner)] if "anyOf" in schema else [schema]
+
+
+def _step() -> Schema:
+    steps = {name: schema_of(step) for name, step in STEPS.items()}
+    bare = [name for name, step in STEPS.items() if _needs_no_key(step)]
+    for name in bare:
+        steps[name]["type"] = ["object", "null"]
+    return {
+        "anyOf": [
+            {
+                "type": "object",
+                "properties": steps,
+                "additionalProperties": False,
+                "minProperties": 1,
+                "maxProperties": 1,
+            },
+            *({"const": name, "description": steps[name]["description"]} for name in bare),
+        ]
+    }
+
+
+def _needs_no_key(model: type[Model]) -> bool:
+    try:
+        model.model_validate({})
+    except ValidationError:
+        return False
+    return True

@@ -1,0 +1,162 @@
+"""The base of every part of a pipeline, and its errors in plain words."""
+
+import math
+import os
+from collections.abc import Callable
+from typing import Annotated, Any, ClassVar, TypeVar
+
+from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
+from pydantic_core import ErrorDetails
+
+from cropctl.core import values
+from cropctl.errors import ParameterError, suggest
+
+Place = tuple[str | int, ...]  # of a value in a pipeline, as in ("steps", 1, "tile")
+T = TypeVar("T")
+
+
+class BadKey(ParameterError):
+    """An error that lies at a key of the mapping being checked, or further down."""
+
+    def __init__(self, key: str | Place, message: str) -> None:
+        super().__init__(message)
+        self.place = key if isinstance(key, tuple) else (key,)
+
+
+class Model(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True)
+
+    tag: ClassVar[str] = ""  # the key that it stands under in a list
+    short_for: ClassVar[str | None] = None  # the key that a bare value stands for
+    example: ClassVar[str] = ""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: Any) -> Any:
+        if given is None:
+            return {}
+        if isinstance(given, cls):
+            return given
+        if not isinstance(given, dict):
+            if cls.short_for and not values.is_list(given):
+                return {cls.short_for: given}
+            raise ParameterError(f"needs keys with values, such as {cls.example}")
+        for key in given:
+            if key not in cls.model_fields:
+                raise BadKey(key, _unknown_key(key, list(cls.model_fields)))
+        return given
+
+    def settings(self) -> dict[str, Any]:
+        """The keys that differ from their defaults, as plain data that reads back as this model."""
+        fields = type(self).model_fields
+        return {key: _plain(value) for key, value in self if value != fields[key].default}
+
+    def one_of(self, *keys: str, required: bool = True) -> None:
+        given = [key for key in keys if getattr(self, key) is not None and getattr(self, key) is not False]
+        if len(given) > 1:
+            raise ParameterError(f"has both `{given[0]}` and `{given[1]}`; keep one")
+        if required and not given:
+            raise ParameterError(f"needs one of {', '.join(f'`{key}`' for key in keys)}")
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Model):
+        return {value.tag: value.settings()} if value.tag else value.settings()
+    if isinstance(value, tuple):
+        return [_plain(item) for item in value]
+    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _unknown_key(key: Any, known: list[str]) -> str:
+    name, colon, value = str(key).replace("=", ":").partition(":")
+    if colon and name.strip() in known:
+        return f"unknown key `{key}`; write `{name.strip()}: {value.strip()}`, with a colon and a space"
+    return f"unknown key `{key}`; {suggest(key, known)}"
+
+
+def parsed_by(parse: Callable[[Any], Any], schema: dict[str, Any]) -> Any:
+    """Marks a field as read by `parse`, and gives editors the JSON Schema of what it takes."""
+    return _Parsed(PlainValidator(parse), WithJsonSchema(schema))
+
+
+class _Parsed:
+    def __init__(self, validator: PlainValidator, schema: WithJsonSchema) -> None:
+        self.__get_pydantic_core_schema__ = validator.__get_pydantic_core_schema__
+        self.__get_pydantic_json_schema__ = schema.__get_pydantic_json_schema__
+
+
+def any_of(*schemas: dict[str, Any]) -> dict[str, Any]:
+    return {"anyOf": list(schemas)}
+
+
+def list_of(schema: dict[str, Any], length: int | None = None) -> dict[str, Any]:
+    return {"type": "array", "items": schema} | ({"minItems": length, "maxItems": length} if length else {})
+
+
+def text_like(pattern: str) -> dict[str, Any]:
+    return {"type": "string", "pattern": f"^{pattern}$"}
+
+
+INTEGER = {"type": "integer"}
+POSITIVE = {"type": "integer", "minimum": 1}
+NUMBER = any_of({"type": "number"}, text_like(r"[-+]?([0-9.eE/+-]+|\.?(nan|inf))"))
+PERCENT = text_like(r"[0-9.]+ ?%")
+WIDTH_BY_HEIGHT = text_like("[0-9]+ ?[xX] ?[0-9]+")
+
+Whole = Annotated[int, parsed_by(values.whole, INTEGER)]
+Positive = Annotated[int, parsed_by(values.positive, POSITIVE)]
+Number = Annotated[float, parsed_by(values.finite, NUMBER)]
+Share = Annotated[
+    float, parsed_by(values.share, any_of({"type": "number", "minimum": 0, "maximum": 1}, PERCENT))
+]
+SizeValue = Annotated[
+    tuple[int, int], parsed_by(values.size, any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT))
+]
+FillValue = Annotated[
+    tuple[int | float, ...],
+    parsed_by(lambda value: values.several(value, values.number), any_of(NUMBER, list_of(NUMBER))),
+]
+Numbers = Annotated[
+    tuple[float, ...],
+    parsed_by(lambda value: values.several(value, values.finite), any_of(NUMBER, list_of(NUMBER))),
+]
+
+
+def _path_text(value: Any) -> str:
+    if value is None:
+        raise ParameterError('is empty; give a path (for the home folder, write "~" in quotes)')
+    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
+        raise ParameterError(f"{value!r} is not a path; give one, in quotes if it has brackets or braces")
+    return os.fspath(value)
+
+
+PathText = Annotated[str, parsed_by(_path_text, {"type": "string"})]
+
+
+def choice_of(choices: Any) -> Any:
+    """Marks a field as one of a `Literal`'s names, with the nearest one offered for a wrong name."""
+    return parsed_by(lambda value: values.choice(value, choices), {"enum": list(choices.__args__)})
+
+
+def validated(validate: Callable[[], T], where: Callable[[Place], str], error: type[ParameterError]) -> T:
+    """Raises the first fault that `validate` finds as `error`. `where` gives a place's file and line."""
+    try:
+        return validate()
+    except ValidationError as invalid:
+        details = invalid.errors()[0]
+    place, cause = details["loc"], details.get("ctx", {}).get("error")
+    at_key = (*place, *cause.place) if isinstance(cause, BadKey) else place
+    parts = (where(at_key), dotted(place), str(cause) if cause else _in_words(details))
+    raise error(": ".join(part for part in parts if part))
+
+
+def dotted(place: Place) -> str:
+    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
+
+
+def _in_words(details: ErrorDetails) -> str:
+    if details["type"] == "missing":
+        return "is missing; add it"
+    if details["type"].startswith("bool"):
+        return f"`{details['input']}` must be true or false"
+    return details["msg"].replace("Input should", f"`{details['input']}` must")

@@ -1,0 +1,119 @@
+"""One file a picture, in the folders `images/`, `masks/` and `pairs/`."""
+
+import os
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from glob import escape
+from hashlib import sha256
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from cropctl.core import quick_json
+from cropctl.dataset.formats import card
+from cropctl.dataset.formats.writer import (
+    DatasetFiles,
+    Samples,
+    Settings,
+    ShardWriter,
+    Staged,
+    StagedFile,
+    printable,
+)
+from cropctl.dataset.sample import Payload, Record, Sample
+
+if TYPE_CHECKING:
+    from cropctl.labels import LabelledSample
+
+MAX_NAME_BYTES = 255
+METADATA = "metadata.jsonl"
+
+
+def file_stem(key: str, extension_bytes: int = 5) -> str:
+    """The key, unless it is too long for a file: then a hash stands for its middle."""
+    folder, slash, name = key.rpartition("/")
+    encoded = os.fsencode(name)
+    if len(encoded) + extension_bytes <= MAX_NAME_BYTES:
+        return key
+    start, end = (part.decode(errors="ignore") for part in (encoded[:140], encoded[-60:]))
+    return f"{folder}{slash}{start}~{sha256(encoded).hexdigest()[:16]}~{end}"
+
+
+class Writer(ShardWriter):
+    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+        super().__init__(scratch, folder, number, settings)
+        self._staged: dict[str, Staged] = {}
+
+    def write(self, sample: Sample) -> dict[str, Record]:
+        stem, slots = file_stem(sample.key), {}
+        for role, picture in sample.pictures.items():
+            folder = self._settings.image_folder if role == "image" else f"{role}s"
+            slots[role] = self._add(f"{folder}/{stem}{picture.extension}", picture.payload)
+        for extension, data in sample.extras.items():
+            name = f"{file_stem(sample.key, len(os.fsencode(extension)) + 1)}.{extension}"
+            slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
+        if (labels := self._settings.label_writer) and labels.folder:
+            from cropctl.labels import Annotation
+
+            image = sample.pictures["image"]
+            text = labels.sample_file(
+                stem + image.extension, image.shape, Annotation.from_record(sample.record)
+            )
+            self._add(labels.sample_file_name(stem), text or b"")
+        return slots
+
+    def _add(self, name: str, payload: Payload) -> Record:
+        name = self._folder + name
+        if isinstance(payload, Path):
+            self._staged[name] = Staged.of(payload)
+        else:
+            self._open[name] = file = StagedFile(self._scratch_path())
+            file.write(payload)
+            self._staged[name] = file.finish()
+            del self._open[name]
+        return {"file": name}
+
+    def close(self) -> dict[str, Staged]:
+        return self._staged
+
+    @classmethod
+    def dataset_files(
+        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+    ) -> DatasetFiles:
+        if settings.label_writer:
+            yield from settings.label_writer.dataset_files(splits, partial(_labelled, samples, settings))
+        patterns = [f"{escape(settings.image_folder)}/**"]
+        if "image" not in settings.roles:
+            return
+        if not settings.classes and len(settings.roles) == 1:
+            yield card.describe(splits, patterns, drop_labels=True)  # or folders would pass for classes
+            return
+        for split in splits:
+            yield card.folder_of(split) + METADATA, _metadata(samples(split), split, settings)
+        features = {role: {"dtype": "image"} for role in settings.roles} | card.label_feature(settings)
+        yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features))
+
+
+def _labelled(samples: Samples, settings: Settings, split: str | None) -> Iterator["LabelledSample"]:
+    from cropctl.labels import Annotation, LabelledSample
+
+    images = f"{card.folder_of(split)}{settings.image_folder}/"
+    for line in samples(split):
+        if slot := line.get("slots", {}).get("image"):
+            yield LabelledSample(
+                slot["file"].removeprefix(images), tuple(slot["shape"]), Annotation.from_record(line)
+            )
+
+
+def _metadata(lines: Iterable[Record], split: str | None, settings: Settings) -> Iterator[bytes]:
+    """As the `imagefolder` loader of `datasets` reads it."""
+    folder = card.folder_of(split)
+    columns = {role: "file_name" if role == "image" else f"{role}_file_name" for role in settings.roles}
+    for line in lines:
+        if slots := line.get("slots"):
+            row: Record = {
+                column: printable(slots[role]["file"].removeprefix(folder))
+                for role, column in columns.items()
+            }
+            if settings.classes:
+                row["label"] = line.get("class")
+            yield quick_json.encode(row) + b"\n"

@@ -1,0 +1,73 @@
+"""WebDataset tars that other tools wrote."""
+
+import tarfile
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from cropctl.dataset.formats.webdataset import BLOCK, escape, unescape
+from cropctl.dataset.sample import Record
+from cropctl.errors import InputError
+from cropctl.storage.folder import Folder
+
+_COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
+
+
+class TarSample(NamedTuple):
+    key: str
+    members: dict[str, Record]  # slots, by extension
+
+
+def list_tar(folder: Folder, name: str) -> Iterator[TarSample]:
+    """Samples in the order of their first members, which need not be adjacent. Extensions are in lower case.
+
+    An `InputError` is worded to follow the tar's name, and comes before any sample.
+    """
+    samples: dict[str, dict[str, Record]] = {}
+    for member in _members(folder, name):
+        *folders, base = (part for part in member.name.split("/") if part not in ("", "."))
+        stem, _, extension = base.partition(".")
+        top = (*folders, base)[0]
+        if not (stem and extension) or (top.startswith("__") and top.endswith("__")) or top == "__MACOSX":
+            continue
+        key = _key("/".join([*folders, stem]))
+        if {".", ".."} & set(key.split("/")):
+            raise InputError(f"has a member {member.name!r} whose name leads out of it; pack it again")
+        members = samples.setdefault(key, {})
+        if extension.lower() in members:
+            raise InputError(f"has two members named {member.name!r}; pack it again with one of them")
+        members[extension.lower()] = {"file": name, "offset": member.offset_data, "length": member.size}
+    yield from (TarSample(key, members) for key, members in samples.items())
+
+
+def _key(name: str) -> str:
+    """Only cropctl's own escapes are undone, so that a repacked tar keeps its names."""
+    key = unescape(name)
+    return key if escape(key) == name else name
+
+
+def _members(folder: Folder, name: str) -> Iterator[tarfile.TarInfo]:
+    with folder.open(name) as file:
+        if file.read(8).startswith(_COMPRESSED):
+            raise InputError(
+                "is compressed, so its members cannot be read one by one; decompress it to a plain .tar"
+            )
+        file.seek(0)
+        try:
+            with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
+                for member in tar:
+                    if member.issparse():
+                        raise InputError(
+                            f"has a sparse member {member.name!r}; pack it again without --sparse"
+                        )
+                    if member.islnk() or member.issym():
+                        raise InputError(
+                            f"has a link {member.name!r} in place of a file; "
+                            "pack it again with --dereference --hard-dereference"
+                        )
+                    if member.isreg() and member.name.strip("./"):
+                        yield member
+                file.seek(tar.offset)
+                if file.read(BLOCK) != bytes(BLOCK):  # tarfile takes a damaged header for the end
+                    raise tarfile.ReadError(f"no member and no end mark at byte {tar.offset:,}")
+        except tarfile.TarError as error:
+            raise InputError(f"is not a tar, or is cut short ({error}); fetch or pack it again") from None

@@ -1,0 +1,107 @@
+"""One (N, H, W, C) array a shard, with the masks, pairs and classes in arrays beside it."""
+
+import io
+from collections.abc import Iterable
+from functools import lru_cache
+from itertools import chain
+from math import prod
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from cropctl.core.types import DType
+from cropctl.dataset.formats.writer import (
+    SHARD_BUFFER_BYTES,
+    Settings,
+    ShardWriter,
+    Staged,
+    chunks_of,
+    copy_to_slot,
+)
+from cropctl.dataset.sample import Record, Sample
+from cropctl.errors import OutputError
+
+NO_CLASS = -1
+
+Row = tuple[tuple[int, ...], DType]  # the shape and dtype of one sample in an array
+
+
+def header(shape: tuple[int, ...], dtype: Any) -> bytes:
+    """NumPy leaves room for the first axis to grow, so the length does not depend on the count."""
+    file = io.BytesIO()
+    npy_format.write_array_header_1_0(
+        file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    )
+    return file.getvalue()
+
+
+@lru_cache(64)
+def _parse(head: bytes) -> Row:
+    """Cached, because NumPy compiles each header as Python."""
+    file = io.BytesIO(head)
+    npy_format.read_magic(file)
+    shape, _, dtype = npy_format.read_array_header_1_0(file)
+    return shape, dtype
+
+
+class _Stack(NamedTuple):
+    path: Path
+    file: io.BufferedWriter  # hashed at the end, when its header has the count
+    row: Row
+
+
+class Writer(ShardWriter):
+    """Its pictures come as .npy files in C order, and are stacked without their headers."""
+
+    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+        super().__init__(scratch, folder, number, settings)
+        self._stacks: dict[str, _Stack] = {}
+        self._classes: list[int] = []
+
+    def write(self, sample: Sample) -> dict[str, Record]:
+        slots = {}
+        for role, picture in sample.pictures.items():
+            chunks = chunks_of(picture.payload)
+            first = next(chunks)
+            start = 10 + int.from_bytes(
+                first[8:10], "little"
+            )  # the magic, the version and the header's length
+            name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
+            slots[role] = self._append(
+                name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks)
+            )
+        self._classes.append(NO_CLASS if sample.class_id is None else sample.class_id)
+        return slots
+
+    def _append(self, name: str, row: Row, chunks: Iterable[bytes | memoryview]) -> Record:
+        shape, dtype = row
+        if name not in self._stacks:
+            path = self._scratch_path()
+            self._stacks[name] = _Stack(
+                path, io.BufferedWriter(io.FileIO(path, "x"), SHARD_BUFFER_BYTES), row
+            )
+            self._stacks[name].file.write(header((0, *shape), dtype))
+        stack = self._stacks[name]
+        slot = copy_to_slot(chunks, stack.file.write, name, stack.file.tell())
+        if row != stack.row or slot["length"] != prod(shape) * dtype.itemsize:
+            raise OutputError(f"{name}: an input changed its shape during the run; run again")
+        return slot | {"raw": True}
+
+    def close(self) -> dict[str, Staged]:
+        for _, file, (shape, dtype) in self._stacks.values():
+            file.seek(0)
+            file.write(header((len(self._classes), *shape), dtype))
+            file.close()
+        if self._classes and (self._settings.classes or max(self._classes) != NO_CLASS):
+            classes = np.array(self._classes, "<i8")
+            self._file(f"{self._stem}.cls.npy").write(
+                header(classes.shape, classes.dtype) + classes.tobytes()
+            )
+        return {name: Staged.of(stack.path) for name, stack in self._stacks.items()} | super().close()
+
+    def abandon(self) -> None:
+        for stack in self._stacks.values():
+            stack.file.raw.close()
+        super().abandon()

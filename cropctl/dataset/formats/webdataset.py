@@ -1,0 +1,113 @@
+"""Tars in which a sample's members are adjacent and share a name up to its first dot."""
+
+import tarfile
+from collections.abc import Sequence
+from itertools import islice
+from urllib.parse import unquote
+
+import numpy as np
+
+from cropctl.core import quick_json
+from cropctl.dataset.formats import card
+from cropctl.dataset.formats.writer import (
+    DatasetFiles,
+    Samples,
+    Settings,
+    ShardWriter,
+    Staged,
+    chunks_of,
+    copy_to_slot,
+    size_of,
+)
+from cropctl.dataset.sample import Payload, Record, Sample
+
+BLOCK = tarfile.BLOCKSIZE
+SAMPLES_FOR_COLUMNS = 2000  # of each split; all of them would mean reading every receipt
+
+_BLANK = tarfile.TarInfo("").tobuf(
+    tarfile.PAX_FORMAT
+)  # its time is 0 and its owner nameless, so that runs match
+_OWNER, _TIME, _REST = _BLANK[100:124], _BLANK[136:148], _BLANK[155:]
+_BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:136])
+
+# What `datasets` makes of a member, by its last extension
+_DTYPES = {
+    **dict.fromkeys(("png", "jpg", "jpeg", "webp", "tif", "tiff"), "image"),
+    **dict.fromkeys(("txt", "text"), "string"),
+    "json": "json",
+    "cls": "int64",
+}
+
+
+def escape(key: str) -> str:
+    """Readers end a key at the first dot of its base name, and skip names that start with `__`."""
+    parts = key.replace("%", "%25").replace("\n", "%0A").split("/")
+    parts[-1] = parts[-1].replace(".", "%2E")
+    return "/".join(f"%5F{part[1:]}" if part.startswith("__") else part for part in parts)
+
+
+def unescape(name: str) -> str:
+    return unquote(name, errors="surrogateescape")
+
+
+def header(name: str, size: int) -> bytes:
+    """What `tarfile` writes. It is ten times as slow as filling in a blank, which serves most names."""
+    if name.isascii() and len(name) <= 100 and size < 8**11:
+        text, digits = name.encode(), b"%011o\0" % size
+        checksum = _BLANK_SUM + sum(text) + sum(digits)
+        return b"%b%b%b%b%06o\0%b" % (text.ljust(100, b"\0"), _OWNER, digits, _TIME, checksum, _REST)
+    member = tarfile.TarInfo(name)
+    member.size = size
+    return member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
+
+
+class Writer(ShardWriter):
+    def write(self, sample: Sample) -> dict[str, Record]:
+        key, slots = escape(sample.key), {}
+        for role, picture in sample.pictures.items():
+            member = picture.extension[1:] if role == "image" else role + picture.extension
+            slots[role] = self._add(f"{key}.{member}", picture.payload) | {"member": member}
+        taken = {slot["member"] for slot in slots.values()}
+        for extension, data in sample.extras.items():
+            member = f"source.{extension}" if extension in taken else extension  # readers refuse a name twice
+            slots[f"extras/{extension}"] = self._add(f"{key}.{member}", data) | {"member": member}
+        if sample.class_id is not None and "cls" not in sample.extras:
+            self._add(f"{key}.cls", b"%d" % sample.class_id)
+        if "json" not in sample.extras:  # the source's own comes first; the receipt has this one too
+            self._add(f"{key}.json", quick_json.encode(sample.record))
+        return slots
+
+    def _add(self, member: str, payload: Payload) -> Record:
+        name = f"{self._stem}.tar"
+        tar = self._file(name)
+        tar.write(bytes(-tar.size % BLOCK) + header(member, size_of(payload)))
+        return copy_to_slot(chunks_of(payload), tar.write, name, tar.size)
+
+    def close(self) -> dict[str, Staged]:
+        for tar in self._open.values():
+            tar.write(bytes(2 * BLOCK + -(tar.size + 2 * BLOCK) % tarfile.RECORDSIZE))
+        return super().close()
+
+    @classmethod
+    def dataset_files(
+        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+    ) -> DatasetFiles:
+        yield card.describe(splits, ["shard-*.tar"], _columns(splits, samples, settings))
+
+
+def _columns(splits: Sequence[str | None], samples: Samples, settings: Settings) -> list[Record] | None:
+    """`datasets` would infer them from five samples, and fail on later objects of another kind."""
+    columns: dict[str, Record] = {}
+    for split in splits:
+        kept = (line["slots"] for line in samples(split) if line.get("slots"))
+        for slots in islice(kept, SAMPLES_FOR_COLUMNS):
+            for slot in slots.values():
+                extension = slot["member"].rpartition(".")[2]
+                if extension in _DTYPES:
+                    columns[slot["member"]] = {"dtype": _DTYPES[extension]}
+                elif extension == "npy" and "dtype" in slot:
+                    columns[slot["member"]] = {"list": {"list": {"list": np.dtype(slot["dtype"]).name}}}
+                else:
+                    return None  # another tool's member, of which only `datasets` knows what it becomes
+    columns = card.label_feature(settings, "cls") | {"json": {"dtype": "json"}} | columns
+    return card.feature_list(columns | {name: {"dtype": "string"} for name in ("__key__", "__url__")})

@@ -1,0 +1,173 @@
+"""What every output format's writer shares."""
+
+import hashlib
+import io
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from isal.isal_zlib import crc32
+
+from cropctl.dataset.sample import Payload, Record, Sample
+from cropctl.errors import OutputError
+
+if TYPE_CHECKING:
+    from cropctl.labels import LabelWriter
+
+DAMAGED = "is damaged or cut short; `cropctl verify --repair` lets a rerun replace it"
+WRITE_BEHIND_BYTES = 16 << 20
+CHUNK_BYTES = 4 << 20
+SHARD_BUFFER_BYTES = 256 << 10  # each system call gives up the GIL, and waits to get it back
+
+Samples = Callable[[str | None], Iterable[Record]]  # streams a split's receipt lines, any number of times
+DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the output, and its content
+
+
+_numbers = count()  # across writers, since they may share a scratch folder
+
+
+class Staged(NamedTuple):
+    """A finished file that does not have its name yet."""
+
+    path: Path
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Staged":
+        with path.open("rb") as file:
+            return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+class StagedFile:
+    """Hashes while it writes, and starts the disk early, so that the last sync has little to wait for."""
+
+    def __init__(self, path: Path, buffer_bytes: int = 8 << 10) -> None:
+        self._path, self._file, self._hash = (
+            path,
+            io.BufferedWriter(io.FileIO(path, "x"), buffer_bytes),
+            hashlib.sha256(),
+        )
+        self.size = self._handed_over = 0
+
+    @property
+    def closed(self) -> bool:
+        """pyarrow asks this of a file."""
+        return self._file.closed
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._hash.update(data)
+        self.size += len(data)
+        if self.size - self._handed_over > WRITE_BEHIND_BYTES:
+            self._start_the_disk()
+
+    def _start_the_disk(self) -> None:
+        self._file.flush()
+        if hasattr(os, "posix_fadvise"):
+            # From the start: pages that have reached the disk are freed, and then serve for the next ones.
+            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        self._handed_over = self.size
+
+    def finish(self) -> Staged:
+        self._start_the_disk()
+        self._file.close()
+        return Staged(self._path, self.size, self._hash.hexdigest())
+
+    def abandon(self) -> None:
+        self._file.raw.close()  # not the buffer, whose flush would fail again on a full disk
+
+
+class Settings(NamedTuple):
+    """What is the same for all the shards of a job."""
+
+    image_folder: str = "images"
+    classes: Sequence[str] | None = None
+    label_writer: "LabelWriter | None" = None
+    extras: Sequence[str] = ()  # every extension that a sample's `extras` may have
+    roles: Sequence[str] = ("image",)  # which of image, mask and pair every sample has
+    object_classes: Sequence[str] | None = None  # None unless samples have objects
+
+
+class ShardWriter(ABC):
+    """Writes one shard's files into `scratch`. `folder` is its split's, with a slash, or empty."""
+
+    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+        self._scratch, self._folder, self._settings = scratch, folder, settings
+        self._stem = f"{folder}shard-{number:06}"
+        self._open: dict[str, StagedFile] = {}
+
+    @abstractmethod
+    def write(self, sample: Sample) -> dict[str, Record]:
+        """Returns a slot, which says where to read it back, for each picture, and for `extras/EXTENSION`."""
+
+    def close(self) -> dict[str, Staged]:
+        """The files, by their names in the output. A shard with no sample has none."""
+        return {name: file.finish() for name, file in self._open.items()}
+
+    def abandon(self) -> None:
+        for file in self._open.values():
+            file.abandon()
+
+    @classmethod
+    def dataset_files(
+        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+    ) -> DatasetFiles:
+        """The files that speak for the whole output."""
+        return iter(())
+
+    def _scratch_path(self) -> Path:
+        return self._scratch / f"staged-{next(_numbers)}"
+
+    def _check_size(self, sample: Sample, limit: int, format: str) -> None:
+        size = sum(size_of(picture.payload) for picture in sample.pictures.values())
+        if size > limit:
+            raise OutputError(
+                f"{sample.key} takes {size:,} bytes, but a sample in {format} holds {limit:,}; "
+                "add a `tile` or `resize` step, or use `format: webdataset`"
+            )
+
+    def _file(self, name: str) -> StagedFile:
+        if name not in self._open:
+            self._open[name] = StagedFile(self._scratch_path(), SHARD_BUFFER_BYTES)
+        return self._open[name]
+
+
+def slot_at(name: str, offset: int, data: bytes | memoryview) -> Record:
+    return {"file": name, "offset": offset, "length": len(data), "crc32": crc32(data)}
+
+
+def size_of(payload: Payload) -> int:
+    return len(payload) if isinstance(payload, bytes) else payload.stat().st_size
+
+
+def chunks_of(payload: Payload) -> Iterator[bytes]:
+    """Takes the payload's bytes, once, without holding all of a file's."""
+    if isinstance(payload, bytes):
+        yield payload
+        return
+    with payload.open("rb") as file:
+        while chunk := file.read(CHUNK_BYTES):
+            yield chunk
+    payload.unlink()
+
+
+def copy_to_slot(
+    chunks: Iterable[bytes | memoryview],
+    write: Callable[[bytes | memoryview], object],
+    name: str,
+    offset: int,
+) -> Record:
+    length = checksum = 0
+    for chunk in chunks:
+        write(chunk)
+        length, checksum = length + len(chunk), crc32(chunk, checksum)
+    return {"file": name, "offset": offset, "length": length, "crc32": checksum}
+
+
+def printable(text: str) -> str:
+    """Valid Unicode, which a key is not if its file's name is not UTF-8."""
+    return text.encode(errors="backslashreplace").decode()

@@ -1,0 +1,230 @@
+"""The output folder: which files are cropctl's, and the order of writes that makes a kill harmless.
+
+A receipt is first published as pending, which claims its files' names. The files follow, and then the
+receipt gets its own name. Retiring a shard runs the same steps backwards. So at any moment, every file that
+cropctl wrote is named by a receipt, and a receipt that is not pending has all its files.
+"""
+
+import hashlib
+import shutil
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from fnmatch import fnmatchcase
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+from cropctl.core.models import Place, dotted
+from cropctl.dataset import receipts
+from cropctl.dataset.formats.writer import Staged, StagedFile
+from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, PENDING, SHARD_RECEIPT, DamagedRecord
+from cropctl.dataset.sample import Record
+from cropctl.errors import CropctlError, OutputError, PipelineError
+from cropctl.storage import path_within
+from cropctl.storage.folder import Folder
+
+LOCK, SCRATCH = "manifest/.lock", "manifest/.scratch"
+
+
+class OutputFolder:
+    def __init__(self, folder: Folder) -> None:
+        self.folder = folder
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """A context in which a failure of the system is one of the output."""
+        try:
+            yield
+        except OSError as error:
+            if isinstance(error, CropctlError):
+                raise
+            raise OutputError(
+                f"{self.folder.describe('')} cannot be written: {error.strerror or error}; "
+                "mend that, and the same command will go on from here"
+            ) from None
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        with self.writing(), self.folder.lock(LOCK):
+            try:
+                yield
+            finally:
+                shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
+
+    @contextmanager
+    def scratch(self) -> Iterator[Path]:
+        """A private folder for files that are not finished."""
+        parent = self.folder.scratch(SCRATCH)
+        parent.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as path:
+            yield Path(path)
+
+    def receipt_names(self, pending: bool = False) -> list[str]:
+        """Shards in order, and then the dataset's own."""
+        names = [e.name for e in self.folder.walk("manifest") if e.name.endswith(PENDING) == pending]
+        ours = (n for n in names if SHARD_RECEIPT.fullmatch(n.removesuffix(PENDING)) or n.startswith(DATASET))
+        return sorted(ours, key=lambda name: (name.startswith(DATASET), len(name), name))
+
+    def belongs_to(self, identity: Record, overwrite: bool) -> bool:
+        """Whether the folder holds this pipeline's output. It is an error if it cannot be made to."""
+        recorded = self.notes() or self.manifest()
+        if not recorded:
+            names = self.receipt_names()
+            if any(map(self._files_of, names)):
+                if overwrite:
+                    return False
+                raise PipelineError(
+                    f"{self.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
+                    "another pipeline; add --overwrite to replace them, or choose another output"
+                )
+            for name in self.folder.existing([MANIFEST, IDENTITY]) + names:
+                raise PipelineError(
+                    f"{self.folder.describe(name)} is not part of a cropctl output that can be read, and "
+                    "will not be replaced; move it, or choose another output"
+                )
+            return False
+        if recorded["pipeline"] == identity:
+            return True
+        if not overwrite and any(map(self._files_of, self.receipt_names())):
+            changes = "; ".join(_differences(recorded["pipeline"], identity, ()))
+            raise PipelineError(
+                f"{self.folder.describe('')} holds the output of another pipeline ({changes}); "
+                "add --overwrite to replace it, or choose another output"
+            )
+        return False
+
+    def manifest(self) -> Record | None:
+        try:
+            return receipts.read_document(self.folder, MANIFEST)
+        except DamagedRecord:
+            return None
+
+    def notes(self) -> Record:
+        """The pipeline, and what the last run that finished noted of its inputs."""
+        try:
+            return receipts.read_document(self.folder, IDENTITY) or {}
+        except DamagedRecord:
+            return {}
+
+    def is_complete(self, manifest: Record) -> bool:
+        """Whether every file is there. `verify` looks inside them."""
+        names = [listed["receipt"] for listed in receipts.listed_in(manifest)]
+        return self.folder.has_all(names) and all(self.has_files(name) for name in names)
+
+    def has_files(self, receipt: str) -> bool:
+        files = self._files_of(receipt)
+        return files is not None and self.folder.has_all(files)
+
+    def _files_of(self, receipt: str) -> list[str] | None:
+        try:
+            return list(receipts.read_head(self.folder, receipt)["files"])
+        except DamagedRecord:
+            return None
+
+    def check_spares(self, inputs: Iterable[str], stale: Iterable[str]) -> None:
+        """An input may be a part of the output that is about to be replaced, and must not go with it."""
+        inside = [path for location in inputs if (path := path_within(self.folder.location, location))]
+        for receipt in (
+            [*stale, *self.folder.existing([DATASET]), *self.receipt_names(pending=True)] if inside else ()
+        ):
+            for file, path in product(self._files_of(receipt) or (), inside):
+                if f"{file}/".startswith(f"{path}/") or fnmatchcase(file, path):
+                    raise PipelineError(
+                        f"{self.folder.describe(file)} is an input, but also a part of the output that this "
+                        "run would replace; choose another output"
+                    )
+
+    def begin(self, identity: Record, stale: Iterable[str]) -> None:
+        """Withdraws the manifest, clears what is stale or was left unfinished, and records the pipeline."""
+        self.folder.remove([MANIFEST])
+        shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
+        for name in [*stale, *self.folder.existing([DATASET])]:
+            self.retire(name)
+        for name in self.receipt_names(pending=True):
+            if not self.folder.stat(name.removesuffix(PENDING)):  # else it is from a task that ran twice
+                self.folder.remove(self._files_of(name) or [])
+            self.folder.remove([name])
+        self.write_document(IDENTITY, {"pipeline": identity})
+
+    def retire(self, receipt: str) -> None:
+        """The shard no longer counts as done, and the next run deletes its files."""
+        self.folder.rename(receipt, receipt + PENDING)
+
+    def withdraw(self, receipt: str, is_sound: bool) -> None:
+        """As `retire`, for a damaged shard: it claims only files that are there and surely its own."""
+        with suppress(DamagedRecord, FileNotFoundError), self.scratch() as scratch:
+            listed = receipts.read_head(self.folder, receipt)["files"]
+            own = {
+                f: listed[f]
+                for f in self.folder.existing(listed)
+                if is_sound or matches(self.folder, f, listed[f])
+            }
+            claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": own}, b""))
+            self.folder.publish({receipt + PENDING: claim.path})
+        self.folder.remove([receipt])
+
+    def write_document(self, name: str, record: Record) -> None:
+        with self.scratch() as scratch:
+            self.folder.publish({name: stage(scratch / "document", [receipts.document_of(record)]).path})
+
+    def commit(
+        self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path
+    ) -> None:
+        """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
+        listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
+        receipt = stage(
+            scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, b"".join(lines))
+        )
+        taken = self.folder.existing(files)
+        if taken and not self.folder.existing([name + PENDING, name]):
+            for file in taken:
+                # A damaged receipt leaves files that nothing names. Equal bytes show whose they are.
+                if not matches(self.folder, file, listed[file]):
+                    raise OutputError(
+                        f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl "
+                        "wrote it; move it, or choose another output"
+                    )
+        self.folder.publish({name + PENDING: receipt.path})
+        self.folder.publish({file: staged.path for file, staged in files.items()})
+        with suppress(FileNotFoundError):  # its twin was first
+            self.folder.rename(name + PENDING, name)
+
+
+def stage(path: Path, chunks: Iterable[bytes]) -> Staged:
+    file = StagedFile(path)
+    try:
+        for chunk in chunks:
+            file.write(chunk)
+        return file.finish()
+    finally:
+        file.abandon()
+
+
+def fingerprint(folder: Folder, name: str) -> Record:
+    with folder.open(name) as file:
+        digest = hashlib.sha256()
+        while chunk := file.read(4 << 20):
+            digest.update(chunk)
+        return {"bytes": file.tell(), "sha256": digest.hexdigest()}
+
+
+def matches(folder: Folder, name: str, listed: Record) -> bool:
+    entry = folder.stat(name)
+    return bool(entry) and fingerprint(folder, name) == listed
+
+
+def _differences(old: Any, new: Any, place: Place) -> Iterator[str]:
+    if (
+        isinstance(old, dict)
+        and isinstance(new, dict)
+        and (place[:-1] != ("steps",) or old.keys() == new.keys())
+    ):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), (*place, key))
+    elif place == ("steps",) and old and new and len(old) == len(new):
+        for position, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*pair, (*place, position))
+    elif old != new:
+        was, now = ("the default" if value is None else str(value).replace("'", "") for value in (old, new))
+        yield f"{dotted(place)} was {was}, and is now {now}"

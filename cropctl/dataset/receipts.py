@@ -1,0 +1,167 @@
+"""The stored format: a receipt for each shard, and the manifest. `docs/output.md` describes both."""
+
+import hashlib
+import json
+import re
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from cropctl.core import quick_json
+from cropctl.dataset.sample import Record
+from cropctl.errors import OutputError
+from cropctl.storage.folder import Folder
+
+FORMAT_VERSION = 1
+
+MANIFEST = "manifest.json"
+IDENTITY = "manifest/pipeline.json"
+DATASET = "manifest/dataset.json"  # the receipt of the files that speak for all shards
+PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
+SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
+
+_CHECKSUM = b',"crc32":'
+_LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
+
+
+def receipt_name(number: int) -> str:
+    return f"manifest/{number:06}.jsonl"
+
+
+def number_of(receipt: str) -> int:
+    return int(receipt.removeprefix("manifest/").removesuffix(".jsonl"))
+
+
+def listed_in(manifest: Record) -> list[Record]:
+    """The name and the hash of every receipt."""
+    return [*manifest["shards"], *([manifest["dataset"]] if "dataset" in manifest else [])]
+
+
+def line_of(record: Record) -> bytes:
+    return quick_json.encode(record) + b"\n"
+
+
+def receipt_of(name: str, head: Record, lines: bytes) -> list[bytes]:
+    """Its first line ends with a checksum of all else."""
+    start = quick_json.encode({"format_version": FORMAT_VERSION, "name": name, **head}).removesuffix(b"}")
+    return [start, b"%b%d}\n" % (_CHECKSUM, zlib.crc32(lines, zlib.crc32(start))), lines]
+
+
+def document_of(record: Record) -> bytes:
+    document = {"format_version": FORMAT_VERSION} | record
+    return (
+        json.dumps(document | {"crc32": _checksum_of(document)}, indent=1, allow_nan=False).encode() + b"\n"
+    )
+
+
+def _checksum_of(document: Record) -> int:
+    """Of its content, so that an editor may reformat it."""
+    return zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+
+
+class DamagedRecord(OutputError):
+    """A receipt or manifest that cannot be read."""
+
+
+@contextmanager
+def reading(folder: Folder, name: str) -> Iterator[None]:
+    """A context in which a record that is not as the format says is reported as damage to the file."""
+    try:
+        yield
+    except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError) as error:
+        raise DamagedRecord(
+            f"{folder.describe(name)} is damaged, or is not cropctl's ({error}); "
+            "`cropctl verify --repair` lets a rerun replace it"
+        ) from None
+
+
+def _versioned(folder: Folder, name: str, text: bytes) -> Record:
+    record: Record = quick_json.decode(text)
+    if record["format_version"] > FORMAT_VERSION:
+        raise OutputError(
+            f"{folder.describe(name)} has format version {record['format_version']}, but this cropctl reads "
+            f"up to {FORMAT_VERSION}; upgrade cropctl"
+        )
+    return record
+
+
+def read_document(folder: Folder, name: str) -> Record | None:
+    """The manifest or the identity, if it is there."""
+    if not folder.stat(name):
+        return None
+    with reading(folder, name):
+        document = _versioned(folder, name, folder.read(name))
+        if document.pop("crc32") != _checksum_of(document):
+            raise LookupError("its checksum does not match")
+        for shard in listed_in(document) if name == MANIFEST else ():
+            check_inside(folder, name, [shard["receipt"]])
+    return document
+
+
+def read_head(folder: Folder, name: str) -> Record:
+    """A receipt's first line, which speaks of the whole shard."""
+    with reading(folder, name), folder.open(name) as file:
+        return _head(folder, name, file.readline())
+
+
+def _head(folder: Folder, name: str, line: bytes) -> Record:
+    head = _versioned(folder, name, line)
+    if head["name"] != name.removesuffix(PENDING):
+        raise LookupError(f"it is a copy of {head['name']}")
+    check_inside(folder, name, head["files"].keys())
+    return head
+
+
+def read_sound(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, bytes, str]:
+    """A receipt's first line, its other lines and its hash, once they are known to be undamaged."""
+    with reading(folder, name):
+        try:
+            content = folder.read(name)
+        except FileNotFoundError:
+            raise DamagedRecord(f"{folder.describe(name)} is missing; a rerun will replace it") from None
+        first, _, lines = content.partition(b"\n")
+        head, own_sha256 = _head(folder, name, first), hashlib.sha256(content).hexdigest()
+        checksum = zlib.crc32(lines, zlib.crc32(first.rpartition(_CHECKSUM)[0]))
+        if head["crc32"] != checksum or sha256 not in (None, own_sha256):
+            raise LookupError("its checksum does not match")
+    return head, lines, own_sha256
+
+
+def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, list[Record]]:
+    """The first line, and a record for each sample."""
+    head, lines, _ = read_sound(folder, name, sha256)
+    with reading(folder, name):
+        samples = [quick_json.decode(line) for line in lines.splitlines()]
+        check_inside(folder, name, (sample["key"] for sample in samples))
+        check_inside(folder, name, (slot["file"] for s in samples for slot in s.get("slots", {}).values()))
+    return head, samples
+
+
+def is_inside(name: str) -> bool:
+    return not _LEAVES_THE_FOLDER.search(name)
+
+
+def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None:
+    names = list(names)
+    for name in () if is_inside("/".join(names)) else names:  # one search is far quicker than many
+        if not is_inside(name):
+            raise DamagedRecord(
+                f"{folder.describe(record_name)} names {name!r}, which is not inside the output; "
+                "`cropctl verify --repair` lets a rerun replace it"
+            )
+
+
+def to_ranges(numbers: Iterable[int]) -> list[list[int]]:
+    """Ascending numbers as [start, stop] pairs."""
+    ranges: list[list[int]] = []
+    for number in numbers:
+        if ranges and ranges[-1][1] == number:
+            ranges[-1][1] += 1
+        else:
+            ranges.append([number, number + 1])
+    return ranges
+
+
+def from_ranges(ranges: Iterable[Any]) -> list[int]:
+    return [number for start, stop in ranges for number in range(start, stop)]

@@ -1,0 +1,109 @@
+"""A sample's way back: the tilings that it went through, and its placements between them."""
+
+from typing import Any, Literal, NamedTuple
+
+from cropctl.core.types import Size
+from cropctl.geometry.placement import Placement
+from cropctl.geometry.window import Window
+
+Blend = Literal["auto", "mean", "hann", "gaussian", "center", "vote"]
+Fill = tuple[int | float, ...]
+
+
+class Spot(NamedTuple):
+    """On one axis of an image: the pixels that a tile supplies, and the whole tile, which sets weights."""
+
+    start: int
+    stop: int
+    tile_start: int
+    tile_length: int
+
+
+class Frame(NamedTuple):
+    """An image as it stood before `step` cut it into so many `tiles`."""
+
+    step: str  # tile or space_to_batch
+    key: str
+    size: Size
+    placement: Placement  # in the tile of the cut before, or else in the source
+    tiles: int
+    fill: Fill | None
+
+
+class Cut(NamedTuple):
+    frame: Frame
+    windows: tuple[Window, Window]
+
+
+class Trace(NamedTuple):
+    source_size: Size
+    placement: Placement  # in the upright source
+    in_tile: Placement  # in the tile of the last cut, or else in the source
+    cuts: tuple[Cut, ...] = ()
+
+    @classmethod
+    def of_source(cls, size: Size) -> "Trace":
+        whole = Placement.whole(size)
+        return cls(size, whole, whole)
+
+    def moved(self, inner: Placement) -> "Trace":
+        placement = self.placement.then(inner)
+        return Trace(
+            self.source_size, placement, self.in_tile.then(inner) if self.cuts else placement, self.cuts
+        )
+
+    def cut(self, cut: Cut) -> "Trace":
+        placement = self.placement.then(Placement.windowed(cut.frame.size, cut.windows))
+        whole_tile = Placement.whole((cut.windows[0].length, cut.windows[1].length))
+        return Trace(self.source_size, placement, whole_tile, (*self.cuts, cut))
+
+    def before_last_cut(self) -> "Trace":
+        earlier = self._replace(cuts=self.cuts[:-1], in_tile=self.cuts[-1].frame.placement)
+        return Trace.of_source(self.source_size).followed_by(earlier)
+
+    def magnified(self, scale: int) -> "Trace":
+        """The trace of a picture of the same ground that is `scale` times as fine. It has no cuts."""
+        placement = self.placement.magnified(scale)
+        return Trace((self.source_size[0] * scale, self.source_size[1] * scale), placement, placement)
+
+    def keyed(self, prefix: str) -> "Trace":
+        """A plan's keys are suffixes; this puts the source's key before them."""
+        cuts = (Cut(frame._replace(key=prefix + frame.key), windows) for frame, windows in self.cuts)
+        return self._replace(cuts=tuple(cuts)) if self.cuts else self
+
+    def followed_by(self, later: "Trace") -> "Trace":
+        """The whole way of a sample that a later run made from this one."""
+        trace = self
+        for frame, windows in later.cuts:
+            trace = trace.moved(frame.placement)
+            trace = trace.cut(Cut(frame._replace(placement=trace.in_tile), windows))
+        return trace.moved(later.in_tile)
+
+    def to_record(self) -> dict[str, Any]:
+        record: dict[str, Any] = {"source_size": self.source_size, "placement": self.placement.to_record()}
+        if self.cuts:
+            record["in_tile"] = self.in_tile.to_record()
+            record["cuts"] = [
+                {
+                    **frame._asdict(),
+                    "placement": frame.placement.to_record(),
+                    "fill": frame.fill and [repr(value) for value in frame.fill],  # JSON has no NaN
+                    "windows": [window[:3] for window in windows],
+                }
+                for frame, windows in self.cuts
+            ]
+        return record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Trace":
+        placement = Placement.from_record(record["placement"])
+        in_tile = Placement.from_record(record["in_tile"]) if "in_tile" in record else placement
+        return cls(tuple(record["source_size"]), placement, in_tile, tuple(map(_cut, record.get("cuts", ()))))
+
+
+def _cut(record: dict[str, Any]) -> Cut:
+    fill = record["fill"] and tuple(int(v) if v.lstrip("-").isdigit() else float(v) for v in record["fill"])
+    placement = Placement.from_record(record["placement"])
+    frame = Frame(record["step"], record["key"], tuple(record["size"]), placement, record["tiles"], fill)
+    rows, columns = record["windows"]
+    return Cut(frame, (Window(*rows), Window(*columns)))

@@ -1,0 +1,113 @@
+"""Sums up a set of images, in memory that does not follow their number."""
+
+from bisect import bisect_right
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from typing import TypeVar
+
+from cropctl.core.types import Size
+from cropctl.dataset.sample import Record
+from cropctl.images.header import Header
+from cropctl.preflight.moments import Moments, added
+
+K = TypeVar("K", str, int, Size)
+MOST_SIZES = 200_000  # that are told apart; a size that many images share is met long before
+COMMONEST_SIZES = 5
+_QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
+
+
+class Census:
+    def __init__(self) -> None:
+        self.unreadable: dict[str, str] = {}
+        self._bytes = self._pixels = self._georeferenced = 0
+        self._formats, self._dtypes = Counter[str](), Counter[str]()
+        self._channels, self._orientations = Counter[int](), Counter[int]()
+        self._heights, self._widths, self._sizes = Counter[int](), Counter[int](), Counter[Size]()
+        self._kinds = Counter[tuple[str, int]]()
+        self._moments: dict[tuple[str, int], list[Moments]] = defaultdict(list)
+
+    def add(self, header: Header, file_bytes: int, moments: Sequence[Moments]) -> None:
+        height, width, channels = header.shape
+        if header.orientation > 4:
+            height, width = width, height
+        self._bytes += file_bytes
+        self._pixels += height * width
+        self._georeferenced += bool(header.geo)
+        self._formats[header.format] += 1
+        self._dtypes[dtype := header.dtype.name] += 1
+        self._channels[channels] += 1
+        self._orientations[header.orientation] += 1
+        self._heights[height] += 1
+        self._widths[width] += 1
+        if len(self._sizes) < MOST_SIZES or (height, width) in self._sizes:
+            self._sizes[height, width] += 1
+        if moments:
+            self._kinds[dtype, channels] += 1
+            self._moments[dtype, channels] = added(self._moments[dtype, channels], moments)
+
+    def summary(self) -> Record:
+        """Sizes are those of the upright images."""
+        return {
+            "images": self._formats.total(),
+            "bytes": self._bytes,
+            "pixels": self._pixels,
+            "formats": dict(_commonest_first(self._formats)),
+            "dtypes": dict(_commonest_first(self._dtypes)),
+            "channels": {str(channels): count for channels, count in _commonest_first(self._channels)},
+            "width": _spread(self._widths),
+            "height": _spread(self._heights),
+            "commonest_sizes": {
+                f"{width}x{height}": count
+                for (height, width), count in _commonest_first(self._sizes)[:COMMONEST_SIZES]
+            },
+            "exif_orientations": {str(n): count for n, count in sorted(self._orientations.items()) if n != 1},
+            "georeferenced": self._georeferenced,
+            "statistics": sorted(self._statistics(), key=lambda group: -group["images"]),
+            "unreadable": [{"source": name, "error": why} for name, why in sorted(self.unreadable.items())],
+        }
+
+    def _statistics(self) -> Iterable[Record]:
+        """For each dtype and number of channels, and for a mix of gray and colour once it is all RGB."""
+        for (dtype, channels), moments in sorted(self._moments.items()):
+            yield _group(dtype, self._kinds[dtype, channels], moments)
+        for dtype in sorted(self._dtypes):
+            kinds = [kind for kind in self._kinds if kind[0] == dtype and kind[1] <= 4]
+            if len(kinds) > 1:
+                as_rgb: list[Moments] = []
+                for moments in map(self._moments.__getitem__, kinds):
+                    as_rgb = added(as_rgb, moments[:3] if len(moments) > 2 else moments[:1] * 3)
+                yield _group(dtype, sum(self._kinds[kind] for kind in kinds), as_rgb, "rgb")
+
+
+def _commonest_first(counts: Counter[K]) -> list[tuple[K, int]]:
+    return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
+
+
+def _spread(lengths: Counter[int]) -> dict[str, int]:
+    if not lengths:
+        return {}
+    values = sorted(lengths)
+    ends = list(accumulate(lengths[value] for value in values))
+    return {name: values[bisect_right(ends, round(q * (ends[-1] - 1)))] for name, q in _QUANTILES.items()}
+
+
+def _group(dtype: str, images: int, moments: Sequence[Moments], color: str | None = None) -> Record:
+    """A channel that holds no data has no figures."""
+    figures = {"mean": "mean", "std": "std", "min": "least", "max": "most"}
+    return {
+        "dtype": dtype,
+        "channels": len(moments),
+        "color": color,
+        "images": images,
+        **{key: [getattr(m, name) if m.pixels else None for m in moments] for key, name in figures.items()},
+        "step": _normalising_step(dtype, moments, color),
+    }
+
+
+def _normalising_step(dtype: str, moments: Sequence[Moments], color: str | None) -> str:
+    unit = 255 if dtype == "uint8" else 1  # the range in which such figures are usually quoted
+    mean = ", ".join(f"{m.mean / unit if m.pixels else 0:.7g}" for m in moments)
+    std = ", ".join(f"{(m.pixels and m.std / unit) or 1:.7g}" for m in moments)  # `convert` refuses 0
+    keys = [f"color: {color}"] * bool(color) + [f"scale: 1/{unit}"] * (unit > 1)
+    return f"- convert: {{{', '.join([*keys, f'mean: [{mean}]', f'std: [{std}]'])}}}"

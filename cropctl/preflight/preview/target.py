@@ -1,0 +1,68 @@
+"""The sheet's file, which must never take the place of an input, or become one."""
+
+import io
+import os
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from PIL import Image, PngImagePlugin
+
+from cropctl.config.keys import Config
+from cropctl.errors import OutputError, ParameterError
+from cropctl.sources.inputs import Listings, folders_read
+from cropctl.storage import is_url, path_within
+
+SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be replaced
+
+
+def check_target(target: str, config: Config, listings: Listings, overwrite: bool) -> None:
+    if is_url(target) or not target.lower().endswith(".png") or os.path.isdir(target):
+        raise ParameterError(f"{target}: the preview is a PNG file on this machine; write `-o preview.png`")
+    path = os.path.abspath(target)
+    for root, location in folders_read(config).items():
+        matches_glob = not os.path.exists(location) and fnmatchcase(path, location)
+        if path_within(location, path) is not None or matches_glob or _is_listed(path, listings, root):
+            raise ParameterError(
+                f"{target} lies among the {root} that the pipeline reads; write the preview elsewhere"
+            )
+    if os.path.lexists(path) and not overwrite and not _is_a_sheet(path):
+        raise ParameterError(
+            f"{target} exists, and is not a preview; choose another name, or add --overwrite"
+        )
+
+
+def _is_listed(path: str, listings: Listings, root: str) -> bool:
+    """Under any name, since an input may be a link to it."""
+    listing = listings.of[root]
+    if is_url(listing.folder.location) or not os.path.isfile(path):
+        return False
+    size = os.path.getsize(path)
+    alike = (os.path.join(listing.folder.location, entry.name) for entry in listing if entry.size == size)
+    return any(os.path.realpath(other) == os.path.realpath(path) for other in alike)
+
+
+def _is_a_sheet(path: str) -> bool:
+    try:
+        with open(path, "rb") as file:
+            return f"tEXtSoftware\0{SIGNATURE}".encode() in file.read(2048)
+    except OSError:
+        return False
+
+
+def save(sheet: Image.Image, target: str, compact: bool) -> None:
+    if compact:
+        sheet = sheet.quantize(256, Image.Quantize.MAXCOVERAGE, kmeans=2, dither=Image.Dither.NONE)
+    notes, content = PngImagePlugin.PngInfo(), io.BytesIO()
+    notes.add_text("Software", SIGNATURE)
+    sheet.save(content, "PNG", pnginfo=notes, optimize=compact)
+    path = Path(target)
+    unfinished = path.with_name(f".{path.name}.{os.getpid()}")  # a viewer that watches never sees half
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            unfinished.write_bytes(content.getvalue())
+            unfinished.replace(path)
+        finally:
+            unfinished.unlink(missing_ok=True)
+    except OSError as error:
+        raise OutputError(f"{target} cannot be written: {error.strerror}; choose another place") from None

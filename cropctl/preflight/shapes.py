@@ -1,0 +1,49 @@
+"""The shapes that samples have at one point of a pipeline."""
+
+from collections.abc import Iterable
+from typing import NamedTuple
+
+from cropctl.core.types import DType, Shape
+from cropctl.dataset.sample import Record
+from cropctl.plan.samples import Sample
+from cropctl.plan.stages import Role
+
+
+class Layouts(NamedTuple):
+    """Of one source's samples."""
+
+    samples: int
+    kinds: frozenset[tuple[Role, Shape, DType]]
+
+    @classmethod
+    def of(cls, samples: Iterable[Sample], count: int) -> "Layouts":
+        return cls(count, frozenset((p.role, r.shape, r.dtype) for s in samples for p, r in s.layers))
+
+
+class ShapeRange:
+    """Of all sources' samples."""
+
+    def __init__(self) -> None:
+        self._samples = 0
+        self._seen: dict[Role, tuple[set[int], set[int], set[int], set[DType]]] = {}
+
+    def add(self, layouts: Layouts) -> None:
+        self._samples += layouts.samples
+        for role, (height, width, channels), dtype in layouts.kinds:
+            heights, widths, depths, dtypes = self._seen.setdefault(role, (set(), set(), set(), set()))
+            heights.add(height)
+            widths.add(width)
+            depths.add(channels)
+            dtypes.add(dtype)
+
+    def to_record(self) -> Record:
+        """A side is given as its least and its most."""
+        return {"samples": self._samples} | {
+            role: {
+                "height": [min(heights), max(heights)],
+                "width": [min(widths), max(widths)],
+                "channels": sorted(depths),
+                "dtypes": sorted(dtype.name for dtype in dtypes),
+            }
+            for role, (heights, widths, depths, dtypes) in sorted(self._seen.items())
+        }

@@ -1,0 +1,102 @@
+"""Gives each source its split and its class."""
+
+from bisect import bisect_right
+from functools import cached_property
+from itertools import accumulate
+
+from cropctl.config.keys import Config, Shares, check_split_name
+from cropctl.core.seeded import draw_share
+from cropctl.errors import InputError, ParameterError, PipelineError, suggest
+from cropctl.sources.source import THINNED_SPLIT, Source, stem_of
+
+
+def split_of(origin: str, shares: Shares, seed: int) -> str:
+    """This must never change: it is why adding files moves no old one."""
+    bounds = list(accumulate(share for _, share in shares[:-1]))
+    return shares[bisect_right(bounds, draw_share("split", seed, stem_of(origin)))][0]
+
+
+class Grouper:
+    """Must `note` every source before it groups any."""
+
+    def __init__(self, config: Config, inherits_labels: bool) -> None:
+        self._config, self._split = config, config.output.split
+        classes = config.input.classes
+        if inherits_labels and isinstance(classes, tuple) and not (config.input.labels or config.box_step):
+            raise PipelineError(
+                "`input.classes` cannot renumber the labels of an earlier run; give it to that run, or write "
+                "`folders` for a class for each image"
+            )
+        # A list names the objects' classes where there are labels or a file of boxes.
+        self._by_folder = classes == "folders" or bool(
+            classes and not (config.input.labels or config.box_step)
+        )
+        self._folders: tuple[set[str], set[str]] = set(), set()  # the first folders, and the second
+        self._splits: set[str | None] = set()
+        self._inherits_split_folders = True
+
+    def note(self, source: Source) -> None:
+        if self._by_folder:
+            folders = source.origin.split("/")[:-1]
+            for seen, folder in zip(self._folders, folders, strict=False):
+                seen.add(folder)
+            self._inherits_split_folders &= folders[:1] == [source.split]
+
+    @property
+    def _class_depth(self) -> int:
+        return int(self._split == "folders" or self._inherits_split_folders)
+
+    @cached_property
+    def classes(self) -> list[str] | None:
+        if not self._by_folder:
+            return None
+        if not (folders := self._folders[self._class_depth]):
+            layout = "SPLIT/CLASS/" if self._class_depth else "CLASS/"
+            raise PipelineError(f"`input.classes` needs the images in folders, as {layout}1.jpg; none is")
+        if not isinstance(listed := self._config.input.classes, tuple):
+            return sorted(folders)
+        for folder in sorted(folders - set(listed)):
+            raise PipelineError(
+                f"the images have a class folder `{folder}`, which `input.classes` does not list; "
+                f"add it, or {suggest(folder, listed)}"
+            )
+        return list(listed)
+
+    @cached_property
+    def _class_ids(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.classes or ())}
+
+    def grouped(self, source: Source, shown: str) -> Source:
+        if not (self._split or self._by_folder):
+            self._splits.add(source.split)
+            return source
+        folders, split, class_id = source.origin.split("/")[:-1], source.split, source.class_id
+        if isinstance(self._split, tuple):
+            split = split_of(source.origin, self._split, self._config.seed)
+        elif self._split:
+            if not folders:
+                raise InputError(f"{shown} is in no split's folder; move it into one, such as train/")
+            try:
+                split = check_split_name(folders[0])
+            except ParameterError as error:
+                raise InputError(f"{shown}: {error}") from None
+        self._splits.add(split)
+        if self.classes:
+            if len(folders) <= self._class_depth:
+                raise InputError(f"{shown} is in no class's folder; move it into one")
+            class_id = self._class_ids[folders[self._class_depth]]
+        return source._replace(split=split, class_id=class_id)
+
+    def check_splits(self) -> None:
+        """Once every source is grouped."""
+        if self._split == "folders" and "images" in self._splits:
+            raise PipelineError(
+                "`split: folders` takes the first folders for splits, and one is `images`; "
+                "give that folder as the images"
+            )
+        splits = sorted(dict(self._split) if isinstance(self._split, tuple) else filter(None, self._splits))
+        if self._config.output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
+            raise PipelineError(
+                f"`keep_empty` thins the split `{THINNED_SPLIT}` only, but the splits are "
+                f"{', '.join(splits)}; name one `{THINNED_SPLIT}`, or leave `keep_empty` out"
+            )

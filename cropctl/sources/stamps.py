@@ -1,0 +1,120 @@
+"""Stamps: the hashes by which a rerun sees what has changed.
+
+Receipts store them, so the text that is hashed is part of the stored format. All of it is spelled out here,
+and none comes from a class's `repr`. The names in that text stay as they are when the code's names change.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from hashlib import blake2b, sha256
+from typing import TYPE_CHECKING, Any
+
+from cropctl.images.geo import Geo
+from cropctl.sources.source import Look, Ref, Source
+from cropctl.storage.folder import Entry
+
+if TYPE_CHECKING:
+    from cropctl.labels import Catalog, LabelEntry
+    from cropctl.sources.job import Predictions
+
+RESULTS_VERSION = 1  # raise it when a release corrects a result, so that reruns redo their shards
+
+
+def listings_stamp(folders: list[int], label_files: Iterable[Entry], box_file: Entry | None) -> str:
+    """Changes when any input file does. `folders` are the digests of the listings."""
+    boxes = box_file and _spelled("Entry", name=box_file.name, size=box_file.size, version=box_file.version)
+    return _hash(RESULTS_VERSION, folders, sorted(map(tuple, label_files)), boxes)
+
+
+def job_stamp(
+    roles: Sequence[str],
+    classes: Sequence[str] | None,
+    extras: Sequence[str],
+    labels: str,
+    predictions: "Predictions | None",
+    shuffled_sources: int,
+) -> str:
+    """Changes with anything that every shard depends on. A shuffled shard depends on all the sources."""
+    p = predictions
+    shared = roles, classes, extras, labels, p and (p.scale, p.channels, p.dtype, p.palette)
+    return _hash(RESULTS_VERSION, shared, shuffled_sources)
+
+
+def source_stamp(source: Source, labels: object) -> str:
+    """Changes with anything that the samples of this one source depend on."""
+    parts = [(_files(part.refs), part.record) for part in source.parts]
+    metas = {role: _meta(meta) for role, meta in source.looks.items()}
+    given = source.name, source.split, source.class_id, source.problem
+    return _hash((parts, metas, _files(source.extras)), given, labels)
+
+
+def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:
+    """Changes with the class table, or with a file that speaks for all images, such as a class list."""
+    spelled = catalog and _spelled(
+        "Catalog",
+        format=catalog.format,
+        categories=tuple(
+            _spelled("Category", name=c.name, id=c.id, keypoints=c.keypoints, flip=c.flip, extra=c.extra)
+            for c in catalog.categories
+        ),
+        task=catalog.task,
+        keypoint_count=catalog.keypoint_count,
+        fractional=catalog.fractional,
+        extra=catalog.extra,
+    )
+    return _hash(spelled, [(file.size, file.version) for file in shared_files])
+
+
+def meaning_stamp(meaning: Mapping[str, object]) -> bytes:
+    """Of `LabelSet.meaning`: the same label file gives other objects under other classes."""
+    return sha256(_spelled("_Parser", **meaning).encode()).digest() if meaning else b""
+
+
+def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> object:
+    """Changes with one image's labels, or with the `file` that holds them."""
+    content = sha256(meaning + (entry.file.data or entry.file.fault.encode())).hexdigest()[:24]
+    return content, file and (file.size, file.version)
+
+
+def _files(files: Mapping[Any, Ref]) -> dict[str, str]:
+    return {
+        kind: _spelled(
+            "Ref", root=f.root, name=f.name, size=f.size, version=f.version, slot=f.slot, expected=f.expected
+        )
+        for kind, f in files.items()
+    }
+
+
+def _meta(meta: Look) -> str:
+    return _spelled(
+        "Look",
+        is_tiff=meta.is_tiff,
+        is_mask=meta.is_mask,
+        palette=meta.palette,
+        geo=meta.geo and _geo(meta.geo),
+        nodata=meta.nodata,
+        fill=meta.fill,
+    )
+
+
+def _geo(geo: Geo) -> str:
+    return _spelled(
+        "Geo",
+        matrix=geo.matrix,
+        control_points=geo.control_points,
+        keys=geo.keys,
+        key_numbers=geo.key_numbers,
+        key_text=geo.key_text,
+        alpha_channel=geo.alpha_channel,
+    )
+
+
+class _Unquoted(str):
+    __repr__ = str.__str__
+
+
+def _spelled(kind: str, /, **fields: object) -> str:
+    return _Unquoted(f"{kind}({', '.join([f'{name}={value!r}' for name, value in fields.items()])})")
+
+
+def _hash(*plain_values: object) -> str:
+    return blake2b(ascii(plain_values).encode(), digest_size=12).hexdigest()

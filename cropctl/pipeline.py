@@ -12,7 +12,7 @@ from cropctl.core.types import Array
 from cropctl.errors import ParameterError
 from cropctl.plan import Planner, first_stored_join
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Input, Picture
+from cropctl.plan.samples import Picture, PlanInput
 from cropctl.steps import Steps
 
 
@@ -53,7 +53,9 @@ class Pipeline:
             )
         native = np.atleast_3d(pixels).astype(pixels.dtype.newbyteorder("="), copy=False)
         height, width, channels = native.shape
-        plan = self._planner.plan([Input((Picture("image", (height, width, channels), native.dtype),))], key)
+        plan = self._planner.plan(
+            [PlanInput((Picture("image", (height, width, channels), native.dtype),))], key
+        )
         renderer = Renderer(lambda _: native)
         results = []
         for sample in plan.samples:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import click
 
 if TYPE_CHECKING:
-    from cropctl.config.raw import Draft
+    from cropctl.config.raw import RawConfig
 
 F = TypeVar("F", bound=Callable[..., Any])
 OWN_PROCESS = "own process"  # the context's object, unless another program calls the commands
@@ -82,16 +82,16 @@ of_a_pipeline_file = together(
 )
 
 
-def changed_draft(
+def changed_pipeline(
     pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...]
-) -> "Draft":
-    from cropctl.config.raw import Draft
+) -> "RawConfig":
+    from cropctl.config.raw import RawConfig
 
-    draft = Draft.from_file(pipeline)
+    raw = RawConfig.from_file(pipeline)
     for assignment in assignments:
-        draft.assign(assignment)
+        raw.assign(assignment)
     if images is not None:
-        draft.put(("input", "images"), images, "--input")
+        raw.put(("input", "images"), images, "--input")
     if output is not None:
-        draft.put(("output", "path"), output, "--output")
-    return draft
+        raw.put(("output", "path"), output, "--output")
+    return raw

@@ -31,14 +31,14 @@ def plan(
     Example:
       cropctl plan pipeline.yaml --set tile.size=512
     """
-    config = options.changed_draft(pipeline, images, output, assignments).located()
+    config = options.changed_pipeline(pipeline, images, output, assignments).located()
 
     from cropctl.cli.printing import print_json
     from cropctl.cli.printing_plans import print_plan
     from cropctl.cli.progress import progress_for
-    from cropctl.preflight.dry_run import forecast
+    from cropctl.preflight.dry_run import dry_run
 
-    future = forecast(config, progress_for(quiet), workers)
+    future = dry_run(config, progress_for(quiet), workers)
     if as_json:
         print_json(future)
     else:
@@ -86,7 +86,7 @@ def preview(
     assignments: tuple[str, ...],
     count: int | None,
     quiet: bool,
-    **wishes: Any,
+    **choices: Any,
 ) -> None:
     """Draw a few sources beside the samples that they will give.
 
@@ -96,14 +96,14 @@ def preview(
     Example:
       cropctl preview pipeline.yaml -o sheet.png --set tile.overlap=64
     """
-    config = options.changed_draft(pipeline, images, None, assignments).located()
+    config = options.changed_pipeline(pipeline, images, None, assignments).located()
 
     from cropctl.cli.printing import counted, say
     from cropctl.cli.progress import progress_for
-    from cropctl.preflight.preview.choosing import Wishes, preview
+    from cropctl.preflight.preview.choosing import PreviewOptions, preview
 
-    rows = count or max(3, len(wishes["patterns"]))
-    shown, inputs, failures = preview(config, target, Wishes(rows, **wishes), progress_for(quiet))
+    rows = count or max(3, len(choices["patterns"]))
+    shown, inputs, failures = preview(config, target, PreviewOptions(rows, **choices), progress_for(quiet))
     if not quiet:
         for failure in failures:
             say(f"passed over: {failure}")
@@ -130,16 +130,16 @@ def inspect(images: str, quiet: bool, as_json: bool, **how: Any) -> None:
       cropctl inspect photos/ --deep
     """
     from cropctl.cli.printing import print_json
-    from cropctl.cli.printing_images import print_census
+    from cropctl.cli.printing_images import print_image_stats
     from cropctl.cli.progress import progress_for
     from cropctl.preflight.inspection import inspect_images
 
-    census = inspect_images(images, progress_for(quiet), **how)
+    stats = inspect_images(images, progress_for(quiet), **how)
     if as_json:
-        print_json(census)
+        print_json(stats)
     else:
-        print_census(census, quiet=quiet)
-    click.get_current_context().exit(int(bool(census["unreadable"])))
+        print_image_stats(stats, quiet=quiet)
+    click.get_current_context().exit(int(bool(stats["unreadable"])))
 
 
 @click.command()

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from cropctl.dataset.verify import Verdict
+    from cropctl.dataset.verify import Verification
     from cropctl.job.report import Report
 
 MOST_LISTED = 12
@@ -75,7 +75,7 @@ def _summary(report: "Report") -> str:
     return f"{report.output}: {made}, {stored}; {work}, {report.seconds:.1f} s"
 
 
-def print_verdict(verdict: "Verdict", *, quiet: bool, as_json: bool) -> None:
+def print_verification(verdict: "Verification", *, quiet: bool, as_json: bool) -> None:
     for problem in verdict.problems:
         say(f"error: {problem['error']}")
     if verdict.repaired:

@@ -18,32 +18,32 @@ _TURNS = {
 }
 
 
-def print_census(census: Mapping[str, Any], *, quiet: bool) -> None:
+def print_image_stats(stats: Mapping[str, Any], *, quiet: bool) -> None:
     if not quiet:
-        click.echo("\n".join(_lines(census)))
-    for failure in census["unreadable"]:
+        click.echo("\n".join(_lines(stats)))
+    for failure in stats["unreadable"]:
         say(f"unreadable: {failure['error']}")
 
 
-def _lines(census: Mapping[str, Any]) -> Iterator[str]:
-    unreadable = f"; {len(census['unreadable']):,} unreadable" if census["unreadable"] else ""
+def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
+    unreadable = f"; {len(stats['unreadable']):,} unreadable" if stats["unreadable"] else ""
     yield (
-        f"{census['path']}: {counted(census['images'], 'image')}, {in_bytes(census['bytes'])}, "
-        f"{census['pixels'] / 1e6:,.1f} megapixels{unreadable}"
+        f"{stats['path']}: {counted(stats['images'], 'image')}, {in_bytes(stats['bytes'])}, "
+        f"{stats['pixels'] / 1e6:,.1f} megapixels{unreadable}"
     )
     rows = {
-        "formats": _counts(census["formats"]),
-        "dtypes": _counts(census["dtypes"]),
-        "channels": _counts(census["channels"]),
-        "width": _spread(census["width"]),
-        "height": _spread(census["height"]),
-        "commonest": _counts({size: n for size, n in census["commonest_sizes"].items() if n > 1}),
-        "EXIF": _counts({_TURNS[n]: count for n, count in census["exif_orientations"].items()}),
-        "GeoTIFFs": f"{census['georeferenced']:,}" if census["georeferenced"] else "",
-        "ignored": _counts(census["ignored"]),
+        "formats": _counts(stats["formats"]),
+        "dtypes": _counts(stats["dtypes"]),
+        "channels": _counts(stats["channels"]),
+        "width": _spread(stats["width"]),
+        "height": _spread(stats["height"]),
+        "commonest": _counts({size: n for size, n in stats["commonest_sizes"].items() if n > 1}),
+        "EXIF": _counts({_TURNS[n]: count for n, count in stats["exif_orientations"].items()}),
+        "GeoTIFFs": f"{stats['georeferenced']:,}" if stats["georeferenced"] else "",
+        "ignored": _counts(stats["ignored"]),
     }
     yield from (f"  {title:<10} {text}" for title, text in rows.items() if text)
-    for group in census["statistics"]:
+    for group in stats["statistics"]:
         kind = "as RGB" if group["color"] else f"with {counted(group['channels'], 'channel')}"
         yield f"\n{counted(group['images'], 'image')} of {group['dtype']} {kind}"
         for figure in ("min", "max", "mean", "std"):

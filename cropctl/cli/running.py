@@ -8,7 +8,7 @@ from cropctl.cli import options
 from cropctl.cli.options import CODECS, FORMATS, PATH, one_of
 
 if TYPE_CHECKING:
-    from cropctl.config.raw import Draft
+    from cropctl.config.raw import RawConfig
 
 _LABEL_FORMATS = one_of("coco", "yolo", "voc", "dota")
 
@@ -64,7 +64,7 @@ def run(
     Example:
       cropctl run pipeline.yaml --input photos/ --set output.format=webdataset
     """
-    _execute(options.changed_draft(pipeline, images, output, assignments), **how)
+    _execute(options.changed_pipeline(pipeline, images, output, assignments), **how)
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -154,12 +154,12 @@ def untile(**given: Any) -> None:
 
 
 def _build_and_execute(step: str, given: dict[str, Any]) -> None:
-    from cropctl.config.raw import Draft, to_yaml
+    from cropctl.config.raw import RawConfig, to_yaml
 
     names = ("workers", "memory", "overwrite", "rebuild", "on_error", "scheduler", "quiet", "as_json")
     how, print_pipeline = {name: given.pop(name) for name in names}, given.pop("print_pipeline")
     flags = {p.name: p.opts[0] for p in click.get_current_context().command.params}
-    draft = Draft({"steps": [{step: {}}]})
+    raw = RawConfig({"steps": [{step: {}}]})
     for name, value in given.items():
         if value is None or value is False:
             continue
@@ -170,19 +170,19 @@ def _build_and_execute(step: str, given: dict[str, Any]) -> None:
         elif name == "classes" and value != "folders":
             value = [value]
         place = tuple(_PLACES[name].split(".")) if name in _PLACES else ("steps", 0, step, name)
-        draft.put(place, value, flags[name])
+        raw.put(place, value, flags[name])
     if not print_pipeline:
-        _execute(draft, **how)
+        _execute(raw, **how)
         return
     if how["on_error"]:
-        draft.put(("on_error",), how["on_error"], "--on-error")
-    click.echo(to_yaml(draft.checked()), nl=False)
+        raw.put(("on_error",), how["on_error"], "--on-error")
+    click.echo(to_yaml(raw.checked()), nl=False)
 
 
-def _execute(draft: "Draft", on_error: str | None, quiet: bool, as_json: bool, **how: Any) -> None:
+def _execute(raw: "RawConfig", on_error: str | None, quiet: bool, as_json: bool, **how: Any) -> None:
     if on_error:
-        draft.put(("on_error",), on_error, "--on-error")
-    config = draft.located()
+        raw.put(("on_error",), on_error, "--on-error")
+    config = raw.located()
 
     from cropctl.cli.printing import print_report
     from cropctl.cli.progress import progress_for
@@ -215,11 +215,11 @@ def verify(output: str, repair: bool, quiet: bool, as_json: bool) -> None:
     Example:
       cropctl verify out/ --repair || cropctl run pipeline.yaml
     """
-    from cropctl.cli.printing import print_verdict
+    from cropctl.cli.printing import print_verification
     from cropctl.cli.progress import progress_for
     from cropctl.dataset.verify import verify
     from cropctl.storage import locate
 
     verdict = verify(locate(output, ""), repair, progress_for(quiet))
-    print_verdict(verdict, quiet=quiet, as_json=as_json)
+    print_verification(verdict, quiet=quiet, as_json=as_json)
     click.get_current_context().exit(int(bool(verdict.problems)))

@@ -24,7 +24,7 @@ _SHORT_FOR: dict[Place, str] = {
 }
 
 
-class Draft:
+class RawConfig:
     """A pipeline that is not checked yet. It knows where each value came from, for errors and for paths."""
 
     def __init__(self, tree: Any = None, file: str = "", lines: Mapping[Place, int] | None = None) -> None:
@@ -32,7 +32,7 @@ class Draft:
         self._flags: dict[Place, str] = {}
 
     @classmethod
-    def from_file(cls, path: str) -> "Draft":
+    def from_file(cls, path: str) -> "RawConfig":
         try:
             with open(os.path.expanduser(path), "rb") as file:
                 text = file.read(MAX_PIPELINE_BYTES + 1)

@@ -9,16 +9,16 @@ Payload = bytes | Path  # a path where it is too large to wait in memory
 Record = dict[str, Any]  # strict JSON
 
 
-class Encoded(NamedTuple):
+class EncodedPicture(NamedTuple):
     payload: Payload
     extension: str  # with its dot
     shape: Shape
     dtype: DType
 
 
-class Sample(NamedTuple):
+class EncodedSample(NamedTuple):
     key: str
-    pictures: dict[str, Encoded]  # image, mask and pair; none in a sample that was dropped
+    pictures: dict[str, EncodedPicture]  # image, mask and pair; none in a sample that was dropped
     record: Record  # its source, placement, class and objects
     extras: dict[str, bytes]  # other members of a tar that it came from, by extension
 

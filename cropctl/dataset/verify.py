@@ -15,7 +15,7 @@ from cropctl.storage import open_folder
 
 
 @dataclass
-class Verdict:
+class Verification:
     output: str
     files: int = 0
     bytes: int = 0
@@ -24,7 +24,7 @@ class Verdict:
     repaired: bool = False
 
 
-def verify(location: str, repair: bool, progress: Progress) -> Verdict:
+def verify(location: str, repair: bool, progress: Progress) -> Verification:
     output = OutputFolder(open_folder(location.removesuffix(f"/{MANIFEST}")))
     if not output.folder.existing([MANIFEST, IDENTITY]):
         raise PipelineError(
@@ -40,7 +40,7 @@ def verify(location: str, repair: bool, progress: Progress) -> Verdict:
 class _Check:
     def __init__(self, output: OutputFolder, progress: Progress) -> None:
         self._output, self._folder = output, output.folder
-        self.verdict = Verdict(output.folder.describe(""))
+        self.verdict = Verification(output.folder.describe(""))
         self._unreadable: list[str] = []
         self._with_bad_files: list[str] = []
         hashes, total = self._receipts()

@@ -35,49 +35,49 @@ class Cut(NamedTuple):
     windows: tuple[Window, Window]
 
 
-class Trace(NamedTuple):
+class Provenance(NamedTuple):
     source_size: Size
     placement: Placement  # in the upright source
     in_tile: Placement  # in the tile of the last cut, or else in the source
     cuts: tuple[Cut, ...] = ()
 
     @classmethod
-    def of_source(cls, size: Size) -> "Trace":
+    def of_source(cls, size: Size) -> "Provenance":
         whole = Placement.whole(size)
         return cls(size, whole, whole)
 
-    def moved(self, inner: Placement) -> "Trace":
+    def moved(self, inner: Placement) -> "Provenance":
         placement = self.placement.then(inner)
-        return Trace(
+        return Provenance(
             self.source_size, placement, self.in_tile.then(inner) if self.cuts else placement, self.cuts
         )
 
-    def cut(self, cut: Cut) -> "Trace":
+    def cut(self, cut: Cut) -> "Provenance":
         placement = self.placement.then(Placement.windowed(cut.frame.size, cut.windows))
         whole_tile = Placement.whole((cut.windows[0].length, cut.windows[1].length))
-        return Trace(self.source_size, placement, whole_tile, (*self.cuts, cut))
+        return Provenance(self.source_size, placement, whole_tile, (*self.cuts, cut))
 
-    def before_last_cut(self) -> "Trace":
+    def before_last_cut(self) -> "Provenance":
         earlier = self._replace(cuts=self.cuts[:-1], in_tile=self.cuts[-1].frame.placement)
-        return Trace.of_source(self.source_size).followed_by(earlier)
+        return Provenance.of_source(self.source_size).followed_by(earlier)
 
-    def magnified(self, scale: int) -> "Trace":
+    def magnified(self, scale: int) -> "Provenance":
         """The trace of a picture of the same ground that is `scale` times as fine. It has no cuts."""
         placement = self.placement.magnified(scale)
-        return Trace((self.source_size[0] * scale, self.source_size[1] * scale), placement, placement)
+        return Provenance((self.source_size[0] * scale, self.source_size[1] * scale), placement, placement)
 
-    def keyed(self, prefix: str) -> "Trace":
+    def keyed(self, prefix: str) -> "Provenance":
         """A plan's keys are suffixes; this puts the source's key before them."""
         cuts = (Cut(frame._replace(key=prefix + frame.key), windows) for frame, windows in self.cuts)
         return self._replace(cuts=tuple(cuts)) if self.cuts else self
 
-    def followed_by(self, later: "Trace") -> "Trace":
+    def followed_by(self, later: "Provenance") -> "Provenance":
         """The whole way of a sample that a later run made from this one."""
-        trace = self
+        provenance = self
         for frame, windows in later.cuts:
-            trace = trace.moved(frame.placement)
-            trace = trace.cut(Cut(frame._replace(placement=trace.in_tile), windows))
-        return trace.moved(later.in_tile)
+            provenance = provenance.moved(frame.placement)
+            provenance = provenance.cut(Cut(frame._replace(placement=provenance.in_tile), windows))
+        return provenance.moved(later.in_tile)
 
     def to_record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"source_size": self.source_size, "placement": self.placement.to_record()}
@@ -95,7 +95,7 @@ class Trace(NamedTuple):
         return record
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Trace":
+    def from_record(cls, record: dict[str, Any]) -> "Provenance":
         placement = Placement.from_record(record["placement"])
         in_tile = Placement.from_record(record["in_tile"]) if "in_tile" in record else placement
         return cls(tuple(record["source_size"]), placement, in_tile, tuple(map(_cut, record.get("cuts", ()))))

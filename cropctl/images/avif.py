@@ -13,7 +13,7 @@ from cropctl.core.types import Array
 from cropctl.images.colors import stretched
 from cropctl.images.exif import orientation_in
 from cropctl.images.header import UINT8, UINT16, Header
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 _HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
 
@@ -22,7 +22,7 @@ _ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
 
 
 class AvifReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source, self._as_mask = source, as_mask
         top = {name: (start, length) for name, start, length in _boxes(source)}
         self._sequence: object = None
@@ -70,7 +70,7 @@ class AvifReader:
         self.header = Header("avif", shape, UINT8, orientation_in(image.info.get("exif", b"")))
 
 
-def _boxes(source: Source) -> Iterator[tuple[bytes, int, int]]:
+def _boxes(source: ByteSource) -> Iterator[tuple[bytes, int, int]]:
     """The name of each box, and the offset and length of its body."""
     offset = 0
     while offset + 8 <= source.size:
@@ -86,7 +86,7 @@ def _boxes(source: Source) -> Iterator[tuple[bytes, int, int]]:
 
 
 def _children(body: bytes) -> list[tuple[bytes, bytes]]:
-    return [(name, body[start : start + length]) for name, start, length in _boxes(Source(body))]
+    return [(name, body[start : start + length]) for name, start, length in _boxes(ByteSource(body))]
 
 
 def _properties(body: bytes) -> dict[int, dict[bytes, bytes]]:

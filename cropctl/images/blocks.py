@@ -12,7 +12,7 @@ import numpy as np
 from cropctl.core.types import Array, DType, Shape, Size
 from cropctl.images.faults import Faults
 from cropctl.images.header import Header
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Python call a row
 
@@ -27,7 +27,7 @@ class BlockReader(Protocol):
     header: Header
     block_size: Size
 
-    def read_block(self, source: Source, top: int, left: int) -> Array:
+    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         """The block with that corner, cut at the image's edges. Threads call this side by side."""
         ...
 
@@ -120,7 +120,7 @@ class BlockRaster:
         if file is None:
             file = self._opener()  # one for each thread at work, so that remote reads overlap
         try:
-            source = Source(file)
+            source = ByteSource(file)
             with Faults(self._kind, source):
                 return self._reader.read_block(source, *corner)
         finally:

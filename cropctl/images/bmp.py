@@ -4,14 +4,14 @@ from PIL import Image, ImagePalette
 from PIL.BmpImagePlugin import BmpImageFile
 
 from cropctl.images.pillow import PillowReader
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 _OS2_HEADER = b"\x0c"  # its length; it has shorter fields than all later ones
 _INDEX_LAYOUTS = {1: "P;1", 4: "P;4", 8: "P"}
 
 
 class BmpReader(PillowReader):
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         image = _Bitmap(source.as_file())
         image.mend(bits=source.at(24 if source.at(14, 1) == _OS2_HEADER else 28, 1)[0])
         palette = None

@@ -5,7 +5,7 @@ from contextvars import ContextVar
 from types import TracebackType
 
 from cropctl.errors import InputError
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 _reading: ContextVar[bool] = ContextVar("reading", default=False)
 
@@ -17,7 +17,7 @@ for _library in ("imagecodecs", "tifffile"):
 class Faults:
     """A context in which EOFError means a truncated file, and any other surprise a corrupt one."""
 
-    def __init__(self, kind: str, source: Source) -> None:
+    def __init__(self, kind: str, source: ByteSource) -> None:
         self._kind, self._source = kind, source
 
     def __enter__(self) -> None:

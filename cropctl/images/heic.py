@@ -8,11 +8,11 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.colors import stretched
 from cropctl.images.header import UINT8, UINT16, Header
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 
 class HeicReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         try:
             import pillow_heif
         except ImportError:

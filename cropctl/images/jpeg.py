@@ -11,7 +11,7 @@ from cropctl.images import exif
 from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import UINT8, UINT16, Header
 from cropctl.images.jpeg_scans import without_refinements
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9
@@ -24,7 +24,7 @@ _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithm
 
 
 class JpegReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         frame = orientation = None
         offset = 2

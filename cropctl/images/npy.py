@@ -14,11 +14,11 @@ from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import InputError
 from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import Header
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 
 class NpyReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
         self._start = 8 + length_bytes + int.from_bytes(source.at(8, length_bytes), "little")
@@ -41,7 +41,7 @@ class NpyReader:
         pixels = values.reshape(shape, order="F" if self._column_major else "C")
         return np.require(pixels, self.header.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
-    def read_block(self, source: Source, top: int, left: int) -> Array:
+    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         height, width, channels = self.header.shape
         rows = min(self.block_size[0], height - top)
         data = source.at(self._start + top * self._row_bytes, rows * self._row_bytes)

@@ -18,14 +18,14 @@ from cropctl.images.png_chunks import (
     assemble,
     checksum,
 )
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 _SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 _BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGBA: (8, 16)}
 
 
 class PngReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source, self._as_mask = source, as_mask
         chunks = self._chunks_before_pixels()
         width, height, self._bits, self._color, _, _, self._interlace = IHDR.unpack(chunks[b"IHDR"])

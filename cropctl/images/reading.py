@@ -10,7 +10,7 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.faults import Faults
 from cropctl.images.header import Header, Reader
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
@@ -39,7 +39,7 @@ class ImageFile:
     """
 
     def __init__(self, content: bytes | BinaryIO, *, as_mask: bool = False) -> None:
-        source = Source(content)
+        source = ByteSource(content)
         name = _format_of(source)
         self._faults = Faults(_kind(name), source)
         with self._faults:
@@ -77,7 +77,7 @@ def open_raster(opener: Callable[[], BinaryIO], *, as_mask: bool = False, cache_
     from cropctl.images.blocks import BlockRaster
 
     with opener() as file:
-        source = Source(file)
+        source = ByteSource(file)
         name = _format_of(source)
         with Faults(_kind(name), source):
             reader: Any = _open(name, source, as_mask)
@@ -86,7 +86,7 @@ def open_raster(opener: Callable[[], BinaryIO], *, as_mask: bool = False, cache_
     return BlockRaster(reader, _kind(name), opener, cache_bytes)
 
 
-def _format_of(source: Source) -> str:
+def _format_of(source: ByteSource) -> str:
     start = source.at(0, min(source.size, _SIGNATURE_BYTES))
     if (match := _SIGNATURES.match(start)) and match.lastgroup:
         return match.lastgroup
@@ -104,7 +104,7 @@ def _kind(name: str) -> str:
     return _KINDS.get(name) or name.upper()
 
 
-def _open(name: str, source: Source, as_mask: bool) -> Reader:
+def _open(name: str, source: ByteSource, as_mask: bool) -> Reader:
     reader = _reader_for(name)(source, as_mask)
     if min(reader.header.shape) < 1:
         height, width, channels = reader.header.shape
@@ -113,8 +113,8 @@ def _open(name: str, source: Source, as_mask: bool) -> Reader:
 
 
 @cache
-def _reader_for(name: str) -> Callable[[Source, bool], Reader]:
-    reader: Callable[[Source, bool], Reader] = getattr(
+def _reader_for(name: str) -> Callable[[ByteSource, bool], Reader]:
+    reader: Callable[[ByteSource, bool], Reader] = getattr(
         import_module(f"cropctl.images.{name}"), f"{name.title()}Reader"
     )
     return reader

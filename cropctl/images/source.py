@@ -6,7 +6,7 @@ from typing import IO, BinaryIO, cast
 READ_AHEAD = 4096  # most headers fit, so most files are read once
 
 
-class Source:
+class ByteSource:
     """Reads at any offset. Reading past the end raises EOFError, which is how truncation is noticed."""
 
     def __init__(self, content: bytes | BinaryIO) -> None:
@@ -60,7 +60,7 @@ class Source:
 class _SourceFile(io.RawIOBase):
     """A source for libraries that want a file. It raises at the end, so none can make do with a part."""
 
-    def __init__(self, source: Source) -> None:
+    def __init__(self, source: ByteSource) -> None:
         self._source = source
         self._position = 0
 

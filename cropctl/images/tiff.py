@@ -16,7 +16,7 @@ from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
 from cropctl.images.exif import valid_orientation
 from cropctl.images.header import UINT8, Header
 from cropctl.images.nodata import NODATA, parse_nodata
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 from cropctl.images.tiff_colors import TiffColors
 
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
@@ -28,7 +28,7 @@ _NEEDED_TAGS = frozenset({*_PIXEL_TAGS, *_GEO_NUMBERS, geo.KEY_TEXT, NODATA})
 
 
 class TiffReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         page = _first_page(source)
         if page.dtype is None or page.dtype.kind not in "biuf":
@@ -78,7 +78,7 @@ class TiffReader:
                 pixels[top : top + rows, left : left + columns] = self.read_block(self._source, top, left)
         return pixels
 
-    def read_block(self, source: Source, top: int, left: int) -> Array:
+    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         height = min(self.block_size[0], self.header.shape[0] - top)
         width = min(self.block_size[1], self.header.shape[1] - left)
         block = np.empty((height, width, self._samples), self._stored)
@@ -126,7 +126,7 @@ class TiffReader:
         return np.ascontiguousarray(rgb[::down, ::across])
 
 
-def _first_page(source: Source) -> TiffPage:
+def _first_page(source: ByteSource) -> TiffPage:
     """The page, with all that it points to inside the file. tifffile only logs what is not."""
     start = source.at(0, 16)
     order = "<" if start.startswith(b"II") else ">"
@@ -153,7 +153,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
     return page.photometric == PHOTOMETRIC.CIELAB
 
 
-def _split_long_strips(page: TiffPage, source: Source) -> None:
+def _split_long_strips(page: TiffPage, source: ByteSource) -> None:
     """Describes uncompressed strips to tifffile as shorter ones, so that each can be read alone."""
     if not isinstance(page.bitspersample, int) or 0 in page.dataoffsets:
         return
@@ -174,7 +174,7 @@ def _split_long_strips(page: TiffPage, source: Source) -> None:
     page.rowsperstrip = new
 
 
-def _georeference(page: TiffPage, source: Source) -> geo.Geo | None:
+def _georeference(page: TiffPage, source: ByteSource) -> geo.Geo | None:
     numbers = {
         code: tuple(np.ravel(page.tags.valueof(code, ())).astype(float).tolist()) for code in _GEO_NUMBERS
     }

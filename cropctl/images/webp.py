@@ -6,7 +6,7 @@ import struct
 from cropctl.core.types import Array
 from cropctl.images import exif
 from cropctl.images.header import UINT8, Header
-from cropctl.images.source import Source
+from cropctl.images.source import ByteSource
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
 _FIRST_CHUNK, _FIRST_BODY = 12, 20
@@ -16,7 +16,7 @@ _SIDE_BITS = 0x3FFF
 
 
 class WebpReader:
-    def __init__(self, source: Source, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         self._end = 8 + int.from_bytes(source.at(4, 4), "little")
         source.require(self._end)

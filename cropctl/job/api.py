@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from cropctl.config.raw import Draft
+from cropctl.config.raw import RawConfig
 from cropctl.core import values
 from cropctl.core.progress import Progress
 from cropctl.errors import PipelineError
@@ -27,10 +27,10 @@ def run(
     `InputsFailed` after all good inputs are finished, or `OutputError`.
     """
     if isinstance(pipeline, Mapping):
-        draft = Draft(copy.deepcopy(dict(pipeline)))
+        raw = RawConfig(copy.deepcopy(dict(pipeline)))
     elif isinstance(pipeline, str | os.PathLike):
-        draft = Draft.from_file(os.fspath(pipeline))
+        raw = RawConfig.from_file(os.fspath(pipeline))
     else:
         raise PipelineError(f"a pipeline is a path or a dict, not a {type(pipeline).__name__}")
     workers = None if workers is None else values.named("workers", values.positive, workers)
-    return run_job(draft.located(), Options(workers, overwrite, rebuild, scheduler), Progress())
+    return run_job(raw.located(), Options(workers, overwrite, rebuild, scheduler), Progress())

@@ -12,7 +12,7 @@ from cropctl.job.existing import Review
 from cropctl.job.packing import Packer
 from cropctl.sources.finding import Inventory
 from cropctl.sources.source import Source
-from cropctl.worker.tasks import Surveyed, survey
+from cropctl.worker.tasks import SampleCount, survey
 
 T = TypeVar("T")
 SURVEYED_AT_ONCE = 250
@@ -42,9 +42,9 @@ class Agenda:
                 for source in self._inventory.sources.values():
                     covered = self._review.covered.get(source.key)
                     if source.problem:
-                        self.add(source, Surveyed(source.key, 0, failure=source.problem))
+                        self.add(source, SampleCount(source.key, 0, failure=source.problem))
                     elif not self._job.needs_survey or (covered and shape_is_known):
-                        self.add(source, Surveyed(source.key, covered.total if covered else 1))
+                        self.add(source, SampleCount(source.key, covered.total if covered else 1))
                     else:
                         yield source
                         continue
@@ -55,7 +55,7 @@ class Agenda:
                     self.add(source, result)
         self.check()
 
-    def add(self, source: Source, surveyed: Surveyed) -> None:
+    def add(self, source: Source, surveyed: SampleCount) -> None:
         if surveyed.failure:
             self.failures[source.key] = surveyed.failure
         if surveyed.tally:

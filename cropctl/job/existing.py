@@ -11,7 +11,7 @@ from cropctl.dataset.receipts import SHARD_RECEIPT, DamagedRecord, from_ranges
 from cropctl.dataset.sample import Record
 from cropctl.job.executors.choosing import Executors
 from cropctl.sources.finding import Inventory
-from cropctl.worker.making import Portion
+from cropctl.worker.making import SampleRange
 from cropctl.worker.tasks import fails_again
 
 
@@ -43,7 +43,7 @@ class Review:
         self.covered: Table[Covered] = Table()
         self.receipt_numbers: set[int] = set()
         self.shard_numbers: dict[str | None, set[int]] = defaultdict(set)
-        self._failed: list[tuple[Portion, str]] = []
+        self._failed: list[tuple[SampleRange, str]] = []
         for name in names:
             head = self._head_if_current(name)
             if head and (failures is None or _agrees(head, failures)):
@@ -71,7 +71,7 @@ class Review:
                 record["total"], record["samples"] + (earlier.ranges if earlier else [])
             )
             if "failure" in record:
-                portion = Portion(
+                portion = SampleRange(
                     self._inventory.sources[key], record["total"], from_ranges(record["samples"])
                 )
                 self._failed.append((portion, record["failure"]))
@@ -79,7 +79,7 @@ class Review:
     def _forget_those_that_succeed(self, executors: Executors, advance: Advance) -> None:
         again: set[str] = set()
 
-        def undecided() -> Iterator[Portion]:
+        def undecided() -> Iterator[SampleRange]:
             return (portion for portion, _ in self._failed if portion.source.key not in again)
 
         with executors.for_work() as executor:

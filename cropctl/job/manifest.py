@@ -36,10 +36,10 @@ def summarise(inventory: Inventory, agenda: Agenda, progress: Progress) -> tuple
             }
             if len(palettes) < MOST_PALETTES:
                 palettes |= {
-                    look["palette"]: None
+                    meta["palette"]: None
                     for own in head["looks"]
-                    for look in own.values()
-                    if "palette" in look
+                    for meta in own.values()
+                    if "palette" in meta
                 }
             advance(1)
 

@@ -14,8 +14,8 @@ from cropctl.core.table import Table
 from cropctl.dataset.receipts import from_ranges
 from cropctl.job.existing import Review
 from cropctl.sources.source import Source
-from cropctl.worker.making import Portion
-from cropctl.worker.tasks import Shard
+from cropctl.worker.making import SampleRange
+from cropctl.worker.tasks import ShardTask
 
 # A shuffle deals a source's samples in hands, and decodes it once for each shard that gets one.
 LEAST_HANDS = 8
@@ -50,15 +50,15 @@ class Packer:
     def shard_counts(self) -> dict[str | None, int]:
         return {split: -(-samples // self._output.shard_size) for split, samples in self.samples.items()}
 
-    def shards(self) -> Iterator[Shard]:
+    def shards(self) -> Iterator[ShardTask]:
         receipt_numbers = _free(self._review.receipt_numbers)
         for split, hands in groupby(self._hands.values(), lambda hand: hand[0]):
             numbers = _free(self._review.shard_numbers[split])
             for portions in self._filled(hand[1:] for hand in hands):
-                yield Shard(next(receipt_numbers), split, next(numbers), portions)
+                yield ShardTask(next(receipt_numbers), split, next(numbers), portions)
 
-    def _filled(self, hands: Iterable[tuple[str, int, Sequence[int]]]) -> Iterator[list[Portion]]:
-        portions: dict[str, Portion] = {}
+    def _filled(self, hands: Iterable[tuple[str, int, Sequence[int]]]) -> Iterator[list[SampleRange]]:
+        portions: dict[str, SampleRange] = {}
         room = self._output.shard_size
         for key, total, indices in hands:
             while indices:
@@ -66,7 +66,7 @@ class Packer:
                 room -= len(taken)
                 if key in portions:
                     taken = sorted([*portions[key].indices, *taken])
-                portions[key] = Portion(self._source(key), total, taken)
+                portions[key] = SampleRange(self._source(key), total, taken)
                 if not room:
                     yield list(portions.values())
                     portions, room = {}, self._output.shard_size

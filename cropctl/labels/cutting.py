@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cropctl.labels.polygons import Region
 
 
-class Piece(NamedTuple):
+class CutObject(NamedTuple):
     visible: float  # the share of the object that is left
     object: Object
 
@@ -42,21 +42,21 @@ class Cutter:
     def _area(self) -> float:
         return self._object.rle.area if self._object.rle else self._region.area
 
-    def cut(self, window: Box) -> Piece | None:
+    def cut(self, window: Box) -> CutObject | None:
         """None where nothing is left. Keypoints and RLE stay whole: they are cut as they are moved."""
         if self._object.rle:
             return self._cut_mask(window)
         return self._cut_rings(window) if self._object.rings else self._cut_box(window)
 
-    def _cut_box(self, window: Box) -> Piece | None:
+    def _cut_box(self, window: Box) -> CutObject | None:
         obj = self._object
         box = window.intersection(obj.box)
         if box.empty:
             return None
         visible = box.area / obj.box.area
-        return Piece(visible, obj._replace(box=box, area=obj.area and obj.area * visible))
+        return CutObject(visible, obj._replace(box=box, area=obj.area and obj.area * visible))
 
-    def _cut_rings(self, window: Box) -> Piece | None:
+    def _cut_rings(self, window: Box) -> CutObject | None:
         from cropctl.labels.polygons import clip, hull, rings_of
 
         obj = self._object
@@ -69,14 +69,14 @@ class Cutter:
             obj = obj._replace(box=box, area=area, corners=four_corners(hull(rings), like=obj.corners))
         else:
             obj = obj._replace(box=box, area=area, polygons=rings)
-        return Piece(area / self._area, obj)
+        return CutObject(area / self._area, obj)
 
-    def _cut_mask(self, window: Box) -> Piece | None:
+    def _cut_mask(self, window: Box) -> CutObject | None:
         obj, (top, left, pixels) = self._object, self.patch
         rows, heights = _coverage(window.y0 - top, window.y1 - top, pixels.shape[0])
         columns, widths = _coverage(window.x0 - left, window.x1 - left, pixels.shape[1])
         area = float(np.einsum("yx,y,x->", pixels[rows, columns], heights, widths))
-        return Piece(area / self._area, obj._replace(area=area)) if area else None
+        return CutObject(area / self._area, obj._replace(area=area)) if area else None
 
 
 def _coverage(low: float, high: float, length: int) -> tuple[slice, Array]:

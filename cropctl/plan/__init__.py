@@ -13,25 +13,25 @@ from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
 from cropctl.plan.joining import joined
-from cropctl.plan.samples import Input, Sample
+from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.plan.stages import Loaded, Resampled
-from cropctl.steps.base import Box, Step, Subject
+from cropctl.steps.base import CropBox, Step, StepInput
 from cropctl.steps.tiles import SpaceToBatch, Tile
 from cropctl.steps.untiles import Untile
 
 CACHED_PLANS = 1024
 CACHED_SAMPLES = 50_000
 
-BoxFinder = Callable[[Sample], Sequence[Box]]
+BoxFinder = Callable[[SamplePlan], Sequence[CropBox]]
 
 
 class Plan(NamedTuple):
-    samples: tuple[Sample, ...]  # their keys are suffixes, unless the inputs brought keys
-    after_each_step: tuple[tuple[Sample | None, int], ...]  # a sample, and how many there are
+    samples: tuple[SamplePlan, ...]  # their keys are suffixes, unless the inputs brought keys
+    after_each_step: tuple[tuple[SamplePlan | None, int], ...]  # a sample, and how many there are
     shrink: int = 1  # by which the image is to be shrunk on load
 
 
-def _no_boxes(_: Sample) -> Sequence[Box]:
+def _no_boxes(_: SamplePlan) -> Sequence[CropBox]:
     raise ParameterError("boxes from a file or from labels need a job; give a list of boxes, or use `run`")
 
 
@@ -52,12 +52,12 @@ class Planner:
         self._steps, self._seed = steps, seed
         self._stored_join = first_stored_join(steps)
         self._by_shape_alone = not any(step.depends_on_sample for step in steps)
-        self._cache: OrderedDict[Input, Plan] = OrderedDict()
+        self._cache: OrderedDict[PlanInput, Plan] = OrderedDict()
         self._cached_samples = 0
         self._lock = threading.Lock()
 
-    def plan(self, inputs: Sequence[Input], key: str = "", boxes: BoxFinder = _no_boxes) -> Plan:
-        if not self._by_shape_alone or inputs[0].trace:
+    def plan(self, inputs: Sequence[PlanInput], key: str = "", boxes: BoxFinder = _no_boxes) -> Plan:
+        if not self._by_shape_alone or inputs[0].provenance:
             return self._build(inputs, key, boxes)
         (given,) = inputs
         if plan := self._cache.get(given):
@@ -71,7 +71,7 @@ class Planner:
                 self._lock.release()
         return plan
 
-    def _keep(self, given: Input, plan: Plan) -> None:
+    def _keep(self, given: PlanInput, plan: Plan) -> None:
         if self._cache.setdefault(given, plan) is plan:
             self._cached_samples += len(plan.samples)
         while len(self._cache) > CACHED_PLANS or (
@@ -79,8 +79,8 @@ class Planner:
         ):
             self._cached_samples -= len(self._cache.popitem(last=False)[1].samples)
 
-    def _build(self, inputs: Sequence[Input], key: str, boxes: BoxFinder) -> Plan:
-        samples = [Sample.load(given, number) for number, given in enumerate(inputs)]
+    def _build(self, inputs: Sequence[PlanInput], key: str, boxes: BoxFinder) -> Plan:
+        samples = [SamplePlan.load(given, number) for number, given in enumerate(inputs)]
         history, shrink = [], 1
         for position, step in enumerate(self._steps):
             try:
@@ -96,21 +96,23 @@ class Planner:
                 shrink = stage.input.stage.shrink
         return Plan(tuple(samples), tuple(history), shrink)
 
-    def _lower(self, samples: list[Sample], step: Step, key: str, boxes: BoxFinder) -> list[Sample]:
-        results: list[Sample] = []
+    def _lower(self, samples: list[SamplePlan], step: Step, key: str, boxes: BoxFinder) -> list[SamplePlan]:
+        results: list[SamplePlan] = []
         for sample in samples:
             if isinstance(step, SpaceToBatch) and any(p.role == "pair" for p, _ in sample.layers):
                 raise ParameterError(
                     "a pair's phases would not cover the same ground as the image's; use `tile`"
                 )
-            branches = step.lower(Subject(sample.shape, key + sample.key, self._seed, partial(boxes, sample)))
+            branches = step.lower(
+                StepInput(sample.shape, key + sample.key, self._seed, partial(boxes, sample))
+            )
             check_sample_count(len(results) + len(branches))
             if len(branches) > 1:
                 sample = sample._replace(layers=tuple(layer.shared() for layer in sample.layers))
             frame = None
             if isinstance(step, Tile | SpaceToBatch):
                 size = sample.shape[:2]
-                frame = Frame(step.tag, sample.key, size, sample.trace.in_tile, len(branches), step.fill)
+                frame = Frame(step.tag, sample.key, size, sample.provenance.in_tile, len(branches), step.fill)
             for operations, suffix, class_id in branches:
                 result = sample
                 for operation in operations:

@@ -11,10 +11,10 @@ from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.provenance import Blend, Fill, Frame, Spot, Trace
+from cropctl.geometry.provenance import Blend, Fill, Frame, Provenance, Spot
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
-from cropctl.plan.samples import Layer, Sample
+from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece, Recipe
 from cropctl.steps.untiles import BatchToSpace, Untile
 
@@ -27,18 +27,18 @@ def looks_like_ids(channels: int, dtype: DType) -> bool:
     return channels == 1 and dtype.kind != "f"
 
 
-def joined(samples: Sequence[Sample], step: Untile, stored: bool) -> list[Sample]:
+def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[SamplePlan]:
     """Undoes the last cut, or with `untile` on `stored` tiles every cut, and then finishes each image."""
-    cuts = samples[0].trace.cuts if samples else ()
+    cuts = samples[0].provenance.cuts if samples else ()
     if isinstance(step, BatchToSpace) and samples and not (cuts and cuts[-1].frame.step == "space_to_batch"):
         raise ParameterError("the samples were not last cut by `space_to_batch`; use `untile`")
     if samples and not (cuts or step.source_frame or step.predictions):
         raise ParameterError("there are no tiles to reassemble; `source_frame` undoes crops and resizes")
     joiner = _Joiner(step)
     for _ in cuts if stored and not isinstance(step, BatchToSpace) else cuts[-1:]:
-        frames: dict[str, list[Sample]] = defaultdict(list)
+        frames: dict[str, list[SamplePlan]] = defaultdict(list)
         for sample in samples:
-            frames[sample.trace.cuts[-1].frame.key].append(sample)
+            frames[sample.provenance.cuts[-1].frame.key].append(sample)
         samples = [joiner.join(tiles) for tiles in frames.values()]
     return [joiner.finish(sample) for sample in samples]
 
@@ -47,34 +47,36 @@ class _Joiner:
     def __init__(self, step: Untile) -> None:
         self._step = step
 
-    def join(self, tiles: list[Sample]) -> Sample:
+    def join(self, tiles: list[SamplePlan]) -> SamplePlan:
         first = tiles[0]
-        frame = first.trace.cuts[-1].frame
+        frame = first.provenance.cuts[-1].frame
         build = self._blended if frame.step == "tile" else self._interleaved
         layers = []
         for position, layer in enumerate(first.layers):
             check_size(*(n * layer.picture.scale for n in frame.size))
-            present = [(tile.layers[position].recipe, tile.trace) for tile in tiles if not tile.absent]
+            present = [(tile.layers[position].recipe, tile.provenance) for tile in tiles if not tile.absent]
             layers.append(layer._replace(recipe=Recipe.of(build(layer, frame, present), layer.recipe.nodata)))
         # An outer tile with nothing in it must not blend its fill into its neighbours.
         absent = all(tile.absent for tile in tiles)
         return first._replace(
-            key=frame.key, layers=tuple(layers), trace=first.trace.before_last_cut(), absent=absent
+            key=frame.key, layers=tuple(layers), provenance=first.provenance.before_last_cut(), absent=absent
         )
 
-    def finish(self, sample: Sample) -> Sample:
+    def finish(self, sample: SamplePlan) -> SamplePlan:
         """Applies `argmax` and `source_frame`, and makes the image's own pixels the unit for later steps."""
         image, *others = sample.layers
         if self._step.argmax:
             image = _argmax(image)
-        layers, trace = [image, *others], sample.trace
+        layers, provenance = [image, *others], sample.provenance
         if self._step.source_frame:
-            layers = [self._in_source(layer, trace) for layer in layers]
-            trace = Trace.of_source(trace.source_size)
+            layers = [self._in_source(layer, provenance) for layer in layers]
+            provenance = Provenance.of_source(provenance.source_size)
         if (scale := image.picture.scale) > 1:
             layers = [layers[0]._replace(picture=image.picture._replace(scale=1))]
-            trace = trace.magnified(scale)
-        return Sample(sample.key, tuple(layers), trace, sample.class_id, False, sample.magnification * scale)
+            provenance = provenance.magnified(scale)
+        return SamplePlan(
+            sample.key, tuple(layers), provenance, sample.class_id, False, sample.magnification * scale
+        )
 
     def _holds_ids(self, layer: Layer) -> bool:
         predicted = self._step.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
@@ -93,11 +95,11 @@ class _Joiner:
                 return recipes.fill_for(layer.recipe, tiling_fill)
         return recipes.fill_for(layer.recipe, self._step.fill)
 
-    def _blended(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Trace]]) -> Blended:
+    def _blended(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Provenance]]) -> Blended:
         scale, pieces = layer.picture.scale, []
-        for recipe, trace in tiles:
-            windows = trace.cuts[-1].windows
-            placement = Placement.windowed(frame.size, windows).then(trace.in_tile).magnified(scale)
+        for recipe, provenance in tiles:
+            windows = provenance.cuts[-1].windows
+            placement = Placement.windowed(frame.size, windows).then(provenance.in_tile).magnified(scale)
             if real := recipes.restored(recipe, placement, self._filter(layer)):
                 recipe, covered = real
                 y, x = (
@@ -112,12 +114,12 @@ class _Joiner:
         shape = (frame.size[0] * scale, frame.size[1] * scale, layer.recipe.shape[2])
         return Blended(shape, layer.recipe.dtype, pieces, rule, self._fill(layer, frame.fill))
 
-    def _interleaved(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Trace]]) -> Interleaved:
+    def _interleaved(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Provenance]]) -> Interleaved:
         scale, fill, phases, block = layer.picture.scale, self._fill(layer, frame.fill), {}, (1, 1)
-        for recipe, trace in tiles:
-            rows, columns = windows = trace.cuts[-1].windows
+        for recipe, provenance in tiles:
+            rows, columns = windows = provenance.cuts[-1].windows
             block = rows.step, columns.step
-            if real := recipes.restored(recipe, trace.in_tile.magnified(scale), self._filter(layer)):
+            if real := recipes.restored(recipe, provenance.in_tile.magnified(scale), self._filter(layer)):
                 recipe, covered = real
                 # Drops the padding before the image, so that every phase starts in its first block.
                 aligned = {
@@ -129,10 +131,10 @@ class _Joiner:
         shape = (frame.size[0] * scale, frame.size[1] * scale, layer.recipe.shape[2])
         return Interleaved(shape, layer.recipe.dtype, phases, block, scale, fill)
 
-    def _in_source(self, layer: Layer, trace: Trace) -> Layer:
-        trace = trace.magnified(layer.picture.scale)
-        height, width = trace.source_size
-        real = recipes.restored(layer.recipe, trace.placement, self._filter(layer))
+    def _in_source(self, layer: Layer, provenance: Provenance) -> Layer:
+        provenance = provenance.magnified(layer.picture.scale)
+        height, width = provenance.source_size
+        real = recipes.restored(layer.recipe, provenance.placement, self._filter(layer))
         # With no real pixel, the sample is put just outside.
         recipe, (rows, columns) = real or (layer.recipe, [range(height, height), range(width, width)])
         around = {0: Window(-rows.start, height), 1: Window(-columns.start, width)}

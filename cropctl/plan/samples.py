@@ -8,7 +8,7 @@ from cropctl.core.limits import check_size
 from cropctl.core.types import DType, Shape, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.provenance import Cut, Fill, Frame, Trace
+from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.stages import Loaded, Recipe, Role
@@ -38,12 +38,12 @@ class Picture(NamedTuple):
         return (width, height) if self.orientation > 4 else (height, width)
 
 
-class Input(NamedTuple):
+class PlanInput(NamedTuple):
     """A sample going in. Stored tiles bring their key and trace; one that is absent has no pixels."""
 
     pictures: tuple[Picture, ...]
     key: str = ""
-    trace: Trace | None = None
+    provenance: Provenance | None = None
     absent: bool = False
 
 
@@ -109,37 +109,39 @@ class Layer(NamedTuple):
         return Layer(self.picture._replace(may_shrink=False), self.recipe)
 
 
-class Sample(NamedTuple):
+class SamplePlan(NamedTuple):
     key: str
     layers: tuple[Layer, ...]  # the image first
-    trace: Trace
+    provenance: Provenance
     class_id: int | None = None
     absent: bool = False
     magnification: int = 1  # of `trace`, after predictions finer than their tiles
 
     @classmethod
-    def load(cls, given: Input, number: int) -> "Sample":
+    def load(cls, given: PlanInput, number: int) -> "SamplePlan":
         image = given.pictures[0]
         height, width = (n // image.scale for n in image.upright_size)
         layers = tuple(Layer.load(picture, number, (height, width)) for picture in given.pictures)
-        return cls(given.key, layers, given.trace or Trace.of_source((height, width)), absent=given.absent)
+        return cls(
+            given.key, layers, given.provenance or Provenance.of_source((height, width)), absent=given.absent
+        )
 
     @property
     def shape(self) -> Shape:
         return self.layers[0].recipe.shape
 
-    def after(self, operation: Operation, frame: Frame | None = None) -> "Sample":
+    def after(self, operation: Operation, frame: Frame | None = None) -> "SamplePlan":
         """With a `frame`, the operation is the move that cuts a tile from it."""
-        trace, size = self.trace, self.shape[:2]
+        provenance, size = self.provenance, self.shape[:2]
         if isinstance(operation, Move):
             windows = operation.windows
             check_size(windows[0].length, windows[1].length)
             if frame:
-                trace = trace.cut(Cut(frame, windows))
+                provenance = provenance.cut(Cut(frame, windows))
             else:
-                trace = trace.moved(Placement.windowed(size, windows, operation.transposed))
+                provenance = provenance.moved(Placement.windowed(size, windows, operation.transposed))
         elif isinstance(operation, Resample):
             check_size(*operation.size)
-            trace = trace.moved(Placement.resized(size, operation.size))
+            provenance = provenance.moved(Placement.resized(size, operation.size))
         layers = tuple([layer.after(operation) for layer in self.layers])
-        return Sample(self.key, layers, trace, self.class_id, self.absent, self.magnification)
+        return SamplePlan(self.key, layers, provenance, self.class_id, self.absent, self.magnification)

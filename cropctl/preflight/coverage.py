@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from cropctl.geometry.placement import AxisPlacement
-from cropctl.geometry.provenance import Trace
-from cropctl.plan.samples import Sample
+from cropctl.geometry.provenance import Provenance
+from cropctl.plan.samples import SamplePlan
 
 
 class Footprint(NamedTuple):
@@ -22,11 +22,11 @@ class Footprint(NamedTuple):
     right: float
 
     @classmethod
-    def of(cls, trace: Trace) -> "Footprint":
+    def of(cls, provenance: Provenance) -> "Footprint":
         # Clipped, since an interleaved tile's pixels stand for a whole block each.
         ends = (
             min(max(end, 0), length)
-            for axis, length in zip(sorted(trace.placement), trace.source_size, strict=True)
+            for axis, length in zip(sorted(provenance.placement), provenance.source_size, strict=True)
             for end in axis.source_interval
         )
         return cls(*ends)
@@ -43,11 +43,11 @@ class Coverage(NamedTuple):
     padding: float = 0
 
     @classmethod
-    def of(cls, samples: Sequence[Sample]) -> "Coverage":
-        height, width = samples[0].trace.source_size
-        seen = union_area(frozenset(Footprint.of(sample.trace) for sample in samples))
+    def of(cls, samples: Sequence[SamplePlan]) -> "Coverage":
+        height, width = samples[0].provenance.source_size
+        seen = union_area(frozenset(Footprint.of(sample.provenance) for sample in samples))
         pixels = sum(sample.shape[0] * sample.shape[1] for sample in samples)
-        real = sum(_real_length(y) * _real_length(x) for y, x in (s.trace.placement for s in samples))
+        real = sum(_real_length(y) * _real_length(x) for y, x in (s.provenance.placement for s in samples))
         return cls(height * width, height * width - seen, pixels, pixels - real)
 
     def plus(self, other: "Coverage") -> "Coverage":

@@ -22,7 +22,7 @@ from cropctl.sources.inputs import Listings, check_output_is_apart
 from cropctl.storage import open_folder
 
 
-def forecast(config: Config, progress: Progress, workers: int | None = None) -> Record:
+def dry_run(config: Config, progress: Progress, workers: int | None = None) -> Record:
     """Keys that a run's report has too mean the same here."""
     writer_for(config.output.format)
     check_output_is_apart(config)

@@ -16,7 +16,7 @@ from cropctl.steps.boxes import BoxCrop
 from cropctl.steps.tiles import Tile
 from cropctl.worker.opening import Opened
 from cropctl.worker.source_files import SourceFiles
-from cropctl.worker.tasks import Surveyed, surveyed
+from cropctl.worker.tasks import SampleCount, surveyed
 from cropctl.worker.worker import Worker
 
 
@@ -27,18 +27,18 @@ class Losses(NamedTuple):
     possible: frozenset[int] = frozenset()  # it depends on their pixels
 
 
-class Outlook(NamedTuple):
-    surveyed: Surveyed
+class SourceEstimate(NamedTuple):
+    surveyed: SampleCount
     layouts: Sequence[Layouts] = ()  # going in, and after each step
     coverage: Coverage = Coverage()
     losses: Losses = Losses()
 
 
-def outlooks(worker: Worker, sources: Sequence[Source]) -> list[Outlook]:
+def outlooks(worker: Worker, sources: Sequence[Source]) -> list[SourceEstimate]:
     return list(worker.pool.map(partial(_outlook, worker), sources))
 
 
-def _outlook(worker: Worker, source: Source) -> Outlook:
+def _outlook(worker: Worker, source: Source) -> SourceEstimate:
     worker.advance(1)
     job = worker.job
     try:
@@ -56,12 +56,14 @@ def _outlook(worker: Worker, source: Source) -> Outlook:
         return _failed(source, survey.total, error)
     if not survey.total:
         height, width = opened.inputs[0].pictures[0].upright_size
-        return Outlook(survey, layouts, Coverage(height * width, height * width))
-    return Outlook(survey, layouts, Coverage.of(opened.plan.samples), _thinned(job, opened))
+        return SourceEstimate(survey, layouts, Coverage(height * width, height * width))
+    return SourceEstimate(survey, layouts, Coverage.of(opened.plan.samples), _thinned(job, opened))
 
 
-def _failed(source: Source, places: int, error: InputError) -> Outlook:
-    return Outlook(Surveyed(source.key, places, failure=str(error)), losses=Losses(frozenset(range(places))))
+def _failed(source: Source, places: int, error: InputError) -> SourceEstimate:
+    return SourceEstimate(
+        SampleCount(source.key, places, failure=str(error)), losses=Losses(frozenset(range(places)))
+    )
 
 
 def _check_stored_files(job: Job, opened: Opened) -> None:
@@ -106,7 +108,9 @@ def _thinned(job: Job, opened: Opened) -> Losses:
         for index, sample in enumerate(opened.plan.samples)
         if job.may_thin(opened.source.split, opened.key_of(sample))
         and not (
-            placer and job.carries_objects and placer.place(sample.trace.placement, sample.shape[:2]).kept
+            placer
+            and job.carries_objects
+            and placer.place(sample.provenance.placement, sample.shape[:2]).kept
         )
     )
     if "mask" in job.roles or not placer:

@@ -6,7 +6,7 @@ from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-from cropctl.config.raw import Draft
+from cropctl.config.raw import RawConfig
 from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
 from cropctl.dataset.output import OutputFolder
@@ -15,7 +15,7 @@ from cropctl.errors import InputError
 from cropctl.images.header import Header
 from cropctl.job.counting import batched
 from cropctl.job.executors.threads import Threads
-from cropctl.preflight.image_stats import Census
+from cropctl.preflight.image_stats import ImageStats
 from cropctl.preflight.moments import Moments, added, moments_of
 from cropctl.sources.finding import Inventory
 from cropctl.sources.inputs import Listings
@@ -44,14 +44,14 @@ def inspect_images(
     max_pixels: int | None = None,
 ) -> Record:
     """Finds the images as a job would, so it takes whatever `input.images` does."""
-    draft = Draft({"output": os.devnull})
-    draft.put(("input", "images"), images, "IMAGES")
+    raw = RawConfig({"output": os.devnull})
+    raw.put(("input", "images"), images, "IMAGES")
     if max_pixels:
-        draft.put(("input", "max_pixels"), max_pixels, "--max-pixels")
-    config = draft.located()
+        raw.put(("input", "max_pixels"), max_pixels, "--max-pixels")
+    config = raw.located()
     listings = Listings(config, progress)
     inventory = Inventory(config, listings, OutputFolder(open_folder(config.output.path)), progress)
-    census = Census()
+    stats = ImageStats()
     total = sum(_weight(deep, source) for source in inventory.sources.values()) if deep else inventory.count
     with (
         Threads(inventory.job, workers or usable_cores(), memory) as executor,
@@ -61,10 +61,10 @@ def inspect_images(
         for sources, findings in executor.map(partial(_examine_all, deep), batches, advance):
             for source, (header, moments, failure) in zip(sources, findings, strict=True):
                 if header:
-                    census.add(header, source.parts[0].refs["image"].size, moments)
+                    stats.add(header, source.parts[0].refs["image"].size, moments)
                 else:
-                    census.unreadable[source.name] = failure
-    return {"path": listings.of["images"].where, **census.summary(), "ignored": dict(inventory.ignored)}
+                    stats.unreadable[source.name] = failure
+    return {"path": listings.of["images"].where, **stats.summary(), "ignored": dict(inventory.ignored)}
 
 
 def _weight(deep: bool, source: Source) -> int:
@@ -84,8 +84,8 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
         header, by_window = file.header, file.is_read_by_window(job.config.input.max_pixels)
         if not deep:
             return _Finding(header)
-        look = source.looks.get("image")  # a shard cannot hold NoData, but its receipt does
-        nodata = look.nodata if look else header.nodata
+        meta = source.metas.get("image")  # a shard cannot hold NoData, but its receipt does
+        nodata = meta.nodata if meta else header.nodata
         if by_window:
             moments: list[Moments] = []
             for own, share in _moments_by_window(worker, file, nodata):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cropctl.core.types import DType, Shape
 from cropctl.dataset.sample import Record
-from cropctl.plan.samples import Sample
+from cropctl.plan.samples import SamplePlan
 from cropctl.plan.stages import Role
 
 
@@ -16,7 +16,7 @@ class Layouts(NamedTuple):
     kinds: frozenset[tuple[Role, Shape, DType]]
 
     @classmethod
-    def of(cls, samples: Iterable[Sample], count: int) -> "Layouts":
+    def of(cls, samples: Iterable[SamplePlan], count: int) -> "Layouts":
         return cls(count, frozenset((p.role, r.shape, r.dtype) for s in samples for p, r in s.layers))
 
 

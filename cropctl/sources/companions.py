@@ -10,7 +10,7 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.images import EXTENSIONS
 from cropctl.sources.job import Root
 from cropctl.sources.listing import Listing, extension_of
-from cropctl.sources.source import Ref, stem_of
+from cropctl.sources.source import FileRef, stem_of
 from cropctl.storage import path_within
 
 ANY_TAG = ".*"  # after a stem, finds a prediction with a word before its extension: `KEY.png.npy`
@@ -21,7 +21,7 @@ class Companions:
 
     def __init__(self, kind: str, listing: Listing, root: Root, pattern: str, images: Listing) -> None:
         self._kind, self._root, self._pattern = kind, root, _Pattern(pattern)
-        self._files: Table[list[Ref]] = Table()
+        self._files: Table[list[FileRef]] = Table()
         self._claimed: Table[bool] = Table()
         self.place = path_within(images.folder.location, listing.folder.location)  # among the images
         self.strays: Counter[str] = Counter()  # files that are no pictures, by reason
@@ -34,7 +34,7 @@ class Companions:
             if reason := listing.why_ignored(entry.name):
                 self.strays[reason] += 1
             elif not image_names.get(entry.name):
-                self._add(only_stem or self._pattern.stem_in(entry.name), Ref(f"{kind}s", *entry))
+                self._add(only_stem or self._pattern.stem_in(entry.name), FileRef(f"{kind}s", *entry))
 
     def _images_in(self, listing: Listing, images: Listing) -> Table[bool]:
         """The files of a shared folder that only the images' own path, a glob or a file, tells apart."""
@@ -51,7 +51,7 @@ class Companions:
                 names[entry.name] = True
         return names
 
-    def _add(self, stem: str | None, ref: Ref) -> None:
+    def _add(self, stem: str | None, ref: FileRef) -> None:
         if stem is None:
             self.misnamed += 1
             return
@@ -68,7 +68,7 @@ class Companions:
         stem = self._pattern.stem_in(name)
         return stem is not None and any(ref.name == name for ref in self._files.get(_normal(stem)) or ())
 
-    def find(self, owner: str, stems: Iterable[str], extension: str | None = None) -> Ref | None:
+    def find(self, owner: str, stems: Iterable[str], extension: str | None = None) -> FileRef | None:
         """The file for the first of `stems` that has one. Of several, one with `extension` is meant."""
         found = next(filter(None, map(self._files.get, map(_normal, stems))), None)
         if not found:

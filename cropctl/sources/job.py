@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.seeded import draw_share
-from cropctl.dataset.formats.writer import Settings
+from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
 from cropctl.plan.stages import Role
-from cropctl.sources.source import THINNED_SPLIT, Ref, Source
+from cropctl.sources.source import THINNED_SPLIT, FileRef, Source
 from cropctl.storage.folder import Folder
 
 if TYPE_CHECKING:
@@ -26,7 +26,7 @@ class Root(NamedTuple):
     def show(self, name: str) -> str:
         return f"{self.label}/{name}" if self.label else name
 
-    def show_picture(self, ref: Ref, key: str) -> str:
+    def show_picture(self, ref: FileRef, key: str) -> str:
         return f"{key} in {self.show(ref.name)}" if ref.slot else self.show(ref.name)
 
     def inside(self, key: str) -> "Root":
@@ -56,7 +56,7 @@ class Job:
     predictions: Predictions | None
     stamp: str  # changes with anything that every shard depends on
 
-    def show(self, ref: Ref) -> str:
+    def show(self, ref: FileRef) -> str:
         return self.roots[ref.root].show(ref.name)
 
     def show_source(self, source: Source) -> str:
@@ -92,7 +92,7 @@ class Job:
     def carries_objects(self) -> bool:
         return bool(self.catalog) and not self.config.makes_chips
 
-    def shard_settings(self) -> Settings:
+    def shard_settings(self) -> ShardSettings:
         output, label_writer, object_classes = self.config.output, None, None
         if self.catalog and self.carries_objects:
             from cropctl.labels import writer_for
@@ -101,4 +101,6 @@ class Job:
             if output.format == "files":
                 label_writer = writer_for(output.labels or self.catalog.format, self.catalog)
         image_folder = "predictions" if self.predictions else "images"
-        return Settings(image_folder, self.classes, label_writer, self.extras, self.roles, object_classes)
+        return ShardSettings(
+            image_folder, self.classes, label_writer, self.extras, self.roles, object_classes
+        )

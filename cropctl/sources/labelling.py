@@ -10,7 +10,7 @@ from cropctl.errors import PipelineError, suggest
 from cropctl.sources.inputs import Listings
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
-from cropctl.steps.base import Box
+from cropctl.steps.base import CropBox
 from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
@@ -32,7 +32,7 @@ class Annotator:
         self._labels: LabelSet | None = None
         self._files: dict[str, Entry] = {}
         self._meaning = b""
-        self._boxes: dict[str, tuple[Box, ...]] = {}
+        self._boxes: dict[str, tuple[CropBox, ...]] = {}
         self._shared_files: list[Entry] = []
         self.catalog: Catalog | None = None
         self.classes: list[str] | None = None
@@ -121,7 +121,7 @@ class Annotator:
         self._ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
         ids = self._class_ids({box.name: image for image, boxes in rows.items() for box in boxes}, where)
         self._boxes = {
-            image: tuple(Box(corners, ids.get(name or "")) for corners, name in rows[named])
+            image: tuple(CropBox(corners, ids.get(name or "")) for corners, name in rows[named])
             for image, named in matches.names.items()
         }
 

@@ -11,7 +11,7 @@ from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Listings
 from cropctl.sources.job import Root
 from cropctl.sources.listing import extension_of
-from cropctl.sources.source import ROLES, Ref, Source, stem_of
+from cropctl.sources.source import ROLES, FileRef, Source, stem_of
 
 _SCALE_TAG = re.compile(r"[_-]?x\d\Z")  # DIV2K and its kin pair 0001x4.png with 0001.png
 
@@ -52,10 +52,10 @@ class Matcher:
         if missing:
             raise InputError(f"{shown} has no {missing[0]}")
         refs = {role: refs[role] for role in ROLES if role in refs}
-        looks = {role: look for role, look in source.looks.items() if role not in self.companions}
-        return source._replace(parts=(part._replace(refs=refs),), looks=looks)
+        metas = {role: meta for role, meta in source.metas.items() if role not in self.companions}
+        return source._replace(parts=(part._replace(refs=refs),), metas=metas)
 
-    def _find(self, role: Role, source: Source, shown: str) -> Ref | None:
+    def _find(self, role: Role, source: Source, shown: str) -> FileRef | None:
         stem = stem_of(source.name)
         stems = [source.key, source.name, stem]
         if role == "pair":

@@ -10,7 +10,7 @@ from cropctl.errors import CropctlError, InputError
 from cropctl.images.header import Header
 from cropctl.images.reading import ImageFile, open_raster
 from cropctl.sources.job import Root
-from cropctl.sources.source import Ref
+from cropctl.sources.source import FileRef
 
 if TYPE_CHECKING:
     from cropctl.images import BlockRaster
@@ -19,7 +19,7 @@ WHOLE_BYTES = 128 << 20  # a picture past this is read by window, where its form
 READ_AT_ONCE_BYTES = 4 << 20  # a file past this is not read before there is room for its pixels
 
 
-class Naming:
+class NamedErrors:
     """A context in which a failure to read becomes an `InputError` that starts with the file's name."""
 
     def __init__(self, name: str) -> None:
@@ -40,10 +40,10 @@ class Naming:
 class PictureFile:
     """`for_pixels` says that more than the header will be wanted."""
 
-    def __init__(self, root: Root, ref: Ref, *, as_mask: bool, for_pixels: bool = False) -> None:
+    def __init__(self, root: Root, ref: FileRef, *, as_mask: bool, for_pixels: bool = False) -> None:
         self._folder, self._ref, self._as_mask = root.folder, ref, as_mask
         self.name = root.show(ref.name)
-        self._naming = Naming(self.name)
+        self._naming = NamedErrors(self.name)
         self._in_memory: ImageFile | None = None
         with self._naming:
             if ref.slot or (for_pixels and ref.size <= READ_AT_ONCE_BYTES):
@@ -94,7 +94,7 @@ class PictureFile:
 class Windows:
     """A `Raster` whose errors name its file."""
 
-    def __init__(self, naming: Naming, raster: "BlockRaster") -> None:
+    def __init__(self, naming: NamedErrors, raster: "BlockRaster") -> None:
         self._naming, self._raster, self.close = naming, raster, raster.close
         self.shape: Shape = raster.shape
         self.dtype: DType = raster.dtype

@@ -9,7 +9,7 @@ from cropctl.dataset.sample import Record
 from cropctl.geometry.provenance import Fill
 from cropctl.images.geo import Geo
 from cropctl.plan.stages import Role
-from cropctl.steps.base import Box
+from cropctl.steps.base import CropBox
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
@@ -19,7 +19,7 @@ THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
 CLASS_MEMBER = "cls"  # the extension under which a tar holds a sample's class id
 
 
-class Ref(NamedTuple):
+class FileRef(NamedTuple):
     """A file in one of the job's folders, or a slot in it."""
 
     root: str  # images, masks, pairs or predictions
@@ -30,7 +30,7 @@ class Ref(NamedTuple):
     expected: tuple[Shape, str] | None = None  # the shape and dtype, where they are known without a look
 
 
-class Look(NamedTuple):
+class RasterMeta(NamedTuple):
     """What a picture's samples inherit besides its pixels."""
 
     is_tiff: bool = False
@@ -52,7 +52,7 @@ class Look(NamedTuple):
         return {key: value for key, value in record.items() if value is not None}
 
     @classmethod
-    def from_record(cls, record: Record) -> "Look":
+    def from_record(cls, record: Record) -> "RasterMeta":
         return cls(
             "is_tiff" in record,
             "is_mask" in record,
@@ -66,7 +66,7 @@ class Look(NamedTuple):
 class Part(NamedTuple):
     """An image with its mask and pair."""
 
-    refs: dict[Role, Ref]
+    refs: dict[Role, FileRef]
     record: Record | None = None  # its receipt line, if an earlier run made it
     absent: bool = False  # a tile that was thinned, or has no prediction
 
@@ -78,12 +78,12 @@ class Source(NamedTuple):
     name: str  # its relative path, by which masks and labels are found
     origin: str  # the relative path of the image that it was first made from
     parts: tuple[Part, ...]
-    looks: Mapping[Role, Look] = {}
-    extras: Mapping[str, Ref] = {}
+    metas: Mapping[Role, RasterMeta] = {}
+    extras: Mapping[str, FileRef] = {}
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None
-    boxes: tuple[Box, ...] = ()
+    boxes: tuple[CropBox, ...] = ()
     problem: str | None = None  # why it fails, where the listings alone show that
     stamp: str = ""  # changes with anything that its samples depend on
 

@@ -9,7 +9,7 @@ from hashlib import blake2b, sha256
 from typing import TYPE_CHECKING, Any
 
 from cropctl.images.geo import Geo
-from cropctl.sources.source import Look, Ref, Source
+from cropctl.sources.source import FileRef, RasterMeta, Source
 from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ def job_stamp(
 def source_stamp(source: Source, labels: object) -> str:
     """Changes with anything that the samples of this one source depend on."""
     parts = [(_files(part.refs), part.record) for part in source.parts]
-    metas = {role: _meta(meta) for role, meta in source.looks.items()}
+    metas = {role: _meta(meta) for role, meta in source.metas.items()}
     given = source.name, source.split, source.class_id, source.problem
     return _hash((parts, metas, _files(source.extras)), given, labels)
 
@@ -75,7 +75,7 @@ def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> obj
     return content, file and (file.size, file.version)
 
 
-def _files(files: Mapping[Any, Ref]) -> dict[str, str]:
+def _files(files: Mapping[Any, FileRef]) -> dict[str, str]:
     return {
         kind: _spelled(
             "Ref", root=f.root, name=f.name, size=f.size, version=f.version, slot=f.slot, expected=f.expected
@@ -84,7 +84,7 @@ def _files(files: Mapping[Any, Ref]) -> dict[str, str]:
     }
 
 
-def _meta(meta: Look) -> str:
+def _meta(meta: RasterMeta) -> str:
     return _spelled(
         "Look",
         is_tiff=meta.is_tiff,

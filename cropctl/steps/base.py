@@ -50,18 +50,18 @@ class Branch(NamedTuple):
     class_id: int | None = None
 
 
-class Box(NamedTuple):
+class CropBox(NamedTuple):
     corners: tuple[float, float, float, float]  # y0, x0, y1, x1
     class_id: int | None = None
 
 
-class Subject(NamedTuple):
+class StepInput(NamedTuple):
     """What a step may know of the sample that it is applied to."""
 
     shape: Shape
     key: str
     seed: int
-    boxes: Callable[[], Sequence[Box]]  # from a CSV file or the labels
+    boxes: Callable[[], Sequence[CropBox]]  # from a CSV file or the labels
 
 
 class Step(Model):
@@ -72,7 +72,7 @@ class Step(Model):
         """Whether two samples of one shape may be treated differently."""
         return False
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         raise NotImplementedError
 
 

@@ -23,7 +23,7 @@ from cropctl.core.models import (
 from cropctl.core.types import DType
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Box, Branch, DTypeName, Move, Operation, Resample, Step, Subject, Widen
+from cropctl.steps.base import Branch, CropBox, DTypeName, Move, Operation, Resample, Step, StepInput, Widen
 
 Corners = tuple[float, float, float, float]
 
@@ -87,12 +87,12 @@ class BoxCrop(Step):
     def depends_on_sample(self) -> bool:
         return isinstance(self.boxes, str)
 
-    def lower(self, subject: Subject) -> list[Branch]:
-        boxes = subject.boxes() if isinstance(self.boxes, str) else [Box(box) for box in self.boxes]
+    def lower(self, sample: StepInput) -> list[Branch]:
+        boxes = sample.boxes() if isinstance(self.boxes, str) else [CropBox(box) for box in self.boxes]
         branches = []
         for number, box in enumerate(boxes):
             operations: list[Operation] = [Widen(self.dtype)] if self.dtype else []
-            operations.append(Move(self._windows(box.corners, subject.shape), self.fill))
+            operations.append(Move(self._windows(box.corners, sample.shape), self.fill))
             if self.size:
                 operations.append(Resample(self.size, "bilinear"))
             branches.append(Branch(tuple(operations), f"_c{number}", box.class_id))

@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from cropctl.core.models import Numbers, choice_of
 from cropctl.errors import ParameterError
-from cropctl.steps.base import Branch, DTypeName, Step, Subject, only
+from cropctl.steps.base import Branch, DTypeName, Step, StepInput, only
 from cropctl.steps.conversion import CHANNELS, Color, Conversion
 
 
@@ -48,5 +48,5 @@ class Convert(Step):
     def _conversion(self) -> Conversion:
         return Conversion(self.color, self.background, self.scale, self.mean, self.std, self.dtype)
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         return only(self._conversion)

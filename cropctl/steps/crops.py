@@ -22,7 +22,7 @@ from cropctl.core.models import (
 from cropctl.core.seeded import draw
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, Move, PickChannels, Step, Subject, only
+from cropctl.steps.base import Branch, Move, PickChannels, Step, StepInput, only
 
 
 def central_window(n: int, fraction: float) -> Window:
@@ -91,10 +91,10 @@ class CentralCrop(Step):
             raise ParameterError("fraction 0 must be above 0 and at most 1")
         return self
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         rows, columns = (
             Window.centred(n, self.size[axis]) if self.size else central_window(n, self.fraction or 0)
-            for axis, n in enumerate(subject.shape[:2])
+            for axis, n in enumerate(sample.shape[:2])
         )
         return only(Move((rows, columns), self.fill))
 
@@ -123,10 +123,10 @@ class Crop(Step):
             raise ParameterError("size 0 leaves nothing; raise it")
         return self
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         windows = crop_spans(3, self.size, self.offset, self.axis)
-        check_inside(windows, subject.shape)
-        rows, columns = (windows.get(axis, Window(0, subject.shape[axis])) for axis in (0, 1))
+        check_inside(windows, sample.shape)
+        rows, columns = (windows.get(axis, Window(0, sample.shape[axis])) for axis in (0, 1))
         return only(Move((rows, columns)), *([PickChannels(windows[2])] if 2 in windows else []))
 
 
@@ -153,12 +153,12 @@ class RandomCrop(Step):
     def depends_on_sample(self) -> bool:
         return True
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         def window(number: int, axis: int) -> Window:
-            n, length = subject.shape[axis], self.size[axis]
+            n, length = sample.shape[axis], self.size[axis]
             if length >= n:
                 return Window.centred(n, length)
-            drawn = draw("random_crop", subject.seed, f"{subject.key}\0{number}\0{axis}")
+            drawn = draw("random_crop", sample.seed, f"{sample.key}\0{number}\0{axis}")
             return Window(drawn % (n - length + 1), length)
 
         return [Branch((Move((window(i, 0), window(i, 1)), self.fill),), f"_c{i}") for i in range(self.count)]

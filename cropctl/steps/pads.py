@@ -8,7 +8,7 @@ from cropctl.core import values
 from cropctl.core.models import INTEGER, FillValue, SizeValue, any_of, list_of, parsed_by
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.base import Branch, Move, PadModeValue, Step, Subject, only
+from cropctl.steps.base import Branch, Move, PadModeValue, Step, StepInput, only
 
 SIDES = any_of(INTEGER, list_of(list_of(INTEGER, 2), 2))
 
@@ -48,8 +48,8 @@ class Pad(Step):
         self.one_of("amount", "size", "multiple_of", "square")
         return self
 
-    def lower(self, subject: Subject) -> list[Branch]:
-        height, width, _ = subject.shape
+    def lower(self, sample: StepInput) -> list[Branch]:
+        height, width, _ = sample.shape
         if self.size and (height > self.size[0] or width > self.size[1]):
             raise ParameterError(
                 f"{width}x{height} is larger than size {self.size[1]}x{self.size[0]}; "

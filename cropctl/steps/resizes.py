@@ -8,7 +8,7 @@ from pydantic import model_validator
 from cropctl.core.models import Number, Positive, SizeValue, choice_of
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
-from cropctl.steps.base import Branch, Resample, Step, Subject, only
+from cropctl.steps.base import Branch, Resample, Step, StepInput, only
 
 
 class Resize(Step):
@@ -35,10 +35,10 @@ class Resize(Step):
             raise ParameterError(f"scale {self.scale:g} must be above 0")
         return self
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         if self.size:
             return only(Resample(self.size, self.filter))
-        sides = subject.shape[:2]
+        sides = sample.shape[:2]
         if self.shorter:
             new, old = self.shorter, min(sides)
         elif self.longer:

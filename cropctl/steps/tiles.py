@@ -21,7 +21,7 @@ from cropctl.core.models import (
 )
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.base import Branch, Move, PadModeValue, Step, Subject
+from cropctl.steps.base import Branch, Move, PadModeValue, Step, StepInput
 from cropctl.steps.pads import SIDES
 
 Edge = Literal["shift", "pad", "drop", "partial"]
@@ -100,8 +100,8 @@ class Tile(Step):
             )
         return self._axis_windows(0, size[0]), self._axis_windows(1, size[1])
 
-    def lower(self, subject: Subject) -> list[Branch]:
-        rows, columns = self.grid(subject.shape)
+    def lower(self, sample: StepInput) -> list[Branch]:
+        rows, columns = self.grid(sample.shape)
         check_sample_count(len(rows) * len(columns))
         return [
             Branch((Move((y, x), self.fill),), f"_y{y.start:05}_x{x.start:05}")
@@ -135,9 +135,9 @@ class SpaceToBatch(Step):
         check_sample_count(self.block[0] * self.block[1])
         return self
 
-    def lower(self, subject: Subject) -> list[Branch]:
+    def lower(self, sample: StepInput) -> list[Branch]:
         rows, columns = (
             phase_windows(n, self.block[axis], self.paddings[axis] if self.paddings else None, self.mode)
-            for axis, n in enumerate(subject.shape[:2])
+            for axis, n in enumerate(sample.shape[:2])
         )
         return [Branch((Move(phase, self.fill),), f"_b{i}") for i, phase in enumerate(product(rows, columns))]

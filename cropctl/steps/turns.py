@@ -7,7 +7,7 @@ from cropctl.core import values
 from cropctl.core.models import choice_of, parsed_by
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, Move, Step, Subject, only
+from cropctl.steps.base import Branch, Move, Step, StepInput, only
 
 FlipAxis = Literal["horizontal", "vertical"]
 
@@ -37,8 +37,8 @@ class Flip(Step):
     axis: Annotated[FlipAxis, choice_of(FlipAxis)]
     """`horizontal` swaps left and right; `vertical` swaps top and bottom."""
 
-    def lower(self, subject: Subject) -> list[Branch]:
-        return only(turn(subject.shape, 2 if self.axis == "horizontal" else 4))
+    def lower(self, sample: StepInput) -> list[Branch]:
+        return only(turn(sample.shape, 2 if self.axis == "horizontal" else 4))
 
 
 class Rotate(Step):
@@ -50,5 +50,5 @@ class Rotate(Step):
     degrees: Annotated[int, parsed_by(_quarter_turns, {"type": "integer", "multipleOf": 90})]
     """A multiple of 90, counter-clockwise."""
 
-    def lower(self, subject: Subject) -> list[Branch]:
-        return only(turn(subject.shape, {0: 1, 90: 8, 180: 3, 270: 6}[self.degrees]))
+    def lower(self, sample: StepInput) -> list[Branch]:
+        return only(turn(sample.shape, {0: 1, 90: 8, 180: 3, 270: 6}[self.degrees]))

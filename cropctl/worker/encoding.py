@@ -4,21 +4,21 @@ from dataclasses import replace
 
 from cropctl.config.keys import Config
 from cropctl.core.types import Array
-from cropctl.dataset.sample import Encoded
+from cropctl.dataset.sample import EncodedPicture
 from cropctl.errors import ParameterError
 from cropctl.images import BAND_ROWS, Codec, extension
 from cropctl.images.geo import Geo
 from cropctl.images.writing import choose_codec, encode, write_large
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer
-from cropctl.sources.source import Look
-from cropctl.worker.spill import Spool
+from cropctl.sources.source import RasterMeta
+from cropctl.worker.spill import SpillBuffer
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
 LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
 
 
-def codec_for(layer: Layer, look: Look, config: Config) -> Codec:
+def codec_for(layer: Layer, meta: RasterMeta, config: Config) -> Codec:
     """Raises a `ParameterError`, worded to follow the source's name, where there is none."""
     output, recipe = config.output, layer.recipe
     height, width, channels = recipe.shape
@@ -28,7 +28,7 @@ def codec_for(layer: Layer, look: Look, config: Config) -> Codec:
         recipe.shape,
         recipe.dtype,
         in_shard=output.format != "files",
-        from_tiff=look.is_tiff,
+        from_tiff=meta.is_tiff,
         is_mask=layer.picture.is_mask,
     )
     if (
@@ -61,28 +61,28 @@ def is_streamed(layer: Layer, codec: Codec, config: Config) -> bool:
 class Encoder:
     """For the samples of one source."""
 
-    def __init__(self, config: Config, renderer: Renderer, spool: Spool) -> None:
-        self._config, self._renderer, self._spool = config, renderer, spool
+    def __init__(self, config: Config, renderer: Renderer, spill: SpillBuffer) -> None:
+        self._config, self._renderer, self._spill = config, renderer, spill
 
     def encoded(
-        self, layer: Layer, codec: Codec, look: Look, geo: Geo | None, pixels: Array | None
-    ) -> Encoded:
+        self, layer: Layer, codec: Codec, meta: RasterMeta, geo: Geo | None, pixels: Array | None
+    ) -> EncodedPicture:
         """`pixels` are the layer's, if they have been rendered already."""
         output, recipe = self._config.output, layer.recipe
         # In shards a mask is gray: their readers would turn a palette's indices into colours.
-        palette = look.palette if output.format == "files" and layer.picture.is_mask else None
+        palette = meta.palette if output.format == "files" and layer.picture.is_mask else None
         if geo and (layer.picture.is_mask or recipe.shape[2] != layer.picture.shape[2]):
             geo = replace(geo, alpha_channel=None)
         if (codec == "tiff" or codec == "npy") and is_streamed(layer, codec, self._config):
             height = recipe.shape[0]
             rows = (slice(top, min(top + BAND_ROWS, height)) for top in range(0, height, BAND_ROWS))
             bands = (self._renderer.render(recipe, band) for band in rows)
-            with (path := self._spool.new_path()).open("xb") as file:
+            with (path := self._spill.new_path()).open("xb") as file:
                 write_large(
                     file, recipe.shape, recipe.dtype, bands, codec,
                     palette=palette, geo=geo, nodata=recipe.nodata, map=self._renderer.map,
                 )  # fmt: skip
-            return Encoded(path, extension(codec), recipe.shape, recipe.dtype)
+            return EncodedPicture(path, extension(codec), recipe.shape, recipe.dtype)
 
         pixels = self._renderer.render(recipe) if pixels is None else pixels
         if palette and len(palette) < 768 and pixels.max() >= len(palette) // 3:
@@ -90,4 +90,4 @@ class Encoder:
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
         data = encode(pixels, codec, quality=output.quality, palette=palette, geo=geo, nodata=recipe.nodata)
-        return Encoded(self._spool.keep(data), extension(codec), recipe.shape, recipe.dtype)
+        return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)

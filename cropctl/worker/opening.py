@@ -9,15 +9,15 @@ from typing import TYPE_CHECKING
 from cropctl.config.keys import DEFAULT_MIN_VISIBLE
 from cropctl.core.types import Array, Raster
 from cropctl.errors import InputError, ParameterError
-from cropctl.geometry.provenance import Trace
+from cropctl.geometry.provenance import Provenance
 from cropctl.plan import Planner
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Picture, Sample
+from cropctl.plan.samples import Picture, SamplePlan
 from cropctl.plan.stages import Loaded
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import bytes_in
 from cropctl.sources.source import Source
-from cropctl.steps.base import Box
+from cropctl.steps.base import CropBox
 from cropctl.worker.source_files import SourceFiles
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ class Opened:
             raise InputError(source.problem)
         self._job, self.source, self.joins = job, source, job.joins
         self._files = SourceFiles(job, source, for_pixels=for_pixels)
-        self.inputs, self.looks = self._files.inputs, self._files.looks
+        self.inputs, self.metas = self._files.inputs, self._files.metas
         self.object_counts: Counter[str] = Counter()
         self.objects = 0
         self.chipped: set[int] = set()  # the objects that became chips
@@ -51,19 +51,19 @@ class Opened:
     def name(self) -> str:
         return self._job.show_source(self.source)
 
-    def key_of(self, sample: Sample) -> str:
+    def key_of(self, sample: SamplePlan) -> str:
         return sample.key if self.joins else self.source.key + sample.key
 
-    def trace_of(self, sample: Sample) -> Trace:
+    def provenance_of(self, sample: SamplePlan) -> Provenance:
         """The sample's whole way from the original image, through earlier runs too."""
         if self.joins:
-            return sample.trace
-        trace = sample.trace.keyed(self.source.key)
-        return self._earlier_trace.followed_by(trace) if self.source.parts[0].record else trace
+            return sample.provenance
+        provenance = sample.provenance.keyed(self.source.key)
+        return self._earlier_provenance.followed_by(provenance) if self.source.parts[0].record else provenance
 
     @cached_property
-    def _earlier_trace(self) -> Trace:
-        return Trace.from_record(self.source.parts[0].record or {})
+    def _earlier_provenance(self) -> Provenance:
+        return Provenance.from_record(self.source.parts[0].record or {})
 
     def _open_labels(self) -> "Placer":
         from cropctl.labels import Annotation, Placer
@@ -86,15 +86,15 @@ class Opened:
         self.objects = len(annotation.objects)
         return Placer(annotation, self._job.catalog, given.min_visible if given else DEFAULT_MIN_VISIBLE)
 
-    def _boxes(self, sample: Sample) -> Sequence[Box]:
+    def _boxes(self, sample: SamplePlan) -> Sequence[CropBox]:
         if not (self.placer and self._job.config.makes_chips):
             return self.source.boxes
-        (objects, _), kept, *_ = self.placer.place(sample.trace.placement, sample.shape[:2])
+        (objects, _), kept, *_ = self.placer.place(sample.provenance.placement, sample.shape[:2])
         self.chipped.update(kept)
-        return [Box((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
+        return [CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
 
     def _cache_bytes(self, picture: Picture) -> int:
-        placement = self.plan.samples[0].trace.placement
+        placement = self.plan.samples[0].provenance.placement
         low, high = placement[placement.transposed].source_interval
         rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)

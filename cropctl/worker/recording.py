@@ -5,13 +5,13 @@ from functools import cache
 
 from cropctl.core.types import DType
 from cropctl.dataset.receipts import line_of, to_ranges
-from cropctl.dataset.sample import Record, Sample
+from cropctl.dataset.sample import EncodedSample, Record
 from cropctl.plan.stages import Role
 from cropctl.sources.job import Job
-from cropctl.sources.source import Look
-from cropctl.worker.making import Made, Portion
+from cropctl.sources.source import RasterMeta
+from cropctl.worker.making import SampleRange, SourceResult
 
-_PLAIN = Look()
+_PLAIN = RasterMeta()
 
 
 class Receipt:
@@ -19,44 +19,44 @@ class Receipt:
         self._head: Record = {"job": job.stamp, "split": split, "number": number}
         self._layout = {"layout": "chw"} if job.config.output.layout == "chw" else {}
         self._sources: dict[str, Record] = {}
-        self._looks: dict[tuple[tuple[Role, Look], ...], int] = {}  # most sources of a set share theirs
-        self._look_of: dict[str, int] = {}  # by sample
+        self._metas: dict[tuple[tuple[Role, RasterMeta], ...], int] = {}  # most sources of a set share theirs
+        self._meta_of: dict[str, int] = {}  # by sample
         self._tally: Counter[str] = Counter()
         self._samples = 0
         self.lines: list[bytes] = []
         self.has_partial_failure = False
 
-    def add_source(self, portion: Portion, made: Made) -> None:
+    def add_source(self, portion: SampleRange, made: SourceResult) -> None:
         source = portion.source
         record = {"stamp": source.stamp, "total": portion.total, "samples": to_ranges(portion.indices)}
         self._sources[source.key] = record | {"failure": made.failure} if made.failure else record
         if made.failure and len(portion.indices) < portion.total:
             self.has_partial_failure = True
-        if looks := tuple(item for item in made.looks.items() if item[1] != _PLAIN):
-            number = self._looks.setdefault(looks, len(self._looks))
-            self._look_of |= {sample.key: number for sample in made.samples}
+        if metas := tuple(item for item in made.metas.items() if item[1] != _PLAIN):
+            number = self._metas.setdefault(metas, len(self._metas))
+            self._meta_of |= {sample.key: number for sample in made.samples}
         if made.tally:
             self._tally.update(made.tally)
 
-    def add_sample(self, sample: Sample, slots: dict[str, Record]) -> None:
-        look = {"looks": self._look_of[sample.key]} if sample.key in self._look_of else {}
+    def add_sample(self, sample: EncodedSample, slots: dict[str, Record]) -> None:
+        meta = {"looks": self._meta_of[sample.key]} if sample.key in self._meta_of else {}
         if not sample.pictures:
             self._tally[f"dropped/{sample.record['dropped']}"] += 1
-            self.lines.append(line_of(sample.record | look))
+            self.lines.append(line_of(sample.record | meta))
             return
         for role, picture in sample.pictures.items():
             slots[role] |= {"shape": picture.shape, "dtype": _name_of(picture.dtype), **self._layout}
         self._samples += 1
         if sample.class_id is not None:
             self._tally[f"classes/{sample.class_id}"] += 1
-        self.lines.append(line_of(sample.record | look | {"slots": slots}))
+        self.lines.append(line_of(sample.record | meta | {"slots": slots}))
 
     def head(self) -> Record:
         return self._head | {
             "samples": self._samples,
             "tally": dict(sorted((+self._tally).items())),
             "sources": self._sources,
-            "looks": [{role: look.to_record() for role, look in looks} for looks in self._looks],
+            "looks": [{role: meta.to_record() for role, meta in metas} for metas in self._metas],
         }
 
 

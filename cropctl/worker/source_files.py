@@ -8,13 +8,13 @@ from cropctl.core.dtypes import fill_values
 from cropctl.core.types import Array, Size
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.provenance import Fill, Trace
+from cropctl.geometry.provenance import Fill, Provenance
 from cropctl.images.header import Header
-from cropctl.plan.samples import Input, Picture
+from cropctl.plan.samples import Picture, PlanInput
 from cropctl.plan.stages import Role
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import WHOLE_BYTES, PictureFile, bytes_in
-from cropctl.sources.source import Look, Part, Ref, Source
+from cropctl.sources.source import FileRef, Part, RasterMeta, Source
 from cropctl.steps.turns import turn
 
 
@@ -24,11 +24,13 @@ class SourceFiles:
     def __init__(self, job: Job, source: Source, *, for_pixels: bool) -> None:
         self._job, self._source, self._for_pixels = job, source, for_pixels
         self._files: dict[tuple[int, Role], PictureFile] = {}
-        self.looks: dict[Role, Look] = dict(source.looks)
+        self.metas: dict[Role, RasterMeta] = dict(source.metas)
         if predictions := job.predictions:
-            tiles = self.looks.get("image", Look())
+            tiles = self.metas.get("image", RasterMeta())
             geo = tiles.geo and replace(tiles.geo, alpha_channel=None)
-            self.looks = {"image": Look(tiles.is_tiff, bool(predictions.palette), predictions.palette, geo)}
+            self.metas = {
+                "image": RasterMeta(tiles.is_tiff, bool(predictions.palette), predictions.palette, geo)
+            }
         self.inputs = [self._input(number, part) for number, part in enumerate(source.parts)]
 
     def file(self, number: int, picture: Picture) -> PictureFile:
@@ -43,22 +45,22 @@ class SourceFiles:
         except ParameterError as error:
             raise InputError(f"{self._job.show_source(self._source)}: {error}") from None
 
-    def _input(self, number: int, part: Part) -> Input:
+    def _input(self, number: int, part: Part) -> PlanInput:
         image, *others = (
             self._from_receipt(number, role, ref) if ref.expected else self._from_header(number, role, ref)
             for role, ref in part.refs.items()
         )
         pictures = (image, *(self._fitted(other, image, part) for other in others))
         if self._job.joins and part.record:
-            return Input(pictures, part.record["key"], Trace.from_record(part.record), part.absent)
-        return Input(pictures)
+            return PlanInput(pictures, part.record["key"], Provenance.from_record(part.record), part.absent)
+        return PlanInput(pictures)
 
-    def _from_header(self, number: int, role: Role, ref: Ref) -> Picture:
+    def _from_header(self, number: int, role: Role, ref: FileRef) -> Picture:
         given, is_mask = self._job.config.input, role == "mask"
         file = self._files[number, role] = self._open(number, ref, is_mask, self._for_pixels)
         header, fill = file.header, self._mask_fill() if is_mask else None
         orientation = header.orientation if given.exif == "apply" else 1
-        self.looks[role] = _look_of(header, orientation, is_mask, fill)
+        self.metas[role] = _meta_of(header, orientation, is_mask, fill)
         return Picture(
             role,
             header.shape,
@@ -71,16 +73,16 @@ class SourceFiles:
             may_shrink=given.decode == "fast" and role == "image" and file.can_shrink,
         )
 
-    def _from_receipt(self, number: int, role: Role, ref: Ref) -> Picture:
+    def _from_receipt(self, number: int, role: Role, ref: FileRef) -> Picture:
         """A stored picture, or the prediction for one. Most files are not opened until they are loaded."""
         assert ref.expected
         (height, width, channels), dtype = ref.expected
-        scale, look = 1, self.looks.get(role) or Look()
+        scale, meta = 1, self.metas.get(role) or RasterMeta()
         if self._job.predictions:
             scale, channels, dtype = self._job.predictions[:3]
         shape, fill = (height * scale, width * scale, channels), self._mask_fill() if role == "mask" else None
-        is_mask = role == "mask" or look.is_mask
-        picture = Picture(role, shape, np.dtype(dtype), 1, look.nodata, scale, is_mask, fill)
+        is_mask = role == "mask" or meta.is_mask
+        picture = Picture(role, shape, np.dtype(dtype), 1, meta.nodata, scale, is_mask, fill)
         if self._source.parts[number].absent or ref.slot or bytes_in(shape, picture.dtype) <= WHOLE_BYTES:
             return picture
         file = self._files[number, role] = self._checked(number, picture)
@@ -88,9 +90,9 @@ class SourceFiles:
 
     def _mask_fill(self) -> Fill:
         masks = self._job.config.input.masks
-        return masks.fill if masks else self.looks.get("mask", Look()).fill or (0,)
+        return masks.fill if masks else self.metas.get("mask", RasterMeta()).fill or (0,)
 
-    def _open(self, number: int, ref: Ref, as_mask: bool, for_pixels: bool) -> PictureFile:
+    def _open(self, number: int, ref: FileRef, as_mask: bool, for_pixels: bool) -> PictureFile:
         root, record = self._job.roots[ref.root], self._source.parts[number].record
         if ref.slot:
             root = root.inside(record["key"] if record else self._source.key)
@@ -131,12 +133,12 @@ class SourceFiles:
         )
 
 
-def _look_of(header: Header, orientation: int, is_mask: bool, fill: Fill | None) -> Look:
+def _meta_of(header: Header, orientation: int, is_mask: bool, fill: Fill | None) -> RasterMeta:
     geo = header.geo
     if geo and orientation != 1:
         upright = turn(header.shape, orientation)
         geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
-    return Look(header.format == "tiff", is_mask, header.palette, geo, header.nodata, fill)
+    return RasterMeta(header.format == "tiff", is_mask, header.palette, geo, header.nodata, fill)
 
 
 def _shown(size: Size) -> str:

@@ -4,10 +4,10 @@ import itertools
 import threading
 from pathlib import Path
 
-from cropctl.dataset.sample import Payload, Sample
+from cropctl.dataset.sample import EncodedSample, Payload
 
 
-class Spool:
+class SpillBuffer:
     """In memory up to `room` bytes, and on disk beyond. Threads may share it."""
 
     def __init__(self, folder: Path, room: int) -> None:
@@ -26,7 +26,7 @@ class Spool:
         (path := self.new_path()).write_bytes(data)
         return path
 
-    def release(self, sample: Sample) -> None:
+    def release(self, sample: EncodedSample) -> None:
         size = sum(len(p.payload) for p in sample.pictures.values() if isinstance(p.payload, bytes))
         with self._lock:
             self._room += size

@@ -11,28 +11,28 @@ from typing import NamedTuple
 from cropctl.core.seeded import draw
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.receipts import receipt_name
-from cropctl.dataset.sample import Sample
+from cropctl.dataset.sample import EncodedSample
 from cropctl.errors import InputError
 from cropctl.sources.source import Source
-from cropctl.worker.making import Portion, codecs_for, make, tally_of_source
+from cropctl.worker.making import SampleRange, codecs_for, make, tally_of_source
 from cropctl.worker.opening import Opened
 from cropctl.worker.recording import Receipt
-from cropctl.worker.spill import Spool
+from cropctl.worker.spill import SpillBuffer
 from cropctl.worker.worker import Worker
 
 BATCH_BYTES = 4 << 20  # of input, handed to a thread at once
 BYTES_FOR_A_SAMPLE = 128 << 10  # what each counts for, besides
-SPOOL_BYTES = 64 << 20
+SPILL_AFTER_BYTES = 64 << 20
 
 
-class Shard(NamedTuple):
+class ShardTask(NamedTuple):
     receipt_number: int
     split: str | None
     number: int  # within its split
-    portions: Sequence[Portion]
+    portions: Sequence[SampleRange]
 
 
-class Surveyed(NamedTuple):
+class SampleCount(NamedTuple):
     """What a source will give, from its headers."""
 
     key: str
@@ -42,51 +42,51 @@ class Surveyed(NamedTuple):
     failure: str | None = None
 
 
-def survey(worker: Worker, sources: Sequence[Source]) -> list[Surveyed]:
+def survey(worker: Worker, sources: Sequence[Source]) -> list[SampleCount]:
     return list(worker.pool.map(partial(_survey, worker), sources))
 
 
-def _survey(worker: Worker, source: Source) -> Surveyed:
+def _survey(worker: Worker, source: Source) -> SampleCount:
     worker.advance(1)
     try:
         return surveyed(worker, Opened(worker.job, worker.planner, source, for_pixels=False, for_count=True))
     except InputError as error:
-        return Surveyed(source.key, 0, failure=str(error))
+        return SampleCount(source.key, 0, failure=str(error))
 
 
-def surveyed(worker: Worker, opened: Opened) -> Surveyed:
+def surveyed(worker: Worker, opened: Opened) -> SampleCount:
     samples, key = opened.plan.samples, opened.source.key
     if not samples:
         tally = tally_of_source(opened)
         tally["ignored/images without a box"] = 1
         tally["objects/in no sample"] = opened.objects
-        return Surveyed(key, 0, tally=tally)
+        return SampleCount(key, 0, tally=tally)
     codecs_for(worker.job, opened, samples[0])
     if worker.job.config.output.format != "npy":
-        return Surveyed(key, len(samples))
+        return SampleCount(key, len(samples))
     layouts = {tuple((p.role, r.shape, r.dtype) for p, r in sample.layers) for sample in samples}
     shapes = (", ".join(f"{role} {shape} {dtype}" for role, shape, dtype in layout) for layout in layouts)
-    return Surveyed(key, len(samples), frozenset(shapes))
+    return SampleCount(key, len(samples), frozenset(shapes))
 
 
-def fails_again(worker: Worker, portion: Portion) -> str | None:
+def fails_again(worker: Worker, portion: SampleRange) -> str | None:
     """Why a portion fails, if it still does. Nothing is kept."""
     with tempfile.TemporaryDirectory() as scratch:
-        return make(worker, [portion], Spool(Path(scratch), SPOOL_BYTES))[0].failure
+        return make(worker, [portion], SpillBuffer(Path(scratch), SPILL_AFTER_BYTES))[0].failure
 
 
-def write_shard(worker: Worker, shard: Shard) -> bool:
+def write_shard(worker: Worker, shard: ShardTask) -> bool:
     """Whether a source has failed here that has samples in other shards too."""
     job, receipt = worker.job, Receipt(worker.job, shard.split, shard.number)
     with job.output.writing(), job.output.scratch() as scratch:
-        spool = Spool(scratch, min(SPOOL_BYTES, worker.budget.total // (4 * worker.pool.size)))
+        spill = SpillBuffer(scratch, min(SPILL_AFTER_BYTES, worker.budget.total // (4 * worker.pool.size)))
         folder = f"{shard.split}/" if shard.split else ""
         writer = writer_for(job.config.output.format)(scratch, folder, shard.number, worker.settings)
         try:
-            for sample in _samples(worker, shard.portions, spool, receipt):
+            for sample in _samples(worker, shard.portions, spill, receipt):
                 worker.pool.check()
                 receipt.add_sample(sample, writer.write(sample) if sample.pictures else {})
-                spool.release(sample)
+                spill.release(sample)
             files = writer.close()
         finally:
             writer.abandon()
@@ -95,10 +95,12 @@ def write_shard(worker: Worker, shard: Shard) -> bool:
     return receipt.has_partial_failure
 
 
-def _samples(worker: Worker, portions: Sequence[Portion], spool: Spool, receipt: Receipt) -> Iterator[Sample]:
-    def in_order() -> Iterator[Sample]:
+def _samples(
+    worker: Worker, portions: Sequence[SampleRange], spill: SpillBuffer, receipt: Receipt
+) -> Iterator[EncodedSample]:
+    def in_order() -> Iterator[EncodedSample]:
         results = chain.from_iterable(
-            worker.pool.map(partial(make, worker, spool=spool), _batches(portions, worker.pool.size))
+            worker.pool.map(partial(make, worker, spill=spill), _batches(portions, worker.pool.size))
         )
         for portion, made in zip(portions, results, strict=True):
             receipt.add_source(portion, made)
@@ -112,7 +114,7 @@ def _samples(worker: Worker, portions: Sequence[Portion], spool: Spool, receipt:
     return in_order()
 
 
-def _batches(portions: Sequence[Portion], threads: int) -> Iterator[list[Portion]]:
+def _batches(portions: Sequence[SampleRange], threads: int) -> Iterator[list[SampleRange]]:
     """They get smaller toward the end, so that the threads finish together."""
     weights = [_weight(portion) for portion in portions]
     left, weight, batch = sum(weights), 0, []
@@ -124,6 +126,6 @@ def _batches(portions: Sequence[Portion], threads: int) -> Iterator[list[Portion
             left, weight, batch = left - weight, 0, []
 
 
-def _weight(portion: Portion) -> int:
+def _weight(portion: SampleRange) -> int:
     read = sum(ref.size for part in portion.source.parts for ref in part.refs.values())
     return read + BYTES_FOR_A_SAMPLE * len(portion.indices)

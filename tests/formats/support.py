@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image
 
 from cropctl.dataset.formats import writer_for
-from cropctl.dataset.sample import Encoded, Sample
+from cropctl.dataset.sample import EncodedPicture, EncodedSample
 
 FORMATS = ["files", "webdataset", "npy", "parquet", "tfrecord"]
 SHAPES = {"image": (6, 8, 3), "mask": (6, 8, 1), "pair": (12, 16, 3)}
@@ -24,7 +24,7 @@ def encoded(pixels, extension=".png"):
         np.save(file, np.ascontiguousarray(pixels))
     else:
         Image.fromarray(pixels.squeeze()).save(file, "PNG")
-    return Encoded(file.getvalue(), extension, pixels.shape, pixels.dtype)
+    return EncodedPicture(file.getvalue(), extension, pixels.shape, pixels.dtype)
 
 
 def decoded(picture):
@@ -36,7 +36,7 @@ def decoded(picture):
 def sample(key, seed, format=None, roles=("image",), extras=None, **record):
     extension = ".npy" if format == "npy" else ".png"
     pictures = {role: encoded(pixels_of(seed, role), extension) for role in roles}
-    return Sample(key, pictures, {"key": key, **record}, extras or {})
+    return EncodedSample(key, pictures, {"key": key, **record}, extras or {})
 
 
 def write_shard(folder, format, samples, settings, split=None):

@@ -11,14 +11,14 @@ import pytest
 from cropctl.core import extras
 from cropctl.dataset.formats import is_plain_file, read_slot, writer_for
 from cropctl.dataset.formats import writer as writer_module
-from cropctl.dataset.formats.writer import Settings
+from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.errors import InputError, PipelineError
 from cropctl.storage import open_folder
 from tests.formats.support import FORMATS, SHAPES, decoded, pixels_of, sample, tree, write_shard
 
 ROLES = tuple(SHAPES)
 KEYS = ["a.v1", "a.v2", "d.1/__x__/näme 猫", "50%2E", "long/" + "é" * 200, "latin-\udce9"]
-SETTINGS = Settings(roles=ROLES, classes=["cat", "dog"], extras=["txt", "seg.json"])
+SETTINGS = ShardSettings(roles=ROLES, classes=["cat", "dog"], extras=["txt", "seg.json"])
 
 
 def samples(format, keys=KEYS):

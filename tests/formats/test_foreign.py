@@ -7,7 +7,7 @@ import webdataset
 
 from cropctl.dataset.formats import read_slot
 from cropctl.dataset.formats.foreign import list_tar
-from cropctl.dataset.formats.writer import Settings
+from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.errors import InputError
 from cropctl.storage import open_folder
 from tests.formats.support import sample, write_shard
@@ -52,7 +52,7 @@ def test_a_tar_of_a_folder(tmp_path):
 
 def test_cropctls_own_escapes_are_undone(tmp_path):
     folder, keys = open_folder(str(tmp_path)), ["a.v1", "__b/50%"]
-    write_shard(folder, "webdataset", [sample(key, 0) for key in keys], Settings())
+    write_shard(folder, "webdataset", [sample(key, 0) for key in keys], ShardSettings())
     assert list(contents(folder, "shard-000000.tar")) == keys
 
 

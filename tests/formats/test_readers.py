@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 
 from cropctl.dataset.formats import parquet, read_slot, tfrecord
 from cropctl.dataset.formats.webdataset import header, unescape
-from cropctl.dataset.formats.writer import Settings
-from cropctl.dataset.sample import Sample
+from cropctl.dataset.formats.writer import ShardSettings
+from cropctl.dataset.sample import EncodedSample
 from cropctl.errors import OutputError
 from cropctl.storage import open_folder
 from tests.formats.support import (
@@ -54,7 +54,7 @@ def test_tar_headers_are_tarfiles(name, size):
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_webdataset_keeps_awkward_keys_apart(out):
     written = [sample(key, i, roles=ROLES, **{"class": i}) for i, key in enumerate(KEYS)]
-    write_shard(out, "webdataset", written, Settings(roles=ROLES))
+    write_shard(out, "webdataset", written, ShardSettings(roles=ROLES))
     read = list(webdataset.WebDataset(f"{out.location}/shard-000000.tar", shardshuffle=False).decode("rgb8"))
     assert [unescape(one["__key__"]) for one in read] == KEYS
     for i, one in enumerate(read):
@@ -65,7 +65,9 @@ def test_webdataset_keeps_awkward_keys_apart(out):
 
 
 def test_a_member_that_is_passed_through_takes_no_pictures_name(out):
-    write_shard(out, "webdataset", [sample("a", 0, extras={"png": b"theirs", "json": b"[]"})], Settings())
+    write_shard(
+        out, "webdataset", [sample("a", 0, extras={"png": b"theirs", "json": b"[]"})], ShardSettings()
+    )
     with tarfile.open(f"{out.location}/shard-000000.tar") as tar:
         assert tar.getnames() == ["a.png", "a.source.png", "a.json"]
         assert tar.extractfile("a.json").read() == b"[]"
@@ -81,7 +83,7 @@ def test_datasets_finds_splits_pictures_and_classes(format, out, load_dataset):
 
     splits = {"train": samples(KEYS[:-1]), "hold-out[1]": samples(["b"])}
     write_dataset(
-        out, format, splits, Settings(roles=ROLES, classes=["no", "010"], object_classes=["x", "y"])
+        out, format, splits, ShardSettings(roles=ROLES, classes=["no", "010"], object_classes=["x", "y"])
     )
     dataset = load_dataset(out.location)
     assert dataset.num_rows == {"train": 7, "hold_out_1_": 1}
@@ -96,22 +98,22 @@ def test_datasets_finds_splits_pictures_and_classes(format, out, load_dataset):
 
 
 def test_datasets_takes_no_folder_for_a_class(out, load_dataset):
-    write_dataset(out, "files", {None: [sample("a/1", 0), sample("b/1", 1)]}, Settings())
+    write_dataset(out, "files", {None: [sample("a/1", 0), sample("b/1", 1)]}, ShardSettings())
     dataset = load_dataset(out.location)
     assert (dataset.num_rows, dataset.column_names) == ({"train": 2}, {"train": ["image"]})
 
 
 def test_datasets_reads_arrays_in_tars(out, load_dataset):
     pixels = pixels_of(0).astype(np.uint16) * 257
-    one = Sample("a", {"image": encoded(pixels, ".npy")}, {"key": "a"}, {"txt": b"a cat"})
-    write_dataset(out, "webdataset", {None: [one]}, Settings())
+    one = EncodedSample("a", {"image": encoded(pixels, ".npy")}, {"key": "a"}, {"txt": b"a cat"})
+    write_dataset(out, "webdataset", {None: [one]}, ShardSettings())
     [row] = load_dataset(out.location, split="train")
     assert (row["npy"], row["txt"]) == (pixels.tolist(), "a cat")
 
 
 def test_parquet_objects_stream_with_their_class_names(out, load_dataset):
     written = [sample("a", 0, objects=[]), sample("b", 1, objects=OBJECTS, extras={"txt": b"hi"})]
-    write_dataset(out, "parquet", {None: written}, Settings(object_classes=["x", "x"], extras=["txt"]))
+    write_dataset(out, "parquet", {None: written}, ShardSettings(object_classes=["x", "x"], extras=["txt"]))
     dataset = load_dataset(out.location, split="train", streaming=True)
     assert dataset.features["objects"]["category"].feature.names == ["x", "x_1"]
     empty, full = dataset
@@ -135,9 +137,10 @@ def test_parquet_row_groups_are_bounded_in_bytes(out, monkeypatch):
     monkeypatch.setattr(parquet, "GROUP_BYTES", 4 << 20)
     picture, rng = encoded(pixels_of(0)), np.random.default_rng(0)
     written = [
-        Sample("a", {"image": picture._replace(payload=rng.bytes(1_500_000))}, {}, {}) for _ in range(7)
+        EncodedSample("a", {"image": picture._replace(payload=rng.bytes(1_500_000))}, {}, {})
+        for _ in range(7)
     ]
-    lines = write_shard(out, "parquet", written, Settings())
+    lines = write_shard(out, "parquet", written, ShardSettings())
     footer = pq.read_metadata(f"{out.location}/shard-000000.parquet")
     assert [footer.row_group(i).num_rows for i in range(footer.num_row_groups)] == [3, 3, 1]
     for one, line in zip(written, lines, strict=True):
@@ -148,12 +151,12 @@ def test_parquet_row_groups_are_bounded_in_bytes(out, monkeypatch):
 def test_a_sample_too_large_for_its_format(format, module, out, monkeypatch):
     monkeypatch.setattr(module, "MAX_SAMPLE_BYTES", 10)
     with pytest.raises(OutputError, match=r"^a takes .* add a `tile`"):
-        write_shard(out, format, [sample("a", 0)], Settings())
+        write_shard(out, format, [sample("a", 0)], ShardSettings())
 
 
 def test_numpy_reads_the_stacks(out):
     written = [sample(str(i), i, "npy", ROLES, **{"class": i or None}) for i in range(12)]
-    write_shard(out, "npy", written, Settings(roles=ROLES))
+    write_shard(out, "npy", written, ShardSettings(roles=ROLES))
     for role, suffix in zip(ROLES, ["", ".mask", ".pair"], strict=True):
         stack = np.load(f"{out.location}/shard-000000{suffix}.npy", mmap_mode="r")
         assert np.array_equal(stack, [pixels_of(i, role) for i in range(12)])
@@ -164,14 +167,14 @@ def test_numpy_reads_the_stacks(out):
 def test_planar_arrays_are_read_back_with_channels_last(format, out):
     pixels = pixels_of(0).astype(np.float16)
     picture = encoded(pixels.transpose(2, 0, 1), ".npy")._replace(shape=pixels.shape)
-    [line] = write_shard(out, format, [Sample("a", {"image": picture}, {}, {})], Settings())
+    [line] = write_shard(out, format, [EncodedSample("a", {"image": picture}, {}, {})], ShardSettings())
     assert np.array_equal(decoded(read_slot(out, line["slots"]["image"] | {"layout": "chw"})), pixels)
 
 
 def test_a_stack_takes_one_shape(out):
-    other = Sample("b", {"image": encoded(pixels_of(0).reshape(8, 6, 3), ".npy")}, {}, {})
+    other = EncodedSample("b", {"image": encoded(pixels_of(0).reshape(8, 6, 3), ".npy")}, {}, {})
     with pytest.raises(OutputError, match="changed its shape"):
-        write_shard(out, "npy", [sample("a", 0, "npy"), other], Settings())
+        write_shard(out, "npy", [sample("a", 0, "npy"), other], ShardSettings())
 
 
 def test_the_tests_read_what_tensorflow_writes():
@@ -184,7 +187,7 @@ def test_the_tests_read_what_tensorflow_writes():
 
 def test_tfrecord_has_the_usual_keys(out):
     one = sample("a/b", 0, roles=ROLES, objects=OBJECTS, extras={"txt": b"hi"}, **{"class": 1})
-    settings = Settings(roles=ROLES, classes=["cat", "dög"], object_classes=["x", 'a "y"'])
+    settings = ShardSettings(roles=ROLES, classes=["cat", "dög"], object_classes=["x", 'a "y"'])
     write_dataset(out, "tfrecord", {None: [one, sample("c", 1, objects=[])]}, settings)
     full, empty = read_tfrecord(out.read("shard-000000.tfrecord"))
     assert json.loads(*full.pop("cropctl/record")) == one.record

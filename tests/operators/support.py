@@ -3,10 +3,10 @@
 import numpy as np
 from hypothesis import strategies as st
 
-from cropctl.geometry.provenance import Trace
+from cropctl.geometry.provenance import Provenance
 from cropctl.plan import Planner
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Input, Picture
+from cropctl.plan.samples import Picture, PlanInput
 from cropctl.steps import STEPS
 
 MOVED_DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", ">u2", ">f4"]
@@ -90,7 +90,7 @@ def render(steps, image, mask=None, pair=None, *, mask_fill=None, **details):
         pictures.append(picture(mask, "mask", fill=mask_fill))
     if pair is not None:
         pictures.append(picture(pair, "pair", scale=len(pair) // len(image)))
-    plan = planner(steps).plan([Input(tuple(pictures))])
+    plan = planner(steps).plan([PlanInput(tuple(pictures))])
     renderer = Renderer(lambda stage: pixels[stage.role])
     return [(s, *(renderer.render(layer.recipe) for layer in s.layers)) for s in plan.samples]
 
@@ -99,10 +99,10 @@ def reassemble(samples, predictions, scale=1, **untile):
     """Joins what a model made of an earlier run's samples. A prediction that is None is missing."""
     like = next(pixels for pixels in predictions if pixels is not None)
     inputs = [
-        Input(
+        PlanInput(
             (picture(like if pixels is None else pixels, scale=scale),),
             "a" + sample.key,
-            Trace.from_record(sample.trace.keyed("a").to_record()),
+            Provenance.from_record(sample.provenance.keyed("a").to_record()),
             absent=pixels is None,
         )
         for sample, pixels in zip(samples, predictions, strict=True)

@@ -39,8 +39,8 @@ def test_a_pair_covers_the_same_ground(image, scale, data):
     for (parameters,) in (step.values() for step in steps):
         if parameters.get("mode") == "reflect":
             parameters["mode"] = "symmetric"
-    for _, small, large in render(steps, image, pair=image.repeat(scale, 0).repeat(scale, 1)):
-        assert_same(large, small.repeat(scale, 0).repeat(scale, 1))
+    for _, thumbnail, large in render(steps, image, pair=image.repeat(scale, 0).repeat(scale, 1)):
+        assert_same(large, thumbnail.repeat(scale, 0).repeat(scale, 1))
 
 
 @given(st.integers(1, 30), st.integers(1, 30), st.data())
@@ -50,7 +50,7 @@ def test_a_placement_names_the_source_of_each_real_pixel(height, width, data):
         reference.chains(positions, [*reference.SINGLE, "box_crop", "tile", "space_to_batch"])
     )
     for sample, pixels in render(steps, positions):
-        placement = sample.trace.placement
+        placement = sample.provenance.placement
         real = pixels[
             tuple(slice(int(np.ceil(a.start - 0.5)), int(np.ceil(a.stop - 0.5))) for a in placement)
         ]
@@ -96,5 +96,5 @@ def test_pair_tiles_start_at_a_multiple_of_the_images():
     results = render([{"tile": {"size": 48, "overlap": "20%"}}], image, pair=pair)
     assert [sample.key for sample, *_ in results[:2]] == ["_y00000_x00000", "_y00000_x00039"]
     for sample, _, large in results:
-        top, left = (4 * int(axis.offset) for axis in sample.trace.placement)
+        top, left = (4 * int(axis.offset) for axis in sample.provenance.placement)
         assert_same(large, pair[top : top + 192, left : left + 192])

@@ -29,7 +29,7 @@ def agrees(_=None):
     )
 
 assert agrees()
-if cropctl.cores.usable_cores() > 1:
+if cropctl.core.cores.usable_cores() > 1:
     numba.threading_layer()  # raises unless Numba's threads have run
 with ThreadPoolExecutor(4) as pool:
     results = pool.map(agrees, range(16))

@@ -7,7 +7,7 @@ from PIL import Image
 import cropctl
 from cropctl import Pipeline
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Input
+from cropctl.plan.samples import PlanInput
 from tests.operators import reference
 from tests.operators.support import (
     SMOOTH_FILTERS,
@@ -127,7 +127,7 @@ def test_nodata_pads_and_never_bleeds(dtype, nodata, filter):
 def test_an_image_that_shrinks_on_load_covers_the_same_ground(orientation):
     ramp = np.dstack(np.mgrid[:400, :640]).astype("f4")
     steps = [{"central_crop": {"fraction": 0.83}}, {"resize": {"size": 30}}]
-    plan = planner(steps).plan([Input((picture(ramp, orientation=orientation, may_shrink=True),))])
+    plan = planner(steps).plan([PlanInput((picture(ramp, orientation=orientation, may_shrink=True),))])
     assert plan.shrink == 4
     shrunken = ramp.reshape(100, 4, 160, 4, 2).mean(axis=(1, 3))
     result = Renderer(lambda _: shrunken).render(plan.samples[0].layers[0].recipe)

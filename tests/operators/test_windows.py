@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from cropctl.plan import render as rendering
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Input
+from cropctl.plan.samples import PlanInput
 from tests.operators import reference
 from tests.operators.support import assert_same, images, noise, picture, planner, render
 
@@ -37,7 +37,10 @@ class Windowed:
 
 
 def by_window(steps, image, **details):
-    plan, source = planner(steps).plan([Input((picture(image, windowed=True, **details),))]), Windowed(image)
+    plan, source = (
+        planner(steps).plan([PlanInput((picture(image, windowed=True, **details),))]),
+        Windowed(image),
+    )
     return [sample.layers[0].recipe for sample in plan.samples], Renderer(lambda _: source), source
 
 

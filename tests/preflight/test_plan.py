@@ -6,9 +6,9 @@ import sys
 import numpy as np
 import pytest
 
-from cropctl.config.raw import Draft
+from cropctl.config.raw import RawConfig
 from cropctl.core.progress import Progress
-from cropctl.preflight.dry_run import forecast
+from cropctl.preflight.dry_run import dry_run
 from tests.jobs import ROOT, SAMPLE_DATA, cli, load, noise, photos, records, report, save, tree
 
 CONFIGS = sorted(path.name for path in (ROOT / "configs").glob("*.yaml"))
@@ -84,7 +84,7 @@ def test_counts_and_shapes_are_those_of_a_run_for_random_pipelines(seed, tmp_pat
         "keep_empty": rng.choice([1, 1, 0.5]),
     }
     file = pipeline([random_step(rng) for _ in range(rng.randint(0, 3))], output=output, on_error="skip")
-    if forecast(Draft.from_file(file).located(), Progress())["will_fail"]:
+    if dry_run(RawConfig.from_file(file).located(), Progress())["will_fail"]:
         assert "has no sample" in cli("run", file, status=1).stderr
         return
     plan, run = plan_and_run(file)

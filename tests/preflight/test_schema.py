@@ -4,7 +4,7 @@ import pytest
 import yaml
 from jsonschema import Draft7Validator
 
-from cropctl.config.raw import Draft
+from cropctl.config.raw import RawConfig
 from cropctl.errors import PipelineError
 from cropctl.steps import STEPS
 from tests.jobs import ROOT, cli
@@ -19,7 +19,7 @@ def verdicts(schema, text):
     """The schema's, and cropctl's own."""
     tree = {"input": "in", "output": "out"} | yaml.safe_load(text)
     try:
-        Draft(tree).checked()
+        RawConfig(tree).checked()
     except PipelineError:
         return Draft7Validator(schema).is_valid(tree), False
     return Draft7Validator(schema).is_valid(tree), True

@@ -8,18 +8,26 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from cropctl.core import extras
+from cropctl.dataset.formats import npy
 from cropctl.dataset.formats.writer import DAMAGED, ShardWriter
 from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.storage.folder import Folder
 
 Format = Literal["files", "webdataset", "npy", "parquet", "tfrecord"]
+_WRITERS = {
+    "files": "FilesWriter",
+    "webdataset": "WebDatasetWriter",
+    "npy": "NpyWriter",
+    "parquet": "ParquetWriter",
+    "tfrecord": "TfRecordWriter",
+}
 
 
 def writer_for(format: Format) -> type[ShardWriter]:
     if format in ("parquet", "tfrecord"):
         extras.require(format, f"`format: {format}`")
-    writer: type[ShardWriter] = import_module(f"cropctl.dataset.formats.{format}").Writer
+    writer: type[ShardWriter] = getattr(import_module(f"{__name__}.{format}"), _WRITERS[format])
     return writer
 
 

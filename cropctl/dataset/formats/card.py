@@ -11,7 +11,7 @@ from typing import Any
 
 import yaml
 
-from cropctl.dataset.formats.writer import Settings, printable
+from cropctl.dataset.formats.writer import ShardSettings, printable
 from cropctl.dataset.sample import Record
 
 NAME = ".huggingface.yaml"
@@ -35,7 +35,7 @@ def describe(
     return NAME, [yaml.safe_dump(card, sort_keys=False).encode()]
 
 
-def label_feature(settings: Settings, column: str = "label") -> dict[str, Record]:
+def label_feature(settings: ShardSettings, column: str = "label") -> dict[str, Record]:
     if not settings.classes:
         return {}
     return {column: {"dtype": {"class_label": {"names": distinct(settings.classes)}}}}

@@ -13,13 +13,13 @@ from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
     Samples,
-    Settings,
+    ShardSettings,
     ShardWriter,
     Staged,
     StagedFile,
     printable,
 )
-from cropctl.dataset.sample import Payload, Record, Sample
+from cropctl.dataset.sample import EncodedSample, Payload, Record
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelledSample
@@ -38,12 +38,12 @@ def file_stem(key: str, extension_bytes: int = 5) -> str:
     return f"{folder}{slash}{start}~{sha256(encoded).hexdigest()[:16]}~{end}"
 
 
-class Writer(ShardWriter):
-    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+class FilesWriter(ShardWriter):
+    def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
         self._staged: dict[str, Staged] = {}
 
-    def write(self, sample: Sample) -> dict[str, Record]:
+    def write(self, sample: EncodedSample) -> dict[str, Record]:
         stem, slots = file_stem(sample.key), {}
         for role, picture in sample.pictures.items():
             folder = self._settings.image_folder if role == "image" else f"{role}s"
@@ -77,7 +77,7 @@ class Writer(ShardWriter):
 
     @classmethod
     def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
     ) -> DatasetFiles:
         if settings.label_writer:
             yield from settings.label_writer.dataset_files(splits, partial(_labelled, samples, settings))
@@ -93,7 +93,7 @@ class Writer(ShardWriter):
         yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features))
 
 
-def _labelled(samples: Samples, settings: Settings, split: str | None) -> Iterator["LabelledSample"]:
+def _labelled(samples: Samples, settings: ShardSettings, split: str | None) -> Iterator["LabelledSample"]:
     from cropctl.labels import Annotation, LabelledSample
 
     images = f"{card.folder_of(split)}{settings.image_folder}/"
@@ -104,7 +104,7 @@ def _labelled(samples: Samples, settings: Settings, split: str | None) -> Iterat
             )
 
 
-def _metadata(lines: Iterable[Record], split: str | None, settings: Settings) -> Iterator[bytes]:
+def _metadata(lines: Iterable[Record], split: str | None, settings: ShardSettings) -> Iterator[bytes]:
     """As the `imagefolder` loader of `datasets` reads it."""
     folder = card.folder_of(split)
     columns = {role: "file_name" if role == "image" else f"{role}_file_name" for role in settings.roles}

@@ -14,13 +14,13 @@ from numpy.lib import format as npy_format
 from cropctl.core.types import DType
 from cropctl.dataset.formats.writer import (
     SHARD_BUFFER_BYTES,
-    Settings,
+    ShardSettings,
     ShardWriter,
     Staged,
     chunks_of,
     copy_to_slot,
 )
-from cropctl.dataset.sample import Record, Sample
+from cropctl.dataset.sample import EncodedSample, Record
 from cropctl.errors import OutputError
 
 NO_CLASS = -1
@@ -52,15 +52,15 @@ class _Stack(NamedTuple):
     row: Row
 
 
-class Writer(ShardWriter):
+class NpyWriter(ShardWriter):
     """Its pictures come as .npy files in C order, and are stacked without their headers."""
 
-    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+    def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
         self._stacks: dict[str, _Stack] = {}
         self._classes: list[int] = []
 
-    def write(self, sample: Sample) -> dict[str, Record]:
+    def write(self, sample: EncodedSample) -> dict[str, Record]:
         slots = {}
         for role, picture in sample.pictures.items():
             chunks = chunks_of(picture.payload)

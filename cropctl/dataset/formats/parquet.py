@@ -13,8 +13,15 @@ from cropctl.core import quick_json
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.parquet_schema import objects_of, schema_for
 from cropctl.dataset.formats.parquet_slots import FOOTER_KEY, LENGTH_BYTES
-from cropctl.dataset.formats.writer import DatasetFiles, Samples, Settings, ShardWriter, Staged, printable
-from cropctl.dataset.sample import Record, Sample, bytes_of
+from cropctl.dataset.formats.writer import (
+    DatasetFiles,
+    Samples,
+    ShardSettings,
+    ShardWriter,
+    Staged,
+    printable,
+)
+from cropctl.dataset.sample import EncodedSample, Record, bytes_of
 
 # A row group is what a writer holds and what a streaming reader fetches. 100 is `datasets`' size for images.
 GROUP_ROWS = 100
@@ -22,8 +29,8 @@ GROUP_BYTES = 16 << 20
 MAX_SAMPLE_BYTES = 2_000_000_000  # a page holds less than 2 GiB
 
 
-class Writer(ShardWriter):
-    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+class ParquetWriter(ShardWriter):
+    def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
         self._name = f"{self._stem}.parquet"
         self._schema = schema_for(settings)
@@ -32,7 +39,7 @@ class Writer(ShardWriter):
         self._value_bytes: Counter[str] = Counter()  # of the rows that wait, by column
         self._groups: list[Counter[str]] = []  # the same, for each row group that is written
 
-    def write(self, sample: Sample) -> dict[str, Record]:
+    def write(self, sample: EncodedSample) -> dict[str, Record]:
         self._check_size(sample, MAX_SAMPLE_BYTES, "Parquet")
         key, slots = printable(sample.key), {}
         row: Record = {
@@ -73,7 +80,7 @@ class Writer(ShardWriter):
 
     @classmethod
     def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
     ) -> DatasetFiles:
         yield card.describe(splits, ["shard-*.parquet"])
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 
 from cropctl.core import quick_json
 from cropctl.dataset.formats.card import distinct
-from cropctl.dataset.formats.writer import Settings
+from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.sample import Record
 
 Column = tuple[pa.DataType, Any]  # the type in Arrow, and the feature
@@ -15,7 +15,7 @@ Column = tuple[pa.DataType, Any]  # the type in Arrow, and the feature
 _IMAGE: Column = pa.struct({"bytes": pa.binary(), "path": pa.string()}), {"_type": "Image"}
 
 
-def schema_for(settings: Settings) -> pa.Schema:
+def schema_for(settings: ShardSettings) -> pa.Schema:
     columns = {"key": _value("string"), **dict.fromkeys(settings.roles, _IMAGE)}
     if settings.classes:
         columns["label"] = _class_label(settings.classes)

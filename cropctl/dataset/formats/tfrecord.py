@@ -8,8 +8,15 @@ import google_crc32c
 from cropctl.core import quick_json
 from cropctl.dataset.formats import tf_example
 from cropctl.dataset.formats.tf_example import floats, integers, texts
-from cropctl.dataset.formats.writer import DatasetFiles, Samples, Settings, ShardWriter, printable, slot_at
-from cropctl.dataset.sample import Payload, Record, Sample, bytes_of
+from cropctl.dataset.formats.writer import (
+    DatasetFiles,
+    Samples,
+    ShardSettings,
+    ShardWriter,
+    printable,
+    slot_at,
+)
+from cropctl.dataset.sample import EncodedSample, Payload, Record, bytes_of
 
 MAX_SAMPLE_BYTES = 2_000_000_000  # protobuf parses no message of 2 GiB
 FIRST_OBJECT_LABEL = 1  # TensorFlow's detection models keep 0 for the background
@@ -18,8 +25,8 @@ _PREFIXES = {"image": "image", "mask": "image/segmentation/class", "pair": "imag
 _FORMATS = {".jpg": "jpeg", ".tif": "tiff"}
 
 
-class Writer(ShardWriter):
-    def write(self, sample: Sample) -> dict[str, Record]:
+class TfRecordWriter(ShardWriter):
+    def write(self, sample: EncodedSample) -> dict[str, Record]:
         self._check_size(sample, MAX_SAMPLE_BYTES, "TFRecord")
         payloads: dict[str, tuple[str, Payload]] = {
             **{
@@ -52,7 +59,7 @@ class Writer(ShardWriter):
 
     @classmethod
     def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
     ) -> DatasetFiles:
         if settings.object_classes is not None:
             items = enumerate(settings.object_classes, FIRST_OBJECT_LABEL)
@@ -70,7 +77,7 @@ def _quoted(name: str) -> str:
     return printable(name).replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
 
-def _features(sample: Sample, settings: Settings) -> dict[str, bytes]:
+def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes]:
     features = {
         "image/source_id": texts([sample.key]),
         "cropctl/record": texts([quick_json.encode(sample.record).decode()]),

@@ -12,14 +12,14 @@ from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
     Samples,
-    Settings,
+    ShardSettings,
     ShardWriter,
     Staged,
     chunks_of,
     copy_to_slot,
     size_of,
 )
-from cropctl.dataset.sample import Payload, Record, Sample
+from cropctl.dataset.sample import EncodedSample, Payload, Record
 
 BLOCK = tarfile.BLOCKSIZE
 SAMPLES_FOR_COLUMNS = 2000  # of each split; all of them would mean reading every receipt
@@ -61,8 +61,8 @@ def header(name: str, size: int) -> bytes:
     return member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
 
-class Writer(ShardWriter):
-    def write(self, sample: Sample) -> dict[str, Record]:
+class WebDatasetWriter(ShardWriter):
+    def write(self, sample: EncodedSample) -> dict[str, Record]:
         key, slots = escape(sample.key), {}
         for role, picture in sample.pictures.items():
             member = picture.extension[1:] if role == "image" else role + picture.extension
@@ -90,12 +90,12 @@ class Writer(ShardWriter):
 
     @classmethod
     def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
     ) -> DatasetFiles:
         yield card.describe(splits, ["shard-*.tar"], _columns(splits, samples, settings))
 
 
-def _columns(splits: Sequence[str | None], samples: Samples, settings: Settings) -> list[Record] | None:
+def _columns(splits: Sequence[str | None], samples: Samples, settings: ShardSettings) -> list[Record] | None:
     """`datasets` would infer them from five samples, and fail on later objects of another kind."""
     columns: dict[str, Record] = {}
     for split in splits:

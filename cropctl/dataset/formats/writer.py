@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from isal.isal_zlib import crc32
 
-from cropctl.dataset.sample import Payload, Record, Sample
+from cropctl.dataset.sample import EncodedSample, Payload, Record
 from cropctl.errors import OutputError
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class StagedFile:
         self._file.raw.close()  # not the buffer, whose flush would fail again on a full disk
 
 
-class Settings(NamedTuple):
+class ShardSettings(NamedTuple):
     """What is the same for all the shards of a job."""
 
     image_folder: str = "images"
@@ -95,13 +95,13 @@ class Settings(NamedTuple):
 class ShardWriter(ABC):
     """Writes one shard's files into `scratch`. `folder` is its split's, with a slash, or empty."""
 
-    def __init__(self, scratch: Path, folder: str, number: int, settings: Settings) -> None:
+    def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         self._scratch, self._folder, self._settings = scratch, folder, settings
         self._stem = f"{folder}shard-{number:06}"
         self._open: dict[str, StagedFile] = {}
 
     @abstractmethod
-    def write(self, sample: Sample) -> dict[str, Record]:
+    def write(self, sample: EncodedSample) -> dict[str, Record]:
         """Returns a slot, which says where to read it back, for each picture, and for `extras/EXTENSION`."""
 
     def close(self) -> dict[str, Staged]:
@@ -114,7 +114,7 @@ class ShardWriter(ABC):
 
     @classmethod
     def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: Settings
+        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
     ) -> DatasetFiles:
         """The files that speak for the whole output."""
         return iter(())
@@ -122,7 +122,7 @@ class ShardWriter(ABC):
     def _scratch_path(self) -> Path:
         return self._scratch / f"staged-{next(_numbers)}"
 
-    def _check_size(self, sample: Sample, limit: int, format: str) -> None:
+    def _check_size(self, sample: EncodedSample, limit: int, format: str) -> None:
         size = sum(size_of(picture.payload) for picture in sample.pictures.values())
         if size > limit:
             raise OutputError(

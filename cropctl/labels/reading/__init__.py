@@ -6,7 +6,7 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.labels.catalog import LabelFormat
 from cropctl.labels.reading import coco, dota, voc, yolo
 from cropctl.labels.reading.finding import find_files, load
-from cropctl.labels.reading.label_set import LabelSet, Source
+from cropctl.labels.reading.label_set import LabelInput, LabelSet
 from cropctl.labels.reading.recognising import recognise
 from cropctl.labels.text import class_name
 from cropctl.storage.folder import Folder
@@ -33,6 +33,6 @@ def open_labels(
         format, files = recognise(load(folder, found.labels), where, format or found.format)
         class_files = [load(folder, level) for level in found.class_files]
         listed = None if classes is None else tuple(map(class_name, classes))
-        return _READERS[format](Source(where, files, class_files, listed, list(images), images_in))
+        return _READERS[format](LabelInput(where, files, class_files, listed, list(images), images_in))
     except InputError as error:
         raise PipelineError(str(error)) from None

@@ -8,7 +8,7 @@ import yaml
 
 from cropctl.errors import InputError, suggest
 from cropctl.labels.catalog import Task
-from cropctl.labels.reading.label_set import File
+from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import class_name, decode, show, whole_number
 
 MOST_CLASSES = 100_000  # a table has an entry for every id up to the highest, so a stray id must not count
@@ -27,7 +27,7 @@ def is_yaml(name: str) -> bool:
     return name.lower().endswith((".yaml", ".yml"))
 
 
-def nearest_class_file(levels: Sequence[Sequence[File]]) -> ClassFile:
+def nearest_class_file(levels: Sequence[Sequence[LabelFile]]) -> ClassFile:
     """The nearest file that names classes. A YAML with the same names wins over a list, as it says more."""
     read = ([found for file in level if (found := _read(file))] for level in levels)
     nearest = next(filter(None, read), None)
@@ -44,7 +44,7 @@ def nearest_class_file(levels: Sequence[Sequence[File]]) -> ClassFile:
     return next((found for found in nearest if is_yaml(found.where)), nearest[0])
 
 
-def dataset_path(file: File) -> str:
+def dataset_path(file: LabelFile) -> str:
     """The `path` of a `data.yaml` that the user named."""
     keys = _YamlFile(file).keys
     if not keys.keys() & {"names", "nc"}:
@@ -53,7 +53,7 @@ def dataset_path(file: File) -> str:
     return path.value.replace("\\", "/") if isinstance(path, yaml.ScalarNode) else ""
 
 
-def _read(file: File) -> ClassFile | None:
+def _read(file: LabelFile) -> ClassFile | None:
     if file.fault:
         raise InputError(file.fault)
     if is_yaml(file.name):
@@ -69,7 +69,7 @@ def _read(file: File) -> ClassFile | None:
 class _YamlFile:
     """Works on YAML's nodes, which have lines and leave a class named `no` or `010` as the text it is."""
 
-    def __init__(self, file: File) -> None:
+    def __init__(self, file: LabelFile) -> None:
         self._where = file.where
         try:
             root = yaml.compose(file.data, yaml.SafeLoader)

@@ -10,10 +10,10 @@ from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
 from cropctl.labels.reading.coco_objects import Class, pack, parse
-from cropctl.labels.reading.label_set import File, LabelEntry, LabelSet, Source
+from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 
 
-def read(source: Source) -> LabelSet:
+def read(source: LabelInput) -> LabelSet:
     files, passed_over = _read_files(source.files)
     extra = _merge_extras(files)
     matched, unmatched = _match(source, files)
@@ -27,13 +27,13 @@ def read(source: Source) -> LabelSet:
     entries = {}
     for name, (file, image) in matched.items():
         data = pack(image, classes[file.name])
-        entries[name] = LabelEntry(name, File(file.name, file.where, data), parse)
+        entries[name] = LabelEntry(name, LabelFile(file.name, file.where, data), parse)
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
     catalog = Catalog("coco", categories, task, keypoint_count, extra=extra)
     return LabelSet(catalog, entries, unmatched, passed_over)
 
 
-def _read_files(files: list[File]) -> tuple[list[CocoFile], int]:
+def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:
     """With a count of the caption and panoptic files, which COCO ships in the same folder."""
     read, others = [], []
     for file in files:
@@ -46,7 +46,9 @@ def _read_files(files: list[File]) -> tuple[list[CocoFile], int]:
     return read, len(others)
 
 
-def _match(source: Source, files: list[CocoFile]) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[str]]:
+def _match(
+    source: LabelInput, files: list[CocoFile]
+) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[str]]:
     folders = {part for image in source.images for part in image.split("/")[:-1]}
     folders.add(posixpath.basename(source.images_in.rstrip("/")))
     listed = Counter(_base_name(image.file_name) for file in files for image in file.images)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from cropctl.errors import InputError
 from cropctl.labels.catalog import Category
 from cropctl.labels.keypoints import flip_by_names
-from cropctl.labels.reading.label_set import File
+from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import class_name, show
 
 Record = dict[str, Any]
@@ -36,7 +36,7 @@ def key_of(id: object) -> str:
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 
-def read_coco_file(file: File) -> CocoFile:
+def read_coco_file(file: LabelFile) -> CocoFile:
     document, where = _parse(file), file.where
     images = {
         key: CocoImage(_file_name(record, where), record, [])
@@ -57,7 +57,7 @@ def read_coco_file(file: File) -> CocoFile:
     return CocoFile(file.name, where, categories, list(images.values()), extra)
 
 
-def _parse(file: File) -> Record:
+def _parse(file: LabelFile) -> Record:
     if file.fault:
         raise InputError(file.fault)
     try:

@@ -9,7 +9,7 @@ from cropctl.errors import InputError
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.coco_file import CocoImage, Record, key_of
-from cropctl.labels.reading.label_set import File, Reading
+from cropctl.labels.reading.label_set import LabelFile, Reading
 from cropctl.labels.rle import Rle
 from cropctl.labels.text import is_number, numbers, show, whole_number
 
@@ -32,7 +32,7 @@ def pack(image: CocoImage, classes: Mapping[str, Class]) -> bytes:
     return marshal.dumps((image.record, image.annotations, used), 2)
 
 
-def parse(file: File, size: Size) -> Reading:
+def parse(file: LabelFile, size: Size) -> Reading:
     image, annotations, classes = marshal.loads(file.data)
     objects, at = [], f"image {image['id']}"
     try:

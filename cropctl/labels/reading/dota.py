@@ -12,7 +12,7 @@ from cropctl.labels.box import Box, Ring
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.class_files import nearest_class_file
-from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.text import class_name, is_number, lines, numbers, one_word, split_row, whole_number
 
@@ -25,7 +25,7 @@ class _Row(NamedTuple):
     difficulty: int
 
 
-def read(source: Source) -> LabelSet:
+def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     # DOTA has no room for a space in a name, so a list of the classes may know the true spelling
     lists = [[file for file in level if file.name.endswith(".txt")] for level in source.class_files]
@@ -39,14 +39,14 @@ def read(source: Source) -> LabelSet:
     catalog = Catalog("dota", categories_of(source, names, matched.values()), "obb")
     indices = {name: i for i, name in enumerate(catalog.names)}
     indices |= {word: indices[name] for word, name in spelling.items() if name in indices}
-    return source.label_set(catalog, matched, _Parser(indices), indices=indices)
+    return source.label_set(catalog, matched, _DotaParser(indices), indices=indices)
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _DotaParser:
     indices: Mapping[str, int]
 
-    def __call__(self, file: File, size: Size) -> Reading:
+    def __call__(self, file: LabelFile, size: Size) -> Reading:
         rows = list(_rows(file))
         objects = tuple(
             Object(self.indices[r.name], Box.around([r.corners]), corners=r.corners, difficulty=r.difficulty)
@@ -56,7 +56,7 @@ class _Parser:
         return Reading(Annotation(objects, {row[1]: row[2] for row in rows if not isinstance(row, _Row)}))
 
 
-def _rows(file: File) -> Iterator[_Row | re.Match[str]]:
+def _rows(file: LabelFile) -> Iterator[_Row | re.Match[str]]:
     for line_number, line in lines(file.data, file.where):
         try:
             yield _HEADER.fullmatch(line) or _row(split_row(line))

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.catalog import LabelFormat
 from cropctl.labels.reading.class_files import dataset_path, is_yaml
-from cropctl.labels.reading.label_set import File
+from cropctl.labels.reading.label_set import LabelFile
 from cropctl.storage.folder import Entry, Folder
 
 _SUFFIXES = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "dota": ".txt"}
@@ -62,13 +62,13 @@ def find_files(folder: Folder, name: str, format: LabelFormat | None) -> Found:
         raise PipelineError(str(error)) from None
 
 
-def load(folder: Folder, entries: Sequence[Entry]) -> list[File]:
-    def read(entry: Entry) -> File:
+def load(folder: Folder, entries: Sequence[Entry]) -> list[LabelFile]:
+    def read(entry: Entry) -> LabelFile:
         where = folder.describe(entry.name)
         try:
-            return File(entry.name, where, folder.read(entry.name))
+            return LabelFile(entry.name, where, folder.read(entry.name))
         except OSError as error:
-            return File(entry.name, where, b"", _unreadable(where, error))
+            return LabelFile(entry.name, where, b"", _unreadable(where, error))
 
     with ThreadPoolExecutor(_READERS) as pool:
         shares = [entries[i::_READERS] for i in range(min(_READERS, len(entries)))]
@@ -127,7 +127,7 @@ def _find_for_yaml(folder: Folder, file: Entry, format: LabelFormat | None) -> F
     where, beside = folder.describe(file.name), posixpath.dirname(file.name)
     if format not in (None, "yolo"):
         raise PipelineError(f"{where} describes a YOLO dataset, but the labels' `format` is {format}")
-    path = _normal(posixpath.join(beside, dataset_path(File(file.name, where, folder.read(file.name)))))
+    path = _normal(posixpath.join(beside, dataset_path(LabelFile(file.name, where, folder.read(file.name)))))
     for root in dict.fromkeys((path, beside)):
         if not root.startswith(("/", "..")) and (labels := _labels_among(_list(folder, root), "yolo")):
             return Found(labels, [[file]], "yolo")

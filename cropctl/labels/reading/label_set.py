@@ -15,7 +15,7 @@ from cropctl.labels.model import Annotation
 from cropctl.labels.repair import repair
 
 
-class File(NamedTuple):
+class LabelFile(NamedTuple):
     name: str
     where: str  # as a message shows it
     data: bytes
@@ -30,7 +30,7 @@ class Reading(NamedTuple):
     ignored: Sequence[str] = ()  # what was left out, once for each time
 
 
-Parser = Callable[[File, Size], Reading]
+Parser = Callable[[LabelFile, Size], Reading]
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +38,7 @@ class LabelEntry:
     """One image's labels, still packed, so that they are cheap to hold and to send to a worker."""
 
     image: str
-    file: File = field(repr=False)
+    file: LabelFile = field(repr=False)
     parser: Parser = field(repr=False, hash=False)
 
     def resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
@@ -89,10 +89,10 @@ class LabelSet:
 
 
 @dataclass(frozen=True)
-class Source:
+class LabelInput:
     where: str
-    files: list[File]
-    class_files: list[list[File]]  # by folder, the nearest first
+    files: list[LabelFile]
+    class_files: list[list[LabelFile]]  # by folder, the nearest first
     classes: Sequence[str] | None
     images: list[str]
     images_in: str
@@ -110,13 +110,13 @@ class Source:
             )
         return matches
 
-    def match_files(self) -> dict[str, File]:
+    def match_files(self) -> dict[str, LabelFile]:
         """For a format with one file an image: the file of each image that has one."""
         by_name = {file.name: file for file in self.files}
         return {image: by_name[name] for image, name in self.match(by_name).names.items()}
 
     def label_set(
-        self, catalog: Catalog, matched: dict[str, File], parser: Parser, **meaning: object
+        self, catalog: Catalog, matched: dict[str, LabelFile], parser: Parser, **meaning: object
     ) -> LabelSet:
         entries = {image: LabelEntry(image, file, parser) for image, file in matched.items()}
         used = {file.name for file in matched.values()}

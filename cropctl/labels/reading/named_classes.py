@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping
 
 from cropctl.labels.catalog import Category
-from cropctl.labels.reading.label_set import File, Source
+from cropctl.labels.reading.label_set import LabelFile, LabelInput
 
 
 def categories_of(
-    source: Source, names: Mapping[str, set[str]], matched: Iterable[File]
+    source: LabelInput, names: Mapping[str, set[str]], matched: Iterable[LabelFile]
 ) -> tuple[Category, ...]:
     """`names` is by file. Files without an image count too, so a run on part of a set has the same ids."""
     used = {name: file.where for file in matched for name in names[file.name]}

@@ -7,7 +7,7 @@ from collections import Counter, defaultdict
 
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import LabelFormat
-from cropctl.labels.reading.label_set import File
+from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import decode, is_number, split_row
 
 _COCO = re.compile(rb'"annotations"\s*:\s*\[|"images"\s*:\s*\[\s*\{')
@@ -16,7 +16,9 @@ _FIRST_ROW = re.compile(rb"^[ \t]*[-+.\d][^\r\n]*", re.MULTILINE)
 _BY_SUFFIX: dict[str, LabelFormat] = {".json": "coco", ".xml": "voc"}
 
 
-def recognise(files: list[File], where: str, format: LabelFormat | None) -> tuple[LabelFormat, list[File]]:
+def recognise(
+    files: list[LabelFile], where: str, format: LabelFormat | None
+) -> tuple[LabelFormat, list[LabelFile]]:
     """The format, and the files to read in it.
 
     The files of one folder and suffix go by their majority, so that a damaged one stays among them and is
@@ -25,8 +27,8 @@ def recognise(files: list[File], where: str, format: LabelFormat | None) -> tupl
     groups = defaultdict(list)
     for file in files:
         groups[posixpath.dirname(file.name), posixpath.splitext(file.name)[1].lower()].append(file)
-    found: dict[LabelFormat, list[File]] = defaultdict(list)
-    silent: list[File] = []  # nothing in them tells; a folder of images without objects is like this
+    found: dict[LabelFormat, list[LabelFile]] = defaultdict(list)
+    silent: list[LabelFile] = []  # nothing in them tells; a folder of images without objects is like this
     for (_, suffix), group in groups.items():
         verdicts = [_format_of(file) for file in group]
         votes = Counter(filter(None, verdicts))
@@ -50,7 +52,7 @@ def recognise(files: list[File], where: str, format: LabelFormat | None) -> tupl
     return format, sorted(found[format])
 
 
-def _format_of(file: File) -> LabelFormat | None:
+def _format_of(file: LabelFile) -> LabelFormat | None:
     if file.fault:
         return _BY_SUFFIX.get(posixpath.splitext(file.name)[1].lower())
     start = file.data[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
@@ -71,7 +73,7 @@ def _format_of(file: File) -> LabelFormat | None:
     return "yolo"
 
 
-def _format_of_last_resort(files: list[File], where: str) -> LabelFormat:
+def _format_of_last_resort(files: list[LabelFile], where: str) -> LabelFormat:
     """With one kind of file there is one reader to try, and it can say better what is wrong."""
     suffixes = {posixpath.splitext(file.name)[1].lower() for file in files}
     if suffixes == {".txt"}:
@@ -86,6 +88,6 @@ def _format_of_last_resort(files: list[File], where: str) -> LabelFormat:
     )
 
 
-def _is_list_of_images(file: File) -> bool:
+def _is_list_of_images(file: LabelFile) -> bool:
     """Darknet keeps `train.txt` and its like beside the labels."""
     return bool(re.match(rb"[^\r\n]*\.(jpe?g|png|bmp|tiff?|webp)\s*($|[\r\n])", file.data, re.IGNORECASE))

@@ -10,7 +10,7 @@ from cropctl.errors import InputError
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
-from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.xml_tree import Element, parse_xml
 from cropctl.labels.text import class_name, is_number, numbers, whole_number
@@ -23,7 +23,7 @@ EDGES = ("xmin", "ymin", "xmax", "ymax")
 _SAYING_NOTHING = {("pose", "Unspecified"), ("truncated", "0"), ("database", "Unknown")}
 
 
-def read(source: Source) -> LabelSet:
+def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     names: dict[str, set[str]] = {file.name: set() for file in source.files}
     fractional = False
@@ -35,14 +35,14 @@ def read(source: Source) -> LabelSet:
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
     catalog = Catalog("voc", categories_of(source, names, matched.values()), fractional=fractional)
     indices = {name: i for i, name in enumerate(catalog.names)}
-    return source.label_set(catalog, matched, _Parser(indices), indices=indices)
+    return source.label_set(catalog, matched, _VocParser(indices), indices=indices)
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _VocParser:
     indices: Mapping[str, int]
 
-    def __call__(self, file: File, size: Size) -> Reading:
+    def __call__(self, file: LabelFile, size: Size) -> Reading:
         root = _root(file)
         elements, objects = _objects(root), []
         at = root.find("size") or root
@@ -80,7 +80,7 @@ def _box(xmin: float, ymin: float, xmax: float, ymax: float) -> Box:
     return Box(x0, y0, x1, y1)
 
 
-def _root(file: File) -> Element:
+def _root(file: LabelFile) -> Element:
     root = parse_xml(file.data, file.where)
     if root.tag != "annotation":
         raise InputError(f"{file.where}:{root.line}: VOC starts with <annotation>, not <{root.tag}>")

@@ -13,13 +13,13 @@ from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.class_files import MOST_CLASSES, ClassFile, nearest_class_file
-from cropctl.labels.reading.label_set import File, LabelSet, Reading, Source
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
 from cropctl.labels.text import lines, numbers, split_row, whole_number
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
 
 
-def read(source: Source) -> LabelSet:
+def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     declared = nearest_class_file(source.class_files)
     ids, lengths = _survey(source.files)
@@ -40,11 +40,11 @@ def read(source: Source) -> LabelSet:
     task, shape = _task(declared, lengths), declared.keypoint_shape
     catalog = Catalog("yolo", categories, task, shape[0] if shape else 0)
     return source.label_set(
-        catalog, matched, _Parser(indices, task, shape), indices=indices, task=task, keypoint_shape=shape
+        catalog, matched, _YoloParser(indices, task, shape), indices=indices, task=task, keypoint_shape=shape
     )
 
 
-def _survey(files: Sequence[File]) -> tuple[dict[str, set[int]], set[int]]:
+def _survey(files: Sequence[LabelFile]) -> tuple[dict[str, set[int]], set[int]]:
     """The class ids in each file, and the lengths that rows have. A bad row is left for its image."""
     ids: dict[str, set[int]] = {file.name: set() for file in files}
     lengths = set()
@@ -75,12 +75,12 @@ def _task(declared: ClassFile, lengths: set[int]) -> Task:
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _YoloParser:
     indices: tuple[int, ...]  # each class id's place in the class table
     task: Task
     keypoint_shape: tuple[int, int] | None
 
-    def __call__(self, file: File, size: Size) -> Reading:
+    def __call__(self, file: LabelFile, size: Size) -> Reading:
         objects = []
         for line_number, line in lines(file.data, file.where):
             try:

@@ -26,7 +26,7 @@ from cropctl.worker.worker import Worker
 MOST_FAILURES = 5  # in the search for one row
 
 
-class Wishes(NamedTuple):
+class PreviewOptions(NamedTuple):
     rows: int
     patterns: Sequence[str] = ()
     bands: Sequence[int] = ()
@@ -40,22 +40,22 @@ class Previewed(NamedTuple):
     failures: list[str]  # of those that were passed over
 
 
-def preview(config: Config, target: str, wishes: Wishes, progress: Progress) -> Previewed:
+def preview(config: Config, target: str, choices: PreviewOptions, progress: Progress) -> Previewed:
     listings, target = Listings(config, progress), os.path.expanduser(target)
-    check_target(target, config, listings, wishes.overwrite)
+    check_target(target, config, listings, choices.overwrite)
     inventory = Inventory(config, listings, OutputFolder(open_folder(config.output.path)), progress)
-    count = _count_matches(inventory, wishes.patterns)
-    rows, failures = min(wishes.rows, count), list[str]()
+    count = _count_matches(inventory, choices.patterns)
+    rows, failures = min(choices.rows, count), list[str]()
     # One from each stretch of the sorted names, so that they come from different folders.
     stretches = groupby(
-        enumerate(_matching(inventory, wishes.patterns)), lambda item: item[0] * rows // count
+        enumerate(_matching(inventory, choices.patterns)), lambda item: item[0] * rows // count
     )
     worker, found = Worker(inventory.job, usable_cores(), Ledger.among_threads(None)), []
     try:
         with progress.phase("drawing", "inputs", rows) as advance:
             for _, stretch in stretches:
                 sources = (source for _, source in stretch)
-                found.append(_first_scene(worker, sources, wishes.bands, failures, progress))
+                found.append(_first_scene(worker, sources, choices.bands, failures, progress))
                 advance(1)
     finally:
         worker.pool.stop()
@@ -63,7 +63,7 @@ def preview(config: Config, target: str, wishes: Wishes, progress: Progress) -> 
         raise InputError(
             failures[0] if failures else "no input gives a sample, as none has a box; check them"
         )
-    save(sheet_of(config, scenes), target, wishes.compact)
+    save(sheet_of(config, scenes), target, choices.compact)
     return Previewed(len(scenes), inventory.count, failures)
 
 

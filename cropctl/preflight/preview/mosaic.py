@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import Size
-from cropctl.plan.samples import Sample
+from cropctl.plan.samples import SamplePlan
 
 GAP = 6
 CAPTION = 18
@@ -28,15 +28,15 @@ def _scaled(size: Size, scale: float) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 
-def arranged(samples: Sequence[Sample], box: Size, abreast: int, captioned: bool) -> list[Cell]:
+def arranged(samples: Sequence[SamplePlan], box: Size, abreast: int, captioned: bool) -> list[Cell]:
     """Each sample has `abreast` pictures side by side."""
     places = _places_in_grid(samples)
     return _as_grid(samples, places, box, abreast) if places else _in_rows(samples, box, abreast, captioned)
 
 
-def _places_in_grid(samples: Sequence[Sample]) -> list[tuple[int, int]] | None:
+def _places_in_grid(samples: Sequence[SamplePlan]) -> list[tuple[int, int]] | None:
     """The row and column of each, if all are different tiles of one cut."""
-    cuts = [sample.trace.cuts[-1] for sample in samples if sample.trace.cuts]
+    cuts = [sample.provenance.cuts[-1] for sample in samples if sample.provenance.cuts]
     origins = [(cut.windows[0].start, cut.windows[1].start) for cut in cuts]
     if len(set(origins)) < len(samples) or len({cut.frame.key for cut in cuts}) > 1:
         return None
@@ -44,7 +44,9 @@ def _places_in_grid(samples: Sequence[Sample]) -> list[tuple[int, int]] | None:
     return [(rows[y], columns[x]) for y, x in origins]
 
 
-def _as_grid(samples: Sequence[Sample], places: list[tuple[int, int]], box: Size, abreast: int) -> list[Cell]:
+def _as_grid(
+    samples: Sequence[SamplePlan], places: list[tuple[int, int]], box: Size, abreast: int
+) -> list[Cell]:
     height, width = (max(sample.shape[axis] for sample in samples) for axis in (0, 1))
     tile, counts = (height, width * abreast), [max(place[axis] for place in places) + 1 for axis in (0, 1)]
 
@@ -69,7 +71,7 @@ def _as_grid(samples: Sequence[Sample], places: list[tuple[int, int]], box: Size
     ] or _in_rows(samples, box, abreast, captioned=False)  # the middle tiles may be missing
 
 
-def _in_rows(samples: Sequence[Sample], box: Size, abreast: int, captioned: bool) -> list[Cell]:
+def _in_rows(samples: Sequence[SamplePlan], box: Size, abreast: int, captioned: bool) -> list[Cell]:
     count = min(len(samples), MOST_IN_ROWS // abreast)
     numbers = [n * len(samples) // count for n in range(count)]
     below = GAP + CAPTION * captioned

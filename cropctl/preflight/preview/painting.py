@@ -12,12 +12,12 @@ from cropctl.geometry.placement import Placement
 from cropctl.plan import recipes
 from cropctl.plan.joining import looks_like_ids
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Layer, Sample
+from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.plan.stages import Recipe, Role
 from cropctl.preflight.preview.colors import Color, Stretch, color_of, color_of_id, ids_in_color, ids_of
 from cropctl.preflight.preview.overlays import draw_objects, with_mask
 from cropctl.sources.job import Job
-from cropctl.sources.source import Look
+from cropctl.sources.source import RasterMeta
 from cropctl.worker.opening import Opened
 from cropctl.worker.thinning import real_part
 
@@ -26,10 +26,10 @@ MOST_IDS = 64
 BAND_BYTES = 64 << 20
 
 
-class Small(NamedTuple):
+class Thumbnail(NamedTuple):
     """A sample, with each of its layers rendered at the size at which it is shown."""
 
-    sample: Sample
+    sample: SamplePlan
     size: Size
     pixels: dict[Role, Array]
 
@@ -44,37 +44,39 @@ class Painter:
         self._stretches: dict[tuple[Role, int, DType], Stretch] = {}
         self.legend: Legend = {}
 
-    def shrunk(self, sample: Sample, size: Size) -> Small:
+    def shrunk(self, sample: SamplePlan, size: Size) -> Thumbnail:
         pixels = {}
         for layer in () if sample.absent else sample.layers:
             # An enlarged sample shows its own pixels, and no smoother ones.
             nearest = self._holds_ids(layer) or size[0] >= 2 * layer.recipe.shape[0]
             recipe = recipes.resized(layer.recipe, size, "nearest" if nearest else "bilinear")
             pixels[layer.picture.role] = self._rendered(recipe, layer.recipe)
-        return Small(sample, size, pixels)
+        return Thumbnail(sample, size, pixels)
 
-    def _rendered(self, small: Recipe, full: Recipe) -> Array:
+    def _rendered(self, thumbnail: Recipe, full: Recipe) -> Array:
         """Band by band where it takes long, to show progress."""
-        count, height = min(full.nbytes // BAND_BYTES, small.shape[0]), small.shape[0]
+        count, height = min(full.nbytes // BAND_BYTES, thumbnail.shape[0]), thumbnail.shape[0]
         if count < 2:
-            return self._renderer.render_new(small)
+            return self._renderer.render_new(thumbnail)
         bands = []
         with self._progress.phase("shrinking", "bands", count) as advance:
             for band in range(count):
                 bands.append(
-                    self._renderer.render(small, slice(band * height // count, (band + 1) * height // count))
+                    self._renderer.render(
+                        thumbnail, slice(band * height // count, (band + 1) * height // count)
+                    )
                 )
                 advance(1)
         return np.concatenate(bands)
 
-    def painted(self, smalls: Sequence[Small], *, bare: bool = False) -> list[Image.Image]:
+    def painted(self, thumbnails: Sequence[Thumbnail], *, bare: bool = False) -> list[Image.Image]:
         """All with one stretch, so that tiles match. A pair stands to the right of its image."""
         if not self._keeps_values:
             self._stretches.clear()
-        return [self._painted(small, smalls, bare) for small in smalls]
+        return [self._painted(thumbnail, thumbnails, bare) for thumbnail in thumbnails]
 
-    def _painted(self, small: Small, peers: Sequence[Small], bare: bool) -> Image.Image:
-        sample, (height, width), pixels = small
+    def _painted(self, thumbnail: Thumbnail, peers: Sequence[Thumbnail], bare: bool) -> Image.Image:
+        sample, (height, width), pixels = thumbnail
         if not pixels:
             return Image.new("RGB", (width, height), (90, 96, 104))
         layers = {layer.picture.role: layer for layer in sample.layers}
@@ -96,33 +98,35 @@ class Painter:
 
     def _palette_of(self, role: Role, mask: Array) -> bytes | None:
         """Notes the mask's ids in the legend."""
-        palette = self._opened.looks.get(role, Look()).palette
+        palette = self._opened.metas.get(role, RasterMeta()).palette
         for value in map(int, np.unique(ids_of(mask))[:MOST_IDS]) if mask.shape[2] < 3 else ():
             if value:
                 self.legend["mask", value] = str(value), color_of_id(value, palette)
         return palette
 
-    def _in_color(self, layer: Layer, pixels: Array, peers: Sequence[Small]) -> Array:
+    def _in_color(self, layer: Layer, pixels: Array, peers: Sequence[Thumbnail]) -> Array:
         role, nodata, channels = layer.picture.role, layer.recipe.nodata, pixels.shape[2]
         if self._holds_ids(layer):
             return ids_in_color(pixels, self._palette_of(role, pixels))
         if (kind := (role, channels, pixels.dtype)) not in self._stretches:
             real = [_without_padding(peer, role) for peer in peers if peer.pixels]
             self._stretches[kind] = Stretch.fitting(real, nodata, self._bands)
-        geo = self._opened.looks.get(role, Look()).geo  # where a fourth band is more often infrared
+        geo = self._opened.metas.get(role, RasterMeta()).geo  # where a fourth band is more often infrared
         may_be_alpha = pixels.dtype == np.uint8 and not (self._bands or self._job.predictions)
         has_alpha = may_be_alpha and channels in (2, 4) and (not geo or geo.alpha_channel is not None)
         return self._stretches[kind].apply(pixels, nodata, has_alpha)
 
-    def _draw_objects(self, picture: Image.Image, sample: Sample) -> None:
+    def _draw_objects(self, picture: Image.Image, sample: SamplePlan) -> None:
         placer, catalog = self._opened.placer, self._job.catalog
         assert placer and catalog
-        objects = placer.place(sample.trace.placement, sample.shape[:2]).annotation.objects
+        objects = placer.place(sample.provenance.placement, sample.shape[:2]).annotation.objects
         draw_objects(picture, objects, sample.shape[:2])
         for category in {obj.category for obj in objects}:
             self.legend["labels", category] = catalog.names[category], color_of(category)
 
 
-def _without_padding(small: Small, role: Role) -> Array:
-    sample, size, pixels = small
-    return real_part(pixels[role], sample.trace.placement.then(Placement.resized(sample.shape[:2], size)))
+def _without_padding(thumbnail: Thumbnail, role: Role) -> Array:
+    sample, size, pixels = thumbnail
+    return real_part(
+        pixels[role], sample.provenance.placement.then(Placement.resized(sample.shape[:2], size))
+    )

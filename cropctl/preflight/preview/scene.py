@@ -10,16 +10,16 @@ from PIL import Image
 from cropctl.core.progress import Progress
 from cropctl.core.types import Size
 from cropctl.errors import InputError
-from cropctl.plan.samples import Sample
+from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import Footprint
 from cropctl.preflight.preview.colors import BACKGROUND, FAINT
 from cropctl.preflight.preview.lettering import write
 from cropctl.preflight.preview.mosaic import CAPTION, Cell, arranged, fitted
 from cropctl.preflight.preview.overlays import draw_footprints, mark, strike_out
 from cropctl.preflight.preview.painting import Legend, Painter
-from cropctl.worker.making import Portion, make
+from cropctl.worker.making import SampleRange, make
 from cropctl.worker.opening import Opened
-from cropctl.worker.spill import Spool
+from cropctl.worker.spill import SpillBuffer
 from cropctl.worker.worker import Worker
 
 PANEL: Size = (440, 600)
@@ -51,19 +51,19 @@ class _Composer:
         self._job, self._samples = worker.job, opened.plan.samples
 
     def cutting(self) -> Scene:
-        source = Sample.load(self._opened.inputs[0], 0)
+        source = SamplePlan.load(self._opened.inputs[0], 0)
         source = source._replace(layers=source.layers[:1])  # bare, so that the grid can be read
         size = fitted(source.shape[:2], PANEL)
         (picture,) = self._painter.painted([self._painter.shrunk(source, size)], bare=True)
         cells = self._cells(self._samples, (max(size[0], LOWEST_PANEL), PANEL[1]))
         marked = self._marked(cells)
-        footprints = [Footprint.of(sample.trace) for sample in self._samples]
+        footprints = [Footprint.of(sample.provenance) for sample in self._samples]
         draw_footprints(picture, source.shape[:2], footprints, footprints[marked.number] if marked else None)
         before = Panel(picture, self._opened.source.name, _described([source]))
         return Scene(before, self._results(cells, marked), self._painter.legend)
 
     def joining(self) -> Scene:
-        tiles = [Sample.load(given, number) for number, given in enumerate(self._opened.inputs)]
+        tiles = [SamplePlan.load(given, number) for number, given in enumerate(self._opened.inputs)]
         cells = self._cells(tiles, PANEL)
         absent = {number for number, tile in enumerate(tiles) if tile.absent}
         notes = [_described(tiles), *[f"{len(absent):,} missing"] * bool(absent), *_shown(cells, tiles)]
@@ -91,27 +91,29 @@ class _Composer:
         ]
         return Panel(picture, _counted(len(samples), "sample"), " · ".join(notes))
 
-    def _cells(self, samples: Sequence[Sample], box: Size) -> list[Cell]:
+    def _cells(self, samples: Sequence[SamplePlan], box: Size) -> list[Cell]:
         return arranged(samples, box, _abreast(samples), captioned=bool(self._class_of(samples[0])))
 
     def _marked(self, cells: list[Cell]) -> Cell | None:
         """One sample is marked on both sides, since outlines that overlap do not show how large each is."""
-        cuts = self._samples[0].trace.cuts
+        cuts = self._samples[0].provenance.cuts
         if len(self._samples) == 1 or (cuts and cuts[-1].frame.step == "space_to_batch"):
             return None
         top, left = max(cell.top for cell in cells) / 2, max(cell.left for cell in cells) / 2
         return min(cells, key=lambda cell: abs(cell.top - top) + abs(cell.left - left))
 
-    def _class_of(self, sample: Sample) -> str:
+    def _class_of(self, sample: SamplePlan) -> str:
         return self._job.classes[sample.class_id] if self._job.classes and sample.class_id is not None else ""
 
-    def _mosaic(self, samples: Sequence[Sample], cells: list[Cell], struck: Collection[int]) -> Image.Image:
-        smalls = [self._painter.shrunk(samples[cell.number], cell.size) for cell in cells]
+    def _mosaic(
+        self, samples: Sequence[SamplePlan], cells: list[Cell], struck: Collection[int]
+    ) -> Image.Image:
+        thumbnails = [self._painter.shrunk(samples[cell.number], cell.size) for cell in cells]
         captions = [self._class_of(samples[cell.number]) for cell in cells]
         height = max(cell.top + cell.size[0] for cell in cells) + CAPTION * any(captions)
         width = max(cell.left + cell.size[1] * _abreast(samples) for cell in cells)
         mosaic = Image.new("RGB", (width, height), BACKGROUND)
-        for cell, picture, caption in zip(cells, self._painter.painted(smalls), captions, strict=True):
+        for cell, picture, caption in zip(cells, self._painter.painted(thumbnails), captions, strict=True):
             if cell.number in struck:
                 strike_out(picture)
             mosaic.paste(picture, (cell.left, cell.top))
@@ -126,14 +128,14 @@ class _Composer:
             return set()
         numbers = sorted(numbers)
         with tempfile.TemporaryDirectory() as scratch:
-            portion = Portion(self._opened.source, len(self._samples), numbers)
-            (made,) = make(self._worker, [portion], Spool(Path(scratch), 0))
+            portion = SampleRange(self._opened.source, len(self._samples), numbers)
+            (made,) = make(self._worker, [portion], SpillBuffer(Path(scratch), 0))
         if made.failure:
             raise InputError(made.failure)
         return {number for number, sample in zip(numbers, made.samples, strict=True) if not sample.pictures}
 
 
-def _abreast(samples: Sequence[Sample]) -> int:
+def _abreast(samples: Sequence[SamplePlan]) -> int:
     return 1 + any(picture.role == "pair" for picture, _ in samples[0].layers)
 
 
@@ -141,11 +143,11 @@ def _counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'s' * (count != 1)}"
 
 
-def _shown(cells: list[Cell], samples: Sequence[Sample]) -> list[str]:
+def _shown(cells: list[Cell], samples: Sequence[SamplePlan]) -> list[str]:
     return [f"{len(cells):,} shown"] if len(cells) < len(samples) else []
 
 
-def _described(samples: Sequence[Sample]) -> str:
+def _described(samples: Sequence[SamplePlan]) -> str:
     image, *others = samples[0].layers
     (height, width, channels), dtype = image.recipe.shape, image.recipe.dtype
     alike = all(sample.shape == image.recipe.shape for sample in samples)

@@ -11,7 +11,7 @@ from cropctl.images import EXTENSIONS
 from cropctl.sources.job import Root
 from cropctl.sources.listing import Listing, extension_of
 from cropctl.sources.providers.tars import TAR_EXTENSIONS, is_tar, samples_in
-from cropctl.sources.source import Part, Ref, Source, stem_of
+from cropctl.sources.source import FileRef, Part, Source, stem_of
 from cropctl.storage.folder import Entry
 
 Candidates = Table[tuple[Source, str]]  # by stem, each with what its key gets where another has that stem
@@ -52,7 +52,7 @@ def sources_in(
 
 
 def _source(key: str, file: Entry) -> Source:
-    return Source(key, file.name, file.name, (Part({"image": Ref("images", *file)}),))
+    return Source(key, file.name, file.name, (Part({"image": FileRef("images", *file)}),))
 
 
 def _stems_of_folders_named_as_images(folders: set[str]) -> set[str]:

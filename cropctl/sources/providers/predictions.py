@@ -12,7 +12,7 @@ from cropctl.errors import InputError
 from cropctl.sources.companions import ANY_TAG, Companions
 from cropctl.sources.job import Predictions, Root
 from cropctl.sources.pictures import PictureFile
-from cropctl.sources.source import Part, Ref, Source
+from cropctl.sources.source import FileRef, Part, Source
 
 VOTERS = 9  # so that one odd file at the start does not put the blame on all the others
 
@@ -63,7 +63,7 @@ def _none_found(first: Source, found: Companions) -> InputError:
     return InputError(first.problem or f"no tile has a prediction; name each as its tile is, such as {name}")
 
 
-def _describe(ref: Ref, root: Root) -> Predictions:
+def _describe(ref: FileRef, root: Root) -> Predictions:
     assert ref.expected
     (tile_height, tile_width, _), _ = ref.expected
     header = PictureFile(root, ref, as_mask=True).header

@@ -9,7 +9,7 @@ from cropctl.dataset.formats import is_plain_file
 from cropctl.dataset.sample import Record
 from cropctl.errors import PipelineError
 from cropctl.sources.listing import Listing
-from cropctl.sources.source import ROLES, Look, Part, Ref, Source
+from cropctl.sources.source import ROLES, FileRef, Part, RasterMeta, Source
 from cropctl.storage.folder import Entry
 
 
@@ -38,16 +38,18 @@ class StoredOutput:
     def _samples_of(self, receipt: str, sha256: str, files: Table[Entry]) -> list[Source]:
         head, lines = receipts.read_receipt(self._folder, receipt, sha256)
         with receipts.reading(self._folder, receipt):
-            looks = [{role: Look.from_record(look) for role, look in own.items()} for own in head["looks"]]
+            metas = [
+                {role: RasterMeta.from_record(meta) for role, meta in own.items()} for own in head["looks"]
+            ]
             sources = [
-                _source(line, looks[line.pop("looks")] if "looks" in line else {}, files) for line in lines
+                _source(line, metas[line.pop("looks")] if "looks" in line else {}, files) for line in lines
             ]
             names = {name for source in sources for name in _names_to_write(source)}
             receipts.check_inside(self._folder, receipt, names)
         return sources
 
 
-def _source(line: Record, looks: Record, files: Table[Entry]) -> Source:
+def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
     absent = "dropped" in line
     slots = line.pop("shapes" if absent else "slots")
     refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
@@ -59,20 +61,20 @@ def _source(line: Record, looks: Record, files: Table[Entry]) -> Source:
         f"{key}.png",
         line["source"],
         (part,),
-        {role: looks[role] for role in ROLES if role in looks},
+        {role: metas[role] for role in ROLES if role in metas},
         extras,
         line.get("split"),
         line.get("class"),
     )
 
 
-def _ref(slot: Record, files: Table[Entry]) -> Ref:
+def _ref(slot: Record, files: Table[Entry]) -> FileRef:
     name = slot.get("file", "")
     entry = files.get(name) or Entry(name, 0, 0)  # one that is gone fails by name when it is read
     expected = (tuple(slot["shape"]), slot["dtype"]) if "shape" in slot else None
     if is_plain_file(slot):
-        return Ref("images", *entry, None, expected)
-    return Ref("images", name, slot.get("length", entry.size), entry.version, slot, expected)
+        return FileRef("images", *entry, None, expected)
+    return FileRef("images", name, slot.get("length", entry.size), entry.version, slot, expected)
 
 
 def _names_to_write(source: Source) -> Iterator[str]:

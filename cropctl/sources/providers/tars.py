@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator
 from cropctl.images import EXTENSIONS
 from cropctl.plan.stages import Role
 from cropctl.sources.job import Root
-from cropctl.sources.pictures import Naming
-from cropctl.sources.source import ROLES, Part, Ref, Source
+from cropctl.sources.pictures import NamedErrors
+from cropctl.sources.source import ROLES, FileRef, Part, Source
 from cropctl.storage.folder import Entry
 
 _ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # the others, to be refused by name
@@ -23,14 +23,14 @@ def samples_in(tar: Entry, root: Root, ignored: Counter[str]) -> Iterator[Source
     from cropctl.dataset.formats.foreign import list_tar
 
     folder = tar.name[: tar.name.rfind("/") + 1]
-    with Naming(root.show(tar.name)):
+    with NamedErrors(root.show(tar.name)):
         samples = list(list_tar(root.folder, tar.name))
     for key, members in samples:
         if not (pictures := _pictures_among(members)):
             ignored["samples in tars that have no image"] += 1
             continue
         extras = {
-            extension: Ref("images", tar.name, slot["length"], tar.version, slot)
+            extension: FileRef("images", tar.name, slot["length"], tar.version, slot)
             for extension, slot in members.items()
         }
         refs = {role: extras.pop(extension) for role, extension in pictures.items()}

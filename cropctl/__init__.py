@@ -4,10 +4,10 @@ The names in `__all__` are the whole public API; every submodule is private. The
 the command starts quickly.
 """
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from cropctl.core import cores as _cores  # noqa: F401  (notes which process this is, before any fork)
+from cropctl.core.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
     from cropctl.array_tiles import Grid, tile, untile
@@ -34,21 +34,17 @@ __all__ = [
     "space_to_batch", "tile", "uncrop", "untile",
 ]  # fmt: skip
 
-_HOMES = {
-    "array_tiles": ("Grid", "tile", "untile"),
-    "errors": ("CropctlError", "InputError", "OutputError", "ParameterError", "PipelineError"),
-    "job.api": ("run",),
-    "job.report": ("InputsFailed", "Report"),
-    "pipeline": ("Pipeline",),
-}
-
-
-def __getattr__(name: str) -> Any:
-    if name not in __all__:
-        raise AttributeError(f"module 'cropctl' has no attribute {name!r}")
-    home = next((module for module, names in _HOMES.items() if name in names), "arrays")
-    globals()[name] = value = getattr(import_module(f"cropctl.{home}"), name)
-    return value
+__getattr__ = _lazy_names(
+    __name__,
+    {
+        "array_tiles": "Grid tile untile",
+        "arrays": "batch_to_space box_crop central_crop crop pad resize space_to_batch uncrop",
+        "errors": "CropctlError InputError OutputError ParameterError PipelineError",
+        "job.api": "run",
+        "job.report": "InputsFailed Report",
+        "pipeline": "Pipeline",
+    },
+)
 
 
 def __dir__() -> list[str]:

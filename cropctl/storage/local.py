@@ -1,5 +1,6 @@
 """A folder on a file system."""
 
+import errno
 import os
 import stat
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
@@ -9,7 +10,8 @@ from typing import BinaryIO
 
 from cropctl.errors import OutputError
 from cropctl.storage.folder import Entry, Folder, check_name
-from cropctl.storage.lock import Busy, locked
+
+_NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 class LocalFolder(Folder):
@@ -115,19 +117,38 @@ class LocalFolder(Folder):
         made = [path for path in (Path(self.location), *Path(self.location).parents) if not path.exists()]
         inside = [Path(self._path(str(folder))) for folder in PurePosixPath(name).parents[:-1]]
         try:
-            with locked(self._path(name)):
+            with self._locked(self._path(name)):
                 for path in made:
                     with suppress(OSError):
                         _sync(path.parent)
                 yield
-        except Busy:
-            raise OutputError(
-                f"{self.describe('')} is in use by another cropctl run; wait for it, or choose another output"
-            ) from None
         finally:
             for path in inside + made:
                 with suppress(OSError):  # not empty
                     path.rmdir()
+
+    @contextmanager
+    def _locked(self, path: str) -> Iterator[None]:
+        """Holds a lock that the system releases if this process dies. Its file is deleted afterwards."""
+        from filelock import FileLock, Timeout  # slow to import, and only a run needs it
+
+        # It tries for a moment, since the last holder may have deleted the file just after it was opened.
+        lock = FileLock(path, timeout=0.2, fallback_to_soft=False)
+        try:
+            lock.acquire()
+        except Timeout:
+            raise OutputError(
+                f"{self.describe('')} is in use by another cropctl run; wait for it, or choose another output"
+            ) from None
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:  # some cluster file systems have none, and must still work
+                raise
+        try:
+            yield
+        finally:
+            with suppress(OSError):
+                os.unlink(path)
+            lock.release()
 
     def _sync_folders(self, names: Iterable[str]) -> None:
         for folder in _folders_of(names):

@@ -17,7 +17,7 @@ def whole(path: Path) -> Members:
 
 
 def shrunken(path: Path) -> Members:
-    from cropctl.images import ImageFile
+    from cropctl.images.reading import ImageFile
 
     file = ImageFile(path.read_bytes())
     file.pixels(
@@ -27,7 +27,7 @@ def shrunken(path: Path) -> Members:
 
 
 def stored_tiles(path: Path) -> Members:
-    from cropctl.images import ImageFile
+    from cropctl.images.reading import ImageFile
 
     if path.suffix == ".tar":
         with tarfile.open(path) as tar:

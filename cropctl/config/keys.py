@@ -23,7 +23,7 @@ from cropctl.core.models import (
 )
 from cropctl.dataset.formats import Format
 from cropctl.errors import ParameterError
-from cropctl.images import Codec
+from cropctl.images.names import Codec
 from cropctl.plan import first_stored_join
 from cropctl.steps import STEPS, Steps
 from cropctl.steps.boxes import BoxCrop

@@ -12,11 +12,12 @@ from cropctl.core import quick_json
 from cropctl.dataset.sample import Record
 from cropctl.errors import OutputError
 from cropctl.storage.folder import Folder
+from cropctl.storage.listing import OUTPUT_MARK
 
 FORMAT_VERSION = 1
 
 MANIFEST = "manifest.json"
-IDENTITY = "manifest/pipeline.json"
+IDENTITY = OUTPUT_MARK
 DATASET = "manifest/dataset.json"  # the receipt of the files that speak for all shards
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")

@@ -1,11 +1,11 @@
 """Decides which image a name in a label file, or a label file's own name, stands for."""
 
 import posixpath
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
+from cropctl.core.names import NameIndex, normalised
 from cropctl.errors import PipelineError
 
 # These say what a file is, not which one it is
@@ -68,8 +68,7 @@ def match_images(named: Iterable[str], images: Iterable[str], images_in: str = "
 
 
 def _split(text: str) -> _Path:
-    # macOS stores an accent apart from its letter, and Windows writes backslashes
-    *folders, base = unicodedata.normalize("NFC", text).replace("\\", "/").split("/")
+    *folders, base = normalised(text).replace("\\", "/").split("/")  # Windows writes backslashes
     stem, extension = posixpath.splitext(base)
     return _Path(text, (*(f for f in folders if f.lower() not in _KIND_FOLDERS), stem), extension.lower())
 
@@ -97,22 +96,29 @@ def _with_own_folder(pictures: list[_Path], images_in: str, names: list[_Path]) 
 
 
 def _claims(names: list[_Path], pictures: list[_Path], whole: bool) -> Iterator[_Claim]:
-    by_path, by_tail = defaultdict(list), defaultdict(list)
+    by_path, by_tail = NameIndex[_Path](), NameIndex[_Path]()
     for picture in pictures:
-        by_path[picture.parts].append(picture)
+        by_path.add("/".join(picture.parts), picture)
         for tail in picture.tails():
-            by_tail[tail].append(picture)
+            by_tail.add("/".join(tail), picture)
     for name in names:
         for tail in name.tails():
-            found = by_path.get(tail) or (by_tail.get(tail) if tail == name.parts or not whole else None)
+            found = _fitting(name, tail, by_path)
+            if not found and (tail == name.parts or not whole):
+                found = _fitting(name, tail, by_tail)
             if found:
                 yield _Claim(name, _only(name, found), len(tail))
                 break
 
 
+def _fitting(name: _Path, tail: Parts, pictures: NameIndex[_Path]) -> list[_Path]:
+    return pictures.find(
+        ["/".join(tail)], lambda p: p.text == name.text, lambda p: p.extension == name.extension
+    )
+
+
 def _only(name: _Path, found: list[_Path]) -> _Path:
-    best = [p for p in found if p.text == name.text] or [p for p in found if p.extension == name.extension]
-    first, *others = sorted(best or found)
+    first, *others = sorted(found)
     if others:
         raise PipelineError(
             f"{name.text} fits both the images {first.text} and {others[0].text}; "

@@ -1,17 +1,17 @@
 """Masks, pairs and predictions: files that belong to an image or a tile by their name."""
 
 import re
-import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
+from cropctl.core.names import NameIndex, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
-from cropctl.images import EXTENSIONS
+from cropctl.images.names import EXTENSIONS
 from cropctl.sources.job import Root
-from cropctl.sources.listing import Listing, extension_of
-from cropctl.sources.source import FileRef, stem_of
+from cropctl.sources.source import FileRef
 from cropctl.storage import path_within
+from cropctl.storage.listing import Listing
 
 ANY_TAG = ".*"  # after a stem, finds a prediction with a word before its extension: `KEY.png.npy`
 
@@ -21,7 +21,7 @@ class Companions:
 
     def __init__(self, kind: str, listing: Listing, root: Root, pattern: str, images: Listing) -> None:
         self._kind, self._root, self._pattern = kind, root, _Pattern(pattern)
-        self._files: Table[list[FileRef]] = Table()
+        self._files = NameIndex[FileRef](may_move_to_disk=True)
         self._claimed: Table[bool] = Table()
         self.place = path_within(images.folder.location, listing.folder.location)  # among the images
         self.strays: Counter[str] = Counter()  # files that are no pictures, by reason
@@ -31,7 +31,7 @@ class Companions:
         # Two files that are both named outright belong together, whatever they are called.
         only_stem = listing.is_one_file and images.is_one_file and stem_of(next(iter(images)).name)
         for entry in listing:
-            if reason := listing.why_ignored(entry.name):
+            if reason := listing.why_ignored(entry.name, EXTENSIONS):
                 self.strays[reason] += 1
             elif not image_names.get(entry.name):
                 self._add(only_stem or self._pattern.stem_in(entry.name), FileRef(f"{kind}s", *entry))
@@ -55,26 +55,23 @@ class Companions:
         if stem is None:
             self.misnamed += 1
             return
-        stem = _normal(stem)
-        self._files[stem] = [*(self._files.get(stem) or ()), ref]
+        self._files.add(stem, ref)
         self.unclaimed += 1
         if self._kind == "prediction" and (untagged := stem_of(stem)) != stem:
-            self._files[untagged + ANY_TAG] = [*(self._files.get(untagged + ANY_TAG) or ())[:1], ref]
+            self._files.add(untagged + ANY_TAG, ref)
 
     def holds(self, name: str) -> bool:
         """Whether a name in the listing of the images is no image, but one of these."""
         if self.place != "":
             return self.place is not None and name.startswith(f"{self.place}/")
         stem = self._pattern.stem_in(name)
-        return stem is not None and any(ref.name == name for ref in self._files.get(_normal(stem)) or ())
+        return stem is not None and any(ref.name == name for ref in self._files.find([stem]))
 
     def find(self, owner: str, stems: Iterable[str], extension: str | None = None) -> FileRef | None:
         """The file for the first of `stems` that has one. Of several, one with `extension` is meant."""
-        found = next(filter(None, map(self._files.get, map(_normal, stems))), None)
+        found = self._files.find(stems, lambda ref: extension_of(ref.name) == extension)
         if not found:
             return None
-        if extension:
-            found = [ref for ref in found if extension_of(ref.name) == extension] or found
         for ref in found:
             if not self._claimed.get(ref.name):
                 self._claimed[ref.name] = True
@@ -107,7 +104,3 @@ class _Pattern:
     def name_for(self, stem: str) -> str:
         folder, slash, base = stem.rpartition("/")
         return folder + slash + self._shown.replace("{stem}", base)
-
-
-def _normal(name: str) -> str:
-    return unicodedata.normalize("NFC", name)  # macOS stores an accent apart from its letter

@@ -5,9 +5,10 @@ from functools import cached_property
 from itertools import accumulate
 
 from cropctl.config.keys import Config, Shares, check_split_name
+from cropctl.core.names import stem_of
 from cropctl.core.seeded import draw_share
 from cropctl.errors import InputError, ParameterError, PipelineError, suggest
-from cropctl.sources.source import THINNED_SPLIT, Source, stem_of
+from cropctl.sources.source import THINNED_SPLIT, Source
 
 
 def split_of(origin: str, shares: Shares, seed: int) -> str:

@@ -1,5 +1,6 @@
 """Everything that a pipeline names, listed, and one digest that changes when any of it does."""
 
+import os
 from collections import Counter
 from fnmatch import fnmatchcase
 from itertools import chain
@@ -8,12 +9,13 @@ from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
+from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError
 from cropctl.sources.job import Root
-from cropctl.sources.listing import Listing, split_glob, without_manifest
 from cropctl.sources.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.listing import Listing, list_location, split_glob
 
 if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found
@@ -26,8 +28,10 @@ class Listings:
         self.of: dict[str, Listing] = {}
         with progress.phase("listing", "files") as advance:
             for root, location in folders_read(config).items():
-                listing = self.of[root] = Listing(location, config.output.path, advance)
-                if not listing.exists:
+                listing = self.of[root] = list_location(
+                    without_manifest(location), config.output.path, advance
+                )
+                if not (listing.count or os.path.isdir(listing.folder.location)):
                     raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
 
         self.labels: tuple[Folder, str, Found] | None = None
@@ -55,7 +59,7 @@ class Listings:
             labels = [
                 e._replace(name=relpath(e.name, name or ".")) for e in chain(found.labels, *found.class_files)
             ]
-        folders = [listing.digest for listing in self.of.values()]
+        folders = list(self.of.values())
         return listings_stamp(folders, labels, self.box_file[1] if self.box_file else None)
 
     def roots(self) -> dict[str, Root]:
@@ -108,3 +112,9 @@ def _from_above(location: str, output: str) -> tuple[Folder, str]:
         location, part = split_location(location)
         parts.append(part)
     return open_folder(location, output), "/".join(filter(None, reversed(parts)))
+
+
+def without_manifest(location: str) -> str:
+    """A manifest stands for its output, since it is what a Makefile has at hand."""
+    parent, name = split_location(location)
+    return parent if name == MANIFEST else location

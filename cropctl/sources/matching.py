@@ -5,13 +5,13 @@ from collections import Counter
 from collections.abc import Collection, Mapping
 
 from cropctl.config.keys import Config
+from cropctl.core.names import extension_of, stem_of
 from cropctl.errors import InputError
 from cropctl.plan.stages import Role
 from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Listings
 from cropctl.sources.job import Root
-from cropctl.sources.listing import extension_of
-from cropctl.sources.source import ROLES, FileRef, Source, stem_of
+from cropctl.sources.source import ROLES, FileRef, Source
 
 _SCALE_TAG = re.compile(r"[_-]?x\d\Z")  # DIV2K and its kin pair 0001x4.png with 0001.png
 

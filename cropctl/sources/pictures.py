@@ -13,7 +13,7 @@ from cropctl.sources.job import Root
 from cropctl.sources.source import FileRef
 
 if TYPE_CHECKING:
-    from cropctl.images import BlockRaster
+    from cropctl.images.blocks import BlockRaster
 
 WHOLE_BYTES = 128 << 20  # a picture past this is read by window, where its format allows
 READ_AT_ONCE_BYTES = 4 << 20  # a file past this is not read before there is room for its pixels

@@ -86,9 +86,3 @@ class Source(NamedTuple):
     boxes: tuple[CropBox, ...] = ()
     problem: str | None = None  # why it fails, where the listings alone show that
     stamp: str = ""  # changes with anything that its samples depend on
-
-
-def stem_of(name: str) -> str:
-    """The relative path without its extension."""
-    stem, dot, extension = name.rpartition(".")
-    return stem if dot and stem and "/" not in extension and not stem.endswith("/") else name

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 from cropctl.images.geo import Geo
 from cropctl.sources.source import FileRef, RasterMeta, Source
 from cropctl.storage.folder import Entry
+from cropctl.storage.listing import Listing
 
 if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelEntry
@@ -19,8 +20,12 @@ if TYPE_CHECKING:
 RESULTS_VERSION = 1  # raise it when a release corrects a result, so that reruns redo their shards
 
 
-def listings_stamp(folders: list[int], label_files: Iterable[Entry], box_file: Entry | None) -> str:
-    """Changes when any input file does. `folders` are the digests of the listings."""
+def listings_stamp(listings: Iterable[Listing], label_files: Iterable[Entry], box_file: Entry | None) -> str:
+    """Changes when any input file does."""
+    folders = [  # sums, so that the order of a listing does not matter
+        sum(int.from_bytes(blake2b(b"%a" % (row,), digest_size=16).digest()) for row in listing.rows())
+        for listing in listings
+    ]
     boxes = box_file and _spelled("Entry", name=box_file.name, size=box_file.size, version=box_file.version)
     return _hash(RESULTS_VERSION, folders, sorted(map(tuple, label_files)), boxes)
 

@@ -43,9 +43,9 @@ class Folder(ABC):
     def walk(self, under: str = "") -> Iterator[Entry]:
         """Every file at any depth, in no particular order."""
 
-    def walk_some(self, is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
+    def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
         """As `walk`, but it may pass over a subfolder that is not wanted."""
-        return self.walk()
+        return self.walk(under)
 
     @abstractmethod
     def stat(self, name: str) -> Entry | None:

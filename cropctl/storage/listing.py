@@ -1,110 +1,113 @@
-"""The files at one of the user's paths."""
+"""Lists the files at a path or a glob. Images, masks and labels are all found through this."""
 
-import fnmatch
 import marshal
 import os
 import re
 import tempfile
 import weakref
-from collections.abc import Iterable, Iterator
-from functools import partial
-from hashlib import blake2b
+from collections.abc import Callable, Container, Iterable, Iterator
 from itertools import islice, takewhile
 
+from cropctl.core.names import extension_of
 from cropctl.core.progress import Advance
-from cropctl.dataset.receipts import IDENTITY, MANIFEST
 from cropctl.errors import CropctlError, PipelineError
-from cropctl.images import EXTENSIONS
 from cropctl.storage import is_url, open_folder, split_location
-from cropctl.storage.folder import Entry
+from cropctl.storage.folder import Entry, Folder
+
+OUTPUT_MARK = "manifest/pipeline.json"  # the file by which a folder is known to be a cropctl output
+WILDCARD = re.compile(r"[*?\[]")
 
 _CHUNK = 2000
 _HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)/|(Thumbs\.db|desktop\.ini)$)")
 _SYSTEM_FOLDER = re.compile(r"\.git|\.Trash.*|lost\+found|\$RECYCLE\.BIN|System Volume Information")
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 class Listing:
-    """A folder, a glob or one file, walked once. The entries wait on disk, so memory does not follow them."""
+    """The files of a folder, of a glob, or one file. A long listing waits on disk, not in memory."""
 
-    def __init__(self, location: str, output: str | None, advance: Advance) -> None:
-        location = without_manifest(location)
-        parent, name = split_location(location)
-        self.outputs: list[str] = []  # the folders in it that cropctl wrote, each with its slash
-        self.count = self.digest = 0
-        self._spool = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
-        weakref.finalize(self, self._spool.close)
+    def __init__(
+        self, folder: Folder, where: str, *, is_glob: bool = False, is_one_file: bool = False
+    ) -> None:
+        self.folder = folder  # which the names are relative to
+        self.where = where  # the path, as a message shows it
+        self.is_one_file, self.is_whole_folder = is_one_file, not (is_glob or is_one_file)
+        self.count = 0
+        self._outputs: tuple[str, ...] = ()  # the folders in it that cropctl wrote, each with its slash
+        self._store = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
+        weakref.finalize(self, self._store.close)
         self._chunks: list[tuple[int, int]] = []  # where each starts, and its size
 
-        base, pattern = split_glob(location)
-        self.folder = open_folder(base, output)
-        self.where = self.folder.describe(pattern)
-        try:
-            if not pattern and name and not os.path.isdir(location) and (file := _file(parent, name)):
-                self.folder, entries = open_folder(parent), iter([file])
-                self.is_one_file = True
-            else:
-                entries = _matching(self.folder.walk_some(partial(_may_hold_inputs, pattern)), pattern)
-                self.is_one_file = False
-            while chunk := [tuple(entry) for entry in islice(entries, _CHUNK)]:
-                self._keep(chunk)
-                advance(len(chunk))
-        except OSError as error:
-            if isinstance(error, CropctlError):
-                raise
-            raise PipelineError(
-                f"{error.filename or self.where} cannot be listed: {error.strerror or error}; "
-                "make it readable, or move it out of the input"
-            ) from None
-        self.is_whole_folder = not (pattern or self.is_one_file)
-        self.exists = bool(self.count or os.path.isdir(base))
+    def extend(self, entries: Iterable[Entry], advance: Advance = lambda _: None) -> "Listing":
+        rows = map(tuple, entries)
+        while chunk := list(islice(rows, _CHUNK)):
+            self.count += len(chunk)
+            self._chunks.append((self._store.tell(), self._store.write(marshal.dumps(chunk))))
+            marks = (str(name) for name, _, _ in chunk if f"/{name}".endswith(f"/{OUTPUT_MARK}"))
+            self._outputs += tuple(mark.removesuffix(OUTPUT_MARK) for mark in marks)
+            advance(len(chunk))
+        return self
 
-    def _keep(self, chunk: list[tuple]) -> None:  # type: ignore[type-arg]
-        self.count += len(chunk)
-        self._chunks.append((self._spool.tell(), self._spool.write(marshal.dumps(chunk))))
-        self.outputs += (name[: -len(IDENTITY)] for name, *_ in chunk if f"/{name}".endswith(f"/{IDENTITY}"))
-        # A sum, so that the order of the listing does not matter.
-        self.digest += sum(int.from_bytes(blake2b(b"%a" % (e,), digest_size=16).digest()) for e in chunk)
+    def rows(self) -> Iterator[tuple[str, int, int | str]]:
+        """The entries as plain tuples, which are quicker to make."""
+        for start, size in self._chunks:
+            self._store.seek(start)
+            yield from marshal.loads(self._store.read(size))
 
     def __iter__(self) -> Iterator[Entry]:
-        for start, size in self._chunks:
-            self._spool.seek(start)
-            yield from map(Entry._make, marshal.loads(self._spool.read(size)))
+        return map(Entry._make, self.rows())
 
     @property
     def is_cropctl_output(self) -> bool:
-        return "" in self.outputs
+        return "" in self._outputs
 
-    def why_ignored(self, name: str, extensions: Iterable[str] = EXTENSIONS) -> str | None:
-        """None for a file that is to be read. Any file that the user names is."""
+    def why_ignored(self, name: str, extensions: Container[str] | None = None) -> str | None:
+        """Why a file is no input, in the report's words, or None if it is one.
+
+        A file that the user named outright is always an input.
+        """
         if self.is_one_file:
             return None
-        if self.outputs and any(output and name.startswith(output) for output in self.outputs):
+        if self._outputs and any(output and name.startswith(output) for output in self._outputs):
             return "files of other cropctl outputs"
         if _HIDDEN.search(name):
             return "hidden files"
-        return None if extension_of(name) in extensions else "files that are not images"
+        return None if extensions is None or extension_of(name) in extensions else "files that are not images"
 
 
-def extension_of(name: str) -> str:
-    """With its dot, in lower case."""
-    return name[name.rfind(".") :].lower() if "." in name else ""
-
-
-def _file(parent: str, name: str) -> Entry | None:
-    return open_folder(parent).stat(name)
-
-
-def without_manifest(location: str) -> str:
-    """A manifest stands for its output, since it is what a Makefile has at hand."""
+def list_location(location: str, apart_from: str | None, advance: Advance) -> Listing:
+    """Lists what a user's path names: a folder at any depth, a glob, or one file."""
     parent, name = split_location(location)
-    return parent if name == MANIFEST else location
+    base, pattern = split_glob(location)
+    folder = open_folder(base, apart_from)
+    where = folder.describe(pattern)
+    try:
+        if not pattern and name and not os.path.isdir(location) and (file := open_folder(parent).stat(name)):
+            return Listing(open_folder(parent), where, is_one_file=True).extend([file], advance)
+        return Listing(folder, where, is_glob=bool(pattern)).extend(_walk(folder, "", pattern), advance)
+    except OSError as error:
+        if isinstance(error, CropctlError):
+            raise
+        raise PipelineError(
+            f"{error.filename or where} cannot be listed: {error.strerror or error}; "
+            "make it readable, or move it out of the input"
+        ) from None
+
+
+def visible_files(folder: Folder, under: str) -> list[Entry]:
+    """The files below the subfolder `under`, sorted, without hidden ones and those of cropctl outputs."""
+    prefix = f"{under}/" if under else ""
+    inside = (entry._replace(name=entry.name.removeprefix(prefix)) for entry in _walk(folder, under, ""))
+    listing = Listing(folder, under).extend(inside)
+    return sorted(e._replace(name=prefix + e.name) for e in listing if not listing.why_ignored(e.name))
 
 
 def split_glob(location: str) -> tuple[str, str]:
-    """The folder before the first wildcard, and the rest. Brackets in a name that exists are no wildcard."""
+    """Splits a location into the folder before the first wildcard, and the pattern after it.
+
+    Brackets in the name of a folder that exists are not taken for a wildcard.
+    """
     base, parts = location, list[str]()
-    while _WILDCARD.search(base) and (is_url(base) or not os.path.exists(base)):
+    while WILDCARD.search(base) and (is_url(base) or not os.path.exists(base)):
         base, part = split_location(base)
         if not part:
             break
@@ -112,24 +115,27 @@ def split_glob(location: str) -> tuple[str, str]:
     return base, "/".join(parts)
 
 
-def _may_hold_inputs(pattern: str, folder: str) -> bool:
-    """Neither the system's folders, which may be unreadable, nor those that the glob cannot reach into."""
-    names = folder.split("/")
-    if _SYSTEM_FOLDER.fullmatch(names[-1]):
-        return False
-    fixed = takewhile(lambda part: part != "**", pattern.split("/") if pattern else ())
-    return all(map(fnmatch.fnmatchcase, names, fixed))
+def glob_matcher(pattern: str) -> Callable[[str], bool]:
+    """Returns a test for whether a path matches the pattern, or lies in a folder that does."""
+    from wcmatch import glob  # slow to import, and most paths have no wildcard
+
+    pattern = pattern.replace("\\", "\\\\")  # a letter of the name, not an escape
+    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
+    return glob.compile([pattern, f"{pattern}/**"], flags=flags).match
 
 
-def _matching(entries: Iterator[Entry], pattern: str) -> Iterator[Entry]:
-    parts = pattern.split("/")
-    return (entry for entry in entries if _matches(entry.name.split("/"), parts)) if pattern else entries
+def _walk(folder: Folder, under: str, pattern: str) -> Iterator[Entry]:
+    """Enters neither the system's folders, which may be unreadable, nor those that the glob cannot reach."""
+    parts = takewhile(lambda part: part != "**", pattern.split("/") if pattern else ())
+    levels = list(map(glob_matcher, parts))
 
+    def may_hold_inputs(path: str) -> bool:
+        names = path.split("/")
+        fits = all(matches(name) for matches, name in zip(levels, names, strict=False))
+        return fits and not _SYSTEM_FOLDER.fullmatch(names[-1])
 
-def _matches(names: list[str], patterns: list[str]) -> bool:
-    """A folder that matches brings all that is in it."""
-    if not patterns or not names:
-        return not patterns
-    if patterns[0] == "**":
-        return _matches(names, patterns[1:]) or _matches(names[1:], patterns)
-    return fnmatch.fnmatchcase(names[0], patterns[0]) and _matches(names[1:], patterns[1:])
+    entries = folder.walk_some(may_hold_inputs, under)
+    if not pattern:
+        return entries
+    matches = glob_matcher(pattern)
+    return (entry for entry in entries if matches(entry.name))

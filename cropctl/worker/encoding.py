@@ -6,8 +6,8 @@ from cropctl.config.keys import Config
 from cropctl.core.types import Array
 from cropctl.dataset.sample import EncodedPicture
 from cropctl.errors import ParameterError
-from cropctl.images import BAND_ROWS, Codec, extension
 from cropctl.images.geo import Geo
+from cropctl.images.names import BAND_ROWS, Codec, extension
 from cropctl.images.writing import choose_codec, encode, write_large
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer

@@ -9,8 +9,8 @@ from cropctl.dataset.formats import read_slot
 from cropctl.dataset.sample import EncodedSample, Record
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
-from cropctl.images import BAND_ROWS, Codec
 from cropctl.images.geo import Geo
+from cropctl.images.names import BAND_ROWS, Codec
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.plan.stages import Role

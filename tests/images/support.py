@@ -7,7 +7,7 @@ import numpy as np
 import tifffile
 from PIL import Image
 
-from cropctl.images import ImageFile
+from cropctl.images.reading import ImageFile
 
 
 def noise(shape, dtype=np.uint8, seed=0):

@@ -7,7 +7,7 @@ import json
 import numpy as np
 from PIL import Image
 
-from cropctl.images import open_raster
+from cropctl.images.reading import open_raster
 from tests.images.support import comparable, decode, read_header, upright
 
 

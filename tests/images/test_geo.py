@@ -12,7 +12,8 @@ from rasterio.enums import ColorInterp
 
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.window import Window
-from cropctl.images import Geo, encode
+from cropctl.images.geo import Geo
+from cropctl.images.writing import encode
 from tests.images.support import decode, noise, read
 
 SIZE = (20, 30)

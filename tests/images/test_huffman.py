@@ -11,7 +11,9 @@ from hypothesis import strategies as st
 from isal import isal_zlib
 from PIL import Image
 
-from cropctl.images import ImageFile, encode, png_writing
+from cropctl.images import png_writing
+from cropctl.images.reading import ImageFile
+from cropctl.images.writing import encode
 from cropctl.kernels.huffman import deflate_block
 
 

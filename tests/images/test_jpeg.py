@@ -6,7 +6,8 @@ import pytest
 from PIL import Image, JpegImagePlugin
 
 from cropctl.errors import InputError
-from cropctl.images import ImageFile, encode
+from cropctl.images.reading import ImageFile
+from cropctl.images.writing import encode
 from tests.images.support import by_pillow, decode, noise, photo, pillow_pixels, read, read_header, same_bits
 
 

@@ -10,7 +10,7 @@ import pytest
 from PIL import Image, ImageOps
 
 from cropctl.errors import InputError
-from cropctl.images import encode
+from cropctl.images.writing import encode
 from tests.images.support import (
     by_numpy,
     by_pillow,

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from PIL import Image, ImageDraw
 
 from cropctl.errors import InputError
-from cropctl.images import encode
+from cropctl.images.writing import encode
 from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
 from tests.images.support import by_pillow, decode, noise, photo, pillow_pixels, read, same_bits
 

@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image
 
 from cropctl.errors import InputError
-from cropctl.images import encode
+from cropctl.images.writing import encode
 from tests.images.support import by_pillow, by_tifffile, decode, noise, photo, pillow_pixels, read, same_bits
 
 

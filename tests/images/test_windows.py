@@ -9,7 +9,7 @@ import pytest
 import tifffile
 
 from cropctl.errors import InputError
-from cropctl.images import open_raster
+from cropctl.images.reading import open_raster
 from tests.images.support import by_numpy, by_pillow, by_tifffile, noise, read_header, same_bits
 
 PIXELS = noise((1100, 900, 5), np.uint16) & 0x101  # ten megabytes, so several blocks in every layout

@@ -8,7 +8,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cropctl.errors import ParameterError
-from cropctl.images import BAND_ROWS, EXTENSIONS, Geo, choose_codec, encode, extension, write_large
+from cropctl.images.geo import Geo
+from cropctl.images.names import BAND_ROWS, EXTENSIONS, extension
+from cropctl.images.writing import choose_codec, encode, write_large
 from tests.images.support import noise, photo, read, same_bits
 
 DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8"]

@@ -27,7 +27,7 @@ CLUTTER = {
     "set/ImageSets/Main/cat.txt": "000005 -1\n",
     "set/labels/._a.txt": b"\0\5\26\7\xff",
     "set/tiles/labels/a.txt": ROW,
-    "set/tiles/manifest/000000.jsonl": "{}",
+    "set/tiles/manifest/pipeline.json": "{}",
 }
 
 

@@ -7,7 +7,7 @@ import yaml
 from PIL import Image
 
 import cropctl
-from cropctl.images import ImageFile
+from cropctl.images.reading import ImageFile
 from cropctl.preflight import inspection
 from tests.jobs import cli, noise, photos, report, save
 

@@ -5,7 +5,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from cropctl.images import ImageFile
+from cropctl.images.reading import ImageFile
 from cropctl.preflight.preview import choosing, painting
 from cropctl.preflight.preview.colors import color_of
 from tests.jobs import ROOT, SAMPLE_DATA, cli, load, noise, photos, records, save, tree

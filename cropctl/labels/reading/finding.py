@@ -4,7 +4,6 @@ import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import fnmatchcase
 from itertools import takewhile
 from pathlib import PurePosixPath
 from typing import NamedTuple
@@ -14,12 +13,12 @@ from cropctl.labels.catalog import LabelFormat
 from cropctl.labels.reading.class_files import dataset_path, is_yaml
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.listing import WILDCARD, glob_matcher, visible_files
 
 _SUFFIXES = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "dota": ".txt"}
 _CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
 _USUAL_CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", *_CLASS_LISTS)
-_NOT_LABELS = re.compile(r"(^|/)(\.|__MACOSX/|ImageSets/|(README[^/]*|LICENSE)\.txt$)")
-_WILDCARD = re.compile(r"[*?\[]")
+_NOT_LABELS = re.compile(r"(^|/)(ImageSets/|(README[^/]*|LICENSE)\.txt$)")
 _READERS = 8  # an object store answers slowly, but to many at once
 
 
@@ -47,7 +46,7 @@ def find_files(folder: Folder, name: str, format: LabelFormat | None) -> Found:
                 "the labels' `format` is the one to read, and `output.labels` (--labels-to) the one to write"
             )
         listing = [file] if file else _list(folder, name)
-        if not listing and _WILDCARD.search(name):
+        if not listing and WILDCARD.search(name):
             name, listing = _list_matching(folder, name)
         if not listing:
             raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
@@ -89,27 +88,18 @@ def _suffix(entry: Entry) -> str:
 
 
 def _list(folder: Folder, root: str) -> list[Entry]:
-    """The files under `root`, less the hidden ones and those of a cropctl output inside it."""
+    """The files under `root` that may be labels or name classes."""
     try:
-        inside = {entry.name[len(root) :].lstrip("/"): entry for entry in folder.walk(root)}
+        return [e for e in visible_files(folder, root) if not _NOT_LABELS.search(e.name[len(root) :])]
     except (FileNotFoundError, NotADirectoryError):
         return []
-    receipts = (name for name in inside if "/manifest/" in name)
-    outputs = tuple({name[: name.index("/manifest/") + 1] for name in receipts})
-    return sorted(
-        e for name, e in inside.items() if not _NOT_LABELS.search(name) and not name.startswith(outputs)
-    )
 
 
 def _list_matching(folder: Folder, pattern: str) -> tuple[str, list[Entry]]:
     """The folder above the first wildcard, and the files that match or lie in a folder that does."""
-    parts = pattern.split("/")
-    root = "/".join(takewhile(lambda part: not _WILDCARD.search(part), parts))
-    found = [
-        entry
-        for entry in _list(folder, root)
-        if len(own := entry.name.split("/")) >= len(parts) and all(map(fnmatchcase, own, parts))
-    ]
+    root = "/".join(takewhile(lambda part: not WILDCARD.search(part), pattern.split("/")))
+    matches = glob_matcher(pattern)
+    found = [entry for entry in _list(folder, root) if matches(entry.name)]
     return root if found else pattern, found
 
 

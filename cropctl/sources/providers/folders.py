@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Callable, Iterator
 from itertools import accumulate, groupby
 
+from cropctl.core.names import extension_of, stem_of
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.errors import InputError
-from cropctl.images import EXTENSIONS
+from cropctl.images.names import EXTENSIONS
 from cropctl.sources.job import Root
-from cropctl.sources.listing import Listing, extension_of
 from cropctl.sources.providers.tars import TAR_EXTENSIONS, is_tar, samples_in
-from cropctl.sources.source import FileRef, Part, Source, stem_of
+from cropctl.sources.source import FileRef, Part, Source
 from cropctl.storage.folder import Entry
+from cropctl.storage.listing import Listing
 
 Candidates = Table[tuple[Source, str]]  # by stem, each with what its key gets where another has that stem
 
@@ -26,7 +27,7 @@ def sources_in(
     for entry in listing:
         if is_tar(entry.name) and not listing.why_ignored(entry.name, TAR_EXTENSIONS):
             tars.append(entry)
-        elif reason := listing.why_ignored(entry.name):
+        elif reason := listing.why_ignored(entry.name, EXTENSIONS):
             ignored[reason] += 1
         elif not is_companion(entry.name):
             stem = stem_of(entry.name)

@@ -8,9 +8,9 @@ from cropctl.dataset import receipts
 from cropctl.dataset.formats import is_plain_file
 from cropctl.dataset.sample import Record
 from cropctl.errors import PipelineError
-from cropctl.sources.listing import Listing
 from cropctl.sources.source import ROLES, FileRef, Part, RasterMeta, Source
 from cropctl.storage.folder import Entry
+from cropctl.storage.listing import Listing
 
 
 class StoredOutput:

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from cropctl.images import EXTENSIONS
+from cropctl.images.names import EXTENSIONS
 from cropctl.plan.stages import Role
 from cropctl.sources.job import Root
 from cropctl.sources.pictures import NamedErrors

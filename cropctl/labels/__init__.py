@@ -1,44 +1,48 @@
-"""Object labels: read from COCO, YOLO, VOC or DOTA, placed in samples, and written in any of the four.
+"""Object labels: read in one format, placed in samples, and written in the same format or another.
 
     open_labels -> LabelSet.entry -> LabelEntry.resolve -> Placer.place -> LabelWriter
 
-shapely and pycocotools are imported only when a polygon or a mask needs them.
+`formats.py` lists the formats. shapely and pycocotools are imported only when they are needed.
 """
 
-from cropctl.labels.box import Box
-from cropctl.labels.box_csv import CsvBox, read_box_csv
-from cropctl.labels.catalog import Catalog, Category, LabelFormat, Task
-from cropctl.labels.matching import Matches, match_images
-from cropctl.labels.model import Annotation, Keypoint, Object
-from cropctl.labels.placer import Placed, Placer
-from cropctl.labels.reading import open_labels
-from cropctl.labels.reading.finding import label_files
-from cropctl.labels.reading.label_set import LabelEntry, LabelSet
-from cropctl.labels.rle import Rle
-from cropctl.labels.writing import writer_for
-from cropctl.labels.writing.writer import LabelledSample, LabelWriter
+from typing import TYPE_CHECKING
+
+from cropctl.core.lazy import lazy_names
+
+if TYPE_CHECKING:
+    from cropctl.labels.box import Box
+    from cropctl.labels.box_csv import CsvBox, read_box_csv
+    from cropctl.labels.catalog import Catalog, Category, Task
+    from cropctl.labels.formats import LabelFormat, writer_for
+    from cropctl.labels.matching import Matches, match_images
+    from cropctl.labels.model import Annotation, Keypoint, Object
+    from cropctl.labels.placer import Placed, Placer
+    from cropctl.labels.reading import open_labels
+    from cropctl.labels.reading.finding import label_files
+    from cropctl.labels.reading.label_set import LabelEntry, LabelSet
+    from cropctl.labels.rle import Rle
+    from cropctl.labels.writing.writer import LabelledSample, LabelWriter
 
 __all__ = [
-    "Annotation",
-    "Box",
-    "Catalog",
-    "Category",
-    "CsvBox",
-    "Keypoint",
-    "LabelEntry",
-    "LabelFormat",
-    "LabelSet",
-    "LabelWriter",
-    "LabelledSample",
-    "Matches",
-    "Object",
-    "Placed",
-    "Placer",
-    "Rle",
-    "Task",
-    "label_files",
-    "match_images",
-    "open_labels",
-    "read_box_csv",
-    "writer_for",
-]
+    "Annotation", "Box", "Catalog", "Category", "CsvBox", "Keypoint", "LabelEntry", "LabelFormat", "LabelSet",
+    "LabelWriter", "LabelledSample", "Matches", "Object", "Placed", "Placer", "Rle", "Task", "label_files",
+    "match_images", "open_labels", "read_box_csv", "writer_for",
+]  # fmt: skip
+
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "box": "Box",
+        "box_csv": "CsvBox read_box_csv",
+        "catalog": "Catalog Category Task",
+        "formats": "LabelFormat writer_for",
+        "matching": "Matches match_images",
+        "model": "Annotation Keypoint Object",
+        "placer": "Placed Placer",
+        "reading": "open_labels",
+        "reading.finding": "label_files",
+        "reading.label_set": "LabelEntry LabelSet",
+        "rle": "Rle",
+        "writing.writer": "LabelledSample LabelWriter",
+    },
+)

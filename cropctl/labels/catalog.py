@@ -5,7 +5,6 @@ from typing import Any, Literal
 
 from cropctl.labels.model import Fields
 
-LabelFormat = Literal["coco", "yolo", "voc", "dota"]
 Task = Literal["detect", "segment", "obb", "pose"]  # Ultralytics' names for the kinds of YOLO row
 
 
@@ -20,7 +19,7 @@ class Category:
 
 @dataclass(frozen=True)
 class Catalog:
-    format: LabelFormat
+    format: str  # the one that the labels were read from
     categories: tuple[Category, ...]
     task: Task = "detect"  # the finest kind of object in the set, and so the kind of its YOLO rows
     keypoint_count: int = 0  # the most that an object has

@@ -1,5 +1,7 @@
 """Lines and numbers in text files. A `ValueError` here gives the cause; the caller adds the place."""
 
+import codecs
+import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
@@ -10,6 +12,23 @@ from cropctl.errors import InputError
 
 _LARGEST = 1e12  # far beyond any image, and far from where an area would overflow
 _SEPARATOR = re.compile(r"[^\s,;]*\s*([,;]?)")
+_NUMERIC_LINE = re.compile(rb"^[ \t]*[-+.\d][^\r\n]*", re.MULTILINE)
+
+
+def suffix_of(name: str) -> str:
+    return posixpath.splitext(name)[1].lower()
+
+
+def head_of(data: bytes) -> bytes:
+    """The start of a file's content, by which its format is recognised."""
+    return data[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
+
+
+def first_numeric_row(data: bytes) -> list[str]:
+    """The fields of the first line that starts like a number. JSON and XML have none."""
+    head = head_of(data)
+    row = None if head.startswith((b"{", b"[", b"<")) else _NUMERIC_LINE.search(head)
+    return split_row(row[0].decode(errors="replace").strip()) if row else []
 
 
 def decode(data: bytes, where: str) -> str:

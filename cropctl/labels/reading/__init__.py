@@ -3,22 +3,19 @@
 from collections.abc import Iterable, Sequence
 
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.catalog import LabelFormat
-from cropctl.labels.reading import coco, dota, voc, yolo
+from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.finding import find_files, load
 from cropctl.labels.reading.label_set import LabelInput, LabelSet
 from cropctl.labels.reading.recognising import recognise
 from cropctl.labels.text import class_name
 from cropctl.storage.folder import Folder
 
-_READERS = {"coco": coco.read, "yolo": yolo.read, "voc": voc.read, "dota": dota.read}
-
 
 def open_labels(
     folder: Folder,
     name: str,
     *,
-    format: LabelFormat | None = None,
+    format: str | None = None,
     classes: Sequence[str] | None = None,
     images: Iterable[str],
     images_in: str = "",
@@ -33,6 +30,7 @@ def open_labels(
         format, files = recognise(load(folder, found.labels), where, format or found.format)
         class_files = [load(folder, level) for level in found.class_files]
         listed = None if classes is None else tuple(map(class_name, classes))
-        return _READERS[format](LabelInput(where, files, class_files, listed, list(images), images_in))
+        source = LabelInput(format, where, files, class_files, listed, list(images), images_in)
+        return LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError(str(error)) from None

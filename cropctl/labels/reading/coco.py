@@ -11,6 +11,13 @@ from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
 from cropctl.labels.reading.coco_objects import Class, pack, parse
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
+from cropctl.labels.text import head_of
+
+_COCO_KEYS = re.compile(rb'"annotations"\s*:\s*\[|"images"\s*:\s*\[\s*\{')
+
+
+def recognises(data: bytes) -> bool:
+    return head_of(data).startswith((b"{", b"[")) and bool(_COCO_KEYS.search(data))
 
 
 def read(source: LabelInput) -> LabelSet:
@@ -29,7 +36,7 @@ def read(source: LabelInput) -> LabelSet:
         data = pack(image, classes[file.name])
         entries[name] = LabelEntry(name, LabelFile(file.name, file.where, data), parse)
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
-    catalog = Catalog("coco", categories, task, keypoint_count, extra=extra)
+    catalog = Catalog(source.format, categories, task, keypoint_count, extra=extra)
     return LabelSet(catalog, entries, unmatched, passed_over)
 
 

@@ -14,7 +14,17 @@ from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.class_files import nearest_class_file
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
 from cropctl.labels.reading.named_classes import categories_of
-from cropctl.labels.text import class_name, is_number, lines, numbers, one_word, split_row, whole_number
+from cropctl.labels.text import (
+    class_name,
+    first_numeric_row,
+    head_of,
+    is_number,
+    lines,
+    numbers,
+    one_word,
+    split_row,
+    whole_number,
+)
 
 _HEADER = re.compile(r"([A-Za-z][\w ]*?)\s*:\s*(.*)")
 
@@ -23,6 +33,16 @@ class _Row(NamedTuple):
     corners: Ring
     name: str
     difficulty: int
+
+
+def recognises(data: bytes) -> bool:
+    if head_of(data).startswith((b"imagesource:", b"gsd:")):
+        return True
+    fields = first_numeric_row(data)
+    if not (9 <= len(fields) < 16 and all(map(is_number, fields[:8]))):
+        return False
+    in_pixels = max(map(float, fields[1:8])) > 2
+    return in_pixels and (len(fields) == 10 or not is_number(fields[8]))
 
 
 def read(source: LabelInput) -> LabelSet:
@@ -36,7 +56,7 @@ def read(source: LabelInput) -> LabelSet:
         with suppress(InputError):  # it fails its own image, later
             written[file.name] = {row.name for row in _rows(file) if isinstance(row, _Row)}
     names = {file: {spelling.get(word, word) for word in words} for file, words in written.items()}
-    catalog = Catalog("dota", categories_of(source, names, matched.values()), "obb")
+    catalog = Catalog(source.format, categories_of(source, names, matched.values()), "obb")
     indices = {name: i for i, name in enumerate(catalog.names)}
     indices |= {word: indices[name] for word, name in spelling.items() if name in indices}
     return source.label_set(catalog, matched, _DotaParser(indices), indices=indices)

@@ -9,13 +9,15 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.catalog import LabelFormat
+from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.class_files import dataset_path, is_yaml
 from cropctl.labels.reading.label_set import LabelFile
+from cropctl.labels.text import suffix_of
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import WILDCARD, glob_matcher, visible_files
 
-_SUFFIXES = {"coco": ".json", "yolo": ".txt", "voc": ".xml", "dota": ".txt"}
+_SUFFIXES = {name: format.suffix for name, format in LABEL_FORMATS.items()}
+_YAML_FORMAT = next(name for name, format in LABEL_FORMATS.items() if format.has_data_yaml)
 _CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
 _USUAL_CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", *_CLASS_LISTS)
 _NOT_LABELS = re.compile(r"(^|/)(ImageSets/|(README[^/]*|LICENSE)\.txt$)")
@@ -25,22 +27,22 @@ _READERS = 8  # an object store answers slowly, but to many at once
 class Found(NamedTuple):
     labels: list[Entry]
     class_files: list[list[Entry]]  # by folder, the nearest first
-    format: LabelFormat | None = None  # where the path alone tells
+    format: str | None = None  # where the path alone tells
 
 
-def label_files(folder: Folder, name: str, format: LabelFormat | None = None) -> list[Entry]:
+def label_files(folder: Folder, name: str, format: str | None = None) -> list[Entry]:
     """Every file that `open_labels` would read. It reads none, but for a `data.yaml` that `name` is."""
     found = find_files(folder, name, format)
     return sorted({*found.labels, *(entry for level in found.class_files for entry in level)})
 
 
-def find_files(folder: Folder, name: str, format: LabelFormat | None) -> Found:
+def find_files(folder: Folder, name: str, format: str | None) -> Found:
     name = _normal(name)
     try:
         file = folder.stat(name) if name else None
         if file and is_yaml(name):
             return _find_for_yaml(folder, file, format)
-        if file and format and _suffix(file) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
+        if file and format and suffix_of(file.name) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
             raise PipelineError(
                 f"{folder.describe(name)} is not a {_SUFFIXES[format]} file, as {format} labels are; "
                 "the labels' `format` is the one to read, and `output.labels` (--labels-to) the one to write"
@@ -51,7 +53,7 @@ def find_files(folder: Folder, name: str, format: LabelFormat | None) -> Found:
         if not listing:
             raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
         labels = listing if file else _labels_among(listing, format)
-        if not any(_suffix(entry) == ".txt" for entry in labels):
+        if not any(suffix_of(entry.name) == ".txt" for entry in labels):
             return Found(labels, [])
         start = posixpath.dirname(name) if file else name
         return Found(labels, _find_class_files(folder, start, [] if file else listing))
@@ -83,10 +85,6 @@ def _normal(name: str) -> str:
     return "" if name == "." else name
 
 
-def _suffix(entry: Entry) -> str:
-    return posixpath.splitext(entry.name)[1].lower()
-
-
 def _list(folder: Folder, root: str) -> list[Entry]:
     """The files under `root` that may be labels or name classes."""
     try:
@@ -107,20 +105,20 @@ def _names_classes(entry: Entry) -> bool:
     return is_yaml(entry.name) or posixpath.basename(entry.name).lower() in _CLASS_LISTS
 
 
-def _labels_among(listing: Iterable[Entry], format: LabelFormat | None) -> list[Entry]:
+def _labels_among(listing: Iterable[Entry], format: str | None) -> list[Entry]:
     suffixes = [_SUFFIXES[format]] if format else _SUFFIXES.values()
-    return [entry for entry in listing if _suffix(entry) in suffixes and not _names_classes(entry)]
+    return [entry for entry in listing if suffix_of(entry.name) in suffixes and not _names_classes(entry)]
 
 
-def _find_for_yaml(folder: Folder, file: Entry, format: LabelFormat | None) -> Found:
+def _find_for_yaml(folder: Folder, file: Entry, format: str | None) -> Found:
     """The labels lie under the YAML's `path` if that leads anywhere from here, or else under its folder."""
     where, beside = folder.describe(file.name), posixpath.dirname(file.name)
-    if format not in (None, "yolo"):
+    if format not in (None, _YAML_FORMAT):
         raise PipelineError(f"{where} describes a YOLO dataset, but the labels' `format` is {format}")
     path = _normal(posixpath.join(beside, dataset_path(LabelFile(file.name, where, folder.read(file.name)))))
     for root in dict.fromkeys((path, beside)):
-        if not root.startswith(("/", "..")) and (labels := _labels_among(_list(folder, root), "yolo")):
-            return Found(labels, [[file]], "yolo")
+        if not root.startswith(("/", "..")) and (labels := _labels_among(_list(folder, root), _YAML_FORMAT)):
+            return Found(labels, [[file]], _YAML_FORMAT)
     raise PipelineError(
         f"{where} has no .txt label file beside or below it; move it into the dataset, "
         "or give the folder of the labels, with their names in `input.classes`"

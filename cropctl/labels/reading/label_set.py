@@ -90,6 +90,7 @@ class LabelSet:
 
 @dataclass(frozen=True)
 class LabelInput:
+    format: str
     where: str
     files: list[LabelFile]
     class_files: list[list[LabelFile]]  # by folder, the nearest first

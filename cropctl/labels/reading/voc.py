@@ -1,5 +1,6 @@
 """Reads Pascal VOC: an XML file an image, with boxes that count from 1 and include both ends."""
 
+import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +14,7 @@ from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.xml_tree import Element, parse_xml
-from cropctl.labels.text import class_name, is_number, numbers, whole_number
+from cropctl.labels.text import class_name, head_of, is_number, numbers, whole_number
 
 IMAGE_TAGS = {"folder", "filename", "path", "size", "segmented", "object"}
 OBJECT_TAGS = {"name", "bndbox", "difficult"}
@@ -21,6 +22,11 @@ OBJECT_TAGS = {"name", "bndbox", "difficult"}
 UNMOVABLE_TAGS = {"part", "point", "polygon", "robndbox", "segmentation"}
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 _SAYING_NOTHING = {("pose", "Unspecified"), ("truncated", "0"), ("database", "Unknown")}
+
+
+def recognises(data: bytes) -> bool:
+    head = head_of(data)
+    return head.startswith(b"<") and bool(re.search(rb"<annotation[\s/>]", head))
 
 
 def read(source: LabelInput) -> LabelSet:
@@ -33,7 +39,7 @@ def read(source: LabelInput) -> LabelSet:
             names[file.name] = {class_name(name) for obj in objects if (name := obj.text_of("name"))}
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
-    catalog = Catalog("voc", categories_of(source, names, matched.values()), fractional=fractional)
+    catalog = Catalog(source.format, categories_of(source, names, matched.values()), fractional=fractional)
     indices = {name: i for i, name in enumerate(catalog.names)}
     return source.label_set(catalog, matched, _VocParser(indices), indices=indices)
 

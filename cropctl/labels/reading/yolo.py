@@ -14,9 +14,14 @@ from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.class_files import MOST_CLASSES, ClassFile, nearest_class_file
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
-from cropctl.labels.text import lines, numbers, split_row, whole_number
+from cropctl.labels.text import first_numeric_row, is_number, lines, numbers, split_row, whole_number
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
+
+
+def recognises(data: bytes) -> bool:
+    fields = first_numeric_row(data)
+    return len(fields) >= 2 and is_number(fields[0])
 
 
 def read(source: LabelInput) -> LabelSet:
@@ -38,7 +43,7 @@ def read(source: LabelInput) -> LabelSet:
         for i, name in enumerate(names)
     )
     task, shape = _task(declared, lengths), declared.keypoint_shape
-    catalog = Catalog("yolo", categories, task, shape[0] if shape else 0)
+    catalog = Catalog(source.format, categories, task, shape[0] if shape else 0)
     return source.label_set(
         catalog, matched, _YoloParser(indices, task, shape), indices=indices, task=task, keypoint_shape=shape
     )

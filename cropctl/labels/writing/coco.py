@@ -9,6 +9,7 @@ from typing import IO, Any
 from cropctl.core.quick_json import encode
 from cropctl.core.types import Shape
 from cropctl.labels.catalog import Category
+from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.coco_objects import IMAGE_KEYS, OBJECT_KEYS
@@ -58,7 +59,7 @@ class CocoWriter(LabelWriter):
     def _category(self, category: Category) -> dict[str, Any]:
         record = {"id": category.id, "name": category.name, **category.extra}
         names = category.keypoints
-        if not names and self.catalog.format == "yolo":
+        if not names and LABEL_FORMATS[self.catalog.format].has_data_yaml:
             names = tuple(map(str, range(self.catalog.keypoint_count)))
         if names:
             record |= {"keypoints": names, "skeleton": category.extra.get("skeleton", [])}

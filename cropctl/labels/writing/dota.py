@@ -13,10 +13,10 @@ _HEADERS = ("imagesource", "gsd")
 
 
 class DotaWriter(LabelWriter):
-    folder, suffix = "labelTxt", ".txt"
+    folder = "labelTxt"
 
-    def __init__(self, catalog: Catalog) -> None:
-        super().__init__(catalog)
+    def __init__(self, format: str, catalog: Catalog) -> None:
+        super().__init__(format, catalog)
         self._words = tuple(map(one_word, catalog.names))
         names: dict[str, str] = {}
         for word, name in zip(self._words, catalog.names, strict=True):
@@ -48,5 +48,5 @@ class DotaWriter(LabelWriter):
         return self._headers(annotation) == annotation.extra
 
     def _headers(self, annotation: Annotation) -> dict[str, object]:
-        own = self.catalog.format == "dota"
+        own = self.catalog.format == self.format
         return {key: value for key, value in annotation.extra.items() if own or key in _HEADERS}

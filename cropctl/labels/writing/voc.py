@@ -20,10 +20,10 @@ _TAKEN = OBJECT_TAGS | UNMOVABLE_TAGS
 
 
 class VocWriter(LabelWriter):
-    folder, suffix = "Annotations", ".xml"
+    folder = "Annotations"
 
-    def __init__(self, catalog: Catalog) -> None:
-        super().__init__(catalog)
+    def __init__(self, format: str, catalog: Catalog) -> None:
+        super().__init__(format, catalog)
         for name in filter(_FORBIDDEN.search, catalog.names):
             raise PipelineError(
                 f"XML cannot hold the class name {name!r}; rename it, or write another format"

@@ -8,6 +8,7 @@ from typing import ClassVar, NamedTuple
 from cropctl.core.types import Shape
 from cropctl.labels.box import Ring, points_of
 from cropctl.labels.catalog import Catalog
+from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.model import Annotation, Object
 
 
@@ -25,10 +26,10 @@ class LabelWriter(ABC):
     """Holds nothing but its catalog, so threads may share it and the same labels give the same bytes."""
 
     folder: ClassVar[str | None] = None  # where each sample's file goes, beside `images/`
-    suffix: ClassVar[str] = ""
 
-    def __init__(self, catalog: Catalog) -> None:
-        self.catalog = catalog
+    def __init__(self, format: str, catalog: Catalog) -> None:
+        self.format, self.catalog = format, catalog
+        self.suffix = LABEL_FORMATS[format].suffix
 
     def sample_file_name(self, stem: str) -> str:
         """From the split's folder, for the image `images/STEM`. Only in a format with a `folder`."""

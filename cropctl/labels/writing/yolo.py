@@ -19,7 +19,7 @@ _ROOM = {
 
 
 class YoloWriter(LabelWriter):
-    folder, suffix = "labels", ".txt"
+    folder = "labels"
 
     def sample_file_name(self, stem: str) -> str:
         """Ultralytics swaps the last `images` of a path for `labels`, and that may be one in the key."""

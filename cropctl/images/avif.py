@@ -1,6 +1,6 @@
-"""The primary image of an AVIF file, or the first frame of a sequence, by libavif.
+"""Reads the primary image of an AVIF file, or the first frame of a sequence, with libavif.
 
-The header is read here because no binding tells the depth and the channels without decoding.
+The header is parsed here, because no Python binding tells the depth and the channels without decoding.
 """
 
 import struct
@@ -11,8 +11,7 @@ import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.images.colors import stretched
-from cropctl.images.exif import orientation_in
-from cropctl.images.header import UINT8, UINT16, Header
+from cropctl.images.header import UINT8, UINT16, Header, exif_orientation
 from cropctl.images.source import ByteSource
 
 _HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
@@ -22,6 +21,8 @@ _ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
 
 
 class AvifReader:
+    """Reads AVIF of 8, 10 or 12 bits. Deeper samples than 8 bits are scaled to 16, except in a mask."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source, self._as_mask = source, as_mask
         top = {name: (start, length) for name, start, length in _boxes(source)}
@@ -62,16 +63,19 @@ class AvifReader:
         return samples if self._bits == 8 or self._as_mask else stretched(samples, self._bits)
 
     def _open_sequence(self) -> None:
-        """Pillow reads only 8 bits, but imagecodecs overruns its buffer when asked for one frame of many."""
+        """Opens an animation with Pillow, which gives only 8 bits.
+
+        imagecodecs cannot be used: it overruns its buffer when asked for one frame of many.
+        """
         from PIL.AvifImagePlugin import AvifImageFile
 
         image = self._sequence = AvifImageFile(self._source.as_file())
         shape = (image.height, image.width, len(image.getbands()))
-        self.header = Header("avif", shape, UINT8, orientation_in(image.info.get("exif", b"")))
+        self.header = Header("avif", shape, UINT8, exif_orientation(image.info.get("exif", b"")))
 
 
 def _boxes(source: ByteSource) -> Iterator[tuple[bytes, int, int]]:
-    """The name of each box, and the offset and length of its body."""
+    """Yields the name of each box of the container, with the offset and length of its body."""
     offset = 0
     while offset + 8 <= source.size:
         size, name = struct.unpack(">I4s", source.at(offset, 8))
@@ -79,7 +83,7 @@ def _boxes(source: ByteSource) -> Iterator[tuple[bytes, int, int]]:
         if size == 1:
             size, start = int.from_bytes(source.at(start, 8), "big"), start + 8
         end = max(offset + size, start) if size else source.size
-        if name in (b"meta", b"mdat"):  # what trails the image need not be a box
+        if name in (b"meta", b"mdat"):  # only these must be whole: junk may follow the image
             source.require(end)
         yield name, start, end - start
         offset = end
@@ -90,7 +94,7 @@ def _children(body: bytes) -> list[tuple[bytes, bytes]]:
 
 
 def _properties(body: bytes) -> dict[int, dict[bytes, bytes]]:
-    """Each item's properties, by name."""
+    """Parses an `iprp` box into the properties of each item, by item number and name."""
     boxes = dict(_children(body))
     listed, table = _children(boxes[b"ipco"]), boxes[b"ipma"]
     entry = struct.Struct(">IB" if table[0] else ">HB")
@@ -108,7 +112,7 @@ def _properties(body: bytes) -> dict[int, dict[bytes, bytes]]:
 
 
 def _references(body: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """The kind of each reference, the item that it is from, and the first that it is to."""
+    """Parses an `iref` box into the kind, the referring item and the first target of each reference."""
     for name, reference in _children(body[4:]):
         item, _, target = struct.unpack_from(">IHI" if body[0] else ">HHH", reference)
         yield name, item, target

@@ -1,18 +1,17 @@
-"""Reads windows of an image that is stored in blocks, through a cache of decoded ones."""
+"""Reads windows of an image that is stored in blocks, and caches the decoded blocks."""
 
 import threading
 from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import product
-from typing import BinaryIO, Protocol
+from typing import BinaryIO
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape, Size
-from cropctl.images.faults import Faults
-from cropctl.images.header import Header
-from cropctl.images.source import ByteSource
+from cropctl.core.types import Array, DType, Shape
+from cropctl.images.header import BlockReader
+from cropctl.images.source import ByteSource, DecodingErrors
 
 BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Python call a row
 
@@ -23,22 +22,13 @@ def rows_per_block(row_bytes: int) -> int:
     return max(BLOCK_BYTES // max(row_bytes, 1), 1)
 
 
-class BlockReader(Protocol):
-    header: Header
-    block_size: Size
-
-    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
-        """The block with that corner, cut at the image's edges. Threads call this side by side."""
-        ...
-
-
 class BlockRaster:
-    """A `Raster` that keeps the most recently used blocks, up to `cache_bytes` of them."""
+    """A `Raster` that decodes blocks on demand, and keeps up to `cache_bytes` of the most recently used."""
 
     def __init__(
-        self, reader: BlockReader, kind: str, opener: Callable[[], BinaryIO], cache_bytes: int
+        self, reader: BlockReader, format_name: str, opener: Callable[[], BinaryIO], cache_bytes: int
     ) -> None:
-        self._reader, self._kind, self._opener = reader, kind, opener
+        self._reader, self._format_name, self._opener = reader, format_name, opener
         self._lock = threading.Lock()
         self._room = cache_bytes
         self._cached: OrderedDict[Corner, Array] = OrderedDict()
@@ -74,7 +64,7 @@ class BlockRaster:
         ):
             block = self._block(corner)
             if isinstance(block, Future):
-                awaited.append((corner, block))  # decoding the next block is better than waiting for this one
+                awaited.append((corner, block))  # decode the other blocks first, and wait for this one last
             else:
                 paste(corner, block)
         for corner, future in awaited:
@@ -90,7 +80,7 @@ class BlockRaster:
             file.close()
 
     def _block(self, corner: Corner) -> Array | Future[Array]:
-        """The block, or its future if another thread is decoding it."""
+        """Returns the decoded block, or a future if another thread is already decoding it."""
         with self._lock:
             if corner in self._cached:
                 self._cached.move_to_end(corner)
@@ -118,10 +108,10 @@ class BlockRaster:
         with self._lock:
             file = self._idle_files.pop() if self._idle_files else None
         if file is None:
-            file = self._opener()  # one for each thread at work, so that remote reads overlap
+            file = self._opener()  # each busy thread has its own file, so that remote reads overlap
         try:
             source = ByteSource(file)
-            with Faults(self._kind, source):
+            with DecodingErrors(self._format_name, source):
                 return self._reader.read_block(source, *corner)
         finally:
             with self._lock:

@@ -1,14 +1,18 @@
-"""Where a GeoTIFF lies on the ground, and how that follows its pixels into a sample."""
+"""GeoTIFF's additions to an image: where it lies on the ground, and which value means NoData."""
 
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
+import numpy as np
+
+from cropctl.core.types import DType
 from cropctl.geometry.placement import AxisPlacement, Placement
 
 PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
-_PIXEL_IS_POINT = (1025, 0, 1, 2)  # the entry of the key directory that says so
+NODATA = 42113  # GDAL's tag, which holds the value as text
+_PIXEL_IS_POINT = (1025, 0, 1, 2)  # the GeoKey by which coordinates refer to the centres of pixels
 
 Numbers = tuple[float, ...]
 
@@ -25,7 +29,7 @@ class Geo:
     alpha_channel: int | None = None  # GIS programs show only the ground that this channel marks
 
     def placed(self, placement: Placement) -> "Geo":
-        """The georeference of a sample that `placement` places in this image."""
+        """Returns the georeference of a sample, given where `placement` puts it in this image."""
         # Under PixelIsPoint, raster coordinate 0 is the first pixel's centre, not its edge.
         half = 0.5 if self._pixel_is_point else 0.0
         axes = [axis._replace(offset=axis.to_source(half) - half) for axis in (placement.x, placement.y)]
@@ -39,7 +43,7 @@ class Geo:
         return replace(self, matrix=tuple(matrix), control_points=tuple(points))
 
     def magnified(self, scale: int) -> "Geo":
-        """The same ground, with pixels `scale` times as fine."""
+        """Returns the georeference of the same ground, with pixels that are `scale` times as fine."""
         return self.placed(
             Placement(*(AxisPlacement(axis, 0.0, 1 / scale, 0.0, math.inf) for axis in (0, 1)))
         )
@@ -57,7 +61,10 @@ class Geo:
     def from_tags(
         cls, numbers: Mapping[int, Numbers], text: bytes, alpha_channel: int | None
     ) -> "Geo | None":
-        """Reads the tags as GDAL does: a scale and a tiepoint come before a matrix."""
+        """Builds the georeference from a TIFF's tags, or returns None if they hold none.
+
+        As in GDAL, a pixel scale with a tiepoint wins over a matrix.
+        """
         scale, points, matrix = (_finite(numbers[code]) for code in (PIXEL_SCALE, TIEPOINTS, MATRIX))
         points = points[: len(points) // 6 * 6]
         if points and len(scale) >= 2 and scale[0] and scale[1]:
@@ -75,6 +82,7 @@ class Geo:
         return cls(matrix, () if matrix else points, keys, key_numbers, key_text, alpha_channel)
 
     def to_tags(self) -> dict[int, Numbers | bytes]:
+        """Returns the TIFF tags that hold this georeference, by their codes."""
         tags: dict[int, Numbers | bytes] = {
             TIEPOINTS: self.control_points,
             KEYS: self.keys,
@@ -96,3 +104,23 @@ class Geo:
 
 def _finite(numbers: Numbers) -> Numbers:
     return numbers if all(map(math.isfinite, numbers)) else ()
+
+
+def parse_nodata(text: str, dtype: DType) -> float | None:
+    """Parses the NoData tag. Returns None if it is no number, or if no pixel of `dtype` can equal it."""
+    text = text.strip().replace(",", ".")  # some writers follow their locale
+    try:
+        value = int(text) if text.lstrip("+-").isdecimal() else float(text)  # a float rounds 64-bit integers
+        return held_by(dtype, value)
+    except (ValueError, OverflowError):
+        return None
+
+
+def held_by(dtype: DType, value: float) -> float | None:
+    """Returns `value` as a pixel of `dtype` stores it, or None if it does not fit."""
+    if dtype.kind == "f":
+        with np.errstate(over="ignore", under="ignore"):
+            rounded = float(dtype.type(value))
+        return None if math.isinf(rounded) and math.isfinite(value) else rounded
+    limits = np.iinfo(dtype)
+    return int(value) if limits.min <= value <= limits.max and value == int(value) else None

@@ -1,4 +1,4 @@
-"""The first frame of a GIF, by Pillow."""
+"""Reads GIF with Pillow."""
 
 from PIL.GifImagePlugin import GifImageFile
 
@@ -7,6 +7,8 @@ from cropctl.images.source import ByteSource
 
 
 class GifReader(PillowReader):
+    """Reads the first frame of a GIF."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         image = GifImageFile(source.as_file())
         super().__init__("gif", image, bytes(image.palette.palette) if image.palette else None, as_mask)

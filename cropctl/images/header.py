@@ -1,20 +1,26 @@
-"""What is known of an image before its pixels are decoded."""
+"""What a file tells about its image before any pixel is decoded, and what each format's reader must offer."""
 
+import struct
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape
+from cropctl.core.types import Array, DType, Shape, Size
 from cropctl.images.geo import Geo
+from cropctl.images.source import ByteSource
 
 UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
 
+EXIF_PREFIX = b"Exif\0\0"
+ORIENTATION_TAG = 274
+_INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
+
 
 @dataclass(frozen=True)
 class Header:
-    """`shape` and `dtype` are those of the decoded array, which is as stored: not yet turned upright."""
+    """Describes the array that decoding will give. That array is as stored, not yet turned upright."""
 
     format: str
     shape: Shape
@@ -23,12 +29,64 @@ class Header:
     palette: bytes | None = None  # RGB triples, for a palette image that is read as a mask
     geo: Geo | None = None
     nodata: float | None = None
-    windowed: bool = False  # whether `open_raster` can read it in bounded memory
+    windowed: bool = False  # whether it can be read by window; if so, its reader is a `BlockReader`
+    can_shrink: bool = False  # whether it can be decoded smaller; if so, its reader is a `ShrinkingReader`
 
 
 class Reader(Protocol):
-    """Each format's module has one. It is made from a `Source` and `as_mask`, and reads only the header."""
+    """Reads one file of one format.
+
+    A reader raises EOFError for a truncated file and an `InputError` for a sound one that it cannot read.
+    Any other exception is reported as corruption, so a reader need not catch what its library raises.
+    """
 
     header: Header
 
-    def pixels(self) -> Array: ...
+    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+        """Reads the header and no more. A mask must keep its stored values, such as palette indices."""
+
+    def pixels(self) -> Array:
+        """Decodes the whole image. A single channel needs no axis of its own."""
+
+
+@runtime_checkable
+class ShrinkingReader(Protocol):
+    """A reader that can save time by decoding a smaller image."""
+
+    def shrunk_pixels(self, factor: int) -> Array:
+        """Decodes the image with its sides divided by `factor`, which is 2, 4 or 8, and rounded up."""
+
+
+@runtime_checkable
+class BlockReader(Protocol):
+    """A reader that can decode one block of a regular grid without the others."""
+
+    header: Header
+    block_size: Size
+
+    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
+        """Decodes the block with that corner, cut at the image's edges. Threads may call this at once."""
+
+
+def exif_orientation(block: bytes) -> int:
+    """Finds the orientation, 1 to 8, in an EXIF block. A missing or damaged tag means upright, as in viewers.
+
+    Pillow's parser is not used, because it is slow and warns of damage to other tags.
+    """
+    block = block.removeprefix(EXIF_PREFIX)
+    order = "<" if block.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", block, 4)
+        (count,) = struct.unpack_from(order + "H", block, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", block, entry)
+            if tag == ORIENTATION_TAG and kind in _INTEGER_TYPES:
+                (value,) = struct.unpack_from(order + _INTEGER_TYPES[kind], block, entry + 8)
+                return valid_orientation(value)
+    except struct.error:
+        pass
+    return 1
+
+
+def valid_orientation(value: object) -> int:
+    return int(value) if isinstance(value, int) and 1 <= value <= 8 else 1

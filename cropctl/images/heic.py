@@ -1,4 +1,4 @@
-"""The primary image of a HEIC file, by libheif, which turns it upright itself."""
+"""Reads HEIC with libheif, which the `heic` extra installs."""
 
 import io
 
@@ -12,6 +12,8 @@ from cropctl.images.source import ByteSource
 
 
 class HeicReader:
+    """Reads the primary image of a HEIC file. libheif turns it upright, so its orientation is always 1."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         try:
             import pillow_heif

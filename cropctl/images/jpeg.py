@@ -1,5 +1,6 @@
-"""JPEG, by libjpeg-turbo: simplejpeg reads what it can, and Pillow and imagecodecs do the rest."""
+"""Reads and writes JPEG with libjpeg-turbo."""
 
+import re
 import struct
 
 import numpy as np
@@ -7,23 +8,25 @@ import simplejpeg
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images import exif
 from cropctl.images.colors import cmyk_to_rgb
-from cropctl.images.header import UINT8, UINT16, Header
-from cropctl.images.jpeg_scans import without_refinements
+from cropctl.images.header import EXIF_PREFIX, UINT8, UINT16, Header, exif_orientation
 from cropctl.images.source import ByteSource
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9
-_PROGRESSIVE_FRAME = 0xC2
+_PROGRESSIVE_FRAME, _QUANTISATION = 0xC2, 0xDB
+_MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a stuffed byte, a restart or a fill
 _WITHOUT_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
 _SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # by the number of components
+_COARSEST_STEP = 16  # an error this large in the lowest frequency moves a pixel by under 3 of 255
 
-# After these warnings libjpeg makes pixels up, and Pillow does not tell.
+# After one of these warnings libjpeg invents pixels. Pillow would hide that, so it gets no second try.
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
 
 
 class JpegReader:
+    """Reads JPEG with simplejpeg, which is fastest. Pillow and imagecodecs take the files that it cannot."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         frame = orientation = None
@@ -37,23 +40,26 @@ class JpegReader:
                 break
             if marker in _FRAMES:
                 frame = marker, *struct.unpack(">BHHB", source.at(offset + 4, 6))
-            elif marker == _APP1 and orientation is None and source.at(offset + 4, 6) == exif.PREFIX:
-                orientation = exif.orientation_in(source.at(offset + 4, length - 2))
+            elif marker == _APP1 and orientation is None and source.at(offset + 4, 6) == EXIF_PREFIX:
+                orientation = exif_orientation(source.at(offset + 4, length - 2))
             offset += 2 + length
         if frame is None:
             raise ValueError("it has no frame header")
         process, bits, height, width, self._components = frame
         self._scan, self._is_progressive = offset, process == _PROGRESSIVE_FRAME
-        self.can_shrink = bits == 8 and process != _LOSSLESS_FRAME
-        if self._components not in ((1, 3, 4) if self.can_shrink else (1, 3)):
+        is_ordinary = bits == 8 and process != _LOSSLESS_FRAME
+        if self._components not in ((1, 3, 4) if is_ordinary else (1, 3)):
             raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
         shape = (height, width, min(self._components, 3))
-        self.header = Header("jpeg", shape, UINT8 if bits <= 8 else UINT16, orientation or 1)
+        self.header = Header(
+            "jpeg", shape, UINT8 if bits <= 8 else UINT16, orientation or 1, can_shrink=is_ordinary
+        )
 
-    def pixels(self, factor: int = 1) -> Array:
+    def pixels(self) -> Array:
+        return self.shrunk_pixels(1) if self.header.can_shrink else self._by_imagecodecs(self._source.whole())
+
+    def shrunk_pixels(self, factor: int) -> Array:
         data = self._source.whole()
-        if not self.can_shrink:
-            return self._by_imagecodecs(data)
         if factor >= 4 and self._is_progressive:
             data = without_refinements(data)
         height, width, _ = self.header.shape
@@ -76,19 +82,47 @@ class JpegReader:
         return np.asarray(Image.frombytes(mode, size, data, "jpeg", mode, "", factor, 0))
 
     def _by_imagecodecs(self, data: bytes) -> Array:
-        """12-bit and lossless JPEG."""
+        """Decodes 12-bit and lossless JPEG."""
         import imagecodecs
 
         self._require_end(data)
         return imagecodecs.jpeg8_decode(data)
 
     def _require_end(self, data: bytes) -> None:
-        """The lenient decoders make up what is missing."""
+        """Refuses a file with no end marker, because the lenient decoders would invent the missing part."""
         if data.find(bytes([0xFF, _END_OF_IMAGE]), self._scan) < 0:
             raise EOFError(f"its {len(data):,} bytes have no end marker")
 
 
+def without_refinements(data: bytes) -> bytes:
+    """Removes the refinement scans from a progressive JPEG that will be decoded much smaller.
+
+    They add the last bits of detail and take most of the decoding time. The file is returned unchanged if it
+    is so coarsely quantised that those bits would show, or if it is damaged, so that the decoder reports it.
+    """
+    kept, start, offset, step = [], 0, 2, None
+    while (marker := _MARKER.search(data, offset)) and (kind := marker[0][1]) != _END_OF_IMAGE:
+        begin = marker.start()
+        offset = begin + 2 + int.from_bytes(data[begin + 2 : begin + 4])
+        if offset >= len(data) or offset < begin + 8:
+            continue
+        if (
+            kind == _QUANTISATION and step is None and data[begin + 4] == 0
+        ):  # the luma table, with 8-bit steps
+            step = max(data[begin + 6 : begin + 8])
+        elif kind == _START_OF_SCAN:
+            first_coefficient, bits_missing = data[offset - 3], data[offset - 1] >> 4
+            if first_coefficient and bits_missing:
+                following = _MARKER.search(data, offset)
+                if not following or step is None or step << bits_missing > _COARSEST_STEP:
+                    return data
+                kept.append(data[start:begin])
+                start = offset = following.start()
+    return b"".join([*kept, data[start:]]) if marker else data
+
+
 def encode(pixels: Array, quality: int) -> bytes:
+    """Encodes gray or RGB pixels. Colour is subsampled 4:2:0, as Pillow does by default."""
     import imagecodecs  # below quality 96, simplejpeg uses the less accurate DCT whatever it is told
 
     if pixels.shape[2] == 1:

@@ -1,17 +1,36 @@
-"""Names of codecs and of their files."""
+"""The table of image formats. It imports no library, so a folder can be listed without loading one."""
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
-Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]
 
-EXTENSIONS = frozenset(
-    {".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".apng", ".tif", ".tiff", ".btf", ".tf8", ".webp"}
-    | {".bmp", ".gif", ".avif", ".heic", ".heif", ".hif", ".npy"}
+class ImageFormat(NamedTuple):
+    """A format that cropctl reads."""
+
+    name: str  # as messages call it
+    reader: str  # "module:Class" in this package; it is imported when the first such file is met
+    extensions: str  # with spaces between them
+    signature: bytes  # a regular expression for the first 64 bytes of a file
+
+
+# The first signature that matches wins. AVIF and HEIC share a container, and differ in its brands.
+FORMATS = (
+    ImageFormat("JPEG", "jpeg:JpegReader", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
+    ImageFormat("PNG", "png:PngReader", ".png .apng", rb"\x89PNG"),
+    ImageFormat("TIFF", "tiff:TiffReader", ".tif .tiff .btf .tf8", rb"II[*+]\0|MM\0[*+]"),
+    ImageFormat("WebP", "webp:WebpReader", ".webp", rb"RIFF.{4}WEBP"),
+    ImageFormat("BMP", "bmp:BmpReader", ".bmp", rb"BM.{13}\0\0\0"),
+    ImageFormat("GIF", "gif:GifReader", ".gif", rb"GIF8[79]a"),
+    ImageFormat("AVIF", "avif:AvifReader", ".avif", rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4})+avi[fs])"),
+    ImageFormat("HEIC", "heic:HeicReader", ".heic .heif .hif", rb".{4}ftyp(?:he[iv][cxms]|m[is]f1)"),
+    ImageFormat(".npy file", "npy:NpyReader", ".npy", rb"\x93NUMPY"),
 )
-"""The files that a folder listing takes for images. Their content decides how they are read."""
 
-BAND_ROWS = 512
-"""The height of the bands that `write_large` takes."""
+# A folder listing takes files with these extensions for images. Their content decides how they are read.
+EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions.split())
+
+Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]  # the formats that cropctl writes
+
+BAND_ROWS = 512  # a very large image is written in bands of this height
 
 _WRITTEN_AS = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
 

@@ -1,4 +1,4 @@
-"""NumPy's .npy files, of shape (H, W) or (H, W, C)."""
+"""Reads and writes NumPy's .npy files."""
 
 import io
 import math
@@ -18,6 +18,8 @@ from cropctl.images.source import ByteSource
 
 
 class NpyReader:
+    """Reads an array of shape (H, W) or (H, W, C), whole or in blocks of rows. Nothing is unpickled."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
@@ -54,6 +56,7 @@ def encode(pixels: Array) -> bytes:
 
 
 def write_bands(file: BinaryIO, shape: Shape, dtype: DType, bands: Iterable[Array]) -> None:
+    """Writes one array from its bands of rows, holding one band at a time."""
     file.write(_header(shape, dtype))
     for band in bands:
         file.write(np.ascontiguousarray(band).data)

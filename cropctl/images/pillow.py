@@ -1,4 +1,4 @@
-"""What the formats that Pillow reads have in common."""
+"""The base of the readers that use Pillow."""
 
 import numpy as np
 from PIL.ImageFile import ImageFile
@@ -9,7 +9,10 @@ from cropctl.images.header import UINT8, Header
 
 
 class PillowReader:
-    """Takes an image from its plugin's class: `Image.open` would apply Pillow's own limit on pixels."""
+    """Reads an 8-bit Pillow image, and applies its palette and transparent colour unless it is a mask.
+
+    Subclasses open the image with its plugin's class, because `Image.open` has its own limit on pixels.
+    """
 
     def __init__(self, name: str, image: ImageFile, palette: bytes | None, as_mask: bool) -> None:
         self._image, self._as_mask = image, as_mask

@@ -1,30 +1,28 @@
-"""Reads PNG: plain files by ISA-L and the row filter kernel, and the rest by libpng."""
+"""Reads PNG, and defines the container that `png_writing` fills."""
 
-from isal import igzip_lib
+import struct
+from collections.abc import Iterable
+
+from isal import igzip_lib, isal_zlib
 
 from cropctl.core.types import Array
-from cropctl.images import exif
-from cropctl.images.header import UINT8, UINT16, Header
-from cropctl.images.png_chunks import (
-    CHUNK_START,
-    GRAY,
-    GRAY_ALPHA,
-    IHDR,
-    PALETTE,
-    RGB,
-    RGBA,
-    SIGNATURE,
-    Chunk,
-    assemble,
-    checksum,
-)
+from cropctl.images.header import UINT8, UINT16, Header, exif_orientation
 from cropctl.images.source import ByteSource
 
+GRAY, RGB, PALETTE, GRAY_ALPHA, RGBA = 0, 2, 3, 4, 6
+IHDR = struct.Struct(">IIBBBBB")  # width, height, bits, colour type, compression, filter, interlace
+
+Chunk = tuple[bytes, bytes | memoryview]  # name, body
+
+SIGNATURE = b"\x89PNG\r\n\x1a\n"
+CHUNK_START = struct.Struct(">I4s")  # length, name
 _SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 _BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGBA: (8, 16)}
 
 
 class PngReader:
+    """Reads plain 8 and 16-bit files with ISA-L and the row filter kernel, and all others with libpng."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source, self._as_mask = source, as_mask
         chunks = self._chunks_before_pixels()
@@ -48,7 +46,7 @@ class PngReader:
             "png",
             (height, width, channels),
             UINT16 if self._bits == 16 else UINT8,
-            exif.orientation_in(chunks[b"eXIf"]) if b"eXIf" in chunks else 1,
+            exif_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1,
             palette if as_mask else None,
         )
 
@@ -61,7 +59,7 @@ class PngReader:
         height, width, channels = self.header.shape
         pixel_bytes = channels * self._bits // 8
         size = height * (1 + width * pixel_bytes)
-        # One byte more lets the inflater reach the checksum, and no file can make it go further.
+        # The limit stops a file that inflates without end. The spare byte lets it reach the checksum.
         inflater = igzip_lib.IgzipDecompressor(igzip_lib.DECOMP_ZLIB)
         filtered = inflater.decompress(stream, size + 1)
         if len(filtered) != size or not inflater.eof:
@@ -109,7 +107,10 @@ class PngReader:
             offset = end + 4
 
     def _by_libpng(self, stream: bytes | memoryview) -> Array:
-        """libpng gets only the chunks that the header counted on. Indices pass for gray, so they are kept."""
+        """Decodes with libpng, from a rebuilt file with only the chunks that the header took into account.
+
+        A palette mask is relabelled as gray, so that libpng returns its indices.
+        """
         import imagecodecs
 
         height, width, _ = self.header.shape
@@ -121,6 +122,18 @@ class PngReader:
         return pixels >> (8 - self._bits) if self._as_mask and self._bits < 8 else pixels
 
 
+def assemble(chunks: Iterable[Chunk]) -> bytes:
+    """Builds a PNG file from its chunks, adding the signature, the checksums and the end chunk."""
+    parts: list[bytes | memoryview] = [SIGNATURE]
+    for name, body in (*chunks, (b"IEND", b"")):
+        parts += CHUNK_START.pack(len(body), name), body, _checksum(name, body)
+    return b"".join(parts)
+
+
+def _checksum(name: bytes, body: bytes | memoryview) -> bytes:
+    return isal_zlib.crc32(body, isal_zlib.crc32(name)).to_bytes(4, "big")
+
+
 def _verify(name: bytes, body: bytes | memoryview, stored: bytes) -> None:
-    if checksum(name, body) != stored:
+    if _checksum(name, body) != stored:
         raise ValueError(f"the checksum of its {name.decode()} chunk is wrong")

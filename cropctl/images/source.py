@@ -1,17 +1,31 @@
-"""The bytes of an image, in memory or in a caller's file."""
+"""Gives readers the bytes of an image file, and turns their failures into errors for the user."""
 
 import io
+import logging
+from contextvars import ContextVar
+from types import TracebackType
 from typing import IO, BinaryIO, cast
+
+from cropctl.errors import InputError
 
 READ_AHEAD = 4096  # most headers fit, so most files are read once
 
+_decoding: ContextVar[bool] = ContextVar("decoding", default=False)
+
+# These libraries log every oddity of a file. Silence them in our calls, but not in the host program's.
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).addFilter(lambda record: not _decoding.get())
+
 
 class ByteSource:
-    """Reads at any offset. Reading past the end raises EOFError, which is how truncation is noticed."""
+    """Random access to a file's bytes, whether they are in memory or in an open file.
+
+    Reading past the end raises EOFError, which is how a truncated file is noticed.
+    """
 
     def __init__(self, content: bytes | BinaryIO) -> None:
+        # An I/O error is kept here, because libraries swallow it or report it as damage to the image.
         self.failure: Exception | None = None
-        """What the file itself raised. Libraries swallow it, or pass it off as damage to the image."""
         self._start = 0
         if isinstance(content, bytes):
             self._buffer, self.size = content, len(content)
@@ -21,6 +35,7 @@ class ByteSource:
             self._buffer, self.size = b"", content.tell()
 
     def at(self, offset: int, count: int) -> bytes:
+        """Returns exactly `count` bytes, from `offset` on."""
         if offset < 0 or count < 0:
             raise ValueError("an offset or a length is negative")
         start = offset - self._start
@@ -36,6 +51,7 @@ class ByteSource:
         return self.at(0, self.size)
 
     def require(self, size: int) -> None:
+        """Raises EOFError if the file is shorter than `size` bytes."""
         if size > self.size:
             raise EOFError(f"it ends after {self.size:,} bytes")
 
@@ -57,8 +73,35 @@ class ByteSource:
         return b"".join(parts)
 
 
+class DecodingErrors:
+    """A context that turns a reader's exception into an `InputError`.
+
+    EOFError is reported as a truncated file, and anything else as a corrupt one.
+    """
+
+    def __init__(self, format_name: str, source: ByteSource) -> None:
+        self._format_name, self._source = format_name, source
+
+    def __enter__(self) -> None:
+        self._token = _decoding.set(True)
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        _decoding.reset(self._token)
+        if self._source.failure is not None:
+            raise self._source.failure from None
+        if isinstance(error, Exception) and not isinstance(error, InputError | MemoryError):
+            state = "truncated" if isinstance(error, EOFError) else "corrupt"
+            cause = " ".join(str(error).split())[:200] or type(error).__name__
+            raise InputError(
+                f"is a {state} {self._format_name} ({cause}); copy it again or remove it"
+            ) from error
+
+
 class _SourceFile(io.RawIOBase):
-    """A source for libraries that want a file. It raises at the end, so none can make do with a part."""
+    """A `ByteSource` as a file object, for libraries that want one.
+
+    Reading at the end raises EOFError, so that no library can quietly return a partial image.
+    """
 
     def __init__(self, source: ByteSource) -> None:
         self._source = source

@@ -1,6 +1,7 @@
 """Reads the first page of a TIFF or BigTIFF, whole or by block. tifffile parses it and decodes its segments.
 
-A segment is a stored strip or tile. A block is decoded at once: a tile or a run of strips, in all planes.
+A segment is a strip or a tile as the file stores it. A block is what we decode in one call: one tile or a run
+of strips, with all its channels.
 """
 
 import struct
@@ -13,28 +14,28 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
 from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
-from cropctl.images.exif import valid_orientation
-from cropctl.images.header import UINT8, Header
-from cropctl.images.nodata import NODATA, parse_nodata
+from cropctl.images.geo import NODATA, parse_nodata
+from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, valid_orientation
 from cropctl.images.source import ByteSource
 from cropctl.images.tiff_colors import TiffColors
 
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
 
-_ORIENTATION = 274
 _GEO_NUMBERS = (geo.PIXEL_SCALE, geo.TIEPOINTS, geo.MATRIX, geo.KEYS, geo.KEY_NUMBERS)
 _PIXEL_TAGS = (256, 257, 258, 259, 262, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339, 347)
 _NEEDED_TAGS = frozenset({*_PIXEL_TAGS, *_GEO_NUMBERS, geo.KEY_TEXT, NODATA})
 
 
 class TiffReader:
+    """Reads one image of a TIFF file."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         page = _first_page(source)
         if page.dtype is None or page.dtype.kind not in "biuf":
             content = page.dtype or f"{page.bitspersample}-bit"
             raise InputError(f"is a TIFF of {content} samples; convert it to integers or floats")
-        orientation = valid_orientation(page.tags.valueof(_ORIENTATION))
+        orientation = valid_orientation(page.tags.valueof(ORIENTATION_TAG))
         size = page.imagelength, page.imagewidth
         self._by_libtiff = _needs_libtiff(page)
         if self._by_libtiff:
@@ -127,7 +128,10 @@ class TiffReader:
 
 
 def _first_page(source: ByteSource) -> TiffPage:
-    """The page, with all that it points to inside the file. tifffile only logs what is not."""
+    """Parses the first page, and checks that its tags and pixels lie inside the file.
+
+    tifffile would only log what is cut off, and go on without it.
+    """
     start = source.at(0, 16)
     order = "<" if start.startswith(b"II") else ">"
     big = b"+" in start[2:4]
@@ -154,7 +158,7 @@ def _needs_libtiff(page: TiffPage) -> bool:
 
 
 def _split_long_strips(page: TiffPage, source: ByteSource) -> None:
-    """Describes uncompressed strips to tifffile as shorter ones, so that each can be read alone."""
+    """Redescribes long uncompressed strips as short ones, so that a window need not read a whole strip."""
     if not isinstance(page.bitspersample, int) or 0 in page.dataoffsets:
         return
     planes, layers, height, width, samples = page.shaped

@@ -1,4 +1,4 @@
-"""What a TIFF's stored samples mean."""
+"""Converts a TIFF's stored samples to pixels: palettes, CMYK, inverted gray and depths under 8 bits."""
 
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffPage
@@ -10,7 +10,7 @@ _PHOTOMETRIC, _INK_SET = 262, 332
 
 
 class TiffColors:
-    """Turns stored samples, as (height, width, samples), into pixels. It keeps nothing of the file open."""
+    """Converts (height, width, samples) to pixels when it is called. It holds no reference to the file."""
 
     def __init__(self, page: TiffPage, as_mask: bool) -> None:
         assert page.dtype is not None
@@ -45,7 +45,7 @@ class TiffColors:
         return stretched(samples, self._bits) if self._stretch else samples
 
     def nodata(self, stored: Array) -> float | None:
-        """The value that a pixel of NoData becomes, if that is one value and no real pixel can take it."""
+        """Converts a NoData pixel. Returns None if it becomes a colour, which valid pixels may share."""
         if self._table is not None or self._cmyk:
             return None
         value: float = self(stored).item(0)

@@ -2,7 +2,7 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, cast
 
 import imagecodecs
 import numpy as np
@@ -10,16 +10,15 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PREDICTOR, TiffWriter
 
 from cropctl.core.types import Array, DType
 from cropctl.images.colors import color_table
-from cropctl.images.deflating import deflated
-from cropctl.images.geo import KEY_TEXT, KEYS, Geo
+from cropctl.images.geo import KEY_TEXT, KEYS, NODATA, Geo, held_by
 from cropctl.images.names import BAND_ROWS
-from cropctl.images.nodata import NODATA, held_by
 
 _STRIP_BYTES = 1 << 20
 _CLASSIC_BYTES = 3 << 30  # offsets have 32 bits, and deflate can make noise a little larger
 
 
 def encode(pixels: Array, palette: bytes | None, geo: Geo | None, nodata: float | None) -> bytes:
+    """Encodes an image that is in memory as a striped TIFF."""
     rows = max(_STRIP_BYTES // pixels[0].nbytes, 1)
     predictor = _predictor(pixels.dtype, palette)
     strips = (_compressed(pixels[top : top + rows], predictor) for top in range(0, len(pixels), rows))
@@ -39,6 +38,7 @@ def write_bands(
     nodata: float | None,
     map: Callable[..., Iterable[bytes]],
 ) -> None:
+    """Writes a tiled BigTIFF from bands of `BAND_ROWS` rows. `map` compresses the tiles of one band."""
     predictor = _predictor(dtype, palette)
 
     def compressed(tile: Array) -> bytes:
@@ -48,7 +48,7 @@ def write_bands(
         return _compressed(tile, predictor)
 
     def tiles() -> Iterator[bytes]:
-        # A band is held back until the next is asked for: tifffile hides errors that follow the last tile.
+        # tifffile hides errors that follow the last tile, so fetch the next band before yielding this one.
         held: list[bytes] = []
         for band in bands:
             yield from held
@@ -75,12 +75,13 @@ def _compressed(segment: Array, predictor: PREDICTOR) -> bytes:
         stored = np.ascontiguousarray(segment)
         if predictor == PREDICTOR.FLOATINGPOINT:
             stored = imagecodecs.floatpred_encode(stored, axis=-2)
-    return deflated(stored)
+    return bytes(imagecodecs.deflate_encode(cast(bytes, stored.reshape(-1).view(np.uint8)), level=1))
 
 
 def _options(
     shape: tuple[int, ...], dtype: DType, palette: bytes | None, geo: Geo | None, nodata: float | None
 ) -> dict[str, Any]:
+    """Returns the arguments of `TiffWriter.write` that describe the image."""
     height, width, channels = shape
     options: dict[str, Any] = {
         "shape": (height, width) if channels == 1 else shape,

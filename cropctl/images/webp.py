@@ -1,11 +1,10 @@
-"""WebP, by libwebp. Of an animation, the first frame is read."""
+"""Reads and writes WebP with libwebp."""
 
 import io
 import struct
 
 from cropctl.core.types import Array
-from cropctl.images import exif
-from cropctl.images.header import UINT8, Header
+from cropctl.images.header import UINT8, Header, exif_orientation
 from cropctl.images.source import ByteSource
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
@@ -16,6 +15,8 @@ _SIDE_BITS = 0x3FFF
 
 
 class WebpReader:
+    """Reads a WebP image, or the first frame of an animation."""
+
     def __init__(self, source: ByteSource, as_mask: bool) -> None:
         self._source = source
         self._end = 8 + int.from_bytes(source.at(4, 4), "little")
@@ -33,7 +34,7 @@ class WebpReader:
             width, height = (int.from_bytes(side, "little") + 1 for side in (body[4:7], body[7:10]))
             has_alpha = body[0] & _HAS_ALPHA
             if body[0] & _HAS_EXIF:
-                orientation = exif.orientation_in(self._chunk(b"EXIF"))
+                orientation = exif_orientation(self._chunk(b"EXIF"))
         else:
             raise ValueError(f"its first chunk is {name!r}")
         self.header = Header("webp", (height, width, 4 if has_alpha else 3), UINT8, orientation)
@@ -54,7 +55,7 @@ class WebpReader:
 
 
 def encode(pixels: Array, quality: int) -> bytes:
-    """Quality 100 is lossless."""
+    """Encodes RGB or RGBA pixels. Quality 100 is lossless."""
     from PIL import Image
 
     file = io.BytesIO()
@@ -66,7 +67,10 @@ def encode(pixels: Array, quality: int) -> bytes:
 
 
 def _declaring_alpha(data: bytes, height: int, width: int) -> bytes:
-    """libwebp drops an opaque alpha channel, which would give the tiles of one image different shapes."""
+    """Marks the file as having alpha.
+
+    libwebp drops a fully opaque alpha channel, which would give the tiles of one image different shapes.
+    """
     chunks = bytearray(data[_FIRST_CHUNK:])
     if chunks.startswith(b"VP8L"):
         chunks[_CHUNK_START.size + 4] |= _LOSSLESS_HAS_ALPHA

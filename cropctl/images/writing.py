@@ -1,8 +1,6 @@
 """Chooses a codec that can hold the pixels, and writes them."""
 
 from collections.abc import Callable, Iterable
-from functools import cache
-from importlib import import_module
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +10,12 @@ from cropctl.errors import ParameterError
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
 
+_PALETTE_BYTES = 3 * 256
+
 
 class _Limits(NamedTuple):
+    """What a codec can hold."""
+
     name: str
     dtypes: frozenset[DType]
     channels: range | tuple[int, ...]
@@ -42,7 +44,10 @@ def choose_codec(
     from_tiff: bool,
     is_mask: bool,
 ) -> Codec:
-    """The codec to write. `auto` never loses data, and a mask is never lossy."""
+    """Returns the codec for such pixels, or raises a `ParameterError` if the requested one cannot hold them.
+
+    `auto` picks a lossless codec. So does a mask, even if a lossy one was requested.
+    """
     if requested != "auto" and not (is_mask and requested in ("jpeg", "webp")):
         _check(requested, shape, dtype)
         return requested
@@ -66,21 +71,35 @@ def encode(
     geo: Geo | None = None,
     nodata: float | None = None,
 ) -> bytes:
-    """A file that holds (height, width, channels) pixels. The same pixels give the same bytes.
+    """Encodes (height, width, channels) pixels as a file. The same pixels always give the same bytes.
 
     `palette` goes into one-channel uint8 PNG and TIFF; `geo` and `nodata` into TIFF.
     """
     _check(codec, pixels.shape, pixels.dtype)
     palette = _usable(palette, pixels.shape, pixels.dtype)
-    if codec == "jpeg" or codec == "webp":
-        data: bytes = _module(codec).encode(_with_packed_rows(pixels), quality)
-    elif codec == "png":
-        data = _module("png_writing").encode(_with_packed_rows(pixels), palette)
-    elif codec == "tiff":
-        data = _module("tiff_writing").encode(pixels, palette, geo, nodata)
-    else:
-        data = _module("npy").encode(pixels)
-    return data
+    # Each codec's module is imported on first use, because their libraries are slow to load.
+    if codec == "png":
+        from cropctl.images import png_writing
+
+        if palette and len(palette) < _PALETTE_BYTES and pixels.max() >= len(palette) // 3:
+            # A fill such as 255 may lie past the palette's end, and strict readers refuse that.
+            palette = palette.ljust(_PALETTE_BYTES, b"\0")
+        return png_writing.encode(_with_packed_rows(pixels), palette)
+    if codec == "jpeg":
+        from cropctl.images import jpeg
+
+        return jpeg.encode(_with_packed_rows(pixels), quality)
+    if codec == "webp":
+        from cropctl.images import webp
+
+        return webp.encode(_with_packed_rows(pixels), quality)
+    if codec == "tiff":
+        from cropctl.images import tiff_writing
+
+        return tiff_writing.encode(pixels, palette, geo, nodata)
+    from cropctl.images import npy
+
+    return npy.encode(pixels)
 
 
 def write_large(
@@ -97,21 +116,20 @@ def write_large(
 ) -> None:
     """Streams full-width bands of `BAND_ROWS` rows, from the top, into a tiled BigTIFF or an .npy file.
 
-    `map` compresses a band's tiles, and must keep their order. A band is done with before the next is taken.
+    `map` may compress a band's tiles in parallel, but must keep their order. The caller may reuse one buffer
+    for all the bands.
     """
     dtype = np.dtype(dtype)
     _check(codec, shape, dtype)
     bands = _checked(bands, shape, dtype)
     if codec == "npy":
-        _module("npy").write_bands(file, shape, dtype, bands)
+        from cropctl.images import npy
+
+        npy.write_bands(file, shape, dtype, bands)
     else:
-        palette = _usable(palette, shape, dtype)
-        _module("tiff_writing").write_bands(file, shape, dtype, bands, palette, geo, nodata, map)
+        from cropctl.images import tiff_writing
 
-
-@cache
-def _module(name: str) -> Any:
-    return import_module(f"cropctl.images.{name}")
+        tiff_writing.write_bands(file, shape, dtype, bands, _usable(palette, shape, dtype), geo, nodata, map)
 
 
 def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:
@@ -120,7 +138,7 @@ def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:
 
 
 def _obstacle(codec: Codec, shape: tuple[int, ...], dtype: DType) -> str | None:
-    """Why the codec cannot hold such pixels, worded to follow a file's name."""
+    """Says why the codec cannot hold such pixels, worded to follow a file's name. None means that it can."""
     if codec == "npy":
         return None
     name, dtypes, channel_counts, side = _LIMITS[codec]
@@ -140,11 +158,11 @@ def _obstacle(codec: Codec, shape: tuple[int, ...], dtype: DType) -> str | None:
 
 
 def _usable(palette: bytes | None, shape: tuple[int, ...], dtype: DType) -> bytes | None:
-    return palette[: 3 * 256] if palette and shape[2] == 1 and dtype == np.uint8 else None
+    return palette[:_PALETTE_BYTES] if palette and shape[2] == 1 and dtype == np.uint8 else None
 
 
 def _with_packed_rows(pixels: Array) -> Array:
-    """Encoders take a row stride, so a slice of a larger image needs no copy."""
+    """Copies the pixels unless each row is contiguous. Encoders take a row stride, so crops need no copy."""
     height, width, channels = pixels.shape
     row_stride, pixel_stride, channel_stride = pixels.strides
     pixel_bytes = channels * pixels.itemsize
@@ -157,7 +175,7 @@ def _with_packed_rows(pixels: Array) -> Array:
 
 
 def _checked(bands: Iterable[Array], shape: Shape, dtype: DType) -> Iterable[Array]:
-    """A wrong band would make a file that opens, with wrong pixels."""
+    """Checks the shape and dtype of each band. A wrong one would give a valid file with wrong pixels."""
     height, width, channels = shape
     for top, band in zip(range(0, height, BAND_ROWS), bands, strict=True):
         expected = (min(BAND_ROWS, height - top), width, channels)

@@ -1,6 +1,8 @@
 """Generated images, and writers that are independent of cropctl."""
 
+import hashlib
 import io
+import json
 from dataclasses import replace
 
 import numpy as np
@@ -83,3 +85,25 @@ def upright(pixels, orientation):
     down = -1 if orientation in (3, 4, 7, 8) else 1
     across = -1 if orientation in (2, 3, 6, 7) else 1
     return pixels[::down, ::across]
+
+
+def expectations(corpus):
+    """What independent decoders agreed on for each real file, by its path under data/formats."""
+    entries = json.loads((corpus / "data/formats/expected.json").read_text())
+    assert len(entries) >= 275
+    return entries
+
+
+def digest(pixels):
+    return hashlib.sha256(pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()).hexdigest()
+
+
+def assert_as_expected(pixels, expected, name):
+    """Checks upright pixels against one entry of `expectations`."""
+    assert list(pixels.shape[: len(expected["shape"])]) == expected["shape"], name
+    assert pixels.dtype == expected.get("dtype", pixels.dtype), name
+    if "sha256" in expected:
+        assert digest(pixels) == expected["sha256"], name
+    if "channel_means" in expected:
+        means = pixels.mean(axis=0).mean(axis=0)
+        np.testing.assert_allclose(means, expected["channel_means"], atol=0.1, err_msg=name)

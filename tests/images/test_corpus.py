@@ -1,46 +1,36 @@
 """Real files against what independent decoders agreed on."""
 
-import hashlib
 import io
-import json
 
 import numpy as np
 from PIL import Image
 
 from cropctl.images.reading import open_raster
-from tests.images.support import comparable, decode, read_header, upright
+from tests.images.support import (
+    assert_as_expected,
+    comparable,
+    decode,
+    digest,
+    expectations,
+    read_header,
+    upright,
+)
 
 
-def expectations(corpus):
-    folder = corpus / "data/formats"
-    return {
-        folder / name: entry for name, entry in json.loads((folder / "expected.json").read_text()).items()
-    }
-
-
-def digest(pixels):
-    return hashlib.sha256(pixels.astype(pixels.dtype.newbyteorder("<")).tobytes()).hexdigest()
+def by_path(corpus):
+    return {corpus / "data/formats" / name: entry for name, entry in expectations(corpus).items()}
 
 
 def test_every_format_reads_as_expected(corpus):
-    files = expectations(corpus)
-    assert len(files) >= 275
-    for path, expected in files.items():
+    for path, expected in by_path(corpus).items():
         header, stored = decode(path.read_bytes())
         with path.open("rb") as file:
             assert comparable(read_header(file)) == comparable(header), path
-        pixels = upright(stored, header.orientation)
-        assert list(pixels.shape[: len(expected["shape"])]) == expected["shape"], path
-        assert pixels.dtype == expected.get("dtype", pixels.dtype), path
-        if "sha256" in expected:
-            assert digest(pixels) == expected["sha256"], path
-        if "channel_means" in expected:
-            means = pixels.mean(axis=0).mean(axis=0)
-            np.testing.assert_allclose(means, expected["channel_means"], atol=0.1, err_msg=str(path))
+        assert_as_expected(upright(stored, header.orientation), expected, str(path))
 
 
 def test_palette_files_give_their_indices_as_masks(corpus):
-    files = {path: entry for path, entry in expectations(corpus).items() if "sha256_palette_indices" in entry}
+    files = {path: entry for path, entry in by_path(corpus).items() if "sha256_palette_indices" in entry}
     assert files
     for path, expected in files.items():
         header, indices = decode(path.read_bytes(), as_mask=True)
@@ -50,7 +40,7 @@ def test_palette_files_give_their_indices_as_masks(corpus):
 
 
 def test_windows_of_real_tiffs_equal_the_whole(corpus):
-    paths = [path for path in expectations(corpus) if path.suffix in (".tif", ".tiff")]
+    paths = [path for path in by_path(corpus) if path.suffix in (".tif", ".tiff")]
     windowed = 0
     for path in paths:
         header, whole = decode(path.read_bytes())

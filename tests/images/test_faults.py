@@ -119,9 +119,10 @@ def test_libraries_are_loaded_only_when_needed(tmp_path):
     for name in "jpeg", "png":
         (tmp_path / name).write_bytes(FILES[name])
     program = (
-        "import sys, cropctl.images\n"
+        "import sys, cropctl.images.names\n"
         "assert 'numpy' not in sys.modules\n"
-        "for path in sys.argv[1:]: cropctl.images.ImageFile(open(path, 'rb'))\n"
+        "from cropctl.images.reading import ImageFile\n"
+        "for path in sys.argv[1:]: ImageFile(open(path, 'rb'))\n"
         "print({'numba', 'PIL', 'tifffile', 'imagecodecs'} & set(sys.modules))"
     )
     output = subprocess.check_output([sys.executable, "-c", program, tmp_path / "jpeg", tmp_path / "png"])

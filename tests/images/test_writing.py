@@ -88,6 +88,20 @@ def test_bytes_depend_on_the_pixels_alone(codec, part):
     assert len(files) == 1
 
 
+@pytest.mark.parametrize("codec", ["png", "tiff"])
+@pytest.mark.parametrize("palette", [None, bytes(range(18))])
+def test_masks_give_the_same_bytes_whatever_was_encoded_before(codec, palette):
+    """Flat regions have many equally good matches, so a compressor that keeps state would vary on them."""
+    rng = np.random.default_rng(0)
+    cells = [(rng.integers(0, 6, (side, side, 1), np.uint8), 256 // side) for side in (2, 5, 16, 40) * 5]
+    masks = [cell.repeat(scale, 0).repeat(scale, 1) for cell, scale in cells]
+    first = [encode(mask, codec, palette=palette) for mask in masks]
+    order = rng.integers(len(masks), size=200)
+    with ThreadPoolExecutor(3) as pool:
+        again = list(pool.map(lambda index: encode(masks[index].copy(), codec, palette=palette), order))
+    assert again == [first[index] for index in order]
+
+
 @pytest.mark.parametrize("codec", ["png", "jpeg", "tiff", "npy"])
 @pytest.mark.parametrize("part", [np.s_[3:40, 5:50, None], np.s_[3:40, 5:6, None], np.s_[3:4, 5:50, None]])
 def test_gray_may_be_a_slice_with_a_new_axis(codec, part):

@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 import cropctl
-from cropctl.images.jpeg_scans import without_refinements
+from cropctl.images.jpeg import without_refinements
 from tests.jobs import SAMPLE_DATA, load
 
 LANCZOS = {"resize": {"longer": 512, "filter": "lanczos"}}

@@ -1,6 +1,5 @@
 """Every kind of image file, through the command."""
 
-import json
 import subprocess
 import sys
 
@@ -9,7 +8,7 @@ import pytest
 import tifffile
 from imagecodecs import png_decode, png_encode
 
-from tests.images.test_corpus import digest
+from tests.images.support import assert_as_expected, expectations
 from tests.jobs import cli, load, noise, records, report, save
 from tests.labels.support import pipeline, put
 
@@ -23,22 +22,12 @@ def independently_read(path):
 
 
 def test_every_real_file_comes_out_as_expected(corpus, tmp_path):
-    folder = corpus / "data/formats"
-    expectations = json.loads((folder / "expected.json").read_text())
-    result = report("run", pipeline(tmp_path, folder))
+    result = report("run", pipeline(tmp_path, corpus / "data/formats"))
     assert result["ignored"] == {"files that are not images": 1}
     files = stored(tmp_path / "out")
-    assert files.keys() >= expectations.keys() and len(expectations) >= 275
     assert any(name.startswith("heic/") for name in files)
-    for name, expected in expectations.items():
-        pixels = independently_read(files[name])
-        assert list(pixels.shape[: len(expected["shape"])]) == expected["shape"], name
-        assert pixels.dtype == expected.get("dtype", pixels.dtype), name
-        if "sha256" in expected:
-            assert digest(pixels) == expected["sha256"], name
-        if "channel_means" in expected:
-            means = pixels.mean(axis=0).mean(axis=0)
-            np.testing.assert_allclose(means, expected["channel_means"], atol=0.1, err_msg=name)
+    for name, expected in expectations(corpus).items():
+        assert_as_expected(independently_read(files[name]), expected, name)
 
 
 @pytest.mark.parametrize("format", ["files", "webdataset", "npy", "tfrecord"])

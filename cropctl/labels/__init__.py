@@ -18,15 +18,14 @@ if TYPE_CHECKING:
     from cropctl.labels.model import Annotation, Keypoint, Object
     from cropctl.labels.placer import Placed, Placer
     from cropctl.labels.reading import open_labels
-    from cropctl.labels.reading.finding import label_files
     from cropctl.labels.reading.label_set import LabelEntry, LabelSet
     from cropctl.labels.rle import Rle
     from cropctl.labels.writing.writer import LabelledSample, LabelWriter
 
 __all__ = [
     "Annotation", "Box", "Catalog", "Category", "CsvBox", "Keypoint", "LabelEntry", "LabelFormat", "LabelSet",
-    "LabelWriter", "LabelledSample", "Matches", "Object", "Placed", "Placer", "Rle", "Task", "label_files",
-    "match_images", "open_labels", "read_box_csv", "writer_for",
+    "LabelWriter", "LabelledSample", "Matches", "Object", "Placed", "Placer", "Rle", "Task", "match_images",
+    "open_labels", "read_box_csv", "writer_for",
 ]  # fmt: skip
 
 __getattr__ = lazy_names(
@@ -40,7 +39,6 @@ __getattr__ = lazy_names(
         "model": "Annotation Keypoint Object",
         "placer": "Placed Placer",
         "reading": "open_labels",
-        "reading.finding": "label_files",
         "reading.label_set": "LabelEntry LabelSet",
         "rle": "Rle",
         "writing.writer": "LabelledSample LabelWriter",

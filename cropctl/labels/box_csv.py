@@ -1,4 +1,4 @@
-"""The CSV file of boxes that `box_crop` takes."""
+"""Reads the CSV file of boxes that `box_crop` takes."""
 
 import csv
 import io
@@ -15,12 +15,14 @@ _AS_PYTHON = str.maketrans(",\u2212", ".-")
 
 
 class CsvBox(NamedTuple):
+    """One row of the file."""
+
     box: tuple[float, float, float, float]  # y0, x0, y1, x1, normalised
     name: str | None  # its class
 
 
 def read_box_csv(data: bytes, where: str) -> dict[str, list[CsvBox]]:
-    """The boxes in the file's order, by the text of the `image` column."""
+    """Returns each image's boxes in the file's order, keyed by the text of the `image` column."""
     try:
         lines = io.StringIO(decode(data, where), newline="").readlines()
     except InputError as error:
@@ -49,6 +51,7 @@ def _as_columns(cells: list[str]) -> list[str]:
 
 
 def _readings(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
+    """Splits each line at each possible delimiter."""
     for line_number, line in enumerate(lines, 1):
         for delimiter in ",;\t| ":
             cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
@@ -56,7 +59,7 @@ def _readings(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
 
 
 def _find_header(lines: list[str], where: str) -> tuple[int, str, list[str]]:
-    """The line and the delimiter that give the most of the columns. A title may stand above it."""
+    """Finds the header's line, delimiter and columns. A title may stand above it."""
     line_number, delimiter, columns = max(
         _readings(lines[:100]), key=lambda reading: len({*reading[2]} & {*_REQUIRED}), default=(1, ",", [])
     )

@@ -11,10 +11,11 @@ _FEW = 32  # up to so many, a loop is quicker than NumPy's calls
 
 
 class BoxIndex:
-    """Boxes sorted by their tops, so that a window need only try a band of them.
+    """An index of boxes. They are sorted by their tops, so that a window need only try a band of them.
 
-    A band reaches as far above the window as its tallest box could, so boxes are grouped by height: one
-    large object must not widen the search for all the small ones.
+    A band reaches as far above the window as its tallest box could, so boxes are grouped by height: one large
+    object must not widen the search for all the small ones. Each index serves one image, and shapely's
+    STRtree loses more time in building than it wins in queries.
     """
 
     def __init__(self, boxes: Sequence[Box]) -> None:
@@ -31,7 +32,7 @@ class BoxIndex:
             self._groups.append((members, table[members].T.copy(), heights[members].max()))
 
     def meeting(self, window: Box) -> list[int]:
-        """Their indices, in ascending order."""
+        """The indices of the boxes that overlap the window, in ascending order."""
         left, top, right, bottom = window.x0 + SLACK, window.y0 + SLACK, window.x1 - SLACK, window.y1 - SLACK
         found = [
             i

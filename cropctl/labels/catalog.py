@@ -1,4 +1,4 @@
-"""What holds for a whole set of labels."""
+"""The class table of a set of labels, and the other facts that hold for all its images."""
 
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
@@ -10,6 +10,8 @@ Task = Literal["detect", "segment", "obb", "pose"]  # Ultralytics' names for the
 
 @dataclass(frozen=True)
 class Category:
+    """One class of objects."""
+
     name: str
     id: int | str  # what COCO output calls it
     keypoints: tuple[str, ...] = ()  # their names
@@ -19,6 +21,8 @@ class Category:
 
 @dataclass(frozen=True)
 class Catalog:
+    """Describes a whole set of labels. It is stored in the manifest, so later runs can inherit it."""
+
     format: str  # the one that the labels were read from
     categories: tuple[Category, ...]
     task: Task = "detect"  # the finest kind of object in the set, and so the kind of its YOLO rows

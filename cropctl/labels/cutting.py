@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 
 class CutObject(NamedTuple):
+    """What a window leaves of an object."""
+
     visible: float  # the share of the object that is left
     object: Object
 
 
 class Cutter:
-    """Holds an object's decoded geometry from one window to the next."""
+    """Cuts one object to any number of windows, and decodes its geometry only once."""
 
     def __init__(self, obj: Object) -> None:
         self._object = obj
@@ -43,7 +45,10 @@ class Cutter:
         return self._object.rle.area if self._object.rle else self._region.area
 
     def cut(self, window: Box) -> CutObject | None:
-        """None where nothing is left. Keypoints and RLE stay whole: they are cut as they are moved."""
+        """Returns the part of the object inside the window, or None if there is none.
+
+        Keypoints and RLE masks are left whole here. `Mover` cuts them as it moves them.
+        """
         if self._object.rle:
             return self._cut_mask(window)
         return self._cut_rings(window) if self._object.rings else self._cut_box(window)
@@ -80,7 +85,7 @@ class Cutter:
 
 
 def _coverage(low: float, high: float, length: int) -> tuple[slice, Array]:
-    """The pixels that an interval meets, and how much of each: after a resize it can end inside one."""
+    """The pixels that an interval meets, and the share of each: after a resize it can end inside one."""
     first, stop = max(floor(low), 0), min(max(ceil(high), 0), length)
     starts = np.arange(first, stop)
     return slice(first, stop), np.minimum(starts + 1, high) - np.maximum(starts, low)

@@ -27,7 +27,7 @@ class LabelFormat(NamedTuple):
 
     suffix: str
     reader_module: str  # in labels/reading
-    writer_class: str  # in labels/writing, as module:Class
+    writer_class: str  # in labels/writing, as module:ClassIndex
     file_per_image: bool = True
     has_data_yaml: bool = False  # a YAML file describes the set, and all classes have the same keypoints
 

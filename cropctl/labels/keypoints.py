@@ -1,4 +1,4 @@
-"""Which keypoints change places in a mirror, and which are out of sight."""
+"""Works out which keypoints change places in a mirror, and which a window hides."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,10 @@ _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
 
 
 def flip_by_names(names: Sequence[str]) -> tuple[int, ...]:
-    """Pairs `left_eye` with `right_eye`, `LWrist` with `RWrist`, and so on. Empty if no names pair."""
+    """Gives each keypoint the index of its mirror image, or returns nothing if no names pair up.
+
+    It pairs `left_eye` with `right_eye`, `LWrist` with `RWrist`, and so on.
+    """
     spellings = [tuple(word.lower() for word in _WORD.findall(name)) for name in names]
     place = {words: i for i, words in enumerate(spellings) if spellings.count(words) == 1}
     flip = list(range(len(names)))
@@ -22,10 +25,10 @@ def flip_by_names(names: Sequence[str]) -> tuple[int, ...]:
     return tuple(flip) if flip != sorted(flip) else ()
 
 
-def seen_in(window: Box, keypoints: Sequence[Keypoint], box: Box) -> tuple[Keypoint, ...]:
-    """Unlabels the keypoints outside the window.
+def keypoints_within(window: Box, keypoints: Sequence[Keypoint], box: Box) -> tuple[Keypoint, ...]:
+    """Returns the keypoints, with those outside the window made unlabelled.
 
-    One on the right or bottom edge belongs to the next pixel, unless its object's box ends there too.
+    One on the right or bottom edge belongs to the next pixel, unless its object's `box` ends there too.
     """
     x0, y0, x1, y1 = window
     return tuple(

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cropctl.core.names import NameIndex, normalised
 from cropctl.errors import PipelineError
 
-# These say what a file is, not which one it is
+# Folders that only say what kind of file they hold, and so are left out of the comparison
 _KIND_FOLDERS = {"", ".", "..", "images", "jpegimages", "labels", "labeltxt", "annotations"}
 _EXTENSIONS = {".txt", ".xml", ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 
@@ -16,21 +16,27 @@ Parts = tuple[str, ...]
 
 
 class Matches(NamedTuple):
+    """The name that each image was paired with, and the names that fit no image."""
+
     names: dict[str, str]  # by image
     unmatched: list[str]
 
 
 class _Path(NamedTuple):
+    """A path, reduced to the parts that can tell one image from another."""
+
     text: str
     parts: Parts  # the last has no extension
     extension: str
 
     def tails(self) -> Iterator[Parts]:
-        """Longest first."""
+        """The path without its first 0, 1, 2, ... folders."""
         return (self.parts[i:] for i in range(len(self.parts)))
 
 
 class _Claim(NamedTuple):
+    """A name's claim to an image. If several names claim one image, the strongest wins."""
+
     name: _Path
     image: _Path
     shared: int  # how many parts they end in alike
@@ -53,7 +59,7 @@ def match_images(named: Iterable[str], images: Iterable[str], images_in: str = "
     pictures = _with_own_folder(pictures, images_in, names)
 
     claims = _strongest(_claims(names, pictures, whole=True))
-    # Folders that agree on some files are believed on all: `val/7.txt` is not a label of `train/7.jpg`
+    # Folders paired above take no part in the looser match: `val/7.txt` is not a label of `train/7.jpg`
     agreed = [claim for claim in claims.values() if claim.shared > 1]
     name_folders = {claim.name.parts[:-1] for claim in agreed}
     image_folders = {claim.image.parts[:-1] for claim in agreed}
@@ -74,7 +80,7 @@ def _split(text: str) -> _Path:
 
 
 def _split_name(text: str, extensions: Collection[str], stems: Collection[str]) -> _Path:
-    """A name may have no extension (`scan.v1`), or two (`scan.jpg.txt`)."""
+    """Splits a label's name, which may have no extension (`scan.v1`) or two (`scan.jpg.txt`)."""
     path = _split(text)
     if path.extension not in extensions:
         whole = _split(f"{text}.jpg")
@@ -96,6 +102,7 @@ def _with_own_folder(pictures: list[_Path], images_in: str, names: list[_Path]) 
 
 
 def _claims(names: list[_Path], pictures: list[_Path], whole: bool) -> Iterator[_Claim]:
+    """Finds each name's best image. With `whole`, one path must end with the whole of the other."""
     by_path, by_tail = NameIndex[_Path](), NameIndex[_Path]()
     for picture in pictures:
         by_path.add("/".join(picture.parts), picture)

@@ -10,12 +10,15 @@ Fields = Mapping[str, Any]  # JSON values that cropctl carries along and never c
 
 
 class Keypoint(NamedTuple):
+    """A landmark of an object, such as an eye."""
+
     x: float
     y: float
     visibility: float  # 0 unlabelled, 1 hidden, 2 visible
 
     @classmethod
     def of(cls, x: float, y: float, visibility: float) -> "Keypoint":
+        """Makes a keypoint from a file's numbers. All unlabelled ones become (0, 0, 0)."""
         if visibility <= 0:
             return UNLABELLED
         return cls(x, y, visibility if visibility % 1 else int(visibility))
@@ -25,7 +28,7 @@ UNLABELLED = Keypoint(0, 0, 0)
 
 
 class Object(NamedTuple):
-    """A box, and at most one finer geometry: `polygons`, `corners` or `rle`."""
+    """A labelled object: a class, a box, and at most one of `polygons`, `corners` and `rle`."""
 
     category: int  # an index into the catalog's class table
     box: Box
@@ -41,11 +44,12 @@ class Object(NamedTuple):
 
     @property
     def rings(self) -> tuple[Ring, ...]:
+        """The object's outlines, whether they are polygons or an oriented box."""
         return (self.corners,) if self.corners else self.polygons
 
     @property
     def extent(self) -> Box:
-        """The bounds of the finest geometry. A file's own box may differ from them."""
+        """The bounds of the mask or outlines, or else the box. A file's own box may differ from them."""
         if self.rle:
             return self.rle.box
         return Box.around(self.rings) if self.rings else self.box
@@ -56,7 +60,7 @@ class Object(NamedTuple):
         return sum(abs(signed_area(ring)) for ring in self.rings) if self.rings else self.box.area
 
     def to_record(self) -> dict[str, Any]:
-        """`box` is [x0, y0, x1, y1]. What the object does not have is left out."""
+        """The object as JSON, without the keys that it has no value for. `box` is [x0, y0, x1, y1]."""
         optional = {
             "polygons": [list(ring) for ring in self.polygons],
             "corners": list(self.corners),

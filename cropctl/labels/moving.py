@@ -1,4 +1,4 @@
-"""Takes coordinates and masks from a source into a sample."""
+"""Moves coordinates and masks from a source image's pixels to a sample's."""
 
 import numpy as np
 
@@ -12,6 +12,8 @@ _GRID = 1e6  # results are rounded to a millionth of a pixel, so that 376.97 - 2
 
 
 class Mover:
+    """Converts points, boxes, rings and masks to the pixels of one sample of the given size."""
+
     def __init__(self, placement: Placement, size: Size) -> None:
         self.placement, self.size = placement, size
         y, x = placement
@@ -38,7 +40,7 @@ class Mover:
         return tuple((np.rint(moved * _GRID) / _GRID + 0.0).ravel().tolist())  # adding 0.0 clears a -0.0
 
     def patch(self, patch: Patch) -> Patch:
-        """Each pixel of the sample takes the source pixel under its centre, as a mask's does."""
+        """Resamples a mask. Each pixel of the sample takes the source pixel under its centre."""
         if self.placement.transposed:
             patch = Patch(patch.left, patch.top, patch.pixels.T)
         top, rows = _nearest(self.placement.y, patch.top, patch.pixels.shape[0])
@@ -52,7 +54,7 @@ def _along(axis: AxisPlacement, source: float) -> float:
 
 
 def _nearest(axis: AxisPlacement, first: int, length: int) -> tuple[int, Array]:
-    """The first sample pixel to read from a stretch of the source, and what it and the next ones read."""
+    """For a stretch of the source, the first sample pixel that reads it, and the index that each reads."""
     real = np.arange(round(axis.start), round(axis.stop))
     nudge = 1e-7  # a centre that falls on the line between two pixels reads the later one
     read = np.floor(axis.offset + axis.scale * (real + 0.5) + nudge).astype(np.int64) - first

@@ -1,4 +1,4 @@
-"""Keeps an oriented box at four corners, though a cut leaves three to eight."""
+"""Geometry of oriented boxes, which must keep four corners although a cut leaves three to eight."""
 
 from itertools import combinations
 from math import dist
@@ -7,9 +7,10 @@ from cropctl.labels.box import Box, Ring, points_of, ring_of, signed_area
 
 
 def four_corners(convex: Ring, like: Ring) -> Ring:
-    """The four corners that overlap a convex ring best, within its bounds.
+    """Fits four corners to a convex ring as closely as possible, within the ring's bounds.
 
-    They turn as those of `like` do and start nearest to its first, which in DOTA marks the object's front.
+    They run in the direction of `like` and start nearest to its first corner, which in DOTA marks the
+    object's front.
     """
     points = points_of(convex)
     if len(points) == 3:
@@ -28,6 +29,6 @@ def four_corners(convex: Ring, like: Ring) -> Ring:
 
 
 def unmirror(corners: Ring) -> Ring:
-    """Makes mirrored corners turn as they did before, with the same edge first."""
+    """Reorders mirrored corners, so that they run in their old direction and the same edge is first."""
     a, b, c, d = points_of(corners)
     return *b, *a, *d, *c

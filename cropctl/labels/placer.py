@@ -1,4 +1,4 @@
-"""Gives each sample the labels that its placement shows."""
+"""Gives each sample the objects that it shows, cut to its edges and moved to its pixels."""
 
 from math import isclose
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from cropctl.geometry.placement import Placement
 from cropctl.labels.box_index import BoxIndex
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.cutting import Cutter
-from cropctl.labels.keypoints import seen_in
+from cropctl.labels.keypoints import keypoints_within
 from cropctl.labels.model import Annotation, Fields, Keypoint, Object
 from cropctl.labels.moving import Mover
 from cropctl.labels.oriented import unmirror
@@ -17,13 +17,15 @@ from cropctl.labels.text import is_number
 
 
 class Placed(NamedTuple):
+    """The labels of one sample."""
+
     annotation: Annotation  # in the sample's pixels
     kept: tuple[int, ...]  # each of its objects' index in the source
-    cut: int  # how many of those this placement cut
+    cut: int  # how many of them were cut
 
 
 class Placer:
-    """Places the resolved labels of one image. Any number of threads may share it."""
+    """Places the objects of one image in its samples. Any number of threads may share it."""
 
     def __init__(self, annotation: Annotation, catalog: Catalog, min_visible: float) -> None:
         self._annotation, self._catalog = annotation, catalog
@@ -33,6 +35,7 @@ class Placer:
         self._cutters: dict[int, Cutter] = {}  # threads that race here only do the same work twice
 
     def place(self, placement: Placement, size: Size) -> Placed:
+        """Returns the labels of the sample that has this placement and size."""
         extra = _rescaled(self._annotation.extra, placement)
         if not self._annotation.objects:
             return Placed(Annotation((), extra), (), 0)
@@ -78,23 +81,23 @@ class Placer:
         )
 
     def _moved_keypoints(self, obj: Object, mover: Mover) -> tuple[Keypoint, ...]:
-        moved = tuple(map(mover.keypoint, seen_in(mover.window, obj.keypoints, obj.box)))
+        moved = tuple(map(mover.keypoint, keypoints_within(mover.window, obj.keypoints, obj.box)))
         flip = self._catalog.categories[obj.category].flip
         return tuple(moved[i] for i in flip) if flip and mover.placement.mirrored else moved
 
 
 def _fits(obj: Object, mover: Mover) -> bool:
-    """Whether an object needs no change at all, in a sample that starts where its source does."""
+    """Whether an object can stay exactly as it is, in a sample that starts where its source does."""
     return (
         not obj.cut
         and mover.window.holds(obj.box, slack=0)
         and (obj.rle.size == mover.size if obj.rle else mover.window.holds(obj.extent, slack=0))
-        and obj.keypoints == seen_in(mover.window, obj.keypoints, obj.box)
+        and obj.keypoints == keypoints_within(mover.window, obj.keypoints, obj.box)
     )
 
 
 def _rescaled(extra: Fields, placement: Placement) -> Fields:
-    """DOTA's `gsd` is metres a pixel, so a resize changes it. `null` is DOTA's word for unknown."""
+    """Updates DOTA's `gsd`, in metres a pixel, for a resize. `null` is DOTA's word for unknown."""
     y, x = abs(placement.y.scale), abs(placement.x.scale)
     if y == x == 1 or not is_number(extra.get("gsd")):
         return extra

@@ -1,4 +1,4 @@
-"""Everything that needs shapely. Import it where it is used, so that plain boxes do not pay for it."""
+"""Polygon geometry, by shapely. Import it inside functions, so that plain boxes never load shapely."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -29,7 +29,7 @@ def are_simple(rings: Sequence[Ring]) -> list[bool]:
 
 
 def region_of(rings: Sequence[Ring]) -> Region:
-    """What pycocotools paints for these rings, whether they are simple or not."""
+    """The area that pycocotools paints for these rings, even if they cross themselves."""
     parts = [_inside(ring) for ring in rings if len(ring) >= 6]
     return parts[0] if len(parts) == 1 else shapely.union_all(parts)
 
@@ -49,7 +49,7 @@ def clip(region: Region, window: Box) -> Region:
 
 
 def rings_of(region: Region) -> tuple[Ring, ...]:
-    """Simple rings whose union is the region. No format has holes, so a part is split through each."""
+    """Turns a region into simple rings. No format has holes, so a part is split through each hole."""
     if not isinstance(region, shapely.Polygon):
         return tuple(ring for part in getattr(region, "geoms", ()) for ring in rings_of(part))
     if region.area <= _NEGLIGIBLE_AREA:
@@ -70,7 +70,7 @@ def _ring_around(outline: Region) -> Ring:
 
 
 def hull(rings: Sequence[Ring]) -> Ring:
-    """The convex hull's ring; empty if the points lie on one line."""
+    """The ring of the convex hull. It is empty if all the points lie on one line."""
     points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)
     return next(iter(rings_of(shapely.MultiPoint(points).convex_hull)), ())
 
@@ -83,7 +83,7 @@ def trace(patch: Patch) -> Region:
 
 
 def join(rings: Sequence[Ring]) -> Ring:
-    """One ring around all of these, which must not overlap. It goes to each and back along a single line."""
+    """Joins rings that do not overlap into one, which goes to each part and back along a single line."""
     whole, *parts = (np.reshape(ring, (-1, 2)) for ring in rings)
     for part in parts:
         leave = np.square(whole - part.mean(axis=0)).sum(axis=1).argmin()

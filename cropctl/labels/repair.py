@@ -1,4 +1,4 @@
-"""Makes the objects of a file sound, so that nothing later has to doubt them."""
+"""Repairs or drops the faulty objects of a file, so that later code can trust every object."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,12 +7,15 @@ from math import atan2
 from cropctl.core.types import Size
 from cropctl.labels.box import Box, Ring, points_of, ring_of
 from cropctl.labels.cutting import Cutter
-from cropctl.labels.keypoints import seen_in
+from cropctl.labels.keypoints import keypoints_within
 from cropctl.labels.model import Object
 
 
 def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], Counter[str]]:
-    """The objects that have an area in the image, each with simple rings and wholly inside it."""
+    """Returns the objects that have an area in the image, and counts of what was done to them.
+
+    Each lies wholly inside the image, and none of its rings crosses itself.
+    """
     image = Box(0.0, 0.0, float(size[1]), float(size[0]))
     counts = Counter(read=len(objects))
     sound = []
@@ -33,7 +36,7 @@ def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], C
 
 
 def _is_plainly_inside(image: Box, obj: Object) -> bool:
-    """Most objects are, and need none of the repairs."""
+    """Whether an object needs no repair, as most do not."""
     if obj.keypoints or obj.box.empty or not image.holds(obj.box, slack=0):
         return False
     extent = obj.extent
@@ -51,10 +54,11 @@ def _have_simple_rings(objects: Sequence[Object]) -> list[bool]:
 
 
 def _untangled(obj: Object) -> Object | None:
+    """Replaces rings that cross themselves. Returns None if nothing with an area is left."""
     from cropctl.labels.polygons import are_simple, region_of, rings_of
 
     if obj.corners:
-        corners = _in_turn(obj.corners)
+        corners = _clockwise(obj.corners)
         return obj._replace(corners=corners) if are_simple([corners])[0] else None
     region = region_of(obj.polygons)
     boxed_apart = obj.box != obj.extent
@@ -63,8 +67,8 @@ def _untangled(obj: Object) -> Object | None:
     return obj._replace(polygons=(), area=None) if boxed_apart else None
 
 
-def _in_turn(corners: Ring) -> Ring:
-    """Corners that were listed crosswise, put in clockwise order from the same first one."""
+def _clockwise(corners: Ring) -> Ring:
+    """Puts corners that were listed crosswise in clockwise order, from the same first one."""
     points = points_of(corners)
     x, y = sum(corners[::2]) / 4, sum(corners[1::2]) / 4
     ordered = sorted(points, key=lambda point: atan2(point[1] - y, point[0] - x))
@@ -73,7 +77,7 @@ def _in_turn(corners: Ring) -> Ring:
 
 
 def _with_area(obj: Object) -> Object | None:
-    """Lets the box and the finer geometry stand in for each other, where only one has an area."""
+    """If only the box or only the outline has an area, keeps that one. If neither has, returns None."""
     if obj.box.width < 0 or obj.box.height < 0:
         obj = obj._replace(box=Box.around([obj.box]))
     extent = obj.extent
@@ -91,13 +95,13 @@ def _cut_to(image: Box, obj: Object) -> Object | None:
     elif not image.holds(obj.box):
         box = image.intersection(obj.box)
         obj = obj._replace(box=extent if box.empty else box)
-    if obj.keypoints and (keypoints := seen_in(image, obj.keypoints, obj.box)) != obj.keypoints:
+    if obj.keypoints and (keypoints := keypoints_within(image, obj.keypoints, obj.box)) != obj.keypoints:
         obj = obj._replace(keypoints=keypoints)
     return obj
 
 
 def _snapped_to(image: Box, obj: Object) -> Object:
-    """Takes away the overhang that a file's rounding leaves, which is not worth a word."""
+    """Removes the tiny overhang that a file's rounding leaves. This is not counted as a repair."""
     if image.holds(obj.box, slack=0) and (not obj.rings or image.holds(obj.extent, slack=0)):
         return obj
     polygons = tuple(map(image.clamp, obj.polygons))

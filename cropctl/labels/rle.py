@@ -21,7 +21,7 @@ class Patch(NamedTuple):
 
 
 class Rle(NamedTuple):
-    """Runs of background and object in turn, background first, down one column after another."""
+    """A mask, as alternating runs of background and object, down one column after another."""
 
     size: Size
     counts: tuple[int, ...]
@@ -29,6 +29,7 @@ class Rle(NamedTuple):
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Rle":
+        """Reads COCO's form. Raises `ValueError` if the runs do not fill the mask's size."""
         size, counts = record.get("size"), record.get("counts")
         if not (isinstance(size, list) and len(size) == 2 and all(map(_is_count, size))):
             raise ValueError("its RLE needs a `size` of [height, width]")
@@ -51,6 +52,7 @@ class Rle(NamedTuple):
 
     @classmethod
     def from_patch(cls, patch: Patch, size: Size, compressed: bool) -> "Rle":
+        """Encodes a mask of this size that is empty outside the patch."""
         height, width = size
         columns, rows = np.nonzero(np.diff(patch.pixels.T, prepend=False, append=False))
         edges, times = np.unique((columns + patch.left) * height + rows + patch.top, return_counts=True)
@@ -87,7 +89,7 @@ def _is_count(value: object) -> bool:
 
 
 def _decompress(text: str) -> list[int] | None:
-    """The runs that COCO's string spells, which pycocotools has no call for. None for any other string.
+    """Decodes COCO's string of runs, which pycocotools has no call for. Returns None if it is invalid.
 
     A character holds five bits of a signed number, lowest first, and a sixth that says whether more follow.
     From the fourth on, a number is the difference from the run two places before.

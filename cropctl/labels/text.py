@@ -1,4 +1,7 @@
-"""Lines and numbers in text files. A `ValueError` here gives the cause; the caller adds the place."""
+"""Reads lines, numbers and names from label files.
+
+A `ValueError` raised here gives only the cause. The caller adds the file and line.
+"""
 
 import codecs
 import posixpath
@@ -47,7 +50,7 @@ def lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
 
 
 def split_row(line: str) -> list[str]:
-    """Splits at whatever follows the first field, so that a decimal comma is never taken for a separator."""
+    """Splits a row at the separator after its first field, so a decimal comma is never taken for one."""
     match = _SEPARATOR.match(line)
     if match and (separator := match[1]):
         return [field.strip() for field in line.rstrip(separator).split(separator)]
@@ -55,6 +58,7 @@ def split_row(line: str) -> list[str]:
 
 
 def is_number(value: Any) -> bool:
+    """Whether the value is a finite number, or text that spells one."""
     try:
         return isfinite(float(value))
     except (TypeError, ValueError, OverflowError):
@@ -62,6 +66,7 @@ def is_number(value: Any) -> bool:
 
 
 def numbers(values: Sequence[Any]) -> tuple[float, ...]:
+    """Converts coordinates to floats. The `ValueError` names the first that is not one."""
     try:
         result = tuple(map(float, values))
         if hypot(*result) < _LARGEST or all(abs(value) < _LARGEST for value in result):  # the first is quick
@@ -77,7 +82,7 @@ def numbers(values: Sequence[Any]) -> tuple[float, ...]:
 
 
 def whole_number(value: Any, what: str) -> int:
-    """A count or a flag, which files also spell as `1.0`, `"1"` or `true`."""
+    """Converts a count or a flag, which files also spell as `1.0`, `"1"` or `true`."""
     if isinstance(value, str):
         value = {"false": 0, "true": 1}.get(value.lower(), value)
     if is_number(value) and float(value) >= 0 and float(value).is_integer():
@@ -86,7 +91,7 @@ def whole_number(value: Any, what: str) -> int:
 
 
 def show(value: Any) -> str:
-    """A value from a file, short enough for a message."""
+    """Quotes a value from a file for a message, shortened if it is long."""
     if value is None or value == "":
         return "an empty value"
     text = value if isinstance(value, str) and value.isprintable() else repr(value)
@@ -94,7 +99,7 @@ def show(value: Any) -> str:
 
 
 def class_name(text: str) -> str:
-    """One spelling for names that look alike, or they would be two classes."""
+    """Normalises a class name, so that two spellings that look alike are one class."""
     return unicodedata.normalize("NFC", text).replace("\xa0", " ").strip()
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import cropctl
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels import label_files
+from cropctl.labels.reading.finding import find_files
 from cropctl.storage.local import LocalFolder
 from tests.labels.support import SIZE, coco, objects_of, opened, put, voc
 
@@ -50,14 +50,16 @@ def test_format_settles_a_folder_that_holds_several(tmp_path, format):
 
 
 @pytest.mark.parametrize("format", SETS)
-def test_label_files_lists_all_that_is_read_and_reads_nothing(tmp_path, format, monkeypatch):
+def test_finding_lists_all_that_is_read_and_reads_nothing(tmp_path, format, monkeypatch):
     read, real = [], LocalFolder.read
     monkeypatch.setattr(LocalFolder, "read", lambda folder, name: read.append(name) or real(folder, name))
     put(tmp_path, SETS[format] | CLUTTER)
-    listed = label_files(LocalFolder(tmp_path), "set", None)
+    found = find_files(LocalFolder(tmp_path), "set", None)
     assert not read
     opened(tmp_path, {}, "set")
-    assert sorted(read) == [entry.name for entry in listed]
+    assert sorted(read) == sorted(
+        entry.name for level in (found.labels, *found.class_files) for entry in level
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,4 @@
-"""From the user's path to each image's labels."""
+"""Reads labels: finds the files, recognises their format, and matches them with the images."""
 
 from collections.abc import Iterable, Sequence
 

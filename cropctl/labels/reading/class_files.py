@@ -1,4 +1,4 @@
-"""The class names of a YOLO dataset: its `data.yaml`, or a list with one name a line."""
+"""Reads the class names of a YOLO dataset, from its `data.yaml` or a list with one name a line."""
 
 import re
 from collections.abc import Sequence
@@ -15,6 +15,8 @@ MOST_CLASSES = 100_000  # a table has an entry for every id up to the highest, s
 
 
 class ClassFile(NamedTuple):
+    """What a `data.yaml` or a list of class names says about its dataset."""
+
     names: tuple[str, ...] = ()
     task: Task | None = None
     keypoint_shape: tuple[int, int] | None = None  # how many, and the numbers in each
@@ -28,7 +30,10 @@ def is_yaml(name: str) -> bool:
 
 
 def nearest_class_file(levels: Sequence[Sequence[LabelFile]]) -> ClassFile:
-    """The nearest file that names classes. A YAML with the same names wins over a list, as it says more."""
+    """Reads the file of class names that lies nearest to the labels.
+
+    If that is a plain list, a YAML file with the same names is used instead, since it says more.
+    """
     read = ([found for file in level if (found := _read(file))] for level in levels)
     nearest = next(filter(None, read), None)
     if nearest is None:
@@ -45,7 +50,7 @@ def nearest_class_file(levels: Sequence[Sequence[LabelFile]]) -> ClassFile:
 
 
 def dataset_path(file: LabelFile) -> str:
-    """The `path` of a `data.yaml` that the user named."""
+    """Returns the `path` of a `data.yaml` that the user named."""
     keys = _YamlFile(file).keys
     if not keys.keys() & {"names", "nc"}:
         raise InputError(f"{file.where} has no `names`; give a YOLO data.yaml, or the folder of the labels")
@@ -67,7 +72,7 @@ def _read(file: LabelFile) -> ClassFile | None:
 
 
 class _YamlFile:
-    """Works on YAML's nodes, which have lines and leave a class named `no` or `010` as the text it is."""
+    """A `data.yaml`, read as YAML nodes: they know their lines, and keep `no` or `010` as text."""
 
     def __init__(self, file: LabelFile) -> None:
         self._where = file.where

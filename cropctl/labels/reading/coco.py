@@ -9,7 +9,7 @@ from dataclasses import replace
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
-from cropctl.labels.reading.coco_objects import Class, pack, parse
+from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 from cropctl.labels.text import head_of
 
@@ -41,7 +41,7 @@ def read(source: LabelInput) -> LabelSet:
 
 
 def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:
-    """With a count of the caption and panoptic files, which COCO ships in the same folder."""
+    """Parses the files, and counts the caption and panoptic ones, which COCO ships in the same folder."""
     read, others = [], []
     for file in files:
         try:
@@ -56,13 +56,14 @@ def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:
 def _match(
     source: LabelInput, files: list[CocoFile]
 ) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[str]]:
+    """Finds each image's record in the files. Also returns the records that have no image."""
     folders = {part for image in source.images for part in image.split("/")[:-1]}
     folders.add(posixpath.basename(source.images_in.rstrip("/")))
     listed = Counter(_base_name(image.file_name) for file in files for image in file.images)
     present = Counter(map(_base_name, source.images))
     named = defaultdict(list)
     for file in files:
-        place = _place_of(file.name, folders)
+        place = _image_folder_of(file.name, folders)
         for image in file.images:
             base = _base_name(image.file_name)
             shared = listed[base] > 1 or present[base] > 1  # then the file's own name must tell them apart
@@ -86,8 +87,8 @@ def _base_name(name: str) -> str:
     return name.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0]
 
 
-def _place_of(name: str, folders: Collection[str]) -> str:
-    """The folder of images that a file is for: `val` for `val/labels.json` or `instances_val.json`."""
+def _image_folder_of(name: str, folders: Collection[str]) -> str:
+    """Guesses which folder of images a file labels: `val` for `val/a.json` or `instances_val.json`."""
     path, _ = posixpath.splitext(name)
     parent, stem = posixpath.split(path)
     words = [stem, *reversed(re.split(r"[_.-]", stem)), *reversed(parent.split("/")[-2:])]
@@ -96,8 +97,8 @@ def _place_of(name: str, folders: Collection[str]) -> str:
 
 def _merge_categories(
     files: list[CocoFile], listed: Sequence[str] | None
-) -> tuple[tuple[Category, ...], dict[str, dict[str, Class]]]:
-    """The class table, and each file's way into it. Between files, a category is known by its name."""
+) -> tuple[tuple[Category, ...], dict[str, dict[str, ClassIndex]]]:
+    """Merges the files' categories by name. Returns the class table, and each file's ids in it."""
     merged: dict[tuple[str, int], Category] = {}
     keys: dict[str, dict[str, tuple[str, int]]] = {}
     for file in files:
@@ -115,7 +116,7 @@ def _merge_categories(
                 )
     if listed:
         merged = {(name, 0): merged.get((name, 0), Category(name, "")) for name in listed}
-    places = {key: Class(i, len(category.keypoints)) for i, (key, category) in enumerate(merged.items())}
+    places = {key: ClassIndex(i, len(category.keypoints)) for i, (key, category) in enumerate(merged.items())}
     classes = {
         name: {id: places[key] for id, key in own.items() if key in places} for name, own in keys.items()
     }
@@ -139,7 +140,7 @@ def _highest(ids: Iterable[object]) -> int:
 
 
 def _merge_extras(files: list[CocoFile]) -> Record:
-    """The first file's fields win, but every licence is kept, under a new id where its own is taken."""
+    """Merges top-level fields. The first file's win, but all licences are kept, renumbered if need be."""
     extra = {key: value for file in reversed(files) for key, value in file.extra.items()}
     licences = _licences(files[0])
     for file in files[1:]:
@@ -165,6 +166,7 @@ def _licences(file: CocoFile) -> list[Record]:
 
 
 def _task(annotations: list[Record]) -> tuple[Task, int]:
+    """The finest kind of geometry in the set, and the most keypoints that an object has."""
     keypoints = (annotation.get("keypoints") for annotation in annotations)
     if count := max((len(listed) // 3 for listed in keypoints if isinstance(listed, list)), default=0):
         return "pose", count

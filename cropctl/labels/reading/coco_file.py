@@ -1,4 +1,4 @@
-"""One COCO file's structure: its categories, and its annotations grouped by image."""
+"""Parses one COCO file into its categories, and its annotations grouped by image."""
 
 import json
 import re
@@ -14,16 +14,20 @@ Record = dict[str, Any]
 
 
 class NoObjects(InputError):
-    """The file is sound, but of another of COCO's tasks."""
+    """The file is valid COCO, but holds captions or panoptic segments."""
 
 
 class CocoImage(NamedTuple):
+    """An entry of `images`, with its annotations."""
+
     file_name: str
     record: Record
     annotations: list[Record]
 
 
 class CocoFile(NamedTuple):
+    """A parsed COCO file."""
+
     name: str
     where: str
     categories: dict[str, Category]  # by `key_of` their ids
@@ -32,7 +36,7 @@ class CocoFile(NamedTuple):
 
 
 def key_of(id: object) -> str:
-    """Files spell one id as 1, 1.0 and "1"."""
+    """Normalises an id, since one file may spell it as 1, 1.0 and "1"."""
     return str(int(id) if isinstance(id, float) and id.is_integer() else id)
 
 

@@ -9,7 +9,7 @@ from cropctl.errors import InputError
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.coco_file import CocoImage, Record, key_of
-from cropctl.labels.reading.label_set import LabelFile, Reading
+from cropctl.labels.reading.label_set import LabelFile, ParsedLabels
 from cropctl.labels.rle import Rle
 from cropctl.labels.text import is_number, numbers, show, whole_number
 
@@ -18,21 +18,25 @@ OBJECT_KEYS = {"id", "image_id", "category_id", "bbox", "segmentation", "area", 
 OBJECT_KEYS |= {"keypoints", "num_keypoints"}
 
 
-class Class(NamedTuple):
-    """What an object must know of its category."""
+class ClassIndex(NamedTuple):
+    """A category's index in the class table, and how many keypoints its objects must have."""
 
     place: int  # in the class table
     keypoint_count: int  # 0 where the category names none
 
 
-def pack(image: CocoImage, classes: Mapping[str, Class]) -> bytes:
-    """marshal is many times faster than JSON, and its version 2 gives the same bytes for the same values."""
+def pack(image: CocoImage, classes: Mapping[str, ClassIndex]) -> bytes:
+    """Packs one image's records into bytes for `parse`.
+
+    marshal is many times faster than JSON, and its version 2 gives the same bytes for the same values.
+    """
     keys = (key_of(annotation.get("category_id")) for annotation in image.annotations)
     used = {key: tuple(classes[key]) for key in keys if key in classes}
     return marshal.dumps((image.record, image.annotations, used), 2)
 
 
-def parse(file: LabelFile, size: Size) -> Reading:
+def parse(file: LabelFile, size: Size) -> ParsedLabels:
+    """Turns the bytes from `pack` into objects."""
     image, annotations, classes = marshal.loads(file.data)
     objects, at = [], f"image {image['id']}"
     try:
@@ -43,7 +47,7 @@ def parse(file: LabelFile, size: Size) -> Reading:
     except ValueError as error:
         raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
     extra = {key: value for key, value in image.items() if key not in IMAGE_KEYS}
-    return Reading(Annotation(tuple(objects), extra), (height, width) if height and width else None)
+    return ParsedLabels(Annotation(tuple(objects), extra), (height, width) if height and width else None)
 
 
 def _object(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
@@ -55,9 +59,8 @@ def _object(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
     polygons = () if rle else _polygons(segmentation or [])
     keypoints = _keypoints(record.get("keypoints") or [], keypoint_count)
     extra = {key: value for key, value in record.items() if key not in OBJECT_KEYS}
-    flagged = (
-        type(extra.get("difficulty")) is int and extra["difficulty"] > 0
-    )  # as VOC's and DOTA's is written
+    # This is where cropctl writes the difficulty of VOC and DOTA
+    flagged = type(extra.get("difficulty")) is int and extra["difficulty"] > 0
     return Object(
         place,
         _box(record.get("bbox"), polygons, rle, keypoints),

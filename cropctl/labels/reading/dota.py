@@ -1,4 +1,4 @@
-"""Reads DOTA: a text file an image; header lines, then four vertices, a class and a difficulty a row."""
+"""Reads DOTA: one text file for each image. A row has four corners, a class and a difficulty."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -12,7 +12,7 @@ from cropctl.labels.box import Box, Ring
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.class_files import nearest_class_file
-from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.text import (
     class_name,
@@ -66,17 +66,20 @@ def read(source: LabelInput) -> LabelSet:
 class _DotaParser:
     indices: Mapping[str, int]
 
-    def __call__(self, file: LabelFile, size: Size) -> Reading:
+    def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
         rows = list(_rows(file))
         objects = tuple(
             Object(self.indices[r.name], Box.around([r.corners]), corners=r.corners, difficulty=r.difficulty)
             for r in rows
             if isinstance(r, _Row)
         )
-        return Reading(Annotation(objects, {row[1]: row[2] for row in rows if not isinstance(row, _Row)}))
+        return ParsedLabels(
+            Annotation(objects, {row[1]: row[2] for row in rows if not isinstance(row, _Row)})
+        )
 
 
 def _rows(file: LabelFile) -> Iterator[_Row | re.Match[str]]:
+    """Yields each object's row, and the match of each header line."""
     for line_number, line in lines(file.data, file.where):
         try:
             yield _HEADER.fullmatch(line) or _row(split_row(line))

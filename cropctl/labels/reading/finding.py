@@ -25,18 +25,15 @@ _READERS = 8  # an object store answers slowly, but to many at once
 
 
 class Found(NamedTuple):
+    """The files at the labels' path."""
+
     labels: list[Entry]
     class_files: list[list[Entry]]  # by folder, the nearest first
     format: str | None = None  # where the path alone tells
 
 
-def label_files(folder: Folder, name: str, format: str | None = None) -> list[Entry]:
-    """Every file that `open_labels` would read. It reads none, but for a `data.yaml` that `name` is."""
-    found = find_files(folder, name, format)
-    return sorted({*found.labels, *(entry for level in found.class_files for entry in level)})
-
-
 def find_files(folder: Folder, name: str, format: str | None) -> Found:
+    """Lists the label files at `name`, which is a file, a folder, a pattern or a `data.yaml`."""
     name = _normal(name)
     try:
         file = folder.stat(name) if name else None
@@ -64,6 +61,8 @@ def find_files(folder: Folder, name: str, format: str | None) -> Found:
 
 
 def load(folder: Folder, entries: Sequence[Entry]) -> list[LabelFile]:
+    """Reads the files, several at a time. One that cannot be read gets a `fault`, and raises nothing."""
+
     def read(entry: Entry) -> LabelFile:
         where = folder.describe(entry.name)
         try:
@@ -94,7 +93,7 @@ def _list(folder: Folder, root: str) -> list[Entry]:
 
 
 def _list_matching(folder: Folder, pattern: str) -> tuple[str, list[Entry]]:
-    """The folder above the first wildcard, and the files that match or lie in a folder that does."""
+    """Returns the folder above the first wildcard, and the files that the pattern selects."""
     root = "/".join(takewhile(lambda part: not WILDCARD.search(part), pattern.split("/")))
     matches = glob_matcher(pattern)
     found = [entry for entry in _list(folder, root) if matches(entry.name)]
@@ -111,7 +110,7 @@ def _labels_among(listing: Iterable[Entry], format: str | None) -> list[Entry]:
 
 
 def _find_for_yaml(folder: Folder, file: Entry, format: str | None) -> Found:
-    """The labels lie under the YAML's `path` if that leads anywhere from here, or else under its folder."""
+    """Finds the labels of a `data.yaml`: under its `path` if any are there, or else under its folder."""
     where, beside = folder.describe(file.name), posixpath.dirname(file.name)
     if format not in (None, _YAML_FORMAT):
         raise PipelineError(f"{where} describes a YOLO dataset, but the labels' `format` is {format}")
@@ -126,6 +125,7 @@ def _find_for_yaml(folder: Folder, file: Entry, format: str | None) -> Found:
 
 
 def _find_class_files(folder: Folder, start: str, listing: list[Entry]) -> list[list[Entry]]:
+    """Finds the files that may name the classes, in and above `start`, nearest folder first."""
     by_depth: dict[int, list[Entry]] = {}
     for entry in filter(_names_classes, listing):
         by_depth.setdefault(entry.name.count("/"), []).append(entry)

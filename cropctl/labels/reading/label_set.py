@@ -1,4 +1,4 @@
-"""What every format's reader takes and gives."""
+"""The types that every format's reader takes (`LabelInput`) and returns (`LabelSet`)."""
 
 import threading
 from collections import Counter
@@ -16,33 +16,35 @@ from cropctl.labels.repair import repair
 
 
 class LabelFile(NamedTuple):
+    """A label file's content, or one image's share of it."""
+
     name: str
     where: str  # as a message shows it
     data: bytes
     fault: str = ""  # why it could not be read
 
 
-class Reading(NamedTuple):
-    """One image's labels as their file gives them."""
+class ParsedLabels(NamedTuple):
+    """One image's labels as they were parsed, before any repair."""
 
     annotation: Annotation
     size: Size | None = None  # the image's, where the file records it
     ignored: Sequence[str] = ()  # what was left out, once for each time
 
 
-Parser = Callable[[LabelFile, Size], Reading]
+Parser = Callable[[LabelFile, Size], ParsedLabels]
 
 
 @dataclass(frozen=True, slots=True)
 class LabelEntry:
-    """One image's labels, still packed, so that they are cheap to hold and to send to a worker."""
+    """One image's labels, not yet parsed, so that they are cheap to hold and to send to a worker."""
 
     image: str
     file: LabelFile = field(repr=False)
     parser: Parser = field(repr=False, hash=False)
 
     def resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
-        """The sound objects of an upright image of this size, and a count of what was done to them."""
+        """Parses and repairs the labels of an image of this upright size, and counts the repairs."""
         if len(self.file.data) < _SHARED_BYTES:
             return self._resolve(size)
         with _SHARING:
@@ -78,11 +80,13 @@ _resolve_shared = lru_cache(maxsize=2)(LabelEntry._resolve)
 
 @dataclass(frozen=True)
 class LabelSet:
+    """The labels of a dataset: its class table, and an entry for each image that has labels."""
+
     catalog: Catalog
     entries: Mapping[str, LabelEntry] = field(repr=False)
     unmatched: list[str]  # the labels that belong to no image
     passed_over: int = 0  # files that hold something other than objects
-    meaning: Mapping[str, object] = field(default_factory=dict)  # what else decides how its files are read
+    meaning: Mapping[str, object] = field(default_factory=dict)  # parser settings, for the stamps
 
     def entry(self, image: str) -> LabelEntry | None:
         return self.entries.get(image)
@@ -90,6 +94,8 @@ class LabelSet:
 
 @dataclass(frozen=True)
 class LabelInput:
+    """What a reader is given: the files, the images to match them with, and the user's class list."""
+
     format: str
     where: str
     files: list[LabelFile]
@@ -99,6 +105,7 @@ class LabelInput:
     images_in: str
 
     def match(self, named: Iterable[str]) -> Matches:
+        """Pairs names with images. It is an error if no name fits any image."""
         try:
             matches = match_images(named, self.images, self.images_in)
         except PipelineError as error:
@@ -112,20 +119,24 @@ class LabelInput:
         return matches
 
     def match_files(self) -> dict[str, LabelFile]:
-        """For a format with one file an image: the file of each image that has one."""
+        """Returns each image's label file, in a format that has one file for each image."""
         by_name = {file.name: file for file in self.files}
         return {image: by_name[name] for image, name in self.match(by_name).names.items()}
 
     def label_set(
         self, catalog: Catalog, matched: dict[str, LabelFile], parser: Parser, **meaning: object
     ) -> LabelSet:
+        """Builds the result of such a format. `meaning` is whatever the parser was set up with."""
         entries = {image: LabelEntry(image, file, parser) for image, file in matched.items()}
         used = {file.name for file in matched.values()}
         unmatched = [file.where for file in self.files if file.name not in used]
         return LabelSet(catalog, entries, unmatched, meaning=meaning)
 
     def class_table(self, own: Sequence[str], used: Mapping[str, str]) -> Sequence[str]:
-        """The user's `classes`, or else the set's own. `used` has a file for each class with objects."""
+        """Returns the user's class list, or else the set's `own`.
+
+        `used` has an example file for each class that has objects. The user's list must cover those.
+        """
         if self.classes is None:
             return own
         for name in sorted(used.keys() - set(self.classes)):

@@ -1,4 +1,4 @@
-"""Reads Pascal VOC: an XML file an image, with boxes that count from 1 and include both ends."""
+"""Reads Pascal VOC: one XML file for each image. Its boxes count from 1 and include both ends."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -11,7 +11,7 @@ from cropctl.errors import InputError
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
-from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.xml_tree import Element, parse_xml
 from cropctl.labels.text import class_name, head_of, is_number, numbers, whole_number
@@ -48,7 +48,7 @@ def read(source: LabelInput) -> LabelSet:
 class _VocParser:
     indices: Mapping[str, int]
 
-    def __call__(self, file: LabelFile, size: Size) -> Reading:
+    def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
         root = _root(file)
         elements, objects = _objects(root), []
         at = root.find("size") or root
@@ -60,7 +60,7 @@ class _VocParser:
             raise InputError(f"{file.where}:{at.line}: {error}") from None
         ignored = [f"<{c.tag}>" for element in elements for c in element.children if c.tag in UNMOVABLE_TAGS]
         recorded = (height, width) if height and width else None  # labelImg writes 0 when it does not know
-        return Reading(Annotation(tuple(objects), _fields(root, IMAGE_TAGS)), recorded, ignored)
+        return ParsedLabels(Annotation(tuple(objects), _fields(root, IMAGE_TAGS)), recorded, ignored)
 
     def _object(self, element: Element) -> Object:
         name, box = class_name(element.text_of("name")), element.find("bndbox")
@@ -98,7 +98,7 @@ def _objects(root: Element) -> list[Element]:
 
 
 def _fields(element: Element, known: Collection[str] = ()) -> dict[str, Any]:
-    """The other children as JSON: nested tags are objects, and repeated tags are lists."""
+    """Converts the children that are not `known` to JSON. Repeated tags become lists."""
     by_tag: dict[str, list[Any]] = {}
     for child in element.children:
         if child.tag in known or (child.tag, child.text) in _SAYING_NOTHING:

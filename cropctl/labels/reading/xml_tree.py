@@ -1,4 +1,4 @@
-"""XML as a tree whose elements know their lines. Entities are refused, never expanded."""
+"""Parses XML into a tree whose elements know their line numbers."""
 
 from dataclasses import dataclass, field
 from xml.parsers import expat
@@ -10,6 +10,8 @@ _DEEPEST = 50
 
 @dataclass(slots=True)
 class Element:
+    """An XML element, without its attributes."""
+
     tag: str
     line: int
     text: str = ""
@@ -19,11 +21,12 @@ class Element:
         return next((child for child in self.children if child.tag == tag), None)
 
     def text_of(self, tag: str) -> str:
-        """Empty where there is no such child."""
+        """The text of the first child with this tag, or "" if there is none."""
         return child.text if (child := self.find(tag)) else ""
 
 
 def parse_xml(data: bytes, where: str) -> Element:
+    """Returns the root element. Entities are refused, since expanding them can exhaust memory."""
     parser = expat.ParserCreate()
     open_elements = [Element("", 0)]
 

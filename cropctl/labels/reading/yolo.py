@@ -1,4 +1,4 @@
-"""Reads YOLO: a text file an image, a row an object, in fractions of the image."""
+"""Reads YOLO: one text file for each image, one row for each object, in fractions of the image."""
 
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,7 +13,7 @@ from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.class_files import MOST_CLASSES, ClassFile, nearest_class_file
-from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, Reading
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.text import first_numeric_row, is_number, lines, numbers, split_row, whole_number
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
@@ -50,7 +50,7 @@ def read(source: LabelInput) -> LabelSet:
 
 
 def _survey(files: Sequence[LabelFile]) -> tuple[dict[str, set[int]], set[int]]:
-    """The class ids in each file, and the lengths that rows have. A bad row is left for its image."""
+    """Collects each file's class ids, and the lengths of all rows. A bad row fails later, with its image."""
     ids: dict[str, set[int]] = {file.name: set() for file in files}
     lengths = set()
     for file in files:
@@ -68,7 +68,7 @@ def _survey(files: Sequence[LabelFile]) -> tuple[dict[str, set[int]], set[int]]:
 
 
 def _task(declared: ClassFile, lengths: set[int]) -> Task:
-    """Four points may be an oriented box or a polygon. A real set of polygons has other lengths too."""
+    """Works out the kind of row. Four points are oriented boxes, unless other rows have other lengths."""
     if declared.keypoint_shape:
         return "pose"
     outlines = {length for length in lengths if length > _BOX and length % 2 == 0}
@@ -85,14 +85,14 @@ class _YoloParser:
     task: Task
     keypoint_shape: tuple[int, int] | None
 
-    def __call__(self, file: LabelFile, size: Size) -> Reading:
+    def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
         objects = []
         for line_number, line in lines(file.data, file.where):
             try:
                 objects.append(self._object(split_row(line), size))
             except ValueError as error:
                 raise InputError(f"{file.where}:{line_number}: {error}") from None
-        return Reading(Annotation(tuple(objects)))
+        return ParsedLabels(Annotation(tuple(objects)))
 
     def _object(self, fields: list[str], size: Size) -> Object:
         class_id, values = whole_number(fields[0], "the class"), numbers(fields[1:])

@@ -1,4 +1,4 @@
-"""Writes COCO: one `annotations.json` a split, streamed. It is ASCII: pycocotools reads it by the locale."""
+"""Writes COCO, as one `annotations.json` for each split."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
@@ -19,6 +19,8 @@ _CHUNK_BYTES = 4 << 20
 
 
 class CocoWriter(LabelWriter):
+    """Streams each file. It is pure ASCII, because pycocotools decodes it by the locale."""
+
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
         for split in splits:
             yield f"{split}/annotations.json" if split else "annotations.json", self._document(split, samples)
@@ -90,7 +92,7 @@ def _without(keys: set[str], fields: Fields) -> dict[str, Any]:
 
 
 def _array(key: str, records: Iterator[dict[str, Any]]) -> Iterator[bytes]:
-    """One record a line, so that the file can be searched and compared."""
+    """Yields a JSON array with one record a line, so that the file can be searched and compared."""
     yield f',\n"{key}":['.encode()
     separator = b"\n"
     while batch := list(islice(records, 256)):

@@ -1,4 +1,4 @@
-"""Writes DOTA, whose readers split a row at its spaces."""
+"""Writes DOTA, as one text file for each sample."""
 
 from collections.abc import Iterable, Sequence
 
@@ -13,6 +13,8 @@ _HEADERS = ("imagesource", "gsd")
 
 
 class DotaWriter(LabelWriter):
+    """DOTA's readers split a row at its spaces, so the spaces of a class name become hyphens."""
+
     folder = "labelTxt"
 
     def __init__(self, format: str, catalog: Catalog) -> None:

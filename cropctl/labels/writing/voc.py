@@ -20,6 +20,8 @@ _TAKEN = OBJECT_TAGS | UNMOVABLE_TAGS
 
 
 class VocWriter(LabelWriter):
+    """Writes one XML file for each sample."""
+
     folder = "Annotations"
 
     def __init__(self, format: str, catalog: Catalog) -> None:
@@ -62,7 +64,7 @@ class VocWriter(LabelWriter):
         }
 
     def _span(self, low: float, high: float, length: int) -> tuple[str, str]:
-        """The first and last pixel, from 1. Many readers take whole numbers only."""
+        """The first and last pixel of an interval, counted from 1. Many readers need whole numbers."""
         if not self.catalog.fractional:
             low = min(floor(low + 0.5), length - 1)
             high = max(floor(high + 0.5), low + 1)

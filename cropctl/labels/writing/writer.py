@@ -1,4 +1,4 @@
-"""What the writer of every format offers."""
+"""The base class of the label writers, and their shared helpers."""
 
 from abc import ABC, abstractmethod
 from collections import Counter
@@ -13,6 +13,8 @@ from cropctl.labels.model import Annotation, Object
 
 
 class LabelledSample(NamedTuple):
+    """What a writer needs to know of one sample."""
+
     image_name: str  # relative to its split's `images/`
     shape: Shape
     annotation: Annotation
@@ -23,7 +25,10 @@ DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]
 
 
 class LabelWriter(ABC):
-    """Holds nothing but its catalog, so threads may share it and the same labels give the same bytes."""
+    """Turns samples' labels into the files of one format.
+
+    It keeps no state, so threads may share it and the same labels always give the same bytes.
+    """
 
     folder: ClassVar[str | None] = None  # where each sample's file goes, beside `images/`
 
@@ -32,25 +37,28 @@ class LabelWriter(ABC):
         self.suffix = LABEL_FORMATS[format].suffix
 
     def sample_file_name(self, stem: str) -> str:
-        """From the split's folder, for the image `images/STEM`. Only in a format with a `folder`."""
+        """The path, in its split's folder, of the label file of `images/STEM`."""
         return f"{self.folder}/{stem}{self.suffix}"
 
     def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes | None:
-        """None in a format without a file for each sample."""
+        """The content of one sample's label file, or None if the format has no such files."""
         return None
 
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
-        """Each file's name in the output, and its content. `samples(split)` may be called several times."""
+        """Yields the name and content of each file that covers many samples, such as `data.yaml`.
+
+        `samples(split)` may be called several times.
+        """
         return iter(())
 
     def no_room(self, annotation: Annotation) -> Counter[str]:
-        """What the format cannot hold of one sample's labels, by how many objects or images lose it."""
+        """Counts what the format cannot hold of one sample's labels, by the objects that lose it."""
         lost = Counter(what for obj in annotation.objects for what in self._lost(obj))
         lost["image fields"] = int(not self._holds_image_fields(annotation))
         return +lost
 
     def no_room_in_catalog(self) -> list[str]:
-        """What the format cannot hold of the set as a whole."""
+        """Lists what the format cannot hold of the set as a whole, such as its licences."""
         lost = [f"`{key}`" for key, value in self.catalog.extra.items() if value]
         return lost + ["category fields"] * any(category.extra for category in self.catalog.categories)
 
@@ -80,10 +88,10 @@ def _is_upright_box(obj: Object) -> bool:
 
 
 def four_corners_of(obj: Object) -> Ring:
-    """Empty unless the object is an oriented box, or the polygon that other formats write for one."""
+    """The object's outline if that has exactly four points, or else nothing."""
     return obj.rings[0] if len(obj.rings) == 1 and len(obj.rings[0]) == 8 else ()
 
 
 def decimal(value: float, places: int) -> str:
-    """Without an exponent or trailing zeros, which not every reader takes."""
+    """Formats a number without an exponent or trailing zeros, which not every reader accepts."""
     return f"{value + 0.0:.{places}f}".rstrip("0").rstrip(".")

@@ -1,4 +1,4 @@
-"""Writes YOLO as Ultralytics reads it: every row of a set is of the catalog's one kind."""
+"""Writes YOLO, as Ultralytics reads it."""
 
 import sys
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +19,12 @@ _ROOM = {
 
 
 class YoloWriter(LabelWriter):
+    """Writes a text file for each sample, and `data.yaml`. All rows are of the catalog's one task."""
+
     folder = "labels"
 
     def sample_file_name(self, stem: str) -> str:
-        """Ultralytics swaps the last `images` of a path for `labels`, and that may be one in the key."""
+        """Swaps the last `images` of the path for `labels`, as Ultralytics does, even inside the key."""
         above, _, below = f"/images/{stem}".rpartition("/images/")
         return f"{above}/labels/{below}{self.suffix}".removeprefix("/")
 
@@ -58,7 +60,7 @@ class YoloWriter(LabelWriter):
         return " ".join([str(obj.category), *(decimal(value, places) for value in values)])
 
     def _description(self, splits: Sequence[str | None]) -> Iterator[str]:
-        """It has no `path`: Ultralytics then starts from the file's own folder, wherever that has moved."""
+        """The lines of `data.yaml`. Without a `path`, Ultralytics starts from the file's own folder."""
         catalog = self.catalog
         for role, split in _roles(splits).items():
             yield f"{role}: {_quoted(f'{split}/images' if split else 'images')}"
@@ -81,7 +83,7 @@ class YoloWriter(LabelWriter):
 
 
 def _outline(obj: Object) -> Ring:
-    """A row holds one ring, so a mask is traced and the parts of an object are joined."""
+    """The object as the one ring that a row can hold: a mask is traced, and several parts are joined."""
     if not obj.rle and len(obj.rings) <= 1:
         return obj.rings[0] if obj.rings else obj.box.corners
     from cropctl.labels.polygons import join, region_of, rings_of, trace
@@ -90,7 +92,7 @@ def _outline(obj: Object) -> Ring:
 
 
 def _roles(splits: Sequence[str | None]) -> dict[str, str | None]:
-    """Ultralytics demands `train` and `val`, knows `test`, and has no key for any other split."""
+    """Chooses the splits for `train`, `val` and `test`. Ultralytics needs two, and knows no others."""
     validation = [split for split in splits if split and split.lower().startswith(("val", "dev"))]
     test = [split for split in splits if split and split.lower().startswith("test")]
     others = [split for split in splits if split not in validation + test]
@@ -101,5 +103,5 @@ def _roles(splits: Sequence[str | None]) -> dict[str, str | None]:
 
 
 def _quoted(text: str) -> str:
-    """Always in quotes: YAML's versions disagree on which bare words are text."""
+    """Quotes a string, since YAML's versions disagree on which bare words are text."""
     return yaml.safe_dump(text, default_style='"', allow_unicode=True, width=sys.maxsize).rstrip("\n")

@@ -1,4 +1,7 @@
-"""The only Numba. Importing it is slow, so each kernel loads on first use, and a plain crop loads none."""
+"""The compiled loops over pixels. This is the only package that uses Numba.
+
+Numba is slow to import, so each kernel is loaded on first use, and a plain crop loads none.
+"""
 
 from typing import TYPE_CHECKING
 

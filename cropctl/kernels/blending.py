@@ -1,8 +1,9 @@
-"""Overlapping tiles into one image.
+"""Joins overlapping tiles into one image.
 
-The output is cut into cells that the same tiles cover, and each cell is written once. So there is no
-accumulator the size of the image, and a cell under a single tile is a plain copy. One kernel does all that
-only copies, for every dtype; the other, which is compiled for each dtype, averages.
+The output is cut into cells, which are rectangles that the same tiles cover, and each cell is written once.
+So no accumulator the size of the image is needed, and a cell under a single tile is a plain copy. One kernel
+chooses among the tiles' pixels, and serves every dtype. The other averages them, and is compiled for each
+dtype.
 """
 
 from collections.abc import Sequence
@@ -16,7 +17,7 @@ from cropctl.core.dtypes import computable, limits, precise_enough
 from cropctl.core.types import Array, DType
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.window import Indices
-from cropctl.kernels.compiling import RowKernel, body, helper
+from cropctl.kernels.compiling import RowKernel, helper, subroutine, template
 from cropctl.kernels.loops import copy_ahead, fetch, store_rounded
 from cropctl.kernels.memory import address_of, copy_bytes, pointer_to, same_bytes
 
@@ -29,7 +30,11 @@ STRIP = 32  # rows at a time, so that fresh pages of the output are filled while
 def blend(
     pieces: Sequence[tuple[Array, Spot, Spot]], rule: Blend, fill: Array, out: Array, top: int, left: int
 ) -> None:
-    """Writes the part of the image at (`top`, `left`) into `out`. Ties go to the earlier piece."""
+    """Writes into `out` the part of the joined image whose top left corner is (`top`, `left`).
+
+    A piece is a tile's pixels, with their place on each axis. Where no piece lies, `fill` is written. Ties go
+    to the earlier piece.
+    """
     assert rule != "auto" and out.flags.c_contiguous
     averages = rule not in ("center", "vote") and _may_overlap(pieces)
     work, channels = computable(out.dtype) if averages else out.dtype, out.shape[2]
@@ -63,7 +68,7 @@ def _in_tile(spot: Spot) -> bool:
 
 
 def _may_overlap(pieces: Sequence[tuple[Array, Spot, Spot]]) -> bool:
-    """False for a plain grid, which then needs no kernel of its own dtype."""
+    """Returns False for a plain grid, which is then copied without compiling a kernel for its dtype."""
     spots = {(y, x) for _, y, x in pieces}
     axes = (sorted(set(axis)) for axis in zip(*spots, strict=True))
     return len(spots) < len(pieces) or any(a.stop > b.start for axis in axes for a, b in pairwise(axis))
@@ -71,17 +76,18 @@ def _may_overlap(pieces: Sequence[tuple[Array, Spot, Spot]]) -> bool:
 
 @lru_cache(maxsize=64)
 def _weights(rule: Blend, length: int, repeats: int, dtype: DType) -> Array:
+    """Returns the weight of each position along a tile's side, each repeated `repeats` times."""
     from_centre = (np.arange(length) + 0.5) / length - 0.5
     curves = {"hann": np.cos(np.pi * from_centre) ** 2, "gaussian": np.exp(-32 * from_centre**2)}
     weights: Array = curves.get(rule, np.ones(length)).astype(dtype).repeat(repeats)
     return weights
 
 
-@body
+@subroutine
 def _covering(pieces: Indices, count: int, axis: int, at: int, stop: int, found: Indices) -> tuple[int, int]:
-    """Copies those of the first `count` pieces that cover `at` into `found`.
+    """Copies into `found` those of the first `count` pieces that cover position `at` of the axis.
 
-    Returns how many they are, and where that set changes.
+    Returns how many they are, and the next position, up to `stop`, where a piece starts or ends.
     """
     covering = 0
     for i in range(count):
@@ -102,9 +108,11 @@ def _address(pieces: Indices, k: int, y: int, x: int, pixel: int) -> int:
     return address
 
 
-@body
-def _settle(cell: Indices, count: int, y: int, left: int, right: int, fill_row: Array, target: int) -> bool:
-    """Writes a row of a cell where there is nothing to decide: no tile lies there, or all agree."""
+@subroutine
+def _copy_if_agreed(
+    cell: Indices, count: int, y: int, left: int, right: int, fill_row: Array, target: int
+) -> bool:
+    """Writes one row of a cell if no tile covers it or all tiles agree. Returns whether it did."""
     pixel = fill_row.shape[1]
     size = (right - left) * pixel
     if count == 0:
@@ -121,18 +129,42 @@ def _settle(cell: Indices, count: int, y: int, left: int, right: int, fill_row: 
     return True
 
 
+@template
+def _walk_cells(
+    first: int, stop: int, pieces: Indices, fill_row: Array, out: Array, combine: Any, settings: Any
+) -> None:
+    """Writes rows `first` to `stop` cell by cell, and calls `combine` for each row where the tiles differ."""
+    width, pixel = fill_row.shape
+    band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
+    top = first
+    while top < stop:
+        in_band, bottom = _covering(pieces, len(pieces), np.int64(Y), top, min(top + STRIP, stop), band)
+        left = np.int64(0)
+        while left < width:
+            count, right = _covering(band, in_band, np.int64(X), left, width, cell)
+            for y in range(top, bottom):
+                target = np.int64(out.ctypes.data) + (y * width + left) * pixel
+                if not _copy_if_agreed(cell, count, y, left, right, fill_row, target):
+                    combine(cell, count, y, left, right, target, settings)
+            left = right
+        top = bottom
+
+
 @helper
 def _distance(cell: Indices, k: int, y: int, x: int) -> int:
-    """From the tile's centre, squared, in half pixels."""
+    """Returns the squared distance of (y, x) from the centre of tile `k`, in half pixels."""
     down = 2 * (y - cell[k, Y + TILE_START]) + 1 - cell[k, Y + TILE_LENGTH]
     across = 2 * (x - cell[k, X + TILE_START]) + 1 - cell[k, X + TILE_LENGTH]
     distance: int = down * down + across * across
     return distance
 
 
-@body
+@subroutine
 def _winner(cell: Indices, count: int, y: int, x: int, pixel: int, by_vote: bool) -> int:
-    """Whole pixels vote, so that a colour mask gains no new colour."""
+    """Returns the tile that has most votes at (y, x), and among those the nearest centre.
+
+    Whole pixels vote, not channels, so that a colour mask gains no new colour.
+    """
     best, most_votes, least_distance = 0, -1, 0
     for k in range(count):
         votes, distance = 0, _distance(cell, k, y, x)
@@ -144,9 +176,10 @@ def _winner(cell: Indices, count: int, y: int, x: int, pixel: int, by_vote: bool
 
 
 @helper
-def _choose(
-    cell: Indices, count: int, y: int, left: int, right: int, pixel: int, by_vote: bool, row: int
-) -> None:
+def _choose(cell: Indices, count: int, y: int, left: int, right: int, target: int, settings: Any) -> None:
+    """Writes one row of a cell, taking each pixel from the tile that wins there."""
+    pixel, by_vote = settings[0], settings[1] and count > 2  # two tiles that differ can only tie
+    row = target - left * pixel
     while left < right:
         winner, stop = _winner(cell, count, y, left, pixel, by_vote), left + 1
         # The pixels nearest to one centre are one stretch of the row, so bisection finds its end.
@@ -162,20 +195,7 @@ def _choose(
 
 
 def _choose_rows(first: int, stop: int, pieces: Indices, fill_row: Array, by_vote: bool, out: Array) -> None:
-    width, pixel = fill_row.shape
-    band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
-    top = first
-    while top < stop:
-        in_band, bottom = _covering(pieces, len(pieces), np.int64(Y), top, min(top + STRIP, stop), band)
-        left = np.int64(0)
-        while left < width:
-            count, right = _covering(band, in_band, np.int64(X), left, width, cell)
-            for y in range(top, bottom):
-                row = np.int64(out.ctypes.data) + y * width * pixel
-                if not _settle(cell, count, y, left, right, fill_row, row + left * pixel):
-                    _choose(cell, count, y, left, right, pixel, by_vote and count > 2, row)  # two only tie
-            left = right
-        top = bottom
+    _walk_cells(first, stop, pieces, fill_row, out, _choose, (fill_row.shape[1], by_vote))
 
 
 @helper
@@ -186,17 +206,9 @@ def _weights_at(cell: Indices, k: int, y: int, element: int, channels: int, like
 
 
 @helper
-def _average(
-    cell: Indices,
-    count: int,
-    y: int,
-    left: int,
-    right: int,
-    target: int,
-    scratch: Array,
-    bounds: Array,
-    out: Array,
-) -> None:
+def _average(cell: Indices, count: int, y: int, left: int, right: int, target: int, settings: Any) -> None:
+    """Writes one row of a cell as the weighted mean of its tiles."""
+    scratch, bounds, out = settings
     channels = out.shape[2]
     length, pixel = (right - left) * channels, channels * out.itemsize
     shares = pointer_to(scratch.ctypes.data, scratch)
@@ -228,21 +240,8 @@ def _average(
 
 
 def _average_rows(first: int, stop: int, pieces: Indices, fill_row: Array, bounds: Array, out: Array) -> None:
-    width, pixel = fill_row.shape
-    band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
-    scratch = np.empty(3 * width * out.shape[2], bounds.dtype)
-    top = first
-    while top < stop:
-        in_band, bottom = _covering(pieces, len(pieces), np.int64(Y), top, min(top + STRIP, stop), band)
-        left = np.int64(0)
-        while left < width:
-            count, right = _covering(band, in_band, np.int64(X), left, width, cell)
-            for y in range(top, bottom):
-                target = np.int64(out.ctypes.data) + (y * width + left) * pixel
-                if not _settle(cell, count, y, left, right, fill_row, target):
-                    _average(cell, count, y, left, right, target, scratch, bounds, out)
-            left = right
-        top = bottom
+    scratch = np.empty(3 * len(fill_row) * out.shape[2], bounds.dtype)
+    _walk_cells(first, stop, pieces, fill_row, out, _average, (scratch, bounds, out))
 
 
 _CHOOSE = RowKernel(_choose_rows)

@@ -4,6 +4,7 @@ import logging
 import os
 import threading
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -11,19 +12,16 @@ from types import FunctionType
 from typing import Any
 
 import numba
-import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from cropctl.core.cores import claim_all_cores, may_use_all_cores, usable_cores
+from cropctl.kernels import numba_internals
 
 PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
 CHUNKS_PER_CORE = 4
 
-# Numba notices edits to a kernel's own file only, so the files that kernels share are part of their names.
-_SHARED_FILES = (Path(__file__).with_name(name) for name in ("compiling.py", "loops.py", "memory.py"))
-_SHARED_CODE = f"{zlib.crc32(b''.join(map(Path.read_bytes, _SHARED_FILES))):08x}"
+# Numba notices edits to a kernel's own file only, so a hash of the shared files is in each kernel's name.
+_SHARED_FILES = ("compiling.py", "loops.py", "memory.py")
+_SHARED_CODE = f"{zlib.crc32(b''.join(Path(__file__).with_name(n).read_bytes() for n in _SHARED_FILES)):08x}"
 
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit Numba's lock, held
@@ -31,37 +29,36 @@ if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inher
         before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
     )
 
-# Only kernels call these two kinds, and entries for Python and C would double their time to compile.
-_INNER = {"nogil": True, "error_model": "numpy", "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+# Entry points that nobody calls, for C and for Python, would double the time to compile.
+_OPTIONS = {"nogil": True, "error_model": "numpy", **numba_internals.known_options("no_cfunc_wrapper")}
+_INNER_OPTIONS = _OPTIONS | numba_internals.known_options("no_cpython_wrapper")
 
-helper = numba.njit(forceinline=True, **_INNER)
-"""For a small function that kernels call."""
+helper = numba.njit(**_INNER_OPTIONS, **numba_internals.known_options("forceinline"))
+"""Decorates a small function that only kernels call. It is inlined."""
 
-body = numba.njit(**_INNER)
-"""For a larger one, which is not inlined."""
+subroutine = numba.njit(**_INNER_OPTIONS)
+"""Decorates a larger function that only kernels call. It is not inlined."""
+
+template = numba.njit(inline="always", **_INNER_OPTIONS)
+"""Decorates a function that takes another as an argument. It is inlined, so that callers can be cached."""
 
 
 class Kernel:
-    """A function that releases the GIL, compiled on first use and cached on disk where that is possible.
+    """A function that is compiled on first use, is cached on disk if possible, and releases the GIL.
 
-    The first argument of a call names the variant, such as a dtype. A variant has one signature and its
-    own cache file: Numba's cache has no lock, and two processes can mix up signatures that share a file.
+    The first argument of a call names the variant, such as a dtype. Each variant has one signature and its
+    own cache file, because Numba's cache has no lock and two processes can mix up signatures that share one.
     """
 
     def __init__(self, function: Any, *, parallel: bool = False) -> None:
-        self._function = getattr(function, "py_func", function)
-        self._options = {
-            "nogil": True,
-            "error_model": "numpy",
-            "no_cfunc_wrapper": True,
-            "parallel": parallel,
-        }
+        self._function, self._options = function, _OPTIONS | {"parallel": parallel}
         self._variants: dict[str, Any] = {}
 
     def __call__(self, variant: str, *arguments: Any) -> Any:
         return self.compiled(variant, arguments)(*arguments)
 
     def compiled(self, variant: str, arguments: tuple[Any, ...]) -> Any:
+        """Returns the variant's machine code. The first call's arguments decide its signature."""
         if variant not in self._variants:
             with _compiling:
                 if variant not in self._variants:
@@ -72,15 +69,12 @@ class Kernel:
         named = FunctionType(self._function.__code__, self._function.__globals__)
         named.__qualname__ = f"{self._function.__name__}_{variant}_{_SHARED_CODE}"
         signature = tuple(numba.typeof(argument) for argument in arguments)
-        try:
-            kernel = numba.njit(cache=True, **self._options)(named)
-            if not _load_quickly(kernel, signature):
-                _announce()
-                kernel.compile(signature)
-            kernel.disable_compile()
+        if kernel := numba_internals.load_cached(numba.njit(cache=True, **self._options), named, signature):
             return kernel
+        _announce()
+        try:
+            return numba.njit(signature, cache=True, **self._options)(named)
         except (RuntimeError, OSError):  # no folder takes the cache: a read-only install, or a full disk
-            _announce()
             return numba.njit(signature, **self._options)(named)
 
 
@@ -89,59 +83,36 @@ def _announce() -> None:
     logging.getLogger("cropctl").info("compiling kernels, which takes a few seconds the first time")
 
 
-def _load_quickly(kernel: Any, signature: tuple[Any, ...]) -> bool:
-    """Loads a cached kernel without first importing all of Numba's compiler, which halves the start-up.
-
-    No public call does that, so any failure leaves the work to `compile`.
-    """
-    with suppress(Exception):
-        from numba.core.compiler_lock import global_compiler_lock
-        from numba.core.runtime import rtsys
-
-        with global_compiler_lock:
-            rtsys.initialize(kernel.targetctx)
-            if cached := kernel._cache._load_overload(signature, kernel.targetctx):
-                kernel.add_overload(cached)
-                return True
-    return False
-
-
-@intrinsic
-def _call_at(_: Any, address: Any, first: Any, stop: Any, arguments: Any) -> Any:
-    """Calls the compiled function at `address`. Calling it by name would compile all of it again."""
-    kinds = (types.int64, types.int64, *arguments)
-
-    def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        convention = context.call_conv
-        function = builder.inttoptr(values[0], convention.get_function_type(types.none, kinds).as_pointer())
-        given = [*values[1:3], *cgutils.unpack_tuple(builder, values[3])]
-        status, _ = convention.call_function(builder, function, types.none, kinds, given)
-        with cgutils.if_unlikely(builder, status.is_error):
-            convention.return_status_propagate(builder, status)
-
-    return types.void(types.int64, types.int64, types.int64, arguments), build
-
-
-def _spread(address: int, chunks: int, rows: int, arguments: tuple[Any, ...]) -> None:
-    for chunk in numba.prange(chunks):
-        _call_at(address, np.int64(chunk) * rows // chunks, (np.int64(chunk) + 1) * rows // chunks, arguments)
-
-
 class RowKernel:
-    """A serial body over rows `first` to `stop`, which `prange` spreads for a lone caller with much to do."""
+    """A kernel whose function takes `(first, stop, *arguments)` and makes the rows from `first` to `stop`.
 
-    def __init__(self, serial: Any) -> None:
-        self._name, self._serial = serial.__name__, Kernel(serial)
-        self._spread = Kernel(_spread, parallel=True)
+    A large call is spread over all cores, unless the caller is one of several workers.
+    """
+
+    def __init__(self, function: Any) -> None:
+        self._name, self._serial = function.__name__.strip("_"), Kernel(function)
+        self._spread: Kernel | None = Kernel(numba_internals.spread_rows, parallel=True)
 
     def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
         serial = self._serial.compiled(variant, (0, rows, *arguments))
         if work_bytes >= PARALLEL_BYTES and rows > 1 and may_use_all_cores():
             with claim_all_cores() as claimed:
                 if claimed:
-                    (result,) = serial.overloads.values()
-                    address = result.library.get_pointer_to_function(result.fndesc.llvm_func_name)
-                    chunks = min(rows, CHUNKS_PER_CORE * usable_cores())
-                    self._spread(f"{self._name.strip('_')}_{variant}", address, chunks, rows, arguments)
+                    self._run_on_all_cores(serial, variant, rows, arguments)
                     return
         serial(0, rows, *arguments)
+
+    def _run_on_all_cores(self, serial: Any, variant: str, rows: int, arguments: tuple[Any, ...]) -> None:
+        """Uses Numba's threads. If its internals have changed, uses Python's, which are slower to start."""
+        chunks, address = min(rows, CHUNKS_PER_CORE * usable_cores()), numba_internals.code_address(serial)
+        given, spread = (address, chunks, rows, arguments), None
+        if address and self._spread:
+            with suppress(Exception):
+                spread = self._spread.compiled(f"{self._name}_{variant}", given)
+        if spread:
+            spread(*given)
+            return
+        self._spread = None  # or every call would try to compile it again
+        edges = [chunk * rows // chunks for chunk in range(chunks + 1)]
+        with ThreadPoolExecutor(usable_cores()) as pool:
+            list(pool.map(lambda first, stop: serial(first, stop, *arguments), edges, edges[1:]))

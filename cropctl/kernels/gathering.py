@@ -1,4 +1,8 @@
-"""The one kernel that moves pixels. It copies bytes, so it serves every dtype and layout."""
+"""Copies the pixels that a view selects. It moves bytes, so one kernel serves every dtype and layout.
+
+The view becomes two tables of byte offsets, one for rows and one for columns. The columns are split into
+runs, each of which is copied in the fastest way that its pattern allows.
+"""
 
 from math import prod
 
@@ -7,7 +11,7 @@ import numpy as np
 from cropctl.core.types import Array, DType
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Indices
-from cropctl.kernels.compiling import RowKernel, body, helper
+from cropctl.kernels.compiling import RowKernel, helper, subroutine
 from cropctl.kernels.loops import copy_ahead
 from cropctl.kernels.memory import address_of, copy_bytes, pixel_shuffle, pointer_to, prefetch
 
@@ -16,10 +20,11 @@ SHORTEST_RUN = 16  # pixels; a shorter stretch is not worth a call of memcpy
 WIDEST_MOVE = 16  # bytes
 BLOCK = 64  # pixels each way that a transpose turns at once, within the first-level cache
 
-# Kinds of run. A negative kind is a fill, as in a view's table.
+# Kinds of run: any order, in order, backwards, every second pixel, and two stretches interleaved.
+# A negative kind is a fill, as in a view's table.
 LOOK_UP, COPY, REVERSED, ALTERNATE, WOVEN = range(5)
 
-SHUFFLED = 32  # pixels at once, of one byte or three: wider ones move fast enough singly
+SHUFFLED = 32  # pixels in one shuffle; only those of one byte or three gain from shuffling
 _reverse = pixel_shuffle(range(SHUFFLED)[::-1])
 _alternate = pixel_shuffle(range(0, 2 * SHUFFLED, 2))
 _weave = pixel_shuffle([i // 2 + i % 2 * SHUFFLED // 2 for i in range(SHUFFLED)])
@@ -28,9 +33,9 @@ _NO_FILLS = np.empty((0, 1, 0), np.uint8)
 
 
 def gather(source: Array, view: View, dtype: DType | None = None, out: Array | None = None) -> Array:
-    """The pixels that `view` reads from `source`, converted to `dtype` in the same pass.
+    """Returns the pixels that `view` reads from `source`, converted to `dtype` in the same pass.
 
-    The view's fills have the result's dtype. `out`, if given, is C-contiguous.
+    The view's fills must have the result's dtype. `out`, if given, must be C-contiguous.
     """
     dtype = source.dtype if dtype is None else dtype
     if out is None:
@@ -44,7 +49,7 @@ def gather(source: Array, view: View, dtype: DType | None = None, out: Array | N
     lowest, tables = zip(
         *(axis.byte_offsets(source.shape, source.strides) for axis in view.axes), strict=True
     )
-    elements = 1  # in a pixel: the last axis, where it is short and contiguous
+    elements = 1  # in a pixel; a short and contiguous last axis is moved as one pixel
     if len(tables) > 1 and view.axes[-1].is_slice and view.shape[-1] * source.itemsize <= LARGEST_PIXEL:
         step = source.strides[view.axes[-1].sources[0]]
         if step == source.itemsize or view.shape[-1] == 1:
@@ -70,6 +75,7 @@ def gather(source: Array, view: View, dtype: DType | None = None, out: Array | N
 
 
 def _bytes_to_end(array: Array) -> int:
+    """Returns the distance from the array's first element to the end of its memory."""
     steps = zip(array.shape, array.strides, strict=True)
     return sum([(n - 1) * stride for n, stride in steps if stride > 0]) + array.itemsize
 
@@ -79,7 +85,7 @@ def _numba_has(dtype: DType) -> bool:
 
 
 def _flatten(tables: tuple[Indices, ...]) -> Indices:
-    """Several axes as one. The lowest negative entry is the latest fill, which wins."""
+    """Merges several axes' offsets into one table. Where two name a fill, the later (more negative) wins."""
     flat = tables[0] if tables else np.zeros(1, np.int64)
     for table in tables[1:]:
         if len(flat) == 1 and flat[0] == 0:
@@ -91,7 +97,7 @@ def _flatten(tables: tuple[Indices, ...]) -> Indices:
 
 
 def _fill_rows(view: View, row_axes: int, dtype: DType) -> Array:
-    """A whole output row of each fill, as bytes: one a channel, where a row lies in one channel."""
+    """Returns a whole output row of each fill, as bytes. A channels-first view has one for each channel."""
     if not view.fills:
         return _NO_FILLS
     channel_axis = view.channel_axis
@@ -103,16 +109,16 @@ def _fill_rows(view: View, row_axes: int, dtype: DType) -> Array:
     return rows.reshape(len(view.fills), planes, -1).view(np.uint8)
 
 
-@body
+@subroutine
 def _stretch(columns: Indices, start: int, period: int, step: int) -> int:
-    """Where the real columns from `start` cease to lie `step` past those `period` before them."""
+    """Returns the end of the run from `start` in which each column is `step` past the one `period` before."""
     for i in range(start, len(columns)):
         if columns[i] < 0 or (i >= start + period and columns[i] != columns[i - period] + step):
             return i
     return len(columns)
 
 
-@body
+@subroutine
 def _find_runs(columns: Indices, pixel: int) -> Indices:
     """Splits a row into runs of one kind, as (start, stop, kind)."""
     runs = np.empty((len(columns), 3), np.int64)
@@ -144,9 +150,13 @@ def _move_each(target: int, source: int, offsets: Indices, pixel: int, width: in
         copy_bytes(target + i * pixel, source + offsets[i], width)
 
 
-@body
+@subroutine
 def _look_up(target: int, source: int, offsets: Indices, pixel: int, may_overread: bool) -> None:
-    """A constant width turns each memcpy into one move. What spills past a pixel, the next one overwrites."""
+    """Copies pixels one by one from their offsets.
+
+    A constant width turns each memcpy into one move. Bytes that spill past a pixel are overwritten by the
+    next.
+    """
     all_but_last = offsets[:-1]
     # np.int64, or Numba would compile the helper anew for each constant.
     if pixel == 1:
@@ -198,9 +208,12 @@ def _extent(offsets: Indices) -> tuple[int, int]:
     return low, high
 
 
-@body
+@subroutine
 def _transpose(target: int, pitch: int, source: int, rows: Indices, columns: Indices, pixel: int) -> None:
-    """For rows that lie side by side in the source. Staged, so that both sides use whole cache lines."""
+    """Copies a band of output rows that are neighbouring columns of the source, as after a rotation.
+
+    It goes through a small buffer, so that both reading and writing use whole cache lines.
+    """
     low, high = _extent(rows)
     stage, offsets = np.empty(BLOCK * BLOCK * pixel + WIDEST_MOVE, np.uint8), np.empty(BLOCK, np.int64)
     for left in range(0, len(columns), BLOCK):
@@ -220,6 +233,7 @@ def _move_rows(
     first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
     fills: Array, rows_a_channel: int, out: int, tops: Indices, source_end: int,
 ) -> None:  # fmt: skip
+    """Copies bands of BLOCK rows. `first` and `stop` count bands, and `tops` holds each band's first row."""
     runs, pitch, reach = _find_runs(columns, pixel), len(columns) * pixel, _extent(columns)[1] + WIDEST_MOVE
     for top in tops[first:stop]:
         band = rows[top : top + BLOCK]
@@ -251,6 +265,7 @@ def _widen_rows(
     first: int, stop: int, source: int, rows: Indices, columns: Indices, pixel: int,
     fills: Array, rows_a_channel: int, out: int, source_like: Array, out_like: Array,
 ) -> None:  # fmt: skip
+    """Copies rows and converts them, from the dtype of `source_like` to that of `out_like`."""
     runs, elements = _find_runs(columns, pixel), pixel // source_like.itemsize
     wide = elements * out_like.itemsize
     for y in range(first, stop):

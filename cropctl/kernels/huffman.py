@@ -13,20 +13,20 @@ from cropctl.kernels.memory import pointer_to
 
 _END_OF_BLOCK, _SYMBOLS = 256, 257
 _LONGEST = 14  # four codes and seven bits left over fit in one 64-bit word
-_COUNTED = 1 << 15  # about so many bytes stand for all
+_COUNTED = 1 << 15  # about this many bytes are sampled to choose the codes
 _HEADER_BYTES = 140
 _LENGTH_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
 
 
 def deflate_block(data: Array, is_last: bool) -> memoryview:
-    """A block that holds contiguous bytes. It ends on a byte's edge, so that blocks can be joined."""
+    """Compresses contiguous bytes into one block. It ends on a whole byte, so that blocks can be joined."""
     out = np.empty(_HEADER_BYTES + data.size * _LONGEST // 8 + 32, np.uint8)
     return out.data[: _deflate("bytes", data.reshape(-1), is_last, np.zeros(1, np.uint64), out)]
 
 
 @helper
 def _count(data: Array) -> Array:
-    """Every symbol gets a count, for it may be among the bytes that were passed over."""
+    """Estimates how often each byte occurs, from a sample. No count is 0, as any byte may lie outside it."""
     counts = np.ones(_SYMBOLS, np.int64)
     stride = len(data) // _COUNTED // 6 * 6 + 1  # never in step with the bytes of a pixel
     for i in range(0, len(data), stride):
@@ -36,7 +36,7 @@ def _count(data: Array) -> Array:
 
 @helper
 def _lengths(counts: Array) -> Array:
-    """Huffman's code lengths. While one is too long, the rarest symbols are taken for less rare."""
+    """Returns Huffman's code lengths. If one is too long, it raises the lowest counts and tries again."""
     order = np.empty(_SYMBOLS, np.int64)
     for symbol in range(_SYMBOLS):
         place = symbol
@@ -74,7 +74,7 @@ def _lengths(counts: Array) -> Array:
 
 @helper
 def _reversed(code: int, length: int) -> int:
-    """Deflate packs numbers from their lowest bit, but codes from their highest."""
+    """Reverses a code's bits. Deflate packs numbers from their lowest bit, but codes from their highest."""
     result = 0
     for bit in range(length):
         result = result << 1 | code >> bit & 1
@@ -83,7 +83,7 @@ def _reversed(code: int, length: int) -> int:
 
 @helper
 def _codes(lengths: Array) -> Array:
-    """The canonical codes, which a reader works out from the lengths."""
+    """Returns the canonical codes, which a decoder works out from the lengths alone."""
     codes, code = np.empty(_SYMBOLS, np.uint64), 0
     for length in range(1, _LONGEST + 1):
         for symbol in range(_SYMBOLS):
@@ -96,7 +96,7 @@ def _codes(lengths: Array) -> Array:
 
 @helper
 def _put(state: Any, value: Any, count: Any, word: Array) -> Any:
-    """Appends up to 56 bits. `state` is an address, and the bits that do not fill its byte yet."""
+    """Appends up to 56 bits, and returns the new state: the address, the bits left over, and their count."""
     at, bits, held = state
     bits |= np.uint64(value) << held
     held += np.uint64(count)

@@ -13,13 +13,17 @@ CACHE_LINE = 64  # bytes
 
 @helper
 def fetch(source: int, size: int) -> None:
+    """Asks the processor to bring `size` bytes into its cache."""
     for at in range(0, size, CACHE_LINE):
         prefetch(source + at)
 
 
 @helper
 def copy_ahead(target: int, source: int, size: int, ahead: int) -> None:
-    """Copies bytes, and fetches those `ahead`: the processor does not foresee a jump to the next row."""
+    """Copies bytes, and prefetches those that lie `ahead` of them, which are usually the next row's.
+
+    The processor does not foresee the jump to the next row by itself.
+    """
     lines = size // CACHE_LINE * CACHE_LINE
     for at in range(0, lines, CACHE_LINE):
         prefetch(source + ahead + at)
@@ -31,7 +35,7 @@ def copy_ahead(target: int, source: int, size: int, ahead: int) -> None:
 
 @helper
 def store_rounded(values: Any, target: Any, length: int, bounds: Array, like: Array) -> None:
-    """Writes floats as elements of `like`'s type. Within finite `bounds`, they are clipped and rounded."""
+    """Stores floats in the dtype of `like`. If `bounds` are finite, they are clipped and rounded first."""
     low, high = bounds[0], bounds[1]
     if high == np.inf:
         for i in range(length):

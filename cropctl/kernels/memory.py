@@ -1,7 +1,7 @@
-"""Raw memory and SIMD for kernels.
+"""Raw memory access and SIMD for kernels, written with `numba.extending` and llvmlite.
 
-Kernels take a caller's pixels by address, so that read-only, strided and sliced arrays all share one
-compiled signature. Nothing here checks bounds.
+Kernels take a caller's pixels by address, so that read-only, strided and sliced arrays all share one compiled
+signature. Nothing here checks bounds.
 """
 
 from collections.abc import Sequence
@@ -9,14 +9,23 @@ from typing import Any
 
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic, models, register_model
 
 from cropctl.core.types import Array
 
+_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+_POINTER = _BYTE.as_pointer()
+
 
 def address_of(array: Array) -> int:
     return array.ctypes.data
+
+
+def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
+    """Emits a call to a function of LLVM's or of the C library."""
+    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
+    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    return builder.call(function, arguments)
 
 
 @intrinsic
@@ -24,21 +33,21 @@ def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
     """`memcpy` between addresses. A constant count compiles to plain moves."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2]]
-        cgutils.raw_memcpy(builder, *pointers, values[2], 1)
+        pointers = [builder.inttoptr(address, _POINTER) for address in values[:2]]
+        memcpy = builder.module.declare_intrinsic("llvm.memcpy", [_POINTER, _POINTER, _INT64])
+        builder.call(memcpy, [*pointers, values[2], ir.IntType(1)(0)])  # not volatile
 
     return types.void(types.int64, types.int64, types.int64), build
 
 
 @intrinsic
 def same_bytes(_: Any, first: Any, second: Any, count: Any) -> Any:
+    """Returns whether the `count` bytes at two addresses are equal."""
+
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        kind = ir.FunctionType(cgutils.int32_t, [cgutils.voidptr_t, cgutils.voidptr_t, cgutils.intp_t])
-        pointers = [builder.inttoptr(address, cgutils.voidptr_t) for address in values[:2]]
-        order = builder.call(
-            cgutils.get_or_insert_function(builder.module, kind, "memcmp"), [*pointers, values[2]]
-        )
-        return builder.icmp_signed("==", order, cgutils.int32_t(0))
+        pointers = [builder.inttoptr(address, _POINTER) for address in values[:2]]
+        order = _call(builder, "memcmp", _INT32, *pointers, values[2])
+        return builder.icmp_signed("==", order, _INT32(0))
 
     return types.boolean(types.int64, types.int64, types.int64), build
 
@@ -48,17 +57,16 @@ def prefetch(_: Any, address: Any) -> Any:
     """Asks for a cache line ahead of its use. Any address will do: it cannot fault."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, *[cgutils.int32_t] * 3])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        read, second_level, data = map(cgutils.int32_t, (0, 2, 1))
-        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), read, second_level, data])
+        pointer = builder.inttoptr(values[0], _POINTER)
+        read, second_level, data = map(_INT32, (0, 2, 1))
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, second_level, data)
 
     return types.void(types.int64), build
 
 
 @intrinsic
 def pointer_to(_: Any, address: Any, like: Any) -> Any:
-    """A pointer, which can be indexed, to elements of the array `like`'s type."""
+    """Turns an address into a pointer that can be indexed, with the dtype of the array `like`."""
     pointer = types.CPointer(like.dtype)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -68,24 +76,23 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
 
 
 def _mask(picks: Sequence[int]) -> Any:
-    return ir.Constant(ir.VectorType(cgutils.int32_t, len(picks)), list(picks))
+    return ir.Constant(ir.VectorType(_INT32, len(picks)), list(picks))
 
 
 def _repeated(builder: Any, value: Any, count: int) -> Any:
-    first = builder.insert_element(
-        ir.Constant(ir.VectorType(value.type, count), None), value, cgutils.int32_t(0)
-    )
+    first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, _INT32(0))
     return builder.shuffle_vector(first, first, _mask([0] * count))
 
 
 def pixel_shuffle(order: Sequence[int]) -> Any:
-    """An intrinsic that reads two equal stretches of pixels, and writes those that `order` picks.
+    """Makes an intrinsic that reads two equal stretches of pixels, and writes those that `order` picks.
 
-    A pixel is one byte or three. With that and the order fixed, LLVM can choose the processor's own shuffles.
+    A pixel must be one byte or three. With its size and the order fixed, LLVM can use the processor's own
+    shuffles.
     """
 
     def emit(builder: Any, target: Any, sources: Any, pixel: int) -> None:
-        stretch = ir.VectorType(cgutils.int8_t, (max(order) // 2 + 1) * pixel)
+        stretch = ir.VectorType(_BYTE, (max(order) // 2 + 1) * pixel)
         halves = [builder.load(builder.inttoptr(at, stretch.as_pointer()), align=1) for at in sources]
         picked = builder.shuffle_vector(
             *halves, _mask([i * pixel + byte for i in order for byte in range(pixel)])
@@ -117,13 +124,13 @@ class Lanes(types.Type):
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        element = manager.lookup(lanes.dtype).get_value_type()
-        super().__init__(manager, lanes, ir.VectorType(element, lanes.count))
+        element = {types.int32: _INT32, types.float32: ir.FloatType(), types.float64: ir.DoubleType()}
+        super().__init__(manager, lanes, ir.VectorType(element[lanes.dtype], lanes.count))
 
 
 @intrinsic(prefer_literal=True)
 def zero_lanes(_: Any, like: Any, count: Any) -> Any:
-    """`count` zeros of the array `like`'s type. The count must be a constant."""
+    """Returns `count` lanes of zero, in the dtype of the array `like`. The count must be a constant."""
     lanes = Lanes(like.dtype, count.literal_value)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -134,11 +141,14 @@ def zero_lanes(_: Any, like: Any, count: Any) -> Any:
 
 @intrinsic
 def add_weighted(_: Any, total: Any, pointer: Any, index: Any, weight: Any) -> Any:
-    """`total + weight * pointer[index : index + lanes]`. Not fused, so every processor rounds alike."""
+    """Returns `total + weight * pointer[index : index + lanes]`.
+
+    The multiplication and the addition are not fused, so that every processor rounds alike.
+    """
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         floats = context.get_value_type(total)
-        stored = ir.VectorType(context.get_data_type(pointer.dtype), total.count)
+        stored = ir.VectorType(context.get_value_type(pointer.dtype), total.count)
         start = builder.bitcast(builder.gep(values[1], [values[2]]), stored.as_pointer())
         loaded = builder.load(start, align=1)
         if isinstance(pointer.dtype, types.Integer):
@@ -150,14 +160,14 @@ def add_weighted(_: Any, total: Any, pointer: Any, index: Any, weight: Any) -> A
 
 @intrinsic
 def add_weighted_bytes(_: Any, total: Any, first: Any, second: Any, weights: Any) -> Any:
-    """Adds to int32 lanes the bytes at two addresses, times the two int16 that one int32 holds.
+    """Returns `total` plus the weighted bytes of two rows, at the addresses `first` and `second`.
 
-    This is the form that LLVM turns into one multiply-and-add of pairs.
+    `weights` is an int32 that holds each row's weight as an int16. LLVM turns this form into one instruction.
     """
     count = total.count
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        stored, wide = ir.VectorType(cgutils.int8_t, count), ir.VectorType(cgutils.int32_t, 2 * count)
+        stored, wide = ir.VectorType(_BYTE, count), ir.VectorType(_INT32, 2 * count)
         rows = [builder.load(builder.inttoptr(at, stored.as_pointer()), align=1) for at in values[1:3]]
         woven = builder.shuffle_vector(*rows, _mask([i // 2 + i % 2 * count for i in range(2 * count)]))
         pairs = builder.bitcast(
@@ -172,6 +182,7 @@ def add_weighted_bytes(_: Any, total: Any, first: Any, second: Any, weights: Any
 
 @intrinsic
 def scaled_to_float(_: Any, whole: Any, factor: Any) -> Any:
+    """Converts integer lanes to floats, and multiplies them by `factor`."""
     lanes = Lanes(factor, whole.count)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
@@ -183,6 +194,8 @@ def scaled_to_float(_: Any, whole: Any, factor: Any) -> Any:
 
 @intrinsic
 def store_lanes(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
+    """Stores the lanes at `pointer[index]` and onward."""
+
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         start = builder.gep(values[0], [values[1]])
         builder.store(values[2], builder.bitcast(start, values[2].type.as_pointer()), align=1)

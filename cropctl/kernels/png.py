@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
 from numba.extending import intrinsic
 
 from cropctl.core.types import Array
@@ -18,7 +17,7 @@ _LANES = 8  # the bytes of the widest pixel, 16-bit RGBA
 
 
 def filter_rows(pixels: Array, rows: Array, kind: int) -> Array:
-    """The listed rows, each as its filter's number and its filtered bytes.
+    """Filters the listed rows. Each row of the result is the filter's number, then the filtered bytes.
 
     `kind` is NONE, UP or PAETH. The bytes within a row of `pixels` must be adjacent.
     """
@@ -31,7 +30,7 @@ def filter_rows(pixels: Array, rows: Array, kind: int) -> Array:
 
 
 def unfilter_rows(filtered: bytes, height: int, pixel_bytes: int) -> Array:
-    """The inverse for a whole image, as (height, bytes of a row)."""
+    """Undoes the filters of a whole image. The result's shape is (height, bytes in a row)."""
     rows = np.empty((height, len(filtered) // height - 1), np.uint8)
     zeros = np.zeros(rows.shape[1], np.uint8)
     if not _unfilter("bytes", address_of(np.frombuffer(filtered, np.uint8)), pixel_bytes, zeros, rows):
@@ -46,7 +45,7 @@ def _distance(a: Any, b: Any) -> Any:
 
 @helper
 def _paeth(left: Any, above: Any, corner: Any) -> Any:
-    """The neighbour that is nearest to `left + above - corner`, in bytes so that many fit in a register."""
+    """Returns the neighbour nearest to `left + above - corner`. It stays in bytes, so many fit a register."""
     to_left, to_above = _distance(above, corner), _distance(left, corner)
     # The corner can win only from between the other two.
     to_corner = _distance(to_left, to_above) if (left < corner) != (above < corner) else np.uint8(255)
@@ -72,8 +71,9 @@ def _restore_pixels(
 ) -> Any:
     """Unfilters the first `count` bytes of a row, a pixel at a time. `kind` must be a constant.
 
-    A pixel waits for the one on its left, so LLVM cannot vectorise the row, and it turns Paeth's choices into
-    branches that photos mispredict. Here a pixel's bytes are lanes. The next pixel overwrites spare lanes.
+    Each pixel depends on the one to its left, so LLVM cannot vectorise the row, and it turns Paeth's choices
+    into branches that mispredict on photos. Here each byte of a pixel is a SIMD lane instead. The spare lanes
+    are overwritten by the next pixel.
     """
     narrow, wide = ir.VectorType(ir.IntType(8), _LANES), ir.VectorType(ir.IntType(16), _LANES)
 
@@ -98,18 +98,24 @@ def _restore_pixels(
             other = builder.select(corner_wins, corner, above)
             return builder.select(builder.icmp_signed(">", to_left, to_other), other, left)
 
-        left, corner = (cgutils.alloca_once_value(builder, lanes(0)) for _ in range(2))
-        with cgutils.for_range_slice(builder, count.type(0), count, pixel) as (offset, _):
+        with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
+            before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+            builder.branch(loop)
+            builder.position_at_end(loop)
+            offset, left, corner = carried = [builder.phi(type_) for type_ in (count.type, wide, wide)]
             out, *inputs = (
                 builder.inttoptr(builder.add(row, offset), narrow.as_pointer())
                 for row in (target, source, previous)
             )
             difference, above = (builder.zext(builder.load(pointer, align=1), wide) for pointer in inputs)
-            prediction = predict(builder.load(left), above, builder.load(corner))
-            restored = builder.and_(builder.add(difference, prediction), lanes(0xFF))
+            restored = builder.and_(builder.add(difference, predict(left, above, corner)), lanes(0xFF))
             builder.store(builder.trunc(restored, narrow), out, align=1)
-            builder.store(restored, left)
-            builder.store(above, corner)
+            onward = builder.add(offset, pixel)
+            for variable, following in zip(carried, (onward, restored, above), strict=True):
+                variable.add_incoming(variable.type(None), before)  # each starts at zero
+                variable.add_incoming(following, loop)
+            builder.cbranch(builder.icmp_signed("<", onward, count), loop, after)
+            builder.position_at_end(after)
 
     return types.void(kind, *[types.int64] * 5), build
 

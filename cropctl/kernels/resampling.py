@@ -63,6 +63,7 @@ def _bounds(dtype: DType, exact: DType) -> Array:
 
 @helper
 def _weigh_rows(source: int, stride: int, like: Array, weights: Array, line: Array, length: int) -> None:
+    """The vertical pass: writes the weighted sum of some source rows into `line`."""
     target = pointer_to(line.ctypes.data, line)
     for start in range(0, length, ROW_LANES):
         at = min(start, length - ROW_LANES)  # the last lanes overlap, so as not to read past the row
@@ -74,7 +75,7 @@ def _weigh_rows(source: int, stride: int, like: Array, weights: Array, line: Arr
 
 @helper
 def _quantise(weights: Array, pairs: Array) -> int:
-    """Packs the weights as int16, as finely as no sum overflows. Returns their sum."""
+    """Packs the weights in pairs of int16, scaled up as far as no sum can overflow. Returns their sum."""
     largest = magnitude = 0.0
     for tap in range(len(weights)):
         largest, magnitude = max(largest, abs(weights[tap])), magnitude + abs(weights[tap])
@@ -90,7 +91,7 @@ def _quantise(weights: Array, pairs: Array) -> int:
 def _weigh_byte_rows(
     source: int, stride: int, seen: int, pairs: Array, weights: Array, line: Array, length: int
 ) -> None:
-    """`_weigh_rows` in integers, two rows at a time."""
+    """The vertical pass for uint8, in integers and two rows at a time. The first `seen` rows are cached."""
     target, last = pointer_to(line.ctypes.data, line), len(weights) - 1
     factor = np.float32(1 / _quantise(weights, pairs))
     for start in range(0, length, ROW_LANES):
@@ -108,6 +109,7 @@ def _weigh_byte_rows(
 def _weigh_columns(
     lines: Array, channels: int, starts: Indices, counts: Indices, weights: Array, results: Array
 ) -> None:
+    """The horizontal pass: resizes four `lines` at once into `results`."""
     source, stride = pointer_to(lines.ctypes.data, lines), lines.shape[1]
     target, pitch = pointer_to(results.ctypes.data, results), results.shape[1]
     for x in range(len(starts)):

@@ -3,6 +3,7 @@
 import ctypes
 import mmap
 import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cropctl
-from cropctl.kernels import compiling
+from cropctl.kernels import blending, compiling, gathering, numba_internals, resampling
 from tests.operators import reference
 from tests.operators.support import assert_same, images, noise
 
@@ -22,21 +23,56 @@ def blended(blend):
     return cropctl.untile(noise(tiles.shape) // 128, grid, blend=blend)
 
 
-@pytest.mark.parametrize(
-    "work",
-    [
-        lambda: cropctl.pad(IMAGE.swapaxes(0, 1), [[70, 9], [9, 9], [0, 0]], fill=[1, 2, 3]),
-        lambda: cropctl.space_to_batch(IMAGE[None], 2),
-        lambda: cropctl.box_crop(IMAGE, [[1.1, 0, 0, 1.1]], dtype="float32")[0],
-        lambda: cropctl.resize(IMAGE, 101, filter="lanczos"),
-        lambda: blended("hann"),
-        lambda: blended("vote"),
-    ],
-)
-def test_all_cores_give_what_one_does(work, monkeypatch):
-    expected = work()
+WORK = {
+    "pad": lambda: cropctl.pad(IMAGE.swapaxes(0, 1), [[70, 9], [9, 9], [0, 0]], fill=[1, 2, 3]),
+    "space_to_batch": lambda: cropctl.space_to_batch(IMAGE[None], 2),
+    "box_crop": lambda: cropctl.box_crop(IMAGE, [[1.1, 0, 0, 1.1]], dtype="float32")[0],
+    "resize": lambda: cropctl.resize(IMAGE, 101, filter="lanczos"),
+    "hann": lambda: blended("hann"),
+    "vote": lambda: blended("vote"),
+}
+LAST_KERNEL = {"box_crop": "widen", "resize": "resample", "hann": "average", "vote": "choose"}
+
+
+def spread_everything(monkeypatch):
+    """Takes the parallel path at any size, also in a worker of pytest-xdist or on one core."""
     monkeypatch.setattr(compiling, "PARALLEL_BYTES", 0)
-    assert_same(work(), expected)
+    monkeypatch.setattr(compiling, "may_use_all_cores", lambda: True)
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_numbas_threads_give_what_one_core_does(name, monkeypatch):
+    expected, compiled, ran = WORK[name](), compiling.Kernel.compiled, []
+
+    def noting_calls(self, variant, arguments):
+        kernel = compiled(self, variant, arguments)
+        if not kernel.targetoptions["parallel"]:
+            return kernel
+        return lambda *given: ran.append((variant, given[1])) or kernel(*given)
+
+    spread_everything(monkeypatch)
+    monkeypatch.setattr(compiling.Kernel, "compiled", noting_calls)
+    assert_same(WORK[name](), expected)
+    variant, chunks = ran[-1]
+    assert variant.startswith(LAST_KERNEL.get(name, "move")) and chunks > 1
+
+
+@pytest.mark.parametrize("name", WORK)
+def test_pythons_threads_give_what_one_core_does(name, monkeypatch):
+    expected, pools = WORK[name](), []
+    spread_everything(monkeypatch)
+    monkeypatch.setattr(numba_internals, "code_address", lambda _: 0)
+    monkeypatch.setattr(compiling, "ThreadPoolExecutor", lambda n: pools.append(n) or ThreadPoolExecutor(n))
+    for kernel in (
+        gathering._MOVE,
+        gathering._WIDEN,
+        resampling._RESAMPLE,
+        blending._AVERAGE,
+        blending._CHOOSE,
+    ):
+        monkeypatch.setattr(kernel, "_spread", kernel._spread)  # so that it is put back
+    assert_same(WORK[name](), expected)
+    assert pools
 
 
 def fenced(image, at_end):

@@ -1,6 +1,7 @@
 """Threads, forks and installs that cannot be written to. Each needs a process of its own."""
 
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -79,6 +80,37 @@ import sys, numpy as np, cropctl
 print(cropctl.resize(np.full((9, 9), 7, "u1"), 1), "numba.np.linalg" in sys.modules)
 """
     assert run_python(code) == "[[7]] False"
+
+
+WITHOUT_INTERNALS = """
+import numba, numpy as np
+from cropctl.kernels import numba_internals
+
+numba_internals.import_module = None  # as if Numba had moved its modules
+numba_internals._call_at = None  # and changed how compiled functions call each other
+
+import cropctl
+from cropctl.kernels import compiling, resampling
+
+compiling.PARALLEL_BYTES, compiling.may_use_all_cores = 0, lambda: True
+image = np.arange(64 * 64, dtype="f4").reshape(64, 64)
+assert np.array_equal(cropctl.resize(image, 32, filter="box"), image.reshape(32, 2, 32, 2).mean((1, 3)))
+assert numba_internals.code_address(object()) == 0 and resampling._RESAMPLE._spread is None
+(kernel,) = resampling._RESAMPLE._serial._variants.values()
+assert "no_cfunc_wrapper" not in kernel.targetoptions
+print(len(kernel.stats.cache_hits))
+"""
+
+
+@pytest.mark.slow
+def test_kernels_compile_cache_and_spread_without_numbas_internals(tmp_path):
+    assert [run_python(WITHOUT_INTERNALS, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0", "1"]
+
+
+def test_only_one_file_names_numbas_internals():
+    files = Path(cropctl.__file__).parent.rglob("*.py")
+    private = re.compile(r"numba\.(core|np|cpython)|cgutils|call_conv|targetctx|\.overloads")
+    assert [path.name for path in files if private.search(path.read_text())] == ["numba_internals.py"]
 
 
 def test_planning_and_plain_crops_load_no_numba():

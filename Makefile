@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 CROPCTL = $(BIN)/cropctl
+PYTEST = pytest -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo test same-bytes lint bench docs bytecode clean
+.PHONY: demo quick test same-bytes lint bench docs bytecode clean
 
 ## Data preparation: rules to copy.
 # Make cannot see into folders, so FORCE always asks cropctl. A run with nothing to do leaves
@@ -25,8 +26,11 @@ FORCE:
 
 ## Development
 
+quick: $(VENV)/installed-dev bytecode
+	$(BIN)/$(PYTEST) -m "not slow"
+
 test: $(VENV)/installed-dev bytecode
-	$(BIN)/pytest -q -n auto --maxprocesses 8 --dist loadfile
+	$(BIN)/$(PYTEST)
 
 same-bytes: $(VENV)/installed-dev
 	$(BIN)/python tests/same_bytes.py $(or $(REV),HEAD)

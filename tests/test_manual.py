@@ -24,19 +24,25 @@ def name_of(page):
     return page.relative_to(ROOT).as_posix()
 
 
-def can_run(code):
-    """The trainers are too large to be among the test dependencies. Their examples run where they are."""
-    return all(
-        find_spec(name) for name in re.findall(r"^(?:from|import) (torch|tensorflow)", code, re.MULTILINE)
-    )
+def trainer_of(language, code):
+    """The training library that a block imports, if any. They are too large to be test dependencies."""
+    imported = language == "python" and re.search(r"^(?:from|import) (torch|tensorflow)", code, re.MULTILINE)
+    return imported[1] if imported else None
 
 
-def has_examples(page):
-    return any(language in ("sh", "python") for language, _ in BLOCK.findall(page.read_text()))
+def examples():
+    """One case for each page, and one more for each trainer on it, so that a missing one shows as a skip."""
+    for page in PAGES:
+        blocks = [block for block in BLOCK.findall(page.read_text()) if block[0] in ("sh", "python")]
+        for trainer in dict.fromkeys(trainer_of(*block) for block in blocks):
+            yield pytest.param(page, trainer, id=f"{name_of(page)}-{trainer}" if trainer else name_of(page))
 
 
-@pytest.mark.parametrize("page", list(filter(has_examples, PAGES)), ids=name_of)
-def test_examples_run(page, tmp_path):
+@pytest.mark.slow
+@pytest.mark.parametrize(("page", "trainer"), list(examples()))
+def test_examples_run(page, trainer, tmp_path):
+    if trainer and not find_spec(trainer):
+        pytest.skip(f"the {trainer} examples of {name_of(page)} need `pip install {trainer}`")
     for folder in ("sample_data", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
@@ -46,7 +52,7 @@ def test_examples_run(page, tmp_path):
             (tmp_path / named[1]).write_text(code)
         elif language == "make":
             (tmp_path / "Makefile").write_text(code)
-        elif language == "sh" or (language == "python" and can_run(code)):
+        elif language == "sh" or (language == "python" and trainer_of(language, code) == trainer):
             command = ["sh", "-ec", code] if language == "sh" else [sys.executable, "-c", code]
             result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
             assert result.returncode == 0, f"{code}\n{result.stderr}"

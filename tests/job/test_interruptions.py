@@ -15,9 +15,9 @@ import time
 import pytest
 
 import cropctl
-from tests.jobs import COMMAND, cli, noise, photos, process, save, tree
+from tests.jobs import COMMAND, ROOT, cli, noise, photos, process, save, tree
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")]
 FORMATS = ["files", "webdataset", "npy", "parquet", "tfrecord"]
 KILLED = 77
 
@@ -88,19 +88,33 @@ def check_leftovers(output, *complete):
         assert found in complete
 
 
+def writes_to_stop_at(format, act):
+    """Every write of one case, and every seventh of the others, which would take minutes in full.
+
+    The package's code decides which seventh, so a failure repeats, and each change tries other writes.
+    Set CROPCTL_EVERY_WRITE=1 to try them all.
+    """
+    if (format, act) == ("webdataset", kill) or os.environ.get("CROPCTL_EVERY_WRITE"):
+        return itertools.count()
+    code = b"".join(path.read_bytes() for path in sorted((ROOT / "cropctl").rglob("*.py")))
+    return itertools.count(random.Random(code + f"{format} {act.__name__}".encode()).randrange(7), 7)
+
+
 @pytest.mark.parametrize("act", [kill, fill_the_disk])
 @pytest.mark.parametrize("format", [*FORMATS, "untile"])
 def test_a_run_that_is_stopped_at_a_write_resumes_to_the_same_bytes(project, format, act):
     cropctl.run(pipeline(project, format, "clean"))
     clean, job, output = tree(project / "clean"), pipeline(project, format, "out"), project / "out"
-    chance, number, stops = random.Random(format), 0, 0
-    while status := in_a_child(from_write(number, output, act), job):
+    stops = 0
+    for number in writes_to_stop_at(format, act):
+        if not (status := in_a_child(from_write(number, output, act), job)):
+            break
+        print("stopped at write", number)
         assert status == (KILLED if act is kill else 1)
         check_leftovers(output, clean)
         cropctl.run(job)
         assert tree(output) == clean
         shutil.rmtree(output)
-        number += 1 if (format, act) == ("webdataset", kill) else chance.randint(1, 12)
         stops += 1
     assert stops >= 3
 
@@ -113,7 +127,7 @@ def test_a_rerun_that_is_killed_while_it_clears_old_shards_leaves_none_of_them(p
     save(project / "images/01.png", noise(16, 30, seed=9))
     cropctl.run(job)
     old, new = tree(project / "old"), tree(output)
-    for number in itertools.count(step=2):
+    for number in itertools.count():
         shutil.rmtree(output)
         shutil.copytree(project / "old", output)
         if not in_a_child(from_write(number, output, kill), job):

@@ -1,9 +1,20 @@
 import json
+import re
 
 import numpy as np
 import pytest
 
 import cropctl
+
+# What each operator may say of the calls that its peers refuse.
+REASONS = {
+    "central_crop": "^fraction .* above 0|must have 2, 3 or 4 axes",
+    "crop": "^offset ",
+    "box_crop": "^box_indices ",
+    "pad": "^paddings: |^mode: |empty axis",
+    "space_to_batch": "^block: |^paddings: |do not divide by block",
+    "batch_to_space": "^block|^crops: |does not divide by the block",
+}
 
 
 def agrees(case):
@@ -11,8 +22,8 @@ def agrees(case):
     array = np.array(given["values"], given["dtype"]).reshape(given["shape"])
     try:
         result = np.asarray(getattr(cropctl, case["op"])(array, **case["params"]))
-    except ValueError:
-        return expected == "error"
+    except cropctl.ParameterError as error:
+        return expected == "error" and bool(re.search(REASONS[case["op"]], str(error)))
     if expected == "error":
         return False
     wanted = np.array(expected["values"], case["params"].get("dtype", array.dtype)).reshape(expected["shape"])

@@ -87,7 +87,7 @@ def tile(
     if any(last.overhangs(batch.shape[axis]) for axis, last in extent.items()):
         padded = {axis: Window(0, last.start + last.length, 1, mode) for axis, last in extent.items()}
         batch = kernels.gather(batch, View.of(batch.shape).take(padded, filled))
-    # One gather for all the tiles: an origin and a position within the tile add up on the same source axis.
+    # One gather makes all tiles: a tile's origin and a position within it are offsets on the same axis.
     images, _, _, depth = View.of(batch.shape).axes
     origins = (
         Axis((a,), np.array([w.start for w in windows], np.int64)) for a, windows in ((1, rows), (2, columns))
@@ -100,7 +100,7 @@ def tile(
 def untile(tiles: ArrayLike | Sequence[ArrayLike], grid: Grid, *, blend: Blend = "auto") -> Array:
     """Puts tiles, or a model's outputs for them, back together. Unchanged tiles give the image bit for bit.
 
-    Channels, dtype and scale come from `tiles`. Nothing larger than a row is held beside the result.
+    The result takes its channels, dtype and scale from `tiles`. It needs little memory beyond the result.
 
     >>> _, grid = tile(np.zeros((1, 3)), [1, 2], overlap=[0, 1])
     >>> untile(np.array([[[0, 0]], [[2, 2]]]), grid, blend="mean").tolist()

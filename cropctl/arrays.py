@@ -33,6 +33,7 @@ Sides = int | Sequence[Sequence[int]]
 
 
 def pixel_array(x: ArrayLike) -> Array:
+    """Returns `x` as an array, or raises `ParameterError` if its dtype cannot hold pixels."""
     array = np.asarray(x)
     check_dtype(array.dtype)
     return array
@@ -46,12 +47,12 @@ def _check_padded(shape: Sequence[int]) -> None:
 
 
 class _Images(NamedTuple):
-    """An HW, HWC, NHWC, CHW or NCHW array, with the missing axes put in."""
+    """An HW, HWC, NHWC, CHW or NCHW array, seen as a batch with four axes."""
 
     batch: Array
     y: int  # the axis of rows; columns follow
     channel_axis: int
-    rank: int
+    rank: int  # how many axes the caller's array has
 
     @classmethod
     def of(cls, x: ArrayLike, layout: Layout) -> "_Images":
@@ -69,6 +70,7 @@ class _Images(NamedTuple):
     def take(
         self, windows: Sequence[Window], fill: FillLike = 0, dtype: Any = None, image: int | None = None
     ) -> Array:
+        """Copies the given rows and columns of every image, or of the one numbered `image`."""
         check_size(windows[0].length, windows[1].length)
         batch = self.batch if image is None else self.batch[image : image + 1]
         filled = fill_values(fill, dtype or batch.dtype, batch.shape[self.channel_axis])
@@ -76,6 +78,7 @@ class _Images(NamedTuple):
         return kernels.gather(batch, view, dtype)
 
     def as_given(self, batch: Array) -> Array:
+        """Removes from a result the axes that the caller's array did not have."""
         return batch if self.rank == 4 else batch[0] if self.rank == 3 else batch[0, ..., 0]
 
 
@@ -90,9 +93,9 @@ def central_crop(x: ArrayLike, fraction: float, *, layout: Layout = "NHWC") -> A
 
 
 def uncrop(x: ArrayLike, size: SizeLike, *, fill: FillLike = 0, layout: Layout = "NHWC") -> Array:
-    """The adjoint of `central_crop`: `x` in the middle of `size`, and `fill` around it.
+    """Puts `x` in the middle of an image of `size`, with `fill` around it: the adjoint of `central_crop`.
 
-    It takes the original size, which the fraction does not determine: 98 and 100 both crop to 50 at 0.5.
+    It takes the original size, because the fraction cannot tell it: 98 and 100 both crop to 50 at 0.5.
 
     >>> uncrop(np.array([[7]]), [1, 3]).tolist()
     [[0, 7, 0]]
@@ -104,9 +107,9 @@ def uncrop(x: ArrayLike, size: SizeLike, *, fill: FillLike = 0, layout: Layout =
 
 
 def crop(x: ArrayLike, size: SizeLike, offset: int | Sequence[int] = 0, *, axis: int = 0) -> Array:
-    """Keeps `size` elements from `offset` on consecutive axes from `axis`, at any rank.
+    """Crops an array of any rank. `size` and `offset` give one number for each axis, starting at `axis`.
 
-    With `axis=0`, one number as `size` is a square.
+    With `axis=0`, a single number as `size` means a square.
 
     >>> crop(np.arange(12).reshape(3, 4), [2], 1, axis=-1).tolist()
     [[1, 2], [5, 6], [9, 10]]
@@ -194,7 +197,7 @@ def _pixel_dtype(dtype: DTypeLike) -> Any:
 
 
 def _blocked_axes(array: Array, block: int | Sequence[int], layout: Layout) -> dict[int, int]:
-    """The block's length on each axis that it covers."""
+    """Returns the block's length on each axis that it covers, by axis."""
     first = 2 if named("layout", values.choice, layout, Layout) == "NCHW" else 1
     if not values.is_list(block) and array.ndim != 4:
         raise ParameterError(
@@ -213,10 +216,10 @@ def _blocked_axes(array: Array, block: int | Sequence[int], layout: Layout) -> d
 def space_to_batch(
     x: ArrayLike, block: int | Sequence[int], paddings: Sides | None = None, *, layout: Layout = "NHWC"
 ) -> Array:
-    """TensorFlow's N-D space-to-batch: phase (i, j) of image n is `padded[n, i::bh, j::bw]`.
+    """Splits each image into interleaved sub-images along the batch axis, as TensorFlow does.
 
-    It stands at batch index `(i * bw + j) * N + n`. Without `paddings`, each axis is padded at its end by the
-    least that is needed.
+    With a block of `[bh, bw]`, batch index `(i * bw + j) * N + n` holds `padded[n, i::bh, j::bw]`. Without
+    `paddings`, each axis is padded at its end by the least that is needed.
 
     >>> space_to_batch(np.arange(6).reshape(1, 6), [2]).tolist()
     [[0, 2, 4], [1, 3, 5]]
@@ -248,7 +251,10 @@ def space_to_batch(
 
 
 def _unpadded_phases(array: Array, blocks: dict[int, int]) -> Array:
-    """All phases in one gather, which reads the source once. A phase and a position add up on their axis."""
+    """Makes all phases in one gather, which reads the source once.
+
+    Each blocked axis is read by two output axes, the phase and the position, whose offsets add up.
+    """
     phases = [Axis((axis,), range(length)) for axis, length in blocks.items()]
     positions = [Axis((axis,), range(0, n, blocks.get(axis, 1))) for axis, n in enumerate(array.shape)]
     out = kernels.gather(array, View((*phases, *positions), len(blocks) + array.ndim - 1))

@@ -1,1 +1,1 @@
-"""Index arithmetic. Nothing here reads a pixel."""
+"""The index arithmetic of crops, pads, tiles and resizes. Nothing here reads a pixel."""

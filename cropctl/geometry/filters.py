@@ -1,4 +1,4 @@
-"""The source pixels and weights behind each pixel of a resized axis, by Pillow's convention."""
+"""Works out the source pixels and weights behind each pixel of a resized axis, as Pillow does."""
 
 from collections.abc import Callable
 from functools import lru_cache
@@ -19,7 +19,7 @@ def _bicubic(x: Array) -> Array:
 
 
 def _lanczos(x: Array) -> Array:
-    """Three lobes. Exactly zero at the other whole pixels, where `sinc` leaves a trace."""
+    """Lanczos with three lobes. It is exactly zero at whole pixels, where `sinc` has rounding errors."""
     return np.where((np.abs(x) < 3) & ((x != np.rint(x)) | (x == 0)), np.sinc(x) * np.sinc(x / 3), 0)
 
 
@@ -33,19 +33,23 @@ _CURVES: dict[str, tuple[float, Callable[[Array], Array]]] = {
 
 
 class Taps(NamedTuple):
-    """Output pixel i is the sum of `counts[i]` source pixels from `starts[i]`, times `weights[i]`."""
+    """The weights that resize one axis.
+
+    Output pixel i is the sum of `counts[i]` source pixels from `starts[i]` on, each times its entry in
+    `weights[i]`.
+    """
 
     starts: Indices
     counts: Indices
     weights: Array
-    reach: int  # how many source pixels there must be
+    reach: int  # the least length that the source must have
     weights32: Array
 
     def weights_as(self, dtype: DType) -> Array:
         return self.weights32 if dtype.itemsize == 4 else self.weights
 
     def part(self, wanted: slice) -> tuple[slice, "Taps"]:
-        """The source pixels that some outputs need, and those outputs' taps among them."""
+        """Returns the slice of the source that the `wanted` outputs read, and their taps within it."""
         starts, counts = self.starts[wanted], self.counts[wanted]
         needed = slice(int(starts.min()), int((starts + counts).max()))
         return needed, Taps(
@@ -59,10 +63,13 @@ class Taps(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def taps_for(n: int, m: int, filter: Filter, offset: float = 0.0, scale: float | None = None) -> Taps:
-    """Resizes an axis of `n` to `m`, where output coordinate u lies at `offset + scale * u`."""
+    """Returns the taps that resize an axis from `n` to `m` pixels.
+
+    Output coordinate u lies at `offset + scale * u` in the source. By default the whole axis is resized.
+    """
     reach, curve = _CURVES[filter]
     scale = n / m if scale is None else scale
-    stretch = max(scale, 1.0)  # a wider curve antialiases
+    stretch = max(scale, 1.0)  # widening the curve antialiases a reduction
     centres = offset + (np.arange(m) + 0.5) * scale
     starts = np.minimum(np.maximum((centres - reach * stretch + 0.5).astype(np.int64), 0), n - 1)
     stops = np.minimum(np.maximum((centres + reach * stretch + 0.5).astype(np.int64), starts + 1), n)

@@ -1,7 +1,7 @@
-"""Where a sample's real pixels came from.
+"""Maps between a sample's coordinates and its source's. Labels and georeferences are moved by this.
 
-Coordinates are continuous: pixel i covers [i, i + 1). A view cannot serve here, because it does not know
-a mirrored copy from the real pixel.
+Coordinates are continuous: pixel i covers [i, i + 1). A `View` could not do this job, because it cannot tell
+a real pixel from its mirrored copy in the padding.
 """
 
 from collections.abc import Sequence
@@ -12,9 +12,10 @@ from cropctl.geometry.window import Window
 
 
 class AxisPlacement(NamedTuple):
-    """Sample coordinate u lies at `offset + scale * u` on `source_axis` (0 is y, 1 is x).
+    """Where one axis of a sample lies in its source.
 
-    A negative scale is a flip. Only `start <= u <= stop` is real; the rest is padding.
+    Sample coordinate u lies at `offset + scale * u` on `source_axis` (0 is y, 1 is x). A negative scale is a
+    flip. Only `start <= u <= stop` holds real pixels; the rest is padding.
     """
 
     source_axis: int
@@ -36,7 +37,7 @@ class AxisPlacement(NamedTuple):
         return min(ends), max(ends)
 
     def then(self, inner: "AxisPlacement") -> "AxisPlacement":
-        """The placement of an axis that `inner` places on this one."""
+        """Given an axis that `inner` places on this one, returns its placement in the source."""
         low, high = sorted((inner.from_source(self.start), inner.from_source(self.stop)))
         start = min(max(low, inner.start), inner.stop)
         stop = max(min(high, inner.stop), start)
@@ -45,13 +46,14 @@ class AxisPlacement(NamedTuple):
 
 
 class Placement(NamedTuple):
-    """A sample's rows and columns, each placed on an axis of its source."""
+    """Where a sample lies in its source: one `AxisPlacement` for its rows, and one for its columns."""
 
     y: AxisPlacement
     x: AxisPlacement
 
     @classmethod
     def whole(cls, size: Size) -> "Placement":
+        """The placement of an unchanged image."""
         return cls(
             AxisPlacement(0, 0.0, 1.0, 0.0, float(size[0])), AxisPlacement(1, 0.0, 1.0, 0.0, float(size[1]))
         )
@@ -62,7 +64,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def windowed(cls, size: Size, windows: Sequence[Window], transposed: bool = False) -> "Placement":
-        """The placement of a window on each axis, after a transpose if there is one."""
+        """The placement of the sample that two windows cut from an image of `size`, after any transpose."""
         axes = []
         for source_axis, window in zip((1, 0) if transposed else (0, 1), windows, strict=True):
             start, stop = window.within(0, size[source_axis])
@@ -78,11 +80,11 @@ class Placement(NamedTuple):
         return {"y": self.y._asdict(), "x": self.x._asdict()}
 
     def then(self, inner: "Placement") -> "Placement":
-        """The placement, in this one's source, of a sample that `inner` places in this one."""
+        """Given a sample that `inner` places in this one, returns its placement in the source."""
         return Placement(self[inner.y.source_axis].then(inner.y), self[inner.x.source_axis].then(inner.x))
 
     def magnified(self, scale: int) -> "Placement":
-        """The same ground, with both sample and source `scale` times as fine."""
+        """The same placement for a sample and a source that both have `scale` times the resolution."""
         return Placement(
             *(a._replace(offset=a.offset * scale, start=a.start * scale, stop=a.stop * scale) for a in self)
         )
@@ -93,5 +95,5 @@ class Placement(NamedTuple):
 
     @property
     def mirrored(self) -> bool:
-        """Whether left and right have changed places, as no rotation can do."""
+        """Whether the sample is a mirror image of its source, which no rotation could undo."""
         return (self.y.scale * self.x.scale < 0) != self.transposed

@@ -1,4 +1,4 @@
-"""A sample's way back: the tilings that it went through, and its placements between them."""
+"""Records how a sample was made from its source, so that `untile` can put it back."""
 
 from typing import Any, Literal, NamedTuple
 
@@ -11,7 +11,11 @@ Fill = tuple[int | float, ...]
 
 
 class Spot(NamedTuple):
-    """On one axis of an image: the pixels that a tile supplies, and the whole tile, which sets weights."""
+    """A tile's place on one axis of an image.
+
+    It supplies the pixels from `start` to `stop`. The whole tile, which may reach further, decides the
+    blending weights.
+    """
 
     start: int
     stop: int
@@ -20,59 +24,67 @@ class Spot(NamedTuple):
 
 
 class Frame(NamedTuple):
-    """An image as it stood before `step` cut it into so many `tiles`."""
+    """An image as it was just before `step` cut it into tiles. `tiles` is how many that gave."""
 
     step: str  # tile or space_to_batch
     key: str
     size: Size
-    placement: Placement  # in the tile of the cut before, or else in the source
+    placement: Placement  # in the previous cut's tile, or in the source if there is none
     tiles: int
     fill: Fill | None
 
 
 class Cut(NamedTuple):
+    """One tiling that a sample went through: the image that was cut, and the sample's windows in it."""
+
     frame: Frame
     windows: tuple[Window, Window]
 
 
 class Provenance(NamedTuple):
+    """A sample's place in its source, and each tiling that it went through, oldest first."""
+
     source_size: Size
     placement: Placement  # in the upright source
-    in_tile: Placement  # in the tile of the last cut, or else in the source
+    in_tile: Placement  # in the last cut's tile, or in the source if there is none
     cuts: tuple[Cut, ...] = ()
 
     @classmethod
     def of_source(cls, size: Size) -> "Provenance":
+        """The provenance of an image that no step has touched."""
         whole = Placement.whole(size)
         return cls(size, whole, whole)
 
     def moved(self, inner: Placement) -> "Provenance":
+        """The provenance after a step, such as a crop, whose result `inner` places in this sample."""
         placement = self.placement.then(inner)
         return Provenance(
             self.source_size, placement, self.in_tile.then(inner) if self.cuts else placement, self.cuts
         )
 
     def cut(self, cut: Cut) -> "Provenance":
+        """The provenance of a tile that is cut from this sample."""
         placement = self.placement.then(Placement.windowed(cut.frame.size, cut.windows))
         whole_tile = Placement.whole((cut.windows[0].length, cut.windows[1].length))
         return Provenance(self.source_size, placement, whole_tile, (*self.cuts, cut))
 
     def before_last_cut(self) -> "Provenance":
+        """The provenance of the image that this tile was cut from."""
         earlier = self._replace(cuts=self.cuts[:-1], in_tile=self.cuts[-1].frame.placement)
         return Provenance.of_source(self.source_size).followed_by(earlier)
 
     def magnified(self, scale: int) -> "Provenance":
-        """The trace of a picture of the same ground that is `scale` times as fine. It has no cuts."""
+        """The provenance of the same area at `scale` times the resolution. The cuts are dropped."""
         placement = self.placement.magnified(scale)
         return Provenance((self.source_size[0] * scale, self.source_size[1] * scale), placement, placement)
 
     def keyed(self, prefix: str) -> "Provenance":
-        """A plan's keys are suffixes; this puts the source's key before them."""
+        """Puts the source's key before each frame's key, which in a plan is only a suffix."""
         cuts = (Cut(frame._replace(key=prefix + frame.key), windows) for frame, windows in self.cuts)
         return self._replace(cuts=tuple(cuts)) if self.cuts else self
 
     def followed_by(self, later: "Provenance") -> "Provenance":
-        """The whole way of a sample that a later run made from this one."""
+        """Joins two runs: `later` is the provenance of a sample that was made from this one."""
         provenance = self
         for frame, windows in later.cuts:
             provenance = provenance.moved(frame.placement)

@@ -1,4 +1,4 @@
-"""Any chain of pixel moves, as one table of source indices an axis."""
+"""Composes any chain of crops, pads, flips and transposes into one table of source indices for each axis."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class _kept(Generic[T]):
-    """`cached_property`, without the lock that a forked child of Python 3.11 may inherit, held."""
+    """Like `cached_property`, without the lock that a forked child could inherit, held, on Python 3.11."""
 
     def __init__(self, compute: Callable[[Any], T]) -> None:
         self._compute = compute
@@ -25,10 +25,11 @@ class _kept(Generic[T]):
 
 
 class Axis:
-    """One output axis. An entry of `indices` is a source index, or -k for the view's k-th fill.
+    """What one output axis reads. An entry of `indices` is a source index, or -k for the view's k-th fill.
 
-    With several `sources`, the index counts through them in row-major order, which interleaves them.
-    Crops and flips keep the indices a `range`, which makes them several times as quick to plan.
+    `sources` are the source's axes. With several, the index counts through them in row-major order, which
+    interleaves them. Crops and flips keep `indices` a `range`, which makes them several times as quick to
+    plan.
     """
 
     def __init__(self, sources: tuple[int, ...], indices: Indices | range) -> None:
@@ -38,14 +39,16 @@ class Axis:
 
     @property
     def table(self) -> Indices:
+        """The indices as an array."""
         indices = self.indices
         return _table(indices) if isinstance(indices, range) else indices
 
     def pick(self, positions: Indices, fill_number: int = 0) -> "Axis":
-        """The axis that reads these positions of this one; -1 takes the fill."""
+        """Returns the axis that reads these positions of this one. Position -1 takes the fill."""
         return Axis(self.sources, np.concatenate((self.table, (-fill_number,)))[positions])
 
     def take(self, window: Window, fill_number: int) -> "Axis":
+        """Returns the axis that reads a window of this one. Constant padding takes fill `fill_number`."""
         n, key = len(self.indices), (window, fill_number)
         if window[:3] == (0, n, 1):
             return self
@@ -61,7 +64,7 @@ class Axis:
 
     @_kept
     def span(self) -> slice:
-        """The least stretch of the source that holds every index read."""
+        """The shortest slice of the source that holds every index that is read."""
         real = self.indices
         if isinstance(real, range):
             return slice(min(real[0], real[-1]), max(real[0], real[-1]) + 1) if real else slice(0, 0)
@@ -70,6 +73,7 @@ class Axis:
 
     @_kept
     def is_slice(self) -> bool:
+        """Whether the axis reads consecutive indices, in order and with no fill."""
         indices = self.indices
         if len(self.sources) > 1 or not len(indices) or (first := int(indices[0])) < 0:
             return False
@@ -87,7 +91,7 @@ class Axis:
         return Axis(self.sources, np.where(indices < 0, indices, indices - first))
 
     def byte_offsets(self, shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, Indices]:
-        """The lowest offset read, and the table as offsets from it. Fills stay negative."""
+        """Returns the lowest byte offset read, and each index's offset from it. Fills stay negative."""
         key = tuple([(shape[source], strides[source]) for source in self.sources])
         if key not in self._memo:
             if self.span.stop > prod([n for n, _ in key]):  # kernels check no bounds
@@ -120,10 +124,10 @@ def _table(indices: range) -> Indices:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    """Where each output element comes from. Adding a step composes tables and reads no pixel.
+    """Says which source element each output element comes from. Adding a step to it reads no pixel.
 
-    Each fill is one value, or one for each position of `channel_axis`. Where two axes name different
-    fills, the later one wins, as it would step by step.
+    A fill is the value of constant padding: one number, or one for each position of `channel_axis`. Where two
+    axes name different fills the later one wins, as it would if the steps ran one by one.
     """
 
     axes: tuple[Axis, ...]
@@ -166,7 +170,7 @@ class View:
         return View(tuple(axes), self.channel_axis, fills)
 
     def pick(self, indices: Mapping[int, Indices]) -> "View":
-        """Reads the given positions of spatial axes, none of them outside."""
+        """Reads the given positions of spatial axes. They must all lie inside the view."""
         axes = (axis.pick(indices[a]) if a in indices else axis for a, axis in enumerate(self.axes))
         return View(tuple(axes), self.channel_axis, self.fills)
 
@@ -178,7 +182,7 @@ class View:
 
     @_kept
     def source_window(self) -> tuple[slice, slice, int]:
-        """For an image: the rows and columns that are read, and the axis that runs along those rows."""
+        """The rows and columns that are read from an image, and the output axis that steps through rows."""
         down = int(self.axes[0].sources > self.axes[1].sources)
         return self.axes[down].span, self.axes[1 - down].span, down
 

@@ -1,4 +1,4 @@
-"""What one step does to one axis."""
+"""Windows, which describe what a crop, flip, pad or tile does to one axis."""
 
 from typing import Literal, NamedTuple
 
@@ -12,9 +12,10 @@ PadMode = Literal["constant", "reflect", "symmetric", "edge", "wrap"]
 
 
 class Window(NamedTuple):
-    """Reads positions `start`, `start + step`, ... of an axis; `mode` says what lies past its ends.
+    """Reads `length` positions of an axis: `start`, `start + step` and so on.
 
-    Every crop, flip, pad, tile and space-to-batch phase is a window.
+    Positions past the ends of the axis are padding, of the kind that `mode` names. Every crop, flip, pad,
+    tile and space-to-batch phase is a window.
     """
 
     start: int
@@ -24,6 +25,7 @@ class Window(NamedTuple):
 
     @classmethod
     def reversed(cls, n: int) -> "Window":
+        """The window that flips an axis of `n` pixels."""
         return cls(n - 1, n, -1)
 
     @classmethod
@@ -33,13 +35,14 @@ class Window(NamedTuple):
         return cls(start, length, 1, mode)
 
     def within(self, low: int, high: int) -> tuple[int, int]:
-        """The interval of this window's positions that read from `low` up to `high`."""
+        """Returns the start and stop of this window's positions that read indices in `range(low, high)`."""
         near, far = (low, high - 1) if self.step > 0 else (high - 1, low)
         first = min(max(-((self.start - near) // self.step), 0), self.length)
         stop = min((far - self.start) // self.step + 1, self.length)
         return first, max(first, stop)
 
     def overhangs(self, n: int) -> bool:
+        """Whether the window reaches past either end of an axis of `n` pixels."""
         last = self.start + self.step * (self.length - 1)
         return self.length > 0 and not (0 <= self.start < n and 0 <= last < n)
 
@@ -67,11 +70,14 @@ class Window(NamedTuple):
         return np.minimum(phase, period - phase)
 
     def magnified(self, scale: int) -> "Window":
-        """The same ground on an axis `scale` times as fine. For steps of 1 and -1 only."""
+        """The same window on an axis with `scale` times the resolution. The step must be 1 or -1."""
         first = self.start * scale + (scale - 1 if self.step < 0 else 0)
         return Window(first, self.length * scale, self.step, self.mode)
 
 
 def nearest_indices(n: int, m: int) -> Indices:
-    """Resizes an axis of `n` to `m`: floor((i + 0.5) * n / m), in integers so that ties are exact."""
+    """Returns the indices that resize an axis from `n` to `m` pixels by nearest neighbour.
+
+    They are floor((i + 0.5) * n / m), worked out in integers so that ties are exact.
+    """
     return (2 * np.arange(m, dtype=np.int64) + 1) * n // (2 * m)

@@ -1,4 +1,7 @@
-"""Folders to read from and write to. A location is an absolute path or a URL."""
+"""Reads and writes files on a disk or at a URL, through one interface: `Folder`.
+
+A location is an absolute path or a URL.
+"""
 
 import os
 import re
@@ -19,7 +22,7 @@ def is_url(location: str) -> bool:
 
 
 def locate(text: str, base: str) -> str:
-    """The location that a user means by `text`, written in the folder `base`."""
+    """Turns a path or URL that the user wrote into a location. A relative path starts from `base`."""
     if text.startswith("file://"):
         text = unquote(text.removeprefix("file://"))
     elif is_url(text):
@@ -29,7 +32,7 @@ def locate(text: str, base: str) -> str:
 
 
 def split_location(location: str) -> tuple[str, str]:
-    """The folder above, and the last name. The name is empty at the top of a disk or a bucket."""
+    """Splits a location into its parent and its last name, which is empty at the top of a disk or bucket."""
     if not is_url(location):
         return os.path.split(location)
     scheme, _, path = location.partition("://")
@@ -38,21 +41,24 @@ def split_location(location: str) -> tuple[str, str]:
 
 
 def path_within(outer: str, inner: str) -> str | None:
-    """The path from `outer` down to `inner`, through any links: empty if equal, None if it is not inside."""
+    """Returns the path from `outer` down to `inner`, after following links.
+
+    It is empty if the two are the same, and None if `inner` is not inside `outer`.
+    """
     outer, inner = (place if is_url(place) else os.path.realpath(place) for place in (outer, inner))
     top = outer.rstrip("/") + "/"
     return inner[len(top) :] if f"{inner}/".startswith(top) else None
 
 
 def portable(location: str, start: str) -> str:
-    """A location as it may be recorded at `start`: relative where it can be, and with no credentials."""
+    """Returns a location as it is stored in the folder `start`: relative if possible, with no secrets."""
     if is_url(location):
         return without_credentials(location)
     return location if is_url(start) else os.path.relpath(os.path.realpath(location), os.path.realpath(start))
 
 
 def open_folder(location: str, apart_from: str | None = None) -> Folder:
-    """`apart_from` is a folder that listings leave out, should it lie inside."""
+    """Returns the `Folder` for a location. If `apart_from` lies inside it, listings leave that folder out."""
     if not is_url(location) or location.startswith("file://"):
         return LocalFolder(locate(location, "") if is_url(location) else location, apart_from)
     _check_url(location)

@@ -1,4 +1,4 @@
-"""Sorts a store's errors into a missing file, a passing fault that is retried, and a reason to stop."""
+"""Retries a remote store's temporary errors, and turns the others into clear ones."""
 
 import errno
 import random
@@ -13,10 +13,10 @@ T = TypeVar("T")
 
 WAITS = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # the most seconds before each retry
 
-_PASSING_CODES = {"RequestTimeout", "SlowDown", "BadDigest", "XAmzContentSHA256Mismatch", "IncompleteBody"}
+_TEMPORARY_CODES = {"RequestTimeout", "SlowDown", "BadDigest", "XAmzContentSHA256Mismatch", "IncompleteBody"}
 _REFUSAL_CODES = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "AuthorizationHeaderMalformed"}
-# By name, since botocore and aiohttp belong to some protocols only.
-_PASSING_TYPES = {
+# Exceptions are matched by name, because botocore and aiohttp may not be installed.
+_TEMPORARY_TYPES = {
     *("ConnectionError", "TimeoutError", "gaierror", "HTTPClientError", "ResponseParserError"),
     *("IncompleteRead", "IncompleteReadError", "ClientConnectionError", "ClientPayloadError"),
 }
@@ -27,28 +27,31 @@ _REFUSAL_TYPES = {
 
 
 class PastTheEnd(OSError):
-    """A range starts after a file's last byte."""
+    """A requested range starts after the file's last byte."""
 
 
 def attempt(request: Callable[[], T], url: str) -> T:
-    """Raises `StorageError`, unless the fault is that of one file."""
+    """Makes a request about `url`, and retries it after a temporary error.
+
+    A fault of one file, such as its absence, raises a plain `OSError`. Any other raises `StorageError`.
+    """
     waits = iter(WAITS)
     while True:
         try:
             return request()
         except Exception as error:
-            fault, passing = _judge(error, url)
-        # Outside the handler, so that no traceback shows the library's own words.
-        if not passing or (wait := next(waits, None)) is None:
+            fault, temporary = _translate(error, url)
+        # Outside the handler, so that no traceback shows the library's message, which may hold secrets.
+        if not temporary or (wait := next(waits, None)) is None:
             raise fault
-        time.sleep(wait * random.uniform(0.5, 1))  # workers that failed together should not return together
+        time.sleep(wait * random.uniform(0.5, 1))  # workers that failed together should not retry together
 
 
-def _judge(error: Exception, url: str) -> tuple[OSError, bool]:
-    """The error to raise, and whether another try may succeed."""
+def _translate(error: Exception, url: str) -> tuple[OSError, bool]:
+    """Returns the error to raise in place of a library's, and whether another try may succeed."""
     chain = list(_causes(error))
     types = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
-    status, code = next(filter(any, map(_answer, chain)), (0, ""))
+    status, code = next(filter(any, map(_status_and_code, chain)), (0, ""))
     where = without_credentials(url)
     said = without_secrets(str(chain[-1] if status else error) or type(error).__name__, url).rstrip(".")
     if status == 416:
@@ -61,7 +64,7 @@ def _judge(error: Exception, url: str) -> tuple[OSError, bool]:
         return StorageError(
             f"{where}: access is refused ({said}); check the credentials and what they may do"
         ), False
-    if status in (408, 429, 500, 502, 503, 504) or code in _PASSING_CODES or types & _PASSING_TYPES:
+    if status in (408, 429, 500, 502, 503, 504) or code in _TEMPORARY_CODES or types & _TEMPORARY_TYPES:
         tries = len(WAITS) + 1
         return StorageError(
             f"{where} failed {tries} times ({said}); check the endpoint and the network, and run again"
@@ -77,12 +80,11 @@ def _causes(error: BaseException | None) -> Iterator[BaseException]:
         error = error.__cause__
 
 
-def _answer(error: BaseException) -> tuple[int, str]:
-    """The HTTP status and S3's error code, from botocore's errors or from aiohttp's and the like."""
+def _status_and_code(error: BaseException) -> tuple[int, str]:
+    """Returns the HTTP status and S3's error code that an error of botocore or aiohttp holds, if any."""
     response = getattr(error, "response", None)
     if isinstance(response, dict):
-        return response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0), response.get("Error", {}).get(
-            "Code", ""
-        )
+        status = response.get("ResponseMetadata", {}).get("HTTPStatusCode", 0)
+        return status, response.get("Error", {}).get("Code", "")
     status = getattr(error, "status", None) or getattr(error, "code", None)
     return status if isinstance(status, int) else 0, ""

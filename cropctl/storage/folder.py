@@ -1,4 +1,4 @@
-"""What cropctl needs of a place that holds files."""
+"""The interface to a place that holds files, such as a folder on a disk or a prefix in a bucket."""
 
 import errno
 from abc import ABC, abstractmethod
@@ -11,11 +11,11 @@ from cropctl.errors import CropctlError
 
 
 class StorageError(CropctlError, OSError):
-    """A whole store refuses or fails, so there is no use in trying its other files."""
+    """The store as a whole refuses or fails, so the run stops and no single file is blamed."""
 
 
 class Entry(NamedTuple):
-    """A file as a listing shows it. `version` changes when the file does."""
+    """A file in a listing. `version` is a time or an ETag, which changes when the file does."""
 
     name: str
     size: int
@@ -23,56 +23,62 @@ class Entry(NamedTuple):
 
 
 def check_name(name: str) -> str:
-    """Names come from tars, receipts and buckets too, so none is trusted to stay in its folder."""
+    """Returns the name, or raises `OSError` if it would lead out of its folder.
+
+    Names come from tars, receipts and buckets too, so none is trusted.
+    """
     if name.startswith("/") or "\0" in name or (".." in name and ".." in name.split("/")):
         raise OSError(errno.EINVAL, f"the name {name!r} is not inside its folder; rename the file")
     return name
 
 
 class Folder(ABC):
-    """Names are relative to the folder, with `/` between parts. Failures are `OSError`s."""
+    """A tree of files. Names are relative to its top, with `/` between parts. Failures raise `OSError`."""
 
     location: str
-    waits = 0  # threads that it takes to overlap the waiting for reads, beyond those that compute
+    waits = 0  # how many extra threads a reader should run, to keep the cores busy while reads wait
 
     @abstractmethod
     def describe(self, name: str) -> str:
-        """The file's path, as a message should show it."""
+        """Returns the file's path or URL as a message should show it."""
 
     @abstractmethod
     def walk(self, under: str = "") -> Iterator[Entry]:
-        """Every file at any depth, in no particular order."""
+        """Yields every file below the subfolder `under`, at any depth and in no particular order."""
 
     def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
-        """As `walk`, but it may pass over a subfolder that is not wanted."""
+        """Like `walk`, but it is free to skip the subfolders for which `is_wanted` is false."""
         return self.walk(under)
 
     @abstractmethod
     def stat(self, name: str) -> Entry | None:
-        """None where there is no such file."""
+        """Returns the file's entry, or None if there is no such file."""
 
     @abstractmethod
-    def open(self, name: str) -> BinaryIO: ...
+    def open(self, name: str) -> BinaryIO:
+        """Opens a file for reading and seeking."""
 
     @abstractmethod
-    def read(self, name: str) -> bytes: ...
+    def read(self, name: str) -> bytes:
+        """Returns all of a file's bytes."""
 
     def read_range(self, name: str, offset: int, length: int) -> bytes:
-        """Fewer bytes where the file ends sooner."""
+        """Returns `length` bytes from `offset` on, or fewer if the file ends sooner."""
         with self.open(name) as file:
             file.seek(offset)
             return file.read(length)
 
     @abstractmethod
     def scratch(self, name: str) -> Path:
-        """A local folder in which to write files that are then published. `name` is its place, if here."""
+        """Returns a local folder to write files in before `publish`. On a disk it is the subfolder `name`."""
 
     @abstractmethod
     def publish(self, files: Mapping[str, Path]) -> None:
-        """Moves finished local files to their names: each whole or not at all, and durably."""
+        """Moves finished local files to the given names, durably. Each arrives whole or not at all."""
 
     @abstractmethod
-    def rename(self, old: str, new: str) -> None: ...
+    def rename(self, old: str, new: str) -> None:
+        """Renames a file, replacing any that has the new name."""
 
     @abstractmethod
     def remove(self, names: Iterable[str]) -> None:
@@ -80,9 +86,10 @@ class Folder(ABC):
 
     @abstractmethod
     def lock(self, name: str) -> AbstractContextManager[object]:
-        """Keeps other runs out, or raises `OutputError` if one is in."""
+        """Locks the folder through the file `name`. Raises `OutputError` if another run holds it."""
 
     def existing(self, names: Iterable[str]) -> list[str]:
+        """Returns those of the names that exist, in the same order."""
         return [name for name in names if self.stat(name)]
 
     def has_all(self, names: Collection[str]) -> bool:

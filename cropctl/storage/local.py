@@ -15,7 +15,7 @@ _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
 
 
 class LocalFolder(Folder):
-    """Listings follow symbolic links, but never into a loop, nor into the folder `apart_from`."""
+    """A folder on a disk. Listings follow symbolic links, but not into a loop or the folder `apart_from`."""
 
     def __init__(self, path: str | os.PathLike[str], apart_from: str | None = None) -> None:
         self.location = os.path.abspath(path)
@@ -33,29 +33,29 @@ class LocalFolder(Folder):
         return self.walk_some(lambda _: True, under)
 
     def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
-        closed = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
+        excluded = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
         if os.path.isdir(top := self._path(under)):
             prefix = f"{under}/" if under else ""
-            yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *closed)}, is_wanted)
+            yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *excluded)}, is_wanted)
 
     def _walk(
-        self, prefix: str, closed: set[tuple[int, int]], is_wanted: Callable[[str], bool]
+        self, prefix: str, excluded: set[tuple[int, int]], is_wanted: Callable[[str], bool]
     ) -> Iterator[Entry]:
         folders = []
         with os.scandir(self._path(prefix)) as children:
             for child in children:
                 try:
                     status = child.stat()
-                except OSError:  # a broken link: listed, so that reading it fails by name
+                except OSError:  # a broken link is listed, so that the error on reading it names it
                     yield Entry(prefix + child.name, 0, 0)
                     continue
                 if stat.S_ISREG(status.st_mode):
                     yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
-                elif stat.S_ISDIR(status.st_mode) and _identity(status) not in closed:
+                elif stat.S_ISDIR(status.st_mode) and _identity(status) not in excluded:
                     folders.append((child.name, _identity(status)))
         for name, identity in folders:
             if is_wanted(prefix + name):
-                yield from self._walk(f"{prefix}{name}/", closed | {identity}, is_wanted)
+                yield from self._walk(f"{prefix}{name}/", excluded | {identity}, is_wanted)
 
     def stat(self, name: str) -> Entry | None:
         try:
@@ -68,7 +68,7 @@ class LocalFolder(Folder):
         return [name for name in names if os.path.lexists(self._path(name))]
 
     def has_all(self, names: Collection[str]) -> bool:
-        """A run with nothing to do asks this of every file, and `access` is the cheapest call."""
+        """Uses `access`, the cheapest call, because a run with nothing to do checks every output file."""
         return all(os.access(f"{self.location}/{name}", os.F_OK) for name in names)
 
     def open(self, name: str) -> BinaryIO:
@@ -114,6 +114,7 @@ class LocalFolder(Folder):
 
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
+        """Also removes the folders that were made for the lock, if they are still empty at the end."""
         made = [path for path in (Path(self.location), *Path(self.location).parents) if not path.exists()]
         inside = [Path(self._path(str(folder))) for folder in PurePosixPath(name).parents[:-1]]
         try:
@@ -132,7 +133,7 @@ class LocalFolder(Folder):
         """Holds a lock that the system releases if this process dies. Its file is deleted afterwards."""
         from filelock import FileLock, Timeout  # slow to import, and only a run needs it
 
-        # It tries for a moment, since the last holder may have deleted the file just after it was opened.
+        # A short wait, in case the last holder deletes the file just after this process has opened it.
         lock = FileLock(path, timeout=0.2, fallback_to_soft=False)
         try:
             lock.acquire()
@@ -157,6 +158,7 @@ class LocalFolder(Folder):
 
 
 def _folders_of(names: Iterable[str]) -> set[str]:
+    """Returns every folder on the way to the named files, including `.`."""
     parents = {PurePosixPath(parent) for parent in {os.path.dirname(name) for name in names}}
     return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
 

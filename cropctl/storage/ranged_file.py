@@ -12,7 +12,10 @@ LARGEST_BLOCK_BYTES = 8 << 20
 
 
 class RangedFile(io.RawIOBase):
-    """Reads further ahead the longer reading goes forward. It starts with its first block."""
+    """A file of `size` bytes that is read through `fetch(offset, length)`. `block` is its first bytes.
+
+    The longer reading goes forward, the further it reads ahead.
+    """
 
     def __init__(self, fetch: Callable[[int, int], bytes], block: bytes, size: int) -> None:
         self._fetch, self._block, self._size = fetch, block, size

@@ -21,7 +21,7 @@ def without_credentials(text: str) -> str:
 
 
 def without_secrets(message: str, url: str) -> str:
-    """A library's or a server's message about `url`, which may quote what was sent."""
+    """Blanks the secrets in a library's or a server's message about `url`, which may quote what was sent."""
     secrets = [value for name, value in os.environ.items() if _SECRET_VARIABLE.search(name)]
     secrets = [secret for secret in secrets if len(secret) >= _SHORTEST_SECRET]
     if (user := _USER.search(url)) and (password := user[0].removesuffix("@").partition(":")[2]):

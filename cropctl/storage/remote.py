@@ -39,9 +39,9 @@ _VERSIONS = (
 
 
 class RemoteFolder(Folder):
-    """Credentials are the protocol's usual ones, which each process finds for itself: a pickle holds none.
+    """A folder at a URL. Listings leave out the subfolder named `apart_from`.
 
-    Listings leave out `apart_from`, the name of a folder inside.
+    Each process finds the protocol's usual credentials for itself, so a pickled folder holds none.
     """
 
     waits = REQUESTS_AT_ONCE
@@ -69,41 +69,43 @@ class RemoteFolder(Folder):
         return f"{without_credentials(self.location)}/{name}".removesuffix("/")
 
     def walk(self, under: str = "") -> Iterator[Entry]:
-        closed = (f"{self._apart_from}/",) if self._apart_from else ()
-        return (entry for entry in self._list(under) if not entry.name.startswith(closed))
+        excluded = (f"{self._apart_from}/",) if self._apart_from else ()
+        return (entry for entry in self._list(under) if not entry.name.startswith(excluded))
 
     def stat(self, name: str) -> Entry | None:
         try:
-            info = self._ask(name, lambda fs, path: fs.info(path))
+            info = self._request(name, lambda fs, path: fs.info(path))
         except FileNotFoundError:
             return None
         return entry_of(name, info) if info["type"] == "file" else None
 
     def existing(self, names: Iterable[str]) -> list[str]:
-        return [entry.name for entry in at_once(self.stat, names) if entry]
+        return [entry.name for entry in map_concurrently(self.stat, names) if entry]
 
     def open(self, name: str) -> BinaryIO:
         block = self.read_range(name, 0, FIRST_BLOCK_BYTES)
         size = (
-            len(block) if len(block) < FIRST_BLOCK_BYTES else self._ask(name, lambda fs, path: fs.size(path))
+            len(block)
+            if len(block) < FIRST_BLOCK_BYTES
+            else self._request(name, lambda fs, path: fs.size(path))
         )
         if size is None:  # a web server need not tell
             return io.BytesIO(self.read(name))
         return io.BufferedReader(RangedFile(partial(self.read_range, name), block, size))
 
     def read(self, name: str) -> bytes:
-        return bytes(self._ask(name, lambda fs, path: fs.cat_file(path)))
+        return bytes(self._request(name, lambda fs, path: fs.cat_file(path)))
 
     def read_range(self, name: str, offset: int, length: int) -> bytes:
         if length <= 0:  # HTTP has no empty range
             return b""
         try:
-            return bytes(self._ask(name, partial(self._get_range, offset, length)))
+            return bytes(self._request(name, partial(self._get_range, offset, length)))
         except PastTheEnd:
             return b""
 
     def scratch(self, name: str) -> Path:
-        """The same in every run, so that one can clear what a killed one left."""
+        """Returns a folder in TMPDIR. Each run gets the same one, so it can clear what a killed run left."""
         private = Path(tempfile.gettempdir(), f"cropctl-{os.getuid()}")
         private.mkdir(mode=0o700, exist_ok=True)
         if private.lstat().st_uid != os.getuid():
@@ -113,32 +115,32 @@ class RemoteFolder(Folder):
 
     def publish(self, files: Mapping[str, Path]) -> None:
         def move(name: str) -> None:
-            self._ask(name, partial(self._put, files[name]))
+            self._request(name, partial(self._put, files[name]))
             files[name].unlink()
 
-        at_once(move, list(map(check_name, files)))
+        map_concurrently(move, list(map(check_name, files)))
 
     def rename(self, old: str, new: str) -> None:
-        """A copy and a deletion, so a kill between them leaves both names."""
+        """Copies the file and then deletes it, so a kill between the two leaves both names."""
         target = self._path(check_name(new))
-        self._ask(old, lambda fs, path: fs.cp_file(path, target))
+        self._request(old, lambda fs, path: fs.cp_file(path, target))
         self.remove([old])
 
     def remove(self, names: Iterable[str]) -> None:
         def delete(name: str) -> None:
             with suppress(FileNotFoundError):
-                self._ask(name, lambda fs, path: fs.rm_file(path))
+                self._request(name, lambda fs, path: fs.rm_file(path))
 
-        at_once(delete, names)
+        map_concurrently(delete, names)
 
     def lock(self, name: str) -> AbstractContextManager[object]:
-        """A store has no lock that dies with its holder."""
+        """Does nothing: a remote store has no lock that is released when its holder dies."""
         return nullcontext()
 
     def _list(self, under: str) -> Iterator[Entry]:
-        """A folder at a time, since `find` takes an error for an empty folder."""
+        """Lists one folder at a time, because fsspec's `find` treats an error as an empty folder."""
         try:
-            children = self._ask(under, lambda fs, path: fs.ls(path, detail=True))
+            children = self._request(under, lambda fs, path: fs.ls(path, detail=True))
         except FileNotFoundError:
             return
         top = self._path(under).strip("/") + "/"
@@ -162,7 +164,8 @@ class RemoteFolder(Folder):
         fs.makedirs(path.rpartition("/")[0], exist_ok=True)
         fs.put_file(str(source), path)
 
-    def _ask(self, name: str, request: Callable[[Any, str], T]) -> T:
+    def _request(self, name: str, request: Callable[[Any, str], T]) -> T:
+        """Calls `request(filesystem, path)` for the named file, with retries and clear errors."""
         path = self._path(check_name(name))
         return attempt(
             lambda: request(self._connected()[0], path), f"{self.location}/{name}".removesuffix("/")
@@ -184,14 +187,15 @@ class RemoteFolder(Folder):
 
 
 def entry_of(name: str, info: Mapping[str, Any]) -> Entry:
+    """Makes an entry from what fsspec or S3 says of a file. Its version is empty if the store gives none."""
     version = next((info[key] for key in _VERSIONS if info.get(key)), "")
     if isinstance(version, datetime):  # one store may spell the same time both ways
         version = version.timestamp()
     return Entry(name, info.get("size") or info.get("Size") or 0, str(version).strip('"'))
 
 
-def at_once(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """The first error cancels the requests that have not begun."""
+def map_concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Makes a request for each item, several at a time. The first error cancels those not yet begun."""
     items = list(items)
     if len(items) <= 1:
         return list(map(request, items))

@@ -1,4 +1,4 @@
-"""A folder in an S3 bucket. It asks S3 directly where s3fs would hold a whole listing or ask twice."""
+"""A folder in an S3 bucket."""
 
 import hashlib
 import io
@@ -16,16 +16,18 @@ from fsspec.asyn import sync
 from cropctl.storage.faults import PastTheEnd
 from cropctl.storage.folder import Entry, StorageError, check_name
 from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
-from cropctl.storage.remote import RemoteFolder, at_once, entry_of
+from cropctl.storage.remote import RemoteFolder, entry_of, map_concurrently
 
 PAGE = 1000  # the most keys that S3 lists or deletes in one request
-WORTH_A_LISTING = 8  # names in one folder
+WORTH_A_LISTING = 8  # from this many names in one folder, a listing is quicker than a request for each
 PART_BYTES = 16 << 20
 
 _connecting = Lock()
 
 
 class S3Folder(RemoteFolder):
+    """Calls S3's API directly where s3fs would hold a whole listing in memory, or make two requests."""
+
     def stat(self, name: str) -> Entry | None:
         if not name and not self._key(name):
             return None
@@ -41,13 +43,15 @@ class S3Folder(RemoteFolder):
         for name in names:
             by_folder[name.rpartition("/")[0]].append(name)
         known: dict[str, bool] = {}
-        for answers in at_once(self._look_up, (n for n in by_folder.values() if len(n) >= WORTH_A_LISTING)):
+        for answers in map_concurrently(
+            self._look_up, (n for n in by_folder.values() if len(n) >= WORTH_A_LISTING)
+        ):
             known |= answers
         found = set(super().existing(name for name in names if name not in known))
         return [name for name in names if name in found or known.get(name)]
 
     def open(self, name: str) -> BinaryIO:
-        """The answer with the first block tells the size too, which saves a request for each header."""
+        """Takes the size from the answer that brings the first block, which saves a request."""
 
         def begin(fs: Any, path: str) -> tuple[bytes, int]:
             first = f"bytes=0-{FIRST_BLOCK_BYTES - 1}"
@@ -56,7 +60,7 @@ class S3Folder(RemoteFolder):
             return block, int(answer.get("ContentRange", "").rpartition("/")[2] or len(block))
 
         try:
-            block, size = self._ask(name, begin)
+            block, size = self._request(name, begin)
         except PastTheEnd:  # it is empty
             block, size = b"", 0
         return io.BufferedReader(RangedFile(partial(self.read_range, name), block, size))
@@ -76,7 +80,7 @@ class S3Folder(RemoteFolder):
                     )
 
     def _look_up(self, names: list[str]) -> dict[str, bool]:
-        """What one page of a listing tells of the names in one folder."""
+        """Finds which of one folder's names exist, from one page of its listing. Some may stay unanswered."""
         start = os.path.commonprefix(list(map(self._key, names)))  # noqa: RUF071
         page = self._call("", "list_objects_v2", Prefix=start, Delimiter="/")
         listed = {item["Key"] for item in page.get("Contents", ())}
@@ -89,7 +93,7 @@ class S3Folder(RemoteFolder):
         while True:
             page = self._call(under, "list_objects_v2", Prefix=self._prefix(under), **onward)
             for item in page.get("Contents", ()):
-                if not item["Key"].endswith("/"):  # a console's stand-in for a folder
+                if not item["Key"].endswith("/"):  # such a key only marks a folder
                     yield entry_of(item["Key"].removeprefix(top), item)
             if not page.get("IsTruncated"):
                 return
@@ -106,7 +110,7 @@ class S3Folder(RemoteFolder):
         return self.location.split("/")[2]
 
     def _call(self, name: str, method: str, **parameters: Any) -> Any:
-        return self._ask(name, lambda fs, _: fs.call_s3(method, Bucket=self._bucket, **parameters))
+        return self._request(name, lambda fs, _: fs.call_s3(method, Bucket=self._bucket, **parameters))
 
     def _key(self, name: str) -> str:
         return "/".join([*self.location.split("/")[3:], check_name(name)]).removesuffix("/")
@@ -123,7 +127,10 @@ class S3Folder(RemoteFolder):
 
 @lru_cache(4)
 def _client(process: int, settings: bytes) -> Any:
-    """One for all folders, until the settings change, which fsspec's own cache would not notice."""
+    """Returns the client that all folders share. The arguments only key the cache.
+
+    fsspec's own cache would not notice that the settings have changed.
+    """
     own = fsspec.config.conf.get("s3", {}).get("config_kwargs", {})
     fs = fsspec.filesystem(
         "s3",
@@ -132,6 +139,6 @@ def _client(process: int, settings: bytes) -> Any:
         max_concurrency=1,  # or s3fs asks for a file's size before each read
         config_kwargs={"max_pool_connections": 64, "retries": {"total_max_attempts": 1}} | own,
     )
-    fs.retries = 1  # `faults` retries; three layers of it would multiply
+    fs.retries = 1  # `attempt` retries, and the tries of s3fs and botocore would multiply its own
     fs.connect()
     return fs

@@ -30,6 +30,7 @@ def samples(format, keys=KEYS):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_threads_read_every_slot_back_in_any_order(format, tmp_path):
     folder, written = open_folder(str(tmp_path)), samples(format, [*KEYS, *map(str, range(110))])

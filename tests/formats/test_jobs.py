@@ -69,6 +69,7 @@ def assert_tiles(rows):
             assert np.array_equal(decoded(picture), pixels_of(i, role)[:, x * scale : (x + 4) * scale])
 
 
+@pytest.mark.slow
 def test_datasets_reads_parquet(data, tmp_path, load_dataset):
     report = cropctl.run(job(data, tmp_path / "out", "parquet", split={"train": 0.5, "val": 0.5}))
     dataset = load_dataset(tmp_path / "out")
@@ -162,6 +163,7 @@ def test_other_members_of_a_tar_are_passed_through(format, data, tmp_path):
     assert {Path(name).suffix[1:]: found for name, found in tree(tmp_path / "out/extras").items()} == members
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", FORMATS)
 def test_bucket_to_bucket_stopped_and_resumed(format, data, tmp_path, s3, monkeypatch):
     monkeypatch.setattr(faults, "WAITS", ())
@@ -184,6 +186,7 @@ def test_bucket_to_bucket_stopped_and_resumed(format, data, tmp_path, s3, monkey
     assert cropctl.run(job(source, target, format)).shards_written == 0
 
 
+@pytest.mark.slow
 def test_an_access_error_is_reported_once(data, tmp_path, s3):
     source = s3.bucket(tree(data / "images"))
     s3.fault = lambda _, path: path.endswith(".png") and (403, "AccessDenied")
@@ -193,6 +196,7 @@ def test_an_access_error_is_reported_once(data, tmp_path, s3):
     assert not (tmp_path / "out/manifest.json").exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["parquet", "webdataset"])
 def test_datasets_reads_coco(format, corpus, tmp_path, load_dataset):
     images, labels = (

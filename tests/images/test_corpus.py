@@ -3,6 +3,7 @@
 import io
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from cropctl.images.reading import open_raster
@@ -21,6 +22,7 @@ def by_path(corpus):
     return {corpus / "data/formats" / name: entry for name, entry in expectations(corpus).items()}
 
 
+@pytest.mark.slow
 def test_every_format_reads_as_expected(corpus):
     for path, expected in by_path(corpus).items():
         header, stored = decode(path.read_bytes())

@@ -52,6 +52,7 @@ def test_python_gets_the_report_with_the_error(mixed):
     assert raised.value.report.samples == len(tree("out/images")) == 3
 
 
+@pytest.mark.slow
 def test_a_name_that_is_not_utf_8_can_be_reported():
     save("in/a.png", noise(4, 4))
     Path(os.fsdecode(b"in/caf\xe9.png")).touch()

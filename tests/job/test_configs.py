@@ -24,6 +24,7 @@ def run(project, name):
     return report("run", project / "configs" / name)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", sorted(path.name for path in ROOT.glob("configs/*.yaml")))
 def test_a_config_uses_every_image_and_writes_a_sound_output(name, project):
     result = run(project, name)

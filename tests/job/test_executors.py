@@ -17,6 +17,8 @@ from cropctl.job.executors.threads import Threads
 from cropctl.worker.tasks import write_shard
 from tests.jobs import COMMAND, SAMPLE_DATA, cli, photos, tree
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def many_shards(tmp_path):

@@ -6,6 +6,8 @@ import cropctl
 from cropctl.images.jpeg import without_refinements
 from tests.jobs import SAMPLE_DATA, load
 
+pytestmark = pytest.mark.slow
+
 LANCZOS = {"resize": {"longer": 512, "filter": "lanczos"}}
 
 

@@ -21,6 +21,7 @@ def independently_read(path):
     return np.atleast_3d(png_decode(path.read_bytes()) if path.suffix == ".png" else tifffile.imread(path))
 
 
+@pytest.mark.slow
 def test_every_real_file_comes_out_as_expected(corpus, tmp_path):
     result = report("run", pipeline(tmp_path, corpus / "data/formats"))
     assert result["ignored"] == {"files that are not images": 1}

@@ -118,6 +118,7 @@ def test_a_tiff_mask_lies_on_its_images_ground():
     assert_transform("out/masks/a_y00020_x00040.tif", GROUND @ Affine.translation(40, 20))
 
 
+@pytest.mark.slow
 def test_real_tiles_lie_on_the_ground_and_come_back(corpus, tmp_path):
     folder = corpus / "data/formats/geotiff"
     cli("tile", folder, "-o", "tiles", "--size", 200, "--overlap", 9, "--edge", "pad")

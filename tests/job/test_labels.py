@@ -127,6 +127,7 @@ def test_a_bad_line_fails_only_its_image(tmp_path):
     assert (result["samples"], result["objects"]["images without labels"]) == (2, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", FORMATS)
 @pytest.mark.parametrize("second", FORMATS)
 def test_each_format_goes_to_each_other_and_back(tmp_path, first, second):
@@ -213,6 +214,7 @@ def test_labels_pass_through_tiling_and_untiling_in_one_run(tmp_path):
     assert [a["bbox"] for a in objects_by_file("out/annotations.json")["a.png"]] == [[85, 10, 20, 30]]
 
 
+@pytest.mark.slow
 def test_keep_empty_thins_only_training_tiles_without_objects():
     command = "tile", SAMPLE_DATA / "images", "--labels", SAMPLE_DATA / "instances.json", "--size", 200
     command += "--encode", "jpeg", "--split", "train=0.5,val=0.5"
@@ -275,6 +277,7 @@ DATASETS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("folder", "images", "paths", "count"), DATASETS, ids=[d[0] for d in DATASETS])
 def test_a_real_dataset_tiles_and_converts(corpus, tmp_path, folder, images, paths, count):
     root, results = corpus / "data" / folder, []
@@ -290,6 +293,7 @@ def test_a_real_dataset_tiles_and_converts(corpus, tmp_path, folder, images, pat
     assert sum(len(rows(path)) for path in (tmp_path / "yolo").rglob("*.txt")) == objects["written"]
 
 
+@pytest.mark.slow
 def test_real_tile_labels_paint_as_the_cut_source_does(corpus, tmp_path):
     sources = {}
     for path in sorted((corpus / "data/coco/annotations").glob("instances_*.json")):

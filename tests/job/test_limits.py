@@ -25,6 +25,7 @@ def capped(*arguments, status):
     return process(*arguments, "--workers", 2, status=status, preexec_fn=cap).stderr
 
 
+@pytest.mark.slow
 def test_a_huge_png_is_refused_and_its_neighbours_are_finished(tmp_path):
     photos(tmp_path / "in", 2)
     put(tmp_path, {"in/00_huge.png": png_file((200_000, 200_000, 3), 8, zlib.compress(bytes(99)))})
@@ -33,6 +34,7 @@ def test_a_huge_png_is_refused_and_its_neighbours_are_finished(tmp_path):
     assert len(tree(tmp_path / "out/images")) == 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "words"),
     [

@@ -100,6 +100,7 @@ def test_steps_that_would_misplace_a_pair_are_refused():
     assert "use `tile`" in cli("tile", "out", "-o", "blocks", "--block", 2, status=2).stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["files", "webdataset"])
 @pytest.mark.parametrize("scale", [3, 4])
 def test_real_pairs_cover_the_same_ground_and_come_back_exactly(scale, format, corpus):

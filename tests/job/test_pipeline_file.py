@@ -42,6 +42,7 @@ SPELLINGS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_a_spelling_gives_the_clean_result(spelling):
     run(TEXT, "--output", "clean")

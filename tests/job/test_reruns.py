@@ -69,6 +69,7 @@ def test_what_changes_no_sample_leaves_the_manifest_untouched(tmp_path, tile):
     assert version(tmp_path / "out/manifest.json") == before
 
 
+@pytest.mark.slow
 def test_a_run_with_nothing_to_do_imports_no_numba(tmp_path):
     photos(tmp_path / "images", 2)
     code = "import cropctl, sys; cropctl.run(dict(input='images', output='o')); print('numba' in sys.modules)"
@@ -189,6 +190,7 @@ def test_any_shards_that_are_missing_are_made_as_they_were(tmp_path, tile, more)
         assert tree(tmp_path / "out") == whole
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("format", ["files", "webdataset", "npy", "parquet", "tfrecord"])
 def test_bytes_do_not_depend_on_workers_memory_or_listing_order(tmp_path, format, monkeypatch):
     arguments = [
@@ -216,6 +218,7 @@ def test_bytes_do_not_depend_on_the_time_zone_the_user_or_the_working_directory(
     assert tree(tmp_path / "here") == tree(tmp_path / "there")
 
 
+@pytest.mark.slow
 def test_make_rebuilds_downstream_only_after_a_change(tmp_path, tile):
     (tmp_path / "Makefile").write_text(
         "model: out/manifest.json\n\techo trained >> model\n"
@@ -280,5 +283,5 @@ class ChangingFolder(RuleBasedStateMachine):
             shutil.rmtree(self.folder)
 
 
-TestChangingFolder = ChangingFolder.TestCase
+TestChangingFolder = pytest.mark.slow(ChangingFolder.TestCase)
 TestChangingFolder.settings = settings(max_examples=15, stateful_step_count=12)

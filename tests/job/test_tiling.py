@@ -67,6 +67,7 @@ def test_unchanged_tiles_give_the_image_back_under_every_blend(shape, size, over
     np.testing.assert_array_equal(load("back/images/a.png"), image)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(16))
 def test_random_grids_and_dtypes_come_back_exactly(seed):
     random = np.random.default_rng(seed)

@@ -49,6 +49,7 @@ def tiles(size, side):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("path", "images", "format", "task", "count"), DATASETS, ids=[d[0] for d in DATASETS]
 )

@@ -12,6 +12,8 @@ import pytest
 
 import cropctl
 
+pytestmark = pytest.mark.slow
+
 THREADS_AND_A_FORK = """
 import os
 from concurrent.futures import ThreadPoolExecutor
@@ -102,7 +104,6 @@ print(len(kernel.stats.cache_hits))
 """
 
 
-@pytest.mark.slow
 def test_kernels_compile_cache_and_spread_without_numbas_internals(tmp_path):
     assert [run_python(WITHOUT_INTERNALS, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0", "1"]
 

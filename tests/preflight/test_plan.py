@@ -40,6 +40,7 @@ def plan_and_run(*arguments, status=0):
     return plan, run
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CONFIGS)
 def test_counts_are_those_of_a_run_for_every_config(name):
     arguments = [ROOT / "configs" / name, "--output", "out"]
@@ -68,6 +69,7 @@ def random_step(rng):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_counts_and_shapes_are_those_of_a_run_for_random_pipelines(seed, tmp_path):
     rng = random.Random(seed)

@@ -10,10 +10,11 @@ from cropctl.core.dtypes import check_dtype
 from cropctl.core.models import Model, Whole, validated
 from cropctl.core.types import Array
 from cropctl.errors import ParameterError
-from cropctl.plan import Planner, first_stored_join
+from cropctl.plan import Planner
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Picture, PlanInput
 from cropctl.steps import Steps
+from cropctl.steps.base import first_stored_join
 
 
 class _Arguments(Model):
@@ -36,7 +37,7 @@ class Pipeline:
         parsed = self._arguments.steps
         if (position := first_stored_join(parsed)) is not None:
             raise ParameterError(f"steps[{position}].{parsed[position].tag}: needs an earlier tiling step")
-        if any(getattr(step, "predictions", None) for step in parsed):
+        if any(step.join and step.join.predictions for step in parsed):
             raise ParameterError("`predictions` are files, so they need `run`; for arrays, call `untile`")
         self._planner = Planner(parsed, self._arguments.seed)
 

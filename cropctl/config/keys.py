@@ -1,7 +1,6 @@
 """The keys of a pipeline."""
 
 import re
-from collections.abc import Callable
 from typing import Annotated, Any, Literal, Self, get_args
 
 from pydantic import model_validator
@@ -12,7 +11,6 @@ from cropctl.core.models import (
     FillValue,
     Model,
     PathText,
-    Place,
     Positive,
     Share,
     Whole,
@@ -24,11 +22,8 @@ from cropctl.core.models import (
 from cropctl.dataset.formats import Format
 from cropctl.errors import ParameterError
 from cropctl.images.names import Codec
-from cropctl.plan import first_stored_join
 from cropctl.steps import STEPS, Steps
-from cropctl.steps.boxes import BoxCrop
-from cropctl.steps.tiles import SpaceToBatch
-from cropctl.steps.untiles import Untile
+from cropctl.steps.base import Join, first_stored_join
 from cropctl.storage import portable
 
 LabelFormat = Literal["coco", "yolo", "voc", "dota"]
@@ -42,7 +37,6 @@ Shares = tuple[tuple[str, float], ...]
 DEFAULT_MIN_VISIBLE = 0.3
 
 _FOLDERS = {"const": "folders"}
-_FARTHEST_BOX = 10  # a box may reach past its image, but a number beyond this is in pixels
 _NOT_FORMATS = {
     **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
     **dict.fromkeys(get_args(LabelFormat), "a label format; give it as `labels` (--labels-to)"),
@@ -106,6 +100,7 @@ class Pairs(Model):
     """A second image for each one, at a whole-number scale."""
 
     short_for = "path"
+    path_keys = ("path",)
     example = '{path: hr/, name: "{stem}_x4"}'
 
     path: PathText
@@ -127,6 +122,7 @@ class Labels(Model):
     """Objects, which follow the pixels."""
 
     short_for = "path"
+    path_keys = ("path",)
     example = "{path: instances.json, min_visible: 0.3}"
 
     path: PathText
@@ -141,6 +137,7 @@ class Input(Model):
     """What to read."""
 
     short_for = "images"
+    path_keys = ("images",)
     example = "{images: photos/}"
 
     images: PathText
@@ -167,6 +164,7 @@ class Output(Model):
     """What to write."""
 
     short_for = "path"
+    path_keys = ("path",)
     example = "{path: out/}"
 
     path: PathText
@@ -211,7 +209,7 @@ class Output(Model):
 
 
 def _home_of(key: str, under: str | None) -> str | None:
-    """The section that has a key which was written `under` another, or at the top."""
+    """The section where a key belongs, if it was written `under` the wrong one, or at the top."""
     sections = {
         "input": Input.model_fields.keys(),
         "output": Output.model_fields.keys(),
@@ -253,81 +251,40 @@ class Config(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
+        pairs, labels = bool(self.input.pairs), bool(self.input.labels)
         for position, step in enumerate(self.steps):
-            if problem := self._problem_with(position):
+            if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(
+                position, pairs, labels
+            ):
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
         return self
 
-    def _problem_with(self, position: int) -> str | None:
-        step, stored = self.steps[position], position == first_stored_join(self.steps)
-        if isinstance(step, Untile) and step.predictions and position:
-            return "`predictions` stand in for the tiles of an earlier run, so this must be the first step"
-        if isinstance(step, Untile) and step.split and not stored:
-            return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
-        if stored and any(earlier.multiplies for earlier in self.steps[:position]):
-            return "must come before any step that makes several samples of one"
-        if isinstance(step, BoxCrop) and not isinstance(step.boxes, str):
-            for box in step.boxes:
-                if max(map(abs, box)) > _FARTHEST_BOX:
-                    return f"the box {list(box)} looks like pixels; give fractions of the image, 0 to 1"
-        if isinstance(step, BoxCrop) and step.depends_on_sample and step is not self.box_step:
-            return "only one step can take its boxes from a file or from labels"
-        return self.geometry_problem(position, bool(self.input.pairs), bool(self.input.labels))
-
-    def geometry_problem(self, position: int, has_pairs: bool, has_labels: bool) -> str | None:
-        """Why pairs or labels cannot follow a step."""
-        step = self.steps[position]
-        if self.makes_chips and self.box_step in self.steps[:position]:
-            has_labels = False
-        if isinstance(step, SpaceToBatch) and (has_pairs or has_labels):
-            return f"{'pairs' if has_pairs else 'labels'} cannot follow interleaved tiles; use `tile`"
-        if has_labels and (mode := getattr(step, "mode", "")) in ("reflect", "symmetric", "wrap"):
-            return f"`mode: {mode}` would show copies of objects with no labels; use `constant` or `edge`"
-        return None
+    def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
+        """Why pairs or labels cannot follow the step at `position`. Labels end where they become chips."""
+        are_chips = any(step.box_source == "labels" for step in self.steps[:position])
+        return self.steps[position].cannot_carry(pairs=pairs, labels=labels and not are_chips)
 
     @property
-    def stored_join(self) -> Untile | None:
-        """The step that reassembles the tiles of the input."""
+    def stored_join(self) -> Join | None:
+        """How the input's tiles are put back together, in a job that does that."""
         position = first_stored_join(self.steps)
-        step = None if position is None else self.steps[position]
-        return step if isinstance(step, Untile) else None
+        return None if position is None else self.steps[position].join
 
     @property
-    def box_step(self) -> BoxCrop | None:
-        """The step whose boxes come from a CSV file or from the labels."""
-        return next((s for s in self.steps if isinstance(s, BoxCrop) and s.depends_on_sample), None)
+    def box_source(self) -> str | None:
+        """Where a step takes its boxes from: `labels`, or the path of a CSV file."""
+        return next((step.box_source for step in self.steps if step.box_source), None)
 
     @property
     def makes_chips(self) -> bool:
-        return bool(self.box_step and self.box_step.boxes == "labels")
-
-    def with_paths(self, change: Callable[[Place, str], str]) -> "Config":
-        """A copy in which `change` has rewritten every path."""
-
-        def changed(model: Any, place: Place, key: str) -> Any:
-            text = getattr(model, key, None)
-            if not isinstance(text, str) or (key, text) == ("boxes", "labels"):
-                return model
-            return model.model_copy(update={key: change((*place, key), text)})
-
-        beside = {
-            key: changed(getattr(self.input, key), ("input", key), "path")
-            for key in ("masks", "pairs", "labels")
-        }
-        steps = (
-            changed(step, ("steps", n, step.tag), "boxes" if isinstance(step, BoxCrop) else "predictions")
-            for n, step in enumerate(self.steps)
-        )
-        return self.model_copy(
-            update={
-                "input": changed(self.input, ("input",), "images").model_copy(update=beside),
-                "steps": tuple(steps),
-                "output": changed(self.output, ("output",), "path"),
-            }
-        )
+        """Whether each labelled object becomes a sample of its own."""
+        return self.box_source == "labels"
 
     def identity(self) -> dict[str, Any]:
-        """All that decides the output's content. Defaults are left out, so later keys do not change it."""
+        """The settings that decide the output's content, as the manifest records them.
+
+        Defaults are left out, so that a release with new keys still recognises an old output.
+        """
         settings = self.with_paths(lambda _, path: portable(path, self.output.path)).settings()
         del settings["output"]["path"]
         settings.pop("on_error", None)

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
 from pydantic_core import ErrorDetails
@@ -24,11 +24,14 @@ class BadKey(ParameterError):
 
 
 class Model(BaseModel):
+    """A part of a pipeline. Its fields are the keys, and their docstrings become the reference."""
+
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True)
 
     tag: ClassVar[str] = ""  # the key that it stands under in a list
     short_for: ClassVar[str | None] = None  # the key that a bare value stands for
-    example: ClassVar[str] = ""
+    example: ClassVar[str] = ""  # shown in errors and in the reference
+    path_keys: ClassVar[tuple[str, ...]] = ()  # the keys that name a file or a folder
 
     @model_validator(mode="before")
     @classmethod
@@ -51,7 +54,24 @@ class Model(BaseModel):
         fields = type(self).model_fields
         return {key: _plain(value) for key, value in self if value != fields[key].default}
 
+    def paths(self) -> dict[str, str]:
+        """The files and folders that this part names, by key."""
+        return {key: path for key in self.path_keys if (path := getattr(self, key))}
+
+    def with_paths(self, change: Callable[[Place, str], str], place: Place = ()) -> Self:
+        """Returns a copy in which `change` has rewritten every path, at any depth."""
+        changed: dict[str, Any] = {key: change((*place, key), path) for key, path in self.paths().items()}
+        for key, value in self:
+            if isinstance(value, Model):
+                changed[key] = value.with_paths(change, (*place, key))
+            elif isinstance(value, tuple) and value and isinstance(value[0], Model):
+                changed[key] = tuple(
+                    v.with_paths(change, (*place, key, n, v.tag)) for n, v in enumerate(value)
+                )
+        return self.model_copy(update=changed)
+
     def one_of(self, *keys: str, required: bool = True) -> None:
+        """Checks that at most one of `keys` is given, and exactly one if `required`."""
         given = [key for key in keys if getattr(self, key) is not None and getattr(self, key) is not False]
         if len(given) > 1:
             raise ParameterError(f"has both `{given[0]}` and `{given[1]}`; keep one")
@@ -134,8 +154,8 @@ PathText = Annotated[str, parsed_by(_path_text, {"type": "string"})]
 
 
 def choice_of(choices: Any) -> Any:
-    """Marks a field as one of a `Literal`'s names, with the nearest one offered for a wrong name."""
-    return parsed_by(lambda value: values.choice(value, choices), {"enum": list(choices.__args__)})
+    """Marks a field as one of the names in a `Literal` or a table. A wrong name is offered the nearest."""
+    return parsed_by(lambda value: values.choice(value, choices), {"enum": values.names_in(choices)})
 
 
 def validated(validate: Callable[[], T], where: Callable[[Place], str], error: type[ParameterError]) -> T:

@@ -1,6 +1,6 @@
-"""Pixels, whole or read by window."""
+"""The types that every layer shares."""
 
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,10 @@ Array = NDArray[Any]
 DType = np.dtype[Any]
 Size = tuple[int, int]  # height, width
 Shape = tuple[int, int, int]  # height, width, channels
+Record = dict[str, Any]  # plain JSON, as receipts and reports hold it
+
+Role = Literal["image", "mask", "pair"]  # the pictures that a sample can have
+ROLES: tuple[Role, ...] = ("image", "mask", "pair")
 
 
 class Raster(Protocol):
@@ -21,5 +25,5 @@ class Raster(Protocol):
     def dtype(self) -> DType: ...
 
     def read(self, rows: slice, columns: slice) -> Array:
-        """A window, as (height, width, channels). The slices have a start, a stop and no step."""
+        """Returns a window, as (height, width, channels). The slices have a start, a stop and no step."""
         ...

@@ -22,7 +22,7 @@ def is_list(value: Any) -> bool:
 
 
 def number(value: Any) -> int | float:
-    """Integers stay integers, so that 64-bit values are exact. Text may be a ratio, such as 1/255."""
+    """Parses a number. Integers stay integers, so that 64-bit values are exact. Text may be a ratio: 1/255."""
     if type(value) is int or type(value) is float:
         return value
     if getattr(value, "ndim", None) == 0:
@@ -62,7 +62,7 @@ def positive(value: Any) -> int:
 
 
 def share(value: Any) -> float:
-    """From 0 to 1, or a percentage."""
+    """Parses a number from 0 to 1, or a percentage."""
     result = finite(value[:-1]) / 100 if isinstance(value, str) and value.endswith("%") else finite(value)
     if not 0 <= result <= 1:
         raise ParameterError(f"{value} must be from 0 to 1")
@@ -102,7 +102,7 @@ def pixels_or_percent(value: Any) -> int | str:
 
 
 def in_pixels(amount: int | str, length: float) -> Fraction:
-    """What `pixels_or_percent` gave, measured against `length`. Exact: 29% of 100 is not 28.99..."""
+    """Turns pixels, or a percentage of `length`, into pixels. It is exact: 29% of 100 is not 28.99..."""
     return Fraction(amount[:-1]) * Fraction(length) / 100 if isinstance(amount, str) else Fraction(amount)
 
 
@@ -115,10 +115,15 @@ def before_and_after(value: Any, axes: int, least: float = -math.inf) -> tuple[t
     return tuple((whole(before, least), whole(after, least)) for before, after in value)
 
 
+def names_in(choices: Any) -> list[str]:
+    """The names of a `Literal`, or the keys of a table."""
+    return list(getattr(choices, "__args__", choices))
+
+
 def choice(value: T, choices: Any) -> T:
-    """One of a `Literal`'s names."""
-    if not isinstance(value, str) or value not in choices.__args__:
-        raise ParameterError(f"{_shown(value)} is unknown; {suggest(value, choices.__args__)}")
+    """Checks that the value is one of the names in `choices`."""
+    if not isinstance(value, str) or value not in names_in(choices):
+        raise ParameterError(f"{_shown(value)} is unknown; {suggest(value, names_in(choices))}")
     return cast(T, value)
 
 

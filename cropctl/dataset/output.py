@@ -16,10 +16,10 @@ from pathlib import Path
 from typing import Any
 
 from cropctl.core.models import Place, dotted
+from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import Staged, StagedFile
 from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, PENDING, SHARD_RECEIPT, DamagedRecord
-from cropctl.dataset.sample import Record
 from cropctl.errors import CropctlError, OutputError, PipelineError
 from cropctl.storage import path_within
 from cropctl.storage.folder import Folder

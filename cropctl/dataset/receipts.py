@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from cropctl.core import quick_json
-from cropctl.dataset.sample import Record
+from cropctl.core.types import Record
 from cropctl.errors import OutputError
 from cropctl.storage.folder import Folder
 from cropctl.storage.listing import OUTPUT_MARK

@@ -1,12 +1,11 @@
 """A finished sample, on its way into a shard."""
 
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-from cropctl.core.types import DType, Shape
+from cropctl.core.types import DType, Record, Shape
 
 Payload = bytes | Path  # a path where it is too large to wait in memory
-Record = dict[str, Any]  # strict JSON
 
 
 class EncodedPicture(NamedTuple):

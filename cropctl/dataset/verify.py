@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 
 from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Advance, Progress
+from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.output import OutputFolder, fingerprint
 from cropctl.dataset.receipts import IDENTITY, MANIFEST, DamagedRecord
-from cropctl.dataset.sample import Record
 from cropctl.errors import CropctlError, PipelineError
 from cropctl.storage import open_folder
 

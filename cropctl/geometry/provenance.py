@@ -33,6 +33,11 @@ class Frame(NamedTuple):
     tiles: int
     fill: Fill | None
 
+    @property
+    def is_interleaved(self) -> bool:
+        """Whether its tiles are space-to-batch phases, rather than contiguous patches."""
+        return self.step == "space_to_batch"
+
 
 class Cut(NamedTuple):
     """One tiling that a sample went through: the image that was cut, and the sample's windows in it."""

@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 from cropctl.core.progress import Advance, Progress
 from cropctl.core.table import Table
+from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.receipts import SHARD_RECEIPT, DamagedRecord, from_ranges
-from cropctl.dataset.sample import Record
 from cropctl.job.executors.choosing import Executors
 from cropctl.sources.finding import Inventory
 from cropctl.worker.making import SampleRange

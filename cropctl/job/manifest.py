@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 
 from cropctl.core.progress import Progress
+from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.output import stage
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, SHARD_RECEIPT
-from cropctl.dataset.sample import Record
 from cropctl.job.counting import Agenda
 from cropctl.sources.finding import Inventory
 from cropctl.sources.job import Job

@@ -3,7 +3,7 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from cropctl.dataset.sample import Record
+from cropctl.core.types import Record
 from cropctl.errors import InputError
 
 

@@ -10,11 +10,11 @@ from cropctl.config.keys import Config
 from cropctl.core import extras
 from cropctl.core.models import Place
 from cropctl.core.progress import Progress
+from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.output import LOCK, OutputFolder
 from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST
-from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.job.counting import Agenda
 from cropctl.job.executors.base import Executor

@@ -13,9 +13,10 @@ from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
 from cropctl.plan.joining import joined
+from cropctl.plan.render import Loaded
 from cropctl.plan.samples import PlanInput, SamplePlan
-from cropctl.plan.stages import Loaded, Resampled
-from cropctl.steps.base import CropBox, Step, StepInput
+from cropctl.plan.stages import Resampled
+from cropctl.steps.base import CropBox, Step, StepInput, first_stored_join
 from cropctl.steps.tiles import SpaceToBatch, Tile
 from cropctl.steps.untiles import Untile
 
@@ -26,23 +27,15 @@ BoxFinder = Callable[[SamplePlan], Sequence[CropBox]]
 
 
 class Plan(NamedTuple):
+    """What the steps make of one source."""
+
     samples: tuple[SamplePlan, ...]  # their keys are suffixes, unless the inputs brought keys
-    after_each_step: tuple[tuple[SamplePlan | None, int], ...]  # a sample, and how many there are
+    after_each_step: tuple[tuple[SamplePlan | None, int], ...]  # the first sample, and how many there are
     shrink: int = 1  # by which the image is to be shrunk on load
 
 
 def _no_boxes(_: SamplePlan) -> Sequence[CropBox]:
     raise ParameterError("boxes from a file or from labels need a job; give a list of boxes, or use `run`")
-
-
-def first_stored_join(steps: Sequence[Step]) -> int | None:
-    """The position of the step that reassembles the tiles of an earlier run, if there is one."""
-    open_cuts = 0
-    for position, step in enumerate(steps):
-        open_cuts += isinstance(step, Tile | SpaceToBatch) - isinstance(step, Untile)
-        if open_cuts < 0:
-            return position
-    return None
 
 
 class Planner:
@@ -57,6 +50,7 @@ class Planner:
         self._lock = threading.Lock()
 
     def plan(self, inputs: Sequence[PlanInput], key: str = "", boxes: BoxFinder = _no_boxes) -> Plan:
+        """Plans one image, or the stored tiles of one. Raises a `ParameterError` if a step cannot apply."""
         if not self._by_shape_alone or inputs[0].provenance:
             return self._build(inputs, key, boxes)
         (given,) = inputs
@@ -84,25 +78,23 @@ class Planner:
         history, shrink = [], 1
         for position, step in enumerate(self._steps):
             try:
-                if isinstance(step, Untile):
-                    samples = joined(samples, step, stored=position == self._stored_join)
+                if join := step.join:
+                    samples = joined(samples, join, stored=position == self._stored_join)
                 else:
                     samples = self._lower(samples, step, key, boxes)
             except ParameterError as error:
                 raise ParameterError(f"steps[{position}].{step.tag}: {error}") from None
             history.append((samples[0] if samples else None, len(samples)))
-            stage = samples[0].layers[0].recipe.stage if samples else None
-            if isinstance(stage, Resampled) and isinstance(stage.input.stage, Loaded):
-                shrink = stage.input.stage.shrink
+            if samples:
+                shrink = max(shrink, samples[0].layers[0].recipe.stage.shrink_on_load())
         return Plan(tuple(samples), tuple(history), shrink)
 
     def _lower(self, samples: list[SamplePlan], step: Step, key: str, boxes: BoxFinder) -> list[SamplePlan]:
         results: list[SamplePlan] = []
         for sample in samples:
-            if isinstance(step, SpaceToBatch) and any(p.role == "pair" for p, _ in sample.layers):
-                raise ParameterError(
-                    "a pair's phases would not cover the same ground as the image's; use `tile`"
-                )
+            has_pair = any(picture.role == "pair" for picture, _ in sample.layers)
+            if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
+                raise ParameterError(problem)
             branches = step.lower(
                 StepInput(sample.shape, key + sample.key, self._seed, partial(boxes, sample))
             )
@@ -110,9 +102,11 @@ class Planner:
             if len(branches) > 1:
                 sample = sample._replace(layers=tuple(layer.shared() for layer in sample.layers))
             frame = None
-            if isinstance(step, Tile | SpaceToBatch):
+            if tiling := step.tiling:
                 size = sample.shape[:2]
-                frame = Frame(step.tag, sample.key, size, sample.provenance.in_tile, len(branches), step.fill)
+                frame = Frame(
+                    step.tag, sample.key, size, sample.provenance.in_tile, len(branches), tiling.fill
+                )
             for operations, suffix, class_id in branches:
                 result = sample
                 for operation in operations:

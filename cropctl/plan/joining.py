@@ -14,12 +14,14 @@ from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Blend, Fill, Frame, Provenance, Spot
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
+from cropctl.plan.render import Recipe
 from cropctl.plan.samples import Layer, SamplePlan
-from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece, Recipe
-from cropctl.steps.untiles import BatchToSpace, Untile
+from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece
+from cropctl.steps.base import Join
 
 
 def automatic_blend(holds_ids: bool) -> Blend:
+    """What `blend: auto` means. Class ids must not be averaged."""
     return "center" if holds_ids else "hann"
 
 
@@ -27,15 +29,19 @@ def looks_like_ids(channels: int, dtype: DType) -> bool:
     return channels == 1 and dtype.kind != "f"
 
 
-def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[SamplePlan]:
-    """Undoes the last cut, or with `untile` on `stored` tiles every cut, and then finishes each image."""
+def joined(samples: Sequence[SamplePlan], step: Join, stored: bool) -> list[SamplePlan]:
+    """Puts tiles back into their images.
+
+    Within one pipeline, a join undoes only the last tiling. On the `stored` tiles of an earlier run, `untile`
+    undoes all of them.
+    """
     cuts = samples[0].provenance.cuts if samples else ()
-    if isinstance(step, BatchToSpace) and samples and not (cuts and cuts[-1].frame.step == "space_to_batch"):
+    if step.last_phases_only and samples and not (cuts and cuts[-1].frame.is_interleaved):
         raise ParameterError("the samples were not last cut by `space_to_batch`; use `untile`")
     if samples and not (cuts or step.source_frame or step.predictions):
         raise ParameterError("there are no tiles to reassemble; `source_frame` undoes crops and resizes")
     joiner = _Joiner(step)
-    for _ in cuts if stored and not isinstance(step, BatchToSpace) else cuts[-1:]:
+    for _ in cuts if stored and not step.last_phases_only else cuts[-1:]:
         frames: dict[str, list[SamplePlan]] = defaultdict(list)
         for sample in samples:
             frames[sample.provenance.cuts[-1].frame.key].append(sample)
@@ -44,13 +50,14 @@ def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[Sa
 
 
 class _Joiner:
-    def __init__(self, step: Untile) -> None:
+    def __init__(self, step: Join) -> None:
         self._step = step
 
     def join(self, tiles: list[SamplePlan]) -> SamplePlan:
+        """Returns the image that these tiles were last cut from."""
         first = tiles[0]
         frame = first.provenance.cuts[-1].frame
-        build = self._blended if frame.step == "tile" else self._interleaved
+        build = self._interleaved if frame.is_interleaved else self._blended
         layers = []
         for position, layer in enumerate(first.layers):
             check_size(*(n * layer.picture.scale for n in frame.size))
@@ -132,6 +139,7 @@ class _Joiner:
         return Interleaved(shape, layer.recipe.dtype, phases, block, scale, fill)
 
     def _in_source(self, layer: Layer, provenance: Provenance) -> Layer:
+        """Lays the layer where it came from in the upright source, with the fill around it."""
         provenance = provenance.magnified(layer.picture.scale)
         height, width = provenance.source_size
         real = recipes.restored(layer.recipe, provenance.placement, self._filter(layer))

@@ -11,8 +11,10 @@ from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Fill
 from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import Window, nearest_indices
-from cropctl.plan.stages import AxisScaling, Converted, Loaded, Recipe, Resampled
+from cropctl.plan.render import Loaded, Recipe
+from cropctl.plan.stages import AxisScaling, Computed, Resampled
 from cropctl.steps.conversion import Conversion
+from cropctl.steps.operations import PixelFunction
 
 # How much larger than the result a JPEG stays when it shrinks on load, for the filter to work on.
 SHRINK_HEADROOM = 1.4
@@ -20,6 +22,7 @@ SLACK = 1e-6  # of a pixel: placements are floats
 
 
 def fill_for(recipe: Recipe, fill: Fill | None) -> Array:
+    """The padding's values in the recipe's dtype: `fill`, or else its NoData, or else 0."""
     default = 0 if recipe.nodata is None else recipe.nodata
     return fill_values(fill or default, recipe.dtype, recipe.shape[2])
 
@@ -36,7 +39,7 @@ def moved(
 def widened(recipe: Recipe, dtype: DType) -> Recipe:
     if recipe.dtype != recipe.stage.dtype and recipe.dtype.itemsize <= recipe.stage.dtype.itemsize:
         # An earlier change of dtype rounds, so the gather cannot skip it.
-        return converted(recipe, Conversion(dtype=dtype.name))
+        return computed(recipe, Conversion(dtype=dtype.name))
     with np.errstate(over="ignore"):
         view = View(recipe.view.axes, 2, tuple(fill.astype(dtype) for fill in recipe.view.fills))
     return recipe._replace(view=view, dtype=dtype)
@@ -57,7 +60,7 @@ def _resampled(recipe: Recipe, size: Size, filter: Filter, scalings: list[AxisSc
 
 
 def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe | None:
-    """`resized`, from a JPEG that shrinks on load. None unless the moves so far only crop and turn."""
+    """Resizes a JPEG that is decoded at a reduced size. Returns None if it must be decoded in full."""
     stage, axes = recipe.stage, recipe.view.axes
     room = min(recipe.shape[a] / size[a] for a in (0, 1)) / SHRINK_HEADROOM
     shrink = next((factor for factor in (8, 4, 2) if factor <= room), None)
@@ -81,20 +84,22 @@ def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe 
     )
 
 
-def converted(recipe: Recipe, conversion: Conversion) -> Recipe:
-    channels, dtype = conversion.result(recipe.shape[2], recipe.dtype)
-    computes = conversion.normalises or conversion.background
-    if not computes and (channels, dtype) == (recipe.shape[2], recipe.dtype):
+def computed(recipe: Recipe, function: PixelFunction) -> Recipe:
+    if not function.changes(recipe.shape[2], recipe.dtype):
         return recipe
+    channels, dtype = function.result(recipe.shape[2], recipe.dtype)
     nodata = None
     if recipe.nodata is not None:  # it is converted too, and stays NoData if it is still one value
-        pixel = np.unique(conversion.apply(np.full((1, 1, recipe.shape[2]), recipe.nodata, recipe.dtype)))
+        pixel = np.unique(function.apply(np.full((1, 1, recipe.shape[2]), recipe.nodata, recipe.dtype)))
         nodata = pixel.item() if len(pixel) == 1 else None
-    return Recipe.of(Converted((*recipe.shape[:2], channels), dtype, recipe, conversion), nodata)
+    return Recipe.of(Computed((*recipe.shape[:2], channels), dtype, recipe, function), nodata)
 
 
 def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Recipe, list[range]] | None:
-    """A sample's real pixels as they lay in its source, with the rows and columns that they cover there."""
+    """Undoes a placement: returns the sample's real pixels as they lay in its source, and where they lay.
+
+    Returns None for a sample that is all padding.
+    """
     covered, windows, scalings = [], {}, []
     for source_axis, axis in enumerate(sorted(placement)):
         first, stop = (math.ceil(end - 0.5 - SLACK) for end in axis.source_interval)

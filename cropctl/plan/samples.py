@@ -1,20 +1,19 @@
-"""Samples as a plan sees them: described, but with no pixels yet."""
+"""Samples as a plan describes them, before any pixel is read."""
 
 from typing import NamedTuple
 
 import numpy as np
 
 from cropctl.core.limits import check_size
-from cropctl.core.types import DType, Shape, Size
+from cropctl.core.types import DType, Role, Shape, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
-from cropctl.plan.stages import Loaded, Recipe, Role
-from cropctl.steps.base import Move, Operation, PickChannels, Resample, Widen
+from cropctl.plan.render import Loaded, Recipe
 from cropctl.steps.boxes import check_widening
-from cropctl.steps.conversion import Conversion
+from cropctl.steps.operations import Move, Operation, PickChannels, PixelFunction, Resample, Widen
 from cropctl.steps.turns import turn
 
 
@@ -26,11 +25,11 @@ class Picture(NamedTuple):
     dtype: DType
     orientation: int = 1
     nodata: float | None = None
-    scale: int = 1  # its pixels to one of the sample's, each way
+    scale: int = 1  # how many of its pixels lie along one pixel of the image
     is_mask: bool = False  # holds ids, which must not be mixed or converted
-    fill: Fill | None = None  # a mask's own
-    windowed: bool = False
-    may_shrink: bool = False
+    fill: Fill | None = None  # what a mask is padded with
+    windowed: bool = False  # it is too large to decode whole
+    may_shrink: bool = False  # a JPEG under `decode: fast`
 
     @property
     def upright_size(self) -> Size:
@@ -39,12 +38,12 @@ class Picture(NamedTuple):
 
 
 class PlanInput(NamedTuple):
-    """A sample going in. Stored tiles bring their key and trace; one that is absent has no pixels."""
+    """A sample as it enters the steps. A stored tile brings its key and its provenance."""
 
     pictures: tuple[Picture, ...]
     key: str = ""
     provenance: Provenance | None = None
-    absent: bool = False
+    absent: bool = False  # a tile that has no pixels: it was thinned, or has no prediction
 
 
 class Layer(NamedTuple):
@@ -55,7 +54,7 @@ class Layer(NamedTuple):
 
     @classmethod
     def load(cls, picture: Picture, number: int, size: Size) -> "Layer":
-        """Step zero: sets the picture upright, and trims a pair that is a few pixels too large."""
+        """Starts a layer: sets the picture upright, and trims a pair that is a few pixels too large."""
         check_size(*picture.shape[:2])
         stage = Loaded(picture.shape, picture.dtype, number, picture.role, picture.windowed)
         recipe = Recipe.of(stage, picture.nodata)
@@ -77,8 +76,8 @@ class Layer(NamedTuple):
                 size = height * picture.scale, width * picture.scale
                 shrunken = picture.may_shrink and recipes.resized_from_shrunken(recipe, size, filter)
                 recipe = shrunken or recipes.resized(recipe, size, "nearest" if picture.is_mask else filter)
-            case _ if picture.is_mask:
-                pass
+            case PickChannels() | Widen() | PixelFunction() if picture.is_mask:
+                pass  # a mask takes only the geometry
             case PickChannels(window):
                 if window.overhangs(recipe.shape[2]):
                     raise ParameterError(
@@ -88,8 +87,10 @@ class Layer(NamedTuple):
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
-            case Conversion():
-                recipe = recipes.converted(recipe, operation)
+            case PixelFunction():
+                recipe = recipes.computed(recipe, operation)
+            case _:
+                raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
         return Layer(picture, recipe)
 
     def _magnified(self, window: Window, n: int) -> Window:
@@ -104,18 +105,20 @@ class Layer(NamedTuple):
         return window.magnified(scale)
 
     def shared(self) -> "Layer":
-        """For a layer that several samples will read, each at full resolution."""
+        """Marks a layer that several samples will read, so that it is computed once, at full size."""
         self.recipe.stage.shared = True
         return Layer(self.picture._replace(may_shrink=False), self.recipe)
 
 
 class SamplePlan(NamedTuple):
+    """One sample: how to compute each of its pictures, and where it lies in its source."""
+
     key: str
     layers: tuple[Layer, ...]  # the image first
     provenance: Provenance
     class_id: int | None = None
     absent: bool = False
-    magnification: int = 1  # of `trace`, after predictions finer than their tiles
+    magnification: int = 1  # how many times finer than their tiles the predictions were
 
     @classmethod
     def load(cls, given: PlanInput, number: int) -> "SamplePlan":
@@ -131,7 +134,7 @@ class SamplePlan(NamedTuple):
         return self.layers[0].recipe.shape
 
     def after(self, operation: Operation, frame: Frame | None = None) -> "SamplePlan":
-        """With a `frame`, the operation is the move that cuts a tile from it."""
+        """Returns the sample after an operation. With a `frame`, that is the move which cuts a tile."""
         provenance, size = self.provenance, self.shape[:2]
         if isinstance(operation, Move):
             windows = operation.windows

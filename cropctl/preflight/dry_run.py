@@ -6,10 +6,10 @@ from cropctl.config.keys import Config
 from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
+from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.output import OutputFolder
-from cropctl.dataset.sample import Record
 from cropctl.errors import PipelineError
 from cropctl.job.counting import SURVEYED_AT_ONCE, Agenda, batched
 from cropctl.job.executors.threads import Threads

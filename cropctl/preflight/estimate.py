@@ -11,9 +11,6 @@ from cropctl.preflight.shapes import Layouts
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import PictureFile
 from cropctl.sources.source import Source
-from cropctl.steps.base import Step
-from cropctl.steps.boxes import BoxCrop
-from cropctl.steps.tiles import Tile
 from cropctl.worker.opening import Opened
 from cropctl.worker.source_files import SourceFiles
 from cropctl.worker.tasks import SampleCount, surveyed
@@ -86,18 +83,12 @@ def _layouts(job: Job, opened: Opened) -> Iterator[Layouts]:
     for done, (first, count) in enumerate(opened.plan.after_each_step, 1):
         if done == len(steps):
             yield Layouts.of(opened.plan.samples, count)
-        elif count > 1 and any(map(_gives_mixed_shapes, steps[:done])):
+        elif count > 1 and any(step.gives_mixed_shapes for step in steps[:done]):
             # A plan remembers only one sample of each step.
             so_far = Opened(job, Planner(steps[:done], job.config.seed), opened.source, for_pixels=False)
             yield Layouts.of(so_far.plan.samples, count)
         else:
             yield Layouts.of([first] if first else [], count)
-
-
-def _gives_mixed_shapes(step: Step) -> bool:
-    return (isinstance(step, BoxCrop) and not step.size) or (
-        isinstance(step, Tile) and step.edge == "partial"
-    )
 
 
 def _thinned(job: Job, opened: Opened) -> Losses:

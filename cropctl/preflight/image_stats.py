@@ -6,8 +6,7 @@ from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
-from cropctl.core.types import Size
-from cropctl.dataset.sample import Record
+from cropctl.core.types import Record, Size
 from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added
 

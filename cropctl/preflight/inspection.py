@@ -9,8 +9,8 @@ from typing import NamedTuple
 from cropctl.config.raw import RawConfig
 from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
+from cropctl.core.types import Record
 from cropctl.dataset.output import OutputFolder
-from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.images.header import Header
 from cropctl.job.counting import batched

@@ -3,10 +3,8 @@
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cropctl.core.types import DType, Shape
-from cropctl.dataset.sample import Record
+from cropctl.core.types import DType, Record, Role, Shape
 from cropctl.plan.samples import SamplePlan
-from cropctl.plan.stages import Role
 
 
 class Layouts(NamedTuple):

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from cropctl.config.keys import Config
 from cropctl.core.progress import Advance, Progress
 from cropctl.core.table import Table
+from cropctl.core.types import ROLES, Role
 from cropctl.dataset.output import OutputFolder
 from cropctl.errors import InputError, PipelineError
-from cropctl.plan.stages import Role
 from cropctl.sources.grouping import Grouper
 from cropctl.sources.inputs import Listings
 from cropctl.sources.job import Job
@@ -18,7 +18,7 @@ from cropctl.sources.providers.folders import sources_in
 from cropctl.sources.providers.predictions import usual_prediction, with_predictions
 from cropctl.sources.providers.stored import StoredOutput
 from cropctl.sources.providers.tiles import check_none_is_missing, joined_sources
-from cropctl.sources.source import CLASS_MEMBER, ROLES, Source
+from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.sources.stamps import job_stamp, source_stamp
 
 

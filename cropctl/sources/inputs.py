@@ -42,8 +42,8 @@ class Listings:
             self.labels = folder, name, find_files(folder, name, labels.format)
 
         self.box_file: tuple[Folder, Entry] | None = None
-        if config.box_step and not config.makes_chips:
-            parent, name = split_location(str(config.box_step.boxes))
+        if config.box_source and not config.makes_chips:
+            parent, name = split_location(config.box_source)
             if not (entry := (folder := open_folder(parent)).stat(name)):
                 raise PipelineError(
                     f"{folder.describe(name)} does not exist; `boxes` is a list, a CSV file or `labels`"

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.seeded import draw_share
+from cropctl.core.types import Role
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
-from cropctl.plan.stages import Role
 from cropctl.sources.source import THINNED_SPLIT, FileRef, Source
 from cropctl.storage.folder import Folder
 

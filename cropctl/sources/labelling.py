@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config
 from cropctl.core.table import Table
-from cropctl.dataset.sample import Record
+from cropctl.core.types import Record
 from cropctl.errors import PipelineError, suggest
 from cropctl.sources.inputs import Listings
 from cropctl.sources.source import Source

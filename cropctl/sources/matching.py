@@ -6,12 +6,12 @@ from collections.abc import Collection, Mapping
 
 from cropctl.config.keys import Config
 from cropctl.core.names import extension_of, stem_of
+from cropctl.core.types import ROLES, Role
 from cropctl.errors import InputError
-from cropctl.plan.stages import Role
 from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Listings
 from cropctl.sources.job import Root
-from cropctl.sources.source import ROLES, FileRef, Source
+from cropctl.sources.source import FileRef, Source
 
 _SCALE_TAG = re.compile(r"[_-]?x\d\Z")  # DIV2K and its kin pair 0001x4.png with 0001.png
 

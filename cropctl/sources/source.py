@@ -3,18 +3,15 @@
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
-from cropctl.core.types import Shape
+from cropctl.core.types import Record, Role, Shape
 from cropctl.core.values import number
-from cropctl.dataset.sample import Record
 from cropctl.geometry.provenance import Fill
 from cropctl.images.geo import Geo
-from cropctl.plan.stages import Role
 from cropctl.steps.base import CropBox
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
 
-ROLES: tuple[Role, ...] = ("image", "mask", "pair")
 THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
 CLASS_MEMBER = "cls"  # the extension under which a tar holds a sample's class id
 

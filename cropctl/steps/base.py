@@ -1,53 +1,18 @@
-"""What a step is, and the few operations that every step is lowered to."""
+"""What a step is: parameters that lower to operations, and answers to all that others need to know of it."""
 
 from collections.abc import Callable, Sequence
 from typing import Annotated, ClassVar, Literal, NamedTuple
 
 from cropctl.core.models import Model, choice_of
-from cropctl.core.types import Shape, Size
-from cropctl.geometry.filters import Filter
-from cropctl.geometry.provenance import Fill
-from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.conversion import Conversion
+from cropctl.core.types import Shape
+from cropctl.geometry.provenance import Blend, Fill
+from cropctl.geometry.window import PadMode
+from cropctl.steps.operations import Operation
 
 PadModeValue = Annotated[PadMode, choice_of(PadMode)]
 DTypeName = Literal[
     "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"
 ]
-
-
-class Move(NamedTuple):
-    """A window on the rows and one on the columns, after a transpose if there is one."""
-
-    windows: tuple[Window, Window]
-    fill: Fill | None = None  # None is the image's NoData, or else 0
-    transposed: bool = False
-
-
-class PickChannels(NamedTuple):
-    window: Window
-
-
-class Widen(NamedTuple):
-    """A change of dtype that the gather kernel makes on its way."""
-
-    dtype: str
-
-
-class Resample(NamedTuple):
-    size: Size
-    filter: Filter
-
-
-Operation = Move | PickChannels | Widen | Resample | Conversion
-
-
-class Branch(NamedTuple):
-    """One of a step's results."""
-
-    operations: tuple[Operation, ...]
-    suffix: str = ""
-    class_id: int | None = None
 
 
 class CropBox(NamedTuple):
@@ -61,20 +26,89 @@ class StepInput(NamedTuple):
     shape: Shape
     key: str
     seed: int
-    boxes: Callable[[], Sequence[CropBox]]  # from a CSV file or the labels
+    boxes: Callable[[], Sequence[CropBox]]  # from the step's `box_source`
+
+
+class Branch(NamedTuple):
+    """One sample that a step makes: the operations that give it, and what its key gains."""
+
+    operations: tuple[Operation, ...]
+    suffix: str = ""
+    class_id: int | None = None
+
+
+class Tiling(NamedTuple):
+    """Says that a step's branches are tiles, which `untile` can put back together."""
+
+    fill: Fill | None
+
+
+class Join(NamedTuple):
+    """Says how a step puts tiles back together. `Untile` documents the fields."""
+
+    blend: Blend
+    predictions: str | None
+    argmax: bool
+    source_frame: bool
+    missing: str
+    split: str | None
+    fill: Fill | None
+    last_phases_only: bool  # it undoes the last space-to-batch, and no tiling before that
 
 
 class Step(Model):
-    multiplies: ClassVar[bool] = False  # whether one sample may become any number
+    """A step overrides `lower`, and those of the answers below that differ for it."""
+
+    multiplies: ClassVar[bool] = False  # whether one sample may become any number of them, or none
+    keeps_values: ClassVar[bool] = True  # whether its samples have the input's channels and range
+
+    def lower(self, sample: StepInput) -> list[Branch]:
+        """Returns the samples that this one becomes. It reads no pixel."""
+        raise NotImplementedError(f"the step `{self.tag}` has no `lower`")
 
     @property
     def depends_on_sample(self) -> bool:
-        """Whether two samples of one shape may be treated differently."""
+        """Whether it uses the sample's key or boxes. If not, images of one shape share a plan."""
         return False
 
-    def lower(self, sample: StepInput) -> list[Branch]:
-        raise NotImplementedError
+    @property
+    def gives_mixed_shapes(self) -> bool:
+        """Whether the branches of one sample may differ in shape."""
+        return False
+
+    @property
+    def box_source(self) -> str | None:
+        """Where `StepInput.boxes` must come from: `labels`, or the path of a CSV file."""
+        return None
+
+    @property
+    def tiling(self) -> Tiling | None:
+        return None
+
+    @property
+    def join(self) -> Join | None:
+        """For a step that joins samples. It is planned from this, and needs no `lower`."""
+        return None
+
+    def problem_after(self, earlier: Sequence["Step"]) -> str | None:
+        """Why the step cannot stand after the `earlier` ones in a job, if it cannot."""
+        return None
+
+    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
+        """Why the sample's pairs or labels could not follow this step, if they could not."""
+        return None
 
 
 def only(*operations: Operation) -> list[Branch]:
+    """The result of a step that makes one sample of one."""
     return [Branch(operations)]
+
+
+def first_stored_join(steps: Sequence[Step]) -> int | None:
+    """The position of the step that joins the tiles of an earlier run, rather than tiles cut by `steps`."""
+    open_cuts = 0
+    for position, step in enumerate(steps):
+        open_cuts += bool(step.tiling) - bool(step.join)
+        if open_cuts < 0:
+            return position
+    return None

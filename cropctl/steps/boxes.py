@@ -23,9 +23,11 @@ from cropctl.core.models import (
 from cropctl.core.types import DType
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, CropBox, DTypeName, Move, Operation, Resample, Step, StepInput, Widen
+from cropctl.steps.base import Branch, CropBox, DTypeName, Step, StepInput
+from cropctl.steps.operations import Move, Operation, Resample, Widen
 
 Corners = tuple[float, float, float, float]
+_FARTHEST_BOX = 10  # a box may reach past its image, but a number beyond this is in pixels
 
 
 def box_list(boxes: Any) -> tuple[Corners, ...]:
@@ -86,6 +88,26 @@ class BoxCrop(Step):
     @property
     def depends_on_sample(self) -> bool:
         return isinstance(self.boxes, str)
+
+    @property
+    def gives_mixed_shapes(self) -> bool:
+        return not self.size
+
+    @property
+    def box_source(self) -> str | None:
+        return self.boxes if isinstance(self.boxes, str) else None
+
+    def paths(self) -> dict[str, str]:
+        return {"boxes": self.box_source} if self.box_source and self.box_source != "labels" else {}
+
+    def problem_after(self, earlier: Sequence[Step]) -> str | None:
+        if isinstance(self.boxes, str):
+            taken = any(step.box_source for step in earlier)
+            return "only one step can take its boxes from a file or from labels" if taken else None
+        for box in self.boxes:
+            if max(map(abs, box)) > _FARTHEST_BOX:
+                return f"the box {list(box)} looks like pixels; give fractions of the image, 0 to 1"
+        return None
 
     def lower(self, sample: StepInput) -> list[Branch]:
         boxes = sample.boxes() if isinstance(self.boxes, str) else [CropBox(box) for box in self.boxes]

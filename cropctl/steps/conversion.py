@@ -1,13 +1,15 @@
 """The arithmetic of the `convert` step."""
 
+from dataclasses import dataclass
 from functools import lru_cache
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import numpy as np
 
 from cropctl.core.dtypes import precise_enough, round_to
 from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
+from cropctl.steps.operations import PixelFunction
 
 Color = Literal["rgb", "gray", "rgba"]
 CHANNELS = {"gray": 1, "rgb": 3, "rgba": 4}
@@ -19,7 +21,10 @@ def _along_row(numbers: tuple[float, ...], length: int) -> Array:
     return one_pixel if len(numbers) == 1 else np.tile(one_pixel, length // len(numbers))
 
 
-class Conversion(NamedTuple):
+@dataclass(frozen=True)
+class Conversion(PixelFunction):
+    """Changes the colours, then the range, then the dtype. `Convert` documents the fields."""
+
     color: Color | None = None
     background: tuple[float, ...] | None = None
     scale: tuple[float, ...] | None = None
@@ -32,7 +37,6 @@ class Conversion(NamedTuple):
         return bool(self.scale or self.mean or self.std)
 
     def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
-        """The channels and dtype that come out, if this conversion suits those that go in."""
         if self.color and channels > 4:
             raise ParameterError(
                 f"`color` cannot tell which of {channels} channels are colours; "
@@ -51,6 +55,9 @@ class Conversion(NamedTuple):
             )
         return channels, new
 
+    def changes(self, channels: int, dtype: DType) -> bool:
+        return self.result(channels, dtype) != (channels, dtype) or bool(self.normalises or self.background)
+
     @np.errstate(over="ignore", invalid="ignore")  # NaN and infinity are ordinary pixels
     def apply(self, pixels: Array) -> Array:
         channels, dtype = self.result(pixels.shape[2], pixels.dtype)
@@ -67,7 +74,7 @@ class Conversion(NamedTuple):
         return round_to(pixels, dtype)
 
     def _recolor(self, pixels: Array) -> Array:
-        """Channels that are only moved keep their dtype, and so every bit."""
+        """Changes to gray, RGB or RGBA. Channels that are only moved keep their dtype, and so every bit."""
         has_alpha = pixels.shape[2] in (2, 4)
         colors = pixels[..., :-1] if has_alpha else pixels
         opaque = np.array(1 if pixels.dtype.kind in "fb" else np.iinfo(pixels.dtype).max, pixels.dtype)

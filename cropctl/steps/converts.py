@@ -1,5 +1,6 @@
 """Changes of colour, range and dtype."""
 
+from dataclasses import replace
 from typing import Annotated, Self
 
 import numpy as np
@@ -16,6 +17,7 @@ class Convert(Step):
 
     tag = "convert"
     example = "{color: rgb}"
+    keeps_values = False
 
     color: Annotated[Color, choice_of(Color)] | None = None
     """Gray is `0.299 R + 0.587 G + 0.114 B`. Alpha is dropped, unless there is a `background`."""
@@ -38,10 +40,10 @@ class Convert(Step):
             raise ParameterError(f"background {list(self.background)} must be one number or [r, g, b]")
         if self.std and 0 in self.std:
             raise ParameterError("std 0 would divide by zero; give the channels' standard deviations")
-        if not any(self._conversion):
+        if not self.settings():
             raise ParameterError("needs one of `color`, `scale`, `mean`, `std`, `dtype`")
         if self.color:
-            self._conversion._replace(dtype=None).result(CHANNELS[self.color], np.dtype(np.uint8))
+            replace(self._conversion, dtype=None).result(CHANNELS[self.color], np.dtype(np.uint8))
         return self
 
     @property

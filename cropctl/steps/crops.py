@@ -22,7 +22,8 @@ from cropctl.core.models import (
 from cropctl.core.seeded import draw
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, Move, PickChannels, Step, StepInput, only
+from cropctl.steps.base import Branch, Step, StepInput, only
+from cropctl.steps.operations import Move, PickChannels
 
 
 def central_window(n: int, fraction: float) -> Window:
@@ -104,6 +105,7 @@ class Crop(Step):
 
     tag = "crop"
     example = "{size: [480, 640], offset: [0, 16]}"
+    keeps_values = False
 
     size: Annotated[
         int | tuple[int, ...], parsed_by(crop_lengths, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))

@@ -8,7 +8,8 @@ from cropctl.core import values
 from cropctl.core.models import INTEGER, FillValue, SizeValue, any_of, list_of, parsed_by
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.base import Branch, Move, PadModeValue, Step, StepInput, only
+from cropctl.steps.base import Branch, PadModeValue, Step, StepInput, only
+from cropctl.steps.operations import Move
 
 SIDES = any_of(INTEGER, list_of(list_of(INTEGER, 2), 2))
 
@@ -17,6 +18,13 @@ def pad_window(n: int, before: int, after: int, mode: PadMode, least: int = 0) -
     if n + before + after < least:
         raise ParameterError(f"padding [{before}, {after}] leaves nothing of {n} pixels; crop less")
     return Window(-before, n + before + after, 1, mode)
+
+
+def problem_with_copies(mode: PadMode, has_labels: bool) -> str | None:
+    """Labels cannot follow padding that repeats parts of the image."""
+    if has_labels and mode in ("reflect", "symmetric", "wrap"):
+        return f"`mode: {mode}` would show copies of objects with no labels; use `constant` or `edge`"
+    return None
 
 
 class Pad(Step):
@@ -47,6 +55,9 @@ class Pad(Step):
     def _check(self) -> Self:
         self.one_of("amount", "size", "multiple_of", "square")
         return self
+
+    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
+        return problem_with_copies(self.mode, labels)
 
     def lower(self, sample: StepInput) -> list[Branch]:
         height, width, _ = sample.shape

@@ -8,7 +8,8 @@ from pydantic import model_validator
 from cropctl.core.models import Number, Positive, SizeValue, choice_of
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
-from cropctl.steps.base import Branch, Resample, Step, StepInput, only
+from cropctl.steps.base import Branch, Step, StepInput, only
+from cropctl.steps.operations import Resample
 
 
 class Resize(Step):

@@ -21,8 +21,9 @@ from cropctl.core.models import (
 )
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.base import Branch, Move, PadModeValue, Step, StepInput
-from cropctl.steps.pads import SIDES
+from cropctl.steps.base import Branch, PadModeValue, Step, StepInput, Tiling
+from cropctl.steps.operations import Move
+from cropctl.steps.pads import SIDES, problem_with_copies
 
 Edge = Literal["shift", "pad", "drop", "partial"]
 _OVERLAP = any_of(INTEGER, PERCENT, WIDTH_BY_HEIGHT, list_of(any_of(INTEGER, PERCENT), 2))
@@ -75,6 +76,17 @@ class Tile(Step):
                     f"stride {self._stride(axis)} would leave gaps; keep it within size {size}"
                 )
         return self
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.fill)
+
+    @property
+    def gives_mixed_shapes(self) -> bool:
+        return self.edge == "partial"
+
+    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
+        return problem_with_copies(self.mode, labels)
 
     def _stride(self, axis: int) -> int:
         if self.stride:
@@ -134,6 +146,15 @@ class SpaceToBatch(Step):
     def _check(self) -> Self:
         check_sample_count(self.block[0] * self.block[1])
         return self
+
+    @property
+    def tiling(self) -> Tiling:
+        return Tiling(self.fill)
+
+    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
+        if pairs or labels:
+            return f"{'pairs' if pairs else 'labels'} cannot follow interleaved tiles; use `tile`"
+        return None
 
     def lower(self, sample: StepInput) -> list[Branch]:
         rows, columns = (

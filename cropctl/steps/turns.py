@@ -1,4 +1,4 @@
-"""Flips, rotations and EXIF orientation: the eight ways to lay a picture down."""
+"""Flips, rotations and EXIF orientation: together, the eight ways to turn or mirror a picture."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
@@ -7,7 +7,8 @@ from cropctl.core import values
 from cropctl.core.models import choice_of, parsed_by
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, Move, Step, StepInput, only
+from cropctl.steps.base import Branch, Step, StepInput, only
+from cropctl.steps.operations import Move
 
 FlipAxis = Literal["horizontal", "vertical"]
 

@@ -1,10 +1,11 @@
-"""Putting tiles back together. These steps join samples, so the plan carries them out itself."""
+"""Putting tiles back together."""
 
-from typing import Annotated, Literal
+from collections.abc import Sequence
+from typing import Annotated, ClassVar, Literal
 
 from cropctl.core.models import FillValue, PathText, choice_of
 from cropctl.geometry.provenance import Blend
-from cropctl.steps.base import Step
+from cropctl.steps.base import Join, Step, first_stored_join
 
 Missing = Literal["fail", "fill"]
 
@@ -14,6 +15,8 @@ class Untile(Step):
 
     tag = "untile"
     example = "{blend: hann}"
+    path_keys = ("predictions",)
+    last_phases_only: ClassVar[bool] = False
 
     blend: Annotated[Blend, choice_of(Blend)] = "auto"
     """How overlaps are settled. `auto` is `center` for one-channel integers, otherwise `hann`."""
@@ -30,9 +33,24 @@ class Untile(Step):
     fill: FillValue | None = None
     """The value where no tile lies. By default the tiling's fill, and 0 for predictions."""
 
+    @property
+    def join(self) -> Join:
+        return Join(**dict(self), last_phases_only=self.last_phases_only)
+
+    def problem_after(self, earlier: Sequence[Step]) -> str | None:
+        joins_stored_tiles = first_stored_join([*earlier, self]) == len(earlier)
+        if self.predictions and earlier:
+            return "`predictions` stand in for the tiles of an earlier run, so this must be the first step"
+        if self.split and not joins_stored_tiles:
+            return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
+        if joins_stored_tiles and any(step.multiplies for step in earlier):
+            return "must come before any step that makes several samples of one"
+        return None
+
 
 class BatchToSpace(Untile):
     """Undoes the last `space_to_batch`, and nothing before it. It takes the parameters of `untile`."""
 
     tag = "batch_to_space"
     example = "{}"
+    last_phases_only = True

@@ -4,16 +4,15 @@ from collections import Counter, deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Record, Role
 from cropctl.dataset.formats import read_slot
-from cropctl.dataset.sample import EncodedSample, Record
+from cropctl.dataset.sample import EncodedSample
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, SamplePlan
-from cropctl.plan.stages import Role
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import CLASS_MEMBER, RasterMeta, Source

@@ -11,9 +11,8 @@ from cropctl.core.types import Array, Raster
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.plan import Planner
-from cropctl.plan.render import Renderer
+from cropctl.plan.render import Loaded, Renderer
 from cropctl.plan.samples import Picture, SamplePlan
-from cropctl.plan.stages import Loaded
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import bytes_in
 from cropctl.sources.source import Source

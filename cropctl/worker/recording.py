@@ -3,10 +3,9 @@
 from collections import Counter
 from functools import cache
 
-from cropctl.core.types import DType
+from cropctl.core.types import DType, Record, Role
 from cropctl.dataset.receipts import line_of, to_ranges
-from cropctl.dataset.sample import EncodedSample, Record
-from cropctl.plan.stages import Role
+from cropctl.dataset.sample import EncodedSample
 from cropctl.sources.job import Job
 from cropctl.sources.source import RasterMeta
 from cropctl.worker.making import SampleRange, SourceResult

@@ -5,13 +5,12 @@ from dataclasses import replace
 import numpy as np
 
 from cropctl.core.dtypes import fill_values
-from cropctl.core.types import Array, Size
+from cropctl.core.types import Array, Role, Size
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Fill, Provenance
 from cropctl.images.header import Header
 from cropctl.plan.samples import Picture, PlanInput
-from cropctl.plan.stages import Role
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import WHOLE_BYTES, PictureFile, bytes_in
 from cropctl.sources.source import FileRef, Part, RasterMeta, Source

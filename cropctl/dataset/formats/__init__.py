@@ -8,9 +8,9 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from cropctl.core import extras
+from cropctl.core.types import Record
 from cropctl.dataset.formats import npy
 from cropctl.dataset.formats.writer import DAMAGED, ShardWriter
-from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.storage.folder import Folder
 

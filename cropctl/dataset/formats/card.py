@@ -11,8 +11,8 @@ from typing import Any
 
 import yaml
 
+from cropctl.core.types import Record
 from cropctl.dataset.formats.writer import ShardSettings, printable
-from cropctl.dataset.sample import Record
 
 NAME = ".huggingface.yaml"
 

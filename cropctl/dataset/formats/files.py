@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cropctl.core import quick_json
+from cropctl.core.types import Record
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
@@ -19,7 +20,7 @@ from cropctl.dataset.formats.writer import (
     StagedFile,
     printable,
 )
-from cropctl.dataset.sample import EncodedSample, Payload, Record
+from cropctl.dataset.sample import EncodedSample, Payload
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelledSample

@@ -4,8 +4,8 @@ import tarfile
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from cropctl.core.types import Record
 from cropctl.dataset.formats.webdataset import BLOCK, escape, unescape
-from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.storage.folder import Folder
 

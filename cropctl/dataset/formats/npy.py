@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from cropctl.core.types import DType
+from cropctl.core.types import DType, Record
 from cropctl.dataset.formats.writer import (
     SHARD_BUFFER_BYTES,
     ShardSettings,
@@ -20,7 +20,7 @@ from cropctl.dataset.formats.writer import (
     chunks_of,
     copy_to_slot,
 )
-from cropctl.dataset.sample import EncodedSample, Record
+from cropctl.dataset.sample import EncodedSample
 from cropctl.errors import OutputError
 
 NO_CLASS = -1

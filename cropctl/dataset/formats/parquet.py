@@ -10,6 +10,7 @@ import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
 from cropctl.core import quick_json
+from cropctl.core.types import Record
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.parquet_schema import objects_of, schema_for
 from cropctl.dataset.formats.parquet_slots import FOOTER_KEY, LENGTH_BYTES
@@ -21,7 +22,7 @@ from cropctl.dataset.formats.writer import (
     Staged,
     printable,
 )
-from cropctl.dataset.sample import EncodedSample, Record, bytes_of
+from cropctl.dataset.sample import EncodedSample, bytes_of
 
 # A row group is what a writer holds and what a streaming reader fetches. 100 is `datasets`' size for images.
 GROUP_ROWS = 100

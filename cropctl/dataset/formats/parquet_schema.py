@@ -6,9 +6,9 @@ from typing import Any
 import pyarrow as pa
 
 from cropctl.core import quick_json
+from cropctl.core.types import Record
 from cropctl.dataset.formats.card import distinct
 from cropctl.dataset.formats.writer import ShardSettings
-from cropctl.dataset.sample import Record
 
 Column = tuple[pa.DataType, Any]  # the type in Arrow, and the feature
 

@@ -8,8 +8,8 @@ import json
 from functools import lru_cache
 
 from cropctl.core import extras
+from cropctl.core.types import Record
 from cropctl.dataset.formats.writer import DAMAGED
-from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.storage.folder import Folder
 

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import google_crc32c
 
 from cropctl.core import quick_json
+from cropctl.core.types import Record
 from cropctl.dataset.formats import tf_example
 from cropctl.dataset.formats.tf_example import floats, integers, texts
 from cropctl.dataset.formats.writer import (
@@ -16,7 +17,7 @@ from cropctl.dataset.formats.writer import (
     printable,
     slot_at,
 )
-from cropctl.dataset.sample import EncodedSample, Payload, Record, bytes_of
+from cropctl.dataset.sample import EncodedSample, Payload, bytes_of
 
 MAX_SAMPLE_BYTES = 2_000_000_000  # protobuf parses no message of 2 GiB
 FIRST_OBJECT_LABEL = 1  # TensorFlow's detection models keep 0 for the background

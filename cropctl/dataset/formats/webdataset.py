@@ -8,6 +8,7 @@ from urllib.parse import unquote
 import numpy as np
 
 from cropctl.core import quick_json
+from cropctl.core.types import Record
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
@@ -19,7 +20,7 @@ from cropctl.dataset.formats.writer import (
     copy_to_slot,
     size_of,
 )
-from cropctl.dataset.sample import EncodedSample, Payload, Record
+from cropctl.dataset.sample import EncodedSample, Payload
 
 BLOCK = tarfile.BLOCKSIZE
 SAMPLES_FOR_COLUMNS = 2000  # of each split; all of them would mean reading every receipt

@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from isal.isal_zlib import crc32
 
-from cropctl.dataset.sample import EncodedSample, Payload, Record
+from cropctl.core.types import Record
+from cropctl.dataset.sample import EncodedSample, Payload
 from cropctl.errors import OutputError
 
 if TYPE_CHECKING:

@@ -7,13 +7,12 @@ import numpy as np
 from PIL import Image
 
 from cropctl.core.progress import Progress
-from cropctl.core.types import Array, DType, Size
+from cropctl.core.types import Array, DType, Role, Size
 from cropctl.geometry.placement import Placement
 from cropctl.plan import recipes
 from cropctl.plan.joining import looks_like_ids
-from cropctl.plan.render import Renderer
+from cropctl.plan.render import Recipe, Renderer
 from cropctl.plan.samples import Layer, SamplePlan
-from cropctl.plan.stages import Recipe, Role
 from cropctl.preflight.preview.colors import Color, Stretch, color_of, color_of_id, ids_in_color, ids_of
 from cropctl.preflight.preview.overlays import draw_objects, with_mask
 from cropctl.sources.job import Job
@@ -40,7 +39,7 @@ class Painter:
     ) -> None:
         self._progress = progress
         self._job, self._opened, self._renderer, self._bands = job, opened, renderer, bands
-        self._keeps_values = not any(step.tag in ("convert", "crop") for step in job.config.steps)
+        self._keeps_values = all(step.keeps_values for step in job.config.steps)
         self._stretches: dict[tuple[Role, int, DType], Stretch] = {}
         self.legend: Legend = {}
 

@@ -97,7 +97,7 @@ class _Composer:
     def _marked(self, cells: list[Cell]) -> Cell | None:
         """One sample is marked on both sides, since outlines that overlap do not show how large each is."""
         cuts = self._samples[0].provenance.cuts
-        if len(self._samples) == 1 or (cuts and cuts[-1].frame.step == "space_to_batch"):
+        if len(self._samples) == 1 or (cuts and cuts[-1].frame.is_interleaved):
             return None
         top, left = max(cell.top for cell in cells) / 2, max(cell.left for cell in cells) / 2
         return min(cells, key=lambda cell: abs(cell.top - top) + abs(cell.left - left))

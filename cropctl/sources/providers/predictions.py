@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from itertools import islice, product
 
 from cropctl.core.table import Table
+from cropctl.core.types import Record
 from cropctl.dataset.formats.files import file_stem
 from cropctl.dataset.formats.webdataset import escape
-from cropctl.dataset.sample import Record
 from cropctl.errors import InputError
 from cropctl.sources.companions import ANY_TAG, Companions
 from cropctl.sources.job import Predictions, Root

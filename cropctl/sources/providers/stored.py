@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
+from cropctl.core.types import ROLES, Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats import is_plain_file
-from cropctl.dataset.sample import Record
 from cropctl.errors import PipelineError
-from cropctl.sources.source import ROLES, FileRef, Part, RasterMeta, Source
+from cropctl.sources.source import FileRef, Part, RasterMeta, Source
 from cropctl.storage.folder import Entry
 from cropctl.storage.listing import Listing
 

@@ -3,11 +3,11 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from cropctl.core.types import ROLES, Role
 from cropctl.images.names import EXTENSIONS
-from cropctl.plan.stages import Role
 from cropctl.sources.job import Root
 from cropctl.sources.pictures import NamedErrors
-from cropctl.sources.source import ROLES, FileRef, Part, Source
+from cropctl.sources.source import FileRef, Part, Source
 from cropctl.storage.folder import Entry
 
 _ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # the others, to be refused by name

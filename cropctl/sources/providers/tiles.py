@@ -7,17 +7,17 @@ from itertools import groupby
 from cropctl.config.keys import Config
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
-from cropctl.dataset.sample import Record
+from cropctl.core.types import Record
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.companions import Companions
 from cropctl.sources.providers.stored import StoredOutput
 from cropctl.sources.source import Source
-from cropctl.steps.untiles import BatchToSpace, Untile
+from cropctl.steps.base import Join
 
 _OR_FILL = "or add `--missing fill` to leave a gap"
 
 
-def joined_sources(stored: StoredOutput, config: Config, step: Untile, advance: Advance) -> Iterator[Source]:
+def joined_sources(stored: StoredOutput, config: Config, step: Join, advance: Advance) -> Iterator[Source]:
     """One source for all the tiles of each image."""
     if step.split is not None and step.split not in stored.splits:
         way_out = suggest(step.split, stored.splits) if stored.splits else "it has none, so leave `split` out"
@@ -41,7 +41,7 @@ def joined_sources(stored: StoredOutput, config: Config, step: Untile, advance: 
         yield first._replace(key=key, name=key, parts=parts, split=first.split if keeps_split else None)
 
 
-def check_none_is_missing(source: Source, step: Untile, predictions: Companions | None) -> None:
+def check_none_is_missing(source: Source, step: Join, predictions: Companions | None) -> None:
     if absent := [part.record or {} for part in source.parts if part.absent]:
         key = absent[0]["key"]
         more = f", like {len(absent) - 1:,} more of its image" if absent[1:] else ""
@@ -57,13 +57,13 @@ def check_none_is_missing(source: Source, step: Untile, predictions: Companions 
         )
 
 
-def _undone(record: Record | None, step: Untile) -> list[Record]:
+def _undone(record: Record | None, step: Join) -> list[Record]:
     """The cuts that `step` undoes, outermost first."""
     cuts: list[Record] = (record or {}).get("cuts", [])
-    return cuts[-1:] if isinstance(step, BatchToSpace) else cuts
+    return cuts[-1:] if step.last_phases_only else cuts
 
 
-def _lost_tiles(source: Source, step: Untile) -> int:
+def _lost_tiles(source: Source, step: Join) -> int:
     """How many tiles, of any cut, the receipts do not know of."""
     seen: dict[tuple[str, int], set[str]] = defaultdict(set)
     for part in source.parts:

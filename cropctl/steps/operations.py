@@ -1,0 +1,55 @@
+"""The few operations that every step is lowered to. Masks, pairs, labels and georeferences follow them."""
+
+from abc import ABC, abstractmethod
+from typing import NamedTuple
+
+from cropctl.core.types import Array, DType, Size
+from cropctl.geometry.filters import Filter
+from cropctl.geometry.provenance import Fill
+from cropctl.geometry.window import Window
+
+
+class Move(NamedTuple):
+    """Crops, pads or flips: a window on the rows and one on the columns, after an optional transpose."""
+
+    windows: tuple[Window, Window]
+    fill: Fill | None = None  # None is the image's NoData, or else 0
+    transposed: bool = False
+
+
+class Resample(NamedTuple):
+    """Resizes to `size`. Masks always take the nearest pixel."""
+
+    size: Size
+    filter: Filter
+
+
+class PickChannels(NamedTuple):
+    """Keeps some of the channels."""
+
+    window: Window
+
+
+class Widen(NamedTuple):
+    """Changes to a dtype that holds every value, in the same pass as the moves around it."""
+
+    dtype: str
+
+
+class PixelFunction(ABC):
+    """Computes each pixel from its own channels alone. Subclass it for a new kind of arithmetic."""
+
+    @abstractmethod
+    def apply(self, pixels: Array) -> Array:
+        """Returns new pixels for any (height, width, channels) window of an image."""
+
+    def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
+        """The channels and dtype that come out. Raises a `ParameterError` for an image that does not suit."""
+        return channels, dtype
+
+    def changes(self, channels: int, dtype: DType) -> bool:
+        """Whether such an image can change at all. If not, the function is not run."""
+        return True
+
+
+Operation = Move | Resample | PickChannels | Widen | PixelFunction

@@ -22,8 +22,8 @@ if TYPE_CHECKING:
         uncrop,
     )
     from cropctl.errors import CropctlError, InputError, OutputError, ParameterError, PipelineError
-    from cropctl.job.api import run
     from cropctl.job.report import InputsFailed, Report
+    from cropctl.job.running import run
     from cropctl.pipeline import Pipeline
 
 __version__ = "0.1.0"
@@ -40,7 +40,7 @@ __getattr__ = _lazy_names(
         "array_tiles": "Grid tile untile",
         "arrays": "batch_to_space box_crop central_crop crop pad resize space_to_batch uncrop",
         "errors": "CropctlError InputError OutputError ParameterError PipelineError",
-        "job.api": "run",
+        "job.running": "run",
         "job.report": "InputsFailed Report",
         "pipeline": "Pipeline",
     },

@@ -13,7 +13,6 @@ F = TypeVar("F", bound=Callable[..., Any])
 OWN_PROCESS = "own process"  # the context's object, unless another program calls the commands
 PATH = click.Path(readable=False)  # only for the shell's completion: it may be a glob or a URL
 CODECS = ("auto", "png", "jpeg", "webp", "tiff", "npy")
-FORMATS = ("files", "webdataset", "npy", "parquet", "tfrecord")
 
 
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
@@ -26,7 +25,7 @@ def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:
 
 
 def one_of(*names: str) -> dict[str, Any]:
-    """For an option that the pipeline checks, since that offers the nearest name."""
+    """Shows an option's choices in the help. The pipeline checks the value, and offers the nearest name."""
     return {
         "metavar": "|".join(names),
         "shell_complete": lambda _context, _option, start: [name for name in names if name.startswith(start)],

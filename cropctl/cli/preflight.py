@@ -1,4 +1,4 @@
-"""The commands that look, and leave the output alone."""
+"""The commands that check a job before it runs, and leave the output alone."""
 
 from typing import Any
 
@@ -38,12 +38,12 @@ def plan(
     from cropctl.cli.progress import progress_for
     from cropctl.preflight.dry_run import dry_run
 
-    future = dry_run(config, progress_for(quiet), workers)
+    planned = dry_run(config, progress_for(quiet), workers)
     if as_json:
-        print_json(future)
+        print_json(planned)
     else:
-        print_plan(future, skips=config.on_error == "skip", quiet=quiet)
-    click.get_current_context().exit(int(future["will_fail"]))
+        print_plan(planned, skips=config.on_error == "skip", quiet=quiet)
+    click.get_current_context().exit(int(planned["will_fail"]))
 
 
 def _bands(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:

@@ -49,7 +49,7 @@ def print_report(report: "Report", *, failed: bool, quiet: bool, as_json: bool) 
             "splits": report.splits,
             "classes": report.classes,
             "objects": report.objects,
-            "no room for": report.no_room,
+            "not kept by the label format": report.no_room,
             "dropped": report.dropped,
             "ignored": report.ignored,
         }
@@ -64,11 +64,16 @@ def print_report(report: "Report", *, failed: bool, quiet: bool, as_json: bool) 
 
 
 def _summary(report: "Report") -> str:
-    work = f"wrote {report.shards_written:,}"
-    if report.shards_removed:
-        work += f" in place of {report.shards_removed:,} out of date"
-    elif not report.shards_written:
-        work = "nothing to do"
+    written, removed = (
+        counted(report.shards_written, "shard"),
+        counted(report.shards_removed, "outdated shard"),
+    )
+    work = {
+        (True, True): f"removed {removed} and wrote {report.shards_written:,}",
+        (True, False): f"wrote {written}",
+        (False, True): f"removed {counted(report.shards_removed, 'shard')}, whose inputs are gone",
+        (False, False): "nothing to do",
+    }[bool(report.shards_written), bool(report.shards_removed)]
     failures = f" ({len(report.failed):,} failed)" if report.failed else ""
     made = f"{counted(report.samples, 'sample')} from {counted(report.inputs, 'input')}{failures}"
     stored = f"{in_bytes(report.bytes)} in {counted(report.shards, 'shard')}"

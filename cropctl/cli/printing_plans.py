@@ -1,4 +1,4 @@
-"""What `plan` foresees, in words."""
+"""What `plan` found, in words."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -8,17 +8,17 @@ import click
 from cropctl.cli.printing import counted, listed, say
 
 
-def print_plan(future: Mapping[str, Any], *, skips: bool, quiet: bool) -> None:
+def print_plan(planned: Mapping[str, Any], *, skips: bool, quiet: bool) -> None:
     if not quiet:
-        parts = (_steps(future["steps"]), _splits(future), _remarks(future))
+        parts = (_steps(planned["steps"]), _splits(planned), _remarks(planned))
         click.echo("\n\n".join("\n".join(lines) for lines in parts))
-    for failure in future["failed"] if not (skips and quiet) else ():
+    for failure in planned["failed"] if not (skips and quiet) else ():
         say(f"{'will be skipped' if skips else 'will fail'}: {failure['error']}")
-    for obstacle in future["obstacles"]:
+    for obstacle in planned["obstacles"]:
         say(f"a run would stop: {obstacle}")
-    if future["failed"] and not skips:
+    if planned["failed"] and not skips:
         say(
-            f"error: {len(future['failed']):,} of {future['inputs']:,} inputs will fail; "
+            f"error: {len(planned['failed']):,} of {planned['inputs']:,} inputs will fail; "
             "mend or remove them, or leave them out with `on_error: skip`"
         )
 
@@ -49,42 +49,42 @@ def _shape(shapes: Mapping[str, Any] | None) -> str:
     return f"({', '.join(sides)}, {'|'.join(map(str, shapes['channels']))}) {'|'.join(shapes['dtypes'])}"
 
 
-def _splits(future: Mapping[str, Any]) -> Iterator[str]:
+def _splits(planned: Mapping[str, Any]) -> Iterator[str]:
     def row(name: str, samples: int, shards: int, uncertain: bool) -> list[str]:
         return [name, *(f"{'at most ' * uncertain}{count:,}" for count in (samples, shards))]
 
     rows = [
-        row(name, samples, future["shards_by_split"][name], name in future["uncertain_splits"])
-        for name, samples in future["splits"].items()
+        row(name, samples, planned["shards_by_split"][name], name in planned["uncertain_splits"])
+        for name, samples in planned["splits"].items()
     ]
-    rows.append(row("all", future["samples"], future["shards"], future["upper_bound"]))
+    rows.append(row("all", planned["samples"], planned["shards"], planned["upper_bound"]))
     return _table([["split", "samples", "shards"], *rows], [1, 2])
 
 
-def _remarks(future: Mapping[str, Any]) -> Iterator[str]:
-    if future["upper_bound"]:
+def _remarks(planned: Mapping[str, Any]) -> Iterator[str]:
+    if planned["upper_bound"]:
         yield (
             "upper bound: the pixels decide which samples `keep_empty` thins; "
-            f"at least {future['samples_at_least']:,} stay"
+            f"at least {planned['samples_at_least']:,} stay"
         )
-    yield f"padding: {_percent(future['padding'])} of the samples' pixels"
-    yield f"cropped away: {_percent(future['cropped_away'])} of the images' pixels"
-    if future["ignored"]:
-        yield f"ignored: {listed(future['ignored'])}"
-    yield f"{future['output']}: {_work(future)}"
+    yield f"padding: {_percent(planned['padding'])} of the samples' pixels"
+    yield f"cropped away: {_percent(planned['cropped_away'])} of the images' pixels"
+    if planned["ignored"]:
+        yield f"ignored: {listed(planned['ignored'])}"
+    yield f"{planned['output']}: {_work(planned)}"
 
 
 def _percent(share: float) -> str:
     return "0%" if not share else f"{share:.1%}" if share >= 0.001 else "under 0.1%"
 
 
-def _work(future: Mapping[str, Any]) -> str:
-    write, remove = counted(future["shards_to_write"], "shard"), future["shards_to_remove"]
-    replaced = f" in place of {remove:,} out of date" if remove else ""
+def _work(planned: Mapping[str, Any]) -> str:
+    write, remove = counted(planned["shards_to_write"], "shard"), planned["shards_to_remove"]
+    removal = f", remove {remove:,} outdated" if remove else ""
     return {
         "new": f"a run would write {write}",
-        "taken": f"is taken; once it is free, a run would write {write}",
-        "out of date": f"a rerun would keep {future['shards_to_keep']:,} and write {write}{replaced}",
-        "unfinished": "every shard stands, but there is no complete manifest; a rerun would try to finish it",
+        "taken": f"holds something else; once that is gone, a run would write {write}",
+        "out of date": f"a rerun would keep {planned['shards_to_keep']:,}{removal} and write {write}",
+        "unfinished": "all shards are there, but no complete manifest; a rerun would try to finish it",
         "up to date": "up to date; a rerun has nothing to do",
-    }[future["state"]]
+    }[planned["state"]]

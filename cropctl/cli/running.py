@@ -5,12 +5,14 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from cropctl.cli import options
-from cropctl.cli.options import CODECS, FORMATS, PATH, one_of
+from cropctl.cli.options import CODECS, PATH, one_of
+from cropctl.dataset.formats import FORMATS
+from cropctl.labels.formats import LABEL_FORMATS
 
 if TYPE_CHECKING:
     from cropctl.config.raw import RawConfig
 
-_LABEL_FORMATS = one_of("coco", "yolo", "voc", "dota")
+_LABEL_FORMATS = one_of(*LABEL_FORMATS)
 
 # Where each option of `tile` and `untile` goes in the pipeline. The others are parameters of the step.
 _PLACES = {
@@ -187,12 +189,12 @@ def _execute(raw: "RawConfig", on_error: str | None, quiet: bool, as_json: bool,
     from cropctl.cli.printing import print_report
     from cropctl.cli.progress import progress_for
     from cropctl.job.report import InputsFailed
-    from cropctl.job.running import Options, run_job
+    from cropctl.job.running import RunOptions, run_job
 
     owns_process = click.get_current_context().obj == options.OWN_PROCESS
     try:
         report, failed = (
-            run_job(config, Options(**how, owns_process=owns_process), progress_for(quiet)),
+            run_job(config, RunOptions(**how, owns_process=owns_process), progress_for(quiet)),
             False,
         )
     except InputsFailed as error:

@@ -1,11 +1,11 @@
 """The keys of a pipeline."""
 
 import re
-from typing import Annotated, Any, Literal, Self, get_args
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import model_validator
 
-from cropctl.core import values
+from cropctl.core import extras, values
 from cropctl.core.models import (
     BadKey,
     FillValue,
@@ -19,14 +19,16 @@ from cropctl.core.models import (
     list_of,
     parsed_by,
 )
-from cropctl.dataset.formats import Format
+from cropctl.dataset.formats import FORMATS, writer_for
+from cropctl.dataset.formats.writer import ShardWriter
 from cropctl.errors import ParameterError
 from cropctl.images.names import Codec
+from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.steps import STEPS, Steps
 from cropctl.steps.base import Join, first_stored_join
 from cropctl.storage import portable
 
-LabelFormat = Literal["coco", "yolo", "voc", "dota"]
+LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
 Exif = Literal["apply", "ignore"]
 Decode = Literal["exact", "fast"]
 Encode = Literal["auto", Codec]
@@ -39,7 +41,7 @@ DEFAULT_MIN_VISIBLE = 0.3
 _FOLDERS = {"const": "folders"}
 _NOT_FORMATS = {
     **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
-    **dict.fromkeys(get_args(LabelFormat), "a label format; give it as `labels` (--labels-to)"),
+    **dict.fromkeys(LABEL_FORMATS, "a label format; give it as `labels` (--labels-to)"),
     **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
 }
 
@@ -96,7 +98,7 @@ def _quality(value: Any) -> int:
     return quality
 
 
-class Pairs(Model):
+class PairsConfig(Model):
     """A second image for each one, at a whole-number scale."""
 
     short_for = "path"
@@ -109,7 +111,7 @@ class Pairs(Model):
     """A file's name, where `{stem}` is the image's without its extension. It may end in an extension."""
 
 
-class Masks(Pairs):
+class MasksConfig(PairsConfig):
     """A mask for each image."""
 
     example = '{path: masks/, name: "{stem}_mask", fill: 255}'
@@ -118,7 +120,7 @@ class Masks(Pairs):
     """The mask's value in padding."""
 
 
-class Labels(Model):
+class LabelsConfig(Model):
     """Objects, which follow the pixels."""
 
     short_for = "path"
@@ -127,13 +129,13 @@ class Labels(Model):
 
     path: PathText
     """A COCO file, a YOLO `data.yaml`, or a folder of label files."""
-    format: Annotated[LabelFormat, choice_of(LabelFormat)] | None = None
+    format: LabelFormatName | None = None
     """By default it is recognised from the content."""
     min_visible: Share = DEFAULT_MIN_VISIBLE
     """The share of an object that a sample must show to keep it."""
 
 
-class Input(Model):
+class InputConfig(Model):
     """What to read."""
 
     short_for = "images"
@@ -142,11 +144,11 @@ class Input(Model):
 
     images: PathText
     """A folder, searched recursively; a glob; one file; WebDataset tars; or a cropctl output."""
-    masks: Masks | None = None
+    masks: MasksConfig | None = None
     """A folder, or the keys below."""
-    pairs: Pairs | None = None
+    pairs: PairsConfig | None = None
     """A folder, or the keys below."""
-    labels: Labels | None = None
+    labels: LabelsConfig | None = None
     """A path, or the keys below."""
     classes: Annotated[str | tuple[str, ...], parsed_by(_classes, any_of(_FOLDERS, list_of({})))] | None = (
         None
@@ -159,8 +161,13 @@ class Input(Model):
     max_pixels: Positive = 2**30
     """The largest image that may be decoded or encoded whole."""
 
+    @property
+    def class_names(self) -> tuple[str, ...] | None:
+        """The names in `classes`, if it lists them."""
+        return self.classes if isinstance(self.classes, tuple) else None
 
-class Output(Model):
+
+class OutputConfig(Model):
     """What to write."""
 
     short_for = "path"
@@ -169,7 +176,7 @@ class Output(Model):
 
     path: PathText
     """The folder."""
-    format: Annotated[Format, choice_of(Format)] = "files"
+    format: Annotated[str, choice_of(FORMATS)] = "files"
     """How samples are stored."""
     encode: Annotated[Encode, choice_of(Encode)] = "auto"
     """The images' codec. `auto` never loses data, and masks are always lossless."""
@@ -179,7 +186,7 @@ class Output(Model):
     """The most samples in a shard."""
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] = "hwc"
     """The order of axes, for `format: npy` or `encode: npy`."""
-    labels: Annotated[LabelFormat, choice_of(LabelFormat)] | None = None
+    labels: LabelFormatName | None = None
     """The labels' format, for `format: files`. By default the input's."""
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
@@ -199,20 +206,36 @@ class Output(Model):
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        if self.format == "npy" and self.encode not in ("auto", "npy"):
-            raise BadKey("encode", f"`format: npy` holds raw arrays, not {self.encode}; leave `encode` out")
-        if self.layout == "chw" and "npy" not in (self.format, self.encode):
+        if self.writer.stacks_arrays and self.encode not in ("auto", "npy"):
+            raise BadKey(
+                "encode", f"`format: {self.format}` holds raw arrays, not {self.encode}; leave `encode` out"
+            )
+        if self.layout == "chw" and not (self.writer.stacks_arrays or self.encode == "npy"):
             raise BadKey("layout", "`layout: chw` is for arrays; add `format: npy` or `encode: npy`")
-        if self.labels and self.format != "files":
+        if self.labels and not self.writer.has_loose_files:
             raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
         return self
+
+    @property
+    def writer(self) -> type[ShardWriter]:
+        """The format's writer, which says what the format can hold."""
+        return writer_for(self.format)
+
+    @property
+    def shares(self) -> Shares:
+        """Each split's name and share. It is empty unless the splits are drawn by share."""
+        return self.split if isinstance(self.split, tuple) else ()
+
+    def check_installed(self) -> None:
+        if extra := self.writer.needs_extra:
+            extras.require(extra, f"`format: {self.format}`")
 
 
 def _home_of(key: str, under: str | None) -> str | None:
     """The section where a key belongs, if it was written `under` the wrong one, or at the top."""
     sections = {
-        "input": Input.model_fields.keys(),
-        "output": Output.model_fields.keys(),
+        "input": InputConfig.model_fields.keys(),
+        "output": OutputConfig.model_fields.keys(),
         "steps": STEPS.keys(),
     }
     if under and (key in sections[under] or key in ("path", "images")):  # either is a guess at the other
@@ -225,11 +248,11 @@ class Config(Model):
 
     example = "`input:`, `steps:` and `output:`"
 
-    input: Input
+    input: InputConfig
     """A path, or the keys below."""
     steps: Steps = ()
     """Applied in order. With none, the images are only repacked."""
-    output: Output
+    output: OutputConfig
     """A path, or the keys below."""
     seed: Whole = 0
     """For splits, thinning, shuffling and random crops."""

@@ -102,6 +102,7 @@ class RawConfig:
         )
 
     def _where(self, place: Place) -> str:
+        """The flag, or the file and line, that gave the value at `place`."""
         inside = (
             flag for at, flag in self._flags.items() if at[: len(place)] == place and place not in self._lines
         )
@@ -113,11 +114,11 @@ class RawConfig:
         return f"{self._file}:{line}" if line else self._file
 
     def checked(self) -> Config:
-        """With paths as they were written."""
+        """Checks the pipeline. Its paths stay as they were written."""
         return validated(lambda: Config.model_validate(self._tree), self._where, PipelineError)
 
     def located(self) -> Config:
-        """With absolute paths: those in the file start at the file, and the others here."""
+        """Checks the pipeline, and makes its paths absolute. Those in a file are relative to that file."""
         beside_file = os.path.dirname(os.path.expanduser(self._file))
         return self.checked().with_paths(
             lambda place, text: locate(text, "" if self._flag_at(place) else beside_file)

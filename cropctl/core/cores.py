@@ -1,4 +1,4 @@
-"""Who may use which cores. Free of Numba, so that it is loaded before any thread or fork."""
+"""Decides when a kernel may use all cores. It imports no Numba, so it can load before any thread or fork."""
 
 import os
 import threading
@@ -31,7 +31,7 @@ def may_use_all_cores() -> bool:
 
 @contextmanager
 def claim_all_cores() -> Iterator[bool]:
-    """Whether Numba's threads are free. It never waits: the others run the serial body."""
+    """Tries to take Numba's threads, and yields whether it did. A caller that did not runs on one core."""
     claimed = _all_cores.acquire(blocking=False)
     try:
         yield claimed

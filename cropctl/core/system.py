@@ -1,15 +1,31 @@
-"""Settings for a process that does nothing but a job. They are not for a program that imports cropctl."""
+"""What cropctl asks of the operating system: how much memory it may use, and how to allocate it."""
 
 import ctypes
 import os
+import re
 from contextlib import suppress
+from pathlib import Path
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
 KEPT_BYTES = 256 << 20
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def default_budget() -> int:
+    """The bytes for pixels: half of what is free, as the estimates leave out the codecs' own buffers."""
+    bounds = [8 << 30]
+    with suppress(AttributeError, ValueError, OSError):
+        bounds[0] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    with suppress(OSError, IndexError):
+        bounds.append(int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) << 10)
+    for path in _CGROUP_LIMITS:
+        with suppress(OSError, ValueError):  # "max" is no limit
+            bounds.append(int(Path(path).read_text()))
+    return min(bounds) // 2
 
 
 def tune_process() -> None:
-    """Call it before any thread starts."""
+    """Tunes a process that runs nothing but a job, before any thread starts. Never call it from the API."""
     # The workers are the only parallelism, and idle BLAS threads spin at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     # glibc gives each large buffer back to the system, so the next image would fault all its pages in again.
@@ -19,7 +35,7 @@ def tune_process() -> None:
 
 
 def keep_buffers(keep: bool) -> None:
-    """For the length of a job on a Dask worker, whose nanny has told glibc to keep next to nothing."""
+    """Lets a Dask worker reuse large buffers during a job. Dask tells glibc to give them back at once."""
     if (given := os.environ.get("MALLOC_TRIM_THRESHOLD_", "")).isdecimal():
         _mallopt(_M_MMAP_THRESHOLD, 32 << 20 if keep else 128 << 10)  # glibc's ceiling, and its default
         _mallopt(_M_TRIM_THRESHOLD, 64 << 20 if keep else int(given))

@@ -22,7 +22,7 @@ def is_list(value: Any) -> bool:
 
 
 def number(value: Any) -> int | float:
-    """Parses a number. Integers stay integers, so that 64-bit values are exact. Text may be a ratio: 1/255."""
+    """Parses a number. Integers stay integers, so 64-bit values are exact. Text may be a ratio: 1/255."""
     if type(value) is int or type(value) is float:
         return value
     if getattr(value, "ndim", None) == 0:

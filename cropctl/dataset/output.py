@@ -10,7 +10,9 @@ import shutil
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cached_property
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -28,12 +30,14 @@ LOCK, SCRATCH = "manifest/.lock", "manifest/.scratch"
 
 
 class OutputFolder:
+    """The only code that adds files to an output or deletes them."""
+
     def __init__(self, folder: Folder) -> None:
         self.folder = folder
 
     @contextmanager
     def writing(self) -> Iterator[None]:
-        """A context in which a failure of the system is one of the output."""
+        """A context that reports any error of the operating system as a failure to write the output."""
         try:
             yield
         except OSError as error:
@@ -46,6 +50,7 @@ class OutputFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
+        """Keeps other runs out, and clears the scratch folder afterwards."""
         with self.writing(), self.folder.lock(LOCK):
             try:
                 yield
@@ -61,38 +66,41 @@ class OutputFolder:
             yield Path(path)
 
     def receipt_names(self, pending: bool = False) -> list[str]:
-        """Shards in order, and then the dataset's own."""
+        """The finished receipts, or the pending ones: the shards' in order, and then the dataset's own."""
         names = [e.name for e in self.folder.walk("manifest") if e.name.endswith(PENDING) == pending]
         ours = (n for n in names if SHARD_RECEIPT.fullmatch(n.removesuffix(PENDING)) or n.startswith(DATASET))
         return sorted(ours, key=lambda name: (name.startswith(DATASET), len(name), name))
 
-    def belongs_to(self, identity: Record, overwrite: bool) -> bool:
-        """Whether the folder holds this pipeline's output. It is an error if it cannot be made to."""
-        recorded = self.notes() or self.manifest()
-        if not recorded:
-            names = self.receipt_names()
-            if any(map(self._files_of, names)):
-                if overwrite:
-                    return False
-                raise PipelineError(
-                    f"{self.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
-                    "another pipeline; add --overwrite to replace them, or choose another output"
-                )
-            for name in self.folder.existing([MANIFEST, IDENTITY]) + names:
-                raise PipelineError(
-                    f"{self.folder.describe(name)} is not part of a cropctl output that can be read, and "
-                    "will not be replaced; move it, or choose another output"
-                )
-            return False
-        if recorded["pipeline"] == identity:
-            return True
-        if not overwrite and any(map(self._files_of, self.receipt_names())):
+    def shard_receipts(self) -> list[str]:
+        return [name for name in self.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
+
+    def earlier_run(self, identity: Record, overwrite: bool) -> "EarlierRun | None":
+        """What an earlier run of this pipeline left here, or None if there was none.
+
+        Raises a `PipelineError` if the folder holds something that this run may not replace.
+        """
+        notes, manifest = self.notes(), self.manifest()
+        if (recorded := notes or manifest) and recorded["pipeline"] == identity:
+            return EarlierRun(self, notes, manifest)
+        names = self.receipt_names()
+        has_shards = any(map(self._files_of, names))
+        if has_shards and not overwrite and recorded:
             changes = "; ".join(_differences(recorded["pipeline"], identity, ()))
             raise PipelineError(
                 f"{self.folder.describe('')} holds the output of another pipeline ({changes}); "
                 "add --overwrite to replace it, or choose another output"
             )
-        return False
+        if has_shards and not overwrite:
+            raise PipelineError(
+                f"{self.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
+                "another pipeline; add --overwrite to replace them, or choose another output"
+            )
+        if not (recorded or has_shards) and (foreign := self.folder.existing([MANIFEST, IDENTITY]) + names):
+            raise PipelineError(
+                f"{self.folder.describe(foreign[0])} is not part of a cropctl output that can be read, and "
+                "will not be replaced; move it, or choose another output"
+            )
+        return None
 
     def manifest(self) -> Record | None:
         try:
@@ -101,16 +109,11 @@ class OutputFolder:
             return None
 
     def notes(self) -> Record:
-        """The pipeline, and what the last run that finished noted of its inputs."""
+        """Reads manifest/pipeline.json: the pipeline, and what its last finished run noted of the inputs."""
         try:
             return receipts.read_document(self.folder, IDENTITY) or {}
         except DamagedRecord:
             return {}
-
-    def is_complete(self, manifest: Record) -> bool:
-        """Whether every file is there. `verify` looks inside them."""
-        names = [listed["receipt"] for listed in receipts.listed_in(manifest)]
-        return self.folder.has_all(names) and all(self.has_files(name) for name in names)
 
     def has_files(self, receipt: str) -> bool:
         files = self._files_of(receipt)
@@ -122,8 +125,8 @@ class OutputFolder:
         except DamagedRecord:
             return None
 
-    def check_spares(self, inputs: Iterable[str], stale: Iterable[str]) -> None:
-        """An input may be a part of the output that is about to be replaced, and must not go with it."""
+    def check_no_input_is_deleted(self, inputs: Iterable[str], stale: Iterable[str]) -> None:
+        """Refuses to go on if an input is a file of a shard that this run would delete."""
         inside = [path for location in inputs if (path := path_within(self.folder.location, location))]
         for receipt in (
             [*stale, *self.folder.existing([DATASET]), *self.receipt_names(pending=True)] if inside else ()
@@ -148,11 +151,11 @@ class OutputFolder:
         self.write_document(IDENTITY, {"pipeline": identity})
 
     def retire(self, receipt: str) -> None:
-        """The shard no longer counts as done, and the next run deletes its files."""
+        """Marks a shard as no longer done. `begin` then deletes its files."""
         self.folder.rename(receipt, receipt + PENDING)
 
     def withdraw(self, receipt: str, is_sound: bool) -> None:
-        """As `retire`, for a damaged shard: it claims only files that are there and surely its own."""
+        """Retires a damaged shard. If its receipt is not sound, only files that match it will be deleted."""
         with suppress(DamagedRecord, FileNotFoundError), self.scratch() as scratch:
             listed = receipts.read_head(self.folder, receipt)["files"]
             own = {
@@ -187,11 +190,29 @@ class OutputFolder:
                     )
         self.folder.publish({name + PENDING: receipt.path})
         self.folder.publish({file: staged.path for file, staged in files.items()})
-        with suppress(FileNotFoundError):  # its twin was first
+        with suppress(FileNotFoundError):  # a second copy of this task has renamed it
             self.folder.rename(name + PENDING, name)
 
 
+@dataclass
+class EarlierRun:
+    """What the last run of the same pipeline recorded."""
+
+    output: OutputFolder
+    notes: Record  # manifest/pipeline.json
+    manifest: Record | None  # None if that run did not succeed
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether it has a manifest, and every file is still there. Only `verify` looks inside them."""
+        if not self.manifest:
+            return False
+        names = [listed["receipt"] for listed in receipts.listed_in(self.manifest)]
+        return self.output.folder.has_all(names) and all(map(self.output.has_files, names))
+
+
 def stage(path: Path, chunks: Iterable[bytes]) -> Staged:
+    """Writes a file into the scratch folder, ready to be published."""
     file = StagedFile(path)
     try:
         for chunk in chunks:
@@ -202,6 +223,7 @@ def stage(path: Path, chunks: Iterable[bytes]) -> Staged:
 
 
 def fingerprint(folder: Folder, name: str) -> Record:
+    """A file's size and hash, as a receipt lists them."""
     with folder.open(name) as file:
         digest = hashlib.sha256()
         while chunk := file.read(4 << 20):
@@ -215,6 +237,7 @@ def matches(folder: Folder, name: str, listed: Record) -> bool:
 
 
 def _differences(old: Any, new: Any, place: Place) -> Iterator[str]:
+    """Says in words how two pipelines differ."""
     if (
         isinstance(old, dict)
         and isinstance(new, dict)

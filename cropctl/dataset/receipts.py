@@ -4,9 +4,10 @@ import hashlib
 import json
 import re
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal, cast
 
 from cropctl.core import quick_json
 from cropctl.core.types import Record
@@ -18,12 +19,34 @@ FORMAT_VERSION = 1
 
 MANIFEST = "manifest.json"
 IDENTITY = OUTPUT_MARK
-DATASET = "manifest/dataset.json"  # the receipt of the files that speak for all shards
+DATASET = "manifest/dataset.json"  # the receipt of the files that describe the whole output
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
 
 _CHECKSUM = b',"crc32":'
 _LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
+
+
+Group = Literal["classes", "dropped", "ignored", "no_room", "objects"]  # sections of the report
+
+
+class Tally(Counter[tuple[Group, str]]):
+    """Counts for the report, by its section and what was counted: `("objects", "cut")`."""
+
+    def count(self, group: Group, counts: Mapping[str, int]) -> None:
+        for what, count in counts.items():
+            self[group, what] += count
+
+    def of(self, group: Group) -> dict[str, int]:
+        """One section's counts that are above 0, sorted by name."""
+        return {what: n for (own, what), n in sorted(self.items()) if own == group and n > 0}
+
+    def to_record(self) -> Record:
+        return {f"{group}/{what}": n for (group, what), n in sorted(self.items()) if n > 0}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Tally":
+        return cls({cast(Any, tuple(name.split("/", 1))): count for name, count in record.items()})
 
 
 def receipt_name(number: int) -> str:
@@ -35,7 +58,7 @@ def number_of(receipt: str) -> int:
 
 
 def listed_in(manifest: Record) -> list[Record]:
-    """The name and the hash of every receipt."""
+    """The name and the hash of every receipt that a manifest lists."""
     return [*manifest["shards"], *([manifest["dataset"]] if "dataset" in manifest else [])]
 
 
@@ -44,7 +67,7 @@ def line_of(record: Record) -> bytes:
 
 
 def receipt_of(name: str, head: Record, lines: bytes) -> list[bytes]:
-    """Its first line ends with a checksum of all else."""
+    """A receipt's bytes. Its first line, the head, ends with a checksum of everything else."""
     start = quick_json.encode({"format_version": FORMAT_VERSION, "name": name, **head}).removesuffix(b"}")
     return [start, b"%b%d}\n" % (_CHECKSUM, zlib.crc32(lines, zlib.crc32(start))), lines]
 
@@ -57,7 +80,7 @@ def document_of(record: Record) -> bytes:
 
 
 def _checksum_of(document: Record) -> int:
-    """Of its content, so that an editor may reformat it."""
+    """Checksums the content rather than the text, so that an editor may reformat the file."""
     return zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
 
 
@@ -88,7 +111,7 @@ def _versioned(folder: Folder, name: str, text: bytes) -> Record:
 
 
 def read_document(folder: Folder, name: str) -> Record | None:
-    """The manifest or the identity, if it is there."""
+    """Reads manifest.json or manifest/pipeline.json. Returns None if the file is not there."""
     if not folder.stat(name):
         return None
     with reading(folder, name):
@@ -101,7 +124,7 @@ def read_document(folder: Folder, name: str) -> Record | None:
 
 
 def read_head(folder: Folder, name: str) -> Record:
-    """A receipt's first line, which speaks of the whole shard."""
+    """Reads a receipt's first line, which describes the whole shard. The checksum is not checked."""
     with reading(folder, name), folder.open(name) as file:
         return _head(folder, name, file.readline())
 
@@ -114,8 +137,8 @@ def _head(folder: Folder, name: str, line: bytes) -> Record:
     return head
 
 
-def read_sound(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, bytes, str]:
-    """A receipt's first line, its other lines and its hash, once they are known to be undamaged."""
+def read_checked(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, bytes, str]:
+    """Reads a receipt and checks its checksum. Returns its head, its other lines unparsed, and its hash."""
     with reading(folder, name):
         try:
             content = folder.read(name)
@@ -130,8 +153,8 @@ def read_sound(folder: Folder, name: str, sha256: str | None = None) -> tuple[Re
 
 
 def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, list[Record]]:
-    """The first line, and a record for each sample."""
-    head, lines, _ = read_sound(folder, name, sha256)
+    """Reads and checks a receipt. Returns its head, and a record for each sample."""
+    head, lines, _ = read_checked(folder, name, sha256)
     with reading(folder, name):
         samples = [quick_json.decode(line) for line in lines.splitlines()]
         check_inside(folder, name, (sample["key"] for sample in samples))
@@ -144,6 +167,7 @@ def is_inside(name: str) -> bool:
 
 
 def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None:
+    """Refuses a record with a name that would lead out of the output's folder."""
     names = list(names)
     for name in () if is_inside("/".join(names)) else names:  # one search is far quicker than many
         if not is_inside(name):
@@ -154,7 +178,7 @@ def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None
 
 
 def to_ranges(numbers: Iterable[int]) -> list[list[int]]:
-    """Ascending numbers as [start, stop] pairs."""
+    """Packs ascending numbers into [start, stop] pairs."""
     ranges: list[list[int]] = []
     for number in numbers:
         if ranges and ranges[-1][1] == number:

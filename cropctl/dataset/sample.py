@@ -4,11 +4,49 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cropctl.core.types import DType, Record, Shape
+from cropctl.core.values import number
+from cropctl.geometry.provenance import Fill
+from cropctl.images.geo import Geo
 
 Payload = bytes | Path  # a path where it is too large to wait in memory
 
 
+class RasterMeta(NamedTuple):
+    """What is known of a picture besides its pixels. Receipts keep it as `looks`, for later runs."""
+
+    is_tiff: bool = False
+    is_mask: bool = False
+    palette: bytes | None = None
+    geo: Geo | None = None  # of the upright original
+    nodata: float | None = None
+    fill: Fill | None = None  # what a mask is padded with
+
+    def to_record(self) -> Record:
+        record = {
+            "is_tiff": self.is_tiff or None,
+            "is_mask": self.is_mask or None,
+            "palette": self.palette and self.palette.hex(),
+            "geo": self.geo and self.geo.to_record(),
+            "nodata": None if self.nodata is None else repr(self.nodata),  # JSON has no NaN
+            "fill": self.fill and [repr(value) for value in self.fill],
+        }
+        return {key: value for key, value in record.items() if value is not None}
+
+    @classmethod
+    def from_record(cls, record: Record) -> "RasterMeta":
+        return cls(
+            "is_tiff" in record,
+            "is_mask" in record,
+            bytes.fromhex(record["palette"]) if "palette" in record else None,
+            Geo.from_record(record["geo"]) if "geo" in record else None,
+            number(record["nodata"]) if "nodata" in record else None,
+            tuple(map(number, record["fill"])) if "fill" in record else None,
+        )
+
+
 class EncodedPicture(NamedTuple):
+    """An image, mask or pair, as the bytes of a file."""
+
     payload: Payload
     extension: str  # with its dot
     shape: Shape
@@ -16,6 +54,8 @@ class EncodedPicture(NamedTuple):
 
 
 class EncodedSample(NamedTuple):
+    """A sample that is ready for a `ShardWriter`."""
+
     key: str
     pictures: dict[str, EncodedPicture]  # image, mask and pair; none in a sample that was dropped
     record: Record  # its source, placement, class and objects
@@ -27,7 +67,7 @@ class EncodedSample(NamedTuple):
 
 
 def bytes_of(payload: Payload) -> bytes:
-    """Takes the payload's bytes, once."""
+    """Returns the payload's bytes. If they were in a file, it is deleted."""
     if isinstance(payload, bytes):
         return payload
     data = payload.read_bytes()

@@ -1,1 +1,1 @@
-"""A whole run: pipeline file, inventory, shard tasks, receipts, manifest."""
+"""A run: which shards are still good, which to write, where to write them, and the report."""

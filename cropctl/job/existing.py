@@ -1,93 +1,116 @@
-"""Which of an output's shards still stand, and which samples they hold."""
+"""Finds which of an output's shards are still valid, and which samples they hold."""
 
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from cropctl.core.progress import Advance, Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
-from cropctl.dataset.receipts import SHARD_RECEIPT, DamagedRecord, from_ranges
-from cropctl.job.executors.choosing import Executors
-from cropctl.sources.finding import Inventory
+from cropctl.dataset.receipts import DamagedRecord, from_ranges
+from cropctl.job.executors import Executors
+from cropctl.sources.finding import FoundSources
 from cropctl.worker.making import SampleRange
-from cropctl.worker.tasks import fails_again
+from cropctl.worker.shard import failure_of
 
 
-class Covered(NamedTuple):
-    total: int
-    ranges: list[list[int]]  # of the samples that are in a shard
+class DoneSamples(NamedTuple):
+    """Those of a source's samples that are in a valid shard."""
+
+    total: int  # of all its samples
+    ranges: list[list[int]]
 
 
-class Review:
-    """With `reuse` false, no shard stands. Inputs that failed are tried again, if there are `executors`."""
+@dataclass
+class ExistingShards:
+    stale: list[str] = field(default_factory=list)  # the receipts of the shards that must go
+    # The rest is of the shards that stay.
+    receipt_numbers: set[int] = field(default_factory=set)
+    shard_numbers: dict[str | None, set[int]] = field(default_factory=lambda: defaultdict(set))  # by split
+    done: Table[DoneSamples] = field(default_factory=Table)  # by source
+    failures: dict[str, str] = field(
+        default_factory=dict
+    )  # by source, from the first shard that it failed in
+    failed_ranges: list[SampleRange] = field(default_factory=list)
 
-    def __init__(
-        self, inventory: Inventory, reuse: bool, executors: Executors | None, progress: Progress
-    ) -> None:
-        self._inventory, self._job = inventory, inventory.job
-        names = [name for name in self._job.output.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
-        with progress.phase("checking", "shards", len(names)) as advance:
-            self._sort(names if reuse else [], None, advance)
-            # Why each source fails, from the first of its shards. A source that fails in one fails in all.
-            self.failures = {portion.source.key: failure for portion, failure in reversed(self._failed)}
-            if self._failed:
-                if executors:
-                    self._forget_those_that_succeed(executors, advance)
-                self._sort(names, self.failures, lambda _: advance(0))
-        self.stale = [name for name in names if receipts.number_of(name) not in self.receipt_numbers]
-
-    def _sort(self, names: list[str], failures: dict[str, str] | None, advance: Advance) -> None:
-        """Keeps the shards that are current, and that agree with `failures` once those are known."""
-        self.covered: Table[Covered] = Table()
-        self.receipt_numbers: set[int] = set()
-        self.shard_numbers: dict[str | None, set[int]] = defaultdict(set)
-        self._failed: list[tuple[SampleRange, str]] = []
-        for name in names:
-            head = self._head_if_current(name)
-            if head and (failures is None or _agrees(head, failures)):
-                self._keep(name, head)
-            advance(1)
-
-    def _head_if_current(self, name: str) -> Record | None:
-        folder, sources = self._job.output.folder, self._inventory.sources
-        try:
-            head, *_ = receipts.read_sound(folder, name)
-        except DamagedRecord:
-            return None
-        unchanged = head["job"] == self._job.stamp and all(
-            (source := sources.get(key)) and source.stamp == record["stamp"]
-            for key, record in head["sources"].items()
-        )
-        return head if unchanged and folder.has_all(head["files"]) else None
-
-    def _keep(self, name: str, head: Record) -> None:
-        self.receipt_numbers.add(receipts.number_of(name))
+    def keep(self, receipt: str, head: Record, found: FoundSources) -> None:
+        self.receipt_numbers.add(receipts.number_of(receipt))
         self.shard_numbers[head["split"]].add(head["number"])
         for key, record in head["sources"].items():
-            earlier = self.covered.get(key)
-            self.covered[key] = Covered(
+            earlier = self.done.get(key)
+            self.done[key] = DoneSamples(
                 record["total"], record["samples"] + (earlier.ranges if earlier else [])
             )
             if "failure" in record:
-                portion = SampleRange(
-                    self._inventory.sources[key], record["total"], from_ranges(record["samples"])
+                self.failures.setdefault(key, record["failure"])
+                self.failed_ranges.append(
+                    SampleRange(found.sources[key], record["total"], from_ranges(record["samples"]))
                 )
-                self._failed.append((portion, record["failure"]))
-
-    def _forget_those_that_succeed(self, executors: Executors, advance: Advance) -> None:
-        again: set[str] = set()
-
-        def undecided() -> Iterator[SampleRange]:
-            return (portion for portion, _ in self._failed if portion.source.key not in again)
-
-        with executors.for_work() as executor:
-            for portion, failure in executor.map(fails_again, undecided(), lambda _: advance(0)):
-                if failure == self.failures[portion.source.key]:
-                    again.add(portion.source.key)
-        self.failures = {key: self.failures[key] for key in again}
 
 
-def _agrees(head: Record, failures: dict[str, str]) -> bool:
-    return all(("failure" in record) == (key in failures) for key, record in head["sources"].items())
+def check_existing_shards(
+    found: FoundSources, progress: Progress, *, reuse: bool = True, retry_on: Executors | None = None
+) -> ExistingShards:
+    """Sorts the output's shards into valid and stale. With `reuse=False`, all count as stale.
+
+    Sources that failed last time are tried again, given executors to `retry_on`. A source fails in all of its
+    shards or in none, so a shard that disagrees is stale.
+    """
+    names = found.job.output.shard_receipts()
+    if not reuse:
+        return ExistingShards(stale=names)
+    with progress.phase("checking", "shards", len(names)) as advance:
+        existing = _sort(found, names, None, advance)
+        if failures := existing.failures:
+            if retry_on:
+                failures = _still_failing(existing, retry_on, lambda _: advance(0))
+            existing = _sort(found, names, failures, lambda _: advance(0))
+            existing.failures = failures
+    return existing
+
+
+def _sort(
+    found: FoundSources, names: list[str], failures: dict[str, str] | None, advance: Advance
+) -> ExistingShards:
+    existing = ExistingShards()
+    for name in names:
+        head = _head_if_current(found, name)
+        if head and (
+            failures is None
+            or all(("failure" in r) == (key in failures) for key, r in head["sources"].items())
+        ):
+            existing.keep(name, head, found)
+        else:
+            existing.stale.append(name)
+        advance(1)
+    return existing
+
+
+def _head_if_current(found: FoundSources, name: str) -> Record | None:
+    """The receipt's head, if it is undamaged, its stamps match, and its files are all there."""
+    folder = found.job.output.folder
+    try:
+        head, *_ = receipts.read_checked(folder, name)
+    except DamagedRecord:
+        return None
+    unchanged = head["job"] == found.job.stamp and all(
+        (source := found.sources.get(key)) and source.stamp == record["stamp"]
+        for key, record in head["sources"].items()
+    )
+    return head if unchanged and folder.has_all(head["files"]) else None
+
+
+def _still_failing(existing: ExistingShards, executors: Executors, advance: Advance) -> dict[str, str]:
+    """Tries the failed sources again, and returns those that fail in the same way."""
+    again: dict[str, str] = {}
+
+    def undecided() -> Iterator[SampleRange]:
+        return (part for part in existing.failed_ranges if part.source.key not in again)
+
+    with executors.for_work() as executor:
+        for part, failure in executor.map(failure_of, undecided(), advance):
+            if failure and failure == existing.failures[part.source.key]:
+                again[part.source.key] = failure
+    return again

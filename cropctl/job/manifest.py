@@ -1,85 +1,96 @@
-"""Sums the receipts up into the manifest, and writes the files that speak for all shards."""
+"""Sums the receipts up into the manifest, and publishes it."""
 
-from collections import Counter, defaultdict
+import json
+from collections import Counter
 from collections.abc import Iterator
 
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
-from cropctl.dataset.formats import writer_for
-from cropctl.dataset.output import stage
-from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, SHARD_RECEIPT
-from cropctl.job.counting import Agenda
-from cropctl.sources.finding import Inventory
+from cropctl.dataset.output import EarlierRun, stage
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Tally
+from cropctl.job.packing import PendingShards
+from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
 
 MOST_PALETTES = 64  # in the manifest; receipts have them all
+_OBJECT_COUNTS = ("read", "written", "cut", "repaired", "dropped", "in no sample")
 
 
-def summarise(inventory: Inventory, agenda: Agenda, progress: Progress) -> tuple[Record, dict[str, int]]:
-    """The manifest, and what was ignored. That is not the output's business, and must not change it."""
-    job, failures, tally = inventory.job, dict(agenda.failures), Counter(agenda.tally)
-    shards, size, palettes = [], 0, dict[str, None]()
-    names = [name for name in job.output.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
+def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -> tuple[Record, Record]:
+    """Returns the manifest, and the notes that go beside it.
+
+    The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
+    """
+    job, failures, tally = found.job, dict(pending.failures), pending.tally.copy()
+    shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
+    names = job.output.shard_receipts()
     with progress.phase("finishing", "shards", len(names)) as advance:
         for name in names:
-            head, _, sha256 = receipts.read_sound(job.output.folder, name)
+            head, _, sha256 = receipts.read_checked(job.output.folder, name)
             shard = {"receipt": name, "sha256": sha256, "split": head["split"], "samples": head["samples"]}
             shards.append(
-                shard if job.config.output.format == "files" else shard | {"files": list(head["files"])}
+                shard if job.config.output.writer.has_loose_files else shard | {"files": list(head["files"])}
             )
             size += sum(file["bytes"] for file in head["files"].values())
-            tally.update(head["tally"])
-            tally[f"splits/{head['split'] or ''}"] += head["samples"]
-            failures |= {
-                key: source["failure"] for key, source in head["sources"].items() if "failure" in source
-            }
+            splits[head["split"]] += head["samples"]
+            tally.update(Tally.from_record(head["tally"]))
+            failures |= {key: own["failure"] for key, own in head["sources"].items() if "failure" in own}
             if len(palettes) < MOST_PALETTES:
-                palettes |= {
-                    meta["palette"]: None
-                    for own in head["looks"]
-                    for meta in own.values()
-                    if "palette" in meta
-                }
+                metas = (meta for own in head["looks"] for meta in own.values())
+                palettes |= {meta["palette"]: None for meta in metas if "palette" in meta}
             advance(1)
 
     if label_writer := job.shard_settings().label_writer:
-        tally.update(f"no_room/{what}" for what in label_writer.no_room_in_catalog())
-    groups: dict[str, dict[str, int]] = defaultdict(dict)
-    for counted, count in sorted((+tally).items()):
-        group, _, what = counted.partition("/")
-        groups[group][what] = count
+        tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
+    objects = tally.of("objects")
     if job.catalog:
-        groups["objects"] = dict.fromkeys(_OBJECT_COUNTS, 0) | groups["objects"]
-        groups["objects"]["dropped"] = sum(
-            n for what, n in groups["objects"].items() if what.startswith("dropped:")
-        )
+        objects = dict.fromkeys(_OBJECT_COUNTS, 0) | objects
+        objects["dropped"] = sum(n for what, n in objects.items() if what.startswith("dropped:"))
     manifest = {
         "format_version": FORMAT_VERSION,
         "pipeline": job.config.identity(),
         "format": job.config.output.format,
-        "inputs": inventory.count,
-        "samples": sum(groups["splits"].values()),
+        "inputs": found.total,
+        "samples": splits.total(),
         "bytes": size,
-        "splits": {split: count for split, count in groups["splits"].items() if split},
+        "splits": {split: splits[split] for split in sorted(filter(None, +splits))},
         "classes": job.classes,
-        "class_counts": [groups["classes"].get(str(number), 0) for number in range(len(job.classes or ()))],
+        "class_counts": [tally["classes", str(number)] for number in range(len(job.classes or ()))],
         "palettes": [list(bytes.fromhex(palette)) for palette in list(palettes)[:MOST_PALETTES]],
         "catalog": job.catalog.to_record() if job.catalog and job.carries_objects else None,
-        **{group: groups[group] for group in ("dropped", "objects", "no_room")},
-        "failed": [
-            {"source": inventory.sources[key].origin, "error": failures[key]} for key in sorted(failures)
-        ],
+        "dropped": tally.of("dropped"),
+        "objects": objects,
+        "no_room": tally.of("no_room"),
+        "failed": found.failed(failures),
         "shards": shards,
     }
-    return manifest, dict(sorted((inventory.ignored + Counter(groups["ignored"])).items()))
+    return manifest, {"ignored": found.all_ignored(tally)}
 
 
-_OBJECT_COUNTS = ("read", "written", "cut", "repaired", "dropped", "in no sample")
+def write_manifest(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
+    """Publishes the files that describe the whole output, and the manifest last.
+
+    If the `earlier` manifest says the same, it is left untouched, so that Make sees no change.
+    """
+    output, identity = job.output, manifest["pipeline"]
+    unchanged = bool(earlier and _says_the_same(earlier.manifest or {}, manifest) and earlier.is_complete)
+    if not unchanged:
+        output.begin(identity, [])
+        _write_dataset_files(job, manifest)
+    if output.folder.stat(DATASET):
+        manifest["dataset"] = {"receipt": DATASET, "sha256": receipts.read_checked(output.folder, DATASET)[2]}
+    output.write_document(IDENTITY, {"pipeline": identity, **notes})
+    if not unchanged:
+        output.write_document(MANIFEST, manifest)
 
 
-def write_dataset_files(job: Job, manifest: Record) -> None:
-    """Such as `annotations.json`. They have a receipt of their own, if there are any."""
+def _says_the_same(old: Record, new: Record) -> bool:
+    return bool({key: value for key, value in old.items() if key != "dataset"} == json.loads(json.dumps(new)))
+
+
+def _write_dataset_files(job: Job, manifest: Record) -> None:
+    """Writes files such as `annotations.json`. If there are any, they get a receipt of their own."""
 
     def samples(split: str | None) -> Iterator[Record]:
         for shard in manifest["shards"]:
@@ -87,9 +98,9 @@ def write_dataset_files(job: Job, manifest: Record) -> None:
                 _, lines = receipts.read_receipt(job.output.folder, shard["receipt"])
                 yield from (line for line in lines if "slots" in line)
 
-    writer = writer_for(job.config.output.format)
+    splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:
-        contents = writer.dataset_files(list(manifest["splits"]) or [None], samples, job.shard_settings())
+        contents = job.config.output.writer.dataset_files(splits, samples, job.shard_settings())
         files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
         if files:
             job.output.commit(DATASET, {}, [], files, scratch)

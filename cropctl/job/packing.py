@@ -1,83 +1,150 @@
-"""Deals the samples that are in no shard yet into new shards.
+"""Counts the samples that are in no shard yet, and deals them into new shards.
 
 Shards are filled exactly, in a fixed order, and take the lowest free numbers. So whichever shards a killed
 run had finished, the samples that are left fall into the very shards that it would have written.
 """
 
+import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import count, groupby
 
-from cropctl.config.keys import Config
+from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
-from cropctl.dataset.receipts import from_ranges
-from cropctl.job.existing import Review
+from cropctl.dataset.receipts import Tally, from_ranges
+from cropctl.errors import PipelineError
+from cropctl.job.executors import Executors
+from cropctl.job.executors.base import BATCH_SIZE
+from cropctl.job.existing import DoneSamples, ExistingShards
+from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Source
+from cropctl.worker.counting import SampleCount, count_source
 from cropctl.worker.making import SampleRange
-from cropctl.worker.tasks import ShardTask
+from cropctl.worker.shard import ShardTask
 
-# A shuffle deals a source's samples in hands, and decodes it once for each shard that gets one.
-LEAST_HANDS = 8
-HANDS_IN_A_SHARD = 32
+# A shuffle deals a source's samples in a few groups, and decodes it once for each shard that gets a group.
+LEAST_GROUPS = 8
+GROUPS_IN_A_SHARD = 32
 
 
-class Packer:
-    def __init__(self, config: Config, review: Review, sources: Table[Source]) -> None:
-        self._output, self._seed, self._review, self._sources = config.output, config.seed, review, sources
-        self._hands: Table[tuple[str | None, str, int, Sequence[int]]] = Table()
-        self.samples: Counter[str | None] = Counter()  # that are to be made, by split
+def count_samples(
+    found: FoundSources, existing: ExistingShards, executors: Executors, progress: Progress
+) -> Iterator[tuple[Source, SampleCount]]:
+    """Yields each source with its number of samples. Headers are read only where nothing else tells."""
+    job = found.job
+    # Receipts know a source's count, but not the shapes that a format which stacks samples must compare.
+    done = Table[DoneSamples]() if job.config.output.writer.stacks_arrays else existing.done
+    with progress.phase("planning", "inputs", found.total) as advance:
+        for source in found.sources.values() if done or not job.needs_headers_first else ():
+            if (earlier := done.get(source.key)) or not job.needs_headers_first:
+                total = 0 if source.problem else earlier.total if earlier else 1
+                yield source, SampleCount(total, failure=source.problem)
+                advance(1)
+        if job.needs_headers_first:
+            unknown = (source for source in found.sources.values() if not done.get(source.key))
+            with executors.for_work(found.total // BATCH_SIZE, found.total) as executor:
+                yield from executor.map_in_batches(count_source, unknown, advance)
 
-    def add(self, source: Source, total: int) -> None:
-        covered = self._review.covered.get(source.key)
-        done = set(from_ranges(covered.ranges)) if covered else set()
-        for place, hand in self._dealt(source.key, total):
-            if left := [index for index in hand if index not in done] if done else hand:
-                self._hands[f"{source.split or ''}\0{place}"] = source.split, source.key, total, left
-                self.samples[source.split] += len(left)
 
-    def _dealt(self, key: str, total: int) -> Iterator[tuple[str, range]]:
-        if not self._output.shuffle:
-            yield key, range(total)
-            return
-        hand_size = max(self._output.shard_size // HANDS_IN_A_SHARD, 1)
-        hands = min(max(LEAST_HANDS, -(-total // hand_size)), total)
-        for hand in range(hands):
-            name = f"{key}\0{hand}"
-            yield f"{draw('shuffle', self._seed, name):016x}{name}", range(hand, total, hands)
+class PendingShards:
+    """The shards that a run has to write. `pack_shards` makes it."""
+
+    def __init__(self, found: FoundSources, existing: ExistingShards) -> None:
+        self._found, self._existing, self._config = found, existing, found.job.config
+        # In the order in which they fill shards: the split, the source's key and total, and the indices.
+        self._groups: Table[tuple[str | None, str, int, Sequence[int]]] = Table()
+        self.samples: Counter[str | None] = Counter()  # by split
+        # Of the sources that give no sample, and so will be in no receipt:
+        self.failures: dict[str, str] = {}
+        self.tally = Tally()
 
     @property
-    def shard_counts(self) -> dict[str | None, int]:
-        return {split: -(-samples // self._output.shard_size) for split, samples in self.samples.items()}
+    def count(self) -> int:
+        return sum(-(-samples // self._config.output.shard_size) for samples in self.samples.values())
 
-    def shards(self) -> Iterator[ShardTask]:
-        receipt_numbers = _free(self._review.receipt_numbers)
-        for split, hands in groupby(self._hands.values(), lambda hand: hand[0]):
-            numbers = _free(self._review.shard_numbers[split])
-            for portions in self._filled(hand[1:] for hand in hands):
-                yield ShardTask(next(receipt_numbers), split, next(numbers), portions)
+    def add(self, source: Source, total: int) -> None:
+        earlier = self._existing.done.get(source.key)
+        done = set(from_ranges(earlier.ranges)) if earlier else set()
+        for place, group in self._grouped(source.key, total):
+            if left := [index for index in group if index not in done] if done else group:
+                self._groups[f"{source.split or ''}\0{place}"] = source.split, source.key, total, left
+                self.samples[source.split] += len(left)
 
-    def _filled(self, hands: Iterable[tuple[str, int, Sequence[int]]]) -> Iterator[list[SampleRange]]:
-        portions: dict[str, SampleRange] = {}
-        room = self._output.shard_size
-        for key, total, indices in hands:
+    def _grouped(self, key: str, total: int) -> Iterator[tuple[str, range]]:
+        """Yields groups of a source's samples, each with the text by which it sorts."""
+        if not self._config.output.shuffle:
+            yield key, range(total)
+            return
+        group_size = max(self._config.output.shard_size // GROUPS_IN_A_SHARD, 1)
+        groups = min(max(LEAST_GROUPS, -(-total // group_size)), total)
+        for group in range(groups):
+            name = f"{key}\0{group}"
+            yield f"{draw('shuffle', self._config.seed, name):016x}{name}", range(group, total, groups)
+
+    def tasks(self) -> Iterator[ShardTask]:
+        receipt_numbers = _free(self._existing.receipt_numbers)
+        for split, groups in itertools.groupby(self._groups.values(), lambda group: group[0]):
+            numbers = _free(self._existing.shard_numbers[split])
+            for ranges in self._filled(group[1:] for group in groups):
+                yield ShardTask(next(receipt_numbers), split, next(numbers), ranges)
+
+    def _filled(self, groups: Iterable[tuple[str, int, Sequence[int]]]) -> Iterator[list[SampleRange]]:
+        ranges: dict[str, SampleRange] = {}
+        room = self._config.output.shard_size
+        for key, total, indices in groups:
             while indices:
                 taken, indices = indices[:room], indices[room:]
                 room -= len(taken)
-                if key in portions:
-                    taken = sorted([*portions[key].indices, *taken])
-                portions[key] = SampleRange(self._source(key), total, taken)
+                if key in ranges:
+                    taken = sorted([*ranges[key].indices, *taken])
+                ranges[key] = SampleRange(self._source(key), total, taken)
                 if not room:
-                    yield list(portions.values())
-                    portions, room = {}, self._output.shard_size
-        if portions:
-            yield list(portions.values())
+                    yield list(ranges.values())
+                    ranges, room = {}, self._config.output.shard_size
+        if ranges:
+            yield list(ranges.values())
 
     def _source(self, key: str) -> Source:
-        """One that has failed in another shard keeps its places, so that no other sample moves."""
-        failure = self._review.failures.get(key)
-        return self._sources[key]._replace(problem=failure) if failure else self._sources[key]
+        """A source that has failed in another shard keeps its places, so that no other sample moves."""
+        source, failure = self._found.sources[key], self._existing.failures.get(key)
+        return source._replace(problem=failure) if failure else source
+
+
+def pack_shards(
+    found: FoundSources, existing: ExistingShards, counts: Iterable[tuple[Source, SampleCount]]
+) -> PendingShards:
+    """Raises a `PipelineError`, before anything is written, if the samples cannot make the output."""
+    pending, splits = PendingShards(found, existing), set()
+    shapes: dict[str, str] = {}  # with the first source of each
+    for source, counted in counts:
+        if counted.total:
+            pending.add(source, counted.total)
+        if counted.failure:
+            pending.failures[source.key] = counted.failure
+        if counted.tally:
+            pending.tally.update(counted.tally)
+        if counted.total or counted.failure:
+            splits.add(source.split)
+        for shape in counted.shapes:
+            shapes[shape] = min(shapes.get(shape, source.key), source.key)
+    output = found.job.config.output
+    if len(shapes) > 1:
+        first, second = (
+            f"{found.job.show_source(found.sources[key])} gives {shape}"
+            for key, shape in sorted((key, shape) for shape, key in shapes.items())[:2]
+        )
+        raise PipelineError(
+            f"`format: {output.format}` stacks samples, so they must be alike, but {first} and {second}; "
+            "add a `resize`, `central_crop` or `convert` step, or choose another format"
+        )
+    for split, share in output.shares:
+        if split not in splits:
+            raise PipelineError(
+                f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} "
+                "inputs; give it a larger share, or try another `seed`"
+            )
+    return pending
 
 
 def _free(used: set[int]) -> Iterator[int]:
-    return (number for number in count() if number not in used)
+    return (number for number in itertools.count() if number not in used)

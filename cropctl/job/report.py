@@ -1,4 +1,4 @@
-"""What a run tells of itself."""
+"""The report of a run."""
 
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -9,7 +9,7 @@ from cropctl.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class Report:
-    """Its counts are of the whole output, whichever run made each shard."""
+    """What a run made. The counts are of the whole output, including shards kept from earlier runs."""
 
     output: str
     """The output's folder."""
@@ -47,12 +47,12 @@ class Report:
         return asdict(self)
 
 
-def report_of(manifest: Record, ignored: dict[str, int], **of_this_run: Any) -> Report:
+def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
     same = ("inputs", "samples", "bytes", "splits", "dropped", "objects", "no_room", "failed")
     return Report(
         shards=sum(bool(shard["samples"]) for shard in manifest["shards"]),
         classes=dict(zip(manifest["classes"] or (), manifest["class_counts"], strict=True)),
-        ignored=ignored,
+        ignored=notes["ignored"],
         **{key: manifest[key] for key in same},
         **of_this_run,
     )

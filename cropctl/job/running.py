@@ -1,35 +1,32 @@
 """A run, from start to end."""
 
-import json
-from contextlib import nullcontext
-from itertools import islice
+import copy
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from time import perf_counter
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.core import extras
+from cropctl.config.raw import RawConfig
+from cropctl.core import extras, values
 from cropctl.core.models import Place
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
-from cropctl.dataset import receipts
-from cropctl.dataset.formats import writer_for
-from cropctl.dataset.output import LOCK, OutputFolder
-from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST
-from cropctl.errors import InputError
-from cropctl.job.counting import Agenda
-from cropctl.job.executors.base import Executor
-from cropctl.job.executors.choosing import Executors
-from cropctl.job.existing import Review
-from cropctl.job.manifest import summarise, write_dataset_files
+from cropctl.dataset.output import EarlierRun, OutputFolder
+from cropctl.errors import InputError, PipelineError
+from cropctl.job.executors import Executors
+from cropctl.job.existing import ExistingShards, check_existing_shards
+from cropctl.job.manifest import summarise, write_manifest
+from cropctl.job.packing import PendingShards, count_samples, pack_shards
 from cropctl.job.report import InputsFailed, Report, report_of
-from cropctl.sources.finding import Inventory
-from cropctl.sources.inputs import Listings, check_output_is_apart
-from cropctl.sources.job import Job
+from cropctl.sources.finding import FoundSources, find_sources
+from cropctl.sources.inputs import check_output_is_apart, list_inputs
 from cropctl.storage import open_folder
-from cropctl.worker.tasks import write_shard
+from cropctl.worker.shard import write_shard
 
 
-class Options(NamedTuple):
+class RunOptions(NamedTuple):
     """How to run. None of these changes a byte of the output."""
 
     workers: int | None = None
@@ -37,24 +34,62 @@ class Options(NamedTuple):
     rebuild: bool = False
     scheduler: str | None = None
     memory: int | None = None
-    owns_process: bool = False  # and so may fork or spawn, which not every program that imports it survives
+    owns_process: bool = False  # so it may fork or spawn, which not every program that imports it survives
 
 
-def run_job(config: Config, options: Options, progress: Progress) -> Report:
-    started = perf_counter()
-    writer_for(config.output.format)
+class _Work(NamedTuple):
+    """What a run did to the shards."""
+
+    written: int = 0
+    removed: int = 0
+
+
+def run(
+    pipeline: str | os.PathLike[str] | Mapping[str, Any],
+    *,
+    workers: int | None = None,
+    overwrite: bool = False,
+    rebuild: bool = False,
+    scheduler: str | None = None,
+) -> Report:
+    """Does what `cropctl run` does, silently, for a pipeline file or for a dict with the same keys.
+
+    Paths in a dict are relative to the working directory. Raises `PipelineError` before any pixel is read,
+    `InputsFailed` after all good inputs are finished, or `OutputError`.
+    """
+    if isinstance(pipeline, Mapping):
+        raw = RawConfig(copy.deepcopy(dict(pipeline)))
+    elif isinstance(pipeline, str | os.PathLike):
+        raw = RawConfig.from_file(os.fspath(pipeline))
+    else:
+        raise PipelineError(f"a pipeline is a path or a dict, not a {type(pipeline).__name__}")
+    workers = None if workers is None else values.named("workers", values.positive, workers)
+    return run_job(raw.located(), RunOptions(workers, overwrite, rebuild, scheduler), Progress())
+
+
+def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
+    """Brings the output up to date with the pipeline and its inputs."""
+    started, output = perf_counter(), open_output(config)
     if options.scheduler:
         extras.require("cluster", "--scheduler")
-    check_output_is_apart(config)
-    run = _Run(config, options, progress)
-    with run.output.locked():
-        manifest, ignored = run.brought_up_to_date()
+    with output.locked():
+        earlier = output.earlier_run(config.identity(), options.overwrite)
+        earlier = None if options.rebuild else earlier
+        inputs = list_inputs(config, progress)
+        stamp = inputs.stamp()
+        if earlier and earlier.manifest and _is_up_to_date(earlier, stamp):
+            manifest, notes, work = earlier.manifest, earlier.notes, _Work()
+        else:
+            found = find_sources(config, progress, inputs)
+            pending, work = _update_shards(found, options, progress, reuse=bool(earlier))
+            manifest, notes = summarise(found, pending, progress)
+            _finish(found, manifest, {"inputs": stamp, **notes}, None if any(work) else earlier)
     report = report_of(
         manifest,
-        ignored,
-        output=run.output.folder.describe(""),
-        shards_written=len(run.written),
-        shards_removed=run.removed,
+        notes,
+        output=output.folder.describe(""),
+        shards_written=work.written,
+        shards_removed=work.removed,
         seconds=round(perf_counter() - started, 3),
     )
     if report.failed and config.on_error == "fail":
@@ -62,110 +97,93 @@ def run_job(config: Config, options: Options, progress: Progress) -> Report:
     return report
 
 
-class _Run:
-    def __init__(self, config: Config, options: Options, progress: Progress) -> None:
-        self._config, self._options, self._progress = config, options, progress
-        self._identity = config.identity()
-        self.output = OutputFolder(open_folder(config.output.path))
-        self.written: set[int] = set()
-        self.removed = 0
+def open_output(config: Config) -> OutputFolder:
+    """Checks that the pipeline's output can be made at all. Nothing is written yet."""
+    config.output.check_installed()
+    check_output_is_apart(config)
+    return OutputFolder(open_folder(config.output.path))
 
-    def brought_up_to_date(self) -> tuple[Record, dict[str, int]]:
-        """The manifest, written or not, and what was ignored."""
-        output = self.output
-        reuse = output.belongs_to(self._identity, self._options.overwrite) and not self._options.rebuild
-        listings = Listings(self._config, self._progress)
-        old = output.manifest() if reuse else None
-        notes = output.notes() if old else {}
-        if old and not old["failed"] and notes.get("inputs") == listings.digest and output.is_complete(old):
-            return old, notes["ignored"]
 
-        inventory = Inventory(self._config, listings, output, self._progress)
-        agenda = self._write_shards(inventory, listings, reuse)
-        manifest, ignored = summarise(inventory, agenda, self._progress)
-        if manifest["failed"] and self._config.on_error == "fail":
-            output.begin(self._identity, [])
-            return manifest, ignored
-        self._check_splits(manifest)
+def _is_up_to_date(earlier: EarlierRun, inputs_stamp: str) -> bool:
+    """An input that failed is tried again, even if it looks unchanged."""
+    had_failures = earlier.manifest and earlier.manifest["failed"]
+    return not had_failures and earlier.notes.get("inputs") == inputs_stamp and earlier.is_complete
 
-        unchanged = (
-            old and not (self.written or self.removed) and _same(old, manifest) and output.is_complete(old)
+
+def _update_shards(
+    found: FoundSources, options: RunOptions, progress: Progress, reuse: bool
+) -> tuple[PendingShards, _Work]:
+    """Replaces the stale shards, and writes the missing ones."""
+    written: set[int] = set()
+    with _executors(found, options) as executors:
+        existing = check_existing_shards(found, progress, reuse=reuse, retry_on=executors)
+        found.job.output.check_no_input_is_deleted(_paths_read(found.job.config), existing.stale)
+        removed = len(existing.stale)
+        while True:
+            pending = pack_shards(found, existing, count_samples(found, existing, executors, progress))
+            if not _write_shards(pending, existing, executors, progress, written):
+                return pending, _Work(len(written), removed)
+            # A source failed in only some of its shards, so its samples in the others must go too.
+            existing = check_existing_shards(found, progress)
+
+
+def _write_shards(
+    pending: PendingShards,
+    existing: ExistingShards,
+    executors: Executors,
+    progress: Progress,
+    written: set[int],
+) -> bool:
+    """Writes the pending shards, and adds their numbers to `written`.
+
+    Returns True if a source failed that has samples in several shards.
+    """
+    job, samples, partly_failed = executors.job, pending.samples.total(), False
+    if not (existing.stale or samples):
+        return False
+    job.output.begin(job.config.identity(), existing.stale)
+    with (
+        executors.for_work(pending.count, samples) as executor,
+        progress.phase("writing", "samples", samples) as advance,
+    ):
+        for task, has_partial_failure in executor.map(write_shard, pending.tasks(), advance):
+            written.add(task.receipt_number)
+            partly_failed |= has_partial_failure
+    return partly_failed
+
+
+def _finish(found: FoundSources, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
+    """Writes the manifest if the run succeeded, and withdraws any old one if it did not."""
+    config, output = found.job.config, found.job.output
+    if manifest["failed"] and config.on_error == "fail":
+        output.begin(manifest["pipeline"], [])
+        return
+    splits = {
+        *dict(config.output.shares),
+        *(shard["split"] for shard in manifest["shards"] if shard["split"]),
+    }
+    if empty := sorted(splits - manifest["splits"].keys()):
+        output.begin(manifest["pipeline"], [])
+        raise InputError(
+            f"the split `{empty[0]}` has no sample, since all were empty or their inputs failed; "
+            "raise `keep_empty`, or give it a larger share"
         )
-        if not unchanged:
-            output.begin(self._identity, [])
-            write_dataset_files(inventory.job, manifest)
-        if output.folder.stat(DATASET):
-            manifest["dataset"] = {
-                "receipt": DATASET,
-                "sha256": receipts.read_sound(output.folder, DATASET)[2],
-            }
-        output.write_document(
-            IDENTITY, {"pipeline": self._identity, "inputs": listings.digest, "ignored": ignored}
-        )
-        if not unchanged:
-            output.write_document(MANIFEST, manifest)
-        return manifest, ignored
+    write_manifest(found.job, manifest, notes, earlier)
 
-    def _write_shards(self, inventory: Inventory, listings: Listings, reuse: bool) -> Agenda:
-        options, progress = self._options, self._progress
-        with self._cluster(inventory.job, listings) or nullcontext() as cluster:
-            executors = Executors(
-                inventory.job, options.workers, options.memory, options.owns_process, cluster
-            )
-            review = Review(inventory, reuse, executors, progress)
-            self.output.check_spares(_paths_read(self._config), review.stale)
-            self.removed = len(review.stale)
-            while True:
-                agenda = Agenda(inventory, review)
-                agenda.fill(executors, progress)
-                if not self._carry_out(agenda, review, executors):
-                    return agenda
-                review = Review(inventory, True, None, progress)
 
-    def _carry_out(self, agenda: Agenda, review: Review, executors: Executors) -> bool:
-        """Whether a source that is in several shards has failed. Its samples in the others must then go."""
-        packer, samples = agenda.packer, agenda.packer.samples.total()
-        if not (review.stale or samples):
-            return False
-        self.output.begin(self._identity, review.stale)
-        partly_failed = False
-        with (
-            executors.for_work(sum(packer.shard_counts.values()), samples) as executor,
-            self._progress.phase("writing", "samples", samples) as advance,
-        ):
-            for shard, has_partial_failure in executor.map(write_shard, packer.shards(), advance):
-                self.written.add(shard.receipt_number)
-                partly_failed |= has_partial_failure
-        return partly_failed
+@contextmanager
+def _executors(found: FoundSources, options: RunOptions) -> Iterator[Executors]:
+    local = Executors(found.job, options.workers, options.memory, options.owns_process)
+    if not options.scheduler:
+        yield local
+        return
+    from cropctl.job.executors.cluster import Cluster
 
-    def _cluster(self, job: Job, listings: Listings) -> Executor | None:
-        if not self._options.scheduler:
-            return None
-        from cropctl.job.executors.cluster import Cluster
-
-        landmarks = [
-            (listing.folder, entry.name) for listing in listings.of.values() for entry in islice(listing, 1)
-        ]
-        landmarks += [(self.output.folder, name) for name in self.output.folder.existing([LOCK])]
-        return Cluster(job, self._options.scheduler, landmarks, self._options.memory)
-
-    def _check_splits(self, manifest: Record) -> None:
-        shares = self._config.output.split
-        wanted = {name for name, _ in shares} if isinstance(shares, tuple) else set()
-        for split in sorted(wanted.union(s["split"] for s in manifest["shards"] if s["split"])):
-            if split not in manifest["splits"]:
-                self.output.begin(self._identity, [])
-                raise InputError(
-                    f"the split `{split}` has no sample, since all were empty or their inputs failed; "
-                    "raise `keep_empty`, or give it a larger share"
-                )
+    with Cluster(found.job, options.scheduler, options.memory).connect(found) as cluster:
+        yield local._replace(cluster=cluster)
 
 
 def _paths_read(config: Config) -> list[str]:
     paths: dict[Place, str] = {}
     config.with_paths(paths.setdefault)
     return [path for place, path in paths.items() if place[0] != "output"]
-
-
-def _same(old: Record, new: Record) -> bool:
-    return bool({key: value for key, value in old.items() if key != "dataset"} == json.loads(json.dumps(new)))

@@ -13,12 +13,8 @@ from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
 from cropctl.plan.joining import joined
-from cropctl.plan.render import Loaded
 from cropctl.plan.samples import PlanInput, SamplePlan
-from cropctl.plan.stages import Resampled
 from cropctl.steps.base import CropBox, Step, StepInput, first_stored_join
-from cropctl.steps.tiles import SpaceToBatch, Tile
-from cropctl.steps.untiles import Untile
 
 CACHED_PLANS = 1024
 CACHED_SAMPLES = 50_000

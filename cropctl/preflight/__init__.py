@@ -1,1 +1,1 @@
-"""Ways to look before a run: at the inputs, at the plan, and at a picture of it. None touches the output."""
+"""`plan`, `preview` and `inspect`: ways to check a job before it runs. None of them touches the output."""

@@ -37,6 +37,8 @@ class Footprint(NamedTuple):
 
 
 class Coverage(NamedTuple):
+    """Pixel counts: of sources, with those in no sample, and of samples, with their padding."""
+
     source_pixels: float = 0
     unseen: float = 0
     sample_pixels: float = 0
@@ -61,13 +63,13 @@ class Coverage(NamedTuple):
 
 
 def _real_length(axis: AxisPlacement) -> int:
-    """A pixel is real if its centre is."""
+    """How many pixels along the axis are not padding, judged by their centres."""
     return math.ceil(axis.stop - 0.5) - math.ceil(axis.start - 0.5)
 
 
 @lru_cache(32)
 def union_area(footprints: Iterable[Footprint]) -> float:
-    """Sweeps down the source, counting the footprints over each stretch between two vertical edges."""
+    """The area that any footprint covers, found by sweeping a line down the source."""
     first, *others = footprints
     if not others:
         return first.area

@@ -1,109 +1,78 @@
 """What one source will give, as far as its headers and labels tell."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 from cropctl.errors import InputError
 from cropctl.plan import Planner
 from cropctl.preflight.coverage import Coverage
 from cropctl.preflight.shapes import Layouts
-from cropctl.sources.job import Job
-from cropctl.sources.pictures import PictureFile
 from cropctl.sources.source import Source
-from cropctl.worker.opening import Opened
-from cropctl.worker.source_files import SourceFiles
-from cropctl.worker.tasks import SampleCount, surveyed
+from cropctl.worker.counting import SampleCount, count_opened
+from cropctl.worker.opening import OpenSource
 from cropctl.worker.worker import Worker
 
 
-class Losses(NamedTuple):
-    """Which of a source's samples take a place in a shard, and yet are not written."""
+class UnwrittenSamples(NamedTuple):
+    """The samples of a source that take a place in a shard, but are thinned or fail."""
 
     certain: frozenset[int] = frozenset()
     possible: frozenset[int] = frozenset()  # it depends on their pixels
 
 
 class SourceEstimate(NamedTuple):
-    surveyed: SampleCount
+    counted: SampleCount
     layouts: Sequence[Layouts] = ()  # going in, and after each step
     coverage: Coverage = Coverage()
-    losses: Losses = Losses()
+    unwritten: UnwrittenSamples = UnwrittenSamples()
 
 
-def outlooks(worker: Worker, sources: Sequence[Source]) -> list[SourceEstimate]:
-    return list(worker.pool.map(partial(_outlook, worker), sources))
-
-
-def _outlook(worker: Worker, source: Source) -> SourceEstimate:
+def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
     worker.advance(1)
-    job = worker.job
+    # Where a run reads no headers before it packs shards, a source has its place there before it fails.
+    places = 0 if source.problem or worker.job.needs_headers_first else 1
     try:
-        opened = Opened(job, worker.planner, source, for_pixels=False, for_count=True)
-        survey = surveyed(worker, opened)
+        opened = worker.open(source, with_objects=False)
+        counted = count_opened(opened)
+        places = counted.total
+        if worker.job.carries_objects:
+            opened = worker.open(source)
+        opened.check_stored_files()
+        layouts = list(_layouts(opened))
     except InputError as error:
-        # Where a run needs no headers to deal samples into shards, it deals this one before it fails.
-        return _failed(source, 0 if source.problem or job.needs_survey else 1, error)
-    try:
-        if job.carries_objects:
-            opened = Opened(job, worker.planner, source, for_pixels=False)
-        _check_stored_files(job, opened)
-        layouts = list(_layouts(job, opened))
-    except InputError as error:
-        return _failed(source, survey.total, error)
-    if not survey.total:
+        failed = UnwrittenSamples(frozenset(range(places)))
+        return SourceEstimate(SampleCount(places, failure=str(error)), unwritten=failed)
+    if not counted.total:
         height, width = opened.inputs[0].pictures[0].upright_size
-        return SourceEstimate(survey, layouts, Coverage(height * width, height * width))
-    return SourceEstimate(survey, layouts, Coverage.of(opened.plan.samples), _thinned(job, opened))
+        return SourceEstimate(counted, layouts, Coverage(height * width, height * width))
+    return SourceEstimate(counted, layouts, Coverage.of(opened.plan.samples), _thinned(opened))
 
 
-def _failed(source: Source, places: int, error: InputError) -> SourceEstimate:
-    return SourceEstimate(
-        SampleCount(source.key, places, failure=str(error)), losses=Losses(frozenset(range(places)))
-    )
-
-
-def _check_stored_files(job: Job, opened: Opened) -> None:
-    """A run trusts the receipts for the shapes of tiles and predictions, until it loads them."""
-    for number, (part, given) in enumerate(zip(opened.source.parts, opened.inputs, strict=True)):
-        for picture in () if part.absent else given.pictures:
-            if (ref := part.refs[picture.role]).expected and not ref.slot:
-                header = PictureFile(job.roots[ref.root], ref, as_mask=picture.is_mask).header
-                if (header.shape, header.dtype) != (picture.shape, picture.dtype):
-                    # This reads the whole file, and raises the error that a run would.
-                    SourceFiles(job, opened.source, for_pixels=False).file(number, picture)
-
-
-def _layouts(job: Job, opened: Opened) -> Iterator[Layouts]:
+def _layouts(opened: OpenSource) -> Iterator[Layouts]:
     pictures = (picture for given in opened.inputs for picture in given.pictures)
     yield Layouts(
         len(opened.inputs), frozenset((p.role, (*p.upright_size, p.shape[2]), p.dtype) for p in pictures)
     )
-    steps = job.config.steps
+    steps = opened.job.config.steps
     for done, (first, count) in enumerate(opened.plan.after_each_step, 1):
         if done == len(steps):
             yield Layouts.of(opened.plan.samples, count)
         elif count > 1 and any(step.gives_mixed_shapes for step in steps[:done]):
             # A plan remembers only one sample of each step.
-            so_far = Opened(job, Planner(steps[:done], job.config.seed), opened.source, for_pixels=False)
-            yield Layouts.of(so_far.plan.samples, count)
+            yield Layouts.of(opened.planned_by(Planner(steps[:done], opened.job.config.seed)).samples, count)
         else:
             yield Layouts.of([first] if first else [], count)
 
 
-def _thinned(job: Job, opened: Opened) -> Losses:
-    """Labels alone settle which samples are empty. A mask or an image has to be seen."""
-    placer = opened.placer
+def _thinned(opened: OpenSource) -> UnwrittenSamples:
+    """Which samples `keep_empty` drops. Labels alone settle that, but a mask or an image has to be seen."""
+    job, objects = opened.job, opened.objects
     drawn = frozenset(
         index
         for index, sample in enumerate(opened.plan.samples)
-        if job.may_thin(opened.source.split, opened.key_of(sample))
-        and not (
-            placer
-            and job.carries_objects
-            and placer.place(sample.provenance.placement, sample.shape[:2]).kept
-        )
+        if job.may_thin(opened.source.split, opened.key_prefix + sample.key)
+        and not (objects and job.carries_objects and objects.placed_in(sample).kept)
     )
-    if "mask" in job.roles or not placer:
-        return Losses(possible=drawn)
-    return Losses(certain=drawn) if job.carries_objects else Losses()
+    if "mask" in job.roles or not objects:
+        return UnwrittenSamples(possible=drawn)
+    return UnwrittenSamples(certain=drawn) if job.carries_objects else UnwrittenSamples()

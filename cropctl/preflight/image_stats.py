@@ -11,7 +11,7 @@ from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added
 
 K = TypeVar("K", str, int, Size)
-MOST_SIZES = 200_000  # that are told apart; a size that many images share is met long before
+MOST_SIZES = 200_000  # further sizes are not counted; any common one has been seen long before
 COMMONEST_SIZES = 5
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 
@@ -46,7 +46,7 @@ class ImageStats:
             self._moments[dtype, channels] = added(self._moments[dtype, channels], moments)
 
     def summary(self) -> Record:
-        """Sizes are those of the upright images."""
+        """The figures that `inspect` prints. Sizes are those of the upright images."""
         return {
             "images": self._formats.total(),
             "bytes": self._bytes,
@@ -67,7 +67,7 @@ class ImageStats:
         }
 
     def _statistics(self) -> Iterable[Record]:
-        """For each dtype and number of channels, and for a mix of gray and colour once it is all RGB."""
+        """Yields the mean and std for each dtype and channel count, and for a mixed set as if it were RGB."""
         for (dtype, channels), moments in sorted(self._moments.items()):
             yield _group(dtype, self._kinds[dtype, channels], moments)
         for dtype in sorted(self._dtypes):
@@ -92,7 +92,7 @@ def _spread(lengths: Counter[int]) -> dict[str, int]:
 
 
 def _group(dtype: str, images: int, moments: Sequence[Moments], color: str | None = None) -> Record:
-    """A channel that holds no data has no figures."""
+    """The figures of one kind of image. A channel that holds no data has None for each."""
     figures = {"mean": "mean", "std": "std", "min": "least", "max": "most"}
     return {
         "dtype": dtype,

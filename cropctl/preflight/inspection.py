@@ -7,21 +7,16 @@ from itertools import product
 from typing import NamedTuple
 
 from cropctl.config.raw import RawConfig
-from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
-from cropctl.dataset.output import OutputFolder
 from cropctl.errors import InputError
 from cropctl.images.header import Header
-from cropctl.job.counting import batched
-from cropctl.job.executors.threads import Threads
+from cropctl.job.executors import Executors
 from cropctl.preflight.image_stats import ImageStats
 from cropctl.preflight.moments import Moments, added, moments_of
-from cropctl.sources.finding import Inventory
-from cropctl.sources.inputs import Listings
-from cropctl.sources.pictures import PictureFile, bytes_in
+from cropctl.sources.finding import find_sources
+from cropctl.sources.pictures import PictureFile, bytes_in, open_picture
 from cropctl.sources.source import Source
-from cropctl.storage import open_folder
 from cropctl.worker.worker import Worker
 
 READ_AT_ONCE = 100
@@ -43,44 +38,38 @@ def inspect_images(
     memory: int | None = None,
     max_pixels: int | None = None,
 ) -> Record:
-    """Finds the images as a job would, so it takes whatever `input.images` does."""
+    """Returns what `inspect --json` prints. `images` is anything that `input.images` takes."""
     raw = RawConfig({"output": os.devnull})
     raw.put(("input", "images"), images, "IMAGES")
     if max_pixels:
         raw.put(("input", "max_pixels"), max_pixels, "--max-pixels")
-    config = raw.located()
-    listings = Listings(config, progress)
-    inventory = Inventory(config, listings, OutputFolder(open_folder(config.output.path)), progress)
-    stats = ImageStats()
-    total = sum(_weight(deep, source) for source in inventory.sources.values()) if deep else inventory.count
+    found, stats = find_sources(raw.located(), progress), ImageStats()
+    total = sum(_weight(deep, source) for source in found.sources.values()) if deep else found.total
     with (
-        Threads(inventory.job, workers or usable_cores(), memory) as executor,
+        Executors(found.job, workers, memory).for_work() as executor,
         progress.phase("inspecting", "bytes" if deep else "images", total) as advance,
     ):
-        batches = batched(inventory.sources.values(), READ_AT_ONCE)
-        for sources, findings in executor.map(partial(_examine_all, deep), batches, advance):
-            for source, (header, moments, failure) in zip(sources, findings, strict=True):
-                if header:
-                    stats.add(header, source.parts[0].refs["image"].size, moments)
-                else:
-                    stats.unreadable[source.name] = failure
-    return {"path": listings.of["images"].where, **stats.summary(), "ignored": dict(inventory.ignored)}
+        findings = executor.map_in_batches(
+            partial(_examine, deep), found.sources.values(), advance, READ_AT_ONCE
+        )
+        for source, (header, moments, failure) in findings:
+            if header:
+                stats.add(header, source.files["image"].size, moments)
+            else:
+                stats.unreadable[source.name] = failure
+    return {"path": found.inputs.images.where, **stats.summary(), "ignored": dict(found.ignored)}
 
 
 def _weight(deep: bool, source: Source) -> int:
-    """Its share of the progress. Decoding takes as long as a file is large."""
-    return source.parts[0].refs["image"].size if deep else 1
-
-
-def _examine_all(deep: bool, worker: Worker, sources: Sequence[Source]) -> list[_Finding]:
-    return list(worker.pool.map(partial(_examine, deep, worker), sources))
+    """The source's share of the progress bar: its size, if it is to be decoded."""
+    return source.files["image"].size if deep else 1
 
 
 def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
-    job, ref = worker.job, source.parts[0].refs["image"]
+    job, ref = worker.job, source.files["image"]
     unreported = _weight(deep, source)
     try:
-        file = PictureFile(job.roots[ref.root], ref, as_mask=False, for_pixels=deep)
+        file = open_picture(job.roots[ref.root], ref, as_mask=False, for_pixels=deep)
         header, by_window = file.header, file.is_read_by_window(job.config.input.max_pixels)
         if not deep:
             return _Finding(header)
@@ -93,7 +82,7 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
                 worker.advance(done := int(share * ref.size))
                 unreported -= done
             return _Finding(header, moments)
-        with worker.budget.claim(2 * bytes_in(header.shape, header.dtype)):
+        with worker.budget.claim(2 * bytes_in(header.shape, header.dtype), worker.pool.check):
             return _Finding(header, moments_of(file.pixels(), nodata))
     except InputError as error:
         return _Finding(None, failure=str(error))
@@ -107,7 +96,7 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
 def _moments_by_window(
     worker: Worker, file: PictureFile, nodata: float | None
 ) -> Iterator[tuple[list[Moments], float]]:
-    """Each with its share of the windows."""
+    """Yields the moments of each window of a large image, with that window's share of the work."""
     (height, width, channels), dtype = file.header.shape, file.header.dtype
     columns = max(WINDOW_BYTES // bytes_in((WINDOW_ROWS, 1, channels), dtype), 1)
     cache_bytes = bytes_in((2 * WINDOW_ROWS, width, channels), dtype)  # a strip spans a whole row of windows
@@ -117,7 +106,7 @@ def _moments_by_window(
         rows = slice(top, min(top + WINDOW_ROWS, height))
         return moments_of(raster.read(rows, slice(left, min(left + columns, width))), nodata)
 
-    with worker.budget.claim(cache_bytes + WINDOW_BYTES * worker.pool.size):
+    with worker.budget.claim(cache_bytes + WINDOW_BYTES * worker.pool.size, worker.pool.check):
         raster = file.windows(cache_bytes)
         try:
             corners = list(product(range(0, height, WINDOW_ROWS), range(0, width, columns)))

@@ -14,7 +14,7 @@ PIECE_PIXELS = 1 << 17  # stays in the cache, and its squares of 16-bit values a
 
 
 class Moments(NamedTuple):
-    """Of one channel. The sums are fractions, so neither their order nor a large mean costs a digit."""
+    """The sums of one channel. They are exact fractions, so their order does not change the result."""
 
     pixels: int = 0
     total: Fraction = Fraction(0)
@@ -46,7 +46,7 @@ def added(first: Sequence[Moments], second: Sequence[Moments]) -> list[Moments]:
 
 
 def moments_of(pixels: Array, nodata: float | None) -> list[Moments]:
-    """NoData, NaN and infinity are left out."""
+    """Sums each channel, leaving out NoData, NaN and infinity."""
     moments: list[Moments] = []
     for piece in _pieces(pixels):
         moments = added(moments, [_of_channel(piece[..., c], nodata) for c in range(piece.shape[2])])

@@ -8,7 +8,7 @@ from cropctl.plan.samples import SamplePlan
 
 
 class Layouts(NamedTuple):
-    """Of one source's samples."""
+    """How many samples one source has at one step, and their distinct shapes."""
 
     samples: int
     kinds: frozenset[tuple[Role, Shape, DType]]
@@ -19,7 +19,7 @@ class Layouts(NamedTuple):
 
 
 class ShapeRange:
-    """Of all sources' samples."""
+    """The range of shapes that all sources' samples have at one step."""
 
     def __init__(self) -> None:
         self._samples = 0
@@ -35,7 +35,7 @@ class ShapeRange:
             dtypes.add(dtype)
 
     def to_record(self) -> Record:
-        """A side is given as its least and its most."""
+        """Gives each side as its smallest and its largest length."""
         return {"samples": self._samples} | {
             role: {
                 "height": [min(heights), max(heights)],

@@ -1,8 +1,11 @@
 """From the paths in a pipeline to a table of sources. No pixel is read.
 
-listings                      walk each path once
-folders, tars, stored, tiles  make sources of what is there
-matching, predictions         find each one's companions
-annotating, grouping          give it its labels, split and class
-inventory                     does all this in order
+`finding.find_sources` does it all, in this order:
+
+    inputs        lists each path once
+    providers/    make sources of what is there
+    grouping      gives each its split and class
+    labelling     gives each its labels and boxes
+    companions    gives each its mask and pair
+    stamps        hashes what each depends on, for reruns
 """

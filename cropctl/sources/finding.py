@@ -1,145 +1,122 @@
-"""Gathers the sources of a job, and gives each its mask, pair, labels, class and split."""
+"""Finds a job's sources. `run`, `plan`, `preview` and `inspect` all start here."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.core.progress import Advance, Progress
+from cropctl.core.progress import Progress
 from cropctl.core.table import Table
-from cropctl.core.types import ROLES, Role
+from cropctl.core.types import ROLES, Record, Role
 from cropctl.dataset.output import OutputFolder
+from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
+from cropctl.sources.companions import find_companions
 from cropctl.sources.grouping import Grouper
-from cropctl.sources.inputs import Listings
+from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
-from cropctl.sources.labelling import Annotator
-from cropctl.sources.matching import Matcher
-from cropctl.sources.providers.folders import sources_in
-from cropctl.sources.providers.predictions import usual_prediction, with_predictions
-from cropctl.sources.providers.stored import StoredOutput
-from cropctl.sources.providers.tiles import check_none_is_missing, joined_sources
+from cropctl.sources.labelling import read_labels
+from cropctl.sources.providers import PROVIDERS
+from cropctl.sources.providers.base import Provider, Search
 from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.sources.stamps import job_stamp, source_stamp
+from cropctl.storage import open_folder
 
 
-class Inventory:
-    """`sources` are by key, and `ignored` counts what was found and will not be read."""
+class FoundSources(NamedTuple):
+    """A job's sources, and what they share."""
 
-    def __init__(self, config: Config, listings: Listings, output: OutputFolder, progress: Progress) -> None:
-        self._config, self._images, self._roots = config, listings.of["images"], listings.roots()
-        self._join = config.stored_join
-        self.ignored: Counter[str] = Counter()
-        self.sources: Table[Source] = Table()
-        self.count = 0
-        self._stored = StoredOutput(self._images) if self._images.is_cropctl_output else None
-        self._check_join()
-        inherited = self._stored.manifest if self._stored else {}
-        self._matcher = Matcher(config, listings, self._roots)
-        self._grouper = Grouper(config, bool(inherited.get("catalog")))
-        self._predictions = self._matcher.companions.get("prediction")
-        self._roles: set[Role] = {role for role in ROLES if role in self._matcher.companions} | {"image"}
-        self._extras: set[str] = set()
+    job: Job
+    inputs: Inputs
+    sources: Table[Source]  # by key
+    total: int
+    ignored: Counter[str]  # what was found and will not be read, by kind
 
-        with progress.phase("matching", "inputs") as advance:
-            found = self._gathered(advance)
-            annotator = self._annotator = Annotator(config, listings, found, inherited, self.ignored)
-            root = self._roots.get("predictions")
-            usual = usual_prediction(found, self._predictions, root) if self._predictions and root else None
-            all_stamps = self._complete(found, advance)
-        self.ignored += self._matcher.ignored()
+    def all_ignored(self, tally: Tally) -> dict[str, int]:
+        """`ignored`, with what was ignored later, once headers were read."""
+        return dict(sorted((self.ignored + Counter(tally.of("ignored"))).items()))
 
-        roles = [role for role in ROLES if role in self._roles]
-        classes = annotator.classes or self._grouper.classes or inherited.get("classes")
-        extras = sorted(self._extras)
-        stamp = job_stamp(
-            roles, classes, extras, annotator.stamp, usual, config.output.shuffle and all_stamps
+    def failed(self, failures: dict[str, str]) -> list[Record]:
+        """Turns errors by key into the list that reports and manifests have."""
+        return [{"source": self.sources[key].origin, "error": failures[key]} for key in sorted(failures)]
+
+
+def find_sources(config: Config, progress: Progress, inputs: Inputs | None = None) -> FoundSources:
+    """Gives each image its key, split, class, labels, mask and pair.
+
+    Pass `inputs` if they are listed already. A fault of the whole job is raised. A fault of one source
+    becomes its `problem`.
+    """
+    inputs = inputs or list_inputs(config, progress)
+    with progress.phase("matching", "inputs") as advance:
+        search = Search(config, inputs, find_companions(config, inputs), Counter(), advance)
+        provider = next(provider for kind in PROVIDERS if (provider := kind(search)).claims())
+        inherited = provider.inherited()
+        grouper = Grouper(config, inherits_labels=bool(inherited.catalog))
+        found, roles, extras = _gather(provider, grouper, search)
+        labelling = read_labels(search, found, inherited.catalog)
+        predictions = provider.prediction_shape(found)
+
+        completions = (
+            lambda source: grouper.grouped(source, provider.name_of),
+            labelling.labelled,
+            partial(provider.with_all_files, roles=roles),
         )
-        self.job = Job(config, self._roots, output, roles, classes, annotator.catalog, extras, usual, stamp)
-        self._check_job()
-
-    def _check_join(self) -> None:
-        if self._join and not self._stored:
-            raise PipelineError(
-                f"{self._images.where} is not a cropctl output, so nothing says where its tiles belong; give "
-                "the folder that holds manifest.json and manifest/, and a model's files as `predictions`"
-            )
-        for key in ("masks", "pairs", "labels") if self._join else ():
-            if getattr(self._config.input, key):
-                raise PipelineError(
-                    f"`input.{key}` cannot be added to tiles as they are reassembled; give them to a second "
-                    "run, or give a file for each tile as `predictions`"
-                )
-
-    def _gathered(self, advance: Advance) -> Table[Source]:
-        found: Table[Source] = Table()
-        for source in self._found(advance):
-            found[source.key] = source
-            self._grouper.note(source)
-            self._roles.update(source.parts[0].refs)
-            self._extras.update(source.extras)
-            if source.extras and self._config.output.format == "npy":
-                self.ignored["members of tars that npy cannot hold"] += len(
-                    source.extras.keys() - {CLASS_MEMBER}
-                )
-            advance(1)
-        if not found:
-            ignored = self.ignored + self._matcher.ignored()
-            others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
-            others = others and f" (ignored: {others})"
-            raise PipelineError(f"{self._images.where} holds no images{others}; check the path")
-        return found
-
-    def _found(self, advance: Advance) -> Iterator[Source]:
-        if not self._stored:
-            root = self._roots["images"]
-            return sources_in(self._images, root, self._matcher.is_companion, self.ignored, advance)
-        if not self._join:
-            return (source for source in self._stored.samples(advance) if not source.parts[0].absent)
-        images = joined_sources(self._stored, self._config, self._join, advance)
-        if predictions := self._predictions:
-            return (with_predictions(source, predictions) for source in images)
-        return images
-
-    def _complete(self, found: Table[Source], advance: Advance) -> int:
-        """Fills `sources`, and returns a number that changes when any of them does."""
-        all_stamps = 0
+        sources, total, all_stamps = Table[Source](), 0, 0
         for source in found.values():
-            # All are tried, so that a source with one problem still has its split and claims its mask.
-            for completed in (self._grouped, self._annotator.annotated, self._with_all_parts):
-                try:
-                    source = completed(source)
-                except InputError as error:
-                    source = source._replace(problem=source.problem or str(error))
-            source = self.sources[source.key] = self._stamped(source)
-            self.count += 1
-            all_stamps ^= int(source.stamp, 16)
+            for complete in completions:
+                source = _noting_problems(complete, source)
+            stamp = source_stamp(source, labelling.stamp_for(source))
+            sources[source.key] = source._replace(stamp=stamp)
+            total, all_stamps = total + 1, all_stamps ^ int(stamp, 16)
             advance(0)
-        return all_stamps
 
-    def _grouped(self, source: Source) -> Source:
-        return self._grouper.grouped(source, self._shown(source))
+    classes = labelling.classes or grouper.classes or inherited.classes
+    stamp = job_stamp(
+        roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and all_stamps
+    )
+    output = OutputFolder(open_folder(config.output.path))
+    job = Job(config, inputs.roots, output, roles, classes, labelling.catalog, extras, predictions, stamp)
+    _check_job(job, grouper)
+    return FoundSources(job, inputs, sources, total, search.ignored + search.companions.ignored())
 
-    def _with_all_parts(self, source: Source) -> Source:
-        if not self._join:
-            alone = len(self._roles) == 1
-            return source if alone else self._matcher.matched(source, self._shown(source), self._roles)
-        if self._join.missing == "fail":
-            check_none_is_missing(source, self._join, self._predictions)
-        return source
 
-    def _shown(self, source: Source) -> str:
-        if self._join:
-            return source.origin
-        return self._roots["images"].show_picture(source.parts[0].refs["image"], source.key)
+def _gather(
+    provider: Provider, grouper: Grouper, search: Search
+) -> tuple[Table[Source], list[Role], list[str]]:
+    """Collects the provider's sources. Returns them with the roles and the extras that any of them has."""
+    found, roles, extras = Table[Source](), {"image", *search.companions.folders}, set[str]()
+    output = search.config.output
+    for source in provider.sources():
+        found[source.key] = source
+        grouper.note(source)
+        roles.update(source.parts[0].files)
+        extras.update(source.extras)
+        if source.extras and not output.writer.holds_extras:
+            lost = source.extras.keys() - {CLASS_MEMBER}
+            search.ignored[f"members of tars that {output.format} cannot hold"] += len(lost)
+        search.advance(1)
+    if not found:
+        ignored = search.ignored + search.companions.ignored()
+        others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
+        others = others and f" (ignored: {others})"
+        raise PipelineError(f"{search.inputs.images.where} holds no images{others}; check the path")
+    return found, [role for role in ROLES if role in roles], sorted(extras)
 
-    def _stamped(self, source: Source) -> Source:
-        return source._replace(stamp=source_stamp(source, self._annotator.stamp_for(source)))
 
-    def _check_job(self) -> None:
-        """The pipeline alone does not show the pairs, labels and splits that come with the input."""
-        config, job = self._config, self.job
-        for position, step in enumerate(config.steps):
-            if problem := config.geometry_problem(position, "pair" in job.roles, bool(job.catalog)):
-                raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
-        self._grouper.check_splits()
-        job.shard_settings()
+def _noting_problems(complete: Callable[[Source], Source], source: Source) -> Source:
+    """A source with a problem is still completed, so that it has its split and claims its mask."""
+    try:
+        return complete(source)
+    except InputError as error:
+        return source._replace(problem=source.problem or str(error))
+
+
+def _check_job(job: Job, grouper: Grouper) -> None:
+    """Checks what the pipeline alone cannot show: an input may bring its own pairs, labels and splits."""
+    for position, step in enumerate(job.config.steps):
+        if problem := job.config.cannot_carry(position, "pair" in job.roles, bool(job.catalog)):
+            raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
+    grouper.check_splits()
+    job.shard_settings()

@@ -1,6 +1,7 @@
 """Gives each source its split and its class."""
 
 from bisect import bisect_right
+from collections.abc import Callable
 from functools import cached_property
 from itertools import accumulate
 
@@ -8,17 +9,18 @@ from cropctl.config.keys import Config, Shares, check_split_name
 from cropctl.core.names import stem_of
 from cropctl.core.seeded import draw_share
 from cropctl.errors import InputError, ParameterError, PipelineError, suggest
-from cropctl.sources.source import THINNED_SPLIT, Source
+from cropctl.sources.job import THINNED_SPLIT
+from cropctl.sources.source import Source
 
 
 def split_of(origin: str, shares: Shares, seed: int) -> str:
-    """This must never change: it is why adding files moves no old one."""
+    """Draws an image's split from its name alone, so adding files moves no old one. It must never change."""
     bounds = list(accumulate(share for _, share in shares[:-1]))
     return shares[bisect_right(bounds, draw_share("split", seed, stem_of(origin)))][0]
 
 
 class Grouper:
-    """Must `note` every source before it groups any."""
+    """Works in two passes: `note` every source to learn the class folders, then get each one `grouped`."""
 
     def __init__(self, config: Config, inherits_labels: bool) -> None:
         self._config, self._split = config, config.output.split
@@ -45,6 +47,7 @@ class Grouper:
 
     @property
     def _class_depth(self) -> int:
+        """How many folders lie above the class's: one if the first is a split's."""
         return int(self._split == "folders" or self._inherits_split_folders)
 
     @cached_property
@@ -54,7 +57,7 @@ class Grouper:
         if not (folders := self._folders[self._class_depth]):
             layout = "SPLIT/CLASS/" if self._class_depth else "CLASS/"
             raise PipelineError(f"`input.classes` needs the images in folders, as {layout}1.jpg; none is")
-        if not isinstance(listed := self._config.input.classes, tuple):
+        if not (listed := self._config.input.class_names):
             return sorted(folders)
         for folder in sorted(folders - set(listed)):
             raise PipelineError(
@@ -67,7 +70,7 @@ class Grouper:
     def _class_ids(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.classes or ())}
 
-    def grouped(self, source: Source, shown: str) -> Source:
+    def grouped(self, source: Source, name_of: Callable[[Source], str]) -> Source:
         if not (self._split or self._by_folder):
             self._splits.add(source.split)
             return source
@@ -76,20 +79,22 @@ class Grouper:
             split = split_of(source.origin, self._split, self._config.seed)
         elif self._split:
             if not folders:
-                raise InputError(f"{shown} is in no split's folder; move it into one, such as train/")
+                raise InputError(
+                    f"{name_of(source)} is in no split's folder; move it into one, such as train/"
+                )
             try:
                 split = check_split_name(folders[0])
             except ParameterError as error:
-                raise InputError(f"{shown}: {error}") from None
+                raise InputError(f"{name_of(source)}: {error}") from None
         self._splits.add(split)
         if self.classes:
             if len(folders) <= self._class_depth:
-                raise InputError(f"{shown} is in no class's folder; move it into one")
+                raise InputError(f"{name_of(source)} is in no class's folder; move it into one")
             class_id = self._class_ids[folders[self._class_depth]]
         return source._replace(split=split, class_id=class_id)
 
     def check_splits(self) -> None:
-        """Once every source is grouped."""
+        """Checks the splits that came out, once every source is grouped."""
         if self._split == "folders" and "images" in self._splits:
             raise PipelineError(
                 "`split: folders` takes the first folders for splits, and one is `images`; "

@@ -1,145 +1,127 @@
 """Gives each source its labels, and its boxes from a CSV file."""
 
-from collections import Counter
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field
 
-from cropctl.config.keys import Config
+from cropctl import labels
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.errors import PipelineError, suggest
-from cropctl.sources.inputs import Listings
+from cropctl.sources.inputs import LabelListing
+from cropctl.sources.providers.base import Search
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.steps.base import CropBox
-from cropctl.storage.folder import Entry
-
-if TYPE_CHECKING:
-    from cropctl.labels import Catalog, LabelSet
+from cropctl.storage.folder import Entry, Folder
 
 
-class Annotator:
-    """`inherited` is the manifest of a stored input. `classes` are those that chips will have."""
+@dataclass
+class Labelling:
+    """The labels and boxes of a job's images, by the images' names."""
 
-    def __init__(
-        self,
-        config: Config,
-        listings: Listings,
-        found: Table[Source],
-        inherited: Record,
-        ignored: Counter[str],
-    ) -> None:
-        self._config, self._listings, self._found, self._ignored = config, listings, found, ignored
-        self._labels: LabelSet | None = None
-        self._files: dict[str, Entry] = {}
-        self._meaning = b""
-        self._boxes: dict[str, tuple[CropBox, ...]] = {}
-        self._shared_files: list[Entry] = []
-        self.catalog: Catalog | None = None
-        self.classes: list[str] | None = None
-        listed = config.input.classes
-        self._listed = listed if isinstance(listed, tuple) else None
+    catalog: "labels.Catalog | None" = None
+    classes: list[str] | None = None  # of the samples, where each is cut from a box that has a class
+    label_set: "labels.LabelSet | None" = None
+    boxes: dict[str, tuple[CropBox, ...]] = field(default_factory=dict)
+    # For the stamps:
+    meaning: bytes = b""
+    label_files: dict[str, Entry] = field(default_factory=dict)
+    shared_files: list[Entry] = field(default_factory=list)  # those that concern every image
 
-        if listings.labels:
-            self._read_labels()
-        elif inherited.get("catalog") and not config.stored_join:
-            from cropctl import labels
-
-            self.catalog = labels.Catalog.from_record(inherited["catalog"])
-            if config.makes_chips and self._listed not in (None, tuple(self.catalog.names)):
-                raise PipelineError(
-                    f"the labels in {listings.of['images'].where} have their class ids already; "
-                    "move `input.classes` to the pipeline that made it"
-                )
-        elif inherited.get("catalog"):
-            ignored["objects in the tiles"] += inherited["objects"]["written"]
-        if listings.box_file:
-            self._read_boxes()
-        if config.makes_chips and self.catalog:
-            self.classes = list(self.catalog.names)
-        elif not self.catalog and (config.makes_chips or config.output.labels):
-            key = "boxes: labels" if config.makes_chips else "output.labels"
-            raise PipelineError(f"`{key}` needs labels to read; give their path as `input.labels` (--labels)")
+    def labelled(self, source: Source) -> Source:
+        if not (self.label_set or self.boxes):
+            return source
+        entry = self.label_set.entry(source.name) if self.label_set else None
+        return source._replace(labels=entry, boxes=self.boxes.get(source.name, ()))
 
     @property
     def stamp(self) -> str:
-        return catalog_stamp(self.catalog, self._shared_files)
-
-    def annotated(self, source: Source) -> Source:
-        if not (self._labels or self._boxes):
-            return source
-        return source._replace(
-            labels=self._labels.entry(source.name) if self._labels else None,
-            boxes=self._boxes.get(source.name, ()),
-        )
+        return catalog_stamp(self.catalog, self.shared_files)
 
     def stamp_for(self, source: Source) -> object:
-        return source.labels and labels_stamp(
-            source.labels, self._meaning, self._files.get(source.labels.file.name)
-        )
+        entry = source.labels
+        return entry and labels_stamp(entry, self.meaning, self.label_files.get(entry.file.name))
 
-    def _names(self) -> list[str]:
-        return [source.name for source in self._found.values()]
 
-    def _read_labels(self) -> None:
-        from cropctl.labels import open_labels
-
-        assert self._listings.labels and self._config.input.labels
-        folder, name, files = self._listings.labels
-        self._labels = open_labels(
-            folder,
-            name,
-            format=self._config.input.labels.format,
-            classes=self._listed,
-            images=self._names(),
-            images_in=self._listings.of["images"].folder.location,
-        )
-        self.catalog = self._labels.catalog
-        self._meaning = meaning_stamp(self._labels.meaning)
-        self._files = {entry.name: entry for entry in files.labels}
-        self._shared_files += (entry for level in files.class_files for entry in level)
-        self._ignored["labels without an image"] += len(self._labels.unmatched)
-        self._ignored["label files without objects"] += self._labels.passed_over
-
-    def _read_boxes(self) -> None:
-        from cropctl.labels import match_images, read_box_csv
-
-        assert self._listings.box_file
-        folder, entry = self._listings.box_file
-        where = folder.describe(entry.name)
-        self._shared_files.append(entry)
-        try:
-            rows = read_box_csv(folder.read(entry.name), where)
-        except OSError as error:
-            raise PipelineError(f"{where} cannot be read: {error.strerror or error}") from None
-        names = self._names()
-        matches = match_images(rows, names, self._listings.of["images"].folder.location)
-        if not matches.names:
+def read_labels(search: Search, sources: Table[Source], inherited: Record | None) -> Labelling:
+    """Reads the labels and the boxes that the pipeline names. `inherited` is an earlier run's catalog."""
+    config, inputs, labelling = search.config, search.inputs, Labelling()
+    images = [source.name for source in sources.values()] if inputs.labels or inputs.box_file else []
+    if inputs.labels:
+        labelling = _read_label_files(search, inputs.labels, images)
+    elif inherited:
+        labelling.catalog = labels.Catalog.from_record(inherited)
+        if config.makes_chips and config.input.class_names not in (None, labelling.catalog.names):
             raise PipelineError(
-                f"{where} has boxes for none of the images: it names {matches.unmatched[0]}, and the images "
-                f"are named like {names[0]}; check that both are of the same dataset"
+                f"the labels in {inputs.images.where} have their class ids already; "
+                "move `input.classes` to the pipeline that made it"
             )
-        self._ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
-        ids = self._class_ids({box.name: image for image, boxes in rows.items() for box in boxes}, where)
-        self._boxes = {
-            image: tuple(CropBox(corners, ids.get(name or "")) for corners, name in rows[named])
-            for image, named in matches.names.items()
-        }
+    if inputs.box_file:
+        labelling.boxes, labelling.classes = _read_boxes(search, *inputs.box_file, images)
+        labelling.shared_files.append(inputs.box_file[1])
+    if config.makes_chips and labelling.catalog:
+        labelling.classes = list(labelling.catalog.names)
+    elif not labelling.catalog and (config.makes_chips or config.output.labels):
+        key = "boxes: labels" if config.makes_chips else "output.labels"
+        raise PipelineError(f"`{key}` needs labels to read; give their path as `input.labels` (--labels)")
+    return labelling
 
-    def _class_ids(self, used: dict[str | None, str], where: str) -> dict[str, int]:
-        """`used` has an image for each class."""
-        from cropctl.labels.text import class_name
 
-        listed = [class_name(name) for name in self._listed or ()]
-        names = sorted(filter(None, used))
-        if names and None in used:
-            raise PipelineError(
-                f"{where} gives no class to a box of `{used[None]}`; give every box one, or none"
-            )
-        for name in names if listed else ():
-            if name not in listed:
-                raise PipelineError(
-                    f"{where} has the class `{name}`, which `input.classes` does not list; "
-                    f"add it, or {suggest(name, listed)}"
-                )
-        self.classes = (listed or names) if names else None
-        return {name: number for number, name in enumerate(self.classes or ())}
+def _read_label_files(search: Search, listing: LabelListing, images: list[str]) -> Labelling:
+    given = search.config.input
+    label_set = labels.open_labels(
+        listing.folder,
+        listing.name,
+        format=given.labels.format if given.labels else None,
+        classes=given.class_names,
+        images=images,
+        images_in=search.inputs.images.folder.location,
+    )
+    search.ignored["labels without an image"] += len(label_set.unmatched)
+    search.ignored["label files without objects"] += label_set.passed_over
+    return Labelling(
+        label_set.catalog,
+        label_set=label_set,
+        meaning=meaning_stamp(label_set.meaning),
+        label_files={entry.name: entry for entry in listing.files.labels},
+        shared_files=[entry for level in listing.files.class_files for entry in level],
+    )
+
+
+def _read_boxes(
+    search: Search, folder: Folder, file: Entry, images: list[str]
+) -> tuple[dict[str, tuple[CropBox, ...]], list[str] | None]:
+    """Returns each image's boxes, and the names of their classes if they have any."""
+    where = folder.describe(file.name)
+    try:
+        rows = labels.read_box_csv(folder.read(file.name), where)
+    except OSError as error:
+        raise PipelineError(f"{where} cannot be read: {error.strerror or error}") from None
+    matches = labels.match_images(rows, images, search.inputs.images.folder.location)
+    if not matches.names:
+        raise PipelineError(
+            f"{where} has boxes for none of the images: it names {matches.unmatched[0]}, and the images "
+            f"are named like {images[0]}; check that both are of the same dataset"
+        )
+    search.ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
+    used = {box.name: image for image, boxes in rows.items() for box in boxes}
+    classes = _box_classes(used, search.config.input.class_names or (), where)
+    ids = {name: number for number, name in enumerate(classes or ())}
+    return {
+        image: tuple(CropBox(corners, ids.get(name or "")) for corners, name in rows[named])
+        for image, named in matches.names.items()
+    }, classes
+
+
+def _box_classes(used: dict[str | None, str], given: tuple[str, ...], where: str) -> list[str] | None:
+    """The class names in id order. `used` has an image for each class in the file, to name in errors."""
+    from cropctl.labels.text import class_name
+
+    listed, names = list(map(class_name, given)), sorted(filter(None, used))
+    if names and None in used:
+        raise PipelineError(f"{where} gives no class to a box of `{used[None]}`; give every box one, or none")
+    if listed and (unlisted := [name for name in names if name not in listed]):
+        raise PipelineError(
+            f"{where} has the class `{unlisted[0]}`, which `input.classes` does not list; "
+            f"add it, or {suggest(unlisted[0], listed)}"
+        )
+    return (listed or names) if names else None

@@ -1,16 +1,18 @@
-"""One image, mask or pair of a source. Its errors name its file."""
+"""Opens one image, mask or pair of a source, with errors that name its file."""
 
+from dataclasses import dataclass
+from functools import partial
 from math import prod
 from types import TracebackType
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING
 
 from cropctl.core.types import Array, DType, Shape
-from cropctl.dataset.formats import read_slot
+from cropctl.dataset.slots import read_slot
 from cropctl.errors import CropctlError, InputError
 from cropctl.images.header import Header
 from cropctl.images.reading import ImageFile, open_raster
-from cropctl.sources.job import Root
-from cropctl.sources.source import FileRef
+from cropctl.sources.source import FileRef, Root
+from cropctl.storage.folder import Folder
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
@@ -37,65 +39,69 @@ class NamedErrors:
             ) from None
 
 
+@dataclass(slots=True)
 class PictureFile:
-    """`for_pixels` says that more than the header will be wanted."""
+    """A picture whose header has been read. `open_picture` makes one."""
 
-    def __init__(self, root: Root, ref: FileRef, *, as_mask: bool, for_pixels: bool = False) -> None:
-        self._folder, self._ref, self._as_mask = root.folder, ref, as_mask
-        self.name = root.show(ref.name)
-        self._naming = NamedErrors(self.name)
-        self._in_memory: ImageFile | None = None
-        with self._naming:
-            if ref.slot or (for_pixels and ref.size <= READ_AT_ONCE_BYTES):
-                file = self._in_memory = self._read()
-            else:
-                with self._open() as opened:
-                    file = ImageFile(opened, as_mask=as_mask)
-        self._check_size = file.check_size
-        self.header: Header = file.header
-        self.can_shrink = file.can_shrink
-
-    def _open(self) -> BinaryIO:
-        return self._folder.open(self._ref.name)
-
-    def _read(self) -> ImageFile:
-        slot = self._ref.slot
-        content = read_slot(self._folder, slot) if slot else self._folder.read(self._ref.name)
-        return ImageFile(content, as_mask=self._as_mask)
+    name: str  # as errors show it
+    header: Header
+    can_shrink: bool
+    _folder: Folder
+    _ref: FileRef
+    _as_mask: bool
+    _file: ImageFile
+    _is_in_memory: bool
 
     def is_read_by_window(self, max_pixels: int) -> bool:
-        """Refuses a picture that must be decoded whole and is too large for that."""
-        height, width, channels = self.header.shape
-        is_large = (
-            height * width > max_pixels
-            or height * width * channels * self.header.dtype.itemsize > WHOLE_BYTES
-        )
-        if is_large and self.header.windowed and not self._ref.slot:
+        """Whether it is too large to decode whole. If so, and its format has no windows, it is refused."""
+        height, width, _ = self.header.shape
+        if height * width <= max_pixels and bytes_in(self.header.shape, self.header.dtype) <= WHOLE_BYTES:
+            return False
+        if self.header.windowed and not self._ref.slot:
             return True
-        if is_large:
-            with self._naming:
-                self._check_size(max_pixels)
+        with NamedErrors(self.name):
+            self._file.check_size(max_pixels)
         return False
 
     def pixels(self, shrink: int = 1) -> Array:
-        with self._naming:
-            file = self._in_memory or self._read()
+        with NamedErrors(self.name):
+            file = self._file if self._is_in_memory else _read_whole(self._folder, self._ref, self._as_mask)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
                 raise InputError("changed while it was read; run again")
             return file.pixels(shrink)
 
-    def windows(self, cache_bytes: int) -> "Windows":
-        with self._naming:
-            return Windows(
-                self._naming, open_raster(self._open, as_mask=self._as_mask, cache_bytes=cache_bytes)
-            )
+    def windows(self, cache_bytes: int) -> "NamedRaster":
+        opener = partial(self._folder.open, self._ref.name)
+        with NamedErrors(self.name):
+            return NamedRaster(self.name, open_raster(opener, as_mask=self._as_mask, cache_bytes=cache_bytes))
 
 
-class Windows:
+def open_picture(root: Root, ref: FileRef, *, as_mask: bool, for_pixels: bool = False) -> PictureFile:
+    """Reads a picture's header. With `for_pixels`, a small file is read whole, to save opening it twice."""
+    name = root.show(ref.name)
+    read_whole = bool(ref.slot) or (for_pixels and ref.size <= READ_AT_ONCE_BYTES)
+    with NamedErrors(name):
+        if read_whole:
+            file = _read_whole(root.folder, ref, as_mask)
+        else:
+            with root.folder.open(ref.name) as opened:
+                file = ImageFile(opened, as_mask=as_mask)
+    return PictureFile(name, file.header, file.can_shrink, root.folder, ref, as_mask, file, read_whole)
+
+
+def read_bytes(folder: Folder, ref: FileRef) -> bytes:
+    return read_slot(folder, ref.slot) if ref.slot else folder.read(ref.name)
+
+
+def _read_whole(folder: Folder, ref: FileRef, as_mask: bool) -> ImageFile:
+    return ImageFile(read_bytes(folder, ref), as_mask=as_mask)
+
+
+class NamedRaster:
     """A `Raster` whose errors name its file."""
 
-    def __init__(self, naming: NamedErrors, raster: "BlockRaster") -> None:
-        self._naming, self._raster, self.close = naming, raster, raster.close
+    def __init__(self, name: str, raster: "BlockRaster") -> None:
+        self._naming, self._raster, self.close = NamedErrors(name), raster, raster.close
         self.shape: Shape = raster.shape
         self.dtype: DType = raster.dtype
 

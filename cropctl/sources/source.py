@@ -1,85 +1,74 @@
 """What a job reads, described so that it can be sent to any worker."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.core.types import Record, Role, Shape
-from cropctl.core.values import number
-from cropctl.geometry.provenance import Fill
-from cropctl.images.geo import Geo
+from cropctl.dataset.sample import RasterMeta
 from cropctl.steps.base import CropBox
+from cropctl.storage.folder import Folder
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
 
-THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
 CLASS_MEMBER = "cls"  # the extension under which a tar holds a sample's class id
 
 
 class FileRef(NamedTuple):
-    """A file in one of the job's folders, or a slot in it."""
+    """A file in one of the job's folders, or a part of one."""
 
     root: str  # images, masks, pairs or predictions
     name: str
     size: int
     version: int | str
-    slot: Record | None = None
-    expected: tuple[Shape, str] | None = None  # the shape and dtype, where they are known without a look
+    slot: Record | None = None  # where the bytes lie, if the file is a shard or a tar
+    expected: tuple[Shape, str] | None = None  # the shape and dtype, if a receipt gives them
 
 
-class RasterMeta(NamedTuple):
-    """What a picture's samples inherit besides its pixels."""
+class Root(NamedTuple):
+    """A folder that is read, and what messages call it.
 
-    is_tiff: bool = False
-    is_mask: bool = False
-    palette: bytes | None = None
-    geo: Geo | None = None  # of the upright original
-    nodata: float | None = None
-    fill: Fill | None = None  # a mask's own
+    Errors are stored in receipts, so the `label` must not depend on the working directory.
+    """
 
-    def to_record(self) -> Record:
-        record = {
-            "is_tiff": self.is_tiff or None,
-            "is_mask": self.is_mask or None,
-            "palette": self.palette and self.palette.hex(),
-            "geo": self.geo and self.geo.to_record(),
-            "nodata": None if self.nodata is None else repr(self.nodata),  # JSON has no NaN
-            "fill": self.fill and [repr(value) for value in self.fill],
-        }
-        return {key: value for key, value in record.items() if value is not None}
+    folder: Folder
+    label: str
 
-    @classmethod
-    def from_record(cls, record: Record) -> "RasterMeta":
-        return cls(
-            "is_tiff" in record,
-            "is_mask" in record,
-            bytes.fromhex(record["palette"]) if "palette" in record else None,
-            Geo.from_record(record["geo"]) if "geo" in record else None,
-            number(record["nodata"]) if "nodata" in record else None,
-            tuple(map(number, record["fill"])) if "fill" in record else None,
-        )
+    def show(self, name: str) -> str:
+        return f"{self.label}/{name}" if self.label else name
+
+    def show_picture(self, ref: FileRef, key: str) -> str:
+        """Names a file, and also the sample if the file holds many."""
+        return f"{key} in {self.show(ref.name)}" if ref.slot else self.show(ref.name)
 
 
-class Part(NamedTuple):
-    """An image with its mask and pair."""
+class StoredTile(NamedTuple):
+    """A tile that an earlier run wrote, or a model's prediction for it."""
 
-    refs: dict[Role, FileRef]
-    record: Record | None = None  # its receipt line, if an earlier run made it
-    absent: bool = False  # a tile that was thinned, or has no prediction
+    files: Mapping[Role, FileRef]
+    record: Record  # its line in that run's receipt
+    absent: bool  # it was thinned, or has no prediction
 
 
 class Source(NamedTuple):
-    """What one plan is made for: an image, or all the tiles of one."""
+    """What one plan is made for: an image with its mask, pair and labels, or all the tiles of one image."""
 
     key: str
     name: str  # its relative path, by which masks and labels are found
     origin: str  # the relative path of the image that it was first made from
-    parts: tuple[Part, ...]
-    metas: Mapping[Role, RasterMeta] = {}
-    extras: Mapping[str, FileRef] = {}
+    files: Mapping[Role, FileRef]
+    record: Record | None = None  # its line in a receipt, if an earlier run made it
+    tiles: tuple[StoredTile, ...] = ()  # in place of `files` and `record`, for `untile`
+    metas: Mapping[Role, RasterMeta] = {}  # from that earlier run
+    extras: Mapping[str, FileRef] = {}  # the other members of its tar, by extension
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None
-    boxes: tuple[CropBox, ...] = ()
-    problem: str | None = None  # why it fails, where the listings alone show that
+    boxes: tuple[CropBox, ...] = ()  # from a CSV file
+    problem: str | None = None  # why it fails, if names alone show that
     stamp: str = ""  # changes with anything that its samples depend on
+
+    @property
+    def parts(self) -> "Sequence[Source | StoredTile]":
+        """Whatever has its `files`: its tiles, or else itself."""
+        return self.tiles or (self,)

@@ -8,14 +8,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b, sha256
 from typing import TYPE_CHECKING, Any
 
+from cropctl.dataset.sample import RasterMeta
 from cropctl.images.geo import Geo
-from cropctl.sources.source import FileRef, RasterMeta, Source
+from cropctl.sources.job import PredictionShape
+from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
 from cropctl.storage.listing import Listing
 
 if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelEntry
-    from cropctl.sources.job import Predictions
 
 RESULTS_VERSION = 1  # raise it when a release corrects a result, so that reruns redo their shards
 
@@ -35,7 +36,7 @@ def job_stamp(
     classes: Sequence[str] | None,
     extras: Sequence[str],
     labels: str,
-    predictions: "Predictions | None",
+    predictions: PredictionShape | None,
     shuffled_sources: int,
 ) -> str:
     """Changes with anything that every shard depends on. A shuffled shard depends on all the sources."""
@@ -46,7 +47,7 @@ def job_stamp(
 
 def source_stamp(source: Source, labels: object) -> str:
     """Changes with anything that the samples of this one source depend on."""
-    parts = [(_files(part.refs), part.record) for part in source.parts]
+    parts = [(_files(part.files), part.record) for part in source.parts]
     metas = {role: _meta(meta) for role, meta in source.metas.items()}
     given = source.name, source.split, source.class_id, source.problem
     return _hash((parts, metas, _files(source.extras)), given, labels)

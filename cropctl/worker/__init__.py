@@ -1,4 +1,4 @@
-"""What a worker does, wherever it runs.
+"""What a worker does, wherever it runs: one source becomes samples, and samples become one shard.
 
-pictures -> opening -> making -> tasks
+shard.write_shard -> Worker.open -> making.make_samples -> encoding.Encoder -> a ShardWriter
 """

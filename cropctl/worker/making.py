@@ -1,69 +1,70 @@
 """Makes the samples of one source: renders them, places their labels, thins and encodes them."""
 
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
-from cropctl.dataset.formats import read_slot
-from cropctl.dataset.sample import EncodedSample
-from cropctl.errors import InputError, ParameterError
+from cropctl.dataset.receipts import Tally
+from cropctl.dataset.sample import EncodedSample, RasterMeta
+from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import NamedErrors
-from cropctl.sources.source import CLASS_MEMBER, RasterMeta, Source
-from cropctl.worker.encoding import STREAMED_BYTES, Encoder, codec_for, is_streamed
-from cropctl.worker.opening import Opened
-from cropctl.worker.spill import SpillBuffer
+from cropctl.sources.pictures import NamedErrors, read_bytes
+from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.worker.encoding import STREAMED_BYTES, Encoder, SpillBuffer, codecs_for, is_streamed
+from cropctl.worker.opening import OpenSource
 from cropctl.worker.thinning import is_blank, real_part
 from cropctl.worker.worker import Worker
 
 
 class SampleRange(NamedTuple):
-    """The samples of a source that go into one shard."""
+    """Those of a source's samples that go into one shard."""
 
     source: Source
-    total: int
+    total: int  # of the source's samples, in all shards
     indices: Sequence[int]
 
 
 class SourceResult(NamedTuple):
+    """All the samples of a `SampleRange`, or none and the reason."""
+
     samples: list[EncodedSample]
     metas: dict[Role, RasterMeta]
-    tally: Counter[str]  # "GROUP/WHAT", as the report will show them
+    tally: Tally
     failure: str | None = None
 
 
-def make(worker: Worker, portions: Sequence[SampleRange], spill: SpillBuffer) -> list[SourceResult]:
-    """For each portion all of its samples, or none and the reason."""
+def make_samples(worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer) -> list[SourceResult]:
+    """Makes a batch of sources' samples. A bad source gives a failure, and does not stop the others."""
     # All are opened first: a codec between any two would push this code out of the processor's cache.
-    opened = deque(_open(worker, portion) for portion in portions)
-    return [_make(worker, opened.popleft(), portion.indices, spill) for portion in portions]
+    opened = deque(_open(worker, part) for part in ranges)
+    return [_make(worker, opened.popleft(), part.indices, spill) for part in ranges]
 
 
-def _open(worker: Worker, portion: SampleRange) -> Opened | SourceResult:
+def _open(worker: Worker, part: SampleRange) -> OpenSource | SourceResult:
     try:
-        opened = Opened(worker.job, worker.planner, portion.source, for_pixels=True)
-        if len(opened.plan.samples) != portion.total:
+        opened = worker.open(part.source, for_pixels=True)
+        if len(opened.plan.samples) != part.total:
             raise InputError(f"{opened.name} changed during the run; run again")
     except (InputError, MemoryError) as error:
-        return _failed(worker.job, portion.source, error)
+        return _failed(worker.job, part.source, error)
     return opened
 
 
 def _make(
-    worker: Worker, opened: Opened | SourceResult, indices: Sequence[int], spill: SpillBuffer
+    worker: Worker, opened: OpenSource | SourceResult, indices: Sequence[int], spill: SpillBuffer
 ) -> SourceResult:
     if isinstance(opened, SourceResult):
         return opened
     try:
-        with worker.budget.claim(_bytes_needed(opened)), opened.renderer() as renderer:
+        with worker.budget.claim(_bytes_needed(opened), worker.pool.check), opened.renderer() as renderer:
             renderer.map = worker.pool.map
-            return _Maker(worker, opened, renderer, spill).made(indices)
+            return _SampleMaker(worker, opened, renderer, spill, _read_extras(opened)).make(indices)
     except (InputError, MemoryError) as error:
         return _failed(worker.job, opened.source, error)
 
@@ -73,10 +74,10 @@ def _failed(job: Job, source: Source, error: InputError | MemoryError) -> Source
     if isinstance(error, MemoryError):
         name = job.show_source(source)
         failure = f"{name} needs more memory than there is; use fewer --workers, or store it as a tiled TIFF"
-    return SourceResult([], {}, Counter(), failure)
+    return SourceResult([], {}, Tally(), failure)
 
 
-def _bytes_needed(opened: Opened) -> int:
+def _bytes_needed(opened: OpenSource) -> int:
     recipes = (layer.recipe for layer in opened.plan.samples[0].layers)
     streamed = (
         r.nbytes if r.nbytes <= STREAMED_BYTES else r.nbytes // r.shape[0] * BAND_ROWS for r in recipes
@@ -84,64 +85,46 @@ def _bytes_needed(opened: Opened) -> int:
     return opened.input_bytes + 3 * sum(streamed)
 
 
-def codecs_for(job: Job, opened: Opened, sample: SamplePlan) -> list[Codec]:
-    """One for each layer."""
-    codecs = []
-    for layer in sample.layers:
-        role = layer.picture.role
-        try:
-            codecs.append(codec_for(layer, opened.metas.get(role, RasterMeta()), job.config))
-        except ParameterError as error:
-            name = opened.name if role == "image" else job.show(opened.source.parts[0].refs[role])
-            raise InputError(f"{name} {error}") from None
-    return codecs
+def _read_extras(opened: OpenSource) -> dict[str, bytes]:
+    extras = {}
+    for extension, ref in opened.source.extras.items():
+        with NamedErrors(opened.job.show(ref)):
+            extras[extension] = read_bytes(opened.job.roots[ref.root].folder, ref)
+    return extras
 
 
-def tally_of_source(opened: Opened) -> Counter[str]:
-    return Counter({f"objects/{what}": count for what, count in opened.object_counts.items()})
-
-
-class _Maker:
-    def __init__(self, worker: Worker, opened: Opened, renderer: Renderer, spill: SpillBuffer) -> None:
+class _SampleMaker:
+    def __init__(
+        self,
+        worker: Worker,
+        opened: OpenSource,
+        renderer: Renderer,
+        spill: SpillBuffer,
+        extras: dict[str, bytes],
+    ) -> None:
         self._worker, self._job, self._opened, self._renderer = worker, worker.job, opened, renderer
-        self._source, self._config = opened.source, worker.job.config
-        self._encoder = Encoder(self._config, renderer, spill)
-        self._metas = self._metas_of(opened.plan.samples[0])
-        self._extras = {}
-        for extension, ref in self._source.extras.items():
-            folder = self._job.roots[ref.root].folder
-            with NamedErrors(self._job.show(ref)):
-                self._extras[extension] = read_slot(folder, ref.slot) if ref.slot else folder.read(ref.name)
-        self._class_id = self._source.class_id
-        if self._class_id is None and (text := self._extras.get(CLASS_MEMBER, b"").strip()).isdigit():
+        self._encoder, self._extras = Encoder(worker.job.config, renderer, spill), extras
+        self._metas = self._metas_after_steps()
+        self._class_id = opened.source.class_id
+        if self._class_id is None and (text := extras.get(CLASS_MEMBER, b"").strip()).isdigit():
             self._class_id = int(text) if len(text) < 19 else None  # what an int64 holds
 
-    def made(self, indices: Sequence[int]) -> SourceResult:
-        samples, tally = [], Counter[str]()
-        kept: set[int] = set()
+    def make(self, indices: Sequence[int]) -> SourceResult:
+        samples, tally, seen = [], Tally(), set[int]()
         for sample, own_tally, own_objects in self._worker.pool.map(self._sample, indices):
             samples.append(sample)
             if own_tally:
                 tally.update(own_tally)
-                kept.update(own_objects)
-        if self._opened.placer and indices[0] == 0:  # once a source, however many shards it is in
-            tally.update(tally_of_source(self._opened))
-            tally["objects/in no sample"] = self._objects_left_out(kept, set(indices))
+                seen.update(own_objects)
+        if self._opened.objects and indices[0] == 0:  # once a source, however many shards it is in
+            made = set(indices)
+            others = [sample for index, sample in enumerate(self._opened.plan.samples) if index not in made]
+            tally.update(self._opened.objects.tally(seen, others))
         return SourceResult(samples, self._metas, tally)
 
-    def _objects_left_out(self, kept: set[int], placed: set[int]) -> int:
-        opened = self._opened
-        assert opened.placer
-        if not self._job.carries_objects:
-            return opened.objects - len(opened.chipped)
-        for index, sample in enumerate(opened.plan.samples):
-            if index not in placed and len(kept) < opened.objects:
-                kept.update(opened.placer.place(sample.provenance.placement, sample.shape[:2]).kept)
-        return opened.objects - len(kept)
-
-    def _metas_of(self, sample: SamplePlan) -> dict[Role, RasterMeta]:
-        """As the steps leave them, for a later run to inherit."""
-        metas = {}
+    def _metas_after_steps(self) -> dict[Role, RasterMeta]:
+        """What the receipt will say of each picture, for a later run to inherit."""
+        metas, sample = {}, self._opened.plan.samples[0]
         for picture, recipe in sample.layers:
             meta = self._opened.metas.get(picture.role, RasterMeta())
             if meta.geo and sample.magnification > 1:
@@ -151,26 +134,24 @@ class _Maker:
             metas[picture.role] = meta
         return metas
 
-    def _sample(self, index: int) -> tuple[EncodedSample, Counter[str] | None, Sequence[int]]:
-        """With what it adds to the report, and the source's objects that it shows."""
-        opened, source = self._opened, self._source
+    def _sample(self, index: int) -> tuple[EncodedSample, Tally | None, Sequence[int]]:
+        """Makes one sample. Returns it with its counts for the report, and the objects that it shows."""
+        opened, source = self._opened, self._opened.source
         sample = opened.plan.samples[index]
-        key, provenance = opened.key_of(sample), opened.provenance_of(sample)
+        key, provenance = opened.key_prefix + sample.key, opened.provenance_of(sample)
         record: Record = {"key": key, "source": source.origin}
         if source.split:
             record["split"] = source.split
         if (class_id := self._class_id if sample.class_id is None else sample.class_id) is not None:
             record["class"] = class_id
         record |= provenance.to_record()
-        tally, kept = self._place_labels(sample, record) if opened.placer else (None, ())
+        label_writer = self._worker.settings.label_writer
+        tally, seen = opened.objects.add_to(record, sample, label_writer) if opened.objects else (None, ())
 
-        codecs = codecs_for(self._job, opened, sample)
+        codecs = codecs_for(opened, sample)
         rendered: dict[Role, Array] = {}
-        if (
-            not kept
-            and self._job.may_thin(source.split, key)
-            and self._is_empty(sample, provenance, codecs, rendered)
-        ):
+        may_thin = not seen and self._job.may_thin(source.split, key)
+        if may_thin and self._is_empty(sample, provenance, codecs, rendered):
             shapes = {p.role: {"shape": r.shape, "dtype": r.dtype.name} for p, r in sample.layers}
             self._worker.advance(1)
             return EncodedSample(key, {}, record | {"dropped": "empty", "shapes": shapes}, {}), None, ()
@@ -178,22 +159,11 @@ class _Maker:
         for layer, codec in zip(sample.layers, codecs, strict=True):
             role = layer.picture.role
             geo = self._geo(layer, provenance) if codec == "tiff" else None
-            pictures[str(role)] = self._encoder.encoded(
+            pictures[str(role)] = self._encoder.encode(
                 layer, codec, self._metas[role], geo, rendered.get(role)
             )
         self._worker.advance(1)
-        return EncodedSample(key, pictures, record, self._extras), tally, kept
-
-    def _place_labels(self, sample: SamplePlan, record: Record) -> tuple[Counter[str], Sequence[int]]:
-        assert self._opened.placer
-        if not self._job.carries_objects:
-            return Counter({"objects/written": 1}), ()
-        placed = self._opened.placer.place(sample.provenance.placement, sample.shape[:2])
-        record |= placed.annotation.to_record()
-        tally = Counter({"objects/written": len(placed.kept), "objects/cut": placed.cut})
-        if writer := self._worker.settings.label_writer:
-            tally.update({f"no_room/{what}": n for what, n in writer.no_room(placed.annotation).items()})
-        return tally, placed.kept
+        return EncodedSample(key, pictures, record, self._extras), tally, seen
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.picture.scale
@@ -205,12 +175,15 @@ class _Maker:
     def _is_empty(
         self, sample: SamplePlan, provenance: Provenance, codecs: list[Codec], rendered: dict[Role, Array]
     ) -> bool:
-        """For a sample with no object. What it renders is left in `rendered`."""
+        """Judges a sample that has no object: by its mask, or else by its labels, or else by its image.
+
+        The pixels that this renders are left in `rendered`, so that they are not made twice.
+        """
         position = next((n for n, layer in enumerate(sample.layers) if layer.picture.role == "mask"), 0)
         layer = sample.layers[position]
         if self._job.catalog and not position:
             return self._job.carries_objects
-        if is_streamed(layer, codecs[position], self._config):
+        if is_streamed(layer, codecs[position], self._job.config):
             return False
         pixels = rendered[layer.picture.role] = self._renderer.render(layer.recipe)
         real = real_part(pixels, provenance.placement)

@@ -1,96 +1,106 @@
-"""A source, opened: its headers are read, its labels are found, and its plan is made."""
+"""A source, opened: its headers and labels are read, its plan is made, and its pixels can be rendered."""
 
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
-from typing import TYPE_CHECKING
+from functools import partial
 
-from cropctl.config.keys import DEFAULT_MIN_VISIBLE
-from cropctl.core.types import Array, Raster
+import numpy as np
+
+from cropctl.core.types import Array, Raster, Role, Size
+from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
-from cropctl.geometry.provenance import Provenance
-from cropctl.plan import Planner
+from cropctl.geometry.placement import Placement
+from cropctl.geometry.provenance import Fill, Provenance
+from cropctl.plan import Plan, Planner
 from cropctl.plan.render import Loaded, Renderer
-from cropctl.plan.samples import Picture, SamplePlan
+from cropctl.plan.samples import Picture, PlanInput, SamplePlan
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import bytes_in
-from cropctl.sources.source import Source
+from cropctl.sources.pictures import WHOLE_BYTES, PictureFile, bytes_in, open_picture
+from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
-from cropctl.worker.source_files import SourceFiles
-
-if TYPE_CHECKING:
-    from cropctl.labels import Placer
+from cropctl.steps.turns import turn
+from cropctl.worker.objects import SourceObjects, read_objects
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
 CACHED_ROWS = range(1024, 2561)
 
 
-class Opened:
-    """Raises an `InputError` that names the file at fault. `for_count` reads only labels that make chips."""
+class OpenSource(ABC):
+    """What `OpenImage` and `OpenTiles` share. Get one from `Worker.open`."""
 
-    def __init__(
-        self, job: Job, planner: Planner, source: Source, *, for_pixels: bool, for_count: bool = False
-    ) -> None:
-        if source.problem:
-            raise InputError(source.problem)
-        self._job, self.source, self.joins = job, source, job.joins
-        self._files = SourceFiles(job, source, for_pixels=for_pixels)
-        self.inputs, self.metas = self._files.inputs, self._files.metas
-        self.object_counts: Counter[str] = Counter()
-        self.objects = 0
-        self.chipped: set[int] = set()  # the objects that became chips
-        self.placer = self._open_labels() if job.catalog and not (for_count and job.carries_objects) else None
-        try:
-            self.plan = planner.plan(self.inputs, "" if self.joins else source.key, self._boxes)
-        except ParameterError as error:
-            raise InputError(f"{self.name}: {error}") from None
+    inputs: Sequence[PlanInput]  # one for each of the source's parts
+    plan: Plan
+
+    def __init__(self, job: Job, source: Source, for_pixels: bool) -> None:
+        self.job, self.source, self._for_pixels = job, source, for_pixels
+        self.metas: dict[Role, RasterMeta] = dict(source.metas)
+        self.objects: SourceObjects | None = None
+        self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
+
+    @abstractmethod
+    def _read_inputs(self) -> list[PlanInput]:
+        """Describes each part's pictures, and fills in `metas`."""
+
+    @abstractmethod
+    def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
+        """Returns the function with which a renderer loads pixels."""
+
+    @property
+    @abstractmethod
+    def key_prefix(self) -> str:
+        """What stands before the keys in the plan."""
+
+    @abstractmethod
+    def provenance_of(self, sample: SamplePlan) -> Provenance:
+        """The sample's whole way from the original image, through earlier runs too."""
 
     @property
     def name(self) -> str:
-        return self._job.show_source(self.source)
+        return self.job.show_source(self.source)
 
-    def key_of(self, sample: SamplePlan) -> str:
-        return sample.key if self.joins else self.source.key + sample.key
+    def read(self, planner: Planner, with_objects: bool) -> None:
+        self.inputs = self._read_inputs()
+        if self.job.catalog and (with_objects or not self.job.carries_objects):
+            self.objects = read_objects(self.job, self.source, self.inputs[0].pictures[0].upright_size)
+        self.plan = self.planned_by(planner)
 
-    def provenance_of(self, sample: SamplePlan) -> Provenance:
-        """The sample's whole way from the original image, through earlier runs too."""
-        if self.joins:
-            return sample.provenance
-        provenance = sample.provenance.keyed(self.source.key)
-        return self._earlier_provenance.followed_by(provenance) if self.source.parts[0].record else provenance
-
-    @cached_property
-    def _earlier_provenance(self) -> Provenance:
-        return Provenance.from_record(self.source.parts[0].record or {})
-
-    def _open_labels(self) -> "Placer":
-        from cropctl.labels import Annotation, Placer
-
-        assert self._job.catalog
-        given, entry, record = self._job.config.input.labels, self.source.labels, self.source.parts[0].record
-        annotation = Annotation()
-        if entry:
-            try:
-                annotation, self.object_counts = entry.resolve(self.inputs[0].pictures[0].upright_size)
-            except InputError as error:
-                # As `Root.label` is, and for its reason.
-                stable = "/".join(entry.file.name.split("/")[-2:])
-                raise InputError(str(error).replace(entry.file.where, stable)) from None
-        elif record and not given:
-            annotation = Annotation.from_record(record)
-            self.object_counts["read"] = len(annotation.objects)
-        else:
-            self.object_counts["images without labels"] = 1
-        self.objects = len(annotation.objects)
-        return Placer(annotation, self._job.catalog, given.min_visible if given else DEFAULT_MIN_VISIBLE)
+    def planned_by(self, planner: Planner) -> Plan:
+        try:
+            return planner.plan(self.inputs, self.key_prefix, self._boxes)
+        except ParameterError as error:
+            raise InputError(f"{self.name}: {error}") from None
 
     def _boxes(self, sample: SamplePlan) -> Sequence[CropBox]:
-        if not (self.placer and self._job.config.makes_chips):
-            return self.source.boxes
-        (objects, _), kept, *_ = self.placer.place(sample.provenance.placement, sample.shape[:2])
-        self.chipped.update(kept)
-        return [CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
+        return (
+            self.objects.chips(sample) if self.objects and self.job.config.makes_chips else self.source.boxes
+        )
+
+    @contextmanager
+    def renderer(self) -> Iterator[Renderer]:
+        with ExitStack() as open_files:
+            yield Renderer(self._loader(open_files))
+
+    @property
+    def input_bytes(self) -> int:
+        """An estimate of the memory that reading takes. Tiles that are joined come and go, so one counts."""
+        pictures = self.inputs[0].pictures
+        return sum(self._cache_bytes(p) if p.windowed else 2 * bytes_in(p.shape, p.dtype) for p in pictures)
+
+    def check_stored_files(self) -> None:
+        """Compares stored files' headers with their receipts. A run does that only as it loads each."""
+        for number, (part, given) in enumerate(zip(self.source.parts, self.inputs, strict=True)):
+            for picture in () if given.absent else given.pictures:
+                if (ref := part.files[picture.role]).expected and not ref.slot:
+                    self._open_stored(number, picture, for_pixels=False)
+
+    def _load(self, open_files: ExitStack, number: int, picture: Picture, shrink: int) -> Array | Raster:
+        file = self._files.get((number, picture.role)) or self._open_stored(number, picture)
+        if not picture.windowed:
+            return file.pixels(shrink)
+        windows = file.windows(self._cache_bytes(picture))
+        open_files.callback(windows.close)
+        return windows
 
     def _cache_bytes(self, picture: Picture) -> int:
         placement = self.plan.samples[0].provenance.placement
@@ -98,36 +108,130 @@ class Opened:
         rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
 
+    def _open(self, number: int, role: Role, as_mask: bool, for_pixels: bool) -> PictureFile:
+        part = self.source.parts[number]
+        ref = part.files[role]
+        root = self.job.roots[ref.root]
+        if ref.slot:  # errors must say which of the shard's samples it is
+            root = root._replace(
+                label=f"{part.record['key'] if part.record else self.source.key} in {root.label}"
+            )
+        return open_picture(root, ref, as_mask=as_mask, for_pixels=for_pixels)
+
+    def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
+        """Describes a picture from its receipt, without opening it."""
+        assert ref.expected
+        shape, dtype = ref.expected
+        meta, fill = self.metas.get(role) or RasterMeta(), self._mask_fill() if role == "mask" else None
+        is_mask = role == "mask" or meta.is_mask
+        return Picture(role, shape, np.dtype(dtype), nodata=meta.nodata, is_mask=is_mask, fill=fill)
+
+    def _windowed_if_large(self, number: int, picture: Picture) -> Picture:
+        """Opens a large stored picture now, since only its header says whether it can be read by window."""
+        if (
+            bytes_in(picture.shape, picture.dtype) <= WHOLE_BYTES
+            or self.source.parts[number].files[picture.role].slot
+        ):
+            return picture
+        file = self._files[number, picture.role] = self._open_stored(number, picture)
+        return picture._replace(windowed=file.is_read_by_window(self.job.config.input.max_pixels))
+
+    def _open_stored(self, number: int, picture: Picture, for_pixels: bool = True) -> PictureFile:
+        """Opens a picture that was described from its receipt, and checks that it is as described."""
+        file = self._open(number, picture.role, picture.is_mask, for_pixels)
+        if (file.header.shape, file.header.dtype) != (picture.shape, picture.dtype):
+            found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
+            raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
+        return file
+
+    def _mismatch(self, wanted: str) -> str:
+        return f"was written as {wanted}; give changed tiles as `predictions`"
+
+    def _mask_fill(self) -> Fill:
+        masks = self.job.config.input.masks
+        return masks.fill if masks else self.metas.get("mask", RasterMeta()).fill or (0,)
+
+    def _fitted(self, pictures: Sequence[Picture], files: Mapping[Role, FileRef]) -> tuple[Picture, ...]:
+        """Checks that the mask is as large as the image, and finds the whole multiple that the pair is."""
+        image, *others = pictures
+        fitted, size = [image], image.upright_size
+        for picture in others:
+            own = picture.upright_size
+            scale = min(own[0] // size[0], own[1] // size[1]) if picture.role == "pair" else 1
+            if not scale or (own[0] // scale, own[1] // scale) != size:  # a remainder is trimmed
+                raise InputError(
+                    f"{self.name} is {_shown(size)} but its {picture.role} "
+                    f"{self.job.show(files[picture.role])} is {_shown(own)}; {_way_to_fit(picture, image)}"
+                )
+            fitted.append(picture._replace(scale=scale))
+        return tuple(fitted)
+
+
+class OpenImage(OpenSource):
+    """One image with its mask and pair, from files of their own or from an earlier run."""
+
     @property
-    def input_bytes(self) -> int:
-        """An estimate of the memory that reading takes. Tiles that are joined come and go."""
-        pictures = self.inputs[0].pictures
-        return sum(self._cache_bytes(p) if p.windowed else 2 * bytes_in(p.shape, p.dtype) for p in pictures)
+    def key_prefix(self) -> str:
+        return self.source.key
 
-    @contextmanager
-    def renderer(self) -> Iterator[Renderer]:
-        with ExitStack() as open_files:
+    def provenance_of(self, sample: SamplePlan) -> Provenance:
+        own = sample.provenance.keyed(self.source.key)
+        return self._earlier.followed_by(own) if self._earlier else own
 
-            def load(number: int, picture: Picture, shrink: int) -> Array | Raster:
-                if self.inputs[number].absent:
-                    return self._files.gap(picture)
-                file = self._files.file(number, picture)
-                if not picture.windowed:
-                    return file.pixels(shrink)
-                windows = file.windows(self._cache_bytes(picture))
-                open_files.callback(windows.close)
-                return windows
+    def _read_inputs(self) -> list[PlanInput]:
+        files, record = self.source.files, self.source.record
+        self._earlier = Provenance.from_record(record) if record else None
+        pictures = [
+            self._windowed_if_large(0, self._stored_picture(role, ref))
+            if ref.expected
+            else self._read_header(role)
+            for role, ref in files.items()
+        ]
+        return [PlanInput(self._fitted(pictures, files))]
 
-            # Loaded before the samples share them, and so that a bad mask or pair fails the source whole.
-            loaded = {}
-            for picture in () if self.joins else self.inputs[0].pictures:
-                shrink = self.plan.shrink if picture.role == "image" else 1
-                loaded[picture.role, shrink] = load(0, picture, shrink)
+    def _read_header(self, role: Role) -> Picture:
+        given, is_mask = self.job.config.input, role == "mask"
+        file = self._files[0, role] = self._open(0, role, is_mask, self._for_pixels)
+        header, fill = file.header, self._mask_fill() if is_mask else None
+        orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
+        if geo and orientation != 1:
+            upright = turn(header.shape, orientation)
+            geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
+        self.metas[role] = RasterMeta(
+            header.format == "tiff", is_mask, header.palette, geo, header.nodata, fill
+        )
+        return Picture(
+            role,
+            header.shape,
+            header.dtype,
+            orientation,
+            header.nodata,
+            is_mask=is_mask,
+            fill=fill,
+            windowed=file.is_read_by_window(given.max_pixels),
+            may_shrink=given.decode == "fast" and role == "image" and file.can_shrink,
+        )
 
-            def on_demand(stage: Loaded) -> Array | Raster:
-                if (stage.role, stage.shrink) in loaded:
-                    return loaded[stage.role, stage.shrink]
-                picture = next(p for p in self.inputs[stage.number].pictures if p.role == stage.role)
-                return load(stage.number, picture, stage.shrink)
+    def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
+        """Loads all at once: before threads share them, and so that a bad mask fails the whole source."""
+        load, pictures = partial(self._load, open_files, 0), {p.role: p for p in self.inputs[0].pictures}
+        shrinks = {role: self.plan.shrink if role == "image" else 1 for role in pictures}
+        loaded = {role: load(picture, shrinks[role]) for role, picture in pictures.items()}
+        # `preview` also asks for the image at its full size.
+        return lambda s: loaded[s.role] if s.shrink == shrinks[s.role] else load(pictures[s.role], s.shrink)
 
-            yield Renderer(on_demand)
+
+def _way_to_fit(picture: Picture, image: Picture) -> str:
+    own, size = picture.upright_size, image.upright_size
+    is_turned = own[0] != own[1] and own[0] * size[0] == own[1] * size[1]
+    if is_turned and image.orientation != picture.orientation:
+        return "if it was made without regard to the EXIF orientation, set `input.exif: ignore`"
+    if picture.role == "mask":
+        return "make them the same size"
+    if own[0] < size[0] and own[1] < size[1]:
+        return "give the smaller one as the image, and the larger as its pair"
+    return "a pair must be the same whole multiple of its image on both axes"
+
+
+def _shown(size: Size) -> str:
+    return f"{size[1]}x{size[0]}"

@@ -22,6 +22,8 @@ class Stopped(BaseException):
 
 
 class _Map:
+    """One call of `Pool.map`. Threads take its items in order, up to `limit`."""
+
     def __init__(self, function: Callable[[Any], Any], items: list[Any], depth: int, ahead: int) -> None:
         self.function, self.items, self.depth = function, items, depth
         self.taken, self.limit = 0, min(ahead, len(items))
@@ -30,6 +32,8 @@ class _Map:
 
 
 class Pool:
+    """Runs tasks (`submit`), and lets a task share out its own items (`map`), to any depth."""
+
     def __init__(self, size: int) -> None:
         self._changed = threading.Condition(threading.Lock())
         self._tasks: deque[tuple[Future[Any], Callable[[], Any]]] = deque()
@@ -57,13 +61,14 @@ class Pool:
         return future
 
     def run(self, task: Callable[[], R]) -> R | None:
-        """Waits for the task. None if the pool is stopped first."""
+        """Runs a task and waits for it. Returns None if the pool is stopped first."""
         try:
             return self.submit(task).result()
         except Stopped:
             return None
 
     def check(self) -> None:
+        """Raises `Stopped` once the pool is stopped. Long work calls it often."""
         if self._stopped:
             raise Stopped
 
@@ -78,7 +83,7 @@ class Pool:
             thread.join(max(deadline - monotonic(), 0))
 
     def map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
-        """In order. The caller works too, and few results wait for it."""
+        """Yields the results in order. The calling thread works too, and others run only a little ahead."""
         items = list(items)
         if len(items) == 1:
             self.check()
@@ -104,7 +109,7 @@ class Pool:
         with self._changed:
             while index not in work.results:
                 self.check()
-                # Only with smaller pieces than its own: a larger one might wait for memory that it holds.
+                # It helps only with deeper maps: a shallower one might wait for memory that it holds.
                 self._help(work if work.taken < work.limit else self._open_map(work.depth + 1))
             if work.limit < len(work.items):
                 work.limit = min(index + 1 + 2 * self.size, len(work.items))

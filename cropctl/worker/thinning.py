@@ -9,7 +9,7 @@ from cropctl.geometry.placement import Placement
 
 
 def real_part(pixels: Array, placement: Placement) -> Array:
-    """Without its padding."""
+    """The sample's pixels without their padding."""
     rows, columns = (slice(math.floor(axis.start + 1e-6), math.ceil(axis.stop - 1e-6)) for axis in placement)
     return pixels[rows, columns]
 

@@ -1,23 +1,82 @@
 """What one process keeps for the length of a job."""
 
+import threading
+import time
 from collections import deque
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import SimpleNamespace
+from typing import Any, NamedTuple
 
+from cropctl.core.system import default_budget
+from cropctl.errors import InputError
 from cropctl.plan import Planner
 from cropctl.sources.job import Job
-from cropctl.worker.memory import Budget, Ledger
+from cropctl.sources.source import Source
+from cropctl.worker.open_tiles import OpenTiles
+from cropctl.worker.opening import OpenImage, OpenSource
 from cropctl.worker.pool import Pool
+
+_WAIT_SECONDS = 0.002
+
+
+class MemoryBudget(NamedTuple):
+    """The memory that a machine's workers share, so that large images slow a job down but do not kill it."""
+
+    total: int
+    free: Any  # the bytes are in its `value`
+    lock: Any
+    queue: Any  # held while waiting, so that small claims cannot starve a large one
+
+    @classmethod
+    def among_threads(cls, total: int | None) -> "MemoryBudget":
+        total = total or default_budget()
+        return cls(total, SimpleNamespace(value=total), threading.Lock(), threading.Lock())
+
+    @classmethod
+    def among_processes(cls, total: int, context: Any) -> "MemoryBudget":
+        return cls(total, context.Value("q", total, lock=False), context.Lock(), context.Lock())
+
+    @contextmanager
+    def claim(self, amount: int, check: Callable[[], None]) -> Iterator[None]:
+        """Waits until there is room, calling `check` meanwhile. A claim past the whole budget runs alone."""
+        amount = min(amount, self.total)
+        with self.queue:
+            while amount > self.free.value:
+                check()
+                time.sleep(_WAIT_SECONDS)
+            with self.lock:
+                self.free.value -= amount
+        try:
+            yield
+        finally:
+            with self.lock:
+                self.free.value += amount
 
 
 class Worker:
-    def __init__(self, job: Job, threads: int, ledger: Ledger) -> None:
-        self.job = job
+    """The threads, the memory and the cached plans that a process's tasks share."""
+
+    def __init__(self, job: Job, threads: int, budget: MemoryBudget) -> None:
+        self.job, self.budget = job, budget
         self.pool = Pool(threads)
-        self.budget = Budget(ledger, self.pool.check)
         self.planner = Planner(job.config.steps, job.config.seed)
         self.settings = job.shard_settings()
         self._done: deque[int] = deque()
 
+    def open(self, source: Source, *, for_pixels: bool = False, with_objects: bool = True) -> OpenSource:
+        """Reads a source's headers and labels, and plans it. An `InputError` names the file at fault.
+
+        `for_pixels` says that it will be rendered too. Without objects, labels are read only to cut chips.
+        """
+        if source.problem:
+            raise InputError(source.problem)
+        opened = (OpenTiles if source.tiles else OpenImage)(self.job, source, for_pixels)
+        opened.read(self.planner, with_objects)
+        return opened
+
     def advance(self, count: int) -> None:
+        """Counts work as done. The executor collects the counts for the progress bar."""
         self._done.append(count)
 
     def take_progress(self) -> int:

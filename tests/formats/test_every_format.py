@@ -8,10 +8,12 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+import cropctl
 from cropctl.core import extras
-from cropctl.dataset.formats import is_plain_file, read_slot, writer_for
 from cropctl.dataset.formats import writer as writer_module
+from cropctl.dataset.formats import writer_for
 from cropctl.dataset.formats.writer import ShardSettings
+from cropctl.dataset.slots import is_plain_file, read_slot
 from cropctl.errors import InputError, PipelineError
 from cropctl.storage import open_folder
 from tests.formats.support import FORMATS, SHAPES, decoded, pixels_of, sample, tree, write_shard
@@ -121,4 +123,4 @@ def test_damage_is_noticed(format, damage, tmp_path):
 def test_a_missing_extra_names_its_install_command(format, monkeypatch):
     monkeypatch.setattr(extras, "find_spec", lambda _: None)
     with pytest.raises(PipelineError, match=rf'pip install "\.\[{format}\]"'):
-        writer_for(format)
+        cropctl.run({"input": "in", "output": {"path": "out", "format": format}})

@@ -5,9 +5,9 @@ import tarfile
 import pytest
 import webdataset
 
-from cropctl.dataset.formats import read_slot
 from cropctl.dataset.formats.foreign import list_tar
 from cropctl.dataset.formats.writer import ShardSettings
+from cropctl.dataset.slots import read_slot
 from cropctl.errors import InputError
 from cropctl.storage import open_folder
 from tests.formats.support import sample, write_shard

@@ -10,10 +10,11 @@ import webdataset
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from cropctl.dataset.formats import parquet, read_slot, tfrecord
+from cropctl.dataset.formats import parquet, tfrecord
 from cropctl.dataset.formats.webdataset import header, unescape
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.sample import EncodedSample
+from cropctl.dataset.slots import read_slot
 from cropctl.errors import OutputError
 from cropctl.storage import open_folder
 from tests.formats.support import (

@@ -12,9 +12,9 @@ import pytest
 from distributed import Client, LocalCluster
 
 import cropctl
-from cropctl.job.executors.choosing import processes_for
-from cropctl.job.executors.threads import Threads
-from cropctl.worker.tasks import write_shard
+from cropctl.job.executors import processes_for
+from cropctl.job.executors.base import Threads
+from cropctl.worker.shard import write_shard
 from tests.jobs import COMMAND, SAMPLE_DATA, cli, photos, tree
 
 pytestmark = pytest.mark.slow

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from cropctl.worker.memory import Budget, Ledger
 from cropctl.worker.pool import Pool, Stopped
+from cropctl.worker.worker import MemoryBudget
 
 
 @pytest.fixture
@@ -54,10 +54,10 @@ def test_a_stopped_pool_ends_its_tasks(pool):
 
 
 def test_claims_stay_within_the_budget_and_a_larger_one_runs_alone(pool):
-    budget, held, lock = Budget(Ledger.among_threads(100), pool.check), [], threading.Lock()
+    budget, held, lock = MemoryBudget.among_threads(100), [], threading.Lock()
 
     def hold(amount):
-        with budget.claim(amount):
+        with budget.claim(amount, pool.check):
             with lock:
                 held.append(amount)
                 together = list(held)

@@ -46,7 +46,7 @@ def feature_list(features: Mapping[str, Record]) -> list[Record]:
 
 
 def distinct(names: Iterable[str]) -> list[str]:
-    """`datasets` refuses a name that is repeated, as one of COCO's categories may be."""
+    """Numbers any repeated name: `datasets` refuses those, and COCO's categories may have them."""
     taken: dict[str, None] = {}
     for position, name in enumerate(map(printable, names)):
         while name in taken:
@@ -56,6 +56,6 @@ def distinct(names: Iterable[str]) -> list[str]:
 
 
 def _split_name(split: str | None) -> str:
-    """`datasets` takes word characters only, and keeps `all` for itself."""
+    """A split's name for `datasets`, which takes word characters only and reserves `all`."""
     name = re.sub(r"\W", "_", split or "train")
     return f"{name}_" if name.lower() == "all" else name

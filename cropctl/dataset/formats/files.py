@@ -6,8 +6,8 @@ from functools import partial
 from glob import escape
 from hashlib import sha256
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+from cropctl import labels
 from cropctl.core import quick_json
 from cropctl.core.types import Record
 from cropctl.dataset.formats import card
@@ -22,15 +22,12 @@ from cropctl.dataset.formats.writer import (
 )
 from cropctl.dataset.sample import EncodedSample, Payload
 
-if TYPE_CHECKING:
-    from cropctl.labels import LabelledSample
-
 MAX_NAME_BYTES = 255
 METADATA = "metadata.jsonl"
 
 
 def file_stem(key: str, extension_bytes: int = 5) -> str:
-    """The key, unless it is too long for a file: then a hash stands for its middle."""
+    """The key as a file name. If it is too long for one, a hash replaces its middle."""
     folder, slash, name = key.rpartition("/")
     encoded = os.fsencode(name)
     if len(encoded) + extension_bytes <= MAX_NAME_BYTES:
@@ -40,6 +37,10 @@ def file_stem(key: str, extension_bytes: int = 5) -> str:
 
 
 class FilesWriter(ShardWriter):
+    has_loose_files = True
+    large_codec = "tiff"
+    top_names = ("images", "masks", "pairs", "labels", "labelTxt", "predictions", "extras")
+
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
         self._staged: dict[str, Staged] = {}
@@ -52,14 +53,12 @@ class FilesWriter(ShardWriter):
         for extension, data in sample.extras.items():
             name = f"{file_stem(sample.key, len(os.fsencode(extension)) + 1)}.{extension}"
             slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
-        if (labels := self._settings.label_writer) and labels.folder:
-            from cropctl.labels import Annotation
-
+        if (writer := self._settings.label_writer) and writer.folder:
             image = sample.pictures["image"]
-            text = labels.sample_file(
-                stem + image.extension, image.shape, Annotation.from_record(sample.record)
+            text = writer.sample_file(
+                stem + image.extension, image.shape, labels.Annotation.from_record(sample.record)
             )
-            self._add(labels.sample_file_name(stem), text or b"")
+            self._add(writer.sample_file_name(stem), text or b"")
         return slots
 
     def _add(self, name: str, payload: Payload) -> Record:
@@ -94,19 +93,19 @@ class FilesWriter(ShardWriter):
         yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features))
 
 
-def _labelled(samples: Samples, settings: ShardSettings, split: str | None) -> Iterator["LabelledSample"]:
-    from cropctl.labels import Annotation, LabelledSample
-
+def _labelled(
+    samples: Samples, settings: ShardSettings, split: str | None
+) -> Iterator["labels.LabelledSample"]:
     images = f"{card.folder_of(split)}{settings.image_folder}/"
     for line in samples(split):
         if slot := line.get("slots", {}).get("image"):
-            yield LabelledSample(
-                slot["file"].removeprefix(images), tuple(slot["shape"]), Annotation.from_record(line)
+            yield labels.LabelledSample(
+                slot["file"].removeprefix(images), tuple(slot["shape"]), labels.Annotation.from_record(line)
             )
 
 
 def _metadata(lines: Iterable[Record], split: str | None, settings: ShardSettings) -> Iterator[bytes]:
-    """As the `imagefolder` loader of `datasets` reads it."""
+    """Yields the lines of metadata.jsonl, which the `imagefolder` loader of `datasets` reads."""
     folder = card.folder_of(split)
     columns = {role: "file_name" if role == "image" else f"{role}_file_name" for role in settings.roles}
     for line in lines:

@@ -29,7 +29,7 @@ Row = tuple[tuple[int, ...], DType]  # the shape and dtype of one sample in an a
 
 
 def header(shape: tuple[int, ...], dtype: Any) -> bytes:
-    """NumPy leaves room for the first axis to grow, so the length does not depend on the count."""
+    """An .npy header. NumPy pads it, so its length does not depend on the number of samples."""
     file = io.BytesIO()
     npy_format.write_array_header_1_0(
         file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
@@ -39,7 +39,7 @@ def header(shape: tuple[int, ...], dtype: Any) -> bytes:
 
 @lru_cache(64)
 def _parse(head: bytes) -> Row:
-    """Cached, because NumPy compiles each header as Python."""
+    """Reads a header. It is cached, because NumPy compiles each header as Python."""
     file = io.BytesIO(head)
     npy_format.read_magic(file)
     shape, _, dtype = npy_format.read_array_header_1_0(file)
@@ -53,7 +53,10 @@ class _Stack(NamedTuple):
 
 
 class NpyWriter(ShardWriter):
-    """Its pictures come as .npy files in C order, and are stacked without their headers."""
+    """Pictures arrive as .npy files in C order, and are stacked without their headers."""
+
+    stacks_arrays = True
+    holds_extras = False
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
@@ -65,9 +68,7 @@ class NpyWriter(ShardWriter):
         for role, picture in sample.pictures.items():
             chunks = chunks_of(picture.payload)
             first = next(chunks)
-            start = 10 + int.from_bytes(
-                first[8:10], "little"
-            )  # the magic, the version and the header's length
+            start = 10 + int.from_bytes(first[8:10], "little")  # the header's length follows 8 bytes
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
             slots[role] = self._append(
                 name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks)

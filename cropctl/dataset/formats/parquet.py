@@ -4,15 +4,14 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
+from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
 from isal.isal_zlib import crc32
 
+from cropctl import labels
 from cropctl.core import quick_json
 from cropctl.core.types import Record
 from cropctl.dataset.formats import card
-from cropctl.dataset.formats.parquet_schema import objects_of, schema_for
 from cropctl.dataset.formats.parquet_slots import FOOTER_KEY, LENGTH_BYTES
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
@@ -31,11 +30,17 @@ MAX_SAMPLE_BYTES = 2_000_000_000  # a page holds less than 2 GiB
 
 
 class ParquetWriter(ShardWriter):
+    needs_extra = "parquet"
+    cannot_hold_npy = "a Parquet image column"
+    large_codec = "tiff"
+
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
+        from cropctl.dataset.formats.parquet_schema import schema_for
+
         super().__init__(scratch, folder, number, settings)
         self._name = f"{self._stem}.parquet"
         self._schema = schema_for(settings)
-        self._writer: pq.ParquetWriter | None = None
+        self._writer: Any = None
         self._rows: list[Record] = []
         self._value_bytes: Counter[str] = Counter()  # of the rows that wait, by column
         self._groups: list[Counter[str]] = []  # the same, for each row group that is written
@@ -57,7 +62,7 @@ class ParquetWriter(ShardWriter):
             if extension in self._settings.extras:
                 slots[f"extras/{extension}"] = self._slot(f"extras.{extension}", data)
         if self._settings.object_classes is not None:
-            row["objects"] = objects_of(sample.record)
+            row["objects"] = _objects_of(sample.record)
         self._rows.append(row)
         if len(self._rows) >= GROUP_ROWS or self._value_bytes.total() >= GROUP_BYTES:
             self._write_group()
@@ -73,6 +78,8 @@ class ParquetWriter(ShardWriter):
         return super().close()
 
     def abandon(self) -> None:
+        import pyarrow as pa
+
         if self._writer:
             with suppress(OSError, pa.ArrowException):  # the disk may be full
                 self._writer.close()
@@ -92,6 +99,9 @@ class ParquetWriter(ShardWriter):
         return place | {"length": len(data), "crc32": crc32(data)}
 
     def _write_group(self) -> None:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
         if not self._writer:
             self._writer = pq.ParquetWriter(
                 self._file(self._name),
@@ -105,3 +115,18 @@ class ParquetWriter(ShardWriter):
         self._writer.write_table(pa.Table.from_pylist(self._rows, self._schema))
         self._groups.append(self._value_bytes)
         self._rows, self._value_bytes = [], Counter()
+
+
+def _objects_of(record: Record) -> Record:
+    """The `objects` column: a list for each field, with COCO's boxes, as on the Hugging Face Hub."""
+    objects = [labels.Object.from_record(obj) for obj in record.get("objects", ())]
+    return {
+        "category": [obj.category for obj in objects],
+        "bbox": [
+            (x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)) for x0, y0, x1, y1 in (o.box for o in objects)
+        ],
+        "area": [obj.area or obj.measure_area() for obj in objects],
+        "iscrowd": [obj.crowd for obj in objects],
+        "segmentation": [obj.rings for obj in objects],
+        "keypoints": [list(map(list, obj.keypoints)) for obj in objects],
+    }

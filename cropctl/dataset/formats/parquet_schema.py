@@ -6,7 +6,6 @@ from typing import Any
 import pyarrow as pa
 
 from cropctl.core import quick_json
-from cropctl.core.types import Record
 from cropctl.dataset.formats.card import distinct
 from cropctl.dataset.formats.writer import ShardSettings
 
@@ -34,23 +33,6 @@ def schema_for(settings: ShardSettings) -> pa.Schema:
         columns["extras"] = _struct(dict.fromkeys(sorted(settings.extras), _value("binary")))
     arrow, features = _struct(columns | {"record": _value("string")})
     return pa.schema(list(arrow), {"huggingface": quick_json.encode({"info": {"features": features}})})
-
-
-def objects_of(record: Record) -> Record:
-    """A list for each field, with COCO's boxes, as the detection sets on the Hub have them."""
-    from cropctl.labels import Object
-
-    objects = [Object.from_record(obj) for obj in record.get("objects", ())]
-    return {
-        "category": [obj.category for obj in objects],
-        "bbox": [
-            (x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)) for x0, y0, x1, y1 in (o.box for o in objects)
-        ],
-        "area": [obj.area or obj.measure_area() for obj in objects],
-        "iscrowd": [obj.crowd for obj in objects],
-        "segmentation": [obj.rings for obj in objects],
-        "keypoints": [list(map(list, obj.keypoints)) for obj in objects],
-    }
 
 
 def _value(dtype: str) -> Column:

@@ -3,8 +3,7 @@
 import struct
 from collections.abc import Sequence
 
-import google_crc32c
-
+from cropctl import labels
 from cropctl.core import quick_json
 from cropctl.core.types import Record
 from cropctl.dataset.formats import tf_example
@@ -27,7 +26,11 @@ _FORMATS = {".jpg": "jpeg", ".tif": "tiff"}
 
 
 class TfRecordWriter(ShardWriter):
+    needs_extra = "tfrecord"
+
     def write(self, sample: EncodedSample) -> dict[str, Record]:
+        import google_crc32c
+
         self._check_size(sample, MAX_SAMPLE_BYTES, "TFRecord")
         payloads: dict[str, tuple[str, Payload]] = {
             **{
@@ -103,8 +106,6 @@ def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes
 
 
 def _objects(objects: Sequence[Record], height: int, width: int, names: Sequence[str]) -> dict[str, bytes]:
-    from cropctl.labels import Object
-
     edges = {"xmin": width, "ymin": height, "xmax": width, "ymax": height}
     features = {
         **{
@@ -113,7 +114,7 @@ def _objects(objects: Sequence[Record], height: int, width: int, names: Sequence
         },
         "class/label": integers(o["category"] + FIRST_OBJECT_LABEL for o in objects),
         "class/text": texts(names[o["category"]] for o in objects),
-        "area": floats([o.get("area") or Object.from_record(o).measure_area() for o in objects]),
+        "area": floats([o.get("area") or labels.Object.from_record(o).measure_area() for o in objects]),
         "is_crowd": integers(int(o.get("crowd", False)) for o in objects),
         "difficult": integers(o.get("difficulty", 0) for o in objects),
         "truncated": integers(int(o.get("cut", False)) for o in objects),

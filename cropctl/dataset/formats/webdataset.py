@@ -25,9 +25,8 @@ from cropctl.dataset.sample import EncodedSample, Payload
 BLOCK = tarfile.BLOCKSIZE
 SAMPLES_FOR_COLUMNS = 2000  # of each split; all of them would mean reading every receipt
 
-_BLANK = tarfile.TarInfo("").tobuf(
-    tarfile.PAX_FORMAT
-)  # its time is 0 and its owner nameless, so that runs match
+# Its time is 0 and it has no owner, so that two runs give the same bytes.
+_BLANK = tarfile.TarInfo("").tobuf(tarfile.PAX_FORMAT)
 _OWNER, _TIME, _REST = _BLANK[100:124], _BLANK[136:148], _BLANK[155:]
 _BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:136])
 
@@ -41,7 +40,7 @@ _DTYPES = {
 
 
 def escape(key: str) -> str:
-    """Readers end a key at the first dot of its base name, and skip names that start with `__`."""
+    """Makes a key safe: readers end one at the first dot of its base name, and skip names like `__x`."""
     parts = key.replace("%", "%25").replace("\n", "%0A").split("/")
     parts[-1] = parts[-1].replace(".", "%2E")
     return "/".join(f"%5F{part[1:]}" if part.startswith("__") else part for part in parts)
@@ -52,7 +51,7 @@ def unescape(name: str) -> str:
 
 
 def header(name: str, size: int) -> bytes:
-    """What `tarfile` writes. It is ten times as slow as filling in a blank, which serves most names."""
+    """A member's header, as `tarfile` writes it. For most names a blank is filled in, ten times as fast."""
     if name.isascii() and len(name) <= 100 and size < 8**11:
         text, digits = name.encode(), b"%011o\0" % size
         checksum = _BLANK_SUM + sum(text) + sum(digits)
@@ -97,7 +96,7 @@ class WebDatasetWriter(ShardWriter):
 
 
 def _columns(splits: Sequence[str | None], samples: Samples, settings: ShardSettings) -> list[Record] | None:
-    """`datasets` would infer them from five samples, and fail on later objects of another kind."""
+    """Declares the columns. `datasets` would infer them from five samples, and fail on later ones."""
     columns: dict[str, Record] = {}
     for split in splits:
         kept = (line["slots"] for line in samples(split) if line.get("slots"))

@@ -7,7 +7,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from isal.isal_zlib import crc32
 
@@ -44,7 +44,7 @@ class Staged(NamedTuple):
 
 
 class StagedFile:
-    """Hashes while it writes, and starts the disk early, so that the last sync has little to wait for."""
+    """A file being written and hashed. It flushes as it goes, so the final sync has little to wait for."""
 
     def __init__(self, path: Path, buffer_bytes: int = 8 << 10) -> None:
         self._path, self._file, self._hash = (
@@ -64,9 +64,9 @@ class StagedFile:
         self._hash.update(data)
         self.size += len(data)
         if self.size - self._handed_over > WRITE_BEHIND_BYTES:
-            self._start_the_disk()
+            self._flush_to_disk()
 
-    def _start_the_disk(self) -> None:
+    def _flush_to_disk(self) -> None:
         self._file.flush()
         if hasattr(os, "posix_fadvise"):
             # From the start: pages that have reached the disk are freed, and then serve for the next ones.
@@ -74,7 +74,7 @@ class StagedFile:
         self._handed_over = self.size
 
     def finish(self) -> Staged:
-        self._start_the_disk()
+        self._flush_to_disk()
         self._file.close()
         return Staged(self._path, self.size, self._hash.hexdigest())
 
@@ -94,7 +94,19 @@ class ShardSettings(NamedTuple):
 
 
 class ShardWriter(ABC):
-    """Writes one shard's files into `scratch`. `folder` is its split's, with a slash, or empty."""
+    """Writes one shard's files into `scratch`. `folder` is its split's folder with a slash, or empty.
+
+    A subclass implements `write`, and overrides those of the answers below that differ for its format. Its
+    module must import without the extra that it needs.
+    """
+
+    needs_extra: ClassVar[str | None] = None  # the optional install, by its name in pyproject.toml
+    has_loose_files: ClassVar[bool] = False  # each picture is a file of its own, with label files beside it
+    stacks_arrays: ClassVar[bool] = False  # samples are raw arrays, and must all have one shape and dtype
+    holds_extras: ClassVar[bool] = True  # the other members of a tar that a sample came from
+    cannot_hold_npy: ClassVar[str | None] = None  # the part of the format that cannot, in words for an error
+    large_codec: ClassVar[Literal["tiff", "npy"]] = "npy"  # what `auto` takes for an image too large for PNG
+    top_names: ClassVar[Sequence[str]] = ("shard-000000.tar", "shard-000000.npy")  # which no input may match
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         self._scratch, self._folder, self._settings = scratch, folder, settings
@@ -103,13 +115,14 @@ class ShardWriter(ABC):
 
     @abstractmethod
     def write(self, sample: EncodedSample) -> dict[str, Record]:
-        """Returns a slot, which says where to read it back, for each picture, and for `extras/EXTENSION`."""
+        """Stores a sample. Returns a slot for each role and `extras/EXTENSION`: where to read it back."""
 
     def close(self) -> dict[str, Staged]:
-        """The files, by their names in the output. A shard with no sample has none."""
+        """Finishes the files, and returns them by their names in the output. An empty shard has none."""
         return {name: file.finish() for name, file in self._open.items()}
 
     def abandon(self) -> None:
+        """Closes whatever is still open, after a failure too."""
         for file in self._open.values():
             file.abandon()
 
@@ -117,7 +130,7 @@ class ShardWriter(ABC):
     def dataset_files(
         cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
     ) -> DatasetFiles:
-        """The files that speak for the whole output."""
+        """Yields the files that describe the whole output, such as `annotations.json`."""
         return iter(())
 
     def _scratch_path(self) -> Path:
@@ -132,12 +145,14 @@ class ShardWriter(ABC):
             )
 
     def _file(self, name: str) -> StagedFile:
+        """The file that will have this name in the output. It is opened on first use."""
         if name not in self._open:
             self._open[name] = StagedFile(self._scratch_path(), SHARD_BUFFER_BYTES)
         return self._open[name]
 
 
 def slot_at(name: str, offset: int, data: bytes | memoryview) -> Record:
+    """The slot of `data`, which lies at `offset` in the file `name`."""
     return {"file": name, "offset": offset, "length": len(data), "crc32": crc32(data)}
 
 
@@ -146,7 +161,7 @@ def size_of(payload: Payload) -> int:
 
 
 def chunks_of(payload: Payload) -> Iterator[bytes]:
-    """Takes the payload's bytes, once, without holding all of a file's."""
+    """Yields the payload's bytes in pieces. If they were in a file, it is then deleted."""
     if isinstance(payload, bytes):
         yield payload
         return
@@ -162,6 +177,7 @@ def copy_to_slot(
     name: str,
     offset: int,
 ) -> Record:
+    """Writes the chunks, and returns their slot."""
     length = checksum = 0
     for chunk in chunks:
         write(chunk)
@@ -170,5 +186,5 @@ def copy_to_slot(
 
 
 def printable(text: str) -> str:
-    """Valid Unicode, which a key is not if its file's name is not UTF-8."""
+    """Makes text valid Unicode. A key is not, if its file's name is not UTF-8."""
     return text.encode(errors="backslashreplace").decode()

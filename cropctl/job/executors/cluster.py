@@ -5,14 +5,17 @@ import uuid
 from collections.abc import Mapping
 from concurrent.futures import CancelledError, Future
 from contextlib import suppress
+from itertools import islice
 from typing import Any
 
 from distributed import Client, KilledWorker
 
 from cropctl import __version__
+from cropctl.dataset.output import LOCK
 from cropctl.errors import OutputError, PipelineError
 from cropctl.job.executors.base import Executor, R, T, Task
 from cropctl.job.executors.cluster_worker import Assignment, Landmarks, cropctl_task, dismiss, fault_here
+from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
 from cropctl.storage import portable
 
@@ -21,12 +24,21 @@ FIRST_WORKER_SECONDS = 120
 
 
 class Cluster(Executor):
-    def __init__(self, job: Job, address: str, landmarks: Landmarks, memory: int | None) -> None:
-        self._address = portable(address, address) if "://" in address else address
+    def __init__(self, job: Job, address: str, memory: int | None) -> None:
+        self._given_address = address
+        self._address = portable(address, address) if "://" in address else address  # without credentials
         self._assignment = Assignment(uuid.uuid4().hex, job, memory)
         self._progress = 0
+
+    def connect(self, found: FoundSources) -> "Cluster":
+        """Connects, and checks that every worker can do the job."""
+        output = found.job.output.folder
+        landmarks = [
+            (own.folder, entry.name) for own in found.inputs.listings.values() for entry in islice(own, 1)
+        ]
+        landmarks += [(output, name) for name in output.existing([LOCK])]
         try:
-            self._client: Any = Client(address, timeout=CONNECT_SECONDS, set_as_default=False)
+            self._client: Any = Client(self._given_address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise PipelineError(
                 f"no Dask scheduler answers at {self._address} ({type(error).__name__}); "
@@ -41,6 +53,7 @@ class Cluster(Executor):
         # A task's result, not scattered data: the scheduler can make it again for a worker that is lost.
         self._shared = self._client.submit(bytes, pickle.dumps(self._assignment), pure=False)
         self._executor = self._client.get_executor(pure=False)
+        return self
 
     def _check_workers(self, landmarks: Landmarks) -> None:
         def version() -> str:  # nested, so that it is sent whole, to machines that may lack cropctl

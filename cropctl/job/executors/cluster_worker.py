@@ -8,13 +8,11 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 
 from cropctl.core.system import keep_buffers
-from cropctl.dataset.formats import writer_for
 from cropctl.errors import CropctlError
 from cropctl.sources.job import Job
 from cropctl.storage import portable
 from cropctl.storage.folder import Folder
-from cropctl.worker.memory import Ledger
-from cropctl.worker.worker import Worker
+from cropctl.worker.worker import MemoryBudget, Worker
 
 Landmarks = list[tuple[Folder, str]]  # files that a worker must see
 
@@ -23,13 +21,15 @@ _lock = threading.Lock()
 
 
 class Assignment(NamedTuple):
+    """What a cluster's worker needs once for a whole run."""
+
     run: str
     job: Job
     memory: int | None
 
 
 def cropctl_task(assignment: bytes, work: bytes) -> tuple[Any, int]:
-    """The result, and the progress that is not reported yet. Its name is what Dask's dashboard shows."""
+    """Runs one task, and returns its result with the progress made. Dask's dashboard shows this name."""
     if not (worker := _worker_for(pickle.loads(assignment))):
         return None, 0
     task, item = pickle.loads(work)
@@ -42,12 +42,13 @@ def _worker_for(assignment: Assignment) -> Worker | None:
     with _lock:
         if run not in _workers:
             keep_buffers(True)
-            ledger = Ledger.among_threads(memory or (host.memory_manager.memory_limit or 0) // 2)
-            _workers[run] = Worker(job, host.state.nthreads + job.waits, ledger)
+            budget = MemoryBudget.among_threads(memory or (host.memory_manager.memory_limit or 0) // 2)
+            _workers[run] = Worker(job, host.state.nthreads + job.waits, budget)
         return _workers[run]
 
 
 def dismiss(run: str) -> None:
+    """Stops the run's work in this process, and refuses any more of it."""
     with _lock:
         worker, _workers[run] = _workers.get(run), None
     if worker:
@@ -56,8 +57,9 @@ def dismiss(run: str) -> None:
 
 
 def fault_here(job: Job, landmarks: Landmarks) -> str | None:
+    """Why this worker cannot do the job, if it cannot."""
     try:
-        writer_for(job.config.output.format)
+        job.config.output.check_installed()
         for folder, name in landmarks:
             if not folder.stat(name):
                 return (

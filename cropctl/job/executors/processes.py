@@ -16,8 +16,7 @@ from cropctl.core.system import tune_process
 from cropctl.errors import OutputError
 from cropctl.job.executors.base import POLL_SECONDS, Executor, R, T, Task
 from cropctl.sources.job import Job
-from cropctl.worker.memory import Ledger
-from cropctl.worker.worker import Worker
+from cropctl.worker.worker import MemoryBudget, Worker
 
 _INTERRUPTS = {signal.SIGINT, signal.SIGTERM}
 _KILLED = (
@@ -27,7 +26,7 @@ _KILLED = (
 
 
 class _Shared(NamedTuple):
-    ledger: Ledger
+    budget: MemoryBudget
     progress: Any  # a count that is not reported yet
     threads: Any  # how many each process should have; more, once others have nothing left to do
 
@@ -39,7 +38,7 @@ class Processes(Executor):
         context = multiprocessing.get_context("fork" if may_fork else "spawn")
         self._processes, self._workers, self.in_flight = processes, workers, processes + 1
         threads = context.Value("i", -(-workers // processes), lock=False)
-        self._shared = _Shared(Ledger.among_processes(memory, context), context.Value("q", 0), threads)
+        self._shared = _Shared(MemoryBudget.among_processes(memory, context), context.Value("q", 0), threads)
         far_end, self._lifeline = context.Pipe(duplex=False)
         gc.freeze()  # or collections in a fork would copy every page
         self._pool = ProcessPoolExecutor(
@@ -88,16 +87,17 @@ def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connect
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
     tune_process()
-    _worker = Worker(job, shared.threads.value + job.waits, shared.ledger)
+    _worker = Worker(job, shared.threads.value + job.waits, shared.budget)
     threading.Thread(target=_keep_in_touch, args=(shared, lifeline), daemon=True).start()
 
 
 def _keep_in_touch(shared: _Shared, lifeline: Connection) -> None:
+    """Reports progress until the parent closes the lifeline, or dies."""
     while not lifeline.poll(POLL_SECONDS / 2):
         with shared.progress.get_lock():
             shared.progress.value += _worker.take_progress()
         _worker.pool.grow_to(shared.threads.value + _worker.job.waits)
-    os._exit(0)  # it must not write on after the process that holds the output's lock, however that ends
+    os._exit(0)  # the parent held the output's lock, so nothing more may be written
 
 
 def _perform(task: Task[T, R], item: T) -> R | None:

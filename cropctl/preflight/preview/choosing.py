@@ -9,19 +9,15 @@ from typing import NamedTuple
 from cropctl.config.keys import Config
 from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
-from cropctl.dataset.output import OutputFolder
 from cropctl.errors import InputError, ParameterError
 from cropctl.preflight.preview.scene import Scene, scene_of
 from cropctl.preflight.preview.sheet import sheet_of
 from cropctl.preflight.preview.target import check_target, save
-from cropctl.sources.finding import Inventory
-from cropctl.sources.inputs import Listings
+from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.source import Source
-from cropctl.storage import open_folder
-from cropctl.worker.memory import Ledger
-from cropctl.worker.opening import Opened
-from cropctl.worker.tasks import surveyed
-from cropctl.worker.worker import Worker
+from cropctl.worker.counting import count_opened
+from cropctl.worker.opening import OpenSource
+from cropctl.worker.worker import MemoryBudget, Worker
 
 MOST_FAILURES = 5  # in the search for one row
 
@@ -41,58 +37,57 @@ class Previewed(NamedTuple):
 
 
 def preview(config: Config, target: str, choices: PreviewOptions, progress: Progress) -> Previewed:
-    listings, target = Listings(config, progress), os.path.expanduser(target)
-    check_target(target, config, listings, choices.overwrite)
-    inventory = Inventory(config, listings, OutputFolder(open_folder(config.output.path)), progress)
-    count = _count_matches(inventory, choices.patterns)
+    """Draws a few sources and their samples into the PNG file `target`."""
+    found, target = find_sources(config, progress), os.path.expanduser(target)
+    check_target(target, config, found.inputs, choices.overwrite)
+    count = _count_matches(found, choices.patterns)
     rows, failures = min(choices.rows, count), list[str]()
     # One from each stretch of the sorted names, so that they come from different folders.
-    stretches = groupby(
-        enumerate(_matching(inventory, choices.patterns)), lambda item: item[0] * rows // count
-    )
-    worker, found = Worker(inventory.job, usable_cores(), Ledger.among_threads(None)), []
+    stretches = groupby(enumerate(_matching(found, choices.patterns)), lambda item: item[0] * rows // count)
+    worker, tried = Worker(found.job, usable_cores(), MemoryBudget.among_threads(None)), []
     try:
         with progress.phase("drawing", "inputs", rows) as advance:
             for _, stretch in stretches:
                 sources = (source for _, source in stretch)
-                found.append(_first_scene(worker, sources, choices.bands, failures, progress))
+                tried.append(_first_scene(worker, sources, choices.bands, failures, progress))
                 advance(1)
     finally:
         worker.pool.stop()
-    if not (scenes := [scene for scene in found if scene]):
+    if not (scenes := [scene for scene in tried if scene]):
         raise InputError(
             failures[0] if failures else "no input gives a sample, as none has a box; check them"
         )
     save(sheet_of(config, scenes), target, choices.compact)
-    return Previewed(len(scenes), inventory.count, failures)
+    return Previewed(len(scenes), found.total, failures)
 
 
-def _matching(inventory: Inventory, patterns: Sequence[str]) -> Iterator[Source]:
-    for source in inventory.sources.values():
+def _matching(found: FoundSources, patterns: Sequence[str]) -> Iterator[Source]:
+    for source in found.sources.values():
         names = source.key, source.name, source.origin
         if not patterns or any(name == p or fnmatchcase(name, p) for p in patterns for name in names):
             yield source
 
 
-def _count_matches(inventory: Inventory, patterns: Sequence[str]) -> int:
+def _count_matches(found: FoundSources, patterns: Sequence[str]) -> int:
     for pattern in patterns:
-        if not next(_matching(inventory, [pattern]), None):
-            example = next(inventory.sources.values()).origin
+        if not next(_matching(found, [pattern]), None):
+            example = next(found.sources.values()).origin
             raise ParameterError(
                 f"--only {pattern} matches no input; give a path within the images, such as {example}"
             )
-    return sum(1 for _ in _matching(inventory, patterns)) if patterns else inventory.count
+    return sum(1 for _ in _matching(found, patterns)) if patterns else found.total
 
 
 def _first_scene(
     worker: Worker, sources: Iterator[Source], bands: Sequence[int], failures: list[str], progress: Progress
 ) -> Scene | None:
+    """Draws the first of `sources` that can be drawn, and adds earlier ones' errors to `failures`."""
     scene, limit = None, len(failures) + MOST_FAILURES
     while not scene and len(failures) < limit and (source := next(sources, None)):
         try:
-            opened = Opened(worker.job, worker.planner, source, for_pixels=True)
+            opened = worker.open(source, for_pixels=True)
             _check_bands(opened, bands)
-            if surveyed(worker, opened).total:
+            if count_opened(opened).total:
                 scene = scene_of(worker, opened, bands, progress)
         except InputError as error:
             failures.append(str(error))
@@ -102,7 +97,7 @@ def _first_scene(
     return scene
 
 
-def _check_bands(opened: Opened, bands: Sequence[int]) -> None:
+def _check_bands(opened: OpenSource, bands: Sequence[int]) -> None:
     channels = opened.inputs[0].pictures[0].shape[2]
     if bands and max(bands) >= channels:
         raise InputError(f"{opened.name} has no band {max(bands)}; give --bands from 0 to {channels - 1}")

@@ -36,7 +36,7 @@ def color_of_id(value: int, palette: bytes | None) -> Color:
 
 
 def ids_in_color(mask: Array, palette: bytes | None) -> Array:
-    """RGB. A mask that is in colour already stays so."""
+    """Returns the mask as RGB. One that is in colour already stays as it is."""
     if mask.shape[2] >= 3 and mask.dtype == np.uint8:
         return mask[..., :3]
     values, places = np.unique(ids_of(mask), return_inverse=True)
@@ -60,7 +60,7 @@ class Stretch(NamedTuple):
 
     @classmethod
     def fitting(cls, pictures: Sequence[Array], nodata: float | None, wanted: Sequence[int]) -> "Stretch":
-        """8-bit gray and colour are shown as they are."""
+        """Chooses a stretch for these pictures. 8-bit gray and colour are shown as they are."""
         channels, dtype = pictures[0].shape[2], pictures[0].dtype
         bands = tuple(wanted) if wanted and max(wanted) < channels else (0, 1, 2) if channels > 2 else (0,)
         if dtype == np.uint8 and channels <= 4:
@@ -75,7 +75,7 @@ class Stretch(NamedTuple):
 
     @np.errstate(over="ignore", invalid="ignore")
     def apply(self, pixels: Array, nodata: float | None, has_alpha: bool) -> Array:
-        """RGB, with a checkerboard where there is no data."""
+        """Returns RGB, with a checkerboard where there is no data."""
         shown = pixels[..., self.bands]
         levels = (
             np.nan_to_num((shown.astype(np.float64) - self.low) / (self.high - self.low)).clip(0, 1) * 255

@@ -14,7 +14,7 @@ def _font(size: int) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
 
 
 def _printable(text: str) -> str:
-    """The font has little more than ASCII."""
+    """Replaces the letters that the font lacks. It has little more than ASCII."""
     letters = (c for c in unicodedata.normalize("NFKD", text) if not unicodedata.combining(c))
     return "".join(c if " " <= c <= "~" or c == "·" else "?" for c in letters)
 
@@ -26,7 +26,7 @@ def width_of(text: str, size: int) -> int:
 def write(
     picture: Image.Image, left: int, baseline: int, text: str, size: int, color: Color, room: int
 ) -> int:
-    """Returns where the text ends. One that is too long loses its middle, as a path's ends say most."""
+    """Draws text, and returns where it ends. If it is too long, its middle is left out."""
     shown, kept = _printable(text), min(len(text), 400)
     while width_of(shown, size) > room and kept > 2:
         kept -= 2

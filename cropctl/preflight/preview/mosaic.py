@@ -29,13 +29,13 @@ def _scaled(size: Size, scale: float) -> Size:
 
 
 def arranged(samples: Sequence[SamplePlan], box: Size, abreast: int, captioned: bool) -> list[Cell]:
-    """Each sample has `abreast` pictures side by side."""
+    """Gives each sample that fits a place in the box. Each has `abreast` pictures side by side."""
     places = _places_in_grid(samples)
     return _as_grid(samples, places, box, abreast) if places else _in_rows(samples, box, abreast, captioned)
 
 
 def _places_in_grid(samples: Sequence[SamplePlan]) -> list[tuple[int, int]] | None:
-    """The row and column of each, if all are different tiles of one cut."""
+    """The row and column of each sample, or None unless all are different tiles of one tiling."""
     cuts = [sample.provenance.cuts[-1] for sample in samples if sample.provenance.cuts]
     origins = [(cut.windows[0].start, cut.windows[1].start) for cut in cuts]
     if len(set(origins)) < len(samples) or len({cut.frame.key for cut in cuts}) > 1:

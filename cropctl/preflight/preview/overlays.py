@@ -28,7 +28,7 @@ def _pen(picture: Image.Image) -> Iterator[ImageDraw.ImageDraw]:
 
 
 def with_mask(rgb: Array, mask: Array, palette: bytes | None) -> Array:
-    """0 is left clear. Borders are pale, so that they show where a palette is like the picture under it."""
+    """Tints the image by its mask, except where that is 0. Borders are pale, to show on any colour."""
     around = np.pad(mask, ((1, 1), (1, 1), (0, 0)), "edge")
     neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
     border = np.any([mask > neighbour for neighbour in neighbours], axis=(0, 3))[..., None]
@@ -39,7 +39,7 @@ def with_mask(rgb: Array, mask: Array, palette: bytes | None) -> Array:
 
 
 def draw_objects(picture: Image.Image, objects: Sequence["Object"], size: Size) -> None:
-    """`size` is that of the sample, in whose pixels the objects are."""
+    """Outlines the objects of a sample of `size` on its thumbnail."""
     scale = FINER * np.array([picture.width / size[1], picture.height / size[0]])
 
     def points(coordinates: Sequence[float]) -> list[tuple[float, float]]:
@@ -83,7 +83,7 @@ def draw_footprints(
 
 
 def mark(picture: Image.Image, left: int, top: int, right: int, bottom: int) -> None:
-    """Edged in dark, so that it stands out from any colour."""
+    """Draws a frame with a dark edge, which stands out from any colour."""
     pen = ImageDraw.Draw(picture)
     pen.rectangle((left - 2, top - 2, right + 2, bottom + 2), outline=BACKGROUND, width=5)
     pen.rectangle((left - 1, top - 1, right + 1, bottom + 1), outline=ACCENT, width=3)

@@ -8,6 +8,7 @@ from PIL import Image
 
 from cropctl.core.progress import Progress
 from cropctl.core.types import Array, DType, Role, Size
+from cropctl.dataset.sample import RasterMeta
 from cropctl.geometry.placement import Placement
 from cropctl.plan import recipes
 from cropctl.plan.joining import looks_like_ids
@@ -16,8 +17,7 @@ from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.preflight.preview.colors import Color, Stretch, color_of, color_of_id, ids_in_color, ids_of
 from cropctl.preflight.preview.overlays import draw_objects, with_mask
 from cropctl.sources.job import Job
-from cropctl.sources.source import RasterMeta
-from cropctl.worker.opening import Opened
+from cropctl.worker.opening import OpenSource
 from cropctl.worker.thinning import real_part
 
 Legend = dict[tuple[str, int], tuple[str, Color]]  # by kind and number, the order in which it is shown
@@ -35,7 +35,7 @@ class Thumbnail(NamedTuple):
 
 class Painter:
     def __init__(
-        self, job: Job, opened: Opened, renderer: Renderer, bands: Sequence[int], progress: Progress
+        self, job: Job, opened: OpenSource, renderer: Renderer, bands: Sequence[int], progress: Progress
     ) -> None:
         self._progress = progress
         self._job, self._opened, self._renderer, self._bands = job, opened, renderer, bands
@@ -53,7 +53,7 @@ class Painter:
         return Thumbnail(sample, size, pixels)
 
     def _rendered(self, thumbnail: Recipe, full: Recipe) -> Array:
-        """Band by band where it takes long, to show progress."""
+        """Renders a thumbnail. A large image is rendered band by band, to show progress."""
         count, height = min(full.nbytes // BAND_BYTES, thumbnail.shape[0]), thumbnail.shape[0]
         if count < 2:
             return self._renderer.render_new(thumbnail)
@@ -69,7 +69,7 @@ class Painter:
         return np.concatenate(bands)
 
     def painted(self, thumbnails: Sequence[Thumbnail], *, bare: bool = False) -> list[Image.Image]:
-        """All with one stretch, so that tiles match. A pair stands to the right of its image."""
+        """Colours thumbnails with one stretch, so that tiles match. A pair goes to the right of its image."""
         if not self._keeps_values:
             self._stretches.clear()
         return [self._painted(thumbnail, thumbnails, bare) for thumbnail in thumbnails]
@@ -96,7 +96,7 @@ class Painter:
         return layer.picture.is_mask or bool(predicted)
 
     def _palette_of(self, role: Role, mask: Array) -> bytes | None:
-        """Notes the mask's ids in the legend."""
+        """Returns the mask's palette, and adds its ids to the legend."""
         palette = self._opened.metas.get(role, RasterMeta()).palette
         for value in map(int, np.unique(ids_of(mask))[:MOST_IDS]) if mask.shape[2] < 3 else ():
             if value:
@@ -116,9 +116,9 @@ class Painter:
         return self._stretches[kind].apply(pixels, nodata, has_alpha)
 
     def _draw_objects(self, picture: Image.Image, sample: SamplePlan) -> None:
-        placer, catalog = self._opened.placer, self._job.catalog
-        assert placer and catalog
-        objects = placer.place(sample.provenance.placement, sample.shape[:2]).annotation.objects
+        catalog = self._job.catalog
+        assert catalog and self._opened.objects
+        objects = self._opened.objects.placed_in(sample).annotation.objects
         draw_objects(picture, objects, sample.shape[:2])
         for category in {obj.category for obj in objects}:
             self.legend["labels", category] = catalog.names[category], color_of(category)

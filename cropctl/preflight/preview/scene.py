@@ -1,8 +1,6 @@
 """One row of the sheet: a source beside its samples, or tiles beside the image that they make."""
 
-import tempfile
 from collections.abc import Collection, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from PIL import Image
@@ -17,9 +15,9 @@ from cropctl.preflight.preview.lettering import write
 from cropctl.preflight.preview.mosaic import CAPTION, Cell, arranged, fitted
 from cropctl.preflight.preview.overlays import draw_footprints, mark, strike_out
 from cropctl.preflight.preview.painting import Legend, Painter
-from cropctl.worker.making import SampleRange, make
-from cropctl.worker.opening import Opened
-from cropctl.worker.spill import SpillBuffer
+from cropctl.worker.making import SampleRange
+from cropctl.worker.opening import OpenSource
+from cropctl.worker.shard import try_samples
 from cropctl.worker.worker import Worker
 
 PANEL: Size = (440, 600)
@@ -38,15 +36,15 @@ class Scene(NamedTuple):
     legend: Legend
 
 
-def scene_of(worker: Worker, opened: Opened, bands: Sequence[int], progress: Progress) -> Scene:
+def scene_of(worker: Worker, opened: OpenSource, bands: Sequence[int], progress: Progress) -> Scene:
     with opened.renderer() as renderer:
         renderer.map = worker.pool.map
         composer = _Composer(worker, opened, Painter(worker.job, opened, renderer, bands, progress))
-        return composer.joining() if opened.joins else composer.cutting()
+        return composer.joining() if opened.source.tiles else composer.cutting()
 
 
 class _Composer:
-    def __init__(self, worker: Worker, opened: Opened, painter: Painter) -> None:
+    def __init__(self, worker: Worker, opened: OpenSource, painter: Painter) -> None:
         self._worker, self._opened, self._painter = worker, opened, painter
         self._job, self._samples = worker.job, opened.plan.samples
 
@@ -95,7 +93,7 @@ class _Composer:
         return arranged(samples, box, _abreast(samples), captioned=bool(self._class_of(samples[0])))
 
     def _marked(self, cells: list[Cell]) -> Cell | None:
-        """One sample is marked on both sides, since outlines that overlap do not show how large each is."""
+        """The middle sample. It is marked on both sides, as overlapping outlines hide how large each is."""
         cuts = self._samples[0].provenance.cuts
         if len(self._samples) == 1 or (cuts and cuts[-1].frame.is_interleaved):
             return None
@@ -123,13 +121,11 @@ class _Composer:
         return mosaic
 
     def _thinned(self, numbers: list[int]) -> set[int]:
-        """The samples are made as a run makes them, since that is what decides."""
+        """Which of these samples `keep_empty` drops. They are made as in a run, since pixels may decide."""
         if self._job.config.output.keep_empty == 1:
             return set()
         numbers = sorted(numbers)
-        with tempfile.TemporaryDirectory() as scratch:
-            portion = SampleRange(self._opened.source, len(self._samples), numbers)
-            (made,) = make(self._worker, [portion], SpillBuffer(Path(scratch), 0))
+        made = try_samples(self._worker, SampleRange(self._opened.source, len(self._samples), numbers))
         if made.failure:
             raise InputError(made.failure)
         return {number for number, sample in zip(numbers, made.samples, strict=True) if not sample.pictures}

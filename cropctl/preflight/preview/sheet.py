@@ -75,7 +75,7 @@ def _draw_arrow(sheet: Image.Image, x: int, y: int) -> None:
 
 
 def _write_legend(sheet: Image.Image, legend: Legend, baseline: int) -> None:
-    """Each kind has an equal share of the line, and what does not fit is counted."""
+    """Writes the mask values and the classes on one line. Those that do not fit are counted."""
     kinds = {
         kind: [legend[key] for key in keys] for kind, keys in groupby(sorted(legend), lambda key: key[0])
     }

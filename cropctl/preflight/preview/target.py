@@ -9,19 +9,19 @@ from PIL import Image, PngImagePlugin
 
 from cropctl.config.keys import Config
 from cropctl.errors import OutputError, ParameterError
-from cropctl.sources.inputs import Listings, folders_read
+from cropctl.sources.inputs import Inputs, folders_read
 from cropctl.storage import is_url, path_within
 
 SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be replaced
 
 
-def check_target(target: str, config: Config, listings: Listings, overwrite: bool) -> None:
+def check_target(target: str, config: Config, inputs: Inputs, overwrite: bool) -> None:
     if is_url(target) or not target.lower().endswith(".png") or os.path.isdir(target):
         raise ParameterError(f"{target}: the preview is a PNG file on this machine; write `-o preview.png`")
     path = os.path.abspath(target)
     for root, location in folders_read(config).items():
         matches_glob = not os.path.exists(location) and fnmatchcase(path, location)
-        if path_within(location, path) is not None or matches_glob or _is_listed(path, listings, root):
+        if path_within(location, path) is not None or matches_glob or _is_listed(path, inputs, root):
             raise ParameterError(
                 f"{target} lies among the {root} that the pipeline reads; write the preview elsewhere"
             )
@@ -31,9 +31,9 @@ def check_target(target: str, config: Config, listings: Listings, overwrite: boo
         )
 
 
-def _is_listed(path: str, listings: Listings, root: str) -> bool:
-    """Under any name, since an input may be a link to it."""
-    listing = listings.of[root]
+def _is_listed(path: str, inputs: Inputs, root: str) -> bool:
+    """Whether the file is an input under any name: an input may be a link to it."""
+    listing = inputs.listings[root]
     if is_url(listing.folder.location) or not os.path.isfile(path):
         return False
     size = os.path.getsize(path)

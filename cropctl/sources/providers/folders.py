@@ -1,77 +1,74 @@
-"""Sources from a folder of image files, or of other tools' tars, each with a key of its own."""
+"""Image files, in a folder or named by a glob."""
 
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from itertools import accumulate, groupby
 
 from cropctl.core.names import extension_of, stem_of
-from cropctl.core.progress import Advance
 from cropctl.core.table import Table
-from cropctl.errors import InputError
 from cropctl.images.names import EXTENSIONS
-from cropctl.sources.job import Root
-from cropctl.sources.providers.tars import TAR_EXTENSIONS, is_tar, samples_in
-from cropctl.sources.source import FileRef, Part, Source
+from cropctl.sources.providers.base import Provider
+from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
-from cropctl.storage.listing import Listing
 
-Candidates = Table[tuple[Source, str]]  # by stem, each with what its key gets where another has that stem
+Candidates = Table[tuple[Source, str]]  # sorted by key; each with what tells it from others of that key
 
-
-def sources_in(
-    listing: Listing, root: Root, is_companion: Callable[[str], bool], ignored: Counter[str], advance: Advance
-) -> Iterator[Source]:
-    """Tars are read only where there is no image file."""
-    found: Candidates = Table()
-    tars, dotted_folders = [], set()
-    for entry in listing:
-        if is_tar(entry.name) and not listing.why_ignored(entry.name, TAR_EXTENSIONS):
-            tars.append(entry)
-        elif reason := listing.why_ignored(entry.name, EXTENSIONS):
-            ignored[reason] += 1
-        elif not is_companion(entry.name):
-            stem = stem_of(entry.name)
-            extension = entry.name[len(stem) + 1 :]
-            key = stem if stem.strip(".") else extension_of(entry.name)[1:] or "_"  # `..` names no file
-            found[f"{stem}\0{extension}"] = _source(key, entry), extension
-            if "." in (folder := entry.name.rpartition("/")[0]):
-                dotted_folders.add(folder)
-    if found:
-        ignored["tars beside image files"] += len(tars)
-        tars.clear()
-    for tar in tars:
-        try:
-            for number, sample in enumerate(samples_in(tar, root, ignored)):
-                found[f"{sample.key}\0{tar.name}\0{number:012}"] = (
-                    sample,
-                    stem_of(tar.name).rpartition("/")[2],
-                )
-                advance(0)
-        except InputError as error:
-            yield _source(f"{tar.name}/", tar)._replace(problem=str(error))  # no sample's key ends so
-    yield from _keyed(found, _stems_of_folders_named_as_images(dotted_folders))
+_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
 
-def _source(key: str, file: Entry) -> Source:
-    return Source(key, file.name, file.name, (Part({"image": FileRef("images", *file)}),))
+class FolderProvider(Provider):
+    """Each image file is a source, whose key is its relative path without the extension."""
+
+    def claims(self) -> bool:
+        return True
+
+    def sources(self) -> Iterator[Source]:
+        images, dotted_folders = Candidates(), set()
+        for entry in self.listing:
+            if self.is_tar(entry.name):
+                self.search.ignored["tars beside image files"] += 1
+            elif self.count_unless_image(entry.name):
+                stem = stem_of(entry.name)
+                extension = entry.name[len(stem) + 1 :]
+                key = stem if stem.strip(".") else extension_of(entry.name)[1:] or "_"  # `..` names no file
+                images[f"{stem}\0{extension}"] = file_source(key, entry), extension
+                if "." in (folder := entry.name.rpartition("/")[0]):
+                    dotted_folders.add(folder)
+        return with_distinct_keys(images, _stems_of_folders_named_as_images(dotted_folders))
+
+    def is_tar(self, name: str) -> bool:
+        return name.lower().endswith(_TAR_ENDINGS) and not self.listing.why_ignored(name)
+
+    def count_unless_image(self, name: str) -> bool:
+        """Returns whether the file is an image. If it is nothing to read at all, it is counted as ignored."""
+        if reason := self.listing.why_ignored(name, EXTENSIONS):
+            self.search.ignored[reason] += 1
+        return not (reason or self.search.companions.is_companion(name))
 
 
-def _stems_of_folders_named_as_images(folders: set[str]) -> set[str]:
-    """The sample of a.jpg cannot be written as a.png where a folder has that name."""
-    paths = (path for folder in folders for path in accumulate(folder.split("/"), "{}/{}".format))
-    return {stem_of(path) for path in paths if extension_of(path) in EXTENSIONS}
+def file_source(key: str, file: Entry) -> Source:
+    return Source(key, file.name, file.name, {"image": FileRef("images", *file)})
 
 
-def _keyed(found: Candidates, taken: set[str]) -> Iterator[Source]:
-    """A coined key sorts after its stem, so a file that already has that name is still to come."""
-    for stem, group in groupby(found.values(), lambda candidate: candidate[0].key):
+def with_distinct_keys(candidates: Candidates, taken: set[str]) -> Iterator[Source]:
+    """Lengthens the keys that several sources share, or that are `taken`: a.jpg and a.png give a_jpg, a_png.
+
+    A longer key sorts after the shared one, so a file that really has that name is still to come, and will
+    find it taken.
+    """
+    for shared, group in groupby(candidates.values(), lambda candidate: candidate[0].key):
         rivals = list(group)
-        if len(rivals) == 1 and stem not in taken:
+        if len(rivals) == 1 and shared not in taken:
             yield rivals[0][0]
             continue
         for source, distinction in rivals:
-            key = f"{stem}_{distinction}"
+            key = f"{shared}_{distinction}"
             while key in taken:
                 key += "_"
             taken.add(key)
             yield source._replace(key=key)
+
+
+def _stems_of_folders_named_as_images(folders: set[str]) -> set[str]:
+    """Keys to avoid: the sample of a.jpg cannot be written as a.png where a folder has that name."""
+    paths = (path for folder in folders for path in accumulate(folder.split("/"), "{}/{}".format))
+    return {stem_of(path) for path in paths if extension_of(path) in EXTENSIONS}

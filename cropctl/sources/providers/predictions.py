@@ -9,31 +9,29 @@ from cropctl.core.types import Record
 from cropctl.dataset.formats.files import file_stem
 from cropctl.dataset.formats.webdataset import escape
 from cropctl.errors import InputError
-from cropctl.sources.companions import ANY_TAG, Companions
-from cropctl.sources.job import Predictions, Root
-from cropctl.sources.pictures import PictureFile
-from cropctl.sources.source import FileRef, Part, Source
+from cropctl.sources.companions import ANY_TAG, CompanionFolder
+from cropctl.sources.job import PredictionShape
+from cropctl.sources.pictures import open_picture
+from cropctl.sources.source import FileRef, Root, Source, StoredTile
 
 VOTERS = 9  # so that one odd file at the start does not put the blame on all the others
 
 
-def with_predictions(source: Source, found: Companions) -> Source:
-    """Each part's image becomes its prediction, whose `expected` is still the tile's."""
-    parts, problem = [], None
-    for part in source.parts:
-        assert part.record
-        tile = part.refs["image"]
+def with_predictions(source: Source, found: CompanionFolder) -> Source:
+    """Replaces each tile's image by its prediction. The file's `expected` shape stays that of the tile."""
+    tiles, problem = [], None
+    for files, record, _ in source.tiles:
         try:
-            ref = found.find(f"the tile {part.record['key']}", _names_for(part.record, found))
+            ref = found.claim(f"the tile {record['key']}", _names_for(record, found))
         except InputError as error:
             ref, problem = None, problem or str(error)
-        image = ref._replace(expected=tile.expected) if ref else tile
-        parts.append(Part({"image": image}, part.record, absent=not ref))
-    return source._replace(parts=tuple(parts), extras={}, problem=problem)
+        image = ref._replace(expected=files["image"].expected) if ref else files["image"]
+        tiles.append(StoredTile({"image": image}, record, absent=not ref))
+    return source._replace(tiles=tuple(tiles), extras={}, problem=problem)
 
 
-def _names_for(tile: Record, found: Companions) -> Iterator[str]:
-    """A loop over the tiles may have kept any of the names and folders under which it met them."""
+def _names_for(tile: Record, found: CompanionFolder) -> Iterator[str]:
+    """The names that a tile's prediction may have. A user's script may keep the tile's folders, or not."""
     key, split = tile["key"], tile.get("split")
     names = dict.fromkeys((key, escape(key), file_stem(key)))
     folders = ["", f"{split}/"] if split else [""]
@@ -43,9 +41,9 @@ def _names_for(tile: Record, found: Companions) -> Iterator[str]:
     return (folder + name + tag for tag, folder, name in product(tags, folders, names))
 
 
-def usual_prediction(sources: Table[Source], found: Companions, root: Root) -> Predictions:
-    """What most of the first few are like."""
-    refs = (part.refs["image"] for source in sources.values() for part in source.parts if not part.absent)
+def usual_prediction(sources: Table[Source], found: CompanionFolder, root: Root) -> PredictionShape:
+    """Reads the headers of the first few predictions, and returns what most of them are like."""
+    refs = (tile.files["image"] for source in sources.values() for tile in source.tiles if not tile.absent)
     votes, faults = [], []
     for ref in islice(refs, VOTERS):
         try:
@@ -58,17 +56,17 @@ def usual_prediction(sources: Table[Source], found: Companions, root: Root) -> P
     return max(votes, key=lambda vote: tally[vote[:3]])
 
 
-def _none_found(first: Source, found: Companions) -> InputError:
-    name = found.expected_name((first.parts[0].record or {})["key"])
+def _none_found(first: Source, found: CompanionFolder) -> InputError:
+    name = found.expected_name(first.tiles[0].record["key"])
     return InputError(first.problem or f"no tile has a prediction; name each as its tile is, such as {name}")
 
 
-def _describe(ref: FileRef, root: Root) -> Predictions:
+def _describe(ref: FileRef, root: Root) -> PredictionShape:
     assert ref.expected
     (tile_height, tile_width, _), _ = ref.expected
-    header = PictureFile(root, ref, as_mask=True).header
+    header = open_picture(root, ref, as_mask=True).header
     if not header.palette:
-        header = PictureFile(root, ref, as_mask=False).header
+        header = open_picture(root, ref, as_mask=False).header
     height, width, channels = header.shape
     scale = height // tile_height
     if (height, width) != (tile_height * scale, tile_width * scale):
@@ -78,4 +76,4 @@ def _describe(ref: FileRef, root: Root) -> Predictions:
         raise InputError(
             f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}; {way_out}"
         )
-    return Predictions(scale, channels, header.dtype.name, header.palette, root.show(ref.name))
+    return PredictionShape(scale, channels, header.dtype.name, header.palette, root.show(ref.name))

@@ -1,70 +1,78 @@
-"""Sources from the output of an earlier run."""
+"""The output of an earlier run, in any format."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
-from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record
 from cropctl.dataset import receipts
-from cropctl.dataset.formats import is_plain_file
+from cropctl.dataset.receipts import MANIFEST
+from cropctl.dataset.sample import RasterMeta
+from cropctl.dataset.slots import is_plain_file
 from cropctl.errors import PipelineError
-from cropctl.sources.source import FileRef, Part, RasterMeta, Source
+from cropctl.sources.providers.base import Inherited, Provider
+from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
-from cropctl.storage.listing import Listing
 
 
-class StoredOutput:
-    def __init__(self, listing: Listing) -> None:
-        self._listing, self._folder, self.where = listing, listing.folder, listing.where
-        if not (manifest := receipts.read_document(self._folder, receipts.MANIFEST)):
+class OutputProvider(Provider):
+    """Each stored sample is a source. It keeps its key, split, class, objects and place in the original."""
+
+    def claims(self) -> bool:
+        return self.listing.is_cropctl_output
+
+    def sources(self) -> Iterator[Source]:
+        return (source for source, record in self.stored_samples() if "dropped" not in record)
+
+    def inherited(self) -> Inherited:
+        return Inherited(self.manifest.get("classes"), self.manifest.get("catalog"))
+
+    @cached_property
+    def manifest(self) -> Record:
+        if not (manifest := receipts.read_document(self.root.folder, MANIFEST)):
             raise PipelineError(
-                f"{self.where} is a cropctl output with no {receipts.MANIFEST}, so samples may be "
+                f"{self.listing.where} is a cropctl output with no {MANIFEST}, so samples may be "
                 "missing; finish it with the command that began it"
             )
-        self.manifest = manifest
-        with receipts.reading(self._folder, receipts.MANIFEST):
-            self.splits: list[str] = list(manifest["splits"])
-            self._receipts = [(shard["receipt"], shard["sha256"]) for shard in manifest["shards"]]
+        return manifest
 
-    def samples(self, advance: Advance) -> Iterator[Source]:
-        """Those that were thinned too, marked as absent."""
+    def stored_samples(self) -> Iterator[tuple[Source, Record]]:
+        """Yields every sample in the receipts with its line there, including those that were thinned."""
         files: Table[Entry] = Table()
-        for entry in self._listing:
+        for entry in self.listing:
             files[entry.name] = entry
-        for receipt, sha256 in self._receipts:
-            yield from self._samples_of(receipt, sha256, files)
-            advance(0)
-
-    def _samples_of(self, receipt: str, sha256: str, files: Table[Entry]) -> list[Source]:
-        head, lines = receipts.read_receipt(self._folder, receipt, sha256)
-        with receipts.reading(self._folder, receipt):
-            metas = [
-                {role: RasterMeta.from_record(meta) for role, meta in own.items()} for own in head["looks"]
-            ]
-            sources = [
-                _source(line, metas[line.pop("looks")] if "looks" in line else {}, files) for line in lines
-            ]
-            names = {name for source in sources for name in _names_to_write(source)}
-            receipts.check_inside(self._folder, receipt, names)
-        return sources
+        with receipts.reading(self.root.folder, MANIFEST):
+            shards = [(shard["receipt"], shard["sha256"]) for shard in self.manifest["shards"]]
+        for receipt, sha256 in shards:
+            head, lines = receipts.read_receipt(self.root.folder, receipt, sha256)
+            with receipts.reading(self.root.folder, receipt):
+                metas = [
+                    {role: RasterMeta.from_record(m) for role, m in own.items()} for own in head["looks"]
+                ]
+                sources = [
+                    _source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
+                    for line in lines
+                ]
+                names = {name for source in sources for name in _names_to_write(source)}
+                receipts.check_inside(self.root.folder, receipt, names)
+            yield from zip(sources, lines, strict=True)
+            self.search.advance(0)
 
 
 def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
-    absent = "dropped" in line
-    slots = line.pop("shapes" if absent else "slots")
-    refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
-    part = Part({role: refs.pop(role) for role in ROLES if role in refs}, line, absent)
-    extras = {kind.removeprefix("extras/"): ref for kind, ref in refs.items()}
-    key = line["key"]
+    refs = {
+        kind: _ref(slot, files) for kind, slot in line.pop("shapes" if "dropped" in line else "slots").items()
+    }
     return Source(
-        key,
-        f"{key}.png",
-        line["source"],
-        (part,),
-        {role: metas[role] for role in ROLES if role in metas},
-        extras,
-        line.get("split"),
-        line.get("class"),
+        key=line["key"],
+        name=f"{line['key']}.png",
+        origin=line["source"],
+        files={role: refs[role] for role in ROLES if role in refs},
+        record=line,
+        metas={role: metas[role] for role in ROLES if role in metas},
+        extras={kind.removeprefix("extras/"): ref for kind, ref in refs.items() if kind not in ROLES},
+        split=line.get("split"),
+        class_id=line.get("class"),
     )
 
 
@@ -78,8 +86,8 @@ def _ref(slot: Record, files: Table[Entry]) -> FileRef:
 
 
 def _names_to_write(source: Source) -> Iterator[str]:
-    """What a receipt gives, besides the key, that becomes part of a path in the new output."""
-    yield from (cut["key"] for cut in (source.parts[0].record or {}).get("cuts", ()))
+    """The text in a receipt, besides the key, that becomes part of a path in the new output."""
+    yield from (cut["key"] for cut in (source.record or {}).get("cuts", ()))
     yield from (f"{source.key}.{extension}" for extension in source.extras)
     if source.split is not None:
         yield source.split

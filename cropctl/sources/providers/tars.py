@@ -1,50 +1,70 @@
-"""Samples in the WebDataset tars of other tools."""
+"""WebDataset tars that other tools wrote."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator
 
+from cropctl.core.names import stem_of
 from cropctl.core.types import ROLES, Role
+from cropctl.errors import InputError
 from cropctl.images.names import EXTENSIONS
-from cropctl.sources.job import Root
 from cropctl.sources.pictures import NamedErrors
-from cropctl.sources.source import FileRef, Part, Source
+from cropctl.sources.providers.folders import Candidates, FolderProvider, file_source, with_distinct_keys
+from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
 
-_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # the others, to be refused by name
-TAR_EXTENSIONS = frozenset(ending[ending.rfind(".") :] for ending in _ENDINGS)
 
+class TarsProvider(FolderProvider):
+    """Each sample in a tar is a source, named as if the tar were unpacked where it lies."""
 
-def is_tar(name: str) -> bool:
-    return name.lower().endswith(_ENDINGS)
+    def claims(self) -> bool:
+        """Tars are read only where there is no image file."""
+        others = (entry.name for entry in self.listing if not self.is_tar(entry.name))
+        pictures = (name for name in others if not self.listing.why_ignored(name, EXTENSIONS))
+        return all(map(self.search.companions.is_companion, pictures))
 
+    def sources(self) -> Iterator[Source]:
+        samples = Candidates()
+        for entry in self.listing:
+            if not self.is_tar(entry.name):
+                self.count_unless_image(entry.name)
+                continue
+            try:
+                distinction = stem_of(entry.name).rpartition("/")[2]
+                for number, sample in enumerate(self._samples_in(entry)):
+                    samples[f"{sample.key}\0{entry.name}\0{number:012}"] = sample, distinction
+                    self.search.advance(0)
+            except InputError as error:
+                yield file_source(f"{entry.name}/", entry)._replace(
+                    problem=str(error)
+                )  # no sample's key ends so
+        yield from with_distinct_keys(samples, set())
 
-def samples_in(tar: Entry, root: Root, ignored: Counter[str]) -> Iterator[Source]:
-    """Each is named as if the tar were unpacked where it lies. A bad tar raises before it gives any."""
-    from cropctl.dataset.formats.foreign import list_tar
+    def _samples_in(self, tar: Entry) -> Iterator[Source]:
+        """A bad tar raises an `InputError` before it gives any sample."""
+        from cropctl.dataset.formats.foreign import list_tar
 
-    folder = tar.name[: tar.name.rfind("/") + 1]
-    with NamedErrors(root.show(tar.name)):
-        samples = list(list_tar(root.folder, tar.name))
-    for key, members in samples:
-        if not (pictures := _pictures_among(members)):
-            ignored["samples in tars that have no image"] += 1
-            continue
-        extras = {
-            extension: FileRef("images", tar.name, slot["length"], tar.version, slot)
-            for extension, slot in members.items()
-        }
-        refs = {role: extras.pop(extension) for role, extension in pictures.items()}
-        key = folder + key.replace("\0", "_")
-        name = f"{key}.{pictures['image'].rpartition('.')[2]}"
-        yield Source(key, name, name, (Part(refs),), extras=extras)
+        folder = tar.name[: tar.name.rfind("/") + 1]
+        with NamedErrors(self.root.show(tar.name)):
+            samples = list(list_tar(self.root.folder, tar.name))
+        for key, members in samples:
+            if not (pictures := _pictures_among(members)):
+                self.search.ignored["samples in tars that have no image"] += 1
+                continue
+            extras = {
+                extension: FileRef("images", tar.name, slot["length"], tar.version, slot)
+                for extension, slot in members.items()
+            }
+            files = {role: extras.pop(extension) for role, extension in pictures.items()}
+            key = folder + key.replace("\0", "_")
+            name = f"{key}.{pictures['image'].rpartition('.')[2]}"
+            yield Source(key, name, name, files, extras=extras)
 
 
 def _pictures_among(extensions: Iterable[str]) -> dict[Role, str]:
-    """The member for each role. Empty where there is no image."""
+    """Chooses a sample's member for each role, by extension. It is empty if the sample has no image."""
     pictures = [e for e in sorted(extensions) if f".{e.rpartition('.')[2]}" in EXTENSIONS]
     companions = {role: e for role in ROLES[1:] for e in pictures if e.startswith(f"{role}.")}
     images = [e for e in pictures if e not in companions.values()]
     if not images:
         return {}
-    # `jpg` is the image sooner than `depth.png`, and a photo sooner than an array.
+    # `jpg` is likelier to be the image than `depth.png`, and a photo likelier than an array.
     return {ROLES[0]: min(images, key=lambda e: (e.endswith("npy"), "." in e))} | companions

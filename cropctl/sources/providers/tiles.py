@@ -1,72 +1,122 @@
 """The stored tiles that `untile` joins: which belong together, and which are missing."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from functools import cached_property
 from itertools import groupby
 
-from cropctl.config.keys import Config
-from cropctl.core.progress import Advance
 from cropctl.core.table import Table
-from cropctl.core.types import Record
+from cropctl.core.types import Record, Role
 from cropctl.errors import InputError, PipelineError, suggest
-from cropctl.sources.companions import Companions
-from cropctl.sources.providers.stored import StoredOutput
-from cropctl.sources.source import Source
+from cropctl.sources.companions import CompanionFolder
+from cropctl.sources.job import PredictionShape
+from cropctl.sources.providers.base import Inherited
+from cropctl.sources.providers.predictions import usual_prediction, with_predictions
+from cropctl.sources.providers.stored import OutputProvider
+from cropctl.sources.source import Source, StoredTile
 from cropctl.steps.base import Join
 
 _OR_FILL = "or add `--missing fill` to leave a gap"
 
 
-def joined_sources(stored: StoredOutput, config: Config, step: Join, advance: Advance) -> Iterator[Source]:
-    """One source for all the tiles of each image."""
-    if step.split is not None and step.split not in stored.splits:
-        way_out = suggest(step.split, stored.splits) if stored.splits else "it has none, so leave `split` out"
-        raise PipelineError(f"{stored.where} has no split `{step.split}`; {way_out}")
-    tiles: Table[tuple[str, Source]] = Table()
-    for tile in stored.samples(advance):
-        if step.split in (None, tile.split):
-            cuts = _undone(tile.parts[0].record, step)
-            if not (cuts or step.source_frame or step.predictions):
-                raise PipelineError(
-                    f"{stored.where} holds no tiles to reassemble; to undo its crops and resizes, "
-                    "add --source-frame"
-                )
-            key = cuts[0]["key"] if cuts else tile.key
-            tiles[f"{key}\0{tile.key}"] = key, tile
-    # Whole images lie side by side, but those that are cut again must not leak out of their splits.
-    keeps_split = any(later.multiplies for later in config.steps)
-    for key, group in groupby(tiles.values(), lambda item: item[0]):
-        first, *others = (tile for _, tile in group)
-        parts = (*first.parts, *(tile.parts[0] for tile in others))
-        yield first._replace(key=key, name=key, parts=parts, split=first.split if keeps_split else None)
+class TilesProvider(OutputProvider):
+    """All the tiles of one image are one source."""
 
+    def claims(self) -> bool:
+        config = self.search.config
+        if not config.stored_join:
+            return False
+        if not self.listing.is_cropctl_output:
+            raise PipelineError(
+                f"{self.listing.where} is not a cropctl output, so nothing says where its tiles belong; give "
+                "the folder that holds manifest.json and manifest/, and a model's files as `predictions`"
+            )
+        if added := [key for key in ("masks", "pairs", "labels") if getattr(config.input, key)]:
+            raise PipelineError(
+                f"`input.{added[0]}` cannot be added to tiles as they are reassembled; give them to a second "
+                "run, or give a file for each tile as `predictions`"
+            )
+        return True
 
-def check_none_is_missing(source: Source, step: Join, predictions: Companions | None) -> None:
-    if absent := [part.record or {} for part in source.parts if part.absent]:
-        key = absent[0]["key"]
-        more = f", like {len(absent) - 1:,} more of its image" if absent[1:] else ""
-        if predictions and "dropped" not in absent[0]:
-            name = predictions.expected_name(key)
-            raise InputError(f"the tile {key} has no prediction {name}{more}; add it, {_OR_FILL}")
-        way_out = "choose another --split" if "split" in absent[0] else "tile without it"
-        raise InputError(f"the tile {key} was thinned by `keep_empty`{more}; {way_out}, {_OR_FILL}")
-    if lost := _lost_tiles(source, step):
-        raise InputError(
-            f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on; "
-            f"tile it again, {_OR_FILL}"
-        )
+    @cached_property
+    def _join(self) -> Join:
+        join = self.search.config.stored_join
+        assert join
+        return join
 
+    @property
+    def _predictions(self) -> CompanionFolder | None:
+        return self.search.companions.folders.get("prediction")
 
-def _undone(record: Record | None, step: Join) -> list[Record]:
-    """The cuts that `step` undoes, outermost first."""
-    cuts: list[Record] = (record or {}).get("cuts", [])
-    return cuts[-1:] if step.last_phases_only else cuts
+    def inherited(self) -> Inherited:
+        return Inherited(self.manifest.get("classes"))
 
+    def name_of(self, source: Source) -> str:
+        return source.origin
 
-def _lost_tiles(source: Source, step: Join) -> int:
-    """How many tiles, of any cut, the receipts do not know of."""
-    seen: dict[tuple[str, int], set[str]] = defaultdict(set)
-    for part in source.parts:
-        for cut in _undone(part.record, step):
-            seen[cut["key"], cut["tiles"]].add(str(cut["windows"]))
-    return sum(made - len(windows) for (_, made), windows in seen.items())
+    def sources(self) -> Iterator[Source]:
+        if self.manifest.get("catalog"):
+            self.search.ignored["objects in the tiles"] += self.manifest["objects"]["written"]
+        # Whole images lie side by side, but those that are cut again must not leak out of their splits.
+        keeps_split = any(step.multiplies for step in self.search.config.steps)
+        for key, group in groupby(self._tiles_by_image().values(), lambda item: item[0]):
+            samples = [sample for _, sample in group]
+            tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
+            split = samples[0].split if keeps_split else None
+            source = samples[0]._replace(key=key, name=key, files={}, record=None, tiles=tiles, split=split)
+            yield with_predictions(source, self._predictions) if self._predictions else source
+
+    def _tiles_by_image(self) -> Table[tuple[str, Source]]:
+        """Each tile with the key of its image, sorted so that the tiles of an image are adjacent."""
+        join, where, splits = self._join, self.listing.where, self.manifest["splits"]
+        if join.split is not None and join.split not in splits:
+            way_out = suggest(join.split, splits) if splits else "it has none, so leave `split` out"
+            raise PipelineError(f"{where} has no split `{join.split}`; {way_out}")
+        tiles: Table[tuple[str, Source]] = Table()
+        for tile, record in self.stored_samples():
+            if join.split in (None, tile.split):
+                cuts = self._cuts_to_undo(record)
+                if not (cuts or join.source_frame or join.predictions):
+                    raise PipelineError(
+                        f"{where} holds no tiles to reassemble; to undo its crops and resizes, "
+                        "add --source-frame"
+                    )
+                key = cuts[0]["key"] if cuts else tile.key
+                tiles[f"{key}\0{tile.key}"] = key, tile
+        return tiles
+
+    def _cuts_to_undo(self, record: Record) -> list[Record]:
+        """The tilings in a tile's receipt line that this job undoes, the earliest first."""
+        cuts: list[Record] = record.get("cuts", [])
+        return cuts[-1:] if self._join.last_phases_only else cuts
+
+    def prediction_shape(self, sources: Table[Source]) -> PredictionShape | None:
+        if not self._predictions:
+            return None
+        return usual_prediction(sources, self._predictions, self.search.inputs.roots["predictions"])
+
+    def with_all_files(self, source: Source, roles: Sequence[Role]) -> Source:
+        if self._join.missing == "fill":
+            return source
+        if absent := [tile.record for tile in source.tiles if tile.absent]:
+            key = absent[0]["key"]
+            more = f", like {len(absent) - 1:,} more of its image" if absent[1:] else ""
+            if self._predictions and "dropped" not in absent[0]:
+                name = self._predictions.expected_name(key)
+                raise InputError(f"the tile {key} has no prediction {name}{more}; add it, {_OR_FILL}")
+            way_out = "choose another --split" if "split" in absent[0] else "tile without it"
+            raise InputError(f"the tile {key} was thinned by `keep_empty`{more}; {way_out}, {_OR_FILL}")
+        if lost := self._count_lost_tiles(source):
+            raise InputError(
+                f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on; "
+                f"tile it again, {_OR_FILL}"
+            )
+        return source
+
+    def _count_lost_tiles(self, source: Source) -> int:
+        """How many tiles were once cut from the image, and are in no receipt now."""
+        seen: dict[tuple[str, int], set[str]] = defaultdict(set)
+        for tile in source.tiles:
+            for cut in self._cuts_to_undo(tile.record):
+                seen[cut["key"], cut["tiles"]].add(str(cut["windows"]))
+        return sum(made - len(windows) for (_, made), windows in seen.items())

@@ -1,0 +1,62 @@
+"""What a kind of input must answer."""
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from cropctl.config.keys import Config
+from cropctl.core.progress import Advance
+from cropctl.core.table import Table
+from cropctl.core.types import Record, Role
+from cropctl.sources.companions import Companions
+from cropctl.sources.inputs import Inputs
+from cropctl.sources.job import PredictionShape
+from cropctl.sources.source import Source
+
+
+class Search(NamedTuple):
+    """What is at hand while sources are being found."""
+
+    config: Config
+    inputs: Inputs
+    companions: Companions
+    ignored: Counter[str]  # add to it whatever is seen and not read
+    advance: Advance  # call it with 0 during long work, to keep the progress bar alive
+
+
+class Inherited(NamedTuple):
+    """What an input says of all its samples."""
+
+    classes: Sequence[str] | None = None
+    catalog: Record | None = None
+
+
+class Provider(ABC):
+    """Turns the listing of `input.images` into sources. Only `claims` and `sources` must be written."""
+
+    def __init__(self, search: Search) -> None:
+        self.search, self.listing, self.root = search, search.inputs.images, search.inputs.roots["images"]
+
+    @abstractmethod
+    def claims(self) -> bool:
+        """Whether the input is of this kind."""
+
+    @abstractmethod
+    def sources(self) -> Iterator[Source]:
+        """Yields the sources in any order, each with a key of its own."""
+
+    def inherited(self) -> Inherited:
+        return Inherited()
+
+    def name_of(self, source: Source) -> str:
+        """What errors call the source."""
+        return self.root.show_picture(source.files["image"], source.key)
+
+    def with_all_files(self, source: Source, roles: Sequence[Role]) -> Source:
+        """Adds the source's mask and pair. Raises an `InputError` if a file that it needs is missing."""
+        return self.search.companions.attached(source, self.name_of(source), roles) if roles[1:] else source
+
+    def prediction_shape(self, sources: Table[Source]) -> PredictionShape | None:
+        """What the files must be like, if they are a model's predictions."""
+        return None

@@ -1,0 +1,152 @@
+"""Writes one shard and its receipt. This is the unit of work and of retry, and it may safely run twice."""
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from functools import cache, partial
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
+
+from cropctl.core.seeded import draw
+from cropctl.core.types import DType, Record, Role
+from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
+from cropctl.dataset.sample import EncodedSample, RasterMeta
+from cropctl.sources.job import Job
+from cropctl.worker.encoding import SpillBuffer
+from cropctl.worker.making import SampleRange, SourceResult, make_samples
+from cropctl.worker.worker import Worker
+
+BATCH_BYTES = 4 << 20  # of input, handed to a thread at once
+BYTES_FOR_A_SAMPLE = 128 << 10  # what each sample adds to a batch's size
+SPILL_AFTER_BYTES = 64 << 20
+_PLAIN = RasterMeta()
+
+
+class ShardTask(NamedTuple):
+    """A shard that is to be written."""
+
+    receipt_number: int
+    split: str | None
+    number: int  # within its split
+    ranges: Sequence[SampleRange]
+
+
+def write_shard(worker: Worker, task: ShardTask) -> bool:
+    """Makes, writes and commits a shard. Returns True if a source failed that is in other shards too."""
+    job, receipt = worker.job, _ReceiptBuilder(worker.job, task)
+    with job.output.writing(), job.output.scratch() as scratch:
+        spill = SpillBuffer(scratch, min(SPILL_AFTER_BYTES, worker.budget.total // (4 * worker.pool.size)))
+        folder = f"{task.split}/" if task.split else ""
+        writer = job.config.output.writer(scratch, folder, task.number, worker.settings)
+        try:
+            for sample in _samples(worker, task.ranges, spill, receipt):
+                worker.pool.check()
+                receipt.add_sample(sample, writer.write(sample) if sample.pictures else {})
+                spill.release(sample)
+            files = writer.close()
+        finally:
+            writer.abandon()
+        worker.pool.check()
+        job.output.commit(receipt_name(task.receipt_number), receipt.head(), receipt.lines, files, scratch)
+    return receipt.has_partial_failure
+
+
+def try_samples(worker: Worker, part: SampleRange) -> SourceResult:
+    """Makes samples only to see what becomes of them. Their bytes are not kept."""
+    with tempfile.TemporaryDirectory() as scratch:
+        return make_samples(worker, [part], SpillBuffer(Path(scratch), SPILL_AFTER_BYTES))[0]
+
+
+def failure_of(worker: Worker, part: SampleRange) -> str | None:
+    """Why a source that failed in an earlier run still does, or None if it now works."""
+    return try_samples(worker, part).failure
+
+
+def _samples(
+    worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer, receipt: "_ReceiptBuilder"
+) -> Iterator[EncodedSample]:
+    """Yields the shard's samples in their final order, and notes each source in the receipt."""
+
+    def in_order() -> Iterator[EncodedSample]:
+        batches = worker.pool.map(
+            partial(make_samples, worker, spill=spill), _batches(ranges, worker.pool.size)
+        )
+        for part, result in zip(ranges, chain.from_iterable(batches), strict=True):
+            receipt.add_source(part, result)
+            if result.failure:
+                worker.advance(len(part.indices))
+            yield from result.samples
+
+    config = worker.job.config
+    if config.output.shuffle and any(len(part.indices) > 1 for part in ranges):
+        return iter(sorted(in_order(), key=lambda sample: draw("shuffle", config.seed, sample.key)))
+    return in_order()
+
+
+def _batches(ranges: Sequence[SampleRange], threads: int) -> Iterator[list[SampleRange]]:
+    """Groups sources for the threads. Batches shrink toward the end, so that the threads finish together."""
+    weights = [_weight(part) for part in ranges]
+    left, weight, batch = sum(weights), 0, []
+    for part, own in zip(ranges, weights, strict=True):
+        batch.append(part)
+        weight += own
+        if weight >= min(BATCH_BYTES, left // (4 * threads)):
+            yield batch
+            left, weight, batch = left - weight, 0, []
+
+
+def _weight(samples: SampleRange) -> int:
+    read = sum(ref.size for part in samples.source.parts for ref in part.files.values())
+    return read + BYTES_FOR_A_SAMPLE * len(samples.indices)
+
+
+class _ReceiptBuilder:
+    """Collects a receipt's head and lines, as docs/output.md describes them."""
+
+    def __init__(self, job: Job, task: ShardTask) -> None:
+        self._head: Record = {"job": job.stamp, "split": task.split, "number": task.number}
+        self._layout = {"layout": "chw"} if job.config.output.layout == "chw" else {}
+        self._sources: dict[str, Record] = {}
+        self._metas: dict[tuple[tuple[Role, RasterMeta], ...], int] = {}  # most sources of a set share theirs
+        self._meta_of: dict[str, int] = {}  # by sample
+        self._tally = Tally()
+        self._samples = 0
+        self.lines: list[bytes] = []
+        self.has_partial_failure = False
+
+    def add_source(self, part: SampleRange, result: SourceResult) -> None:
+        record = {"stamp": part.source.stamp, "total": part.total, "samples": to_ranges(part.indices)}
+        self._sources[part.source.key] = record | {"failure": result.failure} if result.failure else record
+        if result.failure and len(part.indices) < part.total:
+            self.has_partial_failure = True
+        if metas := tuple(item for item in result.metas.items() if item[1] != _PLAIN):
+            number = self._metas.setdefault(metas, len(self._metas))
+            self._meta_of |= {sample.key: number for sample in result.samples}
+        if result.tally:
+            self._tally.update(result.tally)
+
+    def add_sample(self, sample: EncodedSample, slots: dict[str, Record]) -> None:
+        meta = {"looks": self._meta_of[sample.key]} if sample.key in self._meta_of else {}
+        if not sample.pictures:
+            self._tally["dropped", sample.record["dropped"]] += 1
+            self.lines.append(line_of(sample.record | meta))
+            return
+        for role, picture in sample.pictures.items():
+            slots[role] |= {"shape": picture.shape, "dtype": _name_of(picture.dtype), **self._layout}
+        self._samples += 1
+        if sample.class_id is not None:
+            self._tally["classes", str(sample.class_id)] += 1
+        self.lines.append(line_of(sample.record | meta | {"slots": slots}))
+
+    def head(self) -> Record:
+        return self._head | {
+            "samples": self._samples,
+            "tally": self._tally.to_record(),
+            "sources": self._sources,
+            "looks": [{role: meta.to_record() for role, meta in metas} for metas in self._metas],
+        }
+
+
+@cache
+def _name_of(dtype: DType) -> str:
+    return dtype.name  # NumPy works it out anew each time, in Python

@@ -16,7 +16,7 @@ from pydantic import TypeAdapter
 import cropctl
 from cropctl.cli import cropctl as commands
 from cropctl.config.keys import Config
-from cropctl.config.schema import Schema, alternatives, model_under, schema_of, schema_text
+from cropctl.config.schema import Schema, alternatives, schema_of, schema_text
 from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue
 from cropctl.steps import STEPS
 
@@ -73,7 +73,7 @@ def pipeline_page() -> Iterator[str]:
 
 def sections_under(model: type[Model], prefix: str) -> Iterator[str]:
     for key in model.model_fields:
-        if inner := model_under(model, key):
+        if inner := model.model_under(key):
             yield f"## {prefix}{key}"
             yield f"{inspect.getdoc(inner)} A bare path stands for `{inner.short_for}`."
             yield table(KEY_TITLES, key_rows(inner))

@@ -70,7 +70,6 @@ of_a_run = together(
 of_a_pipeline_file = together(
     click.argument("pipeline", type=PATH),
     click.option("--input", "images", type=PATH, help="Read these images instead."),
-    click.option("--output", type=PATH, help="Use this output folder instead."),
     click.option(
         "--set",
         "assignments",
@@ -79,18 +78,18 @@ of_a_pipeline_file = together(
         help="Change a key, such as tile.size=256.",
     ),
 )
+other_output = click.option("--output", type=PATH, help="Use this output folder instead.")
 
 
-def changed_pipeline(
-    pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...]
-) -> "RawConfig":
+def take_pipeline(given: dict[str, Any]) -> "RawConfig":
+    """Reads the pipeline file, as changed by the options above. It removes them from `given`."""
     from cropctl.config.raw import RawConfig
 
-    raw = RawConfig.from_file(pipeline)
-    for assignment in assignments:
+    raw = RawConfig.from_file(given.pop("pipeline"))
+    for assignment in given.pop("assignments"):
         raw.assign(assignment)
-    if images is not None:
+    if (images := given.pop("images")) is not None:
         raw.put(("input", "images"), images, "--input")
-    if output is not None:
+    if (output := given.pop("output", None)) is not None:
         raw.put(("output", "path"), output, "--output")
     return raw

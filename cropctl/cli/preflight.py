@@ -6,22 +6,19 @@ import click
 
 from cropctl.cli import options
 from cropctl.cli.options import PATH
+from cropctl.cli.printing import counted, print_json, say
+from cropctl.cli.printing_images import print_image_stats
+from cropctl.cli.printing_plans import print_plan
+from cropctl.cli.progress import progress_for
 
 
 @click.command()
 @options.of_a_pipeline_file
+@options.other_output
 @options.workers
 @options.quiet
 @options.as_json
-def plan(
-    pipeline: str,
-    images: str | None,
-    output: str | None,
-    assignments: tuple[str, ...],
-    workers: int | None,
-    quiet: bool,
-    as_json: bool,
-) -> None:
+def plan(workers: int | None, quiet: bool, as_json: bool, **given: Any) -> None:
     """Show what a run would do, from headers alone.
 
     Gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
@@ -31,11 +28,8 @@ def plan(
     Example:
       cropctl plan pipeline.yaml --set tile.size=512
     """
-    config = options.changed_pipeline(pipeline, images, output, assignments).located()
+    config = options.take_pipeline(given).located()
 
-    from cropctl.cli.printing import print_json
-    from cropctl.cli.printing_plans import print_plan
-    from cropctl.cli.progress import progress_for
     from cropctl.preflight.dry_run import dry_run
 
     planned = dry_run(config, progress_for(quiet), workers)
@@ -54,7 +48,7 @@ def _bands(_context: click.Context, _option: click.Parameter, text: str | None) 
 
 
 @click.command()
-@click.argument("pipeline", type=PATH)
+@options.of_a_pipeline_file
 @click.option(
     "--output",
     "-o",
@@ -62,10 +56,6 @@ def _bands(_context: click.Context, _option: click.Parameter, text: str | None) 
     type=PATH,
     default="preview.png",
     help="The PNG file to write.  [default: preview.png]",
-)
-@click.option("--input", "images", type=PATH, help="Read these images instead.")
-@click.option(
-    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key, such as tile.size=256."
 )
 @click.option(
     "--count", type=click.IntRange(1, 50), metavar="N", help="How many sources to show.  [default: 3]"
@@ -79,15 +69,7 @@ def _bands(_context: click.Context, _option: click.Parameter, text: str | None) 
 @click.option("--compact", is_flag=True, help="Use 256 colours, for a smaller file.")
 @click.option("--overwrite", is_flag=True, help="Replace a file that is not a preview, but never an input.")
 @options.quiet
-def preview(
-    pipeline: str,
-    target: str,
-    images: str | None,
-    assignments: tuple[str, ...],
-    count: int | None,
-    quiet: bool,
-    **choices: Any,
-) -> None:
+def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None:
     """Draw a few sources beside the samples that they will give.
 
     Each source shows its crops and its tile grid, and each sample its mask and labels.
@@ -96,10 +78,8 @@ def preview(
     Example:
       cropctl preview pipeline.yaml -o sheet.png --set tile.overlap=64
     """
-    config = options.changed_pipeline(pipeline, images, None, assignments).located()
+    config = options.take_pipeline(choices).located()
 
-    from cropctl.cli.printing import counted, say
-    from cropctl.cli.progress import progress_for
     from cropctl.preflight.preview.choosing import PreviewOptions, preview
 
     rows = count or max(3, len(choices["patterns"]))
@@ -129,9 +109,6 @@ def inspect(images: str, quiet: bool, as_json: bool, **how: Any) -> None:
     Example:
       cropctl inspect photos/ --deep
     """
-    from cropctl.cli.printing import print_json
-    from cropctl.cli.printing_images import print_image_stats
-    from cropctl.cli.progress import progress_for
     from cropctl.preflight.inspection import inspect_images
 
     stats = inspect_images(images, progress_for(quiet), **how)

@@ -6,6 +6,8 @@ import click
 
 from cropctl.cli import options
 from cropctl.cli.options import CODECS, PATH, one_of
+from cropctl.cli.printing import print_report, print_verification
+from cropctl.cli.progress import progress_for
 from cropctl.dataset.formats import FORMATS
 from cropctl.labels.formats import LABEL_FORMATS
 
@@ -56,17 +58,17 @@ _print_pipeline = click.option("--print-pipeline", is_flag=True, help="Print the
 
 @click.command()
 @options.of_a_pipeline_file
+@options.other_output
 @options.of_a_run
-def run(
-    pipeline: str, images: str | None, output: str | None, assignments: tuple[str, ...], **how: Any
-) -> None:
+def run(**given: Any) -> None:
     """Run a pipeline file. A rerun redoes only what has changed.
 
     \b
     Example:
       cropctl run pipeline.yaml --input photos/ --set output.format=webdataset
     """
-    _execute(options.changed_pipeline(pipeline, images, output, assignments), **how)
+    raw = options.take_pipeline(given)
+    _execute(raw, **given)
 
 
 @click.command(context_settings={"allow_extra_args": True})
@@ -156,10 +158,10 @@ def untile(**given: Any) -> None:
 
 
 def _build_and_execute(step: str, given: dict[str, Any]) -> None:
-    from cropctl.config.raw import RawConfig, to_yaml
+    from cropctl.config.raw import RawConfig
 
     names = ("workers", "memory", "overwrite", "rebuild", "on_error", "scheduler", "quiet", "as_json")
-    how, print_pipeline = {name: given.pop(name) for name in names}, given.pop("print_pipeline")
+    how = {name: given.pop(name) for name in (*names, "print_pipeline")}
     flags = {p.name: p.opts[0] for p in click.get_current_context().command.params}
     raw = RawConfig({"steps": [{step: {}}]})
     for name, value in given.items():
@@ -173,30 +175,31 @@ def _build_and_execute(step: str, given: dict[str, Any]) -> None:
             value = [value]
         place = tuple(_PLACES[name].split(".")) if name in _PLACES else ("steps", 0, step, name)
         raw.put(place, value, flags[name])
-    if not print_pipeline:
-        _execute(raw, **how)
-        return
-    if how["on_error"]:
-        raw.put(("on_error",), how["on_error"], "--on-error")
-    click.echo(to_yaml(raw.checked()), nl=False)
+    _execute(raw, **how)
 
 
-def _execute(raw: "RawConfig", on_error: str | None, quiet: bool, as_json: bool, **how: Any) -> None:
+def _execute(
+    raw: "RawConfig",
+    on_error: str | None,
+    quiet: bool,
+    as_json: bool,
+    print_pipeline: bool = False,
+    **how: Any,
+) -> None:
     if on_error:
         raw.put(("on_error",), on_error, "--on-error")
+    if print_pipeline:
+        click.echo(raw.to_yaml(), nl=False)
+        return
     config = raw.located()
 
-    from cropctl.cli.printing import print_report
-    from cropctl.cli.progress import progress_for
     from cropctl.job.report import InputsFailed
     from cropctl.job.running import RunOptions, run_job
 
     owns_process = click.get_current_context().obj == options.OWN_PROCESS
     try:
-        report, failed = (
-            run_job(config, RunOptions(**how, owns_process=owns_process), progress_for(quiet)),
-            False,
-        )
+        report = run_job(config, RunOptions(**how, owns_process=owns_process), progress_for(quiet))
+        failed = False
     except InputsFailed as error:
         report, failed = error.report, True
     print_report(report, failed=failed, quiet=quiet, as_json=as_json)
@@ -217,8 +220,6 @@ def verify(output: str, repair: bool, quiet: bool, as_json: bool) -> None:
     Example:
       cropctl verify out/ --repair || cropctl run pipeline.yaml
     """
-    from cropctl.cli.printing import print_verification
-    from cropctl.cli.progress import progress_for
     from cropctl.dataset.verify import verify
     from cropctl.storage import locate
 

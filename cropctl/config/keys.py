@@ -1,7 +1,7 @@
 """The keys of a pipeline."""
 
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 
@@ -204,8 +204,7 @@ class OutputConfig(Model):
             raise BadKey("format", f"`{word}` is {_NOT_FORMATS[word]}")
         return given
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         if self.writer.stacks_arrays and self.encode not in ("auto", "npy"):
             raise BadKey(
                 "encode", f"`format: {self.format}` holds raw arrays, not {self.encode}; leave `encode` out"
@@ -214,7 +213,6 @@ class OutputConfig(Model):
             raise BadKey("layout", "`layout: chw` is for arrays; add `format: npy` or `encode: npy`")
         if self.labels and not self.writer.has_loose_files:
             raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
-        return self
 
     @property
     def writer(self) -> type[ShardWriter]:
@@ -272,15 +270,13 @@ class Config(Model):
                     raise BadKey((key, inner), f"`{inner}` belongs under `{home}`; move it there")
         return given
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         pairs, labels = bool(self.input.pairs), bool(self.input.labels)
         for position, step in enumerate(self.steps):
             if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(
                 position, pairs, labels
             ):
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
-        return self
 
     def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
         """Why pairs or labels cannot follow the step at `position`. Labels end where they become chips."""

@@ -10,18 +10,10 @@ import yaml
 from cropctl.config import yaml_text
 from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_PIPELINE_BYTES
-from cropctl.core.models import Place, dotted, validated
+from cropctl.core.models import Model, Place, dotted, validated
 from cropctl.errors import PipelineError, suggest
 from cropctl.steps import STEPS
 from cropctl.storage import locate
-
-_SHORT_FOR: dict[Place, str] = {
-    ("input",): "images",
-    ("input", "masks"): "path",
-    ("input", "pairs"): "path",
-    ("input", "labels"): "path",
-    ("output",): "path",
-}
 
 
 class RawConfig:
@@ -62,11 +54,11 @@ class RawConfig:
                 parent[key] = value
                 break
             child = parent[key] if isinstance(key, int) else parent.get(key)
-            if not isinstance(child, dict | list):
-                short = _SHORT_FOR.get(place[: depth + 1])
-                child = (
-                    {} if child is None else {short: child} if short else {child: None} if depth == 1 else {}
-                )
+            if child is None:
+                child = {}
+            elif not isinstance(child, dict | list):  # a bare path, or a step's bare name
+                short = _short_for(place[: depth + 1])
+                child = {short: child} if short else {child: None} if depth == 1 else {}
             parent[key] = child
             parent = child
         self._flags[place] = flag
@@ -124,9 +116,18 @@ class RawConfig:
             lambda place, text: locate(text, "" if self._flag_at(place) else beside_file)
         )
 
+    def to_yaml(self) -> str:
+        """The checked pipeline as a file would hold it, without the keys that are at their defaults."""
+        config = self.checked()
+        settings = config.settings()
+        if config.output.shares:
+            settings["output"]["split"] = dict(config.output.shares)
+        return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
-def to_yaml(config: Config) -> str:
-    settings = config.settings()
-    if isinstance(split := settings["output"].get("split"), list):
-        settings["output"]["split"] = dict(split)
-    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+def _short_for(place: Place) -> str | None:
+    """The key that a bare value at this place stands for, as `input: photos/` stands for `images`."""
+    model: type[Model] | None = Config
+    for key in place:
+        model = model and model.model_under(str(key))
+    return model.short_for if model else None

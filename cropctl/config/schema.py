@@ -1,7 +1,7 @@
 """The JSON Schema of a pipeline file, from the models that check one."""
 
 import json
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
@@ -34,15 +34,8 @@ def schema_of(model: type[Model]) -> Schema:
     return schema | ({"required": own["required"]} if "required" in own else {})
 
 
-def model_under(model: type[Model], key: str) -> type[Model] | None:
-    """The model of a key that has keys of its own."""
-    annotation = model.model_fields[key].annotation
-    kinds = (annotation, *get_args(annotation))
-    return next((k for k in kinds if isinstance(k, type) and issubclass(k, Model) and k.short_for), None)
-
-
 def _property(model: type[Model], key: str, schema: Schema) -> Schema:
-    if inner := model_under(model, key):
+    if inner := model.model_under(key):
         nested = schema_of(inner)
         optional = [] if model.model_fields[key].is_required() else ["null"]
         description = f"{nested['description']} A bare path stands for `{inner.short_for}`."

@@ -5,15 +5,13 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from cropctl.core.system import usable_cores
+
 # Numba's workqueue layer aborts the process when two threads enter it at once.
 _all_cores = threading.Lock()
 _thread = threading.local()
 # GNU OpenMP kills a forked child that enters it after its parent has.
 _first_process = os.getpid()
-
-
-def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def stay_on_one_core() -> None:

@@ -3,7 +3,7 @@
 import math
 import os
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Self, TypeVar
+from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
 from pydantic_core import ErrorDetails
@@ -49,10 +49,25 @@ class Model(BaseModel):
                 raise BadKey(key, _unknown_key(key, list(cls.model_fields)))
         return given
 
+    @model_validator(mode="after")
+    def _checked(self) -> Self:
+        self.check()
+        return self
+
+    def check(self) -> None:
+        """Override it to check how the keys fit together, and raise a `ParameterError` if they do not."""
+
     def settings(self) -> dict[str, Any]:
         """The keys that differ from their defaults, as plain data that reads back as this model."""
         fields = type(self).model_fields
         return {key: _plain(value) for key, value in self if value != fields[key].default}
+
+    @classmethod
+    def model_under(cls, key: str) -> "type[Model] | None":
+        """The model of a key that has keys of its own, such as `input.masks`."""
+        annotation = cls.model_fields[key].annotation if key in cls.model_fields else None
+        kinds = (annotation, *get_args(annotation))
+        return next((k for k in kinds if isinstance(k, type) and issubclass(k, Model) and k.short_for), None)
 
     def paths(self) -> dict[str, str]:
         """The files and folders that this part names, by key."""
@@ -132,14 +147,16 @@ Share = Annotated[
 SizeValue = Annotated[
     tuple[int, int], parsed_by(values.size, any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT))
 ]
-FillValue = Annotated[
-    tuple[int | float, ...],
-    parsed_by(lambda value: values.several(value, values.number), any_of(NUMBER, list_of(NUMBER))),
-]
-Numbers = Annotated[
-    tuple[float, ...],
-    parsed_by(lambda value: values.several(value, values.finite), any_of(NUMBER, list_of(NUMBER))),
-]
+
+
+def one_or_list(parse: Callable[[Any], Any], schema: dict[str, Any]) -> Any:
+    """Marks a field as one value or a list of them. Either way it becomes a tuple."""
+    return parsed_by(lambda value: values.several(value, parse), any_of(schema, list_of(schema)))
+
+
+FillValue = Annotated[tuple[int | float, ...], one_or_list(values.number, NUMBER)]
+Numbers = Annotated[tuple[float, ...], one_or_list(values.finite, NUMBER)]
+Wholes = Annotated[tuple[int, ...], one_or_list(values.whole, INTEGER)]
 
 
 def _path_text(value: Any) -> str:

@@ -1,4 +1,4 @@
-"""What cropctl asks of the operating system: how much memory it may use, and how to allocate it."""
+"""What cropctl asks of the operating system: how many cores and how much memory it may use."""
 
 import ctypes
 import os
@@ -9,6 +9,10 @@ from pathlib import Path
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
 KEPT_BYTES = 256 << 20
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_budget() -> int:

@@ -6,8 +6,8 @@ from contextlib import nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
-from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
+from cropctl.core.system import usable_cores
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.output import OutputFolder, fingerprint

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
+from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.output import EarlierRun, stage
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Tally
 from cropctl.job.packing import PendingShards
@@ -100,7 +101,7 @@ def _write_dataset_files(job: Job, manifest: Record) -> None:
 
     splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:
-        contents = job.config.output.writer.dataset_files(splits, samples, job.shard_settings())
+        contents = job.config.output.writer.dataset_files(WholeOutput(splits, samples, job.shard_settings()))
         files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
         if files:
             job.output.commit(DATASET, {}, [], files, scratch)

@@ -13,7 +13,8 @@ from typing import Any
 
 import numba
 
-from cropctl.core.cores import claim_all_cores, may_use_all_cores, usable_cores
+from cropctl.core.cores import claim_all_cores, may_use_all_cores
+from cropctl.core.system import usable_cores
 from cropctl.kernels import numba_internals
 
 PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves

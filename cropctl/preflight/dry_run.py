@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
-from cropctl.core.types import Record
+from cropctl.core.types import DType, Record, Role
 from cropctl.dataset import receipts
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -14,8 +14,7 @@ from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.packing import PendingShards, pack_shards
 from cropctl.job.running import open_output
 from cropctl.preflight.coverage import Coverage
-from cropctl.preflight.estimate import UnwrittenSamples, estimate_source
-from cropctl.preflight.shapes import ShapeRange
+from cropctl.preflight.estimate import Layouts, UnwrittenSamples, estimate_source
 from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.source import Source
 from cropctl.worker.counting import SampleCount
@@ -69,6 +68,35 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "obstacles": obstacles + emptied,
         "will_fail": bool(emptied or (failures and config.on_error == "fail")),
     }
+
+
+class ShapeRange:
+    """The range of shapes that all sources' samples have at one step."""
+
+    def __init__(self) -> None:
+        self._samples = 0
+        self._seen: dict[Role, tuple[set[int], set[int], set[int], set[DType]]] = {}
+
+    def add(self, layouts: Layouts) -> None:
+        self._samples += layouts.samples
+        for role, (height, width, channels), dtype in layouts.kinds:
+            heights, widths, depths, dtypes = self._seen.setdefault(role, (set(), set(), set(), set()))
+            heights.add(height)
+            widths.add(width)
+            depths.add(channels)
+            dtypes.add(dtype)
+
+    def to_record(self) -> Record:
+        """Gives each side as its smallest and its largest length."""
+        return {"samples": self._samples} | {
+            role: {
+                "height": [min(heights), max(heights)],
+                "width": [min(widths), max(widths)],
+                "channels": sorted(depths),
+                "dtypes": sorted(dtype.name for dtype in dtypes),
+            }
+            for role, (heights, widths, depths, dtypes) in sorted(self._seen.items())
+        }
 
 
 class _Estimates:

@@ -1,16 +1,28 @@
 """What one source will give, as far as its headers and labels tell."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
+from cropctl.core.types import DType, Role, Shape
 from cropctl.errors import InputError
 from cropctl.plan import Planner
+from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import Coverage
-from cropctl.preflight.shapes import Layouts
 from cropctl.sources.source import Source
 from cropctl.worker.counting import SampleCount, count_opened
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.worker import Worker
+
+
+class Layouts(NamedTuple):
+    """How many samples one source has at one step, and their distinct shapes."""
+
+    samples: int
+    kinds: frozenset[tuple[Role, Shape, DType]]
+
+    @classmethod
+    def of(cls, samples: Iterable[SamplePlan], count: int) -> "Layouts":
+        return cls(count, frozenset((p.role, r.shape, r.dtype) for s in samples for p, r in s.layers))
 
 
 class UnwrittenSamples(NamedTuple):

@@ -1,7 +1,7 @@
 """Stamps: the hashes by which a rerun sees what has changed.
 
 Receipts store them, so the text that is hashed is part of the stored format. All of it is spelled out here,
-and none comes from a class's `repr`. The names in that text stay as they are when the code's names change.
+field by field, so that renaming a class or adding a field changes no stamp.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -9,7 +9,6 @@ from hashlib import blake2b, sha256
 from typing import TYPE_CHECKING, Any
 
 from cropctl.dataset.sample import RasterMeta
-from cropctl.images.geo import Geo
 from cropctl.sources.job import PredictionShape
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
@@ -27,7 +26,7 @@ def listings_stamp(listings: Iterable[Listing], label_files: Iterable[Entry], bo
         sum(int.from_bytes(blake2b(b"%a" % (row,), digest_size=16).digest()) for row in listing.rows())
         for listing in listings
     ]
-    boxes = box_file and _spelled("Entry", name=box_file.name, size=box_file.size, version=box_file.version)
+    boxes = box_file and _spelled("Entry", box_file, "name size version")
     return _hash(RESULTS_VERSION, folders, sorted(map(tuple, label_files)), boxes)
 
 
@@ -55,24 +54,25 @@ def source_stamp(source: Source, labels: object) -> str:
 
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:
     """Changes with the class table, or with a file that speaks for all images, such as a class list."""
-    spelled = catalog and _spelled(
-        "Catalog",
-        format=catalog.format,
-        categories=tuple(
-            _spelled("Category", name=c.name, id=c.id, keypoints=c.keypoints, flip=c.flip, extra=c.extra)
-            for c in catalog.categories
-        ),
-        task=catalog.task,
-        keypoint_count=catalog.keypoint_count,
-        fractional=catalog.fractional,
-        extra=catalog.extra,
-    )
+    spelled = None
+    if catalog:
+        categories = tuple(
+            _spelled("Category", c, "name id keypoints flip extra") for c in catalog.categories
+        )
+        spelled = _spelled(
+            "Catalog",
+            catalog,
+            "format categories task keypoint_count fractional extra",
+            categories=categories,
+        )
     return _hash(spelled, [(file.size, file.version) for file in shared_files])
 
 
 def meaning_stamp(meaning: Mapping[str, object]) -> bytes:
     """Of `LabelSet.meaning`: the same label file gives other objects under other classes."""
-    return sha256(_spelled("_Parser", **meaning).encode()).digest() if meaning else b""
+    return (
+        sha256(_spelled("_Parser", None, " ".join(meaning), **meaning).encode()).digest() if meaning else b""
+    )
 
 
 def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> object:
@@ -82,44 +82,24 @@ def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> obj
 
 
 def _files(files: Mapping[Any, FileRef]) -> dict[str, str]:
-    return {
-        kind: _spelled(
-            "Ref", root=f.root, name=f.name, size=f.size, version=f.version, slot=f.slot, expected=f.expected
-        )
-        for kind, f in files.items()
-    }
+    return {kind: _spelled("Ref", ref, "root name size version slot expected") for kind, ref in files.items()}
 
 
 def _meta(meta: RasterMeta) -> str:
-    return _spelled(
-        "Look",
-        is_tiff=meta.is_tiff,
-        is_mask=meta.is_mask,
-        palette=meta.palette,
-        geo=meta.geo and _geo(meta.geo),
-        nodata=meta.nodata,
-        fill=meta.fill,
+    geo = meta.geo and _spelled(
+        "Geo", meta.geo, "matrix control_points keys key_numbers key_text alpha_channel"
     )
-
-
-def _geo(geo: Geo) -> str:
-    return _spelled(
-        "Geo",
-        matrix=geo.matrix,
-        control_points=geo.control_points,
-        keys=geo.keys,
-        key_numbers=geo.key_numbers,
-        key_text=geo.key_text,
-        alpha_channel=geo.alpha_channel,
-    )
+    return _spelled("Look", meta, "is_tiff is_mask palette geo nodata fill", geo=geo)
 
 
 class _Unquoted(str):
     __repr__ = str.__str__
 
 
-def _spelled(kind: str, /, **fields: object) -> str:
-    return _Unquoted(f"{kind}({', '.join([f'{name}={value!r}' for name, value in fields.items()])})")
+def _spelled(kind: str, value: object, fields: str, /, **given: object) -> str:
+    """The text `kind(field=..., ...)`, from the attributes of `value` or from what is `given`."""
+    texts = [f"{name}={given[name] if name in given else getattr(value, name)!r}" for name in fields.split()]
+    return _Unquoted(f"{kind}({', '.join(texts)})")
 
 
 def _hash(*plain_values: object) -> str:

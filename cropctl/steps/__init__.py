@@ -54,7 +54,4 @@ def _step_list(given: Any) -> Any:
     return given or ()
 
 
-Steps = Annotated[
-    tuple[Annotated[Step, PlainValidator(_parse_step)], ...],
-    BeforeValidator(_step_list),
-]
+Steps = Annotated[tuple[Annotated[Step, PlainValidator(_parse_step)], ...], BeforeValidator(_step_list)]

@@ -1,18 +1,12 @@
 """What a step is: parameters that lower to operations, and answers to all that others need to know of it."""
 
 from collections.abc import Callable, Sequence
-from typing import Annotated, ClassVar, Literal, NamedTuple
+from typing import ClassVar, NamedTuple
 
-from cropctl.core.models import Model, choice_of
+from cropctl.core.models import Model
 from cropctl.core.types import Shape
 from cropctl.geometry.provenance import Blend, Fill
-from cropctl.geometry.window import PadMode
 from cropctl.steps.operations import Operation
-
-PadModeValue = Annotated[PadMode, choice_of(PadMode)]
-DTypeName = Literal[
-    "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64", "float16", "float32", "float64"
-]
 
 
 class CropBox(NamedTuple):

@@ -9,22 +9,13 @@ import numpy as np
 
 from cropctl.core import values
 from cropctl.core.limits import MAX_SIDE
-from cropctl.core.models import (
-    INTEGER,
-    NUMBER,
-    PERCENT,
-    FillValue,
-    SizeValue,
-    any_of,
-    choice_of,
-    list_of,
-    parsed_by,
-)
+from cropctl.core.models import NUMBER, FillValue, SizeValue, any_of, list_of, parsed_by
 from cropctl.core.types import DType
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, CropBox, DTypeName, Step, StepInput
+from cropctl.steps.base import Branch, CropBox, Step, StepInput
 from cropctl.steps.operations import Move, Operation, Resample, Widen
+from cropctl.steps.parameters import Amount, DTypeName
 
 Corners = tuple[float, float, float, float]
 _FARTHEST_BOX = 10  # a box may reach past its image, but a number beyond this is in pixels
@@ -80,9 +71,9 @@ class BoxCrop(Step):
     """The value past the image's edge, or one a channel. By default the image's NoData, or else 0."""
     size: SizeValue | None = None
     """Resizes each crop to this size, as `resize` does."""
-    dtype: Annotated[DTypeName, choice_of(DTypeName)] | None = None
+    dtype: DTypeName | None = None
     """Converts in the same pass, to `float32` or any dtype that holds the image's."""
-    margin: Annotated[int | str, parsed_by(values.pixels_or_percent, any_of(INTEGER, PERCENT))] = 0
+    margin: Amount = 0
     """Pixels, or a percentage of the box, added on every side."""
 
     @property

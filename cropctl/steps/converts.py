@@ -1,15 +1,15 @@
 """Changes of colour, range and dtype."""
 
 from dataclasses import replace
-from typing import Annotated, Self
+from typing import Annotated
 
 import numpy as np
-from pydantic import model_validator
 
 from cropctl.core.models import Numbers, choice_of
 from cropctl.errors import ParameterError
-from cropctl.steps.base import Branch, DTypeName, Step, StepInput, only
+from cropctl.steps.base import Branch, Step, StepInput, only
 from cropctl.steps.conversion import CHANNELS, Color, Conversion
+from cropctl.steps.parameters import DTypeName
 
 
 class Convert(Step):
@@ -29,11 +29,10 @@ class Convert(Step):
     """One number, or one a channel."""
     std: Numbers | None = None
     """One number, or one a channel."""
-    dtype: Annotated[DTypeName, choice_of(DTypeName)] | None = None
+    dtype: DTypeName | None = None
     """By default float32 after arithmetic. Integers are rounded and clipped; a narrower one needs `scale`."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         if self.background and not self.color:
             raise ParameterError("`background` needs a `color`; add `color: rgb`")
         if self.background and len(self.background) not in (1, 3):
@@ -44,11 +43,10 @@ class Convert(Step):
             raise ParameterError("needs one of `color`, `scale`, `mean`, `std`, `dtype`")
         if self.color:
             replace(self._conversion, dtype=None).result(CHANNELS[self.color], np.dtype(np.uint8))
-        return self
 
     @property
     def _conversion(self) -> Conversion:
-        return Conversion(self.color, self.background, self.scale, self.mean, self.std, self.dtype)
+        return Conversion(**dict(self))
 
     def lower(self, sample: StepInput) -> list[Branch]:
         return only(self._conversion)

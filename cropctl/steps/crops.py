@@ -1,13 +1,10 @@
 """Crops that are placed by rule."""
 
-from typing import Annotated, Any, Self
-
-from pydantic import model_validator
+from typing import Annotated, Any
 
 from cropctl.core import values
 from cropctl.core.limits import check_sample_count
 from cropctl.core.models import (
-    INTEGER,
     POSITIVE,
     WIDTH_BY_HEIGHT,
     FillValue,
@@ -15,6 +12,7 @@ from cropctl.core.models import (
     Share,
     SizeValue,
     Whole,
+    Wholes,
     any_of,
     list_of,
     parsed_by,
@@ -85,12 +83,10 @@ class CentralCrop(Step):
     fill: FillValue | None = None
     """The padding's value, or one a channel. By default the image's NoData, or else 0."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         self.one_of("fraction", "size")
         if self.fraction == 0:
             raise ParameterError("fraction 0 must be above 0 and at most 1")
-        return self
 
     def lower(self, sample: StepInput) -> list[Branch]:
         rows, columns = (
@@ -111,19 +107,14 @@ class Crop(Step):
         int | tuple[int, ...], parsed_by(crop_lengths, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))
     ]
     """The length of each axis from `axis` on. With `axis: 0`, one number is a square."""
-    offset: Annotated[
-        tuple[int, ...],
-        parsed_by(lambda value: values.several(value, values.whole), any_of(INTEGER, list_of(INTEGER))),
-    ] = (0,)
+    offset: Wholes = (0,)
     """Where the part starts: one number, or one for each of those axes."""
     axis: Whole = 0
     """The first axis to crop: 0 height, 1 width, 2 or -1 channels."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         if any(window.length == 0 for window in crop_spans(3, self.size, self.offset, self.axis).values()):
             raise ParameterError("size 0 leaves nothing; raise it")
-        return self
 
     def lower(self, sample: StepInput) -> list[Branch]:
         windows = crop_spans(3, self.size, self.offset, self.axis)
@@ -146,10 +137,8 @@ class RandomCrop(Step):
     fill: FillValue | None = None
     """The padding's value, as in `central_crop`."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         check_sample_count(self.count)
-        return self
 
     @property
     def depends_on_sample(self) -> bool:

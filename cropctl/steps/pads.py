@@ -1,17 +1,11 @@
 """Padding."""
 
-from typing import Annotated, Self
-
-from pydantic import model_validator
-
-from cropctl.core import values
-from cropctl.core.models import INTEGER, FillValue, SizeValue, any_of, list_of, parsed_by
+from cropctl.core.models import FillValue, SizeValue
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.base import Branch, PadModeValue, Step, StepInput, only
+from cropctl.steps.base import Branch, Step, StepInput, only
 from cropctl.steps.operations import Move
-
-SIDES = any_of(INTEGER, list_of(list_of(INTEGER, 2), 2))
+from cropctl.steps.parameters import PadModeValue, Sides
 
 
 def pad_window(n: int, before: int, after: int, mode: PadMode, least: int = 0) -> Window:
@@ -33,12 +27,7 @@ class Pad(Step):
     tag = "pad"
     example = "{multiple_of: 32, mode: reflect}"
 
-    amount: (
-        Annotated[
-            tuple[tuple[int, int], ...], parsed_by(lambda value: values.before_and_after(value, 2), SIDES)
-        ]
-        | None
-    ) = None
+    amount: Sides | None = None
     """Pixels on every side, or `[[top, bottom], [left, right]]`. A negative amount crops."""
     size: SizeValue | None = None
     """The size to pad to, with the image in the centre. A larger image is an error."""
@@ -51,10 +40,8 @@ class Pad(Step):
     fill: FillValue | None = None
     """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         self.one_of("amount", "size", "multiple_of", "square")
-        return self
 
     def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
         return problem_with_copies(self.mode, labels)

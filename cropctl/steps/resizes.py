@@ -1,9 +1,7 @@
 """Resizing."""
 
 from fractions import Fraction
-from typing import Annotated, Self
-
-from pydantic import model_validator
+from typing import Annotated
 
 from cropctl.core.models import Number, Positive, SizeValue, choice_of
 from cropctl.errors import ParameterError
@@ -29,12 +27,10 @@ class Resize(Step):
     filter: Annotated[Filter, choice_of(Filter)] = "bilinear"
     """Masks always take `nearest`."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         self.one_of("size", "shorter", "longer", "scale")
         if self.scale is not None and self.scale <= 0:
             raise ParameterError(f"scale {self.scale:g} must be above 0")
-        return self
 
     def lower(self, sample: StepInput) -> list[Branch]:
         if self.size:

@@ -2,31 +2,19 @@
 
 from collections.abc import Sequence
 from itertools import product
-from typing import Annotated, Literal, Self
-
-from pydantic import model_validator
+from typing import Annotated, Literal
 
 from cropctl.core import values
 from cropctl.core.limits import check_sample_count
-from cropctl.core.models import (
-    INTEGER,
-    PERCENT,
-    WIDTH_BY_HEIGHT,
-    FillValue,
-    SizeValue,
-    any_of,
-    choice_of,
-    list_of,
-    parsed_by,
-)
+from cropctl.core.models import FillValue, SizeValue, choice_of
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
-from cropctl.steps.base import Branch, PadModeValue, Step, StepInput, Tiling
+from cropctl.steps.base import Branch, Step, StepInput, Tiling
 from cropctl.steps.operations import Move
-from cropctl.steps.pads import SIDES, problem_with_copies
+from cropctl.steps.pads import problem_with_copies
+from cropctl.steps.parameters import AmountPerAxis, Paddings, PadModeValue
 
 Edge = Literal["shift", "pad", "drop", "partial"]
-_OVERLAP = any_of(INTEGER, PERCENT, WIDTH_BY_HEIGHT, list_of(any_of(INTEGER, PERCENT), 2))
 
 
 def phase_windows(n: int, block: int, padding: tuple[int, int] | None, mode: PadMode) -> list[Window]:
@@ -48,13 +36,7 @@ class Tile(Step):
 
     size: SizeValue
     """The size of a tile."""
-    overlap: (
-        Annotated[
-            tuple[int | str, int | str],
-            parsed_by(lambda value: values.per_axis(value, values.pixels_or_percent), _OVERLAP),
-        ]
-        | None
-    ) = None
+    overlap: AmountPerAxis | None = None
     """Pixels shared by neighbours, or a percentage of the tile, rounded down. By default 0."""
     stride: SizeValue | None = None
     """The distance between origins, instead."""
@@ -65,8 +47,7 @@ class Tile(Step):
     fill: FillValue | None = None
     """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         self.one_of("overlap", "stride", required=False)
         for axis, size in enumerate(self.size):
             if self.overlap and self._stride(axis) < 1:
@@ -75,7 +56,6 @@ class Tile(Step):
                 raise ParameterError(
                     f"stride {self._stride(axis)} would leave gaps; keep it within size {size}"
                 )
-        return self
 
     @property
     def tiling(self) -> Tiling:
@@ -130,22 +110,15 @@ class SpaceToBatch(Step):
 
     block: SizeValue
     """The block's size."""
-    paddings: (
-        Annotated[
-            tuple[tuple[int, int], ...], parsed_by(lambda value: values.before_and_after(value, 2, 0), SIDES)
-        ]
-        | None
-    ) = None
+    paddings: Paddings | None = None
     """`[[top, bottom], [left, right]]`. By default the least that is needed, at the bottom and right."""
     mode: PadModeValue = "constant"
     """What the padding shows, as in `pad`."""
     fill: FillValue | None = None
     """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
 
-    @model_validator(mode="after")
-    def _check(self) -> Self:
+    def check(self) -> None:
         check_sample_count(self.block[0] * self.block[1])
-        return self
 
     @property
     def tiling(self) -> Tiling:

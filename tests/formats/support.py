@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from cropctl.dataset.formats import writer_for
+from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.sample import EncodedPicture, EncodedSample
 
 FORMATS = ["files", "webdataset", "npy", "parquet", "tfrecord"]
@@ -57,7 +58,7 @@ def write_dataset(folder, format, by_split, settings):
     lines = {
         split: write_shard(folder, format, samples, settings, split) for split, samples in by_split.items()
     }
-    for name, chunks in writer_for(format).dataset_files(list(lines), lines.get, settings):
+    for name, chunks in writer_for(format).dataset_files(WholeOutput(list(lines), lines.get, settings)):
         Path(folder.location, name).write_bytes(b"".join(chunks))
     for name in ("manifest.json", "manifest/000000.jsonl"):
         Path(folder.location, name).parent.mkdir(exist_ok=True)

@@ -26,7 +26,7 @@ def tar_of(*names):
 def contents(folder, name="a.tar"):
     return {
         key: {extension: read_slot(folder, slot) for extension, slot in members.items()}
-        for key, members in list_tar(folder, name)
+        for key, members in list_tar(folder, name).items()
     }
 
 
@@ -76,4 +76,4 @@ def test_a_bad_tar_gives_no_sample(tmp_path, case):
     data, message = BAD[case]
     (tmp_path / "a.tar").write_bytes(data)
     with pytest.raises(InputError, match=message):
-        next(list_tar(open_folder(str(tmp_path)), "a.tar"))
+        list_tar(open_folder(str(tmp_path)), "a.tar")

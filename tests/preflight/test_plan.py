@@ -178,7 +178,7 @@ def test_reruns_and_other_pipelines_are_told_apart_and_nothing_is_written(tmp_pa
     cli("run", file)
     save("in/00.png", noise(5, 5))
     before = tree(tmp_path)
-    assert "keep 1 and write 1 shard in place of 1 out of date" in cli("plan", file).stdout
+    assert "keep 1, remove 1 outdated and write 1 shard" in cli("plan", file).stdout
     assert "another pipeline" in cli("plan", file, "--set", "output.encode=jpeg").stderr
     assert tree(tmp_path) == before
 
@@ -194,7 +194,7 @@ def test_no_pixel_is_decoded_and_numba_is_not_imported():
     steps = [{"resize": {"scale": 2}}, {"tile": {"size": 64}}, "untile", {"convert": {"scale": 2}}]
     file = pipeline(steps, {key: str(path) for key, path in given.items()}, {"keep_empty": 0.5})
     program = (
-        "import sys; from cropctl.cli import cropctl; from cropctl.images import ImageFile\n"
+        "import sys; from cropctl.cli import cropctl; from cropctl.images.reading import ImageFile\n"
         "del ImageFile.pixels\n"
         f"for config in {[file, str(ROOT / 'configs/chips.yaml'), str(ROOT / 'configs/patches.yaml')]}:\n"
         "    assert not cropctl(['plan', config, '--output', 'out'], standalone_mode=False)\n"

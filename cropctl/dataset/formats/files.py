@@ -1,7 +1,7 @@
 """One file a picture, in the folders `images/`, `masks/` and `pairs/`."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from functools import partial
 from glob import escape
 from hashlib import sha256
@@ -13,11 +13,11 @@ from cropctl.core.types import Record
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
-    Samples,
     ShardSettings,
     ShardWriter,
     Staged,
     StagedFile,
+    WholeOutput,
     printable,
 )
 from cropctl.dataset.sample import EncodedSample, Payload
@@ -55,9 +55,8 @@ class FilesWriter(ShardWriter):
             slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
         if (writer := self._settings.label_writer) and writer.folder:
             image = sample.pictures["image"]
-            text = writer.sample_file(
-                stem + image.extension, image.shape, labels.Annotation.from_record(sample.record)
-            )
+            annotation = labels.Annotation.from_record(sample.record)
+            text = writer.sample_file(stem + image.extension, image.shape, annotation)
             self._add(writer.sample_file_name(stem), text or b"")
         return slots
 
@@ -76,14 +75,11 @@ class FilesWriter(ShardWriter):
         return self._staged
 
     @classmethod
-    def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
-    ) -> DatasetFiles:
+    def dataset_files(cls, output: WholeOutput) -> DatasetFiles:
+        splits, samples, settings = output
         if settings.label_writer:
-            yield from settings.label_writer.dataset_files(splits, partial(_labelled, samples, settings))
+            yield from settings.label_writer.dataset_files(splits, partial(_labelled, output))
         patterns = [f"{escape(settings.image_folder)}/**"]
-        if "image" not in settings.roles:
-            return
         if not settings.classes and len(settings.roles) == 1:
             yield card.describe(splits, patterns, drop_labels=True)  # or folders would pass for classes
             return
@@ -93,15 +89,12 @@ class FilesWriter(ShardWriter):
         yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features))
 
 
-def _labelled(
-    samples: Samples, settings: ShardSettings, split: str | None
-) -> Iterator["labels.LabelledSample"]:
-    images = f"{card.folder_of(split)}{settings.image_folder}/"
-    for line in samples(split):
-        if slot := line.get("slots", {}).get("image"):
-            yield labels.LabelledSample(
-                slot["file"].removeprefix(images), tuple(slot["shape"]), labels.Annotation.from_record(line)
-            )
+def _labelled(output: WholeOutput, split: str | None) -> Iterator["labels.LabelledSample"]:
+    images = f"{card.folder_of(split)}{output.settings.image_folder}/"
+    for line in output.samples(split):
+        slot = line["slots"]["image"]
+        name, shape = slot["file"].removeprefix(images), tuple(slot["shape"])
+        yield labels.LabelledSample(name, shape, labels.Annotation.from_record(line))
 
 
 def _metadata(lines: Iterable[Record], split: str | None, settings: ShardSettings) -> Iterator[bytes]:
@@ -109,11 +102,8 @@ def _metadata(lines: Iterable[Record], split: str | None, settings: ShardSetting
     folder = card.folder_of(split)
     columns = {role: "file_name" if role == "image" else f"{role}_file_name" for role in settings.roles}
     for line in lines:
-        if slots := line.get("slots"):
-            row: Record = {
-                column: printable(slots[role]["file"].removeprefix(folder))
-                for role, column in columns.items()
-            }
-            if settings.classes:
-                row["label"] = line.get("class")
-            yield quick_json.encode(row) + b"\n"
+        row = {
+            name: printable(line["slots"][role]["file"].removeprefix(folder))
+            for role, name in columns.items()
+        }
+        yield quick_json.encode(row | {"label": line.get("class")} if settings.classes else row) + b"\n"

@@ -2,7 +2,6 @@
 
 import tarfile
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from cropctl.core.types import Record
 from cropctl.dataset.formats.webdataset import BLOCK, escape, unescape
@@ -12,15 +11,10 @@ from cropctl.storage.folder import Folder
 _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
 
 
-class TarSample(NamedTuple):
-    key: str
-    members: dict[str, Record]  # slots, by extension
+def list_tar(folder: Folder, name: str) -> dict[str, dict[str, Record]]:
+    """Returns the slots of a tar's members, by sample and lower-case extension. They need not be adjacent.
 
-
-def list_tar(folder: Folder, name: str) -> Iterator[TarSample]:
-    """Samples in the order of their first members, which need not be adjacent. Extensions are in lower case.
-
-    An `InputError` is worded to follow the tar's name, and comes before any sample.
+    An `InputError` is worded to follow the tar's name.
     """
     samples: dict[str, dict[str, Record]] = {}
     for member in _members(folder, name):
@@ -36,7 +30,7 @@ def list_tar(folder: Folder, name: str) -> Iterator[TarSample]:
         if extension.lower() in members:
             raise InputError(f"has two members named {member.name!r}; pack it again with one of them")
         members[extension.lower()] = {"file": name, "offset": member.offset_data, "length": member.size}
-    yield from (TarSample(key, members) for key, members in samples.items())
+    return samples
 
 
 def _key(name: str) -> str:

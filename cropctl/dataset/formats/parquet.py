@@ -1,7 +1,6 @@
 """Parquet files with one row a sample, which Hugging Face `datasets` loads with no code."""
 
 from collections import Counter
-from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -15,10 +14,10 @@ from cropctl.dataset.formats import card
 from cropctl.dataset.formats.parquet_slots import FOOTER_KEY, LENGTH_BYTES
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
-    Samples,
     ShardSettings,
     ShardWriter,
     Staged,
+    WholeOutput,
     printable,
 )
 from cropctl.dataset.sample import EncodedSample, bytes_of
@@ -87,10 +86,8 @@ class ParquetWriter(ShardWriter):
         super().abandon()
 
     @classmethod
-    def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
-    ) -> DatasetFiles:
-        yield card.describe(splits, ["shard-*.parquet"])
+    def dataset_files(cls, output: WholeOutput) -> DatasetFiles:
+        yield card.describe(output.splits, ["shard-*.parquet"])
 
     def _slot(self, column: str, data: bytes) -> Record:
         start = self._value_bytes[column] + LENGTH_BYTES

@@ -10,13 +10,13 @@ from cropctl.dataset.formats import tf_example
 from cropctl.dataset.formats.tf_example import floats, integers, texts
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
-    Samples,
     ShardSettings,
     ShardWriter,
+    WholeOutput,
     printable,
     slot_at,
 )
-from cropctl.dataset.sample import EncodedSample, Payload, bytes_of
+from cropctl.dataset.sample import EncodedSample, bytes_of
 
 MAX_SAMPLE_BYTES = 2_000_000_000  # protobuf parses no message of 2 GiB
 FIRST_OBJECT_LABEL = 1  # TensorFlow's detection models keep 0 for the background
@@ -32,16 +32,10 @@ class TfRecordWriter(ShardWriter):
         import google_crc32c
 
         self._check_size(sample, MAX_SAMPLE_BYTES, "TFRecord")
-        payloads: dict[str, tuple[str, Payload]] = {
-            **{
-                role: (f"{_PREFIXES[role]}/encoded", picture.payload)
-                for role, picture in sample.pictures.items()
-            },
-            **{
-                f"extras/{extension}": (f"extras/{extension}", data)
-                for extension, data in sample.extras.items()
-            },
+        payloads = {
+            role: (f"{_PREFIXES[role]}/encoded", own.payload) for role, own in sample.pictures.items()
         }
+        payloads |= {f"extras/{name}": (f"extras/{name}", data) for name, data in sample.extras.items()}
         parts, places = [tf_example.entries(_features(sample, self._settings))], {}
         for slot, (key, payload) in payloads.items():
             data = bytes_of(payload)
@@ -62,15 +56,10 @@ class TfRecordWriter(ShardWriter):
         return slots
 
     @classmethod
-    def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
-    ) -> DatasetFiles:
-        if settings.object_classes is not None:
-            items = enumerate(settings.object_classes, FIRST_OBJECT_LABEL)
-            yield (
-                "label_map.pbtxt",
-                [f'item {{ id: {id} name: "{_quoted(name)}" }}\n'.encode() for id, name in items],
-            )
+    def dataset_files(cls, output: WholeOutput) -> DatasetFiles:
+        if (classes := output.settings.object_classes) is not None:
+            items = enumerate(classes, FIRST_OBJECT_LABEL)
+            yield "label_map.pbtxt", [f'item {{ id: {n} name: "{_quoted(c)}" }}\n'.encode() for n, c in items]
 
 
 def _masked(checksum: int) -> bytes:
@@ -108,10 +97,10 @@ def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes
 def _objects(objects: Sequence[Record], height: int, width: int, names: Sequence[str]) -> dict[str, bytes]:
     edges = {"xmin": width, "ymin": height, "xmax": width, "ymax": height}
     features = {
-        **{
-            f"bbox/{edge}": floats([o["box"][i] / side for o in objects])
-            for i, (edge, side) in enumerate(edges.items())
-        },
+        f"bbox/{edge}": floats([o["box"][i] / side for o in objects])
+        for i, (edge, side) in enumerate(edges.items())
+    }
+    features |= {
         "class/label": integers(o["category"] + FIRST_OBJECT_LABEL for o in objects),
         "class/text": texts(names[o["category"]] for o in objects),
         "area": floats([o.get("area") or labels.Object.from_record(o).measure_area() for o in objects]),

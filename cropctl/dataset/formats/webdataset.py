@@ -1,7 +1,6 @@
 """Tars in which a sample's members are adjacent and share a name up to its first dot."""
 
 import tarfile
-from collections.abc import Sequence
 from itertools import islice
 from urllib.parse import unquote
 
@@ -12,10 +11,9 @@ from cropctl.core.types import Record
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
-    Samples,
-    ShardSettings,
     ShardWriter,
     Staged,
+    WholeOutput,
     chunks_of,
     copy_to_slot,
     size_of,
@@ -89,19 +87,16 @@ class WebDatasetWriter(ShardWriter):
         return super().close()
 
     @classmethod
-    def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
-    ) -> DatasetFiles:
-        yield card.describe(splits, ["shard-*.tar"], _columns(splits, samples, settings))
+    def dataset_files(cls, output: WholeOutput) -> DatasetFiles:
+        yield card.describe(output.splits, ["shard-*.tar"], _columns(output))
 
 
-def _columns(splits: Sequence[str | None], samples: Samples, settings: ShardSettings) -> list[Record] | None:
+def _columns(output: WholeOutput) -> list[Record] | None:
     """Declares the columns. `datasets` would infer them from five samples, and fail on later ones."""
     columns: dict[str, Record] = {}
-    for split in splits:
-        kept = (line["slots"] for line in samples(split) if line.get("slots"))
-        for slots in islice(kept, SAMPLES_FOR_COLUMNS):
-            for slot in slots.values():
+    for split in output.splits:
+        for line in islice(output.samples(split), SAMPLES_FOR_COLUMNS):
+            for slot in line["slots"].values():
                 extension = slot["member"].rpartition(".")[2]
                 if extension in _DTYPES:
                     columns[slot["member"]] = {"dtype": _DTYPES[extension]}
@@ -109,5 +104,5 @@ def _columns(splits: Sequence[str | None], samples: Samples, settings: ShardSett
                     columns[slot["member"]] = {"list": {"list": {"list": np.dtype(slot["dtype"]).name}}}
                 else:
                     return None  # another tool's member, of which only `datasets` knows what it becomes
-    columns = card.label_feature(settings, "cls") | {"json": {"dtype": "json"}} | columns
+    columns = card.label_feature(output.settings, "cls") | {"json": {"dtype": "json"}} | columns
     return card.feature_list(columns | {name: {"dtype": "string"} for name in ("__key__", "__url__")})

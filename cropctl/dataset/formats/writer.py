@@ -23,7 +23,6 @@ WRITE_BEHIND_BYTES = 16 << 20
 CHUNK_BYTES = 4 << 20
 SHARD_BUFFER_BYTES = 256 << 10  # each system call gives up the GIL, and waits to get it back
 
-Samples = Callable[[str | None], Iterable[Record]]  # streams a split's receipt lines, any number of times
 DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the output, and its content
 
 
@@ -93,6 +92,14 @@ class ShardSettings(NamedTuple):
     object_classes: Sequence[str] | None = None  # None unless samples have objects
 
 
+class WholeOutput(NamedTuple):
+    """A finished output, for writing the files that describe all of it."""
+
+    splits: Sequence[str | None]
+    samples: Callable[[str | None], Iterable[Record]]  # streams the receipt lines of a split's samples
+    settings: ShardSettings
+
+
 class ShardWriter(ABC):
     """Writes one shard's files into `scratch`. `folder` is its split's folder with a slash, or empty.
 
@@ -127,9 +134,7 @@ class ShardWriter(ABC):
             file.abandon()
 
     @classmethod
-    def dataset_files(
-        cls, splits: Sequence[str | None], samples: Samples, settings: ShardSettings
-    ) -> DatasetFiles:
+    def dataset_files(cls, output: WholeOutput) -> DatasetFiles:
         """Yields the files that describe the whole output, such as `annotations.json`."""
         return iter(())
 

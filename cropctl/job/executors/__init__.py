@@ -3,8 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from cropctl.core.cores import usable_cores
-from cropctl.core.system import default_budget
+from cropctl.core.system import default_budget, usable_cores
 from cropctl.job.executors.base import Executor, Threads
 from cropctl.sources.job import Job
 

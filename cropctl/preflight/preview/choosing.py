@@ -7,8 +7,8 @@ from itertools import groupby
 from typing import NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.core.cores import usable_cores
 from cropctl.core.progress import Progress
+from cropctl.core.system import usable_cores
 from cropctl.errors import InputError, ParameterError
 from cropctl.preflight.preview.scene import Scene, scene_of
 from cropctl.preflight.preview.sheet import sheet_of

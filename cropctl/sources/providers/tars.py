@@ -44,8 +44,8 @@ class TarsProvider(FolderProvider):
 
         folder = tar.name[: tar.name.rfind("/") + 1]
         with NamedErrors(self.root.show(tar.name)):
-            samples = list(list_tar(self.root.folder, tar.name))
-        for key, members in samples:
+            samples = list_tar(self.root.folder, tar.name)
+        for key, members in samples.items():
             if not (pictures := _pictures_among(members)):
                 self.search.ignored["samples in tars that have no image"] += 1
                 continue

@@ -7,8 +7,7 @@ import click
 from cropctl.cli import options
 from cropctl.cli.options import PATH
 from cropctl.cli.printing import counted, print_json, say
-from cropctl.cli.printing_images import print_image_stats
-from cropctl.cli.printing_plans import print_plan
+from cropctl.cli.printing_preflight import print_image_stats, print_plan
 from cropctl.cli.progress import progress_for
 
 

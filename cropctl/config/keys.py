@@ -25,7 +25,8 @@ from cropctl.errors import ParameterError
 from cropctl.images.names import Codec
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.steps import STEPS, Steps
-from cropctl.steps.base import Join, first_stored_join
+from cropctl.steps.base import first_stored_join
+from cropctl.steps.untiles import Untile
 from cropctl.storage import portable
 
 LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
@@ -38,7 +39,8 @@ Shares = tuple[tuple[str, float], ...]
 
 DEFAULT_MIN_VISIBLE = 0.3
 
-_FOLDERS = {"const": "folders"}
+_CLASSES = any_of({"const": "folders"}, list_of({}))
+_SPLIT = any_of({"type": "string"}, {"type": "object"})
 _NOT_FORMATS = {
     **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
     **dict.fromkeys(LABEL_FORMATS, "a label format; give it as `labels` (--labels-to)"),
@@ -82,9 +84,7 @@ def _split(value: Any) -> str | Shares:
             "must be `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2"
         )
     # Sorted, so that the order in which they are written moves no file.
-    shares = tuple(
-        sorted((check_split_name(str(name).strip()), values.share(share)) for name, share in pairs)
-    )
+    shares = tuple(sorted((check_split_name(str(name).strip()), values.share(n)) for name, n in pairs))
     if len(dict(shares)) < len(shares) or not all(share for _, share in shares):
         raise ParameterError("each split must be named once, with a share above 0")
     if abs((total := sum(share for _, share in shares)) - 1) > 1e-6:
@@ -150,9 +150,7 @@ class InputConfig(Model):
     """A folder, or the keys below."""
     labels: LabelsConfig | None = None
     """A path, or the keys below."""
-    classes: Annotated[str | tuple[str, ...], parsed_by(_classes, any_of(_FOLDERS, list_of({})))] | None = (
-        None
-    )
+    classes: Annotated[str | tuple[str, ...], parsed_by(_classes, _CLASSES)] | None = None
     """`folders`, where the first folder's name is the class; or the names, in id order."""
     exif: Annotated[Exif, choice_of(Exif)] = "apply"
     """Whether to turn images upright by their EXIF orientation."""
@@ -190,9 +188,7 @@ class OutputConfig(Model):
     """The labels' format, for `format: files`. By default the input's."""
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
-    split: (
-        Annotated[str | Shares, parsed_by(_split, any_of({"type": "string"}, {"type": "object"}))] | None
-    ) = None
+    split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
     """Shares by name, such as `{train: 0.8, val: 0.2}`; or `folders`, to keep the input's first folders."""
     shuffle: bool = False
     """Whether to mix samples across shards."""
@@ -271,11 +267,9 @@ class Config(Model):
         return given
 
     def check(self) -> None:
-        pairs, labels = bool(self.input.pairs), bool(self.input.labels)
+        carried = bool(self.input.pairs), bool(self.input.labels)
         for position, step in enumerate(self.steps):
-            if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(
-                position, pairs, labels
-            ):
+            if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(position, *carried):
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
 
     def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
@@ -284,7 +278,7 @@ class Config(Model):
         return self.steps[position].cannot_carry(pairs=pairs, labels=labels and not are_chips)
 
     @property
-    def stored_join(self) -> Join | None:
+    def stored_join(self) -> Untile | None:
         """How the input's tiles are put back together, in a job that does that."""
         position = first_stored_join(self.steps)
         return None if position is None else self.steps[position].join

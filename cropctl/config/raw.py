@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeVar
 
 import yaml
 
@@ -14,6 +14,8 @@ from cropctl.core.models import Model, Place, dotted, validated
 from cropctl.errors import PipelineError, suggest
 from cropctl.steps import STEPS
 from cropctl.storage import locate
+
+T = TypeVar("T")
 
 
 class RawConfig:
@@ -88,21 +90,14 @@ class RawConfig:
             raise PipelineError(f"{flag}: the pipeline has no step `{name}`; {suggest(name, names or STEPS)}")
         return names.index(name)
 
-    def _flag_at(self, place: Place) -> str | None:
-        return next(
-            (self._flags[place[:n]] for n in range(len(place), 0, -1) if place[:n] in self._flags), None
-        )
-
     def _where(self, place: Place) -> str:
         """The flag, or the file and line, that gave the value at `place`."""
         inside = (
-            flag for at, flag in self._flags.items() if at[: len(place)] == place and place not in self._lines
+            f for at, f in self._flags.items() if at[: len(place)] == place and place not in self._lines
         )
-        if flag := self._flag_at(place) or (self._file and place and next(inside, None)):
+        if flag := _nearest(self._flags, place) or (self._file and place and next(inside, None)):
             return flag
-        line = next(
-            (self._lines[place[:n]] for n in range(len(place), -1, -1) if place[:n] in self._lines), 0
-        )
+        line = _nearest(self._lines, place)
         return f"{self._file}:{line}" if line else self._file
 
     def checked(self) -> Config:
@@ -111,9 +106,9 @@ class RawConfig:
 
     def located(self) -> Config:
         """Checks the pipeline, and makes its paths absolute. Those in a file are relative to that file."""
-        beside_file = os.path.dirname(os.path.expanduser(self._file))
+        beside = os.path.dirname(os.path.expanduser(self._file))
         return self.checked().with_paths(
-            lambda place, text: locate(text, "" if self._flag_at(place) else beside_file)
+            lambda at, text: locate(text, "" if _nearest(self._flags, at) else beside)
         )
 
     def to_yaml(self) -> str:
@@ -131,3 +126,8 @@ def _short_for(place: Place) -> str | None:
     for key in place:
         model = model and model.model_under(str(key))
     return model.short_for if model else None
+
+
+def _nearest(known: Mapping[Place, T], place: Place) -> T | None:
+    """What is known of a place, or else of the nearest place above it."""
+    return next((known[place[:n]] for n in range(len(place), -1, -1) if place[:n] in known), None)

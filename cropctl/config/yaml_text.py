@@ -58,9 +58,7 @@ def _explained(cause: str, mark: yaml.Mark | None) -> str:
         for sign, words in _SLIPS.items():
             if 0 <= at < len(lines) and re.search(sign, lines[at]):
                 return f"{at + 1}: {words}"
-    way_out = next(
-        (way for sign, way in _WAYS_OUT.items() if sign in cause), "check brackets and indentation"
-    )
+    way_out = next((w for sign, w in _WAYS_OUT.items() if sign in cause), "check brackets and indentation")
     return f"{number + 1}: {cause}; {way_out}"
 
 

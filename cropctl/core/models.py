@@ -73,16 +73,14 @@ class Model(BaseModel):
         """The files and folders that this part names, by key."""
         return {key: path for key in self.path_keys if (path := getattr(self, key))}
 
-    def with_paths(self, change: Callable[[Place, str], str], place: Place = ()) -> Self:
-        """Returns a copy in which `change` has rewritten every path, at any depth."""
-        changed: dict[str, Any] = {key: change((*place, key), path) for key, path in self.paths().items()}
+    def with_paths(self, edit: Callable[[Place, str], str], place: Place = ()) -> Self:
+        """Returns a copy in which `edit` has rewritten every path, at any depth."""
+        changed: dict[str, Any] = {key: edit((*place, key), path) for key, path in self.paths().items()}
         for key, value in self:
             if isinstance(value, Model):
-                changed[key] = value.with_paths(change, (*place, key))
+                changed[key] = value.with_paths(edit, (*place, key))
             elif isinstance(value, tuple) and value and isinstance(value[0], Model):
-                changed[key] = tuple(
-                    v.with_paths(change, (*place, key, n, v.tag)) for n, v in enumerate(value)
-                )
+                changed[key] = tuple(v.with_paths(edit, (*place, key, n, v.tag)) for n, v in enumerate(value))
         return self.model_copy(update=changed)
 
     def one_of(self, *keys: str, required: bool = True) -> None:
@@ -137,16 +135,14 @@ POSITIVE = {"type": "integer", "minimum": 1}
 NUMBER = any_of({"type": "number"}, text_like(r"[-+]?([0-9.eE/+-]+|\.?(nan|inf))"))
 PERCENT = text_like(r"[0-9.]+ ?%")
 WIDTH_BY_HEIGHT = text_like("[0-9]+ ?[xX] ?[0-9]+")
+SIZE = any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT)
+FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
 
 Whole = Annotated[int, parsed_by(values.whole, INTEGER)]
 Positive = Annotated[int, parsed_by(values.positive, POSITIVE)]
 Number = Annotated[float, parsed_by(values.finite, NUMBER)]
-Share = Annotated[
-    float, parsed_by(values.share, any_of({"type": "number", "minimum": 0, "maximum": 1}, PERCENT))
-]
-SizeValue = Annotated[
-    tuple[int, int], parsed_by(values.size, any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT))
-]
+Share = Annotated[float, parsed_by(values.share, any_of(FRACTION, PERCENT))]
+SizeValue = Annotated[tuple[int, int], parsed_by(values.size, SIZE)]
 
 
 def one_or_list(parse: Callable[[Any], Any], schema: dict[str, Any]) -> Any:

@@ -163,7 +163,7 @@ class OutputFolder:
                 for f in self.folder.existing(listed)
                 if is_sound or matches(self.folder, f, listed[f])
             }
-            claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": own}, b""))
+            claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": own}, []))
             self.folder.publish({receipt + PENDING: claim.path})
         self.folder.remove([receipt])
 
@@ -176,9 +176,7 @@ class OutputFolder:
     ) -> None:
         """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
         listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
-        receipt = stage(
-            scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, b"".join(lines))
-        )
+        receipt = stage(scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, lines))
         taken = self.folder.existing(files)
         if taken and not self.folder.existing([name + PENDING, name]):
             for file in taken:

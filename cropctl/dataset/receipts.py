@@ -66,17 +66,17 @@ def line_of(record: Record) -> bytes:
     return quick_json.encode(record) + b"\n"
 
 
-def receipt_of(name: str, head: Record, lines: bytes) -> list[bytes]:
+def receipt_of(name: str, head: Record, samples: Iterable[bytes]) -> list[bytes]:
     """A receipt's bytes. Its first line, the head, ends with a checksum of everything else."""
+    lines = b"".join(samples)
     start = quick_json.encode({"format_version": FORMAT_VERSION, "name": name, **head}).removesuffix(b"}")
     return [start, b"%b%d}\n" % (_CHECKSUM, zlib.crc32(lines, zlib.crc32(start))), lines]
 
 
 def document_of(record: Record) -> bytes:
     document = {"format_version": FORMAT_VERSION} | record
-    return (
-        json.dumps(document | {"crc32": _checksum_of(document)}, indent=1, allow_nan=False).encode() + b"\n"
-    )
+    document["crc32"] = _checksum_of(document)
+    return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
 
 
 def _checksum_of(document: Record) -> int:

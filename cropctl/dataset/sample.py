@@ -64,12 +64,3 @@ class EncodedSample(NamedTuple):
     @property
     def class_id(self) -> int | None:
         return self.record.get("class")
-
-
-def bytes_of(payload: Payload) -> bytes:
-    """Returns the payload's bytes. If they were in a file, it is deleted."""
-    if isinstance(payload, bytes):
-        return payload
-    data = payload.read_bytes()
-    payload.unlink()
-    return data

@@ -39,7 +39,7 @@ def verify(location: str, repair: bool, progress: Progress) -> Verification:
     if not output.folder.existing([MANIFEST, IDENTITY]):
         raise PipelineError(f"{result.output} is not a cropctl output; give the folder that holds {MANIFEST}")
     with output.locked() if repair else nullcontext():
-        damaged = dict(_damaged_shards(output, result, progress))
+        damaged = dict(_damaged(output, result, progress))
         result.shards_to_redo = len(damaged.keys() - {DATASET})
         if repair and result.problems:
             if not output.notes() and (manifest := output.manifest()):
@@ -51,12 +51,10 @@ def verify(location: str, repair: bool, progress: Progress) -> Verification:
     return result
 
 
-def _damaged_shards(
-    output: OutputFolder, result: Verification, progress: Progress
-) -> Iterator[tuple[str, bool]]:
+def _damaged(output: OutputFolder, result: Verification, progress: Progress) -> Iterator[tuple[str, bool]]:
     """Yields the receipt of each damaged shard, and whether that receipt itself is sound."""
     folder = output.folder
-    hashes, total = _receipts_to_check(output, result)
+    hashes, total = _receipts_of(output, result)
     if not output.notes():
         result.add_problem(IDENTITY, f"{folder.describe(IDENTITY)} is missing or damaged")
     threads = ThreadPoolExecutor(usable_cores() + folder.waits)
@@ -81,18 +79,14 @@ def _damaged_shards(
         threads.shutdown(wait=False, cancel_futures=True)
 
 
-def _receipts_to_check(
-    output: OutputFolder, result: Verification
-) -> tuple[dict[str, str | None], int | None]:
+def _receipts_of(output: OutputFolder, result: Verification) -> tuple[dict[str, str | None], int | None]:
     """The receipts with their hashes, and the size of their files. Only a sound manifest knows those."""
     folder = output.folder
     try:
         with receipts.reading(folder, MANIFEST):
             if manifest := receipts.read_document(folder, MANIFEST):
                 return {r["receipt"]: r["sha256"] for r in receipts.listed_in(manifest)}, manifest["bytes"]
-        result.add_problem(
-            MANIFEST, f"{folder.describe(MANIFEST)} is missing, so the last run did not finish"
-        )
+        result.add_problem(MANIFEST, f"{folder.describe(MANIFEST)} is missing; the last run did not finish")
     except DamagedRecord as damage:
         result.add_problem(MANIFEST, str(damage))
     return dict.fromkeys(output.receipt_names()), None

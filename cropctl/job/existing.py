@@ -30,9 +30,7 @@ class ExistingShards:
     receipt_numbers: set[int] = field(default_factory=set)
     shard_numbers: dict[str | None, set[int]] = field(default_factory=lambda: defaultdict(set))  # by split
     done: Table[DoneSamples] = field(default_factory=Table)  # by source
-    failures: dict[str, str] = field(
-        default_factory=dict
-    )  # by source, from the first shard that it failed in
+    failures: dict[str, str] = field(default_factory=dict)  # by source: the error in its first shard
     failed_ranges: list[SampleRange] = field(default_factory=list)
 
     def keep(self, receipt: str, head: Record, found: FoundSources) -> None:
@@ -40,9 +38,8 @@ class ExistingShards:
         self.shard_numbers[head["split"]].add(head["number"])
         for key, record in head["sources"].items():
             earlier = self.done.get(key)
-            self.done[key] = DoneSamples(
-                record["total"], record["samples"] + (earlier.ranges if earlier else [])
-            )
+            ranges = record["samples"] + (earlier.ranges if earlier else [])
+            self.done[key] = DoneSamples(record["total"], ranges)
             if "failure" in record:
                 self.failures.setdefault(key, record["failure"])
                 self.failed_ranges.append(

@@ -25,14 +25,12 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     """
     job, failures, tally = found.job, dict(pending.failures), pending.tally.copy()
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
-    names = job.output.shard_receipts()
+    names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
     with progress.phase("finishing", "shards", len(names)) as advance:
         for name in names:
             head, _, sha256 = receipts.read_checked(job.output.folder, name)
             shard = {"receipt": name, "sha256": sha256, "split": head["split"], "samples": head["samples"]}
-            shards.append(
-                shard if job.config.output.writer.has_loose_files else shard | {"files": list(head["files"])}
-            )
+            shards.append(shard | {"files": list(head["files"])} if lists_files else shard)
             size += sum(file["bytes"] for file in head["files"].values())
             splits[head["split"]] += head["samples"]
             tally.update(Tally.from_record(head["tally"]))

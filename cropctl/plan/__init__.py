@@ -64,9 +64,7 @@ class Planner:
     def _keep(self, given: PlanInput, plan: Plan) -> None:
         if self._cache.setdefault(given, plan) is plan:
             self._cached_samples += len(plan.samples)
-        while len(self._cache) > CACHED_PLANS or (
-            self._cached_samples > CACHED_SAMPLES and len(self._cache) > 1
-        ):
+        while len(self._cache) > (1 if self._cached_samples > CACHED_SAMPLES else CACHED_PLANS):
             self._cached_samples -= len(self._cache.popitem(last=False)[1].samples)
 
     def _build(self, inputs: Sequence[PlanInput], key: str, boxes: BoxFinder) -> Plan:
@@ -91,18 +89,15 @@ class Planner:
             has_pair = any(picture.role == "pair" for picture, _ in sample.layers)
             if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
                 raise ParameterError(problem)
-            branches = step.lower(
-                StepInput(sample.shape, key + sample.key, self._seed, partial(boxes, sample))
-            )
+            given = StepInput(sample.shape, key + sample.key, self._seed, partial(boxes, sample))
+            branches = step.lower(given)
             check_sample_count(len(results) + len(branches))
             if len(branches) > 1:
                 sample = sample._replace(layers=tuple(layer.shared() for layer in sample.layers))
             frame = None
             if tiling := step.tiling:
-                size = sample.shape[:2]
-                frame = Frame(
-                    step.tag, sample.key, size, sample.provenance.in_tile, len(branches), tiling.fill
-                )
+                size, placement = sample.shape[:2], sample.provenance.in_tile
+                frame = Frame(step.tag, sample.key, size, placement, len(branches), tiling.fill)
             for operations, suffix, class_id in branches:
                 result = sample
                 for operation in operations:

@@ -17,7 +17,7 @@ from cropctl.plan import recipes
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece
-from cropctl.steps.base import Join
+from cropctl.steps.untiles import Untile
 
 
 def automatic_blend(holds_ids: bool) -> Blend:
@@ -29,7 +29,7 @@ def looks_like_ids(channels: int, dtype: DType) -> bool:
     return channels == 1 and dtype.kind != "f"
 
 
-def joined(samples: Sequence[SamplePlan], step: Join, stored: bool) -> list[SamplePlan]:
+def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[SamplePlan]:
     """Puts tiles back into their images.
 
     Within one pipeline, a join undoes only the last tiling. On the `stored` tiles of an earlier run, `untile`
@@ -50,7 +50,7 @@ def joined(samples: Sequence[SamplePlan], step: Join, stored: bool) -> list[Samp
 
 
 class _Joiner:
-    def __init__(self, step: Join) -> None:
+    def __init__(self, step: Untile) -> None:
         self._step = step
 
     def join(self, tiles: list[SamplePlan]) -> SamplePlan:
@@ -81,9 +81,8 @@ class _Joiner:
         if (scale := image.picture.scale) > 1:
             layers = [layers[0]._replace(picture=image.picture._replace(scale=1))]
             provenance = provenance.magnified(scale)
-        return SamplePlan(
-            sample.key, tuple(layers), provenance, sample.class_id, False, sample.magnification * scale
-        )
+        magnification = sample.magnification * scale
+        return SamplePlan(sample.key, tuple(layers), provenance, sample.class_id, False, magnification)
 
     def _holds_ids(self, layer: Layer) -> bool:
         predicted = self._step.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)

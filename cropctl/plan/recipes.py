@@ -13,7 +13,7 @@ from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import Window, nearest_indices
 from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stages import AxisScaling, Computed, Resampled
-from cropctl.steps.conversion import Conversion
+from cropctl.steps.converts import Convert
 from cropctl.steps.operations import PixelFunction
 
 # How much larger than the result a JPEG stays when it shrinks on load, for the filter to work on.
@@ -39,7 +39,7 @@ def moved(
 def widened(recipe: Recipe, dtype: DType) -> Recipe:
     if recipe.dtype != recipe.stage.dtype and recipe.dtype.itemsize <= recipe.stage.dtype.itemsize:
         # An earlier change of dtype rounds, so the gather cannot skip it.
-        return computed(recipe, Conversion(dtype=dtype.name))
+        return computed(recipe, Convert.model_construct(dtype=dtype.name))
     with np.errstate(over="ignore"):
         view = View(recipe.view.axes, 2, tuple(fill.astype(dtype) for fill in recipe.view.fills))
     return recipe._replace(view=view, dtype=dtype)
@@ -79,9 +79,8 @@ def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe 
         scalings.append(AxisScaling(low % 1 if axis.is_slice else -high % 1, (high - low) / length))
     height, width = (-(-n // shrink) for n in stage.shape[:2])
     loaded = Loaded((height, width, stage.shape[2]), stage.dtype, stage.number, stage.role, False, shrink)
-    return _resampled(
-        recipe._replace(stage=loaded, view=View((*shrunken, axes[2]), 2)), size, filter, scalings
-    )
+    reduced = recipe._replace(stage=loaded, view=View((*shrunken, axes[2]), 2))
+    return _resampled(reduced, size, filter, scalings)
 
 
 def computed(recipe: Recipe, function: PixelFunction) -> Recipe:

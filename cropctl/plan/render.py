@@ -107,14 +107,11 @@ class Renderer:
         """Returns the recipe's pixels, or a window of them. A plain crop is not copied."""
         view = recipe.view
         if rows or columns:
-            view = view.take(
-                {a: Window(s.start, s.stop - s.start) for a, s in enumerate((rows, columns)) if s}
-            )
+            parts = enumerate((rows, columns))
+            view = view.take({axis: Window(part.start, length_of(part)) for axis, part in parts if part})
         stage = recipe.stage
         *spans, down = view.source_window
-        span_bytes = (
-            stage.nbytes // stage.shape[0] // stage.shape[1] * length_of(spans[0]) * length_of(spans[1])
-        )
+        span_bytes = length_of(spans[0]) * length_of(spans[1]) * stage.shape[2] * stage.dtype.itemsize
         if span_bytes > WINDOW_BYTES and view.shape[down] > 1 and not stage.is_held_whole:
             return self._in_parts(recipe._replace(view=view), down, -(-span_bytes // WINDOW_BYTES))
 

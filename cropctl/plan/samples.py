@@ -125,9 +125,8 @@ class SamplePlan(NamedTuple):
         image = given.pictures[0]
         height, width = (n // image.scale for n in image.upright_size)
         layers = tuple(Layer.load(picture, number, (height, width)) for picture in given.pictures)
-        return cls(
-            given.key, layers, given.provenance or Provenance.of_source((height, width)), absent=given.absent
-        )
+        provenance = given.provenance or Provenance.of_source((height, width))
+        return cls(given.key, layers, provenance, absent=given.absent)
 
     @property
     def shape(self) -> Shape:

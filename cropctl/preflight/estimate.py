@@ -62,9 +62,8 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
 
 def _layouts(opened: OpenSource) -> Iterator[Layouts]:
     pictures = (picture for given in opened.inputs for picture in given.pictures)
-    yield Layouts(
-        len(opened.inputs), frozenset((p.role, (*p.upright_size, p.shape[2]), p.dtype) for p in pictures)
-    )
+    shapes = frozenset((p.role, (*p.upright_size, p.shape[2]), p.dtype) for p in pictures)
+    yield Layouts(len(opened.inputs), shapes)
     steps = opened.job.config.steps
     for done, (first, count) in enumerate(opened.plan.after_each_step, 1):
         if done == len(steps):

@@ -19,7 +19,6 @@ from cropctl.sources.pictures import PictureFile, bytes_in, open_picture
 from cropctl.sources.source import Source
 from cropctl.worker.worker import Worker
 
-READ_AT_ONCE = 100
 WINDOW_ROWS, WINDOW_BYTES = 512, 8 << 20
 
 
@@ -49,9 +48,7 @@ def inspect_images(
         Executors(found.job, workers, memory).for_work() as executor,
         progress.phase("inspecting", "bytes" if deep else "images", total) as advance,
     ):
-        findings = executor.map_in_batches(
-            partial(_examine, deep), found.sources.values(), advance, READ_AT_ONCE
-        )
+        findings = executor.map_in_batches(partial(_examine, deep), found.sources.values(), advance)
         for source, (header, moments, failure) in findings:
             if header:
                 stats.add(header, source.files["image"].size, moments)
@@ -84,11 +81,8 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
             return _Finding(header, moments)
         with worker.budget.claim(2 * bytes_in(header.shape, header.dtype), worker.pool.check):
             return _Finding(header, moments_of(file.pixels(), nodata))
-    except InputError as error:
-        return _Finding(None, failure=str(error))
-    except MemoryError:
-        way_out = "use fewer --workers, or store it as a tiled TIFF"
-        return _Finding(None, failure=f"{job.show(ref)} needs more memory than there is; {way_out}")
+    except (InputError, MemoryError) as error:
+        return _Finding(None, failure=job.failure_of(source, error))
     finally:
         worker.advance(unreported)
 

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from functools import partial
+from pkgutil import resolve_name
 from typing import NamedTuple
 
 from cropctl.config.keys import Config
@@ -51,7 +52,7 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
         search = Search(config, inputs, find_companions(config, inputs), Counter(), advance)
-        provider = next(provider for kind in PROVIDERS if (provider := kind(search)).claims())
+        provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
         inherited = provider.inherited()
         grouper = Grouper(config, inherits_labels=bool(inherited.catalog))
         found, roles, extras = _gather(provider, grouper, search)
@@ -63,19 +64,17 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
             labelling.labelled,
             partial(provider.with_all_files, roles=roles),
         )
-        sources, total, all_stamps = Table[Source](), 0, 0
+        sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
         for source in found.values():
             for complete in completions:
                 source = _noting_problems(complete, source)
             stamp = source_stamp(source, labelling.stamp_for(source))
             sources[source.key] = source._replace(stamp=stamp)
-            total, all_stamps = total + 1, all_stamps ^ int(stamp, 16)
+            total, xor = total + 1, xor ^ int(stamp, 16)
             advance(0)
 
     classes = labelling.classes or grouper.classes or inherited.classes
-    stamp = job_stamp(
-        roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and all_stamps
-    )
+    stamp = job_stamp(roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and xor)
     output = OutputFolder(open_folder(config.output.path))
     job = Job(config, inputs.roots, output, roles, classes, labelling.catalog, extras, predictions, stamp)
     _check_job(job, grouper)

@@ -24,16 +24,14 @@ class Grouper:
 
     def __init__(self, config: Config, inherits_labels: bool) -> None:
         self._config, self._split = config, config.output.split
-        classes = config.input.classes
-        if inherits_labels and isinstance(classes, tuple) and not (config.input.labels or config.box_source):
+        # Where there are labels or a file of boxes, a list names the classes of those instead.
+        names_folders = bool(config.input.class_names) and not (config.input.labels or config.box_source)
+        if inherits_labels and names_folders:
             raise PipelineError(
                 "`input.classes` cannot renumber the labels of an earlier run; give it to that run, or write "
                 "`folders` for a class for each image"
             )
-        # A list names the objects' classes where there are labels or a file of boxes.
-        self._by_folder = classes == "folders" or bool(
-            classes and not (config.input.labels or config.box_source)
-        )
+        self._by_folder = config.input.classes == "folders" or names_folders
         self._folders: tuple[set[str], set[str]] = set(), set()  # the first folders, and the second
         self._splits: set[str | None] = set()
         self._inherits_split_folders = True

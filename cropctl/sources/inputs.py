@@ -47,9 +47,7 @@ class Inputs(NamedTuple):
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(found.labels, *found.class_files)
             label_files = [entry._replace(name=relpath(entry.name, name or ".")) for entry in entries]
-        return listings_stamp(
-            self.listings.values(), label_files, self.box_file[1] if self.box_file else None
-        )
+        return listings_stamp(self.listings.values(), label_files, self.box_file and self.box_file[1])
 
 
 def list_inputs(config: Config, progress: Progress) -> Inputs:
@@ -93,9 +91,7 @@ def check_output_is_apart(config: Config) -> None:
 
 def _roots(listings: dict[str, Listing]) -> dict[str, Root]:
     """Messages call a folder by its name, and by its parent's too where two have the same."""
-    paths = {
-        root: tuple(portable(own.folder.location, "any://").split("/")) for root, own in listings.items()
-    }
+    paths = {root: tuple(portable(s.folder.location, "any://").split("/")) for root, s in listings.items()}
     names = Counter(parts[-1] for parts in set(paths.values()))
     return {
         root: Root(listings[root].folder, "/".join(parts[-1 if names[parts[-1]] == 1 else -2 :]))

@@ -48,6 +48,10 @@ class Job:
             return f"the tiles of {source.origin}"
         return self.roots["images"].show_picture(source.files["image"], source.key)
 
+    def failure_of(self, source: Source, error: Exception) -> str:
+        way_out = "needs more memory than there is; use fewer --workers, or store it as a tiled TIFF"
+        return f"{self.show_source(source)} {way_out}" if isinstance(error, MemoryError) else str(error)
+
     @property
     def waits(self) -> int:
         """How many extra threads it takes to keep the cores busy while a remote store answers."""

@@ -19,6 +19,9 @@ if TYPE_CHECKING:
 
 RESULTS_VERSION = 1  # raise it when a release corrects a result, so that reruns redo their shards
 
+_CATEGORY = "name id keypoints flip extra"
+_CATALOG = "format categories task keypoint_count fractional extra"
+
 
 def listings_stamp(listings: Iterable[Listing], label_files: Iterable[Entry], box_file: Entry | None) -> str:
     """Changes when any input file does."""
@@ -56,23 +59,14 @@ def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> s
     """Changes with the class table, or with a file that speaks for all images, such as a class list."""
     spelled = None
     if catalog:
-        categories = tuple(
-            _spelled("Category", c, "name id keypoints flip extra") for c in catalog.categories
-        )
-        spelled = _spelled(
-            "Catalog",
-            catalog,
-            "format categories task keypoint_count fractional extra",
-            categories=categories,
-        )
+        categories = tuple(_spelled("Category", c, _CATEGORY) for c in catalog.categories)
+        spelled = _spelled("Catalog", catalog, _CATALOG, categories=categories)
     return _hash(spelled, [(file.size, file.version) for file in shared_files])
 
 
 def meaning_stamp(meaning: Mapping[str, object]) -> bytes:
     """Of `LabelSet.meaning`: the same label file gives other objects under other classes."""
-    return (
-        sha256(_spelled("_Parser", None, " ".join(meaning), **meaning).encode()).digest() if meaning else b""
-    )
+    return sha256(_spelled("_Parser", 0, " ".join(meaning), **meaning).encode()).digest() if meaning else b""
 
 
 def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> object:

@@ -1,6 +1,7 @@
 """The steps of a pipeline. Each turns its parameters and a shape into operations, and reads no pixel."""
 
 from functools import cache
+from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator, TypeAdapter
@@ -8,22 +9,14 @@ from pydantic import BeforeValidator, PlainValidator, TypeAdapter
 from cropctl.core.models import BadKey
 from cropctl.errors import ParameterError, suggest
 from cropctl.steps.base import Step
-from cropctl.steps.boxes import BoxCrop
-from cropctl.steps.converts import Convert
-from cropctl.steps.crops import CentralCrop, Crop, RandomCrop
-from cropctl.steps.pads import Pad
-from cropctl.steps.resizes import Resize
-from cropctl.steps.tiles import SpaceToBatch, Tile
-from cropctl.steps.turns import Flip, Rotate
-from cropctl.steps.untiles import BatchToSpace, Untile
 
-STEPS: dict[str, type[Step]] = {
-    step.tag: step
-    for step in (
-        CentralCrop, Crop, BoxCrop, RandomCrop, Pad, Resize, Flip, Rotate, Convert,
-        Tile, SpaceToBatch, Untile, BatchToSpace,
-    )
-}  # fmt: skip
+# Every step, as module:Class. The reference lists them in this order.
+_CLASSES = (
+    "crops:CentralCrop", "crops:Crop", "boxes:BoxCrop", "crops:RandomCrop", "pads:Pad", "resizes:Resize",
+    "turns:Flip", "turns:Rotate", "converts:Convert",
+    "tiles:Tile", "tiles:SpaceToBatch", "untiles:Untile", "untiles:BatchToSpace",
+)  # fmt: skip
+STEPS: dict[str, type[Step]] = {s.tag: s for s in (resolve_name(f"{__name__}.{name}") for name in _CLASSES)}
 
 
 @cache

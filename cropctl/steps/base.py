@@ -1,12 +1,15 @@
 """What a step is: parameters that lower to operations, and answers to all that others need to know of it."""
 
 from collections.abc import Callable, Sequence
-from typing import ClassVar, NamedTuple
+from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from cropctl.core.models import Model
 from cropctl.core.types import Shape
-from cropctl.geometry.provenance import Blend, Fill
+from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation
+
+if TYPE_CHECKING:
+    from cropctl.steps.untiles import Untile
 
 
 class CropBox(NamedTuple):
@@ -35,19 +38,6 @@ class Tiling(NamedTuple):
     """Says that a step's branches are tiles, which `untile` can put back together."""
 
     fill: Fill | None
-
-
-class Join(NamedTuple):
-    """Says how a step puts tiles back together. `Untile` documents the fields."""
-
-    blend: Blend
-    predictions: str | None
-    argmax: bool
-    source_frame: bool
-    missing: str
-    split: str | None
-    fill: Fill | None
-    last_phases_only: bool  # it undoes the last space-to-batch, and no tiling before that
 
 
 class Step(Model):
@@ -80,8 +70,8 @@ class Step(Model):
         return None
 
     @property
-    def join(self) -> Join | None:
-        """For a step that joins samples. It is planned from this, and needs no `lower`."""
+    def join(self) -> "Untile | None":
+        """How the step puts tiles back together, if it does. It then needs no `lower`."""
         return None
 
     def problem_after(self, earlier: Sequence["Step"]) -> str | None:

@@ -71,9 +71,8 @@ class Tile(Step):
     def _stride(self, axis: int) -> int:
         if self.stride:
             return self.stride[axis]
-        return self.size[axis] - int(
-            values.in_pixels(self.overlap[axis] if self.overlap else 0, self.size[axis])
-        )
+        overlap = values.in_pixels(self.overlap[axis], self.size[axis]) if self.overlap else 0
+        return self.size[axis] - int(overlap)
 
     def _axis_windows(self, axis: int, n: int) -> list[Window]:
         size, stride = self.size[axis], self._stride(axis)

@@ -5,7 +5,7 @@ from typing import Annotated, ClassVar, Literal
 
 from cropctl.core.models import FillValue, PathText, choice_of
 from cropctl.geometry.provenance import Blend
-from cropctl.steps.base import Join, Step, first_stored_join
+from cropctl.steps.base import Step, first_stored_join
 
 Missing = Literal["fail", "fill"]
 
@@ -16,7 +16,7 @@ class Untile(Step):
     tag = "untile"
     example = "{blend: hann}"
     path_keys = ("predictions",)
-    last_phases_only: ClassVar[bool] = False
+    last_phases_only: ClassVar[bool] = False  # whether it undoes just the last space-to-batch
 
     blend: Annotated[Blend, choice_of(Blend)] = "auto"
     """How overlaps are settled. `auto` is `center` for one-channel integers, otherwise `hann`."""
@@ -34,8 +34,8 @@ class Untile(Step):
     """The value where no tile lies. By default the tiling's fill, and 0 for predictions."""
 
     @property
-    def join(self) -> Join:
-        return Join(**dict(self), last_phases_only=self.last_phases_only)
+    def join(self) -> "Untile":
+        return self
 
     def problem_after(self, earlier: Sequence[Step]) -> str | None:
         joins_stored_tiles = first_stored_join([*earlier, self]) == len(earlier)

@@ -62,11 +62,9 @@ class Folder(ABC):
     def read(self, name: str) -> bytes:
         """Returns all of a file's bytes."""
 
+    @abstractmethod
     def read_range(self, name: str, offset: int, length: int) -> bytes:
         """Returns `length` bytes from `offset` on, or fewer if the file ends sooner."""
-        with self.open(name) as file:
-            file.seek(offset)
-            return file.read(length)
 
     @abstractmethod
     def scratch(self, name: str) -> Path:

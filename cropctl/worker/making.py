@@ -6,14 +6,13 @@ from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
 from cropctl.dataset.receipts import Tally
-from cropctl.dataset.sample import EncodedSample, RasterMeta
+from cropctl.dataset.sample import EncodedPicture, EncodedSample, RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, SamplePlan
-from cropctl.sources.job import Job
 from cropctl.sources.pictures import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.worker.encoding import STREAMED_BYTES, Encoder, SpillBuffer, codecs_for, is_streamed
@@ -52,7 +51,7 @@ def _open(worker: Worker, part: SampleRange) -> OpenSource | SourceResult:
         if len(opened.plan.samples) != part.total:
             raise InputError(f"{opened.name} changed during the run; run again")
     except (InputError, MemoryError) as error:
-        return _failed(worker.job, part.source, error)
+        return SourceResult([], {}, Tally(), worker.job.failure_of(part.source, error))
     return opened
 
 
@@ -66,15 +65,7 @@ def _make(
             renderer.map = worker.pool.map
             return _SampleMaker(worker, opened, renderer, spill, _read_extras(opened)).make(indices)
     except (InputError, MemoryError) as error:
-        return _failed(worker.job, opened.source, error)
-
-
-def _failed(job: Job, source: Source, error: InputError | MemoryError) -> SourceResult:
-    failure = str(error)
-    if isinstance(error, MemoryError):
-        name = job.show_source(source)
-        failure = f"{name} needs more memory than there is; use fewer --workers, or store it as a tiled TIFF"
-    return SourceResult([], {}, Tally(), failure)
+        return SourceResult([], {}, Tally(), worker.job.failure_of(opened.source, error))
 
 
 def _bytes_needed(opened: OpenSource) -> int:
@@ -155,13 +146,11 @@ class _SampleMaker:
             shapes = {p.role: {"shape": r.shape, "dtype": r.dtype.name} for p, r in sample.layers}
             self._worker.advance(1)
             return EncodedSample(key, {}, record | {"dropped": "empty", "shapes": shapes}, {}), None, ()
-        pictures = {}
+        pictures: dict[str, EncodedPicture] = {}
         for layer, codec in zip(sample.layers, codecs, strict=True):
             role = layer.picture.role
             geo = self._geo(layer, provenance) if codec == "tiff" else None
-            pictures[str(role)] = self._encoder.encode(
-                layer, codec, self._metas[role], geo, rendered.get(role)
-            )
+            pictures[role] = self._encoder.encode(layer, codec, self._metas[role], geo, rendered.get(role))
         self._worker.advance(1)
         return EncodedSample(key, pictures, record, self._extras), tally, seen
 

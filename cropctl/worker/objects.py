@@ -20,10 +20,9 @@ class SourceObjects:
     def __init__(self, job: Job, annotation: "labels.Annotation", counts: Counter[str]) -> None:
         assert job.catalog
         given = job.config.input.labels
-        self._placer = labels.Placer(
-            annotation, job.catalog, given.min_visible if given else DEFAULT_MIN_VISIBLE
-        )
-        self._total, self._counts, self._are_chips = len(annotation.objects), counts, not job.carries_objects
+        min_visible = given.min_visible if given else DEFAULT_MIN_VISIBLE
+        self._placer = labels.Placer(annotation, job.catalog, min_visible)
+        self._total, self._counts, self.are_chips = len(annotation.objects), counts, not job.carries_objects
         self._chipped: set[int] = set()
 
     def placed_in(self, sample: SamplePlan) -> "labels.Placed":
@@ -31,17 +30,15 @@ class SourceObjects:
 
     def chips(self, sample: SamplePlan) -> list[CropBox]:
         """The box of each object in the sample, to be cut out as a sample of its own."""
-        placed = self.placed_in(sample)
-        self._chipped.update(placed.kept)
-        return [
-            CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in placed.annotation.objects
-        ]
+        (objects, _), kept, _ = self.placed_in(sample)
+        self._chipped.update(kept)
+        return [CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
 
     def add_to(
         self, record: Record, sample: SamplePlan, writer: "labels.LabelWriter | None"
     ) -> tuple[Tally, Sequence[int]]:
         """Puts a sample's objects into its record. Returns their counts, and which objects they are."""
-        if self._are_chips:
+        if self.are_chips:
             return Tally({("objects", "written"): 1}), ()
         placed = self.placed_in(sample)
         record |= placed.annotation.to_record()
@@ -52,8 +49,8 @@ class SourceObjects:
 
     def tally(self, seen: Collection[int] = (), other_samples: Sequence[SamplePlan] = ()) -> Tally:
         """The counts of the whole source. `seen` are the objects in all samples but `other_samples`."""
-        shown = set(self._chipped if self._are_chips else seen)
-        for sample in () if self._are_chips else other_samples:
+        shown = set(self._chipped if self.are_chips else seen)
+        for sample in () if self.are_chips else other_samples:
             if len(shown) < self._total:
                 shown.update(self.placed_in(sample).kept)
         tally = Tally({("objects", "in no sample"): self._total - len(shown)})

@@ -72,9 +72,7 @@ class OpenSource(ABC):
             raise InputError(f"{self.name}: {error}") from None
 
     def _boxes(self, sample: SamplePlan) -> Sequence[CropBox]:
-        return (
-            self.objects.chips(sample) if self.objects and self.job.config.makes_chips else self.source.boxes
-        )
+        return self.objects.chips(sample) if self.objects and self.objects.are_chips else self.source.boxes
 
     @contextmanager
     def renderer(self) -> Iterator[Renderer]:
@@ -113,9 +111,8 @@ class OpenSource(ABC):
         ref = part.files[role]
         root = self.job.roots[ref.root]
         if ref.slot:  # errors must say which of the shard's samples it is
-            root = root._replace(
-                label=f"{part.record['key'] if part.record else self.source.key} in {root.label}"
-            )
+            key = part.record["key"] if part.record else self.source.key
+            root = root._replace(label=f"{key} in {root.label}")
         return open_picture(root, ref, as_mask=as_mask, for_pixels=for_pixels)
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:

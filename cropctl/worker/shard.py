@@ -68,9 +68,7 @@ def _samples(
     """Yields the shard's samples in their final order, and notes each source in the receipt."""
 
     def in_order() -> Iterator[EncodedSample]:
-        batches = worker.pool.map(
-            partial(make_samples, worker, spill=spill), _batches(ranges, worker.pool.size)
-        )
+        batches = worker.pool.map(partial(make_samples, worker, spill=spill), _batches(ranges, worker))
         for part, result in zip(ranges, chain.from_iterable(batches), strict=True):
             receipt.add_source(part, result)
             if result.failure:
@@ -83,14 +81,14 @@ def _samples(
     return in_order()
 
 
-def _batches(ranges: Sequence[SampleRange], threads: int) -> Iterator[list[SampleRange]]:
+def _batches(ranges: Sequence[SampleRange], worker: Worker) -> Iterator[list[SampleRange]]:
     """Groups sources for the threads. Batches shrink toward the end, so that the threads finish together."""
     weights = [_weight(part) for part in ranges]
     left, weight, batch = sum(weights), 0, []
     for part, own in zip(ranges, weights, strict=True):
         batch.append(part)
         weight += own
-        if weight >= min(BATCH_BYTES, left // (4 * threads)):
+        if weight >= min(BATCH_BYTES, left // (4 * worker.pool.size)):
             yield batch
             left, weight, batch = left - weight, 0, []
 

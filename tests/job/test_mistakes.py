@@ -65,7 +65,7 @@ COMMANDS = [
     (TILE + "--format npy --encode jpeg", "--encode", "raw arrays", "leave `encode` out"),
     (TILE + "--masks in --mask-name _mask", "--mask-name", "`{stem}`", '"{stem}_mask"'),
     (TILE + "--labels-to yolo", "`output.labels`", "needs labels", "--labels"),
-    (TILE + "--labels in", "in", "holds no labels", "a COCO .json file"),
+    (TILE + "--labels in", "in", "holds no labels", "coco (.json)"),
     (TILE + "--labels l.json --labels-format yolo", "l.json", "not a .txt file", "--labels-to"),
     (TILE + "--labels l.json --min-visible 30", "--min-visible", "30", "from 0 to 1"),
     (TILE + "--labels l.json --pad-mode reflect", "steps[0].tile", "copies of objects", "`constant`"),

@@ -231,11 +231,11 @@ def test_make_rebuilds_downstream_only_after_a_change(tmp_path, tile):
         said = subprocess.run(["make"], cwd=tmp_path, capture_output=True, text=True, check=True).stderr
         return said.split("; ")[-1].split(",")[0], len((tmp_path / "model").read_text().split())
 
-    assert make() == ("wrote 3", 1)
+    assert make() == ("wrote 3 shards", 1)
     assert make() == ("nothing to do", 1)
     for trainings, name in enumerate(["images/04.png", "masks/00.png"], 2):
         touch(tmp_path / name)
-        assert make() == ("wrote 1 in place of 1 out of date", trainings)
+        assert make() == ("removed 1 outdated shard and wrote 1", trainings)
 
 
 class ChangingFolder(RuleBasedStateMachine):

@@ -34,7 +34,7 @@ def rewrite_receipt(change):
     name = "manifest/000000.jsonl"
     head, *lines = map(json.loads, Path("tiles", name).read_text().splitlines())
     del head["crc32"]
-    content = b"".join(receipt_of(name, head, b"".join(line_of(change(line)) for line in lines)))
+    content = b"".join(receipt_of(name, head, [line_of(change(line)) for line in lines]))
     Path("tiles", name).write_bytes(content)
     document = manifest("tiles")
     del document["crc32"]

@@ -31,9 +31,8 @@ Row = tuple[tuple[int, ...], DType]  # the shape and dtype of one sample in an a
 def header(shape: tuple[int, ...], dtype: Any) -> bytes:
     """An .npy header. NumPy pads it, so its length does not depend on the number of samples."""
     file = io.BytesIO()
-    npy_format.write_array_header_1_0(
-        file, {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
-    )
+    fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
+    npy_format.write_array_header_1_0(file, fields)
     return file.getvalue()
 
 
@@ -48,7 +47,7 @@ def _parse(head: bytes) -> Row:
 
 class _Stack(NamedTuple):
     path: Path
-    file: io.BufferedWriter  # hashed at the end, when its header has the count
+    file: "io.BufferedWriter[Any]"  # hashed at the end, when its header has the count
     row: Row
 
 
@@ -70,19 +69,16 @@ class NpyWriter(ShardWriter):
             first = next(chunks)
             start = 10 + int.from_bytes(first[8:10], "little")  # the header's length follows 8 bytes
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
-            slots[role] = self._append(
-                name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks)
-            )
+            slots[role] = self._add(name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks))
         self._classes.append(NO_CLASS if sample.class_id is None else sample.class_id)
         return slots
 
-    def _append(self, name: str, row: Row, chunks: Iterable[bytes | memoryview]) -> Record:
+    def _add(self, name: str, row: Row, chunks: Iterable[bytes | memoryview]) -> Record:
         shape, dtype = row
         if name not in self._stacks:
             path = self._scratch_path()
-            self._stacks[name] = _Stack(
-                path, io.BufferedWriter(io.FileIO(path, "x"), SHARD_BUFFER_BYTES), row
-            )
+            file = io.BufferedWriter(io.FileIO(path, "x"), SHARD_BUFFER_BYTES)
+            self._stacks[name] = _Stack(path, file, row)
             self._stacks[name].file.write(header((0, *shape), dtype))
         stack = self._stacks[name]
         slot = copy_to_slot(chunks, stack.file.write, name, stack.file.tell())
@@ -96,10 +92,8 @@ class NpyWriter(ShardWriter):
             file.write(header((len(self._classes), *shape), dtype))
             file.close()
         if self._classes and (self._settings.classes or max(self._classes) != NO_CLASS):
-            classes = np.array(self._classes, "<i8")
-            self._file(f"{self._stem}.cls.npy").write(
-                header(classes.shape, classes.dtype) + classes.tobytes()
-            )
+            ids = np.array(self._classes, "<i8")
+            self._file(f"{self._stem}.cls.npy").write(header(ids.shape, ids.dtype) + ids.tobytes())
         return {name: Staged.of(stack.path) for name, stack in self._stacks.items()} | super().close()
 
     def abandon(self) -> None:

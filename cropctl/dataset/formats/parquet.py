@@ -18,9 +18,10 @@ from cropctl.dataset.formats.writer import (
     ShardWriter,
     Staged,
     WholeOutput,
+    chunks_of,
     printable,
 )
-from cropctl.dataset.sample import EncodedSample, bytes_of
+from cropctl.dataset.sample import EncodedSample
 
 # A row group is what a writer holds and what a streaming reader fetches. 100 is `datasets`' size for images.
 GROUP_ROWS = 100
@@ -54,7 +55,7 @@ class ParquetWriter(ShardWriter):
             "record": quick_json.encode(sample.record).decode(),
         }
         for role, picture in sample.pictures.items():
-            data = bytes_of(picture.payload)
+            data = b"".join(chunks_of(picture.payload))
             row[role] = {"bytes": data, "path": key + picture.extension}
             slots[role] = self._slot(f"{role}.bytes", data)
         for extension, data in sample.extras.items():
@@ -119,9 +120,7 @@ def _objects_of(record: Record) -> Record:
     objects = [labels.Object.from_record(obj) for obj in record.get("objects", ())]
     return {
         "category": [obj.category for obj in objects],
-        "bbox": [
-            (x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)) for x0, y0, x1, y1 in (o.box for o in objects)
-        ],
+        "bbox": [(*obj.box[:2], round(obj.box.width, 9), round(obj.box.height, 9)) for obj in objects],
         "area": [obj.area or obj.measure_area() for obj in objects],
         "iscrowd": [obj.crowd for obj in objects],
         "segmentation": [obj.rings for obj in objects],

@@ -13,16 +13,17 @@ from cropctl.dataset.formats.writer import (
     ShardSettings,
     ShardWriter,
     WholeOutput,
+    chunks_of,
+    copy_to_slot,
     printable,
-    slot_at,
 )
-from cropctl.dataset.sample import EncodedSample, bytes_of
+from cropctl.dataset.sample import EncodedSample
 
 MAX_SAMPLE_BYTES = 2_000_000_000  # protobuf parses no message of 2 GiB
 FIRST_OBJECT_LABEL = 1  # TensorFlow's detection models keep 0 for the background
 
 _PREFIXES = {"image": "image", "mask": "image/segmentation/class", "pair": "image/pair"}
-_FORMATS = {".jpg": "jpeg", ".tif": "tiff"}
+_CODECS = {".jpg": "jpeg", ".tif": "tiff"}
 
 
 class TfRecordWriter(ShardWriter):
@@ -32,13 +33,11 @@ class TfRecordWriter(ShardWriter):
         import google_crc32c
 
         self._check_size(sample, MAX_SAMPLE_BYTES, "TFRecord")
-        payloads = {
-            role: (f"{_PREFIXES[role]}/encoded", own.payload) for role, own in sample.pictures.items()
-        }
+        payloads = {role: (f"{_PREFIXES[role]}/encoded", p.payload) for role, p in sample.pictures.items()}
         payloads |= {f"extras/{name}": (f"extras/{name}", data) for name, data in sample.extras.items()}
         parts, places = [tf_example.entries(_features(sample, self._settings))], {}
         for slot, (key, payload) in payloads.items():
-            data = bytes_of(payload)
+            data = b"".join(chunks_of(payload))
             parts += tf_example.entry_before(key, len(data)), data
             places[len(parts)] = slot  # counting the part that goes in front
         parts.insert(0, tf_example.example_before(sum(map(len, parts))))
@@ -49,8 +48,9 @@ class TfRecordWriter(ShardWriter):
         file.write(length + _masked(google_crc32c.value(length)))
         for position, part in enumerate(parts):
             if position in places:
-                slots[places[position]] = slot_at(name, file.size, part)
-            file.write(part)
+                slots[places[position]] = copy_to_slot([part], file.write, name, file.size)
+            else:
+                file.write(part)
             checksum = google_crc32c.extend(checksum, part)
         file.write(_masked(checksum))
         return slots
@@ -76,9 +76,7 @@ def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes
         "cropctl/record": texts([quick_json.encode(sample.record).decode()]),
     }
     for role, picture in sample.pictures.items():
-        features[f"{_PREFIXES[role]}/format"] = texts(
-            [_FORMATS.get(picture.extension, picture.extension[1:])]
-        )
+        features[f"{_PREFIXES[role]}/format"] = texts([_CODECS.get(picture.extension, picture.extension[1:])])
         if role != "mask":
             for key, size in zip(("height", "width", "channels"), picture.shape, strict=True):
                 features[f"{_PREFIXES[role]}/{key}"] = integers([size])

@@ -156,11 +156,6 @@ class ShardWriter(ABC):
         return self._open[name]
 
 
-def slot_at(name: str, offset: int, data: bytes | memoryview) -> Record:
-    """The slot of `data`, which lies at `offset` in the file `name`."""
-    return {"file": name, "offset": offset, "length": len(data), "crc32": crc32(data)}
-
-
 def size_of(payload: Payload) -> int:
     return len(payload) if isinstance(payload, bytes) else payload.stat().st_size
 

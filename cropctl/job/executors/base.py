@@ -61,12 +61,10 @@ class Executor(ABC):
             for future in finished:
                 yield running.pop(future), self._result(future)
 
-    def map_in_batches(
-        self, task: Task[T, R], items: Iterable[T], advance: Advance, size: int = BATCH_SIZE
-    ) -> Iterator[tuple[T, R]]:
+    def map_in_batches(self, task: Task[T, R], items: Iterable[T], advance: Advance) -> Iterator[tuple[T, R]]:
         """As `map`, for work that is too quick to send one item at a time."""
         items = iter(items)
-        batches = iter(lambda: list(islice(items, size)), [])
+        batches = iter(lambda: list(islice(items, BATCH_SIZE)), [])
         for batch, results in self.map(partial(_do_batch, task), batches, advance):
             yield from zip(batch, results, strict=True)
 

@@ -33,9 +33,7 @@ class Cluster(Executor):
     def connect(self, found: FoundSources) -> "Cluster":
         """Connects, and checks that every worker can do the job."""
         output = found.job.output.folder
-        landmarks = [
-            (own.folder, entry.name) for own in found.inputs.listings.values() for entry in islice(own, 1)
-        ]
+        landmarks = [(own.folder, e.name) for own in found.inputs.listings.values() for e in islice(own, 1)]
         landmarks += [(output, name) for name in output.existing([LOCK])]
         try:
             self._client: Any = Client(self._given_address, timeout=CONNECT_SECONDS, set_as_default=False)

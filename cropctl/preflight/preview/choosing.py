@@ -89,11 +89,8 @@ def _first_scene(
             _check_bands(opened, bands)
             if count_opened(opened).total:
                 scene = scene_of(worker, opened, bands, progress)
-        except InputError as error:
-            failures.append(str(error))
-        except MemoryError:
-            name = worker.job.show_source(source)
-            failures.append(f"{name} needs more memory than there is; store it as a tiled TIFF")
+        except (InputError, MemoryError) as error:
+            failures.append(worker.job.failure_of(source, error))
     return scene
 
 

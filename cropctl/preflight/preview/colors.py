@@ -77,9 +77,7 @@ class Stretch(NamedTuple):
     def apply(self, pixels: Array, nodata: float | None, has_alpha: bool) -> Array:
         """Returns RGB, with a checkerboard where there is no data."""
         shown = pixels[..., self.bands]
-        levels = (
-            np.nan_to_num((shown.astype(np.float64) - self.low) / (self.high - self.low)).clip(0, 1) * 255
-        )
+        levels = np.nan_to_num((shown.astype(float) - self.low) / (self.high - self.low)).clip(0, 1) * 255
         cover = np.array(_holds_data(shown, nodata).any(axis=2, keepdims=True), np.float32)
         if has_alpha:
             cover *= pixels[..., -1:] / np.float32(255)

@@ -23,13 +23,11 @@ def width_of(text: str, size: int) -> int:
     return round(_font(size).getlength(_printable(text)))
 
 
-def write(
-    picture: Image.Image, left: int, baseline: int, text: str, size: int, color: Color, room: int
-) -> int:
+def write(sheet: Image.Image, left: int, baseline: int, text: str, size: int, color: Color, room: int) -> int:
     """Draws text, and returns where it ends. If it is too long, its middle is left out."""
     shown, kept = _printable(text), min(len(text), 400)
     while width_of(shown, size) > room and kept > 2:
         kept -= 2
         shown = _printable(f"{text[: kept // 2]}...{text[-(kept // 2) :] if kept > 1 else ''}")
-    ImageDraw.Draw(picture).text((left, baseline), shown, color, _font(size), anchor="ls")
+    ImageDraw.Draw(sheet).text((left, baseline), shown, color, _font(size), anchor="ls")
     return left + width_of(shown, size)

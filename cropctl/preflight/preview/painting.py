@@ -87,9 +87,8 @@ class Painter:
             self._draw_objects(picture, sample)
         if "pair" not in pixels:
             return picture
-        return Image.fromarray(
-            np.hstack([np.asarray(picture), self._in_color(layers["pair"], pixels["pair"], peers)])
-        )
+        pair = self._in_color(layers["pair"], pixels["pair"], peers)
+        return Image.fromarray(np.hstack([np.asarray(picture), pair]))
 
     def _holds_ids(self, layer: Layer) -> bool:
         predicted = self._job.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
@@ -126,6 +125,5 @@ class Painter:
 
 def _without_padding(thumbnail: Thumbnail, role: Role) -> Array:
     sample, size, pixels = thumbnail
-    return real_part(
-        pixels[role], sample.provenance.placement.then(Placement.resized(sample.shape[:2], size))
-    )
+    placement = sample.provenance.placement.then(Placement.resized(sample.shape[:2], size))
+    return real_part(pixels[role], placement)

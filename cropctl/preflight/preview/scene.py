@@ -1,6 +1,6 @@
 """One row of the sheet: a source beside its samples, or tiles beside the image that they make."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from PIL import Image
@@ -65,10 +65,9 @@ class _Composer:
         cells = self._cells(tiles, PANEL)
         absent = {number for number, tile in enumerate(tiles) if tile.absent}
         notes = [_described(tiles), *[f"{len(absent):,} missing"] * bool(absent), *_shown(cells, tiles)]
-        title = f"{_counted(len(tiles), 'prediction' if self._job.predictions else 'tile')} of "
-        before = Panel(
-            self._mosaic(tiles, cells, absent), title + self._opened.source.origin, " · ".join(notes)
-        )
+        noun = "prediction" if self._job.predictions else "tile"
+        title = f"{_counted(len(tiles), noun)} of {self._opened.source.origin}"
+        before = Panel(self._mosaic(tiles, cells, absent), title, " · ".join(notes))
         box = max(before.picture.height, LOWEST_PANEL), PANEL[1]
         return Scene(before, self._results(self._cells(self._samples, box), None), self._painter.legend)
 
@@ -103,9 +102,7 @@ class _Composer:
     def _class_of(self, sample: SamplePlan) -> str:
         return self._job.classes[sample.class_id] if self._job.classes and sample.class_id is not None else ""
 
-    def _mosaic(
-        self, samples: Sequence[SamplePlan], cells: list[Cell], struck: Collection[int]
-    ) -> Image.Image:
+    def _mosaic(self, samples: Sequence[SamplePlan], cells: list[Cell], struck: set[int]) -> Image.Image:
         thumbnails = [self._painter.shrunk(samples[cell.number], cell.size) for cell in cells]
         captions = [self._class_of(samples[cell.number]) for cell in cells]
         height = max(cell.top + cell.size[0] for cell in cells) + CAPTION * any(captions)
@@ -115,9 +112,8 @@ class _Composer:
             if cell.number in struck:
                 strike_out(picture)
             mosaic.paste(picture, (cell.left, cell.top))
-            write(
-                mosaic, cell.left, cell.top + picture.height + 14, caption, 12, FAINT, max(picture.width, 48)
-            )
+            baseline = cell.top + picture.height + 14
+            write(mosaic, cell.left, baseline, caption, 12, FAINT, max(picture.width, 48))
         return mosaic
 
     def _thinned(self, numbers: list[int]) -> set[int]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import groupby
+from operator import itemgetter
 
 from PIL import Image, ImageDraw
 
@@ -76,9 +77,7 @@ def _draw_arrow(sheet: Image.Image, x: int, y: int) -> None:
 
 def _write_legend(sheet: Image.Image, legend: Legend, baseline: int) -> None:
     """Writes the mask values and the classes on one line. Those that do not fit are counted."""
-    kinds = {
-        kind: [legend[key] for key in keys] for kind, keys in groupby(sorted(legend), lambda key: key[0])
-    }
+    kinds = {kind: [legend[key] for key in keys] for kind, keys in groupby(sorted(legend), itemgetter(0))}
     for column, (kind, entries) in enumerate(kinds.items()):
         left = MARGIN + column * (PANEL[1] + BETWEEN)
         limit = left + PANEL[1] if len(kinds) > 1 else WIDTH - MARGIN

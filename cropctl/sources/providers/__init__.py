@@ -1,12 +1,9 @@
-"""The kinds of input. A new kind takes one `Provider` and one line here."""
-
-from cropctl.sources.providers import folders, stored, tars, tiles
-from cropctl.sources.providers.base import Provider
+"""The table of the kinds of input. A new kind takes one `Provider` and one line here."""
 
 # The first that claims the input reads it.
-PROVIDERS: list[type[Provider]] = [
-    tiles.TilesProvider,
-    stored.OutputProvider,
-    tars.TarsProvider,
-    folders.FolderProvider,
+PROVIDERS = [
+    "cropctl.sources.providers.tiles:TilesProvider",
+    "cropctl.sources.providers.stored:OutputProvider",
+    "cropctl.sources.providers.tars:TarsProvider",
+    "cropctl.sources.providers.folders:FolderProvider",
 ]

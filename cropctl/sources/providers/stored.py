@@ -46,9 +46,7 @@ class OutputProvider(Provider):
         for receipt, sha256 in shards:
             head, lines = receipts.read_receipt(self.root.folder, receipt, sha256)
             with receipts.reading(self.root.folder, receipt):
-                metas = [
-                    {role: RasterMeta.from_record(m) for role, m in own.items()} for own in head["looks"]
-                ]
+                metas = [{role: RasterMeta.from_record(own[role]) for role in own} for own in head["looks"]]
                 sources = [
                     _source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
                     for line in lines
@@ -60,9 +58,8 @@ class OutputProvider(Provider):
 
 
 def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
-    refs = {
-        kind: _ref(slot, files) for kind, slot in line.pop("shapes" if "dropped" in line else "slots").items()
-    }
+    slots = line.pop("shapes" if "dropped" in line else "slots")
+    refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
     return Source(
         key=line["key"],
         name=f"{line['key']}.png",

@@ -33,9 +33,7 @@ class TarsProvider(FolderProvider):
                     samples[f"{sample.key}\0{entry.name}\0{number:012}"] = sample, distinction
                     self.search.advance(0)
             except InputError as error:
-                yield file_source(f"{entry.name}/", entry)._replace(
-                    problem=str(error)
-                )  # no sample's key ends so
+                yield file_source(f"{entry.name}/", entry)._replace(problem=str(error))  # a key of its own
         yield from with_distinct_keys(samples, set())
 
     def _samples_in(self, tar: Entry) -> Iterator[Source]:

@@ -14,7 +14,7 @@ from cropctl.sources.providers.base import Inherited
 from cropctl.sources.providers.predictions import usual_prediction, with_predictions
 from cropctl.sources.providers.stored import OutputProvider
 from cropctl.sources.source import Source, StoredTile
-from cropctl.steps.base import Join
+from cropctl.steps.untiles import Untile
 
 _OR_FILL = "or add `--missing fill` to leave a gap"
 
@@ -39,7 +39,7 @@ class TilesProvider(OutputProvider):
         return True
 
     @cached_property
-    def _join(self) -> Join:
+    def _join(self) -> Untile:
         join = self.search.config.stored_join
         assert join
         return join

@@ -102,7 +102,6 @@ def test_no_two_classes_share_a_name():
 
 def test_nothing_asks_which_step_or_which_format_it_has():
     steps = "|".join(step.__name__ for step in STEPS.values())
-    asking = re.compile(
-        rf"isinstance\(.*\b({steps})\b|\.tag (==|!=|in) \(?'({'|'.join(STEPS)})'|output\.format (==|!=|in|not)"
-    )
+    of_class, of_tag = rf"isinstance\(.*\b({steps})\b", rf"\.tag (==|!=|in) \(?'({'|'.join(STEPS)})'"
+    asking = re.compile(rf"{of_class}|{of_tag}|output\.format (==|!=|in|not)")
     assert [name for name, tree in MODULES.items() if asking.search(ast.unparse(tree))] == []

@@ -60,12 +60,13 @@ def fill_values(fill: Any, dtype: DType, channels: int) -> Array:
     for value in values:
         if not isinstance(value, int | float):
             raise ParameterError(f"fill {value!r} is not a number")
-        if not _holds(dtype, value):
+        if not holds(dtype, value):
             raise ParameterError(f"fill {value} does not fit in {dtype.name}; choose a value that does")
     return np.array([float(value) if dtype.kind == "f" else int(value) for value in values], dtype)
 
 
-def _holds(dtype: DType, value: float) -> bool:
+def holds(dtype: DType, value: float) -> bool:
+    """Whether the dtype can store the value."""
     if dtype.kind == "f":
         # By rounding: -3.4028235e38, a common NoData, lies just past the lowest float32.
         with np.errstate(over="ignore"), suppress(OverflowError):
@@ -73,3 +74,8 @@ def _holds(dtype: DType, value: float) -> bool:
         return False
     low, high = (0, 1) if dtype.kind == "b" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     return low <= value <= high and value == int(value)
+
+
+def opaque(dtype: DType) -> int:
+    """The value of alpha where nothing shows through."""
+    return 1 if dtype.kind in "fb" else int(np.iinfo(dtype).max)

@@ -28,6 +28,7 @@ class Plan(NamedTuple):
     samples: tuple[SamplePlan, ...]  # their keys are suffixes, unless the inputs brought keys
     after_each_step: tuple[tuple[SamplePlan | None, int], ...]  # the first sample, and how many there are
     shrink: int = 1  # by which the image is to be shrunk on load
+    largest: int = 0  # the pixels in the largest picture of any sample
 
 
 def _no_boxes(_: SamplePlan) -> Sequence[CropBox]:
@@ -81,7 +82,8 @@ class Planner:
             history.append((samples[0] if samples else None, len(samples)))
             if samples:
                 shrink = max(shrink, samples[0].layers[0].recipe.stage.shrink_on_load())
-        return Plan(tuple(samples), tuple(history), shrink)
+        shapes = (layer.recipe.shape for sample in samples for layer in sample.layers)
+        return Plan(tuple(samples), tuple(history), shrink, max((h * w for h, w, _ in shapes), default=0))
 
     def _lower(self, samples: list[SamplePlan], step: Step, key: str, boxes: BoxFinder) -> list[SamplePlan]:
         results: list[SamplePlan] = []

@@ -6,6 +6,7 @@ from contextlib import suppress
 
 import numpy as np
 
+from cropctl.core.dtypes import fill_values
 from cropctl.core.limits import check_size
 from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
@@ -16,7 +17,7 @@ from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import Layer, SamplePlan
-from cropctl.plan.stages import Argmax, Blended, Interleaved, Piece
+from cropctl.plan.stages import Argmax, Blended, Constant, Interleaved, Piece
 from cropctl.steps.untiles import Untile
 
 
@@ -41,6 +42,8 @@ def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[Sa
     if samples and not (cuts or step.source_frame or step.predictions):
         raise ParameterError("there are no tiles to reassemble; `source_frame` undoes crops and resizes")
     joiner = _Joiner(step)
+    if step.argmax and step.fill:
+        samples = list(map(_with_coverage, samples))
     for _ in cuts if stored and not step.last_phases_only else cuts[-1:]:
         frames: dict[str, list[SamplePlan]] = defaultdict(list)
         for sample in samples:
@@ -62,7 +65,8 @@ class _Joiner:
         for position, layer in enumerate(first.layers):
             check_size(*(n * layer.picture.scale for n in frame.size))
             present = [(tile.layers[position].recipe, tile.provenance) for tile in tiles if not tile.absent]
-            layers.append(layer._replace(recipe=Recipe.of(build(layer, frame, present), layer.recipe.nodata)))
+            recipe = Recipe.of(build(layer, frame, present), layer.recipe.nodata, layer.recipe.alpha_channel)
+            layers.append(layer._replace(recipe=recipe))
         # An outer tile with nothing in it must not blend its fill into its neighbours.
         absent = all(tile.absent for tile in tiles)
         return first._replace(
@@ -73,7 +77,7 @@ class _Joiner:
         """Applies `argmax` and `source_frame`, and makes the image's own pixels the unit for later steps."""
         image, *others = sample.layers
         if self._step.argmax:
-            image = _argmax(image)
+            image = _argmax(image, others.pop().recipe if self._step.fill else None, self._step.fill)
         layers, provenance = [image, *others], sample.provenance
         if self._step.source_frame:
             layers = [self._in_source(layer, provenance) for layer in layers]
@@ -148,9 +152,18 @@ class _Joiner:
         return layer._replace(recipe=recipe._replace(view=recipe.view.take(around, self._fill(layer))))
 
 
-def _argmax(layer: Layer) -> Layer:
+def _with_coverage(tile: SamplePlan) -> SamplePlan:
+    """Adds a mask of ones, which is joined as any mask is, and so ends as 0 where no tile lies."""
+    image = tile.layers[0]
+    ones = Constant((*image.recipe.shape[:2], 1), np.dtype(np.uint8), int(not tile.absent))
+    coverage = Layer(image.picture._replace(role="mask", is_mask=True, fill=(0,)), Recipe.of(ones))
+    return tile._replace(layers=(*tile.layers, coverage))
+
+
+def _argmax(layer: Layer, covered: Recipe | None, fill: Fill | None) -> Layer:
     height, width, channels = layer.recipe.shape
     if channels == 1:
         raise ParameterError("`argmax` needs one channel a class, but there is only one; leave it out")
-    stage = Argmax((height, width, 1), np.min_scalar_type(channels - 1), layer.recipe)
+    dtype = np.min_scalar_type(channels - 1)
+    stage = Argmax((height, width, 1), dtype, layer.recipe, covered, fill_values(fill or 0, dtype, 1))
     return Layer(layer.picture._replace(is_mask=True), Recipe.of(stage))

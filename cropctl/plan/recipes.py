@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from cropctl.core.dtypes import fill_values
+from cropctl.core.dtypes import fill_values, holds
 from cropctl.core.types import Array, DType, Size
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
@@ -33,7 +33,7 @@ def moved(
     view = recipe.view.swap(0, 1) if transposed else recipe.view
     pads = any(window.needs_fill(view.shape[axis]) for axis, window in windows.items())
     view = view.take(windows, fill_for(recipe, fill) if pads else None)
-    return Recipe(recipe.stage, view, recipe.dtype, recipe.nodata)
+    return Recipe(recipe.stage, view, recipe.dtype, recipe.nodata, recipe.alpha_channel)
 
 
 def widened(recipe: Recipe, dtype: DType) -> Recipe:
@@ -56,7 +56,7 @@ def resized(recipe: Recipe, size: Size, filter: Filter) -> Recipe:
 
 def _resampled(recipe: Recipe, size: Size, filter: Filter, scalings: list[AxisScaling]) -> Recipe:
     stage = Resampled((*size, recipe.shape[2]), recipe.dtype, recipe, filter, (scalings[0], scalings[1]))
-    return Recipe.of(stage, recipe.nodata)
+    return Recipe.of(stage, recipe.nodata, recipe.alpha_channel)
 
 
 def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe | None:
@@ -87,11 +87,13 @@ def computed(recipe: Recipe, function: PixelFunction) -> Recipe:
     if not function.changes(recipe.shape[2], recipe.dtype):
         return recipe
     channels, dtype = function.result(recipe.shape[2], recipe.dtype)
-    nodata = None
-    if recipe.nodata is not None:  # it is converted too, and stays NoData if it is still one value
-        pixel = np.unique(function.apply(np.full((1, 1, recipe.shape[2]), recipe.nodata, recipe.dtype)))
-        nodata = pixel.item() if len(pixel) == 1 else None
-    return Recipe.of(Computed((*recipe.shape[:2], channels), dtype, recipe, function), nodata)
+    nodata = recipe.nodata
+    if nodata is not None:
+        # It takes the value that the function gives it. If that differs by channel, it keeps its own.
+        results = np.unique(function.apply(np.full((1, 1, recipe.shape[2]), nodata, recipe.dtype)))
+        nodata = results.item() if len(results) == 1 else nodata if holds(dtype, nodata) else 0
+    stage = Computed((*recipe.shape[:2], channels), dtype, recipe, function, nodata)
+    return Recipe.of(stage, nodata, function.alpha_after(recipe.alpha_channel))
 
 
 def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Recipe, list[range]] | None:

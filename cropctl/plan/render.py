@@ -76,10 +76,11 @@ class Recipe(NamedTuple):
     view: View
     dtype: DType
     nodata: float | None = None
+    alpha_channel: int | None = None
 
     @classmethod
-    def of(cls, stage: Stage, nodata: float | None = None) -> "Recipe":
-        return cls(stage, View.of(stage.shape), stage.dtype, nodata)
+    def of(cls, stage: Stage, nodata: float | None = None, alpha_channel: int | None = None) -> "Recipe":
+        return cls(stage, View.of(stage.shape), stage.dtype, nodata, alpha_channel)
 
     @property
     def shape(self) -> Shape:

@@ -30,6 +30,7 @@ class Picture(NamedTuple):
     fill: Fill | None = None  # what a mask is padded with
     windowed: bool = False  # it is too large to decode whole
     may_shrink: bool = False  # a JPEG under `decode: fast`
+    alpha_channel: int | None = None  # only if its file calls a channel so
 
     @property
     def upright_size(self) -> Size:
@@ -57,7 +58,7 @@ class Layer(NamedTuple):
         """Starts a layer: sets the picture upright, and trims a pair that is a few pixels too large."""
         check_size(*picture.shape[:2])
         stage = Loaded(picture.shape, picture.dtype, number, picture.role, picture.windowed)
-        recipe = Recipe.of(stage, picture.nodata)
+        recipe = Recipe.of(stage, picture.nodata, picture.alpha_channel)
         if picture.orientation != 1 or picture.scale != 1:
             upright = turn(picture.shape, picture.orientation)
             windows = {a: upright.windows[a]._replace(length=size[a] * picture.scale) for a in (0, 1)}
@@ -83,7 +84,9 @@ class Layer(NamedTuple):
                     raise ParameterError(
                         f"the {picture.role} has only {recipe.shape[2]} channels; crop fewer"
                     )
-                recipe = recipes.moved(recipe, {2: window})
+                kept, alpha = range(window.start, window.start + window.length), recipe.alpha_channel
+                alpha = kept.index(alpha) if alpha is not None and alpha in kept and len(kept) > 1 else None
+                recipe = recipes.moved(recipe, {2: window})._replace(alpha_channel=alpha)
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))

@@ -1,19 +1,23 @@
 """The kinds of computation. Each stage can render any window of itself, so no image need fit in memory."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from cropctl import kernels
-from cropctl.core.dtypes import precise_enough, round_to
+from cropctl.core.dtypes import opaque, precise_enough, round_to
 from cropctl.core.types import Array
 from cropctl.geometry.filters import Filter, Taps, taps_for
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
+from cropctl.plan.nodata import is_valid, mark_nodata
 from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
+
+MOST_ROWS_FOR_ONE = 256  # up to so many input rows for one row of a resize are always read together
 
 
 class AxisScaling(NamedTuple):
@@ -42,29 +46,69 @@ class Resampled(Stage):
         if self.shape[:2] == (length_of(rows), length_of(columns)) and source.nbytes <= renderer.window_bytes:
             return self._resample(renderer.render(source), down, across)
         source_columns, across = across.part(columns)
-        row_bytes = source.nbytes / self.shape[0] * length_of(source_columns) / source.shape[1]
+        row_bytes = source.nbytes / source.shape[0] * length_of(source_columns) / source.shape[1]
+        rows_at_once = renderer.window_bytes / row_bytes  # of the input
+        too_many = down.counts.max() > max(rows_at_once, MOST_ROWS_FOR_ONE)
         bands = []
-        for part in bands_of(rows, int(renderer.window_bytes / row_bytes)):
+        for part in bands_of(rows, 1 if too_many else int(rows_at_once * self.shape[0] / source.shape[0])):
             source_rows, taps = down.part(part)
-            bands.append(self._resample(renderer.render(source, source_rows, source_columns), taps, across))
+            if too_many:
+                pieces = bands_of(source_rows, int(rows_at_once / 8))  # room for their copies as floats
+                pixels = (renderer.render(source, piece, source_columns) for piece in pieces)
+                bands.append(self._add_up_row(pixels, taps, across))
+            else:
+                bands.append(
+                    self._resample(renderer.render(source, source_rows, source_columns), taps, across)
+                )
         return bands[0] if len(bands) == 1 else np.concatenate(bands)
 
     def _resample(self, pixels: Array, down: Taps, across: Taps) -> Array:
-        """Resamples one window. NoData gets no weight, and the other weights are renormalised."""
         nodata = self.input.nodata
-        if nodata is None or (real := ~np.isnan(pixels) if np.isnan(nodata) else pixels != nodata).all():
-            return kernels.resample(pixels, down, across)
-        exact, pixels = precise_enough(pixels.dtype), np.where(real, pixels, pixels.dtype.type(0))
-        out = kernels.resample(pixels, down, across)
-        totals = out if exact == out.dtype else kernels.resample(pixels.astype(exact), down, across)
-        weights = kernels.resample(real.astype(exact), down, across)
+        if (cover := self._cover(pixels)) is None:
+            out = kernels.resample(pixels, down, across)
+            return out if nodata is None else mark_nodata(out, None, nodata)
+        pixels = np.where(cover != 0, pixels, pixels.dtype.type(0))
+        totals, weights = (kernels.resample(x, down, across) for x in (pixels * cover, cover))
+        # A pixel far from any gap must come out as it does from a window that has none.
+        whole = np.abs(weights - 1) <= 32 * np.finfo(cover.dtype).eps
+        return self._averaged(totals, weights, kernels.resample(pixels, down, across), whole)
+
+    def _add_up_row(self, pieces: Iterable[Array], down: Taps, across: Taps) -> Array:
+        """Makes one row of the result from more rows of the input than may be held at once."""
+        totals = np.zeros((1, len(across.starts), self.shape[2]))
+        weights, top = np.zeros_like(totals), 0
+        for pixels in pieces:
+            own = down.weights[:, top : (top := top + len(pixels))].copy()
+            taps = Taps(down.starts, np.array([len(pixels)]), own, len(pixels), own.astype(np.float32))
+            if (cover := self._cover(pixels)) is None:
+                totals += kernels.resample(pixels.astype(precise_enough(pixels.dtype)), taps, across)
+                weights += own.sum()
+            else:
+                totals += kernels.resample(np.where(cover != 0, pixels, 0) * cover, taps, across)
+                weights += kernels.resample(cover, taps, across)
+        return self._averaged(totals, weights, np.zeros(totals.shape, self.dtype), np.False_)
+
+    def _cover(self, pixels: Array) -> Array | None:
+        """Each value's weight: 0 for NoData, and its alpha for a colour. None if all are 1."""
+        nodata, alpha = self.input.nodata, self.input.alpha_channel
+        valid = None if nodata is None else is_valid(pixels, nodata)
+        shows_through = alpha is not None and (pixels[..., alpha] != opaque(pixels.dtype)).any()
+        if not shows_through and (valid is None or valid.all()):
+            return None
+        cover = np.ones(pixels.shape, precise_enough(pixels.dtype))
+        if shows_through:
+            cover *= pixels[..., alpha, None] / cover.dtype.type(opaque(pixels.dtype))
+            cover[..., alpha] = 1
+        return cover if valid is None else np.where(valid, cover, 0)
+
+    def _averaged(self, totals: Array, weights: Array, out: Array, is_done: Any) -> Array:
+        """Divides the totals by their weights into `out`. With no weight, a value is NoData, or else 0."""
         # Negative lobes can cancel the rest, and dividing by what is left would amplify noise.
         known = weights > (1e-3 if self.filter in ("bicubic", "lanczos") else 0)
-        # A pixel far from any NoData must come out as it does from a window that has none.
-        partial = known & (np.abs(weights - 1) > 32 * np.finfo(exact).eps)
+        partial = known & ~is_done
         out[partial] = round_to(totals[partial] / weights[partial], out.dtype)
-        out[~known] = nodata
-        return out
+        out[~known] = 0
+        return out if self.input.nodata is None else mark_nodata(out, known, self.input.nodata)
 
 
 @dataclass(eq=False)
@@ -73,9 +117,29 @@ class Computed(Stage):
 
     input: Recipe
     function: PixelFunction
+    nodata: float | None  # of the result
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        return self.function.apply(renderer.render(self.input, rows, columns))
+        pixels = renderer.render(self.input, rows, columns)
+        result = self.function.apply(pixels)
+        if self.input.nodata is None or self.nodata is None:
+            return result
+        valid = is_valid(pixels, self.input.nodata)
+        if result.shape != pixels.shape:  # the bands were mixed, so a pixel is valid if any of them was
+            valid = np.asarray(valid.any(axis=2, keepdims=True))
+        return mark_nodata(
+            result.copy() if np.may_share_memory(result, pixels) else result, valid, self.nodata
+        )
+
+
+@dataclass(eq=False)
+class Constant(Stage):
+    """One value everywhere."""
+
+    value: int
+
+    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+        return np.full((length_of(rows), length_of(columns), self.shape[2]), self.value, self.dtype)
 
 
 class Piece(NamedTuple):
@@ -148,12 +212,15 @@ class Interleaved(Stage):
 
 @dataclass(eq=False)
 class Argmax(Stage):
-    """The number of each pixel's largest channel."""
+    """The number of each pixel's largest channel, or `fill` where `covered` is 0."""
 
     input: Recipe
+    covered: Recipe | None
+    fill: Array
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         row_bytes = length_of(columns) * self.input.shape[2] * self.input.dtype.itemsize
         parts = bands_of(rows, renderer.window_bytes // row_bytes)
         bands = (renderer.render(self.input, part, columns) for part in parts)
-        return np.concatenate([band.argmax(axis=2, keepdims=True).astype(self.dtype) for band in bands])
+        ids = np.concatenate([band.argmax(axis=2, keepdims=True).astype(self.dtype) for band in bands])
+        return np.where(renderer.render(self.covered, rows, columns), ids, self.fill) if self.covered else ids

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 import numpy as np
 
+from cropctl.core import dtypes
 from cropctl.core.dtypes import precise_enough, round_to
 from cropctl.core.models import Numbers, choice_of
 from cropctl.core.types import Array, DType
@@ -78,6 +79,11 @@ class Convert(Step, PixelFunction):
                     f"`{name}` has {len(given)} numbers for {channels} channels; give one, or set `color`"
                 )
 
+    def alpha_after(self, alpha_channel: int | None) -> int | None:
+        if self.mean or self.color in ("gray", "rgb"):  # less a mean, 0 no longer means transparent
+            return None
+        return 3 if self.color else alpha_channel
+
     def changes(self, channels: int, dtype: DType) -> bool:
         return self.result(channels, dtype) != (channels, dtype) or bool(self.normalises or self.background)
 
@@ -100,7 +106,7 @@ class Convert(Step, PixelFunction):
         """Changes to gray, RGB or RGBA. Channels that are only moved keep their dtype, and so every bit."""
         has_alpha = pixels.shape[2] in (2, 4)
         colors = pixels[..., :-1] if has_alpha else pixels
-        opaque = np.array(1 if pixels.dtype.kind in "fb" else np.iinfo(pixels.dtype).max, pixels.dtype)
+        opaque = np.array(dtypes.opaque(pixels.dtype), pixels.dtype)
         alpha = pixels[..., -1:] if has_alpha else opaque
         exact = precise_enough(pixels.dtype)
         if has_alpha and self.background:

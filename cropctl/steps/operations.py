@@ -47,6 +47,10 @@ class PixelFunction(ABC):
         """The channels and dtype that come out. Raises a `ParameterError` for an image that does not suit."""
         return channels, dtype
 
+    def alpha_after(self, alpha_channel: int | None) -> int | None:
+        """Which channel of the result is alpha, given which one of the input is. By default none."""
+        return None
+
     def changes(self, channels: int, dtype: DType) -> bool:
         """Whether such an image can change at all. If not, the function is not run."""
         return True

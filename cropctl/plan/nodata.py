@@ -1,0 +1,28 @@
+"""Keeps NoData and valid values apart through arithmetic. As in GDAL, each band is judged on its own."""
+
+import numpy as np
+
+from cropctl.core.dtypes import limits
+from cropctl.core.types import Array
+
+
+def is_valid(pixels: Array, nodata: float) -> Array:
+    valid: Array = ~np.isnan(pixels) if np.isnan(nodata) else pixels != nodata
+    return valid
+
+
+def mark_nodata(result: Array, valid: Array | None, nodata: float) -> Array:
+    """Changes `result` in place, so that it is NoData exactly where it is not `valid`. None is all valid.
+
+    A valid value that came out as NoData moves to the next value that the dtype has.
+    """
+    if result.dtype.kind == "f":
+        value = result.dtype.type(nodata)
+        neighbour = np.nextafter(value, result.dtype.type(0)) if value else np.finfo(result.dtype).tiny
+    else:
+        neighbour = nodata + (1 if nodata < limits(result.dtype)[1] else -1)
+    if (clashes := result == nodata).any():
+        result[clashes] = neighbour
+    if valid is not None:
+        np.copyto(result, result.dtype.type(nodata), where=~valid)
+    return result

@@ -1,6 +1,8 @@
 """The errors that a user can cause. Each message says where, what, and how to go on."""
 
-from collections.abc import Iterable
+import errno
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from difflib import get_close_matches
 
 
@@ -22,6 +24,58 @@ class InputError(CropctlError, ValueError):
 
 class OutputError(CropctlError):
     """The output cannot be written, or is not what its manifest says."""
+
+
+class MachineError(OutputError):
+    """The machine has run out of something. No input is at fault, so `on_error: skip` does not apply."""
+
+
+_NO_MEMORY = (
+    "ran out of memory; lower --workers or --memory, or raise the limit (ulimit -v, or the container's)"
+)
+_NO_THREADS = "cannot start another thread or process; lower --workers, or raise the limit (ulimit -u and -v)"
+_NO_FILES = "cannot open another file; lower --workers, or raise the limit (ulimit -n)"
+_NO_TEMP = "has no room for temporary files; set TMPDIR to a writable folder with free space"
+_LIMITS_BY_ERRNO = {
+    errno.ENOMEM: _NO_MEMORY,
+    errno.EAGAIN: _NO_THREADS,
+    errno.EMFILE: _NO_FILES,
+    errno.ENFILE: _NO_FILES,
+}
+# Python and the dynamic loader tell of these only in words.
+_LIMITS_BY_WORDS = {
+    "can't start new thread": _NO_THREADS,
+    "failed to map segment": _NO_MEMORY,
+    "No usable temporary directory": _NO_TEMP,
+}
+
+
+def machine_fault(error: BaseException) -> MachineError | None:
+    """The error to raise in place of this one, if it comes from a limit of the machine."""
+    if isinstance(error, CropctlError):
+        return error if isinstance(error, MachineError) else None
+    limit = _NO_MEMORY if isinstance(error, MemoryError) else _LIMITS_BY_ERRNO.get(getattr(error, "errno", 0))
+    if isinstance(error, OSError | RuntimeError | ImportError):
+        limit = limit or next(
+            (limit for words, limit in _LIMITS_BY_WORDS.items() if words in str(error)), None
+        )
+    return MachineError(f"this machine {limit}") if limit else None
+
+
+@contextmanager
+def naming_machine_limits() -> Iterator[None]:
+    """A context in which running out of memory, threads or files becomes a `MachineError`."""
+    try:
+        yield
+    except Exception as error:
+        if fault := machine_fault(error):
+            raise fault from None
+        raise
+
+
+def no_temporary_space(error: Exception) -> MachineError:
+    """The error to raise when a temporary file cannot be written."""
+    return machine_fault(error) or MachineError(f"this machine {_NO_TEMP} ({error})")
 
 
 def suggest(name: object, choices: Iterable[str]) -> str:

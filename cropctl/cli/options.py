@@ -45,6 +45,7 @@ workers = click.option(
     "--workers", type=click.IntRange(1, 4096), metavar="N", help="Cores to use.  [default: all that it may]"
 )
 quiet = click.option("--quiet", "-q", is_flag=True, help="Show nothing but errors.")
+strict = click.option("--strict", is_flag=True, help="Exit 1 if there is any warning.")
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print the report as JSON, on standard output."
 )
@@ -62,6 +63,7 @@ of_a_run = together(
     click.option(
         "--on-error", **one_of("fail", "skip"), help="Whether a bad input fails the run.  [default: fail]"
     ),
+    strict,
     click.option("--scheduler", metavar="ADDRESS", help="Run on this Dask cluster."),
     quiet,
     as_json,

@@ -1,7 +1,7 @@
 """Reports, in words."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -39,11 +39,21 @@ def listed(counts: Mapping[str, int]) -> str:
     return ", ".join(shown + [f"and {len(counts) - len(shown):,} more"] * (len(counts) > len(shown)))
 
 
+def print_warnings(warnings: Iterable[Mapping[str, Any]]) -> None:
+    for warning in warnings:
+        problem, _, way_out = warning["advice"].partition("; ")
+        examples = ", ".join(warning["examples"])
+        if warning["count"] > len(warning["examples"]):
+            examples = f"{warning['count']:,} in all, such as {examples}"
+        say(f"warning: {problem} ({examples}); {way_out}")
+
+
 def print_report(report: "Report", *, failed: bool, quiet: bool, as_json: bool) -> None:
     from cropctl.job.report import verdict
 
     for failure in report.failed if failed or not quiet else ():
         say(f"{'error' if failed else 'skipped'}: {failure['error']}")
+    print_warnings(report.warnings)
     if not quiet:
         details = {
             "splits": report.splits,

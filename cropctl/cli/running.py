@@ -160,7 +160,17 @@ def untile(**given: Any) -> None:
 def _build_and_execute(step: str, given: dict[str, Any]) -> None:
     from cropctl.config.raw import RawConfig
 
-    names = ("workers", "memory", "overwrite", "rebuild", "on_error", "scheduler", "quiet", "as_json")
+    names = (
+        "workers",
+        "memory",
+        "overwrite",
+        "rebuild",
+        "on_error",
+        "strict",
+        "scheduler",
+        "quiet",
+        "as_json",
+    )
     how = {name: given.pop(name) for name in (*names, "print_pipeline")}
     flags = {p.name: p.opts[0] for p in click.get_current_context().command.params}
     raw = RawConfig({"steps": [{step: {}}]})
@@ -186,6 +196,8 @@ def _execute(
     print_pipeline: bool = False,
     **how: Any,
 ) -> None:
+    if how.pop("strict"):
+        raw.put(("on_warning",), "fail", "--strict")
     if on_error:
         raw.put(("on_error",), on_error, "--on-error")
     if print_pipeline:

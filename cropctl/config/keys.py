@@ -35,6 +35,7 @@ Decode = Literal["exact", "fast"]
 Encode = Literal["auto", Codec]
 ArrayLayout = Literal["hwc", "chw"]
 OnError = Literal["fail", "skip"]
+OnWarning = Literal["report", "fail"]
 Shares = tuple[tuple[str, float], ...]
 
 DEFAULT_MIN_VISIBLE = 0.3
@@ -252,6 +253,8 @@ class Config(Model):
     """For splits, thinning, shuffling and random crops."""
     on_error: Annotated[OnError, choice_of(OnError)] = "fail"
     """After a bad input, `fail` exits 1 and writes no manifest; `skip` records it there. Both go on."""
+    on_warning: Annotated[OnWarning, choice_of(OnWarning)] = "report"
+    """With `fail` (`--strict`), any warning makes the run exit 1 and write no manifest."""
 
     @model_validator(mode="before")
     @classmethod
@@ -301,5 +304,6 @@ class Config(Model):
         settings = self.with_paths(lambda _, path: portable(path, self.output.path)).settings()
         del settings["output"]["path"]
         settings.pop("on_error", None)
+        settings.pop("on_warning", None)
         settings["input"].pop("max_pixels", None)
         return settings

@@ -27,7 +27,7 @@ _CHECKSUM = b',"crc32":'
 _LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
 
 
-Group = Literal["classes", "dropped", "ignored", "no_room", "objects"]  # sections of the report
+Group = Literal["classes", "dropped", "ignored", "no_room", "object_classes", "objects"]
 
 
 class Tally(Counter[tuple[Group, str]]):

@@ -92,7 +92,10 @@ def _head_if_current(found: FoundSources, name: str) -> Record | None:
         head, *_ = receipts.read_checked(folder, name)
     except DamagedRecord:
         return None
-    unchanged = head["job"] == found.job.stamp and all(
+    if head["job"] != found.job.stamp:
+        return None
+    limit = found.job.config.input.max_pixels  # it matters only to a shard with a picture that is past it
+    unchanged = head["max_pixels"] == (limit if head["largest"] > limit else None) and all(
         (source := found.sources.get(key)) and source.stamp == record["stamp"]
         for key, record in head["sources"].items()
     )

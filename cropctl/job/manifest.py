@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
+from cropctl.core.warnings import Warnings
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.output import EarlierRun, stage
@@ -24,6 +25,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
     """
     job, failures, tally = found.job, dict(pending.failures), pending.tally.copy()
+    warnings = Warnings.from_records(found.warnings.to_records() + pending.warnings.to_records())
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
     with progress.phase("finishing", "shards", len(names)) as advance:
@@ -34,6 +36,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
             size += sum(file["bytes"] for file in head["files"].values())
             splits[head["split"]] += head["samples"]
             tally.update(Tally.from_record(head["tally"]))
+            warnings.update(Warnings.from_records(head["warnings"]))
             failures |= {key: own["failure"] for key, own in head["sources"].items() if "failure" in own}
             if len(palettes) < MOST_PALETTES:
                 metas = (meta for own in head["looks"] for meta in own.values())
@@ -64,7 +67,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         "failed": found.failed(failures),
         "shards": shards,
     }
-    return manifest, {"ignored": found.all_ignored(tally)}
+    return manifest, {"ignored": found.all_ignored(tally), "warnings": warnings.to_records()}
 
 
 def write_manifest(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
@@ -73,7 +76,7 @@ def write_manifest(job: Job, manifest: Record, notes: Record, earlier: EarlierRu
     If the `earlier` manifest says the same, it is left untouched, so that Make sees no change.
     """
     output, identity = job.output, manifest["pipeline"]
-    unchanged = bool(earlier and _says_the_same(earlier.manifest or {}, manifest) and earlier.is_complete)
+    unchanged = says_the_same(earlier, manifest)
     if not unchanged:
         output.begin(identity, [])
         _write_dataset_files(job, manifest)
@@ -84,8 +87,15 @@ def write_manifest(job: Job, manifest: Record, notes: Record, earlier: EarlierRu
         output.write_document(MANIFEST, manifest)
 
 
-def _says_the_same(old: Record, new: Record) -> bool:
-    return bool({key: value for key, value in old.items() if key != "dataset"} == json.loads(json.dumps(new)))
+def says_the_same(earlier: EarlierRun | None, manifest: Record) -> bool:
+    """Whether the earlier run's manifest is still true. Its paths may differ, if the output was moved."""
+    if not (earlier and earlier.manifest):
+        return False
+    new = json.loads(json.dumps(manifest))
+    return (
+        all(earlier.manifest.get(key) == new[key] for key in new.keys() - {"pipeline"})
+        and earlier.is_complete
+    )
 
 
 def _write_dataset_files(job: Job, manifest: Record) -> None:

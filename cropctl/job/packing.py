@@ -11,6 +11,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally, from_ranges
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -56,7 +57,7 @@ class PendingShards:
         self.samples: Counter[str | None] = Counter()  # by split
         # Of the sources that give no sample, and so will be in no receipt:
         self.failures: dict[str, str] = {}
-        self.tally = Tally()
+        self.tally, self.warnings = Tally(), Warnings()
 
     @property
     def count(self) -> int:
@@ -123,6 +124,8 @@ def pack_shards(
             pending.failures[source.key] = counted.failure
         if counted.tally:
             pending.tally.update(counted.tally)
+        if counted.warnings:
+            pending.warnings.update(counted.warnings)
         if counted.total or counted.failure:
             splits.add(source.split)
         for shape in counted.shapes:

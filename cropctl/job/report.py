@@ -1,6 +1,6 @@
 """The report of a run."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cropctl.core.types import Record
@@ -41,6 +41,8 @@ class Report:
     """What the labels' output format could not hold."""
     failed: list[dict[str, str]]
     """The `source` and the `error` of each bad input."""
+    warnings: list[dict[str, Any]] = field(default_factory=list)
+    """What could harm training: each has a `kind`, a `count`, up to three `examples`, and `advice`."""
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -53,6 +55,7 @@ def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
         shards=sum(bool(shard["samples"]) for shard in manifest["shards"]),
         classes=dict(zip(manifest["classes"] or (), manifest["class_counts"], strict=True)),
         ignored=notes["ignored"],
+        warnings=notes["warnings"],
         **{key: manifest[key] for key in same},
         **of_this_run,
     )

@@ -17,7 +17,7 @@ from cropctl.dataset.output import EarlierRun, OutputFolder
 from cropctl.errors import InputError, PipelineError
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
-from cropctl.job.manifest import summarise, write_manifest
+from cropctl.job.manifest import says_the_same, summarise, write_manifest
 from cropctl.job.packing import PendingShards, count_samples, pack_shards
 from cropctl.job.report import InputsFailed, Report, report_of
 from cropctl.sources.finding import FoundSources, find_sources
@@ -76,7 +76,7 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
         earlier = output.earlier_run(config.identity(), options.overwrite)
         earlier = None if options.rebuild else earlier
         inputs = list_inputs(config, progress)
-        stamp = inputs.stamp()
+        stamp = inputs.stamp(config.input.max_pixels)
         if earlier and earlier.manifest and _is_up_to_date(earlier, stamp):
             manifest, notes, work = earlier.manifest, earlier.notes, _Work()
         else:
@@ -92,7 +92,7 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
         shards_removed=work.removed,
         seconds=round(perf_counter() - started, 3),
     )
-    if report.failed and config.on_error == "fail":
+    if (report.failed and config.on_error == "fail") or (report.warnings and config.on_warning == "fail"):
         raise InputsFailed(report)
     return report
 
@@ -168,6 +168,10 @@ def _finish(found: FoundSources, manifest: Record, notes: Record, earlier: Earli
             f"the split `{empty[0]}` has no sample, since all were empty or their inputs failed; "
             "raise `keep_empty`, or give it a larger share"
         )
+    if notes["warnings"] and config.on_warning == "fail":
+        if not says_the_same(earlier, manifest):
+            output.begin(manifest["pipeline"], [])
+        return
     write_manifest(found.job, manifest, notes, earlier)
 
 

@@ -46,6 +46,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         for name, counts in splits.items()
         if not counts["samples"]
     ]
+    found.warnings.update(pending.warnings)
     names = ["input", *(step.tag for step in config.steps)]
     return {
         "output": output.folder.describe(""),
@@ -61,12 +62,17 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         **estimates.coverage.shares(),
         "ignored": found.all_ignored(pending.tally),
         "failed": found.failed(failures),
+        "warnings": found.warnings.to_records(),
         "state": state,
         "shards_to_keep": len(existing.receipt_numbers),
         "shards_to_write": pending.count,
         "shards_to_remove": len(existing.stale),
         "obstacles": obstacles + emptied,
-        "will_fail": bool(emptied or (failures and config.on_error == "fail")),
+        "will_fail": bool(
+            emptied
+            or (failures and config.on_error == "fail")
+            or (found.warnings and config.on_warning == "fail")
+        ),
     }
 
 
@@ -121,6 +127,8 @@ class _Estimates:
                     shapes.add(layouts)
                 if any(estimate.unwritten):
                     self.unwritten[source.key] = estimate.unwritten
+                if estimate.warnings:
+                    found.warnings.update(estimate.warnings)
                 yield source, estimate.counted
 
 

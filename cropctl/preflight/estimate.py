@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import DType, Role, Shape
+from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError
 from cropctl.plan import Planner
 from cropctl.plan.samples import SamplePlan
@@ -37,6 +38,7 @@ class SourceEstimate(NamedTuple):
     layouts: Sequence[Layouts] = ()  # going in, and after each step
     coverage: Coverage = Coverage()
     unwritten: UnwrittenSamples = UnwrittenSamples()
+    warnings: Warnings | None = None
 
 
 def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
@@ -57,7 +59,9 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
     if not counted.total:
         height, width = opened.inputs[0].pictures[0].upright_size
         return SourceEstimate(counted, layouts, Coverage(height * width, height * width))
-    return SourceEstimate(counted, layouts, Coverage.of(opened.plan.samples), _thinned(opened))
+    return SourceEstimate(
+        counted, layouts, Coverage.of(opened.plan.samples), _thinned(opened), opened.warnings()
+    )
 
 
 def _layouts(opened: OpenSource) -> Iterator[Layouts]:

@@ -52,9 +52,16 @@ def inspect_images(
         for source, (header, moments, failure) in findings:
             if header:
                 stats.add(header, source.files["image"].size, moments)
+                for kind in () if source.record else getattr(header, "warnings", ()):
+                    found.warnings.add(kind, found.job.show_source(source))
             else:
                 stats.unreadable[source.name] = failure
-    return {"path": found.inputs.images.where, **stats.summary(), "ignored": dict(found.ignored)}
+    return {
+        "path": found.inputs.images.where,
+        **stats.summary(),
+        "ignored": dict(found.ignored),
+        "warnings": found.warnings.to_records(),
+    }
 
 
 def _weight(deep: bool, source: Source) -> int:
@@ -81,8 +88,8 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
             return _Finding(header, moments)
         with worker.budget.claim(2 * bytes_in(header.shape, header.dtype), worker.pool.check):
             return _Finding(header, moments_of(file.pixels(), nodata))
-    except (InputError, MemoryError) as error:
-        return _Finding(None, failure=job.failure_of(source, error))
+    except InputError as error:
+        return _Finding(None, failure=str(error))
     finally:
         worker.advance(unreported)
 

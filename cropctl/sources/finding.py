@@ -10,6 +10,7 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Role
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
@@ -33,6 +34,7 @@ class FoundSources(NamedTuple):
     sources: Table[Source]  # by key
     total: int
     ignored: Counter[str]  # what was found and will not be read, by kind
+    warnings: Warnings  # those that names and label files show
 
     def all_ignored(self, tally: Tally) -> dict[str, int]:
         """`ignored`, with what was ignored later, once headers were read."""
@@ -51,7 +53,7 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
     """
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
-        search = Search(config, inputs, find_companions(config, inputs), Counter(), advance)
+        search = Search(config, inputs, find_companions(config, inputs), Counter(), Warnings(), advance)
         provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
         inherited = provider.inherited()
         grouper = Grouper(config, inherits_labels=bool(inherited.catalog))
@@ -76,9 +78,22 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
     classes = labelling.classes or grouper.classes or inherited.classes
     stamp = job_stamp(roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and xor)
     output = OutputFolder(open_folder(config.output.path))
-    job = Job(config, inputs.roots, output, roles, classes, labelling.catalog, extras, predictions, stamp)
+    job = Job(
+        config,
+        inputs.roots,
+        output,
+        roles,
+        classes,
+        labelling.catalog,
+        extras,
+        predictions,
+        stamp,
+        labelling.channels,
+    )
     _check_job(job, grouper)
-    return FoundSources(job, inputs, sources, total, search.ignored + search.companions.ignored())
+    return FoundSources(
+        job, inputs, sources, total, search.ignored + search.companions.ignored(), search.warnings
+    )
 
 
 def _gather(

@@ -39,15 +39,15 @@ class Inputs(NamedTuple):
     def images(self) -> Listing:
         return self.listings["images"]
 
-    def stamp(self) -> str:
-        """A hash that changes when any input file does."""
-        label_files = []
+    def stamp(self, max_pixels: int) -> str:
+        """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
+        files = [self.box_file[1]] if self.box_file else []
         if self.labels:
             _, name, found = self.labels
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(found.labels, *found.class_files)
-            label_files = [entry._replace(name=relpath(entry.name, name or ".")) for entry in entries]
-        return listings_stamp(self.listings.values(), label_files, self.box_file and self.box_file[1])
+            files += [entry._replace(name=relpath(entry.name, name or ".")) for entry in entries]
+        return listings_stamp(self.listings.values(), files, max_pixels)
 
 
 def list_inputs(config: Config, progress: Progress) -> Inputs:

@@ -39,6 +39,7 @@ class Job:
     extras: Sequence[str]  # every extension in the sources' `extras`
     predictions: PredictionShape | None
     stamp: str  # changes with anything that every shard depends on
+    channels: int | None  # that the labels say the images have
 
     def show(self, ref: FileRef) -> str:
         return self.roots[ref.root].show(ref.name)
@@ -47,10 +48,6 @@ class Job:
         if source.tiles:
             return f"the tiles of {source.origin}"
         return self.roots["images"].show_picture(source.files["image"], source.key)
-
-    def failure_of(self, source: Source, error: Exception) -> str:
-        way_out = "needs more memory than there is; use fewer --workers, or store it as a tiled TIFF"
-        return f"{self.show_source(source)} {way_out}" if isinstance(error, MemoryError) else str(error)
 
     @property
     def waits(self) -> int:

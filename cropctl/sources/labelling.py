@@ -20,6 +20,7 @@ class Labelling:
 
     catalog: "labels.Catalog | None" = None
     classes: list[str] | None = None  # of the samples, where each is cut from a box that has a class
+    channels: int | None = None  # that the labels say the images have
     label_set: "labels.LabelSet | None" = None
     boxes: dict[str, tuple[CropBox, ...]] = field(default_factory=dict)
     # For the stamps:

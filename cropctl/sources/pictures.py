@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import CropctlError, InputError
+from cropctl.errors import CropctlError, InputError, machine_fault
 from cropctl.images.header import Header
 from cropctl.images.reading import ImageFile, open_raster
 from cropctl.sources.source import FileRef, Root
@@ -34,7 +34,7 @@ class NamedErrors:
         if isinstance(error, InputError):
             raise InputError(f"{self._name} {error}") from None
         if isinstance(error, OSError) and not isinstance(error, CropctlError):
-            raise InputError(
+            raise machine_fault(error) or InputError(
                 f"{self._name} cannot be read: {error.strerror or error}; make it readable, or remove it"
             ) from None
 

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.sources.source import Source
@@ -15,6 +16,7 @@ class SampleCount(NamedTuple):
     shapes: frozenset[str] = frozenset()  # in words, for a format in which they must all be alike
     tally: Tally | None = None  # of a source that gives no sample, and so is in no receipt
     failure: str | None = None
+    warnings: Warnings | None = None  # likewise of a source that gives no sample
 
 
 def count_source(worker: Worker, source: Source) -> SampleCount:
@@ -31,7 +33,7 @@ def count_opened(opened: OpenSource) -> SampleCount:
     if not samples:
         tally = opened.objects.tally() if opened.objects else Tally()
         tally["ignored", "images without a box"] = 1
-        return SampleCount(0, tally=tally)
+        return SampleCount(0, tally=tally, warnings=opened.warnings())
     codecs_for(opened, samples[0])
     if not opened.job.config.output.writer.stacks_arrays:
         return SampleCount(len(samples))

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, RasterMeta
 from cropctl.errors import InputError
@@ -36,6 +37,8 @@ class SourceResult(NamedTuple):
     metas: dict[Role, RasterMeta]
     tally: Tally
     failure: str | None = None
+    warnings: Warnings | None = None  # given once, with the source's first sample
+    largest: int = 0  # the pixels in the largest picture that was read or made
 
 
 def make_samples(worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer) -> list[SourceResult]:
@@ -50,8 +53,8 @@ def _open(worker: Worker, part: SampleRange) -> OpenSource | SourceResult:
         opened = worker.open(part.source, for_pixels=True)
         if len(opened.plan.samples) != part.total:
             raise InputError(f"{opened.name} changed during the run; run again")
-    except (InputError, MemoryError) as error:
-        return SourceResult([], {}, Tally(), worker.job.failure_of(part.source, error))
+    except InputError as error:
+        return SourceResult([], {}, Tally(), str(error))
     return opened
 
 
@@ -64,8 +67,8 @@ def _make(
         with worker.budget.claim(_bytes_needed(opened), worker.pool.check), opened.renderer() as renderer:
             renderer.map = worker.pool.map
             return _SampleMaker(worker, opened, renderer, spill, _read_extras(opened)).make(indices)
-    except (InputError, MemoryError) as error:
-        return SourceResult([], {}, Tally(), worker.job.failure_of(opened.source, error))
+    except InputError as error:
+        return SourceResult([], {}, Tally(), str(error))
 
 
 def _bytes_needed(opened: OpenSource) -> int:
@@ -96,22 +99,25 @@ class _SampleMaker:
         self._worker, self._job, self._opened, self._renderer = worker, worker.job, opened, renderer
         self._encoder, self._extras = Encoder(worker.job.config, renderer, spill), extras
         self._metas = self._metas_after_steps()
-        self._class_id = opened.source.class_id
-        if self._class_id is None and (text := extras.get(CLASS_MEMBER, b"").strip()).isdigit():
-            self._class_id = int(text) if len(text) < 19 else None  # what an int64 holds
+        text = extras.get(CLASS_MEMBER, b"").strip()
+        self._tar_class = int(text) if text.isdigit() and len(text) < 19 else None  # what an int64 holds
+        self._class_id = self._tar_class if opened.source.class_id is None else opened.source.class_id
 
     def make(self, indices: Sequence[int]) -> SourceResult:
-        samples, tally, seen = [], Tally(), set[int]()
+        opened, samples, tally, seen = self._opened, [], Tally(), set[int]()
         for sample, own_tally, own_objects in self._worker.pool.map(self._sample, indices):
             samples.append(sample)
             if own_tally:
                 tally.update(own_tally)
                 seen.update(own_objects)
-        if self._opened.objects and indices[0] == 0:  # once a source, however many shards it is in
+        if opened.objects and indices[0] == 0:  # once a source, however many shards it is in
             made = set(indices)
-            others = [sample for index, sample in enumerate(self._opened.plan.samples) if index not in made]
-            tally.update(self._opened.objects.tally(seen, others))
-        return SourceResult(samples, self._metas, tally)
+            others = [sample for index, sample in enumerate(opened.plan.samples) if index not in made]
+            tally.update(opened.objects.tally(seen, others))
+        opened.check_unchanged(in_several_shards=len(indices) < len(opened.plan.samples))
+        warnings = opened.warnings() if indices[0] == 0 else None
+        largest = max(opened.plan.largest, opened.input_pixels())
+        return SourceResult(samples, self._metas, tally, None, warnings, largest)
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""
@@ -152,7 +158,10 @@ class _SampleMaker:
             geo = self._geo(layer, provenance) if codec == "tiff" else None
             pictures[role] = self._encoder.encode(layer, codec, self._metas[role], geo, rendered.get(role))
         self._worker.advance(1)
-        return EncodedSample(key, pictures, record, self._extras), tally, seen
+        extras = self._extras
+        if CLASS_MEMBER in extras and class_id not in (None, self._tar_class):  # the job has its own classes
+            extras = extras | {CLASS_MEMBER: b"%d" % record["class"]}
+        return EncodedSample(key, pictures, record, extras), tally, seen
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.picture.scale

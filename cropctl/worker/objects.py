@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 from cropctl import labels
 from cropctl.config.keys import DEFAULT_MIN_VISIBLE
 from cropctl.core.types import Record, Size
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.plan.samples import SamplePlan
@@ -24,6 +25,7 @@ class SourceObjects:
         self._placer = labels.Placer(annotation, job.catalog, min_visible)
         self._total, self._counts, self.are_chips = len(annotation.objects), counts, not job.carries_objects
         self._chipped: set[int] = set()
+        self.warnings = Warnings()  # of the whole source
 
     def placed_in(self, sample: SamplePlan) -> "labels.Placed":
         return self._placer.place(sample.provenance.placement, sample.shape[:2])
@@ -43,6 +45,8 @@ class SourceObjects:
         placed = self.placed_in(sample)
         record |= placed.annotation.to_record()
         tally = Tally({("objects", "written"): len(placed.kept), ("objects", "cut"): placed.cut})
+        for obj in placed.annotation.objects:
+            tally["object_classes", str(obj.category)] += 1
         if writer:
             tally.count("no_room", writer.no_room(placed.annotation))
         return tally, placed.kept

@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from cropctl.core.types import Array, Raster, Role, Size
+from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.placement import Placement
@@ -16,14 +17,16 @@ from cropctl.plan import Plan, Planner
 from cropctl.plan.render import Loaded, Renderer
 from cropctl.plan.samples import Picture, PlanInput, SamplePlan
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import WHOLE_BYTES, PictureFile, bytes_in, open_picture
+from cropctl.sources.pictures import WHOLE_BYTES, NamedErrors, PictureFile, bytes_in, open_picture
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
 from cropctl.steps.turns import turn
+from cropctl.worker.alignment import misalignment
 from cropctl.worker.objects import SourceObjects, read_objects
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
 CACHED_ROWS = range(1024, 2561)
+HUGE_PIXELS, MOST_ENLARGEMENT = 2**30, 64  # by area
 
 
 class OpenSource(ABC):
@@ -37,6 +40,7 @@ class OpenSource(ABC):
         self.metas: dict[Role, RasterMeta] = dict(source.metas)
         self.objects: SourceObjects | None = None
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
+        self._warned: set[tuple[WarningKind, str]] = set()
 
     @abstractmethod
     def _read_inputs(self) -> list[PlanInput]:
@@ -64,6 +68,49 @@ class OpenSource(ABC):
         if self.job.catalog and (with_objects or not self.job.carries_objects):
             self.objects = read_objects(self.job, self.source, self.inputs[0].pictures[0].upright_size)
         self.plan = self.planned_by(planner)
+        self._check_enlargement()
+
+    def _check_enlargement(self) -> None:
+        """Refuses a gigapixel sample of a far smaller source: it is a slip, and would fill the disk."""
+        limit = max(self.job.config.input.max_pixels, HUGE_PIXELS)
+        if self.plan.largest > limit and self.plan.largest > MOST_ENLARGEMENT * self.input_pixels():
+            recipe = max(
+                (layer.recipe for s in self.plan.samples for layer in s.layers), key=lambda r: r.nbytes
+            )
+            raise InputError(
+                f"{self.name} would give a {_shown(recipe.shape[:2])} sample of "
+                f"{recipe.nbytes / 1e9:,.1f} GB; check the steps, or raise `input.max_pixels`"
+            )
+
+    def input_pixels(self) -> int:
+        """The area of its largest picture, or of all its tiles."""
+        return sum(max(p.shape[0] * p.shape[1] for p in given.pictures) for given in self.inputs)
+
+    def warn(self, kind: WarningKind, file: str) -> None:
+        """Notes a warning about one of the source's files. Threads may call it, and more than once."""
+        self._warned.add((kind, file))
+
+    def warnings(self) -> Warnings:
+        """All that its headers and labels have given cause for."""
+        warnings = Warnings()
+        for kind, file in self._warned:
+            warnings.add(kind, file)
+        if self.objects:
+            warnings.update(self.objects.warnings)
+        return warnings
+
+    def check_unchanged(self, in_several_shards: bool) -> None:
+        """Fails the source if a file was replaced since it was listed: its samples could be a mix of both."""
+        windowed = any(picture.windowed for picture in self.inputs[0].pictures)
+        for number, role in self._files:
+            ref = self.source.parts[number].files[role]
+            folder = self.job.roots[ref.root].folder
+            if not ref.version or (folder.waits and not (in_several_shards or windowed)):
+                continue  # a file that is read in one piece is not worth a request to a remote store
+            with NamedErrors(self.job.show(ref)):
+                now = folder.stat(ref.name)
+                if not now or now.version != ref.version or not (ref.slot or now.size == ref.size):
+                    raise InputError("changed during the run; run again")
 
     def planned_by(self, planner: Planner) -> Plan:
         try:
@@ -184,7 +231,12 @@ class OpenImage(OpenSource):
             else self._read_header(role)
             for role, ref in files.items()
         ]
-        return [PlanInput(self._fitted(pictures, files))]
+        fitted = self._fitted(pictures, files)
+        for picture in fitted[1:]:
+            is_stored = files[picture.role].expected  # then the run that stored it has checked it
+            if not is_stored and (kind := misalignment(picture, fitted[0], self.metas, self._earlier)):
+                self.warn(kind, self.job.show(files[picture.role]))
+        return [PlanInput(fitted)]
 
     def _read_header(self, role: Role) -> Picture:
         given, is_mask = self.job.config.input, role == "mask"

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from cropctl.core.seeded import draw
 from cropctl.core.types import DType, Record, Role
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
 from cropctl.sources.job import Job
@@ -108,7 +109,9 @@ class _ReceiptBuilder:
         self._metas: dict[tuple[tuple[Role, RasterMeta], ...], int] = {}  # most sources of a set share theirs
         self._meta_of: dict[str, int] = {}  # by sample
         self._tally = Tally()
-        self._samples = 0
+        self._warnings = Warnings()
+        self._samples = self._largest = 0
+        self._max_pixels = job.config.input.max_pixels
         self.lines: list[bytes] = []
         self.has_partial_failure = False
 
@@ -122,6 +125,9 @@ class _ReceiptBuilder:
             self._meta_of |= {sample.key: number for sample in result.samples}
         if result.tally:
             self._tally.update(result.tally)
+        if result.warnings:
+            self._warnings.update(result.warnings)
+        self._largest = max(self._largest, result.largest)
 
     def add_sample(self, sample: EncodedSample, slots: dict[str, Record]) -> None:
         meta = {"looks": self._meta_of[sample.key]} if sample.key in self._meta_of else {}
@@ -142,6 +148,9 @@ class _ReceiptBuilder:
             "tally": self._tally.to_record(),
             "sources": self._sources,
             "looks": [{role: meta.to_record() for role, meta in metas} for metas in self._metas],
+            "warnings": self._warnings.to_records(),
+            "largest": self._largest,
+            "max_pixels": self._max_pixels if self._largest > self._max_pixels else None,
         }
 
 

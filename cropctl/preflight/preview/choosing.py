@@ -89,8 +89,8 @@ def _first_scene(
             _check_bands(opened, bands)
             if count_opened(opened).total:
                 scene = scene_of(worker, opened, bands, progress)
-        except (InputError, MemoryError) as error:
-            failures.append(worker.job.failure_of(source, error))
+        except InputError as error:
+            failures.append(str(error))
     return scene
 
 

@@ -9,6 +9,7 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
+from cropctl.core.warnings import Warnings
 from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.job import PredictionShape
@@ -21,7 +22,8 @@ class Search(NamedTuple):
     config: Config
     inputs: Inputs
     companions: Companions
-    ignored: Counter[str]  # add to it whatever is seen and not read
+    ignored: Counter[str]  # add to it whatever is seen and harmlessly left out
+    warnings: Warnings  # and to this whatever could harm training
     advance: Advance  # call it with 0 during long work, to keep the progress bar alive
 
 

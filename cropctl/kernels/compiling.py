@@ -3,11 +3,9 @@
 import logging
 import os
 import threading
-import zlib
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
-from pathlib import Path
 from types import FunctionType
 from typing import Any
 
@@ -15,14 +13,10 @@ import numba
 
 from cropctl.core.cores import claim_all_cores, may_use_all_cores
 from cropctl.core.system import usable_cores
-from cropctl.kernels import numba_internals
+from cropctl.kernels import cache_checks, numba_internals
 
 PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
 CHUNKS_PER_CORE = 4
-
-# Numba notices edits to a kernel's own file only, so a hash of the shared files is in each kernel's name.
-_SHARED_FILES = ("compiling.py", "loops.py", "memory.py")
-_SHARED_CODE = f"{zlib.crc32(b''.join(Path(__file__).with_name(n).read_bytes() for n in _SHARED_FILES)):08x}"
 
 _compiling = threading.Lock()
 if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit Numba's lock, held
@@ -68,15 +62,24 @@ class Kernel:
 
     def _compile(self, variant: str, arguments: tuple[Any, ...]) -> Any:
         named = FunctionType(self._function.__code__, self._function.__globals__)
-        named.__qualname__ = f"{self._function.__name__}_{variant}_{_SHARED_CODE}"
+        named.__qualname__ = f"{self._function.__name__}_{variant}_{cache_checks.build_tag()}"
         signature = tuple(numba.typeof(argument) for argument in arguments)
-        if kernel := numba_internals.load_cached(numba.njit(cache=True, **self._options), named, signature):
-            return kernel
+        with suppress(Exception):  # a read-only install, a full disk, or a cache that cannot be mended
+            return self._through_cache(named, signature)
         _announce()
-        try:
-            return numba.njit(signature, cache=True, **self._options)(named)
-        except (RuntimeError, OSError):  # no folder takes the cache: a read-only install, or a full disk
-            return numba.njit(signature, **self._options)(named)
+        return numba.njit(signature, **self._options)(named)
+
+    def _through_cache(self, function: Any, signature: tuple[Any, ...]) -> Any:
+        lazy = numba.njit(cache=True, **self._options)(function)
+        if folder := numba_internals.cache_folder(lazy):
+            cache_checks.remove_if_damaged(folder, function.__qualname__)
+        if numba_internals.load_cached(lazy, signature):
+            return lazy
+        _announce()
+        kernel = numba.njit(signature, cache=True, **self._options)(function)
+        if folder:
+            cache_checks.record_checksum(folder, function.__qualname__)
+        return kernel
 
 
 @cache

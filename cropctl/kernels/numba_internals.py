@@ -1,11 +1,11 @@
-"""Every use of a name that Numba does not document. Each one only saves time.
+"""Every use of a name that Numba does not document. Kernels work without any of them.
 
 If a release of Numba changes one, the function here returns nothing, and `compiling` takes the public way.
 """
 
-from collections.abc import Callable
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any
 
 import numba
@@ -22,20 +22,25 @@ def known_options(*names: str) -> dict[str, bool]:
     return {}
 
 
-def load_cached(decorator: Callable[[Any], Any], function: Any, signature: tuple[Any, ...]) -> Any:
-    """Loads a kernel from Numba's cache, or returns None.
+def cache_folder(kernel: Any) -> Path | None:
+    """Returns the folder that Numba has chosen for a kernel's cache files."""
+    with suppress(Exception):
+        return Path(kernel.stats.cache_path)
+    return None
+
+
+def load_cached(kernel: Any, signature: tuple[Any, ...]) -> bool:
+    """Loads a kernel's machine code from Numba's cache, and returns whether it did.
 
     The public way first imports all of Numba's compiler, which doubles the time to start.
     """
-    with suppress(Exception):
-        kernel = decorator(function)
-        with import_module("numba.core.compiler_lock").global_compiler_lock:
-            import_module("numba.core.runtime").rtsys.initialize(kernel.targetctx)
-            if cached := kernel._cache._load_overload(signature, kernel.targetctx):
-                kernel.add_overload(cached)
-                kernel.disable_compile()
-                return kernel
-    return None
+    with suppress(Exception), import_module("numba.core.compiler_lock").global_compiler_lock:
+        import_module("numba.core.runtime").rtsys.initialize(kernel.targetctx)
+        if cached := kernel._cache._load_overload(signature, kernel.targetctx):
+            kernel.add_overload(cached)
+            kernel.disable_compile()
+            return True
+    return False
 
 
 def code_address(kernel: Any) -> int:

@@ -1,8 +1,9 @@
 """`tile` and `untile` as NumPy functions."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from itertools import product
+from itertools import islice, product
 from typing import Any
 
 import numpy as np
@@ -55,7 +56,8 @@ def tile(
 ) -> tuple[Array | list[Array], Grid]:
     """Cuts an HW or HWC image, or each of an NHWC batch, into patches in row-major order.
 
-    The tiles are one stacked array, or a list with `edge="partial"`, where they differ in size.
+    The tiles are one stacked array, or a list with `edge="partial"`, where they differ in size. Channels
+    must come last, and a shape such as (3, 512, 768) gives a warning.
 
     >>> tiles, grid = tile(np.arange(5).reshape(1, 5), [1, 4], edge="pad", mode="reflect")
     >>> tiles.tolist(), grid.origins
@@ -65,6 +67,12 @@ def tile(
     if array.ndim not in (2, 3, 4) or array.size == 0:
         raise ParameterError(
             f"an image must be HW, HWC or NHWC, and not empty; this one has shape {array.shape}"
+        )
+    if _looks_channels_first(array.shape):
+        warnings.warn(
+            f"an array of shape {array.shape} looks channels-first, but `tile` reads it as "
+            f"{array.shape[-3]} rows of {array.shape[-1]} channels; pass np.moveaxis(image, -3, -1)",
+            stacklevel=2,
         )
     given = {"size": size, "overlap": overlap, "edge": edge, "mode": mode, "fill": fill}
     step = validated(lambda: Tile.model_validate(given), lambda _: "", ParameterError)
@@ -97,10 +105,27 @@ def tile(
     return tiles.reshape(len(grid), *step.size, *channels), grid
 
 
-def untile(tiles: ArrayLike | Sequence[ArrayLike], grid: Grid, *, blend: Blend = "auto") -> Array:
+def _looks_channels_first(shape: tuple[int, ...]) -> bool:
+    return len(shape) > 2 and shape[-3] <= 16 < min(shape[-2:])
+
+
+def _as_sequence(tiles: Any, count: int) -> Any:
+    if isinstance(tiles, Sequence):
+        return tiles
+    if not isinstance(tiles, Iterable) or hasattr(tiles, "__array__"):
+        return np.atleast_1d(np.asarray(tiles))
+    # Each is copied, because a generator may reuse its buffer.
+    taken = [np.asarray(one).copy() for one in islice(tiles, count + 1)]
+    if len(taken) > count:
+        raise ParameterError(f"the grid has {count} tiles, but more were given")
+    return taken
+
+
+def untile(tiles: ArrayLike | Iterable[ArrayLike], grid: Grid, *, blend: Blend = "auto") -> Array:
     """Puts tiles, or a model's outputs for them, back together. Unchanged tiles give the image bit for bit.
 
-    The result takes its channels, dtype and scale from `tiles`. It needs little memory beyond the result.
+    The result takes its channels, dtype and scale from `tiles`. It needs little memory beyond the result,
+    except that a generator's tiles are all collected first.
 
     >>> _, grid = tile(np.zeros((1, 3)), [1, 2], overlap=[0, 1])
     >>> untile(np.array([[[0, 0]], [[2, 2]]]), grid, blend="mean").tolist()
@@ -109,7 +134,7 @@ def untile(tiles: ArrayLike | Sequence[ArrayLike], grid: Grid, *, blend: Blend =
     blend = values.named("blend", values.choice, blend, Blend)
     if not isinstance(grid, Grid):
         raise ParameterError(f"grid must be the second result of `tile`, not a {type(grid).__name__}")
-    stack: Any = tiles if isinstance(tiles, Sequence) else np.atleast_1d(np.asarray(tiles))
+    stack = _as_sequence(tiles, len(grid))
     if len(stack) != len(grid):
         raise ParameterError(f"the grid has {len(grid)} tiles, but {len(stack)} were given")
     first = pixel_array(stack[0])

@@ -1,5 +1,8 @@
 """Tiles, and predictions for them, back into images."""
 
+import itertools
+import warnings
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -215,3 +218,42 @@ def test_masks_and_pairs_are_reassembled_with_the_image():
     ((_, *results),) = render([*steps, {"untile": {"source_frame": True}}], image, mask, pair)
     for result, expected in zip(results, (image, mask, pair), strict=True):
         assert_same(result, expected)
+
+
+@pytest.mark.parametrize("edge", ["shift", "partial"])
+def test_untile_takes_any_iterable(edge):
+    image = noise((30, 41, 3))
+    tiles, grid = cropctl.tile(image, 16, overlap=3, edge=edge)
+    for given_tiles in (one for one in tiles), map(np.copy, tiles), dict(enumerate(tiles)).values():
+        assert_same(cropctl.untile(given_tiles, grid), image)
+
+
+def test_a_generator_may_reuse_its_buffer():
+    image = noise((30, 41, 3))
+    tiles, grid = cropctl.tile(image, 16)
+    buffer = np.empty_like(tiles[0])
+    assert_same(cropctl.untile((np.invert(one, out=buffer) for one in tiles), grid), ~image)
+
+
+def test_a_generator_of_too_few_or_endless_tiles_is_refused():
+    tiles, grid = cropctl.tile(noise((8, 8)), 4)
+    with pytest.raises(cropctl.ParameterError, match="4 tiles, but 3 were given"):
+        cropctl.untile(iter(tiles[1:]), grid)
+    with pytest.raises(cropctl.ParameterError, match="4 tiles, but more were given"):
+        cropctl.untile(itertools.cycle(tiles), grid)
+
+
+@pytest.mark.parametrize("shape", [(3, 512, 768), (1, 64, 64), (13, 64, 64), (2, 3, 40, 40)])
+def test_tile_warns_of_channels_first_and_its_advice_works(shape):
+    image = np.zeros(shape, "u1")
+    with pytest.warns(UserWarning, match=r"channels-first.*np.moveaxis\(image, -3, -1\)") as caught:
+        cropctl.tile(image, 32)
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert cropctl.tile(np.moveaxis(image, -3, -1), 32)[0].shape[1:] == (32, 32, shape[-3])
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("shape", [(3, 512), (4, 100, 3), (145, 145, 200), (8, 8, 64), (3, 64, 64, 3)])
+def test_tile_is_silent_on_channels_last(shape):
+    assert cropctl.tile(np.zeros(shape, "u1"), 2)[0].shape[1:3] == (2, 2)

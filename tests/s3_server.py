@@ -5,6 +5,7 @@ import os
 import threading
 import uuid
 from functools import cache
+from urllib.parse import parse_qs
 
 import pytest
 
@@ -12,7 +13,11 @@ ACCESS_KEY, SECRET_KEY = "dummy-access-key", "dummy/secret/key"
 
 
 class Server:
-    """Notes each request, and answers with an error where `fault(method, path)` gives (status, code)."""
+    """Notes each request, and answers with an error where `fault(method, path)` gives (status, code).
+
+    With `allowed` set to some prefixes, it acts as a policy that grants only those, and notes in `outside`
+    each request beyond them.
+    """
 
     def __init__(self):
         import boto3
@@ -21,7 +26,7 @@ class Server:
 
         logging.getLogger("werkzeug").setLevel(logging.ERROR)
         self._moto = create_backend_app("s3")
-        self.requests, self.fault = [], None
+        self.requests, self.fault, self.allowed, self.outside = [], None, None, []
         server = make_server("127.0.0.1", 0, self._answer, threaded=True)
         threading.Thread(target=server.serve_forever, daemon=True).start()
         self.endpoint = f"http://127.0.0.1:{server.server_port}"
@@ -32,12 +37,27 @@ class Server:
     def _answer(self, environ, start_response):
         request = environ["REQUEST_METHOD"], environ["PATH_INFO"]
         self.requests.append(request)
-        if not (fault := self.fault and self.fault(*request)):
+        if not (fault := self._refusal(*request, environ) or (self.fault and self.fault(*request))):
             return self._moto(environ, start_response)
         status, code = fault
         start_response(f"{status} {code}", [("Content-Type", "application/xml")])
         message = f"{code} for {ACCESS_KEY} and {SECRET_KEY}"
-        return [f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()]
+        body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>"
+        return [] if request[0] == "HEAD" else [body.encode()]
+
+    def _refusal(self, method, path, environ):
+        if not self.allowed:
+            return None
+        bucket, _, key = path[1:].partition("/")
+        if method == "POST" and not key:  # a deletion, whose keys are in the body
+            return None
+        asked = key or parse_qs(environ["QUERY_STRING"]).get("prefix", [""])[0]
+        if not asked.startswith(self.allowed):
+            self.outside.append((method, asked))
+            return 403, "AccessDenied"
+        # S3 tells that a key is missing only to those who may list the whole bucket.
+        is_missing = key and method in ("GET", "HEAD") and key not in self._backend().get_bucket(bucket).keys
+        return (403, "AccessDenied") if is_missing else None
 
     def bucket(self, files=None):
         """The URL of a new bucket that holds the files, by key. They are put in without HTTP, for speed."""
@@ -87,5 +107,5 @@ def s3(monkeypatch):
         monkeypatch.setenv(name, value)
     server = _shared_server()
     monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
-    server.requests, server.fault = [], None
+    server.requests, server.fault, server.allowed, server.outside = [], None, None, []
     return server

@@ -63,10 +63,12 @@ def open_folder(location: str, apart_from: str | None = None) -> Folder:
         return LocalFolder(locate(location, "") if is_url(location) else location, apart_from)
     _check_url(location)
     extras.require("s3", without_credentials(location))
+    from cropctl.storage.http import HttpFolder
     from cropctl.storage.remote import RemoteFolder
     from cropctl.storage.s3 import S3Folder
 
-    kind = S3Folder if location.startswith(_S3) else RemoteFolder
+    kinds = {"s3": S3Folder, "s3a": S3Folder, "http": HttpFolder, "https": HttpFolder}
+    kind = kinds.get(location.partition("://")[0], RemoteFolder)
     return kind(location, path_within(location, apart_from) if apart_from else None)
 
 

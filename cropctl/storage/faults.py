@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
-from cropctl.storage.folder import StorageError
+from cropctl.storage.folder import AccessRefused, StorageError
 from cropctl.storage.redaction import without_credentials, without_secrets
 
 T = TypeVar("T")
@@ -24,6 +24,19 @@ _REFUSAL_TYPES = {
     *("PermissionError", "NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError"),
     *("ProfileNotFound", "SSOError", "TokenRetrievalError"),
 }
+_MACHINE_LIMITS = {
+    errno.ENOMEM: "this machine is out of memory; use fewer --workers, or a lower --memory",
+    errno.EMFILE: "this process has too many open files; raise `ulimit -n`, or use fewer --workers",
+    errno.ENFILE: "this machine has too many open files; use fewer --workers",
+}
+
+
+def machine_limit(error: BaseException) -> str | None:
+    """Names the limit of this machine that caused an error, with the way out, if one did."""
+    if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
+        return "this machine allows no more threads; raise `ulimit -u`, or use fewer --workers"
+    number = errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)
+    return _MACHINE_LIMITS.get(number or 0)
 
 
 class PastTheEnd(OSError):
@@ -54,6 +67,13 @@ def _translate(error: Exception, url: str) -> tuple[OSError, bool]:
     status, code = next(filter(any, map(_status_and_code, chain)), (0, ""))
     where = without_credentials(url)
     said = without_secrets(str(chain[-1] if status else error) or type(error).__name__, url).rstrip(".")
+    if limit := next(filter(None, map(machine_limit, chain)), None):
+        return StorageError(f"{where} could not be reached, because {limit}"), False
+    if "NoCredentialsError" in types:
+        return AccessRefused(
+            f"{where}: no credentials were found; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or for a public bucket FSSPEC_S3_ANON=true"
+        ), False
     if status == 416:
         return PastTheEnd(), False
     if code == "InvalidObjectState":
@@ -61,7 +81,7 @@ def _translate(error: Exception, url: str) -> tuple[OSError, bool]:
     if code == "NoSuchBucket":
         return StorageError(f"{where}: there is no such bucket; create it, or check the endpoint"), False
     if status in (401, 403) or code in _REFUSAL_CODES or types & _REFUSAL_TYPES:
-        return StorageError(
+        return AccessRefused(
             f"{where}: access is refused ({said}); check the credentials and what they may do"
         ), False
     if status in (408, 429, 500, 502, 503, 504) or code in _TEMPORARY_CODES or types & _TEMPORARY_TYPES:
@@ -69,7 +89,9 @@ def _translate(error: Exception, url: str) -> tuple[OSError, bool]:
         return StorageError(
             f"{where} failed {tries} times ({said}); check the endpoint and the network, and run again"
         ), True
-    if isinstance(error, FileNotFoundError | NotADirectoryError):
+    # fsspec's HTTP client reports any failure as a missing file, with the real one as its cause.
+    is_other_failure = status not in (404, 410) and (status or "ClientError" in types)
+    if isinstance(error, FileNotFoundError | NotADirectoryError) and not is_other_failure:
         return FileNotFoundError(errno.ENOENT, "No such file", where), False
     return StorageError(f"{where} cannot be used ({said}); check the URL and the store's settings"), False
 

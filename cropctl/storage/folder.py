@@ -14,8 +14,15 @@ class StorageError(CropctlError, OSError):
     """The store as a whole refuses or fails, so the run stops and no single file is blamed."""
 
 
+class AccessRefused(StorageError):
+    """The store does not let these credentials make a request."""
+
+
 class Entry(NamedTuple):
-    """A file in a listing. `version` is a time or an ETag, which changes when the file does."""
+    """A file in a listing. `version` is a time or an ETag, which changes when the file does.
+
+    It is "" where the store does not tell one.
+    """
 
     name: str
     size: int

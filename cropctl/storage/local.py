@@ -12,6 +12,7 @@ from cropctl.errors import OutputError
 from cropctl.storage.folder import Entry, Folder, check_name
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
+_BAD_LINK = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
 
 
 class LocalFolder(Folder):
@@ -34,7 +35,7 @@ class LocalFolder(Folder):
 
     def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
         excluded = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
-        if os.path.isdir(top := self._path(under)):
+        if stat.S_ISDIR(_mode(top := self._path(under))):
             prefix = f"{under}/" if under else ""
             yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *excluded)}, is_wanted)
 
@@ -46,7 +47,10 @@ class LocalFolder(Folder):
             for child in children:
                 try:
                     status = child.stat()
-                except OSError:  # a broken link is listed, so that the error on reading it names it
+                except OSError as error:
+                    if error.errno not in _BAD_LINK:  # it may be a folder, whose files would be lost unsaid
+                        raise
+                    # A broken link is listed, so that the error on reading it names it.
                     yield Entry(prefix + child.name, 0, 0)
                     continue
                 if stat.S_ISREG(status.st_mode):
@@ -161,6 +165,14 @@ def _folders_of(names: Iterable[str]) -> set[str]:
     """Returns every folder on the way to the named files, including `.`."""
     parents = {PurePosixPath(parent) for parent in {os.path.dirname(name) for name in names}}
     return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
+
+
+def _mode(path: str) -> int:
+    """Returns 0 if nothing is there. `os.path.isdir` would also hide a failing disk or a lost mount."""
+    try:
+        return os.stat(path).st_mode
+    except (FileNotFoundError, NotADirectoryError):
+        return 0
 
 
 def _identity(status: os.stat_result) -> tuple[int, int]:

@@ -15,8 +15,8 @@ from typing import Any, BinaryIO, TypeVar
 import fsspec
 
 from cropctl.errors import OutputError, PipelineError
-from cropctl.storage.faults import PastTheEnd, attempt
-from cropctl.storage.folder import Entry, Folder, check_name
+from cropctl.storage.faults import PastTheEnd, attempt, machine_limit
+from cropctl.storage.folder import Entry, Folder, StorageError, check_name
 from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
 from cropctl.storage.redaction import without_credentials
 
@@ -27,14 +27,10 @@ REQUESTS_AT_ONCE = 16
 
 # What the stores' listings call a file's version, best first
 _VERSIONS = (
-    "ETag",
-    "etag",
-    "generation",
-    "mtime",
-    "LastModified",
-    "last_modified",
-    "Last-Modified",
-    "created",
+    *("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "Last-Modified", "created"),
+    *("Content-MD5", "Digest"),  # HTTP
+    *("blob_id", "sha"),  # Git's hash of the file, on the Hugging Face Hub and GitHub
+    *("modify", "modificationTime"),  # FTP and WebHDFS
 )
 
 
@@ -115,6 +111,7 @@ class RemoteFolder(Folder):
 
     def publish(self, files: Mapping[str, Path]) -> None:
         def move(name: str) -> None:
+            files[name].stat()  # if it is gone from TMPDIR, say so, and do not blame the URL
             self._request(name, partial(self._put, files[name]))
             files[name].unlink()
 
@@ -200,4 +197,9 @@ def map_concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     if len(items) <= 1:
         return list(map(request, items))
     with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        return list(pool.map(request, items))
+        try:
+            results = pool.map(request, items)
+        except RuntimeError as error:  # from starting a thread; the requests' own errors come later
+            pool.shutdown(cancel_futures=True)
+            raise StorageError(machine_limit(error) or str(error)) from None
+        return list(results)

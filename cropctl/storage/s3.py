@@ -5,6 +5,7 @@ import io
 import os
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import lru_cache, partial
 from pathlib import Path
 from threading import Lock
@@ -14,7 +15,7 @@ import fsspec
 from fsspec.asyn import sync
 
 from cropctl.storage.faults import PastTheEnd
-from cropctl.storage.folder import Entry, StorageError, check_name
+from cropctl.storage.folder import AccessRefused, Entry, StorageError, check_name
 from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
 from cropctl.storage.remote import RemoteFolder, entry_of, map_concurrently
 
@@ -35,6 +36,10 @@ class S3Folder(RemoteFolder):
             head = self._call(name, "head_object", Key=self._key(name))
         except FileNotFoundError:
             return None
+        except AccessRefused:
+            if self._is_absent(name):
+                return None
+            raise
         return entry_of(name, {**head, "Size": head["ContentLength"]})
 
     def existing(self, names: Iterable[str]) -> list[str]:
@@ -78,6 +83,21 @@ class S3Folder(RemoteFolder):
                         f"{self.describe(name)} cannot be deleted ({error['Code']}); "
                         "check the credentials and what they may do"
                     )
+
+    def _is_absent(self, name: str) -> bool:
+        """Whether a listing shows that a refused name is no file.
+
+        With access to one prefix alone, S3 refuses to say that a key is missing, and refuses the prefix's own
+        name, which lacks the final slash.
+        """
+        key = self._key(name)
+        with suppress(AccessRefused):
+            page = self._call(name, "list_objects_v2", Prefix=key, MaxKeys=1)
+            return all(item["Key"] != key for item in page.get("Contents", ()))
+        with suppress(AccessRefused):
+            self._call(name, "list_objects_v2", Prefix=f"{key}/", MaxKeys=1)
+            return True
+        return False
 
     def _look_up(self, names: list[str]) -> dict[str, bool]:
         """Finds which of one folder's names exist, from one page of its listing. Some may stay unanswered."""

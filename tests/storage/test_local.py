@@ -3,6 +3,8 @@ import fcntl
 import os
 import subprocess
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
@@ -51,6 +53,8 @@ def test_a_lock_keeps_others_out_and_leaves_nothing(tmp_path, name):
 def test_a_lock_dies_with_its_holder(tmp_path):
     code = f"""
 import sys
+from contextlib import nullcontext
+from types import SimpleNamespace
 from cropctl.storage import LocalFolder
 with LocalFolder(sys.argv[1]).lock({LOCK!r}):
     print(flush=True)
@@ -88,3 +92,17 @@ def test_a_file_system_without_locks_still_works(tmp_path, monkeypatch):
     with LocalFolder(tmp_path).lock(LOCK):
         (tmp_path / "a").touch()
     assert list(tmp_path.iterdir()) == [tmp_path / "a"]
+
+
+@pytest.mark.parametrize("number", [errno.EIO, errno.ESTALE, errno.ENOMEM])
+def test_a_failing_disk_is_neither_a_broken_link_nor_an_empty_folder(tmp_path, monkeypatch, number):
+    def fail(*_):
+        raise OSError(number, os.strerror(number))
+
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "scandir", lambda _: nullcontext([SimpleNamespace(name="photos", stat=fail)]))
+        with pytest.raises(OSError, match=os.strerror(number)):
+            list(LocalFolder(tmp_path).walk())
+    with pytest.raises(OSError, match=os.strerror(number)), monkeypatch.context() as patch:
+        patch.setattr(os, "stat", fail)
+        list(LocalFolder(tmp_path).walk())

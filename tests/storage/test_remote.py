@@ -1,3 +1,5 @@
+import errno
+import os
 import pickle
 import random
 import socket
@@ -10,6 +12,7 @@ import pytest
 
 from cropctl.storage import open_folder
 from cropctl.storage import s3 as s3_module
+from cropctl.storage.faults import attempt
 from cropctl.storage.folder import StorageError
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
 
@@ -115,7 +118,8 @@ def test_scratch_is_local_and_belongs_to_one_url():
 def web_server(tmp_path):
     class Handler(SimpleHTTPRequestHandler):
         def send_head(self):
-            return self.send_error(403) if "private" in self.path else super().send_head()
+            status = {"/private": 403, "/malformed": 400}.get(self.path)
+            return self.send_error(status) if status else super().send_head()
 
         def log_message(self, *_):
             pass
@@ -136,3 +140,56 @@ def test_a_web_server_that_ignores_ranges(web_server, tmp_path):
         with pytest.raises(StorageError, match="access is refused") as caught:
             use("private")
         assert "hunter2" not in f"{caught.value} {folder} {folder.describe('a')}"
+
+
+def test_a_web_servers_bad_request_is_not_a_missing_file(web_server):
+    with pytest.raises(StorageError, match=r"cannot be used .*400"):
+        open_folder(f"http://{web_server}").stat("malformed")
+
+
+def test_a_web_listing_has_sizes_and_versions(web_server, tmp_path):
+    (tmp_path / "sub").mkdir()
+    for name in ("a", "sub/b", "private"):
+        (tmp_path / name).write_bytes(b"abc")
+    folder = open_folder(f"http://{web_server}")
+    a, private, b = sorted(folder.walk())
+    assert (a.size, b.name, b.size, private.version) == (3, "sub/b", 3, "")
+    assert folder.stat("sub") is None
+    os.utime(tmp_path / "a", (1e9, 1e9))
+    assert [new == old for new, old in zip(sorted(folder.walk()), (a, private, b), strict=True)] == [0, 1, 1]
+
+
+@pytest.mark.parametrize(
+    ("error", "said"),
+    [
+        (MemoryError(), "out of memory"),
+        (OSError(errno.EMFILE, "Too many open files"), "ulimit -n"),
+        (RuntimeError("can't start new thread"), "ulimit -u"),
+    ],
+)
+@pytest.mark.parametrize("disguise", [FileNotFoundError, ConnectionError])
+def test_a_limit_of_the_machine_is_not_blamed_on_a_file(error, said, disguise):
+    def request():
+        raise disguise("a.png") from error  # as fsspec and botocore do
+
+    with pytest.raises(StorageError, match=said):
+        attempt(request, "s3://bucket/a.png")
+
+
+def test_too_few_threads_for_requests_is_a_clear_error(monkeypatch):
+    def refuse(_):
+        raise RuntimeError("can't start new thread")
+
+    monkeypatch.setattr(threading.Thread, "start", refuse)
+    with pytest.raises(StorageError, match="no more threads"):
+        open_folder("memory://threads").existing(["a", "b"])
+
+
+def test_access_to_a_prefix_tells_missing_files_from_refused_ones(s3):
+    folder = open_folder(s3.bucket({"team/raw/a": b"x", "team/raw/ab": b"x", "secret": b"x"}))
+    s3.allowed = ("team/raw/",)
+    assert [folder.stat("team/raw"), folder.stat("team/raw/none")] == [None, None]
+    s3.fault = lambda method, _: method == "HEAD" and (403, "AccessDenied")
+    for name in ("secret", "team/raw/a"):
+        with pytest.raises(StorageError, match="access is refused"):
+            folder.stat(name)

@@ -1,0 +1,28 @@
+"""A folder on a web server, whose listing is the links on its index page."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+
+from cropctl.storage.folder import AccessRefused, Entry
+from cropctl.storage.remote import RemoteFolder, entry_of, map_concurrently
+
+
+class HttpFolder(RemoteFolder):
+    """Asks for each listed file's size and version, because an index page gives only its name."""
+
+    def stat(self, name: str) -> Entry | None:
+        try:
+            info = self._request(name, lambda fs, path: fs.info(path))
+        except FileNotFoundError:
+            return None
+        # fsspec calls everything a file. A server redirects a folder's URL to one that ends in a slash.
+        is_index_page = info.get("url", "").endswith("/") and info.get("mimetype") == "text/html"
+        return None if is_index_page else entry_of(name, info)
+
+    def walk(self, under: str = "") -> Iterator[Entry]:
+        return iter(map_concurrently(self._with_version, super().walk(under)))
+
+    def _with_version(self, entry: Entry) -> Entry:
+        with suppress(AccessRefused):  # it matters only if the file is read, and is reported then
+            return self.stat(entry.name) or entry
+        return entry

@@ -2,9 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 CROPCTL = $(BIN)/cropctl
-PYTEST = pytest -q -n auto --maxprocesses 8 --dist loadfile
+PYTEST_FLAGS = -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo quick test same-bytes lint bench docs bytecode clean
+.PHONY: demo quick test test-newest same-bytes lint bench docs bytecode clean
 
 ## Data preparation: rules to copy.
 # Make cannot see into folders, so FORCE always asks cropctl. A run with nothing to do leaves
@@ -27,10 +27,14 @@ FORCE:
 ## Development
 
 quick: $(VENV)/installed-dev bytecode
-	$(BIN)/$(PYTEST) -m "not slow"
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
 
 test: $(VENV)/installed-dev bytecode
-	$(BIN)/$(PYTEST)
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+# What depends most on the libraries, on the newest Python and libraries that install.
+test-newest:
+	$(PYTHON) .ci/newest.py $(PYTEST_FLAGS) tests/images tests/labels tests/operators
 
 same-bytes: $(VENV)/installed-dev
 	$(BIN)/python tests/same_bytes.py $(or $(REV),HEAD)

@@ -1,7 +1,10 @@
 """Limits are read from made-up trees, laid out as Docker, Kubernetes and Slurm leave them."""
 
+import os
+
 import pytest
 
+from cropctl.core import system
 from cropctl.core.cgroups import cpu_limit, memory_limit
 
 GIB, UNLIMITED_V1 = 1 << 30, 9223372036854771712
@@ -80,3 +83,12 @@ def test_the_tightest_limit_above_the_process_counts(tmp_path, machine):
 
 def test_another_system_has_no_limits(tmp_path):
     assert (cpu_limit(tmp_path), memory_limit(tmp_path)) == (None, None)
+
+
+def test_the_limits_bound_the_default_workers_and_memory(monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: set(range(64)), raising=False)
+    for limit, expected in (2, 2), (100, 64), (None, 64):
+        monkeypatch.setattr(system, "cpu_limit", lambda limit=limit: limit)
+        assert system.usable_cores() == expected
+    monkeypatch.setattr(system, "memory_limit", lambda: 100 << 20)
+    assert system.default_budget() == 50 << 20

@@ -6,13 +6,15 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from cropctl.core.cgroups import cpu_limit, memory_limit
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_MMAP_MAX, _M_ARENA_MAX = -1, -3, -4, -8  # glibc's malloc.h
 KEPT_BYTES = 256 << 20
-_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, cpu_limit() or cores)
 
 
 def default_budget() -> int:
@@ -22,9 +24,8 @@ def default_budget() -> int:
         bounds[0] = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
     with suppress(OSError, IndexError):
         bounds.append(int(re.findall(r"MemAvailable:\s*(\d+)", Path("/proc/meminfo").read_text())[0]) << 10)
-    for path in _CGROUP_LIMITS:
-        with suppress(OSError, ValueError):  # "max" is no limit
-            bounds.append(int(Path(path).read_text()))
+    if limit := memory_limit():
+        bounds.append(limit)
     return min(bounds) // 2
 
 

@@ -1,6 +1,7 @@
 """An existing Dask cluster."""
 
 import pickle
+import sys
 import uuid
 from collections.abc import Mapping
 from concurrent.futures import CancelledError, Future
@@ -64,6 +65,7 @@ class Cluster(Executor):
             self._client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
         except TimeoutError:
             raise PipelineError(f"the cluster at {self._address} has no workers; start some") from None
+        self._check_pythons()
         versions: Mapping[str, str] = self._client.run(version)
         named = {f"the worker {address}": found for address, found in versions.items()}
         for machine, found in (named | {"the scheduler": self._client.run_on_scheduler(version)}).items():
@@ -74,6 +76,17 @@ class Cluster(Executor):
         for address, fault in self._client.run(fault_here, self._assignment.job, landmarks).items():
             if fault:
                 raise PipelineError(f"the worker {address}: {fault}")
+
+    def _check_pythons(self) -> None:
+        """Must come before any function is sent, because another Python crashes on this one's bytecode."""
+        versions, own = self._client.get_versions(), "{}.{}".format(*sys.version_info)
+        workers = {f"the worker {address}": found for address, found in versions["workers"].items()}
+        for machine, found in (workers | {"the scheduler": versions["scheduler"]}).items():
+            if (python := ".".join(found["host"]["python"].split(".")[:2])) != own:
+                raise PipelineError(
+                    f"{machine} runs Python {python}, but this command runs Python {own}; "
+                    "use the same version for both"
+                )
 
     def _submit(self, task: Task[T, R], item: T) -> Future[Any]:
         # As bytes, since Dask would look through tuples for tasks of its own.

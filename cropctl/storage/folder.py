@@ -49,6 +49,10 @@ class Folder(ABC):
     def describe(self, name: str) -> str:
         """Returns the file's path or URL as a message should show it."""
 
+    def is_known_folder(self) -> bool:
+        """Whether this is surely a folder, and not a file. It asks nothing about the folder above."""
+        return False
+
     @abstractmethod
     def walk(self, under: str = "") -> Iterator[Entry]:
         """Yields every file below the subfolder `under`, at any depth and in no particular order."""

@@ -81,7 +81,7 @@ def list_location(location: str, apart_from: str | None, advance: Advance) -> Li
     folder = open_folder(base, apart_from)
     where = folder.describe(pattern)
     try:
-        if not pattern and name and not os.path.isdir(location) and (file := open_folder(parent).stat(name)):
+        if not pattern and name and not folder.is_known_folder() and (file := open_folder(parent).stat(name)):
             return Listing(open_folder(parent), where, is_one_file=True).extend([file], advance)
         return Listing(folder, where, is_glob=bool(pattern)).extend(_walk(folder, "", pattern), advance)
     except OSError as error:

@@ -30,6 +30,9 @@ class LocalFolder(Folder):
         nearby = os.path.relpath(path)
         return path if nearby.startswith(os.path.join("..", "..")) else nearby
 
+    def is_known_folder(self) -> bool:
+        return os.path.isdir(self.location)
+
     def walk(self, under: str = "") -> Iterator[Entry]:
         return self.walk_some(lambda _: True, under)
 

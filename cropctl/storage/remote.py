@@ -179,7 +179,8 @@ class RemoteFolder(Folder):
         return self._connection[1:]
 
     def _connect(self) -> tuple[Any, str]:
-        fs, root = fsspec.url_to_fs(self.location, use_listings_cache=False)  # other workers write too
+        # Files change between requests. The Hub's client keeps its listings regardless, so it is made anew.
+        fs, root = fsspec.url_to_fs(self.location, use_listings_cache=False, skip_instance_cache=True)
         return fs, root
 
 

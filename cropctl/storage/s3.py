@@ -29,6 +29,11 @@ _connecting = Lock()
 class S3Folder(RemoteFolder):
     """Calls S3's API directly where s3fs would hold a whole listing in memory, or make two requests."""
 
+    def is_known_folder(self) -> bool:
+        with suppress(AccessRefused):  # it may be a file that can be read, in a bucket that cannot be listed
+            return bool(self._call("", "list_objects_v2", Prefix=self._prefix(""), MaxKeys=1).get("Contents"))
+        return False
+
     def stat(self, name: str) -> Entry | None:
         if not name and not self._key(name):
             return None

@@ -6,6 +6,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import TypeVar
 
+from cropctl.errors import machine_fault
 from cropctl.storage.folder import AccessRefused, StorageError
 from cropctl.storage.redaction import without_credentials, without_secrets
 
@@ -24,19 +25,6 @@ _REFUSAL_TYPES = {
     *("PermissionError", "NoCredentialsError", "PartialCredentialsError", "CredentialRetrievalError"),
     *("ProfileNotFound", "SSOError", "TokenRetrievalError"),
 }
-_MACHINE_LIMITS = {
-    errno.ENOMEM: "this machine is out of memory; use fewer --workers, or a lower --memory",
-    errno.EMFILE: "this process has too many open files; raise `ulimit -n`, or use fewer --workers",
-    errno.ENFILE: "this machine has too many open files; use fewer --workers",
-}
-
-
-def machine_limit(error: BaseException) -> str | None:
-    """Names the limit of this machine that caused an error, with the way out, if one did."""
-    if isinstance(error, RuntimeError) and "can't start new thread" in str(error):
-        return "this machine allows no more threads; raise `ulimit -u`, or use fewer --workers"
-    number = errno.ENOMEM if isinstance(error, MemoryError) else getattr(error, "errno", None)
-    return _MACHINE_LIMITS.get(number or 0)
 
 
 class PastTheEnd(OSError):
@@ -46,7 +34,8 @@ class PastTheEnd(OSError):
 def attempt(request: Callable[[], T], url: str) -> T:
     """Makes a request about `url`, and retries it after a temporary error.
 
-    A fault of one file, such as its absence, raises a plain `OSError`. Any other raises `StorageError`.
+    A fault of one file, such as its absence, raises a plain `OSError`. A limit of this machine raises
+    `MachineError`, and any other fault `StorageError`.
     """
     waits = iter(WAITS)
     while True:
@@ -60,15 +49,15 @@ def attempt(request: Callable[[], T], url: str) -> T:
         time.sleep(wait * random.uniform(0.5, 1))  # workers that failed together should not retry together
 
 
-def _translate(error: Exception, url: str) -> tuple[OSError, bool]:
+def _translate(error: Exception, url: str) -> tuple[Exception, bool]:
     """Returns the error to raise in place of a library's, and whether another try may succeed."""
     chain = list(_causes(error))
     types = {kind.__name__ for cause in chain for kind in type(cause).__mro__}
     status, code = next(filter(any, map(_status_and_code, chain)), (0, ""))
     where = without_credentials(url)
     said = without_secrets(str(chain[-1] if status else error) or type(error).__name__, url).rstrip(".")
-    if limit := next(filter(None, map(machine_limit, chain)), None):
-        return StorageError(f"{where} could not be reached, because {limit}"), False
+    if fault := next(filter(None, map(machine_fault, chain)), None):
+        return fault, False
     if "NoCredentialsError" in types:
         return AccessRefused(
             f"{where}: no credentials were found; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "

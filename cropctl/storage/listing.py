@@ -1,23 +1,28 @@
 """Lists the files at a path or a glob. Images, masks and labels are all found through this."""
 
+import errno
 import marshal
 import os
 import re
 import tempfile
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, takewhile
+from typing import IO
 
 from cropctl.core.names import extension_of
 from cropctl.core.progress import Advance
-from cropctl.errors import CropctlError, PipelineError
+from cropctl.errors import CropctlError, PipelineError, machine_fault, no_temporary_space
 from cropctl.storage import is_url, open_folder, split_location
-from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.folder import Entry, Folder, StorageError
 
 OUTPUT_MARK = "manifest/pipeline.json"  # the file by which a folder is known to be a cropctl output
 WILDCARD = re.compile(r"[*?\[]")
 
 _CHUNK = 2000
+_BYTES_IN_MEMORY = 8 << 20
+_FAILING_DISK = (errno.EIO, errno.ESTALE, errno.ENOTCONN, errno.ETIMEDOUT)
 _HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)/|(Thumbs\.db|desktop\.ini)$)")
 _SYSTEM_FOLDER = re.compile(r"\.git|\.Trash.*|lost\+found|\$RECYCLE\.BIN|System Volume Information")
 
@@ -33,15 +38,19 @@ class Listing:
         self.is_one_file, self.is_whole_folder = is_one_file, not (is_glob or is_one_file)
         self.count = 0
         self._outputs: tuple[str, ...] = ()  # the folders in it that cropctl wrote, each with its slash
-        self._store = tempfile.SpooledTemporaryFile(8 << 20)  # noqa: SIM115
-        weakref.finalize(self, self._store.close)
+        self._store = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
+        weakref.finalize(self, _discard, self._store)
         self._chunks: list[tuple[int, int]] = []  # where each starts, and its size
 
     def extend(self, entries: Iterable[Entry], advance: Advance = lambda _: None) -> "Listing":
         rows = map(tuple, entries)
         while chunk := list(islice(rows, _CHUNK)):
             self.count += len(chunk)
-            self._chunks.append((self._store.tell(), self._store.write(marshal.dumps(chunk))))
+            try:
+                self._chunks.append((self._store.tell(), self._store.write(marshal.dumps(chunk))))
+                self._store.flush()  # so that a full disk shows here, and not at a later read
+            except OSError as error:
+                raise no_temporary_space(error) from None
             marks = (str(name) for name, _, _ in chunk if f"/{name}".endswith(f"/{OUTPUT_MARK}"))
             self._outputs += tuple(mark.removesuffix(OUTPUT_MARK) for mark in marks)
             advance(len(chunk))
@@ -74,6 +83,11 @@ class Listing:
         return None if extensions is None or extension_of(name) in extensions else "files that are not images"
 
 
+def _discard(store: IO[bytes]) -> None:
+    with suppress(OSError):  # closing writes again what a full disk has refused
+        store.close()
+
+
 def list_location(location: str, apart_from: str | None, advance: Advance) -> Listing:
     """Lists what a user's path names: a folder at any depth, a glob, or one file."""
     parent, name = split_location(location)
@@ -87,9 +101,11 @@ def list_location(location: str, apart_from: str | None, advance: Advance) -> Li
     except OSError as error:
         if isinstance(error, CropctlError):
             raise
-        raise PipelineError(
-            f"{error.filename or where} cannot be listed: {error.strerror or error}; "
-            "make it readable, or move it out of the input"
+        said = f"{error.filename or where} cannot be listed: {error.strerror or error}"
+        if error.errno in _FAILING_DISK:
+            raise StorageError(f"{said}; check the disk or the mount, and run again") from None
+        raise machine_fault(error) or PipelineError(
+            f"{said}; make it readable, or move it out of the input"
         ) from None
 
 

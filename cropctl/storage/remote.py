@@ -14,9 +14,9 @@ from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 
-from cropctl.errors import OutputError, PipelineError
-from cropctl.storage.faults import PastTheEnd, attempt, machine_limit
-from cropctl.storage.folder import Entry, Folder, StorageError, check_name
+from cropctl.errors import OutputError, PipelineError, naming_machine_limits
+from cropctl.storage.faults import PastTheEnd, attempt
+from cropctl.storage.folder import Entry, Folder, check_name
 from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
 from cropctl.storage.redaction import without_credentials
 
@@ -197,10 +197,5 @@ def map_concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     items = list(items)
     if len(items) <= 1:
         return list(map(request, items))
-    with ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
-        try:
-            results = pool.map(request, items)
-        except RuntimeError as error:  # from starting a thread; the requests' own errors come later
-            pool.shutdown(cancel_futures=True)
-            raise StorageError(machine_limit(error) or str(error)) from None
-        return list(results)
+    with naming_machine_limits(), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
+        return list(pool.map(request, items))

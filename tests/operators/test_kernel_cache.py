@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from cropctl.kernels import cache_checks
+from tests.jobs import photos, process, tree
 
 CODE = """
 import logging, numpy as np
@@ -82,3 +83,16 @@ def test_the_hosts_cpu_is_in_the_files_names(monkeypatch):
     features = cache_checks.llvm.FeatureMap({"avx2": False})
     monkeypatch.setattr(cache_checks.llvm, "get_host_cpu_features", lambda: features)
     assert len({*tags, tag()}) == 3
+
+
+@pytest.mark.slow
+def test_a_command_after_its_cache_was_emptied_writes_the_same_bytes(tmp_path):
+    photos(tmp_path / "images", 1, (300, 300))
+    options = {"cwd": tmp_path, "env": os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}}
+    process("tile", "images", "--size=256", "-o", "before", **options)
+    cached = list((tmp_path / "cache").rglob("*.nb?"))
+    for path in cached:
+        path.write_bytes(b"")
+    process("tile", "images", "--size=256", "-o", "after", **options)
+    assert cached and all(path.stat().st_size for path in cached)
+    assert tree(tmp_path / "after") == tree(tmp_path / "before")

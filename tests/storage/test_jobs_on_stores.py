@@ -1,11 +1,13 @@
 """Whole commands against a bucket, a web server and the Hugging Face Hub, each a mock on 127.0.0.1."""
 
+import errno
 import hashlib
 import json
 import os
 import re
 import subprocess
 import sys
+import tempfile
 import threading
 from contextlib import contextmanager
 from functools import partial
@@ -14,6 +16,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 import numpy as np
 import pytest
 
+from cropctl.storage import listing, open_folder
 from tests.jobs import ROOT, cli, load, noise, photos, process, report, save, tree
 
 
@@ -65,6 +68,34 @@ def test_the_advice_for_a_public_bucket_works(s3, bucket, tmp_path, monkeypatch)
     assert json.loads(process(*arguments).stdout)["samples"] == 2
 
 
+@pytest.mark.parametrize("fault", ["missing", "full"])
+def test_a_listing_with_no_temporary_space_blames_no_input(tmp_path, monkeypatch, fault):
+    photos(tmp_path / "images", 1)
+    monkeypatch.setattr(listing, "_BYTES_IN_MEMORY", 1)
+    if fault == "missing":
+        monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "none"))
+    elif os.path.exists("/dev/full"):
+        monkeypatch.setattr(tempfile, "TemporaryFile", lambda **_: open("/dev/full", "w+b"))  # noqa: SIM115
+    else:
+        pytest.skip("needs /dev/full")
+    said = cli("tile", tmp_path / "images", "--size=20", "-o", tmp_path / "out", status=1).stderr
+    assert "set TMPDIR" in said and "cannot be listed" not in said
+
+
+@pytest.mark.parametrize(("number", "advice"), [(errno.ESTALE, "the mount"), (errno.EMFILE, "ulimit -n")])
+def test_a_listing_that_the_machine_fails_exits_1(tmp_path, monkeypatch, number, advice):
+    photos(tmp_path / "images", 1)
+    scandir = os.scandir
+
+    def failing(path):
+        if str(path).startswith(str(tmp_path / "images")):
+            raise OSError(number, os.strerror(number))
+        return scandir(path)
+
+    monkeypatch.setattr(os, "scandir", failing)
+    assert advice in cli("tile", tmp_path / "images", "--size=20", "-o", tmp_path / "out", status=1).stderr
+
+
 class Site(SimpleHTTPRequestHandler):
     def log_message(self, *_):
         pass
@@ -81,18 +112,18 @@ class Hub(Site):
         if path.endswith("/tree/main"):
             return self.answer([{"type": "directory", "path": "raw", "oid": "0"}])
         if path.endswith("/tree/main/raw"):
-            files = tree(self.directory).items()
-            return self.answer(
-                [
-                    {"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()}
-                    for n, d in files
-                ]
-            )
+            return self.answer(self.files())
         return self.answer({"id": "team/photos"})
 
-    def do_POST(self):  # paths-info, of the folder
-        self.rfile.read(int(self.headers["Content-Length"]))
-        self.answer([{"type": "directory", "path": "raw", "oid": "0"}])
+    def do_POST(self):  # paths-info
+        asked = self.rfile.read(int(self.headers["Content-Length"]))
+        self.answer(self.files() if b".npy" in asked else [{"type": "directory", "path": "raw", "oid": "0"}])
+
+    def files(self):
+        files = tree(self.directory).items()
+        return [
+            {"type": "file", "path": n, "size": len(d), "oid": hashlib.sha1(d).hexdigest()} for n, d in files
+        ]
 
     def answer(self, value):
         self.send_response(200)
@@ -118,6 +149,9 @@ def check_that_a_replacement_is_redone(url, tmp_path):
         assert [tile(url, tmp_path / "out")["shards_written"] for _ in range(2)] == [1, 0]
         (written,) = (tmp_path / "out").rglob("*.png")
         assert np.array_equal(load(written), pixels)
+    # A source in several shards is looked at again after it is read, and must not seem to have changed.
+    split = tile(url, tmp_path / "split", "--size=10", "--shard-size=1")
+    assert (split["samples"], split["warnings"]) == (4, [])
 
 
 @pytest.mark.parametrize("images", ["raw", "raw/*.npy", "raw/a.npy"])
@@ -140,3 +174,16 @@ check_that_a_replacement_is_redone("hf://datasets/team/photos/raw", pathlib.Path
         environment |= {"HF_ENDPOINT": url, "HF_HOME": str(tmp_path / "hf"), "HF_HUB_DISABLE_TELEMETRY": "1"}
         environment |= {"https_proxy": url}  # so that no request can reach the real Hub
         subprocess.run([sys.executable, "-c", code], cwd=ROOT, env=environment, check=True)
+
+
+def test_a_web_server_that_tells_no_version_is_still_read(tmp_path, monkeypatch):
+    class Undated(Site):
+        def send_header(self, name, value):
+            if name != "Last-Modified":
+                super().send_header(name, value)
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    photos(tmp_path / "site/raw", 2, (20, 20))
+    with serving(Undated, tmp_path / "site") as url:
+        assert [entry.version for entry in open_folder(f"{url}/raw").walk()] == ["", ""]
+        assert tile(f"{url}/raw", tmp_path / "out")["samples"] == 2

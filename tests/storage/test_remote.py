@@ -10,6 +10,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
+from cropctl.errors import MachineError
 from cropctl.storage import open_folder
 from cropctl.storage import s3 as s3_module
 from cropctl.storage.faults import attempt
@@ -154,7 +155,7 @@ def test_a_web_listing_has_sizes_and_versions(web_server, tmp_path):
     folder = open_folder(f"http://{web_server}")
     a, private, b = sorted(folder.walk())
     assert (a.size, b.name, b.size, private.version) == (3, "sub/b", 3, "")
-    assert folder.stat("sub") is None
+    assert [folder.stat(name) for name in ("a", "sub/b", "sub")] == [a, b, None]
     os.utime(tmp_path / "a", (1e9, 1e9))
     assert [new == old for new, old in zip(sorted(folder.walk()), (a, private, b), strict=True)] == [0, 1, 1]
 
@@ -172,7 +173,7 @@ def test_a_limit_of_the_machine_is_not_blamed_on_a_file(error, said, disguise):
     def request():
         raise disguise("a.png") from error  # as fsspec and botocore do
 
-    with pytest.raises(StorageError, match=said):
+    with pytest.raises(MachineError, match=said):
         attempt(request, "s3://bucket/a.png")
 
 
@@ -181,7 +182,7 @@ def test_too_few_threads_for_requests_is_a_clear_error(monkeypatch):
         raise RuntimeError("can't start new thread")
 
     monkeypatch.setattr(threading.Thread, "start", refuse)
-    with pytest.raises(StorageError, match="no more threads"):
+    with pytest.raises(MachineError, match="another thread"):
         open_folder("memory://threads").existing(["a", "b"])
 
 

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 
 from cropctl.core.types import Array
-from cropctl.images.colors import stretched
-from cropctl.images.header import UINT8, UINT16, Header, exif_orientation
+from cropctl.images.colors import coded_color_warnings, profile_warnings, stretched
+from cropctl.images.containers import boxes, children
+from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, exif_orientation, last_if
 from cropctl.images.source import ByteSource
 
 _HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
@@ -23,16 +24,16 @@ _ORIENTATIONS = {None: (1, 8, 3, 6), 0: (4, 5, 2, 7), 1: (2, 7, 4, 5)}
 class AvifReader:
     """Reads AVIF of 8, 10 or 12 bits. Deeper samples than 8 bits are scaled to 16, except in a mask."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
-        self._source, self._as_mask = source, as_mask
-        top = {name: (start, length) for name, start, length in _boxes(source)}
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
+        self._source, self._as_mask = source, options.as_mask
+        top = {name: (start, length) for name, start, length in boxes(source)}
         self._sequence: object = None
         if b"moov" in top:
             self._open_sequence()
             return
         if b"meta" not in top:
             raise EOFError("it has no description of its image")
-        meta = dict(_children(source.at(*top[b"meta"])[4:]))
+        meta = dict(children(source.at(*top[b"meta"])[4:]))
         primary = int.from_bytes(meta[b"pitm"][4:], "big")
         properties = _properties(meta[b"iprp"])
         references = list(_references(meta.get(b"iref", bytes(4))))
@@ -47,11 +48,22 @@ class AvifReader:
             for name, item, target in references
         )
         mirror = own[b"imir"][0] & 1 if b"imir" in own else None
+        channels = (1 if coding & _MONOCHROME else 3) + has_alpha
+        warnings = profile_warnings(own.get(b"prof") or own.get(b"rICC", b""))
+        if not warnings and b"nclx" in own:
+            warnings = coded_color_warnings(*struct.unpack_from(">HH", own[b"nclx"]))
+        # Thumbnails and alpha planes refer to their image, and cells and gain maps are referred to.
+        parts = {target if name == b"dimg" else item for name, item, target in references if name != b"prem"}
+        derived = {item for name, item, _ in references if name == b"dimg"}
+        if any(b"av1C" in properties[item] for item in properties.keys() - parts - derived - {primary}):
+            warnings += (EXTRA_FRAMES,)
         self.header = Header(
             "avif",
-            (height, width, (1 if coding & _MONOCHROME else 3) + has_alpha),
+            (height, width, channels),
             UINT8 if self._bits == 8 else UINT16,
             _ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
+            alpha_channel=last_if(has_alpha, channels),
+            warnings=warnings,
         )
 
     def pixels(self) -> Array:
@@ -71,32 +83,21 @@ class AvifReader:
 
         image = self._sequence = AvifImageFile(self._source.as_file())
         shape = (image.height, image.width, len(image.getbands()))
-        self.header = Header("avif", shape, UINT8, exif_orientation(image.info.get("exif", b"")))
-
-
-def _boxes(source: ByteSource) -> Iterator[tuple[bytes, int, int]]:
-    """Yields the name of each box of the container, with the offset and length of its body."""
-    offset = 0
-    while offset + 8 <= source.size:
-        size, name = struct.unpack(">I4s", source.at(offset, 8))
-        start = offset + 8
-        if size == 1:
-            size, start = int.from_bytes(source.at(start, 8), "big"), start + 8
-        end = max(offset + size, start) if size else source.size
-        if name in (b"meta", b"mdat"):  # only these must be whole: junk may follow the image
-            source.require(end)
-        yield name, start, end - start
-        offset = end
-
-
-def _children(body: bytes) -> list[tuple[bytes, bytes]]:
-    return [(name, body[start : start + length]) for name, start, length in _boxes(ByteSource(body))]
+        warnings = profile_warnings(image.info.get("icc_profile", b""))
+        self.header = Header(
+            "avif",
+            shape,
+            UINT8,
+            exif_orientation(image.info.get("exif", b"")),
+            alpha_channel=last_if("A" in image.getbands(), shape[2]),
+            warnings=warnings + ((EXTRA_FRAMES,) if image.n_frames > 1 else ()),
+        )
 
 
 def _properties(body: bytes) -> dict[int, dict[bytes, bytes]]:
     """Parses an `iprp` box into the properties of each item, by item number and name."""
-    boxes = dict(_children(body))
-    listed, table = _children(boxes[b"ipco"]), boxes[b"ipma"]
+    parts = dict(children(body))
+    listed, table = children(parts[b"ipco"]), parts[b"ipma"]
     entry = struct.Struct(">IB" if table[0] else ">HB")
     index_code, index_bits = ("H", 0x7FFF) if table[3] & 1 else ("B", 0x7F)
     properties: dict[int, dict[bytes, bytes]] = defaultdict(dict)
@@ -106,13 +107,18 @@ def _properties(body: bytes) -> dict[int, dict[bytes, bytes]]:
         indices = struct.Struct(f">{count}{index_code}")
         for index in indices.unpack_from(table, offset + entry.size):
             if index & index_bits:
-                properties[item].update([listed[(index & index_bits) - 1]])
+                name, value = listed[(index & index_bits) - 1]
+                if name == b"colr":  # an item may have one of each kind
+                    name, value = value[:4], value[4:]
+                properties[item][name] = value
         offset += entry.size + indices.size
     return properties
 
 
 def _references(body: bytes) -> Iterator[tuple[bytes, int, int]]:
-    """Parses an `iref` box into the kind, the referring item and the first target of each reference."""
-    for name, reference in _children(body[4:]):
-        item, _, target = struct.unpack_from(">IHI" if body[0] else ">HHH", reference)
-        yield name, item, target
+    """Parses an `iref` box into the kind, the referring item and the target of each reference."""
+    for name, reference in children(body[4:]):
+        code = "I" if body[0] else "H"
+        item, count = struct.unpack_from(f">{code}H", reference)
+        for target in struct.unpack_from(f">{code}H{count}{code}", reference)[2:]:
+            yield name, item, target

@@ -1,27 +1,42 @@
 """Reads BMP with Pillow."""
 
+import struct
+
 from PIL import Image, ImagePalette
 from PIL.BmpImagePlugin import BmpImageFile
 
+from cropctl.images.colors import profile_warnings
+from cropctl.images.header import ReadOptions
 from cropctl.images.pillow import PillowReader
 from cropctl.images.source import ByteSource
 
 _OS2_HEADER = b"\x0c"  # the length of the oldest kind of header, whose fields are shorter
+_V5_HEADER = b"\x7c"  # the length of the only kind that can hold a colour profile
 _INDEX_LAYOUTS = {1: "P;1", 4: "P;4", 8: "P"}
 
 
 class BmpReader(PillowReader):
     """Reads BMP, with or without a palette."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         image = _Bitmap(source.as_file())
-        image.restore_gray_palette(bits=source.at(24 if source.at(14, 1) == _OS2_HEADER else 28, 1)[0])
+        bits = source.at(24 if source.at(14, 1) == _OS2_HEADER else 28, 1)[0]
+        image.restore_gray_palette(bits)
         palette = None
         if image.mode == "P" and image.palette:
             layout, stored = image.palette.getdata()  # blue first, in three or four bytes
             count = len(stored) // len(layout)
             palette = Image.frombytes("RGB", (count, 1), bytes(stored), "raw", layout).tobytes()
-        super().__init__("bmp", image, palette, as_mask)
+        least_bytes = image.height * image.width * bits // 8 if image.tile[0].codec_name == "raw" else 0
+        warnings = profile_warnings(_embedded_profile(source))
+        super().__init__("bmp", image, palette, options.as_mask, least_bytes=least_bytes, warnings=warnings)
+
+
+def _embedded_profile(source: ByteSource) -> bytes:
+    if source.at(14, 1) != _V5_HEADER or source.at(70, 4) != b"DEBM":
+        return b""
+    offset, length = struct.unpack("<II", source.at(126, 8))
+    return source.at(14 + offset, length) if 14 + offset + length <= source.size else b""
 
 
 class _Bitmap(BmpImageFile):

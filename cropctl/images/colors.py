@@ -1,8 +1,23 @@
-"""Converts stored samples to gray or RGB, for the formats whose libraries do not."""
+"""Converts stored samples to gray or RGB where a format's library does not, and judges colour profiles."""
+
+import io
+from functools import lru_cache
+from itertools import product
 
 import numpy as np
 
 from cropctl.core.types import Array
+from cropctl.core.warnings import WarningKind
+
+COLOR_PROFILE = WarningKind(
+    "color_profile",
+    "a colour profile other than sRGB is not applied, so the colours differ from what a viewer shows; "
+    "convert the images to sRGB first, as `vips icc_transform IN OUT srgb` does",
+)
+
+_PROBE_LEVELS = (64, 128, 192)
+_SRGB_TOLERANCE = 4  # of 255; the many profiles that are called sRGB differ a little
+_WIDE_PRIMARIES, _HDR_TRANSFERS = (9, 10, 11, 12), (16, 18)  # ITU-T H.273: BT.2020, XYZ and P3; PQ and HLG
 
 
 def color_table(palette: bytes, entries: int = 256) -> Array:
@@ -22,3 +37,45 @@ def cmyk_to_rgb(inks: Array) -> Array:
     light = (~inks[..., :4]).astype(f"u{2 * inks.itemsize}")
     rgb = (light[..., :3] * light[..., 3:] + full // 2) // full
     return np.concatenate([rgb.astype(inks.dtype), inks[..., 4:]], axis=-1)
+
+
+def ycbcr_to_rgb(samples: Array, bits: int) -> Array:
+    """Converts full-range YCbCr, rounding as OpenSlide does. Channels after the third are kept."""
+    luma = samples[..., 0]
+    blue, red = (samples[..., channel] - float(1 << bits - 1) for channel in (1, 2))
+    shifts = 1.402 * red, -0.34414 * blue - 0.71414 * red, 1.772 * blue
+    rgb = samples.copy()
+    for channel, shift in enumerate(shifts):
+        rgb[..., channel] = (luma + np.floor(shift + 0.5)).clip(0, (1 << bits) - 1)
+    return rgb
+
+
+def profile_warnings(profile: bytes) -> tuple[WarningKind, ...]:
+    """Returns the warning for an ICC profile that gives other colours than sRGB, or else nothing."""
+    return (COLOR_PROFILE,) if profile and _differs_from_srgb(profile) else ()
+
+
+def coded_color_warnings(primaries: int, transfer: int) -> tuple[WarningKind, ...]:
+    """Does the same for a colour space that is given by its codes, as in AVIF, HEIC and PNG."""
+    return (COLOR_PROFILE,) if primaries in _WIDE_PRIMARIES or transfer in _HDR_TRANSFERS else ()
+
+
+@lru_cache(maxsize=16)  # the photos of a dataset share a few profiles
+def _differs_from_srgb(profile: bytes) -> bool:
+    """Converts a few colours to see whether they change. A profile's name would not tell."""
+    from PIL import Image, ImageCms
+
+    space = profile[16:20]
+    if space not in (b"RGB ", b"GRAY"):
+        return space == b"CMYK"
+    colors = np.array([list(product(_PROBE_LEVELS, repeat=3))], np.uint8)
+    probe = colors if space == b"RGB " else colors[..., 0]
+    try:
+        own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+        shown = ImageCms.profileToProfile(
+            Image.fromarray(probe), own, ImageCms.createProfile("sRGB"), outputMode="RGB",
+            flags=ImageCms.Flags.NOOPTIMIZE,
+        )  # fmt: skip
+    except (OSError, ImageCms.PyCMSError):
+        return False  # viewers ignore a damaged profile too
+    return bool(abs(np.asarray(shown, int) - np.atleast_3d(probe)).max() > _SRGB_TOLERANCE)

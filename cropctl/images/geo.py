@@ -8,11 +8,19 @@ from typing import Any
 import numpy as np
 
 from cropctl.core.types import DType
+from cropctl.core.warnings import WarningKind
 from cropctl.geometry.placement import AxisPlacement, Placement
 
 PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
+NUMBER_TAGS = (PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS)
 NODATA = 42113  # GDAL's tag, which holds the value as text
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the GeoKey by which coordinates refer to the centres of pixels
+
+LOST_GEOREFERENCE = WarningKind(
+    "lost_georeference",
+    "a georeference by RPCs or GML is not read, so the samples have none; "
+    "make a GeoTIFF first, as `gdalwarp IMAGE OUT.tif` does",
+)
 
 Numbers = tuple[float, ...]
 
@@ -31,7 +39,7 @@ class Geo:
     def placed(self, placement: Placement) -> "Geo":
         """Returns the georeference of a sample, given where `placement` puts it in this image."""
         # Under PixelIsPoint, raster coordinate 0 is the first pixel's centre, not its edge.
-        half = 0.5 if self._pixel_is_point else 0.0
+        half = 0.5 if self.pixel_is_point else 0.0
         axes = [axis._replace(offset=axis.to_source(half) - half) for axis in (placement.x, placement.y)]
         matrix, points = list(self.matrix), list(self.control_points)
         for own, axis in enumerate(axes):
@@ -58,9 +66,7 @@ class Geo:
         return cls(**values)
 
     @classmethod
-    def from_tags(
-        cls, numbers: Mapping[int, Numbers], text: bytes, alpha_channel: int | None
-    ) -> "Geo | None":
+    def from_tags(cls, numbers: Mapping[int, Numbers], text: bytes) -> "Geo | None":
         """Builds the georeference from a TIFF's tags, or returns None if they hold none.
 
         As in GDAL, a pixel scale with a tiepoint wins over a matrix.
@@ -79,7 +85,7 @@ class Geo:
             return None
         key_numbers = tuple(number if math.isfinite(number) else 0.0 for number in numbers[KEY_NUMBERS])
         key_text = text.rstrip(b"\0").decode("latin-1")
-        return cls(matrix, () if matrix else points, keys, key_numbers, key_text, alpha_channel)
+        return cls(matrix, () if matrix else points, keys, key_numbers, key_text)
 
     def to_tags(self) -> dict[int, Numbers | bytes]:
         """Returns the TIFF tags that hold this georeference, by their codes."""
@@ -98,7 +104,13 @@ class Geo:
         return {code: value for code, value in tags.items() if value}
 
     @property
-    def _pixel_is_point(self) -> bool:
+    def is_placed(self) -> bool:
+        """Whether it says where the image lies, and not only in which CRS."""
+        return bool(self.matrix or self.control_points)
+
+    @property
+    def pixel_is_point(self) -> bool:
+        """Whether raster coordinates refer to the centres of pixels, and not to their corners."""
         return any(self.keys[start : start + 4] == _PIXEL_IS_POINT for start in range(4, len(self.keys), 4))
 
 

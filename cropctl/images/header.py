@@ -2,11 +2,13 @@
 
 import struct
 from dataclasses import dataclass
-from typing import Protocol, runtime_checkable
+from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
 from cropctl.core.types import Array, DType, Shape, Size
+from cropctl.core.warnings import WarningKind
+from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.source import ByteSource
 
@@ -16,6 +18,20 @@ UINT16: DType = np.dtype(np.uint16)
 EXIF_PREFIX = b"Exif\0\0"
 ORIENTATION_TAG = 274
 _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
+
+EXTRA_FRAMES = WarningKind(
+    "extra_frames",
+    "only the first frame of an animation or of a file with several images is read; "
+    "save each frame as a file, as `magick FILE -coalesce frame%d.png` does",
+)
+
+
+class ReadOptions(NamedTuple):
+    """How a file is to be read. A format ignores the options that do not concern it."""
+
+    as_mask: bool = False  # keep the stored values, such as palette indices
+    stack_pages: bool = False  # take all the gray pages of a TIFF for channels
+    validity: bool = False  # read the file's mask of valid pixels, as 0 and 255, in place of its image
 
 
 @dataclass(frozen=True)
@@ -31,6 +47,16 @@ class Header:
     nodata: float | None = None
     windowed: bool = False  # whether it can be read by window; if so, its reader is a `BlockReader`
     can_shrink: bool = False  # whether it can be decoded smaller; if so, its reader is a `ShrinkingReader`
+    alpha_channel: int | None = None  # only where the file calls a channel alpha
+    premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
+    bands: tuple[Band, ...] = ()  # one for each channel, or none
+    has_validity: bool = False  # whether the file holds a mask of its valid pixels
+    least_bytes: int = 0  # a shorter file cannot hold so many pixels, however well they compress
+    warnings: tuple[WarningKind, ...] = ()  # what the file holds that is not read, or is in doubt
+
+    @property
+    def channels(self) -> ChannelMeta:
+        return ChannelMeta(self.alpha_channel, self.premultiplied, self.bands)
 
 
 class Reader(Protocol):
@@ -42,8 +68,8 @@ class Reader(Protocol):
 
     header: Header
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
-        """Reads the header and no more. A mask must keep its stored values, such as palette indices."""
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
+        """Reads the header and no more."""
 
     def pixels(self) -> Array:
         """Decodes the whole image. A single channel needs no axis of its own."""
@@ -66,6 +92,11 @@ class BlockReader(Protocol):
 
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         """Decodes the block with that corner, cut at the image's edges. Threads may call this at once."""
+
+
+def last_if(has_alpha: object, channels: int) -> int | None:
+    """Returns the `alpha_channel` of a format that puts alpha last."""
+    return channels - 1 if has_alpha else None
 
 
 def exif_orientation(block: bytes) -> int:

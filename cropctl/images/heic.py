@@ -1,28 +1,29 @@
 """Reads HEIC with libheif, which the `heic` extra installs."""
 
 import io
+from typing import Any
 
 import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images.colors import stretched
-from cropctl.images.header import UINT8, UINT16, Header
+from cropctl.images.colors import coded_color_warnings, profile_warnings, stretched
+from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, last_if
 from cropctl.images.source import ByteSource
 
 
 class HeicReader:
     """Reads the primary image of a HEIC file. libheif turns it upright, so its orientation is always 1."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         try:
             import pillow_heif
-        except ImportError:
+        except ModuleNotFoundError:
             raise InputError(
                 "is a HEIC image, which needs the `heic` extra; "
                 "run `pip install '.[heic]'` in a clone of cropctl"
             ) from None
-        self._as_mask = as_mask
+        self._as_mask = options.as_mask
         file = pillow_heif.open_heif(
             io.BytesIO(source.whole()), convert_hdr_to_8bit=False, hdr_to_16bit=False
         )
@@ -30,7 +31,19 @@ class HeicReader:
         channels, _, bits = self._image.mode.partition(";")  # such as L, I;10, RGB or RGBA;12
         self._bits = int(bits or 8)
         width, height = self._image.size
-        self.header = Header("heic", (height, width, len(channels)), UINT8 if self._bits <= 8 else UINT16)
+        info: dict[str, Any] = self._image.info
+        codes = info.get("nclx_profile") or {}
+        warnings = profile_warnings(info.get("icc_profile") or b"") or coded_color_warnings(
+            codes.get("color_primaries", 1), codes.get("transfer_characteristics", 1)
+        )
+        self.header = Header(
+            "heic",
+            (height, width, len(channels)),
+            UINT8 if self._bits <= 8 else UINT16,
+            alpha_channel=last_if(self._image.has_alpha, len(channels)),
+            premultiplied=self._image.premultiplied_alpha,
+            warnings=warnings + ((EXTRA_FRAMES,) if len(file) > 1 else ()),
+        )
 
     def pixels(self) -> Array:
         samples = np.asarray(self._image)

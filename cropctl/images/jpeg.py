@@ -7,14 +7,23 @@ import numpy as np
 import simplejpeg
 
 from cropctl.core.types import Array
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
-from cropctl.images.colors import cmyk_to_rgb
-from cropctl.images.header import EXIF_PREFIX, UINT8, UINT16, Header, exif_orientation
-from cropctl.images.source import ByteSource
+from cropctl.images.colors import cmyk_to_rgb, profile_warnings
+from cropctl.images.header import (
+    EXIF_PREFIX,
+    EXTRA_FRAMES,
+    UINT8,
+    UINT16,
+    Header,
+    ReadOptions,
+    exif_orientation,
+)
+from cropctl.images.source import READ_AHEAD, ByteSource, is_machine_fault
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
 _LOSSLESS_FRAME, _APP1, _START_OF_SCAN, _END_OF_IMAGE = 0xC3, 0xE1, 0xDA, 0xD9
-_PROGRESSIVE_FRAME, _QUANTISATION = 0xC2, 0xDB
+_PROGRESSIVE_FRAME, _QUANTISATION, _APP2, _FIRST_ARITHMETIC_FRAME = 0xC2, 0xDB, 0xE2, 0xC9
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a stuffed byte, a restart or a fill
 _WITHOUT_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
 _SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # by the number of components
@@ -23,13 +32,25 @@ _COARSEST_STEP = 16  # an error this large in the lowest frequency moves a pixel
 # After one of these warnings libjpeg invents pixels. Pillow would hide that, so it gets no second try.
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
 
+_XMP = b"http://ns.adobe.com/xap/"
+_XMP_ORIENTATION = re.compile(rb"tiff:Orientation(?:=[\"']|>)[2-8]")
+_THUMBNAILS, _MP_ENTRIES = 0x01, 0xB002  # in the index of a multi-picture file: a class of image, and a tag
+_AUXILIARY_IMAGE = re.compile(rb"(?i)hdrgm|gainmap|iso:ts:21496|auxiliaryImageType")  # gain and depth maps
+
+XMP_ORIENTATION = WarningKind(
+    "xmp_orientation",
+    "an orientation that is only in XMP is not applied, though Pillow would apply it; if the images "
+    "should be turned, copy it to EXIF with `exiftool '-EXIF:Orientation<XMP:Orientation' FILE`",
+)
+
 
 class JpegReader:
     """Reads JPEG with simplejpeg, which is fastest. Pillow and imagecodecs take the files that it cannot."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
         frame = orientation = None
+        others = []  # the offset, length and start of the segments that may call for a warning
         offset = 2
         while True:
             lead, marker, length = struct.unpack(">BBH", source.at(offset, 4))
@@ -42,6 +63,8 @@ class JpegReader:
                 frame = marker, *struct.unpack(">BHHB", source.at(offset + 4, 6))
             elif marker == _APP1 and orientation is None and source.at(offset + 4, 6) == EXIF_PREFIX:
                 orientation = exif_orientation(source.at(offset + 4, length - 2))
+            elif marker in (_APP1, _APP2):
+                others.append((offset + 4, max(length - 2, 0), source.at(offset + 4, min(length, 34))))
             offset += 2 + length
         if frame is None:
             raise ValueError("it has no frame header")
@@ -52,7 +75,14 @@ class JpegReader:
             raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
         shape = (height, width, min(self._components, 3))
         self.header = Header(
-            "jpeg", shape, UINT8 if bits <= 8 else UINT16, orientation or 1, can_shrink=is_ordinary
+            "jpeg",
+            shape,
+            UINT8 if bits <= 8 else UINT16,
+            orientation or 1,
+            can_shrink=is_ordinary,
+            # A Huffman code takes at least a bit for each block of 8 x 8 pixels.
+            least_bytes=offset + height * width // 512 if process < _FIRST_ARITHMETIC_FRAME else 0,
+            warnings=_warnings(source, others, orientation is not None) if others else (),
         )
 
     def pixels(self) -> Array:
@@ -68,6 +98,8 @@ class JpegReader:
         try:
             samples: Array = simplejpeg.decode_jpeg(data, _SPACES[self._components], False, False, *least)
         except ValueError as error:
+            if is_machine_fault(error):
+                raise
             self._require_end(data)
             if any(warning in str(error) for warning in _LOST_PIXELS):
                 raise
@@ -92,6 +124,48 @@ class JpegReader:
         """Refuses a file with no end marker, because the lenient decoders would invent the missing part."""
         if data.find(bytes([0xFF, _END_OF_IMAGE]), self._scan) < 0:
             raise EOFError(f"its {len(data):,} bytes have no end marker")
+
+
+def _warnings(
+    source: ByteSource, segments: list[tuple[int, int, bytes]], has_exif: bool
+) -> tuple[WarningKind, ...]:
+    """Looks through the application segments for a colour profile, further frames and an XMP orientation."""
+    parts = []  # of the profile: each one's number, first bytes, offset and length
+    warnings: tuple[WarningKind, ...] = ()
+    for start, length, first in segments:
+        if first.startswith(b"ICC_PROFILE\0"):
+            parts.append((first[12:13], first[14:], start + 14, max(length - 14, 0)))
+        elif first.startswith(b"MPF\0") and _has_further_frames(source, start + 4, length - 4):
+            warnings += (EXTRA_FRAMES,)
+        elif first.startswith(_XMP) and not has_exif and _XMP_ORIENTATION.search(source.at(start, length)):
+            warnings += (XMP_ORIENTATION,)
+    if not parts:
+        return warnings
+    profile = min(parts)[1]
+    if profile[16:] in (b"RGB ", b"GRAY"):  # a printer's profile is very large, and its start tells enough
+        profile = b"".join([source.at(start, length) for _, _, start, length in sorted(parts)])
+    return warnings + profile_warnings(profile)
+
+
+def _has_further_frames(source: ByteSource, start: int, length: int) -> bool:
+    """Whether a multi-picture index lists another view. Cameras also list previews and gain maps there."""
+    index = source.at(start, length)
+    order = "<" if index.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", index, 4)
+        (count,) = struct.unpack_from(order + "H", index, directory)
+        tags = struct.iter_unpack(order + "H2xII", index[directory + 2 : directory + 2 + 12 * count])
+        size, offset = next(((size, offset) for tag, size, offset in tags if tag == _MP_ENTRIES), (0, 0))
+        entries = list(struct.iter_unpack(order + "I4xI4x", index[offset + 16 : offset + size]))
+    except struct.error:
+        return False
+    for kind, offset in entries:
+        # An editor may have kept the index and dropped the images.
+        if kind >> 16 & 0xFF != _THUMBNAILS and (left := source.size - start - offset) > 0:
+            image = source.at(start + offset, min(left, READ_AHEAD))
+            if image.startswith(b"\xff\xd8") and not _AUXILIARY_IMAGE.search(image):
+                return True
+    return False
 
 
 def without_refinements(data: bytes) -> bytes:

@@ -16,17 +16,22 @@ class ImageFormat(NamedTuple):
 FORMATS = (
     ImageFormat("JPEG", "jpeg:JpegReader", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
     ImageFormat("PNG", "png:PngReader", ".png .apng", rb"\x89PNG"),
-    ImageFormat("TIFF", "tiff:TiffReader", ".tif .tiff .btf .tf8", rb"II[*+]\0|MM\0[*+]"),
+    ImageFormat("TIFF", "tiff:TiffReader", ".tif .tiff .btf .tf8 .svs", rb"II[*+]\0|MM\0[*+]"),
     ImageFormat("WebP", "webp:WebpReader", ".webp", rb"RIFF.{4}WEBP"),
     ImageFormat("BMP", "bmp:BmpReader", ".bmp", rb"BM.{13}\0\0\0"),
     ImageFormat("GIF", "gif:GifReader", ".gif", rb"GIF8[79]a"),
     ImageFormat("AVIF", "avif:AvifReader", ".avif", rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4})+avi[fs])"),
     ImageFormat("HEIC", "heic:HeicReader", ".heic .heif .hif", rb".{4}ftyp(?:he[iv][cxms]|m[is]f1)"),
+    ImageFormat("JPEG 2000", "jpeg2000:Jpeg2000Reader", ".jp2 .j2k", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51"),
+    ImageFormat("PNM", "pnm:PnmReader", ".ppm .pgm .pbm .pnm", rb"P[1-6](?:\s+\d|\s*#)"),
     ImageFormat(".npy file", "npy:NpyReader", ".npy", rb"\x93NUMPY"),
 )
 
 # A folder listing takes files with these extensions for images. Their content decides how they are read.
 EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions.split())
+
+# These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
+NEWER_EXTENSIONS = frozenset({".svs", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
 
 Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]  # the formats that cropctl writes
 

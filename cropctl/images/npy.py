@@ -11,16 +11,23 @@ import numpy as np
 from numpy.lib import format as npy_format
 
 from cropctl.core.types import Array, DType, Shape
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.blocks import rows_per_block
-from cropctl.images.header import Header
+from cropctl.images.header import Header, ReadOptions
 from cropctl.images.source import ByteSource
+
+CHANNELS_FIRST = WarningKind(
+    "channels_first",
+    "an .npy array that looks like (C, H, W) is read as (H, W, C); "
+    "if it is channels-first, save it again as `np.moveaxis(array, 0, -1)`",
+)
 
 
 class NpyReader:
     """Reads an array of shape (H, W) or (H, W, C), whole or in blocks of rows. Nothing is unpickled."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
         length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
         self._start = 8 + length_bytes + int.from_bytes(source.at(8, length_bytes), "little")
@@ -35,7 +42,10 @@ class NpyReader:
         source.require(self._start + height * self._row_bytes)
         self.block_size = rows_per_block(self._row_bytes), width
         native = self._stored.newbyteorder("=")
-        self.header = Header("npy", (height, width, channels), native, windowed=not self._column_major)
+        warnings = (CHANNELS_FIRST,) if looks_channels_first(shape) else ()
+        self.header = Header(
+            "npy", (height, width, channels), native, windowed=not self._column_major, warnings=warnings
+        )
 
     def pixels(self) -> Array:
         shape = self.header.shape
@@ -49,6 +59,16 @@ class NpyReader:
         data = source.at(self._start + top * self._row_bytes, rows * self._row_bytes)
         pixels = np.frombuffer(data, self._stored).reshape(rows, width, channels)
         return pixels.astype(self.header.dtype, copy=False)
+
+
+def looks_channels_first(shape: tuple[int, ...]) -> bool:
+    """Whether the last two axes look more like the sides of an image than the first two do."""
+    if len(shape) != 3 or shape[2] < 16:
+        return False
+    first, middle, last = shape
+    return first != middle == last or (
+        first < min(middle, last) and (first <= 16 or 4 * first <= min(middle, last))
+    )
 
 
 def encode(pixels: Array) -> bytes:

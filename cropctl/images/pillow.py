@@ -4,8 +4,9 @@ import numpy as np
 from PIL.ImageFile import ImageFile
 
 from cropctl.core.types import Array
+from cropctl.core.warnings import WarningKind
 from cropctl.images.colors import color_table
-from cropctl.images.header import UINT8, Header
+from cropctl.images.header import UINT8, Header, last_if
 
 
 class PillowReader:
@@ -14,7 +15,16 @@ class PillowReader:
     Subclasses open the image with its plugin's class, because `Image.open` has its own limit on pixels.
     """
 
-    def __init__(self, name: str, image: ImageFile, palette: bytes | None, as_mask: bool) -> None:
+    def __init__(
+        self,
+        name: str,
+        image: ImageFile,
+        palette: bytes | None,
+        as_mask: bool,
+        *,
+        least_bytes: int,
+        warnings: tuple[WarningKind, ...],
+    ) -> None:
         self._image, self._as_mask = image, as_mask
         self._table = None
         if not as_mask and (palette is not None or "transparency" in image.info):
@@ -24,7 +34,13 @@ class PillowReader:
                 self._table = np.column_stack([self._table, alpha])
         channels = len(image.getbands()) if self._table is None else self._table.shape[1]
         self.header = Header(
-            name, (image.height, image.width, channels), UINT8, 1, palette if as_mask else None
+            name,
+            (image.height, image.width, channels),
+            UINT8,
+            palette=palette if as_mask else None,
+            alpha_channel=last_if(channels in (2, 4), channels),
+            least_bytes=least_bytes,
+            warnings=warnings,
         )
 
     def pixels(self) -> Array:

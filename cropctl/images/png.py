@@ -1,12 +1,16 @@
 """Reads PNG, and defines the container that `png_writing` fills."""
 
 import struct
+import zlib
 from collections.abc import Iterable
+from contextlib import suppress
 
 from isal import igzip_lib, isal_zlib
 
 from cropctl.core.types import Array
-from cropctl.images.header import UINT8, UINT16, Header, exif_orientation
+from cropctl.core.warnings import WarningKind
+from cropctl.images.colors import coded_color_warnings, profile_warnings
+from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, exif_orientation, last_if
 from cropctl.images.source import ByteSource
 
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGBA = 0, 2, 3, 4, 6
@@ -16,6 +20,8 @@ Chunk = tuple[bytes, bytes | memoryview]  # name, body
 
 SIGNATURE = b"\x89PNG\r\n\x1a\n"
 CHUNK_START = struct.Struct(">I4s")  # length, name
+_BEST_RATIO = 1032  # of deflate
+_LARGEST_PROFILE = 16 << 20
 _SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 _BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGBA: (8, 16)}
 
@@ -23,7 +29,8 @@ _BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA
 class PngReader:
     """Reads plain 8 and 16-bit files with ISA-L and the row filter kernel, and all others with libpng."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
+        as_mask = options.as_mask
         self._source, self._as_mask = source, as_mask
         chunks = self._chunks_before_pixels()
         width, height, self._bits, self._color, _, _, self._interlace = IHDR.unpack(chunks[b"IHDR"])
@@ -48,6 +55,9 @@ class PngReader:
             UINT16 if self._bits == 16 else UINT8,
             exif_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1,
             palette if as_mask else None,
+            alpha_channel=last_if(channels in (2, 4), channels),
+            least_bytes=height * width * _SAMPLES[self._color] * self._bits // 8 // _BEST_RATIO,
+            warnings=_warnings(chunks),
         )
 
     def pixels(self) -> Array:
@@ -84,6 +94,8 @@ class PngReader:
                 chunk = self._source.at(offset + 8, length + 4)
                 chunks[name] = chunk[:length]
                 _verify(name, chunks[name], chunk[length:])
+            elif name in (b"iCCP", b"cICP", b"acTL", b"fcTL"):  # damage to these harms no pixel
+                chunks[name] = self._source.at(offset + 8, length)
             offset += 12 + length
 
     def _valid_transparency(self, transparency: bytes, palette: bytes | None) -> bytes:
@@ -120,6 +132,20 @@ class PngReader:
             assemble([(b"IHDR", description), *self._color_chunks, (b"IDAT", stream)])
         )
         return pixels >> (8 - self._bits) if self._as_mask and self._bits < 8 else pixels
+
+
+def _warnings(chunks: dict[bytes, bytes]) -> tuple[WarningKind, ...]:
+    warnings: tuple[WarningKind, ...] = ()
+    if len(chunks.get(b"cICP", b"")) == 4:
+        warnings = coded_color_warnings(*chunks[b"cICP"][:2])
+    elif b"iCCP" in chunks:
+        with suppress(zlib.error):  # viewers ignore a damaged profile too
+            compressed = chunks[b"iCCP"].partition(b"\0")[2][1:]
+            warnings = profile_warnings(zlib.decompressobj().decompress(compressed, _LARGEST_PROFILE))
+    # The image is the first frame of an animation only if an fcTL chunk comes before it.
+    if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][:4]) > (b"fcTL" in chunks):
+        warnings += (EXTRA_FRAMES,)
+    return warnings
 
 
 def assemble(chunks: Iterable[Chunk]) -> bytes:

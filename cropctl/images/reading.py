@@ -3,12 +3,14 @@
 import pkgutil
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images.header import BlockReader, Reader, ShrinkingReader
+from cropctl.images.colors import COLOR_PROFILE
+from cropctl.images.header import BlockReader, Reader, ReadOptions, ShrinkingReader
 from cropctl.images.names import FORMATS, ImageFormat
 from cropctl.images.source import ByteSource, DecodingErrors
 
@@ -22,30 +24,41 @@ _SIGNATURE_BYTES = 64
 class ImageFile:
     """An image file whose header has been read. From a seekable file, only the header's bytes are fetched.
 
-    With `as_mask`, the stored values are kept: palette indices stay indices, and 1 to 4 bits are not scaled
-    to 8. The messages of its `InputError`s are worded to follow the file's name.
+    The options are the fields of `ReadOptions`. The messages of its errors follow the file's name.
     """
 
-    def __init__(self, content: bytes | BinaryIO, *, as_mask: bool = False) -> None:
+    def __init__(self, content: bytes | BinaryIO, **options: bool) -> None:
         source = ByteSource(content)
+        self._file_bytes = source.size
         self._format = _format_of(source)
         self._errors = DecodingErrors(self._format.name, source)
         with self._errors:
-            self._reader = _reader_class(self._format)(source, as_mask)
+            self._reader = _reader_class(self._format)(source, ReadOptions(**options))
         self.header = self._reader.header
+        if self.header.warnings and options.get("as_mask"):  # class ids are not colours
+            kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
+            self.header = replace(self.header, warnings=kinds)
         self.can_shrink = self.header.can_shrink
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape
             raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels); remove it")
 
     def check_size(self, max_pixels: int) -> None:
-        """Refuses an image that has too many pixels to be decoded whole."""
+        """Refuses an image that has too many pixels to be decoded whole, or more than its file can hold."""
         height, width, _ = self.header.shape
         if height * width > max_pixels:
             raise InputError(
                 f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole; "
                 "raise `input.max_pixels`, or store it as a tiled TIFF"
             )
+        self._check_length()
+
+    def _check_length(self) -> None:
+        """Refuses a file that is too short for its pixels, before any memory is taken for them."""
+        if self._file_bytes < self.header.least_bytes:
+            height, width, _ = self.header.shape
+            with self._errors:
+                raise EOFError(f"its {self._file_bytes:,} bytes cannot hold {width}x{height} pixels")
 
     def pixels(self, shrink: int = 1) -> Array:
         """Decodes the image into (height, width, channels). The array may be read-only.
@@ -53,6 +66,7 @@ class ImageFile:
         If `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
         """
         height, width, channels = self.header.shape
+        self._check_length()
         with self._errors:
             if shrink > 1 and isinstance(self._reader, ShrinkingReader):
                 pixels = self._reader.shrunk_pixels(shrink)
@@ -70,7 +84,7 @@ class ImageFile:
         return pixels
 
 
-def open_raster(opener: Callable[[], BinaryIO], *, as_mask: bool = False, cache_bytes: int) -> "BlockRaster":
+def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: bool) -> "BlockRaster":
     """Opens an image for reading by window. Its header must say `windowed`.
 
     `opener` must return a newly opened file on each call, because each thread reads through its own.
@@ -78,9 +92,10 @@ def open_raster(opener: Callable[[], BinaryIO], *, as_mask: bool = False, cache_
     from cropctl.images.blocks import BlockRaster
 
     with opener() as file:
-        image = ImageFile(file, as_mask=as_mask)
+        image = ImageFile(file, **options)
     if not (image.header.windowed and isinstance(image._reader, BlockReader)):
         raise InputError("cannot be read by window; store it as a tiled TIFF")
+    image._check_length()
     return BlockRaster(image._reader, image._format.name, opener, cache_bytes)
 
 

@@ -2,13 +2,19 @@
 
 import io
 import logging
+import re
 from contextvars import ContextVar
 from types import TracebackType
 from typing import IO, BinaryIO, cast
 
-from cropctl.errors import InputError
+from cropctl.errors import CropctlError, InputError
 
 READ_AHEAD = 4096  # most headers fit, so most files are read once
+
+# How libjpeg, libpng, libwebp, libavif, libheif, zstd and OpenJPEG say that an allocation failed.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)(?:insufficient|not enough|out.of).memory|memory allocation (?:failure|error(?!.*limit))|bad_alloc"
+)
 
 _decoding: ContextVar[bool] = ContextVar("decoding", default=False)
 
@@ -76,7 +82,8 @@ class ByteSource:
 class DecodingErrors:
     """A context that turns a reader's exception into an `InputError`.
 
-    EOFError is reported as a truncated file, and anything else as a corrupt one.
+    EOFError is reported as a truncated file, and anything else as a corrupt one. What is the machine's
+    fault is not blamed on the file.
     """
 
     def __init__(self, format_name: str, source: ByteSource) -> None:
@@ -89,12 +96,21 @@ class DecodingErrors:
         _decoding.reset(self._token)
         if self._source.failure is not None:
             raise self._source.failure from None
-        if isinstance(error, Exception) and not isinstance(error, InputError | MemoryError):
+        if not isinstance(error, Exception) or isinstance(error, CropctlError):
+            return
+        if _OUT_OF_MEMORY.search(str(error)):
+            raise MemoryError(str(error)) from error
+        if not is_machine_fault(error):
             state = "truncated" if isinstance(error, EOFError) else "corrupt"
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             raise InputError(
                 f"is a {state} {self._format_name} ({cause}); copy it again or remove it"
             ) from error
+
+
+def is_machine_fault(error: Exception) -> bool:
+    """Whether a reader failed for want of memory, threads or a library, and not because of its file."""
+    return isinstance(error, MemoryError | ImportError) or bool(_OUT_OF_MEMORY.search(str(error)))
 
 
 class _SourceFile(io.RawIOBase):

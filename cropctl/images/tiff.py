@@ -1,74 +1,105 @@
-"""Reads the first page of a TIFF or BigTIFF, whole or by block. tifffile parses it and decodes its segments.
-
-A segment is a strip or a tile as the file stores it. A block is what we decode in one call: one tile or a run
-of strips, with all its channels.
-"""
-
-import struct
-from operator import add
+"""Reads TIFF and BigTIFF, whole or by block. That includes GeoTIFF, OME-TIFF and Aperio slides."""
 
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffFile, TiffPage
+from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
-from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
-from cropctl.images.geo import NODATA, parse_nodata
-from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, valid_orientation
+from cropctl.images.bands import GDAL_METADATA, Band, with_gdal_metadata
+from cropctl.images.colors import profile_warnings
+from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, ReadOptions, valid_orientation
 from cropctl.images.source import ByteSource
-from cropctl.images.tiff_colors import TiffColors
+from cropctl.images.tiff_colors import LOST_NODATA, UNCONVERTED_COLORS, TiffColors
+from cropctl.images.tiff_pages import choose_pages
+from cropctl.images.tiff_segments import Segments, check_subsampled
 
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
 
-_GEO_NUMBERS = (geo.PIXEL_SCALE, geo.TIEPOINTS, geo.MATRIX, geo.KEYS, geo.KEY_NUMBERS)
-_PIXEL_TAGS = (256, 257, 258, 259, 262, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339, 347)
-_NEEDED_TAGS = frozenset({*_PIXEL_TAGS, *_GEO_NUMBERS, geo.KEY_TEXT, NODATA})
+_ICC_PROFILE, _RPC = 34675, 50844
+_ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
 
 class TiffReader:
-    """Reads one image of a TIFF file."""
+    """Reads the image of a TIFF file, which `choose_pages` finds, or else its mask of valid pixels."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
-        self._source = source
-        page = _first_page(source)
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
+        self._source, self._validity = source, options.validity
+        pages, mask, warnings = choose_pages(source, options.stack_pages)
+        page = pages[0]
+        orientation = valid_orientation(page.tags.valueof(ORIENTATION_TAG))
+        size = page.imagelength, page.imagewidth
+        self._for_libtiff: TiffPage | None = None
+        if options.validity:
+            if mask is None:
+                raise InputError("has lost its mask of valid pixels; write it again")
+            self._lay_out([mask], 0)
+            self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self._fits_a_window(1))
+            return
         if page.dtype is None or page.dtype.kind not in "biuf":
             content = page.dtype or f"{page.bitspersample}-bit"
             raise InputError(f"is a TIFF of {content} samples; convert it to integers or floats")
-        orientation = valid_orientation(page.tags.valueof(ORIENTATION_TAG))
-        size = page.imagelength, page.imagewidth
-        self._by_libtiff = _needs_libtiff(page)
-        if self._by_libtiff:
-            self.header = Header("tiff", (*size, 3), UINT8, orientation, geo=_georeference(page, source))
-            return
-        if page.compression not in TIFF.DECOMPRESSORS:
-            name = getattr(page.compression, "name", page.compression)
-            raise InputError(
-                f"is a TIFF with compression {name}, which cannot be decoded; save it with deflate"
-            )
+        if (
+            page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
+            and page.offset != page.parent.pages.first.offset
+        ):
+            raise InputError("is a camera's raw file, not a finished image; develop it to TIFF or JPEG")
 
-        self._stored = UINT8 if page.dtype == bool else page.dtype
-        self._samples = page.samplesperpixel
-        self._colors = TiffColors(page, as_mask)
-        self._lay_out(page)
-        stored_nodata = parse_nodata(str(page.tags.valueof(NODATA)), self._stored)
-        self._blank = np.full((1, 1, self._samples), stored_nodata or 0, self._stored)
-        pixel = self._colors(self._blank)
-        block_bytes = self.block_size[0] * self.block_size[1] * pixel.nbytes
+        ground = _georeference(page, source)
+        warnings += profile_warnings(bytes(page.tags.valueof(_ICC_PROFILE, b"")))
+        warnings += (
+            (geo.LOST_GEOREFERENCE,) if _RPC in page.tags and not (ground and ground.is_placed) else ()
+        )
+        if _needs_libtiff(page):
+            source.require(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0))
+            self._for_libtiff = page
+            self.header = Header(
+                "tiff",
+                (*size, 3),
+                UINT8,
+                orientation,
+                geo=ground,
+                has_validity=mask is not None,
+                warnings=warnings,
+            )
+            return
+
+        stored = UINT8 if page.dtype == bool else page.dtype
+        nodata = geo.parse_nodata(str(page.tags.valueof(geo.NODATA)), stored)
+        # Channels keep their stored values: a palette on each is only the colour in which a viewer shows it.
+        self._colors = TiffColors(page, options.as_mask or len(pages) > 1)
+        self._lay_out(pages, nodata or 0)
+        blank = np.full((1, 1, len(pages) * page.samplesperpixel), nodata or 0, stored)
+        pixel = self._colors(blank)
+        channels = pixel.shape[2]
+        kept_nodata = None if nodata is None else self._colors.nodata(blank)
+        if (nodata is not None and kept_nodata is None) or "NODATA_VALUES" in str(
+            page.tags.valueof(GDAL_METADATA)
+        ):
+            warnings += (LOST_NODATA,)
+        warnings += (UNCONVERTED_COLORS,) if self._colors.is_unconverted else ()
+        bands = _bands(pages, channels)
+        alpha = _alpha_channel(page, bands, channels) if len(pages) == 1 else None
         self.header = Header(
             "tiff",
-            (*size, pixel.shape[2]),
+            (*size, channels),
             pixel.dtype,
             orientation,
-            self._colors.palette,
-            _georeference(page, source),
-            None if stored_nodata is None else self._colors.nodata(self._blank),
-            windowed=block_bytes <= MAX_WINDOWED_BLOCK_BYTES,
+            self._colors.palette if len(pages) == 1 else None,
+            ground,
+            kept_nodata,
+            windowed=self._fits_a_window(pixel.nbytes),
+            alpha_channel=alpha,
+            premultiplied=alpha is not None and EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+            bands=bands,
+            has_validity=mask is not None,
+            least_bytes=self._segments[0].least_bytes,
+            warnings=warnings,
         )
 
     def pixels(self) -> Array:
-        if self._by_libtiff:
-            return self._rgb_by_libtiff()
+        if self._for_libtiff:
+            return self._rgb_by_libtiff(self._for_libtiff)
         height, width, _ = self.header.shape
         rows, columns = self.block_size
         if rows >= height and columns >= width:
@@ -82,70 +113,33 @@ class TiffReader:
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         height = min(self.block_size[0], self.header.shape[0] - top)
         width = min(self.block_size[1], self.header.shape[1] - left)
-        block = np.empty((height, width, self._samples), self._stored)
-        rows, columns = self._segment_size
-        for plane in range(self._planes):
-            target = block if self._planes == 1 else block[:, :, plane : plane + 1]
-            for y in range(0, height, rows):
-                index = plane * self._per_plane + (top + y) // rows * self._across + left // columns
-                offset, count = self._offsets[index], self._counts[index]
-                if offset:
-                    segment = self._decode(source.at(offset, count), index, **self._jpeg_parts)[0]
-                    assert segment is not None
-                    target[y : y + rows] = segment[0, : height - y, :width]
-                else:  # a sparse file leaves empty segments out
-                    target[y : y + rows] = self._blank.flat[0]
-        return self._colors(block)
+        parts = [segments.read(source, top, left, height, width) for segments in self._segments]
+        samples = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
+        if self._validity:
+            return np.where(samples.any(axis=2, keepdims=True), np.uint8(255), np.uint8(0))
+        return self._colors(samples)
 
-    def _lay_out(self, page: TiffPage) -> None:
-        height, width = page.imagelength, page.imagewidth
-        self._planes = page.shaped[0]
-        if page.is_tiled:
-            self._segment_size = self.block_size = page.tilelength, page.tilewidth
-        else:
-            if page.compression == COMPRESSION.NONE:
-                _split_long_strips(page, self._source)
-            rows = page.rowsperstrip
-            self._segment_size = rows, width
-            strips = max(rows_per_block(width * self._samples * self._stored.itemsize) // rows, 1)
-            self.block_size = strips * rows, width
-        self._across = -(-width // self._segment_size[1])
-        layers = -(-page.imagedepth // page.tiledepth)
-        self._per_plane = layers * -(-height // self._segment_size[0]) * self._across
-        self._offsets, self._counts = page.dataoffsets, page.databytecounts
-        if min(len(self._offsets), len(self._counts)) < self._planes * self._per_plane:
-            raise ValueError(f"it lists too few strips or tiles for {width}x{height} pixels")
-        self._decode = page.decode
-        self._jpeg_parts = {"jpegtables": page.jpegtables, "jpegheader": page.jpegheader}
+    def _lay_out(self, pages: list[TiffPage], blank: float) -> None:
+        self._segments = [Segments(page, self._source, blank) for page in pages]
+        self.block_size = self._segments[0].block_size
+        if any(segments.block_size != self.block_size for segments in self._segments):
+            raise InputError("is a TIFF whose channels differ in their strips or tiles; save them all alike")
 
-    def _rgb_by_libtiff(self) -> Array:
+    def _fits_a_window(self, pixel_bytes: int) -> bool:
+        return self.block_size[0] * self.block_size[1] * pixel_bytes <= MAX_WINDOWED_BLOCK_BYTES
+
+    def _rgb_by_libtiff(self, page: TiffPage) -> Array:
         import imagecodecs
 
-        rgb = imagecodecs.tiff_decode(self._source.whole(), 0, asrgb=True)[:, :, :3]
+        if len(page.treeindex) > 1:
+            raise InputError(
+                "is a TIFF whose YCbCr or CIELAB image is nested in its thumbnail; save it as RGB"
+            )
+        check_subsampled(page, self._source)
+        rgb = imagecodecs.tiff_decode(self._source.whole(), page.index, asrgb=True)[:, :, :3]
         # libtiff applies the mirrors of the orientation, but not its transpose. This undoes them.
         down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(self.header.orientation - 1) % 4]
         return np.ascontiguousarray(rgb[::down, ::across])
-
-
-def _first_page(source: ByteSource) -> TiffPage:
-    """Parses the first page, and checks that its tags and pixels lie inside the file.
-
-    tifffile would only log what is cut off, and go on without it.
-    """
-    start = source.at(0, 16)
-    order = "<" if start.startswith(b"II") else ">"
-    big = b"+" in start[2:4]
-    (directory,) = struct.unpack_from(order + ("8xQ" if big else "4xI"), start)
-    counter, entry = (struct.Struct(order + code) for code in (("Q", "H18x") if big else ("H", "H10x")))
-    (count,) = counter.unpack(source.at(directory, counter.size))
-    listed = {code for (code,) in entry.iter_unpack(source.at(directory + counter.size, count * entry.size))}
-
-    # For these kinds tifffile would load every page.
-    page = TiffFile(source.as_file(), is_lsm=False, is_scanimage=False, is_ndpi=False).pages.first
-    if lost := sorted(code for code in listed & _NEEDED_TAGS if code not in page.tags):
-        raise EOFError(f"tag {lost[0]} is cut off")
-    source.require(max(map(add, page.dataoffsets, page.databytecounts), default=0))
-    return page
 
 
 def _needs_libtiff(page: TiffPage) -> bool:
@@ -153,36 +147,58 @@ def _needs_libtiff(page: TiffPage) -> bool:
     if page.samplesperpixel != 3:
         return False
     if page.photometric == PHOTOMETRIC.YCBCR:
-        return page.compression not in TIFF.IMAGE_COMPRESSIONS or page.compression == 6 or page.shaped[0] > 1
+        is_old_jpeg = page.compression == COMPRESSION.OJPEG
+        return page.compression not in TIFF.IMAGE_COMPRESSIONS or is_old_jpeg or page.shaped[0] > 1
     return page.photometric == PHOTOMETRIC.CIELAB
-
-
-def _split_long_strips(page: TiffPage, source: ByteSource) -> None:
-    """Redescribes long uncompressed strips as short ones, so that a window need not read a whole strip."""
-    if not isinstance(page.bitspersample, int) or 0 in page.dataoffsets:
-        return
-    planes, layers, height, width, samples = page.shaped
-    row_bytes = -(-width * samples * page.bitspersample // 8)
-    old = page.rowsperstrip
-    if old * row_bytes <= BLOCK_BYTES:
-        return
-    most = rows_per_block(row_bytes)
-    new = most if old >= height else next(rows for rows in range(most, 0, -1) if old % rows == 0)
-    source.require(planes * layers * height * row_bytes)
-    per_layer = -(-height // old)
-    starts = [(layer, top) for layer in range(planes * layers) for top in range(0, height, new)]
-    page.dataoffsets = tuple(
-        page.dataoffsets[layer * per_layer + top // old] + top % old * row_bytes for layer, top in starts
-    )
-    page.databytecounts = tuple(min(new, height - top) * row_bytes for _, top in starts)
-    page.rowsperstrip = new
 
 
 def _georeference(page: TiffPage, source: ByteSource) -> geo.Geo | None:
     numbers = {
-        code: tuple(np.ravel(page.tags.valueof(code, ())).astype(float).tolist()) for code in _GEO_NUMBERS
+        code: tuple(np.ravel(page.tags.valueof(code, ())).astype(float).tolist()) for code in geo.NUMBER_TAGS
     }
     tag = page.tags.get(geo.KEY_TEXT)
     text = b"" if tag is None else source.at(tag.valueoffset, tag.count)  # tifffile would strip and recode it
-    has_alpha = page.extrasamples[-1:] in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
-    return geo.Geo.from_tags(numbers, text, page.samplesperpixel - 1 if has_alpha else None)
+    return geo.Geo.from_tags(numbers, text)
+
+
+def _bands(pages: list[TiffPage], channels: int) -> tuple[Band, ...]:
+    """Describes each channel. Returns nothing if a TIFF that is written from them needs no description."""
+    page = pages[0]
+    if channels != len(pages) * page.samplesperpixel:
+        return ()  # a palette or CMYK has become RGB
+    # Three or four channels are written as RGB, and any other number as gray, so only the rest is noted.
+    colors = [""] * channels
+    is_rgb = page.photometric in (PHOTOMETRIC.RGB, PHOTOMETRIC.YCBCR)
+    if is_rgb and channels > 4:
+        colors[:3] = "Red", "Green", "Blue"
+    elif not is_rgb and channels in (3, 4):
+        colors[:3] = "Gray", "Undefined", "Undefined"
+    names = _ome_channel_names(page) if page.is_ome else []
+    names = names[:channels] if len(names) >= channels else [""] * channels
+    bands = [Band(name, color) for name, color in zip(names, colors, strict=True)]
+    if isinstance(xml := page.tags.valueof(GDAL_METADATA), str):
+        bands = with_gdal_metadata(bands, xml)
+    return tuple(bands) if any(band != Band() for band in bands) else ()
+
+
+def _ome_channel_names(page: TiffPage) -> list[str]:
+    from xml.etree import ElementTree
+
+    try:
+        channels = ElementTree.fromstring(page.description).iterfind("{*}Image[1]/{*}Pixels/{*}Channel")
+        return [channel.get("Name", "") for channel in channels]
+    except ElementTree.ParseError:
+        return []
+
+
+def _alpha_channel(page: TiffPage, bands: tuple[Band, ...], channels: int) -> int | None:
+    """Finds the channel that the file calls alpha. GDAL's word on a band wins over the TIFF's own."""
+    if page.photometric == PHOTOMETRIC.PALETTE and channels == 3:
+        return None  # the extra samples of a 16-bit palette image are dropped
+    first_extra = channels - len(page.extrasamples)
+    for channel in range(channels):
+        is_alpha = channel >= first_extra and page.extrasamples[channel - first_extra] in _ALPHAS
+        color = bands[channel].color if bands else ""
+        if color.lower() == "alpha" or (is_alpha and color in ("", "Undefined")):
+            return channel
+    return None

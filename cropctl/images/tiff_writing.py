@@ -2,29 +2,53 @@
 
 import io
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, BinaryIO, cast
+from functools import partial
+from typing import Any, BinaryIO, NamedTuple, cast
 
 import imagecodecs
 import numpy as np
-from tifffile import COMPRESSION, EXTRASAMPLE, PREDICTOR, TiffWriter
+from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PREDICTOR, TiffWriter
 
 from cropctl.core.types import Array, DType
+from cropctl.images.bands import GDAL_METADATA, ChannelMeta, to_gdal_metadata
 from cropctl.images.colors import color_table
 from cropctl.images.geo import KEY_TEXT, KEYS, NODATA, Geo, held_by
 from cropctl.images.names import BAND_ROWS
 
 _STRIP_BYTES = 1 << 20
 _CLASSIC_BYTES = 3 << 30  # offsets have 32 bits, and deflate can make noise a little larger
+# GDAL's internal mask is a second page of one bit a pixel.
+_MASK_OPTIONS: dict[str, Any] = {
+    "dtype": bool,
+    "subfiletype": FILETYPE.MASK,
+    "photometric": "mask",
+    "compression": COMPRESSION.ADOBE_DEFLATE,
+    "metadata": None,
+    "software": False,
+}
 
 
-def encode(pixels: Array, palette: bytes | None, geo: Geo | None, nodata: float | None) -> bytes:
+class TiffTags(NamedTuple):
+    """What a TIFF holds besides its pixels."""
+
+    palette: bytes | None
+    geo: Geo | None
+    nodata: float | None
+    channels: ChannelMeta
+
+
+def encode(pixels: Array, tags: TiffTags, valid: Array | None) -> bytes:
     """Encodes an image that is in memory as a striped TIFF."""
     rows = max(_STRIP_BYTES // pixels[0].nbytes, 1)
-    predictor = _predictor(pixels.dtype, palette)
-    strips = (_compressed(pixels[top : top + rows], predictor) for top in range(0, len(pixels), rows))
+    predictor = _predictor(pixels.dtype, tags.palette)
+    tops = range(0, len(pixels), rows)
     file = io.BytesIO()
     with TiffWriter(file, bigtiff=pixels.nbytes > _CLASSIC_BYTES) as writer:
-        writer.write(strips, rowsperstrip=rows, **_options(pixels.shape, pixels.dtype, palette, geo, nodata))
+        strips = (_compressed(pixels[top : top + rows], predictor) for top in tops)
+        writer.write(strips, rowsperstrip=rows, **_options(pixels.shape, pixels.dtype, tags))
+        if valid is not None:
+            strips = (_compressed_bits(valid[top : top + rows]) for top in tops)
+            writer.write(strips, rowsperstrip=rows, shape=pixels.shape[:2], **_MASK_OPTIONS)
     return file.getvalue()
 
 
@@ -33,30 +57,38 @@ def write_bands(
     shape: tuple[int, ...],
     dtype: DType,
     bands: Iterable[Array],
-    palette: bytes | None,
-    geo: Geo | None,
-    nodata: float | None,
+    tags: TiffTags,
+    valid: Iterable[Array] | None,
     map: Callable[..., Iterable[bytes]],
 ) -> None:
     """Writes a tiled BigTIFF from bands of `BAND_ROWS` rows. `map` compresses the tiles of one band."""
-    predictor = _predictor(dtype, palette)
 
-    def compressed(tile: Array) -> bytes:
-        height, width, _ = tile.shape
-        if (height, width) != (BAND_ROWS, BAND_ROWS):  # tiles at the edges are stored whole
-            tile = np.pad(tile, ((0, BAND_ROWS - height), (0, BAND_ROWS - width), (0, 0)))
-        return _compressed(tile, predictor)
-
-    def tiles() -> Iterator[bytes]:
+    def tiles(bands: Iterable[Array], compress: Callable[[Array], bytes]) -> Iterator[bytes]:
         # tifffile hides errors that follow the last tile, so fetch the next band before yielding this one.
         held: list[bytes] = []
         for band in bands:
             yield from held
-            held = list(map(compressed, [band[:, x : x + BAND_ROWS] for x in range(0, shape[1], BAND_ROWS)]))
+            parts = [band[:, x : x + BAND_ROWS] for x in range(0, shape[1], BAND_ROWS)]
+            held = list(map(lambda part: compress(_whole_tile(part)), parts))
         yield from held
 
+    size, compress = (BAND_ROWS, BAND_ROWS), partial(_compressed, predictor=_predictor(dtype, tags.palette))
     with TiffWriter(file, bigtiff=True) as writer:
-        writer.write(tiles(), tile=(BAND_ROWS, BAND_ROWS), **_options(shape, dtype, palette, geo, nodata))
+        writer.write(tiles(bands, compress), tile=size, **_options(shape, dtype, tags))
+        if valid is not None:
+            writer.write(tiles(valid, _compressed_bits), tile=size, shape=shape[:2], **_MASK_OPTIONS)
+
+
+def _whole_tile(part: Array) -> Array:
+    """Pads a tile at the image's edge, because TIFF stores all tiles at full size."""
+    height, width, _ = part.shape
+    if (height, width) == (BAND_ROWS, BAND_ROWS):
+        return part
+    return np.pad(part, ((0, BAND_ROWS - height), (0, BAND_ROWS - width), (0, 0)))
+
+
+def _compressed_bits(valid: Array) -> bytes:
+    return _compressed(np.packbits(valid[..., 0], axis=1), PREDICTOR.NONE)
 
 
 def _predictor(dtype: DType, palette: bytes | None) -> PREDICTOR:
@@ -78,18 +110,17 @@ def _compressed(segment: Array, predictor: PREDICTOR) -> bytes:
     return bytes(imagecodecs.deflate_encode(cast(bytes, stored.reshape(-1).view(np.uint8)), level=1))
 
 
-def _options(
-    shape: tuple[int, ...], dtype: DType, palette: bytes | None, geo: Geo | None, nodata: float | None
-) -> dict[str, Any]:
+def _options(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict[str, Any]:
     """Returns the arguments of `TiffWriter.write` that describe the image."""
     height, width, channels = shape
+    palette, (alpha, premultiplied, _) = tags.palette, tags.channels
     options: dict[str, Any] = {
         "shape": (height, width) if channels == 1 else shape,
         "dtype": dtype,
         "compression": COMPRESSION.ADOBE_DEFLATE,
         "predictor": _predictor(dtype, palette),
         "photometric": "rgb" if channels in (3, 4) else "minisblack",
-        "extratags": _gis_tags(dtype, geo, nodata),
+        "extratags": _gis_tags(dtype, tags),
         "metadata": None,
         "software": False,
     }
@@ -97,17 +128,17 @@ def _options(
         options |= {"photometric": "palette", "colormap": color_table(palette).T.astype(np.uint16) * 257}
     if channels > 1:
         extra = [EXTRASAMPLE.UNSPECIFIED] * (channels - (3 if channels in (3, 4) else 1))
-        # On a map a fourth channel is often infrared, and calling it alpha would hide the ground.
-        last_is_alpha = channels in (2, 4) if geo is None else geo.alpha_channel == channels - 1
-        if extra and last_is_alpha and dtype.kind == "u":
-            extra[-1] = EXTRASAMPLE.UNASSALPHA
+        if alpha is not None and alpha >= channels - len(extra):
+            extra[alpha - channels] = EXTRASAMPLE.ASSOCALPHA if premultiplied else EXTRASAMPLE.UNASSALPHA
         options |= {"planarconfig": "contig", "extrasamples": extra}
     return options
 
 
-def _gis_tags(dtype: DType, geo: Geo | None, nodata: float | None) -> list[tuple[int, str, int, Any, bool]]:
-    values = geo.to_tags() if geo else {}
-    if nodata is not None and (held := held_by(dtype, nodata)) is not None:
+def _gis_tags(dtype: DType, tags: TiffTags) -> list[tuple[int, str, int, Any, bool]]:
+    values = tags.geo.to_tags() if tags.geo else {}
+    if tags.nodata is not None and (held := held_by(dtype, tags.nodata)) is not None:
         values[NODATA] = repr(held).encode()
-    kinds = {KEYS: "H", KEY_TEXT: "s", NODATA: "s"}
+    if described := to_gdal_metadata(tags.channels.bands):
+        values[GDAL_METADATA] = described
+    kinds = {KEYS: "H", KEY_TEXT: "s", NODATA: "s", GDAL_METADATA: "s"}
     return [(code, kinds.get(code, "d"), len(value), value, True) for code, value in values.items()]

@@ -2,14 +2,23 @@
 
 import io
 import struct
+from collections.abc import Iterator
+from itertools import islice
 
 from cropctl.core.types import Array
-from cropctl.images.header import UINT8, Header, exif_orientation
+from cropctl.core.warnings import WarningKind
+from cropctl.images.colors import profile_warnings
+from cropctl.images.header import EXTRA_FRAMES, UINT8, Header, ReadOptions, exif_orientation, last_if
 from cropctl.images.source import ByteSource
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
 _FIRST_CHUNK, _FIRST_BODY = 12, 20
-_HAS_ALPHA, _HAS_EXIF = 0x10, 0x08  # in the first byte of a VP8X chunk
+_HAS_PROFILE, _HAS_ALPHA, _HAS_EXIF, _IS_ANIMATED = (
+    0x20,
+    0x10,
+    0x08,
+    0x02,
+)  # in the first byte of a VP8X chunk
 _LOSSLESS_HAS_ALPHA = 0x10  # in the fifth byte of a VP8L chunk
 _SIDE_BITS = 0x3FFF
 
@@ -17,12 +26,13 @@ _SIDE_BITS = 0x3FFF
 class WebpReader:
     """Reads a WebP image, or the first frame of an animation."""
 
-    def __init__(self, source: ByteSource, as_mask: bool) -> None:
+    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
         self._end = 8 + int.from_bytes(source.at(4, 4), "little")
         source.require(self._end)
         name, body = source.at(_FIRST_CHUNK, 4), source.at(_FIRST_BODY, 10)
         orientation = 1
+        warnings: tuple[WarningKind, ...] = ()
         if name == b"VP8 ":
             width, height = (side & _SIDE_BITS for side in struct.unpack_from("<HH", body, 6))
             has_alpha = 0
@@ -35,9 +45,16 @@ class WebpReader:
             has_alpha = body[0] & _HAS_ALPHA
             if body[0] & _HAS_EXIF:
                 orientation = exif_orientation(self._chunk(b"EXIF"))
+            if body[0] & _HAS_PROFILE:
+                warnings += profile_warnings(self._chunk(b"ICCP"))
+            if body[0] & _IS_ANIMATED and any(islice(self._chunks(b"ANMF"), 1, 2)):
+                warnings += (EXTRA_FRAMES,)
         else:
             raise ValueError(f"its first chunk is {name!r}")
-        self.header = Header("webp", (height, width, 4 if has_alpha else 3), UINT8, orientation)
+        shape = height, width, 4 if has_alpha else 3
+        self.header = Header(
+            "webp", shape, UINT8, orientation, alpha_channel=last_if(has_alpha, 4), warnings=warnings
+        )
 
     def pixels(self) -> Array:
         import imagecodecs
@@ -45,13 +62,16 @@ class WebpReader:
         return imagecodecs.webp_decode(self._source.whole(), 0, hasalpha=self.header.shape[2] == 4)
 
     def _chunk(self, wanted: bytes) -> bytes:
+        return self._source.at(*next(self._chunks(wanted), (0, 0)))
+
+    def _chunks(self, wanted: bytes) -> Iterator[tuple[int, int]]:
+        """Yields the offset and length of the body of each chunk with that name."""
         offset = _FIRST_CHUNK
         while offset + 8 <= self._end:
             name, length = _CHUNK_START.unpack(self._source.at(offset, 8))
             if name == wanted:
-                return self._source.at(offset + 8, length)
+                yield offset + 8, length
             offset += 8 + length + length % 2
-        return b""
 
 
 def encode(pixels: Array, quality: int) -> bytes:

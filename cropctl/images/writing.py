@@ -7,10 +7,13 @@ import numpy as np
 
 from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import ParameterError
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
 
 _PALETTE_BYTES = 3 * 256
+_UNDESCRIBED = ChannelMeta()
+_LOSSLESS: tuple[Codec, ...] = ("png", "tiff")
 
 
 class _Limits(NamedTuple):
@@ -70,10 +73,13 @@ def encode(
     palette: bytes | None = None,
     geo: Geo | None = None,
     nodata: float | None = None,
+    channels: ChannelMeta = _UNDESCRIBED,
+    valid: Array | None = None,
 ) -> bytes:
     """Encodes (height, width, channels) pixels as a file. The same pixels always give the same bytes.
 
-    `palette` goes into one-channel uint8 PNG and TIFF; `geo` and `nodata` into TIFF.
+    `palette` goes into one-channel uint8 PNG and TIFF; the later arguments only into TIFF. `valid` has
+    one channel, which is 0 where a pixel holds no data, and becomes the file's internal mask.
     """
     _check(codec, pixels.shape, pixels.dtype)
     palette = _usable(palette, pixels.shape, pixels.dtype)
@@ -96,7 +102,7 @@ def encode(
     if codec == "tiff":
         from cropctl.images import tiff_writing
 
-        return tiff_writing.encode(pixels, palette, geo, nodata)
+        return tiff_writing.encode(pixels, tiff_writing.TiffTags(palette, geo, nodata, channels), valid)
     from cropctl.images import npy
 
     return npy.encode(pixels)
@@ -112,12 +118,14 @@ def write_large(
     palette: bytes | None = None,
     geo: Geo | None = None,
     nodata: float | None = None,
+    channels: ChannelMeta = _UNDESCRIBED,
+    valid: Iterable[Array] | None = None,
     map: Callable[..., Iterable[Any]] = map,
 ) -> None:
     """Streams full-width bands of `BAND_ROWS` rows, from the top, into a tiled BigTIFF or an .npy file.
 
     `map` may compress a band's tiles in parallel, but must keep their order. The caller may reuse one buffer
-    for all the bands.
+    for all the bands. `valid` comes in the same bands, and is asked for after the pixels.
     """
     dtype = np.dtype(dtype)
     _check(codec, shape, dtype)
@@ -129,7 +137,29 @@ def write_large(
     else:
         from cropctl.images import tiff_writing
 
-        tiff_writing.write_bands(file, shape, dtype, bands, _usable(palette, shape, dtype), geo, nodata, map)
+        tags = tiff_writing.TiffTags(_usable(palette, shape, dtype), geo, nodata, channels)
+        tiff_writing.write_bands(file, shape, dtype, bands, tags, valid, map)
+
+
+def conversion_advice(codec: Codec, channels: int, dtype: DType) -> str:
+    """Says which steps would turn such pixels into ones that the codec holds."""
+    _, dtypes, channel_counts, _ = _LIMITS[codec]
+    brightest = np.iinfo(dtype).max if dtype.kind in "iu" else 1
+    keys, crop, note = [], "", ""
+    if channels not in channel_counts and channels > 4:
+        crop = "`crop: {size: 3, axis: -1}`"
+    elif channels not in channel_counts:
+        keys += ["color: rgb", f"background: {brightest}"] if channels in (2, 4) else ["color: rgb"]
+        note = " (without `background` if the last channel is not alpha)" if channels in (2, 4) else ""
+    if dtype not in dtypes:
+        keys += [f"scale: 255/{brightest}".removesuffix("/1"), "dtype: uint8"]
+        note += f" for values from 0 to {brightest}"
+    steps = [step for step in (crop, keys and f"`convert: {{{', '.join(keys)}}}`") if step]
+    return f"add the step{'s' * (len(steps) > 1)} {' and '.join(steps)}{note}"
+
+
+def _holds(codec: Codec, channels: int, dtype: DType) -> bool:
+    return channels in _LIMITS[codec].channels and dtype in _LIMITS[codec].dtypes
 
 
 def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:
@@ -143,12 +173,18 @@ def _obstacle(codec: Codec, shape: tuple[int, ...], dtype: DType) -> str | None:
         return None
     name, dtypes, channel_counts, side = _LIMITS[codec]
     height, width, channels = shape
-    if channels not in channel_counts:
-        count = "1 channel" if channels == 1 else f"{channels} channels"
-        step = "the step" if channels <= 4 else "a `crop` of axis 2 and the step"
-        return f"has {count}, which {name} cannot hold; add {step} `convert: {{color: rgb}}`"
-    if dtype not in dtypes:
-        return f"has {dtype} pixels, which {name} cannot hold; add the step `convert: {{dtype: uint8}}`"
+    if channels not in channel_counts or dtype not in dtypes:
+        faults = (
+            ["1 channel" if channels == 1 else f"{channels} channels"]
+            if channels not in channel_counts
+            else []
+        )
+        faults += [f"{dtype} pixels"] if dtype not in dtypes else []
+        lossless = next((c for c in _LOSSLESS if _holds(c, channels, dtype)), "npy")
+        return (
+            f"has {' of '.join(faults)}, which {name} cannot hold; "
+            f"{conversion_advice(codec, channels, dtype)}, or set `encode: {lossless}`"
+        )
     if not (0 < height <= side and 0 < width <= side):
         return (
             f"is {width}x{height}, but {name} holds 1 to {side:,} pixels a side; "

@@ -6,10 +6,13 @@ import json
 from dataclasses import replace
 
 import numpy as np
+import rasterio
 import tifffile
 from PIL import Image
 
 from cropctl.images.reading import ImageFile
+
+GROUND = rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)
 
 
 def noise(shape, dtype=np.uint8, seed=0):
@@ -42,6 +45,18 @@ def by_tifffile(pixels, **options):
     return file.getvalue()
 
 
+def by_rasterio(pixels, valid=None, driver="GTiff", **options):
+    """A GeoTIFF that GDAL writes. `valid` becomes its internal mask."""
+    height, width, count = pixels.shape
+    options = {"crs": "EPSG:32633", "transform": GROUND, **options}
+    with rasterio.Env(GDAL_TIFF_INTERNAL_MASK=True), rasterio.MemoryFile() as file:
+        with file.open(driver, width, height, count, dtype=pixels.dtype, **options) as out:
+            out.write(np.moveaxis(pixels, 2, 0))
+            if valid is not None:
+                out.write_mask(valid)
+        return file.read()
+
+
 def by_numpy(array):
     file = io.BytesIO()
     np.save(file, array)
@@ -53,12 +68,12 @@ def pillow_pixels(data, mode=None):
     return np.atleast_3d(np.asarray(image.convert(mode) if mode else image))
 
 
-def read_header(file, *, as_mask=False):
-    return ImageFile(file, as_mask=as_mask).header
+def read_header(file, **options):
+    return ImageFile(file, **options).header
 
 
-def decode(data, *, as_mask=False, max_pixels=2**30, shrink=1):
-    file = ImageFile(data, as_mask=as_mask)
+def decode(data, *, max_pixels=2**30, shrink=1, **options):
+    file = ImageFile(data, **options)
     file.check_size(max_pixels)
     return file.header, file.pixels(shrink)
 
@@ -69,6 +84,10 @@ def read(data, **options):
     assert comparable(read_header(io.BytesIO(data), **options)) == comparable(header)
     assert (pixels.shape, pixels.dtype) == (header.shape, header.dtype)
     return header, pixels
+
+
+def warned(header):
+    return [kind.name for kind in header.warnings]
 
 
 def comparable(header):

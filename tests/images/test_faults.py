@@ -26,6 +26,8 @@ FILES = {
     "bmp": by_pillow(PIXELS, "BMP"),
     "gif": by_pillow(PIXELS, "GIF"),
     "avif": by_pillow(PIXELS, "AVIF"),
+    "jpeg 2000": by_pillow(PIXELS, "JPEG2000"),
+    "pnm": by_pillow(PIXELS, "PPM"),
     "npy": by_numpy(PIXELS),
 }
 

@@ -90,7 +90,7 @@ def test_a_record_round_trips_through_strict_json(ground):
 @pytest.mark.parametrize("alpha", ["yes", "unspecified"])
 def test_a_fourth_band_is_alpha_only_if_it_was(alpha):
     header, pixels = read(geotiff(GROUNDS["north up"], channels=4, photometric="rgb", alpha=alpha))
-    with opened(encode(pixels, "tiff", geo=header.geo)) as dataset:
+    with opened(encode(pixels, "tiff", geo=header.geo, channels=header.channels)) as dataset:
         assert (dataset.colorinterp[3] == ColorInterp.alpha) == (alpha == "yes")
 
 

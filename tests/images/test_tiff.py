@@ -7,6 +7,7 @@ import tifffile
 from PIL import Image
 
 from cropctl.errors import InputError
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.writing import encode
 from tests.images.support import by_pillow, by_tifffile, decode, noise, photo, pillow_pixels, read, same_bits
 
@@ -158,7 +159,8 @@ def test_a_palette_is_written_back():
 @pytest.mark.parametrize("channels", [1, 2, 3, 4])
 def test_pillow_reads_every_channel_of_a_plain_image(channels):
     pixels = noise((700, 600, channels))
-    assert same_bits(pillow_pixels(encode(pixels, "tiff")), pixels)
+    alpha = ChannelMeta(channels - 1 if channels in (2, 4) else None)
+    assert same_bits(pillow_pixels(encode(pixels, "tiff", channels=alpha)), pixels)
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

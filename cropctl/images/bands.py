@@ -1,0 +1,78 @@
+"""What a file says about each of its channels, and the XML in which GDAL stores that in a TIFF."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+GDAL_METADATA = 42112  # the TIFF tag
+
+_FIELDS_BY_ROLE = {
+    "description": "name",
+    "colorinterp": "color",
+    "scale": "scale",
+    "offset": "offset",
+    "unittype": "unit",
+}
+
+
+class Band(NamedTuple):
+    """The meaning of one channel. The measured quantity is `value * scale + offset`, in `unit`."""
+
+    name: str = ""
+    color: str = ""  # as GDAL calls it, such as Blue, NIR or Undefined
+    scale: float = 1.0
+    offset: float = 0.0
+    unit: str = ""
+
+
+class ChannelMeta(NamedTuple):
+    """What a file says of its channels. A TIFF that is written can say the same."""
+
+    alpha: int | None = None  # the channel that the file calls alpha
+    premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
+    bands: tuple[Band, ...] = ()  # one for each channel, or none
+
+
+def with_gdal_metadata(bands: Sequence[Band], xml: str) -> list[Band]:
+    """Returns the bands with what GDAL's tag says of them. Like GDAL, it ignores what it cannot parse."""
+    from xml.etree import ElementTree
+
+    described = list(bands)
+    try:
+        items = list(ElementTree.fromstring(xml))
+    except ElementTree.ParseError:
+        return described
+    for item in items:
+        field, sample = _FIELDS_BY_ROLE.get(item.get("role", "").lower()), item.get("sample", "")
+        if field and item.text and sample.isdecimal() and int(sample) < len(bands):
+            value = _number(item.text) if field in ("scale", "offset") else _unescaped(item.text)
+            if value is not None:
+                described[int(sample)] = described[int(sample)]._replace(**{field: value})  # type: ignore[arg-type]
+    return described
+
+
+def to_gdal_metadata(bands: Sequence[Band]) -> bytes:
+    """Returns the content of GDAL's tag, which is empty if the bands say nothing."""
+    from html import escape
+
+    items = [
+        f'<Item name="{role.upper()}" sample="{sample}" role="{role}">'
+        f"{escape(escape(str(getattr(band, field)), False), False)}</Item>"
+        for sample, band in enumerate(bands)
+        for role, field in _FIELDS_BY_ROLE.items()
+        if getattr(band, field) != Band._field_defaults[field]
+    ]
+    return f"<GDALMetadata>{''.join(items)}</GDALMetadata>".encode() if items else b""
+
+
+def _unescaped(text: str) -> str:
+    from html import unescape
+
+    return unescape(text)  # GDAL escapes each value twice
+
+
+def _number(text: str) -> float | None:
+    try:
+        return float(text) if math.isfinite(float(text)) else None
+    except ValueError:
+        return None

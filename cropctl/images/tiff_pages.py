@@ -1,0 +1,210 @@
+"""Decides what the pages of a TIFF are: the image, its channels, its mask, previews, or other images."""
+
+import copy
+import math
+import struct
+from collections.abc import Iterator
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+from tifffile import FILETYPE, TiffFile, TiffPage, TiffPages
+
+from cropctl.core.warnings import WarningKind
+from cropctl.images import geo
+from cropctl.images.source import ByteSource, is_machine_fault
+
+EXTRA_PAGES = WarningKind(
+    "extra_pages",
+    "only the first image of a TIFF with several pages is read; save each page as a file, as `tiffsplit` "
+    "does, or if they are channels, save them as the bands of one page or as an OME-TIFF with the axes CYX",
+)
+UNREADABLE_PAGES = WarningKind(
+    "unreadable_pages",
+    "the image of a TIFF was read, but a later page, which may be its mask, is cut off or damaged; "
+    "copy the file again",
+)
+
+_PIXEL_TAGS = (256, 257, 258, 259, 262, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339, 347)
+_NEEDED_TAGS = frozenset({*_PIXEL_TAGS, *geo.NUMBER_TAGS, geo.KEY_TEXT, geo.NODATA, 42112})
+_DESCRIPTION, _CAMERA_MAKE = 270, 271
+
+
+class ChosenPages(NamedTuple):
+    """The pages of a file that are read."""
+
+    channels: list[TiffPage]  # of one size and dtype; their samples are stacked
+    mask: TiffPage | None  # GDAL's internal mask, which marks the valid pixels
+    warnings: tuple[WarningKind, ...]
+
+
+def choose_pages(source: ByteSource, stack_pages: bool) -> ChosenPages:
+    """Finds the file's first full-size image, with the channels that its metadata declares.
+
+    With `stack_pages`, all gray pages of that size are its channels, declared or not.
+    """
+    listed = _listed_tags(source, None)
+    # For these kinds tifffile would load every page, and for OME it would open other files.
+    tiff = TiffFile(source.as_file(), is_lsm=False, is_scanimage=False, is_ndpi=False, _multifile=False)
+    first = _whole(tiff.pages.first, listed)
+    later = _LaterPages(tiff, source)
+    image = _full_size(first, later) if first.is_reduced else first
+    alike, mask, has_others = [image], None, image.imagedepth > 1
+    for page in later if image is first else chain([first], later):
+        if page.offset == image.offset:
+            continue
+        if page.subfiletype & FILETYPE.MASK:
+            mask = mask or (page if page.shaped[2:4] == image.shaped[2:4] else None)
+        elif (page.shaped, page.dtype) == (image.shaped, image.dtype) and page.is_reduced <= image.is_reduced:
+            alike.append(page)
+            if not stack_pages:
+                break  # a stack may have thousands
+        elif not _is_preview(page, image):
+            has_others = True
+    if len(alike) == 1 and not later.is_broken:
+        alike = _following_planes(image, tiff, source)
+    channels = [image]
+    if stack_pages and image.samplesperpixel == 1 and len(alike) > 1:
+        later.require_all()
+        channels = alike
+    elif _declares_axes(tiff):
+        later.require_all()  # tifffile would forget the axes, or leave channels out
+        channels, has_more = _declared_channels(tiff, alike)
+        has_others |= has_more
+    elif _DESCRIPTION in listed and _DESCRIPTION not in first.tags and (len(alike) > 1 or later.is_broken):
+        raise EOFError("the description of its pages is cut off")
+    else:
+        has_others |= len(alike) > 1
+    warnings = ((EXTRA_PAGES,) if has_others else ()) + ((UNREADABLE_PAGES,) if later.is_broken else ())
+    return ChosenPages(channels, mask, warnings)
+
+
+class _LaterPages:
+    """Iterates over the pages after the first. It ends at a damaged one, which sets `is_broken`."""
+
+    def __init__(self, tiff: TiffFile, source: ByteSource) -> None:
+        self._tiff, self._source, self.is_broken = tiff, source, False
+
+    def __iter__(self) -> Iterator[TiffPage]:
+        tiff, page, seen = self._tiff, self._tiff.pages.first, set()
+        try:
+            while (offset := self._next_offset(page)) and offset not in seen:
+                seen.add(offset)
+                listed = _listed_tags(self._source, offset)
+                tiff.filehandle.seek(offset)
+                yield (page := _whole(TiffPage(tiff, len(seen)), listed))
+        except Exception as error:
+            if is_machine_fault(error):
+                raise
+            self.is_broken = True
+
+    def require_all(self) -> None:
+        """Refuses a file with a damaged page."""
+        for _ in self:
+            pass
+        if self.is_broken:
+            raise EOFError("some of its pages are cut off")
+
+    def _next_offset(self, page: TiffPage) -> int:
+        layout = self._tiff.tiff
+        (count,) = struct.unpack(layout.tagnoformat, self._source.at(page.offset, layout.tagnosize))
+        pointer = self._source.at(page.offset + layout.tagnosize + count * layout.tagsize, layout.offsetsize)
+        return int(struct.unpack(layout.offsetformat, pointer)[0])
+
+
+def _listed_tags(source: ByteSource, directory: int | None) -> set[int]:
+    """Returns the codes of the tags of the page at that offset, or of the first page."""
+    start = source.at(0, 16)
+    order = "<" if start.startswith(b"II") else ">"
+    big = b"+" in start[2:4]
+    offset = directory or struct.unpack_from(order + ("8xQ" if big else "4xI"), start)[0]
+    counter, entry = (struct.Struct(order + code) for code in (("Q", "H18x") if big else ("H", "H10x")))
+    (count,) = counter.unpack(source.at(offset, counter.size))
+    return {code for (code,) in entry.iter_unpack(source.at(offset + counter.size, count * entry.size))}
+
+
+def _whole(page: TiffPage, listed: set[int]) -> TiffPage:
+    """Refuses a page that lacks a needed tag. tifffile would only log that it is cut off, and go on."""
+    if lost := sorted(code for code in listed & _NEEDED_TAGS if code not in page.tags):
+        raise EOFError(f"tag {lost[0]} is cut off")
+    return page
+
+
+def _full_size(thumbnail: TiffPage, later: _LaterPages) -> TiffPage:
+    """Finds the image of a file that starts with a reduced one: a later page, or one that it points to."""
+    nested = (page.aspage() for page in TiffPages(thumbnail)) if thumbnail.subifds else ()
+    for page in chain(nested, later):
+        if not page.subfiletype & (FILETYPE.REDUCEDIMAGE | FILETYPE.MASK):
+            return page
+    later.require_all()
+    return max([thumbnail, *later], key=lambda page: page.imagelength * page.imagewidth)
+
+
+def _is_preview(page: TiffPage, image: TiffPage) -> bool:
+    """Whether a page is an overview, a thumbnail or a slide's label. Not all writers flag them."""
+    is_smaller = page.imagelength * page.imagewidth < image.imagelength * image.imagewidth
+    return page.is_reduced or (is_smaller and (image.is_tiled or image.is_svs or _CAMERA_MAKE in image.tags))
+
+
+def _following_planes(image: TiffPage, tiff: TiffFile, source: ByteSource) -> list[TiffPage]:
+    """Returns the planes of a stack that has a single page, with the other planes' pixels after its own.
+
+    ImageJ stores large stacks so. Any other file gives just `image`.
+    """
+    if (
+        not image.is_final
+        or image.shaped[0] > 1
+        or not (tiff.is_imagej or tiff.is_stk or "truncated" in image.description)
+    ):
+        return [image]
+    # A program that saves one plane of a stack may copy the stack's description.
+    if image.offset > image.dataoffsets[0] or source.size < image.dataoffsets[0] + image.nbytes + 16:
+        return [image]
+    count = (
+        (tiff.imagej_metadata or {}).get("images", 1)
+        if tiff.is_imagej
+        else math.prod(tiff.series[0].shape) // image.size
+    )
+    source.require(image.dataoffsets[0] + count * image.nbytes)
+    planes = [image]
+    for number in range(1, count):
+        planes.append(plane := copy.copy(image))
+        plane.dataoffsets = tuple(offset + number * image.nbytes for offset in image.dataoffsets)
+    return planes
+
+
+def _declares_axes(tiff: TiffFile) -> bool:
+    return (
+        tiff.is_ome
+        or tiff.is_imagej
+        or tiff.is_qpi
+        or tiff.is_fluoview
+        or '"axes"' in tiff.pages.first.description
+    )
+
+
+def _declared_channels(tiff: TiffFile, alike: list[TiffPage]) -> tuple[list[TiffPage], bool]:
+    """Returns the pages along the channel axis of the first series, and whether other images are left over.
+
+    `alike` are the planes seen so far, starting with the image.
+    """
+    image = alike[0]
+    if len(alike) == 1 or not tiff.series:
+        return [image], len(alike) > 1
+    series, *others = tiff.series
+    planes = math.prod(series.shape) // image.size
+    leading = next((n for n in range(series.ndim) if math.prod(series.shape[:n]) == planes), 0)
+    axes = series.axes[:leading]
+    if "C" not in axes:
+        return [image], True
+    numbers = np.arange(planes).reshape(series.shape[:leading])[
+        tuple(slice(None) if a == "C" else 0 for a in axes)
+    ]
+    found = [
+        alike[n] if len(alike) == planes and series.is_truncated else series[n]
+        for n in numbers.ravel().tolist()
+    ]
+    pages = [page.aspage() for page in found if page is not None]
+    if len(pages) < len(found) or any((p.shaped, p.dtype) != (image.shaped, image.dtype) for p in pages):
+        return [image], True  # the other channels are in other files
+    return pages, len(pages) < planes or any(not _is_preview(other.keyframe, image) for other in others)

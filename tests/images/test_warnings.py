@@ -1,0 +1,158 @@
+"""What a file holds besides the pixels that are read: frames, profiles and alpha; and what it only claims."""
+
+import io
+import struct
+import tracemalloc
+import zlib
+
+import imagecodecs
+import numpy as np
+import pytest
+from PIL import Image, ImageCms
+
+from cropctl.errors import InputError
+from cropctl.images.reading import ImageFile
+from tests.images.support import by_numpy, by_pillow, by_tifffile, photo, read, read_header, warned
+
+SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
+ADOBE_RGB = imagecodecs.cms_profile("adobergb")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def heif_in_pillow():
+    pytest.importorskip("pillow_heif").register_heif_opener()
+
+
+@pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "MPO", "AVIF", "HEIF"])
+def test_further_frames_are_warned_of(format):
+    more = [Image.fromarray(~photo())]
+    assert warned(read(by_pillow(photo(), format, save_all=True, append_images=more))[0]) == ["extra_frames"]
+    assert warned(read(by_pillow(photo(), format))[0]) == []
+
+
+def test_a_cameras_preview_is_no_further_frame():
+    data = by_pillow(photo(), "MPO", save_all=True, append_images=[Image.fromarray(photo(12, 16))])
+    entry = (
+        data.index(b"MPF\0") + 4 + 50 + 16
+    )  # the second of the entries, which follow a directory of 50 bytes
+    assert warned(read(data[:entry] + struct.pack("<I", 0x010001) + data[entry + 4 :])[0]) == []
+
+
+@pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
+def test_a_profile_other_than_srgb_is_warned_of(format):
+    for profile, expected in (ADOBE_RGB, ["color_profile"]), (SRGB, []), (SRGB[:200], []):
+        data = by_pillow(photo(), format, icc_profile=profile)
+        assert warned(read_header(io.BytesIO(data))) == expected
+        assert warned(read_header(data, as_mask=True)) == []
+
+
+def test_a_profile_in_several_jpeg_segments_is_joined():
+    data = by_pillow(photo(), "JPEG", icc_profile=ADOBE_RGB + bytes(150_000))
+    assert warned(read(data)[0]) == ["color_profile"]
+
+
+def test_wide_primaries_given_by_their_code_are_warned_of():
+    assert warned(read(imagecodecs.avif_encode(photo(), primaries=9, speed=10))[0]) == ["color_profile"]
+
+
+def test_real_files_give_the_warnings_that_are_due(corpus):
+    def kinds(pattern):
+        return {tuple(warned(read_header(path.read_bytes()))) for path in (corpus / "data").glob(pattern)}
+
+    assert kinds("icc/*") == {("color_profile",)}
+    assert kinds("stacks/*z-series*") == kinds("stacks/stardist/*3d.tif") == {("extra_pages",)}
+    for pattern in "large/dji*", "formats/jpeg/ultra-hdr.jpg", "formats/geotiff/*", "slides/*.svs":
+        assert kinds(pattern) == {()}, pattern
+
+
+def test_an_orientation_only_in_xmp_is_warned_of():
+    data = by_pillow(photo(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>')
+    assert Image.open(io.BytesIO(data)).getexif()[274] == 6
+    assert warned(read(data)[0]) == ["xmp_orientation"]
+
+
+@pytest.mark.parametrize(
+    ("shape", "expected"),
+    [
+        *[(shape, ["channels_first"]) for shape in [(4, 128, 128), (1, 40, 60), (13, 20, 24), (200, 32, 32)]],
+        *[(shape, []) for shape in [(128, 128, 4), (3, 128), (8, 8, 200), (40, 60, 103), (2, 9, 3)]],
+    ],
+    ids=str,
+)
+def test_an_array_that_looks_channels_first_is_warned_of(shape, expected):
+    assert warned(read(by_numpy(np.zeros(shape, np.uint8)))[0]) == expected
+
+
+@pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000"])
+def test_alpha_is_what_the_file_calls_so(format):
+    assert read(by_pillow(photo(channels=4), format))[0].alpha_channel == 3
+    assert read(by_pillow(photo(), format))[0].alpha_channel is None
+
+
+def test_other_fourth_channels_are_not_alpha():
+    infrared = by_tifffile(photo(channels=4), photometric="rgb", extrasamples=["unspecified"])
+    for data in (
+        infrared,
+        by_numpy(photo(channels=4)),
+        imagecodecs.jpeg2k_encode(photo(channels=4), codecformat="j2k"),
+    ):
+        assert read(data)[0].alpha_channel is None
+
+
+def test_tiff_colours_and_nodata_that_are_not_converted_are_warned_of():
+    lab = by_tifffile(photo(channels=4), photometric="cielab", extrasamples=["unassalpha"])
+    assert warned(read(lab)[0]) == ["unconverted_colors"]
+    classes = by_tifffile(
+        photo()[..., 0], colormap=np.zeros((3, 256), "u2"), extratags=[(42113, "s", 0, "0")]
+    )
+    assert warned(read(classes)[0]) == ["lost_nodata"]
+    assert warned(read(classes, as_mask=True)[0]) == []
+
+
+def claiming(format, side):
+    """A small file whose header has been changed to say that it is `side` pixels square."""
+    if format == "TIFF":
+        return by_tifffile(
+            iter([zlib.compress(bytes(99))]),
+            shape=(side, side),
+            dtype="u1",
+            rowsperstrip=side,
+            compression="zlib",
+        )
+    if format == "PPM":
+        return b"P6 %d %d 255\n" % (side, side) + bytes(99)
+    data = by_pillow(photo(17, 19), format.removesuffix(" progressive"), progressive="progressive" in format)
+    code = {"PNG": ">II", "BMP": "<II", "GIF": "<HH"}.get(format, ">HH")
+    old = struct.pack(code, *((17, 19) if "JPEG" in format else (19, 17)))
+    data = data.replace(old, struct.pack(code, side, side), 2 if format == "GIF" else 1)
+    return data[:29] + zlib.crc32(data[12:29]).to_bytes(4) + data[33:] if format == "PNG" else data
+
+
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
+@pytest.mark.parametrize("format", ["JPEG", "JPEG progressive", "PNG", "GIF", "BMP", "TIFF", "PPM"])
+def test_a_small_file_that_claims_a_huge_image_is_refused_at_once(format):
+    file = ImageFile(claiming(format, 16_000))
+    tracemalloc.start()
+    for attempt in file.pixels, lambda: file.check_size(2**30):
+        with pytest.raises(InputError, match="bytes cannot hold 16000x16000 pixels"):
+            attempt()
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1 << 20
+
+
+@pytest.mark.parametrize(
+    ("format", "options"),
+    [
+        ("JPEG", {"optimize": True}),
+        ("JPEG", {"progressive": True}),
+        ("PNG", {"optimize": True}),
+        ("GIF", {}),
+        *[
+            ("TIFF", {"compression": name, "strip_size": 1 << 30})
+            for name in ("tiff_lzw", "jpeg", "packbits")
+        ],
+    ],
+)
+def test_a_blank_image_is_not_taken_for_a_false_claim(format, options):
+    assert not read(by_pillow(np.zeros((2000, 2000), np.uint8), format, **options))[1].any()

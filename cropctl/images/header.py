@@ -1,7 +1,6 @@
 """What a file tells about its image before any pixel is decoded, and what each format's reader must offer."""
 
 import struct
-from dataclasses import dataclass
 from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
@@ -34,8 +33,7 @@ class ReadOptions(NamedTuple):
     validity: bool = False  # read the file's mask of valid pixels, as 0 and 255, in place of its image
 
 
-@dataclass(frozen=True)
-class Header:
+class Header(NamedTuple):
     """Describes the array that decoding will give. That array is as stored, not yet turned upright."""
 
     format: str

@@ -3,7 +3,6 @@
 import pkgutil
 import re
 from collections.abc import Callable
-from dataclasses import replace
 from functools import cache
 from typing import TYPE_CHECKING, BinaryIO
 
@@ -37,7 +36,7 @@ class ImageFile:
         self.header = self._reader.header
         if self.header.warnings and options.get("as_mask"):  # class ids are not colours
             kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
-            self.header = replace(self.header, warnings=kinds)
+            self.header = self.header._replace(warnings=kinds)
         self.can_shrink = self.header.can_shrink
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape

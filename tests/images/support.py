@@ -3,7 +3,6 @@
 import hashlib
 import io
 import json
-from dataclasses import replace
 
 import numpy as np
 import rasterio
@@ -91,7 +90,7 @@ def warned(header):
 
 
 def comparable(header):
-    return replace(header, nodata=repr(header.nodata))  # NaN differs from itself
+    return header._replace(nodata=repr(header.nodata))  # NaN differs from itself
 
 
 def same_bits(a, b):

@@ -186,7 +186,6 @@ def test_real_slides_equal_openslides_reading(corpus):
 
 @pytest.mark.parametrize("kind", ["imagej", "ome"])
 def test_one_plane_with_its_stacks_description_is_one_image(kind):
-    data = by_pillow(Image.open(io.BytesIO(stack(PLANES, "CYX", **{kind: True}))), "TIFF")
-    assert tifffile.TiffFile(io.BytesIO(data)).pages.first.description
-    header, pixels = read(data)
+    description = tifffile.TiffFile(io.BytesIO(stack(PLANES, "CYX", **{kind: True}))).pages.first.description
+    header, pixels = read(by_pillow(PLANES[0], "TIFF", description=description))
     assert same_bits(pixels[..., 0], PLANES[0]) and header.warnings == ()

@@ -6,6 +6,7 @@ from typing import NamedTuple
 from cropctl.core.types import DType, Record, Shape
 from cropctl.core.values import number
 from cropctl.geometry.provenance import Fill
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 
 Payload = bytes | Path  # a path where it is too large to wait in memory
@@ -14,12 +15,14 @@ Payload = bytes | Path  # a path where it is too large to wait in memory
 class RasterMeta(NamedTuple):
     """What is known of a picture besides its pixels. Receipts keep it as `looks`, for later runs."""
 
-    is_tiff: bool = False
+    is_tiff: bool = False  # or it has a georeference, which only a TIFF can hold
     is_mask: bool = False
     palette: bytes | None = None
     geo: Geo | None = None  # of the upright original
     nodata: float | None = None
     fill: Fill | None = None  # what a mask is padded with
+    channels: ChannelMeta = ChannelMeta()
+    has_validity: bool = False  # whether its file holds a mask of the valid pixels
 
     def to_record(self) -> Record:
         record = {
@@ -29,6 +32,8 @@ class RasterMeta(NamedTuple):
             "geo": self.geo and self.geo.to_record(),
             "nodata": None if self.nodata is None else repr(self.nodata),  # JSON has no NaN
             "fill": self.fill and [repr(value) for value in self.fill],
+            "has_validity": self.has_validity or None,
+            **self.channels.to_record(),
         }
         return {key: value for key, value in record.items() if value is not None}
 
@@ -41,6 +46,8 @@ class RasterMeta(NamedTuple):
             Geo.from_record(record["geo"]) if "geo" in record else None,
             number(record["nodata"]) if "nodata" in record else None,
             tuple(map(number, record["fill"])) if "fill" in record else None,
+            ChannelMeta.from_record(record),
+            "has_validity" in record,
         )
 
 

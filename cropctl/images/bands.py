@@ -1,8 +1,8 @@
 """What a file says about each of its channels, and the XML in which GDAL stores that in a TIFF."""
 
 import math
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 GDAL_METADATA = 42112  # the TIFF tag
 
@@ -31,6 +31,23 @@ class ChannelMeta(NamedTuple):
     alpha: int | None = None  # the channel that the file calls alpha
     premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
     bands: tuple[Band, ...] = ()  # one for each channel, or none
+
+    def to_record(self) -> dict[str, Any]:
+        """Returns the keys for a receipt, without those that say nothing."""
+        bands = [
+            {k: v for k, v in band._asdict().items() if v != Band._field_defaults[k]} for band in self.bands
+        ]
+        record = {
+            "alpha_channel": self.alpha,
+            "premultiplied": self.premultiplied or None,
+            "bands": bands or None,
+        }
+        return {key: value for key, value in record.items() if value is not None}
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "ChannelMeta":
+        alpha = record.get("alpha_channel", record.get("geo", {}).get("alpha_channel"))  # where it once was
+        return cls(alpha, "premultiplied" in record, tuple(Band(**band) for band in record.get("bands", ())))
 
 
 def with_gdal_metadata(bands: Sequence[Band], xml: str) -> list[Band]:

@@ -21,6 +21,11 @@ LOST_GEOREFERENCE = WarningKind(
     "a georeference by RPCs or GML is not read, so the samples have none; "
     "make a GeoTIFF first, as `gdalwarp IMAGE OUT.tif` does",
 )
+BAD_WORLD_FILE = WarningKind(
+    "bad_world_file",
+    "an image's world file does not hold a transform of six numbers, so the samples have no georeference; "
+    "correct it or remove it",
+)
 
 Numbers = tuple[float, ...]
 
@@ -34,7 +39,6 @@ class Geo:
     keys: tuple[int, ...] = ()
     key_numbers: Numbers = ()
     key_text: str = ""  # bytes as Latin-1, because keys point into it by offset
-    alpha_channel: int | None = None  # GIS programs show only the ground that this channel marks
 
     def placed(self, placement: Placement) -> "Geo":
         """Returns the georeference of a sample, given where `placement` puts it in this image."""
@@ -63,6 +67,7 @@ class Geo:
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Geo":
         values: dict[str, Any] = {k: tuple(v) if isinstance(v, list) else v for k, v in record.items()}
+        values.pop("alpha_channel", None)  # older receipts have it here
         return cls(**values)
 
     @classmethod
@@ -86,6 +91,20 @@ class Geo:
         key_numbers = tuple(number if math.isfinite(number) else 0.0 for number in numbers[KEY_NUMBERS])
         key_text = text.rstrip(b"\0").decode("latin-1")
         return cls(matrix, () if matrix else points, keys, key_numbers, key_text)
+
+    def with_world_file(self, content: bytes) -> "Geo | None":
+        """Returns this CRS with the transform that a world file gives, or None if it gives none."""
+        try:
+            # Some writers follow their locale, and have a decimal comma.
+            words = content.decode("utf-8-sig").replace(",", ".").split()
+            across, y_across, x_down, down, x, y = _finite(tuple(map(float, words[:6])))
+        except ValueError:
+            return None
+        if across * down == x_down * y_across:
+            return None
+        if not self.pixel_is_point:  # a world file gives the centre of the first pixel, not its corner
+            x, y = x - (across + x_down) / 2, y - (y_across + down) / 2
+        return replace(self, matrix=(across, x_down, 0.0, x, y_across, down, 0.0, y, *(0.0,) * 7, 1.0))
 
     def to_tags(self) -> dict[int, Numbers | bytes]:
         """Returns the TIFF tags that hold this georeference, by their codes."""

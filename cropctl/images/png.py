@@ -9,6 +9,7 @@ from isal import igzip_lib, isal_zlib
 
 from cropctl.core.types import Array
 from cropctl.core.warnings import WarningKind
+from cropctl.errors import MachineError, machine_fault
 from cropctl.images.colors import coded_color_warnings, profile_warnings
 from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, exif_orientation, last_if
 from cropctl.images.source import ByteSource
@@ -64,8 +65,6 @@ class PngReader:
         stream = self._compressed_rows()
         if self._bits < 8 or self._interlace or self._color_chunks:
             return self._by_libpng(stream)
-        from cropctl.kernels.png import unfilter_rows
-
         height, width, channels = self.header.shape
         pixel_bytes = channels * self._bits // 8
         size = height * (1 + width * pixel_bytes)
@@ -74,7 +73,17 @@ class PngReader:
         filtered = inflater.decompress(stream, size + 1)
         if len(filtered) != size or not inflater.eof:
             return self._by_libpng(stream)  # it forgives surplus data, and refuses too little
-        rows = unfilter_rows(filtered, height, pixel_bytes)
+        try:
+            from cropctl.kernels.png import unfilter_rows
+
+            rows = unfilter_rows(filtered, height, pixel_bytes)
+        except ValueError:
+            return self._by_libpng(stream)  # which says whether the file is at fault
+        except Exception as error:
+            raise machine_fault(error) or MachineError(
+                f"this machine cannot compile or load the PNG kernel ({type(error).__name__}: {error}); "
+                "set NUMBA_CACHE_DIR to an empty, writable folder, or install cropctl again"
+            ) from error
         samples = rows if self._bits == 8 else rows.view(">u2").astype(UINT16)
         return samples.reshape(height, width, channels)
 

@@ -37,7 +37,6 @@ class ImageFile:
         if self.header.warnings and options.get("as_mask"):  # class ids are not colours
             kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
             self.header = self.header._replace(warnings=kinds)
-        self.can_shrink = self.header.can_shrink
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape
             raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels); remove it")
@@ -62,7 +61,7 @@ class ImageFile:
     def pixels(self, shrink: int = 1) -> Array:
         """Decodes the image into (height, width, channels). The array may be read-only.
 
-        If `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
+        If its header says `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
         """
         height, width, channels = self.header.shape
         self._check_length()

@@ -7,7 +7,7 @@ from contextvars import ContextVar
 from types import TracebackType
 from typing import IO, BinaryIO, cast
 
-from cropctl.errors import CropctlError, InputError
+from cropctl.errors import CropctlError, InputError, machine_fault
 
 READ_AHEAD = 4096  # most headers fit, so most files are read once
 
@@ -98,8 +98,8 @@ class DecodingErrors:
             raise self._source.failure from None
         if not isinstance(error, Exception) or isinstance(error, CropctlError):
             return
-        if _OUT_OF_MEMORY.search(str(error)):
-            raise MemoryError(str(error)) from error
+        if fault := machine_fault(MemoryError() if _OUT_OF_MEMORY.search(str(error)) else error):
+            raise fault from error
         if not is_machine_fault(error):
             state = "truncated" if isinstance(error, EOFError) else "corrupt"
             cause = " ".join(str(error).split())[:200] or type(error).__name__
@@ -110,7 +110,7 @@ class DecodingErrors:
 
 def is_machine_fault(error: Exception) -> bool:
     """Whether a reader failed for want of memory, threads or a library, and not because of its file."""
-    return isinstance(error, MemoryError | ImportError) or bool(_OUT_OF_MEMORY.search(str(error)))
+    return bool(isinstance(error, ImportError) or machine_fault(error) or _OUT_OF_MEMORY.search(str(error)))
 
 
 class _SourceFile(io.RawIOBase):

@@ -141,7 +141,7 @@ def write_large(
         tiff_writing.write_bands(file, shape, dtype, bands, tags, valid, map)
 
 
-def conversion_advice(codec: Codec, channels: int, dtype: DType) -> str:
+def conversion_advice(codec: Codec, channels: int, dtype: DType, *, to_uint8: bool = False) -> str:
     """Says which steps would turn such pixels into ones that the codec holds."""
     _, dtypes, channel_counts, _ = _LIMITS[codec]
     brightest = np.iinfo(dtype).max if dtype.kind in "iu" else 1
@@ -151,15 +151,17 @@ def conversion_advice(codec: Codec, channels: int, dtype: DType) -> str:
     elif channels not in channel_counts:
         keys += ["color: rgb", f"background: {brightest}"] if channels in (2, 4) else ["color: rgb"]
         note = " (without `background` if the last channel is not alpha)" if channels in (2, 4) else ""
-    if dtype not in dtypes:
+    if dtype not in dtypes or (to_uint8 and dtype != np.uint8):
         keys += [f"scale: 255/{brightest}".removesuffix("/1"), "dtype: uint8"]
         note += f" for values from 0 to {brightest}"
     steps = [step for step in (crop, keys and f"`convert: {{{', '.join(keys)}}}`") if step]
     return f"add the step{'s' * (len(steps) > 1)} {' and '.join(steps)}{note}"
 
 
-def _holds(codec: Codec, channels: int, dtype: DType) -> bool:
-    return channels in _LIMITS[codec].channels and dtype in _LIMITS[codec].dtypes
+def lossless_codec(channels: int, dtype: DType) -> Codec:
+    """Returns the commonest codec that holds such pixels as they are."""
+    limits = ((codec, _LIMITS[codec]) for codec in _LOSSLESS)
+    return next((codec for codec, own in limits if channels in own.channels and dtype in own.dtypes), "npy")
 
 
 def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:
@@ -180,10 +182,9 @@ def _obstacle(codec: Codec, shape: tuple[int, ...], dtype: DType) -> str | None:
             else []
         )
         faults += [f"{dtype} pixels"] if dtype not in dtypes else []
-        lossless = next((c for c in _LOSSLESS if _holds(c, channels, dtype)), "npy")
         return (
             f"has {' of '.join(faults)}, which {name} cannot hold; "
-            f"{conversion_advice(codec, channels, dtype)}, or set `encode: {lossless}`"
+            f"{conversion_advice(codec, channels, dtype)}, or set `encode: {lossless_codec(channels, dtype)}`"
         )
     if not (0 < height <= side and 0 < width <= side):
         return (

@@ -166,4 +166,4 @@ def _argmax(layer: Layer, covered: Recipe | None, fill: Fill | None) -> Layer:
         raise ParameterError("`argmax` needs one channel a class, but there is only one; leave it out")
     dtype = np.min_scalar_type(channels - 1)
     stage = Argmax((height, width, 1), dtype, layer.recipe, covered, fill_values(fill or 0, dtype, 1))
-    return Layer(layer.picture._replace(is_mask=True), Recipe.of(stage))
+    return Layer(layer.picture._replace(is_mask=True, first_channel=None), Recipe.of(stage))

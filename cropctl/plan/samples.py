@@ -31,6 +31,10 @@ class Picture(NamedTuple):
     windowed: bool = False  # it is too large to decode whole
     may_shrink: bool = False  # a JPEG under `decode: fast`
     alpha_channel: int | None = None  # only if its file calls a channel so
+    # The steps note here what has become of the file's channels.
+    first_channel: int | None = 0  # the file's channel that is now the first; None once they are mixed
+    keeps_units: bool = True
+    assumes_alpha: bool = False  # a step took a channel for alpha that is not known to be one
 
     @property
     def upright_size(self) -> Size:
@@ -87,10 +91,19 @@ class Layer(NamedTuple):
                 kept, alpha = range(window.start, window.start + window.length), recipe.alpha_channel
                 alpha = kept.index(alpha) if alpha is not None and alpha in kept and len(kept) > 1 else None
                 recipe = recipes.moved(recipe, {2: window})._replace(alpha_channel=alpha)
+                if picture.first_channel is not None:
+                    picture = picture._replace(first_channel=picture.first_channel + window.start)
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
             case PixelFunction():
+                channels = recipe.shape[2]
+                assumes_alpha = operation.reads_alpha(channels) and recipe.alpha_channel != channels - 1
+                picture = picture._replace(
+                    first_channel=picture.first_channel if operation.keeps_channels(channels) else None,
+                    keeps_units=picture.keeps_units and operation.keeps_units(),
+                    assumes_alpha=picture.assumes_alpha or assumes_alpha,
+                )
                 recipe = recipes.computed(recipe, operation)
             case _:
                 raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")

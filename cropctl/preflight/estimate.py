@@ -51,6 +51,7 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
         places = counted.total
         if worker.job.carries_objects:
             opened = worker.open(source)
+            count_opened(opened)  # for its warnings
         opened.check_stored_files()
         layouts = list(_layouts(opened))
     except InputError as error:

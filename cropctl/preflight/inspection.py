@@ -15,7 +15,7 @@ from cropctl.job.executors import Executors
 from cropctl.preflight.image_stats import ImageStats
 from cropctl.preflight.moments import Moments, added, moments_of
 from cropctl.sources.finding import find_sources
-from cropctl.sources.pictures import PictureFile, bytes_in, open_picture
+from cropctl.sources.pictures import PictureFile, bytes_in, open_picture, with_world_file
 from cropctl.sources.source import Source
 from cropctl.worker.worker import Worker
 
@@ -52,7 +52,7 @@ def inspect_images(
         for source, (header, moments, failure) in findings:
             if header:
                 stats.add(header, source.files["image"].size, moments)
-                for kind in () if source.record else getattr(header, "warnings", ()):
+                for kind in () if source.record else header.warnings:
                     found.warnings.add(kind, found.job.show_source(source))
             else:
                 stats.unreadable[source.name] = failure
@@ -75,6 +75,7 @@ def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
     try:
         file = open_picture(job.roots[ref.root], ref, as_mask=False, for_pixels=deep)
         header, by_window = file.header, file.is_read_by_window(job.config.input.max_pixels)
+        header = with_world_file(header, job.roots[ref.root], source.world_file)
         if not deep:
             return _Finding(header)
         meta = source.metas.get("image")  # a shard cannot hold NoData, but its receipt does

@@ -21,6 +21,7 @@ from cropctl.sources.job import Job
 from cropctl.sources.labelling import read_labels
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
+from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.sources.stamps import job_stamp, source_stamp
 from cropctl.storage import open_folder
@@ -64,6 +65,7 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
         completions = (
             lambda source: grouper.grouped(source, provider.name_of),
             labelling.labelled,
+            find_sidecars(search).attached,
             partial(provider.with_all_files, roles=roles),
         )
         sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps

@@ -11,6 +11,7 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError
+from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
 from cropctl.sources.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within, portable, split_location
@@ -34,6 +35,7 @@ class Inputs(NamedTuple):
     roots: dict[str, Root]  # by the same names
     labels: LabelListing | None
     box_file: tuple[Folder, Entry] | None
+    sidecars: list[Entry]  # beside the images, if their listing does not have them
 
     @property
     def images(self) -> Listing:
@@ -41,7 +43,7 @@ class Inputs(NamedTuple):
 
     def stamp(self, max_pixels: int) -> str:
         """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
-        files = [self.box_file[1]] if self.box_file else []
+        files = [*self.sidecars, *(self.box_file[1:] if self.box_file else ())]
         if self.labels:
             _, name, found = self.labels
             # Without the folders above, so that it is the same wherever the project is put.
@@ -57,7 +59,8 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
             listing = listings[root] = list_location(location, config.output.path, advance)
             if not (listing.count or os.path.isdir(listing.folder.location)):
                 raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
-    return Inputs(listings, _roots(listings), _list_labels(config), _find_box_file(config))
+        sidecars = unlisted_sidecars(listings["images"], config.input.images, config.output.path, advance)
+    return Inputs(listings, _roots(listings), _list_labels(config), _find_box_file(config), sidecars)
 
 
 def folders_read(config: Config) -> dict[str, str]:

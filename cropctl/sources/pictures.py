@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import CropctlError, InputError, machine_fault
+from cropctl.images.geo import BAD_WORLD_FILE, Geo
 from cropctl.images.header import Header
 from cropctl.images.reading import ImageFile, open_raster
 from cropctl.sources.source import FileRef, Root
@@ -45,10 +46,9 @@ class PictureFile:
 
     name: str  # as errors show it
     header: Header
-    can_shrink: bool
     _folder: Folder
     _ref: FileRef
-    _as_mask: bool
+    _options: dict[str, bool]
     _file: ImageFile
     _is_in_memory: bool
 
@@ -65,7 +65,7 @@ class PictureFile:
 
     def pixels(self, shrink: int = 1) -> Array:
         with NamedErrors(self.name):
-            file = self._file if self._is_in_memory else _read_whole(self._folder, self._ref, self._as_mask)
+            file = self._file if self._is_in_memory else _read_whole(self._folder, self._ref, self._options)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
                 raise InputError("changed while it was read; run again")
             return file.pixels(shrink)
@@ -73,28 +73,40 @@ class PictureFile:
     def windows(self, cache_bytes: int) -> "NamedRaster":
         opener = partial(self._folder.open, self._ref.name)
         with NamedErrors(self.name):
-            return NamedRaster(self.name, open_raster(opener, as_mask=self._as_mask, cache_bytes=cache_bytes))
+            return NamedRaster(self.name, open_raster(opener, cache_bytes=cache_bytes, **self._options))
 
 
-def open_picture(root: Root, ref: FileRef, *, as_mask: bool, for_pixels: bool = False) -> PictureFile:
-    """Reads a picture's header. With `for_pixels`, a small file is read whole, to save opening it twice."""
+def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **options: bool) -> PictureFile:
+    """Reads a picture's header. With `for_pixels`, a small file is read whole, to save opening it twice.
+
+    The other options are the fields of `ReadOptions`.
+    """
     name = root.show(ref.name)
     read_whole = bool(ref.slot) or (for_pixels and ref.size <= READ_AT_ONCE_BYTES)
     with NamedErrors(name):
         if read_whole:
-            file = _read_whole(root.folder, ref, as_mask)
+            file = _read_whole(root.folder, ref, options)
         else:
             with root.folder.open(ref.name) as opened:
-                file = ImageFile(opened, as_mask=as_mask)
-    return PictureFile(name, file.header, file.can_shrink, root.folder, ref, as_mask, file, read_whole)
+                file = ImageFile(opened, **options)
+    return PictureFile(name, file.header, root.folder, ref, options, file, read_whole)
+
+
+def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
+    """Adds a world file's transform to a header. As in GDAL, one that is in the image itself wins."""
+    if not ref or (header.geo and header.geo.is_placed):
+        return header
+    with NamedErrors(root.show(ref.name)):
+        geo = (header.geo or Geo()).with_world_file(root.folder.read(ref.name))
+    return header._replace(geo=geo) if geo else header._replace(warnings=(*header.warnings, BAD_WORLD_FILE))
 
 
 def read_bytes(folder: Folder, ref: FileRef) -> bytes:
     return read_slot(folder, ref.slot) if ref.slot else folder.read(ref.name)
 
 
-def _read_whole(folder: Folder, ref: FileRef, as_mask: bool) -> ImageFile:
-    return ImageFile(read_bytes(folder, ref), as_mask=as_mask)
+def _read_whole(folder: Folder, ref: FileRef, options: dict[str, bool]) -> ImageFile:
+    return ImageFile(read_bytes(folder, ref), **options)
 
 
 class NamedRaster:

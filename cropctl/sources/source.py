@@ -61,6 +61,7 @@ class Source(NamedTuple):
     tiles: tuple[StoredTile, ...] = ()  # in place of `files` and `record`, for `untile`
     metas: Mapping[Role, RasterMeta] = {}  # from that earlier run
     extras: Mapping[str, FileRef] = {}  # the other members of its tar, by extension
+    world_file: FileRef | None = None
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None

@@ -46,7 +46,8 @@ def source_stamp(source: Source, labels: object) -> str:
     parts = [(_files(part.files), part.record) for part in source.parts]
     metas = {role: meta.to_record() for role, meta in source.metas.items()}
     given = source.name, source.split, source.class_id, source.problem
-    return _hash(parts, metas, _files(source.extras), given, labels)
+    others = {**source.extras, "": source.world_file} if source.world_file else source.extras
+    return _hash(parts, metas, _files(others), given, labels)
 
 
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:

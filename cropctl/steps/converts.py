@@ -84,6 +84,15 @@ class Convert(Step, PixelFunction):
             return None
         return 3 if self.color else alpha_channel
 
+    def keeps_channels(self, channels: int) -> bool:
+        return not self.color or CHANNELS[self.color] in (channels, channels - 1)
+
+    def keeps_units(self) -> bool:
+        return not (self.normalises or self.background)
+
+    def reads_alpha(self, channels: int) -> bool:
+        return channels in (2, 4) and bool(self.background or self.color == "rgba")
+
     def changes(self, channels: int, dtype: DType) -> bool:
         return self.result(channels, dtype) != (channels, dtype) or bool(self.normalises or self.background)
 

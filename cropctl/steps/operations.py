@@ -51,6 +51,18 @@ class PixelFunction(ABC):
         """Which channel of the result is alpha, given which one of the input is. By default none."""
         return None
 
+    def keeps_channels(self, channels: int) -> bool:
+        """Whether each channel of the result comes from the same one of the input, and keeps its name."""
+        return False
+
+    def keeps_units(self) -> bool:
+        """Whether those channels also keep their values, so that a band's scale and offset still apply."""
+        return False
+
+    def reads_alpha(self, channels: int) -> bool:
+        """Whether it takes the last of so many channels for alpha."""
+        return False
+
     def changes(self, channels: int, dtype: DType) -> bool:
         """Whether such an image can change at all. If not, the function is not run."""
         return True

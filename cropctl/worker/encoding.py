@@ -2,35 +2,87 @@
 
 import itertools
 import threading
-from dataclasses import replace
+from collections.abc import Iterator
 from pathlib import Path
 
 from cropctl.config.keys import Config
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Role
+from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, Payload, RasterMeta
 from cropctl.errors import InputError, ParameterError
+from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec, extension
-from cropctl.images.writing import choose_codec, encode, write_large
-from cropctl.plan.render import Renderer
+from cropctl.images.writing import choose_codec, conversion_advice, encode, lossless_codec, write_large
+from cropctl.plan.render import Recipe, Renderer, bands_of
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.worker.opening import OpenSource
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
 LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
+_PLAIN = RasterMeta()
+
+LOST_VALIDITY = WarningKind(
+    "lost_validity",
+    "a GeoTIFF's internal mask is lost in samples that are not TIFF, so its invalid pixels pass for data; "
+    "set `encode: tiff`, with a format other than npy",
+)
+PREMULTIPLIED_ALPHA = WarningKind(
+    "premultiplied_alpha",
+    "premultiplied colours are taken for plain ones, which darkens the partly transparent pixels; "
+    "save the images with plain alpha, or set `encode: tiff` and leave out `background`",
+)
+ASSUMED_ALPHA = WarningKind(
+    "assumed_alpha",
+    "`convert` takes the last channel for alpha, although the TIFF does not call it so; "
+    "if it is infrared or the like, use `convert: {color: rgb}` with no `background`",
+)
 
 
 def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
-    """Chooses a codec for each of a sample's pictures. Raises an `InputError` if none can hold one."""
+    """Chooses a codec for each of a sample's pictures, and warns of what is lost on the way to it.
+
+    Raises an `InputError` if no codec can hold a picture.
+    """
     codecs = []
     for layer in sample.layers:
         role = layer.picture.role
+        meta = opened.metas.get(role, _PLAIN)
         try:
-            codecs.append(_codec_for(layer, opened.metas.get(role, RasterMeta()), opened.job.config))
+            codecs.append(codec := _codec_for(layer, meta, opened.job.config))
         except ParameterError as error:
-            name = opened.name if role == "image" else opened.job.show(opened.source.parts[0].files[role])
-            raise InputError(f"{name} {error}") from None
+            raise InputError(f"{_name_of(opened, role)} {error}") from None
+        if meta.has_validity and codec != "tiff":
+            opened.warn(LOST_VALIDITY, _name_of(opened, role))
+        if meta.channels.premultiplied:
+            if layer.picture.assumes_alpha or (codec != "tiff" and channels_after(layer, meta).premultiplied):
+                opened.warn(PREMULTIPLIED_ALPHA, _name_of(opened, role))
+        elif layer.picture.assumes_alpha and meta.is_tiff:  # an .npy file has no way to say what is alpha
+            opened.warn(ASSUMED_ALPHA, _name_of(opened, role))
     return codecs
+
+
+def channels_after(layer: Layer, meta: RasterMeta) -> ChannelMeta:
+    """Returns what still holds of a file's description of its channels, after the steps."""
+    (picture, recipe), (alpha, premultiplied, bands) = layer, meta.channels
+    if picture.first_channel is None or not (bands or premultiplied):
+        return ChannelMeta(recipe.alpha_channel)
+    kept = range(picture.first_channel, picture.first_channel + recipe.shape[2])
+    premultiplied = premultiplied and alpha in kept[1:]
+    alpha = kept.index(alpha) if premultiplied and alpha else recipe.alpha_channel
+    bands = bands[kept.start : kept.stop]
+    if not picture.keeps_units:
+        bands = tuple(Band(band.name, band.color) for band in bands)
+    # A step may have changed which channel is alpha.
+    bands = tuple(
+        band._replace(color="Alpha" if n == alpha else "" if band.color == "Alpha" else band.color)
+        for n, band in enumerate(bands)
+    )
+    return ChannelMeta(alpha, premultiplied, bands if set(bands) != {Band()} else ())
+
+
+def _name_of(opened: OpenSource, role: Role) -> str:
+    return opened.name if role == "image" else opened.job.show(opened.source.parts[0].files[role])
 
 
 def _codec_for(layer: Layer, meta: RasterMeta, config: Config) -> Codec:
@@ -53,7 +105,10 @@ def _codec_for(layer: Layer, meta: RasterMeta, config: Config) -> Codec:
     ):
         codec = writer.large_codec
     if codec == "npy" and writer.cannot_hold_npy:
-        way_out = "set `encode: tiff`" if layer.picture.is_mask else "add a `convert` step to uint8 RGB"
+        way_out = f"set `encode: {lossless_codec(channels, recipe.dtype)}`"
+        if not layer.picture.is_mask and output.encode != "npy":
+            advice = conversion_advice("png", channels, recipe.dtype, to_uint8=True)
+            way_out = f"{advice}, or {way_out}" if recipe.dtype != bool else advice
         raise ParameterError(
             f"has {channels}-channel {recipe.dtype} pixels that would be stored as .npy, which "
             f"{writer.cannot_hold_npy} cannot hold; {way_out}, or choose another format"
@@ -106,29 +161,36 @@ class Encoder:
         self._config, self._renderer, self._spill = config, renderer, spill
 
     def encode(
-        self, layer: Layer, codec: Codec, meta: RasterMeta, geo: Geo | None, pixels: Array | None
+        self,
+        layer: Layer,
+        codec: Codec,
+        meta: RasterMeta,
+        geo: Geo | None,
+        pixels: Array | None,
+        validity: tuple[Renderer, Recipe] | None,
     ) -> EncodedPicture:
         """Renders and encodes one picture. Pass its `pixels` if they have been rendered already."""
         output, recipe = self._config.output, layer.recipe
         # In shards a mask is gray: their readers would turn a palette's indices into colours.
         palette = meta.palette if output.writer.has_loose_files and layer.picture.is_mask else None
-        if geo and (layer.picture.is_mask or recipe.shape[2] != layer.picture.shape[2]):
-            geo = replace(geo, alpha_channel=None)
         if (codec == "tiff" or codec == "npy") and is_streamed(layer, codec, self._config):
-            height = recipe.shape[0]
-            rows = (slice(top, min(top + BAND_ROWS, height)) for top in range(0, height, BAND_ROWS))
-            bands = (self._renderer.render(recipe, band) for band in rows)
             with (path := self._spill.new_path()).open("xb") as file:
                 write_large(
-                    file, recipe.shape, recipe.dtype, bands, codec,
-                    palette=palette, geo=geo, nodata=recipe.nodata, map=self._renderer.map,
+                    file, recipe.shape, recipe.dtype, _bands(self._renderer, recipe), codec,
+                    palette=palette, geo=geo, nodata=recipe.nodata, channels=meta.channels,
+                    valid=_bands(*validity) if validity else None, map=self._renderer.map,
                 )  # fmt: skip
             return EncodedPicture(path, extension(codec), recipe.shape, recipe.dtype)
 
         pixels = self._renderer.render(recipe) if pixels is None else pixels
-        if palette and len(palette) < 768 and pixels.max() >= len(palette) // 3:
-            palette = palette.ljust(768, b"\0")  # for a fill, such as 255, that has no colour
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
-        data = encode(pixels, codec, quality=output.quality, palette=palette, geo=geo, nodata=recipe.nodata)
+        data = encode(
+            pixels, codec, quality=output.quality, palette=palette, geo=geo, nodata=recipe.nodata,
+            channels=meta.channels, valid=validity[0].render(validity[1]) if validity else None,
+        )  # fmt: skip
         return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)
+
+
+def _bands(renderer: Renderer, recipe: Recipe) -> Iterator[Array]:
+    return (renderer.render(recipe, rows) for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS))

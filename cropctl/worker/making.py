@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Sequence
+from contextlib import ExitStack
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
@@ -16,9 +17,17 @@ from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.sources.pictures import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
-from cropctl.worker.encoding import STREAMED_BYTES, Encoder, SpillBuffer, codecs_for, is_streamed
+from cropctl.worker.encoding import (
+    STREAMED_BYTES,
+    Encoder,
+    SpillBuffer,
+    channels_after,
+    codecs_for,
+    is_streamed,
+)
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.thinning import is_blank, real_part
+from cropctl.worker.validity import plan_validity
 from cropctl.worker.worker import Worker
 
 
@@ -64,9 +73,15 @@ def _make(
     if isinstance(opened, SourceResult):
         return opened
     try:
-        with worker.budget.claim(_bytes_needed(opened), worker.pool.check), opened.renderer() as renderer:
+        with (
+            worker.budget.claim(_bytes_needed(opened), worker.pool.check),
+            opened.renderer() as renderer,
+            ExitStack() as open_files,
+        ):
             renderer.map = worker.pool.map
-            return _SampleMaker(worker, opened, renderer, spill, _read_extras(opened)).make(indices)
+            return _SampleMaker(worker, opened, renderer, spill, _read_extras(opened), open_files).make(
+                indices
+            )
     except InputError as error:
         return SourceResult([], {}, Tally(), str(error))
 
@@ -95,10 +110,16 @@ class _SampleMaker:
         renderer: Renderer,
         spill: SpillBuffer,
         extras: dict[str, bytes],
+        open_files: ExitStack,
     ) -> None:
         self._worker, self._job, self._opened, self._renderer = worker, worker.job, opened, renderer
         self._encoder, self._extras = Encoder(worker.job.config, renderer, spill), extras
         self._metas = self._metas_after_steps()
+        self._validity = {
+            role: plan_validity(opened, role, worker.planner, open_files)
+            for role, meta in self._metas.items()
+            if meta.has_validity
+        }
         text = extras.get(CLASS_MEMBER, b"").strip()
         self._tar_class = int(text) if text.isdigit() and len(text) < 19 else None  # what an int64 holds
         self._class_id = self._tar_class if opened.source.class_id is None else opened.source.class_id
@@ -122,12 +143,17 @@ class _SampleMaker:
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""
         metas, sample = {}, self._opened.plan.samples[0]
-        for picture, recipe in sample.layers:
+        for position, layer in enumerate(sample.layers):
+            picture, recipe = layer
             meta = self._opened.metas.get(picture.role, RasterMeta())
             if meta.geo and sample.magnification > 1:
                 meta = meta._replace(geo=meta.geo.magnified(sample.magnification))
             if meta.is_mask != picture.is_mask or meta.nodata is not recipe.nodata:
                 meta = meta._replace(is_mask=picture.is_mask, nodata=recipe.nodata)
+            if (channels := channels_after(layer, meta)) != meta.channels:
+                meta = meta._replace(channels=channels)
+            if meta.has_validity and codecs_for(self._opened, sample)[position] != "tiff":
+                meta = meta._replace(has_validity=False)
             metas[picture.role] = meta
         return metas
 
@@ -156,7 +182,11 @@ class _SampleMaker:
         for layer, codec in zip(sample.layers, codecs, strict=True):
             role = layer.picture.role
             geo = self._geo(layer, provenance) if codec == "tiff" else None
-            pictures[role] = self._encoder.encode(layer, codec, self._metas[role], geo, rendered.get(role))
+            mask = self._validity.get(role)
+            validity = mask and (mask.renderer, mask.recipes[index])
+            pictures[role] = self._encoder.encode(
+                layer, codec, self._metas[role], geo, rendered.get(role), validity
+            )
         self._worker.advance(1)
         extras = self._extras
         if CLASS_MEMBER in extras and class_id not in (None, self._tar_class):  # the job has its own classes

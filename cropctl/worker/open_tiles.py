@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import replace
 
 import numpy as np
 
@@ -30,9 +29,8 @@ class OpenTiles(OpenSource):
     def _read_inputs(self) -> list[PlanInput]:
         if predictions := self.job.predictions:
             tiles = self.metas.get("image", RasterMeta())
-            geo = tiles.geo and replace(tiles.geo, alpha_channel=None)
             self.metas = {
-                "image": RasterMeta(tiles.is_tiff, bool(predictions.palette), predictions.palette, geo)
+                "image": RasterMeta(tiles.is_tiff, bool(predictions.palette), predictions.palette, tiles.geo)
             }
         return [self._input(number, tile) for number, tile in enumerate(self.source.tiles)]
 

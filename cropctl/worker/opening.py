@@ -13,11 +13,19 @@ from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Fill, Provenance
+from cropctl.images.bands import ChannelMeta
 from cropctl.plan import Plan, Planner
 from cropctl.plan.render import Loaded, Renderer
 from cropctl.plan.samples import Picture, PlanInput, SamplePlan
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import WHOLE_BYTES, NamedErrors, PictureFile, bytes_in, open_picture
+from cropctl.sources.pictures import (
+    WHOLE_BYTES,
+    NamedErrors,
+    PictureFile,
+    bytes_in,
+    open_picture,
+    with_world_file,
+)
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
 from cropctl.steps.turns import turn
@@ -112,9 +120,9 @@ class OpenSource(ABC):
                 if not now or now.version != ref.version or not (ref.slot or now.size == ref.size):
                     raise InputError("changed during the run; run again")
 
-    def planned_by(self, planner: Planner) -> Plan:
+    def planned_by(self, planner: Planner, inputs: Sequence[PlanInput] = ()) -> Plan:
         try:
-            return planner.plan(self.inputs, self.key_prefix, self._boxes)
+            return planner.plan(inputs or self.inputs, self.key_prefix, self._boxes)
         except ParameterError as error:
             raise InputError(f"{self.name}: {error}") from None
 
@@ -147,20 +155,31 @@ class OpenSource(ABC):
         open_files.callback(windows.close)
         return windows
 
+    def load_validity(self, open_files: ExitStack, number: int, role: Role) -> Array | Raster | None:
+        """Loads the internal mask of one part's picture, as 0 and 255. Returns None if it has none."""
+        if not self._open(number, role, for_pixels=False).header.has_validity:
+            return None
+        file = self._open(number, role, for_pixels=False, validity=True)
+        if not file.is_read_by_window(self.job.config.input.max_pixels):
+            return file.pixels()
+        windows = file.windows(CACHED_ROWS[-1] * file.header.shape[1])
+        open_files.callback(windows.close)
+        return windows
+
     def _cache_bytes(self, picture: Picture) -> int:
         placement = self.plan.samples[0].provenance.placement
         low, high = placement[placement.transposed].source_interval
         rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
 
-    def _open(self, number: int, role: Role, as_mask: bool, for_pixels: bool) -> PictureFile:
+    def _open(self, number: int, role: Role, *, for_pixels: bool, **options: bool) -> PictureFile:
         part = self.source.parts[number]
         ref = part.files[role]
         root = self.job.roots[ref.root]
         if ref.slot:  # errors must say which of the shard's samples it is
             key = part.record["key"] if part.record else self.source.key
             root = root._replace(label=f"{key} in {root.label}")
-        return open_picture(root, ref, as_mask=as_mask, for_pixels=for_pixels)
+        return open_picture(root, ref, for_pixels=for_pixels, **options)
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
         """Describes a picture from its receipt, without opening it."""
@@ -168,7 +187,10 @@ class OpenSource(ABC):
         shape, dtype = ref.expected
         meta, fill = self.metas.get(role) or RasterMeta(), self._mask_fill() if role == "mask" else None
         is_mask = role == "mask" or meta.is_mask
-        return Picture(role, shape, np.dtype(dtype), nodata=meta.nodata, is_mask=is_mask, fill=fill)
+        alpha = _plain_alpha(meta)
+        return Picture(
+            role, shape, np.dtype(dtype), nodata=meta.nodata, is_mask=is_mask, fill=fill, alpha_channel=alpha
+        )
 
     def _windowed_if_large(self, number: int, picture: Picture) -> Picture:
         """Opens a large stored picture now, since only its header says whether it can be read by window."""
@@ -182,10 +204,16 @@ class OpenSource(ABC):
 
     def _open_stored(self, number: int, picture: Picture, for_pixels: bool = True) -> PictureFile:
         """Opens a picture that was described from its receipt, and checks that it is as described."""
-        file = self._open(number, picture.role, picture.is_mask, for_pixels)
+        predicted = bool(self.job.predictions)  # logits may have a page for each class
+        file = self._open(
+            number, picture.role, for_pixels=for_pixels, as_mask=picture.is_mask, stack_pages=predicted
+        )
         if (file.header.shape, file.header.dtype) != (picture.shape, picture.dtype):
             found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
             raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
+        for kind in file.header.warnings if predicted else ():
+            if kind.name != "channels_first":  # it has its tile's size, which settles that
+                self.warn(kind, file.name)
         return file
 
     def _mismatch(self, wanted: str) -> str:
@@ -240,14 +268,20 @@ class OpenImage(OpenSource):
 
     def _read_header(self, role: Role) -> Picture:
         given, is_mask = self.job.config.input, role == "mask"
-        file = self._files[0, role] = self._open(0, role, is_mask, self._for_pixels)
+        file = self._files[0, role] = self._open_given(role)
         header, fill = file.header, self._mask_fill() if is_mask else None
+        if role == "image":
+            header = with_world_file(header, self.job.roots["images"], self.source.world_file)
+        for kind in header.warnings:
+            self.warn(kind, file.name)
         orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
         if geo and orientation != 1:
             upright = turn(header.shape, orientation)
             geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
-        self.metas[role] = RasterMeta(
-            header.format == "tiff", is_mask, header.palette, geo, header.nodata, fill
+        is_tiff = header.format == "tiff" or geo is not None
+        channels = ChannelMeta(bands=header.bands) if is_mask else header.channels
+        meta = self.metas[role] = RasterMeta(
+            is_tiff, is_mask, header.palette, geo, header.nodata, fill, channels, header.has_validity
         )
         return Picture(
             role,
@@ -258,8 +292,18 @@ class OpenImage(OpenSource):
             is_mask=is_mask,
             fill=fill,
             windowed=file.is_read_by_window(given.max_pixels),
-            may_shrink=given.decode == "fast" and role == "image" and file.can_shrink,
+            may_shrink=given.decode == "fast" and role == "image" and header.can_shrink,
+            alpha_channel=_plain_alpha(meta),
         )
+
+    def _open_given(self, role: Role) -> PictureFile:
+        """Opens a user's file. A TIFF's pages are its channels if that gives as many as the labels say."""
+        open_file = partial(self._open, 0, role, for_pixels=self._for_pixels, as_mask=role == "mask")
+        file = open_file()
+        if role != "mask" and file.header.warnings and self.job.channels not in (None, file.header.shape[2]):
+            stacked = open_file(stack_pages=True)
+            return stacked if stacked.header.shape[2] == self.job.channels else file
+        return file
 
     def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
         """Loads all at once: before threads share them, and so that a bad mask fails the whole source."""
@@ -268,6 +312,11 @@ class OpenImage(OpenSource):
         loaded = {role: load(picture, shrinks[role]) for role, picture in pictures.items()}
         # `preview` also asks for the image at its full size.
         return lambda s: loaded[s.role] if s.shrink == shrinks[s.role] else load(pictures[s.role], s.shrink)
+
+
+def _plain_alpha(meta: RasterMeta) -> int | None:
+    """The channel by which a resize must weight the colours. Premultiplied ones are weighted already."""
+    return None if meta.channels.premultiplied else meta.channels.alpha
 
 
 def _way_to_fit(picture: Picture, image: Picture) -> str:

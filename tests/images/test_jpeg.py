@@ -33,7 +33,7 @@ def test_deep_and_lossless_files_keep_their_values():
     pixels = noise((9, 9, 1), np.uint16) >> 4
     data = imagecodecs.jpeg8_encode(pixels[..., 0], lossless=True, bitspersample=12)
     assert same_bits(read(data)[1], pixels)
-    assert not ImageFile(data).can_shrink
+    assert not ImageFile(data).header.can_shrink
     with pytest.raises(InputError, match="truncated JPEG"):
         decode(data[:-20])
 
@@ -51,8 +51,8 @@ def test_shrinking_on_load_equals_pillows_draft(factor, damage):
 
 
 def test_other_formats_do_not_shrink():
-    assert ImageFile(by_pillow(photo(), "JPEG")).can_shrink
-    assert not ImageFile(by_pillow(photo(), "PNG")).can_shrink
+    assert ImageFile(by_pillow(photo(), "JPEG")).header.can_shrink
+    assert not ImageFile(by_pillow(photo(), "PNG")).header.can_shrink
 
 
 @pytest.mark.parametrize("mode", ["RGB", "CMYK"])

@@ -109,9 +109,8 @@ class Painter:
         if (kind := (role, channels, pixels.dtype)) not in self._stretches:
             real = [_without_padding(peer, role) for peer in peers if peer.pixels]
             self._stretches[kind] = Stretch.fitting(real, nodata, self._bands)
-        geo = self._opened.metas.get(role, RasterMeta()).geo  # where a fourth band is more often infrared
-        may_be_alpha = pixels.dtype == np.uint8 and not (self._bands or self._job.predictions)
-        has_alpha = may_be_alpha and channels in (2, 4) and (not geo or geo.alpha_channel is not None)
+        has_alpha = pixels.dtype == np.uint8 and not self._bands and channels in (2, 4)
+        has_alpha &= layer.recipe.alpha_channel == channels - 1
         return self._stretches[kind].apply(pixels, nodata, has_alpha)
 
     def _draw_objects(self, picture: Image.Image, sample: SamplePlan) -> None:

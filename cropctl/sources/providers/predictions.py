@@ -64,9 +64,9 @@ def _none_found(first: Source, found: CompanionFolder) -> InputError:
 def _describe(ref: FileRef, root: Root) -> PredictionShape:
     assert ref.expected
     (tile_height, tile_width, _), _ = ref.expected
-    header = open_picture(root, ref, as_mask=True).header
+    header = open_picture(root, ref, as_mask=True, stack_pages=True).header
     if not header.palette:
-        header = open_picture(root, ref, as_mask=False).header
+        header = open_picture(root, ref, stack_pages=True).header
     height, width, channels = header.shape
     scale = height // tile_height
     if (height, width) != (tile_height * scale, tile_width * scale):

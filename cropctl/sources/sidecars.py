@@ -1,0 +1,103 @@
+"""Finds the files beside an image that say where it lies. A world file is read, and the others warned of."""
+
+import re
+from collections.abc import Iterator
+from itertools import chain
+from typing import TYPE_CHECKING
+
+from cropctl.core.names import stem_of
+from cropctl.core.progress import Advance
+from cropctl.core.table import Table
+from cropctl.core.warnings import WarningKind
+from cropctl.errors import machine_fault
+from cropctl.sources.pictures import NamedErrors
+from cropctl.sources.source import FileRef, Source
+from cropctl.storage.folder import Entry
+from cropctl.storage.listing import Listing, list_location
+
+if TYPE_CHECKING:
+    from cropctl.sources.providers.base import Search
+
+UNREAD_SIDECAR = WarningKind(
+    "unread_sidecar",
+    "a CRS, transform, NoData value, band scale or mask in a file beside an image is not read; "
+    "move it into a GeoTIFF, as `gdal_translate IMAGE OUT.tif` does, with `-a_srs FILE.prj` for a .prj",
+)
+
+_ENDINGS = ("w", ".wld", ".prj", ".aux.xml", ".msk", ".tab", ".rpb")
+_GLOB = "*.*[wdjlkbWDJLKB]"  # matches at least those
+# An .aux.xml with none of these holds only statistics, which GIS programs leave beside whatever they open.
+_MATTERS_IN_AUX_XML = re.compile(
+    rb'<(?:SRS|GeoTransform|GCPList|NoDataValue|Scale|Offset|GeodataXform)\b|"RPC"'
+)
+
+
+def unlisted_sidecars(images: Listing, location: str, output: str, advance: Advance) -> list[Entry]:
+    """Finds the sidecars that the listing of one file or of a glob has passed over."""
+    if images.is_one_file:
+        return list(_beside_one_file(images))
+    if images.is_whole_folder or location.endswith("*"):
+        return []
+    folder, slash, _ = location.rpartition("/")
+    listing = list_location(folder + slash + _GLOB, output, advance)
+    return [entry for entry in listing if entry.name.lower().endswith(_ENDINGS)]
+
+
+class Sidecars:
+    """The sidecars of a job's images. `find_sidecars` makes one."""
+
+    def __init__(self, search: "Search", files: Table[Entry]) -> None:
+        self._search, self._files, self._root = search, files, search.inputs.roots["images"]
+
+    def attached(self, source: Source) -> Source:
+        """Returns the source with its world file, and warns of its other sidecars."""
+        if not self._files or source.tiles or source.record or source.files["image"].slot:
+            return source
+        name = source.files["image"].name.lower()
+        world = next(filter(None, map(self._files.get, _world_names(name))), None)
+        for entry in filter(None, map(self._files.get, _other_names(name))):
+            if self._matters(entry.name, has_world_file=bool(world)):
+                self._search.warnings.add(UNREAD_SIDECAR, self._root.show(entry.name))
+        if world and self._search.inputs.images.is_whole_folder:
+            self._search.ignored["files that are not images"] -= 1
+        return source._replace(world_file=FileRef("images", *world)) if world else source
+
+    def _matters(self, name: str, has_world_file: bool) -> bool:
+        if name.lower().endswith(".xml"):
+            with NamedErrors(self._root.show(name)):
+                return bool(_MATTERS_IN_AUX_XML.search(self._root.folder.read(name)))
+        return has_world_file or not name.lower().endswith(".prj")  # alone, a .prj is a shapefile's
+
+
+def find_sidecars(search: "Search") -> Sidecars:
+    files = Table[Entry]()
+    for row in chain(search.inputs.images.rows(), search.inputs.sidecars):
+        if (name := row[0].lower()).endswith(_ENDINGS):
+            files[name] = Entry(*row)
+    return Sidecars(search, files)
+
+
+def _world_names(image: str) -> list[str]:
+    """The names that an image's world file may have, in GDAL's order: a.tfw, a.tifw and a.wld."""
+    stem = stem_of(image)
+    extension = image[len(stem) + 1 :].lower()
+    return [f"{stem}.{extension[:1]}{extension[-1:]}w", f"{stem}.{extension}w", f"{stem}.wld"]
+
+
+def _other_names(image: str) -> list[str]:
+    stem = stem_of(image)
+    return [f"{image}.aux.xml", f"{image}.msk", f"{stem}.prj", f"{stem}.tab", f"{stem}.rpb"]
+
+
+def _beside_one_file(images: Listing) -> Iterator[Entry]:
+    image = next(iter(images)).name
+    for name in _world_names(image) + _other_names(image):
+        stem = stem_of(name)
+        try:
+            entry = images.folder.stat(name) or images.folder.stat(stem + name[len(stem) :].upper())
+        except OSError as error:
+            if fault := machine_fault(error):
+                raise fault from None
+            return  # a store may allow access to the one file alone
+        if entry:
+            yield entry

@@ -14,7 +14,7 @@ class StorageError(CropctlError, OSError):
     """The store as a whole refuses or fails, so the run stops and no single file is blamed."""
 
 
-class AccessRefused(StorageError):
+class AccessRefused(StorageError, PermissionError):
     """The store does not let these credentials make a request."""
 
 

@@ -190,6 +190,8 @@ def test_access_to_a_prefix_tells_missing_files_from_refused_ones(s3):
     folder = open_folder(s3.bucket({"team/raw/a": b"x", "team/raw/ab": b"x", "secret": b"x"}))
     s3.allowed = ("team/raw/",)
     assert [folder.stat("team/raw"), folder.stat("team/raw/none")] == [None, None]
+    with pytest.raises(PermissionError):  # as on a disk, so that a search for optional files can pass it over
+        folder.stat("team/classes.txt")
     s3.fault = lambda method, _: method == "HEAD" and (403, "AccessDenied")
     for name in ("secret", "team/raw/a"):
         with pytest.raises(StorageError, match="access is refused"):

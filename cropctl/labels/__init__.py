@@ -1,6 +1,6 @@
 """Object labels: read in one format, placed in samples, and written in the same format or another.
 
-    open_labels -> LabelSet.entry -> LabelEntry.resolve -> Placer.place -> LabelWriter
+    find_labels -> open_labels -> LabelSet.entry -> LabelEntry.resolve -> Placer.place -> LabelWriter
 
 `formats.py` lists the formats. shapely and pycocotools are imported only when they are needed.
 """
@@ -18,14 +18,15 @@ if TYPE_CHECKING:
     from cropctl.labels.model import Annotation, Keypoint, Object
     from cropctl.labels.placer import Placed, Placer
     from cropctl.labels.reading import open_labels
+    from cropctl.labels.reading.finding import find_labels
     from cropctl.labels.reading.label_set import LabelEntry, LabelSet
     from cropctl.labels.rle import Rle
     from cropctl.labels.writing.writer import LabelledSample, LabelWriter
 
 __all__ = [
     "Annotation", "Box", "Catalog", "Category", "CsvBox", "Keypoint", "LabelEntry", "LabelFormat", "LabelSet",
-    "LabelWriter", "LabelledSample", "Matches", "Object", "Placed", "Placer", "Rle", "Task", "match_images",
-    "open_labels", "read_box_csv", "writer_for",
+    "LabelWriter", "LabelledSample", "Matches", "Object", "Placed", "Placer", "Rle", "Task", "find_labels",
+    "match_images", "open_labels", "read_box_csv", "writer_for",
 ]  # fmt: skip
 
 __getattr__ = lazy_names(
@@ -39,6 +40,7 @@ __getattr__ = lazy_names(
         "model": "Annotation Keypoint Object",
         "placer": "Placed Placer",
         "reading": "open_labels",
+        "reading.finding": "find_labels",
         "reading.label_set": "LabelEntry LabelSet",
         "rle": "Rle",
         "writing.writer": "LabelledSample LabelWriter",

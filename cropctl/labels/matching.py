@@ -1,9 +1,11 @@
 """Decides which image a name in a label file, or a label file's own name, stands for."""
 
 import posixpath
+import re
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
+from urllib.parse import unquote
 
 from cropctl.core.names import NameIndex, normalised
 from cropctl.errors import PipelineError
@@ -11,6 +13,7 @@ from cropctl.errors import PipelineError
 # Folders that only say what kind of file they hold, and so are left out of the comparison
 _KIND_FOLDERS = {"", ".", "..", "images", "jpegimages", "labels", "labeltxt", "annotations"}
 _EXTENSIONS = {".txt", ".xml", ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+_SLASH = re.compile("%2F|%5C", re.IGNORECASE)
 
 Parts = tuple[str, ...]
 
@@ -56,6 +59,7 @@ def match_images(named: Iterable[str], images: Iterable[str], images_in: str = "
     stems = {picture.parts[-1] for picture in pictures}
     extensions = _EXTENSIONS | {picture.extension for picture in pictures}
     names = [_split_name(name, extensions, stems) for name in dict.fromkeys(named)]
+    names = _respelled(names, pictures, extensions)
     pictures = _with_own_folder(pictures, images_in, names)
 
     claims = _strongest(_claims(names, pictures, whole=True))
@@ -71,6 +75,16 @@ def match_images(named: Iterable[str], images: Iterable[str], images_in: str = "
     used = {claim.name.text for claim in claims.values()}
     matched = {image: claim.name.text for image, claim in claims.items()}
     return Matches(matched, [name.text for name in names if name.text not in used])
+
+
+def own_folder_name(images_in: str) -> str:
+    """The name that sets a folder of images apart: `val` for both `images/val` and `val/images`."""
+    return "".join(_split(f"{images_in}/").parts[-2:-1])
+
+
+def plain_spelling(name: str) -> str:
+    """A name without percent-encoding or stray spaces, which labelling tools add and remove."""
+    return " ".join(normalised(unquote(name)).split())
 
 
 def _split(text: str) -> _Path:
@@ -91,12 +105,36 @@ def _split_name(text: str, extensions: Collection[str], stems: Collection[str]) 
     return path
 
 
+def _respelled(names: list[_Path], pictures: list[_Path], extensions: Collection[str]) -> list[_Path]:
+    """Gives each name the images' spelling, where they differ only as `plain_spelling` allows.
+
+    An exact match always wins, and a spelling that fits two images is left alone.
+    """
+    stems = {picture.parts[-1] for picture in pictures}
+    known = {part for picture in pictures for part in picture.parts}
+    spellings = defaultdict(list)
+    for part in known:
+        spellings[plain_spelling(part)].append(part)
+    taken = {name.parts for name in names}
+
+    def respell_part(part: str) -> str:
+        fitting = [] if part in known else spellings.get(plain_spelling(part), [])
+        return fitting[0] if len(fitting) == 1 else part
+
+    def respell(name: _Path) -> _Path:
+        # An encoded name may hide slashes too
+        path = name if name.parts[-1] in stems else _split_name(_SLASH.sub("/", name.text), extensions, stems)
+        parts = tuple(map(respell_part, path.parts))
+        return name if parts in taken else _Path(name.text, parts, path.extension)
+
+    return list(map(respell, names))
+
+
 def _with_own_folder(pictures: list[_Path], images_in: str, names: list[_Path]) -> list[_Path]:
     """Puts the name of the images' folder before their paths, if the names have it there too."""
-    folder = _split(f"{images_in}/").parts[-2:-1]
-    if not folder:
+    if not (folder := own_folder_name(images_in)):
         return pictures
-    longer = [picture._replace(parts=folder + picture.parts) for picture in pictures]
+    longer = [picture._replace(parts=(folder, *picture.parts)) for picture in pictures]
     paths = {picture.parts for picture in longer}
     return longer if any(tail in paths for name in names for tail in name.tails()) else pictures
 

@@ -1,7 +1,7 @@
 """Geometry of oriented boxes, which must keep four corners although a cut leaves three to eight."""
 
 from itertools import combinations
-from math import dist
+from math import cos, dist, sin
 
 from cropctl.labels.box import Box, Ring, points_of, ring_of, signed_area
 
@@ -26,6 +26,13 @@ def four_corners(convex: Ring, like: Ring) -> Ring:
         corners.reverse()
     first = min(range(4), key=lambda i: dist(corners[i], like[:2]))
     return ring_of(corners[first:] + corners[:first])
+
+
+def rotated(box: Box, radians: float) -> Ring:
+    """The corners of a box that is turned clockwise about its centre, as CVAT and roLabelImg turn it."""
+    x, y, c, s = (box.x0 + box.x1) / 2, (box.y0 + box.y1) / 2, cos(radians), sin(radians)
+    offsets = [(px - x, py - y) for px, py in points_of(box.corners)]
+    return ring_of((round(x + c * dx - s * dy, 6), round(y + s * dx + c * dy, 6)) for dx, dy in offsets)
 
 
 def unmirror(corners: Ring) -> Ring:

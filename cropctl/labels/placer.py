@@ -22,6 +22,7 @@ class Placed(NamedTuple):
     annotation: Annotation  # in the sample's pixels
     kept: tuple[int, ...]  # each of its objects' index in the source
     cut: int  # how many of them were cut
+    too_little: tuple[int, ...] = ()  # the source's objects that it shows too little of to keep
 
 
 class Placer:
@@ -41,13 +42,14 @@ class Placer:
             return Placed(Annotation((), extra), (), 0)
         mover = Mover(placement, size)
         window, unmoved = mover.window, placement == Placement.whole(size)
-        objects, kept, cut = [], [], 0
+        objects, kept, too_little, cut = [], [], [], 0
         for index in () if window.empty else self._index.meeting(window):
             obj = self._annotation.objects[index]
             whole = window.holds(self._extents[index])
             if not whole:
                 piece = self._cutter(index).cut(window)
                 if piece is None or piece.visible < self._min_visible:
+                    too_little += [index] if piece else []
                     continue
                 obj = piece.object._replace(cut=True)
             moved = obj if unmoved and _fits(obj, mover) else self._moved(index, obj, whole, mover)
@@ -55,7 +57,7 @@ class Placer:
                 objects.append(moved)
                 kept.append(index)
                 cut += not whole
-        return Placed(Annotation(tuple(objects), extra), tuple(kept), cut)
+        return Placed(Annotation(tuple(objects), extra), tuple(kept), cut, tuple(too_little))
 
     def _cutter(self, index: int) -> Cutter:
         if index not in self._cutters:

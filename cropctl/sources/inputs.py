@@ -22,18 +22,12 @@ if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found
 
 
-class LabelListing(NamedTuple):
-    folder: Folder
-    name: str  # the labels' path within `folder`
-    files: "Found"
-
-
 class Inputs(NamedTuple):
     """The files at each of a pipeline's paths."""
 
     listings: dict[str, Listing]  # of the images, and of any masks, pairs and predictions
     roots: dict[str, Root]  # by the same names
-    labels: LabelListing | None
+    labels: "Found | None"
     box_file: tuple[Folder, Entry] | None
     sidecars: list[Entry]  # beside the images, if their listing does not have them
 
@@ -44,11 +38,10 @@ class Inputs(NamedTuple):
     def stamp(self, max_pixels: int) -> str:
         """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
         files = [*self.sidecars, *(self.box_file[1:] if self.box_file else ())]
-        if self.labels:
-            _, name, found = self.labels
+        if found := self.labels:
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(found.labels, *found.class_files)
-            files += [entry._replace(name=relpath(entry.name, name or ".")) for entry in entries]
+            files += [entry._replace(name=relpath(entry.name, found.name or ".")) for entry in entries]
         return listings_stamp(self.listings.values(), files, max_pixels)
 
 
@@ -60,7 +53,8 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
             if not (listing.count or os.path.isdir(listing.folder.location)):
                 raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
         sidecars = unlisted_sidecars(listings["images"], config.input.images, config.output.path, advance)
-    return Inputs(listings, _roots(listings), _list_labels(config), _find_box_file(config), sidecars)
+    labels = _list_labels(config, listings["images"])
+    return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars)
 
 
 def folders_read(config: Config) -> dict[str, str]:
@@ -102,17 +96,12 @@ def _roots(listings: dict[str, Listing]) -> dict[str, Root]:
     }
 
 
-def _list_labels(config: Config) -> LabelListing | None:
+def _list_labels(config: Config, images: Listing) -> "Found | None":
     if not (given := config.input.labels):
         return None
-    from cropctl.labels.reading.finding import find_files
+    from cropctl.labels import find_labels
 
-    location, parts = given.path, []
-    for _ in range(3):  # class names may lie up to two folders above the labels
-        location, part = split_location(location)
-        parts.append(part)
-    folder, name = open_folder(location, config.output.path), "/".join(filter(None, reversed(parts)))
-    return LabelListing(folder, name, find_files(folder, name, given.format))
+    return find_labels(given.path, given.format, images.folder.location, config.output.path)
 
 
 def _find_box_file(config: Config) -> tuple[Folder, Entry] | None:

@@ -1,17 +1,25 @@
 """Gives each source its labels, and its boxes from a CSV file."""
 
+import os
+import posixpath
 from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 from cropctl import labels
 from cropctl.core.table import Table
 from cropctl.core.types import Record
+from cropctl.core.warnings import Warnings
 from cropctl.errors import PipelineError, suggest
-from cropctl.sources.inputs import LabelListing
 from cropctl.sources.providers.base import Search
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.steps.base import CropBox
+from cropctl.storage import is_url
 from cropctl.storage.folder import Entry, Folder
+
+if TYPE_CHECKING:
+    from cropctl.labels.reading.finding import Found
 
 
 @dataclass
@@ -23,6 +31,7 @@ class Labelling:
     channels: int | None = None  # that the labels say the images have
     label_set: "labels.LabelSet | None" = None
     boxes: dict[str, tuple[CropBox, ...]] = field(default_factory=dict)
+    folder_in_errors: str = ""
     # For the stamps:
     meaning: bytes = b""
     label_files: dict[str, Entry] = field(default_factory=dict)
@@ -32,6 +41,7 @@ class Labelling:
         if not (self.label_set or self.boxes):
             return source
         entry = self.label_set.entry(source.name) if self.label_set else None
+        entry = entry and entry.shown_as(posixpath.join(self.folder_in_errors, entry.file.short))
         return source._replace(labels=entry, boxes=self.boxes.get(source.name, ()))
 
     @property
@@ -67,31 +77,58 @@ def read_labels(search: Search, sources: Table[Source], inherited: Record | None
     return labelling
 
 
-def _read_label_files(search: Search, listing: LabelListing, images: list[str]) -> Labelling:
-    given = search.config.input
+def _read_label_files(search: Search, found: "Found", images: list[str]) -> Labelling:
+    from cropctl.labels.reading.label_set import IMAGES_WITHOUT_LABELS, LABELS_WITHOUT_IMAGE
+
+    config, listing = search.config, search.inputs.images
     label_set = labels.open_labels(
-        listing.folder,
-        listing.name,
-        format=given.labels.format if given.labels else None,
-        classes=given.class_names,
+        found,
+        classes=config.input.class_names,
         images=images,
-        images_in=search.inputs.images.folder.location,
+        images_in=listing.folder.location,
+        output_is_split=bool(config.output.split),
     )
     search.ignored["labels without an image"] += len(label_set.unmatched)
     search.ignored["label files without objects"] += label_set.passed_over
+    harmless = {
+        LABELS_WITHOUT_IMAGE.name: listing.is_one_file,  # the user chose one image of the set
+        IMAGES_WITHOUT_LABELS.name: config.makes_chips,  # they give no sample
+    }
+    kept = [record for record in label_set.warnings.to_records() if not harmless.get(record["kind"])]
+    search.warnings.update(Warnings.from_records(kept))
     return Labelling(
         label_set.catalog,
+        channels=label_set.channels,
         label_set=label_set,
+        folder_in_errors=_folder_in_errors(found, config.output.path),
         meaning=meaning_stamp(label_set.meaning),
-        label_files={entry.name: entry for entry in listing.files.labels},
-        shared_files=[entry for level in listing.files.class_files for entry in level],
+        label_files={entry.name: entry for entry in found.labels},
+        shared_files=[entry for level in found.class_files for entry in level],
     )
+
+
+def _folder_in_errors(found: "Found", output: str) -> str:
+    """What an error puts before a label file's short name.
+
+    Errors are stored in receipts, so the path must not depend on the working directory. It starts from the
+    folder that holds both the labels and the output, which is where a command is usually run.
+    """
+    if is_url(found.folder.location):
+        return found.folder.describe(found.base)
+    if is_url(output):
+        return ""
+    folder = Path(found.folder.location, found.base)
+    shared = Path(os.path.commonpath([folder, output]))
+    return str(folder) if shared == shared.parent else "/".join(folder.relative_to(shared).parts)
 
 
 def _read_boxes(
     search: Search, folder: Folder, file: Entry, images: list[str]
 ) -> tuple[dict[str, tuple[CropBox, ...]], list[str] | None]:
     """Returns each image's boxes, and the names of their classes if they have any."""
+    from cropctl.labels.doubts import warn_of_similar_classes
+    from cropctl.labels.reading.label_set import LABELS_WITHOUT_IMAGE
+
     where = folder.describe(file.name)
     try:
         rows = labels.read_box_csv(folder.read(file.name), where)
@@ -104,8 +141,12 @@ def _read_boxes(
             f"are named like {images[0]}; check that both are of the same dataset"
         )
     search.ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
+    for name in () if search.inputs.images.is_one_file else matches.unmatched:
+        search.warnings.add(LABELS_WITHOUT_IMAGE, f"{file.name}: {name}")
     used = {box.name: image for image, boxes in rows.items() for box in boxes}
     classes = _box_classes(used, search.config.input.class_names or (), where)
+    if classes and not search.config.input.class_names:
+        warn_of_similar_classes(classes, file.name, search.warnings)
     ids = {name: number for number, name in enumerate(classes or ())}
     return {
         image: tuple(CropBox(corners, ids.get(name or "")) for corners, name in rows[named])

@@ -6,33 +6,79 @@ from collections.abc import Collection, Sequence
 from cropctl import labels
 from cropctl.config.keys import DEFAULT_MIN_VISIBLE
 from cropctl.core.types import Record, Size
-from cropctl.core.warnings import Warnings
+from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.receipts import Tally
-from cropctl.errors import InputError
+from cropctl.geometry.placement import Placement
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
 from cropctl.steps.base import CropBox
 
+OBJECTS_IN_NO_SAMPLE = WarningKind(
+    "objects_in_no_sample",
+    "samples show parts of objects, but none shows enough to keep their labels; "
+    "use larger tiles or more overlap, or lower `input.labels.min_visible` (--min-visible)",
+)
+CROWDS_AS_CHIPS = WarningKind(
+    "crowds_as_chips", "crowd regions are cut out as if each were one object; remove them from the labels"
+)
+
 
 class SourceObjects:
     """Objects are known by their index in the source. Threads may share this."""
 
-    def __init__(self, job: Job, annotation: "labels.Annotation", counts: Counter[str]) -> None:
+    def __init__(
+        self, job: Job, name: str, annotation: "labels.Annotation", counts: Counter[str], warnings: Warnings
+    ) -> None:
         assert job.catalog
         given = job.config.input.labels
         min_visible = given.min_visible if given else DEFAULT_MIN_VISIBLE
         self._placer = labels.Placer(annotation, job.catalog, min_visible)
         self._total, self._counts, self.are_chips = len(annotation.objects), counts, not job.carries_objects
         self._chipped: set[int] = set()
-        self.warnings = Warnings()  # of the whole source
+        self._too_little: set[int] = set()  # those that some sample shows too little of
+        self._job, self._name, self._annotation, self._warnings = job, name, annotation, warnings
+        self._lost, self._is_moved, self._is_mirrored = 0, False, False
+
+    @property
+    def warnings(self) -> Warnings:
+        """Those of the whole source. The ones that depend on its samples are known only after `tally`."""
+        warnings = Warnings()
+        warnings.update(self._warnings)
+        for kind, count in self._doubts().items() if self._total else ():
+            warnings.add(kind, self._name, count)
+        return warnings
+
+    def _doubts(self) -> Counter[WarningKind]:
+        from cropctl.labels.doubts import doubts_if_mirrored, doubts_if_moved
+
+        objects, doubts = self._annotation.objects, Counter({OBJECTS_IN_NO_SAMPLE: self._lost})
+        if self.are_chips:
+            return doubts + Counter({CROWDS_AS_CHIPS: sum(objects[index].crowd for index in self._chipped)})
+        if writer := self._job.shard_settings().label_writer:
+            doubts += writer.doubts(self._annotation)
+        if self._is_moved:
+            doubts += doubts_if_moved(objects)
+        if self._is_mirrored and self._job.catalog:
+            doubts += doubts_if_mirrored(objects, self._job.catalog)
+        return doubts
+
+    def _note_placement(self, sample: SamplePlan) -> None:
+        placement = sample.provenance.placement
+        if not self._is_moved and placement != Placement.whole(sample.shape[:2]):
+            self._is_moved = True
+        if placement.mirrored:
+            self._is_mirrored = True
 
     def placed_in(self, sample: SamplePlan) -> "labels.Placed":
-        return self._placer.place(sample.provenance.placement, sample.shape[:2])
+        placed = self._placer.place(sample.provenance.placement, sample.shape[:2])
+        self._too_little.update(placed.too_little)
+        self._note_placement(sample)
+        return placed
 
     def chips(self, sample: SamplePlan) -> list[CropBox]:
         """The box of each object in the sample, to be cut out as a sample of its own."""
-        (objects, _), kept, _ = self.placed_in(sample)
+        (objects, _), kept, *_ = self.placed_in(sample)
         self._chipped.update(kept)
         return [CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
 
@@ -55,8 +101,10 @@ class SourceObjects:
         """The counts of the whole source. `seen` are the objects in all samples but `other_samples`."""
         shown = set(self._chipped if self.are_chips else seen)
         for sample in () if self.are_chips else other_samples:
+            self._note_placement(sample)
             if len(shown) < self._total:
                 shown.update(self.placed_in(sample).kept)
+        self._lost = len(self._too_little - shown)
         tally = Tally({("objects", "in no sample"): self._total - len(shown)})
         tally.count("objects", self._counts)
         return tally
@@ -64,14 +112,10 @@ class SourceObjects:
 
 def read_objects(job: Job, source: Source, size: Size) -> SourceObjects:
     """Parses the labels of an image of this upright size, or takes them from an earlier run's receipt."""
-    if entry := source.labels:
-        try:
-            return SourceObjects(job, *entry.resolve(size))
-        except InputError as error:
-            # Errors are stored in receipts, so the path must not depend on the working directory.
-            stable = "/".join(entry.file.name.split("/")[-2:])
-            raise InputError(str(error).replace(entry.file.where, stable)) from None
+    name = job.show_source(source)
+    if source.labels:
+        return SourceObjects(job, name, *source.labels.resolve(size))
     if source.record and not job.config.input.labels:
         annotation = labels.Annotation.from_record(source.record)
-        return SourceObjects(job, annotation, Counter(read=len(annotation.objects)))
-    return SourceObjects(job, labels.Annotation(), Counter({"images without labels": 1}))
+        return SourceObjects(job, name, annotation, Counter(read=len(annotation.objects)), Warnings())
+    return SourceObjects(job, name, labels.Annotation(), Counter({"images without labels": 1}), Warnings())

@@ -8,8 +8,17 @@ from pycocotools import mask as coco_mask
 
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.window import Window
-from cropctl.labels import Annotation, Box, Catalog, Category, Object, Placer, open_labels, writer_for
-from cropctl.storage.local import LocalFolder
+from cropctl.labels import (
+    Annotation,
+    Box,
+    Catalog,
+    Category,
+    Object,
+    Placer,
+    find_labels,
+    open_labels,
+    writer_for,
+)
 
 SIZE = (100, 200)
 CATALOG = Catalog("coco", (Category("cat", 1), Category("dog", 2)))
@@ -32,7 +41,8 @@ def pipeline(root, input, *steps, **output):
 
 def opened(root, files, name="", images=("a.jpg",), **options):
     put(root, files)
-    return open_labels(LocalFolder(root), name, images=images, **options)
+    found = find_labels(str(root / name), options.pop("format", None), options.get("images_in", ""))
+    return open_labels(found, images=images, **options)
 
 
 def objects_of(labels, image="a.jpg", size=SIZE):

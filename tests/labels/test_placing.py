@@ -66,7 +66,7 @@ def random_star(rng):
 def test_a_cut_box_keeps_what_the_tile_shows():
     placed = place([Object(0, Box(85, 10, 105, 30), area=100)], TILE)
     assert placed.annotation.objects == (Object(0, Box(85, 10, 100, 30), area=75, cut=True),)
-    assert placed[1:] == ((0,), 1)
+    assert placed[1:3] == ((0,), 1)
 
 
 @pytest.mark.parametrize(

@@ -57,7 +57,7 @@ def test_a_file_for_each_split_makes_one_set(tmp_path, pattern):
     labels = opened(tmp_path, files, images=["train/a.jpg", "val/a.jpg"])
     assert [(c.id, c.name) for c in labels.catalog.categories] == [(1, "cat"), (2, "dog")]
     assert labels.catalog.extra["licenses"] == [{"id": 1, "name": "CC0"}, {"id": 2, "name": "MIT"}]
-    val, _ = labels.entry("val/a.jpg").resolve(SIZE)
+    val, *_ = labels.entry("val/a.jpg").resolve(SIZE)
     assert (val.objects[0].category, val.extra) == (1, {"license": 2})
     assert objects_of(opened(tmp_path, {}, images_in="photos/val"))[0].category == 1
 

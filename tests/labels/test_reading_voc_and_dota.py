@@ -11,7 +11,7 @@ def test_voc_counts_from_one_and_includes_both_ends(tmp_path):
         ("b", 1, 1, 200, 100), ("a", 5, 7.5, 5, 9, "<difficult/>"), ("B", 9, 9, 9, 9), ("a", 9, 9, 3, 3)
     )
     labels = opened(tmp_path, {"a.xml": "\ufeff" + text.replace("\n", "\r\n")})
-    annotation, counts = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
     assert labels.catalog.names == ("B", "a", "b")
     assert [obj.box for obj in annotation.objects] == [(0, 0, 200, 100), (4, 6.5, 5, 9), (2, 2, 9, 9)]
     assert counts == {"read": 4, "repaired": 1, "dropped: zero area": 1}
@@ -21,7 +21,7 @@ def test_voc_fields_are_kept_and_parts_are_counted(tmp_path):
     more = "<pose>Left</pose><difficult>1</difficult><tag>a</tag><tag>b</tag><part><name>hand</name></part>"
     text = voc(("a&lt;b", 1, 1, 9, 9, more), size=(0, 0), more="<owner><name>Ann</name></owner>")
     labels = opened(tmp_path, {"a.xml": text})
-    annotation, counts = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
     (obj,) = annotation.objects
     assert (labels.catalog.names, annotation.extra) == (("a<b",), {"owner": {"name": "Ann"}})
     assert (obj.difficulty, obj.extra) == (1, {"pose": "Left", "tag": ["a", "b"]})

@@ -216,9 +216,7 @@ def test_voc_with_decimals_keeps_them(tmp_path):
 def test_a_dota_row_has_ten_fields_whatever_the_name():
     writer = writer_for("dota", Catalog("dota", (Category("tennis court", 1),)))
     annotation = Annotation((Object(0, Box(0, 0, 10, 2.5), difficulty=2),), {"gsd": "0.5"})
-    assert (
-        writer.sample_file("a.png", SHAPE, annotation) == b"gsd:0.5\n0 0 10 0 10 2.5 0 2.5 tennis-court 2\n"
-    )
+    assert writer.sample_file("a.png", SHAPE, annotation) == b"0 0 10 0 10 2.5 0 2.5 tennis-court 2\n"
 
 
 @pytest.mark.parametrize(("format", "names"), [("dota", ["a b", "a-b"]), ("voc", ["a\x07"])])

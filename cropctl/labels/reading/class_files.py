@@ -1,17 +1,26 @@
 """Reads the class names of a YOLO dataset, from its `data.yaml` or a list with one name a line."""
 
+import posixpath
 import re
+import unicodedata
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple, cast, get_args
 
 import yaml
 
 from cropctl.errors import InputError, suggest
 from cropctl.labels.catalog import Task
-from cropctl.labels.reading.label_set import LabelFile
-from cropctl.labels.text import class_name, decode, show, whole_number
+from cropctl.labels.reading.label_set import DatasetLayout, LabelFile
+from cropctl.labels.text import class_name, decode, first_numeric_row, show, whole_number
 
 MOST_CLASSES = 100_000  # a table has an entry for every id up to the highest, so a stray id must not count
+# Tools such as make-sense give a class list these names, but so may anything else
+LIKELY_CLASS_LISTS = ("labels.txt", "labelmap.txt", "label_list.txt", "predefined_classes.txt")
+
+_QUOTED_OR_COMMENT = re.compile(r"""(?<!\w)("[^"]*"|'[^']*')|(^|[ \t])#.*""")
+_ODD = "[\xa0\u2000-\u200b\u202f\u3000]"  # spaces that come with text copied from a web page
+_ODD_SPACE_IN_SYNTAX = re.compile(rf"^[ -]*{_ODD}|[:\]}}\"]{_ODD}|{_ODD}[ ]*[:#\[{{\"]")
 
 
 class ClassFile(NamedTuple):
@@ -23,6 +32,14 @@ class ClassFile(NamedTuple):
     flip: tuple[int, ...] = ()
     keypoint_names: tuple[tuple[str, ...], ...] = ()  # by class
     where: str = ""
+    short: str = ""
+    channels: int | None = None
+    layout: DatasetLayout | None = None
+    names_by_line: tuple[str, ...] = ()  # of a list with blank lines: the names if each blank holds an id
+
+
+def is_likely_class_list(name: str) -> bool:
+    return posixpath.basename(name).lower() in LIKELY_CLASS_LISTS
 
 
 def is_yaml(name: str) -> bool:
@@ -49,33 +66,54 @@ def nearest_class_file(levels: Sequence[Sequence[LabelFile]]) -> ClassFile:
     return next((found for found in nearest if is_yaml(found.where)), nearest[0])
 
 
-def dataset_path(file: LabelFile) -> str:
-    """Returns the `path` of a `data.yaml` that the user named."""
-    keys = _YamlFile(file).keys
-    if not keys.keys() & {"names", "nc"}:
+def dataset_layout(file: LabelFile) -> DatasetLayout:
+    """Reads the paths of a `data.yaml` that the user named."""
+    document = _YamlFile(file)
+    if not document.keys.keys() & {"names", "nc"}:
         raise InputError(f"{file.where} has no `names`; give a YOLO data.yaml, or the folder of the labels")
-    path = keys.get("path")
-    return path.value.replace("\\", "/") if isinstance(path, yaml.ScalarNode) else ""
+    return document.layout()
 
 
 def _read(file: LabelFile) -> ClassFile | None:
+    if is_likely_class_list(file.name):
+        with suppress(InputError):
+            return None if len(first_numeric_row(file.data)) > 4 else _read_list(file)  # an image's labels
+        return None
     if file.fault:
         raise InputError(file.fault)
     if is_yaml(file.name):
         # Other YAML may lie about, such as a pipeline file, and need not even parse
-        return _YamlFile(file).read() if re.search(rb"\b(names|nc)\W{0,2}:|\0", file.data) else None
-    names = [class_name(line) for line in decode(file.data, file.where).splitlines() if line.strip()]
+        return _YamlFile(file).read() if re.search(rb"\b(names|nc)\W{0,3}:|\0", file.data) else None
+    return _read_list(file)
+
+
+def _read_list(file: LabelFile) -> ClassFile | None:
+    text = decode(file.data, file.where).rstrip()
+    lines = [class_name(line) for line in text.splitlines()]
+    names = tuple(filter(None, lines))
+    by_line = tuple(line or str(i) for i, line in enumerate(lines)) if len(names) < len(lines) else ()
     numbered = [re.fullmatch(rf"{i}[\s:,;]+(.+)", name) for i, name in enumerate(names)]
     if all(numbered):
-        names = [match[1] for match in numbered if match]
-    return ClassFile(tuple(names), where=file.where) if names else None
+        names, by_line = tuple(match[1] for match in numbered if match), ()
+    return ClassFile(names, where=file.where, short=file.short, names_by_line=by_line) if names else None
+
+
+def _refuse_odd_spaces(file: LabelFile) -> None:
+    """YAML takes them for letters, so it would fail on another line, or quietly lose a key."""
+    for number, line in enumerate(file.data.decode(errors="replace").splitlines(), 1):
+        if match := _ODD_SPACE_IN_SYNTAX.search(_QUOTED_OR_COMMENT.sub(lambda m: '""' if m[1] else "", line)):
+            name = unicodedata.name(re.findall(_ODD, match[0])[0]).lower()
+            raise InputError(
+                f"{file.where}:{number}: this line has a {name}; type a plain space in its place"
+            )
 
 
 class _YamlFile:
     """A `data.yaml`, read as YAML nodes: they know their lines, and keep `no` or `010` as text."""
 
     def __init__(self, file: LabelFile) -> None:
-        self._where = file.where
+        self._file, self._where = file, file.where
+        _refuse_odd_spaces(file)
         try:
             root = yaml.compose(file.data, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
@@ -95,7 +133,24 @@ class _YamlFile:
         names, shape = self._names(), self._keypoint_shape()
         count = shape[0] if shape else 0
         keypoint_names = self._keypoint_names(names, count)
-        return ClassFile(names, self._task(), shape, self._flip(count), keypoint_names, self._where)
+        channels = self._integer(self.keys["channels"], "`channels`") if "channels" in self.keys else None
+        return ClassFile(
+            names, self._task(), shape, self._flip(count), keypoint_names, self._where, self._file.short,
+            channels, self.layout(),
+        )  # fmt: skip
+
+    def layout(self) -> DatasetLayout:
+        splits = {
+            key: paths
+            for key in ("train", "val", "valid", "validation", "test")
+            if (paths := self._paths(key))
+        }
+        return DatasetLayout(self._file.name, "".join(self._paths("path")[:1]), splits)
+
+    def _paths(self, key: str) -> list[str]:
+        node = self.keys.get(key)
+        items = node.value if isinstance(node, yaml.SequenceNode) else [node]
+        return [item.value.replace("\\", "/") for item in items if isinstance(item, yaml.ScalarNode)]
 
     def _names(self) -> tuple[str, ...]:
         node, count_node = self.keys.get("names"), self.keys.get("nc")

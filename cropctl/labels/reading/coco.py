@@ -6,13 +6,19 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
+from cropctl.labels.matching import plain_spelling
 from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
-from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse
+from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse, rotation_of
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 from cropctl.labels.text import head_of
 
+NO_OBJECTS = WarningKind(
+    "no_objects",
+    "a COCO file has no `annotations`, so all its images are taught as background; give one that has them",
+)
 _COCO_KEYS = re.compile(rb'"annotations"\s*:\s*\[|"images"\s*:\s*\[\s*\{')
 
 
@@ -34,10 +40,19 @@ def read(source: LabelInput) -> LabelSet:
     entries = {}
     for name, (file, image) in matched.items():
         data = pack(image, classes[file.name])
-        entries[name] = LabelEntry(name, LabelFile(file.name, file.where, data), parse)
+        entries[name] = LabelEntry(
+            name, LabelFile(file.name, file.where, data, short=file.short), parse, f"{file.short}: {name}"
+        )
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
     catalog = Catalog(source.format, categories, task, keypoint_count, extra=extra)
-    return LabelSet(catalog, entries, unmatched, passed_over)
+    warnings = source.warn_of_unpaired(
+        {name: f"{file.name}: {image.file_name}" for name, (file, image) in matched.items()},
+        {f"{f.name}: {i.file_name}": f"{f.short}: {i.file_name}" for f, i in unmatched if i.annotations},
+    )
+    for file in {file.name: file for file, _ in matched.values()}.values():
+        warnings.add(NO_OBJECTS, file.short, int(not any(image.annotations for image in file.images)))
+    strays = [f"{file.where}: {image.file_name}" for file, image in unmatched]
+    return LabelSet(catalog, entries, strays, warnings, passed_over)
 
 
 def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:
@@ -55,7 +70,7 @@ def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:
 
 def _match(
     source: LabelInput, files: list[CocoFile]
-) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[str]]:
+) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[tuple[CocoFile, CocoImage]]]:
     """Finds each image's record in the files. Also returns the records that have no image."""
     folders = {part for image in source.images for part in image.split("/")[:-1]}
     folders.add(posixpath.basename(source.images_in.rstrip("/")))
@@ -77,14 +92,12 @@ def _match(
                 f"{other.record['id']} of {other_file.where}; give one file that lists each image once, "
                 "or a pattern such as 'instances_*.json'"
             )
-    unmatched = [
-        f"{file.where}: {image.file_name}" for name in matches.unmatched for file, image in named[name]
-    ]
+    unmatched = [record for name in matches.unmatched for record in named[name]]
     return {image: named[name][0] for image, name in matches.names.items()}, unmatched
 
 
 def _base_name(name: str) -> str:
-    return name.replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0]
+    return plain_spelling(name).replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0]
 
 
 def _image_folder_of(name: str, folders: Collection[str]) -> str:
@@ -170,5 +183,6 @@ def _task(annotations: list[Record]) -> tuple[Task, int]:
     keypoints = (annotation.get("keypoints") for annotation in annotations)
     if count := max((len(listed) // 3 for listed in keypoints if isinstance(listed, list)), default=0):
         return "pose", count
-    outlined = any(a.get("segmentation") not in (None, [], [[]], {}, "") for a in annotations)
-    return "segment" if outlined else "detect", 0
+    if any(a.get("segmentation") not in (None, [], [[]], {}, "") and not rotation_of(a) for a in annotations):
+        return "segment", 0
+    return "obb" if any(map(rotation_of, annotations)) else "detect", 0

@@ -8,6 +8,7 @@ from cropctl.errors import InputError
 from cropctl.labels.catalog import Category
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.reading.label_set import LabelFile
+from cropctl.labels.reading.other_tools import refuse_known_format
 from cropctl.labels.text import class_name, show
 
 Record = dict[str, Any]
@@ -30,6 +31,7 @@ class CocoFile(NamedTuple):
 
     name: str
     where: str
+    short: str
     categories: dict[str, Category]  # by `key_of` their ids
     images: list[CocoImage]
     extra: Record
@@ -58,7 +60,7 @@ def read_coco_file(file: LabelFile) -> CocoFile:
             )
         image.annotations.append(annotation)
     extra = {k: v for k, v in document.items() if k not in ("images", "categories", "annotations")}
-    return CocoFile(file.name, where, categories, list(images.values()), extra)
+    return CocoFile(file.name, where, file.short, categories, list(images.values()), extra)
 
 
 def _parse(file: LabelFile) -> Record:
@@ -74,6 +76,7 @@ def _parse(file: LabelFile) -> Record:
     except (ValueError, RecursionError) as error:
         raise InputError(f"{file.where} cannot be read as JSON: {error}") from None
     if not isinstance(document, dict) or "images" not in document:
+        refuse_known_format(file)
         raise InputError(
             f"{file.where} is not a COCO dataset, which has `images`, `annotations` and `categories`; "
             "a list of results or a labelling tool's own file must be exported as one first"
@@ -103,7 +106,7 @@ def _file_name(record: Record, where: str) -> str:
     name = record.get("file_name") or record.get("coco_url")  # LVIS has only the address
     if not isinstance(name, str | int):
         raise InputError(f"{where}: image {record['id']} has no `file_name`; add it")
-    return str(name).strip()
+    return str(name)
 
 
 def _category(record: Record, where: str) -> Category:

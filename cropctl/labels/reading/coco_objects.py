@@ -2,12 +2,14 @@
 
 import marshal
 from collections.abc import Mapping
+from math import radians
 from typing import Any, NamedTuple
 
 from cropctl.core.types import Size
 from cropctl.errors import InputError
-from cropctl.labels.box import Box, Ring
+from cropctl.labels.box import Box, Ring, points_of
 from cropctl.labels.model import Annotation, Keypoint, Object
+from cropctl.labels.oriented import rotated
 from cropctl.labels.reading.coco_file import CocoImage, Record, key_of
 from cropctl.labels.reading.label_set import LabelFile, ParsedLabels
 from cropctl.labels.rle import Rle
@@ -50,6 +52,25 @@ def parse(file: LabelFile, size: Size) -> ParsedLabels:
     return ParsedLabels(Annotation(tuple(objects), extra), (height, width) if height and width else None)
 
 
+def rotation_of(record: Record) -> float:
+    """The clockwise degrees by which CVAT says that an annotation's `bbox` is turned, or 0.
+
+    A mask, a polygon or keypoints are exported where they really are, so the angle does not apply to them.
+    """
+    attributes = record.get("attributes")
+    if not isinstance(attributes, dict) or not is_number(attributes.get("rotation")):
+        return 0
+    if record.get("keypoints"):
+        return 0
+    try:
+        rings = _polygons(record.get("segmentation") or [])
+        outline = {point for ring in rings for point in points_of(ring)}
+        is_box = not outline or outline == set(points_of(_box(record.get("bbox"), rings, None, ()).corners))
+    except ValueError:  # an RLE, or a fault that `parse` reports
+        return 0
+    return float(attributes["rotation"]) % 360 if is_box else 0
+
+
 def _object(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
     if (key := key_of(record.get("category_id"))) not in classes:
         raise ValueError(f"its `category_id` is {show(record.get('category_id'))}, not one of `categories`")
@@ -61,10 +82,17 @@ def _object(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
     extra = {key: value for key, value in record.items() if key not in OBJECT_KEYS}
     # This is where cropctl writes the difficulty of VOC and DOTA
     flagged = type(extra.get("difficulty")) is int and extra["difficulty"] > 0
+    box, corners = _box(record.get("bbox"), polygons, rle, keypoints), tuple[float, ...]()
+    if degrees := rotation_of(record):
+        corners = rotated(box, radians(degrees))
+        box, polygons = Box.around([corners]), ()
+        # The corners now hold the rotation. Left here, it would be applied again by the next reader.
+        extra["attributes"] = {key: value for key, value in extra["attributes"].items() if key != "rotation"}
     return Object(
         place,
-        _box(record.get("bbox"), polygons, rle, keypoints),
+        box,
         polygons,
+        corners,
         rle=rle,
         keypoints=keypoints,
         area=float(area) if area and is_number(area) and float(area) > 0 else None,

@@ -41,8 +41,19 @@ def recognises(data: bytes) -> bool:
     fields = first_numeric_row(data)
     if not (9 <= len(fields) < 16 and all(map(is_number, fields[:8]))):
         return False
-    in_pixels = max(map(float, fields[1:8])) > 2
-    return in_pixels and (len(fields) == 10 or not is_number(fields[8]))
+    if max(map(float, fields[1:8])) <= 2:  # YOLO's fractions
+        return not is_number(fields[8])
+    if len(fields) == 9 and is_number(
+        fields[8]
+    ):  # the class is last; a faulty YOLO row in pixels has it first
+        return float(fields[8]).is_integer() and _skew(fields[:8]) <= _skew(fields[1:])
+    return len(fields) == 10 or not is_number(fields[8])
+
+
+def _skew(fields: list[str]) -> float:
+    """How far four points are from being a parallelogram, in pixels."""
+    x0, y0, x1, y1, x2, y2, x3, y3 = map(float, fields)
+    return abs(x0 + x2 - x1 - x3) + abs(y0 + y2 - y1 - y3)
 
 
 def read(source: LabelInput) -> LabelSet:

@@ -1,20 +1,27 @@
-"""Finds the files that may hold labels and class names, from their names alone."""
+"""Finds the files that may hold labels and class names. Of their content, it reads only a `data.yaml`."""
 
+import os
 import posixpath
 import re
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import takewhile
+from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
-from cropctl.labels.reading.class_files import dataset_path, is_yaml
+from cropctl.labels.reading.class_files import (
+    LIKELY_CLASS_LISTS,
+    dataset_layout,
+    is_likely_class_list,
+    is_yaml,
+)
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import suffix_of
+from cropctl.storage import is_url, open_folder, path_within, split_location
 from cropctl.storage.folder import Entry, Folder
-from cropctl.storage.listing import WILDCARD, glob_matcher, visible_files
+from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
 
 _SUFFIXES = {name: format.suffix for name, format in LABEL_FORMATS.items()}
 _YAML_FORMAT = next(name for name, format in LABEL_FORMATS.items() if format.has_data_yaml)
@@ -27,52 +34,74 @@ _READERS = 8  # an object store answers slowly, but to many at once
 class Found(NamedTuple):
     """The files at the labels' path."""
 
+    folder: Folder  # which all these names are relative to
+    name: str  # what the user named: a file, a folder or a pattern
+    base: str  # the folder that `LabelFile.short` starts from
     labels: list[Entry]
     class_files: list[list[Entry]]  # by folder, the nearest first
-    format: str | None = None  # where the path alone tells
+    format: str | None  # where the user or the path tells
+
+    def short_name(self, name: str) -> str:
+        """A file's path from what the user named, which is the same from any working directory."""
+        inside = not self.base or name.startswith(f"{self.base}/")
+        return name.removeprefix(f"{self.base}/") if inside else posixpath.basename(name)
+
+    def load(self, entries: Sequence[Entry]) -> list[LabelFile]:
+        """Reads the files, several at a time. One that cannot be read gets a `fault`, and raises nothing."""
+
+        def read(entry: Entry) -> LabelFile:
+            where, short = self.folder.describe(entry.name), self.short_name(entry.name)
+            try:
+                return LabelFile(entry.name, where, self.folder.read(entry.name), short=short)
+            except OSError as error:
+                return LabelFile(entry.name, where, b"", _unreadable(where, error), short)
+
+        with ThreadPoolExecutor(_READERS) as pool:
+            shares = [entries[i::_READERS] for i in range(min(_READERS, len(entries)))]
+            return sorted(file for share in pool.map(lambda s: list(map(read, s)), shares) for file in share)
 
 
-def find_files(folder: Folder, name: str, format: str | None) -> Found:
-    """Lists the label files at `name`, which is a file, a folder, a pattern or a `data.yaml`."""
-    name = _normal(name)
+def find_labels(location: str, format: str | None, images_in: str = "", output: str | None = None) -> Found:
+    """Lists the label files at `location`, which is a file, a folder, a pattern or a `data.yaml`.
+
+    `images_in` is the images' folder, and `output` a folder to leave out.
+    """
+    top, pattern = split_glob(location)
+    parts = [pattern]
+    for _ in range(3):  # class names may lie up to two folders above the labels
+        top, part = split_location(top)
+        parts.insert(0, part)
+    folder, name = open_folder(top, output), "/".join(filter(None, parts))
     try:
         file = folder.stat(name) if name else None
         if file and is_yaml(name):
-            return _find_for_yaml(folder, file, format)
-        if file and format and suffix_of(file.name) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
+            return _find_for_yaml(folder, file, format, images_in, output)
+        if file and format and suffix_of(name) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
             raise PipelineError(
                 f"{folder.describe(name)} is not a {_SUFFIXES[format]} file, as {format} labels are; "
                 "the labels' `format` is the one to read, and `output.labels` (--labels-to) the one to write"
             )
-        listing = [file] if file else _list(folder, name)
-        if not listing and WILDCARD.search(name):
-            name, listing = _list_matching(folder, name)
+        start, listing = (name, [file]) if file else _list_matching(folder, name, pattern)
         if not listing:
             raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
-        labels = listing if file else _labels_among(listing, format)
-        if not any(suffix_of(entry.name) == ".txt" for entry in labels):
-            return Found(labels, [])
-        start = posixpath.dirname(name) if file else name
-        return Found(labels, _find_class_files(folder, start, [] if file else listing))
+        labels, class_files = listing if file else _labels_among(listing, format), []
+        if any(suffix_of(entry.name) == ".txt" for entry in labels):
+            beside = posixpath.dirname(name) if file else start
+            class_files = _find_class_files(folder, beside, [] if file else listing)
+        return Found(folder, name, posixpath.dirname(start), labels, class_files, format)
     except OSError as error:
         raise PipelineError(_unreadable(folder.describe(name), error)) from None
     except InputError as error:
         raise PipelineError(str(error)) from None
 
 
-def load(folder: Folder, entries: Sequence[Entry]) -> list[LabelFile]:
-    """Reads the files, several at a time. One that cannot be read gets a `fault`, and raises nothing."""
-
-    def read(entry: Entry) -> LabelFile:
-        where = folder.describe(entry.name)
-        try:
-            return LabelFile(entry.name, where, folder.read(entry.name))
-        except OSError as error:
-            return LabelFile(entry.name, where, b"", _unreadable(where, error))
-
-    with ThreadPoolExecutor(_READERS) as pool:
-        shares = [entries[i::_READERS] for i in range(min(_READERS, len(entries)))]
-        return sorted(file for share in pool.map(lambda s: list(map(read, s)), shares) for file in share)
+def files_at(folder: Folder, places: Iterable[PurePosixPath], names: Sequence[str]) -> list[Entry]:
+    """Looks for optional files near the labels, where the user may well have no access."""
+    found = []
+    for place in places:
+        with suppress(PermissionError):
+            found += [file for name in names if (file := folder.stat(str(place / name)))]
+    return found
 
 
 def _unreadable(where: str, error: OSError) -> str:
@@ -92,12 +121,13 @@ def _list(folder: Folder, root: str) -> list[Entry]:
         return []
 
 
-def _list_matching(folder: Folder, pattern: str) -> tuple[str, list[Entry]]:
-    """Returns the folder above the first wildcard, and the files that the pattern selects."""
-    root = "/".join(takewhile(lambda part: not WILDCARD.search(part), pattern.split("/")))
-    matches = glob_matcher(pattern)
-    found = [entry for entry in _list(folder, root) if matches(entry.name)]
-    return root if found else pattern, found
+def _list_matching(folder: Folder, name: str, pattern: str) -> tuple[str, list[Entry]]:
+    """Returns the folder to search, and the files in it that `pattern`, the end of `name`, selects."""
+    # In a bucket, only a listing can tell a pattern from a folder with brackets in its name
+    if (listing := _list(folder, name)) or not WILDCARD.search(pattern):
+        return name, listing
+    above, matches = name.removesuffix(pattern), glob_matcher(pattern)
+    return _normal(above), [e for e in _list(folder, _normal(above)) if matches(e.name.removeprefix(above))]
 
 
 def _names_classes(entry: Entry) -> bool:
@@ -109,19 +139,47 @@ def _labels_among(listing: Iterable[Entry], format: str | None) -> list[Entry]:
     return [entry for entry in listing if suffix_of(entry.name) in suffixes and not _names_classes(entry)]
 
 
-def _find_for_yaml(folder: Folder, file: Entry, format: str | None) -> Found:
-    """Finds the labels of a `data.yaml`: under its `path` if any are there, or else under its folder."""
+def _find_for_yaml(
+    folder: Folder, file: Entry, format: str | None, images_in: str, output: str | None
+) -> Found:
+    """Finds the labels of a `data.yaml`: where its paths lead if any are there, or else under its folder."""
     where, beside = folder.describe(file.name), posixpath.dirname(file.name)
     if format not in (None, _YAML_FORMAT):
         raise PipelineError(f"{where} describes a YOLO dataset, but the labels' `format` is {format}")
-    path = _normal(posixpath.join(beside, dataset_path(LabelFile(file.name, where, folder.read(file.name)))))
-    for root in dict.fromkeys((path, beside)):
+    layout = dataset_layout(LabelFile(file.name, where, folder.read(file.name)))
+    roots = [_normal(posixpath.join(beside, layout.path)), beside]
+    if not is_url(folder.location):
+        home = os.path.join(folder.location, beside)
+        stated = _stated_root(home, layout.path, [path for paths in layout.splits.values() for path in paths])
+        if stated and (not layout.path or roots[0].startswith(("/", ".."))):
+            top = os.path.commonpath([folder.location, stated])
+            file = file._replace(name=os.path.relpath(os.path.join(folder.location, file.name), top))
+            folder, roots = (
+                open_folder(top, output),
+                [_normal(os.path.relpath(p, top)) for p in (stated, home)],
+            )
+            if path_within(stated, images_in) is None and path_within(home, images_in) is not None:
+                roots.reverse()  # this is a copy of the set, and its YAML still names the original
+    for root in dict.fromkeys(roots):
         if not root.startswith(("/", "..")) and (labels := _labels_among(_list(folder, root), _YAML_FORMAT)):
-            return Found(labels, [[file]], _YAML_FORMAT)
+            return Found(folder, file.name, root, labels, [[file]], _YAML_FORMAT)
     raise PipelineError(
-        f"{where} has no .txt label file beside or below it; move it into the dataset, "
+        f"{where} has no .txt label file beside or below it, or under its `path`; correct `path`, "
         "or give the folder of the labels, with their names in `input.classes`"
     )
+
+
+def _stated_root(home: str, path: str, split_paths: list[str]) -> str | None:
+    """The folder on this disk that a `data.yaml` in `home` gives as its dataset, if that exists."""
+    if path:
+        root = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
+        return root if os.path.isdir(root) else None
+    places = [os.path.normpath(os.path.join(home, split_path)) for split_path in split_paths]
+    # The labels lie in a folder beside `images`
+    roots = [f"{place}/".rpartition("/images/")[0] for place in places if os.path.isdir(place)]
+    if not (roots and all(roots)) or any(path_within(home, place) is not None for place in places):
+        return None
+    return os.path.commonpath(roots)
 
 
 def _find_class_files(folder: Folder, start: str, listing: list[Entry]) -> list[list[Entry]]:
@@ -132,13 +190,15 @@ def _find_class_files(folder: Folder, start: str, listing: list[Entry]) -> list[
     levels = [by_depth[depth] for depth in sorted(by_depth)]
 
     path = PurePosixPath(start)
-    for place in ([] if listing else [path]) + list(path.parents)[:2]:
-        levels.append([file for name in _USUAL_CLASS_FILES if (file := folder.stat(str(place / name)))])
+    places = ([] if listing else [path]) + list(path.parents)[:2]
+    levels += (files_at(folder, [place], _USUAL_CLASS_FILES) for place in places)
     # A dataset's YAML can have any name, and only a listing finds it. That is worth it beside `labels/`.
     labels = next((place for place in (path, path.parent) if place.name == "labels"), None)
     if labels and not any(levels):
         root = _normal(str(labels.parent))
-        levels.append(
-            [e for e in _list(folder, root) if is_yaml(e.name) and posixpath.dirname(e.name) == root]
-        )
+        with suppress(PermissionError):
+            beside = [e for e in _list(folder, root) if posixpath.dirname(e.name) == root]
+            levels.append([entry for entry in beside if is_yaml(entry.name)])
+    likely = [e for e in listing if is_likely_class_list(e.name)]
+    levels += ([entry] for entry in likely + files_at(folder, places, LIKELY_CLASS_LISTS))
     return [level for level in levels if level]

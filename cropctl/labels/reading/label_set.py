@@ -1,18 +1,37 @@
 """The types that every format's reader takes (`LabelInput`) and returns (`LabelSet`)."""
 
+import re
 import threading
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
 from cropctl.core.types import Size
+from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.labels.catalog import Catalog
-from cropctl.labels.matching import Matches, match_images
+from cropctl.labels.doubts import doubts_about_image
+from cropctl.labels.formats import LABEL_FORMATS
+from cropctl.labels.matching import Matches, match_images, own_folder_name
 from cropctl.labels.model import Annotation
 from cropctl.labels.repair import repair
+
+LABELS_WITHOUT_IMAGE = WarningKind(
+    "labels_without_image",
+    "labels belong to none of the images, so their objects are left out; "
+    "add the images, correct the names, or remove the labels",
+)
+IMAGES_WITHOUT_LABELS = WarningKind(
+    "images_without_labels",
+    "images have no labels, so whatever they show is taught as background; leave them out, "
+    "or give each an empty label file or an entry in COCO's `images`",
+)
+OBJECTS_DROPPED = WarningKind(
+    "objects_dropped",
+    "objects with no area inside their image are left out; correct or remove them in the labels",
+)
 
 
 class LabelFile(NamedTuple):
@@ -22,6 +41,15 @@ class LabelFile(NamedTuple):
     where: str  # as a message shows it
     data: bytes
     fault: str = ""  # why it could not be read
+    short: str = ""  # as the output records it: this path does not depend on the working directory
+
+
+class DatasetLayout(NamedTuple):
+    """Where a `data.yaml` says that its images are."""
+
+    file: str
+    path: str
+    splits: Mapping[str, Sequence[str]]  # each split's folders, or lists of images
 
 
 class ParsedLabels(NamedTuple):
@@ -30,6 +58,15 @@ class ParsedLabels(NamedTuple):
     annotation: Annotation
     size: Size | None = None  # the image's, where the file records it
     ignored: Sequence[str] = ()  # what was left out, once for each time
+    doubts: Sequence[WarningKind] = ()  # likewise
+
+
+class ResolvedLabels(NamedTuple):
+    """One image's labels, ready to be placed in its samples."""
+
+    annotation: Annotation
+    counts: Counter[str]  # of objects: read, repaired, dropped and so on
+    warnings: Warnings
 
 
 Parser = Callable[[LabelFile, Size], ParsedLabels]
@@ -42,25 +79,35 @@ class LabelEntry:
     image: str
     file: LabelFile = field(repr=False)
     parser: Parser = field(repr=False, hash=False)
+    example: str = ""  # how a warning names these labels, if their file holds other images' too
 
-    def resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
+    def shown_as(self, path: str) -> "LabelEntry":
+        """The same labels, with errors that call their file by this path."""
+        fault = self.file.fault.replace(self.file.where, path)
+        return replace(self, file=self.file._replace(where=path, fault=fault))
+
+    def resolve(self, size: Size) -> ResolvedLabels:
         """Parses and repairs the labels of an image of this upright size, and counts the repairs."""
         if len(self.file.data) < _SHARED_BYTES:
             return self._resolve(size)
         with _SHARING:
-            annotation, counts = _resolve_shared(self, size)
-        return annotation, counts.copy()
+            shared = _resolve_shared(self, size)
+        return shared._replace(counts=shared.counts.copy())
 
-    def _resolve(self, size: Size) -> tuple[Annotation, Counter[str]]:
+    def _resolve(self, size: Size) -> ResolvedLabels:
         if self.file.fault:
             raise InputError(self.file.fault)
-        annotation, recorded, ignored = self.parser(self.file, size)
+        annotation, recorded, ignored, own_doubts = self.parser(self.file, size)
         for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
             if stated and stated != size:
                 raise InputError(self._describe_mismatch(size, stated))
         objects, counts = repair(annotation.objects, size)
         counts.update(f"ignored: {what}" for what in ignored)
-        return annotation._replace(objects=objects), counts
+        doubts, warnings = doubts_about_image(annotation.objects, size), Warnings()
+        doubts.update([*own_doubts, *[OBJECTS_DROPPED] * (len(annotation.objects) - len(objects))])
+        for kind, count in doubts.items():
+            warnings.add(kind, self.example or self.file.short, count)
+        return ResolvedLabels(annotation._replace(objects=objects), counts, warnings)
 
     def _describe_mismatch(self, size: Size, stated: Size) -> str:
         way_out = "correct the labels, or use the image that they were drawn on"
@@ -85,8 +132,11 @@ class LabelSet:
     catalog: Catalog
     entries: Mapping[str, LabelEntry] = field(repr=False)
     unmatched: list[str]  # the labels that belong to no image
+    warnings: Warnings  # about the set as a whole
     passed_over: int = 0  # files that hold something other than objects
     meaning: Mapping[str, object] = field(default_factory=dict)  # parser settings, for the stamps
+    channels: int | None = None  # how many the images have, where a `data.yaml` says
+    layout: DatasetLayout | None = None
 
     def entry(self, image: str) -> LabelEntry | None:
         return self.entries.get(image)
@@ -104,14 +154,18 @@ class LabelInput:
     images: list[str]
     images_in: str
 
-    def match(self, named: Iterable[str]) -> Matches:
+    def match(self, named: Iterable[str], shown: Callable[[str], str] = str) -> Matches:
         """Pairs names with images. It is an error if no name fits any image."""
         try:
             matches = match_images(named, self.images, self.images_in)
         except PipelineError as error:
             raise PipelineError(f"{self.where}: {error}") from None
         if self.images and not matches.names:
-            example = f"they are named like {matches.unmatched[0]}" if matches.unmatched else "they list none"
+            example = (
+                f"they are named like {shown(matches.unmatched[0])}"
+                if matches.unmatched
+                else "they list none"
+            )
             raise PipelineError(
                 f"{self.where}: the labels belong to none of the images: {example}, and the images are "
                 f"named like {min(self.images)}; check that both paths are of the same dataset"
@@ -121,16 +175,53 @@ class LabelInput:
     def match_files(self) -> dict[str, LabelFile]:
         """Returns each image's label file, in a format that has one file for each image."""
         by_name = {file.name: file for file in self.files}
-        return {image: by_name[name] for image, name in self.match(by_name).names.items()}
+        matches = self.match(by_name, lambda name: by_name[name].where)
+        return {image: by_name[name] for image, name in matches.names.items()}
 
     def label_set(
-        self, catalog: Catalog, matched: dict[str, LabelFile], parser: Parser, **meaning: object
+        self,
+        catalog: Catalog,
+        matched: dict[str, LabelFile],
+        parser: Parser,
+        *,
+        may_lack_files: bool = False,
+        **meaning: object,
     ) -> LabelSet:
-        """Builds the result of such a format. `meaning` is whatever the parser was set up with."""
+        """Builds the result of such a format. `meaning` is whatever the parser was set up with.
+
+        `may_lack_files` says that by the format's custom, an image without objects needs no file.
+        """
         entries = {image: LabelEntry(image, file, parser) for image, file in matched.items()}
         used = {file.name for file in matched.values()}
-        unmatched = [file.where for file in self.files if file.name not in used]
-        return LabelSet(catalog, entries, unmatched, meaning=meaning)
+        unmatched = [file for file in self.files if file.name not in used]
+        recognises = LABEL_FORMATS[self.format].reader.recognises  # an empty file or a note loses nothing
+        warnings = self.warn_of_unpaired(
+            {image: file.name for image, file in matched.items()},
+            {file.name: file.short for file in unmatched if recognises(file.data)},
+            may_lack_files,
+        )
+        return LabelSet(catalog, entries, [file.where for file in unmatched], warnings, meaning=meaning)
+
+    def warn_of_unpaired(
+        self, matched: Mapping[str, str], unmatched: Mapping[str, str], may_lack_files: bool = False
+    ) -> Warnings:
+        """Warns of labels without an image, and of images without labels.
+
+        `matched` has the name of each image's labels. `unmatched` has the other names, each with the way in
+        which a warning shows it.
+        """
+        warnings = Warnings()
+        # Whoever gives `images/train` with the labels of the whole set has chosen to leave the rest out
+        folder = own_folder_name(self.images_in)
+        own = re.compile(rf"(?<![^\W_]){re.escape(folder)}(?![^\W_])")
+        is_part = folder and unmatched and all(map(own.search, matched.values()))
+        for name, example in unmatched.items():
+            warnings.add(LABELS_WITHOUT_IMAGE, example, int(not is_part or bool(own.search(name))))
+        labelled_folders = {image.rpartition("/")[0] for image in matched} if may_lack_files else set()
+        for image in self.images:
+            if image not in matched and image.rpartition("/")[0] not in labelled_folders:
+                warnings.add(IMAGES_WITHOUT_LABELS, image)
+        return warnings
 
     def class_table(self, own: Sequence[str], used: Mapping[str, str]) -> Sequence[str]:
         """Returns the user's class list, or else the set's `own`.

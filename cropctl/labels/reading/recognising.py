@@ -6,8 +6,13 @@ from collections import Counter, defaultdict
 
 from cropctl.errors import PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
+from cropctl.labels.reading.class_files import is_likely_class_list
 from cropctl.labels.reading.label_set import LabelFile
-from cropctl.labels.text import decode, suffix_of
+from cropctl.labels.reading.other_tools import refuse_known_format
+from cropctl.labels.text import decode, first_numeric_row, suffix_of
+
+_IMAGE_PATH = re.compile(rb"[^\r\n]*\.(jpe?g|png|bmp|tiff?|webp)\s*($|[\r\n])", re.IGNORECASE)
+_SAMPLE = 20  # files to look at for another tool's format
 
 
 def recognise(files: list[LabelFile], where: str, format: str | None) -> tuple[str, list[LabelFile]]:
@@ -16,9 +21,6 @@ def recognise(files: list[LabelFile], where: str, format: str | None) -> tuple[s
     The files of one folder and suffix go by their majority. A damaged file thus stays among them and is
     reported as damaged, while a folder of something else is left alone.
     """
-    groups = defaultdict(list)
-    for file in files:
-        groups[posixpath.dirname(file.name), suffix_of(file.name)].append(file)
     readers = [(name, known.reader) for name, known in reversed(LABEL_FORMATS.items())]
 
     def format_of(file: LabelFile) -> str | None:
@@ -27,6 +29,10 @@ def recognise(files: list[LabelFile], where: str, format: str | None) -> tuple[s
             return candidates[0] if len(candidates) == 1 else None
         return next((name for name, reader in readers if reader.recognises(file.data)), None)
 
+    files = [file for file in files if not _is_a_list(file)]
+    groups = defaultdict(list)
+    for file in files:
+        groups[posixpath.dirname(file.name), suffix_of(file.name)].append(file)
     found: dict[str, list[LabelFile]] = defaultdict(list)
     undecided: list[LabelFile] = []  # such as the empty files of a folder of images without objects
     for (_, suffix), group in groups.items():
@@ -42,13 +48,16 @@ def recognise(files: list[LabelFile], where: str, format: str | None) -> tuple[s
     if format is None and len(found) > 1:
         kinds = " and ".join(f"{kind} ({group[0].where})" for kind, group in found.items())
         raise PipelineError(f"{where} holds labels as {kinds}; choose one with the labels' `format`")
+    if not found or (format and format not in found):
+        for file in files[:_SAMPLE]:
+            refuse_known_format(file)
     format = format or next(iter(found), None) or _format_by_suffix(files, where)
     if format not in found:
         if not files:
             raise PipelineError(f"{where} holds no {format} labels; check the path and the labels' `format`")
         return format, files
     if LABEL_FORMATS[format].suffix == ".txt":
-        found[format] += [file for file in undecided if not _is_list_of_images(file)]
+        found[format] += undecided
     return format, sorted(found[format])
 
 
@@ -68,6 +77,10 @@ def _format_by_suffix(files: list[LabelFile], where: str) -> str:
     raise PipelineError(f"{where} holds no labels that cropctl knows; give a data.yaml, or files of {known}")
 
 
-def _is_list_of_images(file: LabelFile) -> bool:
-    """Recognises Darknet's `train.txt` and its like, which lie beside the labels."""
-    return bool(re.match(rb"[^\r\n]*\.(jpe?g|png|bmp|tiff?|webp)\s*($|[\r\n])", file.data, re.IGNORECASE))
+def _is_a_list(file: LabelFile) -> bool:
+    """Recognises a list of classes, or of images as Darknet's `train.txt` is, among the label files."""
+    if suffix_of(file.name) != ".txt" or not (
+        is_likely_class_list(file.name) or _IMAGE_PATH.match(file.data)
+    ):
+        return False
+    return len(first_numeric_row(file.data)) < 5

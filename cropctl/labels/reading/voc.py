@@ -4,13 +4,16 @@ import re
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
+from math import radians
 from typing import Any
 
 from cropctl.core.types import Size
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
+from cropctl.labels.oriented import rotated
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.xml_tree import Element, parse_xml
@@ -21,7 +24,14 @@ OBJECT_TAGS = {"name", "bndbox", "difficult"}
 # These hold coordinates that the model has no place for. Copied as they are, they would point at nothing.
 UNMOVABLE_TAGS = {"part", "point", "polygon", "robndbox", "segmentation"}
 EDGES = ("xmin", "ymin", "xmax", "ymax")
-_SAYING_NOTHING = {("pose", "Unspecified"), ("truncated", "0"), ("database", "Unknown")}
+_ROTATED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's <robndbox>; the angle is in clockwise radians
+_SAYING_NOTHING = {("pose", "Unspecified"), ("truncated", "0"), ("database", "Unknown"), ("type", "robndbox")}
+
+OUTLINES_NOT_READ = WarningKind(
+    "outlines_not_read",
+    "objects have an outline that is no part of VOC, and only their boxes are read; "
+    "export the labels as COCO to keep it",
+)
 
 
 def recognises(data: bytes) -> bool:
@@ -32,14 +42,16 @@ def recognises(data: bytes) -> bool:
 def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     names: dict[str, set[str]] = {file.name: set() for file in source.files}
-    fractional = False
+    fractional = oriented = False
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
             objects = _objects(_root(file))
             names[file.name] = {class_name(name) for obj in objects if (name := obj.text_of("name"))}
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
-    catalog = Catalog(source.format, categories_of(source, names, matched.values()), fractional=fractional)
+            oriented = oriented or any(_rotated_box(obj) or _rotation(obj) for obj in objects)
+    categories = categories_of(source, names, matched.values())
+    catalog = Catalog(source.format, categories, "obb" if oriented else "detect", fractional=fractional)
     indices = {name: i for i, name in enumerate(catalog.names)}
     return source.label_set(catalog, matched, _VocParser(indices), indices=indices)
 
@@ -58,23 +70,62 @@ class _VocParser:
                 objects.append(self._object(at))
         except ValueError as error:
             raise InputError(f"{file.where}:{at.line}: {error}") from None
-        ignored = [f"<{c.tag}>" for element in elements for c in element.children if c.tag in UNMOVABLE_TAGS]
+        unread = [
+            child.tag
+            for element in elements
+            for child in element.children
+            if child.tag in UNMOVABLE_TAGS and child is not _rotated_box(element)
+        ]
+        doubts = [OUTLINES_NOT_READ for tag in unread if tag not in ("part", "point")]
         recorded = (height, width) if height and width else None  # labelImg writes 0 when it does not know
-        return ParsedLabels(Annotation(tuple(objects), _fields(root, IMAGE_TAGS)), recorded, ignored)
+        annotation = Annotation(tuple(objects), _fields(root, IMAGE_TAGS))
+        return ParsedLabels(annotation, recorded, [f"<{tag}>" for tag in unread], doubts)
 
     def _object(self, element: Element) -> Object:
-        name, box = class_name(element.text_of("name")), element.find("bndbox")
-        if not name or box is None:
-            raise ValueError(f"this <object> has no <{'bndbox' if name else 'name'}>; add one or remove it")
-        if missing := [tag for tag in EDGES if not box.text_of(tag)]:
-            raise ValueError(f"this object's <bndbox> has no <{missing[0]}>; add it, or remove the object")
-        xmin, ymin, xmax, ymax = numbers([box.text_of(tag) for tag in EDGES])
+        if not (name := class_name(element.text_of("name"))):
+            raise ValueError("this <object> has no <name>; add one or remove it")
+        box, angle = _box_and_angle(element)
+        corners = () if angle is None else rotated(box, angle)
+        if corners and (attributes := element.find("attributes")):  # or the next reader would turn it again
+            attributes.children = [child for child in attributes.children if child is not _rotation(element)]
         return Object(
             self.indices[name],
-            _box(xmin, ymin, xmax, ymax),
+            Box.around([corners]) if corners else box,
+            corners=corners,
             difficulty=whole_number(element.text_of("difficult") or 0, "<difficult>"),
             extra=_fields(element, OBJECT_TAGS | UNMOVABLE_TAGS),
         )
+
+
+def _box_and_angle(element: Element) -> tuple[Box, float | None]:
+    """An object's box, and the clockwise radians by which it is turned if it is an oriented one."""
+    if box := _rotated_box(element):
+        x, y, width, height, angle = _numbers_in(box, _ROTATED)
+        return Box(x - width / 2, y - height / 2, x + width / 2, y + height / 2), angle
+    if (box := element.find("bndbox")) is None:
+        raise ValueError("this <object> has no <bndbox>; add one or remove it")
+    rotation = _rotation(element)
+    return _box(*_numbers_in(box, EDGES)), radians(float(rotation.text_of("value"))) if rotation else None
+
+
+def _numbers_in(box: Element, tags: tuple[str, ...]) -> tuple[float, ...]:
+    if missing := [tag for tag in tags if not box.text_of(tag)]:
+        raise ValueError(f"this object's <{box.tag}> has no <{missing[0]}>; add it, or remove the object")
+    return numbers([box.text_of(tag) for tag in tags])
+
+
+def _rotated_box(element: Element) -> Element | None:
+    """An object's <robndbox>, unless that is not roLabelImg's and there is a <bndbox> to read instead."""
+    box = element.find("robndbox")
+    return box if box and (all(map(box.text_of, _ROTATED)) or not element.find("bndbox")) else None
+
+
+def _rotation(element: Element) -> Element | None:
+    """The <attribute> in which CVAT gives an object's angle, in degrees, unless that is 0."""
+    for child in attributes.children if (attributes := element.find("attributes")) else ():
+        if child.text_of("name") == "rotation" and is_number(value := child.text_of("value")):
+            return child if float(value) % 360 else None
+    return None
 
 
 def _box(xmin: float, ymin: float, xmax: float, ymax: float) -> Box:
@@ -90,6 +141,12 @@ def _root(file: LabelFile) -> Element:
     root = parse_xml(file.data, file.where)
     if root.tag != "annotation":
         raise InputError(f"{file.where}:{root.line}: VOC starts with <annotation>, not <{root.tag}>")
+    for child in root.children:
+        if child.tag != "object" and (nested := child.find("object")) and nested.children:
+            raise InputError(
+                f"{file.where}:{nested.line}: this <object> is inside <{child.tag}>, where VOC has none; "
+                "convert the labels to plain VOC, or to COCO"
+            )
     return root
 
 

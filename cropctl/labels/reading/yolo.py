@@ -2,21 +2,43 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import cycle
 from operator import mul
 
 from cropctl.core.types import Size
+from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Keypoint, Object
-from cropctl.labels.reading.class_files import MOST_CLASSES, ClassFile, nearest_class_file
+from cropctl.labels.reading.class_files import (
+    MOST_CLASSES,
+    ClassFile,
+    is_likely_class_list,
+    nearest_class_file,
+)
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
+from cropctl.labels.reading.other_tools import refuse_known_format
 from cropctl.labels.text import first_numeric_row, is_number, lines, numbers, split_row, whole_number
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
+
+BLANK_CLASS_NAMES = WarningKind(
+    "blank_class_names",
+    "the list of classes has blank lines, which some tools count as ids and others skip; {}. "
+    "Check the classes, then remove each blank line or put a name on it",
+)
+SHORT_CLASS_LIST = WarningKind(
+    "short_class_list",
+    "this may be the list of classes, but it has too few names, so each class is named by its id; "
+    "complete it, or give the names in `input.classes`",
+)
+_PREDICTION = (
+    "ends in a confidence or a track id, as a detector's output does; "
+    "remove those columns, or predict without `save_conf` and tracking"
+)
 
 
 def recognises(data: bytes) -> bool:
@@ -25,12 +47,16 @@ def recognises(data: bytes) -> bool:
 
 
 def read(source: LabelInput) -> LabelSet:
+    survey, warnings = _survey(source.files), Warnings()
+    ids = survey.ids
+    if survey.lengths - {_BOX}:
+        refuse_known_format(next((file for file in source.files if file.data.strip()), source.files[0]))
     matched = source.match_files()
-    declared = nearest_class_file(source.class_files)
-    ids, lengths = _survey(source.files)
+    id_count = max((i for used in ids.values() for i in used), default=-1) + 1
+    declared = _declared_classes(source, id_count, warnings)
     own = declared.names or source.classes
     if own is None:
-        own = [str(i) for i in range(max((i for used in ids.values() for i in used), default=-1) + 1)]
+        own = [str(i) for i in range(id_count)]
     used = {own[i]: file.where for file in matched.values() for i in ids[file.name] if i < len(own)}
     names = source.class_table(own, used)
 
@@ -42,41 +68,107 @@ def read(source: LabelInput) -> LabelSet:
         Category(name, i, points := keypoint_names.get(i, ()), declared.flip or flip_by_names(points))
         for i, name in enumerate(names)
     )
-    task, shape = _task(declared, lengths), declared.keypoint_shape
+    task, shape = _task(declared, survey), declared.keypoint_shape
     catalog = Catalog(source.format, categories, task, shape[0] if shape else 0)
-    return source.label_set(
-        catalog, matched, _YoloParser(indices, task, shape), indices=indices, task=task, keypoint_shape=shape
+    fault = "" if shape else _why_not_outlines(declared, survey)
+    parser = _YoloParser(indices, task, shape, fault)
+    meaning = {"indices": indices, "task": task, "keypoint_shape": shape} | (
+        {"fault": fault} if fault else {}
     )
+    labels = source.label_set(catalog, matched, parser, may_lack_files=True, **meaning)
+    labels.warnings.update(warnings)
+    return replace(labels, channels=declared.channels, layout=declared.layout)
 
 
-def _survey(files: Sequence[LabelFile]) -> tuple[dict[str, set[int]], set[int]]:
-    """Collects each file's class ids, and the lengths of all rows. A bad row fails later, with its image."""
-    ids: dict[str, set[int]] = {file.name: set() for file in files}
-    lengths = set()
+def _declared_classes(source: LabelInput, id_count: int, warnings: Warnings) -> ClassFile:
+    """The set's own file of class names, read in the light of how many ids its rows use."""
+    declared = nearest_class_file(source.class_files)
+    if is_likely_class_list(declared.short) and source.classes:
+        return ClassFile()
+    if declared.names_by_line:
+        outcome = "here they are skipped"
+        if id_count > len(declared.names):
+            outcome = "here each holds an id, since the labels use ids past the last name"
+            declared = declared._replace(names=declared.names_by_line)
+        warnings.add(
+            BLANK_CLASS_NAMES._replace(advice=BLANK_CLASS_NAMES.advice.format(outcome)), declared.short
+        )
+    if is_likely_class_list(declared.short) and id_count > len(declared.names):
+        warnings.add(SHORT_CLASS_LIST, declared.short)
+        return ClassFile()
+    return declared
+
+
+@dataclass
+class _Survey:
+    """What the rows of a whole set are like. A long row is one with more than a box."""
+
+    ids: dict[str, set[int]] = field(default_factory=dict)  # the classes in each file
+    lengths: set[int] = field(default_factory=set)  # not counting the class
+    all_like_keypoints: bool = True  # of the long rows
+    all_like_tracks: bool = True  # of the long rows that could be outlines
+    has_second_track: bool = False  # a track id of 1 could be a coordinate, and one of 2 could not
+
+
+def _survey(files: Sequence[LabelFile]) -> _Survey:
+    """Looks through all rows. A bad one is passed over here, and fails later with its image."""
+    survey = _Survey()
     for file in files:
-        firsts = set()
+        firsts, ids = set(), survey.ids.setdefault(file.name, set())
         with suppress(InputError):
             for _, line in lines(file.data, file.where):
                 first, *rest = split_row(line)
                 firsts.add(first)
-                lengths.add(len(rest))
+                survey.lengths.add(len(rest))
+                if len(rest) > _BOX:
+                    survey.all_like_keypoints = survey.all_like_keypoints and _is_like_keypoints(rest)
+                    if survey.all_like_tracks and len(rest) % 2 == 0:
+                        survey.all_like_tracks = _is_like_track(rest)
+                        survey.has_second_track |= survey.all_like_tracks and rest[-1] != "1"
         for first in firsts:
             with suppress(ValueError):
                 if (class_id := whole_number(first, "the class")) < MOST_CLASSES:
-                    ids[file.name].add(class_id)
-    return ids, lengths
+                    ids.add(class_id)
+    return survey
 
 
-def _task(declared: ClassFile, lengths: set[int]) -> Task:
+def _is_like_keypoints(fields: Sequence[str]) -> bool:
+    """Whether the numbers after the class could be a box, and then x, y and a visibility for each point."""
+    visibilities = fields[_BOX + 2 :: 3]
+    return (len(fields) - _BOX) % 3 == 0 and all(is_number(v) and float(v) in (0, 1, 2) for v in visibilities)
+
+
+def _is_like_track(fields: Sequence[str]) -> bool:
+    """Whether the numbers after the class end as Ultralytics' tracker ends them: a confidence, and an id."""
+    confidence, id = fields[-2:]
+    has_id = len(fields) != _CORNERS and id.isdecimal() and int(id) > 0
+    return has_id and is_number(confidence) and 0 < float(confidence) < 1
+
+
+def _task(declared: ClassFile, survey: _Survey) -> Task:
     """Works out the kind of row. Four points are oriented boxes, unless other rows have other lengths."""
     if declared.keypoint_shape:
         return "pose"
-    outlines = {length for length in lengths if length > _BOX and length % 2 == 0}
-    if outlines <= {_CORNERS} and declared.task in ("segment", "obb"):
+    if declared.task and declared.task != "pose":
         return declared.task
-    if not outlines:
-        return "detect"
-    return "obb" if outlines == {_CORNERS} or declared.task == "obb" else "segment"
+    outlines = {length for length in survey.lengths if length > _BOX and length % 2 == 0}
+    return "detect" if not outlines else "obb" if outlines == {_CORNERS} else "segment"
+
+
+def _why_not_outlines(declared: ClassFile, survey: _Survey) -> str:
+    """Says what a set's long rows are, if they are not the outlines that they would be taken for."""
+    long = {length for length in survey.lengths if length > _BOX}
+    may_be_outlines = declared.task in ("segment", "obb")
+    if long and (declared.task == "pose" or (survey.all_like_keypoints and not may_be_outlines)):
+        way_out = "" if declared.task else ", or `task: segment` if it is a polygon"
+        return f"holds keypoints; give data.yaml a `kpt_shape` of [the number of keypoints, 2 or 3]{way_out}"
+    even = {length for length in long if length % 2 == 0}
+    if even and survey.all_like_tracks:
+        if survey.has_second_track:
+            return _PREDICTION
+        if even <= {_BOX + 2, _CORNERS + 2} and not may_be_outlines:
+            return f"{_PREDICTION}. If it is a polygon, give data.yaml `task: segment`"
+    return ""
 
 
 @dataclass(frozen=True)
@@ -84,6 +176,7 @@ class _YoloParser:
     indices: tuple[int, ...]  # each class id's place in the class table
     task: Task
     keypoint_shape: tuple[int, int] | None
+    fault: str  # of every row with more than a box
 
     def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
         objects = []
@@ -96,7 +189,8 @@ class _YoloParser:
 
     def _object(self, fields: list[str], size: Size) -> Object:
         class_id, values = whole_number(fields[0], "the class"), numbers(fields[1:])
-        self._check_length(len(values))
+        if self.keypoint_shape or len(values) != _BOX:
+            self._check_row(fields[1:])
         if self.keypoint_shape or len(values) == _BOX:
             x, y, width, height = _in_pixels(values[:_BOX], size)
             box = Box(*(round(v, 6) for v in (x - width / 2, y - height / 2, x + width / 2, y + height / 2)))
@@ -114,19 +208,32 @@ class _YoloParser:
             )
         return self.indices[class_id]
 
-    def _check_length(self, length: int) -> None:
+    def _check_row(self, fields: list[str]) -> None:
+        """Raises unless the numbers after the class are a row of this set's task."""
+        length = len(fields)
+        if self.fault and length > _BOX:
+            raise ValueError(f"this row {self.fault}")
         if self.keypoint_shape:
             count, each = self.keypoint_shape
-            fits = length == _BOX + count * each
+            surplus = length - _BOX - count * each
             expected = f"`kpt_shape` calls for {1 + _BOX + count * each}: the class, a box and the keypoints"
         elif self.task == "obb":
-            fits = length in (_BOX, _CORNERS)
+            surplus = length - (_CORNERS if length >= _CORNERS else _BOX)
             expected = "an oriented box has 9: the class, and x y for each corner"
+        elif length > _BOX and length % 2 == 0:
+            is_sure = (self.task == "detect" and length == _BOX + 2) or fields[-1] != "1"
+            surplus, expected = (
+                2 * (is_sure and _is_like_track(fields) and not _is_like_keypoints(fields)),
+                "",
+            )
         else:
-            fits = length >= _BOX and length % 2 == 0
-            expected = "a row is `class cx cy w h`, or a class and x y pairs; keypoints need a `kpt_shape`"
-        if not fits:
-            raise ValueError(f"this row has {length + 1} values, but {expected}")
+            surplus = 1 if length > _BOX else length - _BOX
+            expected = "a row is `class cx cy w h`, or a class and x y pairs"
+        if surplus == 2 and _is_like_track(fields):
+            raise ValueError(f"this row {_PREDICTION}")
+        if surplus:
+            hint = f". Perhaps it {_PREDICTION}" if surplus in (1, 2) else ""
+            raise ValueError(f"this row has {length + 1} values, but {expected}{hint}")
 
     def _keypoints(self, values: Sequence[float], size: Size) -> tuple[Keypoint, ...]:
         if not self.keypoint_shape:

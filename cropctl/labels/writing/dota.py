@@ -9,8 +9,6 @@ from cropctl.labels.model import Annotation, Object
 from cropctl.labels.text import one_word
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
 
-_HEADERS = ("imagesource", "gsd")
-
 
 class DotaWriter(LabelWriter):
     """DOTA's readers split a row at its spaces, so the spaces of a class name become hyphens."""
@@ -29,7 +27,7 @@ class DotaWriter(LabelWriter):
                 )
 
     def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
-        rows = [f"{key}:{' '.join(str(value).split())}" for key, value in self._headers(annotation).items()]
+        rows = []  # no header lines: DOTA's own splitter writes none, and mmrotate cannot parse them
         for obj in annotation.objects:
             corners = " ".join(decimal(value, 6) for value in four_corners_of(obj) or obj.box.corners)
             rows.append(f"{corners} {self._words[obj.category]} {obj.difficulty}")
@@ -45,10 +43,3 @@ class DotaWriter(LabelWriter):
     def _lost(self, obj: Object) -> Iterable[str]:
         room = {"oriented box", "difficulty", *(["polygons"] if four_corners_of(obj) else [])}
         return (trait for trait in traits(obj) if trait not in room)
-
-    def _holds_image_fields(self, annotation: Annotation) -> bool:
-        return self._headers(annotation) == annotation.extra
-
-    def _headers(self, annotation: Annotation) -> dict[str, object]:
-        own = self.catalog.format == self.format
-        return {key: value for key, value in annotation.extra.items() if own or key in _HEADERS}

@@ -6,10 +6,22 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from cropctl.core.types import Shape
+from cropctl.core.warnings import WarningKind
 from cropctl.labels.box import Ring, points_of
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.model import Annotation, Object
+
+CROWDS_AS_OBJECTS = WarningKind(
+    "crowds_as_objects",
+    "crowd regions are written as ordinary objects, since only COCO can mark them; "
+    "remove them from the labels, or write COCO (--labels-to coco)",
+)
+BOXES_AS_OUTLINES = WarningKind(
+    "boxes_as_outlines",
+    "objects that have only a box get it as their polygon, since the set's other objects have outlines; "
+    "outline them too, or write boxes alone (--labels-to voc)",
+)
 
 
 class LabelledSample(NamedTuple):
@@ -31,10 +43,11 @@ class LabelWriter(ABC):
     """
 
     folder: ClassVar[str | None] = None  # where each sample's file goes, beside `images/`
+    holds_crowds: ClassVar[bool] = False
+    holds_outlines: ClassVar[bool] = False
 
     def __init__(self, format: str, catalog: Catalog) -> None:
-        self.format, self.catalog = format, catalog
-        self.suffix = LABEL_FORMATS[format].suffix
+        self.catalog, self.suffix = catalog, LABEL_FORMATS[format].suffix
 
     def sample_file_name(self, stem: str) -> str:
         """The path, in its split's folder, of the label file of `images/STEM`."""
@@ -57,6 +70,15 @@ class LabelWriter(ABC):
         lost["image fields"] = int(not self._holds_image_fields(annotation))
         return +lost
 
+    def doubts(self, annotation: Annotation) -> Counter[WarningKind]:
+        """Counts the objects that this format would teach wrongly, for each warning."""
+        doubts, objects = Counter[WarningKind](), annotation.objects
+        if not self.holds_crowds:
+            doubts[CROWDS_AS_OBJECTS] = sum(obj.crowd or obj.extra.get("ignore") == 1 for obj in objects)
+        if self.holds_outlines and self.catalog.task == "segment":
+            doubts[BOXES_AS_OUTLINES] = sum(not (obj.rings or obj.rle) for obj in objects)
+        return +doubts
+
     def no_room_in_catalog(self) -> list[str]:
         """Lists what the format cannot hold of the set as a whole, such as its licences."""
         lost = [f"`{key}`" for key, value in self.catalog.extra.items() if value]
@@ -65,8 +87,8 @@ class LabelWriter(ABC):
     @abstractmethod
     def _lost(self, obj: Object) -> Iterable[str]: ...
 
-    @abstractmethod
-    def _holds_image_fields(self, annotation: Annotation) -> bool: ...
+    def _holds_image_fields(self, annotation: Annotation) -> bool:
+        return not annotation.extra
 
 
 def traits(obj: Object) -> list[str]:

@@ -10,6 +10,7 @@ from cropctl.labels.box import Ring
 from cropctl.labels.model import UNLABELLED, Annotation, Object
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
 
+_RGB = 3  # the channels that Ultralytics loads unless it is told otherwise
 _ROOM = {
     "detect": set(),
     "segment": {"polygons", "oriented box", "mask"},
@@ -22,6 +23,7 @@ class YoloWriter(LabelWriter):
     """Writes a text file for each sample, and `data.yaml`. All rows are of the catalog's one task."""
 
     folder = "labels"
+    holds_outlines = True
 
     def sample_file_name(self, stem: str) -> str:
         """Swaps the last `images` of the path for `labels`, as Ultralytics does, even inside the key."""
@@ -33,16 +35,14 @@ class YoloWriter(LabelWriter):
         return "".join(f"{self._row(obj, width, height)}\n" for obj in annotation.objects).encode()
 
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
-        yield "data.yaml", ["".join(f"{line}\n" for line in self._description(splits)).encode()]
+        lines = self._description(splits, _channels_of(splits, samples))
+        yield "data.yaml", ["".join(f"{line}\n" for line in lines).encode()]
 
     def _lost(self, obj: Object) -> Iterable[str]:
         room = _ROOM[self.catalog.task]
         if self.catalog.task == "obb" and four_corners_of(obj):
             room = room | {"polygons"}
         return (trait for trait in traits(obj) if trait not in room)
-
-    def _holds_image_fields(self, annotation: Annotation) -> bool:
-        return not annotation.extra
 
     def _row(self, obj: Object, width: int, height: int) -> str:
         task, (x0, y0, x1, y1) = self.catalog.task, obj.box
@@ -59,12 +59,14 @@ class YoloWriter(LabelWriter):
         places = 6 if max(width, height) <= 10_000 else 8  # to stay within a hundredth of a pixel
         return " ".join([str(obj.category), *(decimal(value, places) for value in values)])
 
-    def _description(self, splits: Sequence[str | None]) -> Iterator[str]:
+    def _description(self, splits: Sequence[str | None], channels: int) -> Iterator[str]:
         """The lines of `data.yaml`. Without a `path`, Ultralytics starts from the file's own folder."""
         catalog = self.catalog
         for role, split in _roles(splits).items():
             yield f"{role}: {_quoted(f'{split}/images' if split else 'images')}"
         yield f"task: {catalog.task}"  # for cropctl, since polygons of four points look like oriented boxes
+        if channels != _RGB:
+            yield f"channels: {channels}"
         yield f"nc: {len(catalog.categories)}"
         yield "names:" if catalog.categories else "names: {}"
         yield from (f"  {i}: {_quoted(name)}" for i, name in enumerate(catalog.names))
@@ -80,6 +82,13 @@ class YoloWriter(LabelWriter):
         if named := {i: c.keypoints for i, c in enumerate(categories) if len(c.keypoints) == count}:
             yield "kpt_names:"
             yield from (f"  {i}: [{', '.join(map(_quoted, names))}]" for i, names in named.items())
+
+
+def _channels_of(splits: Sequence[str | None], samples: Samples) -> int:
+    """The number of channels that all the samples have. A mix, such as gray and RGB, is loaded as RGB."""
+    counts = (shape[2] for split in splits for _, shape, _ in samples(split))
+    first = next(counts, _RGB)
+    return first if first != _RGB and all(count == first for count in counts) else _RGB
 
 
 def _outline(obj: Object) -> Ring:

@@ -27,8 +27,8 @@ _BOX, _CORNERS = 4, 8  # the numbers after the class
 
 BLANK_CLASS_NAMES = WarningKind(
     "blank_class_names",
-    "the list of classes has blank lines, which some tools count as ids and others skip; {}. "
-    "Check the classes, then remove each blank line or put a name on it",
+    "the list of classes has blank lines, which tools count differently, and here they hold ids only if the "
+    "labels use one past the last name; remove each blank line, or put a name on it",
 )
 SHORT_CLASS_LIST = WarningKind(
     "short_class_list",
@@ -86,13 +86,9 @@ def _declared_classes(source: LabelInput, id_count: int, warnings: Warnings) -> 
     if is_likely_class_list(declared.short) and source.classes:
         return ClassFile()
     if declared.names_by_line:
-        outcome = "here they are skipped"
+        warnings.add(BLANK_CLASS_NAMES, declared.short)
         if id_count > len(declared.names):
-            outcome = "here each holds an id, since the labels use ids past the last name"
             declared = declared._replace(names=declared.names_by_line)
-        warnings.add(
-            BLANK_CLASS_NAMES._replace(advice=BLANK_CLASS_NAMES.advice.format(outcome)), declared.short
-        )
     if is_likely_class_list(declared.short) and id_count > len(declared.names):
         warnings.add(SHORT_CLASS_LIST, declared.short)
         return ClassFile()

@@ -466,3 +466,11 @@ def test_dota_written_as_yolo_gives_no_warning(corpus):
     options = "--size", 640, "--overlap", 200, "--labels-to", "yolo", "--strict"
     result = report("tile", root / "images", "--labels", root / "labelTxt", "-o", "out", *options)
     assert (result["warnings"], result["objects"]["read"]) == ([], 600)
+
+
+@pytest.mark.slow
+def test_labels_in_a_bucket_need_no_access_above_their_prefix(s3):
+    save("images/a.png", noise(*SIZE))
+    bucket = s3.bucket({"team/labels/a.txt": ROW.encode(), "team/labels/classes.txt": b"cat"})
+    s3.allowed = ("team/labels/",)
+    assert (tile({}, labels=f"{bucket}/team/labels")["objects"]["read"], names()) == (1, ["cat"])

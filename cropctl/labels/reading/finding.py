@@ -20,7 +20,7 @@ from cropctl.labels.reading.class_files import (
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import suffix_of
 from cropctl.storage import is_url, open_folder, path_within, split_location
-from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.folder import AccessRefused, Entry, Folder
 from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
 
 _SUFFIXES = {name: format.suffix for name, format in LABEL_FORMATS.items()}
@@ -73,7 +73,9 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
         parts.insert(0, part)
     folder, name = open_folder(top, output), "/".join(filter(None, parts))
     try:
-        file = folder.stat(name) if name else None
+        file = None
+        with suppress(AccessRefused):  # access to `labels/*` does not cover the key `labels`
+            file = folder.stat(name) if name else None
         if file and is_yaml(name):
             return _find_for_yaml(folder, file, format, images_in, output)
         if file and format and suffix_of(name) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
@@ -83,6 +85,8 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
             )
         start, listing = (name, [file]) if file else _list_matching(folder, name, pattern)
         if not listing:
+            if name:
+                folder.stat(name)  # if it is a file that was refused, this says so
             raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
         labels, class_files = listing if file else _labels_among(listing, format), []
         if any(suffix_of(entry.name) == ".txt" for entry in labels):
@@ -99,7 +103,7 @@ def files_at(folder: Folder, places: Iterable[PurePosixPath], names: Sequence[st
     """Looks for optional files near the labels, where the user may well have no access."""
     found = []
     for place in places:
-        with suppress(PermissionError):
+        with suppress(PermissionError, AccessRefused):
             found += [file for name in names if (file := folder.stat(str(place / name)))]
     return found
 
@@ -196,7 +200,7 @@ def _find_class_files(folder: Folder, start: str, listing: list[Entry]) -> list[
     labels = next((place for place in (path, path.parent) if place.name == "labels"), None)
     if labels and not any(levels):
         root = _normal(str(labels.parent))
-        with suppress(PermissionError):
+        with suppress(PermissionError, AccessRefused):
             beside = [e for e in _list(folder, root) if posixpath.dirname(e.name) == root]
             levels.append([entry for entry in beside if is_yaml(entry.name)])
     likely = [e for e in listing if is_likely_class_list(e.name)]

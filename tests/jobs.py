@@ -1,8 +1,10 @@
 """What the tests of whole jobs share."""
 
+import io
 import json
 import subprocess
 import sys
+import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -78,3 +80,21 @@ def records(output):
     receipts = sorted((Path(output) / "manifest").glob("*.jsonl"))
     lines = (json.loads(line) for path in receipts for line in path.read_text().splitlines()[1:])
     return [line for line in lines if "slots" in line]
+
+
+def warnings_of(*arguments, status=0):
+    """The examples of each kind of warning that the command gives."""
+    return {warning["kind"]: warning["examples"] for warning in report(*arguments, status=status)["warnings"]}
+
+
+def write_tar(path, members):
+    """`members` are bytes, or arrays to store as PNG, by name."""
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    with tarfile.open(path, "w") as tar:
+        for name, data in members.items():
+            if isinstance(data, np.ndarray):
+                Image.fromarray(data).save(file := io.BytesIO(), "PNG")
+                data = file.getvalue()
+            member = tarfile.TarInfo(name)
+            member.size = len(data)
+            tar.addfile(member, io.BytesIO(data))

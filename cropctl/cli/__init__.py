@@ -12,9 +12,10 @@ import click
 from cropctl import __version__
 from cropctl.cli.options import OWN_PROCESS
 from cropctl.cli.preflight import inspect, plan, preview, schema
+from cropctl.cli.printing import escaped, say
 from cropctl.cli.running import run, tile, untile, verify
 from cropctl.core.system import tune_process
-from cropctl.errors import CropctlError, ParameterError
+from cropctl.errors import CropctlError, ParameterError, naming_machine_limits
 
 
 class _Interrupted(BaseException):
@@ -27,9 +28,10 @@ class _Commands(click.Group):
 
     def invoke(self, ctx: click.Context) -> Any:
         try:
-            return super().invoke(ctx)
+            with naming_machine_limits():
+                return super().invoke(ctx)
         except CropctlError as error:
-            click.echo(f"error: {error}", err=True)
+            say(f"error: {error}")
             ctx.exit(2 if isinstance(error, ParameterError) else 1)
 
 
@@ -47,8 +49,8 @@ def cropctl() -> None:
       cropctl tile photos/ -o tiles/ --size 512 --overlap 64
       cropctl untile tiles/ -o restored/
 
-    Exit status: 0 done; 1 some inputs failed, or the output could not be written or verified; 2 wrong usage
-    or pipeline; 130 interrupted.
+    Exit status: 0 done; 1 some inputs failed, a warning under --strict, or the output could not be written or
+    verified; 2 wrong usage or pipeline; 130 interrupted.
     """
 
 
@@ -72,7 +74,7 @@ def main() -> NoReturn:
     except _Interrupted:
         status, last_words = 130, "interrupted\n"
     except OSError as error:  # such as a report that is sent to a full disk
-        status, last_words = 1, f"error: {error}\n"
+        status, last_words = 1, f"error: {escaped(str(error))}\n"
     with suppress(OSError):
         click.echo(last_words, err=True, nl=False)
     os._exit(status)  # all work is durable by now, and Python's own exit takes long to unload Numba

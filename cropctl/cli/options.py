@@ -44,7 +44,7 @@ def _byte_count(_context: click.Context, _option: click.Parameter, text: str | N
 workers = click.option(
     "--workers", type=click.IntRange(1, 4096), metavar="N", help="Cores to use.  [default: all that it may]"
 )
-quiet = click.option("--quiet", "-q", is_flag=True, help="Show nothing but errors.")
+quiet = click.option("--quiet", "-q", is_flag=True, help="Show nothing but errors and warnings.")
 strict = click.option("--strict", is_flag=True, help="Exit 1 if there is any warning.")
 as_json = click.option(
     "--json", "as_json", is_flag=True, help="Print the report as JSON, on standard output."

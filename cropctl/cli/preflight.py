@@ -6,7 +6,7 @@ import click
 
 from cropctl.cli import options
 from cropctl.cli.options import PATH
-from cropctl.cli.printing import counted, print_json, say
+from cropctl.cli.printing import counted, print_json, print_warnings, say
 from cropctl.cli.printing_preflight import print_image_stats, print_plan
 from cropctl.cli.progress import progress_for
 
@@ -15,9 +15,10 @@ from cropctl.cli.progress import progress_for
 @options.of_a_pipeline_file
 @options.other_output
 @options.workers
+@options.strict
 @options.quiet
 @options.as_json
-def plan(workers: int | None, quiet: bool, as_json: bool, **given: Any) -> None:
+def plan(workers: int | None, strict: bool, quiet: bool, as_json: bool, **given: Any) -> None:
     """Show what a run would do, from headers alone.
 
     Gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
@@ -27,12 +28,16 @@ def plan(workers: int | None, quiet: bool, as_json: bool, **given: Any) -> None:
     Example:
       cropctl plan pipeline.yaml --set tile.size=512
     """
-    config = options.take_pipeline(given).located()
+    raw = options.take_pipeline(given)
+    if strict:
+        raw.put(("on_warning",), "fail", "--strict")
+    config = raw.located()
 
     from cropctl.preflight.dry_run import dry_run
 
     planned = dry_run(config, progress_for(quiet), workers)
     if as_json:
+        print_warnings(planned["warnings"])
         print_json(planned)
     else:
         print_plan(planned, skips=config.on_error == "skip", quiet=quiet)
@@ -96,9 +101,10 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
     "--max-pixels", type=click.IntRange(1), metavar="N", help="As `input.max_pixels` in a pipeline."
 )
 @options.workers
+@options.strict
 @options.quiet
 @options.as_json
-def inspect(images: str, quiet: bool, as_json: bool, **how: Any) -> None:
+def inspect(images: str, strict: bool, quiet: bool, as_json: bool, **how: Any) -> None:
     """Sum up images: formats, dtypes, channels, sizes and unreadable files.
 
     IMAGES is a folder, a glob in quotes, one file, WebDataset tars, or a cropctl output. Only headers are
@@ -112,10 +118,11 @@ def inspect(images: str, quiet: bool, as_json: bool, **how: Any) -> None:
 
     stats = inspect_images(images, progress_for(quiet), **how)
     if as_json:
+        print_warnings(stats["warnings"])
         print_json(stats)
     else:
         print_image_stats(stats, quiet=quiet)
-    click.get_current_context().exit(int(bool(stats["unreadable"])))
+    click.get_current_context().exit(int(bool(stats["unreadable"] or (strict and stats["warnings"]))))
 
 
 @click.command()

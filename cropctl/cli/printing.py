@@ -1,21 +1,30 @@
 """Reports, in words."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from cropctl.core.warnings import STRICT_VERDICT, describe_warning
+
 if TYPE_CHECKING:
     from cropctl.dataset.verify import Verification
     from cropctl.job.report import Report
 
 MOST_LISTED = 12
+_CONTROL = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
-def say(text: str) -> None:
-    click.echo(text, err=True)
+def escaped(line: str) -> str:
+    """Spells out control characters. One in a file's name could forge a line, or command the terminal."""
+    return _CONTROL.sub(lambda match: repr(match[0])[1:-1], line)
+
+
+def say(line: str) -> None:
+    click.echo(escaped(line), err=True)
 
 
 def print_json(record: Mapping[str, Any]) -> None:
@@ -41,34 +50,26 @@ def listed(counts: Mapping[str, int]) -> str:
 
 def print_warnings(warnings: Iterable[Mapping[str, Any]]) -> None:
     for warning in warnings:
-        problem, _, way_out = warning["advice"].partition("; ")
-        examples = ", ".join(warning["examples"])
-        if warning["count"] > len(warning["examples"]):
-            examples = f"{warning['count']:,} in all, such as {examples}"
-        say(f"warning: {problem} ({examples}); {way_out}")
+        say(describe_warning(warning))
 
 
-def print_report(report: "Report", *, failed: bool, quiet: bool, as_json: bool) -> None:
-    from cropctl.job.report import verdict
-
-    for failure in report.failed if failed or not quiet else ():
-        say(f"{'error' if failed else 'skipped'}: {failure['error']}")
-    print_warnings(report.warnings)
+def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json: bool) -> None:
+    """Prints what a run made. The `verdict` says why it failed, if it did."""
+    for failure in report.failed if verdict or not quiet else ():
+        say(f"{'error' if verdict not in (None, STRICT_VERDICT) else 'skipped'}: {failure['error']}")
     if not quiet:
-        details = {
-            "splits": report.splits,
-            "classes": report.classes,
-            "objects": report.objects,
-            "not kept by the label format": report.no_room,
-            "dropped": report.dropped,
-            "ignored": report.ignored,
-        }
-        for title, counts in details.items():
+        objects = {what: report.objects[what] for what in ("read", "written") if what in report.objects}
+        details = report.splits, report.classes, objects, report.dropped
+        for title, counts in zip(("splits", "classes", "objects", "dropped"), details, strict=True):
             if counts:
                 say(f"{title}: {listed(counts)}")
+        for hint in report.hints:
+            say(f"hint: {hint}")
+    print_warnings(report.warnings)
+    if not quiet and (report.samples or not verdict):
         say(_summary(report))
-    if failed:
-        say(f"error: {verdict(report)}")
+    if verdict:
+        say(f"error: {verdict}")
     if as_json:
         print_json(report.as_dict())
 

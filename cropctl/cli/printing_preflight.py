@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from cropctl.cli.printing import counted, in_bytes, listed, say
+from cropctl.cli.printing import counted, escaped, in_bytes, print_warnings, say
 
 _TURNS = {
     "2": "mirrored",
@@ -21,9 +21,10 @@ _TURNS = {
 def print_plan(planned: Mapping[str, Any], *, skips: bool, quiet: bool) -> None:
     if not quiet:
         parts = (_steps(planned["steps"]), _splits(planned), _remarks(planned))
-        click.echo("\n\n".join("\n".join(lines) for lines in parts))
+        click.echo("\n\n".join("\n".join(map(escaped, lines)) for lines in parts))
     for failure in planned["failed"] if not (skips and quiet) else ():
         say(f"{'will be skipped' if skips else 'will fail'}: {failure['error']}")
+    print_warnings(planned["warnings"])
     for obstacle in planned["obstacles"]:
         say(f"a run would stop: {obstacle}")
     if planned["failed"] and not skips:
@@ -77,8 +78,6 @@ def _remarks(planned: Mapping[str, Any]) -> Iterator[str]:
         )
     yield f"padding: {_percent(planned['padding'])} of the samples' pixels"
     yield f"cropped away: {_percent(planned['cropped_away'])} of the images' pixels"
-    if planned["ignored"]:
-        yield f"ignored: {listed(planned['ignored'])}"
     yield f"{planned['output']}: {_work(planned)}"
 
 
@@ -100,9 +99,10 @@ def _work(planned: Mapping[str, Any]) -> str:
 
 def print_image_stats(stats: Mapping[str, Any], *, quiet: bool) -> None:
     if not quiet:
-        click.echo("\n".join(_lines(stats)))
+        click.echo("\n".join(map(escaped, _lines(stats))))
     for failure in stats["unreadable"]:
         say(f"unreadable: {failure['error']}")
+    print_warnings(stats["warnings"])
 
 
 def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
@@ -120,12 +120,12 @@ def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
         "commonest": _counts({size: n for size, n in stats["commonest_sizes"].items() if n > 1}),
         "EXIF": _counts({_TURNS[n]: count for n, count in stats["exif_orientations"].items()}),
         "GeoTIFFs": f"{stats['georeferenced']:,}" if stats["georeferenced"] else "",
-        "ignored": _counts(stats["ignored"]),
     }
     yield from (f"  {title:<10} {text}" for title, text in rows.items() if text)
     for group in stats["statistics"]:
         kind = "as RGB" if group["color"] else f"with {counted(group['channels'], 'channel')}"
-        yield f"\n{counted(group['images'], 'image')} of {group['dtype']} {kind}"
+        yield ""
+        yield f"{counted(group['images'], 'image')} of {group['dtype']} {kind}"
         for figure in ("min", "max", "mean", "std"):
             numbers = ("no data" if number is None else f"{number:.7g}" for number in group[figure])
             yield f"  {figure:<4} " + " ".join(f"{number:>12}" for number in numbers)

@@ -117,8 +117,8 @@ def tile(**given: Any) -> None:
     """
     if others := click.get_current_context().args:
         raise click.UsageError(
-            f"IMAGES is one path, but {others[0]} follows {given['images']}; give their folder, or put the "
-            "glob in quotes, as in 'photos/*.jpg'"
+            f"IMAGES is one path, but {others[0]!r} follows {given['images']!r}; give their folder, or "
+            "put the glob in quotes, as in 'photos/*.jpg'"
         )
     if (given["size"] is None) == (given["block"] is None):
         raise click.UsageError("give either --size, for patches, or --block, for interleaved tiles")
@@ -211,11 +211,11 @@ def _execute(
     owns_process = click.get_current_context().obj == options.OWN_PROCESS
     try:
         report = run_job(config, RunOptions(**how, owns_process=owns_process), progress_for(quiet))
-        failed = False
+        verdict = None
     except InputsFailed as error:
-        report, failed = error.report, True
-    print_report(report, failed=failed, quiet=quiet, as_json=as_json)
-    click.get_current_context().exit(int(failed))
+        report, verdict = error.args
+    print_report(report, verdict, quiet=quiet, as_json=as_json)
+    click.get_current_context().exit(int(bool(verdict)))
 
 
 @click.command()

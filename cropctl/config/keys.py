@@ -11,6 +11,7 @@ from cropctl.core.models import (
     FillValue,
     Model,
     PathText,
+    Place,
     Positive,
     Share,
     Whole,
@@ -295,6 +296,12 @@ class Config(Model):
     def makes_chips(self) -> bool:
         """Whether each labelled object becomes a sample of its own."""
         return self.box_source == "labels"
+
+    def inputs_named(self) -> dict[Place, str]:
+        """Every path that the pipeline reads, by its place."""
+        paths: dict[Place, str] = {}
+        self.with_paths(paths.setdefault)
+        return {place: path for place, path in paths.items() if place[0] != "output"}
 
     def identity(self) -> dict[str, Any]:
         """The settings that decide the output's content, as the manifest records them.

@@ -6,6 +6,8 @@ import weakref
 from collections.abc import Iterator
 from typing import Generic, TypeVar
 
+from cropctl.errors import no_temporary_space
+
 V = TypeVar("V")
 IN_MEMORY = 25_000
 
@@ -15,7 +17,7 @@ def _sortable(key: str) -> bytes:
 
 
 class Table(Generic[V]):
-    """For one thread. Do not add to a table while going through it."""
+    """Values by text key. One thread may use it, and must not add to it while going through it."""
 
     def __init__(self) -> None:
         self._recent: dict[str, V] = {}
@@ -51,13 +53,16 @@ class Table(Generic[V]):
         return (value for _, value in self.items())
 
     def _spill(self) -> sqlite3.Connection:
-        if not self._disk:
-            # With no name, SQLite makes a private temporary file that dies with the process.
-            self._disk = sqlite3.connect("", check_same_thread=False)
-            weakref.finalize(self, self._disk.close)
-            self._disk.execute("PRAGMA journal_mode = OFF")
-            self._disk.execute("CREATE TABLE items (key BLOB PRIMARY KEY, value BLOB)")
-        rows = ((_sortable(key), pickle.dumps(self._recent[key])) for key in sorted(self._recent))
-        self._disk.executemany("INSERT OR REPLACE INTO items VALUES (?, ?)", rows)
+        try:
+            if not self._disk:
+                # With no name, SQLite makes a private temporary file that dies with the process.
+                self._disk = sqlite3.connect("", check_same_thread=False)
+                weakref.finalize(self, self._disk.close)
+                self._disk.execute("PRAGMA journal_mode = OFF")
+                self._disk.execute("CREATE TABLE items (key BLOB PRIMARY KEY, value BLOB)")
+            rows = ((_sortable(key), pickle.dumps(self._recent[key])) for key in sorted(self._recent))
+            self._disk.executemany("INSERT OR REPLACE INTO items VALUES (?, ?)", rows)
+        except sqlite3.OperationalError as error:
+            raise no_temporary_space(error) from None
         self._recent.clear()
         return self._disk

@@ -7,6 +7,9 @@ from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 MOST_EXAMPLES = 3
+STRICT_VERDICT = (
+    "under --strict (`on_warning: fail`) a warning is an error; follow its advice, or run without"
+)
 
 
 class WarningKind(NamedTuple):
@@ -50,3 +53,12 @@ class Warnings:
         if examples[:1] >= old_examples[:1]:  # advice may speak of its file, so it follows the first example
             advice = old_advice
         self._seen[name] = old_count + count, sorted({*old_examples, *examples})[:MOST_EXAMPLES], advice
+
+
+def describe_warning(record: Mapping[str, Any]) -> str:
+    """One line: what happens, to which files, and the way out."""
+    problem, _, way_out = record["advice"].partition("; ")
+    examples = ", ".join(record["examples"])
+    if record["count"] > len(record["examples"]):
+        examples = f"{record['count']:,} in all, such as {examples}"
+    return f"warning: {problem} ({examples}); {way_out}"

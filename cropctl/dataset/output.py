@@ -3,12 +3,19 @@
 A receipt is first published as pending, which claims its files' names. The files follow, and then the
 receipt gets its own name. Retiring a shard runs the same steps backwards. So at any moment, every file that
 cropctl wrote is named by a receipt, and a receipt that is not pending has all its files.
+
+Only one run may commit: the one whose id is in the file `RUN`. A task writes its files into `SCRATCH`, checks
+that id, and then moves them into place. A new run deletes the id and then `SCRATCH`. So a task of an old run
+either sees that it was replaced, or finds its files gone.
 """
 
+import errno
 import hashlib
 import shutil
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping
+import uuid
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
@@ -22,18 +29,21 @@ from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import Staged, StagedFile
 from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, PENDING, SHARD_RECEIPT, DamagedRecord
-from cropctl.errors import CropctlError, OutputError, PipelineError
+from cropctl.errors import CropctlError, OutputError, PipelineError, machine_fault, no_temporary_space
 from cropctl.storage import path_within
 from cropctl.storage.folder import Folder
 
 LOCK, SCRATCH = "manifest/.lock", "manifest/.scratch"
+RUN = f"{SCRATCH}/run"
+_LOCAL_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
 class OutputFolder:
     """The only code that adds files to an output or deletes them."""
 
-    def __init__(self, folder: Folder) -> None:
-        self.folder = folder
+    def __init__(self, folder: Folder, run_id: str = "", uploads_first: bool = False) -> None:
+        self.folder, self._run_id = folder, run_id
+        self._uploads_first = uploads_first  # into the store's own `SCRATCH`, rather than to the final names
 
     @contextmanager
     def writing(self) -> Iterator[None]:
@@ -43,7 +53,11 @@ class OutputFolder:
         except OSError as error:
             if isinstance(error, CropctlError):
                 raise
-            raise OutputError(
+            if (
+                self.folder.waits and error.errno in _LOCAL_DISK_ERRORS
+            ):  # shards wait in TMPDIR for their upload
+                raise no_temporary_space(error) from None
+            raise machine_fault(error) or OutputError(
                 f"{self.folder.describe('')} cannot be written: {error.strerror or error}; "
                 "mend that, and the same command will go on from here"
             ) from None
@@ -56,6 +70,36 @@ class OutputFolder:
                 yield
             finally:
                 shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
+
+    @contextmanager
+    def claimed(self, tasks_may_outlive_run: bool) -> Iterator["OutputFolder"]:
+        """Shuts out the tasks of any earlier run, and yields the output that this run's tasks commit to."""
+        self.folder.remove([RUN])
+        shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
+        self.folder.remove([entry.name for entry in self.folder.walk(SCRATCH)])
+        run_id = uuid.uuid4().hex
+        with self.scratch() as scratch:
+            self.folder.publish({RUN: stage(scratch / "run", [run_id.encode()]).path})
+        own = OutputFolder(self.folder, run_id, tasks_may_outlive_run and bool(self.folder.waits))
+        try:
+            yield own
+        finally:
+            with suppress(OSError, OutputError):
+                own.check_still_ours()
+                self.folder.remove([RUN])
+
+    def check_still_ours(self) -> None:
+        with suppress(FileNotFoundError, NotADirectoryError):
+            if not self._run_id or self.folder.read(RUN).decode() == self._run_id:
+                return
+        raise OutputError(
+            f"{self.folder.describe('')} was deleted, or taken over by another run, while this one was "
+            "writing it; run again"
+        )
+
+    def ignores_case(self) -> bool:
+        """Whether A.png and a.png would be one file. It asks the disk, so the output must be claimed."""
+        return not self.folder.waits and bool(self.folder.stat(f"{SCRATCH}/RUN"))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -74,22 +118,29 @@ class OutputFolder:
     def shard_receipts(self) -> list[str]:
         return [name for name in self.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
 
-    def earlier_run(self, identity: Record, overwrite: bool) -> "EarlierRun | None":
+    def earlier_run(self, identity: Record, paths: Collection[Place], overwrite: bool) -> "EarlierRun | None":
         """What an earlier run of this pipeline left here, or None if there was none.
 
+        `paths` are the places in the pipeline that name inputs. They alone change when an output is moved.
         Raises a `PipelineError` if the folder holds something that this run may not replace.
         """
         notes, manifest = self.notes(), self.manifest()
-        if (recorded := notes or manifest) and recorded["pipeline"] == identity:
+        recorded = notes or manifest
+        changes = dict(_differences(recorded["pipeline"], identity, ())) if recorded else {}
+        if recorded and not changes:
             return EarlierRun(self, notes, manifest)
         names = self.receipt_names()
         has_shards = any(map(self._files_of, names))
+        objection = None
         if has_shards and not overwrite and recorded:
-            changes = "; ".join(_differences(recorded["pipeline"], identity, ()))
-            raise PipelineError(
-                f"{self.folder.describe('')} holds the output of another pipeline ({changes}); "
-                "add --overwrite to replace it, or choose another output"
+            objection = PipelineError(
+                f"{self.folder.describe('')} holds the output of another pipeline "
+                f"({'; '.join(changes.values())}); add --overwrite to replace it, or choose another output"
             )
+        if recorded and all(place in paths for place in changes):
+            return EarlierRun(self, notes, manifest, has_other_paths=True, objection=objection)
+        if objection:
+            raise objection
         if has_shards and not overwrite:
             raise PipelineError(
                 f"{self.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
@@ -140,8 +191,8 @@ class OutputFolder:
 
     def begin(self, identity: Record, stale: Iterable[str]) -> None:
         """Withdraws the manifest, clears what is stale or was left unfinished, and records the pipeline."""
+        self.check_still_ours()
         self.folder.remove([MANIFEST])
-        shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
         for name in [*stale, *self.folder.existing([DATASET])]:
             self.retire(name)
         for name in self.receipt_names(pending=True):
@@ -169,7 +220,7 @@ class OutputFolder:
 
     def write_document(self, name: str, record: Record) -> None:
         with self.scratch() as scratch:
-            self.folder.publish({name: stage(scratch / "document", [receipts.document_of(record)]).path})
+            self._publish({name: stage(scratch / "document", [receipts.document_of(record)]).path})
 
     def commit(
         self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path
@@ -182,14 +233,33 @@ class OutputFolder:
             for file in taken:
                 # A damaged receipt leaves files that nothing names. Equal bytes show whose they are.
                 if not matches(self.folder, file, listed[file]):
+                    self.check_still_ours()
                     raise OutputError(
                         f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl "
                         "wrote it; move it, or choose another output"
                     )
-        self.folder.publish({name + PENDING: receipt.path})
-        self.folder.publish({file: staged.path for file, staged in files.items()})
+        self._publish({name + PENDING: receipt.path}, {file: staged.path for file, staged in files.items()})
         with suppress(FileNotFoundError):  # a second copy of this task has renamed it
             self.folder.rename(name + PENDING, name)
+
+    def _publish(self, *batches: Mapping[str, Path]) -> None:
+        """Gives files their names, one batch after another, unless this run has been replaced."""
+        if not self._uploads_first:
+            self.check_still_ours()
+            for batch in batches:
+                self.folder.publish(batch)
+            return
+        paths = {name: path for batch in batches for name, path in batch.items()}
+        uploaded = {name: f"{SCRATCH}/{uuid.uuid4().hex}" for name in paths}
+        self.folder.publish({uploaded[name]: path for name, path in paths.items()})
+        try:
+            self.check_still_ours()
+        except OutputError:
+            self.folder.remove(uploaded.values())
+            raise
+        with ThreadPoolExecutor(self.folder.waits) as threads:
+            for batch in batches:
+                list(threads.map(self.folder.rename, map(uploaded.__getitem__, batch), batch))
 
 
 @dataclass
@@ -199,6 +269,8 @@ class EarlierRun:
     output: OutputFolder
     notes: Record  # manifest/pipeline.json
     manifest: Record | None  # None if that run did not succeed
+    has_other_paths: bool = False  # the output was moved, or else its inputs were other files
+    objection: PipelineError | None = None  # to raise if they were, which a stale shard shows
 
     @cached_property
     def is_complete(self) -> bool:
@@ -234,8 +306,8 @@ def matches(folder: Folder, name: str, listed: Record) -> bool:
     return bool(entry) and fingerprint(folder, name) == listed
 
 
-def _differences(old: Any, new: Any, place: Place) -> Iterator[str]:
-    """Says in words how two pipelines differ."""
+def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    """Yields each place at which two pipelines differ, and how, in words."""
     if (
         isinstance(old, dict)
         and isinstance(new, dict)
@@ -248,4 +320,4 @@ def _differences(old: Any, new: Any, place: Place) -> Iterator[str]:
             yield from _differences(*pair, (*place, position))
     elif old != new:
         was, now = ("the default" if value is None else str(value).replace("'", "") for value in (old, new))
-        yield f"{dotted(place)} was {was}, and is now {now}"
+        yield place, f"{dotted(place)} was {was}, and is now {now}"

@@ -10,7 +10,9 @@ from cropctl.core.warnings import Warnings
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.output import EarlierRun, stage
-from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Tally
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
+from cropctl.errors import OutputError
+from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.packing import PendingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
@@ -20,7 +22,7 @@ _OBJECT_COUNTS = ("read", "written", "cut", "repaired", "dropped", "in no sample
 
 
 def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -> tuple[Record, Record]:
-    """Returns the manifest, and the notes that go beside it.
+    """Returns the manifest, and the notes that go beside it. Every shard that was planned must be there.
 
     The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
     """
@@ -28,21 +30,30 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     warnings = Warnings.from_records(found.warnings.to_records() + pending.warnings.to_records())
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
+    class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
+    if unexpected := set(names) ^ set(map(receipts.receipt_name, pending.all_receipt_numbers())):
+        raise _disturbed(job, min(unexpected))
     with progress.phase("finishing", "shards", len(names)) as advance:
         for name in names:
             head, _, sha256 = receipts.read_checked(job.output.folder, name)
+            if head["job"] != job.stamp or not job.output.folder.has_all(head["files"]):
+                raise _disturbed(job, name)
             shard = {"receipt": name, "sha256": sha256, "split": head["split"], "samples": head["samples"]}
             shards.append(shard | {"files": list(head["files"])} if lists_files else shard)
             size += sum(file["bytes"] for file in head["files"].values())
             splits[head["split"]] += head["samples"]
-            tally.update(Tally.from_record(head["tally"]))
+            tally.update(own := Tally.from_record(head["tally"]))
+            for group, by_split in class_ids.items():
+                by_split.setdefault(head["split"], set()).update(map(int, own.of(group)))
             warnings.update(Warnings.from_records(head["warnings"]))
-            failures |= {key: own["failure"] for key, own in head["sources"].items() if "failure" in own}
+            failures |= {key: s["failure"] for key, s in head["sources"].items() if "failure" in s}
             if len(palettes) < MOST_PALETTES:
-                metas = (meta for own in head["looks"] for meta in own.values())
+                metas = (meta for by_role in head["looks"] for meta in by_role.values())
                 palettes |= {meta["palette"]: None for meta in metas if "palette" in meta}
             advance(1)
 
+    warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
+    warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
     if label_writer := job.shard_settings().label_writer:
         tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
     objects = tally.of("objects")
@@ -67,7 +78,34 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         "failed": found.failed(failures),
         "shards": shards,
     }
-    return manifest, {"ignored": found.all_ignored(tally), "warnings": warnings.to_records()}
+    notes = {"ignored": found.all_ignored(tally), "warnings": warnings.to_records()}
+    return manifest, notes | {"jpeg_bytes": _jpeg_bytes_stored_as_png(found, manifest)}
+
+
+def _disturbed(job: Job, receipt: str) -> OutputError:
+    return OutputError(
+        f"the shard of {job.output.folder.describe(receipt)} is not as this run planned it, so something "
+        "else has deleted or written files there meanwhile; run again"
+    )
+
+
+def _jpeg_bytes_stored_as_png(found: FoundSources, manifest: Record) -> int | None:
+    """The size of the inputs, if they are mostly JPEG and grew to over twice that as PNG."""
+    output = found.job.config.output
+    if output.encode != "auto" or output.writer.stacks_arrays:
+        return None
+    total = jpeg = 0
+    for listing in found.inputs.listings.values():
+        for name, size, _ in listing.rows():
+            total, jpeg = total + size, jpeg + size * name.lower().endswith((".jpg", ".jpeg"))
+    if not manifest["bytes"] > 2 * total > 0 or jpeg < total / 2:
+        return None
+    _, lines = receipts.read_receipt(found.job.output.folder, manifest["shards"][0]["receipt"])
+    return (
+        total
+        if any(line["slots"]["image"]["dtype"] == "uint8" for line in lines if "slots" in line)
+        else None
+    )
 
 
 def write_manifest(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:

@@ -18,6 +18,7 @@ from cropctl.job.executors import Executors
 from cropctl.job.executors.base import BATCH_SIZE
 from cropctl.job.existing import DoneSamples, ExistingShards
 from cropctl.sources.finding import FoundSources
+from cropctl.sources.grouping import way_to_fill_splits
 from cropctl.sources.source import Source
 from cropctl.worker.counting import SampleCount, count_source
 from cropctl.worker.making import SampleRange
@@ -62,6 +63,11 @@ class PendingShards:
     @property
     def count(self) -> int:
         return sum(-(-samples // self._config.output.shard_size) for samples in self.samples.values())
+
+    def all_receipt_numbers(self) -> set[int]:
+        """The shards that the output has once these are written."""
+        kept = self._existing.receipt_numbers
+        return kept.union(itertools.islice(_free(kept), self.count))
 
     def add(self, source: Source, total: int) -> None:
         earlier = self._existing.done.get(source.key)
@@ -144,7 +150,7 @@ def pack_shards(
         if split not in splits:
             raise PipelineError(
                 f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} "
-                "inputs; give it a larger share, or try another `seed`"
+                f"inputs; {way_to_fill_splits(found.sources.values(), output.shares)}"
             )
     return pending
 

@@ -3,7 +3,9 @@
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from cropctl.config.keys import Config
 from cropctl.core.types import Record
+from cropctl.core.warnings import STRICT_VERDICT, describe_warning
 from cropctl.errors import InputError
 
 
@@ -43,6 +45,8 @@ class Report:
     """The `source` and the `error` of each bad input."""
     warnings: list[dict[str, Any]] = field(default_factory=list)
     """What could harm training: each has a `kind`, a `count`, up to three `examples`, and `advice`."""
+    hints: list[str] = field(default_factory=list)
+    """Ways to a better output, where nothing is wrong with this one."""
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -61,20 +65,36 @@ def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
     )
 
 
-class InputsFailed(InputError):
-    """Some inputs are bad. All others were finished, and no manifest was written."""
+def nothing_made(inputs: int, failed: list[Record]) -> Record:
+    """Stands in for the manifest of a run that stopped before it wrote anything."""
+    empty = {key: dict[str, int]() for key in ("splits", "dropped", "objects", "no_room")}
+    lists = {key: list[Any]() for key in ("shards", "classes", "class_counts")}
+    return {"inputs": inputs, "failed": failed, "samples": 0, "bytes": 0, **empty, **lists}
 
-    def __init__(self, report: Report) -> None:
-        super().__init__(report)
+
+def why_unfinished(config: Config, manifest: Record, notes: Record, output: str) -> str | None:
+    """Why a run with this result counts as failed, and writes no manifest. None if it has succeeded."""
+    failed = f"{len(manifest['failed']):,} of {manifest['inputs']:,} inputs failed"
+    if len(manifest["failed"]) == manifest["inputs"]:
+        return f"{failed}, so there is nothing to write to {output}; mend them or the pipeline, and run again"
+    if manifest["failed"] and config.on_error == "fail":
+        return (
+            f"{failed}, so {output} has no manifest.json; mend or remove them and run again, or leave them "
+            "out with --on-error skip"
+        )
+    if notes["warnings"] and config.on_warning == "fail":
+        return STRICT_VERDICT
+    return None
+
+
+class InputsFailed(InputError):
+    """Some inputs are bad, or gave a warning under `on_warning: fail`. No manifest was written."""
+
+    def __init__(self, report: Report, verdict: str = "") -> None:
+        super().__init__(report, verdict)
         self.report = report
-        """Its `failed` names each one."""
+        """Its `failed` names each bad input, and its `warnings` each warning."""
 
     def __str__(self) -> str:
-        return "\n".join([*(failure["error"] for failure in self.report.failed), verdict(self.report)])
-
-
-def verdict(report: Report) -> str:
-    return (
-        f"{len(report.failed):,} of {report.inputs:,} inputs failed, so {report.output} has no "
-        "manifest.json; mend or remove them and run again, or leave them out with --on-error skip"
-    )
+        errors = [failure["error"] for failure in self.report.failed]
+        return "\n".join([*errors, *map(describe_warning, self.report.warnings), self.args[1]])

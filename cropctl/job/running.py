@@ -4,24 +4,27 @@ import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from time import perf_counter
 from typing import Any, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.config.raw import RawConfig
 from cropctl.core import extras, values
-from cropctl.core.models import Place
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset.output import EarlierRun, OutputFolder
-from cropctl.errors import InputError, PipelineError
+from cropctl.dataset.receipts import IDENTITY, Tally
+from cropctl.errors import InputError, PipelineError, naming_machine_limits
+from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, warn_of_gone_inputs
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.manifest import says_the_same, summarise, write_manifest
 from cropctl.job.packing import PendingShards, count_samples, pack_shards
-from cropctl.job.report import InputsFailed, Report, report_of
+from cropctl.job.report import InputsFailed, Report, nothing_made, report_of, why_unfinished
 from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.inputs import check_output_is_apart, list_inputs
+from cropctl.sources.job import Job
 from cropctl.storage import open_folder
 from cropctl.worker.shard import write_shard
 
@@ -37,11 +40,11 @@ class RunOptions(NamedTuple):
     owns_process: bool = False  # so it may fork or spawn, which not every program that imports it survives
 
 
-class _Work(NamedTuple):
-    """What a run did to the shards."""
-
-    written: int = 0
-    removed: int = 0
+class _Outcome(NamedTuple):
+    manifest: Record  # whether or not it was written
+    notes: Record
+    shards_written: int = 0
+    shards_removed: int = 0
 
 
 def run(
@@ -72,28 +75,27 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
     started, output = perf_counter(), open_output(config)
     if options.scheduler:
         extras.require("cluster", "--scheduler")
-    with output.locked():
-        earlier = output.earlier_run(config.identity(), options.overwrite)
-        earlier = None if options.rebuild else earlier
+    with naming_machine_limits(), output.locked():
+        earlier = output.earlier_run(config.identity(), config.inputs_named(), options.overwrite)
         inputs = list_inputs(config, progress)
         stamp = inputs.stamp(config.input.max_pixels)
-        if earlier and earlier.manifest and _is_up_to_date(earlier, stamp):
-            manifest, notes, work = earlier.manifest, earlier.notes, _Work()
-        else:
+        if options.rebuild or not (outcome := _if_up_to_date(config, earlier, stamp)):
             found = find_sources(config, progress, inputs)
-            pending, work = _update_shards(found, options, progress, reuse=bool(earlier))
-            manifest, notes = summarise(found, pending, progress)
-            _finish(found, manifest, {"inputs": stamp, **notes}, None if any(work) else earlier)
+            with output.claimed(tasks_may_outlive_run=bool(options.scheduler)) as claimed:
+                found = found._replace(job=replace(found.job, output=claimed))
+                outcome = _update(found, earlier, stamp, options, progress)
+    manifest, notes, written, removed = outcome
     report = report_of(
         manifest,
         notes,
         output=output.folder.describe(""),
-        shards_written=work.written,
-        shards_removed=work.removed,
+        shards_written=written,
+        shards_removed=removed,
         seconds=round(perf_counter() - started, 3),
+        hints=_hints(config, outcome),
     )
-    if (report.failed and config.on_error == "fail") or (report.warnings and config.on_warning == "fail"):
-        raise InputsFailed(report)
+    if verdict := why_unfinished(config, manifest, notes, report.output):
+        raise InputsFailed(report, verdict)
     return report
 
 
@@ -104,27 +106,54 @@ def open_output(config: Config) -> OutputFolder:
     return OutputFolder(open_folder(config.output.path))
 
 
-def _is_up_to_date(earlier: EarlierRun, inputs_stamp: str) -> bool:
-    """An input that failed is tried again, even if it looks unchanged."""
-    had_failures = earlier.manifest and earlier.manifest["failed"]
-    return not had_failures and earlier.notes.get("inputs") == inputs_stamp and earlier.is_complete
+def _if_up_to_date(config: Config, earlier: EarlierRun | None, stamp: str) -> _Outcome | None:
+    """The earlier run's outcome, if no input has changed. One that failed is always tried again."""
+    if not (earlier and earlier.manifest) or earlier.manifest["failed"]:
+        return None
+    if earlier.notes.get("inputs") != stamp or not earlier.is_complete:
+        return None
+    if earlier.has_other_paths:
+        earlier.output.write_document(IDENTITY, earlier.notes | {"pipeline": config.identity()})
+    return _Outcome(earlier.manifest, earlier.notes)
 
 
-def _update_shards(
-    found: FoundSources, options: RunOptions, progress: Progress, reuse: bool
-) -> tuple[PendingShards, _Work]:
-    """Replaces the stale shards, and writes the missing ones."""
-    written: set[int] = set()
+def _update(
+    found: FoundSources, earlier: EarlierRun | None, stamp: str, options: RunOptions, progress: Progress
+) -> _Outcome:
+    """Replaces the stale shards, writes the missing ones, and then the manifest."""
+    reused, written = None if options.rebuild else earlier, set[int]()
     with _executors(found, options) as executors:
-        existing = check_existing_shards(found, progress, reuse=reuse, retry_on=executors)
-        found.job.output.check_no_input_is_deleted(_paths_read(found.job.config), existing.stale)
+        existing = check_existing_shards(found, progress, reuse=bool(reused), retry_on=executors)
+        if earlier and earlier.objection and existing.stale:
+            raise earlier.objection
+        if stopped := _stop_before_harm(found, existing, reused, executors):
+            return stopped
         removed = len(existing.stale)
         while True:
             pending = pack_shards(found, existing, count_samples(found, existing, executors, progress))
             if not _write_shards(pending, existing, executors, progress, written):
-                return pending, _Work(len(written), removed)
+                break
             # A source failed in only some of its shards, so its samples in the others must go too.
             existing = check_existing_shards(found, progress)
+    manifest, notes = summarise(found, pending, progress)
+    _finish(found.job, manifest, {"inputs": stamp, **notes}, None if written or removed else reused)
+    return _Outcome(manifest, notes, len(written), removed)
+
+
+def _stop_before_harm(
+    found: FoundSources, existing: ExistingShards, earlier: EarlierRun | None, executors: Executors
+) -> _Outcome | None:
+    """The outcome of a run that is bound to fail, and so must not first delete good shards."""
+    config, failures = found.job.config, {}
+    found.job.output.check_no_input_is_deleted(config.inputs_named().values(), existing.stale)
+    check_names_stay_apart(found)
+    refused = warn_of_gone_inputs(found, existing, earlier) and config.on_warning == "fail"
+    if not refused and existing.stale:
+        failures = failures_if_all_fail(found, executors)
+    if not (refused or failures):
+        return None
+    notes = {"ignored": found.all_ignored(Tally()), "warnings": found.warnings.to_records()}
+    return _Outcome(nothing_made(found.total, found.failed(failures)), notes)
 
 
 def _write_shards(
@@ -152,27 +181,29 @@ def _write_shards(
     return partly_failed
 
 
-def _finish(found: FoundSources, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
-    """Writes the manifest if the run succeeded, and withdraws any old one if it did not."""
-    config, output = found.job.config, found.job.output
-    if manifest["failed"] and config.on_error == "fail":
-        output.begin(manifest["pipeline"], [])
+def _finish(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
+    """Writes the manifest if the run has succeeded. If not, an old one goes, unless it is still true."""
+    if why_unfinished(job.config, manifest, notes, ""):
+        if (manifest["failed"] and job.config.on_error == "fail") or not says_the_same(earlier, manifest):
+            job.output.begin(manifest["pipeline"], [])
         return
-    splits = {
-        *dict(config.output.shares),
-        *(shard["split"] for shard in manifest["shards"] if shard["split"]),
-    }
+    splits = {*dict(job.config.output.shares), *(s["split"] for s in manifest["shards"] if s["split"])}
     if empty := sorted(splits - manifest["splits"].keys()):
-        output.begin(manifest["pipeline"], [])
+        job.output.begin(manifest["pipeline"], [])
         raise InputError(
             f"the split `{empty[0]}` has no sample, since all were empty or their inputs failed; "
             "raise `keep_empty`, or give it a larger share"
         )
-    if notes["warnings"] and config.on_warning == "fail":
-        if not says_the_same(earlier, manifest):
-            output.begin(manifest["pipeline"], [])
-        return
-    write_manifest(found.job, manifest, notes, earlier)
+    write_manifest(job, manifest, notes, earlier)
+
+
+def _hints(config: Config, outcome: _Outcome) -> list[str]:
+    if "encode" in config.output.model_fields_set or not (read := outcome.notes.get("jpeg_bytes")):
+        return []
+    growth = outcome.manifest["bytes"] / read
+    return [
+        f"as lossless PNG the output is {growth:.1f} times the size of its JPEGs; `encode: jpeg` is smaller"
+    ]
 
 
 @contextmanager
@@ -185,9 +216,3 @@ def _executors(found: FoundSources, options: RunOptions) -> Iterator[Executors]:
 
     with Cluster(found.job, options.scheduler, options.memory).connect(found) as cluster:
         yield local._replace(cluster=cluster)
-
-
-def _paths_read(config: Config) -> list[str]:
-    paths: dict[Place, str] = {}
-    config.with_paths(paths.setdefault)
-    return [path for place, path in paths.items() if place[0] != "output"]

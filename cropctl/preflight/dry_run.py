@@ -9,9 +9,11 @@ from cropctl.core.table import Table
 from cropctl.core.types import DType, Record, Role
 from cropctl.dataset import receipts
 from cropctl.errors import PipelineError
+from cropctl.job.checks import warn_of_gone_inputs, warn_of_missing_classes
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.packing import PendingShards, pack_shards
+from cropctl.job.report import why_unfinished
 from cropctl.job.running import open_output
 from cropctl.preflight.coverage import Coverage
 from cropctl.preflight.estimate import Layouts, UnwrittenSamples, estimate_source
@@ -24,12 +26,16 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
     """Returns what `plan --json` prints. Keys that a run's report has too mean the same here."""
     output, obstacles = open_output(config), []
     try:
-        earlier, state = output.earlier_run(config.identity(), overwrite=False), "new"
+        earlier, state = output.earlier_run(config.identity(), config.inputs_named(), overwrite=False), "new"
     except PipelineError as error:
         earlier, state = None, "taken"
         obstacles.append(str(error))
     found = find_sources(config, progress)
     existing = check_existing_shards(found, progress, reuse=bool(earlier))
+    if earlier and earlier.objection and existing.stale:
+        obstacles.append(str(earlier.objection))
+        earlier, state, existing = None, "taken", check_existing_shards(found, progress, reuse=False)
+    warn_of_gone_inputs(found, existing, earlier)
     estimates = _Estimates(config)
     pending = pack_shards(found, existing, estimates.counts(found, workers, progress))
     if earlier and (pending.count or existing.stale):
@@ -47,10 +53,16 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         if not counts["samples"]
     ]
     found.warnings.update(pending.warnings)
+    warn_of_missing_classes(found.warnings, found.job.classes or (), estimates.class_ids)
+    result = {
+        "inputs": found.total,
+        "failed": found.failed(failures),
+        "warnings": found.warnings.to_records(),
+    }
     names = ["input", *(step.tag for step in config.steps)]
     return {
         "output": output.folder.describe(""),
-        "inputs": found.total,
+        **result,
         "steps": [{"step": name} | s.to_record() for name, s in zip(names, estimates.shapes, strict=True)],
         "samples": in_all["samples"],
         "samples_at_least": in_all["samples"] - in_all["uncertain"],
@@ -61,18 +73,12 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "uncertain_splits": [name for name, counts in splits.items() if counts["uncertain"]],
         **estimates.coverage.shares(),
         "ignored": found.all_ignored(pending.tally),
-        "failed": found.failed(failures),
-        "warnings": found.warnings.to_records(),
         "state": state,
         "shards_to_keep": len(existing.receipt_numbers),
         "shards_to_write": pending.count,
         "shards_to_remove": len(existing.stale),
         "obstacles": obstacles + emptied,
-        "will_fail": bool(
-            emptied
-            or (failures and config.on_error == "fail")
-            or (found.warnings and config.on_warning == "fail")
-        ),
+        "will_fail": bool(emptied or why_unfinished(config, result, result, "")),
     }
 
 
@@ -112,6 +118,7 @@ class _Estimates:
         self.shapes = [ShapeRange() for _ in range(len(config.steps) + 1)]  # going in, and after each step
         self.coverage = Coverage()
         self.unwritten: Table[UnwrittenSamples] = Table()  # by source
+        self.class_ids: dict[str | None, set[int]] = defaultdict(set)  # by split
 
     def counts(
         self, found: FoundSources, workers: int | None, progress: Progress
@@ -127,6 +134,8 @@ class _Estimates:
                     shapes.add(layouts)
                 if any(estimate.unwritten):
                     self.unwritten[source.key] = estimate.unwritten
+                if source.class_id is not None and not estimate.counted.failure:
+                    self.class_ids[source.split].add(source.class_id)
                 if estimate.warnings:
                     found.warnings.update(estimate.warnings)
                 yield source, estimate.counted

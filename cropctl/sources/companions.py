@@ -2,15 +2,16 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
 from typing import NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.names import NameIndex, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
+from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError
-from cropctl.images.names import EXTENSIONS
+from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage import path_within
@@ -18,6 +19,15 @@ from cropctl.storage.listing import Listing
 
 ANY_TAG = ".*"  # after a stem, finds a prediction with a word before its extension: `KEY.png.npy`
 _SCALE_TAG = re.compile(r"[_-]?x\d\Z")  # DIV2K and its kin pair 0001x4.png with 0001.png
+
+UNUSED_COMPANIONS = WarningKind(
+    "masks_without_image",
+    "masks or pairs belong to no image, which may be missing or misnamed; add the images, or move these away",
+)
+UNUSED_PREDICTIONS = WarningKind(
+    "predictions_without_tile",
+    "predictions name no tile, and are not used; predict again on these tiles, into an empty folder",
+)
 
 
 class CompanionFolder:
@@ -27,7 +37,7 @@ class CompanionFolder:
         self._kind, self._pattern = kind, _NamePattern(pattern)
         self.listing, self._root = inputs.listings[f"{kind}s"], inputs.roots[f"{kind}s"]
         self._files = NameIndex[FileRef](may_move_to_disk=True)
-        self._claimed: Table[bool] = Table()
+        self._claimed: Table[bool] = Table()  # by the name of each file
         self.place: str | None = None  # its path within the images' folder, if it lies there
         self.strays: Counter[str] = Counter()  # files that are no pictures, by reason
         self.misnamed = self.unclaimed = 0
@@ -67,6 +77,7 @@ class CompanionFolder:
             self.misnamed += 1
             return
         self._files.add(stem, ref)
+        self._claimed[ref.name] = False
         self.unclaimed += 1
         if self._kind == "prediction" and (untagged := stem_of(stem)) != stem:
             self._files.add(untagged + ANY_TAG, ref)
@@ -80,7 +91,7 @@ class CompanionFolder:
 
     def claim(self, owner: str, stems: Iterable[str], extension: str | None = None) -> FileRef | None:
         """Takes the file for the first of `stems` that has one. Of several, one with `extension` wins."""
-        found = self._files.find(stems, lambda ref: extension_of(ref.name) == extension)
+        found = self._files.find(stems, lambda ref: extension_of(ref.name) == extension, _is_common)
         for ref in found:
             if not self._claimed.get(ref.name):
                 self._claimed[ref.name] = True
@@ -89,6 +100,10 @@ class CompanionFolder:
             first, second, *_ = sorted(self._root.show(ref.name) for ref in found)
             raise InputError(f"{owner} has two {self._kind}s, {first} and {second}; remove one")
         return found[0] if found else None
+
+    def unclaimed_files(self) -> Iterator[str]:
+        names = self._claimed.items() if self.unclaimed else ()
+        return (self._root.show(name) for name, is_claimed in names if not is_claimed)
 
     def expected_name(self, stem: str) -> str:
         return self._root.show(self._pattern.name_for(stem))
@@ -129,6 +144,12 @@ class Companions(NamedTuple):
         shares_its_stem = source.key != stem
         return self.folders[role].claim(shown, stems, extension_of(source.name) if shares_its_stem else None)
 
+    def warn_of_unclaimed(self, warnings: Warnings) -> None:
+        """With a glob or one file as the images, the user has chosen to use only some of the masks."""
+        for kind, folder in self.folders.items() if self.images.is_whole_folder else ():
+            for name in folder.unclaimed_files():
+                warnings.add(UNUSED_PREDICTIONS if kind == "prediction" else UNUSED_COMPANIONS, name)
+
     def ignored(self) -> Counter[str]:
         """Counts the files that no image took. Each is counted once, even where kinds share a folder."""
         users = Counter([self.images.where, *(folder.listing.where for folder in self.folders.values())])
@@ -141,6 +162,10 @@ class Companions(NamedTuple):
             if folder.place != "" and users[folder.listing.where] == 1:
                 ignored[f"{kind}s that do not fit the name pattern"] = folder.misnamed
         return sum(strays.values(), +ignored)
+
+
+def _is_common(ref: FileRef) -> bool:
+    return extension_of(ref.name) not in NEWER_EXTENSIONS
 
 
 def find_companions(config: Config, inputs: Inputs) -> Companions:

@@ -19,10 +19,11 @@ from cropctl.sources.grouping import Grouper
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
 from cropctl.sources.labelling import read_labels
+from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
 from cropctl.sources.sidecars import find_sidecars
-from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.sources.source import Source
 from cropctl.sources.stamps import job_stamp, source_stamp
 from cropctl.storage import open_folder
 
@@ -77,6 +78,8 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
             total, xor = total + 1, xor ^ int(stamp, 16)
             advance(0)
 
+    warn_of_leftovers(search, found)
+    search.companions.warn_of_unclaimed(search.warnings)
     classes = labelling.classes or grouper.classes or inherited.classes
     stamp = job_stamp(roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and xor)
     output = OutputFolder(open_folder(config.output.path))
@@ -103,15 +106,13 @@ def _gather(
 ) -> tuple[Table[Source], list[Role], list[str]]:
     """Collects the provider's sources. Returns them with the roles and the extras that any of them has."""
     found, roles, extras = Table[Source](), {"image", *search.companions.folders}, set[str]()
-    output = search.config.output
     for source in provider.sources():
         found[source.key] = source
         grouper.note(source)
         roles.update(source.parts[0].files)
         extras.update(source.extras)
-        if source.extras and not output.writer.holds_extras:
-            lost = source.extras.keys() - {CLASS_MEMBER}
-            search.ignored[f"members of tars that {output.format} cannot hold"] += len(lost)
+        if source.extras:
+            warn_of_extras(search, source)
         search.advance(1)
     if not found:
         ignored = search.ignored + search.companions.ignored()

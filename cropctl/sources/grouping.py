@@ -1,9 +1,9 @@
 """Gives each source its split and its class."""
 
 from bisect import bisect_right
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
-from itertools import accumulate
+from itertools import accumulate, islice
 
 from cropctl.config.keys import Config, Shares, check_split_name
 from cropctl.core.names import stem_of
@@ -12,11 +12,26 @@ from cropctl.errors import InputError, ParameterError, PipelineError, suggest
 from cropctl.sources.job import THINNED_SPLIT
 from cropctl.sources.source import Source
 
+_MOST_TRIED = 500  # seeds, and images
+
 
 def split_of(origin: str, shares: Shares, seed: int) -> str:
     """Draws an image's split from its name alone, so adding files moves no old one. It must never change."""
     bounds = list(accumulate(share for _, share in shares[:-1]))
     return shares[bisect_right(bounds, draw_share("split", seed, stem_of(origin)))][0]
+
+
+def way_to_fill_splits(sources: Iterable[Source], shares: Shares) -> str:
+    """Advice for a split that got no sample: a seed under which each gets one, if there is such a seed."""
+    origins = list(
+        islice({stem_of(s.origin): s.origin for s in islice(sources, 100_000)}.values(), _MOST_TRIED)
+    )
+    if len(origins) < len(shares):
+        return "all the samples of one image go to one split, so add images or leave `split` out"
+    for seed in range(_MOST_TRIED):
+        if len({split_of(origin, shares, seed) for origin in origins}) == len(shares):
+            return f"give it a larger share, or set `seed: {seed}` (--seed {seed})"
+    return "give it a larger share"
 
 
 class Grouper:

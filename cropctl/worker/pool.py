@@ -49,8 +49,8 @@ class Pool:
 
     def grow_to(self, size: int) -> None:
         while self.size < size:
-            self._threads.append(thread := threading.Thread(target=self._serve, daemon=True))
-            thread.start()
+            (thread := threading.Thread(target=self._serve, daemon=True)).start()
+            self._threads.append(thread)
 
     def submit(self, task: Callable[[], R]) -> Future[R]:
         future: Future[R] = Future()

@@ -12,6 +12,7 @@ from cropctl.core.types import DType, Record, Role
 from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
+from cropctl.errors import CropctlError, no_temporary_space
 from cropctl.sources.job import Job
 from cropctl.worker.encoding import SpillBuffer
 from cropctl.worker.making import SampleRange, SourceResult, make_samples
@@ -54,8 +55,11 @@ def write_shard(worker: Worker, task: ShardTask) -> bool:
 
 def try_samples(worker: Worker, part: SampleRange) -> SourceResult:
     """Makes samples only to see what becomes of them. Their bytes are not kept."""
-    with tempfile.TemporaryDirectory() as scratch:
-        return make_samples(worker, [part], SpillBuffer(Path(scratch), SPILL_AFTER_BYTES))[0]
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            return make_samples(worker, [part], SpillBuffer(Path(scratch), SPILL_AFTER_BYTES))[0]
+    except OSError as error:  # an input's own would have become its failure
+        raise (error if isinstance(error, CropctlError) else no_temporary_space(error)) from None
 
 
 def failure_of(worker: Worker, part: SampleRange) -> str | None:

@@ -8,12 +8,13 @@ import sys
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
+from contextlib import suppress
 from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
 from cropctl.core.system import tune_process
-from cropctl.errors import OutputError
+from cropctl.errors import MachineError, OutputError, naming_machine_limits
 from cropctl.job.executors.base import POLL_SECONDS, Executor, R, T, Task
 from cropctl.sources.job import Job
 from cropctl.worker.worker import MemoryBudget, Worker
@@ -77,7 +78,7 @@ class Processes(Executor):
         self._pool.shutdown(cancel_futures=True)
 
 
-_worker: Worker  # of this process
+_worker: Worker | MachineError  # of this process, or why it could not start
 
 
 def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connection) -> None:
@@ -87,18 +88,25 @@ def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connect
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
     tune_process()
-    _worker = Worker(job, shared.threads.value + job.waits, shared.budget)
-    threading.Thread(target=_keep_in_touch, args=(shared, lifeline), daemon=True).start()
+    try:
+        with naming_machine_limits():
+            _worker = Worker(job, shared.threads.value + job.waits, shared.budget)
+            threading.Thread(target=_keep_in_touch, args=(_worker, shared, lifeline), daemon=True).start()
+    except MachineError as error:  # raised here, it would reach the parent only as a broken pool
+        _worker = error
 
 
-def _keep_in_touch(shared: _Shared, lifeline: Connection) -> None:
+def _keep_in_touch(worker: Worker, shared: _Shared, lifeline: Connection) -> None:
     """Reports progress until the parent closes the lifeline, or dies."""
     while not lifeline.poll(POLL_SECONDS / 2):
         with shared.progress.get_lock():
-            shared.progress.value += _worker.take_progress()
-        _worker.pool.grow_to(shared.threads.value + _worker.job.waits)
+            shared.progress.value += worker.take_progress()
+        with suppress(RuntimeError):  # no more threads can be had, and the work goes on with fewer
+            worker.pool.grow_to(shared.threads.value + worker.job.waits)
     os._exit(0)  # the parent held the output's lock, so nothing more may be written
 
 
 def _perform(task: Task[T, R], item: T) -> R | None:
+    if isinstance(_worker, MachineError):
+        raise _worker
     return _worker.pool.run(partial(task, _worker, item))

@@ -1,11 +1,13 @@
 """Image files, in a folder or named by a glob."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby
 
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
-from cropctl.images.names import EXTENSIONS
+from cropctl.core.warnings import WarningKind
+from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
+from cropctl.sources.leftovers import UNREAD_ARCHIVES
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
@@ -13,6 +15,12 @@ from cropctl.storage.folder import Entry
 Candidates = Table[tuple[Source, str]]  # sorted by key; each with what tells it from others of that key
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
+
+SHADOWED_IMAGES = WarningKind(
+    "shadowed_images",
+    "a PPM, PGM, JPEG 2000 or slide file is left out where another image has its stem, or where tars are "
+    "read; rename it, or name it with a glob",
+)
 
 
 class FolderProvider(Provider):
@@ -26,6 +34,7 @@ class FolderProvider(Provider):
         for entry in self.listing:
             if self.is_tar(entry.name):
                 self.search.ignored["tars beside image files"] += 1
+                self.search.warnings.add(UNREAD_ARCHIVES, self.root.show(entry.name))
             elif self.count_unless_image(entry.name):
                 stem = stem_of(entry.name)
                 extension = entry.name[len(stem) + 1 :]
@@ -33,7 +42,22 @@ class FolderProvider(Provider):
                 images[f"{stem}\0{extension}"] = file_source(key, entry), extension
                 if "." in (folder := entry.name.rpartition("/")[0]):
                     dotted_folders.add(folder)
-        return with_distinct_keys(images, _stems_of_folders_named_as_images(dotted_folders))
+        return with_distinct_keys(self._unshadowed(images), _stems_of_folders_named_as_images(dotted_folders))
+
+    def _unshadowed(self, images: Candidates) -> Iterator[tuple[Source, str]]:
+        """Leaves out a.pgm beside a.jpg: it is likelier that image's depth map or original than a sample."""
+        for _, group in groupby(images.values(), lambda candidate: candidate[0].key):
+            rivals = list(group)
+            rare = (
+                [rival for rival in rivals if extension_of(rival[0].name) in NEWER_EXTENSIONS]
+                if rivals[1:]
+                else []
+            )
+            for rival in rivals:
+                if rival in rare and len(rare) < len(rivals):
+                    self.search.warnings.add(SHADOWED_IMAGES, self.root.show(rival[0].name))
+                else:
+                    yield rival
 
     def is_tar(self, name: str) -> bool:
         return name.lower().endswith(_TAR_ENDINGS) and not self.listing.why_ignored(name)
@@ -49,13 +73,13 @@ def file_source(key: str, file: Entry) -> Source:
     return Source(key, file.name, file.name, {"image": FileRef("images", *file)})
 
 
-def with_distinct_keys(candidates: Candidates, taken: set[str]) -> Iterator[Source]:
+def with_distinct_keys(candidates: Iterable[tuple[Source, str]], taken: set[str]) -> Iterator[Source]:
     """Lengthens the keys that several sources share, or that are `taken`: a.jpg and a.png give a_jpg, a_png.
 
     A longer key sorts after the shared one, so a file that really has that name is still to come, and will
     find it taken.
     """
-    for shared, group in groupby(candidates.values(), lambda candidate: candidate[0].key):
+    for shared, group in groupby(candidates, lambda candidate: candidate[0].key):
         rivals = list(group)
         if len(rivals) == 1 and shared not in taken:
             yield rivals[0][0]

@@ -2,14 +2,28 @@
 
 from collections.abc import Iterable, Iterator
 
-from cropctl.core.names import stem_of
+from cropctl.core.names import extension_of, stem_of
 from cropctl.core.types import ROLES, Role
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
-from cropctl.images.names import EXTENSIONS
+from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
 from cropctl.sources.pictures import NamedErrors
-from cropctl.sources.providers.folders import Candidates, FolderProvider, file_source, with_distinct_keys
+from cropctl.sources.providers.folders import (
+    SHADOWED_IMAGES,
+    Candidates,
+    FolderProvider,
+    file_source,
+    with_distinct_keys,
+)
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
+
+NO_IMAGE = WarningKind(
+    "tar_samples_without_image",
+    "samples in a tar have no image that cropctl reads, and are left out; "
+    "give a sample's members one name up to the first dot, and convert its image to JPEG, PNG or TIFF",
+)
+_COMMON_EXTENSIONS = EXTENSIONS - NEWER_EXTENSIONS
 
 
 class TarsProvider(FolderProvider):
@@ -18,14 +32,16 @@ class TarsProvider(FolderProvider):
     def claims(self) -> bool:
         """Tars are read only where there is no image file."""
         others = (entry.name for entry in self.listing if not self.is_tar(entry.name))
-        pictures = (name for name in others if not self.listing.why_ignored(name, EXTENSIONS))
-        return all(map(self.search.companions.is_companion, pictures))
+        pictures = (name for name in others if not self.listing.why_ignored(name, _COMMON_EXTENSIONS))
+        no_images = all(map(self.search.companions.is_companion, pictures))
+        return no_images and any(self.is_tar(entry.name) for entry in self.listing)
 
     def sources(self) -> Iterator[Source]:
         samples = Candidates()
         for entry in self.listing:
             if not self.is_tar(entry.name):
-                self.count_unless_image(entry.name)
+                is_image = self.count_unless_image(entry.name)
+                self.search.warnings.add(SHADOWED_IMAGES, self.root.show(entry.name), is_image)
                 continue
             try:
                 distinction = stem_of(entry.name).rpartition("/")[2]
@@ -34,7 +50,7 @@ class TarsProvider(FolderProvider):
                     self.search.advance(0)
             except InputError as error:
                 yield file_source(f"{entry.name}/", entry)._replace(problem=str(error))  # a key of its own
-        yield from with_distinct_keys(samples, set())
+        yield from with_distinct_keys(samples.values(), set())
 
     def _samples_in(self, tar: Entry) -> Iterator[Source]:
         """A bad tar raises an `InputError` before it gives any sample."""
@@ -46,6 +62,8 @@ class TarsProvider(FolderProvider):
         for key, members in samples.items():
             if not (pictures := _pictures_among(members)):
                 self.search.ignored["samples in tars that have no image"] += 1
+                is_notes = key.lower().endswith(("readme", "license"))
+                self.search.warnings.add(NO_IMAGE, f"{key} in {self.root.show(tar.name)}", not is_notes)
                 continue
             extras = {
                 extension: FileRef("images", tar.name, slot["length"], tar.version, slot)
@@ -60,9 +78,14 @@ class TarsProvider(FolderProvider):
 def _pictures_among(extensions: Iterable[str]) -> dict[Role, str]:
     """Chooses a sample's member for each role, by extension. It is empty if the sample has no image."""
     pictures = [e for e in sorted(extensions) if f".{e.rpartition('.')[2]}" in EXTENSIONS]
+    pictures.sort(key=lambda e: _unlikeliness(e)[0], reverse=True)  # of two for a role, the last is taken
     companions = {role: e for role in ROLES[1:] for e in pictures if e.startswith(f"{role}.")}
     images = [e for e in pictures if e not in companions.values()]
     if not images:
         return {}
-    # `jpg` is likelier to be the image than `depth.png`, and a photo likelier than an array.
-    return {ROLES[0]: min(images, key=lambda e: (e.endswith("npy"), "." in e))} | companions
+    return {ROLES[0]: min(images, key=_unlikeliness)} | companions
+
+
+def _unlikeliness(member: str) -> tuple[bool, bool, bool]:
+    """`jpg` is likelier to be the image than `depth.png`, and either is likelier than an array or a PGM."""
+    return extension_of(f".{member}") in NEWER_EXTENSIONS, member.endswith("npy"), "." in member

@@ -7,6 +7,7 @@ from itertools import groupby
 
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.companions import CompanionFolder
 from cropctl.sources.job import PredictionShape
@@ -17,6 +18,12 @@ from cropctl.sources.source import Source, StoredTile
 from cropctl.steps.untiles import Untile
 
 _OR_FILL = "or add `--missing fill` to leave a gap"
+
+OLD_PREDICTIONS = WarningKind(
+    "predictions_older_than_tiles",
+    "predictions are older than their tiles, so they may be of other pixels; "
+    "predict again, or `touch` them if the tiles were only copied or rebuilt",
+)
 
 
 class TilesProvider(OutputProvider):
@@ -64,7 +71,22 @@ class TilesProvider(OutputProvider):
             tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
             split = samples[0].split if keeps_split else None
             source = samples[0]._replace(key=key, name=key, files={}, record=None, tiles=tiles, split=split)
-            yield with_predictions(source, self._predictions) if self._predictions else source
+            yield self._predicted(source, self._predictions) if self._predictions else source
+
+    def _predicted(self, source: Source, predictions: CompanionFolder) -> Source:
+        predicted = with_predictions(source, predictions)
+        # Files in the tiles' own output were written with them. Only a local file's version is a time.
+        for tile, its in zip(source.tiles, predicted.tiles, strict=True) if predictions.place is None else ():
+            ours, theirs = tile.files["image"], its.files["image"]
+            if (
+                isinstance(ours.version, int)
+                and isinstance(theirs.version, int)
+                and theirs.version < ours.version
+            ):
+                self.search.warnings.add(
+                    OLD_PREDICTIONS, self.search.inputs.roots["predictions"].show(theirs.name)
+                )
+        return predicted
 
     def _tiles_by_image(self) -> Table[tuple[str, Source]]:
         """Each tile with the key of its image, sorted so that the tiles of an image are adjacent."""
@@ -83,6 +105,10 @@ class TilesProvider(OutputProvider):
                     )
                 key = cuts[0]["key"] if cuts else tile.key
                 tiles[f"{key}\0{tile.key}"] = key, tile
+            elif self._predictions:  # its prediction is not needed, but it is no stray either
+                with_predictions(
+                    tile._replace(tiles=(StoredTile(tile.files, record, False),)), self._predictions
+                )
         return tiles
 
     def _cuts_to_undo(self, record: Record) -> list[Record]:

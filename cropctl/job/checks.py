@@ -1,0 +1,88 @@
+"""Checks on a job as a whole: what a run must notice before it deletes shards, and in what it has made."""
+
+from collections.abc import Mapping, Sequence
+
+from cropctl.core.names import normalised
+from cropctl.core.table import Table
+from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.dataset import receipts
+from cropctl.dataset.output import EarlierRun
+from cropctl.dataset.receipts import DamagedRecord
+from cropctl.errors import PipelineError
+from cropctl.job.executors import Executors
+from cropctl.job.existing import ExistingShards
+from cropctl.sources.finding import FoundSources
+from cropctl.worker.counting import count_source
+
+INPUTS_GONE = WarningKind(
+    "inputs_gone",
+    "inputs of the last run are gone, and their samples go with them; check that every folder is mounted, "
+    "or, if they were removed on purpose, delete the output's manifest.json and run again",
+)
+CLASS_MISSING = WarningKind(
+    "class_missing_from_split",
+    "a class has no sample in a split, so it is not trained on or not scored; "
+    "add images of it there, or change the `seed` or the shares",
+)
+
+
+def warn_of_gone_inputs(found: FoundSources, existing: ExistingShards, earlier: EarlierRun | None) -> bool:
+    """Warns of each image that has samples in the output and is no longer found. Returns whether any is."""
+    if not (earlier and earlier.manifest) or earlier.has_other_paths:
+        return False
+    suspects: Table[bool] = Table()
+    for name in existing.stale:
+        try:
+            head, _, _ = receipts.read_checked(found.job.output.folder, name)
+            if not all(map(found.sources.get, head["sources"])):
+                for line in receipts.read_receipt(found.job.output.folder, name)[1]:
+                    suspects[line["source"]] = True
+        except DamagedRecord:
+            continue
+    # By path, not by key: a key also changes when a file of the same stem appears.
+    for source in found.sources.values() if suspects else ():
+        if suspects.get(source.origin):
+            suspects[source.origin] = False
+    gone = False
+    for origin, is_gone in suspects.items():
+        if is_gone:
+            found.warnings.add(INPUTS_GONE, found.job.roots["images"].show(origin))
+            gone = True
+    return gone
+
+
+def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:
+    """Every source's error, if names and headers show that none can succeed. Otherwise it is empty."""
+    failures = {}
+    with executors._replace(cluster=None).for_work() as executor:
+        for source, counted in executor.map(count_source, found.sources.values(), lambda _: None):
+            if not counted.failure:
+                return {}
+            failures[source.key] = counted.failure
+    return failures
+
+
+def check_names_stay_apart(found: FoundSources) -> None:
+    """Refuses two sources whose samples would be one file, on a disk that ignores case."""
+    job = found.job
+    if not (job.config.output.writer.has_loose_files and job.output.ignores_case()):
+        return
+    seen: Table[str] = Table()
+    for source in found.sources.values():
+        folded = normalised(f"{source.split}/{source.key}").casefold()
+        if other := seen.get(folded):
+            raise PipelineError(
+                f"{other} and {job.show_source(source)} would be written to the same file, since the disk of "
+                f"{job.output.folder.describe('')} ignores case; rename one, or use `format: webdataset`"
+            )
+        seen[folded] = job.show_source(source)
+
+
+def warn_of_missing_classes(
+    warnings: Warnings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
+) -> None:
+    """Warns of each class that some split has and another lacks."""
+    everywhere = set().union(*ids_by_split.values())
+    for split, ids in ids_by_split.items():
+        for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
+            warnings.add(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")

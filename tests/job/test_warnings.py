@@ -1,0 +1,293 @@
+"""What is left out or in doubt is named, and --strict makes that an error."""
+
+import json
+import os
+import re
+import shutil
+import tarfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import rasterio
+
+import cropctl
+from tests.jobs import SAMPLE_DATA, cli, load, noise, photos, report, save, tree, warnings_of, write_tar
+
+TILE = ["tile", "in", "--size=16", "-o", "out"]
+
+
+@pytest.fixture
+def images(tmp_path):
+    return photos(tmp_path / "in", 5)
+
+
+@pytest.fixture
+def captioned(images):
+    for key in images:
+        Path(f"in/{key}.txt").write_text("a caption")
+
+
+def pipeline(steps=(), **keys):
+    Path("p.yaml").write_text(json.dumps({"input": "in", "steps": list(steps), "output": "out"} | keys))
+    return "p.yaml"
+
+
+def test_a_warning_has_a_count_three_examples_and_advice(captioned):
+    (warning,) = report(*TILE)["warnings"]
+    assert warning.keys() == {"kind", "count", "examples", "advice"}
+    assert (warning["count"], warning["examples"]) == (5, ["in/00.txt", "in/01.txt", "in/02.txt"])
+
+
+def test_it_is_one_line_before_the_summary_and_a_rerun_repeats_it(captioned):
+    for work in ("wrote 1 shard", "nothing to do"):
+        *_, warning, summary = cli(*TILE).stderr.splitlines()
+        assert re.fullmatch(
+            r"warning: captions .* \(5 in all, such as in/00.txt, .*\); pack them .*", warning
+        )
+        assert work in summary
+    assert cli(*TILE, "--quiet").stderr == warning + "\n"
+
+
+def test_strict_writes_no_manifest_and_changing_it_redoes_nothing(captioned):
+    assert "--strict" in cli(*TILE, "--strict", status=1).stderr.splitlines()[-1]
+    assert not Path("out/manifest.json").exists()
+    assert report(*TILE)["shards_written"] == 0
+    whole, written = tree("out"), Path("out/manifest.json").stat().st_mtime_ns
+    cli(*TILE, "--strict", status=1)
+    assert tree("out") == whole
+    Path("in/x.dcm").touch()  # the inputs change, but the manifest is still true
+    cli(*TILE, "--strict", status=1)
+    assert Path("out/manifest.json").stat().st_mtime_ns == written
+    save("in/new.png", noise(20, 30))
+    cli(*TILE, "--strict", status=1)
+    assert not Path("out/manifest.json").exists()
+
+
+def test_plan_inspect_and_python_give_them_too(captioned):
+    for command in (["plan", pipeline()], ["inspect", "in"]):
+        assert list(warnings_of(*command)) == ["captions_left_out"]
+        assert cli(*command, "--strict", status=1).stderr.startswith("warning: captions")
+    with pytest.raises(cropctl.InputsFailed, match="warning: captions") as raised:
+        cropctl.run(pipeline(on_warning="fail"))
+    assert raised.value.report.warnings == cropctl.run(pipeline()).warnings != []
+
+
+def test_ordinary_clutter_is_counted_in_json_only(images):
+    for name in ("README.txt", "LICENSE", "notes.md", ".DS_Store", "info.json", "__MACOSX/a.zip"):
+        Path("in", name).parent.mkdir(exist_ok=True)
+        Path("in", name).touch()
+    assert len(cli(*TILE, "--strict").stderr.splitlines()) == 1
+    assert report(*TILE)["ignored"] == {"files that are not images": 4, "hidden files": 2}
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        *((name, "unread_images") for name in ("a.dcm", "b/a.nii.gz", "a.EXR", "a.cr2")),
+        *((name, "unread_archives") for name in ("a.zip", "a.tar", "a.tar.gz", "a.parquet")),
+        *((name, "captions_left_out") for name in ("00.txt", "00.png.txt", "00.caption", "metadata.jsonl")),
+        *((name, "shadowed_images") for name in ("00.pgm", "00.jp2")),
+    ],
+)
+def test_a_file_that_is_left_out(images, name, kind):
+    Path("in", name).parent.mkdir(exist_ok=True)
+    Path("in", name).write_bytes(b"x")
+    assert warnings_of(*TILE) == {kind: [f"in/{name}"]}
+    assert warnings_of("tile", "in/*.png", "--size=16", "-o", "chosen") == {}
+
+
+@pytest.mark.parametrize("name", ["a.ppm", "a.pgm", "a.jp2"])
+def test_a_rarer_format_is_read_unless_a_common_file_has_its_stem(images, name):
+    pixels = save(f"in/{name}", noise(20, 30, 0 if name == "a.pgm" else 3))
+    assert warnings_of("run", pipeline()) == {}
+    assert np.array_equal(load("out/images/a.png"), pixels)
+
+
+def test_a_pgm_beside_a_png_mask_is_no_second_mask():
+    save("in/a.png", noise(8, 8))
+    mask, _ = save("masks/a.png", noise(8, 8, 0)), save("masks/a.pgm", noise(8, 8, 0, seed=1))
+    assert warnings_of("run", pipeline(input={"images": "in", "masks": "masks"})) == {
+        "masks_without_image": ["masks/a.pgm"]
+    }
+    assert np.array_equal(load("out/masks/a.png"), mask)
+
+
+def test_labels_beside_the_images_are_no_captions(images):
+    for key in images:
+        Path(f"in/{key}.txt").write_text("0 0.25 0.4 0.2 0.2\n")
+    assert warnings_of("run", pipeline(input={"images": "in", "labels": "in"})) == {}
+
+
+def test_a_dangling_link(images):
+    Path("in/more").symlink_to("/nowhere/at/all")
+    assert warnings_of(*TILE) == {"dangling_links": ["in/more"]}
+
+
+def test_a_store_that_gives_no_versions(images, monkeypatch):
+    from cropctl.storage.local import LocalFolder
+
+    walk = LocalFolder.walk_some
+    monkeypatch.setattr(
+        LocalFolder, "walk_some", lambda *given: (e._replace(version="") for e in walk(*given))
+    )
+    assert list(warnings_of(*TILE)) == ["changes_unseen"]
+
+
+def test_inputs_that_are_gone(tmp_path, images):
+    photos(tmp_path / "in/mounted", 4)
+    cli(*TILE)
+    whole = tree("out")
+    shutil.rmtree("in/mounted")
+    Path("in/mounted").mkdir()
+    assert "inputs_gone" in warnings_of("plan", pipeline([{"tile": {"size": 16}}]))
+    assert "4 in all" in cli(*TILE, "--strict", status=1).stderr
+    assert tree("out") == whole
+    for _ in range(2):
+        (warning,) = report(*TILE)["warnings"]
+        assert (warning["count"], warning["examples"][0]) == (4, "in/mounted/00.png")
+    Path("out/manifest.json").unlink()  # as it advises
+    assert report(*TILE, "--strict")["shards_written"] == 0
+
+
+def test_a_key_that_changes_and_a_bad_file_that_is_removed_are_not_gone(images):
+    Path("in/bad.png").write_bytes(Path("in/00.png").read_bytes()[:-200])
+    cli(*TILE, "--on-error=skip")
+    Path("in/bad.png").unlink()
+    save("in/00.jpg", noise(20, 30))
+    assert warnings_of(*TILE) == {}
+
+
+def test_a_tars_other_pictures_and_members():
+    stereo = {"a.left.png": noise(20, 30), "a.right.png": noise(20, 30, seed=1), "a.txt": b"two views"}
+    write_tar("in/0.tar", stereo | {"b.dcm": b"x", "README.md": b"notes"})
+    lost = {"tar_samples_without_image": ["b in in/0.tar"]}
+    assert warnings_of(*TILE) == lost | {"uncut_members": ["a.right.png in in/0.tar"]}
+    assert warnings_of("run", pipeline(output="repacked")) == lost
+    assert len(warnings_of(*TILE, "--format=npy", "--overwrite")["members_left_out"]) == 2
+
+
+@pytest.mark.parametrize("format", ["webdataset", "files"])
+def test_a_tars_class_is_replaced_by_its_folders(format):
+    for folder in ("cat", "dog"):
+        write_tar(f"in/{folder}/0.tar", {"a.png": noise(16, 16), "a.cls": b"7"})
+    cli(*TILE, "--classes=folders", f"--format={format}")
+    if format == "webdataset":
+        with tarfile.open("out/shard-000000.tar") as tar:
+            tar.extractall("out", filter="data")
+    assert [path.read_text() for path in sorted(Path("out").rglob("*.cls"))] == ["0", "1"]
+
+
+def geotiff(path, pixels, west, **options):
+    Path(path).parent.mkdir(exist_ok=True)
+    ground = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, west, 0, -10, 9000)}
+    with rasterio.open(path, "w", "GTiff", 30, 20, 1, dtype=pixels.dtype, **ground, **options) as file:
+        file.write(pixels, 1)
+
+
+@pytest.mark.parametrize(
+    ("shift", "kinds"), [(0, []), (0.001, []), (10, ["other_ground"]), (300, ["other_ground"])]
+)
+def test_a_mask_on_other_ground(shift, kinds):
+    geotiff("in/a.tif", noise(20, 30, 0), 5000)
+    geotiff("masks/a.tif", noise(20, 30, 0), 5000 + shift)
+    assert list(warnings_of(*TILE, "--masks=masks")) == kinds
+    assert warnings_of("untile", "out", "-o", "back") == {}
+
+
+@pytest.mark.parametrize("low", ["low", "low/images"])
+def test_a_pair_whose_grid_differs(low):
+    save("in/a.png", noise(509, 765))
+    cli("run", pipeline([{"resize": {"scale": 0.25}}], output="low"))
+    assert warnings_of("tile", low, "--pairs=in", "--size=64", "-o", "out") == {
+        "pair_grids_differ": ["in/a.png"]
+    }
+
+
+def test_a_pair_that_was_trimmed_before_the_resize_is_exact():
+    save("in/a.png", noise(509, 765))
+    cli("run", pipeline([{"crop": {"size": [508, 764]}}, {"resize": {"scale": 0.25}}], output="low"))
+    assert warnings_of("tile", "low", "--pairs=in", "--size=64", "-o", "out") == {}
+
+
+def test_a_class_that_a_split_lacks():
+    for name in ("train/cat/a", "train/dog/a", "val/cat/a"):
+        save(f"in/{name}.png", noise(8, 8))
+    file = pipeline(input={"images": "in", "classes": "folders"}, output={"path": "out", "split": "folders"})
+    assert warnings_of("plan", file) == warnings_of("run", file) == {"class_missing_from_split": ["val/dog"]}
+
+
+def test_an_objects_class_that_a_split_lacks():
+    for name, rows in {
+        "train/a": "0 .5 .5 .5 .5\n1 .2 .2 .2 .2",
+        "val/a": "0 .5 .5 .5 .5",
+        "test/a": "",
+    }.items():
+        save(f"in/{name}.png", noise(16, 16))
+        Path(f"labels/{name}.txt").parent.mkdir(parents=True)
+        Path(f"labels/{name}.txt").write_text(rows)
+    found = warnings_of(*TILE, "--labels=labels", "--classes=cat,dog", "--split=folders")
+    assert found == {"class_missing_from_split": ["val/dog"]}
+
+
+def test_predictions_that_are_strays_or_old():
+    for split in ("train", "val"):
+        save(f"in/{split}/a.png", noise(16, 16))
+    cli(*TILE, "--split=folders")
+    for split in ("train", "val"):
+        save(f"logits/{split}/a_y00000_x00000.npy", noise(16, 16, dtype=np.float32))
+    untile = ["untile", "out", "--predictions=logits", "--split=val", "-o", "back"]
+    assert warnings_of(*untile) == {}
+    os.utime("logits/val/a_y00000_x00000.npy", (1e9, 1e9))
+    save("logits/val/a_y00000_x00012.npy", noise(16, 16, dtype=np.float32))
+    assert warnings_of(*untile) == {
+        "predictions_older_than_tiles": ["logits/val/a_y00000_x00000.npy"],
+        "predictions_without_tile": ["logits/val/a_y00000_x00012.npy"],
+    }
+
+
+def test_jpegs_that_grow_as_png_give_a_hint_and_no_warning():
+    tile = ["tile", SAMPLE_DATA / "images/farm", "--size=384", "--strict"]
+    for _ in range(2):
+        assert re.search(r"^hint: .* times .*`encode: jpeg`", cli(*tile, "-o", "out").stderr, re.MULTILINE)
+    assert report(*tile, "-o", "out", "--encode=auto")["hints"] == []
+    assert report(*tile, "-o", "small", "--encode=jpeg")["hints"] == []
+
+
+def test_a_seed_that_is_advised_works_and_one_source_gets_none(tmp_path):
+    photos(tmp_path / "in", 3)
+    split = "--split=train=0.98,val=0.02"
+    seed = re.search(r"--seed (\d+)", cli(*TILE, split, status=2).stderr)[1]
+    assert report(*TILE, split, f"--seed={seed}")["splits"].keys() == {"train", "val"}
+    assert "seed" not in cli("tile", "in/00.png", "--size=8", "-o", "one", split, status=2).stderr
+
+
+@pytest.mark.parametrize("command", [TILE, ["inspect", "in"], ["plan", "p.yaml"], ["preview", "p.yaml"]])
+def test_control_characters_in_a_name_are_escaped(command):
+    Path("in").mkdir()
+    for extension in ("png", "dcm"):
+        Path(f"in/a\x1b[2J\nerror: forged.{extension}").write_bytes(b"x")
+    pipeline()
+    result = cli(*command, status=1)
+    assert "a\\x1b[2J\\nerror: forged.png" in result.stderr
+    assert "\x1b" not in result.output and "\nerror: forged" not in result.output
+
+
+@pytest.mark.slow
+def test_sample_data_is_clean():
+    given = [
+        "--masks",
+        SAMPLE_DATA / "masks",
+        "--labels",
+        SAMPLE_DATA / "instances.json",
+        "--classes=folders",
+    ]
+    cli("tile", SAMPLE_DATA / "images", *given, "--size=256", "--overlap=64", "--strict", "-o", "out")
+    cli("untile", "out", "--strict", "-o", "back")
+    cli("inspect", SAMPLE_DATA / "images", "--strict")
+
+
+@pytest.mark.parametrize("scale", ["x3", "x4"])
+def test_set5_is_clean(corpus, scale):
+    folder = corpus / "data/set5" / scale
+    cli("tile", folder / "LR", "--pairs", folder / "HR", "--size=32", "--strict", "-o", "out")

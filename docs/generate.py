@@ -6,8 +6,10 @@ import inspect
 import json
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
+from importlib import import_module
 from itertools import pairwise
 from pathlib import Path
+from pkgutil import walk_packages
 from typing import Any
 
 import click
@@ -18,6 +20,7 @@ from cropctl.cli import cropctl as commands
 from cropctl.config.keys import Config
 from cropctl.config.schema import Schema, alternatives, schema_of, schema_text
 from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue
+from cropctl.core.warnings import WarningKind
 from cropctl.steps import STEPS
 
 ROOT = Path(__file__).parents[1]
@@ -28,6 +31,7 @@ KEY_TITLES = ("Key", "Takes", "Default", "Meaning")
 def generated() -> dict[str, str]:
     """Each file's text, by its path."""
     pages = {"steps": steps_page, "pipeline": pipeline_page, "commands": commands_page, "python": python_page}
+    pages |= {"warnings": warnings_page}
     files = {
         f"docs/reference/{name}.md": "\n\n".join([NOTICE, *page()]) + "\n" for name, page in pages.items()
     }
@@ -149,6 +153,15 @@ def option_row(option: click.Option, context: click.Context) -> list[str]:
     usage, _ = option.get_help_record(context) or ("", "")
     meaning, _, default = (option.help or "").partition("[default: ")
     return [f"`{usage}`", meaning, "required" if option.required else default.removesuffix("]")]
+
+
+def warnings_page() -> Iterator[str]:
+    modules = (import_module(found.name) for found in walk_packages(cropctl.__path__, "cropctl."))
+    kinds = {value for module in modules for value in vars(module).values() if isinstance(value, WarningKind)}
+    yield "# Kinds of warning"
+    yield "Every `kind` that a report's `warnings` can have. [Warnings](../warnings.md) says how to use them."
+    rows = ([f"`{kind.name}`", *kind.advice.split("; ", 1)] for kind in sorted(kinds))
+    yield table(("Kind", "What happens", "The way out"), rows)
 
 
 def python_page() -> Iterator[str]:

@@ -31,6 +31,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
     class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
+    job.output.check_still_ours()
     if unexpected := set(names) ^ set(map(receipts.receipt_name, pending.all_receipt_numbers())):
         raise _disturbed(job, min(unexpected))
     with progress.phase("finishing", "shards", len(names)) as advance:

@@ -23,6 +23,8 @@ class _Interrupted(BaseException):
 
 
 class _Commands(click.Group):
+    """Lists the commands in their given order, and turns errors into a line and an exit status."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
@@ -59,6 +61,7 @@ def _interrupt(*_: object) -> NoReturn:
 
 
 def main() -> NoReturn:
+    """The installed command. It owns its process, so it may tune it, fork, and exit at once."""
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, _interrupt)
     sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if closed

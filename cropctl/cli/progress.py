@@ -24,12 +24,16 @@ def progress_for(quiet: bool) -> Progress:
 
 
 class _Notes(logging.Handler):
+    """Prints what cropctl logs, such as that kernels are being compiled."""
+
     def emit(self, record: logging.LogRecord) -> None:
         wipe_the_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
         click.echo(wipe_the_bar + record.getMessage(), err=True)
 
 
 class _Bar(Progress):
+    """A progress bar, for a terminal."""
+
     @contextmanager
     def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
         from tqdm import tqdm
@@ -50,6 +54,8 @@ class _Bar(Progress):
 
 
 class _Lines(Progress):
+    """A plain line now and then, for a log file."""
+
     @contextmanager
     def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
         started = last_line = monotonic()

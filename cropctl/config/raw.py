@@ -27,6 +27,7 @@ class RawConfig:
 
     @classmethod
     def from_file(cls, path: str) -> "RawConfig":
+        """Reads a pipeline file, and remembers the line of each value."""
         try:
             with open(os.path.expanduser(path), "rb") as file:
                 text = file.read(MAX_PIPELINE_BYTES + 1)

@@ -22,6 +22,7 @@ def schema_text() -> str:
 
 
 def schema_of(model: type[Model]) -> Schema:
+    """The schema of one part of a pipeline, with its nested parts written out."""
     own = model.model_json_schema()
     properties = {key: _property(model, key, schema) for key, schema in own["properties"].items()}
     schema = {

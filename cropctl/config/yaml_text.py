@@ -31,6 +31,7 @@ _SLIPS = {
 
 
 def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
+    """Returns the document as lists, dicts and text, and the line of each place in it."""
     reader = _Reader(where)
     try:
         depth = 0
@@ -63,6 +64,8 @@ def _explained(cause: str, mark: yaml.Mark | None) -> str:
 
 
 class _Reader:
+    """Turns YAML's nodes into plain values, within the limits on depth and size."""
+
     def __init__(self, where: str) -> None:
         self._where, self._values = where, 0
         self.lines: dict[Place, int] = {}

@@ -91,6 +91,7 @@ def size(value: Any) -> tuple[int, int]:
 
 
 def pixels_or_percent(value: Any) -> int | str:
+    """Parses whole pixels, or a percentage, which stays text such as "25%"."""
     if isinstance(value, str) and value.strip().endswith("%"):
         percent = finite(value.strip()[:-1])
         if percent < 0:

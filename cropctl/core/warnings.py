@@ -13,6 +13,8 @@ STRICT_VERDICT = (
 
 
 class WarningKind(NamedTuple):
+    """One thing that can be warned of. Define it at the top of a module, so that the reference finds it."""
+
     name: str  # programs match on it, so it never changes: extra_pages
     advice: str  # what happens to the data, then a semicolon, then the way out
 

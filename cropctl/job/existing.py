@@ -25,6 +25,8 @@ class DoneSamples(NamedTuple):
 
 @dataclass
 class ExistingShards:
+    """An output's shards, sorted into those that must go and those that stay."""
+
     stale: list[str] = field(default_factory=list)  # the receipts of the shards that must go
     # The rest is of the shards that stay.
     receipt_numbers: set[int] = field(default_factory=set)

@@ -54,6 +54,7 @@ class Report:
 
 
 def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
+    """Builds the report from a manifest, the notes beside it, and what only this run knows."""
     same = ("inputs", "samples", "bytes", "splits", "dropped", "objects", "no_room", "failed")
     return Report(
         shards=sum(bool(shard["samples"]) for shard in manifest["shards"]),

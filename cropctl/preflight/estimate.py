@@ -34,6 +34,8 @@ class UnwrittenSamples(NamedTuple):
 
 
 class SourceEstimate(NamedTuple):
+    """What `plan` learns of one source."""
+
     counted: SampleCount
     layouts: Sequence[Layouts] = ()  # going in, and after each step
     coverage: Coverage = Coverage()
@@ -42,6 +44,7 @@ class SourceEstimate(NamedTuple):
 
 
 def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
+    """Opens a source as a run would, and stops short of its pixels."""
     worker.advance(1)
     # Where a run reads no headers before it packs shards, a source has its place there before it fails.
     places = 0 if source.problem or worker.job.needs_headers_first else 1

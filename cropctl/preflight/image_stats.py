@@ -17,6 +17,8 @@ _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 
 
 class ImageStats:
+    """The counts and sums that `inspect` prints."""
+
     def __init__(self) -> None:
         self.unreadable: dict[str, str] = {}
         self._bytes = self._pixels = self._georeferenced = 0

@@ -43,6 +43,7 @@ class CompanionFolder:
         self.misnamed = self.unclaimed = 0
 
     def index(self, images: Listing) -> None:
+        """Goes through the listing, and files each picture under its image's name."""
         self.place = path_within(images.folder.location, self.listing.folder.location)
         image_names = self._images_among_them(images)
         # Two files that are both named outright belong together, whatever they are called.

@@ -65,6 +65,7 @@ class Grouper:
 
     @cached_property
     def classes(self) -> list[str] | None:
+        """The class names in id order, if folders give the images their classes."""
         if not self._by_folder:
             return None
         if not (folders := self._folders[self._class_depth]):
@@ -84,6 +85,7 @@ class Grouper:
         return {name: number for number, name in enumerate(self.classes or ())}
 
     def grouped(self, source: Source, name_of: Callable[[Source], str]) -> Source:
+        """Returns the source with its split and class. Raises an `InputError` if its folder has none."""
         if not (self._split or self._by_folder):
             self._splits.add(source.split)
             return source

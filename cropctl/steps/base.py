@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class CropBox(NamedTuple):
+    """A box to cut out, from a pipeline, a CSV file or a labelled object."""
+
     corners: tuple[float, float, float, float]  # y0, x0, y1, x1
     class_id: int | None = None
 

@@ -43,6 +43,7 @@ def crop_lengths(size: Any) -> int | tuple[int, ...]:
 def crop_spans(
     rank: int, size: int | tuple[int, ...], offset: tuple[int, ...], axis: int
 ) -> dict[int, Window]:
+    """The window of each axis that `crop` cuts, by axis."""
     if not -rank <= axis < rank:
         raise ParameterError(f"axis {axis} is not one of {rank} axes")
     if isinstance(size, int):

@@ -12,6 +12,8 @@ from cropctl.worker.worker import Worker
 
 
 class SampleCount(NamedTuple):
+    """How many samples a source will give, or why it gives none."""
+
     total: int
     shapes: frozenset[str] = frozenset()  # in words, for a format in which they must all be alike
     tally: Tally | None = None  # of a source that gives no sample, and so is in no receipt

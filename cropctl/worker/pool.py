@@ -73,6 +73,7 @@ class Pool:
             raise Stopped
 
     def stop(self) -> None:
+        """Cancels the tasks that are waiting, and tells those that are running to give up."""
         with self._changed:
             self._stopped = True
             while self._tasks:

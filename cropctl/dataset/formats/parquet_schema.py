@@ -15,6 +15,7 @@ _IMAGE: Column = pa.struct({"bytes": pa.binary(), "path": pa.string()}), {"_type
 
 
 def schema_for(settings: ShardSettings) -> pa.Schema:
+    """The columns of every shard of a job."""
     columns = {"key": _value("string"), **dict.fromkeys(settings.roles, _IMAGE)}
     if settings.classes:
         columns["label"] = _class_label(settings.classes)

@@ -27,12 +27,16 @@ _KILLED = (
 
 
 class _Shared(NamedTuple):
+    """What the parent and its worker processes all see."""
+
     budget: MemoryBudget
     progress: Any  # a count that is not reported yet
     threads: Any  # how many each process should have; more, once others have nothing left to do
 
 
 class Processes(Executor):
+    """Worker processes, each with its own threads. They end when their parent does."""
+
     def __init__(self, job: Job, processes: int, workers: int, memory: int) -> None:
         # A fork starts at once, but would copy any lock that another thread holds.
         may_fork = sys.platform == "linux" and threading.active_count() == 1

@@ -58,7 +58,9 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
     for failure in report.failed if verdict or not quiet else ():
         say(f"{'error' if verdict not in (None, STRICT_VERDICT) else 'skipped'}: {failure['error']}")
     if not quiet:
-        objects = {what: report.objects[what] for what in ("read", "written") if what in report.objects}
+        objects: dict[str, int] = {
+            what: report.objects[what] for what in ("read", "written") if what in report.objects
+        }
         details = report.splits, report.classes, objects, report.dropped
         for title, counts in zip(("splits", "classes", "objects", "dropped"), details, strict=True):
             if counts:

@@ -59,7 +59,7 @@ def warn_of_leftovers(search: Search, sources: Table[Source]) -> None:
     if inputs.box_file:
         read_as_labels.add(f"{inputs.box_file[0].location}/{inputs.box_file[1].name}")
     if labels := inputs.labels:
-        for entry in chain(labels.files.labels, *labels.files.class_files):
+        for entry in chain(labels.labels, *labels.class_files):
             read_as_labels.add(f"{labels.folder.location.rstrip('/')}/{entry.name}")
             warnings.add(CHANGES_UNSEEN, entry.name, entry.version == "")
     for root in {listing.where: root for root, listing in reversed(inputs.listings.items())}.values():

@@ -171,6 +171,23 @@ def test_an_internal_mask_follows_the_tiles_and_comes_back(tmp_path, monkeypatch
     assert np.array_equal(np.moveaxis(gdal("out/images/a.tif", "read"), 0, 2), photo())
 
 
+def test_an_internal_mask_is_read_by_window(tmp_path):
+    put(tmp_path, {"a.tif": by_rasterio(photo(), VALID, tiled=True, blockxsize=16, blockysize=16)})
+    cli("tile", "a.tif", "-o", "out", "--size", 24, "--max-pixels", 1000)
+    assert np.array_equal(gdal("out/images/a_y00000_x00024.tif", "dataset_mask") == 255, VALID[:24, 24:48])
+
+
+@pytest.mark.slow
+def test_real_internal_masks_come_back(corpus):
+    for name in "goes", "cogeo":
+        source = corpus / f"data/formats/geotiff/{name}.tif"
+        cli("tile", source, "-o", f"{name}/tiles", "--size", 300)
+        cli("untile", f"{name}/tiles", "-o", f"{name}/out")
+        assert np.array_equal(
+            gdal(f"{name}/out/images/{name}.tif", "dataset_mask"), gdal(source, "dataset_mask")
+        )
+
+
 def test_an_internal_mask_follows_random_steps(tmp_path):
     put(tmp_path, {"a.tif": by_rasterio(np.dstack([VALID * np.uint8(255)] * 3), VALID)})
     steps = (

@@ -90,7 +90,7 @@ def test_logits_may_have_a_page_for_each_class(tmp_path):
     assert np.array_equal(load("out/predictions/a.png"), logits.argmax(axis=2))
 
 
-@pytest.mark.parametrize(("declared", "read"), [(5, 1)])
+@pytest.mark.parametrize(("declared", "read"), [(6, 6), (5, 1)])
 def test_pages_are_channels_where_data_yaml_says_so(tmp_path, declared, read):
     put(tmp_path, {"set/images/a.tif": pages(photo(channels=6)), "set/labels/a.txt": "0 .5 .5 .2 .2"})
     put(tmp_path, {"set/data.yaml": f"names: [cell]\nchannels: {declared}\ntrain: images\nval: images"})
@@ -173,7 +173,13 @@ def test_an_internal_mask_follows_the_tiles_and_comes_back(tmp_path, monkeypatch
 
 def test_an_internal_mask_is_read_by_window(tmp_path):
     put(tmp_path, {"a.tif": by_rasterio(photo(), VALID, tiled=True, blockxsize=16, blockysize=16)})
-    cli("tile", "a.tif", "-o", "out", "--size", 24, "--max-pixels", 1000)
+    job = {
+        "input": {"images": "a.tif", "max_pixels": 1000},
+        "steps": [{"tile": {"size": 24}}],
+        "output": "out",
+    }
+    put(tmp_path, {"job.yaml": yaml.safe_dump(job)})
+    cli("run", "job.yaml")
     assert np.array_equal(gdal("out/images/a_y00000_x00024.tif", "dataset_mask") == 255, VALID[:24, 24:48])
 
 

@@ -20,6 +20,7 @@ from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import Axis, View
 from cropctl.geometry.window import PadMode, Window
+from cropctl.images.npy import looks_channels_first
 from cropctl.plan.joining import automatic_blend, looks_like_ids
 from cropctl.steps.tiles import Edge, Tile
 
@@ -68,7 +69,7 @@ def tile(
         raise ParameterError(
             f"an image must be HW, HWC or NHWC, and not empty; this one has shape {array.shape}"
         )
-    if _looks_channels_first(array.shape):
+    if looks_channels_first(array.shape[-3:]):
         warnings.warn(
             f"an array of shape {array.shape} looks channels-first, but `tile` reads it as "
             f"{array.shape[-3]} rows of {array.shape[-1]} channels; pass np.moveaxis(image, -3, -1)",
@@ -103,10 +104,6 @@ def tile(
     within = (Axis((a + 1,), range(step.size[a])) for a in (0, 1))
     tiles = kernels.gather(batch, View((images, *origins, *within, depth), 5))
     return tiles.reshape(len(grid), *step.size, *channels), grid
-
-
-def _looks_channels_first(shape: tuple[int, ...]) -> bool:
-    return len(shape) > 2 and shape[-3] <= 16 < min(shape[-2:])
 
 
 def _as_sequence(tiles: Any, count: int) -> Any:

@@ -1,5 +1,6 @@
 """What a file tells about its image before any pixel is decoded, and what each format's reader must offer."""
 
+import re
 import struct
 from typing import NamedTuple, Protocol, runtime_checkable
 
@@ -23,6 +24,12 @@ EXTRA_FRAMES = WarningKind(
     "only the first frame of an animation or of a file with several images is read; "
     "save each frame as a file, as `magick FILE -coalesce frame%d.png` does",
 )
+STRAY_ORIENTATION = WarningKind(
+    "stray_orientation",
+    "an orientation that is only in XMP, or after a PNG's pixels, is not applied, though Pillow would apply "
+    "it; save the images upright, as Pillow's `ImageOps.exif_transpose` does, or set `input.exif: ignore`",
+)
+XMP_TURNS = re.compile(rb"tiff:Orientation(?:=[\"']|>)[2-8]")  # finds an orientation other than upright
 
 
 class ReadOptions(NamedTuple):

@@ -13,8 +13,10 @@ from cropctl.images.colors import cmyk_to_rgb, profile_warnings
 from cropctl.images.header import (
     EXIF_PREFIX,
     EXTRA_FRAMES,
+    STRAY_ORIENTATION,
     UINT8,
     UINT16,
+    XMP_TURNS,
     Header,
     ReadOptions,
     exif_orientation,
@@ -33,15 +35,8 @@ _COARSEST_STEP = 16  # an error this large in the lowest frequency moves a pixel
 _LOST_PIXELS = ("premature end of data segment", "bad Huffman code", "bad arithmetic code", "instead of RST")
 
 _XMP = b"http://ns.adobe.com/xap/"
-_XMP_ORIENTATION = re.compile(rb"tiff:Orientation(?:=[\"']|>)[2-8]")
 _THUMBNAILS, _MP_ENTRIES = 0x01, 0xB002  # in the index of a multi-picture file: a class of image, and a tag
 _AUXILIARY_IMAGE = re.compile(rb"(?i)hdrgm|gainmap|iso:ts:21496|auxiliaryImageType")  # gain and depth maps
-
-XMP_ORIENTATION = WarningKind(
-    "xmp_orientation",
-    "an orientation that is only in XMP is not applied, though Pillow would apply it; if the images "
-    "should be turned, copy it to EXIF with `exiftool '-EXIF:Orientation<XMP:Orientation' FILE`",
-)
 
 
 class JpegReader:
@@ -137,8 +132,8 @@ def _warnings(
             parts.append((first[12:13], first[14:], start + 14, max(length - 14, 0)))
         elif first.startswith(b"MPF\0") and _has_further_frames(source, start + 4, length - 4):
             warnings += (EXTRA_FRAMES,)
-        elif first.startswith(_XMP) and not has_exif and _XMP_ORIENTATION.search(source.at(start, length)):
-            warnings += (XMP_ORIENTATION,)
+        elif first.startswith(_XMP) and not has_exif and XMP_TURNS.search(source.at(start, length)):
+            warnings += (STRAY_ORIENTATION,)
     if not parts:
         return warnings
     profile = min(parts)[1]

@@ -11,7 +11,17 @@ from cropctl.core.types import Array
 from cropctl.core.warnings import WarningKind
 from cropctl.errors import MachineError, machine_fault
 from cropctl.images.colors import coded_color_warnings, profile_warnings
-from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, exif_orientation, last_if
+from cropctl.images.header import (
+    EXTRA_FRAMES,
+    STRAY_ORIENTATION,
+    UINT8,
+    UINT16,
+    XMP_TURNS,
+    Header,
+    ReadOptions,
+    exif_orientation,
+    last_if,
+)
 from cropctl.images.source import ByteSource
 
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGBA = 0, 2, 3, 4, 6
@@ -105,6 +115,8 @@ class PngReader:
                 _verify(name, chunks[name], chunk[length:])
             elif name in (b"iCCP", b"cICP", b"acTL", b"fcTL"):  # damage to these harms no pixel
                 chunks[name] = self._source.at(offset + 8, length)
+            elif name == b"iTXt" and XMP_TURNS.search(self._source.at(offset + 8, length)):
+                chunks[b"turned in XMP"] = b""
             offset += 12 + length
 
     def _valid_transparency(self, transparency: bytes, palette: bytes | None) -> bytes:
@@ -125,6 +137,10 @@ class PngReader:
             if name == b"IDAT":
                 parts.append(data[offset + 8 : end])
                 _verify(name, parts[-1], self._source.at(end, 4))
+            elif (
+                name == b"eXIf" and exif_orientation(bytes(data[offset + 8 : end])) != self.header.orientation
+            ):
+                self.header = self.header._replace(warnings=(*self.header.warnings, STRAY_ORIENTATION))
             offset = end + 4
 
     def _by_libpng(self, stream: bytes | memoryview) -> Array:
@@ -151,6 +167,8 @@ def _warnings(chunks: dict[bytes, bytes]) -> tuple[WarningKind, ...]:
         with suppress(zlib.error):  # viewers ignore a damaged profile too
             compressed = chunks[b"iCCP"].partition(b"\0")[2][1:]
             warnings = profile_warnings(zlib.decompressobj().decompress(compressed, _LARGEST_PROFILE))
+    if b"turned in XMP" in chunks and b"eXIf" not in chunks:
+        warnings += (STRAY_ORIENTATION,)
     # The image is the first frame of an animation only if an fcTL chunk comes before it.
     if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][:4]) > (b"fcTL" in chunks):
         warnings += (EXTRA_FRAMES,)

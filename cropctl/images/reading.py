@@ -34,6 +34,7 @@ class ImageFile:
         with self._errors:
             self._reader = _reader_class(self._format)(source, ReadOptions(**options))
         self.header = self._reader.header
+        self._early_warnings = len(self.header.warnings)
         if self.header.warnings and options.get("as_mask"):  # class ids are not colours
             kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
             self.header = self.header._replace(warnings=kinds)
@@ -70,6 +71,8 @@ class ImageFile:
                 pixels = self._reader.shrunk_pixels(shrink)
             else:
                 pixels = self._reader.pixels()
+            if late := self._reader.header.warnings[self._early_warnings :]:  # from behind the pixels
+                self.header = self.header._replace(warnings=self.header.warnings + late)
             if pixels.ndim == 2:
                 pixels = pixels[:, :, None]
             # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.

@@ -68,7 +68,9 @@ class PictureFile:
             file = self._file if self._is_in_memory else _read_whole(self._folder, self._ref, self._options)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
                 raise InputError("changed while it was read; run again")
-            return file.pixels(shrink)
+            pixels = file.pixels(shrink)
+            self.header = file.header  # decoding may have added a warning
+            return pixels
 
     def windows(self, cache_bytes: int) -> "NamedRaster":
         opener = partial(self._folder.open, self._ref.name)

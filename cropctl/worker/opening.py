@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import partial
 
 import numpy as np
 
@@ -11,9 +10,9 @@ from cropctl.core.types import Array, Raster, Role, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
-from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Fill, Provenance
-from cropctl.images.bands import ChannelMeta
+from cropctl.images.header import STRAY_ORIENTATION, Header
+from cropctl.images.npy import CHANNELS_FIRST
 from cropctl.plan import Plan, Planner
 from cropctl.plan.render import Loaded, Renderer
 from cropctl.plan.samples import Picture, PlanInput, SamplePlan
@@ -24,12 +23,9 @@ from cropctl.sources.pictures import (
     PictureFile,
     bytes_in,
     open_picture,
-    with_world_file,
 )
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
-from cropctl.steps.turns import turn
-from cropctl.worker.alignment import misalignment
 from cropctl.worker.objects import SourceObjects, read_objects
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
@@ -98,6 +94,11 @@ class OpenSource(ABC):
         """Notes a warning about one of the source's files. Threads may call it, and more than once."""
         self._warned.add((kind, file))
 
+    def _warn_of(self, header: Header, file: str) -> None:
+        for kind in header.warnings:
+            if not (kind is STRAY_ORIENTATION and self.job.config.input.exif == "ignore"):
+                self.warn(kind, file)
+
     def warnings(self) -> Warnings:
         """All that its headers and labels have given cause for."""
         warnings = Warnings()
@@ -110,8 +111,8 @@ class OpenSource(ABC):
     def check_unchanged(self, in_several_shards: bool) -> None:
         """Fails the source if a file was replaced since it was listed: its samples could be a mix of both."""
         windowed = any(picture.windowed for picture in self.inputs[0].pictures)
-        for number, role in self._files:
-            ref = self.source.parts[number].files[role]
+        opened = (self.source.parts[number].files[role] for number, role in self._files)
+        for ref in self.source.files.values() or opened:  # a small tile is read once, so it cannot mix
             folder = self.job.roots[ref.root].folder
             if not ref.version or (folder.waits and not (in_several_shards or windowed)):
                 continue  # a file that is read in one piece is not worth a request to a remote store
@@ -150,7 +151,10 @@ class OpenSource(ABC):
     def _load(self, open_files: ExitStack, number: int, picture: Picture, shrink: int) -> Array | Raster:
         file = self._files.get((number, picture.role)) or self._open_stored(number, picture)
         if not picture.windowed:
-            return file.pixels(shrink)
+            pixels = file.pixels(shrink)
+            if not self.source.record and not self.source.tiles:
+                self._warn_of(file.header, file.name)
+            return pixels
         windows = file.windows(self._cache_bytes(picture))
         open_files.callback(windows.close)
         return windows
@@ -187,7 +191,7 @@ class OpenSource(ABC):
         shape, dtype = ref.expected
         meta, fill = self.metas.get(role) or RasterMeta(), self._mask_fill() if role == "mask" else None
         is_mask = role == "mask" or meta.is_mask
-        alpha = _plain_alpha(meta)
+        alpha = plain_alpha(meta)
         return Picture(
             role, shape, np.dtype(dtype), nodata=meta.nodata, is_mask=is_mask, fill=fill, alpha_channel=alpha
         )
@@ -212,7 +216,7 @@ class OpenSource(ABC):
             found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
             raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
         for kind in file.header.warnings if predicted else ():
-            if kind.name != "channels_first":  # it has its tile's size, which settles that
+            if kind is not CHANNELS_FIRST:  # it has its tile's size, which settles that
                 self.warn(kind, file.name)
         return file
 
@@ -239,82 +243,7 @@ class OpenSource(ABC):
         return tuple(fitted)
 
 
-class OpenImage(OpenSource):
-    """One image with its mask and pair, from files of their own or from an earlier run."""
-
-    @property
-    def key_prefix(self) -> str:
-        return self.source.key
-
-    def provenance_of(self, sample: SamplePlan) -> Provenance:
-        own = sample.provenance.keyed(self.source.key)
-        return self._earlier.followed_by(own) if self._earlier else own
-
-    def _read_inputs(self) -> list[PlanInput]:
-        files, record = self.source.files, self.source.record
-        self._earlier = Provenance.from_record(record) if record else None
-        pictures = [
-            self._windowed_if_large(0, self._stored_picture(role, ref))
-            if ref.expected
-            else self._read_header(role)
-            for role, ref in files.items()
-        ]
-        fitted = self._fitted(pictures, files)
-        for picture in fitted[1:]:
-            is_stored = files[picture.role].expected  # then the run that stored it has checked it
-            if not is_stored and (kind := misalignment(picture, fitted[0], self.metas, self._earlier)):
-                self.warn(kind, self.job.show(files[picture.role]))
-        return [PlanInput(fitted)]
-
-    def _read_header(self, role: Role) -> Picture:
-        given, is_mask = self.job.config.input, role == "mask"
-        file = self._files[0, role] = self._open_given(role)
-        header, fill = file.header, self._mask_fill() if is_mask else None
-        if role == "image":
-            header = with_world_file(header, self.job.roots["images"], self.source.world_file)
-        for kind in header.warnings:
-            self.warn(kind, file.name)
-        orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
-        if geo and orientation != 1:
-            upright = turn(header.shape, orientation)
-            geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
-        is_tiff = header.format == "tiff" or geo is not None
-        channels = ChannelMeta(bands=header.bands) if is_mask else header.channels
-        meta = self.metas[role] = RasterMeta(
-            is_tiff, is_mask, header.palette, geo, header.nodata, fill, channels, header.has_validity
-        )
-        return Picture(
-            role,
-            header.shape,
-            header.dtype,
-            orientation,
-            header.nodata,
-            is_mask=is_mask,
-            fill=fill,
-            windowed=file.is_read_by_window(given.max_pixels),
-            may_shrink=given.decode == "fast" and role == "image" and header.can_shrink,
-            alpha_channel=_plain_alpha(meta),
-        )
-
-    def _open_given(self, role: Role) -> PictureFile:
-        """Opens a user's file. A TIFF's pages are its channels if that gives as many as the labels say."""
-        open_file = partial(self._open, 0, role, for_pixels=self._for_pixels, as_mask=role == "mask")
-        file = open_file()
-        if role != "mask" and file.header.warnings and self.job.channels not in (None, file.header.shape[2]):
-            stacked = open_file(stack_pages=True)
-            return stacked if stacked.header.shape[2] == self.job.channels else file
-        return file
-
-    def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
-        """Loads all at once: before threads share them, and so that a bad mask fails the whole source."""
-        load, pictures = partial(self._load, open_files, 0), {p.role: p for p in self.inputs[0].pictures}
-        shrinks = {role: self.plan.shrink if role == "image" else 1 for role in pictures}
-        loaded = {role: load(picture, shrinks[role]) for role, picture in pictures.items()}
-        # `preview` also asks for the image at its full size.
-        return lambda s: loaded[s.role] if s.shrink == shrinks[s.role] else load(pictures[s.role], s.shrink)
-
-
-def _plain_alpha(meta: RasterMeta) -> int | None:
+def plain_alpha(meta: RasterMeta) -> int | None:
     """The channel by which a resize must weight the colours. Premultiplied ones are weighted already."""
     return None if meta.channels.premultiplied else meta.channels.alpha
 

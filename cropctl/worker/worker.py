@@ -13,8 +13,9 @@ from cropctl.errors import InputError
 from cropctl.plan import Planner
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
+from cropctl.worker.open_image import OpenImage
 from cropctl.worker.open_tiles import OpenTiles
-from cropctl.worker.opening import OpenImage, OpenSource
+from cropctl.worker.opening import OpenSource
 from cropctl.worker.pool import Pool
 
 _WAIT_SECONDS = 0.002

@@ -68,7 +68,7 @@ def test_real_files_give_the_warnings_that_are_due(corpus):
 def test_an_orientation_only_in_xmp_is_warned_of():
     data = by_pillow(photo(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>')
     assert Image.open(io.BytesIO(data)).getexif()[274] == 6
-    assert warned(read(data)[0]) == ["xmp_orientation"]
+    assert warned(read(data)[0]) == ["stray_orientation"]
 
 
 @pytest.mark.parametrize(

@@ -5,11 +5,13 @@ import os
 import re
 import shutil
 import tarfile
+import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
+from PIL import Image, ImageOps
 
 import cropctl
 from tests.jobs import SAMPLE_DATA, cli, load, noise, photos, report, save, tree, warnings_of, write_tar
@@ -291,3 +293,17 @@ def test_sample_data_is_clean():
 def test_set5_is_clean(corpus, scale):
     folder = corpus / "data/set5" / scale
     cli("tile", folder / "LR", "--pairs", folder / "HR", "--size=32", "--strict", "-o", "out")
+
+
+@pytest.mark.parametrize("place", ["after the pixels", "in XMP"])
+def test_a_pngs_orientation_that_only_pillow_would_apply(place):
+    save("in/a.png", noise(8, 12))
+    exif, png = Image.Exif(), Path("in/a.png").read_bytes()
+    exif[274] = 6
+    xmp = b'iTXtXML:com.adobe.xmp\0\0\0\0\0<x tiff:Orientation="6"/>'
+    body, at = (xmp, 33) if place == "in XMP" else (b"eXIf" + exif.tobytes()[6:], len(png) - 12)
+    chunk = (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
+    Path("in/a.png").write_bytes(png[:at] + chunk + png[at:])
+    assert ImageOps.exif_transpose(Image.open("in/a.png")).size == (8, 12)
+    assert warnings_of("run", pipeline()) == {"stray_orientation": ["in/a.png"]}
+    assert warnings_of("run", pipeline(input={"images": "in", "exif": "ignore"}), "--overwrite") == {}

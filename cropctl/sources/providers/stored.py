@@ -51,6 +51,8 @@ class OutputProvider(Provider):
                     _source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
                     for line in lines
                 ]
+                if "warnings" not in head:  # the first release wrote it
+                    sources = list(map(_with_implied_alpha, sources))
                 names = {name for source in sources for name in _names_to_write(source)}
                 receipts.check_inside(self.root.folder, receipt, names)
             yield from zip(sources, lines, strict=True)
@@ -71,6 +73,16 @@ def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
         split=line.get("split"),
         class_id=line.get("class"),
     )
+
+
+def _with_implied_alpha(source: Source) -> Source:
+    """The first release marked a second or fourth channel of a TIFF as alpha, but not in its receipt."""
+    metas = dict(source.metas)
+    for role, meta in source.metas.items():
+        (_, _, channels), dtype = source.files[role].expected or ((0, 0, 0), "")
+        if meta.is_tiff and not meta.geo and channels in (2, 4) and dtype.startswith("uint"):
+            metas[role] = meta._replace(channels=meta.channels._replace(alpha=channels - 1))
+    return source._replace(metas=metas)
 
 
 def _ref(slot: Record, files: Table[Entry]) -> FileRef:

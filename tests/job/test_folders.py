@@ -227,9 +227,10 @@ def test_bad_tars_and_members_are_named_and_the_rest_is_finished():
 )
 def test_no_member_leads_out_of_the_output(name, tmp_path):
     pack("in/0.tar", {name: png()})
+    pack("in/1.tar", {"good.png": png()})
     result = report("tile", "in", "-o", "out", "--size", 8, "--on-error", "skip")
-    assert result["samples"] + len(result["failed"]) == 1
-    assert all(file.startswith("work [1]/out/") for file in tree(tmp_path) if not file.endswith("0.tar"))
+    assert result["samples"] + len(result["failed"]) == 2
+    assert all(file.startswith("work [1]/out/") for file in tree(tmp_path) if not file.endswith(".tar"))
 
 
 @pytest.mark.parametrize("given", ["in", "in/*.png"])

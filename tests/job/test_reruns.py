@@ -173,6 +173,7 @@ def test_changed_labels_class_names_boxes_and_predictions_are_noticed(tmp_path):
 def test_with_shuffle_a_change_gives_a_fresh_runs_bytes(tmp_path, tile):
     tile("--shuffle")
     (tmp_path / "images/05.png").unlink()
+    (tmp_path / "out/manifest.json").unlink()  # or the output would remember to warn that it is gone
     assert tile("--shuffle")["shards_written"] == 3
     tile("--shuffle", output="fresh")
     assert tree(tmp_path / "out") == tree(tmp_path / "fresh")

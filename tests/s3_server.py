@@ -87,6 +87,7 @@ _shared_server = cache(Server)
 @pytest.fixture
 def s3(monkeypatch):
     """The server, with this process and its children set to reach it and no other."""
+    pytest.importorskip("moto", reason="the tests of buckets need the `dev` extra")
     import fsspec.config
 
     for name in list(os.environ):

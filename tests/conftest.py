@@ -9,6 +9,18 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
+# Tests of whole jobs take minutes together, though each is quick. `make quick` keeps a few of their files.
+WHOLE_JOBS = ("tests/job/", "tests/formats/test_jobs.py", "tests/storage/test_jobs_on_stores.py")
+QUICK_JOBS = ("test_bad_inputs.py", "test_folders.py", "test_mistakes.py", "test_stored_versions.py")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        runs_jobs = item.nodeid.startswith(WHOLE_JOBS) and item.path.name not in QUICK_JOBS
+        if runs_jobs or "corpus" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.slow)
+
 
 @pytest.fixture(scope="session")
 def corpus():

@@ -14,17 +14,13 @@ import hashlib
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
-from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import Any
 
-from cropctl.core.models import Place, dotted
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import Staged, StagedFile
@@ -118,41 +114,6 @@ class OutputFolder:
     def shard_receipts(self) -> list[str]:
         return [name for name in self.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
 
-    def earlier_run(self, identity: Record, paths: Collection[Place], overwrite: bool) -> "EarlierRun | None":
-        """What an earlier run of this pipeline left here, or None if there was none.
-
-        `paths` are the places in the pipeline that name inputs. They alone change when an output is moved.
-        Raises a `PipelineError` if the folder holds something that this run may not replace.
-        """
-        notes, manifest = self.notes(), self.manifest()
-        recorded = notes or manifest
-        changes = dict(_differences(recorded["pipeline"], identity, ())) if recorded else {}
-        if recorded and not changes:
-            return EarlierRun(self, notes, manifest)
-        names = self.receipt_names()
-        has_shards = any(map(self._files_of, names))
-        objection = None
-        if has_shards and not overwrite and recorded:
-            objection = PipelineError(
-                f"{self.folder.describe('')} holds the output of another pipeline "
-                f"({'; '.join(changes.values())}); add --overwrite to replace it, or choose another output"
-            )
-        if recorded and all(place in paths for place in changes):
-            return EarlierRun(self, notes, manifest, has_other_paths=True, objection=objection)
-        if objection:
-            raise objection
-        if has_shards and not overwrite:
-            raise PipelineError(
-                f"{self.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
-                "another pipeline; add --overwrite to replace them, or choose another output"
-            )
-        if not (recorded or has_shards) and (foreign := self.folder.existing([MANIFEST, IDENTITY]) + names):
-            raise PipelineError(
-                f"{self.folder.describe(foreign[0])} is not part of a cropctl output that can be read, and "
-                "will not be replaced; move it, or choose another output"
-            )
-        return None
-
     def manifest(self) -> Record | None:
         try:
             return receipts.read_document(self.folder, MANIFEST)
@@ -167,10 +128,11 @@ class OutputFolder:
             return {}
 
     def has_files(self, receipt: str) -> bool:
-        files = self._files_of(receipt)
+        files = self.files_of(receipt)
         return files is not None and self.folder.has_all(files)
 
-    def _files_of(self, receipt: str) -> list[str] | None:
+    def files_of(self, receipt: str) -> list[str] | None:
+        """The files that a receipt names, or None if it cannot be read."""
         try:
             return list(receipts.read_head(self.folder, receipt)["files"])
         except DamagedRecord:
@@ -182,7 +144,7 @@ class OutputFolder:
         for receipt in (
             [*stale, *self.folder.existing([DATASET]), *self.receipt_names(pending=True)] if inside else ()
         ):
-            for file, path in product(self._files_of(receipt) or (), inside):
+            for file, path in product(self.files_of(receipt) or (), inside):
                 if f"{file}/".startswith(f"{path}/") or fnmatchcase(file, path):
                     raise PipelineError(
                         f"{self.folder.describe(file)} is an input, but also a part of the output that this "
@@ -197,7 +159,7 @@ class OutputFolder:
             self.retire(name)
         for name in self.receipt_names(pending=True):
             if not self.folder.stat(name.removesuffix(PENDING)):  # else it is from a task that ran twice
-                self.folder.remove(self._files_of(name) or [])
+                self.folder.remove(self.files_of(name) or [])
             self.folder.remove([name])
         self.write_document(IDENTITY, {"pipeline": identity})
 
@@ -262,25 +224,6 @@ class OutputFolder:
                 list(threads.map(self.folder.rename, map(uploaded.__getitem__, batch), batch))
 
 
-@dataclass
-class EarlierRun:
-    """What the last run of the same pipeline recorded."""
-
-    output: OutputFolder
-    notes: Record  # manifest/pipeline.json
-    manifest: Record | None  # None if that run did not succeed
-    has_other_paths: bool = False  # the output was moved, or else its inputs were other files
-    objection: PipelineError | None = None  # to raise if they were, which a stale shard shows
-
-    @cached_property
-    def is_complete(self) -> bool:
-        """Whether it has a manifest, and every file is still there. Only `verify` looks inside them."""
-        if not self.manifest:
-            return False
-        names = [listed["receipt"] for listed in receipts.listed_in(self.manifest)]
-        return self.output.folder.has_all(names) and all(map(self.output.has_files, names))
-
-
 def stage(path: Path, chunks: Iterable[bytes]) -> Staged:
     """Writes a file into the scratch folder, ready to be published."""
     file = StagedFile(path)
@@ -304,20 +247,3 @@ def fingerprint(folder: Folder, name: str) -> Record:
 def matches(folder: Folder, name: str, listed: Record) -> bool:
     entry = folder.stat(name)
     return bool(entry) and fingerprint(folder, name) == listed
-
-
-def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str]]:
-    """Yields each place at which two pipelines differ, and how, in words."""
-    if (
-        isinstance(old, dict)
-        and isinstance(new, dict)
-        and (place[:-1] != ("steps",) or old.keys() == new.keys())
-    ):
-        for key in old | new:
-            yield from _differences(old.get(key), new.get(key), (*place, key))
-    elif place == ("steps",) and old and new and len(old) == len(new):
-        for position, pair in enumerate(zip(old, new, strict=True)):
-            yield from _differences(*pair, (*place, position))
-    elif old != new:
-        was, now = ("the default" if value is None else str(value).replace("'", "") for value in (old, new))
-        yield place, f"{dotted(place)} was {was}, and is now {now}"

@@ -6,7 +6,7 @@ from cropctl.core.names import normalised
 from cropctl.core.table import Table
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset import receipts
-from cropctl.dataset.output import EarlierRun
+from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.receipts import DamagedRecord
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors

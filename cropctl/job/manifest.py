@@ -8,8 +8,9 @@ from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
 from cropctl.dataset import receipts
+from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.formats.writer import WholeOutput
-from cropctl.dataset.output import EarlierRun, stage
+from cropctl.dataset.output import stage
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
 from cropctl.errors import OutputError
 from cropctl.job.checks import warn_of_missing_classes

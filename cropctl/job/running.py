@@ -13,7 +13,8 @@ from cropctl.config.raw import RawConfig
 from cropctl.core import extras, values
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
-from cropctl.dataset.output import EarlierRun, OutputFolder
+from cropctl.dataset.earlier import EarlierRun, find_earlier_run
+from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import IDENTITY, Tally
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, warn_of_gone_inputs
@@ -76,7 +77,7 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
     if options.scheduler:
         extras.require("cluster", "--scheduler")
     with naming_machine_limits(), output.locked():
-        earlier = output.earlier_run(config.identity(), config.inputs_named(), options.overwrite)
+        earlier = find_earlier_run(output, config.identity(), config.inputs_named(), options.overwrite)
         inputs = list_inputs(config, progress)
         stamp = inputs.stamp(config.input.max_pixels)
         if options.rebuild or not (outcome := _if_up_to_date(config, earlier, stamp)):

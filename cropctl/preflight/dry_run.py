@@ -8,6 +8,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import DType, Record, Role
 from cropctl.dataset import receipts
+from cropctl.dataset.earlier import find_earlier_run
 from cropctl.errors import PipelineError
 from cropctl.job.checks import warn_of_gone_inputs, warn_of_missing_classes
 from cropctl.job.executors import Executors
@@ -26,7 +27,10 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
     """Returns what `plan --json` prints. Keys that a run's report has too mean the same here."""
     output, obstacles = open_output(config), []
     try:
-        earlier, state = output.earlier_run(config.identity(), config.inputs_named(), overwrite=False), "new"
+        earlier, state = (
+            find_earlier_run(output, config.identity(), config.inputs_named(), overwrite=False),
+            "new",
+        )
     except PipelineError as error:
         earlier, state = None, "taken"
         obstacles.append(str(error))

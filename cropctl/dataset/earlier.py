@@ -1,0 +1,87 @@
+"""Tells whether an output folder holds an earlier run of this pipeline, of another, or something else."""
+
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from cropctl.core.models import Place, dotted
+from cropctl.core.types import Record
+from cropctl.dataset import receipts
+from cropctl.dataset.output import OutputFolder
+from cropctl.dataset.receipts import IDENTITY, MANIFEST
+from cropctl.errors import PipelineError
+
+
+@dataclass
+class EarlierRun:
+    """What the last run of the same pipeline recorded."""
+
+    output: OutputFolder
+    notes: Record  # manifest/pipeline.json
+    manifest: Record | None  # None if that run did not succeed
+    has_other_paths: bool = False  # the output was moved, or else its inputs were other files
+    objection: PipelineError | None = None  # to raise if they were, which a stale shard shows
+
+    @cached_property
+    def is_complete(self) -> bool:
+        """Whether it has a manifest, and every file is still there. Only `verify` looks inside them."""
+        if not self.manifest:
+            return False
+        names = [listed["receipt"] for listed in receipts.listed_in(self.manifest)]
+        return self.output.folder.has_all(names) and all(map(self.output.has_files, names))
+
+
+def find_earlier_run(
+    output: OutputFolder, identity: Record, paths: Collection[Place], overwrite: bool
+) -> EarlierRun | None:
+    """What an earlier run of this pipeline left here, or None if there was none.
+
+    `paths` are the places in the pipeline that name inputs. They alone change when an output is moved.
+    Raises a `PipelineError` if the folder holds something that this run may not replace.
+    """
+    notes, manifest = output.notes(), output.manifest()
+    recorded = notes or manifest
+    changes = dict(_differences(recorded["pipeline"], identity, ())) if recorded else {}
+    if recorded and not changes:
+        return EarlierRun(output, notes, manifest)
+    names = output.receipt_names()
+    has_shards = any(map(output.files_of, names))
+    objection = None
+    if has_shards and not overwrite and recorded:
+        objection = PipelineError(
+            f"{output.folder.describe('')} holds the output of another pipeline "
+            f"({'; '.join(changes.values())}); add --overwrite to replace it, or choose another output"
+        )
+    if recorded and all(place in paths for place in changes):
+        return EarlierRun(output, notes, manifest, has_other_paths=True, objection=objection)
+    if objection:
+        raise objection
+    if has_shards and not overwrite:
+        raise PipelineError(
+            f"{output.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
+            "another pipeline; add --overwrite to replace them, or choose another output"
+        )
+    if not (recorded or has_shards) and (foreign := output.folder.existing([MANIFEST, IDENTITY]) + names):
+        raise PipelineError(
+            f"{output.folder.describe(foreign[0])} is not part of a cropctl output that can be read, and "
+            "will not be replaced; move it, or choose another output"
+        )
+    return None
+
+
+def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str]]:
+    """Yields each place at which two pipelines differ, and how, in words."""
+    if (
+        isinstance(old, dict)
+        and isinstance(new, dict)
+        and (place[:-1] != ("steps",) or old.keys() == new.keys())
+    ):
+        for key in old | new:
+            yield from _differences(old.get(key), new.get(key), (*place, key))
+    elif place == ("steps",) and old and new and len(old) == len(new):
+        for position, pair in enumerate(zip(old, new, strict=True)):
+            yield from _differences(*pair, (*place, position))
+    elif old != new:
+        was, now = ("the default" if value is None else str(value).replace("'", "") for value in (old, new))
+        yield place, f"{dotted(place)} was {was}, and is now {now}"

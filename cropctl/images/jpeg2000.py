@@ -18,6 +18,7 @@ _CODESTREAM = b"\xff\x4f\xff\x51"
 _GEOTIFF_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
 _CMYK, _SYCC = b"\0\0\0\x0c", b"\0\0\0\x12"  # colour spaces in a `colr` box
 _ALPHA, _PREMULTIPLIED_ALPHA = 1, 2  # kinds of channel in a `cdef` box
+_DECODER_BYTES_PER_SAMPLE = 10  # two 32-bit copies, and the compressed data
 
 
 class _Codestream(NamedTuple):
@@ -74,7 +75,7 @@ class Jpeg2000Reader:
         data = self._source.at(*self._stream)
         if b"\xff\xd9" not in data[-64:]:
             raise EOFError(f"its {self._source.size:,} bytes have no end marker")
-        samples = imagecodecs.jpeg2k_decode(data, planar=False).reshape(self._described.shape)
+        samples = _decode(data, self._described).reshape(self._described.shape)
         if self._table is not None:
             samples = self._table.take(samples[..., 0], axis=0, mode="clip")
         elif self._stretch:
@@ -91,9 +92,18 @@ def decode_ycbcr(data: bytes) -> Array:
     source = ByteSource(data)
     _, [(start, length), *_] = _top_boxes(source)
     stream = _describe(source, start)
-    samples = imagecodecs.jpeg2k_decode(source.at(start, length), planar=False)
+    samples = _decode(source.at(start, length), stream)
     # imagecodecs takes subsampled components for YCbCr, and has converted them already.
     return samples if stream.is_subsampled else ycbcr_to_rgb(samples, stream.bits)
+
+
+def _decode(data: bytes, stream: _Codestream) -> Array:
+    try:
+        return imagecodecs.jpeg2k_decode(data, planar=False)
+    except imagecodecs.Jpeg2kError:
+        # OpenJPEG fails in the same words for want of memory as for a damaged file. This tells them apart.
+        np.empty((*stream.shape, _DECODER_BYTES_PER_SAMPLE), np.uint8)
+        raise
 
 
 def _top_boxes(source: ByteSource) -> tuple[dict[bytes, tuple[int, int]], list[tuple[int, int]]]:

@@ -4,7 +4,7 @@ import pytest
 import rasterio
 from PIL import Image
 
-from cropctl.errors import InputError
+from cropctl.errors import InputError, MachineError
 from tests.images.support import (
     GROUND,
     by_pillow,
@@ -85,6 +85,19 @@ def test_a_jpeg_2000_palette_gives_colours_or_indices():
     assert same_bits(read(data)[1], colors[indices[..., 0]])
     header, mask = read(data, as_mask=True)
     assert same_bits(mask, indices) and header.palette == colors.tobytes()
+
+
+def test_a_sound_jpeg_2000_is_not_blamed_when_memory_runs_out(monkeypatch):
+    def fail(*_, **__):
+        raise imagecodecs.Jpeg2kError("opj_decode or opj_end_decompress failed")
+
+    data = imagecodecs.jpeg2k_encode(photo())
+    monkeypatch.setattr(imagecodecs, "jpeg2k_decode", fail)
+    with pytest.raises(InputError, match="corrupt"):
+        read(data)
+    monkeypatch.setattr("cropctl.images.jpeg2000._DECODER_BYTES_PER_SAMPLE", 1 << 45)  # no machine has it
+    with pytest.raises(MachineError, match="ran out of memory"):
+        read(data)
 
 
 def test_a_jpeg_2000_georeference_is_read_or_warned_of():

@@ -15,6 +15,7 @@ PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 3426
 NUMBER_TAGS = (PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS)
 NODATA = 42113  # GDAL's tag, which holds the value as text
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the GeoKey by which coordinates refer to the centres of pixels
+_PROJECTED_CRS, _GEOGRAPHIC_CRS, _USER_DEFINED = 3072, 2048, 32767
 
 LOST_GEOREFERENCE = WarningKind(
     "lost_georeference",
@@ -126,6 +127,13 @@ class Geo:
     def is_placed(self) -> bool:
         """Whether it says where the image lies, and not only in which CRS."""
         return bool(self.matrix or self.control_points)
+
+    @property
+    def epsg(self) -> int | None:
+        """The EPSG code of the CRS, unless the keys spell the CRS out or name none."""
+        values = dict(zip(self.keys[4::4], self.keys[7::4], strict=False))
+        code = values.get(_PROJECTED_CRS, values.get(_GEOGRAPHIC_CRS))
+        return code if code and code != _USER_DEFINED else None
 
     @property
     def pixel_is_point(self) -> bool:

@@ -127,7 +127,7 @@ def _update(
         existing = check_existing_shards(found, progress, reuse=bool(reused), retry_on=executors)
         if earlier and earlier.objection and existing.stale:
             raise earlier.objection
-        if stopped := _stop_before_harm(found, existing, reused, executors):
+        if stopped := _stop_before_harm(found, existing, earlier, executors):
             return stopped
         removed = len(existing.stale)
         while True:

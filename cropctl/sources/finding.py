@@ -80,6 +80,7 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
 
     warn_of_leftovers(search, found)
     search.companions.warn_of_unclaimed(search.warnings)
+    grouper.warn_of_similar_folders(inputs.roots["images"].label or ".", search.warnings)
     classes = labelling.classes or grouper.classes or inherited.classes
     stamp = job_stamp(roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and xor)
     output = OutputFolder(open_folder(config.output.path))

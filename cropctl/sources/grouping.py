@@ -8,6 +8,7 @@ from itertools import accumulate, islice
 from cropctl.config.keys import Config, Shares, check_split_name
 from cropctl.core.names import stem_of
 from cropctl.core.seeded import draw_share
+from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError, ParameterError, PipelineError, suggest
 from cropctl.sources.job import THINNED_SPLIT
 from cropctl.sources.source import Source
@@ -107,6 +108,12 @@ class Grouper:
                 raise InputError(f"{name_of(source)} is in no class's folder; move it into one")
             class_id = self._class_ids[folders[self._class_depth]]
         return source._replace(split=split, class_id=class_id)
+
+    def warn_of_similar_folders(self, where: str, warnings: Warnings) -> None:
+        if self.classes and not self._config.input.class_names:
+            from cropctl.labels.doubts import warn_of_similar_classes
+
+            warn_of_similar_classes(self.classes, where, warnings)
 
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""

@@ -33,13 +33,14 @@ def misalignment(
     ours, theirs = (meta.geo if (meta := metas.get(role)) else None for role in ("image", picture.role))
     if not (ours and ours.matrix and theirs and theirs.matrix):
         return None
+    if ours.epsg and theirs.epsg and ours.epsg != theirs.epsg:
+        return OTHER_GROUND
     if earlier:  # a receipt keeps the georeference of the original image
         ours = ours.placed(earlier.placement)
     pixel = np.hypot(ours.matrix[0], ours.matrix[4])
     apart = np.hypot(*(_corners(ours.matrix, size) - _corners(theirs.matrix, picture.upright_size)))
-    return (
-        OTHER_GROUND if apart.max() > 0.75 * pixel else None
-    )  # PixelIsPoint alone makes half a pixel each way
+    # PixelIsPoint alone makes half a pixel each way.
+    return OTHER_GROUND if apart.max() > 0.75 * pixel else None
 
 
 def _corners(matrix: tuple[float, ...], size: Size) -> Array:

@@ -37,6 +37,11 @@ ASSUMED_ALPHA = WarningKind(
     "`convert` takes the last channel for alpha, although the TIFF does not call it so; "
     "if it is infrared or the like, use `convert: {color: rgb}` with no `background`",
 )
+BAND_AS_ALPHA = WarningKind(
+    "band_as_alpha",
+    "a TIFF's last band is not alpha but is stored as a PNG's, which most loaders drop; "
+    "set `encode: tiff` or `encode: npy`, or `encode: png` if your loader keeps every channel",
+)
 
 
 def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
@@ -44,7 +49,7 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
 
     Raises an `InputError` if no codec can hold a picture.
     """
-    codecs = []
+    codecs, is_auto = [], opened.job.config.output.encode == "auto"
     for layer in sample.layers:
         role = layer.picture.role
         meta = opened.metas.get(role, _PLAIN)
@@ -59,7 +64,13 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
                 opened.warn(PREMULTIPLIED_ALPHA, _name_of(opened, role))
         elif layer.picture.assumes_alpha and meta.is_tiff:  # an .npy file has no way to say what is alpha
             opened.warn(ASSUMED_ALPHA, _name_of(opened, role))
+        if meta.is_tiff and is_auto and codec == "png" and _would_pass_for_alpha(layer.recipe):
+            opened.warn(BAND_AS_ALPHA, _name_of(opened, role))
     return codecs
+
+
+def _would_pass_for_alpha(recipe: Recipe) -> bool:
+    return recipe.shape[2] in (2, 4) and recipe.alpha_channel is None
 
 
 def channels_after(layer: Layer, meta: RasterMeta) -> ChannelMeta:

@@ -142,6 +142,21 @@ def test_premultiplied_alpha_stays_so_in_a_tiff_and_is_warned_of_elsewhere(tmp_p
     assert "premultiplied_alpha" in warnings_of("run", pipeline(tmp_path, "a.tif", path="png", encode="png"))
 
 
+@pytest.mark.parametrize(
+    ("alpha", "encode", "expected"),
+    [
+        ("unspecified", "auto", ["band_as_alpha"]),
+        ("unspecified", "tiff", []),
+        ("unspecified", "png", []),
+        ("yes", "auto", []),
+    ],
+)
+def test_infrared_in_a_shards_png_is_warned_of(tmp_path, alpha, encode, expected):
+    put(tmp_path, {"a.tif": by_rasterio(photo(channels=4), photometric="rgb", alpha=alpha)})
+    flags = ["--size=16", "--format=webdataset", f"--encode={encode}"]
+    assert list(warnings_of("tile", "a.tif", "-o", "out", *flags)) == expected
+
+
 @pytest.mark.parametrize(("keys", "expected"), [({"background": 255}, ["assumed_alpha"]), ({}, [])])
 def test_laying_infrared_on_a_background_is_warned_of(tmp_path, keys, expected):
     put(tmp_path, {"a.tif": by_rasterio(photo(channels=4), photometric="rgb", alpha="unspecified")})

@@ -143,8 +143,9 @@ def test_inputs_that_are_gone(tmp_path, images):
     shutil.rmtree("in/mounted")
     Path("in/mounted").mkdir()
     assert "inputs_gone" in warnings_of("plan", pipeline([{"tile": {"size": 16}}]))
-    assert "4 in all" in cli(*TILE, "--strict", status=1).stderr
-    assert tree("out") == whole
+    for flags in ([], ["--rebuild"]):
+        assert "4 in all" in cli(*TILE, "--strict", *flags, status=1).stderr
+        assert tree("out") == whole
     for _ in range(2):
         (warning,) = report(*TILE)["warnings"]
         assert (warning["count"], warning["examples"][0]) == (4, "in/mounted/00.png")
@@ -180,9 +181,9 @@ def test_a_tars_class_is_replaced_by_its_folders(format):
     assert [path.read_text() for path in sorted(Path("out").rglob("*.cls"))] == ["0", "1"]
 
 
-def geotiff(path, pixels, west, **options):
+def geotiff(path, pixels, west, crs="EPSG:32633", **options):
     Path(path).parent.mkdir(exist_ok=True)
-    ground = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, west, 0, -10, 9000)}
+    ground = {"crs": crs, "transform": rasterio.Affine(10, 0, west, 0, -10, 9000)}
     with rasterio.open(path, "w", "GTiff", 30, 20, 1, dtype=pixels.dtype, **ground, **options) as file:
         file.write(pixels, 1)
 
@@ -195,6 +196,23 @@ def test_a_mask_on_other_ground(shift, kinds):
     geotiff("masks/a.tif", noise(20, 30, 0), 5000 + shift)
     assert list(warnings_of(*TILE, "--masks=masks")) == kinds
     assert warnings_of("untile", "out", "-o", "back") == {}
+
+
+@pytest.mark.parametrize(
+    ("crs", "kinds"), [("EPSG:32634", ["other_ground"]), ("EPSG:4326", ["other_ground"]), (None, [])]
+)
+def test_a_mask_in_another_crs(crs, kinds):
+    geotiff("in/a.tif", noise(20, 30, 0), 5000)
+    geotiff("masks/a.tif", noise(20, 30, 0), 5000, crs)
+    assert list(warnings_of(*TILE, "--masks=masks")) == kinds
+
+
+def test_class_folders_that_are_spelt_alike():
+    for folder in ("cat", "cat.", "dog"):
+        save(f"in/{folder}/a.png", noise(16, 16))
+    assert warnings_of(*TILE, "--classes=folders") == {"similar_classes": ["in: `cat` and `cat.`"]}
+    listed = {"input": {"images": "in", "classes": ["cat", "cat.", "dog"]}, "output": {"path": "listed"}}
+    assert cropctl.run(listed).warnings == []
 
 
 @pytest.mark.parametrize("low", ["low", "low/images"])

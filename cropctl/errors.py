@@ -62,6 +62,15 @@ def machine_fault(error: BaseException) -> MachineError | None:
     return MachineError(f"this machine {limit}") if limit else None
 
 
+def why_unreadable(where: str, error: OSError) -> str:
+    """Words the fault of a file that cannot be read. Raises if it is the machine's fault or the store's."""
+    if isinstance(error, CropctlError):
+        raise error
+    if fault := machine_fault(error):
+        raise fault from None
+    return f"{where} cannot be read: {error.strerror or error}; make it readable, or remove it"
+
+
 @contextmanager
 def naming_machine_limits() -> Iterator[None]:
     """A context in which running out of memory, threads or files becomes a `MachineError`."""

@@ -10,7 +10,7 @@ from cropctl import labels
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
-from cropctl.errors import PipelineError, suggest
+from cropctl.errors import PipelineError, suggest, why_unreadable
 from cropctl.sources.providers.base import Search
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
@@ -133,7 +133,7 @@ def _read_boxes(
     try:
         rows = labels.read_box_csv(folder.read(file.name), where)
     except OSError as error:
-        raise PipelineError(f"{where} cannot be read: {error.strerror or error}") from None
+        raise PipelineError(why_unreadable(where, error)) from None
     matches = labels.match_images(rows, images, search.inputs.images.folder.location)
     if not matches.names:
         raise PipelineError(

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import CropctlError, InputError, machine_fault
+from cropctl.errors import InputError, why_unreadable
 from cropctl.images.geo import BAD_WORLD_FILE, Geo
 from cropctl.images.header import Header
 from cropctl.images.reading import ImageFile, open_raster
@@ -34,10 +34,8 @@ class NamedErrors:
     def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if isinstance(error, InputError):
             raise InputError(f"{self._name} {error}") from None
-        if isinstance(error, OSError) and not isinstance(error, CropctlError):
-            raise machine_fault(error) or InputError(
-                f"{self._name} cannot be read: {error.strerror or error}; make it readable, or remove it"
-            ) from None
+        if isinstance(error, OSError):
+            raise InputError(why_unreadable(self._name, error)) from None
 
 
 @dataclass(slots=True)

@@ -19,6 +19,7 @@ from cropctl.dataset.output import OutputFolder
 from cropctl.images.reading import ImageFile
 from cropctl.job import running
 from cropctl.job.executors import Executors
+from cropctl.storage.folder import StorageError
 from cropctl.storage.local import LocalFolder
 from cropctl.storage.s3 import S3Folder
 from tests.jobs import cli, load, noise, photos, process, report, save, tree
@@ -214,6 +215,27 @@ def test_a_limit_of_the_machine_is_not_blamed_on_an_input(monkeypatch, owner, na
     monkeypatch.setattr(owner, name, raising(error))
     said = cli(*command, status=1).stderr
     assert said.startswith("error: this machine") and words in said and "00.png" not in said
+    assert not Path("out/manifest.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("error", "words"),
+    [
+        (OSError(errno.EMFILE, "Too many open files"), "ulimit -n"),
+        (StorageError("the store is down"), "down"),
+    ],
+)
+def test_a_limit_or_an_outage_is_not_blamed_on_a_label_file(monkeypatch, error, words):
+    Path("labels").mkdir()
+    Path("labels/00.txt").write_text("0 0.5 0.5 0.2 0.2")
+    read = LocalFolder.read
+    monkeypatch.setattr(
+        LocalFolder,
+        "read",
+        lambda self, name: raising(error)() if name.endswith(".txt") else read(self, name),
+    )
+    said = cli(*TILE, "--labels=labels", "--on-error=skip", status=1).stderr
+    assert words in said and "00.txt" not in said
     assert not Path("out/manifest.json").exists()
 
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
-from cropctl.errors import InputError, PipelineError
+from cropctl.errors import InputError, PipelineError, why_unreadable
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.class_files import (
     LIKELY_CLASS_LISTS,
@@ -47,14 +47,14 @@ class Found(NamedTuple):
         return name.removeprefix(f"{self.base}/") if inside else posixpath.basename(name)
 
     def load(self, entries: Sequence[Entry]) -> list[LabelFile]:
-        """Reads the files, several at a time. One that cannot be read gets a `fault`, and raises nothing."""
+        """Reads the files, several at a time. One that cannot be read gets a `fault`."""
 
         def read(entry: Entry) -> LabelFile:
             where, short = self.folder.describe(entry.name), self.short_name(entry.name)
             try:
                 return LabelFile(entry.name, where, self.folder.read(entry.name), short=short)
             except OSError as error:
-                return LabelFile(entry.name, where, b"", _unreadable(where, error), short)
+                return LabelFile(entry.name, where, b"", why_unreadable(where, error), short)
 
         with ThreadPoolExecutor(_READERS) as pool:
             shares = [entries[i::_READERS] for i in range(min(_READERS, len(entries)))]
@@ -94,7 +94,7 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
             class_files = _find_class_files(folder, beside, [] if file else listing)
         return Found(folder, name, posixpath.dirname(start), labels, class_files, format)
     except OSError as error:
-        raise PipelineError(_unreadable(folder.describe(name), error)) from None
+        raise PipelineError(why_unreadable(folder.describe(name), error)) from None
     except InputError as error:
         raise PipelineError(str(error)) from None
 
@@ -106,10 +106,6 @@ def files_at(folder: Folder, places: Iterable[PurePosixPath], names: Sequence[st
         with suppress(PermissionError, AccessRefused):
             found += [file for name in names if (file := folder.stat(str(place / name)))]
     return found
-
-
-def _unreadable(where: str, error: OSError) -> str:
-    return f"{where} cannot be read: {error.strerror or error}"
 
 
 def _normal(name: str) -> str:

@@ -9,16 +9,25 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 
-# Tests of whole jobs take minutes together, though each is quick. `make quick` keeps a few of their files.
-WHOLE_JOBS = ("tests/job/", "tests/formats/test_jobs.py", "tests/storage/test_jobs_on_stores.py")
+# These take minutes together, though each is quick. `make quick` keeps a few of their files.
+SLOW_TOGETHER = (
+    "tests/job/",
+    "tests/formats/test_jobs.py",
+    "tests/formats/test_every_format.py",
+    "tests/labels/test_misreading.py",
+    "tests/preflight/",
+    "tests/storage/",
+    "tests/operators/test_chains.py",
+    "tests/operators/test_untiling.py",
+)
 QUICK_JOBS = ("test_bad_inputs.py", "test_folders.py", "test_mistakes.py", "test_stored_versions.py")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        runs_jobs = item.nodeid.startswith(WHOLE_JOBS) and item.path.name not in QUICK_JOBS
-        if runs_jobs or "corpus" in getattr(item, "fixturenames", ()):
+        adds_up = item.nodeid.startswith(SLOW_TOGETHER) and item.path.name not in QUICK_JOBS
+        if adds_up or "corpus" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.slow)
 
 

@@ -5,8 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import Any
 
-import numpy as np
-
+from cropctl.core.dtypes import holds
 from cropctl.core.types import DType
 from cropctl.core.warnings import WarningKind
 from cropctl.geometry.placement import AxisPlacement, Placement
@@ -157,9 +156,6 @@ def parse_nodata(text: str, dtype: DType) -> float | None:
 
 def held_by(dtype: DType, value: float) -> float | None:
     """Returns `value` as a pixel of `dtype` stores it, or None if it does not fit."""
-    if dtype.kind == "f":
-        with np.errstate(over="ignore", under="ignore"):
-            rounded = float(dtype.type(value))
-        return None if math.isinf(rounded) and math.isfinite(value) else rounded
-    limits = np.iinfo(dtype)
-    return int(value) if limits.min <= value <= limits.max and value == int(value) else None
+    if not holds(dtype, value):
+        return None
+    return float(dtype.type(value)) if dtype.kind == "f" else int(value)

@@ -100,7 +100,7 @@ class DecodingErrors:
             return
         if fault := machine_fault(MemoryError() if _OUT_OF_MEMORY.search(str(error)) else error):
             raise fault from error
-        if not is_machine_fault(error):
+        if not isinstance(error, ImportError):
             state = "truncated" if isinstance(error, EOFError) else "corrupt"
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             raise InputError(

@@ -56,7 +56,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
 
     warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
     warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
-    if label_writer := job.shard_settings().label_writer:
+    if label_writer := job.shard_settings.label_writer:
         tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
     objects = tally.of("objects")
     if job.catalog:
@@ -149,7 +149,7 @@ def _write_dataset_files(job: Job, manifest: Record) -> None:
 
     splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:
-        contents = job.config.output.writer.dataset_files(WholeOutput(splits, samples, job.shard_settings()))
+        contents = job.config.output.writer.dataset_files(WholeOutput(splits, samples, job.shard_settings))
         files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
         if files:
             job.output.commit(DATASET, {}, [], files, scratch)

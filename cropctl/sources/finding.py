@@ -137,4 +137,4 @@ def _check_job(job: Job, grouper: Grouper) -> None:
         if problem := job.config.cannot_carry(position, "pair" in job.roles, bool(job.catalog)):
             raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
     grouper.check_splits()
-    job.shard_settings()
+    _ = job.shard_settings  # raises if the labels' format cannot spell a class name

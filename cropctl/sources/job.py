@@ -73,6 +73,7 @@ class Job:
         """Whether samples have labelled objects in them. Chips do not: each is one object."""
         return bool(self.catalog) and not self.config.makes_chips
 
+    @cached_property
     def shard_settings(self) -> ShardSettings:
         output, label_writer, object_classes = self.config.output, None, None
         if self.catalog and self.carries_objects:

@@ -168,7 +168,7 @@ class _SampleMaker:
         if (class_id := self._class_id if sample.class_id is None else sample.class_id) is not None:
             record["class"] = class_id
         record |= provenance.to_record()
-        label_writer = self._worker.settings.label_writer
+        label_writer = self._job.shard_settings.label_writer
         tally, seen = opened.objects.add_to(record, sample, label_writer) if opened.objects else (None, ())
 
         codecs = codecs_for(opened, sample)

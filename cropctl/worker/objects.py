@@ -55,7 +55,7 @@ class SourceObjects:
         objects, doubts = self._annotation.objects, Counter({OBJECTS_IN_NO_SAMPLE: self._lost})
         if self.are_chips:
             return doubts + Counter({CROWDS_AS_CHIPS: sum(objects[index].crowd for index in self._chipped)})
-        if writer := self._job.shard_settings().label_writer:
+        if writer := self._job.shard_settings.label_writer:
             doubts += writer.doubts(self._annotation)
         if self._is_moved:
             doubts += doubts_if_moved(objects)

@@ -39,7 +39,7 @@ def write_shard(worker: Worker, task: ShardTask) -> bool:
     with job.output.writing(), job.output.scratch() as scratch:
         spill = SpillBuffer(scratch, min(SPILL_AFTER_BYTES, worker.budget.total // (4 * worker.pool.size)))
         folder = f"{task.split}/" if task.split else ""
-        writer = job.config.output.writer(scratch, folder, task.number, worker.settings)
+        writer = job.config.output.writer(scratch, folder, task.number, job.shard_settings)
         try:
             for sample in _samples(worker, task.ranges, spill, receipt):
                 worker.pool.check()

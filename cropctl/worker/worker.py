@@ -62,7 +62,6 @@ class Worker:
         self.job, self.budget = job, budget
         self.pool = Pool(threads)
         self.planner = Planner(job.config.steps, job.config.seed)
-        self.settings = job.shard_settings()
         self._done: deque[int] = deque()
 
     def open(self, source: Source, *, for_pixels: bool = False, with_objects: bool = True) -> OpenSource:

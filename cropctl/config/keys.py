@@ -5,10 +5,12 @@ from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 
+from cropctl.config.labels import LabelFormatName, LabelsConfig
+from cropctl.config.masks import MasksConfig
+from cropctl.config.pairs import PairsConfig
 from cropctl.core import extras, values
 from cropctl.core.models import (
     BadKey,
-    FillValue,
     Model,
     PathText,
     Place,
@@ -30,7 +32,6 @@ from cropctl.steps.base import first_stored_join
 from cropctl.steps.untiles import Untile
 from cropctl.storage import portable
 
-LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
 Exif = Literal["apply", "ignore"]
 Decode = Literal["exact", "fast"]
 Encode = Literal["auto", Codec]
@@ -39,8 +40,6 @@ OnError = Literal["fail", "skip"]
 OnWarning = Literal["report", "fail"]
 Shares = tuple[tuple[str, float], ...]
 
-DEFAULT_MIN_VISIBLE = 0.3
-
 _CLASSES = any_of({"const": "folders"}, list_of({}))
 _SPLIT = any_of({"type": "string"}, {"type": "object"})
 _NOT_FORMATS = {
@@ -48,12 +47,6 @@ _NOT_FORMATS = {
     **dict.fromkeys(LABEL_FORMATS, "a label format; give it as `labels` (--labels-to)"),
     **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
 }
-
-
-def _name_pattern(value: Any) -> str:
-    if not isinstance(value, str) or value.count("{stem}") != 1 or "/" in value:
-        raise ParameterError('must be a file name with `{stem}` for the image\'s, in quotes: "{stem}_mask"')
-    return value
 
 
 def _classes(value: Any) -> str | tuple[str, ...]:
@@ -98,43 +91,6 @@ def _quality(value: Any) -> int:
     if not 1 <= (quality := values.whole(value)) <= 100:
         raise ParameterError(f"{quality} must be from 1 to 100")
     return quality
-
-
-class PairsConfig(Model):
-    """A second image for each one, at a whole-number scale."""
-
-    short_for = "path"
-    path_keys = ("path",)
-    example = '{path: hr/, name: "{stem}_x4"}'
-
-    path: PathText
-    """The folder. Files are matched by relative path, whatever their extension."""
-    name: Annotated[str, parsed_by(_name_pattern, {"type": "string"})] = "{stem}"
-    """A file's name, where `{stem}` is the image's without its extension. It may end in an extension."""
-
-
-class MasksConfig(PairsConfig):
-    """A mask for each image."""
-
-    example = '{path: masks/, name: "{stem}_mask", fill: 255}'
-
-    fill: FillValue = (0,)
-    """The mask's value in padding."""
-
-
-class LabelsConfig(Model):
-    """Objects, which follow the pixels."""
-
-    short_for = "path"
-    path_keys = ("path",)
-    example = "{path: instances.json, min_visible: 0.3}"
-
-    path: PathText
-    """A COCO file, a YOLO `data.yaml`, or a folder of label files."""
-    format: LabelFormatName | None = None
-    """By default it is recognised from the content."""
-    min_visible: Share = DEFAULT_MIN_VISIBLE
-    """The share of an object that a sample must show to keep it."""
 
 
 class InputConfig(Model):

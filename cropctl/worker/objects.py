@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from cropctl import labels
-from cropctl.config.keys import DEFAULT_MIN_VISIBLE
+from cropctl.config.labels import DEFAULT_MIN_VISIBLE
 from cropctl.core.types import Record, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.receipts import Tally

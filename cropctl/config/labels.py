@@ -21,5 +21,7 @@ class LabelsConfig(Model):
     """A COCO file, a YOLO `data.yaml`, or a folder of label files."""
     format: LabelFormatName | None = None
     """By default it is recognised from the content."""
+    class_field: str | None = None
+    """The property that names a vector feature's class. By default `class`, or QuPath's classification."""
     min_visible: Share = DEFAULT_MIN_VISIBLE
     """The share of an object that a sample must show to keep it."""

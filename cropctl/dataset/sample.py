@@ -67,6 +67,7 @@ class EncodedSample(NamedTuple):
     pictures: dict[str, EncodedPicture]  # image, mask and pair; none in a sample that was dropped
     record: Record  # its source, placement, class and objects
     extras: dict[str, bytes]  # other members of a tar that it came from, by extension
+    geo: Geo | None = None  # for its label file
 
     @property
     def class_id(self) -> int | None:

@@ -92,11 +92,15 @@ class Annotation(NamedTuple):
 
     objects: tuple[Object, ...] = ()
     extra: Fields = {}  # noqa: RUF012
+    source_id: int | str | None = None  # of the source image in a COCO dataset, for scoring against that
 
     def to_record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"objects": [obj.to_record() for obj in self.objects]}
+        if self.source_id is not None:
+            record["source_id"] = self.source_id
         return record | {"extra": dict(self.extra)} if self.extra else record
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Annotation":
-        return cls(tuple(map(Object.from_record, record["objects"])), record.get("extra", {}))
+        objects = tuple(map(Object.from_record, record["objects"]))
+        return cls(objects, record.get("extra", {}), record.get("source_id"))

@@ -39,7 +39,7 @@ class Placer:
         """Returns the labels of the sample that has this placement and size."""
         extra = _rescaled(self._annotation.extra, placement)
         if not self._annotation.objects:
-            return Placed(Annotation((), extra), (), 0)
+            return Placed(self._annotation._replace(extra=extra), (), 0)
         mover = Mover(placement, size)
         window, unmoved = mover.window, placement == Placement.whole(size)
         objects, kept, too_little, cut = [], [], [], 0
@@ -57,7 +57,8 @@ class Placer:
                 objects.append(moved)
                 kept.append(index)
                 cut += not whole
-        return Placed(Annotation(tuple(objects), extra), tuple(kept), cut, tuple(too_little))
+        annotation = Annotation(tuple(objects), extra, self._annotation.source_id)
+        return Placed(annotation, tuple(kept), cut, tuple(too_little))
 
     def _cutter(self, index: int) -> Cutter:
         if index not in self._cutters:

@@ -87,6 +87,7 @@ def _read_label_files(search: Search, found: "Found", images: list[str]) -> Labe
         images=images,
         images_in=listing.folder.location,
         output_is_split=bool(config.output.split),
+        class_field=config.input.labels.class_field if config.input.labels else None,
     )
     search.ignored["labels without an image"] += len(label_set.unmatched)
     search.ignored["label files without objects"] += label_set.passed_over

@@ -191,7 +191,8 @@ class _SampleMaker:
         extras = self._extras
         if CLASS_MEMBER in extras and class_id not in (None, self._tar_class):  # the job has its own classes
             extras = extras | {CLASS_MEMBER: b"%d" % record["class"]}
-        return EncodedSample(key, pictures, record, extras), tally, seen
+        geo = self._geo(sample.layers[0], provenance) if label_writer else None
+        return EncodedSample(key, pictures, record, extras, geo), tally, seen
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.picture.scale

@@ -9,6 +9,7 @@ from cropctl.core.types import Record, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.geometry.placement import Placement
+from cropctl.images.geo import Geo
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
@@ -78,7 +79,7 @@ class SourceObjects:
 
     def chips(self, sample: SamplePlan) -> list[CropBox]:
         """The box of each object in the sample, to be cut out as a sample of its own."""
-        (objects, _), kept, *_ = self.placed_in(sample)
+        (objects, *_), kept, *_ = self.placed_in(sample)
         self._chipped.update(kept)
         return [CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
 
@@ -110,11 +111,16 @@ class SourceObjects:
         return tally
 
 
-def read_objects(job: Job, source: Source, size: Size) -> SourceObjects:
-    """Parses the labels of an image of this upright size, or takes them from an earlier run's receipt."""
+def read_objects(job: Job, source: Source, size: Size, geo: Geo | None) -> SourceObjects:
+    """Parses the labels of an image of this upright size, or takes them from an earlier run's receipt.
+
+    `geo` is the georeference of the original image.
+    """
     name = job.show_source(source)
     if source.labels:
-        return SourceObjects(job, name, *source.labels.resolve(size))
+        if geo and source.record:
+            geo = geo.placed(Placement.from_record(source.record["placement"]))
+        return SourceObjects(job, name, *source.labels.resolve(size, geo))
     if source.record and not job.config.input.labels:
         annotation = labels.Annotation.from_record(source.record)
         return SourceObjects(job, name, annotation, Counter(read=len(annotation.objects)), Warnings())

@@ -70,7 +70,8 @@ class OpenSource(ABC):
     def read(self, planner: Planner, with_objects: bool) -> None:
         self.inputs = self._read_inputs()
         if self.job.catalog and (with_objects or not self.job.carries_objects):
-            self.objects = read_objects(self.job, self.source, self.inputs[0].pictures[0].upright_size)
+            size, geo = self.inputs[0].pictures[0].upright_size, self.metas.get("image", RasterMeta()).geo
+            self.objects = read_objects(self.job, self.source, size, geo)
         self.plan = self.planned_by(planner)
         self._check_enlargement()
 

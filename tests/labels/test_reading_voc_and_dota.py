@@ -65,7 +65,7 @@ def test_a_bad_voc_file_is_named_with_its_line(tmp_path, text, message):
 )
 def test_every_spelling_of_dota_gives_the_same_objects(tmp_path, text):
     labels = opened(tmp_path, {"a.txt": text})
-    (first, second), extra = labels.entry("a.jpg").resolve(SIZE)[0]
+    (first, second), extra, _ = labels.entry("a.jpg").resolve(SIZE)[0]
     assert (labels.catalog.names, extra) == (("Ship", "ship"), {"imagesource": "GoogleEarth", "gsd": "0.25"})
     assert (first.category, first.corners, first.difficulty) == (1, (10, 10, 30, 12, 28, 40, 8, 38), 1)
     assert (second.category, second.box, second.difficulty) == (0, (1, 1, 5, 5), 0)

@@ -56,7 +56,7 @@ class FilesWriter(ShardWriter):
         if (writer := self._settings.label_writer) and writer.folder:
             image = sample.pictures["image"]
             annotation = labels.Annotation.from_record(sample.record)
-            text = writer.sample_file(stem + image.extension, image.shape, annotation)
+            text = writer.sample_file(stem + image.extension, image.shape, annotation, sample.geo)
             self._add(writer.sample_file_name(stem), text or b"")
         return slots
 

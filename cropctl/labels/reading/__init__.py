@@ -19,6 +19,7 @@ def open_labels(
     images: Iterable[str],
     images_in: str = "",
     output_is_split: bool = False,
+    class_field: str | None = None,
 ) -> LabelSet:
     """Reads the label files and matches them with `images`, which lie in `images_in`.
 
@@ -29,7 +30,7 @@ def open_labels(
         format, files = recognise(found.load(found.labels), where, found.format)
         class_files = list(map(found.load, found.class_files))
         listed = None if classes is None else tuple(map(class_name, classes))
-        source = LabelInput(format, where, files, class_files, listed, list(images), images_in)
+        source = LabelInput(format, where, files, class_files, listed, list(images), images_in, class_field)
         labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError(str(error)) from None

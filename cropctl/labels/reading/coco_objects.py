@@ -49,7 +49,8 @@ def parse(file: LabelFile, size: Size) -> ParsedLabels:
     except ValueError as error:
         raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
     extra = {key: value for key, value in image.items() if key not in IMAGE_KEYS}
-    return ParsedLabels(Annotation(tuple(objects), extra), (height, width) if height and width else None)
+    annotation = Annotation(tuple(objects), extra, image["id"])
+    return ParsedLabels(annotation, (height, width) if height and width else None)
 
 
 def rotation_of(record: Record) -> float:

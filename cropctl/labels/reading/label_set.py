@@ -11,6 +11,7 @@ from typing import NamedTuple
 from cropctl.core.types import Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError, suggest
+from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.doubts import doubts_about_image
 from cropctl.labels.formats import LABEL_FORMATS
@@ -86,15 +87,15 @@ class LabelEntry:
         fault = self.file.fault.replace(self.file.where, path)
         return replace(self, file=self.file._replace(where=path, fault=fault))
 
-    def resolve(self, size: Size) -> ResolvedLabels:
+    def resolve(self, size: Size, geo: Geo | None = None) -> ResolvedLabels:
         """Parses and repairs the labels of an image of this upright size, and counts the repairs."""
         if len(self.file.data) < _SHARED_BYTES:
-            return self._resolve(size)
+            return self._resolve(size, geo)
         with _SHARING:
-            shared = _resolve_shared(self, size)
+            shared = _resolve_shared(self, size, geo)
         return shared._replace(counts=shared.counts.copy())
 
-    def _resolve(self, size: Size) -> ResolvedLabels:
+    def _resolve(self, size: Size, geo: Geo | None) -> ResolvedLabels:
         if self.file.fault:
             raise InputError(self.file.fault)
         annotation, recorded, ignored, own_doubts = self.parser(self.file, size)
@@ -137,6 +138,7 @@ class LabelSet:
     meaning: Mapping[str, object] = field(default_factory=dict)  # parser settings, for the stamps
     channels: int | None = None  # how many the images have, where a `data.yaml` says
     layout: DatasetLayout | None = None
+    subsets: Mapping[str, str] = field(default_factory=dict)  # by image, where its labels name its split
 
     def entry(self, image: str) -> LabelEntry | None:
         return self.entries.get(image)
@@ -153,6 +155,7 @@ class LabelInput:
     classes: Sequence[str] | None
     images: list[str]
     images_in: str
+    class_field: str | None = None  # the property that names a vector feature's class
 
     def match(self, named: Iterable[str], shown: Callable[[str], str] = str) -> Matches:
         """Pairs names with images. It is an error if no name fits any image."""

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Sequence
 
 from cropctl.core.types import Shape
 from cropctl.errors import PipelineError
+from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.text import one_word
@@ -26,7 +27,9 @@ class DotaWriter(LabelWriter):
                     f"`{word}`; rename one, or write another format"
                 )
 
-    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
+    def sample_file(
+        self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
+    ) -> bytes:
         rows = []  # no header lines: DOTA's own splitter writes none, and mmrotate cannot parse them
         for obj in annotation.objects:
             corners = " ".join(decimal(value, 6) for value in four_corners_of(obj) or obj.box.corners)

@@ -9,6 +9,7 @@ from typing import Any
 
 from cropctl.core.types import Shape
 from cropctl.errors import PipelineError
+from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.voc import EDGES, IMAGE_TAGS, OBJECT_TAGS, UNMOVABLE_TAGS
@@ -31,7 +32,9 @@ class VocWriter(LabelWriter):
                 f"XML cannot hold the class name {name!r}; rename it, or write another format"
             )
 
-    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
+    def sample_file(
+        self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
+    ) -> bytes:
         height, width, depth = shape
         document = {
             "folder": posixpath.dirname(f"images/{image_name}"),

@@ -7,6 +7,7 @@ from typing import ClassVar, NamedTuple
 
 from cropctl.core.types import Shape
 from cropctl.core.warnings import WarningKind
+from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring, points_of
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.formats import LABEL_FORMATS
@@ -53,8 +54,13 @@ class LabelWriter(ABC):
         """The path, in its split's folder, of the label file of `images/STEM`."""
         return f"{self.folder}/{stem}{self.suffix}"
 
-    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes | None:
-        """The content of one sample's label file, or None if the format has no such files."""
+    def sample_file(
+        self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
+    ) -> bytes | None:
+        """The content of one sample's label file, or None if the format has no such files.
+
+        `geo` is the sample's own georeference.
+        """
         return None
 
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 import yaml
 
 from cropctl.core.types import Shape
+from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring
 from cropctl.labels.model import UNLABELLED, Annotation, Object
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
@@ -30,7 +31,9 @@ class YoloWriter(LabelWriter):
         above, _, below = f"/images/{stem}".rpartition("/images/")
         return f"{above}/labels/{below}{self.suffix}".removeprefix("/")
 
-    def sample_file(self, image_name: str, shape: Shape, annotation: Annotation) -> bytes:
+    def sample_file(
+        self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
+    ) -> bytes:
         height, width, _ = shape
         return "".join(f"{self._row(obj, width, height)}\n" for obj in annotation.objects).encode()
 

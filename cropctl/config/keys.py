@@ -26,6 +26,7 @@ from cropctl.dataset.formats import FORMATS, writer_for
 from cropctl.dataset.formats.writer import ShardWriter
 from cropctl.errors import ParameterError
 from cropctl.images.names import Codec
+from cropctl.labels.catalog import Task
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.steps import STEPS, Steps
 from cropctl.steps.base import first_stored_join
@@ -144,6 +145,10 @@ class OutputConfig(Model):
     """The order of axes, for `format: npy` or `encode: npy`."""
     labels: LabelFormatName | None = None
     """The labels' format, for `format: files`. By default the input's."""
+    task: Annotated[Task, choice_of(Task)] | None = None
+    """The kind of YOLO rows to write. By default the finest kind in the labels."""
+    flat: bool = False
+    """Whether to write no subfolders: a key's `/` becomes `__`. For `format: files`."""
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
     split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
@@ -167,6 +172,8 @@ class OutputConfig(Model):
             raise BadKey("layout", "`layout: chw` is for arrays; add `format: npy` or `encode: npy`")
         if self.labels and not self.writer.has_loose_files:
             raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
+        if self.flat and not self.writer.has_loose_files:
+            raise BadKey("flat", "`flat` is for `format: files`; in shards, a key makes no folder")
 
     @property
     def writer(self) -> type[ShardWriter]:

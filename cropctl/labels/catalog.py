@@ -29,6 +29,7 @@ class Catalog:
     keypoint_count: int = 0  # the most that an object has
     fractional: bool = False  # whether the source is VOC with decimals, which its readers then accept
     extra: Fields = field(default_factory=dict)  # COCO's `info`, `licenses` and other top-level fields
+    scored: bool = False  # whether the objects are detections, each with a `score` among its extra fields
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -36,6 +37,8 @@ class Catalog:
 
     def to_record(self) -> dict[str, Any]:
         record = asdict(self)
+        if not self.scored:  # stamps hash the record, and older releases know no such key
+            del record["scored"]
         record["categories"] = [
             {key: list(value) if isinstance(value, tuple) else value for key, value in category.items()}
             for category in record["categories"]

@@ -45,6 +45,8 @@ class YoloWriter(LabelWriter):
         room = _ROOM[self.catalog.task]
         if self.catalog.task == "obb" and four_corners_of(obj):
             room = room | {"polygons"}
+        if self.catalog.scored and obj.extra.keys() == {"score"}:
+            room = room | {"extra fields"}
         return (trait for trait in traits(obj) if trait not in room)
 
     def _row(self, obj: Object, width: int, height: int) -> str:
@@ -59,6 +61,8 @@ class YoloWriter(LabelWriter):
             missing = self.catalog.keypoint_count - len(obj.keypoints)
             for x, y, visibility in obj.keypoints + (UNLABELLED,) * missing:
                 values += x / width, y / height, visibility
+        if self.catalog.scored:  # last, where Ultralytics' `save_conf` puts it
+            values.append(obj.extra["score"])
         places = 6 if max(width, height) <= 10_000 else 8  # to stay within a hundredth of a pixel
         return " ".join([str(obj.category), *(decimal(value, places) for value in values)])
 

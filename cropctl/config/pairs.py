@@ -8,8 +8,13 @@ from cropctl.errors import ParameterError
 
 def _name_pattern(value: Any) -> str:
     if not isinstance(value, str) or value.count("{stem}") != 1 or "/" in value:
-        raise ParameterError('must be a file name with `{stem}` for the image\'s, in quotes: "{stem}_mask"')
+        raise ParameterError(
+            'must be a file name with `{stem}` for the part that varies, in quotes: "{stem}_mask"'
+        )
     return value
+
+
+NameText = Annotated[str, parsed_by(_name_pattern, {"type": "string"})]
 
 
 class PairsConfig(Model):
@@ -20,6 +25,6 @@ class PairsConfig(Model):
     example = '{path: hr/, name: "{stem}_x4"}'
 
     path: PathText
-    """The folder. Files are matched by relative path, whatever their extension."""
-    name: Annotated[str, parsed_by(_name_pattern, {"type": "string"})] = "{stem}"
-    """A file's name, where `{stem}` is the image's without its extension. It may end in an extension."""
+    """A folder or a glob. Files are matched by relative path, or by what the wildcards matched."""
+    name: NameText = "{stem}"
+    """A file's name, where `{stem}` is the image's stem. It may end in an extension."""

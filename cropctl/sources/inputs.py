@@ -97,7 +97,7 @@ def _roots(listings: dict[str, Listing]) -> dict[str, Root]:
 
 
 def _list_labels(config: Config, images: Listing) -> "Found | None":
-    if not (given := config.input.labels):
+    if not (given := config.input.labels) or not given.path:
         return None
     from cropctl.labels import find_labels
 

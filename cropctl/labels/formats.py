@@ -43,6 +43,7 @@ LABEL_FORMATS = {
     "voc": LabelFormat(".xml", "voc", "voc:VocWriter"),
     "dota": LabelFormat(".txt", "dota", "dota:DotaWriter"),
 }
+WRITTEN_FORMATS = tuple(name for name, format in LABEL_FORMATS.items() if format.writer_class)
 
 
 def writer_for(format: str, catalog: "Catalog") -> "LabelWriter":

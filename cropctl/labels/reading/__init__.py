@@ -6,7 +6,7 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.labels.doubts import warn_of_similar_classes
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.finding import Found
-from cropctl.labels.reading.label_set import LabelInput, LabelSet
+from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
 from cropctl.labels.reading.recognising import recognise
 from cropctl.labels.reading.splits import warn_of_merged_splits
 from cropctl.labels.text import class_name
@@ -20,6 +20,7 @@ def open_labels(
     images_in: str = "",
     output_is_split: bool = False,
     class_field: str | None = None,
+    read_scenes: SceneReader | None = None,
 ) -> LabelSet:
     """Reads the label files and matches them with `images`, which lie in `images_in`.
 
@@ -30,7 +31,9 @@ def open_labels(
         format, files = recognise(found.load(found.labels), where, found.format)
         class_files = list(map(found.load, found.class_files))
         listed = None if classes is None else tuple(map(class_name, classes))
-        source = LabelInput(format, where, files, class_files, listed, list(images), images_in, class_field)
+        source = LabelInput(
+            format, where, files, class_files, listed, list(images), images_in, class_field, read_scenes
+        )
         labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError(str(error)) from None

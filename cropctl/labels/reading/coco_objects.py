@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from cropctl.core.types import Size
 from cropctl.errors import InputError
+from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring, points_of
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.oriented import rotated
@@ -37,7 +38,7 @@ def pack(image: CocoImage, classes: Mapping[str, ClassIndex]) -> bytes:
     return marshal.dumps((image.record, image.annotations, used), 2)
 
 
-def parse(file: LabelFile, size: Size) -> ParsedLabels:
+def parse(file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
     """Turns the bytes from `pack` into objects."""
     image, annotations, classes = marshal.loads(file.data)
     objects, at = [], f"image {image['id']}"

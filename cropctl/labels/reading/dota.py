@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from cropctl.core.types import Size
 from cropctl.errors import InputError
+from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
@@ -77,7 +78,7 @@ def read(source: LabelInput) -> LabelSet:
 class _DotaParser:
     indices: Mapping[str, int]
 
-    def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
+    def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         rows = list(_rows(file))
         objects = tuple(
             Object(self.indices[r.name], Box.around([r.corners]), corners=r.corners, difficulty=r.difficulty)

@@ -70,7 +70,18 @@ class ResolvedLabels(NamedTuple):
     warnings: Warnings
 
 
-Parser = Callable[[LabelFile, Size], ParsedLabels]
+Parser = Callable[[LabelFile, Size, Geo | None], ParsedLabels]
+
+
+class Scene(NamedTuple):
+    """An image's size and georeference, from which labels on the ground can tell that they lie on it."""
+
+    size: Size
+    geo: Geo | None
+    fault: str = ""  # why its header could not be read
+
+
+SceneReader = Callable[[Sequence[str]], Iterable[Scene]]  # opens the images of these names
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,7 +109,7 @@ class LabelEntry:
     def _resolve(self, size: Size, geo: Geo | None) -> ResolvedLabels:
         if self.file.fault:
             raise InputError(self.file.fault)
-        annotation, recorded, ignored, own_doubts = self.parser(self.file, size)
+        annotation, recorded, ignored, own_doubts = self.parser(self.file, size, geo)
         for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
             if stated and stated != size:
                 raise InputError(self._describe_mismatch(size, stated))
@@ -156,6 +167,7 @@ class LabelInput:
     images: list[str]
     images_in: str
     class_field: str | None = None  # the property that names a vector feature's class
+    read_scenes: SceneReader | None = None
 
     def match(self, named: Iterable[str], shown: Callable[[str], str] = str) -> Matches:
         """Pairs names with images. It is an error if no name fits any image."""

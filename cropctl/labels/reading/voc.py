@@ -10,6 +10,7 @@ from typing import Any
 from cropctl.core.types import Size
 from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
+from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object
@@ -60,7 +61,7 @@ def read(source: LabelInput) -> LabelSet:
 class _VocParser:
     indices: Mapping[str, int]
 
-    def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
+    def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         root = _root(file)
         elements, objects = _objects(root), []
         at = root.find("size") or root

@@ -9,6 +9,7 @@ from operator import mul
 from cropctl.core.types import Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError
+from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.keypoints import flip_by_names
@@ -174,7 +175,7 @@ class _YoloParser:
     keypoint_shape: tuple[int, int] | None
     fault: str  # of every row with more than a box
 
-    def __call__(self, file: LabelFile, size: Size) -> ParsedLabels:
+    def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         objects = []
         for line_number, line in lines(file.data, file.where):
             try:

@@ -4,9 +4,10 @@ from typing import Annotated, Literal
 
 from cropctl.core.models import BadKey, Model, PathText, Share, choice_of
 from cropctl.errors import ParameterError
-from cropctl.labels.formats import LABEL_FORMATS
+from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 
 LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
+WrittenFormatName = Annotated[str, choice_of(WRITTEN_FORMATS)]
 Trace = Literal["classes", "instances"]
 
 DEFAULT_MIN_VISIBLE = 0.3
@@ -19,8 +20,8 @@ class LabelsConfig(Model):
     path_keys = ("path",)
     example = "{path: instances.json, min_visible: 0.3}"
 
-    path: PathText = ""
-    """A COCO file, a YOLO `data.yaml`, or a folder of label files."""
+    path: PathText | None = None
+    """A COCO, CVAT or vector file, a YOLO `data.yaml`, or a folder of label files."""
     trace: Annotated[Trace, choice_of(Trace)] | None = None
     """Instead of `path`: traces polygons from the masks, whose values are `classes` or `instances`."""
     format: LabelFormatName | None = None

@@ -17,6 +17,7 @@ class Category:
     keypoints: tuple[str, ...] = ()  # their names
     flip: tuple[int, ...] = ()  # in a mirror, keypoint i takes the place of keypoint flip[i]
     extra: Fields = field(default_factory=dict)
+    source_id: int | str | None = None  # its id in the label files, if `keep` has given it another
 
 
 @dataclass(frozen=True)
@@ -25,22 +26,29 @@ class Catalog:
 
     format: str  # the one that the labels were read from
     categories: tuple[Category, ...]
-    task: Task = "detect"  # the finest kind of object in the set, and so the kind of its YOLO rows
+    task: Task = "detect"  # the finest kind of object in the set
     keypoint_count: int = 0  # the most that an object has
     fractional: bool = False  # whether the source is VOC with decimals, which its readers then accept
     extra: Fields = field(default_factory=dict)  # COCO's `info`, `licenses` and other top-level fields
     scored: bool = False  # whether the objects are detections, each with a `score` among its extra fields
+    chosen_task: Task | None = None  # `output.task`. It is not stored: the objects keep all their geometry
 
     @property
     def names(self) -> tuple[str, ...]:
         return tuple(category.name for category in self.categories)
 
+    @property
+    def yolo_task(self) -> Task:
+        """The kind of the YOLO rows to write."""
+        return self.chosen_task or self.task
+
     def to_record(self) -> dict[str, Any]:
         record = asdict(self)
-        if not self.scored:  # stamps hash the record, and older releases know no such key
+        del record["chosen_task"]
+        if not self.scored:  # stamps hash the record, so a newer key is left out unless it is used
             del record["scored"]
         record["categories"] = [
-            {key: list(value) if isinstance(value, tuple) else value for key, value in category.items()}
+            {key: list(v) if isinstance(v, tuple) else v for key, v in category.items() if v is not None}
             for category in record["categories"]
         ]
         return record
@@ -48,7 +56,9 @@ class Catalog:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Catalog":
         categories = tuple(
-            Category(c["name"], c["id"], tuple(c["keypoints"]), tuple(c["flip"]), c["extra"])
+            Category(
+                c["name"], c["id"], tuple(c["keypoints"]), tuple(c["flip"]), c["extra"], c.get("source_id")
+            )
             for c in record["categories"]
         )
         return replace(cls(**record), categories=categories)

@@ -48,6 +48,11 @@ class Object(NamedTuple):
         return (self.corners,) if self.corners else self.polygons
 
     @property
+    def is_crowd_or_ignored(self) -> bool:
+        """Whether it marks a region that a trainer should pass over. Some sets say so with `ignore: 1`."""
+        return self.crowd or self.extra.get("ignore") == 1
+
+    @property
     def extent(self) -> Box:
         """The bounds of the mask or outlines, or else the box. A file's own box may differ from them."""
         if self.rle:

@@ -1,7 +1,10 @@
 """Geometry of oriented boxes, which must keep four corners although a cut leaves three to eight."""
 
+from collections.abc import Sequence
 from itertools import combinations
 from math import cos, dist, sin
+
+import numpy as np
 
 from cropctl.labels.box import Box, Ring, points_of, ring_of, signed_area
 
@@ -20,9 +23,27 @@ def four_corners(convex: Ring, like: Ring) -> Ring:
     inner = max(map(ring_of, combinations(points, 4)), key=lambda ring: abs(signed_area(ring)))
     outer, area = Box.around([convex]), abs(signed_area(convex))
     best = inner if abs(signed_area(inner)) / area >= area / outer.area else outer.corners
+    return _ordered(best, like)
 
-    corners = points_of(best)
-    if (signed_area(best) < 0) != (signed_area(like) < 0):
+
+def fitted_corners(rings: Sequence[Ring], sample: Box) -> Ring:
+    """The corners of the smallest rectangle around the rings, cut to the sample like any oriented box."""
+    import shapely
+
+    from cropctl.labels.polygons import clip, hull, rings_of
+
+    rectangle = shapely.LineString(np.concatenate(rings).reshape(-1, 2)).oriented_envelope
+    if not (outlines := rings_of(rectangle)):  # a resize can shrink an outline to nothing
+        return Box.around(rings).corners
+    corners = _ordered(outlines[0], like=rings[0])
+    if sample.holds(Box.around([corners])):
+        return sample.clamp(corners)
+    return sample.clamp(four_corners(hull(rings_of(clip(rectangle, sample))), like=corners))
+
+
+def _ordered(ring: Ring, like: Ring) -> Ring:
+    corners = points_of(ring)
+    if (signed_area(ring) < 0) != (signed_area(like) < 0):
         corners.reverse()
     first = min(range(4), key=lambda i: dist(corners[i], like[:2]))
     return ring_of(corners[first:] + corners[:first])

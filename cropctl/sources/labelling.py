@@ -3,15 +3,18 @@
 import os
 import posixpath
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cropctl import labels
+from cropctl.config.keys import Config
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
 from cropctl.errors import PipelineError, suggest, why_unreadable
 from cropctl.sources.providers.base import Search
+from cropctl.sources.scenes import read_scenes
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.steps.base import CropBox
@@ -19,6 +22,7 @@ from cropctl.storage import is_url
 from cropctl.storage.folder import Entry, Folder
 
 if TYPE_CHECKING:
+    from cropctl.labels.class_map import ClassMap
     from cropctl.labels.reading.finding import Found
 
 
@@ -27,6 +31,7 @@ class Labelling:
     """The labels and boxes of a job's images, by the images' names."""
 
     catalog: "labels.Catalog | None" = None
+    class_map: "ClassMap | None" = None  # from the classes that are read to those of the catalog
     classes: list[str] | None = None  # of the samples, where each is cut from a box that has a class
     channels: int | None = None  # that the labels say the images have
     label_set: "labels.LabelSet | None" = None
@@ -58,7 +63,7 @@ def read_labels(search: Search, sources: Table[Source], inherited: Record | None
     config, inputs, labelling = search.config, search.inputs, Labelling()
     images = [source.name for source in sources.values()] if inputs.labels or inputs.box_file else []
     if inputs.labels:
-        labelling = _read_label_files(search, inputs.labels, images)
+        labelling = _read_label_files(search, inputs.labels, sources, images)
     elif inherited:
         labelling.catalog = labels.Catalog.from_record(inherited)
         if config.makes_chips and config.input.class_names not in (None, labelling.catalog.names):
@@ -71,13 +76,36 @@ def read_labels(search: Search, sources: Table[Source], inherited: Record | None
         labelling.shared_files.append(inputs.box_file[1])
     if config.makes_chips and labelling.catalog:
         labelling.classes = list(labelling.catalog.names)
-    elif not labelling.catalog and (config.makes_chips or config.output.labels):
-        key = "boxes: labels" if config.makes_chips else "output.labels"
+    if labelling.catalog:
+        labelling.catalog = _with_task(labelling.catalog, config)
+    elif key := _key_that_needs_labels(config):
         raise PipelineError(f"`{key}` needs labels to read; give their path as `input.labels` (--labels)")
     return labelling
 
 
-def _read_label_files(search: Search, found: "Found", images: list[str]) -> Labelling:
+def _key_that_needs_labels(config: Config) -> str | None:
+    given = {
+        "boxes: labels": config.makes_chips,
+        "output.labels": config.output.labels,
+        "output.task": config.output.task,
+    }
+    return next(filter(given.get, given), None)
+
+
+def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
+    if not (task := config.output.task):
+        return catalog
+    from cropctl.labels.tasks import with_task
+
+    if config.makes_chips or not config.output.writer.has_loose_files:
+        why = (
+            "a chip has only a class" if config.makes_chips else "in shards, objects keep all their geometry"
+        )
+        raise PipelineError(f"`output.task` chooses the kind of YOLO rows, but {why}; leave the task out")
+    return with_task(catalog, task, config.output.labels or catalog.format)
+
+
+def _read_label_files(search: Search, found: "Found", sources: Table[Source], images: list[str]) -> Labelling:
     from cropctl.labels.reading.label_set import IMAGES_WITHOUT_LABELS, LABELS_WITHOUT_IMAGE
 
     config, listing = search.config, search.inputs.images
@@ -88,6 +116,7 @@ def _read_label_files(search: Search, found: "Found", images: list[str]) -> Labe
         images_in=listing.folder.location,
         output_is_split=bool(config.output.split),
         class_field=config.input.labels.class_field if config.input.labels else None,
+        read_scenes=partial(read_scenes, search, sources),
     )
     search.ignored["labels without an image"] += len(label_set.unmatched)
     search.ignored["label files without objects"] += label_set.passed_over

@@ -16,12 +16,12 @@ from cropctl.labels.model import Annotation, Object
 CROWDS_AS_OBJECTS = WarningKind(
     "crowds_as_objects",
     "crowd regions are written as ordinary objects, since only COCO can mark them; "
-    "remove them from the labels, or write COCO (--labels-to coco)",
+    "set `input.labels.crowds=drop`, or write COCO (--labels-to coco)",
 )
 BOXES_AS_OUTLINES = WarningKind(
     "boxes_as_outlines",
-    "objects that have only a box get it as their polygon, since the set's other objects have outlines; "
-    "outline them too, or write boxes alone (--labels-to voc)",
+    "objects that have only a box get it as their polygon, among labels that are outlines; "
+    "outline them too, or write boxes alone (--labels-to yolo --task detect)",
 )
 
 
@@ -80,8 +80,8 @@ class LabelWriter(ABC):
         """Counts the objects that this format would teach wrongly, for each warning."""
         doubts, objects = Counter[WarningKind](), annotation.objects
         if not self.holds_crowds:
-            doubts[CROWDS_AS_OBJECTS] = sum(obj.crowd or obj.extra.get("ignore") == 1 for obj in objects)
-        if self.holds_outlines and self.catalog.task == "segment":
+            doubts[CROWDS_AS_OBJECTS] = sum(obj.is_crowd_or_ignored for obj in objects)
+        if self.holds_outlines and self.catalog.yolo_task == "segment":
             doubts[BOXES_AS_OUTLINES] = sum(not (obj.rings or obj.rle) for obj in objects)
         return +doubts
 

@@ -1,15 +1,23 @@
 """Writes YOLO, as Ultralytics reads it."""
 
 import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import yaml
 
 from cropctl.core.types import Shape
+from cropctl.core.warnings import WarningKind
 from cropctl.images.geo import Geo
-from cropctl.labels.box import Ring
 from cropctl.labels.model import UNLABELLED, Annotation, Object
+from cropctl.labels.tasks import fitted
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
+
+BOXES_AS_ORIENTED = WarningKind(
+    "boxes_as_oriented",
+    "objects that have only a box are written upright, since there is no outline to fit an angle to; "
+    "outline them too, or write boxes alone (--task detect)",
+)
 
 _RGB = 3  # the channels that Ultralytics loads unless it is told otherwise
 _ROOM = {
@@ -41,21 +49,24 @@ class YoloWriter(LabelWriter):
         lines = self._description(splits, _channels_of(splits, samples))
         yield "data.yaml", ["".join(f"{line}\n" for line in lines).encode()]
 
+    def doubts(self, annotation: Annotation) -> Counter[WarningKind]:
+        doubts = super().doubts(annotation)
+        # In a set of oriented boxes, a plain one is simply not turned.
+        if self.catalog.yolo_task == "obb" != self.catalog.task:
+            doubts[BOXES_AS_ORIENTED] = sum(not (obj.rings or obj.rle) for obj in annotation.objects)
+        return +doubts
+
     def _lost(self, obj: Object) -> Iterable[str]:
-        room = _ROOM[self.catalog.task]
-        if self.catalog.task == "obb" and four_corners_of(obj):
+        room = _ROOM[self.catalog.yolo_task]
+        if self.catalog.yolo_task == "obb" and four_corners_of(obj):
             room = room | {"polygons"}
         if self.catalog.scored and obj.extra.keys() == {"score"}:
             room = room | {"extra fields"}
         return (trait for trait in traits(obj) if trait not in room)
 
     def _row(self, obj: Object, width: int, height: int) -> str:
-        task, (x0, y0, x1, y1) = self.catalog.task, obj.box
-        points: Ring = ((x0 + x1) / 2, (y0 + y1) / 2, x1 - x0, y1 - y0)
-        if task == "segment":
-            points = _outline(obj)
-        elif task == "obb":
-            points = four_corners_of(obj) or obj.box.corners
+        task = self.catalog.yolo_task
+        points = fitted(obj, task, (height, width))
         values = [value / (height if i % 2 else width) for i, value in enumerate(points)]
         if task == "pose":
             missing = self.catalog.keypoint_count - len(obj.keypoints)
@@ -71,13 +82,13 @@ class YoloWriter(LabelWriter):
         catalog = self.catalog
         for role, split in _roles(splits).items():
             yield f"{role}: {_quoted(f'{split}/images' if split else 'images')}"
-        yield f"task: {catalog.task}"  # for cropctl, since polygons of four points look like oriented boxes
+        yield f"task: {catalog.yolo_task}"  # for cropctl: polygons of four points look like oriented boxes
         if channels != _RGB:
             yield f"channels: {channels}"
         yield f"nc: {len(catalog.categories)}"
         yield "names:" if catalog.categories else "names: {}"
         yield from (f"  {i}: {_quoted(name)}" for i, name in enumerate(catalog.names))
-        if catalog.task == "pose":
+        if catalog.yolo_task == "pose":
             yield from self._keypoint_description()
 
     def _keypoint_description(self) -> Iterator[str]:
@@ -96,15 +107,6 @@ def _channels_of(splits: Sequence[str | None], samples: Samples) -> int:
     counts = (shape[2] for split in splits for _, shape, _ in samples(split))
     first = next(counts, _RGB)
     return first if first != _RGB and all(count == first for count in counts) else _RGB
-
-
-def _outline(obj: Object) -> Ring:
-    """The object as the one ring that a row can hold: a mask is traced, and several parts are joined."""
-    if not obj.rle and len(obj.rings) <= 1:
-        return obj.rings[0] if obj.rings else obj.box.corners
-    from cropctl.labels.polygons import join, region_of, rings_of, trace
-
-    return join(rings_of(trace(obj.rle.decode()) if obj.rle else region_of(obj.rings)) or [obj.box.corners])
 
 
 def _roles(splits: Sequence[str | None]) -> dict[str, str | None]:

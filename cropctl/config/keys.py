@@ -7,7 +7,7 @@ from pydantic import model_validator
 
 from cropctl.config.labels import LabelFormatName, LabelsConfig
 from cropctl.config.masks import MasksConfig
-from cropctl.config.pairs import PairsConfig
+from cropctl.config.pairs import NameText, PairsConfig
 from cropctl.core import extras, values
 from cropctl.core.models import (
     BadKey,
@@ -103,6 +103,8 @@ class InputConfig(Model):
 
     images: PathText
     """A folder, searched recursively; a glob; one file; WebDataset tars; or a cropctl output."""
+    name: NameText = "{stem}"
+    """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`."""
     masks: MasksConfig | None = None
     """A folder, or the keys below."""
     pairs: PairsConfig | None = None

@@ -14,6 +14,7 @@ from cropctl.core.warnings import Warnings
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
+from cropctl.images.names import EXTENSIONS
 from cropctl.sources.companions import find_companions
 from cropctl.sources.grouping import Grouper
 from cropctl.sources.inputs import Inputs, list_inputs
@@ -22,6 +23,7 @@ from cropctl.sources.labelling import read_labels
 from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
+from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import job_stamp, source_stamp
@@ -57,6 +59,7 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
     with progress.phase("matching", "inputs") as advance:
         search = Search(config, inputs, find_companions(config, inputs), Counter(), Warnings(), advance)
         provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
+        _check_name_pattern(provider, search)
         inherited = provider.inherited()
         grouper = Grouper(config, inherits_labels=bool(inherited.catalog))
         found, roles, extras = _gather(provider, grouper, search)
@@ -78,6 +81,7 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
             total, xor = total + 1, xor ^ int(stamp, 16)
             advance(0)
 
+    search.companions.check_any_is_used()
     warn_of_leftovers(search, found)
     search.companions.warn_of_unclaimed(search.warnings)
     grouper.warn_of_similar_folders(inputs.roots["images"].label or ".", search.warnings)
@@ -102,6 +106,24 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
     )
 
 
+def _check_name_pattern(provider: Provider, search: Search) -> None:
+    if not (provider.takes_name_pattern or search.companions.naming.pattern.is_bare):
+        raise PipelineError(
+            f"`input.name` chooses among image files, but {search.inputs.images.where} holds samples that "
+            "are packed already; leave `name` out"
+        )
+
+
+def _nothing_is_so_named(search: Search) -> PipelineError:
+    images = search.inputs.images
+    example = min(entry.name for entry in images if not images.why_ignored(entry.name, EXTENSIONS))
+    advice = next(filter(None, (folder.advice() for folder in search.companions.folders.values())), None)
+    return PipelineError(
+        f'no file in {images.where} fits `input.name: "{search.config.input.name}"`, as they are named like '
+        f"{example}; {advice or 'correct the pattern, and mind its letter case'}"
+    )
+
+
 def _gather(
     provider: Provider, grouper: Grouper, search: Search
 ) -> tuple[Table[Source], list[Role], list[str]]:
@@ -116,6 +138,8 @@ def _gather(
             warn_of_extras(search, source)
         search.advance(1)
     if not found:
+        if search.ignored[NOT_NAMED]:
+            raise _nothing_is_so_named(search)
         ignored = search.ignored + search.companions.ignored()
         others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
         others = others and f" (ignored: {others})"

@@ -2,7 +2,6 @@
 
 import os
 from collections import Counter
-from fnmatch import fnmatchcase
 from itertools import chain
 from posixpath import relpath
 from typing import TYPE_CHECKING, NamedTuple
@@ -16,7 +15,7 @@ from cropctl.sources.source import Root
 from cropctl.sources.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
-from cropctl.storage.listing import Listing, list_location, split_glob
+from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
 
 if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found
@@ -77,8 +76,8 @@ def check_output_is_apart(config: Config) -> None:
         base, pattern = split_glob(location)
         if (inside := path_within(output.path, base)) is None:
             continue
-        first = (inside or pattern or "*").partition("/")[0]
-        if first in written if inside else any(fnmatchcase(name, first) for name in written):
+        first = (inside or pattern).partition("/")[0]
+        if first in written if inside else not first or any(map(glob_matcher(first), written)):
             where = open_folder(output.path).describe(inside)
             raise PipelineError(
                 f"{where} holds the {root} to read, and the output would be written there too; "

@@ -8,7 +8,7 @@ import tempfile
 import weakref
 from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import suppress
-from itertools import islice, takewhile
+from itertools import islice, product, takewhile
 from typing import IO
 
 from cropctl.core.names import extension_of
@@ -18,7 +18,8 @@ from cropctl.storage import is_url, open_folder, split_location
 from cropctl.storage.folder import Entry, Folder, StorageError
 
 OUTPUT_MARK = "manifest/pipeline.json"  # the file by which a folder is known to be a cropctl output
-WILDCARD = re.compile(r"[*?\[]")
+BRACES = re.compile(r"\{[^{}/,]*(?:,[^{}/,]*)+\}")  # a choice of names: {train,val}
+WILDCARD = re.compile(rf"[*?\[]|{BRACES.pattern}")
 
 _CHUNK = 2000
 _BYTES_IN_MEMORY = 8 << 20
@@ -30,12 +31,11 @@ _SYSTEM_FOLDER = re.compile(r"\.git|\.Trash.*|lost\+found|\$RECYCLE\.BIN|System 
 class Listing:
     """The files of a folder, of a glob, or one file. A long listing waits on disk, not in memory."""
 
-    def __init__(
-        self, folder: Folder, where: str, *, is_glob: bool = False, is_one_file: bool = False
-    ) -> None:
+    def __init__(self, folder: Folder, where: str, *, glob: str = "", is_one_file: bool = False) -> None:
         self.folder = folder  # which the names are relative to
         self.where = where  # the path, as a message shows it
-        self.is_one_file, self.is_whole_folder = is_one_file, not (is_glob or is_one_file)
+        self.glob = glob  # from the first wildcard's folder on
+        self.is_one_file, self.is_whole_folder = is_one_file, not (glob or is_one_file)
         self.count = 0
         self._outputs: tuple[str, ...] = ()  # the folders in it that cropctl wrote, each with its slash
         self._store = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
@@ -97,7 +97,7 @@ def list_location(location: str, apart_from: str | None, advance: Advance) -> Li
     try:
         if not pattern and name and not folder.is_known_folder() and (file := open_folder(parent).stat(name)):
             return Listing(open_folder(parent), where, is_one_file=True).extend([file], advance)
-        return Listing(folder, where, is_glob=bool(pattern)).extend(_walk(folder, "", pattern), advance)
+        return Listing(folder, where, glob=pattern).extend(_walk(folder, "", pattern), advance)
     except OSError as error:
         if isinstance(error, CropctlError):
             raise
@@ -137,7 +137,15 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
 
     pattern = pattern.replace("\\", "\\\\")  # a letter of the name, not an escape
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
-    return glob.compile([pattern, f"{pattern}/**"], flags=flags).match
+    patterns = [spelling + below for spelling in _spellings(pattern) for below in ("", "/**")]
+    return glob.compile(patterns, flags=flags, limit=0).match
+
+
+def _spellings(pattern: str) -> set[str]:
+    """The pattern with each choice in its braces, and as it stands, since a name may have braces in it."""
+    choices = product(*(braces[1:-1].split(",") for braces in BRACES.findall(pattern)))
+    texts = BRACES.split(pattern)
+    return {pattern, *("".join(map(str.__add__, texts, (*choice, ""))) for choice in choices)}
 
 
 def _walk(folder: Folder, under: str, pattern: str) -> Iterator[Entry]:

@@ -37,6 +37,8 @@ class Inherited(NamedTuple):
 class Provider(ABC):
     """Turns the listing of `input.images` into sources. Only `claims` and `sources` must be written."""
 
+    takes_name_pattern = False  # whether it minds `input.name`
+
     def __init__(self, search: Search) -> None:
         self.search, self.listing, self.root = search, search.inputs.images, search.inputs.roots["images"]
 

@@ -16,6 +16,8 @@ Candidates = Table[tuple[Source, str]]  # sorted by key; each with what tells it
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
+NOT_NAMED = "files that do not fit `input.name`"
+
 SHADOWED_IMAGES = WarningKind(
     "shadowed_images",
     "a PPM, PGM, JPEG 2000 or slide file is left out where another image has its stem, or where tars are "
@@ -25,6 +27,8 @@ SHADOWED_IMAGES = WarningKind(
 
 class FolderProvider(Provider):
     """Each image file is a source, whose key is its relative path without the extension."""
+
+    takes_name_pattern = True
 
     def claims(self) -> bool:
         return True
@@ -66,7 +70,11 @@ class FolderProvider(Provider):
         """Returns whether the file is an image. If it is nothing to read at all, it is counted as ignored."""
         if reason := self.listing.why_ignored(name, EXTENSIONS):
             self.search.ignored[reason] += 1
-        return not (reason or self.search.companions.is_companion(name))
+        if reason or self.search.companions.is_companion(name):
+            return False
+        if not (fits := self.search.companions.naming.pattern.fits(name)):
+            self.search.ignored[NOT_NAMED] += 1
+        return fits
 
 
 def file_source(key: str, file: Entry) -> Source:

@@ -29,6 +29,8 @@ _COMMON_EXTENSIONS = EXTENSIONS - NEWER_EXTENSIONS
 class TarsProvider(FolderProvider):
     """Each sample in a tar is a source, named as if the tar were unpacked where it lies."""
 
+    takes_name_pattern = False
+
     def claims(self) -> bool:
         """Tars are read only where there is no image file."""
         others = (entry.name for entry in self.listing if not self.is_tar(entry.name))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import model_validator
 
-from cropctl.config.labels import LabelFormatName, LabelsConfig
+from cropctl.config.labels import LabelsConfig, WrittenFormatName
 from cropctl.config.masks import MasksConfig
 from cropctl.config.pairs import NameText, PairsConfig
 from cropctl.core import extras, values
@@ -27,7 +27,7 @@ from cropctl.dataset.formats.writer import ShardWriter
 from cropctl.errors import ParameterError
 from cropctl.images.names import Codec
 from cropctl.labels.catalog import Task
-from cropctl.labels.formats import LABEL_FORMATS
+from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.steps import STEPS, Steps
 from cropctl.steps.base import first_stored_join
 from cropctl.steps.untiles import Untile
@@ -45,7 +45,7 @@ _CLASSES = any_of({"const": "folders"}, list_of({}))
 _SPLIT = any_of({"type": "string"}, {"type": "object"})
 _NOT_FORMATS = {
     **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
-    **dict.fromkeys(LABEL_FORMATS, "a label format; give it as `labels` (--labels-to)"),
+    **dict.fromkeys(WRITTEN_FORMATS, "a label format; give it as `labels` (--labels-to)"),
     **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
 }
 
@@ -145,8 +145,8 @@ class OutputConfig(Model):
     """The most samples in a shard."""
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] = "hwc"
     """The order of axes, for `format: npy` or `encode: npy`."""
-    labels: LabelFormatName | None = None
-    """The labels' format, for `format: files`. By default the input's."""
+    labels: WrittenFormatName | None = None
+    """The labels' format, for `format: files`. By default the input's, or else COCO or GeoJSON."""
     task: Annotated[Task, choice_of(Task)] | None = None
     """The kind of YOLO rows to write. By default the finest kind in the labels."""
     flat: bool = False

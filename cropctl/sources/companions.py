@@ -153,7 +153,8 @@ class CompanionFolder:
         if self._rule is Naming.whole_path:
             expected = self.expected_name(self._image_naming.pattern.stem_in(image) or stem_of(image))
         others, (first, *below) = self._paired_folders, self._images.glob.split("/")
-        if folder and folder not in others and all(others) and 1 < len(others) <= _FEW_FOLDERS and first != "**":
+        may_be_splits = folder and all(others) and 1 < len(others) <= _FEW_FOLDERS and first != "**"
+        if may_be_splits and folder not in others:
             glob = "/".join([f"{{{','.join(others)}}}", *below])
             way_out = f"nothing in {folder}/ has one, so add them, or end the images' path in '{glob}'"
             return f"{kind} {expected}; {way_out}"

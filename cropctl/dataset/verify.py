@@ -12,7 +12,7 @@ from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.output import OutputFolder, fingerprint
 from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, DamagedRecord
-from cropctl.errors import CropctlError, PipelineError
+from cropctl.errors import CropctlError, PipelineError, machine_fault
 from cropctl.storage import open_folder
 from cropctl.storage.folder import Folder
 
@@ -100,6 +100,8 @@ def _fault_of(folder: Folder, name: str, listed: Record) -> str | None:
     except OSError as error:
         if isinstance(error, CropctlError):
             raise
+        if fault := machine_fault(error):  # else --repair would retire a sound shard
+            raise fault from None
         return f"cannot be read: {error.strerror or error}"
     if found["bytes"] != listed["bytes"]:
         return f"is damaged: it has {found['bytes']:,} bytes, and was written with {listed['bytes']:,}"

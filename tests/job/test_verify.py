@@ -1,3 +1,4 @@
+import errno
 import json
 
 import pytest
@@ -147,3 +148,14 @@ def test_a_copy_of_a_receipt_counts_for_nothing(tmp_path, tile):
     (tmp_path / "out/manifest.json").unlink()
     tile()
     assert tree("out") == whole
+
+
+def test_a_limit_of_the_machine_is_not_taken_for_damage(tmp_path, tile, monkeypatch):
+    def refuse(folder, name):
+        raise OSError(errno.EMFILE, "Too many open files")
+
+    tile()
+    before = tree(tmp_path / "out")
+    monkeypatch.setattr("cropctl.dataset.verify.fingerprint", refuse)
+    assert "ulimit -n" in cli("verify", tmp_path / "out", "--repair", status=1).stderr
+    assert tree(tmp_path / "out") == before

@@ -30,6 +30,7 @@ class MachineError(OutputError):
     """The machine has run out of something. No input is at fault, so `on_error: skip` does not apply."""
 
 
+_MOST_CHOICES = 20
 _NO_MEMORY = (
     "ran out of memory; lower --workers or --memory, or raise the limit (ulimit -v, or the container's)"
 )
@@ -90,5 +91,8 @@ def no_temporary_space(error: Exception) -> MachineError:
 def suggest(name: object, choices: Iterable[str]) -> str:
     """The way out of a wrong name: the nearest valid one, or else all of them."""
     valid = list(choices)
-    nearest = get_close_matches(str(name).lower(), valid, n=1)
-    return f"did you mean `{nearest[0]}`?" if nearest else f"choose from {', '.join(valid)}"
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    if nearest := get_close_matches(str(name).lower(), by_lower_case, n=1):
+        return f"did you mean `{by_lower_case[nearest[0]]}`?"
+    more = f", and {len(valid) - _MOST_CHOICES:,} more" if len(valid) > _MOST_CHOICES else ""
+    return f"choose from {', '.join(valid[:_MOST_CHOICES])}{more}"

@@ -13,7 +13,8 @@ from cropctl import __version__
 from cropctl.cli.options import OWN_PROCESS
 from cropctl.cli.preflight import inspect, plan, preview, schema
 from cropctl.cli.printing import escaped, say
-from cropctl.cli.running import run, tile, untile, verify
+from cropctl.cli.running import run, verify
+from cropctl.cli.tiling import tile, untile
 from cropctl.core.system import tune_process
 from cropctl.errors import CropctlError, ParameterError, naming_machine_limits
 

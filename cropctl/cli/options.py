@@ -69,16 +69,25 @@ of_a_run = together(
     as_json,
 )
 
+OF_A_RUN = (
+    "workers",
+    "memory",
+    "overwrite",
+    "rebuild",
+    "on_error",
+    "strict",
+    "scheduler",
+    "quiet",
+    "as_json",
+)
+
+assignments = click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key, such as tile.size=256."
+)
 of_a_pipeline_file = together(
     click.argument("pipeline", type=PATH),
     click.option("--input", "images", type=PATH, help="Read these images instead."),
-    click.option(
-        "--set",
-        "assignments",
-        multiple=True,
-        metavar="KEY=VALUE",
-        help="Change a key, such as tile.size=256.",
-    ),
+    assignments,
 )
 other_output = click.option("--output", type=PATH, help="Use this output folder instead.")
 

@@ -7,6 +7,7 @@ from cropctl.core.table import Table
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
+from cropctl.dataset.formats.files import file_stem
 from cropctl.dataset.receipts import DamagedRecord
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -63,19 +64,21 @@ def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str,
 
 
 def check_names_stay_apart(found: FoundSources) -> None:
-    """Refuses two sources whose samples would be one file, on a disk that ignores case."""
-    job = found.job
-    if not (job.config.output.writer.has_loose_files and job.output.ignores_case()):
-        return
-    seen: Table[str] = Table()
-    for source in found.sources.values():
-        folded = normalised(f"{source.split}/{source.key}").casefold()
+    """Refuses two sources whose samples would be one file: under `flat`, or on a disk that ignores case."""
+    job, output = found.job, found.job.config.output
+    ignores_case = output.writer.has_loose_files and job.output.ignores_case()
+    seen: Table[tuple[str, str]] = Table()
+    for source in found.sources.values() if ignores_case or output.flat else ():
+        name = f"{source.split}/{file_stem(source.key, flat=output.flat)}"
+        folded = normalised(name).casefold() if ignores_case else name
         if other := seen.get(folded):
+            cause = f"the disk of {job.output.folder.describe('')} ignores case"
             raise PipelineError(
-                f"{other} and {job.show_source(source)} would be written to the same file, since the disk of "
-                f"{job.output.folder.describe('')} ignores case; rename one, or use `format: webdataset`"
+                f"{other[1]} and {job.show_source(source)} would be written to the same file, since "
+                f"{'`flat` writes / as __' if other[0] == name else cause}; "
+                "rename one, or use `format: webdataset`"
             )
-        seen[folded] = job.show_source(source)
+        seen[folded] = name, job.show_source(source)
 
 
 def warn_of_missing_classes(

@@ -82,5 +82,5 @@ class Job:
                 label_writer = labels.writer_for(output.labels or self.catalog.format, self.catalog)
         image_folder = "predictions" if self.predictions else "images"
         return ShardSettings(
-            image_folder, self.classes, label_writer, self.extras, self.roles, object_classes
+            image_folder, self.classes, label_writer, self.extras, self.roles, object_classes, output.flat
         )

@@ -45,12 +45,16 @@ class Tiling(NamedTuple):
 class Step(Model):
     """A step overrides `lower`, and those of the answers below that differ for it."""
 
-    multiplies: ClassVar[bool] = False  # whether one sample may become any number of them, or none
     keeps_values: ClassVar[bool] = True  # whether its samples have the input's channels and range
 
     def lower(self, sample: StepInput) -> list[Branch]:
         """Returns the samples that this one becomes. It reads no pixel."""
         raise NotImplementedError(f"the step `{self.tag}` has no `lower`")
+
+    @property
+    def multiplies(self) -> bool:
+        """Whether one sample may become any number of them, or none."""
+        return False
 
     @property
     def depends_on_sample(self) -> bool:

@@ -60,7 +60,6 @@ class BoxCrop(Step):
 
     tag = "box_crop"
     example = "{boxes: [[0, 0, 0.5, 0.5]]}"
-    multiplies = True
 
     boxes: Annotated[
         tuple[Corners, ...] | str,
@@ -75,6 +74,10 @@ class BoxCrop(Step):
     """Converts in the same pass, to `float32` or any dtype that holds the image's."""
     margin: Amount = 0
     """Pixels, or a percentage of the box, added on every side."""
+
+    @property
+    def multiplies(self) -> bool:
+        return True
 
     @property
     def depends_on_sample(self) -> bool:

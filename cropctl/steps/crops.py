@@ -129,7 +129,6 @@ class RandomCrop(Step):
 
     tag = "random_crop"
     example = "{size: 224, count: 4}"
-    multiplies = True
 
     size: SizeValue
     """The size of each crop. A smaller image is padded as `central_crop` pads it."""
@@ -140,6 +139,10 @@ class RandomCrop(Step):
 
     def check(self) -> None:
         check_sample_count(self.count)
+
+    @property
+    def multiplies(self) -> bool:
+        return True
 
     @property
     def depends_on_sample(self) -> bool:

@@ -1,13 +1,26 @@
 """Resizing."""
 
 from fractions import Fraction
-from typing import Annotated
+from typing import Annotated, Any
 
-from cropctl.core.models import Number, Positive, SizeValue, choice_of
+from cropctl.core import values
+from cropctl.core.models import NUMBER, Positive, SizeValue, any_of, choice_of, list_of, parsed_by
+from cropctl.core.types import Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.steps.base import Branch, Step, StepInput, only
 from cropctl.steps.operations import Resample
+
+Scales = float | tuple[float, ...]
+
+
+def _scales(value: Any) -> Scales:
+    scales = values.several(value, values.finite)
+    if not scales or len(set(scales)) < len(scales):
+        raise ParameterError("must be a number, or a list that has each scale once, such as [0.5, 1, 1.5]")
+    if min(scales) <= 0:
+        raise ParameterError(f"scale {min(scales):g} must be above 0")
+    return scales if values.is_list(value) else scales[0]
 
 
 class Resize(Step):
@@ -22,25 +35,37 @@ class Resize(Step):
     """The new length of the shorter side. The other keeps the ratio, to the nearest pixel."""
     longer: Positive | None = None
     """The new length of the longer side."""
-    scale: Number | None = None
-    """A factor for both sides."""
+    scale: Annotated[Scales, parsed_by(_scales, any_of(NUMBER, list_of(NUMBER)))] | None = None
+    """A factor for both sides. A list gives a sample for each, whose key gains a suffix such as `_s0.5`."""
     filter: Annotated[Filter, choice_of(Filter)] = "bilinear"
     """Masks always take `nearest`."""
 
     def check(self) -> None:
         self.one_of("size", "shorter", "longer", "scale")
-        if self.scale is not None and self.scale <= 0:
-            raise ParameterError(f"scale {self.scale:g} must be above 0")
+
+    @property
+    def multiplies(self) -> bool:
+        return isinstance(self.scale, tuple)
+
+    @property
+    def gives_mixed_shapes(self) -> bool:
+        return self.multiplies
 
     def lower(self, sample: StepInput) -> list[Branch]:
+        sides = sample.shape[:2]
+        if isinstance(self.scale, tuple):
+            return [
+                Branch((self._by(Fraction(str(scale)), sides),), f"_s{scale}".removesuffix(".0"))
+                for scale in self.scale
+            ]
         if self.size:
             return only(Resample(self.size, self.filter))
-        sides = sample.shape[:2]
         if self.shorter:
-            new, old = self.shorter, min(sides)
-        elif self.longer:
-            new, old = self.longer, max(sides)
-        else:
-            new, old = Fraction(str(self.scale)).as_integer_ratio()  # as typed, so that halves are exact
-        height, width = (max((2 * side * new + old) // (2 * old), 1) for side in sides)
-        return only(Resample((height, width), self.filter))
+            return only(self._by(Fraction(self.shorter, min(sides)), sides))
+        if self.longer:
+            return only(self._by(Fraction(self.longer, max(sides)), sides))
+        return only(self._by(Fraction(str(self.scale)), sides))  # as typed, so that halves are exact
+
+    def _by(self, scale: Fraction, sides: Size) -> Resample:
+        height, width = (max((2 * side * scale + 1) // 2, 1) for side in sides)
+        return Resample((height, width), self.filter)

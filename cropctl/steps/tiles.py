@@ -32,7 +32,6 @@ class Tile(Step):
 
     tag = "tile"
     example = "{size: 256, overlap: 32}"
-    multiplies = True
 
     size: SizeValue
     """The size of a tile."""
@@ -56,6 +55,10 @@ class Tile(Step):
                 raise ParameterError(
                     f"stride {self._stride(axis)} would leave gaps; keep it within size {size}"
                 )
+
+    @property
+    def multiplies(self) -> bool:
+        return True
 
     @property
     def tiling(self) -> Tiling:
@@ -105,7 +108,6 @@ class SpaceToBatch(Step):
 
     tag = "space_to_batch"
     example = "{block: 2}"
-    multiplies = True
 
     block: SizeValue
     """The block's size."""
@@ -118,6 +120,10 @@ class SpaceToBatch(Step):
 
     def check(self) -> None:
         check_sample_count(self.block[0] * self.block[1])
+
+    @property
+    def multiplies(self) -> bool:
+        return True
 
     @property
     def tiling(self) -> Tiling:

@@ -26,8 +26,9 @@ MAX_NAME_BYTES = 255
 METADATA = "metadata.jsonl"
 
 
-def file_stem(key: str, extension_bytes: int = 5) -> str:
+def file_stem(key: str, extension_bytes: int = 5, *, flat: bool = False) -> str:
     """The key as a file name. If it is too long for one, a hash replaces its middle."""
+    key = key.replace("/", "__") if flat else key
     folder, slash, name = key.rpartition("/")
     encoded = os.fsencode(name)
     if len(encoded) + extension_bytes <= MAX_NAME_BYTES:
@@ -46,12 +47,13 @@ class FilesWriter(ShardWriter):
         self._staged: dict[str, Staged] = {}
 
     def write(self, sample: EncodedSample) -> dict[str, Record]:
-        stem, slots = file_stem(sample.key), {}
+        flat = self._settings.flat
+        stem, slots = file_stem(sample.key, flat=flat), {}
         for role, picture in sample.pictures.items():
             folder = self._settings.image_folder if role == "image" else f"{role}s"
             slots[role] = self._add(f"{folder}/{stem}{picture.extension}", picture.payload)
         for extension, data in sample.extras.items():
-            name = f"{file_stem(sample.key, len(os.fsencode(extension)) + 1)}.{extension}"
+            name = f"{file_stem(sample.key, len(os.fsencode(extension)) + 1, flat=flat)}.{extension}"
             slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
         if (writer := self._settings.label_writer) and writer.folder:
             image = sample.pictures["image"]

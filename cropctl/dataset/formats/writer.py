@@ -90,6 +90,7 @@ class ShardSettings(NamedTuple):
     extras: Sequence[str] = ()  # every extension that a sample's `extras` may have
     roles: Sequence[str] = ("image",)  # which of image, mask and pair every sample has
     object_classes: Sequence[str] | None = None  # None unless samples have objects
+    flat: bool = False  # whether a key's folders become part of its file's name
 
 
 class WholeOutput(NamedTuple):

@@ -33,7 +33,7 @@ def with_predictions(source: Source, found: CompanionFolder) -> Source:
 def _names_for(tile: Record, found: CompanionFolder) -> Iterator[str]:
     """The names that a tile's prediction may have. A user's script may keep the tile's folders, or not."""
     key, split = tile["key"], tile.get("split")
-    names = dict.fromkeys((key, escape(key), file_stem(key)))
+    names = dict.fromkeys((key, escape(key), file_stem(key), file_stem(key, flat=True)))
     folders = ["", f"{split}/"] if split else [""]
     if found.place is None:  # inside the tiles' own output, images/ holds the tiles
         folders += [f"{folder}images/" for folder in folders]

@@ -3,16 +3,18 @@
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from typing import NamedTuple
 from urllib.parse import unquote
 
 from cropctl.core.names import NameIndex, normalised
 from cropctl.errors import PipelineError
+from cropctl.labels.formats import LABEL_FORMATS
 
 # Folders that only say what kind of file they hold, and so are left out of the comparison
 _KIND_FOLDERS = {"", ".", "..", "images", "jpegimages", "labels", "labeltxt", "annotations"}
-_EXTENSIONS = {".txt", ".xml", ".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+_EXTENSIONS = {format.suffix for format in LABEL_FORMATS.values()}
+_EXTENSIONS |= {".jpg", ".jpeg", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 _SLASH = re.compile("%2F|%5C", re.IGNORECASE)
 
 Parts = tuple[str, ...]
@@ -23,6 +25,9 @@ class Matches(NamedTuple):
 
     names: dict[str, str]  # by image
     unmatched: list[str]
+
+
+Matcher = Callable[[Iterable[str], Iterable[str], str], Matches]  # as `match_images` is
 
 
 class _Path(NamedTuple):

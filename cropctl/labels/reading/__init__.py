@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.doubts import warn_of_similar_classes
 from cropctl.labels.formats import LABEL_FORMATS
+from cropctl.labels.matching import Matcher, match_images
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
 from cropctl.labels.reading.recognising import recognise
@@ -21,6 +22,7 @@ def open_labels(
     output_is_split: bool = False,
     class_field: str | None = None,
     read_scenes: SceneReader | None = None,
+    matcher: Matcher = match_images,
 ) -> LabelSet:
     """Reads the label files and matches them with `images`, which lie in `images_in`.
 
@@ -32,7 +34,16 @@ def open_labels(
         class_files = list(map(found.load, found.class_files))
         listed = None if classes is None else tuple(map(class_name, classes))
         source = LabelInput(
-            format, where, files, class_files, listed, list(images), images_in, class_field, read_scenes
+            format,
+            where,
+            files,
+            class_files,
+            listed,
+            list(images),
+            images_in,
+            class_field,
+            read_scenes,
+            matcher,
         )
         labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:

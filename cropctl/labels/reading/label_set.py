@@ -15,7 +15,7 @@ from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.doubts import doubts_about_image
 from cropctl.labels.formats import LABEL_FORMATS
-from cropctl.labels.matching import Matches, match_images, own_folder_name
+from cropctl.labels.matching import Matcher, Matches, match_images, own_folder_name
 from cropctl.labels.model import Annotation
 from cropctl.labels.repair import repair
 
@@ -168,13 +168,18 @@ class LabelInput:
     images_in: str
     class_field: str | None = None  # the property that names a vector feature's class
     read_scenes: SceneReader | None = None
+    matcher: Matcher = match_images
+
+    def try_match(self, named: Iterable[str]) -> Matches:
+        """Pairs names with images, even if that gives no pair."""
+        try:
+            return self.matcher(named, self.images, self.images_in)
+        except PipelineError as error:
+            raise PipelineError(f"{self.where}: {error}") from None
 
     def match(self, named: Iterable[str], shown: Callable[[str], str] = str) -> Matches:
         """Pairs names with images. It is an error if no name fits any image."""
-        try:
-            matches = match_images(named, self.images, self.images_in)
-        except PipelineError as error:
-            raise PipelineError(f"{self.where}: {error}") from None
+        matches = self.try_match(named)
         if self.images and not matches.names:
             example = (
                 f"they are named like {shown(matches.unmatched[0])}"

@@ -6,6 +6,7 @@ from cropctl.errors import PipelineError
 
 _MODULES = {
     "cluster": ("distributed",),
+    "geo": ("pyogrio", "pyproj"),
     "heic": ("pillow_heif",),
     "parquet": ("pyarrow",),
     "s3": ("fsspec", "s3fs"),

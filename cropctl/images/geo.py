@@ -14,6 +14,7 @@ PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 3426
 NUMBER_TAGS = (PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS)
 NODATA = 42113  # GDAL's tag, which holds the value as text
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the GeoKey by which coordinates refer to the centres of pixels
+_MODEL, _PROJECTED = 1024, 1  # the GeoKey for the kind of CRS, and one of its values
 _PROJECTED_CRS, _GEOGRAPHIC_CRS, _USER_DEFINED = 3072, 2048, 32767
 
 LOST_GEOREFERENCE = WarningKind(
@@ -128,10 +129,29 @@ class Geo:
         return bool(self.matrix or self.control_points)
 
     @property
+    def affine(self) -> Numbers:
+        """The `a` to `f` of `x = a * column + b * row + c` and `y = d * column + e * row + f`, if it has any.
+
+        Columns and rows count from the first pixel's corner, as labels do.
+        """
+        if not self.matrix:
+            return ()
+        a, b, _, c, d, e, _, f = self.matrix[:8]
+        half = 0.5 if self.pixel_is_point else 0.0
+        return (a, b, c - half * (a + b), d, e, f - half * (d + e)) if a * e != b * d else ()
+
+    @property
+    def has_crs(self) -> bool:
+        """Whether the keys name a CRS or spell one out."""
+        return _MODEL in self.keys[4::4]
+
+    @property
     def epsg(self) -> int | None:
         """The EPSG code of the CRS, unless the keys spell the CRS out or name none."""
         values = dict(zip(self.keys[4::4], self.keys[7::4], strict=False))
-        code = values.get(_PROJECTED_CRS, values.get(_GEOGRAPHIC_CRS))
+        # A projection that is spelled out may still name the geographic CRS that it starts from
+        is_projected = _PROJECTED_CRS in values or values.get(_MODEL) in (_PROJECTED, _USER_DEFINED)
+        code = values.get(_PROJECTED_CRS if is_projected else _GEOGRAPHIC_CRS)
         return code if code and code != _USER_DEFINED else None
 
     @property

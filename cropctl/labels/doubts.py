@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import starmap
 
 from cropctl.core.types import Size
@@ -14,7 +14,8 @@ from cropctl.labels.model import Object
 SIMILAR_CLASSES = WarningKind(
     "similar_classes",
     "class names that differ only by case or punctuation are separate classes; "
-    "spell them alike in the labels, or list all the classes in `input.classes` to keep them apart",
+    "spell them alike, merge those of objects with `input.labels.map`, or list all the classes in "
+    "`input.classes` to keep them apart",
 )
 FRACTIONAL_BOXES = WarningKind(
     "fractional_boxes",
@@ -43,14 +44,18 @@ _PUNCTUATION = re.compile(rf"(?<!\d){_MARK}|{_MARK}(?!\d)")
 _COORDINATES = re.compile(r"box|obb|poly|point|kpts|segment|cent(er|re)", re.IGNORECASE)
 
 
-def warn_of_similar_classes(names: Sequence[str], file: str, warnings: Warnings) -> None:
+def similar_names(names: Iterable[str]) -> list[set[str]]:
+    """The groups of names that differ only by case or punctuation."""
     groups = defaultdict(set)
     for name in names:
         groups[_PUNCTUATION.sub("", name).casefold() or name].add(name)
-    for group in groups.values():
-        if len(group) > 1:
-            spellings = " and ".join(f"`{name}`" for name in sorted(group))
-            warnings.add(SIMILAR_CLASSES, f"{file}: {spellings}", len(group))
+    return [group for group in groups.values() if len(group) > 1]
+
+
+def warn_of_similar_classes(names: Sequence[str], file: str, warnings: Warnings) -> None:
+    for group in similar_names(names):
+        spellings = " and ".join(f"`{name}`" for name in sorted(group))
+        warnings.add(SIMILAR_CLASSES, f"{file}: {spellings}", len(group))
 
 
 def doubts_about_image(objects: Sequence[Object], size: Size) -> Counter[WarningKind]:

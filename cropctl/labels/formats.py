@@ -1,8 +1,9 @@
-"""The table of label formats. A new format takes a reader, a writer and one line here.
+"""The table of label formats. A new format takes a reader, perhaps a writer, and one line here.
 
 The command line and the pipeline file take their choices from it, so it must import nothing heavy.
 """
 
+from functools import partial
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple, Protocol, cast
 
@@ -27,14 +28,26 @@ class LabelFormat(NamedTuple):
 
     suffix: str
     reader_module: str  # in labels/reading
-    writer_class: str  # in labels/writing, as module:ClassIndex
+    writer_class: str = ""  # in labels/writing, as module:Class
     file_per_image: bool = True
     has_data_yaml: bool = False  # a YAML file describes the set, and all classes have the same keypoints
+    written_as: str = ""  # the default output, if it has no writer
+    gives_way: bool = False  # to a format that does not, where a folder holds both
+    has_properties: bool = False  # one of which names a feature's class
+    other_suffix: str = ""
+    is_binary: bool = False  # then it is known by its suffix, and read only if it is chosen
+    sidecars: tuple[str, ...] = ()  # the suffixes of the files that belong with each of its own
+
+    @property
+    def suffixes(self) -> set[str]:
+        return {self.suffix, self.other_suffix or self.suffix}
 
     @property
     def reader(self) -> LabelReader:
         return cast(LabelReader, resolve_name(f"cropctl.labels.reading.{self.reader_module}:"))
 
+
+_vector = partial(LabelFormat, file_per_image=False, gives_way=True, has_properties=True)
 
 # If two formats recognise a file, the later one wins: a DOTA row could pass for a YOLO row.
 LABEL_FORMATS = {
@@ -42,11 +55,18 @@ LABEL_FORMATS = {
     "yolo": LabelFormat(".txt", "yolo", "yolo:YoloWriter", has_data_yaml=True),
     "voc": LabelFormat(".xml", "voc", "voc:VocWriter"),
     "dota": LabelFormat(".txt", "dota", "dota:DotaWriter"),
+    "geojson": _vector(".geojson", "geojson", writer_class="geojson:GeoJsonWriter", other_suffix=".json"),
 }
 WRITTEN_FORMATS = tuple(name for name, format in LABEL_FORMATS.items() if format.writer_class)
 
 
+def written_format(format: str) -> str:
+    """The format in which labels of this one are written by default: itself, unless it is only read."""
+    return LABEL_FORMATS[format].written_as or format
+
+
 def writer_for(format: str, catalog: "Catalog") -> "LabelWriter":
-    """Makes the writer of a format. Raises `PipelineError` if the format cannot spell the class names."""
+    """Makes the writer of `written_format`. Raises `PipelineError` if it cannot spell the class names."""
+    format = written_format(format)
     writer = resolve_name(f"cropctl.labels.writing.{LABEL_FORMATS[format].writer_class}")
     return cast("LabelWriter", writer(format, catalog))

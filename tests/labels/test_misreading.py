@@ -401,7 +401,6 @@ def test_a_copied_set_keeps_its_own_labels(tmp_path):
         ("a.json", [{"image": "a.png", "label": [{"original_width": 200}]}], "Label Studio"),
         ("a.json", {"shapes": [], "imagePath": "a.png"}, "LabelMe"),
         ("a.json", {"a.png1": {"regions": [{"shape_attributes": {}}]}}, "VIA"),
-        ("a.json", {"type": "FeatureCollection", "features": []}, "GeoJSON"),
         ("a.json", [{"image": "a.png", "annotations": [{"coordinates": {"x": 1}}]}], "Create ML"),
         ("a.json", [{"image_id": 1, "score": 0.5}], "list of results"),
         ("all.xml", "<annotations>\n  <version>1.1</version></annotations>", "CVAT's .* export it as COCO"),

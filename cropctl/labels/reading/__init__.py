@@ -8,7 +8,7 @@ from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, match_images
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
-from cropctl.labels.reading.recognising import recognise
+from cropctl.labels.reading.recognising import OTHER_LABELS, recognise
 from cropctl.labels.reading.splits import warn_of_merged_splits
 from cropctl.labels.text import class_name
 
@@ -30,7 +30,12 @@ def open_labels(
     """
     where = found.folder.describe(found.name)
     try:
-        format, files = recognise(found.load(found.labels), where, found.format)
+        format, files, outranked = recognise(found.load(found.labels), where, found.format)
+        if class_field and not LABEL_FORMATS[format].has_properties:
+            raise PipelineError(
+                f"{where} holds {format} labels, but `class_field` is for the properties of GeoJSON, "
+                "Shapefile and GeoPackage; leave it out, or choose one of those with the labels' `format`"
+            )
         class_files = list(map(found.load, found.class_files))
         listed = None if classes is None else tuple(map(class_name, classes))
         source = LabelInput(
@@ -48,6 +53,8 @@ def open_labels(
         labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError(str(error)) from None
+    for other, group in outranked.items():
+        labels.warnings.add(OTHER_LABELS, f"{group[0].short} is {other}", len(group))
     if listed is None:
         warn_of_similar_classes(labels.catalog.names, found.short_name(found.name), labels.warnings)
     if not output_is_split:

@@ -10,8 +10,9 @@ from cropctl.core.warnings import WarningKind
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.matching import plain_spelling
-from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, Record, key_of, read_coco_file
+from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, key_of, read_coco_file
 from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse, rotation_of
+from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 from cropctl.labels.text import head_of
 

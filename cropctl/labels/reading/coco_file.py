@@ -1,17 +1,15 @@
 """Parses one COCO file into its categories, and its annotations grouped by image."""
 
-import json
 import re
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cropctl.errors import InputError
 from cropctl.labels.catalog import Category
 from cropctl.labels.keypoints import flip_by_names
+from cropctl.labels.reading.json_file import Record, parse_json
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.reading.other_tools import refuse_known_format
 from cropctl.labels.text import class_name, show
-
-Record = dict[str, Any]
 
 
 class NoObjects(InputError):
@@ -64,17 +62,7 @@ def read_coco_file(file: LabelFile) -> CocoFile:
 
 
 def _parse(file: LabelFile) -> Record:
-    if file.fault:
-        raise InputError(file.fault)
-    try:
-        document = json.loads(file.data, parse_constant=lambda _: None)  # NaN is not JSON; null is
-    except json.JSONDecodeError as error:
-        cause = f"this is not valid JSON: {error.msg} at column {error.colno}"
-        raise InputError(f"{file.where}:{error.lineno}: {cause}; correct it, or export it again") from None
-    except UnicodeDecodeError:
-        raise InputError(f"{file.where} is not UTF-8 text; save the file as UTF-8") from None
-    except (ValueError, RecursionError) as error:
-        raise InputError(f"{file.where} cannot be read as JSON: {error}") from None
+    document = parse_json(file)
     if not isinstance(document, dict) or "images" not in document:
         refuse_known_format(file)
         raise InputError(

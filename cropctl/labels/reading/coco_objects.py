@@ -11,7 +11,8 @@ from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring, points_of
 from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.oriented import rotated
-from cropctl.labels.reading.coco_file import CocoImage, Record, key_of
+from cropctl.labels.reading.coco_file import CocoImage, key_of
+from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelFile, ParsedLabels
 from cropctl.labels.rle import Rle
 from cropctl.labels.text import is_number, numbers, show, whole_number

@@ -23,7 +23,8 @@ from cropctl.storage import is_url, open_folder, path_within, split_location
 from cropctl.storage.folder import AccessRefused, Entry, Folder
 from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
 
-_SUFFIXES = {name: format.suffix for name, format in LABEL_FORMATS.items()}
+_SUFFIXES = {name: format.suffixes for name, format in LABEL_FORMATS.items()}
+_ALL_SUFFIXES = set[str]().union(*_SUFFIXES.values())
 _YAML_FORMAT = next(name for name, format in LABEL_FORMATS.items() if format.has_data_yaml)
 _CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
 _USUAL_CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", *_CLASS_LISTS)
@@ -78,10 +79,11 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
             file = folder.stat(name) if name else None
         if file and is_yaml(name):
             return _find_for_yaml(folder, file, format, images_in, output)
-        if file and format and suffix_of(name) in {*_SUFFIXES.values()} - {_SUFFIXES[format]}:
+        if file and format and suffix_of(name) in _ALL_SUFFIXES - _SUFFIXES[format]:
             raise PipelineError(
-                f"{folder.describe(name)} is not a {_SUFFIXES[format]} file, as {format} labels are; "
-                "the labels' `format` is the one to read, and `output.labels` (--labels-to) the one to write"
+                f"{folder.describe(name)} is not a {LABEL_FORMATS[format].suffix} file, as {format} labels "
+                "are; the labels' `format` is the one to read, and `output.labels` (--labels-to) the one "
+                "to write"
             )
         start, listing = (name, [file]) if file else _list_matching(folder, name, pattern)
         if not listing:
@@ -135,7 +137,7 @@ def _names_classes(entry: Entry) -> bool:
 
 
 def _labels_among(listing: Iterable[Entry], format: str | None) -> list[Entry]:
-    suffixes = [_SUFFIXES[format]] if format else _SUFFIXES.values()
+    suffixes = _SUFFIXES[format] if format else _ALL_SUFFIXES
     return [entry for entry in listing if suffix_of(entry.name) in suffixes and not _names_classes(entry)]
 
 

@@ -18,7 +18,6 @@ _KNOWN = [
     ("VIA's JSON", rb'"(shape_attributes|_via_\w+)"\s*:', "export it as COCO"),
     ("Supervisely's JSON", rb'"classTitle"\s*:', "export it as COCO"),
     ("Datumaro's JSON", rb'"dm_format_version"|"categories"\s*:\s*\{\s*"label"', "export it as COCO"),
-    ("GeoJSON", rb'"type"\s*:\s*"Feature(Collection)?"', _CONVERT),
     ("Create ML's JSON", rb'"coordinates"\s*:\s*\{', _CONVERT),
     ("Cityscapes' JSON", rb'"imgHeight"\s*:', _CONVERT),
     ("BDD100K's JSON", rb'"(box2d|poly2d)"\s*:', _CONVERT),

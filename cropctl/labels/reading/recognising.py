@@ -3,7 +3,9 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
+from typing import NamedTuple
 
+from cropctl.core.warnings import WarningKind
 from cropctl.errors import PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.class_files import is_likely_class_list
@@ -14,37 +16,30 @@ from cropctl.labels.text import decode, first_numeric_row, suffix_of
 _IMAGE_PATH = re.compile(rb"[^\r\n]*\.(jpe?g|png|bmp|tiff?|webp)\s*($|[\r\n])", re.IGNORECASE)
 _SAMPLE = 20  # files to look at for another tool's format
 
+OTHER_LABELS = WarningKind(
+    "other_labels",
+    "the labels' folder also holds labels in another format, which are not read; "
+    "choose the one to read with `input.labels.format` (--labels-format)",
+)
 
-def recognise(files: list[LabelFile], where: str, format: str | None) -> tuple[str, list[LabelFile]]:
-    """Returns the format of a set, and the files to read in it. `format` is the user's choice, if any.
+ByFormat = dict[str, list[LabelFile]]
 
-    The files of one folder and suffix go by their majority. A damaged file thus stays among them and is
-    reported as damaged, while a folder of something else is left alone.
-    """
-    readers = [(name, known.reader) for name, known in reversed(LABEL_FORMATS.items())]
 
-    def format_of(file: LabelFile) -> str | None:
-        if file.fault:
-            candidates = _formats_with(suffix_of(file.name))
-            return candidates[0] if len(candidates) == 1 else None
-        return next((name for name, reader in readers if reader.recognises(file.data)), None)
+class Recognised(NamedTuple):
+    """The format of a set of labels, and the files to read in it."""
 
+    format: str
+    files: list[LabelFile]
+    outranked: ByFormat  # the files of the formats that gave way to it
+
+
+def recognise(files: list[LabelFile], where: str, format: str | None) -> Recognised:
+    """Tells the format of a set. `format` is the user's choice, if any."""
     files = [file for file in files if not _is_a_list(file)]
-    groups = defaultdict(list)
-    for file in files:
-        groups[posixpath.dirname(file.name), suffix_of(file.name)].append(file)
-    found: dict[str, list[LabelFile]] = defaultdict(list)
-    undecided: list[LabelFile] = []  # such as the empty files of a folder of images without objects
-    for (_, suffix), group in groups.items():
-        verdicts = list(map(format_of, group))
-        if votes := Counter(filter(None, verdicts)):
-            winner = votes.most_common(1)[0][0]
-            if len(votes) == 1 and not LABEL_FORMATS[winner].file_per_image:  # other JSON may lie beside it
-                group = [file for file, verdict in zip(group, verdicts, strict=True) if verdict]
-            found[winner] += group
-        elif suffix == ".txt":
-            undecided += group
-
+    found, undecided = _by_format(files)
+    outranked = {}
+    if format is None and not all(LABEL_FORMATS[kind].gives_way for kind in found):
+        outranked = {kind: found.pop(kind) for kind in list(found) if LABEL_FORMATS[kind].gives_way}
     if format is None and len(found) > 1:
         kinds = " and ".join(f"{kind} ({group[0].where})" for kind, group in found.items())
         raise PipelineError(f"{where} holds labels as {kinds}; choose one with the labels' `format`")
@@ -55,14 +50,42 @@ def recognise(files: list[LabelFile], where: str, format: str | None) -> tuple[s
     if format not in found:
         if not files:
             raise PipelineError(f"{where} holds no {format} labels; check the path and the labels' `format`")
-        return format, files
-    if LABEL_FORMATS[format].suffix == ".txt":
-        found[format] += undecided
-    return format, sorted(found[format])
+        return Recognised(format, files, {})
+    found[format] += (file for file in undecided if suffix_of(file.name) in LABEL_FORMATS[format].suffixes)
+    return Recognised(format, sorted(found[format]), outranked)
+
+
+def _by_format(files: list[LabelFile]) -> tuple[ByFormat, list[LabelFile]]:
+    """Sorts files by format. Also returns those that could be of any: unreadable ones, and text files.
+
+    In a format with a file for each image, the files of one folder and suffix go by their majority. A damaged
+    file thus stays among them and is reported as damaged, while a folder of something else is left alone.
+    """
+    formats = reversed(LABEL_FORMATS.items())
+    readers = [(name, format.reader) for name, format in formats if not format.is_binary]
+
+    def format_of(file: LabelFile) -> str | None:
+        if len(candidates := _formats_with(suffix_of(file.name))) == 1:
+            return candidates[0]
+        return next((name for name, reader in readers if reader.recognises(file.data)), None)
+
+    found: ByFormat = defaultdict(list)
+    groups, undecided = defaultdict(list), list[LabelFile]()
+    for file in files:
+        if (verdict := format_of(file)) and not LABEL_FORMATS[verdict].file_per_image:
+            found[verdict].append(file)
+        else:
+            groups[posixpath.dirname(file.name), suffix_of(file.name)].append((file, verdict))
+    for (_, suffix), group in groups.items():
+        if votes := Counter(verdict for _, verdict in group if verdict):
+            found[votes.most_common(1)[0][0]] += (file for file, _ in group)
+        else:
+            undecided += (file for file, _ in group if file.fault or suffix == ".txt")
+    return found, undecided
 
 
 def _formats_with(suffix: str) -> list[str]:
-    return [name for name, format in LABEL_FORMATS.items() if format.suffix == suffix]
+    return [name for name, format in LABEL_FORMATS.items() if suffix in format.suffixes]
 
 
 def _format_by_suffix(files: list[LabelFile], where: str) -> str:

@@ -1,0 +1,77 @@
+"""Reads GeoJSON, whose features lie on the ground or, as QuPath's do, in an image's pixels."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from cropctl.errors import InputError
+from cropctl.labels.box import Box
+from cropctl.labels.ground import LONGITUDE_LATITUDE
+from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, Feature, Layer, features_of
+from cropctl.labels.reading.json_file import parse_json
+from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet
+from cropctl.labels.text import head_of, show
+
+_FEATURE = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
+_EPSG = re.compile(r"(?:.*[:/])?EPSG[:/](?:[\d.]*[:/])?(\d+)", re.IGNORECASE)
+_QUPATH_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
+_EARTH = Box(-180, -90, 180, 90)
+_TOO_SMALL_FOR_PIXELS = 0.5
+
+
+def recognises(data: bytes) -> bool:
+    return head_of(data).startswith((b"{", b"[")) and bool(_FEATURE.search(data))
+
+
+def read(source: LabelInput) -> LabelSet:
+    from cropctl.labels.reading.vectors import read_vectors  # it loads shapely, which `recognises` must not
+
+    return read_vectors(source, source.files, lambda file: [_layer(file, source.class_field)])
+
+
+def _layer(file: LabelFile, class_field: str | None) -> Layer:
+    document = parse_json(file)
+    is_object = isinstance(document, dict)
+    is_one = is_object and document.keys() & {"geometry", "coordinates", "geometries"}
+    records = [document] if is_one else document.get("features") if is_object else document
+    if not isinstance(records, list):
+        raise InputError(f"{file.where} is not GeoJSON, which has a list of `features`; export it again")
+    features = features_of(_emptying(records), class_field, file.where)
+    if is_object and "crs" in document:
+        return Layer(file, _stated_crs(document["crs"], file.where), features)
+    return Layer(file, _implied_crs(features), features)
+
+
+def _emptying(records: list[Any]) -> Iterator[Any]:
+    """Lets go of each record once it is used, since JSON's lists take far more memory than a feature."""
+    records.reverse()
+    while records:
+        yield records.pop()
+
+
+def _stated_crs(crs: Any, where: str) -> str:
+    """Reads the `crs` member of GeoJSON's 2008 edition, in which null means that none can be assumed."""
+    if crs is None:
+        return UNKNOWN
+    name = crs
+    if isinstance(crs, dict) and isinstance(properties := crs.get("properties"), dict):
+        name = f"EPSG:{properties['code']}" if "code" in properties else properties.get("name")
+    if not isinstance(name, str):
+        raise InputError(
+            f"{where}: its `crs` is {show(crs)}, which names no CRS; "
+            'give it as {"type": "name", "properties": {"name": "EPSG:32616"}}, with your own code'
+        )
+    if match := _EPSG.fullmatch(name := name.strip()):
+        return f"EPSG:{match[1]}"
+    return LONGITUDE_LATITUDE if name.endswith("CRS84") else name
+
+
+def _implied_crs(features: list[Feature]) -> str:
+    """The standard says longitude and latitude, but many programs write other units without a word."""
+    if any(f.fields.get("objectType", f.fields.get("object_type")) in _QUPATH_TYPES for f in features):
+        return PIXELS
+    boxes = [feature.box for feature in features if feature.polygons]
+    if not all(map(_EARTH.holds, boxes)):
+        return UNKNOWN
+    is_small = all(max(box.width, box.height) < _TOO_SMALL_FOR_PIXELS for box in boxes)
+    return LONGITUDE_LATITUDE if is_small else DEGREES_OR_PIXELS

@@ -44,8 +44,19 @@ def in_bytes(size: float) -> str:
 
 
 def listed(counts: Mapping[str, int]) -> str:
-    shown = [f"{name} {count:,}" for name, count in list(counts.items())[:MOST_LISTED]]
-    return ", ".join(shown + [f"and {len(counts) - len(shown):,} more"] * (len(counts) > len(shown)))
+    return _first_of([f"{name} {count:,}" for name, count in counts.items()])
+
+
+def listed_shares(counts: Mapping[str, int]) -> str:
+    """As `0 (97.5%), 1 (2.5%)`. A share that is not nothing never shows as 0."""
+    total = sum(counts.values())
+    shares = {name: count / total for name, count in counts.items()}
+    return _first_of([f"{name} ({f'{s:.1%}' if s >= 0.001 else '<0.1%'})" for name, s in shares.items()])
+
+
+def _first_of(items: list[str]) -> str:
+    more = len(items) - MOST_LISTED
+    return ", ".join(items[:MOST_LISTED] + [f"and {more:,} more"] * (more > 0))
 
 
 def print_warnings(warnings: Iterable[Mapping[str, Any]]) -> None:
@@ -61,10 +72,15 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
         objects: dict[str, int] = {
             what: report.objects[what] for what in ("read", "written") if what in report.objects
         }
+        if report.objects.get("dropped"):
+            objects["dropped"] = report.objects["dropped"]
         details = report.splits, report.classes, objects, report.dropped
         for title, counts in zip(("splits", "classes", "objects", "dropped"), details, strict=True):
             if counts:
                 say(f"{title}: {listed(counts)}")
+        for split, pixels in report.mask_pixels.items():
+            if pixels:
+                say(f"mask values{f' in {split}' if report.splits else ''}: {listed_shares(pixels)}")
         for hint in report.hints:
             say(f"hint: {hint}")
     print_warnings(report.warnings)

@@ -1,7 +1,45 @@
 """The keys of `input.masks`."""
 
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
 from cropctl.config.pairs import PairsConfig
-from cropctl.core.models import FillValue
+from cropctl.core.models import (
+    INTEGER,
+    BadKey,
+    FillValue,
+    PathText,
+    any_of,
+    choice_of,
+    one_or_list,
+    parsed_by,
+)
+from cropctl.core.values import whole
+from cropctl.errors import ParameterError
+from cropctl.images.mask_values import MapEntries, colour_in
+
+Paint = Literal["classes", "instances"]
+
+_MAP = any_of({"type": "string"}, {"type": "object", "additionalProperties": INTEGER})
+
+
+def _map(value: Any) -> str | dict[str, int]:
+    if isinstance(value, str | os.PathLike) and os.fspath(value):
+        return os.fspath(value)
+    if not isinstance(value, Mapping):
+        raise ParameterError('must be a file, or values with their ids: {7: 0, other: 255}, {"#0000ff": 1}')
+    entries = MapEntries()
+    for key, class_id in value.items():
+        try:
+            entries.add(key, class_id)
+        except ParameterError as error:
+            raise BadKey(str(key), str(error)) from None
+    return entries.finished()
+
+
+def _background(value: Any) -> int | str:
+    return colour_in(value) or whole(value)
 
 
 class MasksConfig(PairsConfig):
@@ -9,5 +47,30 @@ class MasksConfig(PairsConfig):
 
     example = '{path: masks/, name: "{stem}_mask", fill: 255}'
 
+    path: PathText = ""
+    """The folder. Files are matched by relative path, whatever their extension."""
+    paint: Annotated[Paint, choice_of(Paint)] | None = None
+    """Instead of `path`: paints masks from the labels, with the ids of their `classes` or `instances`."""
+    map: Annotated[str | dict[str, int], parsed_by(_map, _MAP)] | None = None
+    """Class ids for the masks' values or colours, as `{7: 0, other: 255}`; or a CSV or YAML file of them."""
+    background: Annotated[
+        tuple[int | str, ...], one_or_list(_background, any_of(INTEGER, {"type": "string"}))
+    ] = (0,)
+    """The values, after `map`, that count as empty and are not traced."""
     fill: FillValue = (0,)
-    """The mask's value in padding."""
+    """The mask's value in padding. It is not mapped."""
+
+    def check(self) -> None:
+        if self.path and self.paint:
+            raise ParameterError("has both `path` and `paint`; keep one")
+        if self.name != "{stem}" and not self.path:
+            raise BadKey("name", "`name` is for mask files; give their `path`, or leave it out")
+        if self.map or self.paint:
+            key = "map" if self.map else "paint"
+            if any(isinstance(value, str) for value in self.background):
+                raise BadKey("background", f"after `{key}` a mask holds ids; give `background` as ids too")
+            if len(self.fill) > 1 or self.fill[0] % 1 or abs(self.fill[0]) >= 2**31:
+                raise BadKey("fill", f"after `{key}` a mask holds ids; give `fill` as one id, such as 255")
+
+    def paths(self) -> dict[str, str]:
+        return super().paths() | ({"map": self.map} if isinstance(self.map, str) else {})

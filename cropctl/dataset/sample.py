@@ -68,6 +68,7 @@ class EncodedSample(NamedTuple):
     record: Record  # its source, placement, class and objects
     extras: dict[str, bytes]  # other members of a tar that it came from, by extension
     geo: Geo | None = None  # for its label file
+    mask_pixels: dict[str, int] | None = None  # by value; None without a mask, or with too many values
 
     @property
     def class_id(self) -> int | None:

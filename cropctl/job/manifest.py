@@ -1,8 +1,8 @@
 """Sums the receipts up into the manifest, and publishes it."""
 
 import json
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
@@ -13,12 +13,14 @@ from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.output import stage
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
 from cropctl.errors import OutputError
+from cropctl.images.mask_values import ValueCounts
 from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.packing import PendingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
 
 MOST_PALETTES = 64  # in the manifest; receipts have them all
+UNSPLIT = "all"  # stands for the split, where there is none
 _OBJECT_COUNTS = ("read", "written", "cut", "repaired", "dropped", "in no sample")
 
 
@@ -32,6 +34,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
     class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
+    mask_pixels: dict[str, ValueCounts] = defaultdict(ValueCounts)  # by split
     job.output.check_still_ours()
     if unexpected := set(names) ^ set(map(receipts.receipt_name, pending.all_receipt_numbers())):
         raise _disturbed(job, min(unexpected))
@@ -47,6 +50,8 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
             tally.update(own := Tally.from_record(head["tally"]))
             for group, by_split in class_ids.items():
                 by_split.setdefault(head["split"], set()).update(map(int, own.of(group)))
+            if head["samples"] and "mask" in job.roles:  # the shards of earlier releases have no counts
+                mask_pixels[head["split"] or UNSPLIT].update(head.get("mask_pixels"))
             warnings.update(Warnings.from_records(head["warnings"]))
             failures |= {key: s["failure"] for key, s in head["sources"].items() if "failure" in s}
             if len(palettes) < MOST_PALETTES:
@@ -73,6 +78,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         "classes": job.classes,
         "class_counts": [tally["classes", str(number)] for number in range(len(job.classes or ()))],
         "palettes": [list(bytes.fromhex(palette)) for palette in list(palettes)[:MOST_PALETTES]],
+        **({"mask_pixels": _if_complete(mask_pixels)} if mask_pixels else {}),
         "catalog": job.catalog.to_record() if job.catalog and job.carries_objects else None,
         "dropped": tally.of("dropped"),
         "objects": objects,
@@ -82,6 +88,12 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     }
     notes = {"ignored": found.all_ignored(tally), "warnings": warnings.to_records()}
     return manifest, notes | {"jpeg_bytes": _jpeg_bytes_stored_as_png(found, manifest)}
+
+
+def _if_complete(by_split: Mapping[str, ValueCounts]) -> Record:
+    """The counts of every split, or none: weights from a part of the masks would be wrong."""
+    records = {split: by_split[split].to_record() for split in sorted(by_split)}
+    return {} if None in records.values() else records
 
 
 def _disturbed(job: Job, receipt: str) -> OutputError:

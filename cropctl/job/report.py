@@ -47,6 +47,8 @@ class Report:
     """What could harm training: each has a `kind`, a `count`, up to three `examples`, and `advice`."""
     hints: list[str] = field(default_factory=list)
     """Ways to a better output, where nothing is wrong with this one."""
+    mask_pixels: dict[str, dict[str, int]] = field(default_factory=dict)
+    """By split, or under `all`: the pixels of each value in the samples' masks, without their padding."""
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""
@@ -61,6 +63,7 @@ def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
         classes=dict(zip(manifest["classes"] or (), manifest["class_counts"], strict=True)),
         ignored=notes["ignored"],
         warnings=notes["warnings"],
+        mask_pixels=manifest.get("mask_pixels", {}),
         **{key: manifest[key] for key in same},
         **of_this_run,
     )

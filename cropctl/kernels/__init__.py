@@ -11,7 +11,16 @@ if TYPE_CHECKING:
     from cropctl.kernels.blending import blend
     from cropctl.kernels.gathering import gather
     from cropctl.kernels.resampling import resample
+    from cropctl.kernels.values import ValueTable, count_values
 
-__all__ = ["blend", "gather", "resample"]
+__all__ = ["ValueTable", "blend", "count_values", "gather", "resample"]
 
-__getattr__ = lazy_names(__name__, {"blending": "blend", "gathering": "gather", "resampling": "resample"})
+__getattr__ = lazy_names(
+    __name__,
+    {
+        "blending": "blend",
+        "gathering": "gather",
+        "resampling": "resample",
+        "values": "ValueTable count_values",
+    },
+)

@@ -7,10 +7,21 @@ import numpy as np
 import shapely
 from shapely.geometry.base import BaseGeometry as Region
 
+from cropctl.core.types import Array
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.rle import Patch
 
-__all__ = ["Region", "are_simple", "clip", "hull", "join", "region_of", "rings_of", "trace"]
+__all__ = [
+    "Region",
+    "are_simple",
+    "clip",
+    "cut_between_pixels",
+    "hull",
+    "join",
+    "region_of",
+    "rings_of",
+    "trace",
+]
 
 _NEGLIGIBLE_AREA = 1e-6
 _NUDGE = (2**0.5 * 1e-7, 1e-7)  # takes a point off a spike, where it would be neither inside nor outside
@@ -63,6 +74,21 @@ def rings_of(region: Region) -> tuple[Ring, ...]:
     x0, y0, x1, y1 = region.bounds
     seam = seams[len(seams) // 2]
     return rings_of(clip(region, Box(x0, y0, seam, y1))) + rings_of(clip(region, Box(seam, y0, x1, y1)))
+
+
+def cut_between_pixels(outside: Array, holes: Sequence[Array]) -> list[Ring]:
+    """Like `rings_of`, for an outline that runs between pixels. So do the cuts, and no pixel is in doubt."""
+    rings, pending = [], [shapely.Polygon(outside, holes)]
+    while pending:
+        piece = pending.pop()
+        lefts = np.sort(shapely.bounds(shapely.get_rings(piece)[1:])[:, 0])
+        if not len(lefts):
+            rings.append(_ring_around(piece))
+            continue
+        (x0, y0, x1, y1), seam = piece.bounds, lefts[len(lefts) // 2]
+        halves = shapely.intersection(piece, shapely.box([x0, seam], [y0], [seam, x1], [y1]))
+        pending += [part for part in shapely.get_parts(halves) if isinstance(part, shapely.Polygon)]
+    return rings
 
 
 def _ring_around(outline: Region) -> Ring:

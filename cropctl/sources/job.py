@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl import labels
 from cropctl.config.keys import Config
@@ -11,7 +11,11 @@ from cropctl.core.seeded import draw_share
 from cropctl.core.types import Role
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
+from cropctl.images.mask_map import MaskMap
 from cropctl.sources.source import FileRef, Root, Source
+
+if TYPE_CHECKING:
+    from cropctl.labels.class_map import ClassMap
 
 THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
 
@@ -40,6 +44,8 @@ class Job:
     predictions: PredictionShape | None
     stamp: str  # changes with anything that every shard depends on
     channels: int | None  # that the labels say the images have
+    class_map: "ClassMap | None" = None  # from the classes that are read to those of the catalog
+    mask_map: MaskMap | None = None
 
     def show(self, ref: FileRef) -> str:
         return self.roots[ref.root].show(ref.name)
@@ -53,6 +59,21 @@ class Job:
     def waits(self) -> int:
         """How many extra threads it takes to keep the cores busy while a remote store answers."""
         return max(folder.waits for folder in (self.output.folder, *(r.folder for r in self.roots.values())))
+
+    @property
+    def paints(self) -> bool:
+        """Whether the masks are painted from the labels."""
+        return bool(self.config.input.masks and self.config.input.masks.paint)
+
+    @property
+    def traces(self) -> bool:
+        """Whether the labels are traced from the masks."""
+        return bool(self.config.input.labels and self.config.input.labels.trace)
+
+    @property
+    def mask_background(self) -> Sequence[int | str]:
+        """The values of a mask that count as empty."""
+        return self.config.input.masks.background if self.config.input.masks else (0,)
 
     def may_thin(self, split: str | None, key: str) -> bool:
         """Whether `keep_empty` drops this sample, should it be empty."""

@@ -2,11 +2,11 @@
 
 import itertools
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cropctl.config.keys import Config
-from cropctl.core.types import Array, Role
+from cropctl.core.types import Array
 from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, Payload, RasterMeta
 from cropctl.errors import InputError, ParameterError
@@ -21,6 +21,8 @@ from cropctl.worker.opening import OpenSource
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
 LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
 _PLAIN = RasterMeta()
+
+Watcher = Callable[[Array, int], None]  # is shown each band of a picture, with the number of its top row
 
 LOST_VALIDITY = WarningKind(
     "lost_validity",
@@ -56,16 +58,16 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
         try:
             codecs.append(codec := _codec_for(layer, meta, opened.job.config))
         except ParameterError as error:
-            raise InputError(f"{_name_of(opened, role)} {error}") from None
+            raise InputError(f"{opened.name_of(role)} {error}") from None
         if meta.has_validity and codec != "tiff":
-            opened.warn(LOST_VALIDITY, _name_of(opened, role))
+            opened.warn(LOST_VALIDITY, opened.name_of(role))
         if meta.channels.premultiplied:
             if layer.picture.assumes_alpha or (codec != "tiff" and channels_after(layer, meta).premultiplied):
-                opened.warn(PREMULTIPLIED_ALPHA, _name_of(opened, role))
+                opened.warn(PREMULTIPLIED_ALPHA, opened.name_of(role))
         elif layer.picture.assumes_alpha and meta.is_tiff:  # an .npy file has no way to say what is alpha
-            opened.warn(ASSUMED_ALPHA, _name_of(opened, role))
+            opened.warn(ASSUMED_ALPHA, opened.name_of(role))
         if meta.is_tiff and is_auto and codec == "png" and _would_pass_for_alpha(layer.recipe):
-            opened.warn(BAND_AS_ALPHA, _name_of(opened, role))
+            opened.warn(BAND_AS_ALPHA, opened.name_of(role))
     return codecs
 
 
@@ -90,10 +92,6 @@ def channels_after(layer: Layer, meta: RasterMeta) -> ChannelMeta:
         for n, band in enumerate(bands)
     )
     return ChannelMeta(alpha, premultiplied, bands if set(bands) != {Band()} else ())
-
-
-def _name_of(opened: OpenSource, role: Role) -> str:
-    return opened.name if role == "image" else opened.job.show(opened.source.parts[0].files[role])
 
 
 def _codec_for(layer: Layer, meta: RasterMeta, config: Config) -> Codec:
@@ -179,6 +177,7 @@ class Encoder:
         geo: Geo | None,
         pixels: Array | None,
         validity: tuple[Renderer, Recipe] | None,
+        watch: Watcher | None = None,
     ) -> EncodedPicture:
         """Renders and encodes one picture. Pass its `pixels` if they have been rendered already."""
         output, recipe = self._config.output, layer.recipe
@@ -187,13 +186,15 @@ class Encoder:
         if (codec == "tiff" or codec == "npy") and is_streamed(layer, codec, self._config):
             with (path := self._spill.new_path()).open("xb") as file:
                 write_large(
-                    file, recipe.shape, recipe.dtype, _bands(self._renderer, recipe), codec,
+                    file, recipe.shape, recipe.dtype, _bands(self._renderer, recipe, watch), codec,
                     palette=palette, geo=geo, nodata=recipe.nodata, channels=meta.channels,
                     valid=_bands(*validity) if validity else None, map=self._renderer.map,
                 )  # fmt: skip
             return EncodedPicture(path, extension(codec), recipe.shape, recipe.dtype)
 
         pixels = self._renderer.render(recipe) if pixels is None else pixels
+        if watch:
+            watch(pixels, 0)
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
         data = encode(
@@ -203,5 +204,9 @@ class Encoder:
         return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)
 
 
-def _bands(renderer: Renderer, recipe: Recipe) -> Iterator[Array]:
-    return (renderer.render(recipe, rows) for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS))
+def _bands(renderer: Renderer, recipe: Recipe, watch: Watcher | None = None) -> Iterator[Array]:
+    for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS):
+        band = renderer.render(recipe, rows)
+        if watch:
+            watch(band, rows.start)
+        yield band

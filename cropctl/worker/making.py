@@ -3,6 +3,7 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
+from functools import partial
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
@@ -12,6 +13,7 @@ from cropctl.dataset.sample import EncodedPicture, EncodedSample, RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo
+from cropctl.images.mask_values import ValueCounts, is_background
 from cropctl.images.names import BAND_ROWS, Codec
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, SamplePlan
@@ -25,6 +27,7 @@ from cropctl.worker.encoding import (
     codecs_for,
     is_streamed,
 )
+from cropctl.worker.mask_counts import count_real_pixels
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.thinning import is_blank, real_part
 from cropctl.worker.validity import plan_validity
@@ -179,20 +182,27 @@ class _SampleMaker:
             self._worker.advance(1)
             return EncodedSample(key, {}, record | {"dropped": "empty", "shapes": shapes}, {}), None, ()
         pictures: dict[str, EncodedPicture] = {}
+        counts = ValueCounts() if "mask" in self._job.roles else None
         for layer, codec in zip(sample.layers, codecs, strict=True):
             role = layer.picture.role
             geo = self._geo(layer, provenance) if codec == "tiff" else None
             mask = self._validity.get(role)
             validity = mask and (mask.renderer, mask.recipes[index])
+            count = (
+                partial(count_real_pixels, counts, provenance.placement)
+                if counts and role == "mask"
+                else None
+            )
             pictures[role] = self._encoder.encode(
-                layer, codec, self._metas[role], geo, rendered.get(role), validity
+                layer, codec, self._metas[role], geo, rendered.get(role), validity, count
             )
         self._worker.advance(1)
         extras = self._extras
         if CLASS_MEMBER in extras and class_id not in (None, self._tar_class):  # the job has its own classes
             extras = extras | {CLASS_MEMBER: b"%d" % record["class"]}
         geo = self._geo(sample.layers[0], provenance) if label_writer else None
-        return EncodedSample(key, pictures, record, extras, geo), tally, seen
+        mask_pixels = counts.to_record() if counts else None
+        return EncodedSample(key, pictures, record, extras, geo, mask_pixels), tally, seen
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.picture.scale
@@ -216,4 +226,8 @@ class _SampleMaker:
             return False
         pixels = rendered[layer.picture.role] = self._renderer.render(layer.recipe)
         real = real_part(pixels, provenance.placement)
-        return not real.any() if position else is_blank(real, layer.recipe.nodata)
+        return (
+            is_background(real, self._job.mask_background)
+            if position
+            else is_blank(real, layer.recipe.nodata)
+        )

@@ -33,6 +33,8 @@ class OpenImage(OpenSource):
 
     def _read_inputs(self) -> list[PlanInput]:
         files, record = self.source.files, self.source.record
+        if self.job.paints:  # the painted mask takes the place of any that the input brings
+            files = {role: ref for role, ref in files.items() if role != "mask"}
         self._earlier = Provenance.from_record(record) if record else None
         pictures = [
             self._windowed_if_large(0, self._stored_picture(role, ref))
@@ -80,6 +82,14 @@ class OpenImage(OpenSource):
         """Opens a user's file. A TIFF's pages are its channels if that gives as many as the labels say."""
         open_file = partial(self._open, 0, role, for_pixels=self._for_pixels, as_mask=role == "mask")
         file = open_file()
+        if (
+            role == "mask"
+            and self.job.mask_map
+            and self.job.mask_map.is_by_colour
+            and not file.header.palette
+        ):
+            is_gray = file.header.shape[2] == 1
+            return open_file(as_mask=False) if is_gray else file  # a white bit is #ffffff, and not #010101
         if role != "mask" and file.header.warnings and self.job.channels not in (None, file.header.shape[2]):
             stacked = open_file(stack_pages=True)
             return stacked if stacked.header.shape[2] == self.job.channels else file

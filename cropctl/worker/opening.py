@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import numpy as np
 
+from cropctl import labels
 from cropctl.core.types import Array, Raster, Role, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.sample import RasterMeta
@@ -14,8 +15,8 @@ from cropctl.geometry.provenance import Fill, Provenance
 from cropctl.images.header import STRAY_ORIENTATION, Header
 from cropctl.images.npy import CHANNELS_FIRST
 from cropctl.plan import Plan, Planner
-from cropctl.plan.render import Loaded, Renderer
-from cropctl.plan.samples import Picture, PlanInput, SamplePlan
+from cropctl.plan.render import Loaded, Renderer, bands_of
+from cropctl.plan.samples import Layer, Picture, PlanInput, SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import (
     WHOLE_BYTES,
@@ -26,11 +27,13 @@ from cropctl.sources.pictures import (
 )
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
+from cropctl.worker.masks import MaskMapper, MaskPainter
 from cropctl.worker.objects import SourceObjects, read_objects
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
 CACHED_ROWS = range(1024, 2561)
 HUGE_PIXELS, MOST_ENLARGEMENT = 2**30, 64  # by area
+MASK_BAND_PIXELS = 1 << 22
 
 
 class OpenSource(ABC):
@@ -38,6 +41,7 @@ class OpenSource(ABC):
 
     inputs: Sequence[PlanInput]  # one for each of the source's parts
     plan: Plan
+    _in_files: Sequence[PlanInput]  # `inputs`, before the mask is painted or mapped
 
     def __init__(self, job: Job, source: Source, for_pixels: bool) -> None:
         self.job, self.source, self._for_pixels = job, source, for_pixels
@@ -45,6 +49,8 @@ class OpenSource(ABC):
         self.objects: SourceObjects | None = None
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
         self._warned: set[tuple[WarningKind, str]] = set()
+        self._mapper: MaskMapper | None = None
+        self._painter: MaskPainter | None = None
 
     @abstractmethod
     def _read_inputs(self) -> list[PlanInput]:
@@ -67,13 +73,62 @@ class OpenSource(ABC):
     def name(self) -> str:
         return self.job.show_source(self.source)
 
-    def read(self, planner: Planner, with_objects: bool) -> None:
-        self.inputs = self._read_inputs()
-        if self.job.catalog and (with_objects or not self.job.carries_objects):
-            size, geo = self.inputs[0].pictures[0].upright_size, self.metas.get("image", RasterMeta()).geo
-            self.objects = read_objects(self.job, self.source, size, geo)
+    def name_of(self, role: Role) -> str:
+        """What messages call one of its pictures."""
+        if role == "mask" and self.job.paints:
+            return f"the mask of {self.name}"
+        return self.name if role == "image" else self.job.show(self.source.parts[0].files[role])
+
+    def picture(self, role: Role) -> Picture:
+        """One picture of its first part, as the steps get it."""
+        return next(picture for picture in self.inputs[0].pictures if picture.role == role)
+
+    def read(
+        self, planner: Planner, trace: Callable[["OpenSource"], "labels.Annotation"], with_objects: bool
+    ) -> None:
+        job = self.job
+        self.inputs = self._in_files = self._read_inputs()
+        if not job.paints:
+            self._map_mask()
+        if job.catalog and (with_objects or job.paints or not job.carries_objects):
+            size, geo = self.picture("image").upright_size, self.metas.get("image", RasterMeta()).geo
+            self.objects = read_objects(job, self.source, size, geo)
+        if job.paints:
+            self._paint_mask()
+            self._map_mask()
         self.plan = self.planned_by(planner)
         self._check_enlargement()
+
+    def _paint_mask(self) -> None:
+        assert self.objects
+        self._painter = MaskPainter(self.job, self.objects._annotation, self.picture("image").upright_size)
+        is_placed = self.metas.get("image", RasterMeta()).geo is not None
+        self._set_mask(self._painter.picture, RasterMeta(is_placed, True, fill=self._painter.picture.fill))
+
+    def _map_mask(self) -> None:
+        if self.job.mask_map:
+            meta = self.metas.get("mask", RasterMeta(is_mask=True))
+            self._mapper = MaskMapper(self.job, self.name_of("mask"), self.picture("mask"), meta, self.warn)
+            self._set_mask(self._mapper.picture, self._mapper.meta)
+
+    def _set_mask(self, mask: Picture, meta: RasterMeta) -> None:
+        image, *others = (picture for picture in self.inputs[0].pictures if picture.role != "mask")
+        self.inputs, self.metas["mask"] = [PlanInput((image, mask, *others))], meta
+
+    def mask_bands(self) -> Iterator[Array]:
+        """Yields its upright mask, after any map and before the steps, in bands of whole rows."""
+        mask = self.picture("mask")
+        recipe = Layer.load(mask, 0, mask.upright_size).recipe
+        with ExitStack() as open_files:
+            renderer = Renderer(lambda _: self._load(open_files, 0, mask, 1))
+            for rows in bands_of(slice(0, recipe.shape[0]), MASK_BAND_PIXELS // recipe.shape[1]):
+                yield renderer.render(recipe, rows)
+
+    @property
+    def mask_bytes(self) -> int:
+        """An estimate of the memory that `mask_bands` takes."""
+        stored = (picture for picture in self._in_files[0].pictures if picture.role == "mask")
+        return self._bytes_to_read(next(stored, None) or self.picture("mask"))
 
     def _check_enlargement(self) -> None:
         """Refuses a gigapixel sample of a far smaller source: it is a slip, and would fill the disk."""
@@ -139,17 +194,30 @@ class OpenSource(ABC):
     @property
     def input_bytes(self) -> int:
         """An estimate of the memory that reading takes. Tiles that are joined come and go, so one counts."""
-        pictures = self.inputs[0].pictures
-        return sum(self._cache_bytes(p) if p.windowed else 2 * bytes_in(p.shape, p.dtype) for p in pictures)
+        made = [self.picture("mask")] if self._mapper or self._painter else []
+        return sum(map(self._bytes_to_read, [*self._in_files[0].pictures, *made]))
+
+    def _bytes_to_read(self, picture: Picture) -> int:
+        return self._cache_bytes(picture) if picture.windowed else 2 * bytes_in(picture.shape, picture.dtype)
 
     def check_stored_files(self) -> None:
         """Compares stored files' headers with their receipts. A run does that only as it loads each."""
-        for number, (part, given) in enumerate(zip(self.source.parts, self.inputs, strict=True)):
+        for number, (part, given) in enumerate(zip(self.source.parts, self._in_files, strict=True)):
             for picture in () if given.absent else given.pictures:
                 if (ref := part.files[picture.role]).expected and not ref.slot:
                     self._open_stored(number, picture, for_pixels=False)
 
     def _load(self, open_files: ExitStack, number: int, picture: Picture, shrink: int) -> Array | Raster:
+        """Loads one of the pictures in `inputs`."""
+        if picture.role != "mask" or not (self._painter or self._mapper):
+            return self._load_file(open_files, number, picture, shrink)
+        if self._painter:
+            mask = self._painter.load()
+        else:
+            mask = self._load_file(open_files, number, self._in_files[number].pictures[1], shrink)
+        return self._mapper.mapped(mask) if self._mapper else mask
+
+    def _load_file(self, open_files: ExitStack, number: int, picture: Picture, shrink: int) -> Array | Raster:
         file = self._files.get((number, picture.role)) or self._open_stored(number, picture)
         if not picture.windowed:
             pixels = file.pixels(shrink)
@@ -172,8 +240,10 @@ class OpenSource(ABC):
         return windows
 
     def _cache_bytes(self, picture: Picture) -> int:
-        placement = self.plan.samples[0].provenance.placement
-        low, high = placement[placement.transposed].source_interval
+        low = high = 0.0
+        if hasattr(self, "plan") and self.plan.samples:  # a mask is traced before there is a plan
+            placement = self.plan.samples[0].provenance.placement
+            low, high = placement[placement.transposed].source_interval
         rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
 
@@ -225,8 +295,11 @@ class OpenSource(ABC):
         return f"was written as {wanted}; give changed tiles as `predictions`"
 
     def _mask_fill(self) -> Fill:
+        """The pipeline's fill. Masks that an earlier run stored keep theirs, unless their values change."""
         masks = self.job.config.input.masks
-        return masks.fill if masks else self.metas.get("mask", RasterMeta()).fill or (0,)
+        if masks and (masks.path or masks.map or masks.fill != (0,)):
+            return masks.fill
+        return self.metas.get("mask", RasterMeta()).fill or (0,)
 
     def _fitted(self, pictures: Sequence[Picture], files: Mapping[Role, FileRef]) -> tuple[Picture, ...]:
         """Checks that the mask is as large as the image, and finds the whole multiple that the pair is."""

@@ -13,6 +13,7 @@ from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
 from cropctl.errors import CropctlError, no_temporary_space
+from cropctl.images.mask_values import ValueCounts
 from cropctl.sources.job import Job
 from cropctl.worker.encoding import SpillBuffer
 from cropctl.worker.making import SampleRange, SourceResult, make_samples
@@ -113,6 +114,7 @@ class _ReceiptBuilder:
         self._metas: dict[tuple[tuple[Role, RasterMeta], ...], int] = {}  # most sources of a set share theirs
         self._meta_of: dict[str, int] = {}  # by sample
         self._tally = Tally()
+        self._mask_pixels = ValueCounts() if "mask" in job.roles else None
         self._warnings = Warnings()
         self._samples = self._largest = 0
         self._max_pixels = job.config.input.max_pixels
@@ -142,6 +144,8 @@ class _ReceiptBuilder:
         for role, picture in sample.pictures.items():
             slots[role] |= {"shape": picture.shape, "dtype": _name_of(picture.dtype), **self._layout}
         self._samples += 1
+        if self._mask_pixels:
+            self._mask_pixels.update(sample.mask_pixels)
         if sample.class_id is not None:
             self._tally["classes", str(sample.class_id)] += 1
         self.lines.append(line_of(sample.record | meta | {"slots": slots}))
@@ -150,6 +154,7 @@ class _ReceiptBuilder:
         return self._head | {
             "samples": self._samples,
             "tally": self._tally.to_record(),
+            **({"mask_pixels": self._mask_pixels.to_record()} if self._mask_pixels else {}),
             "sources": self._sources,
             "looks": [{role: meta.to_record() for role, meta in metas} for metas in self._metas],
             "warnings": self._warnings.to_records(),

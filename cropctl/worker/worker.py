@@ -5,6 +5,7 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
@@ -17,6 +18,7 @@ from cropctl.worker.open_image import OpenImage
 from cropctl.worker.open_tiles import OpenTiles
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.pool import Pool
+from cropctl.worker.tracing import Tracer
 
 _WAIT_SECONDS = 0.002
 
@@ -62,17 +64,19 @@ class Worker:
         self.job, self.budget = job, budget
         self.pool = Pool(threads)
         self.planner = Planner(job.config.steps, job.config.seed)
+        self._tracer = Tracer(partial(budget.claim, check=self.pool.check))
         self._done: deque[int] = deque()
 
     def open(self, source: Source, *, for_pixels: bool = False, with_objects: bool = True) -> OpenSource:
         """Reads a source's headers and labels, and plans it. An `InputError` names the file at fault.
 
-        `for_pixels` says that it will be rendered too. Without objects, labels are read only to cut chips.
+        `for_pixels` says that it will be rendered too. Without objects, labels are read only where the
+        pictures depend on them: to cut chips, or to paint masks.
         """
         if source.problem:
             raise InputError(source.problem)
         opened = (OpenTiles if source.tiles else OpenImage)(self.job, source, for_pixels)
-        opened.read(self.planner, with_objects)
+        opened.read(self.planner, self._tracer.trace, with_objects)
         return opened
 
     def advance(self, count: int) -> None:

@@ -1,0 +1,136 @@
+"""The values of masks, as users write them and as reports show them: `7`, or `#0000ff` for a colour."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cropctl import kernels
+from cropctl.core import values
+from cropctl.core.types import Array
+from cropctl.errors import ParameterError
+
+OTHER, TRANSPARENT = "other", "transparent"  # the keys of a map that are no values
+MOST_COUNTED = 1024  # masks with more values than this hold no classes
+
+_HEX = re.compile(r"#([0-9a-f]{3}|[0-9a-f]{6})")
+_TRIPLE = re.compile(r"(?:rgb)?[(\[]?\s*(\d+)[\s,;]+(\d+)[\s,;]+(\d+)\s*[)\]]?")
+
+
+def colour_in(value: Any) -> str | None:
+    """Spells `#00F`, `0,0,255` or `[0, 0, 255]` as `#0000ff`. Returns None for what is no colour."""
+    text = ",".join(map(str, value)) if values.is_list(value) else str(value).strip().lower()
+    if match := _HEX.fullmatch(text):
+        return text if len(match[1]) == 6 else "#" + "".join(2 * digit for digit in match[1])
+    if not (match := _TRIPLE.fullmatch(text)):
+        return None
+    if max(levels := [int(level[:9]) for level in match.groups()]) > 255:
+        raise ParameterError(f"`{text}` is not a colour; give red, green and blue from 0 to 255")
+    return f"#{bytes(levels).hex()}"
+
+
+def levels_of(colour: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+class MapEntries:
+    """Collects the entries of a map, wherever they are written, and gives each key one spelling."""
+
+    def __init__(self) -> None:
+        self._ids: dict[str, int] = {}
+        self._first_value: str | None = None
+
+    def add(self, key: Any, class_id: Any) -> None:
+        key = _key(key)
+        try:
+            class_id = values.whole(class_id)
+        except ParameterError as error:
+            raise ParameterError(f"{error}; give `{key}` a class id, such as 1") from None
+        if abs(class_id) >= 2**31:
+            raise ParameterError(f"{class_id} is too large for a class id; keep it within int32")
+        if (earlier := self._ids.setdefault(key, class_id)) != class_id:
+            raise ParameterError(f"`{key}` has two ids, {earlier} and {class_id}; keep one")
+        if key not in (OTHER, TRANSPARENT):
+            self._first_value = first = self._first_value or key
+            if first.startswith("#") != key.startswith("#"):
+                raise ParameterError(f"of `{first}` and `{key}`, only one is a colour; use one kind")
+
+    def finished(self) -> dict[str, int]:
+        if not self._ids.keys() - {OTHER}:
+            raise ParameterError('lists no value; add some, with any colour in quotes: {"#0000ff": 1}')
+        return self._ids
+
+
+def _key(key: Any) -> str:
+    text = str(key).strip().lower()
+    if text in (OTHER, TRANSPARENT):
+        return text
+    if colour := colour_in(key):
+        return colour
+    if re.fullmatch(r"0[0-9]{5}|[0-9]*[a-f][0-9a-f]*", text) and len(text) == 6:
+        raise ParameterError(f'`{key}` looks like a colour; write it as "#{text}"')
+    try:
+        return str(values.whole(key))
+    except ParameterError:
+        raise ParameterError(
+            f'`{key}` is not a value of a mask; write a whole number, a colour such as "#0000ff", or `other`'
+        ) from None
+
+
+def name_of(pixel: Array) -> str:
+    """Spells the value of one pixel. Several channels that are no colour are joined by commas."""
+    if len(pixel) in (3, 4) and pixel.dtype == np.uint8:
+        return f"#{pixel.tobytes().hex()}".removesuffix("ff" * (len(pixel) - 3))
+    return ",".join(str(value) if value % 1 else str(int(value)) for value in pixel.tolist())
+
+
+class ValueCounts:
+    """How many pixels have each value, by its name. Past `MOST_COUNTED` values, it gives up."""
+
+    def __init__(self) -> None:
+        self._counts: Counter[str] | None = Counter()
+
+    def add(self, pixels: Array) -> None:
+        if self._counts is not None and pixels.size:
+            found = kernels.count_values(pixels, MOST_COUNTED)
+            self.update(found and _by_name(*found))
+
+    def update(self, counts: Mapping[str, int] | None) -> None:
+        """Adds counts that were made elsewhere. None stands for too many values."""
+        if self._counts is not None and counts is not None:
+            self._counts.update(counts)
+        if counts is None or len(self._counts or ()) > MOST_COUNTED:
+            self._counts = None
+
+    def to_record(self) -> dict[str, int] | None:
+        """The counts in the order of their values, or None if there were too many."""
+        if self._counts is None:
+            return None
+        return {name: self._counts[name] for name in in_order(self._counts)}
+
+
+def _by_name(found: Array, counts: Array) -> Counter[str]:
+    named = Counter[str]()
+    for pixel, count in zip(found, counts.tolist(), strict=True):
+        named[name_of(pixel)] += count  # NaN has many spellings in bits
+    return named
+
+
+def in_order(names: Iterable[str]) -> list[str]:
+    """Sorts the names of values: whole numbers by size, and then the rest as text."""
+    return sorted(names, key=lambda name: (0, int(name)) if name.lstrip("-").isdigit() else (1, name))
+
+
+def is_background(pixels: Array, background: Sequence[int | str]) -> bool:
+    """Whether every pixel has one of these values. A number stands for that value in all channels."""
+    if tuple(background) == (0,):
+        return not pixels.any()
+    if pixels.shape[2] in (2, 4) and pixels.dtype == np.uint8:  # an opaque pixel is not a full one
+        pixels = pixels[..., :-1]
+    is_empty = np.zeros(pixels.shape[:2], bool)
+    for value in background:
+        if not isinstance(value, str) or pixels.shape[2] in (1, 3):
+            is_empty |= (pixels == (levels_of(value) if isinstance(value, str) else value)).all(axis=2)
+    return bool(is_empty.all())

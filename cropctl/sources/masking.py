@@ -1,0 +1,79 @@
+"""What a job as a whole needs in order to map its masks, paint them, or trace labels from them."""
+
+from collections.abc import Sequence
+
+from cropctl import labels
+from cropctl.config.keys import Config
+from cropctl.core.limits import MAX_PIPELINE_BYTES
+from cropctl.core.types import ROLES, Role
+from cropctl.errors import PipelineError, why_unreadable
+from cropctl.images.mask_map import MaskMap
+from cropctl.sources.job import Job
+from cropctl.storage import open_folder, split_location
+
+MAX_MAP_BYTES = 4 * MAX_PIPELINE_BYTES
+
+
+def read_mask_map(config: Config) -> MaskMap | None:
+    """The pipeline's `input.masks.map`, read from its file if it is in one."""
+    masks = config.input.masks
+    if not (masks and masks.map):
+        return None
+    return MaskMap(_read_file(masks.map) if isinstance(masks.map, str) else masks.map, masks.fill[0])
+
+
+def _read_file(location: str) -> dict[str, int]:
+    from cropctl.config.map_file import read_map_file
+
+    parent, name = split_location(location)
+    folder = open_folder(parent)
+    where = folder.describe(name)
+    if not (entry := folder.stat(name)):
+        raise PipelineError(f"{where} does not exist; `map` is a file, or values with their ids: {{7: 0}}")
+    if entry.size > MAX_MAP_BYTES:
+        raise PipelineError(
+            f"{where} is larger than the {MAX_MAP_BYTES >> 20} MiB that a map may be; "
+            "give the values that share an id as `other`"
+        )
+    try:
+        return read_map_file(folder.read(name), where)
+    except OSError as error:
+        raise PipelineError(why_unreadable(where, error)) from None
+
+
+def with_painted_mask(config: Config, roles: Sequence[Role]) -> list[Role]:
+    """The pictures of the job's samples, given those that its sources have files for."""
+    paints = bool(config.input.masks and config.input.masks.paint)
+    return [role for role in ROLES if role in roles or (paints and role == "mask")]
+
+
+def traced_catalog(config: Config) -> "labels.Catalog":
+    """The classes of the objects that `input.labels.trace` gives."""
+    from cropctl.labels.text import class_name
+
+    assert config.input.labels
+    names = config.input.class_names or ()
+    if config.input.labels.trace == "instances" and len(names) > 1:
+        raise PipelineError(
+            "`trace: instances` gives objects of one class, since such masks tell no classes apart; "
+            "list one name in `input.classes`, or use `trace: classes`"
+        )
+    if config.input.labels.trace == "classes" and not names:
+        raise PipelineError(
+            "`trace: classes` needs the names of the masks' values 1, 2 and so on; "
+            "list them as `input.classes` (--classes)"
+        )
+    categories = (labels.Category(class_name(name), n) for n, name in enumerate(names or ["object"], 1))
+    return labels.Catalog("coco", tuple(categories), "segment")
+
+
+def check_masks(job: Job) -> None:
+    """Checks that the job has the masks, or the labels, that its keys speak of."""
+    masks, paints, traces = job.config.input.masks, job.paints, job.traces
+    if paints and traces:
+        raise PipelineError("`masks.paint` and `labels.trace` each need the other's files; give one a `path`")
+    if paints and not job.catalog:
+        raise PipelineError("`paint` needs labels to paint; give their path as `input.labels` (--labels)")
+    if (masks or traces) and "mask" not in job.roles:
+        key = "`trace`" if traces else "`input.masks`"
+        raise PipelineError(f"{key} needs masks; give their folder as `input.masks.path` (--masks)")

@@ -90,28 +90,30 @@ class ValueCounts:
     """How many pixels have each value, by its name. Past `MOST_COUNTED` values, it gives up."""
 
     def __init__(self) -> None:
-        self._counts: Counter[str] | None = Counter()
+        self.by_value: Counter[str] | None = Counter()
 
     def add(self, pixels: Array) -> None:
-        if self._counts is not None and pixels.size:
+        if self.by_value is not None and pixels.size:
             found = kernels.count_values(pixels, MOST_COUNTED)
             self.update(found and _by_name(*found))
 
     def update(self, counts: Mapping[str, int] | None) -> None:
         """Adds counts that were made elsewhere. None stands for too many values."""
-        if self._counts is not None and counts is not None:
-            self._counts.update(counts)
-        if counts is None or len(self._counts or ()) > MOST_COUNTED:
-            self._counts = None
+        if self.by_value is not None and counts is not None:
+            self.by_value.update(counts)
+        if counts is None or len(self.by_value or ()) > MOST_COUNTED:
+            self.by_value = None
 
     def to_record(self) -> dict[str, int] | None:
         """The counts in the order of their values, or None if there were too many."""
-        if self._counts is None:
+        if self.by_value is None:
             return None
-        return {name: self._counts[name] for name in in_order(self._counts)}
+        return {name: self.by_value[name] for name in in_order(self.by_value)}
 
 
-def _by_name(found: Array, counts: Array) -> Counter[str]:
+def _by_name(found: Array, counts: Array) -> Mapping[str, int]:
+    if found.shape[1] == 1 and found.dtype.kind in "iu":  # the usual masks, for which this is much quicker
+        return dict(zip(map(str, found[:, 0].tolist()), counts.tolist(), strict=True))
     named = Counter[str]()
     for pixel, count in zip(found, counts.tolist(), strict=True):
         named[name_of(pixel)] += count  # NaN has many spellings in bits

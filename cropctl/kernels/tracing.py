@@ -112,7 +112,8 @@ def _walk(runs: Array, parts: Array, following: Array, corners: Array, starts: A
         if following[first] < 0:
             continue
         side = first
-        while (after := following[side]) >= 0:
+        while following[side] >= 0:
+            after = following[side]
             following[side] = -1
             if _x_of(runs, side) != _x_of(runs, after):
                 corners[count, 0], corners[count + 1, 0] = _x_of(runs, side), _x_of(runs, after)

@@ -1,7 +1,7 @@
 """Counts and replaces the values of a mask.
 
 A pixel's bytes are its key in a hash table, so one compiled loop serves every dtype, and colours too. Masks
-are mostly flat, so a block of equal pixels is looked up only once.
+are mostly flat, so a run of equal pixels is looked up only once.
 """
 
 from typing import Any
@@ -13,7 +13,7 @@ from cropctl.kernels.compiling import Kernel, helper
 from cropctl.kernels.memory import address_of, pointer_to, same_bytes
 
 KEY_BYTES = 8  # the widest pixel
-_BLOCK = 32  # pixels
+_STRIDE = 16  # so many bytes are compared in one instruction
 _MIXER = np.uint64(0x9E3779B97F4A7C15)  # 2**64 over the golden ratio, as in Fibonacci hashing
 _BYTES = np.empty(0, np.uint8)
 
@@ -26,8 +26,8 @@ def count_values(pixels: Array, most: int) -> tuple[Array, Array] | None:
     size = pixels.shape[2] * pixels.itemsize
     if size > KEY_BYTES:
         return None
-    pixels, keys, counts = _packed(pixels), *_empty_table(most + _BLOCK)
-    if not _count("bytes", *_layout(pixels), size, most, keys, counts, _BYTES):
+    pixels, keys, counts = _packed(pixels), *_empty_table(most)
+    if not _count("bytes", *_layout(pixels), most, keys, counts, _BYTES):
         return None
     used = counts.nonzero()[0]
     found = keys[used].astype("<u8").view(np.uint8).reshape(-1, KEY_BYTES)[:, :size]
@@ -88,39 +88,35 @@ def _slot_of(key: Any, keys: Array, numbers: Array) -> Any:
 
 
 @helper
-def _flat_pixels(address: int, left: int, step: int) -> int:
-    """Of the `left` pixels from `address` on, how many are surely equal: whole blocks, or else only one."""
-    length = 1
-    while length + _BLOCK <= left:
-        start = address + (length - 1) * step
-        for part in range(step):  # a constant length compiles to a few instructions
-            if not same_bytes(start + part * _BLOCK, start + part * _BLOCK + step, _BLOCK):
-                return length
-        length += _BLOCK
-    return length
+def _run_length(address: int, left: int, step: int, like: Array) -> int:
+    """How many of the `left` pixels from `address` on equal the first. Each is `step` bytes long."""
+    row, same, most = pointer_to(address, like), 0, (left - 1) * step
+    while same + _STRIDE <= most and same_bytes(address + same, address + same + step, _STRIDE):
+        same += _STRIDE
+    while same < most and row[same] == row[same + step]:
+        same += 1
+    return 1 if same < step else 1 + same // step
 
 
 @Kernel
 def _count(
     address: int, stride: int, height: int, width: int, step: int,
-    size: int, most: int, keys: Array, counts: Array, like: Array,
+    most: int, keys: Array, counts: Array, like: Array,
 ) -> bool:  # fmt: skip
     distinct = 0
     for y in range(height):
         row, x = address + y * stride, 0
         while x < width:
-            length = _flat_pixels(row + x * step, width - x, step)
-            stop = min(x + length + _BLOCK - 1, width)  # the block after them has a change in it
-            while x < stop:
-                key = _key_at(row + x * step, size, like)
-                slot = _slot_of(key, keys, counts)
-                if not counts[slot]:
-                    keys[slot] = key
-                    distinct += 1
-                counts[slot] += length
-                x, length = x + length, 1
-            if distinct > most:
-                return False
+            key = _key_at(row + x * step, step, like)
+            slot = _slot_of(key, keys, counts)
+            if not counts[slot]:
+                keys[slot] = key
+                distinct += 1
+                if distinct > most:
+                    return False
+            length = _run_length(row + x * step, width - x, step, like)
+            counts[slot] += length
+            x += length
     return True
 
 
@@ -141,13 +137,11 @@ def _look_up(
     for y in range(height):
         row, x = address + y * stride, 0
         while x < width:
-            length = _flat_pixels(row + x * step, width - x, step)
-            stop = min(x + length + _BLOCK - 1, width)
-            while x < stop:
-                found = rows[_slot_of(_key_at(row + x * step, size, like), keys, rows)]
-                all_found &= found != 0
-                class_id = ids[found - 1]  # a free slot gives the last id
-                for at in range(x, x + length):
-                    out[y, np.uint64(at)] = class_id
-                x, length = x + length, 1
+            found = rows[_slot_of(_key_at(row + x * step, size, like), keys, rows)]
+            all_found &= found != 0
+            class_id = ids[found - 1]  # a free slot gives the last id
+            length = _run_length(row + x * step, width - x, step, like)
+            for at in range(x, x + length):
+                out[y, np.uint64(at)] = class_id  # an unsigned index lets the loop vectorise
+            x += length
     return all_found

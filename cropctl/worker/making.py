@@ -201,7 +201,7 @@ class _SampleMaker:
         if CLASS_MEMBER in extras and class_id not in (None, self._tar_class):  # the job has its own classes
             extras = extras | {CLASS_MEMBER: b"%d" % record["class"]}
         geo = self._geo(sample.layers[0], provenance) if label_writer else None
-        mask_pixels = counts.to_record() if counts else None
+        mask_pixels = counts.by_value if counts else None
         return EncodedSample(key, pictures, record, extras, geo, mask_pixels), tally, seen
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:

@@ -68,8 +68,8 @@ def check_split_name(name: str) -> str:
 
 
 def _split(value: Any) -> str | Shares:
-    if value == "folders":
-        return "folders"
+    if value in ("given", "folders"):
+        return str(value)
     if isinstance(value, str) and "=" in value:
         value = [part.split("=") for part in value.split(",")]
     pairs = list(value.items()) if isinstance(value, dict) else value
@@ -77,7 +77,7 @@ def _split(value: Any) -> str | Shares:
         values.is_list(p) and len(p) == 2 and p[1] is not None for p in pairs
     ):
         raise ParameterError(
-            "must be `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2"
+            "must be `given`, `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2"
         )
     # Sorted, so that the order in which they are written moves no file.
     shares = tuple(sorted((check_split_name(str(name).strip()), values.share(n)) for name, n in pairs))
@@ -154,7 +154,7 @@ class OutputConfig(Model):
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
     split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
-    """Shares by name, such as `{train: 0.8, val: 0.2}`; or `folders`, to keep the input's first folders."""
+    """Shares, such as `{train: 0.8, val: 0.2}`; `given`, for the dataset's own; or its first `folders`."""
     shuffle: bool = False
     """Whether to mix samples across shards."""
 

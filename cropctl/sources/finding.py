@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pkgutil import resolve_name
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
@@ -19,7 +19,7 @@ from cropctl.sources.companions import find_companions
 from cropctl.sources.grouping import Grouper
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
-from cropctl.sources.labelling import read_labels
+from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
@@ -28,6 +28,9 @@ from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import job_stamp, source_stamp
 from cropctl.storage import open_folder
+
+if TYPE_CHECKING:
+    from cropctl.sources.splits.given import GivenSplits
 
 
 class FoundSources(NamedTuple):
@@ -62,9 +65,11 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
         _check_name_pattern(provider, search)
         inherited = provider.inherited()
         grouper = Grouper(config, inherits_labels=bool(inherited.catalog))
-        found, roles, extras = _gather(provider, grouper, search)
+        found, roles, extras = _gather(provider, search)
         labelling = read_labels(search, found, inherited.catalog)
         predictions = provider.prediction_shape(found)
+        given = _given_splits(search, found, labelling)
+        grouper.survey(found, given)
 
         completions = (
             lambda source: grouper.grouped(source, provider.name_of),
@@ -76,8 +81,11 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
         for source in found.values():
             for complete in completions:
                 source = _noting_problems(complete, source)
+            # Only now, so that an image which is left out has claimed its mask, and by its own key
+            if not (placed := given.placed(source, provider.name_of(source)) if given else source):
+                continue
             stamp = source_stamp(source, labelling.stamp_for(source))
-            sources[source.key] = source._replace(stamp=stamp)
+            sources[placed.key] = placed._replace(stamp=stamp)
             total, xor = total + 1, xor ^ int(stamp, 16)
             advance(0)
 
@@ -101,9 +109,8 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
         labelling.channels,
     )
     _check_job(job, grouper)
-    return FoundSources(
-        job, inputs, sources, total, search.ignored + search.companions.ignored(), search.warnings
-    )
+    ignored = search.ignored + search.companions.ignored()
+    return FoundSources(job, inputs, sources, total, ignored, search.warnings)
 
 
 def _check_name_pattern(provider: Provider, search: Search) -> None:
@@ -125,13 +132,12 @@ def _nothing_is_so_named(search: Search) -> PipelineError:
 
 
 def _gather(
-    provider: Provider, grouper: Grouper, search: Search
+    provider: Provider, search: Search
 ) -> tuple[Table[Source], list[Role], list[str]]:
     """Collects the provider's sources. Returns them with the roles and the extras that any of them has."""
     found, roles, extras = Table[Source](), {"image", *search.companions.folders}, set[str]()
     for source in provider.sources():
         found[source.key] = source
-        grouper.note(source)
         roles.update(source.parts[0].files)
         extras.update(source.extras)
         if source.extras:
@@ -145,6 +151,14 @@ def _gather(
         others = others and f" (ignored: {others})"
         raise PipelineError(f"{search.inputs.images.where} holds no images{others}; check the path")
     return found, [role for role in ROLES if role in roles], sorted(extras)
+
+
+def _given_splits(search: Search, sources: Table[Source], labelling: Labelling) -> "GivenSplits | None":
+    if search.config.output.split != "given":
+        return None
+    from cropctl.sources.splits.given import GivenSplits  # it brings the readers of labels
+
+    return GivenSplits(search, sources, labelling.label_set)
 
 
 def _noting_problems(complete: Callable[[Source], Source], source: Source) -> Source:

@@ -4,14 +4,19 @@ from bisect import bisect_right
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from itertools import accumulate, islice
+from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config, Shares, check_split_name
 from cropctl.core.names import stem_of
 from cropctl.core.seeded import draw_share
+from cropctl.core.table import Table
 from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError, ParameterError, PipelineError, suggest
 from cropctl.sources.job import THINNED_SPLIT
 from cropctl.sources.source import Source
+
+if TYPE_CHECKING:
+    from cropctl.sources.splits.given import GivenSplits
 
 _MOST_TRIED = 500  # seeds, and images
 
@@ -36,7 +41,7 @@ def way_to_fill_splits(sources: Iterable[Source], shares: Shares) -> str:
 
 
 class Grouper:
-    """Works in two passes: `note` every source to learn the class folders, then get each one `grouped`."""
+    """Works in two passes: `survey` the sources to learn the class folders, then get each one `grouped`."""
 
     def __init__(self, config: Config, inherits_labels: bool) -> None:
         self._config, self._split = config, config.output.split
@@ -48,28 +53,30 @@ class Grouper:
                 "`folders` for a class for each image"
             )
         self._by_folder = config.input.classes == "folders" or names_folders
-        self._folders: tuple[set[str], set[str]] = set(), set()  # the first folders, and the second
+        self._given: GivenSplits | None = None
+        self._class_depth = 0  # how many folders lie above the class's: one if the first is a split's
+        self._class_folders: set[str] = set()
         self._splits: set[str | None] = set()
-        self._inherits_split_folders = True
 
-    def note(self, source: Source) -> None:
+    def survey(self, sources: Table[Source], given: "GivenSplits | None") -> None:
+        self._given = given
         if self._by_folder:
-            folders = source.origin.split("/")[:-1]
-            for seen, folder in zip(self._folders, folders, strict=False):
-                seen.add(folder)
-            self._inherits_split_folders &= folders[:1] == [source.split]
+            inherits_split_folders = all(s.origin.split("/")[:-1][:1] == [s.split] for s in sources.values())
+            self._class_depth = int(self._split == "folders" or inherits_split_folders)
+            used = (source for source in sources.values() if not given or given.splits_of(source))
+            self._class_folders = set(filter(None, map(self._class_folder, used)))
 
-    @property
-    def _class_depth(self) -> int:
-        """How many folders lie above the class's: one if the first is a split's."""
-        return int(self._split == "folders" or self._inherits_split_folders)
+    def _class_folder(self, source: Source) -> str | None:
+        if self._given:
+            return self._given.class_folder(source)
+        return next(iter(source.origin.split("/")[self._class_depth : -1]), None)
 
     @cached_property
     def classes(self) -> list[str] | None:
         """The class names in id order, if folders give the images their classes."""
         if not self._by_folder:
             return None
-        if not (folders := self._folders[self._class_depth]):
+        if not (folders := self._class_folders):
             layout = "SPLIT/CLASS/" if self._class_depth else "CLASS/"
             raise PipelineError(f"`input.classes` needs the images in folders, as {layout}1.jpg; none is")
         if not (listed := self._config.input.class_names):
@@ -93,6 +100,9 @@ class Grouper:
         folders, split, class_id = source.origin.split("/")[:-1], source.split, source.class_id
         if isinstance(self._split, tuple):
             split = split_of(source.origin, self._split, self._config.seed)
+        elif self._given:
+            if not (split := self._given.split_of(source, name_of(source))):
+                return source
         elif self._split:
             if not folders:
                 raise InputError(
@@ -104,9 +114,9 @@ class Grouper:
                 raise InputError(f"{name_of(source)}: {error}") from None
         self._splits.add(split)
         if self.classes:
-            if len(folders) <= self._class_depth:
+            if not (folder := self._class_folder(source)):
                 raise InputError(f"{name_of(source)} is in no class's folder; move it into one")
-            class_id = self._class_ids[folders[self._class_depth]]
+            class_id = self._class_ids[folder]
         return source._replace(split=split, class_id=class_id)
 
     def warn_of_similar_folders(self, where: str, warnings: Warnings) -> None:
@@ -120,7 +130,7 @@ class Grouper:
         if self._split == "folders" and "images" in self._splits:
             raise PipelineError(
                 "`split: folders` takes the first folders for splits, and one is `images`; "
-                "give that folder as the images"
+                "give that folder as the images, or set `split: given`"
             )
         splits = sorted(dict(self._split) if isinstance(self._split, tuple) else filter(None, self._splits))
         if self._config.output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:

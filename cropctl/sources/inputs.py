@@ -12,6 +12,7 @@ from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError
 from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
+from cropctl.sources.splits.lists import SplitLists, find_split_lists
 from cropctl.sources.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
@@ -29,6 +30,7 @@ class Inputs(NamedTuple):
     labels: "Found | None"
     box_file: tuple[Folder, Entry] | None
     sidecars: list[Entry]  # beside the images, if their listing does not have them
+    split_lists: SplitLists
 
     @property
     def images(self) -> Listing:
@@ -36,7 +38,7 @@ class Inputs(NamedTuple):
 
     def stamp(self, max_pixels: int) -> str:
         """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
-        files = [*self.sidecars, *(self.box_file[1:] if self.box_file else ())]
+        files = [*self.sidecars, *self.split_lists.entries(), *(self.box_file[1:] if self.box_file else ())]
         if found := self.labels:
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(found.labels, *found.class_files)
@@ -53,7 +55,8 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
                 raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
         sidecars = unlisted_sidecars(listings["images"], config.input.images, config.output.path, advance)
     labels = _list_labels(config, listings["images"])
-    return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars)
+    split_lists = find_split_lists(config, listings, labels)
+    return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars, split_lists)
 
 
 def folders_read(config: Config) -> dict[str, str]:
@@ -71,7 +74,8 @@ def folders_read(config: Config) -> dict[str, str]:
 def check_output_is_apart(config: Config) -> None:
     """Refuses an output whose own samples a rerun would take for inputs. It may still lie inside an input."""
     output = config.output
-    written = ["manifest", *dict(output.shares), *output.writer.top_names]
+    splits = ("train", "val", "test") if output.split == "given" else dict(output.shares)
+    written = ["manifest", *splits, *output.writer.top_names]
     for root, location in folders_read(config).items():
         base, pattern = split_glob(location)
         if (inside := path_within(output.path, base)) is None:

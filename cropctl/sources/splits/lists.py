@@ -1,0 +1,51 @@
+"""Finds the files that list a dataset's splits. They lie outside the pipeline's paths, as a rule."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, NamedTuple
+
+from cropctl.config.keys import Config
+from cropctl.storage import open_folder, split_location
+from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.listing import Listing
+
+if TYPE_CHECKING:
+    from cropctl.labels.reading.finding import Found
+
+_VOC_IMAGES = "/JPEGImages/"
+
+
+class SplitLists(NamedTuple):
+    """The files that decide a job's splits, or its warning that they are merged."""
+
+    image_sets: list[tuple[Folder, Entry]]  # VOC's
+    of_labels: list[Entry]
+
+    def entries(self) -> list[Entry]:
+        """Without their folders, so that they are the same wherever the project is put."""
+        entries = [*(entry for _, entry in self.image_sets), *self.of_labels]
+        return [entry._replace(name=entry.name.rpartition("/")[2]) for entry in entries]
+
+
+def find_split_lists(config: Config, listings: Mapping[str, Listing], labels: "Found | None") -> SplitLists:
+    is_given = config.output.split == "given"
+    if not (is_given or (labels and not config.output.split)):
+        return SplitLists([], [])
+    from cropctl.labels.reading.splits import VOC_TASKS, image_sets_in, split_lists_near
+
+    tasks = VOC_TASKS[::-1] if "masks" in listings else VOC_TASKS
+    folders = map(open_folder, dict.fromkeys(_dataset_roots(listings, labels))) if is_given else ()
+    image_sets = [(folder, entry) for folder in folders for entry in image_sets_in(folder, "", tasks)]
+    return SplitLists(image_sets, split_lists_near(labels) if labels else [])
+
+
+def _dataset_roots(listings: Mapping[str, Listing], labels: "Found | None") -> Iterator[str]:
+    """The folders that may hold ImageSets: each path's own, and the one above it."""
+    places = [listing.folder.location for listing in listings.values()]
+    if labels and labels.labels:
+        places.append(split_location(f"{labels.folder.location.rstrip('/')}/{labels.labels[0].name}")[0])
+    for place in places:
+        yield from (place, split_location(place)[0])
+    images = listings["images"]
+    for name, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit
+        if _VOC_IMAGES in name:
+            yield f"{images.folder.location}/{name.partition(_VOC_IMAGES)[0]}"

@@ -17,7 +17,7 @@ def is_split_word(name: str) -> bool:
 
 
 def split_in(name: str) -> tuple[str, str] | None:
-    """The split that a file or folder is named for, and what follows: `DET-test-dev` gives test and `-dev`."""
+    """The split in a file's or folder's name, and what follows: `DET-test-dev` gives test and `-dev`."""
     if is_split_word(name):
         return split_name(name), ""
     match = _WORD_IN_NAME.search(name.lower())

@@ -131,9 +131,7 @@ def _nothing_is_so_named(search: Search) -> PipelineError:
     )
 
 
-def _gather(
-    provider: Provider, search: Search
-) -> tuple[Table[Source], list[Role], list[str]]:
+def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Role], list[str]]:
     """Collects the provider's sources. Returns them with the roles and the extras that any of them has."""
     found, roles, extras = Table[Source](), {"image", *search.companions.folders}, set[str]()
     for source in provider.sources():

@@ -59,7 +59,7 @@ def warn_of_merged_splits(found: Found, source: LabelInput, labels: LabelSet) ->
 
 
 def split_lists_near(found: Found) -> list[Entry]:
-    """The lists of images that go with these labels, for a rerun to watch. They may lie outside their path."""
+    """The lists of images that go with these labels, for reruns to watch. They may lie outside the path."""
     lists = _image_sets_near(found)
     for file in found.load([entry for level in found.class_files for entry in level if is_yaml(entry.name)]):
         with suppress(InputError):  # whoever reads the classes reports it

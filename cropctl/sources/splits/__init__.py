@@ -1,7 +1,7 @@
 """`split: given`: the splits that the input names itself.
 
-    given      asks each of the finders, and settles the images that are in no split or in two
-    finders    one function for each way in which a dataset can name its splits
-    folders    recognises a split's folder, which keys and classes leave out
-    lists      finds the files that list splits, for reruns to watch
+given      asks each of the finders, and settles the images that are in no split or in two
+finders    one function for each way in which a dataset can name its splits
+folders    recognises a split's folder, which keys and classes leave out
+lists      finds the files that list splits, for reruns to watch
 """

@@ -21,6 +21,8 @@ class SplitFolders:
                     covered[depth] += size
                     named[depth][folder] = split
         self._depth = max(covered, key=lambda d: (covered[d], len(set(named[d].values())), -d), default=0)
+        if covered[self._depth] * 2 < sizes.total():  # they are classes, such as `train` and `test_tube`
+            named.clear()
         # What follows the word is kept only where it tells two splits apart: train and train_extra.
         endings = Counter(word for word, _ in set(named[self._depth].values()))
         self._splits = {

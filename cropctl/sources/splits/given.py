@@ -92,7 +92,7 @@ class GivenSplits:
 
     def _without_repeats(self, splits: list[Split]) -> dict[str, set[str]]:
         """The images by split. Small sets often give one folder as both `train` and `val`."""
-        images, files = defaultdict(set), {}
+        images, files = defaultdict[str, set[str]](set), {}
         for split in (split for split in splits if split.images):
             try:
                 name = check_split_name(split_name(split.name))

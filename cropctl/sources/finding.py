@@ -21,6 +21,7 @@ from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
+from cropctl.sources.masking import check_masks, with_painted_mask
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
@@ -94,7 +95,10 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
     search.companions.warn_of_unclaimed(search.warnings)
     grouper.warn_of_similar_folders(inputs.roots["images"].label or ".", search.warnings)
     classes = labelling.classes or grouper.classes or inherited.classes
-    stamp = job_stamp(roles, classes, extras, labelling.stamp, predictions, config.output.shuffle and xor)
+    roles, meaning = with_painted_mask(config, roles), labelling.stamp
+    if inputs.mask_map:
+        meaning += f" {sorted(inputs.mask_map.ids.items())}"
+    stamp = job_stamp(roles, classes, extras, meaning, predictions, config.output.shuffle and xor)
     output = OutputFolder(open_folder(config.output.path))
     job = Job(
         config,
@@ -107,6 +111,8 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
         predictions,
         stamp,
         labelling.channels,
+        class_map=labelling.class_map,
+        mask_map=inputs.mask_map,
     )
     _check_job(job, grouper)
     ignored = search.ignored + search.companions.ignored()
@@ -173,4 +179,5 @@ def _check_job(job: Job, grouper: Grouper) -> None:
         if problem := job.config.cannot_carry(position, "pair" in job.roles, bool(job.catalog)):
             raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
     grouper.check_splits()
+    check_masks(job)
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name

@@ -10,6 +10,8 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError
+from cropctl.images.mask_map import MaskMap
+from cropctl.sources.masking import read_mask_map
 from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
 from cropctl.sources.splits.lists import SplitLists, find_split_lists
@@ -31,6 +33,7 @@ class Inputs(NamedTuple):
     box_file: tuple[Folder, Entry] | None
     sidecars: list[Entry]  # beside the images, if their listing does not have them
     split_lists: SplitLists
+    mask_map: MaskMap | None
 
     @property
     def images(self) -> Listing:
@@ -43,11 +46,12 @@ class Inputs(NamedTuple):
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(found.labels, *found.class_files)
             files += [entry._replace(name=relpath(entry.name, found.name or ".")) for entry in entries]
-        return listings_stamp(self.listings.values(), files, max_pixels)
+        settings = (max_pixels, self.mask_map.ids) if self.mask_map else (max_pixels,)
+        return listings_stamp(self.listings.values(), files, *settings)
 
 
 def list_inputs(config: Config, progress: Progress) -> Inputs:
-    listings = {}
+    listings, mask_map = {}, read_mask_map(config)  # first, so that a bad map is told at once
     with progress.phase("listing", "files") as advance:
         for root, location in folders_read(config).items():
             listing = listings[root] = list_location(location, config.output.path, advance)
@@ -56,7 +60,7 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
         sidecars = unlisted_sidecars(listings["images"], config.input.images, config.output.path, advance)
     labels = _list_labels(config, listings["images"])
     split_lists = find_split_lists(config, listings, labels)
-    return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars, split_lists)
+    return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars, split_lists, mask_map)
 
 
 def folders_read(config: Config) -> dict[str, str]:

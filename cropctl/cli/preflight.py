@@ -1,6 +1,7 @@
 """The commands that check a job before it runs, and leave the output alone."""
 
-from typing import Any
+import os
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -9,6 +10,19 @@ from cropctl.cli.options import PATH
 from cropctl.cli.printing import counted, print_json, print_warnings, say
 from cropctl.cli.printing_preflight import print_image_stats, print_plan
 from cropctl.cli.progress import progress_for
+
+if TYPE_CHECKING:
+    from cropctl.config.keys import Config
+
+# Where the options of `inspect` go in a pipeline
+_PLACES = {
+    "images": "input.images",
+    "labels": "input.labels.path",
+    "masks": "input.masks.path",
+    "mask_name": "input.masks.name",
+    "max_pixels": "input.max_pixels",
+    "split": "output.split",
+}
 
 
 @click.command()
@@ -97,6 +111,17 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 @click.command()
 @click.argument("images", type=PATH)
 @click.option("--deep", is_flag=True, help="Decode every image, for each channel's mean and std.")
+@click.option("--labels", type=PATH, help="Count each class's objects, and compare tile sizes.")
+@click.option(
+    "--size", "sizes", multiple=True, metavar="SIZE", help="A tile size to compare; may be repeated."
+)
+@click.option("--overlap", "overlaps", multiple=True, metavar="N", help="An overlap to compare, likewise.")
+@click.option("--masks", type=PATH, help="Count the pixels of each value in these masks.")
+@click.option("--mask-name", metavar="PATTERN", help="A mask's name, such as '{stem}_mask'.")
+@click.option("--split", metavar="SHARES", help="Count by split: `given`, `folders`, or train=0.8,val=0.2.")
+@click.option(
+    "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Such as input.labels.keep=car,bus."
+)
 @click.option(
     "--max-pixels", type=click.IntRange(1), metavar="N", help="As `input.max_pixels` in a pipeline."
 )
@@ -104,25 +129,44 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 @options.strict
 @options.quiet
 @options.as_json
-def inspect(images: str, strict: bool, quiet: bool, as_json: bool, **how: Any) -> None:
-    """Sum up images: formats, dtypes, channels, sizes and unreadable files.
+def inspect(deep: bool, workers: int | None, strict: bool, quiet: bool, as_json: bool, **given: Any) -> None:
+    """Sum up images, their labels and their masks.
 
-    IMAGES is a folder, a glob in quotes, one file, WebDataset tars, or a cropctl output. Only headers are
+    IMAGES is a folder, a glob in quotes, one file, WebDataset tars, or a cropctl output. Only its headers are
     read, unless --deep is given. Exits 1 if a file is unreadable.
 
     \b
-    Example:
+    Examples:
       cropctl inspect photos/ --deep
+      cropctl inspect images/ --labels instances.json
     """
-    from cropctl.preflight.inspection import inspect_images
+    config = _config_to_inspect(given)
 
-    stats = inspect_images(images, progress_for(quiet), **how)
+    from cropctl.preflight.inspection import inspect_images
+    from cropctl.preflight.label_stats import Tilings
+
+    tilings = Tilings(given["sizes"], given["overlaps"])
+    stats = inspect_images(config, progress_for(quiet), tilings, deep=deep, workers=workers)
     if as_json:
         print_warnings(stats["warnings"])
         print_json(stats)
     else:
         print_image_stats(stats, quiet=quiet)
     click.get_current_context().exit(int(bool(stats["unreadable"] or (strict and stats["warnings"]))))
+
+
+def _config_to_inspect(given: dict[str, Any]) -> "Config":
+    from cropctl.config.raw import RawConfig
+
+    # Shards hold any labels as they are, so nothing is warned of that only some label format would lose.
+    raw = RawConfig({"output": {"path": os.devnull, "format": "webdataset"}})
+    for name, key in _PLACES.items():
+        if given[name] is not None:
+            flag = "IMAGES" if name == "images" else f"--{name.replace('_', '-')}"
+            raw.put(tuple(key.split(".")), given[name], flag)
+    for assignment in given["assignments"]:
+        raw.assign(assignment)
+    return raw.located()
 
 
 @click.command()

@@ -6,6 +6,8 @@ from typing import Any
 import click
 
 from cropctl.cli.printing import counted, escaped, in_bytes, print_warnings, say
+from cropctl.cli.printing_labels import label_lines, mask_lines
+from cropctl.cli.tables import table
 
 _TURNS = {
     "2": "mirrored",
@@ -34,19 +36,11 @@ def print_plan(planned: Mapping[str, Any], *, skips: bool, quiet: bool) -> None:
         )
 
 
-def _table(rows: Sequence[Sequence[str]], numbers: Sequence[int]) -> Iterator[str]:
-    """The columns in `numbers` are set to the right."""
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        cells = (c.rjust(widths[n]) if n in numbers else c.ljust(widths[n]) for n, c in enumerate(row))
-        yield "   ".join(cells).rstrip()
-
-
 def _steps(steps: Sequence[Mapping[str, Any]]) -> Iterator[str]:
     roles = [role for role in ("image", "mask", "pair") if role in steps[0]]
     rows = [[step["step"], f"{step['samples']:,}", *(_shape(step.get(r)) for r in roles)] for step in steps]
     titles = [f"{role} (height, width, channels)" if role == "image" else role for role in roles]
-    return _table([["step", "samples", *titles], *rows], [1])
+    return table([["step", "samples", *titles], *rows], [1])
 
 
 def _shape(shapes: Mapping[str, Any] | None) -> str:
@@ -67,7 +61,7 @@ def _splits(planned: Mapping[str, Any]) -> Iterator[str]:
         for name, samples in planned["splits"].items()
     ]
     rows.append(row("all", planned["samples"], planned["shards"], planned["upper_bound"]))
-    return _table([["split", "samples", "shards"], *rows], [1, 2])
+    return table([["split", "samples", "shards"], *rows], [1, 2])
 
 
 def _remarks(planned: Mapping[str, Any]) -> Iterator[str]:
@@ -130,6 +124,10 @@ def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
             numbers = ("no data" if number is None else f"{number:.7g}" for number in group[figure])
             yield f"  {figure:<4} " + " ".join(f"{number:>12}" for number in numbers)
         yield f"  {group['step']}"
+    if "labels" in stats:
+        yield from ("", *label_lines(stats["labels"]))
+    if "masks" in stats:
+        yield from ("", *mask_lines(stats))
 
 
 def _counts(counts: Mapping[str, int]) -> str:

@@ -56,8 +56,8 @@ class ImageStats:
             "formats": dict(_commonest_first(self._formats)),
             "dtypes": dict(_commonest_first(self._dtypes)),
             "channels": {str(channels): count for channels, count in _commonest_first(self._channels)},
-            "width": _spread(self._widths),
-            "height": _spread(self._heights),
+            "width": spread(self._widths),
+            "height": spread(self._heights),
             "commonest_sizes": {
                 f"{width}x{height}": count
                 for (height, width), count in _commonest_first(self._sizes)[:COMMONEST_SIZES]
@@ -85,7 +85,8 @@ def _commonest_first(counts: Counter[K]) -> list[tuple[K, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def _spread(lengths: Counter[int]) -> dict[str, int]:
+def spread(lengths: Counter[int]) -> dict[str, int]:
+    """The least and the greatest length, the median, and the 5th and 95th percentiles."""
     if not lengths:
         return {}
     values = sorted(lengths)

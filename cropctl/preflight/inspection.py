@@ -1,22 +1,28 @@
-"""Reads the header of every image, and its pixels if asked."""
+"""Reads the header of every image, with its labels and its mask, and its pixels if asked."""
 
-import os
 from collections.abc import Iterator, Sequence
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
-from cropctl.config.raw import RawConfig
+from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
-from cropctl.errors import InputError
+from cropctl.core.warnings import Warnings
+from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
+from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.executors import Executors
+from cropctl.labels.reading.splits import MERGED_SPLITS
 from cropctl.preflight.image_stats import ImageStats
+from cropctl.preflight.label_stats import LabelStats, Tilings
+from cropctl.preflight.mask_stats import MaskStats
 from cropctl.preflight.moments import Moments, added, moments_of
 from cropctl.sources.finding import find_sources
+from cropctl.sources.job import Job
 from cropctl.sources.pictures import PictureFile, bytes_in, open_picture, with_world_file
 from cropctl.sources.source import Source
+from cropctl.worker.mask_counts import count_mask_values
 from cropctl.worker.worker import Worker
 
 WINDOW_ROWS, WINDOW_BYTES = 512, 8 << 20
@@ -26,42 +32,56 @@ class _Finding(NamedTuple):
     header: Header | None
     moments: Sequence[Moments] = ()
     failure: str = ""
+    labels: LabelStats | None = None
+    has_mask: bool = False
+    mask_values: dict[str, int] | None = None
+    warnings: Warnings | None = None
 
 
 def inspect_images(
-    images: str,
+    config: Config,
     progress: Progress,
+    tilings: Tilings,
     *,
     deep: bool = False,
     workers: int | None = None,
     memory: int | None = None,
-    max_pixels: int | None = None,
 ) -> Record:
-    """Returns what `inspect --json` prints. `images` is anything that `input.images` takes."""
-    raw = RawConfig({"output": os.devnull})
-    raw.put(("input", "images"), images, "IMAGES")
-    if max_pixels:
-        raw.put(("input", "max_pixels"), max_pixels, "--max-pixels")
-    found, stats = find_sources(raw.located(), progress), ImageStats()
+    """Returns what `inspect --json` prints. `config` is a pipeline without steps."""
+    found, stats, labels, masks = find_sources(config, progress), ImageStats(), LabelStats(), MaskStats()
+    if tilings.are_given and not found.job.catalog:
+        raise PipelineError("--size and --overlap compare how tiles would cut objects; add --labels")
     total = sum(_weight(deep, source) for source in found.sources.values()) if deep else found.total
     with (
         Executors(found.job, workers, memory).for_work() as executor,
         progress.phase("inspecting", "bytes" if deep else "images", total) as advance,
     ):
-        findings = executor.map_in_batches(partial(_examine, deep), found.sources.values(), advance)
-        for source, (header, moments, failure) in findings:
-            if header:
-                stats.add(header, source.files["image"].size, moments)
-                for kind in () if source.record else header.warnings:
-                    found.warnings.add(kind, found.job.show_source(source))
-            else:
-                stats.unreadable[source.name] = failure
-    return {
-        "path": found.inputs.images.where,
-        **stats.summary(),
-        "ignored": dict(found.ignored),
-        "warnings": found.warnings.to_records(),
-    }
+        examine = partial(_examine, deep, tilings)
+        for source, finding in executor.map_in_batches(examine, found.sources.values(), advance):
+            if finding.failure:
+                stats.unreadable[source.name] = finding.failure
+            if finding.header:
+                stats.add(finding.header, source.files["image"].size, finding.moments)
+            if finding.labels:
+                labels.add(finding.labels)
+            if finding.has_mask:
+                masks.add(source.split, finding.mask_values)
+            if finding.warnings:
+                found.warnings.update(finding.warnings)
+    result = {"path": found.inputs.images.where, **stats.summary()}
+    if catalog := found.job.catalog:
+        result["labels"] = labels.summary(catalog, tilings)
+        warn_of_missing_classes(found.warnings, catalog.names, labels.ids_by_split())
+    if _counts_masks(found.job, deep):
+        result |= masks.summary()
+    # Nothing is written here, so no splits are merged.
+    warnings = [record for record in found.warnings.to_records() if record["kind"] != MERGED_SPLITS.name]
+    return result | {"ignored": dict(found.ignored), "warnings": warnings}
+
+
+def _counts_masks(job: Job, deep: bool) -> bool:
+    """The masks that an earlier run stored are decoded only if that is asked for."""
+    return bool(job.config.input.masks) or (deep and "mask" in job.roles)
 
 
 def _weight(deep: bool, source: Source) -> int:
@@ -69,7 +89,28 @@ def _weight(deep: bool, source: Source) -> int:
     return source.files["image"].size if deep else 1
 
 
-def _examine(deep: bool, worker: Worker, source: Source) -> _Finding:
+def _examine(deep: bool, tilings: Tilings, worker: Worker, source: Source) -> _Finding:
+    finding, job, warnings = _examine_image(deep, worker, source), worker.job, Warnings()
+    if not finding.header:
+        return finding
+    if not (job.catalog or _counts_masks(job, deep) or source.problem):
+        for kind in () if source.record else finding.header.warnings:
+            warnings.add(kind, job.show_source(source))
+        return finding._replace(warnings=warnings)
+    try:
+        opened = worker.open(source)
+        if opened.objects:
+            size = opened.inputs[0].pictures[0].upright_size
+            labels = LabelStats.of_image(opened.objects.annotation.objects, size, source.split, tilings)
+            finding = finding._replace(labels=labels)
+        if _counts_masks(job, deep):
+            finding = finding._replace(has_mask=True, mask_values=count_mask_values(worker, source))
+    except InputError as error:
+        return finding._replace(failure=str(error))
+    return finding._replace(warnings=opened.warnings())
+
+
+def _examine_image(deep: bool, worker: Worker, source: Source) -> _Finding:
     job, ref = worker.job, source.files["image"]
     unreported = _weight(deep, source)
     try:

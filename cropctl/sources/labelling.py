@@ -13,6 +13,8 @@ from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
 from cropctl.errors import PipelineError, suggest, why_unreadable
+from cropctl.labels.formats import written_format
+from cropctl.sources.masking import traced_catalog
 from cropctl.sources.providers.base import Search
 from cropctl.sources.scenes import read_scenes
 from cropctl.sources.source import Source
@@ -51,7 +53,8 @@ class Labelling:
 
     @property
     def stamp(self) -> str:
-        return catalog_stamp(self.catalog, self.shared_files)
+        stamp = catalog_stamp(self.catalog, self.shared_files)
+        return f"{stamp} {self.class_map.places}" if self.class_map else stamp
 
     def stamp_for(self, source: Source) -> object:
         entry = source.labels
@@ -64,13 +67,16 @@ def read_labels(search: Search, sources: Table[Source], inherited: Record | None
     images = [source.name for source in sources.values()] if inputs.labels or inputs.box_file else []
     if inputs.labels:
         labelling = _read_label_files(search, inputs.labels, sources, images)
+    elif config.input.labels and config.input.labels.trace:
+        labelling.catalog = traced_catalog(config)
     elif inherited:
-        labelling.catalog = labels.Catalog.from_record(inherited)
-        if config.makes_chips and config.input.class_names not in (None, labelling.catalog.names):
-            raise PipelineError(
-                f"the labels in {inputs.images.where} have their class ids already; "
-                "move `input.classes` to the pipeline that made it"
-            )
+        labelling.catalog = _inherited_catalog(search, inherited)
+    if labelling.catalog and (given := config.input.labels) and given.changes_classes:
+        from cropctl.sources.label_classes import choose_classes
+
+        file = inputs.labels.short_name(inputs.labels.name) if inputs.labels else inputs.roots["images"].label
+        labelling.class_map = choose_classes(labelling.catalog, config, file, search.warnings)
+        labelling.catalog = labelling.class_map.catalog
     if inputs.box_file:
         labelling.boxes, labelling.classes = _read_boxes(search, *inputs.box_file, images)
         labelling.shared_files.append(inputs.box_file[1])
@@ -79,8 +85,21 @@ def read_labels(search: Search, sources: Table[Source], inherited: Record | None
     if labelling.catalog:
         labelling.catalog = _with_task(labelling.catalog, config)
     elif key := _key_that_needs_labels(config):
-        raise PipelineError(f"`{key}` needs labels to read; give their path as `input.labels` (--labels)")
+        place = "input.labels.path" if config.input.labels else "input.labels"
+        raise PipelineError(f"`{key}` needs labels to read; give their path as `{place}` (--labels)")
     return labelling
+
+
+def _inherited_catalog(search: Search, record: Record) -> "labels.Catalog":
+    config, catalog = search.config, labels.Catalog.from_record(record)
+    # Otherwise a list names the classes of a file of boxes, or `Grouper` has refused it.
+    are_for_labels = config.makes_chips or (config.input.labels and not config.box_source)
+    if are_for_labels and config.input.class_names not in (None, catalog.names):
+        raise PipelineError(
+            f"the labels in {search.inputs.images.where} have their class ids already; "
+            "move `input.classes` to the pipeline that made it, or reorder them with `input.labels.keep`"
+        )
+    return catalog
 
 
 def _key_that_needs_labels(config: Config) -> str | None:
@@ -88,6 +107,7 @@ def _key_that_needs_labels(config: Config) -> str | None:
         "boxes: labels": config.makes_chips,
         "output.labels": config.output.labels,
         "output.task": config.output.task,
+        "input.labels": config.input.labels,
     }
     return next(filter(given.get, given), None)
 
@@ -102,20 +122,23 @@ def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
             "a chip has only a class" if config.makes_chips else "in shards, objects keep all their geometry"
         )
         raise PipelineError(f"`output.task` chooses the kind of YOLO rows, but {why}; leave the task out")
-    return with_task(catalog, task, config.output.labels or catalog.format)
+    return with_task(catalog, task, config.output.labels or written_format(catalog.format))
 
 
 def _read_label_files(search: Search, found: "Found", sources: Table[Source], images: list[str]) -> Labelling:
+    from cropctl.labels.doubts import SIMILAR_CLASSES
     from cropctl.labels.reading.label_set import IMAGES_WITHOUT_LABELS, LABELS_WITHOUT_IMAGE
 
     config, listing = search.config, search.inputs.images
+    given = config.input.labels
+    assert given
     label_set = labels.open_labels(
         found,
         classes=config.input.class_names,
         images=images,
         images_in=listing.folder.location,
         output_is_split=bool(config.output.split),
-        class_field=config.input.labels.class_field if config.input.labels else None,
+        class_field=given.class_field,
         read_scenes=partial(read_scenes, search, sources),
     )
     search.ignored["labels without an image"] += len(label_set.unmatched)
@@ -123,6 +146,7 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
     harmless = {
         LABELS_WITHOUT_IMAGE.name: listing.is_one_file,  # the user chose one image of the set
         IMAGES_WITHOUT_LABELS.name: config.makes_chips,  # they give no sample
+        SIMILAR_CLASSES.name: given.changes_classes,  # the new names are checked instead
     }
     kept = [record for record in label_set.warnings.to_records() if not harmless.get(record["kind"])]
     search.warnings.update(Warnings.from_records(kept))

@@ -21,8 +21,10 @@ OBJECTS_IN_NO_SAMPLE = WarningKind(
     "use larger tiles or more overlap, or lower `input.labels.min_visible` (--min-visible)",
 )
 CROWDS_AS_CHIPS = WarningKind(
-    "crowds_as_chips", "crowd regions are cut out as if each were one object; remove them from the labels"
+    "crowds_as_chips", "crowd regions are cut out as if each were one object; set `input.labels.crowds=drop`"
 )
+
+_Read = tuple["labels.Annotation", Counter[str], Warnings]
 
 
 class SourceObjects:
@@ -34,11 +36,12 @@ class SourceObjects:
         assert job.catalog
         given = job.config.input.labels
         min_visible = given.min_visible if given else DEFAULT_MIN_VISIBLE
+        self._wants_crowds = bool(given and given.crowds == "keep")
         self._placer = labels.Placer(annotation, job.catalog, min_visible)
         self._total, self._counts, self.are_chips = len(annotation.objects), counts, not job.carries_objects
         self._chipped: set[int] = set()
         self._too_little: set[int] = set()  # those that some sample shows too little of
-        self._job, self._name, self._annotation, self._warnings = job, name, annotation, warnings
+        self._job, self._name, self.annotation, self._warnings = job, name, annotation, warnings
         self._lost, self._is_moved, self._is_mirrored = 0, False, False
 
     @property
@@ -52,12 +55,16 @@ class SourceObjects:
 
     def _doubts(self) -> Counter[WarningKind]:
         from cropctl.labels.doubts import doubts_if_mirrored, doubts_if_moved
+        from cropctl.labels.writing.writer import CROWDS_AS_OBJECTS
 
-        objects, doubts = self._annotation.objects, Counter({OBJECTS_IN_NO_SAMPLE: self._lost})
+        objects, doubts = self.annotation.objects, Counter({OBJECTS_IN_NO_SAMPLE: self._lost})
         if self.are_chips:
-            return doubts + Counter({CROWDS_AS_CHIPS: sum(objects[index].crowd for index in self._chipped)})
+            crowds = sum(objects[index].is_crowd_or_ignored for index in self._chipped)
+            return doubts + Counter({CROWDS_AS_CHIPS: 0 if self._wants_crowds else crowds})
         if writer := self._job.shard_settings.label_writer:
-            doubts += writer.doubts(self._annotation)
+            doubts += writer.doubts(self.annotation)
+        if self._wants_crowds:
+            del doubts[CROWDS_AS_OBJECTS]
         if self._is_moved:
             doubts += doubts_if_moved(objects)
         if self._is_mirrored and self._job.catalog:
@@ -111,17 +118,39 @@ class SourceObjects:
         return tally
 
 
-def read_objects(job: Job, source: Source, size: Size, geo: Geo | None) -> SourceObjects:
+def read_objects(
+    job: Job, source: Source, size: Size, geo: Geo | None, traced: "labels.Annotation | None" = None
+) -> SourceObjects:
     """Parses the labels of an image of this upright size, or takes them from an earlier run's receipt.
 
-    `geo` is the georeference of the original image.
+    `geo` is the georeference of the original image. `traced` are the objects in its mask, if that is traced.
     """
     name = job.show_source(source)
+    annotation, counts, warnings = (
+        _as_given(job, source, size, geo) if traced is None else _as_they_are(traced)
+    )
+    if job.class_map:
+        annotation, left_out = job.class_map.apply(annotation, name)
+        counts += left_out
+    if job.config.input.masks and job.config.input.masks.paint == "instances":
+        from cropctl.labels.painting import with_instance_values
+
+        annotation = with_instance_values(annotation)
+    return SourceObjects(job, name, annotation, counts, warnings)
+
+
+def _as_given(job: Job, source: Source, size: Size, geo: Geo | None) -> _Read:
+    """The objects before `map`, `keep` and `crowds`, with the counts and warnings of reading them."""
     if source.labels:
         if geo and source.record:
             geo = geo.placed(Placement.from_record(source.record["placement"]))
-        return SourceObjects(job, name, *source.labels.resolve(size, geo))
-    if source.record and not job.config.input.labels:
-        annotation = labels.Annotation.from_record(source.record)
-        return SourceObjects(job, name, annotation, Counter(read=len(annotation.objects)), Warnings())
-    return SourceObjects(job, name, labels.Annotation(), Counter({"images without labels": 1}), Warnings())
+        return source.labels.resolve(size, geo)
+    given = job.config.input.labels
+    if source.record and (not given or given.are_inherited):
+        return _as_they_are(labels.Annotation.from_record(source.record))
+    return labels.Annotation(), Counter({"images without labels": 1}), Warnings()
+
+
+def _as_they_are(annotation: "labels.Annotation") -> _Read:
+    """For objects that cropctl has made itself, which need no repair."""
+    return annotation, Counter(read=len(annotation.objects)), Warnings()

@@ -92,7 +92,7 @@ class OpenSource(ABC):
             self._map_mask()
         if job.catalog and (with_objects or job.paints or not job.carries_objects):
             size, geo = self.picture("image").upright_size, self.metas.get("image", RasterMeta()).geo
-            self.objects = read_objects(job, self.source, size, geo)
+            self.objects = read_objects(job, self.source, size, geo, trace(self) if job.traces else None)
         if job.paints:
             self._paint_mask()
             self._map_mask()
@@ -101,7 +101,7 @@ class OpenSource(ABC):
 
     def _paint_mask(self) -> None:
         assert self.objects
-        self._painter = MaskPainter(self.job, self.objects._annotation, self.picture("image").upright_size)
+        self._painter = MaskPainter(self.job, self.objects.annotation, self.picture("image").upright_size)
         is_placed = self.metas.get("image", RasterMeta()).geo is not None
         self._set_mask(self._painter.picture, RasterMeta(is_placed, True, fill=self._painter.picture.fill))
 

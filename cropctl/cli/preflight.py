@@ -136,8 +136,7 @@ def inspect(deep: bool, workers: int | None, strict: bool, quiet: bool, as_json:
     read, unless --deep is given. Exits 1 if a file is unreadable.
 
     \b
-    Examples:
-      cropctl inspect photos/ --deep
+    Example:
       cropctl inspect images/ --labels instances.json
     """
     config = _config_to_inspect(given)

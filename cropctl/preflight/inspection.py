@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
+from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError, PipelineError
@@ -22,6 +23,7 @@ from cropctl.sources.finding import find_sources
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import PictureFile, bytes_in, open_picture, with_world_file
 from cropctl.sources.source import Source
+from cropctl.sources.splits.folders import SplitFolders
 from cropctl.worker.mask_counts import count_mask_values
 from cropctl.worker.worker import Worker
 
@@ -51,6 +53,8 @@ def inspect_images(
     found, stats, labels, masks = find_sources(config, progress), ImageStats(), LabelStats(), MaskStats()
     if tilings.are_given and not found.job.catalog:
         raise PipelineError("--size and --overlap compare how tiles would cut objects; add --labels")
+    counts_by_split = found.job.catalog or _counts_masks(found.job, deep)
+    folders = _split_folders(found.sources) if counts_by_split else None
     total = sum(_weight(deep, source) for source in found.sources.values()) if deep else found.total
     with (
         Executors(found.job, workers, memory).for_work() as executor,
@@ -58,25 +62,34 @@ def inspect_images(
     ):
         examine = partial(_examine, deep, tilings)
         for source, finding in executor.map_in_batches(examine, found.sources.values(), advance):
+            split = folders.split_of(source.origin) if folders else source.split
             if finding.failure:
                 stats.unreadable[source.name] = finding.failure
             if finding.header:
                 stats.add(finding.header, source.files["image"].size, finding.moments)
             if finding.labels:
-                labels.add(finding.labels)
+                labels.add(split, finding.labels)
             if finding.has_mask:
-                masks.add(source.split, finding.mask_values)
+                masks.add(split, finding.mask_values)
             if finding.warnings:
                 found.warnings.update(finding.warnings)
     result = {"path": found.inputs.images.where, **stats.summary()}
     if catalog := found.job.catalog:
         result["labels"] = labels.summary(catalog, tilings)
-        warn_of_missing_classes(found.warnings, catalog.names, labels.ids_by_split())
+        warn_of_missing_classes(found.warnings, catalog.names, {} if folders else labels.ids_by_split())
     if _counts_masks(found.job, deep):
         result |= masks.summary()
     # Nothing is written here, so no splits are merged.
     warnings = [record for record in found.warnings.to_records() if record["kind"] != MERGED_SPLITS.name]
     return result | {"ignored": dict(found.ignored), "warnings": warnings}
+
+
+def _split_folders(sources: Table[Source]) -> SplitFolders | None:
+    """The folders to count by, if no image has been given a split and each lies in one such as `train/`."""
+    if any(source.split for source in sources.values()):
+        return None
+    folders = SplitFolders(source.origin for source in sources.values())
+    return folders if all(folders.split_of(source.origin) for source in sources.values()) else None
 
 
 def _counts_masks(job: Job, deep: bool) -> bool:
@@ -101,7 +114,7 @@ def _examine(deep: bool, tilings: Tilings, worker: Worker, source: Source) -> _F
         opened = worker.open(source)
         if opened.objects:
             size = opened.inputs[0].pictures[0].upright_size
-            labels = LabelStats.of_image(opened.objects.annotation.objects, size, source.split, tilings)
+            labels = LabelStats.of_image(opened.objects.annotation.objects, size, tilings)
             finding = finding._replace(labels=labels)
         if _counts_masks(job, deep):
             finding = finding._replace(has_mask=True, mask_values=count_mask_values(worker, source))

@@ -69,9 +69,7 @@ class LabelStats:
         self._tiles = Counter[int]()  # by tiling
 
     @classmethod
-    def of_image(
-        cls, objects: Sequence[Object], size: Size, split: str | None, tilings: Tilings
-    ) -> "LabelStats":
+    def of_image(cls, objects: Sequence[Object], size: Size, tilings: Tilings) -> "LabelStats":
         stats, grids = cls(), [_origins(tile, size) for tile in tilings.tiles.values()]
         stats._images, stats._empty_images = 1, int(not objects)
         stats._tiles.update({n: len(rows) * len(columns) for n, (rows, columns) in enumerate(grids)})
@@ -94,16 +92,17 @@ class LabelStats:
                 crowds=int(crowds[own].sum()),
                 sides=Counter(sides[own].tolist()),
                 whole=Counter(dict(enumerate(whole[:, own].sum(axis=1).tolist()))),
-                splits=Counter({split: int(own.sum())}),
             )
         return stats
 
-    def add(self, other: "LabelStats") -> None:
+    def add(self, split: str | None, other: "LabelStats") -> None:
+        """Adds the counts of an image in this split."""
         self._images += other._images
         self._empty_images += other._empty_images
         self._tiles.update(other._tiles)
         for category, counts in other.classes.items():
             self.classes[category].add(counts)
+            self.classes[category].splits[split] += counts.sides.total()
 
     def ids_by_split(self) -> dict[str | None, set[int]]:
         """The classes that each split has objects of."""

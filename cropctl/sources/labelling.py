@@ -128,6 +128,7 @@ def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
 def _read_label_files(search: Search, found: "Found", sources: Table[Source], images: list[str]) -> Labelling:
     from cropctl.labels.doubts import SIMILAR_CLASSES
     from cropctl.labels.reading.label_set import IMAGES_WITHOUT_LABELS, LABELS_WITHOUT_IMAGE
+    from cropctl.sources.label_names import LabelMatcher
 
     config, listing = search.config, search.inputs.images
     given = config.input.labels
@@ -139,6 +140,7 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
         images_in=listing.folder.location,
         output_is_split=bool(config.output.split),
         class_field=given.class_field,
+        matcher=LabelMatcher(config),
         read_scenes=partial(read_scenes, search, sources),
     )
     search.ignored["labels without an image"] += len(label_set.unmatched)
@@ -182,13 +184,14 @@ def _read_boxes(
     """Returns each image's boxes, and the names of their classes if they have any."""
     from cropctl.labels.doubts import warn_of_similar_classes
     from cropctl.labels.reading.label_set import LABELS_WITHOUT_IMAGE
+    from cropctl.sources.label_names import LabelMatcher
 
     where = folder.describe(file.name)
     try:
         rows = labels.read_box_csv(folder.read(file.name), where)
     except OSError as error:
         raise PipelineError(why_unreadable(where, error)) from None
-    matches = labels.match_images(rows, images, search.inputs.images.folder.location)
+    matches = LabelMatcher(search.config)(rows, images, search.inputs.images.folder.location)
     if not matches.names:
         raise PipelineError(
             f"{where} has boxes for none of the images: it names {matches.unmatched[0]}, and the images "

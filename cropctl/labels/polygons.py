@@ -78,7 +78,7 @@ def rings_of(region: Region) -> tuple[Ring, ...]:
 
 def cut_between_pixels(outside: Array, holes: Sequence[Array]) -> list[Ring]:
     """Like `rings_of`, for an outline that runs between pixels. So do the cuts, and no pixel is in doubt."""
-    rings, pending = [], [shapely.Polygon(outside, holes)]
+    rings, pending = [], [shapely.Polygon(outside.astype(float), [hole.astype(float) for hole in holes])]
     while pending:
         piece = pending.pop()
         lefts = np.sort(shapely.bounds(shapely.get_rings(piece)[1:])[:, 0])

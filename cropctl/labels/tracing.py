@@ -40,7 +40,9 @@ def trace_objects(bands: Iterable[Array], background: Collection[float], classes
         raise Untraceable(_TOO_RAGGED.format(MAX_RINGS, "regions and holes"))
     firsts = np.flatnonzero(np.diff(owners[order], prepend=owners[order[0]] - 1))  # of each object's runs
     areas = np.add.reduceat((runs[:, 2] - runs[:, 1])[order], firsts, dtype=np.int64)
-    rings = (corners[start:stop].astype(float) for start, stop in pairwise(starts.tolist()))
+    # Rings share their Python floats, and so take a quarter of the memory.
+    floats = np.arange(corners.max() + 1.0).astype(object)
+    rings = (floats[corners[start:stop]] for start, stop in pairwise(starts.tolist()))
     by_object = groupby(_without_holes(ring_parts.tolist(), rings), lambda item: owners[item[0]])
     objects = []
     for (_, own), value, area in zip(by_object, values[order[firsts]].tolist(), areas.tolist(), strict=True):

@@ -117,7 +117,7 @@ def _examine(deep: bool, tilings: Tilings, worker: Worker, source: Source) -> _F
             labels = LabelStats.of_image(opened.objects.annotation.objects, size, tilings)
             finding = finding._replace(labels=labels)
         if _counts_masks(job, deep):
-            finding = finding._replace(has_mask=True, mask_values=count_mask_values(worker, source))
+            finding = finding._replace(has_mask=True, mask_values=count_mask_values(worker, opened))
     except InputError as error:
         return finding._replace(failure=str(error))
     return finding._replace(warnings=opened.warnings())

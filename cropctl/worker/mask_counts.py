@@ -5,16 +5,16 @@ import math
 from cropctl.core.types import Array
 from cropctl.geometry.placement import Placement
 from cropctl.images.mask_values import ValueCounts
-from cropctl.sources.source import Source
+from cropctl.worker.opening import OpenSource
 from cropctl.worker.worker import Worker
 
 
-def count_mask_values(worker: Worker, source: Source) -> dict[str, int] | None:
+def count_mask_values(worker: Worker, opened: OpenSource) -> dict[str, int] | None:
     """The pixels of each value in a source's whole mask, after `map`. None if there are too many values.
 
-    Raises an `InputError` if the source has no mask that can be read.
+    Raises an `InputError` if the mask cannot be read or mapped.
     """
-    opened, counts = worker.open(source, with_objects=False), ValueCounts()
+    counts = ValueCounts()
     with worker.budget.claim(opened.mask_bytes, worker.pool.check):
         for band in opened.mask_bands():
             worker.pool.check()

@@ -13,6 +13,8 @@ from cropctl.labels.painting import PaintedMask, instance_values
 from cropctl.labels.repair import repair
 from cropctl.labels.tracing import Untraceable, trace_objects
 
+pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")  # from pycocotools
+
 SIZE = 37, 45
 
 

@@ -72,11 +72,13 @@ def find_sources(config: Config, progress: Progress, inputs: Inputs | None = Non
         given = _given_splits(search, found, labelling)
         grouper.survey(found, given)
 
+        sidecars = find_sidecars(search)
         completions = (
             lambda source: grouper.grouped(source, provider.name_of),
             labelling.labelled,
-            find_sidecars(search).attached,
+            sidecars.attached,
             partial(provider.with_all_files, roles=roles),
+            sidecars.attached_to_companions,
         )
         sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
         for source in found.values():

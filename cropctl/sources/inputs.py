@@ -31,7 +31,7 @@ class Inputs(NamedTuple):
     roots: dict[str, Root]  # by the same names
     labels: "Found | None"
     box_file: tuple[Folder, Entry] | None
-    sidecars: list[Entry]  # beside the images, if their listing does not have them
+    sidecars: dict[str, list[Entry]]  # beside the files of each listing, if it does not have them
     split_lists: SplitLists
     mask_map: MaskMap | None
 
@@ -41,7 +41,8 @@ class Inputs(NamedTuple):
 
     def stamp(self, max_pixels: int) -> str:
         """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
-        files = [*self.sidecars, *self.split_lists.entries(), *(self.box_file[1:] if self.box_file else ())]
+        files = [*chain(*self.sidecars.values()), *self.split_lists.entries()]
+        files += self.box_file[1:] if self.box_file else ()
         if found := self.labels:
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(found.labels, *found.class_files)
@@ -51,13 +52,15 @@ class Inputs(NamedTuple):
 
 
 def list_inputs(config: Config, progress: Progress) -> Inputs:
-    listings, mask_map = {}, read_mask_map(config)  # first, so that a bad map is told at once
+    mask_map = read_mask_map(config)  # first, so that a bad map is told at once
+    listings, sidecars = {}, {}
     with progress.phase("listing", "files") as advance:
         for root, location in folders_read(config).items():
             listing = listings[root] = list_location(location, config.output.path, advance)
             if not (listing.count or os.path.isdir(listing.folder.location)):
                 raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
-        sidecars = unlisted_sidecars(listings["images"], config.input.images, config.output.path, advance)
+            if root != "predictions":
+                sidecars[root] = unlisted_sidecars(listing, location, config.output.path, advance)
     labels = _list_labels(config, listings["images"])
     split_lists = find_split_lists(config, listings, labels)
     return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars, split_lists, mask_map)

@@ -145,7 +145,7 @@ def _folders_of(name: str, partner: str) -> tuple[str, ...]:
 
 def _is_right_way_round(guess: _Guess, image: str, other: str) -> bool:
     """Where both sides are one folder, only words such as `mask`, or a JPEG, tell which is the image."""
-    ours, theirs = (bool(_TARGET_WORD.search("/".join([*form.folders, form.pattern]))) for form in guess)
+    ours, theirs = (bool(_TARGET_WORD.search(name)) for name in (image, other))
     is_photo, other_is_photo = (extension_of(name) in (".jpg", ".jpeg") for name in (image, other))
     return guess.images != guess.others and (theirs, is_photo) > (ours, other_is_photo)
 

@@ -1,4 +1,7 @@
-"""Finds the files beside an image that say where it lies. A world file is read, and the others warned of."""
+"""Finds the files beside an image that say where it lies. A world file is read, and the others warned of.
+
+The world file of a mask or a pair is only checked against its image's place.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,6 +11,7 @@ from typing import TYPE_CHECKING
 from cropctl.core.names import stem_of
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
+from cropctl.core.types import ROLES
 from cropctl.core.warnings import WarningKind
 from cropctl.errors import machine_fault
 from cropctl.sources.pictures import NamedErrors
@@ -32,11 +36,11 @@ _MATTERS_IN_AUX_XML = re.compile(
 )
 
 
-def unlisted_sidecars(images: Listing, location: str, output: str, advance: Advance) -> list[Entry]:
+def unlisted_sidecars(pictures: Listing, location: str, output: str, advance: Advance) -> list[Entry]:
     """Finds the sidecars that the listing of one file or of a glob has passed over."""
-    if images.is_one_file:
-        return list(_beside_one_file(images))
-    if images.is_whole_folder or location.endswith("*"):
+    if pictures.is_one_file:
+        return list(_beside_one_file(pictures))
+    if pictures.is_whole_folder or location.endswith("*"):
         return []
     folder, slash, _ = location.rpartition("/")
     listing = list_location(folder + slash + _GLOB, output, advance)
@@ -46,8 +50,9 @@ def unlisted_sidecars(images: Listing, location: str, output: str, advance: Adva
 class Sidecars:
     """The sidecars of a job's images. `find_sidecars` makes one."""
 
-    def __init__(self, search: "Search", files: Table[Entry]) -> None:
-        self._search, self._files, self._root = search, files, search.inputs.roots["images"]
+    def __init__(self, search: "Search", files: dict[str, Table[Entry]]) -> None:
+        self._search, self._root = search, search.inputs.roots["images"]
+        self._files, self._by_root = files["images"], files
 
     def attached(self, source: Source) -> Source:
         """Returns the source with its world file, and warns of its other sidecars."""
@@ -62,6 +67,22 @@ class Sidecars:
             self._search.ignored["files that are not images"] -= 1
         return source._replace(world_file=FileRef("images", *world)) if world else source
 
+    def attached_to_companions(self, source: Source) -> Source:
+        """Returns the source with the world files of its mask and pair, and counts them."""
+        found = {}
+        for role in ROLES[1:]:
+            if not (files := self._by_root.get(f"{role}s")) or role not in source.files:
+                continue
+            folder = self._search.companions.folders[role]
+            world = next(filter(None, map(files.get, _world_names(source.files[role].name.lower()))), None)
+            is_the_images = folder.place == "" and source.world_file and source.world_file[1:4] == world
+            if world and not is_the_images:
+                found[role] = FileRef(f"{role}s", *world)
+                self._search.ignored[f"world files of {role}s"] += 1
+                counted_in = folder.listing if folder.place is None else self._search.inputs.images
+                self._search.ignored["files that are not images"] -= counted_in.is_whole_folder
+        return source._replace(other_world_files=found) if found else source
+
     def _matters(self, name: str, has_world_file: bool) -> bool:
         if name.lower().endswith(".xml"):
             with NamedErrors(self._root.show(name)):
@@ -70,10 +91,11 @@ class Sidecars:
 
 
 def find_sidecars(search: "Search") -> Sidecars:
-    files = Table[Entry]()
-    for row in chain(search.inputs.images.rows(), search.inputs.sidecars):
-        if (name := row[0].lower()).endswith(_ENDINGS):
-            files[name] = Entry(*row)
+    files = {root: Table[Entry]() for root in search.inputs.sidecars}
+    for root, unlisted in search.inputs.sidecars.items():
+        for row in chain(search.inputs.listings[root].rows(), unlisted):
+            if (name := row[0].lower()).endswith(_ENDINGS):
+                files[root][name] = Entry(*row)
     return Sidecars(search, files)
 
 

@@ -62,6 +62,7 @@ class Source(NamedTuple):
     metas: Mapping[Role, RasterMeta] = {}  # from that earlier run
     extras: Mapping[str, FileRef] = {}  # the other members of its tar, by extension
     world_file: FileRef | None = None
+    other_world_files: Mapping[Role, FileRef] = {}  # of its mask and pair, to check that they lie on it
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None

@@ -47,6 +47,7 @@ def source_stamp(source: Source, labels: object) -> str:
     metas = {role: meta.to_record() for role, meta in source.metas.items()}
     given = source.name, source.split, source.class_id, source.problem
     others = {**source.extras, "": source.world_file} if source.world_file else source.extras
+    others = {**others, **{f"/{role}": ref for role, ref in source.other_world_files.items()}}
     return _hash(parts, metas, _files(others), given, labels)
 
 

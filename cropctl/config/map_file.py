@@ -1,6 +1,7 @@
 """Reads `input.masks.map` from a CSV or YAML file."""
 
 import csv
+import io
 import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ from cropctl.labels.text import decode, is_number, suffix_of
 
 # The names of columns, in lower case and without spaces or underscores. An earlier one wins.
 _CHANNELS = (("r", "g", "b"), ("red", "green", "blue"))
-_VALUES = ("from", "value", "color", "colour", "hex", "rgb", "source", "old")
+_COLOURS = ("color", "colour", "hex", "rgb")
+_VALUES = ("from", "value", "source", "old", "id")
 _IDS = ("to", "trainid", "classid", "target", "new", "class", "id", "index", "label")
 _DELIMITERS = "\t;,| "
-_COMMENT = re.compile(r"#(?![0-9a-fA-F]{3,8}\b)")
+_COMMENT = re.compile(r"\s*#+(\s|$)")  # without the space, it may be a colour
+_TOP_LINES = 100  # the header lies within so many
 
 Entry = tuple[int, Any, Any]  # its line, a value and its id
 
@@ -49,11 +52,11 @@ def _yaml_entries(data: bytes, where: str) -> Iterator[Entry]:
 
 def _csv_entries(data: bytes, where: str) -> Iterator[Entry]:
     try:
-        text = decode(data, where)
+        header, rows = _table(io.StringIO(decode(data, where), newline="").readlines())
     except InputError as error:
         raise PipelineError(str(error)) from None
-    lines = {n: s for n, s in enumerate(re.split(r"\r\n?|\n", text), 1) if not _COMMENT.match(s.strip())}
-    header, rows = _table(lines, where)
+    except csv.Error as error:
+        raise PipelineError(f"{where} is not a table ({error}); check its quotes") from None
     if not rows:
         return
     names = [_column_name(cell) for cell in header.cells] if header else []
@@ -66,39 +69,40 @@ def _csv_entries(data: bytes, where: str) -> Iterator[Entry]:
                 "put a cell that holds a comma in quotes"
             )
         cells = cells + [""] * width
-        value = ",".join(cells[column] for column in value_columns)
-        if (word := value.strip(",")).lower() in (OTHER, TRANSPARENT):
-            value = word
+        if not (value := _value_in([cells[column] for column in value_columns])):
+            raise PipelineError(f"{where}:{line}: this row has no value or colour; give it one, or remove it")
         yield line, value, number if id_column is None else cells[id_column]
 
 
-def _table(lines: dict[int, str], where: str) -> tuple[_Row | None, list[_Row]]:
+def _value_in(cells: Sequence[str]) -> str:
+    """The value in one cell, or the colour in three. A spreadsheet may have written 255 as 255.0."""
+    if len(cells) > 1 and all(map(is_number, cells)):
+        return ",".join(f"{float(cell):g}" for cell in cells)
+    return ",".join(cells).strip(",")
+
+
+def _table(lines: Sequence[str]) -> tuple[_Row | None, list[_Row]]:
     """Splits the lines into the header, if there is one, and the rows. A title may stand above the header."""
-    top = dict(list(lines.items())[:100])
-    try:
-        delimiter = max(_DELIMITERS, key=lambda d: _fitness(_split(top, d)))
-        rows = _split(lines, delimiter)
-    except csv.Error as error:
-        raise PipelineError(f"{where} is not a table ({error}); save it as CSV") from None
-    header = next(filter(_is_header, rows[:100]), None)
+    delimiter = max(_DELIMITERS, key=lambda d: _fitness(_split(lines[:_TOP_LINES], d, strict=False)))
+    rows = _split(lines, delimiter, strict=True)
+    header = next(filter(_is_header, rows[:_TOP_LINES]), None)
     if not header and rows and not any(map(_is_data, rows[0].cells)):
         header = rows[0]
-    return header, [
-        row for row in rows if not header or (row.line > header.line and row.cells != header.cells)
-    ]
+    if not header:
+        return None, rows
+    return header, [row for row in rows if row.line > header.line and row.cells != header.cells]
 
 
-def _split(lines: dict[int, str], delimiter: str) -> list[_Row]:
-    """The rows that are not empty, without the empty cells at their ends."""
-    rows = []
-    for line, text in lines.items():
-        cells = [
-            cell.strip() for cell in next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-        ]
+def _split(lines: Sequence[str], delimiter: str, *, strict: bool) -> list[_Row]:
+    """The rows that are neither empty nor comments, without the empty cells at their ends."""
+    uncommented = ("" if _COMMENT.match(line) else line for line in lines)
+    reader, rows = csv.reader(uncommented, delimiter=delimiter, skipinitialspace=True, strict=strict), []
+    for row in reader:
+        cells = [cell.strip() for cell in row]
         while cells and not cells[-1]:
             cells.pop()
         if cells:
-            rows.append(_Row(line, cells))
+            rows.append(_Row(reader.line_num, cells))
     return rows
 
 
@@ -111,7 +115,7 @@ def _column_name(cell: str) -> str:
 
 
 def _is_header(row: _Row) -> bool:
-    known = {*_VALUES, *_IDS, *_CHANNELS[0], *_CHANNELS[1], "name"}
+    known = {*_COLOURS, *_VALUES, *_IDS, *_CHANNELS[0], *_CHANNELS[1], "name"}
     return len(known.intersection(map(_column_name, row.cells))) > 1
 
 
@@ -126,16 +130,14 @@ def _columns(names: list[str], rows: Sequence[_Row], where: str) -> tuple[list[i
             raise PipelineError(f"{where}: the column `{name}` comes twice; remove one")
     width = len(names) or len(rows[0].cells)
     numeric = {n for row in rows for n, cell in enumerate(row.cells[:width]) if is_number(cell)}
-    value_names: tuple[str, ...] = next((group for group in _CHANNELS if {*group} <= {*names}), ())
-    value_names = value_names or next(((name,) for name in (*_VALUES, "id") if name in names), ())
-    values = [names.index(name) for name in value_names]
-    named_ids = (names.index(name) for name in _IDS if name in names)
-    class_id = next((n for n in named_ids if n in numeric and n not in values), None)
-    if values and class_id is not None:
-        return values, class_id
-    if (len(values) == 3 or value_names in (("color",), ("colour",), ("hex",), ("rgb",))) and numeric <= {
-        *values
-    }:
+    choices = (*_CHANNELS, *((name,) for name in (*_COLOURS, *_VALUES)))
+    chosen: Sequence[str] = next((group for group in choices if {*group} <= {*names}), ())
+    values = [names.index(name) for name in chosen]
+    ids = [n for name in _IDS if name in names and (n := names.index(name)) in numeric - {*values}]
+    # `id` may be either, so it holds the values only if it comes first, as in Cityscapes' `id,trainId`.
+    if values and ids and (chosen != ("id",) or values < ids):
+        return values, ids[0]
+    if (chosen in _CHANNELS or {*chosen} & {*_COLOURS}) and numeric <= {*values}:
         return values, None
     if width == 2 and values != [1] and (not names or 1 in numeric):
         return [0], 1

@@ -157,7 +157,7 @@ def test_stored_masks_are_mapped_without_a_path(format):
     ("name", "text"),
     [
         ("m.csv", "r,g,b,id\n0,0,255,1\n255,255,255,0\nother,,,2\n"),
-        ("m.csv", "name,r,g,b\nsky, 255, 255, 255\nsea, 0, 0, 255\ngrass, 0, 255, 0\n"),
+        ("m.csv", 'name,r,g,b\nsky, 255, 255, 255\n"the\nsea", 0.0, 0.0, 255.0\ngrass, 0, 255, 0\n'),
         (
             "m.csv",
             "\ufeffClasses;;\r\n\r\nClass;Color;ID\r\nsea;#0000FF;1\r\nsky;255,255,255;0\r\nx;Other;2\r\n;;",
@@ -186,6 +186,9 @@ def test_a_map_in_a_file(name, text):
         ("m.csv", "color,id\n0000ff,1\n", 'write it as "#0000ff"'),
         ("m.csv", "r,g,b,weight\n0,0,255,7\n", "m.csv:1: it is not clear which columns"),
         ("m.csv", "id,name\n1,road\n", "m.csv:1: it is not clear which columns"),
+        ("m.csv", "label,id\n7,1\n", "m.csv:1: it is not clear which columns"),
+        ("m.csv", "color,id\n#00zzff,1\n", "m.csv:2: `#00zzff` is not a value"),
+        ("m.csv", 'value,id,name\n0,0,"road\n1,1,car\n', "check its quotes"),
         ("m.csv", "value,id\n", "lists no value"),
         ("m.csv", "1,1\n" * 300_000, "larger than the 1 MiB"),
         ("m.yaml", '7: 0\n"#0000ff": 1', "m.yaml:2: of `7` and `#0000ff`, only one is a colour"),
@@ -193,7 +196,7 @@ def test_a_map_in_a_file(name, text):
         ("m.yaml", "{#0000ff: 1}", "m.yaml:1: `#` starts a comment"),
         ("m.yaml", "- 7", "is not a map"),
     ],
-    ids=range(12),
+    ids=range(15),
 )
 def test_a_bad_map_file_is_refused_with_its_line(name, text, words):
     given(IDS)

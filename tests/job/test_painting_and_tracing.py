@@ -105,7 +105,8 @@ def test_trace_then_paint_gives_the_mask_back(trace, format, labels, steps):
     output = {"path": "out", "labels": format}
     made = run(steps, output, masks="masks", labels={"trace": trace, "min_visible": 0}, classes=names)
     run(images="out/images", output="back", labels=f"out/{labels}", masks={"paint": trace}, classes=names)
-    assert not made.warnings and len(paths := list(Path("out/masks").iterdir())) == (4 if steps else 1)
+    paths = list(Path("out/masks").iterdir())
+    assert not made.warnings and len(paths) == (4 if steps else 1)
     for path in paths:
         assert np.array_equal(load(f"back/masks/{path.name}"), load(path))
 

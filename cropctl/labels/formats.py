@@ -48,6 +48,8 @@ class LabelFormat(NamedTuple):
 
 
 _vector = partial(LabelFormat, file_per_image=False, gives_way=True, has_properties=True)
+_by_gdal = partial(_vector, reader_module="gdal_vectors", written_as="geojson", is_binary=True)
+_only_read = partial(LabelFormat, written_as="coco", gives_way=True)
 
 # If two formats recognise a file, the later one wins: a DOTA row could pass for a YOLO row.
 LABEL_FORMATS = {
@@ -56,6 +58,11 @@ LABEL_FORMATS = {
     "voc": LabelFormat(".xml", "voc", "voc:VocWriter"),
     "dota": LabelFormat(".txt", "dota", "dota:DotaWriter"),
     "geojson": _vector(".geojson", "geojson", writer_class="geojson:GeoJsonWriter", other_suffix=".json"),
+    "shapefile": _by_gdal(".shp", sidecars=(".shx", ".dbf", ".prj", ".cpg")),
+    "geopackage": _by_gdal(".gpkg", sidecars=(".gpkg-wal",)),  # which holds the latest edits while it is open
+    "labelme": _only_read(".json", "labelme"),
+    "cvat": _only_read(".xml", "cvat", file_per_image=False),
+    "visdrone": _only_read(".txt", "visdrone"),
 }
 WRITTEN_FORMATS = tuple(name for name, format in LABEL_FORMATS.items() if format.writer_class)
 

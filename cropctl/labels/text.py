@@ -81,6 +81,13 @@ def numbers(values: Sequence[Any]) -> tuple[float, ...]:
     raise ValueError(f"{show(wrong)} is not a finite number")
 
 
+def flat_points(points: Any) -> tuple[float, ...]:
+    """Converts JSON's `[[x, y], ...]` to x, y, x, y and so on. A third number, the height, is left out."""
+    if not (isinstance(points, list) and all(isinstance(point, list) and len(point) > 1 for point in points)):
+        raise ValueError(f"it has {show(points)} in place of a list of points, [[x, y], [x, y], ...]")
+    return numbers([value for point in points for value in point[:2]])
+
+
 def whole_number(value: Any, what: str) -> int:
     """Converts a count or a flag, which files also spell as `1.0`, `"1"` or `true`."""
     if isinstance(value, str):

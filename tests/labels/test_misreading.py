@@ -399,12 +399,9 @@ def test_a_copied_set_keeps_its_own_labels(tmp_path):
             "Label Studio's .* export it as COCO",
         ),
         ("a.json", [{"image": "a.png", "label": [{"original_width": 200}]}], "Label Studio"),
-        ("a.json", {"shapes": [], "imagePath": "a.png"}, "LabelMe"),
         ("a.json", {"a.png1": {"regions": [{"shape_attributes": {}}]}}, "VIA"),
         ("a.json", [{"image": "a.png", "annotations": [{"coordinates": {"x": 1}}]}], "Create ML"),
         ("a.json", [{"image_id": 1, "score": 0.5}], "list of results"),
-        ("all.xml", "<annotations>\n  <version>1.1</version></annotations>", "CVAT's .* export it as COCO"),
-        ("a.txt", "684,8,273,116,0,0,0,0\n", "VisDrone"),
         (
             "a.txt",
             "Car 0.00 0 -1.58 587.01 173.33 614.12 200.12 1.65 1.67 3.64 -0.65 1.71 46.70 -1.59\n",

@@ -8,9 +8,9 @@ from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, match_images
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
-from cropctl.labels.reading.recognising import OTHER_LABELS, recognise
+from cropctl.labels.reading.recognising import OTHER_LABELS, Recognised, recognise
 from cropctl.labels.reading.splits import warn_of_merged_splits
-from cropctl.labels.text import class_name
+from cropctl.labels.text import class_name, suffix_of
 
 
 def open_labels(
@@ -30,7 +30,7 @@ def open_labels(
     """
     where = found.folder.describe(found.name)
     try:
-        format, files, outranked = recognise(found.load(found.labels), where, found.format)
+        format, files, outranked = _load(found, where)
         if class_field and not LABEL_FORMATS[format].has_properties:
             raise PipelineError(
                 f"{where} holds {format} labels, but `class_field` is for the properties of GeoJSON, "
@@ -60,3 +60,17 @@ def open_labels(
     if not output_is_split:
         warn_of_merged_splits(found, source, labels)
     return labels
+
+
+def _load(found: Found, where: str) -> Recognised:
+    """Reads the files of the set's format. A binary file may be huge, so it waits until it is wanted."""
+    binary = {format.suffix: format.sidecars for format in LABEL_FORMATS.values() if format.is_binary}
+    sidecars = set[str]().union(*binary.values())
+    entries = [entry for entry in found.labels if suffix_of(entry.name) not in sidecars] or found.labels
+    recognised = recognise(found.load(entries, unread=binary), where, found.format)
+    if (suffix := LABEL_FORMATS[recognised.format].suffix) not in binary:
+        return recognised
+    own = [entry for entry in found.labels if suffix_of(entry.name) in (suffix, *binary[suffix])]
+    if not any(suffix_of(entry.name) == suffix for entry in own):
+        raise PipelineError(f"{where} is not a {suffix} file; check the path and the labels' `format`")
+    return recognised._replace(files=found.load(own))

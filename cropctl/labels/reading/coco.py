@@ -1,19 +1,18 @@
 """Reads COCO: one JSON file, or several that make one set."""
 
-import posixpath
 import re
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
 from cropctl.core.warnings import WarningKind
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
-from cropctl.labels.matching import plain_spelling
-from cropctl.labels.reading.coco_file import CocoFile, CocoImage, NoObjects, key_of, read_coco_file
+from cropctl.labels.reading.coco_file import CocoFile, NoObjects, key_of, read_coco_file
 from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse, rotation_of
 from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
+from cropctl.labels.reading.listed_images import Listed, match_listed
 from cropctl.labels.text import head_of
 
 NO_OBJECTS = WarningKind(
@@ -30,7 +29,12 @@ def recognises(data: bytes) -> bool:
 def read(source: LabelInput) -> LabelSet:
     files, passed_over = _read_files(source.files)
     extra = _merge_extras(files)
-    matched, unmatched = _match(source, files)
+    listed = [
+        Listed(file.name, image.file_name, f"image {image.record['id']} of {file.where}", (file, image))
+        for file in files
+        for image in file.images
+    ]
+    matched, unmatched = match_listed(source, listed, "instances_*.json")
     used = {
         category.name: file.where
         for file, image in matched.values()
@@ -67,46 +71,6 @@ def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:
     if not read:
         raise PipelineError(others[0])
     return read, len(others)
-
-
-def _match(
-    source: LabelInput, files: list[CocoFile]
-) -> tuple[dict[str, tuple[CocoFile, CocoImage]], list[tuple[CocoFile, CocoImage]]]:
-    """Finds each image's record in the files. Also returns the records that have no image."""
-    folders = {part for image in source.images for part in image.split("/")[:-1]}
-    folders.add(posixpath.basename(source.images_in.rstrip("/")))
-    listed = Counter(_base_name(image.file_name) for file in files for image in file.images)
-    present = Counter(map(_base_name, source.images))
-    named = defaultdict(list)
-    for file in files:
-        place = _image_folder_of(file.name, folders)
-        for image in file.images:
-            base = _base_name(image.file_name)
-            shared = listed[base] > 1 or present[base] > 1  # then the file's own name must tell them apart
-            named[posixpath.join(place if shared else "", image.file_name)].append((file, image))
-    matches = source.match(named)
-    for image_name, name in matches.names.items():
-        if len(named[name]) > 1:
-            (file, image), (other_file, other) = named[name][:2]
-            raise PipelineError(
-                f"{image_name} has labels twice, as image {image.record['id']} of {file.where} and image "
-                f"{other.record['id']} of {other_file.where}; give one file that lists each image once, "
-                "or a pattern such as 'instances_*.json'"
-            )
-    unmatched = [record for name in matches.unmatched for record in named[name]]
-    return {image: named[name][0] for image, name in matches.names.items()}, unmatched
-
-
-def _base_name(name: str) -> str:
-    return plain_spelling(name).replace("\\", "/").rpartition("/")[2].rsplit(".", 1)[0]
-
-
-def _image_folder_of(name: str, folders: Collection[str]) -> str:
-    """Guesses which folder of images a file labels: `val` for `val/a.json` or `instances_val.json`."""
-    path, _ = posixpath.splitext(name)
-    parent, stem = posixpath.split(path)
-    words = [stem, *reversed(re.split(r"[_.-]", stem)), *reversed(parent.split("/")[-2:])]
-    return next((word for word in words if word and word in folders), "")
 
 
 def _merge_categories(

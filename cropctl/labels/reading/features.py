@@ -5,9 +5,10 @@ from typing import Any, NamedTuple
 
 from cropctl.errors import InputError
 from cropctl.labels.box import Box, Ring
+from cropctl.labels.ground import LONGITUDE_LATITUDE
 from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelFile
-from cropctl.labels.text import class_name, numbers, show
+from cropctl.labels.text import class_name, flat_points, show
 
 # What a layer has in place of a CRS, if it names none
 PIXELS = "pixels"
@@ -15,6 +16,9 @@ DEGREES_OR_PIXELS = "degrees or pixels"  # degrees on an image with a georeferen
 UNKNOWN = ""  # the image's own CRS if the features then lie on it, or else pixels
 
 _CLASS_FIELDS = ("class", "classification")  # the second is QuPath's
+_QUPATH_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
+_EARTH = Box(-180, -90, 180, 90)
+_TOO_SMALL_FOR_PIXELS = 0.5
 _WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
 
 Polygon = tuple[Ring, ...]  # its outline, and then its holes
@@ -55,6 +59,17 @@ def features_of(records: Iterable[Any], class_field: str | None, where: str) -> 
     except ValueError as error:
         raise InputError(f"{where}: feature {len(features) + 1}: {error}; correct or remove it") from None
     return features
+
+
+def implied_crs(features: list[Feature]) -> str:
+    """For a file that names none. GeoJSON is then in degrees, but many programs write other units too."""
+    if any(f.fields.get("objectType", f.fields.get("object_type")) in _QUPATH_TYPES for f in features):
+        return PIXELS
+    boxes = [feature.box for feature in features if feature.polygons]
+    if not all(map(_EARTH.holds, boxes)):
+        return UNKNOWN
+    is_small = all(max(box.width, box.height) < _TOO_SMALL_FOR_PIXELS for box in boxes)
+    return LONGITUDE_LATITUDE if is_small else DEGREES_OR_PIXELS
 
 
 def _with_children(records: Iterable[Any]) -> Iterator[Record]:
@@ -125,10 +140,8 @@ def _polygon(coordinates: Any) -> Polygon:
 
 
 def _ring(points: Any) -> Ring:
-    """Leaves out any height, and the last point where that repeats the first."""
-    if not all(isinstance(point, list) and len(point) >= 2 for point in _listed(points)):
-        raise ValueError(f"its ring is {show(points)}, not a list of points: [[x, y], [x, y], ...]")
-    ring = numbers([value for point in points for value in point[:2]])
+    """Leaves out the last point, where that repeats the first."""
+    ring = flat_points(points)
     ring = ring[:-2] if ring[:2] == ring[-2:] else ring
     return ring if len(ring) >= 6 else ()
 

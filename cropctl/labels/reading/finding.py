@@ -3,12 +3,13 @@
 import os
 import posixpath
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from pathlib import PurePosixPath
 from typing import NamedTuple
 
+from cropctl.core.names import stem_of
 from cropctl.errors import InputError, PipelineError, why_unreadable
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.class_files import (
@@ -25,6 +26,7 @@ from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_
 
 _SUFFIXES = {name: format.suffixes for name, format in LABEL_FORMATS.items()}
 _ALL_SUFFIXES = set[str]().union(*_SUFFIXES.values())
+_SIDECARS = {format.suffix: format.sidecars for format in LABEL_FORMATS.values() if format.sidecars}
 _YAML_FORMAT = next(name for name, format in LABEL_FORMATS.items() if format.has_data_yaml)
 _CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
 _USUAL_CLASS_FILES = ("data.yaml", "data.yml", "dataset.yaml", *_CLASS_LISTS)
@@ -38,7 +40,7 @@ class Found(NamedTuple):
     folder: Folder  # which all these names are relative to
     name: str  # what the user named: a file, a folder or a pattern
     base: str  # the folder that `LabelFile.short` starts from
-    labels: list[Entry]
+    labels: list[Entry]  # with their sidecars
     class_files: list[list[Entry]]  # by folder, the nearest first
     format: str | None  # where the user or the path tells
 
@@ -47,13 +49,17 @@ class Found(NamedTuple):
         inside = not self.base or name.startswith(f"{self.base}/")
         return name.removeprefix(f"{self.base}/") if inside else posixpath.basename(name)
 
-    def load(self, entries: Sequence[Entry]) -> list[LabelFile]:
-        """Reads the files, several at a time. One that cannot be read gets a `fault`."""
+    def load(self, entries: Sequence[Entry], unread: Collection[str] = ()) -> list[LabelFile]:
+        """Reads the files, several at a time. One that cannot be read gets a `fault`.
+
+        Those with one of the suffixes `unread` are left empty.
+        """
 
         def read(entry: Entry) -> LabelFile:
             where, short = self.folder.describe(entry.name), self.short_name(entry.name)
             try:
-                return LabelFile(entry.name, where, self.folder.read(entry.name), short=short)
+                data = b"" if suffix_of(entry.name) in unread else self.folder.read(entry.name)
+                return LabelFile(entry.name, where, data, short=short)
             except OSError as error:
                 return LabelFile(entry.name, where, b"", why_unreadable(where, error), short)
 
@@ -94,6 +100,7 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
         if any(suffix_of(entry.name) == ".txt" for entry in labels):
             beside = posixpath.dirname(name) if file else start
             class_files = _find_class_files(folder, beside, [] if file else listing)
+        labels = labels + _sidecars(folder, labels, [] if file or WILDCARD.search(pattern) else listing)
         return Found(folder, name, posixpath.dirname(start), labels, class_files, format)
     except OSError as error:
         raise PipelineError(why_unreadable(folder.describe(name), error)) from None
@@ -139,6 +146,20 @@ def _names_classes(entry: Entry) -> bool:
 def _labels_among(listing: Iterable[Entry], format: str | None) -> list[Entry]:
     suffixes = _SUFFIXES[format] if format else _ALL_SUFFIXES
     return [entry for entry in listing if suffix_of(entry.name) in suffixes and not _names_classes(entry)]
+
+
+def _sidecars(folder: Folder, labels: list[Entry], listing: list[Entry]) -> list[Entry]:
+    """Finds the other files of each Shapefile and the like. `listing` is of their whole folder, or empty."""
+    names = [
+        stem_of(entry.name) + spelling
+        for entry in labels
+        for suffix in _SIDECARS.get(suffix_of(entry.name), ())
+        for spelling in (suffix, suffix.upper())
+    ]
+    if listing:
+        wanted = set(names)
+        return [entry for entry in listing if entry.name in wanted]
+    return [entry for name in names for entry in files_at(folder, [PurePosixPath()], [name])]
 
 
 def _find_for_yaml(

@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from typing import Any
 
 from cropctl.errors import InputError
-from cropctl.labels.box import Box
 from cropctl.labels.ground import LONGITUDE_LATITUDE
-from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, Feature, Layer, features_of
+from cropctl.labels.reading.features import (
+    UNKNOWN,
+    Layer,
+    features_of,
+    implied_crs,
+)
 from cropctl.labels.reading.json_file import parse_json
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet
 from cropctl.labels.text import head_of, show
 
 _FEATURE = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 _EPSG = re.compile(r"(?:.*[:/])?EPSG[:/](?:[\d.]*[:/])?(\d+)", re.IGNORECASE)
-_QUPATH_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
-_EARTH = Box(-180, -90, 180, 90)
-_TOO_SMALL_FOR_PIXELS = 0.5
 
 
 def recognises(data: bytes) -> bool:
@@ -39,7 +40,7 @@ def _layer(file: LabelFile, class_field: str | None) -> Layer:
     features = features_of(_emptying(records), class_field, file.where)
     if is_object and "crs" in document:
         return Layer(file, _stated_crs(document["crs"], file.where), features)
-    return Layer(file, _implied_crs(features), features)
+    return Layer(file, implied_crs(features), features)
 
 
 def _emptying(records: list[Any]) -> Iterator[Any]:
@@ -64,14 +65,3 @@ def _stated_crs(crs: Any, where: str) -> str:
     if match := _EPSG.fullmatch(name := name.strip()):
         return f"EPSG:{match[1]}"
     return LONGITUDE_LATITUDE if name.endswith("CRS84") else name
-
-
-def _implied_crs(features: list[Feature]) -> str:
-    """The standard says longitude and latitude, but many programs write other units without a word."""
-    if any(f.fields.get("objectType", f.fields.get("object_type")) in _QUPATH_TYPES for f in features):
-        return PIXELS
-    boxes = [feature.box for feature in features if feature.polygons]
-    if not all(map(_EARTH.holds, boxes)):
-        return UNKNOWN
-    is_small = all(max(box.width, box.height) < _TOO_SMALL_FOR_PIXELS for box in boxes)
-    return LONGITUDE_LATITUDE if is_small else DEGREES_OR_PIXELS

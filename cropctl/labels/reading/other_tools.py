@@ -13,8 +13,6 @@ _KNOWN = [
         rb'"(from_name|original_width|completed_by)"\s*:',
         "export it as COCO or YOLO",
     ),
-    ("LabelMe's JSON", rb'"(shape_type|imagePath)"\s*:', "convert it with LabelMe's labelme2coco.py"),
-    ("CVAT's own XML", rb"<annotations>\s*<(version|meta|image|track)\b", "export it as COCO 1.0"),
     ("VIA's JSON", rb'"(shape_attributes|_via_\w+)"\s*:', "export it as COCO"),
     ("Supervisely's JSON", rb'"classTitle"\s*:', "export it as COCO"),
     ("Datumaro's JSON", rb'"dm_format_version"|"categories"\s*:\s*\{\s*"label"', "export it as COCO"),
@@ -26,7 +24,6 @@ _KNOWN = [
         rb'\A\W*\[\s*\{[^}]*"image_id"\s*:',
         "give the labels as a COCO dataset",
     ),
-    ("VisDrone's text format", rb"\A(-?\d+,){4}[01],\d+,\d,\d,?\s", _CONVERT),
     ("KITTI's text format", rb"\A[A-Za-z_]+( -?[\d.]+){14,15}\s", _CONVERT),
     ("a table of boxes", rb"(?i)\A[^\n{<]*[,;\t]\"?x_?min\b", _CONVERT),
 ]

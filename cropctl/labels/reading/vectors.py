@@ -5,7 +5,9 @@ own, by where those lie on the ground.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 
+from cropctl.core.names import stem_of
 from cropctl.core.types import Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError
@@ -39,7 +41,7 @@ def read_vectors(
     source: LabelInput, files: Sequence[LabelFile], layers_of: Callable[[LabelFile], list[Layer]]
 ) -> LabelSet:
     reading = _Reading(source)
-    images = {name: image for image, name in source.try_match(file.name for file in files).names.items()}
+    images = _images_by_file(source, files)
     spare = []
     for file in files:
         image = images.get(file.name)
@@ -57,6 +59,17 @@ def read_vectors(
     if spare:
         reading.deal_out(spare)
     return reading.label_set(files)
+
+
+def _images_by_file(source: LabelInput, files: Sequence[LabelFile]) -> dict[str, str]:
+    """Matches files with images by name. QuPath calls the labels of `a.ome.tif` just `a.geojson`."""
+    images = {name: image for image, name in source.try_match(file.name for file in files).names.items()}
+    taken = set(images.values())
+    if slides := [image for image in source.images if ".ome." in image.lower() and image not in taken]:
+        spelled = {f"{stem_of(file.name)}.ome.tif": file.name for file in files if file.name not in images}
+        matches = replace(source, images=slides).try_match(spelled)
+        images |= {spelled[name]: image for image, name in matches.names.items()}
+    return images
 
 
 class _Reading:

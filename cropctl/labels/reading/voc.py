@@ -46,7 +46,7 @@ def read(source: LabelInput) -> LabelSet:
     fractional = oriented = False
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
-            objects = _objects(_root(file))
+            objects = _root(file).find_all("object")
             names[file.name] = {class_name(name) for obj in objects if (name := obj.text_of("name"))}
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
@@ -63,7 +63,7 @@ class _VocParser:
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         root = _root(file)
-        elements, objects = _objects(root), []
+        elements, objects = root.find_all("object"), []
         at = root.find("size") or root
         try:
             height, width = (whole_number(at.text_of(tag) or 0, f"<{tag}>") for tag in ("height", "width"))
@@ -149,10 +149,6 @@ def _root(file: LabelFile) -> Element:
                 "convert the labels to plain VOC, or to COCO"
             )
     return root
-
-
-def _objects(root: Element) -> list[Element]:
-    return [child for child in root.children if child.tag == "object"]
 
 
 def _fields(element: Element, known: Collection[str] = ()) -> dict[str, Any]:

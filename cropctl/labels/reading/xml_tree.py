@@ -1,6 +1,7 @@
 """Parses XML into a tree whose elements know their line numbers."""
 
 from dataclasses import dataclass, field
+from typing import Any
 from xml.parsers import expat
 
 from cropctl.errors import InputError
@@ -10,12 +11,16 @@ _DEEPEST = 50
 
 @dataclass(slots=True)
 class Element:
-    """An XML element, without its attributes."""
+    """An XML element."""
 
     tag: str
     line: int
     text: str = ""
     children: list["Element"] = field(default_factory=list)
+    attributes: dict[str, str] = field(default_factory=dict)
+
+    def find_all(self, tag: str) -> list["Element"]:
+        return [child for child in self.children if child.tag == tag]
 
     def find(self, tag: str) -> "Element | None":
         return next((child for child in self.children if child.tag == tag), None)
@@ -24,16 +29,25 @@ class Element:
         """The text of the first child with this tag, or "" if there is none."""
         return child.text if (child := self.find(tag)) else ""
 
+    def to_tuple(self) -> tuple[Any, ...]:
+        """The element and its children as plain values."""
+        return self.tag, self.line, self.text, [child.to_tuple() for child in self.children], self.attributes
+
+    @classmethod
+    def from_tuple(cls, values: tuple[Any, ...]) -> "Element":
+        tag, line, text, children, attributes = values
+        return cls(tag, line, text, list(map(cls.from_tuple, children)), attributes)
+
 
 def parse_xml(data: bytes, where: str) -> Element:
     """Returns the root element. Entities are refused, since expanding them can exhaust memory."""
     parser = expat.ParserCreate()
     open_elements = [Element("", 0)]
 
-    def start(tag: str, _attributes: object) -> None:
+    def start(tag: str, attributes: dict[str, str]) -> None:
         if len(open_elements) > _DEEPEST:
             raise InputError(f"its elements nest more than {_DEEPEST} deep, as no label file's do")
-        element = Element(tag, parser.CurrentLineNumber)
+        element = Element(tag, parser.CurrentLineNumber, attributes=attributes)
         open_elements[-1].children.append(element)
         open_elements.append(element)
 

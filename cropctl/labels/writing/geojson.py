@@ -78,7 +78,7 @@ def _polygons(obj: Object) -> list[list[Ring]]:
 
 def _geometry(polygons: list[list[Ring]], affine: Sequence[float]) -> dict[str, Any]:
     a, b, c, d, e, f = affine
-    places = 6 + max(ceil(-log10(hypot(a, d))), 0)  # a millionth of a pixel
+    places = 5 + max(ceil(-log10(hypot(a, d))), 0)  # coarse enough to hide the noise of the way to pixels
 
     def positions(ring: Ring, is_hole: bool) -> list[tuple[float, float]]:
         points = [

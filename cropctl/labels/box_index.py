@@ -18,8 +18,8 @@ class BoxIndex:
     STRtree loses more time in building than it wins in queries.
     """
 
-    def __init__(self, boxes: Sequence[Box]) -> None:
-        self._few = boxes if len(boxes) <= _FEW else ()
+    def __init__(self, boxes: Sequence[Box] | Array) -> None:
+        self._few = list(map(Box._make, boxes)) if len(boxes) <= _FEW else []
         self._groups: list[tuple[Array, Array, float]] = []
         if self._few:
             return

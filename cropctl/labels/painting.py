@@ -42,7 +42,7 @@ class PaintedMask:
         lows = [np.minimum.reduceat(np.minimum(*ends), firsts) for ends in ((x0, x1), (y0, y1))]
         highs = [np.maximum.reduceat(np.maximum(*ends), firsts) for ends in ((x0, x1), (y0, y1))]
         self._bounds = np.stack(lows + highs, axis=1)
-        self._index = BoxIndex(list(map(Box._make, self._bounds.tolist())))
+        self._index = BoxIndex(self._bounds)
 
     def read(self, rows: slice, columns: slice) -> Array:
         from cropctl.kernels.painting import paint

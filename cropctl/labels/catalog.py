@@ -39,8 +39,10 @@ class Catalog:
 
     @property
     def yolo_task(self) -> Task:
-        """The kind of the YOLO rows to write."""
-        return self.chosen_task or self.task
+        """The kind of the YOLO rows to write. `keep` may have left a `pose` set without keypoints."""
+        return self.chosen_task or (
+            "detect" if self.task == "pose" and not self.keypoint_count else self.task
+        )
 
     def to_record(self) -> dict[str, Any]:
         record = asdict(self)

@@ -37,10 +37,11 @@ class ClassMap:
     def _checked(self, obj: Object, name: str) -> Object:
         """Only its objects show how many keypoints a class has, if it does not name them."""
         category = self.catalog.categories[obj.category]
-        if obj.keypoints and category.keypoints and len(obj.keypoints) != len(category.keypoints):
+        count, named, most = len(obj.keypoints), len(category.keypoints), self.catalog.keypoint_count
+        if count and (count != named if named else count > most > 0):
             raise InputError(
-                f"{name} has an object with {len(obj.keypoints)} keypoints, but `input.labels.map` makes it "
-                f"a `{category.name}`, which has {len(category.keypoints)}; leave those classes apart"
+                f"{name} has an object with {count} keypoints, but after `map` and `keep` a "
+                f"`{category.name}` has {named or most}; name its class's keypoints, and do not merge it"
             )
         return obj
 
@@ -145,6 +146,4 @@ def _with_categories(catalog: Catalog, categories: tuple[Category, ...]) -> Cata
     new = replace(catalog, categories=categories)
     before, after = (max((len(c.keypoints) for c in own.categories), default=0) for own in (catalog, new))
     are_named = before == catalog.keypoint_count and not LABEL_FORMATS[catalog.format].has_data_yaml
-    if not are_named or after == before:
-        return new
-    return replace(new, keypoint_count=after, task=catalog.task if after else "detect")
+    return replace(new, keypoint_count=after) if are_named else new

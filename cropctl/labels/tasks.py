@@ -30,7 +30,7 @@ def with_task(catalog: Catalog, task: Task | None, format: str) -> Catalog:
         found = "only upright boxes" if catalog.task == "detect" else "none"
         raise PipelineError(
             f"`output.task: {task}` needs {_NEEDS[task]}, but the labels have {found}; "
-            f"use `{catalog.task}`, or other labels"
+            f"use `{catalog.yolo_task}`, or other labels"
         )
     return replace(catalog, chosen_task=task)
 

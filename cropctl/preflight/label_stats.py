@@ -123,7 +123,7 @@ class LabelStats:
         total = _figures(in_all, splits, len(shown))
         return {
             "format": catalog.format,
-            "task": catalog.task,
+            "task": catalog.yolo_task,
             **{key: value for key, value in total.items() if key != "whole"},
             "images_without_objects": self._empty_images,
             "classes": [

@@ -4,12 +4,13 @@ import json
 from collections import Counter
 
 import pytest
+import shapely
 import yaml
 from pycocotools.coco import COCO
 
 import cropctl
 from cropctl.errors import PipelineError
-from tests.jobs import cli, manifest, noise, records, report, save, tree, warnings_of
+from tests.jobs import cli, load, manifest, noise, records, report, save, tree, warnings_of
 from tests.labels.support import SIZE, coco, pipeline, put, voc
 
 NAMES = ("person", "truck", "dog", "car")
@@ -22,12 +23,33 @@ def annotations(categories=CATEGORIES, **fields):
     return [{"category_id": c["id"], "bbox": [LEFTS[c["name"]], 40, 20, 20], **fields} for c in categories]
 
 
+def shape(name, x):
+    return {"label": name, "shape_type": "rectangle", "points": [[x, 40], [x + 20, 60]]}
+
+
+def feature(name, x):
+    geometry = shapely.box(x, 40, x + 20, 60).__geo_interface__
+    return {"type": "Feature", "properties": {"classification": {"name": name}}, "geometry": geometry}
+
+
+CVAT = (
+    '<annotations><version>1.1</version><image name="a.png" width="200" height="100">{}</image></annotations>'
+)
+CVAT_BOX = '<box label="{}" xtl="{}" ytl="40" xbr="{}" ybr="60"/>'
 FILES = {
     "coco": {"labels/a.json": coco(*annotations(), categories=CATEGORIES)},
     "voc": {"labels/a.xml": voc(*((name, x + 1, 41, x + 20, 60) for name, x in LEFTS.items()))},
     "dota": {
         "labels/a.txt": "".join(f"{x} 40 {x + 20} 40 {x + 20} 60 {x} 60 {n} 0\n" for n, x in LEFTS.items())
     },
+    "labelme": {"labels/a.json": {"imagePath": "a.png", "shapes": [shape(*item) for item in LEFTS.items()]}},
+    "geojson": {
+        "labels/a.geojson": {
+            "type": "FeatureCollection",
+            "features": [feature(*item) for item in LEFTS.items()],
+        }
+    },
+    "cvat": {"labels/all.xml": CVAT.format("".join(CVAT_BOX.format(n, x, x + 20) for n, x in LEFTS.items()))},
     "yolo": {
         "labels/a.txt": "".join(f"{i} {(x + 10) / 200} 0.5 0.1 0.2\n" for i, x in enumerate(LEFTS.values())),
         "labels/classes.txt": "\n".join(NAMES),
@@ -267,7 +289,7 @@ def test_a_class_without_keypoints_takes_those_of_the_class_that_it_joins(tmp_pa
 def test_unnamed_keypoints_of_another_number_fail_their_image(job):
     poses = [*POSES[:2], POSES[2] | {"keypoints": [135, 45, 2]}]
     error = cli("run", job({"map": {"car": "dog"}}, files=as_coco(*poses, categories=POSED)), status=1).stderr
-    assert "has an object with 1 keypoints, but `input.labels.map` makes it a `dog`, which has 2" in error
+    assert "has an object with 1 keypoints, but after `map` and `keep` a `dog` has 2" in error
 
 
 @pytest.mark.parametrize(("keep", "task", "shape"), [("dog", "pose", [2, 3]), ("car", "detect", None)])
@@ -275,3 +297,17 @@ def test_rows_have_only_the_keypoints_of_the_classes_that_stay(tmp_path, job, ke
     cli("run", job({"keep": keep}, files=as_coco(*POSES, categories=POSED), labels="yolo"))
     described = yaml.safe_load((tmp_path / "out/data.yaml").read_text())
     assert (described["task"], described.get("kpt_shape")) == (task, shape)
+
+
+def test_the_outlines_of_a_pose_set_can_be_written_once_its_keypoints_are_dropped(tmp_path, job):
+    files = as_coco(POSES[0], POSES[2] | {"segmentation": [[130, 40, 150, 40, 150, 60]]}, categories=POSED)
+    cli("run", job({"keep": "car"}, files=files, labels="yolo", task="segment"))
+    assert (tmp_path / "out/labels/a.txt").read_text() == "0 0.65 0.4 0.75 0.4 0.75 0.6\n"
+
+
+def test_masks_are_painted_and_traced_with_the_new_classes(tmp_path, job):
+    cli("run", job(CHOICE, path="painted"), "--set", "input.masks.paint=classes")
+    assert load(tmp_path / "painted/masks/a.png")[50, 20:141:40].tolist() == [2, 1, 0, 1]
+    given = {"images": "images", "masks": "painted/masks", "classes": ["vehicle", "person"]}
+    cli("run", pipeline(tmp_path, given | {"labels": {"trace": "classes", "keep": ["person"]}}))
+    assert found_in(tmp_path / "out") == {10: ("person", 1)}

@@ -164,6 +164,10 @@ def _config_to_inspect(given: dict[str, Any]) -> "Config":
             flag = "IMAGES" if name == "images" else f"--{name.replace('_', '-')}"
             raw.put(tuple(key.split(".")), given[name], flag)
     for assignment in given["assignments"]:
+        if not assignment.strip().startswith(("input.", "output.split", "seed")):
+            raise click.UsageError(
+                f"--set {assignment}: inspect takes the keys of `input`; for others, use plan"
+            )
         raw.assign(assignment)
     return raw.located()
 

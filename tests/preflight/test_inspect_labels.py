@@ -106,6 +106,7 @@ def test_bad_labels_are_named_and_doubtful_ones_warned_of(tmp_path):
 
 def test_a_tiling_that_cannot_be_is_refused(dataset):
     images, labels, _ = dataset
+    assert "use plan" in cli("inspect", images, "--set", "steps=[{resize: {size: 9}}]", status=2).stderr
     assert "add --labels" in cli("inspect", images, "--size", 64, status=2).stderr
     error = cli("inspect", images, "--labels", labels, "--size", 64, "--overlap", 64, status=2).stderr
     assert "--size 64 --overlap 64: overlap 64 must be smaller than size 64" in error

@@ -48,7 +48,7 @@ class MasksConfig(PairsConfig):
     example = '{path: masks/, name: "{stem}_mask", fill: 255}'
 
     path: PathText = ""
-    """The folder. Files are matched by relative path, whatever their extension."""
+    """A folder or a glob. Files are matched by relative path, or by what the wildcards matched."""
     paint: Annotated[Paint, choice_of(Paint)] | None = None
     """Instead of `path`: paints masks from the labels, with the ids of their `classes` or `instances`."""
     map: Annotated[str | dict[str, int], parsed_by(_map, _MAP)] | None = None

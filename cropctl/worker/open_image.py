@@ -1,6 +1,6 @@
 """One image with its mask and pair, opened from their own files or from an earlier run's output."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
@@ -44,10 +44,18 @@ class OpenImage(OpenSource):
         ]
         fitted = self._fitted(pictures, files)
         for picture in fitted[1:]:
-            is_stored = files[picture.role].expected  # then the run that stored it has checked it
-            if not is_stored and (kind := misalignment(picture, fitted[0], self.metas, self._earlier)):
+            if files[picture.role].expected:  # the run that stored it has checked it
+                continue
+            if kind := misalignment(picture, fitted[0], self._placed(picture.role), self._earlier):
                 self.warn(kind, self.job.show(files[picture.role]))
         return [PlanInput(fitted)]
+
+    def _placed(self, role: Role) -> Mapping[Role, RasterMeta]:
+        """The metas, with the place that a mask's or a pair's world file gives it."""
+        if not (ref := self.source.other_world_files.get(role)):
+            return self.metas
+        header = with_world_file(self._files[0, role].header, self.job.roots[ref.root], ref)
+        return {**self.metas, role: self.metas[role]._replace(geo=header.geo)}
 
     def _read_header(self, role: Role) -> Picture:
         given, is_mask = self.job.config.input, role == "mask"

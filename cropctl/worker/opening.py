@@ -102,8 +102,8 @@ class OpenSource(ABC):
     def _paint_mask(self) -> None:
         assert self.objects
         self._painter = MaskPainter(self.job, self.objects.annotation, self.picture("image").upright_size)
-        is_placed = self.metas.get("image", RasterMeta()).geo is not None
-        self._set_mask(self._painter.picture, RasterMeta(is_placed, True, fill=self._painter.picture.fill))
+        is_tiff = self.metas.get("image", RasterMeta()).is_tiff  # so that it can be huge, or have a place
+        self._set_mask(self._painter.picture, RasterMeta(is_tiff, True, fill=self._painter.picture.fill))
 
     def _map_mask(self) -> None:
         if self.job.mask_map:

@@ -1,17 +1,19 @@
 """When no image finds its mask, pair or labels, works out the patterns and globs with which they would."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from itertools import combinations, islice
 from typing import NamedTuple
 
 from cropctl.core.names import extension_of, stem_of
+from cropctl.core.split_names import split_in
 from cropctl.images.names import EXTENSIONS
 from cropctl.sources.naming import STEM, NamePattern
 from cropctl.storage.listing import Listing
 from cropctl.storage.redaction import without_credentials
 
 _SAMPLE, _EXAMPLES, _PARTNERS = 200, 12, 24  # images to judge a guess by; to guess from; and files for each
+_PRIMES = (7, 17, 53, 151, 503, 1511, 5003, 15013, 50021)
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _TARGET_WORD = re.compile(r"mask|label|seg|ann|truth|target|clean|sharp|(?<![a-z])(gt|hr)", re.IGNORECASE)
 
@@ -50,13 +52,15 @@ def advice_on_names(images: Listing, others: Listing, kind: str, given: tuple[st
     files = {stem_of(name): name for name in _pictures(others)}
     is_shared = images.folder.location == others.folder.location
     guesses = _best_guesses(_pictures(images), files, is_shared)
-    if not guesses:
+    guesses = [guess for guess in guesses if not _crosses_splits(guess, images, others)]
+    if not guesses or images.is_cropctl_output:
         return None
     (ours, theirs), *rivals = guesses
-    settings = []
-    if ours.folders != theirs.folders:
-        settings.append(f"`input.images: {_quoted(_path(images, ours))}`")
-        settings.append(f"`input.{kind}s.path: {_quoted(_path(others, theirs))}`")
+    settings = [
+        f"`input.{key}: {_quoted(_path(listing, form))}`"
+        for key, listing, form in [("images", images, ours), (f"{kind}s.path", others, theirs)]
+        if ours.folders != theirs.folders and "/".join(form.folders) != listing.glob
+    ]
     if ours.pattern != given[0]:
         settings.append(f'`input.name: "{ours.pattern}"` (--name)')
     if theirs.pattern != given[1]:
@@ -150,14 +154,22 @@ def _is_right_way_round(guess: _Guess, image: str, other: str) -> bool:
     return guess.images != guess.others and (theirs, is_photo) > (ours, other_is_photo)
 
 
+def _crosses_splits(guess: _Guess, images: Listing, others: Listing) -> bool:
+    """Splits often repeat each other's file names, yet the masks of `train` are never those of `test`."""
+    ours, theirs = (
+        {split[0] for folder in _path(listing, form).split("/") if (split := split_in(folder))}
+        for listing, form in zip((images, others), guess, strict=True)
+    )
+    return bool(ours - theirs and theirs - ours)
+
+
 def _pictures(listing: Listing) -> list[str]:
     return sorted(entry.name for entry in listing if not listing.why_ignored(entry.name, EXTENSIONS))
 
 
 def _spread(names: Sequence[str], count: int) -> list[str]:
     """About `count` of the names. The step is a prime, so that kinds of file which alternate all occur."""
-    primes: Iterable[int] = (1, 7, 17, 53, 151, 503, 1511, 5003)
-    return list(names[:: max(step for step in primes if step == 1 or step * count <= len(names))])
+    return list(names[:: max((step for step in _PRIMES if step * count <= len(names)), default=1)])
 
 
 def _path(listing: Listing, form: _Form) -> str:

@@ -5,7 +5,8 @@ import re
 from cropctl.core.names import stem_of
 from cropctl.storage.listing import BRACES, WILDCARD
 
-_WILDCARDS = re.compile(rf"(?:[*?]|\[[!^]?\]?[^\]]*\]|{BRACES.pattern})+")  # neighbours count as one
+_BRACKETS = r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]"
+_WILDCARDS = re.compile(rf"(?:[*?]|{_BRACKETS}|{BRACES.pattern})+")  # neighbours count as one
 _ANY_DEPTH = "**"
 
 
@@ -39,7 +40,8 @@ class Glob:
     def _aligned(self, name: str) -> list[tuple[str, str]]:
         """Each folder of the name and then its file, with the part of the pattern that it matched."""
         match = self._levels.fullmatch(f"{name}/")
-        assert match
+        if not match:  # stars that meet across braces
+            return [(_ANY_DEPTH, piece) for piece in name.split("/")]
         return [
             (part, piece)
             for part, pieces in zip([*self._parts, _ANY_DEPTH], match.groups(), strict=True)

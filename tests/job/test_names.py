@@ -154,6 +154,11 @@ def test_other_kinds_of_mask_are_offered_too():
     assert error.endswith('could also be "{stem}_gtFine_instanceIds"\n')
 
 
+def test_the_masks_of_another_split_are_not_offered():
+    draw({"i/val/0.png": "m/train/0.png"})
+    assert "has no mask" in run({"images": "i/val", "masks": "m"}, status=1)["failed"][0]["error"]
+
+
 def test_a_name_that_fits_no_file_shows_one():
     draw(DEEPGLOBE)
     assert "they are named like 123_mask.png; correct" in run({"images": "d", "name": "{stem}_x"}, status=2)

@@ -39,6 +39,10 @@ class Pipeline:
             raise ParameterError(f"steps[{position}].{parsed[position].tag}: needs an earlier tiling step")
         if any(step.join and step.join.predictions for step in parsed):
             raise ParameterError("`predictions` are files, so they need `run`; for arrays, call `untile`")
+        if any(step.join and step.join.detections for step in parsed):
+            raise ParameterError(
+                "`detections` are files, so they need `run`; for arrays, call `merge_detections`"
+            )
         self._planner = Planner(parsed, self._arguments.seed)
 
     def apply(self, image: ArrayLike, *, key: str = "") -> list[Array]:

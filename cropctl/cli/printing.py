@@ -70,7 +70,7 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
         say(f"{'error' if verdict not in (None, STRICT_VERDICT) else 'skipped'}: {failure['error']}")
     if not quiet:
         objects: dict[str, int] = {
-            what: report.objects[what] for what in ("read", "written") if what in report.objects
+            what: report.objects[what] for what in ("read", "merged", "written") if what in report.objects
         }
         if report.objects.get("dropped"):
             objects["dropped"] = report.objects["dropped"]
@@ -85,7 +85,7 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
             say(f"hint: {hint}")
     print_warnings(report.warnings)
     if not quiet and (report.samples or not verdict):
-        say(_summary(report))
+        say(_summary_of_merge(report) if "merged" in report.objects else _summary(report))
     if verdict:
         say(f"error: {verdict}")
     if as_json:
@@ -107,6 +107,13 @@ def _summary(report: "Report") -> str:
     made = f"{counted(report.samples, 'sample')} from {counted(report.inputs, 'input')}{failures}"
     stored = f"{in_bytes(report.bytes)} in {counted(report.shards, 'shard')}"
     return f"{report.output}: {made}, {stored}; {work}, {report.seconds:.1f} s"
+
+
+def _summary_of_merge(report: "Report") -> str:
+    failures = f" ({len(report.failed):,} failed)" if report.failed else ""
+    made = f"{counted(report.objects['written'], 'object')} in {counted(report.inputs, 'image')}{failures}"
+    work = "nothing to do" if report.up_to_date else f"wrote {in_bytes(report.bytes)}"
+    return f"{report.output}: {made}; {work}, {report.seconds:.1f} s"
 
 
 def print_verification(verdict: "Verification", *, quiet: bool, as_json: bool) -> None:

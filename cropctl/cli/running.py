@@ -46,8 +46,9 @@ def execute(
         return
     config = raw.located()
 
+    from cropctl.job.outcome import RunOptions
     from cropctl.job.report import InputsFailed
-    from cropctl.job.running import RunOptions, run_job
+    from cropctl.job.running import run_job
 
     owns_process = click.get_current_context().obj == options.OWN_PROCESS
     try:

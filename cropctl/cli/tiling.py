@@ -140,18 +140,29 @@ def tile(**given: Any) -> None:
 @click.option("--missing", **one_of("fail", "fill"), help="For a tile that is not there.  [default: fail]")
 @click.option("--fill", metavar="V", help="The value where no tile lies.")
 @click.option("--split", metavar="NAME", help="Reassemble this split only.")
+@click.option("--detections", type=PATH, help="A detector's output for the tiles, to merge into labels.")
+@click.option("--labels-to", **one_of(*WRITTEN_FORMATS), help="The format to write them in.  [default: coco]")
+@_task
+@click.option("--min-score", metavar="S", help="Drop the detections below this score.")
+@click.option("--merge", **one_of("seams", "nms"), help="How they are merged.  [default: seams]")
+@click.option("--iou", metavar="T", help="How well two must agree.  [default: 0.3, and 0.5 for nms]")
+@click.option("--classes", metavar="NAMES", help="The detector's classes in id order, as cat,dog.")
+@click.option("--class-offset", metavar="N", help="Take this from each class id.")
+@click.option("--read-as", **_TASKS, help="What YOLO's rows hold.  [default: by their content]")
+@click.option("--kpt-shape", metavar="N,2|3", help="Their keypoints, as 17,3.  [default: by their content]")
 @_output
 @options.assignments
 @_print_pipeline
 @options.of_a_run
 def untile(**given: Any) -> None:
-    """Put tiles, or a model's predictions for them, back into whole images.
+    """Put tiles, or a model's predictions or detections for them, back into whole images.
 
     TILES is a cropctl output, in any format.
 
     \b
     Example:
       cropctl untile tiles/ --split val --predictions logits/ --argmax -o result/
+      cropctl untile tiles/ --detections runs/predict/labels -o found/
     """
     _build_and_execute("untile", given)
 

@@ -53,12 +53,9 @@ _NOT_FORMATS = {
 def _classes(value: Any) -> str | tuple[str, ...]:
     if value == "folders":
         return "folders"
-    if not values.is_list(value) or not len(value) or not all(isinstance(name, str | int) for name in value):
+    if not values.is_list(value):
         raise ParameterError("must be `folders`, or a list of names in id order, such as [cat, dog]")
-    names = tuple(map(str, value))
-    if repeated := [name for name in set(names) if names.count(name) > 1]:
-        raise ParameterError(f"lists `{min(repeated)}` twice; each class has one id")
-    return names
+    return values.class_names(value)
 
 
 def check_split_name(name: str) -> str:
@@ -251,6 +248,11 @@ class Config(Model):
         """How the input's tiles are put back together, in a job that does that."""
         position = first_stored_join(self.steps)
         return None if position is None else self.steps[position].join
+
+    @property
+    def detections(self) -> str | None:
+        """The path of the detections, in a job that merges them."""
+        return self.stored_join.detections if self.stored_join else None
 
     @property
     def box_source(self) -> str | None:

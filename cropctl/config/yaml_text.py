@@ -21,11 +21,14 @@ _WAYS_OUT = {
     "mapping values are not allowed": "check the indentation, and put text that holds `: ` in quotes",
     "another document": "keep one pipeline in a file",
 }
+_COLOUR_KEY = '`#` starts a comment; put a colour in quotes, as in "#0000ff"'
+_COMMENTED_COLOUR = re.compile(r"[ \t]*#[0-9a-fA-F]{6}[ \t]*:[ \t]*-?\d")
 # The parser's own words for these name only what it met next.
 _SLIPS = {
     "\xa0": "this line has a no-break space; type a plain one",
     r"\$\{": "variables are not expanded; give the value with --set",
     r":\s+[^\s\"']*\{stem\}": 'put a name pattern in quotes, as in "{stem}_mask"',
+    r"[{,]\s*#[0-9a-fA-F]{6}\s*:": _COLOUR_KEY,
     r":\s+#[0-9a-fA-F]{3}": "`#` starts a comment; write a colour as [255, 0, 0]",
 }
 
@@ -48,6 +51,9 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
         raise PipelineError(
             f"{where} is not YAML text ({str(error).splitlines()[0]}); save it as UTF-8"
         ) from None
+    for number, line in enumerate(str(root.start_mark.buffer).splitlines() if root else (), 1):
+        if _COMMENTED_COLOUR.match(line):  # valid YAML, but a whole class of a mask's map would be lost
+            raise PipelineError(f"{where}:{number}: {_COLOUR_KEY}, or delete the line")
     return (reader.read(root, ()) if root else None), reader.lines
 
 

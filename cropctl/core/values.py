@@ -116,6 +116,15 @@ def before_and_after(value: Any, axes: int, least: float = -math.inf) -> tuple[t
     return tuple((whole(before, least), whole(after, least)) for before, after in value)
 
 
+def class_names(value: Any) -> tuple[str, ...]:
+    if not is_list(value) or not len(value) or not all(isinstance(name, str | int) for name in value):
+        raise ParameterError("must be a list of names in id order, such as [cat, dog]")
+    names = tuple(map(str, value))
+    if repeated := [name for name in set(names) if names.count(name) > 1]:
+        raise ParameterError(f"lists `{min(repeated)}` twice; each class has one id")
+    return names
+
+
 def names_in(choices: Any) -> list[str]:
     """The names of a `Literal`, or the keys of a table."""
     return list(getattr(choices, "__args__", choices))

@@ -83,6 +83,18 @@ class Placement(NamedTuple):
         """Given a sample that `inner` places in this one, returns its placement in the source."""
         return Placement(self[inner.y.source_axis].then(inner.y), self[inner.x.source_axis].then(inner.x))
 
+    def inverse(self, source_size: Size) -> "Placement":
+        """Where the source lies in this sample. Only what the sample shows of it counts as real."""
+        axes = {}
+        for own, axis in enumerate(self):
+            low, high = (
+                min(max(round(end, 6), 0), source_size[axis.source_axis]) for end in axis.source_interval
+            )
+            axes[axis.source_axis] = AxisPlacement(
+                own, axis.from_source(0), 1 / axis.scale, float(low), float(high)
+            )
+        return Placement(axes[0], axes[1])
+
     def magnified(self, scale: int) -> "Placement":
         """The same placement for a sample and a source that both have `scale` times the resolution."""
         return Placement(

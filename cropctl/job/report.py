@@ -49,6 +49,8 @@ class Report:
     """Ways to a better output, where nothing is wrong with this one."""
     mask_pixels: dict[str, dict[str, int]] = field(default_factory=dict)
     """By split, or under `all`: the pixels of each value in the samples' masks, without their padding."""
+    up_to_date: bool = False
+    """Whether the run had nothing to write or to remove."""
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

@@ -5,8 +5,9 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from pkgutil import resolve_name
 from time import perf_counter
-from typing import Any, NamedTuple
+from typing import Any
 
 from cropctl.config.keys import Config
 from cropctl.config.raw import RawConfig
@@ -15,12 +16,13 @@ from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.output import OutputFolder
-from cropctl.dataset.receipts import IDENTITY, Tally
+from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, warn_of_gone_inputs
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.manifest import says_the_same, summarise, write_manifest
+from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.packing import PendingShards, count_samples, pack_shards
 from cropctl.job.report import InputsFailed, Report, nothing_made, report_of, why_unfinished
 from cropctl.sources.finding import FoundSources, find_sources
@@ -28,24 +30,6 @@ from cropctl.sources.inputs import check_output_is_apart, list_inputs
 from cropctl.sources.job import Job
 from cropctl.storage import open_folder
 from cropctl.worker.shard import write_shard
-
-
-class RunOptions(NamedTuple):
-    """How to run. None of these changes a byte of the output."""
-
-    workers: int | None = None
-    overwrite: bool = False
-    rebuild: bool = False
-    scheduler: str | None = None
-    memory: int | None = None
-    owns_process: bool = False  # so it may fork or spawn, which not every program that imports it survives
-
-
-class _Outcome(NamedTuple):
-    manifest: Record  # whether or not it was written
-    notes: Record
-    shards_written: int = 0
-    shards_removed: int = 0
 
 
 def run(
@@ -78,20 +62,16 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
         extras.require("cluster", "--scheduler")
     with naming_machine_limits(), output.locked():
         earlier = find_earlier_run(output, config.identity(), config.inputs_named(), options.overwrite)
-        inputs = list_inputs(config, progress)
-        stamp = inputs.stamp(config.input.max_pixels)
-        if options.rebuild or not (outcome := _if_up_to_date(config, earlier, stamp)):
-            found = find_sources(config, progress, inputs)
-            with output.claimed(tasks_may_outlive_run=bool(options.scheduler)) as claimed:
-                found = found._replace(job=replace(found.job, output=claimed))
-                outcome = _update(found, earlier, stamp, options, progress)
-    manifest, notes, written, removed = outcome
+        make = resolve_name("cropctl.job.merging:merge_detections") if config.detections else _make_shards
+        outcome: Outcome = make(config, output, earlier, options, progress)
+    manifest, notes, written, removed, up_to_date = outcome
     report = report_of(
         manifest,
         notes,
         output=output.folder.describe(""),
         shards_written=written,
         shards_removed=removed,
+        up_to_date=up_to_date,
         seconds=round(perf_counter() - started, 3),
         hints=_hints(config, outcome),
     )
@@ -107,20 +87,23 @@ def open_output(config: Config) -> OutputFolder:
     return OutputFolder(open_folder(config.output.path))
 
 
-def _if_up_to_date(config: Config, earlier: EarlierRun | None, stamp: str) -> _Outcome | None:
-    """The earlier run's outcome, if no input has changed. One that failed is always tried again."""
-    if not (earlier and earlier.manifest) or earlier.manifest["failed"]:
-        return None
-    if earlier.notes.get("inputs") != stamp or not earlier.is_complete:
-        return None
-    if earlier.has_other_paths:
-        earlier.output.write_document(IDENTITY, earlier.notes | {"pipeline": config.identity()})
-    return _Outcome(earlier.manifest, earlier.notes)
+def _make_shards(
+    config: Config, output: OutputFolder, earlier: EarlierRun | None, options: RunOptions, progress: Progress
+) -> Outcome:
+    inputs = list_inputs(config, progress)
+    stamp = inputs.stamp(config.input.max_pixels)
+    if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
+        return outcome
+    found = find_sources(config, progress, inputs)
+    with output.claimed(tasks_may_outlive_run=bool(options.scheduler)) as claimed:
+        return _update(
+            found._replace(job=replace(found.job, output=claimed)), earlier, stamp, options, progress
+        )
 
 
 def _update(
     found: FoundSources, earlier: EarlierRun | None, stamp: str, options: RunOptions, progress: Progress
-) -> _Outcome:
+) -> Outcome:
     """Replaces the stale shards, writes the missing ones, and then the manifest."""
     reused, written = None if options.rebuild else earlier, set[int]()
     with _executors(found, options) as executors:
@@ -138,12 +121,12 @@ def _update(
             existing = check_existing_shards(found, progress)
     manifest, notes = summarise(found, pending, progress)
     _finish(found.job, manifest, {"inputs": stamp, **notes}, None if written or removed else reused)
-    return _Outcome(manifest, notes, len(written), removed)
+    return Outcome(manifest, notes, len(written), removed, up_to_date=not (written or removed))
 
 
 def _stop_before_harm(
     found: FoundSources, existing: ExistingShards, earlier: EarlierRun | None, executors: Executors
-) -> _Outcome | None:
+) -> Outcome | None:
     """The outcome of a run that is bound to fail, and so must not first delete good shards."""
     config, failures = found.job.config, {}
     found.job.output.check_no_input_is_deleted(config.inputs_named().values(), existing.stale)
@@ -154,7 +137,7 @@ def _stop_before_harm(
     if not (refused or failures):
         return None
     notes = {"ignored": found.all_ignored(Tally()), "warnings": found.warnings.to_records()}
-    return _Outcome(nothing_made(found.total, found.failed(failures)), notes)
+    return Outcome(nothing_made(found.total, found.failed(failures)), notes)
 
 
 def _write_shards(
@@ -198,7 +181,7 @@ def _finish(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | Non
     write_manifest(job, manifest, notes, earlier)
 
 
-def _hints(config: Config, outcome: _Outcome) -> list[str]:
+def _hints(config: Config, outcome: Outcome) -> list[str]:
     if "encode" in config.output.model_fields_set or not (read := outcome.notes.get("jpeg_bytes")):
         return []
     growth = outcome.manifest["bytes"] / read

@@ -4,6 +4,7 @@ pycocotools decodes to the size of the whole image and trusts the runs to fit it
 first and only its own box is decoded, so a large image with many masks costs little.
 """
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -43,7 +44,7 @@ class Rle(NamedTuple):
 
     def to_record(self) -> dict[str, Any]:
         record: Any = {"size": list(self.size), "counts": list(self.counts)}
-        if self.compressed:
+        if self.compressed and self.size[0] * self.size[1] < 2**32:  # pycocotools counts in 32 bits
             from pycocotools.mask import frPyObjects
 
             encoded: Any = frPyObjects(record, *self.size)
@@ -58,6 +59,18 @@ class Rle(NamedTuple):
         edges, times = np.unique((columns + patch.left) * height + rows + patch.top, return_counts=True)
         edges = edges[(times == 1) & (edges < height * width)]  # a run may go on into the next column
         return cls(size, tuple(np.diff(edges, prepend=0, append=height * width).tolist()), compressed)
+
+    @classmethod
+    def union(cls, masks: Sequence["Rle"]) -> "Rle":
+        """The pixels that any of these masks has. They are of one size, and none is decoded."""
+        size, ends = masks[0].size, [np.cumsum(mask.counts) for mask in masks]
+        starts, stops = (
+            np.sort(np.concatenate([e[part] for e in ends])) for part in (np.s_[:-1:2], np.s_[1::2])
+        )
+        apart = starts[1:] > stops[:-1]
+        edges = np.column_stack([starts[np.append(True, apart)], stops[np.append(apart, True)]]).ravel()
+        counts = np.trim_zeros(np.diff(edges, prepend=0, append=size[0] * size[1]), "b")
+        return cls(size, tuple(counts.tolist()), masks[0].compressed)
 
     @property
     def area(self) -> int:

@@ -1,21 +1,57 @@
 """Putting tiles back together."""
 
 from collections.abc import Sequence
-from typing import Annotated, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
-from cropctl.core.models import FillValue, PathText, choice_of
+from cropctl.core import values
+from cropctl.core.models import (
+    POSITIVE,
+    BadKey,
+    FillValue,
+    Number,
+    PathText,
+    Share,
+    Whole,
+    choice_of,
+    list_of,
+    parsed_by,
+)
+from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Blend
 from cropctl.steps.base import Step, first_stored_join
 
 Missing = Literal["fail", "fill"]
+MergeRule = Literal["seams", "nms"]
+RowKind = Literal["detect", "segment", "obb", "pose"]
+
+_FOR_PIXELS = ("blend", "predictions", "argmax", "fill")
+_FOR_DETECTIONS = (
+    "labels_to",
+    "min_score",
+    "merge",
+    "iou",
+    "classes",
+    "class_offset",
+    "read_as",
+    "kpt_shape",
+)
+
+
+def _keypoint_shape(value: Any) -> tuple[int, ...]:
+    if len(shape := values.several(value, values.positive)) != 2 or shape[1] not in (2, 3):
+        raise ParameterError("must be the number of keypoints, and 2 or 3 for the numbers in each: [17, 3]")
+    return shape
 
 
 class Untile(Step):
-    """Restores the image as it stood before an earlier tiling step, or before the run that made the input."""
+    """Restores the image as it stood before an earlier tiling step, or before the run that made the input.
+
+    With `detections` it merges those instead, and writes labels only.
+    """
 
     tag = "untile"
     example = "{blend: hann}"
-    path_keys = ("predictions",)
+    path_keys = ("predictions", "detections")
     last_phases_only: ClassVar[bool] = False  # whether it undoes just the last space-to-batch
 
     blend: Annotated[Blend, choice_of(Blend)] = "auto"
@@ -32,6 +68,35 @@ class Untile(Step):
     """Reassembles this split only."""
     fill: FillValue | None = None
     """The value where no tile lies. By default the tiling's fill, and 0 for predictions."""
+    detections: PathText | None = None
+    """A detector's output for the tiles, or their labels. They are merged into labels of the whole images."""
+    labels_to: str | None = None
+    """The format of the merged detections, as in `output.labels`. By default `coco`."""
+    min_score: Number | None = None
+    """Detections with a lower score are dropped before the merge."""
+    merge: Annotated[MergeRule, choice_of(MergeRule)] = "seams"
+    """`seams` joins the pieces of an object. `nms` only drops a detection that overlaps a better one."""
+    iou: Share | None = None
+    """Two detections must agree by more than this. By default 0.3 for `seams`, and 0.5 for `nms`."""
+    classes: Annotated[tuple[str, ...], parsed_by(values.class_names, list_of({}))] | None = None
+    """The names of the detector's classes, in id order. By default the tiles' own."""
+    class_offset: Whole | None = None
+    """A number to take from each class id that is read."""
+    read_as: Annotated[RowKind, choice_of(RowKind)] | None = None
+    """What YOLO's text rows hold. By default it is told from the rows."""
+    kpt_shape: Annotated[tuple[int, int], parsed_by(_keypoint_shape, list_of(POSITIVE, 2))] | None = None
+    """How many keypoints a detection has, and the numbers in each. By default it is told from the rows."""
+
+    def check(self) -> None:
+        for key in self.settings():
+            if self.detections and key in _FOR_PIXELS:
+                raise BadKey(key, f"`{key}` is for pixels, but `detections` gives labels only; leave one out")
+            if not self.detections and key in _FOR_DETECTIONS:
+                raise BadKey(key, f"`{key}` is for merging detections; add `detections` (--detections)")
+        if self.kpt_shape and self.read_as not in (None, "pose"):
+            raise BadKey(
+                "kpt_shape", f"`kpt_shape` is for `read_as: pose`, not {self.read_as}; leave one out"
+            )
 
     @property
     def join(self) -> "Untile":
@@ -41,6 +106,8 @@ class Untile(Step):
         joins_stored_tiles = first_stored_join([*earlier, self]) == len(earlier)
         if self.predictions and earlier:
             return "`predictions` stand in for the tiles of an earlier run, so this must be the first step"
+        if self.detections and earlier:
+            return "`detections` are of the tiles of an earlier run, so this must be the only step"
         if self.split and not joins_stored_tiles:
             return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
         if joins_stored_tiles and any(step.multiplies for step in earlier):

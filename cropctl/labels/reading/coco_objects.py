@@ -47,7 +47,7 @@ def parse(file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         height, width = (whole_number(image.get(key) or 0, f"`{key}`") for key in ("height", "width"))
         for number, record in enumerate(annotations, 1):
             at = f"annotation {record['id']}" if "id" in record else f"object {number} of image {image['id']}"
-            objects.append(_object(record, classes))
+            objects.append(object_of(record, classes))
     except ValueError as error:
         raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
     extra = {key: value for key, value in image.items() if key not in IMAGE_KEYS}
@@ -74,7 +74,8 @@ def rotation_of(record: Record) -> float:
     return float(attributes["rotation"]) % 360 if is_box else 0
 
 
-def _object(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
+def object_of(record: Record, classes: Mapping[str, tuple[int, int]]) -> Object:
+    """Raises a `ValueError` that says what is wrong with the record."""
     if (key := key_of(record.get("category_id"))) not in classes:
         raise ValueError(f"its `category_id` is {show(record.get('category_id'))}, not one of `categories`")
     place, keypoint_count = classes[key]

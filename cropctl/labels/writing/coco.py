@@ -52,13 +52,18 @@ class CocoWriter(LabelWriter):
         self, samples: Iterable[tuple[str, Shape, Annotation]], objects: IO[bytes]
     ) -> Iterator[dict[str, Any]]:
         ids = count(1)  # COCOeval takes an id of 0 for no match
-        for id, (name, (height, width, _), annotation) in enumerate(samples, 1):
+        for number, (name, (height, width, _), annotation) in enumerate(samples, 1):
+            id = self._image_id(number, annotation)
             records = (
                 {"id": next(ids), "image_id": id} | self._annotation(obj) for obj in annotation.objects
             )
-            objects.write(b"".join(b",\n" + encode(record) for record in records))
+            for record in records:
+                objects.write(b",\n" + encode(record))
             image = {"id": id, "file_name": name, "width": width, "height": height}
             yield image | _without(IMAGE_KEYS, annotation.extra)
+
+    def _image_id(self, number: int, annotation: Annotation) -> int | str:
+        return number
 
     def _category(self, category: Category) -> dict[str, Any]:
         record = {"id": category.id, "name": category.name, **category.extra}
@@ -94,8 +99,13 @@ def _without(keys: set[str], fields: Fields) -> dict[str, Any]:
 
 
 def _array(key: str, records: Iterator[dict[str, Any]]) -> Iterator[bytes]:
+    yield f',\n"{key}":'.encode()
+    yield from json_list(records)
+
+
+def json_list(records: Iterator[dict[str, Any]]) -> Iterator[bytes]:
     """Yields a JSON array with one record a line, so that the file can be searched and compared."""
-    yield f',\n"{key}":['.encode()
+    yield b"["
     separator = b"\n"
     while batch := list(islice(records, 256)):
         yield separator + b",\n".join(map(encode, batch))

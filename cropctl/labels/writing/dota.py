@@ -18,9 +18,9 @@ class DotaWriter(LabelWriter):
 
     def __init__(self, format: str, catalog: Catalog) -> None:
         super().__init__(format, catalog)
-        self._words = tuple(map(one_word, catalog.names))
+        self.words = tuple(map(one_word, catalog.names))
         names: dict[str, str] = {}
-        for word, name in zip(self._words, catalog.names, strict=True):
+        for word, name in zip(self.words, catalog.names, strict=True):
             if names.setdefault(word, name) != name:
                 raise PipelineError(
                     f"DOTA has no spaces in a class name, so `{names[word]}` and `{name}` would both be "
@@ -30,14 +30,16 @@ class DotaWriter(LabelWriter):
     def sample_file(
         self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
     ) -> bytes:
-        rows = []  # no header lines: DOTA's own splitter writes none, and mmrotate cannot parse them
-        for obj in annotation.objects:
-            corners = " ".join(decimal(value, 6) for value in four_corners_of(obj) or obj.box.corners)
-            rows.append(f"{corners} {self._words[obj.category]} {obj.difficulty}")
-        return "".join(f"{row}\n" for row in rows).encode(errors="replace")
+        # No header lines: DOTA's own splitter writes none, and mmrotate cannot parse them
+        rows = (f"{self.corners_of(o)} {self.words[o.category]} {o.difficulty}\n" for o in annotation.objects)
+        return "".join(rows).encode(errors="replace")
+
+    @staticmethod
+    def corners_of(obj: Object) -> str:
+        return " ".join(decimal(value, 6) for value in four_corners_of(obj) or obj.box.corners)
 
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
-        if self._words != self.catalog.names:  # the true names, from which a reader restores the spaces
+        if self.words != self.catalog.names:  # the true names, from which a reader restores the spaces
             yield (
                 "classes.txt",
                 ["".join(f"{' '.join(n.split())}\n" for n in self.catalog.names).encode(errors="replace")],

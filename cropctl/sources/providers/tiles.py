@@ -33,6 +33,11 @@ class TilesProvider(OutputProvider):
         config = self.search.config
         if not config.stored_join:
             return False
+        if config.detections:
+            raise PipelineError(
+                "a merge of detections has no samples to plan or preview; run it, which reads no pixel, and "
+                "look at the result with `cropctl draw`"
+            )
         if not self.listing.is_cropctl_output:
             raise PipelineError(
                 f"{self.listing.where} is not a cropctl output, so nothing says where its tiles belong; give "

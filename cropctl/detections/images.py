@@ -1,0 +1,61 @@
+"""Merges the detections of one image, and counts what becomes of them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.detections.tiles import StoredPlace, TiledImage
+from cropctl.labels.doubts import doubts_if_mirrored
+from cropctl.labels.model import Object
+from cropctl.labels.reading.label_set import OBJECTS_DROPPED, LabelEntry, LabelSet
+from cropctl.merging import merge
+from cropctl.merging.detections import score_of
+from cropctl.merging.returning import returned
+from cropctl.steps.untiles import Untile
+
+THINNED_TILES = WarningKind(
+    "thinned_tiles",
+    "tiles that `keep_empty` left out have no detections, so false alarms there are not counted; "
+    "tile without it, choose another --split, or add `--missing fill`",
+)
+
+
+class MergedImage(NamedTuple):
+    objects: list[Object]
+    counts: Counter[str]  # of detections: read, merged, written, and dropped for each reason
+    warnings: Warnings
+
+
+def merge_image(image: TiledImage, found: LabelSet, keys: Untile) -> MergedImage:
+    """Raises an `InputError` if the detections of one of the tiles cannot be read."""
+    counts, warnings, seen = Counter[str](), Warnings(), []
+    for tile in image.tiles:
+        if entry := found.entry(tile.name):
+            objects = _read(entry, tile, keys.min_score, counts, warnings)
+            seen.append(returned(objects, tile.placement, image.size, found.catalog))
+            counts["dropped: in padding"] += len(objects) - len(seen[-1].objects)
+            for kind, count in (
+                doubts_if_mirrored(objects, found.catalog).items() if tile.placement.mirrored else ()
+            ):
+                warnings.add(kind, tile.key, count)
+    merged = merge(seen, keys.merge, keys.iou)
+    counts.update(merged=sum(len(tile.objects) for tile in seen) - len(merged), written=len(merged))
+    warnings.add(THINNED_TILES, image.name, image.thinned * (keys.missing == "fail"))
+    return MergedImage(merged, counts, warnings)
+
+
+def _read(
+    entry: LabelEntry, tile: StoredPlace, min_score: float | None, counts: Counter[str], warnings: Warnings
+) -> Sequence[Object]:
+    (objects, _, _), own_counts, own_warnings = entry.resolve(tile.size, tile.own_geo)
+    counts.update(own_counts)
+    # Every detector gives a few boxes with no area. They are counted, and no cause for a warning.
+    warnings.update(
+        Warnings.from_records(w for w in own_warnings.to_records() if w["kind"] != OBJECTS_DROPPED.name)
+    )
+    if min_score is None:
+        return objects
+    kept = [obj for obj in objects if score_of(obj) >= min_score]
+    counts["dropped: low score"] += len(objects) - len(kept)
+    return kept

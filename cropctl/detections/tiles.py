@@ -1,0 +1,124 @@
+"""The tiles of a stored output, as its receipts describe them. No pixel is read."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from cropctl.core.names import stem_of
+from cropctl.core.types import Record, Size
+from cropctl.dataset import receipts
+from cropctl.dataset.formats import writer_for
+from cropctl.dataset.receipts import MANIFEST
+from cropctl.dataset.sample import RasterMeta
+from cropctl.errors import PipelineError, suggest
+from cropctl.geometry.placement import Placement
+from cropctl.images.geo import Geo
+from cropctl.labels.catalog import Catalog
+from cropctl.storage.folder import Folder
+
+
+class StoredPlace(NamedTuple):
+    """One tile: what it is called, and where it lies in its image."""
+
+    key: str
+    name: str  # its file in the output; in a shard, the one that it would have
+    split: str | None
+    size: Size
+    placement: Placement
+    geo: Geo | None  # of its image
+    number: int  # in its split, from 1: its id in `annotations.json`
+
+    @property
+    def own_geo(self) -> Geo | None:
+        return self.geo and self.geo.placed(self.placement)
+
+
+@dataclass
+class TiledImage:
+    """A source image, with its tiles at every scale."""
+
+    name: str  # its relative path
+    size: Size
+    channels: int
+    geo: Geo | None
+    coco_id: int | str | None  # in the dataset that it came from
+    tiles: list[StoredPlace] = field(default_factory=list)
+    thinned: int = 0  # tiles that `keep_empty` left out
+
+
+class TileSet:
+    """Reads an output's receipts. With a `split`, only that split's images are merged."""
+
+    def __init__(self, folder: Folder, manifest: Record, split: str | None) -> None:
+        self.folder, self.manifest, self.split = folder, manifest, split
+        self.where = folder.describe("")
+        if split is not None and split not in (splits := manifest["splits"]):
+            way_out = suggest(split, splits) if splits else "it has none, so leave `split` out"
+            raise PipelineError(f"{self.where} has no split `{split}`; {way_out}")
+        self.by_name: dict[str, StoredPlace] = {}  # of every split
+        self._images: dict[str, TiledImage] = {}
+        self._numbers: Counter[str | None] = Counter()
+        with receipts.reading(folder, MANIFEST):
+            self.has_loose_files = writer_for(manifest["format"]).has_loose_files
+            self.catalog = Catalog.from_record(manifest["catalog"]) if manifest["catalog"] else None
+            for shard in manifest["shards"]:
+                self._add_shard(shard)
+            dataset = manifest.get("dataset")
+            self.dataset_files = list(
+                receipts.read_head(folder, dataset["receipt"])["files"] if dataset else ()
+            )
+
+    @property
+    def images(self) -> dict[str, TiledImage]:
+        """By key, in its order. That is the path without its extension, unless two would then be equal."""
+        stems = Counter(map(stem_of, self._images))
+        keys = (name if stems[stem_of(name)] > 1 else stem_of(name) for name in self._images)
+        return dict(sorted(zip(keys, self._images.values(), strict=True), key=lambda item: item[0]))
+
+    @property
+    def chosen(self) -> list[StoredPlace]:
+        """The tiles of the images that are merged."""
+        return [tile for tile in self.by_name.values() if self.split in (None, tile.split)]
+
+    def has_file(self, base_name: str) -> bool:
+        """Whether the output, or one of its splits, has such a file beside its images."""
+        return any(name.rpartition("/")[2] == base_name for name in self.dataset_files)
+
+    def _add_shard(self, shard: Record) -> None:
+        head, lines = receipts.read_receipt(self.folder, shard["receipt"], shard["sha256"])
+        receipts.check_inside(self.folder, shard["receipt"], (line["source"] for line in lines))
+        geos = [RasterMeta.from_record(looks["image"]).geo for looks in head["looks"]]
+        for line in lines:
+            slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
+            (height, width, channels), geo = slot["shape"], geos[line["looks"]] if "looks" in line else None
+            image = TiledImage(
+                line["source"], tuple(line["source_size"]), channels, geo, line.get("source_id")
+            )
+            if self.split in (None, split):
+                image = self._images.setdefault(image.name, image)
+                image.geo = image.geo or geo
+            if "dropped" in line:
+                image.thinned += 1
+                continue
+            self._numbers[split] += 1
+            name = slot["file"] if self.has_loose_files else name_in_shard(line)
+            placement = Placement.from_record(line["placement"])
+            tile = StoredPlace(
+                line["key"], name, split, (height, width), placement, geo, self._numbers[split]
+            )
+            self.by_name[name] = tile
+            image.tiles.append(tile)
+
+
+def name_in_shard(line: Record) -> str:
+    """A file's name for a tile that has no file of its own."""
+    return "/".join(filter(None, (line.get("split"), f"{line['key']}.png")))
+
+
+def read_manifest(folder: Folder) -> Record:
+    if manifest := receipts.read_document(folder, MANIFEST):
+        return manifest
+    raise PipelineError(
+        f"{folder.describe('')} has no {MANIFEST}, so nothing says where the tiles lie; give the output of "
+        "`cropctl tile`, and finish that run if it was stopped"
+    )

@@ -1,0 +1,109 @@
+"""Writes merged detections: the files that `run` would write, and beside them those that scorers read."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import count, groupby
+from urllib.parse import quote
+
+from cropctl.core.names import stem_of
+from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.dataset.formats.files import file_stem
+from cropctl.detections.tiles import TiledImage, TileSet
+from cropctl.labels.catalog import Catalog, Category
+from cropctl.labels.formats import writer_for
+from cropctl.labels.model import Annotation, Object
+from cropctl.labels.writing.coco import CocoWriter, json_list
+from cropctl.labels.writing.dota import DotaWriter
+from cropctl.labels.writing.writer import DatasetFiles, LabelledSample, LabelWriter, Samples, decimal
+from cropctl.merging.detections import score_of
+
+IMAGE_IDS_LOST = WarningKind(
+    "image_ids_lost",
+    "the images are numbered anew, so the results cannot be scored against the COCO file that they came "
+    "from; if splits share ids, merge each with --split, and if an older cropctl made the tiles, redo them",
+)
+
+
+class CocoResultsWriter(CocoWriter):
+    """Keeps each image's own id, and adds `results.json`, which pycocotools' `loadRes` takes."""
+
+    def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
+        yield from super().dataset_files(splits, samples)
+        labelled = (annotation for _, _, annotation in samples(None))
+        yield "results.json", json_list(self._result(obj, a) for a in labelled for obj in a.objects)
+
+    def _image_id(self, number: int, annotation: Annotation) -> int | str:
+        assert annotation.source_id is not None
+        return annotation.source_id
+
+    def _annotation(self, obj: Object) -> dict[str, object]:
+        record = super()._annotation(obj)
+        record["score"] = score_of(obj)
+        return record
+
+    def _result(self, obj: Object, image: Annotation) -> dict[str, object]:
+        record = self._annotation(obj)
+        shown = ("category_id", "bbox", "score", *(k for k in ("segmentation", "keypoints") if record.get(k)))
+        return {"image_id": image.source_id, **{key: record[key] for key in shown}}
+
+
+class DotaResultsWriter(DotaWriter):
+    """Adds a file `Task1_CLASS.txt` for each class, since only those have room for the scores."""
+
+    def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
+        yield from super().dataset_files(splits, samples)
+        rows: list[list[tuple[str, Object]]] = [[] for _ in self.words]
+        for name, _, annotation in samples(None):
+            for obj in annotation.objects:
+                rows[obj.category].append((name, obj))
+        by_word = sorted(zip(self.words, rows, strict=True), key=lambda item: item[0])
+        for word, group in groupby(by_word, lambda item: item[0]):
+            spelled = "".join(
+                quote(letter, safe="") if letter in '/\\%:*?"<>|\0' else letter for letter in word
+            )
+            yield f"{file_stem(f'Task1_{spelled}')}.txt", [self._row(*row) for _, own in group for row in own]
+
+    def _row(self, name: str, obj: Object) -> bytes:
+        return f"{stem_of(name)} {decimal(score_of(obj), 6)} {self.corners_of(obj)}\n".encode(
+            errors="replace"
+        )
+
+    def _lost(self, obj: Object) -> Iterable[str]:
+        return super()._lost(obj._replace(extra={}) if obj.extra.keys() == {"score"} else obj)
+
+
+_WITH_RESULTS = {"coco": CocoResultsWriter, "dota": DotaResultsWriter}
+
+
+def results_writer(format: str, catalog: Catalog) -> LabelWriter:
+    return _WITH_RESULTS[format](format, catalog) if format in _WITH_RESULTS else writer_for(format, catalog)
+
+
+def with_source_ids(categories: Sequence[Category]) -> tuple[Category, ...]:
+    """Gives back the ids that `labels.keep` has changed, unless two classes would then share one."""
+    restored = tuple(c if c.source_id is None else replace(c, id=c.source_id) for c in categories)
+    return restored if len({c.id for c in restored}) == len(restored) else tuple(categories)
+
+
+def image_ids(tiles: TileSet, warnings: Warnings) -> dict[str, int | str]:
+    """An id for each image, by its key: the one that it has in its COCO dataset, or else a new one."""
+    own = {key: image.coco_id for key, image in tiles.images.items() if image.coco_id is not None}
+    if len(set(own.values())) < len(own) or (not own and tiles.catalog and tiles.catalog.format == "coco"):
+        warnings.add(IMAGE_IDS_LOST, tiles.where.rpartition("/")[2])
+        own = {}
+    new = count(max((id for id in own.values() if isinstance(id, int)), default=0) + 1)
+    return {key: own[key] if key in own else next(new) for key in tiles.images}
+
+
+def files_of(
+    writer: LabelWriter, images: Mapping[str, TiledImage], merged: Mapping[str, Annotation], flat: bool
+) -> DatasetFiles:
+    """Yields every file of the output. `merged` has the objects of each image that did not fail, by key."""
+    samples = {
+        key: LabelledSample(images[key].name, (*images[key].size, images[key].channels), merged[key])
+        for key in merged
+    }
+    for key, sample in samples.items() if writer.folder else ():
+        name = writer.sample_file_name(file_stem(key, len(writer.suffix), flat=flat))
+        yield name, [writer.sample_file(*sample, images[key].geo) or b""]
+    yield from writer.dataset_files([None], lambda _: samples.values())

@@ -1,0 +1,129 @@
+"""The job that merges detections. It reads no pixel and makes no shard: its files share one receipt."""
+
+from collections import Counter
+from itertools import chain
+from posixpath import relpath
+
+from cropctl.config.keys import Config
+from cropctl.core import values
+from cropctl.core.progress import Progress
+from cropctl.core.types import Record
+from cropctl.dataset import receipts
+from cropctl.dataset.earlier import EarlierRun
+from cropctl.dataset.output import OutputFolder, stage
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
+from cropctl.detections.merger import Merger, MergeRequest, find_detections
+from cropctl.detections.tiles import TileSet, read_manifest
+from cropctl.errors import ParameterError, PipelineError
+from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
+from cropctl.job.report import nothing_made, why_unfinished
+from cropctl.labels.formats import WRITTEN_FORMATS
+from cropctl.labels.writing.writer import DatasetFiles
+from cropctl.sources.inputs import folders_read
+from cropctl.sources.stamps import listings_stamp
+from cropctl.storage import open_folder, path_within
+
+_KEYS_THAT_APPLY = {"input": ("images", "classes"), "output": ("path", "labels", "task", "flat")}
+
+
+def merge_detections(
+    config: Config, output: OutputFolder, earlier: EarlierRun | None, options: RunOptions, progress: Progress
+) -> Outcome:
+    request = _request(config, options)
+    folder = open_folder(folders_read(config)["images"])
+    of_tiles = read_manifest(folder)
+    found = find_detections(request.path, folder, of_tiles, config.output.path)
+    files = chain(found.labels, *found.class_files) if found else ()
+    stamp = listings_stamp(
+        [],
+        (file._replace(name=relpath(file.name, (found and found.name) or ".")) for file in files),
+        [listed["sha256"] for listed in receipts.listed_in(of_tiles)],
+    )
+    if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
+        return outcome
+    if earlier and earlier.objection:
+        raise earlier.objection
+    output.check_no_input_is_deleted(config.inputs_named().values(), output.shard_receipts())
+
+    merger = Merger(TileSet(folder, of_tiles, request.keys.split), found, request)
+    with progress.phase("merging", "images", len(merger.images)) as advance:
+        merger.run(advance)
+    manifest, notes = _summarise(config, merger)
+    if why_unfinished(config, manifest, notes, ""):
+        if earlier:  # its files stay, but they are no longer those of the inputs
+            output.folder.remove([MANIFEST])
+        return Outcome(manifest, notes)
+    with output.claimed(tasks_may_outlive_run=False) as claimed:
+        _publish(claimed, merger.files(), manifest, {"inputs": stamp, **notes})
+    return Outcome(manifest, notes)
+
+
+def _request(config: Config, options: RunOptions) -> MergeRequest:
+    """Gathers the keys that apply to a merge, and refuses the others."""
+    keys, output, settings = config.stored_join, config.output, config.settings()
+    assert keys and keys.detections
+    for section, applying in _KEYS_THAT_APPLY.items():
+        for key in (key for key in settings[section] if key not in applying):
+            raise PipelineError(
+                f"`{section}.{key}` does not apply to `detections`, which give labels only; leave it out"
+            )
+    if len(config.steps) > 1:
+        raise PipelineError(
+            "no step can follow a merge of `detections`, which gives labels only; use a second run"
+        )
+    if options.scheduler:
+        raise PipelineError(
+            "a merge of `detections` reads no pixel, and runs in one process; leave --scheduler out"
+        )
+    if config.input.classes == "folders":
+        raise PipelineError("`classes` must name the detector's classes, in id order, such as [cat, dog]")
+    for own, other, given, also in (
+        ("labels_to", "output.labels", keys.labels_to, output.labels),
+        ("classes", "input.classes", keys.classes, config.input.classes),
+    ):
+        if given and also and given != also:
+            raise PipelineError(f"`untile.{own}` and `{other}` differ; keep one")
+    try:
+        format = values.named(
+            "labels_to", values.choice, keys.labels_to or output.labels or "coco", WRITTEN_FORMATS
+        )
+    except ParameterError as error:
+        raise PipelineError(str(error)) from None
+    if path_within(keys.detections, output.path) == "":
+        raise PipelineError(f"{output.path} holds the detections; choose a folder of its own for the output")
+    return MergeRequest(
+        keys, keys.detections, format, keys.classes or config.input.class_names, output.task, output.flat
+    )
+
+
+def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:
+    """Returns the manifest, with the keys that every output has, and the notes that go beside it."""
+    counts = Counter(dict.fromkeys(("read", "merged", "written"), 0))
+    counts.update(merger.counts)
+    counts["dropped"] = sum(n for what, n in counts.items() if what.startswith("dropped:"))
+    manifest: Record = nothing_made(len(merger.images), merger.failed) | {
+        "format_version": FORMAT_VERSION,
+        "pipeline": config.identity(),
+        "format": config.output.format,
+        "classes": None,
+        "palettes": [],
+        "catalog": merger.catalog.to_record(),
+        "objects": dict(counts),
+        "no_room": dict(sorted(merger.no_room.items())),
+    }
+    return manifest, {
+        "ignored": dict(sorted(merger.ignored.items())),
+        "warnings": merger.warnings.to_records(),
+    }
+
+
+def _publish(output: OutputFolder, contents: DatasetFiles, manifest: Record, notes: Record) -> None:
+    """Replaces what the folder held, once all the new files are written. The manifest comes last."""
+    with output.scratch() as scratch:
+        files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
+        output.begin(manifest["pipeline"], output.shard_receipts())
+        output.commit(DATASET, {}, [], files, scratch)
+    manifest["bytes"] = sum(file.size for file in files.values())
+    manifest["dataset"] = {"receipt": DATASET, "sha256": receipts.read_checked(output.folder, DATASET)[2]}
+    output.write_document(IDENTITY, {"pipeline": manifest["pipeline"], **notes})
+    output.write_document(MANIFEST, manifest)

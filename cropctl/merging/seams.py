@@ -1,0 +1,101 @@
+"""Decides which detections are one object, from where their tiles lie.
+
+Two detections of one tile are two objects. Two of different tiles are compared only where both tiles could
+see them: in the tiles' overlap, or along their seam if they have none. Pairs are then joined, best first,
+into groups that have at most one detection from each tile, so pieces chain across any number of seams.
+"""
+
+import numpy as np
+
+from cropctl.core.types import Array
+from cropctl.labels.model import Object
+from cropctl.merging.detections import Detections, intersections, ratio, sides
+from cropctl.merging.fusing import fused
+from cropctl.merging.outlines import bounds_within, outline_ious
+
+DEFAULT_IOU = 0.3
+
+# A detector stops a little short of the edge that cuts an object: by some pixels, and a share of its length.
+SHORT_BY_PIXELS, SHORT_BY_SHARE = 0.5, 0.025
+_THIN = 2  # pixels; in a thinner overlap there is nothing to compare
+LOOSE = 0.5
+BY_SCORE = 0.25
+K = 1
+
+
+def merge(found: Detections, iou: float) -> list[Object]:
+    slack = SHORT_BY_PIXELS * found.pixels[:, None] + SHORT_BY_SHARE * sides(found.boxes)
+    matches = []
+    for first, second in found.pairs(reach=slack.max(axis=1)):
+        apart = found.tiles[first] != found.tiles[second]
+        first, second = first[apart], second[apart]
+        agreement = _agreement(found, first, second, slack[first] + slack[second])
+        matches.append([values[agreement > iou] for values in (first, second, agreement)])
+    first, second, agreement = map(np.concatenate, zip(*matches, strict=True))
+    order = np.argsort(
+        -agreement * (found.scores[first] * found.scores[second]).clip(min=1e-9) ** BY_SCORE, kind="stable"
+    )
+    return fused(found, _groups(found.tiles, first[order], second[order]))
+
+
+def _agreement(found: Detections, first: Array, second: Array, slack: Array) -> Array:
+    """How well each pair fits together as one object, from 0 to 1."""
+    shared = intersections(found.windows[first], found.windows[second])
+    pixels = np.maximum(found.pixels[first], found.pixels[second])
+    thin = sides(shared) < np.maximum(_THIN * pixels[:, None], K * slack)  # on each axis
+    agreement = np.zeros(len(first))
+    overlap, seam = ~thin.any(axis=1), thin[:, 0] != thin[:, 1]
+    agreement[overlap] = _in_overlap(found, first[overlap], second[overlap], shared[overlap])
+    agreement[seam] = _along_seam(found, first[seam], second[seam], thin[seam], slack[seam])
+    return agreement
+
+
+def _in_overlap(found: Detections, first: Array, second: Array, shared: Array) -> Array:
+    a, b = found.boxes[first], found.boxes[second]
+    common = sides(intersections(a, b)).clip(min=0)
+    union = common.copy()
+    for box in (a, b):
+        inside = sides(intersections(box, shared)).clip(min=0)
+        union += (inside - common) * (LOOSE + (1 - LOOSE) * ratio(inside, sides(box))[:, ::-1])
+    agreement: Array = ratio(common, union).prod(axis=1)
+    outlined = found.has_outline[first] & found.has_outline[second] & (agreement > 0)
+    agreement[outlined] = outline_ious(found, first[outlined], second[outlined], shared[outlined])
+    return agreement
+
+
+def _along_seam(found: Detections, first: Array, second: Array, across: Array, slack: Array) -> Array:
+    """Compares the stretches of the seam that each pair touches. `across` marks the axis that crosses it."""
+    a, b = found.boxes[first], found.boxes[second]
+    common = intersections(a, b)
+    gaps = -sides(common)[across].clip(max=0) / slack[across]
+    outlined = found.has_outline[first] & found.has_outline[second] & (gaps < 1)
+    # The gap is an inverted box. Turned round and widened, it takes a slice off the end of both outlines.
+    depth = np.where(across, found.pixels[first, None], 1e12)
+    band = np.hstack(
+        [np.minimum(common[:, :2], common[:, 2:]) - depth, np.maximum(common[:, :2], common[:, 2:]) + depth]
+    )
+    for boxes, chosen in ((a, first), (b, second)):
+        boxes[outlined] = bounds_within(found, chosen[outlined], band[outlined])
+    length, length_a, length_b = (sides(boxes)[~across] for boxes in (intersections(a, b), a, b))
+    length = length.clip(min=0)
+    union = length + (length_a + length_b - 2 * length) * np.where(outlined, 1, LOOSE)
+    agreement: Array = ratio(length, union) * np.where(gaps < 1, 1 - gaps / 4, 0)
+    return agreement
+
+
+def _groups(tiles: Array, first: Array, second: Array) -> Array:
+    """Joins the pairs in their order. Returns each detection's group, named by one of its members."""
+    tile_of, group_of = tiles.tolist(), list(range(len(tiles)))
+    members: dict[int, dict[int, int]] = {}  # of each group of several, by their tiles
+    for a, b in zip(first.tolist(), second.tolist(), strict=True):
+        a, b = group_of[a], group_of[b]
+        of_a, of_b = members.get(a) or {tile_of[a]: a}, members.get(b) or {tile_of[b]: b}
+        if of_a.keys().isdisjoint(of_b.keys()):
+            if len(of_a) < len(of_b):
+                a, b, of_a, of_b = b, a, of_b, of_a
+            of_a.update(of_b)
+            members[a] = of_a
+            members.pop(b, None)
+            for member in of_b.values():
+                group_of[member] = a
+    return np.array(group_of)

@@ -20,6 +20,7 @@ from cropctl.merging.detections import Detections
 from cropctl.merging.outlines import outline_of
 
 _LEAST_WEIGHT = 1e-6  # a score may be 0
+_WIDEST_GAP = 4  # pixels; masks are often predicted at a quarter of the tile's size
 
 
 def fused(found: Detections, groups: Array) -> list[Object]:
@@ -77,7 +78,7 @@ def _to_the_seams(piece: Object, window: Box, whole: Box) -> Region:
     for side, (edge, end, far_end) in enumerate(zip(window, piece.extent, whole, strict=True)):
         outwards = 1 if side >= 2 else -1
         gap = (edge - end) * outwards
-        if (far_end - edge) * outwards > SLACK and 0 < gap <= 4:
+        if (far_end - edge) * outwards > SLACK and 0 < gap <= _WIDEST_GAP:
             for ring in rings:
                 ring[abs(ring[:, side % 2] - end) <= SLACK, side % 2] = edge
     return region_of([tuple(ring.ravel().tolist()) for ring in rings])

@@ -16,15 +16,16 @@ from cropctl.merging.outlines import bounds_within, outline_ious
 DEFAULT_IOU = 0.3
 
 # A detector stops a little short of the edge that cuts an object: by some pixels, and a share of its length.
-SHORT_BY_PIXELS, SHORT_BY_SHARE = 0.5, 0.025
-_THIN = 2  # pixels; in a thinner overlap there is nothing to compare
-LOOSE = 0.5
-BY_SCORE = 0.25
-K = 1
+_SHORT_BY_PIXELS, _SHORT_BY_SHARE = 0.5, 0.025
+# An object is as high as its box only somewhere, perhaps outside the area that is compared. So where a box
+# reaches beyond that area, what it has more than the other box counts against the pair only by this share.
+_LOOSE = 0.5
+# Of pairs that agree about equally, the surer ones are joined first.
+_SCORE_POWER = 0.25
 
 
 def merge(found: Detections, iou: float) -> list[Object]:
-    slack = SHORT_BY_PIXELS * found.pixels[:, None] + SHORT_BY_SHARE * sides(found.boxes)
+    slack = _SHORT_BY_PIXELS * found.pixels[:, None] + _SHORT_BY_SHARE * sides(found.boxes)
     matches = []
     for first, second in found.pairs(reach=slack.max(axis=1)):
         apart = found.tiles[first] != found.tiles[second]
@@ -32,17 +33,15 @@ def merge(found: Detections, iou: float) -> list[Object]:
         agreement = _agreement(found, first, second, slack[first] + slack[second])
         matches.append([values[agreement > iou] for values in (first, second, agreement)])
     first, second, agreement = map(np.concatenate, zip(*matches, strict=True))
-    order = np.argsort(
-        -agreement * (found.scores[first] * found.scores[second]).clip(min=1e-9) ** BY_SCORE, kind="stable"
-    )
+    sureness = (found.scores[first] * found.scores[second]).clip(min=1e-9) ** _SCORE_POWER
+    order = np.argsort(-agreement * sureness, kind="stable")
     return fused(found, _groups(found.tiles, first[order], second[order]))
 
 
 def _agreement(found: Detections, first: Array, second: Array, slack: Array) -> Array:
     """How well each pair fits together as one object, from 0 to 1."""
     shared = intersections(found.windows[first], found.windows[second])
-    pixels = np.maximum(found.pixels[first], found.pixels[second])
-    thin = sides(shared) < np.maximum(_THIN * pixels[:, None], K * slack)  # on each axis
+    thin = sides(shared) < 2 * slack  # on each axis; the pieces may not even reach into so thin an overlap
     agreement = np.zeros(len(first))
     overlap, seam = ~thin.any(axis=1), thin[:, 0] != thin[:, 1]
     agreement[overlap] = _in_overlap(found, first[overlap], second[overlap], shared[overlap])
@@ -51,12 +50,13 @@ def _agreement(found: Detections, first: Array, second: Array, slack: Array) -> 
 
 
 def _in_overlap(found: Detections, first: Array, second: Array, shared: Array) -> Array:
+    """Compares what each pair has in the `shared` part of its tiles: boxes axis by axis, outlines by IoU."""
     a, b = found.boxes[first], found.boxes[second]
     common = sides(intersections(a, b)).clip(min=0)
     union = common.copy()
     for box in (a, b):
         inside = sides(intersections(box, shared)).clip(min=0)
-        union += (inside - common) * (LOOSE + (1 - LOOSE) * ratio(inside, sides(box))[:, ::-1])
+        union += (inside - common) * (_LOOSE + (1 - _LOOSE) * ratio(inside, sides(box))[:, ::-1])
     agreement: Array = ratio(common, union).prod(axis=1)
     outlined = found.has_outline[first] & found.has_outline[second] & (agreement > 0)
     agreement[outlined] = outline_ious(found, first[outlined], second[outlined], shared[outlined])
@@ -78,7 +78,7 @@ def _along_seam(found: Detections, first: Array, second: Array, across: Array, s
         boxes[outlined] = bounds_within(found, chosen[outlined], band[outlined])
     length, length_a, length_b = (sides(boxes)[~across] for boxes in (intersections(a, b), a, b))
     length = length.clip(min=0)
-    union = length + (length_a + length_b - 2 * length) * np.where(outlined, 1, LOOSE)
+    union = length + (length_a + length_b - 2 * length) * np.where(outlined, 1, _LOOSE)
     agreement: Array = ratio(length, union) * np.where(gaps < 1, 1 - gaps / 4, 0)
     return agreement
 

@@ -56,7 +56,9 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
     for tile, names in tiles.items():
         results = [result for name in names for result in by_name.pop(name)]
         file = results[0][0]
-        entries[tile] = LabelEntry(tile, file, _Parser(results, places, each), f"{file.short}: {names[0]}")
+        entries[tile] = LabelEntry(
+            tile, file, _ResultsParser(results, places, each), f"{file.short}: {names[0]}"
+        )
     task: Task = (
         "pose" if count else "segment" if "segmentation" in keys else "obb" if "poly" in keys else "detect"
     )
@@ -119,7 +121,7 @@ def _keypoint_shape(source: DetectionInput, by_name: Mapping[str, Sequence[Resul
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _ResultsParser:
     results: list[Result]
     places: Mapping[int, int]
     each: int  # the numbers of a keypoint

@@ -40,7 +40,7 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
             "--read-as segment, or --read-as pose"
         ) from None
     places = source.classes.places_by_id(used, starts=(0,), names=_names(source, declared, shape))
-    parser = _Parser(places, shape)
+    parser = _PredictionsParser(places, shape)
     entries = {tile: LabelEntry(tile, file, parser) for tile, file in matched.items()}
     unmatched = [by_name[name].short for name in matches.unmatched if by_name[name].data.strip()]
     return source.label_set(
@@ -99,7 +99,7 @@ def _names(source: DetectionInput, declared: ClassFile, shape: RowShape) -> Sequ
 
 
 @dataclass(frozen=True)
-class _Parser:
+class _PredictionsParser:
     places: Mapping[int, int]
     shape: RowShape
 

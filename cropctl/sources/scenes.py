@@ -14,30 +14,30 @@ from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Source
 
 if TYPE_CHECKING:
-    from cropctl.labels.reading.label_set import Scene
+    from cropctl.labels.reading.label_set import SceneHeader
 
 
-def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) -> list["Scene"]:
+def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) -> list["SceneHeader"]:
     """Reads the headers of the sources with these names. An EXIF orientation moves no ground."""
-    from cropctl.labels.reading.label_set import Scene
+    from cropctl.labels.reading.label_set import SceneHeader
 
     root, by_name = search.inputs.roots["images"], {source.name: source for source in sources.values()}
     # The sources get their sidecars later, and those must be counted only then.
     sidecars = find_sidecars(search._replace(ignored=search.ignored.copy(), warnings=Warnings()))
 
-    def read(source: Source) -> Scene:
+    def read(source: Source) -> SceneHeader:
         if source.tiles:
-            return Scene((0, 0), None)
+            return SceneHeader((0, 0), None)
         ref = source.files["image"]
         if source.record and ref.expected:  # a receipt keeps the georeference of the original image
             geo = meta.geo if (meta := source.metas.get("image")) else None
             placement = Placement.from_record(source.record["placement"])
-            return Scene(ref.expected[0][:2], geo and geo.placed(placement))
+            return SceneHeader(ref.expected[0][:2], geo and geo.placed(placement))
         try:
             header = with_world_file(open_picture(root, ref).header, root, source.world_file)
         except InputError as error:
-            return Scene((0, 0), None, str(error))
-        return Scene(header.shape[:2], header.geo)
+            return SceneHeader((0, 0), None, str(error))
+        return SceneHeader(header.shape[:2], header.geo)
 
     scenes = []
     with ThreadPoolExecutor(1 + root.folder.waits) as pool:

@@ -18,7 +18,7 @@ from cropctl.core import extras
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.reading import ImageFile
 from cropctl.labels import Annotation, Box, Object, Rle, writer_for
-from cropctl.labels.reading.label_set import Scene
+from cropctl.labels.reading.label_set import SceneHeader
 from cropctl.labels.rle import Patch
 from tests.jobs import cli, noise, records, report, save, warnings_of
 from tests.labels.support import CATALOG, SIZE, objects_of, opened, put
@@ -38,7 +38,7 @@ def scene(path, transform=NORTH_UP, crs=UTM, size=SIZE, **tags):
         dataset.update_tags(**tags)
         dataset.write(np.ones((1, *size), np.uint8))
     header = ImageFile(Path(path).read_bytes()).header
-    return Scene(header.shape[:2], header.geo)
+    return SceneHeader(header.shape[:2], header.geo)
 
 
 def on_ground(region, transform=NORTH_UP):
@@ -140,7 +140,7 @@ def test_one_file_covers_many_scenes(tmp_path):
     drawn = [HOUSE, across, touching, shapely.box(900, 0, 910, 10)]
     places = {"a": NORTH_UP, "b": BESIDE, "bare": BESIDE @ Affine.translation(300, 0), "far": ~NORTH_UP}
     scenes = {f"{name}.tif": scene(tmp_path / f"{name}.tif", place) for name, place in places.items()}
-    scenes["photo.jpg"] = Scene(SIZE, None)
+    scenes["photo.jpg"] = SceneHeader(SIZE, None)
     files = {"labels/map.geojson": collection(*(feature(on_ground(region)) for region in drawn))}
     labels, objects = read(tmp_path, files, scenes)
     assert_alike(list(map(region_of, objects["a.tif"])), [HOUSE, shapely.box(195, 10, 200, 20), touching])
@@ -189,7 +189,7 @@ def test_a_file_named_like_an_image_labels_only_that_one(tmp_path):
     ],
 )
 def test_a_file_that_cannot_be_placed_is_refused(tmp_path, document, is_placed, message):
-    scenes = {"a.tif": scene(tmp_path / "a.tif") if is_placed else Scene(SIZE, None)}
+    scenes = {"a.tif": scene(tmp_path / "a.tif") if is_placed else SceneHeader(SIZE, None)}
     with pytest.raises(PipelineError, match=message):
         read(tmp_path, {"labels/map.geojson": document}, scenes)
 
@@ -216,8 +216,8 @@ def test_qupath_is_in_pixels(tmp_path, name, is_placed):
     cell = feature(small, objectType="cell", classification={"names": ["Tumor", "Positive"]})
     cell["nucleusGeometry"] = feature(shapely.box(2, 2, 3, 3))["geometry"]
     tumor = feature(HOUSE, classification={"name": "Tumor", "color": [200, 0, 0]}, childObjects=[cell])
-    scenes = {"slide.ome.tif": scene(tmp_path / "a.tif") if is_placed else Scene(SIZE, None)}
-    scenes["other.ome.tif"] = Scene(SIZE, None)
+    scenes = {"slide.ome.tif": scene(tmp_path / "a.tif") if is_placed else SceneHeader(SIZE, None)}
+    scenes["other.ome.tif"] = SceneHeader(SIZE, None)
     files = {f"labels/{name}": [tumor, feature(small, objectType="annotation")], "labels/other.geojson": []}
     labels, objects = read(tmp_path, files, scenes)
     found = objects["slide.ome.tif"]
@@ -228,9 +228,9 @@ def test_qupath_is_in_pixels(tmp_path, name, is_placed):
 
 def test_the_only_file_in_pixels_belongs_to_the_only_image(tmp_path):
     files = {"labels/annotations.geojson": collection(feature(COURT), crs=None)}
-    assert len(read(tmp_path, files, {"a.png": Scene(SIZE, None)})[1]["a.png"]) == 1
+    assert len(read(tmp_path, files, {"a.png": SceneHeader(SIZE, None)})[1]["a.png"]) == 1
     with pytest.raises(PipelineError, match="belong to none of the images"):
-        read(tmp_path, files, dict.fromkeys(("a.png", "b.png"), Scene(SIZE, None)))
+        read(tmp_path, files, dict.fromkeys(("a.png", "b.png"), SceneHeader(SIZE, None)))
 
 
 def test_the_class_field(tmp_path):
@@ -269,7 +269,7 @@ def test_what_is_written_is_read_back_and_by_gdal(tmp_path, transform):
         Object(1, rle.box, rle=rle),
     )
     expected = [COURT, ISLANDS, shapely.box(1, 2, 3.5, 4), COURT]
-    place = scene(tmp_path / "a.tif", transform) if transform else Scene(SIZE, None)
+    place = scene(tmp_path / "a.tif", transform) if transform else SceneHeader(SIZE, None)
     text = writer_for("geojson", CATALOG).sample_file("a.tif", (*SIZE, 1), Annotation(objects), place.geo)
     labels, found = read(tmp_path, {"labels/a.geojson": text}, {"a.tif": place})
     assert_alike(list(map(region_of, found["a.tif"])), expected)

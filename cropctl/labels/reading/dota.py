@@ -30,7 +30,7 @@ from cropctl.labels.text import (
 _HEADER = re.compile(r"([A-Za-z][\w ]*?)\s*:\s*(.*)")
 
 
-class _Row(NamedTuple):
+class _DotaRow(NamedTuple):
     corners: Ring
     name: str
     difficulty: int
@@ -66,7 +66,7 @@ def read(source: LabelInput) -> LabelSet:
     written: dict[str, set[str]] = {file.name: set() for file in source.files}
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
-            written[file.name] = {row.name for row in _rows(file) if isinstance(row, _Row)}
+            written[file.name] = {row.name for row in _rows(file) if isinstance(row, _DotaRow)}
     names = {file: {spelling.get(word, word) for word in words} for file, words in written.items()}
     catalog = Catalog(source.format, categories_of(source, names, matched.values()), "obb")
     indices = {name: i for i, name in enumerate(catalog.names)}
@@ -83,14 +83,14 @@ class _DotaParser:
         objects = tuple(
             Object(self.indices[r.name], Box.around([r.corners]), corners=r.corners, difficulty=r.difficulty)
             for r in rows
-            if isinstance(r, _Row)
+            if isinstance(r, _DotaRow)
         )
         return ParsedLabels(
-            Annotation(objects, {row[1]: row[2] for row in rows if not isinstance(row, _Row)})
+            Annotation(objects, {row[1]: row[2] for row in rows if not isinstance(row, _DotaRow)})
         )
 
 
-def _rows(file: LabelFile) -> Iterator[_Row | re.Match[str]]:
+def _rows(file: LabelFile) -> Iterator[_DotaRow | re.Match[str]]:
     """Yields each object's row, and the match of each header line."""
     for line_number, line in lines(file.data, file.where):
         try:
@@ -99,11 +99,11 @@ def _rows(file: LabelFile) -> Iterator[_Row | re.Match[str]]:
             raise InputError(f"{file.where}:{line_number}: {error}") from None
 
 
-def _row(fields: list[str]) -> _Row:
+def _row(fields: list[str]) -> _DotaRow:
     words = fields[8:-1] or fields[8:]
     name = class_name(" ".join(words))
     shifted = len(fields) >= 9 and not is_number(fields[7])
     if not name or shifted or (len(words) > 1 and is_number(words[0])):
         raise ValueError("a DOTA row is eight coordinates, a class and a difficulty; correct or remove it")
     difficulty = whole_number(fields[-1], "the difficulty") if len(fields) > 9 else 0
-    return _Row(numbers(fields[:8]), name, difficulty)
+    return _DotaRow(numbers(fields[:8]), name, difficulty)

@@ -39,7 +39,7 @@ class Feature(NamedTuple):
         return Box.around([polygon[0] for polygon in self.polygons])
 
 
-class Layer(NamedTuple):
+class VectorLayer(NamedTuple):
     """The features of a file, or of one table of a GeoPackage."""
 
     file: LabelFile

@@ -15,7 +15,7 @@ from cropctl.core.extras import require
 from cropctl.core.names import stem_of
 from cropctl.errors import InputError, no_temporary_space
 from cropctl.labels.formats import LABEL_FORMATS
-from cropctl.labels.reading.features import Layer, features_of, implied_crs
+from cropctl.labels.reading.features import VectorLayer, features_of, implied_crs
 from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet
 from cropctl.labels.reading.vectors import read_vectors
@@ -40,7 +40,7 @@ def read(source: LabelInput) -> LabelSet:
     return read_vectors(source, files, lambda file: _layers(file, parts[stem_of(file.name)], source))
 
 
-def _layers(file: LabelFile, parts: dict[str, LabelFile], source: LabelInput) -> list[Layer]:
+def _layers(file: LabelFile, parts: dict[str, LabelFile], source: LabelInput) -> list[VectorLayer]:
     """`parts` are the file and its sidecars, by suffix. They are copied, since they may be in a bucket."""
     from pyogrio.errors import DataLayerError, DataSourceError
 
@@ -74,7 +74,7 @@ def _check_shapefile(file: LabelFile, parts: dict[str, LabelFile]) -> None:
         raise InputError(f"{file.where} is cut short; copy it again")
 
 
-def _read_layers(path: Path, file: LabelFile, class_field: str | None) -> Iterator[Layer]:
+def _read_layers(path: Path, file: LabelFile, class_field: str | None) -> Iterator[VectorLayer]:
     import pyogrio
 
     titles = [title for title, geometry in pyogrio.list_layers(path) if geometry]
@@ -90,7 +90,7 @@ def _read_layers(path: Path, file: LabelFile, class_field: str | None) -> Iterat
         is_named = (
             meta["crs"] and '["Undefined' not in meta["crs"][:20]
         )  # as a GeoPackage says that it has none
-        yield Layer(file, meta["crs"] if is_named else implied_crs(features), features, shown)
+        yield VectorLayer(file, meta["crs"] if is_named else implied_crs(features), features, shown)
 
 
 def _records(shapes: Any, columns: dict[str, Any]) -> Iterator[Record]:

@@ -8,7 +8,7 @@ from cropctl.errors import InputError
 from cropctl.labels.ground import LONGITUDE_LATITUDE
 from cropctl.labels.reading.features import (
     UNKNOWN,
-    Layer,
+    VectorLayer,
     features_of,
     implied_crs,
 )
@@ -30,7 +30,7 @@ def read(source: LabelInput) -> LabelSet:
     return read_vectors(source, source.files, lambda file: [_layer(file, source.class_field)])
 
 
-def _layer(file: LabelFile, class_field: str | None) -> Layer:
+def _layer(file: LabelFile, class_field: str | None) -> VectorLayer:
     document = parse_json(file)
     is_object = isinstance(document, dict)
     is_one = is_object and document.keys() & {"geometry", "coordinates", "geometries"}
@@ -39,8 +39,8 @@ def _layer(file: LabelFile, class_field: str | None) -> Layer:
         raise InputError(f"{file.where} is not GeoJSON, which has a list of `features`; export it again")
     features = features_of(_emptying(records), class_field, file.where)
     if is_object and "crs" in document:
-        return Layer(file, _stated_crs(document["crs"], file.where), features)
-    return Layer(file, implied_crs(features), features)
+        return VectorLayer(file, _stated_crs(document["crs"], file.where), features)
+    return VectorLayer(file, implied_crs(features), features)
 
 
 def _emptying(records: list[Any]) -> Iterator[Any]:

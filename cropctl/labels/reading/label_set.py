@@ -73,7 +73,7 @@ class ResolvedLabels(NamedTuple):
 Parser = Callable[[LabelFile, Size, Geo | None], ParsedLabels]
 
 
-class Scene(NamedTuple):
+class SceneHeader(NamedTuple):
     """An image's size and georeference, from which labels on the ground can tell that they lie on it."""
 
     size: Size
@@ -81,7 +81,7 @@ class Scene(NamedTuple):
     fault: str = ""  # why its header could not be read
 
 
-SceneReader = Callable[[Sequence[str]], Iterable[Scene]]  # opens the images of these names
+SceneReader = Callable[[Sequence[str]], Iterable[SceneHeader]]  # opens the images of these names
 
 
 @dataclass(frozen=True, slots=True)

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import PipelineError, suggest
-from cropctl.labels.reading.features import Feature, Layer
+from cropctl.labels.reading.features import Feature, VectorLayer
 from cropctl.labels.reading.label_set import LabelInput
 from cropctl.labels.reading.shapes import NO_CLASS
 
@@ -26,7 +26,7 @@ class ClassSurvey:
         self._properties: set[str] = set()
         self._candidates: dict[str, set[str]] = defaultdict(set)  # some values of each likely property
 
-    def named(self, layer: Layer) -> list[Feature]:
+    def named(self, layer: VectorLayer) -> list[Feature]:
         """Returns the layer's features that have an area, each with a class."""
         features = [feature for feature in layer.features if feature.polygons]
         self._has_classes |= any(feature.name for feature in layer.features)

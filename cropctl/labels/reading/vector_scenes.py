@@ -10,10 +10,10 @@ from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
-from cropctl.labels.reading.features import Feature, Layer
+from cropctl.labels.reading.features import Feature, VectorLayer
 from cropctl.labels.reading.vector_objects import ground_of, outlines_on
 
-Share = list[tuple[Layer, list[Feature]]]  # the features on one image, by layer
+Share = list[tuple[VectorLayer, list[Feature]]]  # the features on one image, by layer
 
 _ALIKE = 0.5  # the IoU from which the boxes of two features are taken for one object
 
@@ -21,7 +21,7 @@ _ALIKE = 0.5  # the IoU from which the boxes of two features are taken for one o
 class FeatureIndex:
     """Finds the features on an image, without looking at them all. It notes which have been found."""
 
-    def __init__(self, layers: Sequence[Layer]) -> None:
+    def __init__(self, layers: Sequence[VectorLayer]) -> None:
         self._layers = layers
         by_crs: dict[str, list[tuple[int, Feature]]] = defaultdict(list)
         for position, layer in enumerate(layers):
@@ -43,7 +43,7 @@ class FeatureIndex:
             [(self._layers[position], found[position]) for position in sorted(found)] if is_covered else None
         )
 
-    def never_found(self) -> Iterator[tuple[Layer, Feature]]:
+    def never_found(self) -> Iterator[tuple[VectorLayer, Feature]]:
         for group in self._groups:
             for index in np.flatnonzero(~group.found):
                 position, feature = group.members[index]

@@ -15,7 +15,7 @@ from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.ground import LONGITUDE_LATITUDE
-from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, Layer
+from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, VectorLayer
 from cropctl.labels.reading.label_set import (
     LABELS_WITHOUT_IMAGE,
     LabelEntry,
@@ -38,7 +38,7 @@ Placed = Mapping[str, tuple[Size, Geo]]  # the images that have a transform
 
 
 def read_vectors(
-    source: LabelInput, files: Sequence[LabelFile], layers_of: Callable[[LabelFile], list[Layer]]
+    source: LabelInput, files: Sequence[LabelFile], layers_of: Callable[[LabelFile], list[VectorLayer]]
 ) -> LabelSet:
     reading = _Reading(source)
     images = _images_by_file(source, files)
@@ -82,7 +82,7 @@ class _Reading:
         self._unused_files: dict[str, LabelFile] = {}
         self._unused_features: list[str] = []
 
-    def surveyed(self, layer: Layer) -> Layer:
+    def surveyed(self, layer: VectorLayer) -> VectorLayer:
         for feature in layer.features:
             if feature.without_area:
                 self._warnings.add(
@@ -94,7 +94,7 @@ class _Reading:
         self.given[image] = file._replace(data=pack((layer.crs, features) for layer, features in share))
         self._used |= {feature.name: layer.file.where for layer, features in share for feature in features}
 
-    def deal_out(self, layers: list[Layer]) -> None:
+    def deal_out(self, layers: list[VectorLayer]) -> None:
         """Gives the images that have no labels yet the features that lie on them."""
         source, first, are_all = self._source, layers[0], not self.given
         images = [image for image in source.images if image not in self.given]
@@ -118,7 +118,7 @@ class _Reading:
             source.match([first.file.name], lambda _: first.file.where)  # says that the names do not fit
         self._unused_files = {layer.file.name: layer.file for layer in layers if layer.features}
 
-    def _give_by_place(self, layers: list[Layer], placed: Placed) -> bool:
+    def _give_by_place(self, layers: list[VectorLayer], placed: Placed) -> bool:
         """Returns whether any feature lies on any of these images."""
         index, is_any_found = FeatureIndex(layers), False
         for image, (size, geo) in placed.items():
@@ -151,7 +151,7 @@ class _Reading:
         return LabelSet(catalog, entries, unmatched, warnings, meaning={"indices": indices})
 
 
-def _why_on_no_image(layer: Layer, example: str, placed: Placed) -> str:
+def _why_on_no_image(layer: VectorLayer, example: str, placed: Placed) -> str:
     if not placed:
         return (
             f"{layer.file.where}: its features lie on the ground, but {example} {NO_TRANSFORM}; "

@@ -24,7 +24,7 @@ _COLUMNS = "left,top,width,height,score,class,truncation,occlusion"
 _ROW = re.compile(r"(-?\d+(\.\d+)? ){4}([01] \d+ \d \d|[\d.]+ \d+ -1 -1)")  # of labels, or of a detector
 
 
-class _Row(NamedTuple):
+class _VisDroneRow(NamedTuple):
     box: Box
     name: str  # empty for a region that the benchmark ignores
     truncation: int
@@ -64,7 +64,7 @@ class _VisDroneParser:
         return ParsedLabels(Annotation(objects), ignored=["regions to ignore"] * (len(rows) - len(objects)))
 
 
-def _rows(file: LabelFile) -> Iterator[_Row]:
+def _rows(file: LabelFile) -> Iterator[_VisDroneRow]:
     for line_number, line in lines(file.data, file.where):
         try:
             yield _row(split_row(line))
@@ -72,7 +72,7 @@ def _rows(file: LabelFile) -> Iterator[_Row]:
             raise InputError(f"{file.where}:{line_number}: {error}") from None
 
 
-def _row(fields: list[str]) -> _Row:
+def _row(fields: list[str]) -> _VisDroneRow:
     if len(fields) != 8:
         raise ValueError(f"a VisDrone row is {_COLUMNS}; correct or remove it")
     left, top, width, height, score, *flags = numbers(fields)
@@ -82,4 +82,4 @@ def _row(fields: list[str]) -> _Row:
     if id > len(_CLASSES):
         raise ValueError(f"the class is {id}, but VisDrone's go up to {len(_CLASSES)}; correct or remove it")
     name = _CLASSES[id - 1] if id and score else ""
-    return _Row(Box(left, top, left + width, top + height), name, truncation, occlusion)
+    return _VisDroneRow(Box(left, top, left + width, top + height), name, truncation, occlusion)

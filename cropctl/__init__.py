@@ -10,6 +10,7 @@ from cropctl.core import cores as _cores  # noqa: F401  (notes which process thi
 from cropctl.core.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
+    from cropctl.array_detections import merge_detections
     from cropctl.array_tiles import Grid, tile, untile
     from cropctl.arrays import (
         batch_to_space,
@@ -30,13 +31,14 @@ __version__ = "0.1.0"
 
 __all__ = [
     "CropctlError", "Grid", "InputError", "InputsFailed", "OutputError", "ParameterError", "Pipeline",
-    "PipelineError", "Report", "batch_to_space", "box_crop", "central_crop", "crop", "pad", "resize", "run",
-    "space_to_batch", "tile", "uncrop", "untile",
+    "PipelineError", "Report", "batch_to_space", "box_crop", "central_crop", "crop", "merge_detections",
+    "pad", "resize", "run", "space_to_batch", "tile", "uncrop", "untile",
 ]  # fmt: skip
 
 __getattr__ = _lazy_names(
     __name__,
     {
+        "array_detections": "merge_detections",
         "array_tiles": "Grid tile untile",
         "arrays": "batch_to_space box_crop central_crop crop pad resize space_to_batch uncrop",
         "errors": "CropctlError InputError OutputError ParameterError PipelineError",

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from cropctl import __version__
+from cropctl.cli.drawing import draw
 from cropctl.cli.options import OWN_PROCESS
 from cropctl.cli.preflight import inspect, plan, preview, schema
 from cropctl.cli.printing import escaped, say
@@ -40,7 +41,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, tile, untile, plan, preview, inspect, verify, schema],
+    commands=[run, tile, untile, plan, preview, draw, inspect, verify, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="cropctl")

@@ -104,3 +104,18 @@ def take_pipeline(given: dict[str, Any]) -> "RawConfig":
     if (output := given.pop("output", None)) is not None:
         raw.put(("output", "path"), output, "--output")
     return raw
+
+
+def _bands(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:
+    parts = [part.strip() for part in text.split(",")] if text else []
+    if len(parts) not in (0, 1, 3) or not all(part.isdecimal() for part in parts):
+        raise click.BadParameter(f"`{text}` is not one band or three; count from 0, as in 3,2,1")
+    return tuple(map(int, parts))
+
+
+only = click.option(
+    "--only", "patterns", multiple=True, metavar="GLOB", help="Choose among these sources, such as 'farm/*'."
+)
+bands = click.option(
+    "--bands", callback=_bands, metavar="R,G,B", help="The channels to show, from 0.  [default: 0,1,2]"
+)

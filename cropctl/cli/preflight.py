@@ -58,13 +58,6 @@ def plan(workers: int | None, strict: bool, quiet: bool, as_json: bool, **given:
     click.get_current_context().exit(int(planned["will_fail"]))
 
 
-def _bands(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[int, ...]:
-    parts = [part.strip() for part in text.split(",")] if text else []
-    if len(parts) not in (0, 1, 3) or not all(part.isdecimal() for part in parts):
-        raise click.BadParameter(f"`{text}` is not one band or three; count from 0, as in 3,2,1")
-    return tuple(map(int, parts))
-
-
 @click.command()
 @options.of_a_pipeline_file
 @click.option(
@@ -78,12 +71,8 @@ def _bands(_context: click.Context, _option: click.Parameter, text: str | None) 
 @click.option(
     "--count", type=click.IntRange(1, 50), metavar="N", help="How many sources to show.  [default: 3]"
 )
-@click.option(
-    "--only", "patterns", multiple=True, metavar="GLOB", help="Choose among these sources, such as 'farm/*'."
-)
-@click.option(
-    "--bands", callback=_bands, metavar="R,G,B", help="The channels to show, from 0.  [default: 0,1,2]"
-)
+@options.only
+@options.bands
 @click.option("--compact", is_flag=True, help="Use 256 colours, for a smaller file.")
 @click.option("--overwrite", is_flag=True, help="Replace a file that is not a preview, but never an input.")
 @options.quiet

@@ -81,9 +81,8 @@ class Merger:
         )
         self._found = replace(found_set, catalog=_with_fitting_keypoints(found_set.catalog))
         self.catalog = self._catalog_to_write(tiles)
-        self._writer = results_writer(request.format, self.catalog)
         self.failed: list[Record] = []
-        self.counts, self.no_room = Counter[str](), Counter(self._writer.no_room_in_catalog())
+        self.counts, self.no_room = Counter[str](), Counter[str]()
         self.ignored, self.warnings = _left_out(tiles, found_set)
         self.warnings.update(classes.warnings)
         self._ids = image_ids(tiles, self.warnings if request.format == "coco" else Warnings())
@@ -105,18 +104,27 @@ class Merger:
             except InputError as error:
                 self.failed.append({"source": image.name, "error": str(error)})
             else:
-                self._merged[key] = annotation = Annotation(tuple(objects), source_id=self._ids[key])
+                self._merged[key] = Annotation(tuple(objects), source_id=self._ids[key])
                 self.counts.update(+counts)
-                self.no_room.update(self._writer.no_room(annotation))
                 self.warnings.update(warnings)
-                for kind, count in self._writer.doubts(annotation).items():
-                    self.warnings.add(kind, image.name, count)
             advance(1)
         if not (self.counts["read"] or self.failed):
             self.warnings.add(NO_DETECTIONS, os.path.basename(self._request.path))
+        scored = any("score" in obj.extra for image in self._merged.values() for obj in image.objects)
+        self.catalog = replace(self.catalog, scored=scored)
+        self._count_what_the_format_loses()
+
+    def _count_what_the_format_loses(self) -> None:
+        writer = results_writer(self._request.format, self.catalog)
+        self.no_room.update(writer.no_room_in_catalog())
+        for key, annotation in self._merged.items():
+            self.no_room.update(writer.no_room(annotation))
+            for kind, count in writer.doubts(annotation).items():
+                self.warnings.add(kind, self.images[key].name, count)
 
     def files(self) -> DatasetFiles:
-        return files_of(self._writer, self.images, self._merged, self._request.flat)
+        writer = results_writer(self._request.format, self.catalog)
+        return files_of(writer, self.images, self._merged, self._request.flat)
 
 
 def _with_fitting_keypoints(catalog: Catalog) -> Catalog:

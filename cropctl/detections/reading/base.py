@@ -42,15 +42,9 @@ class DetectionInput(NamedTuple):
             raise PipelineError(f"{self.where}: {error}") from None
 
     def label_set(
-        self,
-        entries: Mapping[str, LabelEntry],
-        unmatched: list[str],
-        task: Task,
-        *,
-        keypoint_count: int = 0,
-        scored: bool = True,
+        self, entries: Mapping[str, LabelEntry], unmatched: list[str], task: Task, keypoint_count: int = 0
     ) -> LabelSet:
-        catalog = Catalog("", tuple(self.classes.categories), task, keypoint_count, scored=scored)
+        catalog = Catalog("", tuple(self.classes.categories), task, keypoint_count)
         return LabelSet(catalog, entries, unmatched, Warnings())
 
 

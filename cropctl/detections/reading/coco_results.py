@@ -62,7 +62,7 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
     task: Task = (
         "pose" if count else "segment" if "segmentation" in keys else "obb" if "poly" in keys else "detect"
     )
-    return source.label_set(entries, unmatched, task, keypoint_count=count, scored="score" in keys)
+    return source.label_set(entries, unmatched, task, count)
 
 
 def _records(file: LabelFile) -> Iterator[tuple[int, Record]]:

@@ -43,9 +43,7 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
     parser = _PredictionsParser(places, shape)
     entries = {tile: LabelEntry(tile, file, parser) for tile, file in matched.items()}
     unmatched = [by_name[name].short for name in matches.unmatched if by_name[name].data.strip()]
-    return source.label_set(
-        entries, unmatched, shape.task, keypoint_count=shape.keypoints[0], scored=shape.scored
-    )
+    return source.label_set(entries, unmatched, shape.task, shape.keypoints[0])
 
 
 def _survey(files: Sequence[LabelFile]) -> tuple[dict[int, str], list[Ring]]:

@@ -36,6 +36,7 @@ class ClassFile(NamedTuple):
     channels: int | None = None
     layout: DatasetLayout | None = None
     names_by_line: tuple[str, ...] = ()  # of a list with blank lines: the names if each blank holds an id
+    scored: bool = False  # whether each row ends in a confidence, as merged detections do
 
 
 def is_likely_class_list(name: str) -> bool:
@@ -134,9 +135,10 @@ class _YamlFile:
         count = shape[0] if shape else 0
         keypoint_names = self._keypoint_names(names, count)
         channels = self._integer(self.keys["channels"], "`channels`") if "channels" in self.keys else None
+        scored = "scored" in self.keys and self._text(self.keys["scored"]) == "true"
         return ClassFile(
             names, self._task(), shape, self._flip(count), keypoint_names, self._where, self._file.short,
-            channels, self.layout(),
+            channels, self.layout(), scored=scored,
         )  # fmt: skip
 
     def layout(self) -> DatasetLayout:

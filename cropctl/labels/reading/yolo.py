@@ -48,13 +48,14 @@ def recognises(data: bytes) -> bool:
 
 
 def read(source: LabelInput) -> LabelSet:
-    survey, warnings = _survey(source.files), Warnings()
+    declared = nearest_class_file(source.class_files)
+    survey, warnings = _survey(source.files, declared.scored), Warnings()
     ids = survey.ids
-    if survey.lengths - {_BOX}:
+    if survey.lengths - {_BOX} and not declared.scored:
         refuse_known_format(next((file for file in source.files if file.data.strip()), source.files[0]))
     matched = source.match_files()
     id_count = max((i for used in ids.values() for i in used), default=-1) + 1
-    declared = _declared_classes(source, id_count, warnings)
+    declared = _in_the_light_of(id_count, declared, source, warnings)
     own = declared.names or source.classes
     if own is None:
         own = [str(i) for i in range(id_count)]
@@ -72,18 +73,16 @@ def read(source: LabelInput) -> LabelSet:
     task, shape = _task(declared, survey), declared.keypoint_shape
     catalog = Catalog(source.format, categories, task, shape[0] if shape else 0)
     fault = "" if shape else _why_not_outlines(declared, survey)
-    parser = _YoloParser(indices, task, shape, fault)
-    meaning = {"indices": indices, "task": task, "keypoint_shape": shape} | (
-        {"fault": fault} if fault else {}
-    )
+    parser = _YoloParser(indices, task, shape, fault, declared.scored)
+    meaning: dict[str, object] = {"indices": indices, "task": task, "keypoint_shape": shape}
+    meaning |= {key: value for key, value in (("fault", fault), ("scored", declared.scored)) if value}
     labels = source.label_set(catalog, matched, parser, may_lack_files=True, **meaning)
     labels.warnings.update(warnings)
     return replace(labels, channels=declared.channels, layout=declared.layout)
 
 
-def _declared_classes(source: LabelInput, id_count: int, warnings: Warnings) -> ClassFile:
-    """The set's own file of class names, read in the light of how many ids its rows use."""
-    declared = nearest_class_file(source.class_files)
+def _in_the_light_of(id_count: int, declared: ClassFile, source: LabelInput, warnings: Warnings) -> ClassFile:
+    """What the set's own file of class names means, given how many ids its rows use."""
     if is_likely_class_list(declared.short) and source.classes:
         return ClassFile()
     if declared.names_by_line:
@@ -107,7 +106,7 @@ class _Survey:
     has_second_track: bool = False  # a track id of 1 could be a coordinate, and one of 2 could not
 
 
-def _survey(files: Sequence[LabelFile]) -> _Survey:
+def _survey(files: Sequence[LabelFile], scored: bool) -> _Survey:
     """Looks through all rows. A bad one is passed over here, and fails later with its image."""
     survey = _Survey()
     for file in files:
@@ -116,6 +115,7 @@ def _survey(files: Sequence[LabelFile]) -> _Survey:
             for _, line in lines(file.data, file.where):
                 first, *rest = split_row(line)
                 firsts.add(first)
+                del rest[len(rest) - scored :]
                 survey.lengths.add(len(rest))
                 if len(rest) > _BOX:
                     survey.all_like_keypoints = survey.all_like_keypoints and _is_like_keypoints(rest)
@@ -174,12 +174,16 @@ class _YoloParser:
     task: Task
     keypoint_shape: tuple[int, int] | None
     fault: str  # of every row with more than a box
+    scored: bool
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         objects = []
         for line_number, line in lines(file.data, file.where):
             try:
-                objects.append(self._object(split_row(line), size))
+                fields = split_row(line)
+                extra = {"score": numbers([fields.pop()])[0]} if self.scored and fields[1:] else None
+                obj = self._object(fields, size)
+                objects.append(obj._replace(extra=extra) if extra else obj)
             except ValueError as error:
                 raise InputError(f"{file.where}:{line_number}: {error}") from None
         return ParsedLabels(Annotation(tuple(objects)))

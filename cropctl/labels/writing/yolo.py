@@ -73,7 +73,7 @@ class YoloWriter(LabelWriter):
             for x, y, visibility in obj.keypoints + (UNLABELLED,) * missing:
                 values += x / width, y / height, visibility
         if self.catalog.scored:  # last, where Ultralytics' `save_conf` puts it
-            values.append(obj.extra["score"])
+            values.append(obj.extra.get("score", 1))
         places = 6 if max(width, height) <= 10_000 else 8  # to stay within a hundredth of a pixel
         return " ".join([str(obj.category), *(decimal(value, places) for value in values)])
 
@@ -83,6 +83,8 @@ class YoloWriter(LabelWriter):
         for role, split in _roles(splits).items():
             yield f"{role}: {_quoted(f'{split}/images' if split else 'images')}"
         yield f"task: {catalog.yolo_task}"  # for cropctl: polygons of four points look like oriented boxes
+        if catalog.scored:
+            yield "scored: true"  # likewise: each row ends in a confidence
         if channels != _RGB:
             yield f"channels: {channels}"
         yield f"nc: {len(catalog.categories)}"

@@ -1,16 +1,17 @@
 """Chooses the sources to show, and makes the sheet."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.system import usable_cores
 from cropctl.errors import InputError, ParameterError
-from cropctl.preflight.preview.scene import Scene, scene_of
+from cropctl.preflight.preview.scene import scene_of
 from cropctl.preflight.preview.sheet import sheet_of
 from cropctl.preflight.preview.target import check_target, save
 from cropctl.sources.finding import FoundSources, find_sources
@@ -20,6 +21,9 @@ from cropctl.worker.opening import OpenSource
 from cropctl.worker.worker import MemoryBudget, Worker
 
 MOST_FAILURES = 5  # in the search for one row
+
+T = TypeVar("T")
+Drawer = Callable[[Worker, OpenSource], T]
 
 
 class PreviewOptions(NamedTuple):
@@ -40,25 +44,35 @@ def preview(config: Config, target: str, choices: PreviewOptions, progress: Prog
     """Draws a few sources and their samples into the PNG file `target`."""
     found, target = find_sources(config, progress), os.path.expanduser(target)
     check_target(target, config, found.inputs, choices.overwrite)
+    failures, scene = list[str](), partial(scene_of, bands=choices.bands, progress=progress)
+    scenes = [drawn for _, drawn in each_drawn(found, choices, scene, failures, progress)]
+    save(sheet_of(config, scenes), target, choices.compact)
+    return Previewed(len(scenes), found.total, failures)
+
+
+def each_drawn(
+    found: FoundSources, choices: PreviewOptions, draw: Drawer[T], failures: list[str], progress: Progress
+) -> Iterator[tuple[Source, T]]:
+    """Chooses sources and draws them. The errors of those that are passed over are added to `failures`."""
     count = _count_matches(found, choices.patterns)
-    rows, failures = min(choices.rows, count), list[str]()
+    rows, shown = min(choices.rows, count), 0
     # One from each stretch of the sorted names, so that they come from different folders.
     stretches = groupby(enumerate(_matching(found, choices.patterns)), lambda item: item[0] * rows // count)
-    worker, tried = Worker(found.job, usable_cores(), MemoryBudget.among_threads(None)), []
+    worker = Worker(found.job, usable_cores(), MemoryBudget.among_threads(None))
     try:
         with progress.phase("drawing", "inputs", rows) as advance:
             for _, stretch in stretches:
                 sources = (source for _, source in stretch)
-                tried.append(_first_scene(worker, sources, choices.bands, failures, progress))
+                if drawn := _first_drawn(worker, sources, choices.bands, draw, failures):
+                    shown += 1
+                    yield drawn
                 advance(1)
     finally:
         worker.pool.stop()
-    if not (scenes := [scene for scene in tried if scene]):
+    if not shown:
         raise InputError(
             failures[0] if failures else "no input gives a sample, as none has a box; check them"
         )
-    save(sheet_of(config, scenes), target, choices.compact)
-    return Previewed(len(scenes), found.total, failures)
 
 
 def _matching(found: FoundSources, patterns: Sequence[str]) -> Iterator[Source]:
@@ -78,20 +92,20 @@ def _count_matches(found: FoundSources, patterns: Sequence[str]) -> int:
     return sum(1 for _ in _matching(found, patterns)) if patterns else found.total
 
 
-def _first_scene(
-    worker: Worker, sources: Iterator[Source], bands: Sequence[int], failures: list[str], progress: Progress
-) -> Scene | None:
+def _first_drawn(
+    worker: Worker, sources: Iterator[Source], bands: Sequence[int], draw: Drawer[T], failures: list[str]
+) -> tuple[Source, T] | None:
     """Draws the first of `sources` that can be drawn, and adds earlier ones' errors to `failures`."""
-    scene, limit = None, len(failures) + MOST_FAILURES
-    while not scene and len(failures) < limit and (source := next(sources, None)):
+    limit = len(failures) + MOST_FAILURES
+    while len(failures) < limit and (source := next(sources, None)):
         try:
             opened = worker.open(source, for_pixels=True)
             _check_bands(opened, bands)
             if count_opened(opened).total:
-                scene = scene_of(worker, opened, bands, progress)
+                return source, draw(worker, opened)
         except InputError as error:
             failures.append(str(error))
-    return scene
+    return None
 
 
 def _check_bands(opened: OpenSource, bands: Sequence[int]) -> None:

@@ -7,7 +7,7 @@ from operator import itemgetter
 from PIL import Image, ImageDraw
 
 from cropctl.config.keys import Config
-from cropctl.preflight.preview.colors import ACCENT, BACKGROUND, FAINT, TEXT
+from cropctl.preflight.preview.colors import ACCENT, BACKGROUND, FAINT, TEXT, Color
 from cropctl.preflight.preview.lettering import width_of, write
 from cropctl.preflight.preview.painting import Legend
 from cropctl.preflight.preview.scene import PANEL, Panel, Scene
@@ -76,16 +76,28 @@ def _draw_arrow(sheet: Image.Image, x: int, y: int) -> None:
 
 
 def _write_legend(sheet: Image.Image, legend: Legend, baseline: int) -> None:
-    """Writes the mask values and the classes on one line. Those that do not fit are counted."""
+    """Writes the mask values and the classes on one line."""
     kinds = {kind: [legend[key] for key in keys] for kind, keys in groupby(sorted(legend), itemgetter(0))}
     for column, (kind, entries) in enumerate(kinds.items()):
         left = MARGIN + column * (PANEL[1] + BETWEEN)
         limit = left + PANEL[1] if len(kinds) > 1 else WIDTH - MARGIN
         left = write(sheet, left, baseline, kind, 15, FAINT, PANEL[1]) + 16
-        for number, (name, color) in enumerate(entries):
-            if left + width_of(name, 15) + 130 > limit:
-                write(sheet, left, baseline, f"and {len(entries) - number:,} more", 15, FAINT, 130)
-                break
-            swatch = left, baseline - 12, left + 13, baseline + 1
-            ImageDraw.Draw(sheet).rectangle(swatch, color if kind == "mask" else None, color, 2)
-            left = write(sheet, left + 21, baseline, name, 15, TEXT, PANEL[1]) + 18
+        write_swatches(sheet, entries, left, limit, baseline, filled=kind == "mask")
+
+
+def write_swatches(
+    sheet: Image.Image,
+    entries: Sequence[tuple[str, Color]],
+    left: int,
+    limit: int,
+    baseline: int,
+    filled: bool = False,
+) -> None:
+    """Writes names beside their colours, on one line. Those that do not fit are counted."""
+    for number, (name, color) in enumerate(entries):
+        if left + width_of(name, 15) + 130 > limit:
+            write(sheet, left, baseline, f"and {len(entries) - number:,} more", 15, FAINT, 130)
+            break
+        swatch = left, baseline - 12, left + 13, baseline + 1
+        ImageDraw.Draw(sheet).rectangle(swatch, color if filled else None, color, 2)
+        left = write(sheet, left + 21, baseline, name, 15, TEXT, PANEL[1]) + 18

@@ -22,7 +22,7 @@ from cropctl.labels.reading.label_set import (
     LabelSet,
     ParsedLabels,
     Parser,
-    Scene,
+    SceneHeader,
 )
 
 _NO_FAULT_HERE = (
@@ -38,7 +38,9 @@ def read(source: DetectionInput) -> LabelSet:
         classes=source.classes.listed,
         images=tiles.by_name,
         output_is_split=True,
-        read_scenes=lambda names: (Scene(t.size, t.own_geo) for t in map(tiles.by_name.__getitem__, names)),
+        read_scenes=lambda names: (
+            SceneHeader(t.size, t.own_geo) for t in map(tiles.by_name.__getitem__, names)
+        ),
         matcher=partial(match_tiles, tiles),
     )
     places = source.classes.places_of(labels.catalog.categories)

@@ -8,6 +8,8 @@ settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("seeded")
+# In Python 3.11, Dask's profiler can deadlock with a thread that is starting (CPython's gh-106883).
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 # These take minutes together, though each is quick. `make quick` keeps a few of their files.
 SLOW_TOGETHER = (

@@ -55,7 +55,10 @@ def _classes(value: Any) -> str | tuple[str, ...]:
         return "folders"
     if not values.is_list(value):
         raise ParameterError("must be `folders`, or a list of names in id order, such as [cat, dog]")
-    return values.class_names(value)
+    names = values.class_names(value)
+    if len(names) == 1 and names[0].lower().endswith((".txt", ".names", ".csv", ".json", ".yaml", ".yml")):
+        raise ParameterError(f"`{names[0]}` looks like a file; list the names themselves, such as cat,dog")
+    return names
 
 
 def check_split_name(name: str) -> str:

@@ -1,6 +1,7 @@
 """The keys of `input.masks`."""
 
 import os
+import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -22,15 +23,20 @@ from cropctl.images.mask_values import MapEntries, colour_in
 Paint = Literal["classes", "instances"]
 
 _MAP = any_of({"type": "string"}, {"type": "object", "additionalProperties": INTEGER})
+_PAIRS = re.compile(r"[^=,/]+=\s*-?\d+\s*(,[^=,/]+=\s*-?\d+\s*)*")  # as `labels.map` may be typed
 
 
 def _map(value: Any) -> str | dict[str, int]:
-    if isinstance(value, str | os.PathLike) and os.fspath(value):
+    if isinstance(value, str) and _PAIRS.fullmatch(value):
+        pairs = [part.split("=") for part in value.split(",")]
+    elif isinstance(value, str | os.PathLike) and os.fspath(value):
         return os.fspath(value)
-    if not isinstance(value, Mapping):
+    elif isinstance(value, Mapping):
+        pairs = list(map(list, value.items()))
+    else:
         raise ParameterError('must be a file, or values with their ids: {7: 0, other: 255}, {"#0000ff": 1}')
     entries = MapEntries()
-    for key, class_id in value.items():
+    for key, class_id in pairs:
         try:
             entries.add(key, class_id)
         except ParameterError as error:

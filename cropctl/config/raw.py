@@ -17,6 +17,9 @@ from cropctl.storage import locate
 
 T = TypeVar("T")
 
+# The key of an entry is the user's own text, such as `7` or `St. Bernard`, and never a position in a list.
+_MAP_ENTRY = re.compile(r"\s*(input)\.(labels|masks)\.(map)\.(.*\S)\s*")
+
 
 class RawConfig:
     """A pipeline that is not checked yet. It knows where each value came from, for errors and for paths."""
@@ -59,6 +62,8 @@ class RawConfig:
             child = parent[key] if isinstance(key, int) else parent.get(key)
             if child is None:
                 child = {}
+            elif key == "map" and isinstance(child, str):
+                raise PipelineError(f"{flag}: this would replace the map `{child}`; add the entry there")
             elif not isinstance(child, dict | list):  # a bare path, or a step's bare name
                 short = _short_for(place[: depth + 1])
                 child = {short: child} if short else {child: None} if depth == 1 else {}
@@ -70,6 +75,8 @@ class RawConfig:
         """Applies `--set KEY=VALUE`. A step is named by its position, or by its name if that is unique."""
         flag, (key, equals, text) = f"--set {assignment}", assignment.partition("=")
         place: list[str | int] = [int(p) if p.isdecimal() else p for p in re.findall(r"[^.\[\]\s]+", key)]
+        if entry := _MAP_ENTRY.fullmatch(key):
+            place = list(entry.groups())
         if not equals or not place:
             raise PipelineError(f"{flag}: write KEY=VALUE, such as output.format=webdataset")
         if place[0] in STEPS:

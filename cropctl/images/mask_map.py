@@ -11,7 +11,7 @@ from cropctl.core.dtypes import holds
 from cropctl.core.types import Array, DType
 from cropctl.errors import InputError
 from cropctl.images.header import UINT8
-from cropctl.images.mask_values import OTHER, TRANSPARENT, in_order, levels_of, name_of
+from cropctl.images.mask_values import OTHER, TRANSPARENT, colour_of, in_order, levels_of, name_of
 
 MOST_NAMED = 8  # of the values that a map lacks
 _ID_DTYPES = tuple(map(np.dtype, ("uint8", "uint16", "int16", "int32")))
@@ -92,7 +92,8 @@ class MaskLookup:
         if self._map.is_by_colour and self._channels == 3:
             entries = {levels_of(key): ids[key] for key in ids if key.startswith("#")}
         elif self._map.is_by_colour:
-            entries = {(n,): ids[colour] for n in range(256) if (colour := self._colour_of(n)) in ids}
+            colours = (colour_of(n, self._palette) for n in range(256))
+            entries = {(n,): ids[colour] for n, colour in enumerate(colours) if colour in ids}
         else:
             listed = {int(key): ids[key] for key in ids.keys() - {OTHER, TRANSPARENT}}
             if self._wants_gray and self._other is not None:
@@ -104,12 +105,6 @@ class MaskLookup:
     def _table(self) -> "kernels.ValueTable":
         values, ids = self._entries
         return kernels.ValueTable(values, np.array([*ids, self._other or 0], self._map.dtype))
-
-    def _colour_of(self, index: int) -> str:
-        """The colour that a viewer shows for a value of one channel."""
-        if self._palette:
-            return f"#{self._palette[3 * index : 3 * index + 3].hex() or '000000'}"
-        return f"#{bytes([index] * 3).hex()}"
 
     def _check_listed(self, pixels: Array, exempt: Array | None) -> None:
         values, ids = self._entries
@@ -130,7 +125,9 @@ class MaskLookup:
                 'list the colours instead, as in {"#0000ff": 1}'
             )
         if self._map.is_by_colour:
-            names = [name_of(v) if len(v) == 3 else self._colour_of(int(v[0])) for v in unlisted[:4096]]
+            names = [
+                name_of(v) if len(v) == 3 else colour_of(int(v[0]), self._palette) for v in unlisted[:4096]
+            ]
         else:
             names = [name_of(value[:1]) for value in unlisted[:4096]]
         return _unlisted(in_order(set(names)), "colour" if self._map.is_by_colour else "value")

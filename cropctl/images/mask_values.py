@@ -71,6 +71,10 @@ def _key(key: Any) -> str:
         return colour
     if re.fullmatch(r"0[0-9]{5}|[0-9]*[a-f][0-9a-f]*", text) and len(text) == 6:
         raise ParameterError(f'`{key}` looks like a colour; write it as "#{text}"')
+    if value_and_id := re.fullmatch(r"(\w+):(\S+)", text):
+        raise ParameterError(
+            f"`{key}` needs a space after its colon, as in `{': '.join(value_and_id.groups())}`"
+        )
     try:
         return str(values.whole(key))
     except ParameterError:
@@ -125,14 +129,35 @@ def in_order(names: Iterable[str]) -> list[str]:
     return sorted(names, key=lambda name: (0, int(name)) if name.lstrip("-").isdigit() else (1, name))
 
 
+def as_stored(background: Sequence[int | str], channels: int, palette: bytes | None) -> Sequence[int | str]:
+    """Spells `masks.background` for one mask: as its colours, or as the numbers in its one channel."""
+    if channels > 2:  # three numbers are one colour, as they are in `fill`
+        is_colour = len(background) == 3 and all(isinstance(n, int) and 0 <= n < 256 for n in background)
+        return [colour_in(background) or ""] if is_colour else background
+    stored: list[int | str] = [value for value in background if isinstance(value, int)]
+    if len(stored) < len(background):
+        stored += (n for n in range(256) if colour_of(n, palette) in background)
+    return stored
+
+
+def colour_of(value: int, palette: bytes | None) -> str:
+    """The colour that a viewer shows for a value of one channel."""
+    if palette:
+        return f"#{palette[3 * value : 3 * value + 3].hex() or '000000'}"
+    return f"#{bytes([value] * 3).hex()}"
+
+
 def is_background(pixels: Array, background: Sequence[int | str]) -> bool:
-    """Whether every pixel has one of these values. A number stands for that value in all channels."""
-    if tuple(background) == (0,):
-        return not pixels.any()
+    """Whether every pixel has one of these values."""
+    return not pixels.any() if tuple(background) == (0,) else bool(where_background(pixels, background).all())
+
+
+def where_background(pixels: Array, background: Sequence[int | str]) -> Array:
+    """Which pixels have one of these values. A number stands for that value in all channels."""
     if pixels.shape[2] in (2, 4) and pixels.dtype == np.uint8:  # an opaque pixel is not a full one
         pixels = pixels[..., :-1]
     is_empty = np.zeros(pixels.shape[:2], bool)
     for value in background:
-        if not isinstance(value, str) or pixels.shape[2] in (1, 3):
+        if not isinstance(value, str) or pixels.shape[2] == 3:
             is_empty |= (pixels == (levels_of(value) if isinstance(value, str) else value)).all(axis=2)
-    return bool(is_empty.all())
+    return is_empty

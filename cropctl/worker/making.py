@@ -227,7 +227,7 @@ class _SampleMaker:
         pixels = rendered[layer.picture.role] = self._renderer.render(layer.recipe)
         real = real_part(pixels, provenance.placement)
         return (
-            is_background(real, self._job.mask_background)
+            is_background(real, self._opened.mask_background)
             if position
             else is_blank(real, layer.recipe.nodata)
         )

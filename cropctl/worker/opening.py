@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
+from functools import cached_property
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Fill, Provenance
 from cropctl.images.header import STRAY_ORIENTATION, Header
+from cropctl.images.mask_values import as_stored
 from cropctl.images.npy import CHANNELS_FIRST
 from cropctl.plan import Plan, Planner
 from cropctl.plan.render import Loaded, Renderer, bands_of
@@ -123,6 +125,12 @@ class OpenSource(ABC):
             renderer = Renderer(lambda _: self._load(open_files, 0, mask, 1))
             for rows in bands_of(slice(0, recipe.shape[0]), MASK_BAND_PIXELS // recipe.shape[1]):
                 yield renderer.render(recipe, rows)
+
+    @cached_property
+    def mask_background(self) -> Sequence[int | str]:
+        """The values that count as empty, as its own mask holds them."""
+        palette = self.metas.get("mask", RasterMeta()).palette
+        return as_stored(self.job.mask_background, self.picture("mask").shape[2], palette)
 
     @property
     def mask_bytes(self) -> int:

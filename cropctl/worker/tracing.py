@@ -41,7 +41,7 @@ class Tracer:
                 'give its colours ids in `input.masks.map`, as in {"#000000": 0, "#0000ff": 1}'
             )
         classes = len(given.class_names or ()) if given.labels.trace == "classes" else None
-        background: set[float] = {value for value in opened.job.mask_background if isinstance(value, int)}
+        background: set[float] = {value for value in opened.mask_background if isinstance(value, int)}
         # The fill is what a trainer ignores. But in a user's file, an instance may have that number.
         fill = mask.fill if classes or opened.source.record else None
         background |= {v for v in (*(fill or ()), mask.nodata) if v and not 1 <= v <= (classes or 0)}

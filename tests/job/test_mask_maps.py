@@ -210,6 +210,7 @@ def test_a_bad_map_file_is_refused_with_its_line(name, text, words):
     ("masks", "words"),
     [
         ({"map": {"road": 1}}, "`road` is not a value of a mask"),
+        ({"map": {"7:0": None}}, "needs a space after its colon, as in `7: 0`"),
         ({"map": {"0,0,256": 1}}, "from 0 to 255"),
         ({"map": "none.csv"}, "none.csv does not exist"),
         ({"map": {1: 1}, "background": "#fff"}, "give `background` as ids"),
@@ -220,6 +221,23 @@ def test_bad_keys_are_refused(masks, words):
     given(IDS)
     with pytest.raises(PipelineError, match=words):
         run(**masks)
+
+
+@pytest.mark.parametrize(
+    "settings", [["map=1=5, other=0"], ["map.1=5", "map.other=0"], ["map.#010101=5", "map.other=0"]]
+)
+def test_a_map_can_be_typed_on_the_command_line(settings):
+    given(IDS)
+    cli(
+        "tile",
+        "in",
+        "--masks=masks",
+        "--size=14x11",
+        "-o",
+        "out",
+        *(f"--set=input.masks.{s}" for s in settings),
+    )
+    assert np.array_equal(load("out/masks/a_y00000_x00000.png"), 5 * (IDS == 1))
 
 
 def test_a_rerun_follows_the_entries_of_the_file():
@@ -240,6 +258,9 @@ def test_a_rerun_follows_the_entries_of_the_file():
         (np.uint8([[0, 255, 1]]), {"background": 255}, [0, 2]),
         (np.uint8([[0, 255, 1]]), {"map": {0: 1, "other": 0}}, [0]),
         (COLOURS[None], {"background": "#ffffff"}, [1, 2]),
+        (COLOURS[None], {"background": [0, 0, 255]}, [0, 2]),
+        (np.uint8([[0, 255, 1]]), {"background": "#ffffff"}, [0, 2]),
+        (with_palette(np.uint8([[2, 1, 0]]), COLOURS), {"background": "#ffffff"}, [0, 1]),
     ],
 )
 def test_background_says_what_is_empty(mask, masks, kept):

@@ -3,11 +3,14 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.formats import LABEL_FORMATS
+from cropctl.labels.lvis import Members, has_class_lists, with_new_ids
 from cropctl.labels.model import Annotation, Object
+from cropctl.labels.wanted import Wanted
 
 
 @dataclass(frozen=True)
@@ -16,7 +19,8 @@ class ClassMap:
 
     catalog: Catalog  # the new class table
     places: tuple[int | None, ...]  # each old class's index in it, or None if it is dropped
-    drops_crowds: bool = False
+    old_ids: tuple[int | str, ...]  # what COCO calls each old class
+    wanted: Wanted
     mixed: frozenset[int] = frozenset()  # the new classes whose old ones had different keypoints
 
     def apply(self, annotation: Annotation, name: str) -> tuple[Annotation, Counter[str]]:
@@ -25,14 +29,23 @@ class ClassMap:
         for obj in annotation.objects:
             if (place := self.places[obj.category]) is None:
                 counts["dropped: class not kept"] += 1
-            elif self.drops_crowds and obj.is_crowd_or_ignored:
+            elif not self.wanted.crowds and obj.is_crowd_or_ignored:
                 counts["dropped: crowd"] += 1
             elif obj.keypoints and place in self.mixed:
                 counts["ignored: keypoints of merged classes"] += 1
                 objects.append(obj._replace(category=place, keypoints=()))
             else:
                 objects.append(self._checked(obj._replace(category=place), name))
-        return annotation._replace(objects=tuple(objects)), counts
+        extra = with_new_ids(annotation, self._members) if has_class_lists(annotation) else annotation.extra
+        return annotation._replace(objects=tuple(objects), extra=extra), counts
+
+    @cached_property
+    def _members(self) -> Members:
+        members: Members = {category.id: {} for category in self.catalog.categories}
+        for old, place in enumerate(self.places):
+            if place is not None:
+                members[self.catalog.categories[place].id][old] = str(self.old_ids[old])
+        return members
 
     def _checked(self, obj: Object, name: str) -> Object:
         """Only its objects show how many keypoints a class has, if it does not name them."""
@@ -75,10 +88,12 @@ def map_classes(
         category = _merged(name, members, next(iter(posed.values())) if len(posed) == 1 else None)
         categories.append(_numbered(category, place + 1) if keep else category)
     places = {old: place for place, (_, group) in enumerate(groups) for old in group}
+    names = frozenset(catalog.names[old] for old in places)
     return ClassMap(
         _with_categories(catalog, tuple(categories)),
         tuple(map(places.get, range(len(catalog.categories)))),
-        drops_crowds,
+        tuple(category.id for category in catalog.categories),
+        Wanted(frozenset(places) if keep else None, names if keep else None, not drops_crowds),
         frozenset(mixed),
     )
 

@@ -142,9 +142,11 @@ def read_objects(
 def _as_given(job: Job, source: Source, size: Size, geo: Geo | None) -> _Read:
     """The objects before `map`, `keep` and `crowds`, with the counts and warnings of reading them."""
     if source.labels:
+        from cropctl.labels.wanted import EVERYTHING
+
         if geo and source.record:
             geo = geo.placed(Placement.from_record(source.record["placement"]))
-        return source.labels.resolve(size, geo)
+        return source.labels.resolve(size, geo, job.class_map.wanted if job.class_map else EVERYTHING)
     given = job.config.input.labels
     if source.record and (not given or given.are_inherited):
         return _as_they_are(labels.Annotation.from_record(source.record))

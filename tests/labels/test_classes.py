@@ -222,6 +222,51 @@ def test_the_keys_can_be_set_on_the_command_line(tmp_path, job):
     assert manifest(tmp_path / "out")["pipeline"]["input"]["labels"].items() >= CHOICE.items()
 
 
+@pytest.mark.parametrize("name", ["1", "St. Bernard"])
+def test_one_entry_can_be_added_to_a_map(tmp_path, job, name):
+    files = {"labels/a.xml": voc((name, 1, 1, 9, 9), ("car", 11, 1, 19, 9))}
+    entry = f"--set=input.labels.map.{name}=dog"
+    cli("run", job({"map": {"car": "van"}}, files=files, labels="coco"), entry)
+    assert {left: name for left, (name, _) in found_in(tmp_path / "out").items()} == {0: "dog", 10: "van"}
+    assert "would replace the map `car=van`" in cli("run", job({"map": "car=van"}), entry, status=2).stderr
+
+
+def test_a_file_is_not_taken_for_the_name_of_a_class(job):
+    said = cli("plan", job({}), "--set=input.classes=[classes.txt]", status=2).stderr
+    assert "`classes.txt` looks like a file" in said
+
+
+@pytest.mark.parametrize(
+    ("dogs", "kind"),
+    [
+        ([("dog", 300, 1, 309, 9)], "objects_dropped"),
+        ([("dog", 190, 1, 290, 9)] * 2, "objects_off_image"),
+        ([("dog", 1, 1, 9, 9, "<polygon><x1>1</x1></polygon>")], "outlines_not_read"),
+    ],
+)
+def test_faults_are_warned_of_only_in_classes_that_are_kept(job, dogs, kind):
+    files = {"labels/a.xml": voc(("car", 1, 1, 9, 9), *dogs)}
+    assert list(warnings_of("plan", job({"keep": ["car"]}, files=files))) == []
+    assert list(warnings_of("plan", job({"map": {"dog": "pet"}, "keep": ["pet"]}, files=files))) == [kind]
+
+
+@pytest.mark.parametrize(
+    ("present", "absent", "partly", "expected"),
+    [
+        ([1], [8, 18, 30], [1], ([1], [2])),
+        ([8], [1, 30], [], ([2], [])),
+        ([8], [], [], ([], [1])),  # nobody looked for cars, so some vehicles may lack labels
+        ([1], [8], [], ([], [])),  # nor are vehicles known to be absent
+    ],
+)
+def test_lvis_lists_of_classes_follow_the_new_ids(tmp_path, job, present, absent, partly, expected):
+    lists = {"file_name": "a.png", "neg_category_ids": absent, "not_exhaustive_category_ids": partly}
+    objects = annotations([category for category in CATEGORIES if category["id"] in present])
+    cli("run", job(CHOICE, files={"labels/a.json": coco(*objects, categories=CATEGORIES, image=lists)}))
+    [image] = COCO(tmp_path / "out/annotations.json").imgs.values()
+    assert (image["neg_category_ids"], image["not_exhaustive_category_ids"]) == expected
+
+
 @pytest.mark.parametrize(
     ("keys", "expected"),
     [

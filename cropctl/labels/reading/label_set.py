@@ -18,6 +18,7 @@ from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, Matches, match_images, own_folder_name
 from cropctl.labels.model import Annotation
 from cropctl.labels.repair import repair
+from cropctl.labels.wanted import EVERYTHING, Wanted
 
 LABELS_WITHOUT_IMAGE = WarningKind(
     "labels_without_image",
@@ -60,6 +61,7 @@ class ParsedLabels(NamedTuple):
     size: Size | None = None  # the image's, where the file records it
     ignored: Sequence[str] = ()  # what was left out, once for each time
     doubts: Sequence[WarningKind] = ()  # likewise
+    class_doubts: Sequence[tuple[WarningKind, str]] = ()  # those about one shape, with its class's name
 
 
 class ResolvedLabels(NamedTuple):
@@ -98,25 +100,33 @@ class LabelEntry:
         fault = self.file.fault.replace(self.file.where, path)
         return replace(self, file=self.file._replace(where=path, fault=fault))
 
-    def resolve(self, size: Size, geo: Geo | None = None) -> ResolvedLabels:
-        """Parses and repairs the labels of an image of this upright size, and counts the repairs."""
+    def resolve(self, size: Size, geo: Geo | None = None, wanted: Wanted = EVERYTHING) -> ResolvedLabels:
+        """Parses and repairs the labels of an image of this upright size, and counts the repairs.
+
+        All the objects are returned, but only those that are `wanted` are warned of.
+        """
         if len(self.file.data) < _SHARED_BYTES:
-            return self._resolve(size, geo)
+            return self._resolve(size, geo, wanted)
         with _SHARING:
-            shared = _resolve_shared(self, size, geo)
+            shared = _resolve_shared(self, size, geo, wanted)
         return shared._replace(counts=shared.counts.copy())
 
-    def _resolve(self, size: Size, geo: Geo | None) -> ResolvedLabels:
+    def _resolve(self, size: Size, geo: Geo | None, wanted: Wanted) -> ResolvedLabels:
         if self.file.fault:
             raise InputError(self.file.fault)
-        annotation, recorded, ignored, own_doubts = self.parser(self.file, size, geo)
+        annotation, recorded, ignored, own_doubts, class_doubts = self.parser(self.file, size, geo)
         for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
             if stated and stated != size:
                 raise InputError(self._describe_mismatch(size, stated))
         objects, counts = repair(annotation.objects, size)
         counts.update(f"ignored: {what}" for what in ignored)
         doubts, warnings = doubts_about_image(annotation.objects, size), Warnings()
-        doubts.update([*own_doubts, *[OBJECTS_DROPPED] * (len(annotation.objects) - len(objects))])
+        given = wanted.among(annotation.objects)
+        if doubts and len(given) < len(annotation.objects):
+            doubts &= doubts_about_image(given, size)
+        doubts.update(own_doubts)
+        doubts.update(kind for kind, name in class_doubts if wanted.has_class(name))
+        doubts[OBJECTS_DROPPED] += len(given) - len(wanted.among(objects))
         for kind, count in doubts.items():
             warnings.add(kind, self.example or self.file.short, count)
         return ResolvedLabels(annotation._replace(objects=objects), counts, warnings)

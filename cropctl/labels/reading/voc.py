@@ -72,15 +72,15 @@ class _VocParser:
         except ValueError as error:
             raise InputError(f"{file.where}:{at.line}: {error}") from None
         unread = [
-            child.tag
+            (child.tag, class_name(element.text_of("name")))
             for element in elements
             for child in element.children
             if child.tag in UNMOVABLE_TAGS and child is not _rotated_box(element)
         ]
-        doubts = [OUTLINES_NOT_READ for tag in unread if tag not in ("part", "point")]
+        doubts = [(OUTLINES_NOT_READ, name) for tag, name in unread if tag not in ("part", "point")]
         recorded = (height, width) if height and width else None  # labelImg writes 0 when it does not know
         annotation = Annotation(tuple(objects), _fields(root, IMAGE_TAGS))
-        return ParsedLabels(annotation, recorded, [f"<{tag}>" for tag in unread], doubts)
+        return ParsedLabels(annotation, recorded, [f"<{tag}>" for tag, _ in unread], class_doubts=doubts)
 
     def _object(self, element: Element) -> Object:
         if not (name := class_name(element.text_of("name"))):

@@ -9,6 +9,7 @@ from cropctl.images.reading import ImageFile
 from cropctl.preflight.preview import choosing, painting
 from cropctl.preflight.preview.colors import color_of
 from tests.jobs import ROOT, SAMPLE_DATA, cli, load, noise, photos, records, save, tree
+from tests.labels.support import coco, put
 
 RED, GREEN, BLUE, WHITE = (200, 0, 0), (0, 200, 0), (0, 0, 200), (255, 255, 255)
 
@@ -82,6 +83,34 @@ def test_masks_and_labels_lie_on_their_pixels(draw, tmp_path):
     outline = np.argwhere(np.asarray(after.picture)[..., 0] > 150) / after.picture.height * 40
     np.testing.assert_allclose([outline.min(0), outline.max(0)], [[24, 24], [36, 36]], atol=0.3)
     assert sorted(legend.values()) == [("1", GREEN), ("cat", color_of(0))]
+
+
+def test_the_background_of_a_mask_is_left_clear_and_0_can_be_a_class(draw):
+    save("in/a.png", np.zeros((40, 40, 3), np.uint8))
+    save("masks/a.png", np.pad(np.zeros((20, 20), np.uint8), (0, 20), constant_values=255))
+    ((_, after, legend),) = draw([], input={"images": "in", "masks": {"path": "masks", "background": 255}})
+    [(name, colour)] = legend.values()
+    assert (name, at(after, 0.75, 0.75)) == ("0", (0, 0, 0))
+    assert max(colour) == 255 and at(after, 0.25, 0.25) == pytest.approx(np.array(colour) / 2, abs=1)
+
+
+@pytest.mark.parametrize(
+    ("output", "is_box"),
+    [
+        ({}, False),
+        ({"labels": "yolo"}, False),
+        ({"labels": "yolo", "task": "obb"}, True),
+        ({"labels": "yolo", "task": "detect"}, True),
+        ({"labels": "voc"}, True),
+        ({"labels": "dota"}, True),
+    ],
+)
+def test_objects_have_the_shape_that_will_be_written(draw, tmp_path, output, is_box):
+    save("in/a.png", np.zeros((40, 40, 3), np.uint8))
+    notched = {"bbox": [10, 10, 20, 20], "segmentation": [[10, 10, 20, 20, 30, 10, 30, 30, 10, 30]]}
+    put(tmp_path, {"labels.json": coco(notched, image={"file_name": "a.png", "width": 40, "height": 40})})
+    ((_, after, _),) = draw([], input={"images": "in", "labels": "labels.json"}, output=output)
+    assert (any(at(after, 0.25, 0.5)), any(at(after, 0.375, 0.375))) == (is_box, not is_box)
 
 
 def test_thinned_tiles_are_those_that_a_run_drops(draw):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from cropctl.core.types import Shape
+from cropctl.core.types import Shape, Size
 from cropctl.errors import PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
@@ -44,6 +44,9 @@ class DotaWriter(LabelWriter):
                 "classes.txt",
                 ["".join(f"{' '.join(n.split())}\n" for n in self.catalog.names).encode(errors="replace")],
             )
+
+    def as_written(self, obj: Object, size: Size) -> Object:
+        return Object(obj.category, obj.box, corners=four_corners_of(obj))
 
     def _lost(self, obj: Object) -> Iterable[str]:
         room = {"oriented box", "difficulty", *(["polygons"] if four_corners_of(obj) else [])}

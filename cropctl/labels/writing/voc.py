@@ -7,7 +7,7 @@ from html import escape
 from math import floor
 from typing import Any
 
-from cropctl.core.types import Shape
+from cropctl.core.types import Shape, Size
 from cropctl.errors import PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
@@ -46,6 +46,9 @@ class VocWriter(LabelWriter):
         }
         # No declaration, as in VOC itself: lxml refuses one in a string, which is how trainers call it
         return "".join(_lines("annotation", document, "")).encode()
+
+    def as_written(self, obj: Object, size: Size) -> Object:
+        return Object(obj.category, obj.box)
 
     def _lost(self, obj: Object) -> Iterable[str]:
         held = {"difficulty": obj.difficulty <= 1, "extra fields": _writable(obj.extra, _TAKEN) == obj.extra}

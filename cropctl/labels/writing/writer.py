@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
-from cropctl.core.types import Shape
+from cropctl.core.types import Shape, Size
 from cropctl.core.warnings import WarningKind
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring, points_of
@@ -69,6 +69,10 @@ class LabelWriter(ABC):
         `samples(split)` may be called several times.
         """
         return iter(())
+
+    def as_written(self, obj: Object, size: Size) -> Object:
+        """The object with the shape that the files will give it in a sample of `size`, for previews."""
+        return obj
 
     def no_room(self, annotation: Annotation) -> Counter[str]:
         """Counts what the format cannot hold of one sample's labels, by the objects that lose it."""

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 
 import yaml
 
-from cropctl.core.types import Shape
+from cropctl.core.types import Shape, Size
 from cropctl.core.warnings import WarningKind
 from cropctl.images.geo import Geo
 from cropctl.labels.model import UNLABELLED, Annotation, Object
@@ -48,6 +48,11 @@ class YoloWriter(LabelWriter):
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
         lines = self._description(splits, _channels_of(splits, samples))
         yield "data.yaml", ["".join(f"{line}\n" for line in lines).encode()]
+
+    def as_written(self, obj: Object, size: Size) -> Object:
+        task = self.catalog.yolo_task
+        rings = (fitted(obj, task, size),) if task in ("segment", "obb") else ()
+        return Object(obj.category, obj.box, rings, keypoints=obj.keypoints if task == "pose" else ())
 
     def doubts(self, annotation: Annotation) -> Counter[WarningKind]:
         doubts = super().doubts(annotation)

@@ -1,7 +1,7 @@
 """Makes any pixels visible: stretches images, and gives ids colours."""
 
 import colorsys
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -29,18 +29,18 @@ def color_of(number: int) -> Color:
     return int(red * 255), int(green * 255), int(blue * 255)
 
 
-def color_of_id(value: int, palette: bytes | None) -> Color:
+def color_of_id(value: int, palette: bytes | None, background: Container[int | str]) -> Color:
     if palette and value >= 0 and any(entry := palette[3 * value : 3 * value + 3]):
         return entry[0], entry[1], entry[2]
-    return color_of(value - 1) if value else (0, 0, 0)
+    return (0, 0, 0) if value in background else color_of(value - 1)
 
 
-def ids_in_color(mask: Array, palette: bytes | None) -> Array:
+def ids_in_color(mask: Array, palette: bytes | None, background: Container[int | str]) -> Array:
     """Returns the mask as RGB. One that is in colour already stays as it is."""
     if mask.shape[2] >= 3 and mask.dtype == np.uint8:
         return mask[..., :3]
     values, places = np.unique(ids_of(mask), return_inverse=True)
-    colors: Array = np.array([color_of_id(int(value), palette) for value in values], np.uint8)
+    colors: Array = np.array([color_of_id(int(value), palette, background) for value in values], np.uint8)
     return colors[places.reshape(mask.shape[:2])]
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageDraw
 
 from cropctl.core.types import Array, Size
 from cropctl.preflight.coverage import Footprint
-from cropctl.preflight.preview.colors import ACCENT, BACKGROUND, FAINT, color_of, ids_in_color
+from cropctl.preflight.preview.colors import ACCENT, BACKGROUND, FAINT, color_of
 
 if TYPE_CHECKING:
     from cropctl.labels import Object
@@ -27,13 +27,16 @@ def _pen(picture: Image.Image) -> Iterator[ImageDraw.ImageDraw]:
     picture.paste(layer, mask=layer)
 
 
-def with_mask(rgb: Array, mask: Array, palette: bytes | None) -> Array:
-    """Tints the image by its mask, except where that is 0. Borders are pale, to show on any colour."""
+def with_mask(rgb: Array, mask: Array, colors: Array, is_empty: Array) -> Array:
+    """Tints the image in its mask's colours, except where that is empty.
+
+    Borders are pale, to show on any colour.
+    """
+    mask = np.where(is_empty[..., None], -np.inf, mask)  # a border lies on the side of the higher value
     around = np.pad(mask, ((1, 1), (1, 1), (0, 0)), "edge")
     neighbours = around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]
     border = np.any([mask > neighbour for neighbour in neighbours], axis=(0, 3))[..., None]
-    colors = ids_in_color(mask, palette)
-    opacity = np.where(border, 0.9, MASK_OPACITY) * mask.any(axis=2, keepdims=True)
+    opacity = np.where(border, 0.9, MASK_OPACITY) * ~is_empty[..., None]
     blended: Array = rgb * (1 - opacity) + np.where(border, colors / 2 + 127, colors) * opacity
     return blended.round().astype(np.uint8)
 

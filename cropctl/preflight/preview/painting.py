@@ -10,6 +10,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.types import Array, DType, Role, Size
 from cropctl.dataset.sample import RasterMeta
 from cropctl.geometry.placement import Placement
+from cropctl.images.mask_values import where_background
 from cropctl.plan import recipes
 from cropctl.plan.joining import looks_like_ids
 from cropctl.plan.render import Recipe, Renderer
@@ -81,7 +82,9 @@ class Painter:
         layers = {layer.picture.role: layer for layer in sample.layers}
         rgb = self._in_color(layers["image"], pixels["image"], peers)
         if "mask" in pixels:
-            rgb = with_mask(rgb, pixels["mask"], self._palette_of("mask", pixels["mask"]))
+            mask, background = pixels["mask"], self._opened.mask_background
+            colors = self._ids_in_color("mask", mask, background)
+            rgb = with_mask(rgb, mask, colors, where_background(mask, background))
         picture = Image.fromarray(rgb)
         if not bare and self._job.carries_objects:
             self._draw_objects(picture, sample)
@@ -94,18 +97,18 @@ class Painter:
         predicted = self._job.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
         return layer.picture.is_mask or bool(predicted)
 
-    def _palette_of(self, role: Role, mask: Array) -> bytes | None:
-        """Returns the mask's palette, and adds its ids to the legend."""
+    def _ids_in_color(self, role: Role, mask: Array, background: Sequence[int | str] = (0,)) -> Array:
+        """Returns the mask as RGB, and adds its ids to the legend."""
         palette = self._opened.metas.get(role, RasterMeta()).palette
         for value in map(int, np.unique(ids_of(mask))[:MOST_IDS]) if mask.shape[2] < 3 else ():
-            if value:
-                self.legend["mask", value] = str(value), color_of_id(value, palette)
-        return palette
+            if value not in background:
+                self.legend["mask", value] = str(value), color_of_id(value, palette, background)
+        return ids_in_color(mask, palette, background)
 
     def _in_color(self, layer: Layer, pixels: Array, peers: Sequence[Thumbnail]) -> Array:
         role, nodata, channels = layer.picture.role, layer.recipe.nodata, pixels.shape[2]
         if self._holds_ids(layer):
-            return ids_in_color(pixels, self._palette_of(role, pixels))
+            return self._ids_in_color(role, pixels)
         if (kind := (role, channels, pixels.dtype)) not in self._stretches:
             real = [_without_padding(peer, role) for peer in peers if peer.pixels]
             self._stretches[kind] = Stretch.fitting(real, nodata, self._bands)
@@ -117,6 +120,8 @@ class Painter:
         catalog = self._job.catalog
         assert catalog and self._opened.objects
         objects = self._opened.objects.placed_in(sample).annotation.objects
+        if writer := self._job.shard_settings.label_writer:
+            objects = tuple(writer.as_written(obj, sample.shape[:2]) for obj in objects)
         draw_objects(picture, objects, sample.shape[:2])
         for category in {obj.category for obj in objects}:
             self.legend["labels", category] = catalog.names[category], color_of(category)

@@ -31,6 +31,18 @@ def written(output="out"):
     return [(r.get("class"), load(f"{output}/{r['slots']['image']['file']}")) for r in records(output)]
 
 
+@pytest.mark.parametrize("named", ["12", "12.png", "12_sat", "12_sat.png"])
+def test_a_row_may_name_its_image_by_the_shared_stem(tmp_path, named):
+    save("set/12_sat.png", PIXELS)
+    save("set/12_mask.png", noise(*SIZE, seed=1))
+    put(tmp_path, {"boxes.csv": f"{HEADER}{named},0,0,1,1,cat\n"})
+    result = report(
+        "run", pipeline(tmp_path, {"images": "set", "name": "{stem}_sat"}, chips(boxes="boxes.csv"))
+    )
+    assert (result["classes"], result["warnings"]) == ({"cat": 1}, [])
+    assert np.array_equal(written()[0][1], PIXELS)
+
+
 def test_each_object_becomes_a_sample_of_its_class(tmp_path):
     result = report("run", pipeline(tmp_path, INPUT, chips()))
     (first, cat), (second, dog) = written()

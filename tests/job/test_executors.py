@@ -93,6 +93,31 @@ def test_a_cluster_writes_the_same_bytes_with_labels_and_failures(tmp_path, clus
     assert tree(tmp_path / "out") == tree(tmp_path / "local")
 
 
+@pytest.mark.parametrize(
+    ("masks", "labels"),
+    [
+        (
+            {"paint": "instances"},
+            {"path": SAMPLE_DATA / "instances.json", "map": {"boat": "car"}, "keep": "car"},
+        ),
+        (
+            {"path": SAMPLE_DATA / "masks/harbour", "map": {4: 1, "other": 0}},
+            {"trace": "instances", "min_visible": 0},
+        ),
+    ],
+    ids=["paint", "trace"],
+)
+def test_a_cluster_maps_paints_and_traces_alike(tmp_path, cluster, masks, labels):
+    def run(name, **how):
+        given = {"images": SAMPLE_DATA / "images/harbour/01.jpg", "masks": masks, "labels": labels}
+        output = {"path": tmp_path / name, "labels": "yolo", "task": "obb", "shard_size": 2}
+        return cropctl.run({"input": given, "steps": [{"tile": {"size": 400}}], "output": output}, **how)
+
+    assert run("local").objects["written"]
+    run("out", scheduler=cluster.scheduler.address)
+    assert tree(tmp_path / "out") == tree(tmp_path / "local")
+
+
 def test_ctrl_c_stops_a_run_on_a_cluster(tmp_path, cluster, many_shards):
     arguments = [*many_shards, "-o", tmp_path / "out", "--scheduler", cluster.scheduler.address]
     with subprocess.Popen([*COMMAND, *arguments]) as run:

@@ -1,5 +1,10 @@
-"""Globs on both sides, and the dataset's own splits, in a mock bucket on 127.0.0.1."""
+"""Globs on both sides, the dataset's own splits, and maps of masks, in a mock bucket on 127.0.0.1."""
 
+import io
+
+import numpy as np
+
+import cropctl
 from tests.jobs import noise, report, save, tree
 from tests.labels.support import put
 
@@ -22,3 +27,16 @@ def test_image_sets_are_found_beside_the_images(s3, tmp_path):
     images = f"{s3.bucket(tree(tmp_path))}/voc/JPEGImages"
     result = report("tile", images, "--size=4", "--split=given", "-o", tmp_path / "out")
     assert result["splits"] == {"train": 1, "val": 1}
+
+
+def test_a_rerun_follows_a_map_file_in_the_bucket(s3, tmp_path):
+    save(tmp_path / "set/1_sat.png", noise(1, 2))
+    save(tmp_path / "set/1_mask.png", np.uint8([[[0, 0, 255], [9, 9, 9]]]))
+    top = s3.bucket(tree(tmp_path))
+    masks = {"path": f"{top}/set", "name": "{stem}_mask", "map": f"{top}/map.csv"}
+    source = {"images": f"{top}/set", "name": "{stem}_sat", "masks": masks}
+    for class_id, redone in [(1, 1), (1, 0), (2, 1)]:
+        s3.client.put_object(Bucket=top[5:], Key="map.csv", Body=b"color,id\n#0000ff,%d\nother,0" % class_id)
+        made = cropctl.run({"input": source, "output": {"path": f"{top}/out", "format": "npy"}})
+        mask = np.load(io.BytesIO(s3.files(f"{top}/out")["shard-000000.mask.npy"]))
+        assert (made.shards_written, mask.ravel().tolist()) == (redone, [class_id, 0])

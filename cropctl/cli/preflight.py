@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 # Where the options of `inspect` go in a pipeline
 _PLACES = {
     "images": "input.images",
+    "name": "input.name",
     "labels": "input.labels.path",
     "masks": "input.masks.path",
     "mask_name": "input.masks.name",
@@ -100,6 +101,7 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 @click.command()
 @click.argument("images", type=PATH)
 @click.option("--deep", is_flag=True, help="Decode every image, for each channel's mean and std.")
+@click.option("--name", metavar="PATTERN", help="Which files are images, such as '{stem}_sat'.")
 @click.option("--labels", type=PATH, help="Count each class's objects, and compare tile sizes.")
 @click.option(
     "--size", "sizes", multiple=True, metavar="SIZE", help="A tile size to compare; may be repeated."

@@ -23,7 +23,7 @@ INPUTS_GONE = WarningKind(
 CLASS_MISSING = WarningKind(
     "class_missing_from_split",
     "a class has no sample in a split, so it is not trained on or not scored; "
-    "add images of it there, or change the `seed` or the shares",
+    "add images of it there, or leave the class out; a split by shares can also take another `seed`",
 )
 
 

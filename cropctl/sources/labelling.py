@@ -68,7 +68,7 @@ def read_labels(search: Search, sources: Table[Source], inherited: Record | None
     if inputs.labels:
         labelling = _read_label_files(search, inputs.labels, sources, images)
     elif config.input.labels and config.input.labels.trace:
-        labelling.catalog = traced_catalog(config)
+        labelling.catalog = traced_catalog(config, search.warnings)
     elif inherited:
         labelling.catalog = _inherited_catalog(search, inherited)
     if labelling.catalog and (given := config.input.labels) and given.changes_classes:

@@ -6,12 +6,21 @@ from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.types import ROLES, Role
+from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import PipelineError, why_unreadable
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.job import Job
 from cropctl.storage import open_folder, split_location
 
 MAX_MAP_BYTES = 4 * MAX_PIPELINE_BYTES
+
+BACKGROUND_TRACED = WarningKind(
+    "background_traced",
+    "the first class is named like a background but stands for the value 1, so each class may have the name "
+    "of the one before it; remove it from `input.classes` if it is the value 0, or else add 1 to "
+    "`input.masks.background`",
+)
+_BACKGROUNDS = ("background", "bg", "void", "unlabeled", "unlabelled")
 
 
 def read_mask_map(config: Config) -> MaskMap | None:
@@ -47,7 +56,7 @@ def with_painted_mask(config: Config, roles: Sequence[Role]) -> list[Role]:
     return [role for role in ROLES if role in roles or (paints and role == "mask")]
 
 
-def traced_catalog(config: Config) -> "labels.Catalog":
+def traced_catalog(config: Config, warnings: Warnings) -> "labels.Catalog":
     """The classes of the objects that `input.labels.trace` gives."""
     from cropctl.labels.text import class_name
 
@@ -63,6 +72,9 @@ def traced_catalog(config: Config) -> "labels.Catalog":
             "`trace: classes` needs the names of the masks' values 1, 2 and so on; "
             "list them as `input.classes` (--classes)"
         )
+    background = config.input.masks.background if config.input.masks else ()
+    if names and names[0].strip("_").lower() in _BACKGROUNDS and 1 not in background:
+        warnings.add(BACKGROUND_TRACED, f"`{names[0]}`")
     categories = (labels.Category(class_name(name), n) for n, name in enumerate(names or ["object"], 1))
     return labels.Catalog("coco", tuple(categories), "segment")
 

@@ -1,5 +1,7 @@
 """`inspect --masks`."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -41,6 +43,18 @@ def test_colours_are_named_and_a_map_is_applied(tmp_path):
     assert report(*given)["mask_pixels"] == {"all": {"#000000": 15, "#0000ff": 5}}
     mapped = report(*given, "--set", 'input.masks.map={"#0000ff": 1, other: 9}')
     assert mapped["mask_pixels"] == {"all": {"1": 5, "9": 15}}
+
+
+def test_the_flags_that_an_error_offers_exist(tmp_path):
+    save(tmp_path / "images/a_RGB.png", noise(4, 5))
+    save(tmp_path / "masks/a_label.png", np.ones((4, 5), np.uint8))
+    save(tmp_path / "images/b_RGB.png", noise(4, 5))
+    save(tmp_path / "masks/b_label.png", np.ones((4, 5), np.uint8))
+    given = "inspect", tmp_path / "images", "--masks", tmp_path / "masks"
+    offered = re.findall(r'"(.*?)"` \((--[\w-]+)\)', cli(*given, status=2).stderr)
+    assert report(*given, *(f"{flag}={value}" for value, flag in offered))["mask_pixels"] == {
+        "all": {"1": 40}
+    }
 
 
 def test_a_missing_or_misfitting_mask_is_named_and_the_rest_are_counted(tmp_path, masks):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.detections.reading.base import DOUBLED_DETECTIONS
 from cropctl.detections.tiles import StoredPlace, TiledImage
 from cropctl.labels.doubts import doubts_if_mirrored
 from cropctl.labels.model import Object
@@ -50,10 +51,11 @@ def _read(
 ) -> Sequence[Object]:
     (objects, _, _), own_counts, own_warnings = entry.resolve(tile.size, tile.own_geo)
     counts.update(own_counts)
-    # Every detector gives a few boxes with no area. They are counted, and no cause for a warning.
-    warnings.update(
-        Warnings.from_records(w for w in own_warnings.to_records() if w["kind"] != OBJECTS_DROPPED.name)
-    )
+    records = {record["kind"]: record for record in own_warnings.to_records()}
+    records.pop(OBJECTS_DROPPED.name, None)  # every detector gives a few boxes with no area; a count will do
+    if doubled := records.get(DOUBLED_DETECTIONS.name):
+        counts.update({"read": doubled["count"], "dropped: doubled": doubled["count"]})
+    warnings.update(Warnings.from_records(records.values()))
     if min_score is None:
         return objects
     kept = [obj for obj in objects if score_of(obj) >= min_score]

@@ -125,6 +125,8 @@ class _PredictionsParser:
         if not 0 <= extra.get("score", 0) <= 1:
             raise ValueError(f"its confidence is {extra['score']:g}, not from 0 to 1")
         placed = values[:BOX] if shape.task == "pose" else values
+        if shape.task == "obb" and not is_box:  # Ultralytics does not cut these to the tile
+            placed = [sum(values[::2]) / 4, sum(values[1::2]) / 4]
         if placed and (farthest := max(map(abs, placed))) >= 2:  # real files stray a little past 0 and 1
             raise ValueError(f"{farthest:g} is not a fraction of the tile's width or height")
         if is_box or shape.task == "pose":

@@ -44,11 +44,12 @@ def recognises(data: bytes) -> bool:
         return False
     if max(map(float, fields[1:8])) <= 2:  # YOLO's fractions
         return not is_number(fields[8])
-    if len(fields) == 9 and is_number(
-        fields[8]
-    ):  # the class is last; a faulty YOLO row in pixels has it first
+    if not is_number(fields[8]):
+        return True
+    if len(fields) == 9:  # the class is last; a faulty YOLO row in pixels has it first
         return float(fields[8]).is_integer() and _skew(fields[:8]) <= _skew(fields[1:])
-    return len(fields) == 10 or not is_number(fields[8])
+    # A predicted oriented box may reach far past its tile, and then ends in a confidence
+    return len(fields) == 10 and not (is_number(fields[9]) and 0 < float(fields[9]) < 1)
 
 
 def _skew(fields: list[str]) -> float:

@@ -4,6 +4,7 @@ import os
 from collections import Counter
 from collections.abc import Sequence
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 from PIL import Image, ImageDraw
@@ -13,6 +14,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.types import Size
 from cropctl.dataset.formats.files import file_stem
 from cropctl.labels import Object
+from cropctl.labels.box import Box, points_of
 from cropctl.preflight.preview.choosing import Previewed, PreviewOptions, each_drawn
 from cropctl.preflight.preview.colors import BACKGROUND, FAINT, color_of
 from cropctl.preflight.preview.lettering import width_of, write
@@ -82,22 +84,22 @@ def _is_shown(obj: Object, look: Look) -> bool:
 def _write_captions(
     picture: Image.Image, objects: Sequence[Object], size: Size, names: Sequence[str]
 ) -> None:
-    """Writes each object's class and score above it. The surest come last, and so lie on top."""
-    scale, pen = picture.width / size[1], ImageDraw.Draw(picture)
-    for obj in sorted(objects, key=lambda obj: _score(obj) or 0):
+    """Writes each object's class and score above it. Where two captions would collide, the surer stays."""
+    scale, pen, taken = picture.width / size[1], ImageDraw.Draw(picture), list[Box]()
+    for obj in sorted(objects, key=lambda obj: _score(obj) or 0, reverse=True):
         score, name = _score(obj), names[obj.category]
         forms = [name] if score is None else [f"{name} {score:.2f}", f"{score:.2f}"]
         room = 2 * obj.box.width * scale  # a small object is known by its colour alone
-        if text := next((form for form in forms if width_of(form, _CAPTION) <= room), ""):
-            x, y = min(zip(obj.corners[::2], obj.corners[1::2], strict=True), key=_y, default=obj.box[:2])
-            width = width_of(text, _CAPTION) + 3
-            left, bottom = max(min(round(x * scale), picture.width - width), 0), max(round(y * scale), 14)
-            pen.rectangle((left, bottom - 14, left + width, bottom), color_of(obj.category))
+        if not (text := next((form for form in forms if width_of(form, _CAPTION) <= room), "")):
+            continue
+        x, y = min(points_of(obj.corners or obj.box.corners), key=itemgetter(1))
+        width, height = width_of(text, _CAPTION) + 3, _CAPTION + 2
+        left, bottom = max(min(round(x * scale), picture.width - width), 0), max(round(y * scale), height)
+        place = Box(left, bottom - height, left + width, bottom)
+        if all(place.intersection(other).empty for other in taken):
+            taken.append(place)
+            pen.rectangle(place, color_of(obj.category))
             write(picture, left + 2, bottom - 3, text, _CAPTION, BACKGROUND, width)
-
-
-def _y(point: tuple[float, float]) -> float:
-    return point[1]
 
 
 def _with_legend(picture: Image.Image, counts: Counter[int], names: Sequence[str]) -> Image.Image:

@@ -43,9 +43,9 @@ def decode(data: bytes, where: str) -> str:
 
 
 def lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
-    """The lines that are neither blank nor comments, with their numbers."""
+    """The lines that are neither blank nor comments, with their numbers. A blank row may be `,,,`."""
     for line_number, line in enumerate(decode(data, where).splitlines(), 1):
-        if (line := line.strip()) and not line.startswith("#"):
+        if (line := line.strip()).strip(",;") and not line.startswith("#"):
             yield line_number, line
 
 

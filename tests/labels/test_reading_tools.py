@@ -159,6 +159,21 @@ def test_visdrone(tmp_path):
 
 
 @pytest.mark.parametrize(
+    "text",
+    [
+        "10.0,20.0,30.0,40.0,1.0,4.0,0.0,2.0",
+        " ".join(f"{value:.18e}" for value in (10, 20, 30, 40, 1, 4, 0, 2)),
+        "\ufeff;;;;;;;\r\n10;20;30;40;1;4;0;2\r\n;;;;;;;\r\n",
+    ],
+    ids=["pandas", "numpy", "excel"],
+)
+def test_visdrone_as_other_programs_save_it(tmp_path, text):
+    labels = opened(tmp_path, {"a.txt": text})
+    (car,) = objects_of(labels)
+    assert (labels.catalog.names[car.category], car.box) == ("car", Box(10, 20, 40, 60))
+
+
+@pytest.mark.parametrize(
     ("name", "content", "message"),
     [
         ("a.json", labelme(("cat", "star", TRIANGLE)), "shape 1: its `shape_type` is `star`"),

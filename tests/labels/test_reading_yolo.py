@@ -105,7 +105,7 @@ def test_pose_rows(tmp_path, description, points):
         ("cat 0.5 0.5 0.2 0.2", "the class is `cat`"),
         ("-1 0.5 0.5 0.2 0.2", "the class is `-1`"),
         ("1 0.5 0.5 0.2 0.2", "class 1 has no name"),
-        (",", "the class is an empty value"),
+        (",.5,.5,.1,.1", "the class is an empty value"),
     ],
 )
 def test_a_bad_row_is_named_with_its_line(tmp_path, row, message):

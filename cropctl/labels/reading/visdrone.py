@@ -1,6 +1,5 @@
 """Reads VisDrone: one text file for each image. A row is a box in pixels, a score, a class and two flags."""
 
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -13,7 +12,7 @@ from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
-from cropctl.labels.text import first_numeric_row, lines, numbers, split_row, whole_number
+from cropctl.labels.text import first_numeric_row, is_number, lines, numbers, split_row, whole_number
 
 # By their ids, from 1. The last is not scored, and is in the class table only if a row says that it counts.
 _CLASSES = (
@@ -21,7 +20,7 @@ _CLASSES = (
     "others",
 )  # fmt: skip
 _COLUMNS = "left,top,width,height,score,class,truncation,occlusion"
-_ROW = re.compile(r"(-?\d+(\.\d+)? ){4}([01] \d+ \d \d|[\d.]+ \d+ -1 -1)")  # of labels, or of a detector
+_DETECTED = [-1, -1]  # a detector's truncation and occlusion
 
 
 class _VisDroneRow(NamedTuple):
@@ -33,8 +32,12 @@ class _VisDroneRow(NamedTuple):
 
 def recognises(data: bytes) -> bool:
     fields = first_numeric_row(data)
-    # YOLO has a class and fractions, and so could match only if all were as small
-    return bool(_ROW.fullmatch(" ".join(fields))) and max(map(float, fields[1:4])) > 1
+    if len(fields) != 8 or not all(map(is_number, fields)):
+        return False
+    _, top, width, height, score, id, *flags = map(float, fields)
+    is_label = score in (0, 1) and all(flag in range(10) for flag in flags)
+    is_in_pixels = max(top, width, height) > 1  # a YOLO row has fractions there
+    return is_in_pixels and id.is_integer() and (is_label or flags == _DETECTED)
 
 
 def read(source: LabelInput) -> LabelSet:
@@ -76,7 +79,7 @@ def _row(fields: list[str]) -> _VisDroneRow:
     if len(fields) != 8:
         raise ValueError(f"a VisDrone row is {_COLUMNS}; correct or remove it")
     left, top, width, height, score, *flags = numbers(fields)
-    if score not in (0, 1) or flags[1:] == [-1, -1]:
+    if score not in (0, 1) or flags[1:] == _DETECTED:
         raise ValueError("this row is a detector's result, with a confidence; give the dataset's own labels")
     id, truncation, occlusion = map(whole_number, fields[5:], ("the class", "truncation", "occlusion"))
     if id > len(_CLASSES):

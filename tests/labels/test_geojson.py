@@ -207,6 +207,9 @@ def test_an_image_whose_crs_has_no_code_is_warned_of(tmp_path):
     scenes = {"a.tif": scene(tmp_path / "a.tif", crs="+proj=tmerc +lon_0=-86.5 +datum=WGS84")}
     labels, objects = read(tmp_path, {"labels/a.geojson": collection(feature(on_ground(HOUSE)))}, scenes)
     assert (len(objects["a.tif"]), list(warned(labels))) == (1, ["assumed_crs"])
+    degrees = collection(feature(shapely.box(-84, 33, -83.999, 33.001)), crs=None)
+    with pytest.raises(PipelineError, match="reprojected only to a CRS with an EPSG code"):
+        read(tmp_path, {"other/map.geojson": degrees}, scenes, "other")
 
 
 @pytest.mark.parametrize("is_placed", [False, True])
@@ -218,7 +221,8 @@ def test_qupath_is_in_pixels(tmp_path, name, is_placed):
     tumor = feature(HOUSE, classification={"name": "Tumor", "color": [200, 0, 0]}, childObjects=[cell])
     scenes = {"slide.ome.tif": scene(tmp_path / "a.tif") if is_placed else SceneHeader(SIZE, None)}
     scenes["other.ome.tif"] = SceneHeader(SIZE, None)
-    files = {f"labels/{name}": [tumor, feature(small, objectType="annotation")], "labels/other.geojson": []}
+    unnamed = feature(small, objectType="annotation", classification={"name": None})
+    files = {f"labels/{name}": [tumor, unnamed], "labels/other.geojson": []}
     labels, objects = read(tmp_path, files, scenes)
     found = objects["slide.ome.tif"]
     assert [labels.catalog.names[obj.category] for obj in found] == ["Tumor", "Tumor: Positive", "object"]
@@ -257,6 +261,12 @@ def test_shapes_without_area_are_warned_of(tmp_path):
     labels = opened(tmp_path, {"a.geojson": collection(*features, crs=None)}, "a.geojson")
     assert (labels.catalog.names, len(objects_of(labels))) == (("object",), 1)
     assert warned(labels) == {"shapes_without_area": [f"a.geojson: feature {n}" for n in (1, 2, 3)]}
+
+
+def test_a_map_of_only_lines_is_warned_of(tmp_path):
+    scenes = {"a.tif": scene(tmp_path / "a.tif"), "b.tif": scene(tmp_path / "b.tif", BESIDE)}
+    labels, objects = read(tmp_path, {"labels/map.geojson": [feature(on_ground(HOUSE.boundary))]}, scenes)
+    assert (objects, set(warned(labels))) == ({}, {"shapes_without_area", "images_without_labels"})
 
 
 @pytest.mark.parametrize("transform", [None, NORTH_UP, TURNED])

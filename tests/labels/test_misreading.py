@@ -400,6 +400,8 @@ def test_a_copied_set_keeps_its_own_labels(tmp_path):
         ),
         ("a.json", [{"image": "a.png", "label": [{"original_width": 200}]}], "Label Studio"),
         ("a.json", {"a.png1": {"regions": [{"shape_attributes": {}}]}}, "VIA"),
+        ("a.json", {"geometryType": "esriGeometryPolygon", "features": []}, "Esri.*ogr2ogr"),
+        ("a.xml", "<kml><Placemark/></kml>", "KML.*ogr2ogr"),
         ("a.json", [{"image": "a.png", "annotations": [{"coordinates": {"x": 1}}]}], "Create ML"),
         ("a.json", [{"image_id": 1, "score": 0.5}], "list of results"),
         (

@@ -110,7 +110,9 @@ def _feature(number: int, record: Record, class_field: str | None) -> Feature:
 def _name(value: Any, key: str) -> str:
     if isinstance(value, dict):  # QuPath shows a derived class as `Tumor: Positive`
         names = value.get("names")
-        value = ": ".join(map(str, names)) if isinstance(names, list) else value.get("name", "")
+        value = ": ".join(map(str, names)) if isinstance(names, list) else value.get("name")
+    if value is None:
+        return ""
     if not isinstance(value, str | int | float):
         raise ValueError(f"its `{key}` is {show(value)}, which is not the name of one class")
     return class_name(str(int(value) if isinstance(value, float) and value.is_integer() else value))

@@ -87,9 +87,8 @@ def _read_layers(path: Path, file: LabelFile, class_field: str | None) -> Iterat
         features = features_of(
             _records(shapes, dict(zip(meta["fields"], columns, strict=True))), class_field, where
         )
-        is_named = (
-            meta["crs"] and '["Undefined' not in meta["crs"][:20]
-        )  # as a GeoPackage says that it has none
+        # A GeoPackage without a CRS has one that is called `Undefined ...`
+        is_named = meta["crs"] and '["Undefined' not in meta["crs"][:20]
         yield VectorLayer(file, meta["crs"] if is_named else implied_crs(features), features, shown)
 
 
@@ -107,10 +106,6 @@ def _plain(value: Any) -> Any:
         return value if np.isfinite(value) else None
     if isinstance(value, np.ndarray):
         return value.tolist()
-    return (
-        value.hex()
-        if isinstance(value, bytes)
-        else value
-        if isinstance(value, str | int | None)
-        else str(value)
-    )
+    if isinstance(value, bytes):
+        return value.hex()
+    return value if isinstance(value, str | int | None) else str(value)

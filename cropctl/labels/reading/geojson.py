@@ -6,12 +6,7 @@ from typing import Any
 
 from cropctl.errors import InputError
 from cropctl.labels.ground import LONGITUDE_LATITUDE
-from cropctl.labels.reading.features import (
-    UNKNOWN,
-    VectorLayer,
-    features_of,
-    implied_crs,
-)
+from cropctl.labels.reading.features import UNKNOWN, VectorLayer, features_of, implied_crs
 from cropctl.labels.reading.json_file import parse_json
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet
 from cropctl.labels.text import head_of, show

@@ -6,6 +6,7 @@ from cropctl.errors import InputError
 from cropctl.labels.reading.label_set import LabelFile
 
 _CONVERT = "convert it to COCO, YOLO, VOC or DOTA first"
+_TO_GEOJSON = "convert it to GeoJSON, as `ogr2ogr OUT.geojson IN` does"
 # What it is, a pattern for the start of its content, and the way out
 _KNOWN = [
     (
@@ -19,6 +20,8 @@ _KNOWN = [
     ("Create ML's JSON", rb'"coordinates"\s*:\s*\{', _CONVERT),
     ("Cityscapes' JSON", rb'"imgHeight"\s*:', _CONVERT),
     ("BDD100K's JSON", rb'"(box2d|poly2d)"\s*:', _CONVERT),
+    ("Esri's JSON", rb'"geometryType"\s*:\s*"esri', _TO_GEOJSON),
+    ("KML", rb"<kml\b", _TO_GEOJSON),
     (
         "a detector's list of results",
         rb'\A\W*\[\s*\{[^}]*"image_id"\s*:',

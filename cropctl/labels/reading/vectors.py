@@ -113,6 +113,8 @@ class _Reading:
             if len(layers) == len(images) == 1 and (first.crs in in_pixels or not first.features):
                 self.give(images[0], first.file, [(first, first.features)])  # whatever their names are
                 return
+            if not any(layer.features for layer in layers):  # the warnings say that, and why
+                return
             if placed or any(layer.crs not in in_pixels for layer in on_ground):
                 raise PipelineError(_why_on_no_image(on_ground[0], images[0], placed))
             source.match([first.file.name], lambda _: first.file.where)  # says that the names do not fit
@@ -160,9 +162,15 @@ def _why_on_no_image(layer: VectorLayer, example: str, placed: Placed) -> str:
     image, (size, geo) = next(iter(placed.items()))
     theirs = _place(Box.around([feature.box for feature in layer.features]), layer.crs)
     own = _place(ground_of(geo, UNKNOWN).bounds(size)[0], f"EPSG:{geo.epsg}" if geo.epsg else UNKNOWN)
+    way_out = "give both their true CRS, or name a file in pixels like its image"
+    if layer.crs != UNKNOWN and not geo.epsg:
+        way_out = (
+            "features can be reprojected only to a CRS with an EPSG code, so give the image one, as "
+            "`gdalwarp -t_srs EPSG:CODE` does, or convert them to its CRS"
+        )
     return (
         f"{layer.file.where}: no feature lies on any of the images: they are around {theirs}, and {image} "
-        f"is around {own}; give both their true CRS, or name a file in pixels like its image"
+        f"is around {own}; {way_out}"
     )
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from cropctl.config import yaml_text
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.images.mask_values import OTHER, TRANSPARENT, MapEntries
-from cropctl.labels.text import decode, is_number, suffix_of
+from cropctl.labels.text import decode, is_number, show, suffix_of
 
 # The names of columns, in lower case and without spaces or underscores. An earlier one wins.
 _CHANNELS = (("r", "g", "b"), ("red", "green", "blue"))
@@ -70,7 +70,10 @@ def _csv_entries(data: bytes, where: str) -> Iterator[Entry]:
             )
         cells = cells + [""] * width
         if not (value := _value_in([cells[column] for column in value_columns])):
-            raise PipelineError(f"{where}:{line}: this row has no value or colour; give it one, or remove it")
+            raise PipelineError(
+                f"{where}:{line}: the row {show(' '.join(cells).strip())} has no value or colour; "
+                "give it one, or remove it"
+            )
         yield line, value, number if id_column is None else cells[id_column]
 
 
@@ -134,8 +137,8 @@ def _columns(names: list[str], rows: Sequence[_Row], where: str) -> tuple[list[i
     chosen: Sequence[str] = next((group for group in choices if {*group} <= {*names}), ())
     values = [names.index(name) for name in chosen]
     ids = [n for name in _IDS if name in names and (n := names.index(name)) in numeric - {*values}]
-    # `id` may be either, so it holds the values only if it comes first, as in Cityscapes' `id,trainId`.
-    if values and ids and (chosen != ("id",) or values < ids):
+    # `id` may be either, so it holds the values only if it comes first, or beside Cityscapes' `trainId`.
+    if values and ids and (chosen != ("id",) or values < ids or names[ids[0]] == "trainid"):
         return values, ids[0]
     if (chosen in _CHANNELS or {*chosen} & {*_COLOURS}) and numeric <= {*values}:
         return values, None

@@ -45,6 +45,8 @@ def _map(value: Any) -> str | dict[str, int]:
 
 
 def _background(value: Any) -> int | str:
+    if value is None:  # as after an unquoted #
+        raise ParameterError('is empty; give ids, or a colour in quotes: "#ffffff"')
     return colour_in(value) or whole(value)
 
 

@@ -19,6 +19,7 @@ _WAYS_OUT = {
     "alias": 'put a value that starts with * in quotes, as in "*.png"',
     "escape": "write a Windows path in single quotes, or with /",
     "mapping values are not allowed": "check the indentation, and put text that holds `: ` in quotes",
+    "'`'": "remove the ``` lines that came with a paste",
     "another document": "keep one pipeline in a file",
 }
 _COLOUR_KEY = '`#` starts a comment; put a colour in quotes, as in "#0000ff"'
@@ -137,5 +138,8 @@ def _slip_in_key(key: yaml.ScalarNode, value: yaml.Node) -> str | None:
     if match := re.match(r"(\w+):? ?\{", key.value):
         return f"`{match[1]}` needs a colon and a space after it, as in `{match[1]}: {{...}}`"
     if value.value == "" and re.fullmatch(r"-?[\d.]+[)%]?", key.value):
-        return f"the comma before `{key.value}` ends the value; write decimals with a point, and lists in [ ]"
+        return (
+            f"the comma before `{key.value}` ends the value; write decimals with a point, lists in [ ], "
+            'and a colour in a map as "0,0,255"'
+        )
     return None

@@ -44,6 +44,8 @@ class MapEntries:
 
     def add(self, key: Any, class_id: Any) -> None:
         key = _key(key)
+        if colour := colour_in(class_id):
+            raise ParameterError(f'the colour comes first, and then its id, as in "{colour}": {key}')
         try:
             class_id = values.whole(class_id)
         except ParameterError as error:

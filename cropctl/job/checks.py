@@ -25,6 +25,11 @@ CLASS_MISSING = WarningKind(
     "a class has no sample in a split, so it is not trained on or not scored; "
     "add images of it there, or leave the class out; a split by shares can also take another `seed`",
 )
+ONE_MASK_VALUE = WarningKind(
+    "one_mask_value",
+    "`input.masks.map` gives every pixel the same id, so there is nothing to learn; "
+    "compare its entries with the values that `cropctl inspect IMAGES --masks MASKS` lists",
+)
 
 
 def warn_of_gone_inputs(found: FoundSources, existing: ExistingShards, earlier: EarlierRun | None) -> bool:
@@ -89,3 +94,9 @@ def warn_of_missing_classes(
     for split, ids in ids_by_split.items():
         for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
             warnings.add(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")
+
+
+def warn_of_one_mask_value(warnings: Warnings, pixels_by_split: Mapping[str, Mapping[str, int]]) -> None:
+    """With `other`, a map whose entries match nothing is no error, so only its result shows it."""
+    if len(ids := set().union(*pixels_by_split.values())) == 1:
+        warnings.add(ONE_MASK_VALUE, f"the id {ids.pop()}")

@@ -14,7 +14,7 @@ from cropctl.dataset.output import stage
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
 from cropctl.errors import OutputError
 from cropctl.images.mask_values import ValueCounts
-from cropctl.job.checks import warn_of_missing_classes
+from cropctl.job.checks import warn_of_missing_classes, warn_of_one_mask_value
 from cropctl.job.packing import PendingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
@@ -61,6 +61,8 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
 
     warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
     warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
+    if job.mask_map:
+        warn_of_one_mask_value(warnings, _if_complete(mask_pixels))
     if label_writer := job.shard_settings.label_writer:
         tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
     objects = tally.of("objects")

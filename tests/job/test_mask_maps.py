@@ -164,11 +164,12 @@ def test_stored_masks_are_mapped_without_a_path(format):
         ),
         ("m.csv", "# a note\n#0000ff,1\n#ffffff,0\n#00ff00,2"),
         ("m.tsv", "name\tid\ttrainId\nsea\t1\t1\nsky\t0\t0\ngrass\t2\t2\n"),
+        ("m.csv", "trainId,id\n0,0\n1,1\n2,2\n2,9\n"),
         ("m.txt", "0 0\n1 1\n2 2\n"),
         ("m.yaml", '"#0000ff": 1\n255,255,255: 0\nother: 2\n'),
         ("m.json", '{"0": 0, "1": 1, "2": 2}'),
     ],
-    ids=range(8),
+    ids=range(9),
 )
 def test_a_map_in_a_file(name, text):
     given(with_palette(IDS, COLOURS))
@@ -194,9 +195,13 @@ def test_a_map_in_a_file(name, text):
         ("m.yaml", '7: 0\n"#0000ff": 1', "m.yaml:2: of `7` and `#0000ff`, only one is a colour"),
         ("m.yaml", '"#fff": 0\n#0000ff: 1\nother: 2', "m.yaml:2: `#` starts a comment"),
         ("m.yaml", "{#0000ff: 1}", "m.yaml:1: `#` starts a comment"),
+        ("m.yaml", "0: [0, 0, 255]", 'the colour comes first, and then its id, as in "#0000ff": 0'),
+        ("m.yaml", "{0,0,255: 1}", 'a colour in a map as "0,0,255"'),
+        ("m.yaml", "```yaml\n7: 0\n```", "remove the ``` lines"),
+        ("m.csv", "name,value,id\nroad,7,0\nthe end\n", "m.csv:3: the row `the end` has no value"),
         ("m.yaml", "- 7", "is not a map"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_a_bad_map_file_is_refused_with_its_line(name, text, words):
     given(IDS)
@@ -211,6 +216,7 @@ def test_a_bad_map_file_is_refused_with_its_line(name, text, words):
     [
         ({"map": {"road": 1}}, "`road` is not a value of a mask"),
         ({"map": {"7:0": None}}, "needs a space after its colon, as in `7: 0`"),
+        ({"background": None}, "a colour in quotes"),
         ({"map": {"0,0,256": 1}}, "from 0 to 255"),
         ({"map": "none.csv"}, "none.csv does not exist"),
         ({"map": {1: 1}, "background": "#fff"}, "give `background` as ids"),
@@ -238,6 +244,12 @@ def test_a_map_can_be_typed_on_the_command_line(settings):
         *(f"--set=input.masks.{s}" for s in settings),
     )
     assert np.array_equal(load("out/masks/a_y00000_x00000.png"), 5 * (IDS == 1))
+
+
+@pytest.mark.parametrize(("value", "kinds"), [(1, ["one_mask_value"]), (255, [])])
+def test_a_map_that_matches_nothing_is_warned_of(value, kinds):
+    given(np.uint8([[0, 255]]))
+    assert [warning["kind"] for warning in run(map={value: 1, "other": 0}).warnings] == kinds
 
 
 def test_a_rerun_follows_the_entries_of_the_file():

@@ -3,7 +3,17 @@
 import subprocess
 import sys
 
-NAMES = ("operators", "blending", "jobs", "labels", "detections", "gigapixel", "scale", "cluster")
+NAMES = (
+    "operators",
+    "blending",
+    "jobs",
+    "labels",
+    "detections",
+    "footprints",
+    "gigapixel",
+    "scale",
+    "cluster",
+)
 
 if __name__ == "__main__":
     statuses = [

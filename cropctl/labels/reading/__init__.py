@@ -6,6 +6,7 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.labels.doubts import warn_of_similar_classes
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, match_images
+from cropctl.labels.reading.collector import collector_paused
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
 from cropctl.labels.reading.recognising import OTHER_LABELS, Recognised, recognise
@@ -50,7 +51,8 @@ def open_labels(
             read_scenes,
             matcher,
         )
-        labels = LABEL_FORMATS[format].reader.read(source)
+        with collector_paused():
+            labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError(str(error)) from None
     for other, group in outranked.items():

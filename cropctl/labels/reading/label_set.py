@@ -17,6 +17,7 @@ from cropctl.labels.doubts import doubts_about_image
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, Matches, match_images, own_folder_name
 from cropctl.labels.model import Annotation
+from cropctl.labels.reading.collector import collector_paused
 from cropctl.labels.repair import repair
 from cropctl.labels.wanted import EVERYTHING, Wanted
 
@@ -107,7 +108,7 @@ class LabelEntry:
         """
         if len(self.file.data) < _SHARED_BYTES:
             return self._resolve(size, geo, wanted)
-        with _SHARING:
+        with _SHARING, collector_paused():
             shared = _resolve_shared(self, size, geo, wanted)
         return shared._replace(counts=shared.counts.copy())
 

@@ -12,7 +12,7 @@ from cropctl.detections.tiles import TiledImage, TileSet
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.formats import writer_for
 from cropctl.labels.model import Annotation, Object
-from cropctl.labels.writing.coco import CocoWriter, json_list
+from cropctl.labels.writing.coco import CocoWriter, bbox_of, json_list
 from cropctl.labels.writing.dota import DotaWriter
 from cropctl.labels.writing.writer import DatasetFiles, LabelledSample, LabelWriter, Samples, decimal
 from cropctl.merging.detections import score_of
@@ -42,9 +42,17 @@ class CocoResultsWriter(CocoWriter):
         return record
 
     def _result(self, obj: Object, image: Annotation) -> dict[str, object]:
-        record = self._annotation(obj)
-        shown = ("category_id", "bbox", "score", *(k for k in ("segmentation", "keypoints") if record.get(k)))
-        return {"image_id": image.source_id, **{key: record[key] for key in shown}}
+        record: dict[str, object] = {
+            "image_id": image.source_id,
+            "category_id": self.catalog.categories[obj.category].id,
+            "bbox": bbox_of(obj),
+            "score": score_of(obj),
+        }
+        if segmentation := self._segmentation(obj):
+            record["segmentation"] = segmentation
+        if obj.keypoints:
+            record["keypoints"] = [value for point in obj.keypoints for value in point]
+        return record
 
 
 class DotaResultsWriter(DotaWriter):

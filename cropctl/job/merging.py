@@ -18,6 +18,7 @@ from cropctl.errors import ParameterError, PipelineError
 from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.report import nothing_made, why_unfinished
 from cropctl.labels.formats import WRITTEN_FORMATS
+from cropctl.labels.reading.collector import collector_paused
 from cropctl.labels.writing.writer import DatasetFiles
 from cropctl.sources.inputs import folders_read
 from cropctl.sources.stamps import listings_stamp
@@ -26,6 +27,7 @@ from cropctl.storage import open_folder, path_within
 _KEYS_THAT_APPLY = {"input": ("images", "classes"), "output": ("path", "labels", "task", "flat")}
 
 
+@collector_paused()
 def merge_detections(
     config: Config, output: OutputFolder, earlier: EarlierRun | None, options: RunOptions, progress: Progress
 ) -> Outcome:

@@ -77,21 +77,29 @@ class CocoWriter(LabelWriter):
         return record
 
     def _annotation(self, obj: Object) -> dict[str, Any]:
-        x0, y0, x1, y1 = obj.box
         record: dict[str, Any] = {
             "category_id": self.catalog.categories[obj.category].id,
-            "bbox": [x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)],
+            "bbox": bbox_of(obj),
             "area": obj.area or round(obj.measure_area(), 6),
             "iscrowd": int(obj.crowd),
-            "segmentation": obj.rle.to_record() if obj.rle else obj.rings,
+            "segmentation": self._segmentation(obj),
         }
-        if not record["segmentation"] and self.catalog.task in ("segment", "obb"):
-            record["segmentation"] = [obj.box.corners]  # pycocotools cannot paint an empty list
         if obj.keypoints:
             record["keypoints"] = [value for point in obj.keypoints for value in point]
             record["num_keypoints"] = sum(point.visibility > 0 for point in obj.keypoints)
-        record |= _without(OBJECT_KEYS, obj.extra)
+        record |= obj.extra if OBJECT_KEYS.isdisjoint(obj.extra) else _without(OBJECT_KEYS, obj.extra)
         return record | {"difficulty": obj.difficulty} if obj.difficulty else record
+
+    def _segmentation(self, obj: Object) -> object:
+        if obj.rle:
+            return obj.rle.to_record()
+        needs_outline = self.catalog.task in ("segment", "obb")  # pycocotools cannot paint an empty list
+        return obj.rings or ([obj.box.corners] if needs_outline else ())
+
+
+def bbox_of(obj: Object) -> list[float]:
+    x0, y0, x1, y1 = obj.box
+    return [x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)]
 
 
 def _without(keys: set[str], fields: Fields) -> dict[str, Any]:

@@ -13,6 +13,7 @@ os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 # These take minutes together, though each is quick. `make quick` keeps a few of their files.
 SLOW_TOGETHER = (
+    "tests/detections/",
     "tests/job/",
     "tests/formats/test_jobs.py",
     "tests/formats/test_every_format.py",

@@ -87,7 +87,7 @@ class TileSet:
     def _add_shard(self, shard: Record) -> None:
         head, lines = receipts.read_receipt(self.folder, shard["receipt"], shard["sha256"])
         receipts.check_inside(self.folder, shard["receipt"], (line["source"] for line in lines))
-        geos = [RasterMeta.from_record(looks["image"]).geo for looks in head["looks"]]
+        geos = [RasterMeta.from_record(looks.get("image", {})).geo for looks in head["looks"]]
         for line in lines:
             slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
             (height, width, channels), geo = slot["shape"], geos[line["looks"]] if "looks" in line else None

@@ -37,7 +37,8 @@ class Detections:
         self.tiles = np.repeat(np.arange(len(seen)), [len(tile.objects) for tile in seen])
         self.windows = _as_array(tile.window for tile in seen)[self.tiles]
         self.pixels = np.array([tile.pixel for tile in seen])[self.tiles]
-        self.has_outline = np.array([bool(o.corners or o.polygons or o.rle) for o in objects])
+        self.is_oriented = np.array([bool(obj.corners) for obj in objects], bool)
+        self.has_outline = self.is_oriented | np.array([bool(o.polygons or o.rle) for o in objects], bool)
         self.boxes = _as_array(
             obj.extent if self.has_outline[i] else obj.box for i, obj in enumerate(objects)
         )

@@ -20,6 +20,9 @@ _SHORT_BY_PIXELS, _SHORT_BY_SHARE = 0.5, 0.025
 # An object is as high as its box only somewhere, perhaps outside the area that is compared. So where a box
 # reaches beyond that area, what it has more than the other box counts against the pair only by this share.
 _LOOSE = 0.5
+# To keep four corners, a cut oriented box may give up most of its stretch of a seam. So one stretch that
+# merely lies inside the other agrees by this much.
+_INSIDE = 0.75
 # Of pairs that agree about equally, the surer ones are joined first.
 _SCORE_POWER = 0.25
 
@@ -79,7 +82,9 @@ def _along_seam(found: Detections, first: Array, second: Array, across: Array, s
     length, length_a, length_b = (sides(boxes)[~across] for boxes in (intersections(a, b), a, b))
     length = length.clip(min=0)
     union = length + (length_a + length_b - 2 * length) * np.where(outlined, 1, _LOOSE)
-    agreement: Array = ratio(length, union) * np.where(gaps < 1, 1 - gaps / 4, 0)
+    oriented = found.is_oriented[first] & found.is_oriented[second]
+    inside = oriented * _INSIDE * ratio(length, np.minimum(length_a, length_b))
+    agreement: Array = np.maximum(ratio(length, union), inside) * np.where(gaps < 1, 1 - gaps / 4, 0)
     return agreement
 
 

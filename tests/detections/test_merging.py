@@ -58,7 +58,7 @@ def random_chain(rng, kind):
     moves = [
         {"flip": {"axis": rng.choice(["horizontal", "vertical"])}},
         {"rotate": {"degrees": rng.choice([90, 180, 270])}},
-        {"pad": {"amount": rng.randint(1, 30), "mode": rng.choice(["constant", "reflect"])}},
+        {"pad": {"amount": rng.randint(1, 30), "mode": rng.choice(["constant", "edge"])}},
         {"resize": {"scale": 2 if kind == "mask" else rng.choice([0.7, 1.3, [0.5, 1, 1.5]])}},
     ]
     rng.shuffle(moves)

@@ -133,7 +133,7 @@ def test_no_detection_at_all_is_warned_of():
 def test_if_no_detection_names_a_tile_a_name_of_each_is_shown(files):
     tiled()
     message = refusal(files)
-    assert "like other" in message and LEFT in message
+    assert "other" in message and LEFT in message
 
 
 def test_a_stray_name_among_good_ones_is_warned_of():

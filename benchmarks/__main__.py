@@ -7,6 +7,7 @@ NAMES = (
     "operators",
     "blending",
     "jobs",
+    "photo_sets",
     "labels",
     "detections",
     "footprints",

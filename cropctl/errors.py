@@ -69,7 +69,8 @@ def why_unreadable(where: str, error: OSError) -> str:
         raise error
     if fault := machine_fault(error):
         raise fault from None
-    return f"{where} cannot be read: {error.strerror or error}; make it readable, or remove it"
+    way_out = "fetch it again" if error.errno == errno.EBADMSG else "make it readable, or remove it"
+    return f"{where} cannot be read: {error.strerror or error}; {way_out}"
 
 
 @contextmanager

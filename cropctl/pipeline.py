@@ -11,6 +11,7 @@ from cropctl.core.models import Model, Whole, validated
 from cropctl.core.types import Array
 from cropctl.errors import ParameterError
 from cropctl.plan import Planner
+from cropctl.plan.judging import Judge
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Picture, PlanInput
 from cropctl.steps import Steps
@@ -37,12 +38,17 @@ class Pipeline:
         parsed = self._arguments.steps
         if (position := first_stored_join(parsed)) is not None:
             raise ParameterError(f"steps[{position}].{parsed[position].tag}: needs an earlier tiling step")
+        if any(step.makes_pair for step in parsed):
+            raise ParameterError("`apply` returns images alone, so `make_pair` needs `run`")
         if any(step.join and step.join.predictions for step in parsed):
             raise ParameterError("`predictions` are files, so they need `run`; for arrays, call `untile`")
         if any(step.join and step.join.detections for step in parsed):
             raise ParameterError(
                 "`detections` are files, so they need `run`; for arrays, call `merge_detections`"
             )
+        for position, step in enumerate(parsed):
+            if step.join and any(earlier.drops for earlier in parsed[:position]):
+                raise ParameterError(f"steps[{position}].{step.tag}: {step.problem_after(parsed[:position])}")
         self._planner = Planner(parsed, self._arguments.seed)
 
     def apply(self, image: ArrayLike, *, key: str = "") -> list[Array]:
@@ -62,8 +68,10 @@ class Pipeline:
             [PlanInput((Picture("image", (height, width, channels), native.dtype),))], key
         )
         renderer = Renderer(lambda _: native)
-        results = []
+        results, judge = [], Judge(renderer)
         for sample in plan.samples:
+            if sample.dropped or judge.failed_test(sample):
+                continue
             result = renderer.render_new(sample.layers[0].recipe)
             if result.dtype == native.dtype:
                 result = result.astype(pixels.dtype, copy=False)

@@ -86,7 +86,7 @@ def sections_under(model: type[Model], prefix: str) -> Iterator[str]:
 
 def key_rows(model: type[Model]) -> Iterator[list[str]]:
     for key, schema in schema_of(model)["properties"].items():
-        field = model.model_fields[key]
+        field = model.fields_by_key()[key]
         default = "required" if field.is_required() else default_text(field.default)
         yield [f"`{key}`", takes(schema), default, field.description or ""]
 
@@ -115,7 +115,7 @@ def kind_of(schema: Schema) -> str:
     if "maximum" in schema:
         return f"{schema['minimum']} to {schema['maximum']}"
     if "properties" in schema:
-        return "path, keys"
+        return "keys" if schema["type"] == "object" else "path, keys"
     kind = schema["type"] if isinstance(schema["type"], str) else schema["type"][0]
     return str(
         {"string": "text", "array": "list", "object": "keys", "boolean": "`true`, `false`"}.get(kind, kind)

@@ -18,6 +18,7 @@ SLOW_TOGETHER = (
     "tests/formats/test_jobs.py",
     "tests/formats/test_every_format.py",
     "tests/labels/test_misreading.py",
+    "tests/photos/",
     "tests/preflight/",
     "tests/storage/",
     "tests/operators/test_chains.py",
@@ -34,9 +35,26 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+@pytest.fixture(autouse=True)
+def _own_cache(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
 @pytest.fixture(scope="session")
 def corpus():
     """The folder of public test files, which are not part of the project."""
     if "CROPCTL_CORPUS" not in os.environ:
         pytest.skip("CROPCTL_CORPUS is not set")
     return Path(os.environ["CROPCTL_CORPUS"]).resolve()
+
+
+@pytest.fixture
+def load_dataset(monkeypatch, tmp_path):
+    """`datasets.load_dataset` for a folder, offline and with a cache of its own."""
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / "hf"))
+    import datasets
+
+    monkeypatch.setattr(datasets.config, "HF_HUB_OFFLINE", True)
+    return lambda path, **options: datasets.load_dataset(str(path), cache_dir=str(tmp_path / "hf"), **options)

@@ -10,6 +10,7 @@ from typing import Any, NoReturn
 import click
 
 from cropctl import __version__
+from cropctl.cli.applying import advice_for_step, apply
 from cropctl.cli.drawing import draw
 from cropctl.cli.options import OWN_PROCESS
 from cropctl.cli.preflight import inspect, plan, preview, schema
@@ -30,6 +31,15 @@ class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
+    def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
+        if (
+            args[0] not in self.commands
+            and not ctx.resilient_parsing
+            and (advice := advice_for_step(args[0]))
+        ):
+            ctx.fail(advice)
+        return super().resolve_command(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             with naming_machine_limits():
@@ -41,7 +51,7 @@ class _Commands(click.Group):
 
 @click.group(
     cls=_Commands,
-    commands=[run, tile, untile, plan, preview, draw, inspect, verify, schema],
+    commands=[apply, run, tile, untile, plan, preview, draw, inspect, verify, schema],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="cropctl")
@@ -50,6 +60,7 @@ def cropctl() -> None:
 
     \b
     Example:
+      cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode keep
       cropctl tile photos/ -o tiles/ --size 512 --overlap 64
       cropctl untile tiles/ -o restored/
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 F = TypeVar("F", bound=Callable[..., Any])
 OWN_PROCESS = "own process"  # the context's object, unless another program calls the commands
 PATH = click.Path(readable=False)  # only for the shell's completion: it may be a glob or a URL
-CODECS = ("auto", "png", "jpeg", "webp", "tiff", "npy")
+CODECS = ("auto", "keep", "png", "jpeg", "webp", "tiff", "npy")
 
 
 def together(*decorators: Callable[[F], F]) -> Callable[[F], F]:

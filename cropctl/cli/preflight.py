@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cropctl.cli import options
+from cropctl.cli import flags, options
+from cropctl.cli.building import put_flag
 from cropctl.cli.options import PATH
 from cropctl.cli.printing import counted, print_json, print_warnings, say
 from cropctl.cli.printing_preflight import print_image_stats, print_plan
@@ -14,16 +15,17 @@ from cropctl.cli.progress import progress_for
 if TYPE_CHECKING:
     from cropctl.config.keys import Config
 
-# Where the options of `inspect` go in a pipeline
-_PLACES = {
-    "images": "input.images",
-    "name": "input.name",
-    "labels": "input.labels.path",
-    "masks": "input.masks.path",
-    "mask_name": "input.masks.name",
-    "max_pixels": "input.max_pixels",
-    "split": "output.split",
-}
+_KEYS_OF_INSPECT = (
+    "images",
+    "name",
+    "classes",
+    "table",
+    "image_column",
+    "class_column",
+    "labels",
+    "masks",
+    "mask_name",
+)
 
 
 @click.command()
@@ -100,8 +102,15 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 
 @click.command()
 @click.argument("images", type=PATH)
-@click.option("--deep", is_flag=True, help="Decode every image, for each channel's mean and std.")
-@click.option("--name", metavar="PATTERN", help="Which files are images, such as '{stem}_sat'.")
+@click.option(
+    "--deep", is_flag=True, help="Decode every image, for each channel's mean and std, and for sharpness."
+)
+@click.option(
+    "--duplicates", is_flag=True, help="List the images that are copies, even resized or recompressed."
+)
+@flags.name
+@flags.classes
+@flags.table
 @click.option("--labels", type=PATH, help="Count each class's objects, and compare tile sizes.")
 @click.option(
     "--size", "sizes", multiple=True, metavar="SIZE", help="A tile size to compare; may be repeated."
@@ -123,8 +132,8 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 def inspect(deep: bool, workers: int | None, strict: bool, quiet: bool, as_json: bool, **given: Any) -> None:
     """Sum up images, their labels and their masks.
 
-    IMAGES is a folder, a glob in quotes, one file, WebDataset tars, or a cropctl output. Only its headers are
-    read, unless --deep is given. Exits 1 if a file is unreadable.
+    IMAGES is whatever `apply` takes. Only its headers are read, unless --deep or --duplicates is
+    given. Exits 1 if a file is unreadable.
 
     \b
     Example:
@@ -136,7 +145,9 @@ def inspect(deep: bool, workers: int | None, strict: bool, quiet: bool, as_json:
     from cropctl.preflight.label_stats import Tilings
 
     tilings = Tilings(given["sizes"], given["overlaps"])
-    stats = inspect_images(config, progress_for(quiet), tilings, deep=deep, workers=workers)
+    stats = inspect_images(
+        config, progress_for(quiet), tilings, deep=deep, duplicates=given["duplicates"], workers=workers
+    )
     if as_json:
         print_warnings(stats["warnings"])
         print_json(stats)
@@ -150,10 +161,10 @@ def _config_to_inspect(given: dict[str, Any]) -> "Config":
 
     # Shards hold any labels as they are, so nothing is warned of that only some label format would lose.
     raw = RawConfig({"output": {"path": os.devnull, "format": "webdataset"}})
-    for name, key in _PLACES.items():
-        if given[name] is not None:
-            flag = "IMAGES" if name == "images" else f"--{name.replace('_', '-')}"
-            raw.put(tuple(key.split(".")), given[name], flag)
+    for name in _KEYS_OF_INSPECT:
+        put_flag(raw, name, given[name], "IMAGES" if name == "images" else f"--{name.replace('_', '-')}")
+    put_flag(raw, "shares", given["split"], "--split")
+    put_flag(raw, "max_pixels", given["max_pixels"], "--max-pixels", ("input", "max_pixels"))
     for assignment in given["assignments"]:
         if not assignment.strip().startswith(("input.", "output.split", "seed")):
             raise click.UsageError(

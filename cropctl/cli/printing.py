@@ -74,8 +74,10 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
         }
         if report.objects.get("dropped"):
             objects["dropped"] = report.objects["dropped"]
-        details = report.splits, report.classes, objects, report.dropped
-        for title, counts in zip(("splits", "classes", "objects", "dropped"), details, strict=True):
+        details = report.splits, report.classes, report.buckets, objects, report.dropped
+        for title, counts in zip(
+            ("splits", "classes", "buckets", "objects", "dropped"), details, strict=True
+        ):
             if counts:
                 say(f"{title}: {listed(counts)}")
         for split, pixels in report.mask_pixels.items():

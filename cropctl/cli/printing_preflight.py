@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from cropctl.cli.printing import counted, escaped, in_bytes, print_warnings, say
+from cropctl.cli.printing import counted, escaped, in_bytes, listed, print_warnings, say
 from cropctl.cli.printing_labels import label_lines, mask_lines
 from cropctl.cli.tables import table
 
@@ -65,11 +65,12 @@ def _splits(planned: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _remarks(planned: Mapping[str, Any]) -> Iterator[str]:
-    if planned["upper_bound"]:
-        yield (
-            "upper bound: the pixels decide which samples `keep_empty` thins; "
-            f"at least {planned['samples_at_least']:,} stay"
-        )
+    if planned["buckets"]:
+        yield f"buckets: {listed(planned['buckets'])}"
+    if planned["dropped"]:
+        yield f"dropped: {listed(planned['dropped'])}"
+    if undecided := " and ".join(planned["undecided"]):
+        yield f"upper bound: the pixels decide {undecided}; at least {planned['samples_at_least']:,} stay"
     yield f"padding: {_percent(planned['padding'])} of the samples' pixels"
     yield f"cropped away: {_percent(planned['cropped_away'])} of the images' pixels"
     yield f"{planned['output']}: {_work(planned)}"
@@ -114,6 +115,7 @@ def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
         "commonest": _counts({size: n for size, n in stats["commonest_sizes"].items() if n > 1}),
         "EXIF": _counts({_TURNS[n]: count for n, count in stats["exif_orientations"].items()}),
         "GeoTIFFs": f"{stats['georeferenced']:,}" if stats["georeferenced"] else "",
+        "sharpness": ", ".join(f"{name} {value:g}" for name, value in stats.get("sharpness", {}).items()),
     }
     yield from (f"  {title:<10} {text}" for title, text in rows.items() if text)
     for group in stats["statistics"]:
@@ -128,6 +130,21 @@ def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
         yield from ("", *label_lines(stats["labels"]))
     if "masks" in stats:
         yield from ("", *mask_lines(stats))
+    if "duplicates" in stats:
+        yield from ("", *_duplicate_lines(stats["duplicates"]))
+
+
+def _duplicate_lines(found: Mapping[str, Any]) -> Iterator[str]:
+    """The groups that do harm come first."""
+    yield (
+        f"duplicates: {counted(len(found['groups']), 'group')}, {counted(found['surplus'], 'image')} to drop"
+        f"; {found['across_splits']:,} across splits, {found['across_classes']:,} across classes"
+    )
+    if huge := found["compared_as_files_only"]:
+        yield f"  {counted(huge, 'huge image')} compared only as files"
+    for group in sorted(found["groups"], key=lambda own: (len(own["splits"]) < 2, len(own["classes"]) < 2)):
+        crossed = (f" ({kind} {', '.join(group[kind])})" for kind in ("splits", "classes") if group[kind][1:])
+        yield f"  {', '.join(group['images'])}{''.join(crossed)}"
 
 
 def _counts(counts: Mapping[str, int]) -> str:

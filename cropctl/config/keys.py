@@ -8,6 +8,7 @@ from pydantic import model_validator
 from cropctl.config.labels import LabelsConfig, WrittenFormatName
 from cropctl.config.masks import MasksConfig
 from cropctl.config.pairs import NameText, PairsConfig
+from cropctl.config.tables import Captions, Classes, SplitBy, SplitGroups, TableConfig
 from cropctl.core import extras, values
 from cropctl.core.models import (
     BadKey,
@@ -19,7 +20,6 @@ from cropctl.core.models import (
     Whole,
     any_of,
     choice_of,
-    list_of,
     parsed_by,
 )
 from cropctl.dataset.formats import FORMATS, writer_for
@@ -35,30 +35,22 @@ from cropctl.storage import portable
 
 Exif = Literal["apply", "ignore"]
 Decode = Literal["exact", "fast"]
-Encode = Literal["auto", Codec]
+Colors = Literal["stored", "srgb"]
+Duplicates = Literal["keep", "drop"]
+Encode = Literal["auto", "keep", Codec]
 ArrayLayout = Literal["hwc", "chw"]
 OnError = Literal["fail", "skip"]
 OnWarning = Literal["report", "fail"]
 Shares = tuple[tuple[str, float], ...]
 
-_CLASSES = any_of({"const": "folders"}, list_of({}))
 _SPLIT = any_of({"type": "string"}, {"type": "object"})
 _NOT_FORMATS = {
-    **dict.fromkeys(("png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"),
+    **dict.fromkeys(
+        ("keep", "png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"
+    ),
     **dict.fromkeys(WRITTEN_FORMATS, "a label format; give it as `labels` (--labels-to)"),
     **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
 }
-
-
-def _classes(value: Any) -> str | tuple[str, ...]:
-    if value == "folders":
-        return "folders"
-    if not values.is_list(value):
-        raise ParameterError("must be `folders`, or a list of names in id order, such as [cat, dog]")
-    names = values.class_names(value)
-    if len(names) == 1 and names[0].lower().endswith((".txt", ".names", ".csv", ".json", ".yaml", ".yml")):
-        raise ParameterError(f"`{names[0]}` looks like a file; list the names themselves, such as cat,dog")
-    return names
 
 
 def check_split_name(name: str) -> str:
@@ -102,7 +94,7 @@ class InputConfig(Model):
     example = "{images: photos/}"
 
     images: PathText
-    """A folder, searched recursively; a glob; one file; WebDataset tars; or a cropctl output."""
+    """A folder or an archive; a glob; one file; WebDataset tars; Parquet; or a cropctl output."""
     name: NameText = "{stem}"
     """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`."""
     masks: MasksConfig | None = None
@@ -111,14 +103,33 @@ class InputConfig(Model):
     """A folder, or the keys below."""
     labels: LabelsConfig | None = None
     """A path, or the keys below."""
-    classes: Annotated[str | tuple[str, ...], parsed_by(_classes, _CLASSES)] | None = None
-    """`folders`, where the first folder's name is the class; or the names, in id order."""
+    table: TableConfig | None = None
+    """A path, or the keys below. Only the images that it lists are read."""
+    captions: Captions = False
+    """With `true`, an image's caption is `KEY.txt` beside it. Or another extension, such as `.caption`."""
+    classes: Classes | None = None
+    """`folders`, for the first folder; `{pattern: REGEX}`, for a part of the path; or names in id order."""
+    duplicates: Annotated[Duplicates, choice_of(Duplicates)] = "keep"
+    """With `drop`, only the largest is kept of images that are copies, even resized or recompressed."""
+    color: Annotated[Colors, choice_of(Colors)] | None = None
+    """`srgb` applies the images' ICC profiles. By default they are left alone, and `stored` says so."""
     exif: Annotated[Exif, choice_of(Exif)] = "apply"
     """Whether to turn images upright by their EXIF orientation."""
     decode: Annotated[Decode, choice_of(Decode)] = "exact"
     """With `fast`, JPEGs may shrink on load before a resize."""
     max_pixels: Positive = 2**30
     """The largest image that may be decoded or encoded whole."""
+
+    def check(self) -> None:
+        table = self.table or TableConfig()
+        if table.caption and self.captions:
+            raise BadKey("captions", "the captions come from `table.caption` already; keep one")
+        if table.class_ and self.classes and not self.class_names:
+            raise BadKey("classes", "the classes come from `table.class` already; keep one")
+
+    @property
+    def caption_extension(self) -> str | None:
+        return ".txt" if self.captions is True else self.captions or None
 
     @property
     def class_names(self) -> tuple[str, ...] | None:
@@ -138,7 +149,7 @@ class OutputConfig(Model):
     format: Annotated[str, choice_of(FORMATS)] = "files"
     """How samples are stored."""
     encode: Annotated[Encode, choice_of(Encode)] = "auto"
-    """The images' codec. `auto` never loses data, and masks are always lossless."""
+    """The images' codec. `auto` never loses data, and `keep` keeps each file's own. Masks stay exact."""
     quality: Annotated[int, parsed_by(_quality, {"type": "integer", "minimum": 1, "maximum": 100})] = 95
     """For JPEG and WebP. WebP at 100 is lossless."""
     shard_size: Positive = 1000
@@ -155,6 +166,10 @@ class OutputConfig(Model):
     """The share of empty samples to keep. With a split, only `train` is thinned."""
     split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
     """Shares, such as `{train: 0.8, val: 0.2}`; `given`, for the dataset's own; or its first `folders`."""
+    split_by: SplitBy = "source"
+    """What must stay in one split. Also `{pattern: REGEX}`, `{column: NAME}` or `{region: PIXELS}`."""
+    stratify: bool = False
+    """Whether each class gets its shares as nearly as can be. Adding files may then move old ones."""
     shuffle: bool = False
     """Whether to mix samples across shards."""
 
@@ -176,6 +191,11 @@ class OutputConfig(Model):
             raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
         if self.flat and not self.writer.has_loose_files:
             raise BadKey("flat", "`flat` is for `format: files`; in shards, a key makes no folder")
+        if not self.shares and (self.stratify or self.split_by != "source"):
+            key = "stratify" if self.stratify else "split_by"
+            raise BadKey(key, f"`{key}` says how shares are drawn; add `split: {{train: 0.8, val: 0.2}}`")
+        if self.stratify and self.region:
+            raise BadKey("stratify", "classes are of whole images, which `region` takes apart; keep one")
 
     @property
     def writer(self) -> type[ShardWriter]:
@@ -186,6 +206,11 @@ class OutputConfig(Model):
     def shares(self) -> Shares:
         """Each split's name and share. It is empty unless the splits are drawn by share."""
         return self.split if isinstance(self.split, tuple) else ()
+
+    @property
+    def region(self) -> int | None:
+        """The side of the squares that go to a split, if those do and not whole images."""
+        return self.split_by.region if isinstance(self.split_by, SplitGroups) else None
 
     def check_installed(self) -> None:
         if extra := self.writer.needs_extra:
@@ -244,6 +269,7 @@ class Config(Model):
     def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
         """Why pairs or labels cannot follow the step at `position`. Labels end where they become chips."""
         are_chips = any(step.box_source == "labels" for step in self.steps[:position])
+        pairs = pairs or any(step.makes_pair for step in self.steps[:position])
         return self.steps[position].cannot_carry(pairs=pairs, labels=labels and not are_chips)
 
     @property
@@ -261,6 +287,10 @@ class Config(Model):
     def box_source(self) -> str | None:
         """Where a step takes its boxes from: `labels`, or the path of a CSV file."""
         return next((step.box_source for step in self.steps if step.box_source), None)
+
+    @property
+    def needs_duplicates(self) -> bool:
+        return self.input.duplicates == "drop" or self.output.split_by == "duplicates"
 
     @property
     def makes_chips(self) -> bool:

@@ -71,6 +71,19 @@ class RawConfig:
             parent = child
         self._flags[place] = flag
 
+    def add_step(self, name: str) -> Place:
+        """Appends a step with no parameter yet, and returns the place of those."""
+        self._tree["steps"].append({name: {}})
+        return "steps", len(self._tree["steps"]) - 1, name
+
+    def add_step_as_typed(self, text: str) -> None:
+        """Applies `--step YAML`. As in a file, a dash may stand before the step."""
+        flag, steps = f"--step '{text}'", self._tree["steps"]
+        given = yaml_text.parse(text, flag)[0]
+        for step in given if isinstance(given, list) else [given]:
+            steps.append(None)
+            self.put(("steps", len(steps) - 1), step, flag)
+
     def assign(self, assignment: str) -> None:
         """Applies `--set KEY=VALUE`. A step is named by its position, or by its name if that is unique."""
         flag, (key, equals, text) = f"--set {assignment}", assignment.partition("=")

@@ -10,6 +10,14 @@ MAX_PIPELINE_BYTES = 2**18
 MAX_PIPELINE_DEPTH = 32
 MAX_PIPELINE_VALUES = 200_000  # with aliases written out
 
+MAX_UNPACKING_RATIO, ALWAYS_UNPACKED_BYTES = 100, 256 << 20
+MAX_CAPTION_BYTES = 1 << 20
+
+
+def most_unpacked_bytes(packed: int) -> int:
+    """What an archive may unpack to. Images hardly shrink in one, so far more is a sign of a bomb."""
+    return ALWAYS_UNPACKED_BYTES + MAX_UNPACKING_RATIO * packed
+
 
 def check_size(height: int, width: int) -> None:
     if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS_IN_STEP:

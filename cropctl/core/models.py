@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Self, TypeVar, get_args
 
 from pydantic import BaseModel, ConfigDict, PlainValidator, ValidationError, WithJsonSchema, model_validator
+from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from cropctl.core import values
@@ -45,9 +46,14 @@ class Model(BaseModel):
                 return {cls.short_for: given}
             raise ParameterError(f"needs keys with values, such as {cls.example}")
         for key in given:
-            if key not in cls.model_fields:
-                raise BadKey(key, _unknown_key(key, list(cls.model_fields)))
+            if key not in (known := cls.fields_by_key()):
+                raise BadKey(key, _unknown_key(key, list(known)))
         return given
+
+    @classmethod
+    def fields_by_key(cls) -> dict[str, FieldInfo]:
+        """A key that Python reserves, such as `class`, is the alias of its field."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @model_validator(mode="after")
     def _checked(self) -> Self:
@@ -60,7 +66,7 @@ class Model(BaseModel):
     def settings(self) -> dict[str, Any]:
         """The keys that differ from their defaults, as plain data that reads back as this model."""
         fields = type(self).model_fields
-        return {key: _plain(value) for key, value in self if value != fields[key].default}
+        return {fields[name].alias or name: _plain(v) for name, v in self if v != fields[name].default}
 
     @classmethod
     def model_under(cls, key: str) -> "type[Model] | None":

@@ -22,12 +22,13 @@ IDENTITY = OUTPUT_MARK
 DATASET = "manifest/dataset.json"  # the receipt of the files that describe the whole output
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
+THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 
 _CHECKSUM = b',"crc32":'
 _LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
 
 
-Group = Literal["classes", "dropped", "ignored", "no_room", "object_classes", "objects"]
+Group = Literal["classes", "codecs", "dropped", "ignored", "no_room", "object_classes", "objects"]
 
 
 class Tally(Counter[tuple[Group, str]]):
@@ -60,6 +61,11 @@ def number_of(receipt: str) -> int:
 def listed_in(manifest: Record) -> list[Record]:
     """The name and the hash of every receipt that a manifest lists."""
     return [*manifest["shards"], *([manifest["dataset"]] if "dataset" in manifest else [])]
+
+
+def is_filtered(line: Record) -> bool:
+    """Whether a sample was dropped for what it is, and so is not missing, as a thinned one is."""
+    return bool(line.get("dropped", THINNED) != THINNED)
 
 
 def line_of(record: Record) -> bytes:

@@ -73,3 +73,8 @@ class EncodedSample(NamedTuple):
     @property
     def class_id(self) -> int | None:
         return self.record.get("class")
+
+    @property
+    def caption(self) -> bytes | None:
+        caption: str | None = self.record.get("caption")
+        return None if caption is None else caption.encode(errors="backslashreplace")

@@ -27,6 +27,10 @@ def _offset(folder: Folder, slot: Record) -> int:
 
 def read_slot(folder: Folder, slot: Record) -> bytes:
     """Returns the bytes in a slot. For a picture, they make an image file with its channels last."""
+    if "row" in slot:
+        from cropctl.dataset.formats.foreign_parquet import read_cell
+
+        return read_cell(folder, slot)
     if "length" not in slot:
         data = folder.read(slot["file"])
     else:

@@ -89,6 +89,8 @@ class TileSet:
         receipts.check_inside(self.folder, shard["receipt"], (line["source"] for line in lines))
         geos = [RasterMeta.from_record(looks.get("image", {})).geo for looks in head["looks"]]
         for line in lines:
+            if receipts.is_filtered(line) and "cuts" not in line:  # a whole image, which no detector has seen
+                continue
             slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
             (height, width, channels), geo = slot["shape"], geos[line["looks"]] if "looks" in line else None
             image = TiledImage(
@@ -98,7 +100,7 @@ class TileSet:
                 image = self._images.setdefault(image.name, image)
                 image.geo = image.geo or geo
             if "dropped" in line:
-                image.thinned += 1
+                image.thinned += not receipts.is_filtered(line)
                 continue
             self._numbers[split] += 1
             name = slot["file"] if self.has_loose_files else name_in_shard(line)

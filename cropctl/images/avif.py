@@ -49,7 +49,7 @@ class AvifReader:
         )
         mirror = own[b"imir"][0] & 1 if b"imir" in own else None
         channels = (1 if coding & _MONOCHROME else 3) + has_alpha
-        warnings = profile_warnings(own.get(b"prof") or own.get(b"rICC", b""))
+        warnings = profile_warnings(profile := own.get(b"prof") or own.get(b"rICC", b""))
         if not warnings and b"nclx" in own:
             warnings = coded_color_warnings(*struct.unpack_from(">HH", own[b"nclx"]))
         # Thumbnails and alpha planes refer to their image, and cells and gain maps are referred to.
@@ -64,6 +64,7 @@ class AvifReader:
             _ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
             alpha_channel=last_if(has_alpha, channels),
             warnings=warnings,
+            profile=profile,
         )
 
     def pixels(self) -> Array:
@@ -83,7 +84,7 @@ class AvifReader:
 
         image = self._sequence = AvifImageFile(self._source.as_file())
         shape = (image.height, image.width, len(image.getbands()))
-        warnings = profile_warnings(image.info.get("icc_profile", b""))
+        warnings = profile_warnings(profile := image.info.get("icc_profile", b""))
         self.header = Header(
             "avif",
             shape,
@@ -91,6 +92,7 @@ class AvifReader:
             exif_orientation(image.info.get("exif", b"")),
             alpha_channel=last_if("A" in image.getbands(), shape[2]),
             warnings=warnings + ((EXTRA_FRAMES,) if image.n_frames > 1 else ()),
+            profile=profile,
         )
 
 

@@ -28,8 +28,9 @@ class BmpReader(PillowReader):
             count = len(stored) // len(layout)
             palette = Image.frombytes("RGB", (count, 1), bytes(stored), "raw", layout).tobytes()
         least_bytes = image.height * image.width * bits // 8 if image.tile[0].codec_name == "raw" else 0
-        warnings = profile_warnings(_embedded_profile(source))
+        warnings = profile_warnings(profile := _embedded_profile(source))
         super().__init__("bmp", image, palette, options.as_mask, least_bytes=least_bytes, warnings=warnings)
+        self.header = self.header._replace(profile=profile)
 
 
 def _embedded_profile(source: ByteSource) -> bytes:

@@ -12,7 +12,8 @@ from cropctl.core.warnings import WarningKind
 COLOR_PROFILE = WarningKind(
     "color_profile",
     "a colour profile other than sRGB is not applied, so the colours differ from what a viewer shows; "
-    "convert the images to sRGB first, as `vips icc_transform IN OUT srgb` does",
+    "set `input.color: srgb` (--color srgb) for 8-bit images with an ICC profile, convert others first, as "
+    "`vips icc_transform IN OUT srgb` does, or set `input.color: stored`",
 )
 
 _PROBE_LEVELS = (64, 128, 192)

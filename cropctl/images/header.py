@@ -38,6 +38,7 @@ class ReadOptions(NamedTuple):
     as_mask: bool = False  # keep the stored values, such as palette indices
     stack_pages: bool = False  # take all the gray pages of a TIFF for channels
     validity: bool = False  # read the file's mask of valid pixels, as 0 and 255, in place of its image
+    to_srgb: bool = False  # apply its colour profile
 
 
 class Header(NamedTuple):
@@ -58,6 +59,9 @@ class Header(NamedTuple):
     has_validity: bool = False  # whether the file holds a mask of its valid pixels
     least_bytes: int = 0  # a shorter file cannot hold so many pixels, however well they compress
     warnings: tuple[WarningKind, ...] = ()  # what the file holds that is not read, or is in doubt
+    profile: bytes = b""  # its ICC profile
+    is_converted: bool = False  # whether an option makes the pixels other than those that Pillow would read
+    is_lossless: bool = False  # set only by the formats that are usually lossy
 
     @property
     def channels(self) -> ChannelMeta:
@@ -86,6 +90,24 @@ class ShrinkingReader(Protocol):
 
     def shrunk_pixels(self, factor: int) -> Array:
         """Decodes the image with its sides divided by `factor`, which is 2, 4 or 8, and rounded up."""
+
+
+@runtime_checkable
+class InkReader(Protocol):
+    """A reader that can give CMYK as it is stored, for a profile to convert."""
+
+    has_inks: bool
+
+    def stored_pixels(self, factor: int) -> Array:
+        """As `shrunk_pixels`, but CMYK is not turned into RGB."""
+
+
+@runtime_checkable
+class CheckingReader(Protocol):
+    """A reader that can tell without decoding that its file is not cut short."""
+
+    def is_surely_whole(self) -> bool:
+        """If this is false, the file is decoded to find out."""
 
 
 @runtime_checkable

@@ -33,7 +33,7 @@ class HeicReader:
         width, height = self._image.size
         info: dict[str, Any] = self._image.info
         codes = info.get("nclx_profile") or {}
-        warnings = profile_warnings(info.get("icc_profile") or b"") or coded_color_warnings(
+        warnings = profile_warnings(profile := info.get("icc_profile") or b"") or coded_color_warnings(
             codes.get("color_primaries", 1), codes.get("transfer_characteristics", 1)
         )
         self.header = Header(
@@ -43,6 +43,7 @@ class HeicReader:
             alpha_channel=last_if(self._image.has_alpha, len(channels)),
             premultiplied=self._image.premultiplied_alpha,
             warnings=warnings + ((EXTRA_FRAMES,) if len(file) > 1 else ()),
+            profile=profile,
         )
 
     def pixels(self) -> Array:

@@ -68,7 +68,8 @@ class JpegReader:
         is_ordinary = bits == 8 and process != _LOSSLESS_FRAME
         if self._components not in ((1, 3, 4) if is_ordinary else (1, 3)):
             raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
-        shape = (height, width, min(self._components, 3))
+        shape, self.has_inks = (height, width, min(self._components, 3)), self._components == 4
+        profile = _profile(source, others, options.to_srgb) if others else b""
         self.header = Header(
             "jpeg",
             shape,
@@ -77,13 +78,25 @@ class JpegReader:
             can_shrink=is_ordinary,
             # A Huffman code takes at least a bit for each block of 8 x 8 pixels.
             least_bytes=offset + height * width // 512 if process < _FIRST_ARITHMETIC_FRAME else 0,
-            warnings=_warnings(source, others, orientation is not None) if others else (),
+            warnings=_warnings(source, others, orientation is not None) + profile_warnings(profile),
+            profile=profile,
+            is_lossless=process == _LOSSLESS_FRAME,
         )
 
     def pixels(self) -> Array:
-        return self.shrunk_pixels(1) if self.header.can_shrink else self._by_imagecodecs(self._source.whole())
+        return self.shrunk_pixels(1)
+
+    def is_surely_whole(self) -> bool:
+        """Compressed data never holds the end marker. Bytes after the marker are for a decoder to judge."""
+        return self._source.at(self._source.size - 2, 2) == bytes([0xFF, _END_OF_IMAGE])
 
     def shrunk_pixels(self, factor: int) -> Array:
+        samples = self.stored_pixels(factor)
+        return cmyk_to_rgb(samples) if self.has_inks else samples
+
+    def stored_pixels(self, factor: int) -> Array:
+        if not self.header.can_shrink:
+            return self._by_imagecodecs(self._source.whole())
         data = self._source.whole()
         if factor >= 4 and self._is_progressive:
             data = without_refinements(data)
@@ -99,7 +112,7 @@ class JpegReader:
             if any(warning in str(error) for warning in _LOST_PIXELS):
                 raise
             samples = self._by_pillow(data, (width, height), factor)  # forgives stray bytes and odd sampling
-        return cmyk_to_rgb(~samples) if self._components == 4 else samples  # JPEG stores inks inverted
+        return ~samples if self.has_inks else samples  # JPEG stores inks inverted
 
     def _by_pillow(self, data: bytes, size: tuple[int, int], factor: int) -> Array:
         from PIL import Image
@@ -124,22 +137,26 @@ class JpegReader:
 def _warnings(
     source: ByteSource, segments: list[tuple[int, int, bytes]], has_exif: bool
 ) -> tuple[WarningKind, ...]:
-    """Looks through the application segments for a colour profile, further frames and an XMP orientation."""
-    parts = []  # of the profile: each one's number, first bytes, offset and length
+    """Looks through the application segments for further frames and an XMP orientation."""
     warnings: tuple[WarningKind, ...] = ()
     for start, length, first in segments:
-        if first.startswith(b"ICC_PROFILE\0"):
-            parts.append((first[12:13], first[14:], start + 14, max(length - 14, 0)))
-        elif first.startswith(b"MPF\0") and _has_further_frames(source, start + 4, length - 4):
+        if first.startswith(b"MPF\0") and _has_further_frames(source, start + 4, length - 4):
             warnings += (EXTRA_FRAMES,)
         elif first.startswith(_XMP) and not has_exif and XMP_TURNS.search(source.at(start, length)):
             warnings += (STRAY_ORIENTATION,)
-    if not parts:
-        return warnings
-    profile = min(parts)[1]
-    if profile[16:] in (b"RGB ", b"GRAY"):  # a printer's profile is very large, and its start tells enough
-        profile = b"".join([source.at(start, length) for _, _, start, length in sorted(parts)])
-    return warnings + profile_warnings(profile)
+    return warnings
+
+
+def _profile(source: ByteSource, segments: list[tuple[int, int, bytes]], is_applied: bool) -> bytes:
+    """Joins the parts of the ICC profile. A printer's is very large, and its start tells enough to warn."""
+    parts = sorted(
+        (first[12:13], first[14:], start + 14, max(length - 14, 0))
+        for start, length, first in segments
+        if first.startswith(b"ICC_PROFILE\0")
+    )
+    if parts and not is_applied and parts[0][1][16:] not in (b"RGB ", b"GRAY"):
+        return parts[0][1]
+    return b"".join([source.at(start, length) for _, _, start, length in parts])
 
 
 def _has_further_frames(source: ByteSource, start: int, length: int) -> bool:

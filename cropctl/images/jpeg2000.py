@@ -57,7 +57,7 @@ class Jpeg2000Reader:
         kinds = kinds[1:] if self._is_cmyk else kinds
         alpha = next((i for i, kind in enumerate(kinds) if kind in (_ALPHA, _PREMULTIPLIED_ALPHA)), None)
         geo = _georeference(source.at(*top[_GEOTIFF_UUID])) if _GEOTIFF_UUID in top else None
-        warnings = profile_warnings(color if method in (2, 3) else b"")
+        warnings = profile_warnings(profile := color if method in (2, 3) else b"")
         warnings += (EXTRA_FRAMES,) if len(streams) > 1 else ()
         warnings += (LOST_GEOREFERENCE,) if b"gml.data" in top and not geo else ()
         self.header = Header(
@@ -69,6 +69,7 @@ class Jpeg2000Reader:
             alpha_channel=alpha,
             premultiplied=_PREMULTIPLIED_ALPHA in kinds,
             warnings=warnings,
+            profile=profile,
         )
 
     def pixels(self) -> Array:

@@ -1,5 +1,6 @@
 """The table of image formats. It imports no library, so a folder can be listed without loading one."""
 
+import re
 from typing import Literal, NamedTuple
 
 
@@ -10,6 +11,11 @@ class ImageFormat(NamedTuple):
     reader: str  # "module:Class" in this package; it is imported when the first such file is met
     extensions: str  # with spaces between them
     signature: bytes  # a regular expression for the first 64 bytes of a file
+
+    @property
+    def extension(self) -> str:
+        """The usual one."""
+        return self.extensions.partition(" ")[0]
 
 
 # The first signature that matches wins. AVIF and HEIC share a container, and differ in its brands.
@@ -38,6 +44,12 @@ Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]  # the formats that cropct
 BAND_ROWS = 512  # a very large image is written in bands of this height
 
 _WRITTEN_AS = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
+
+
+def extension_by_content(start: bytes) -> str | None:
+    """The usual extension of the image that starts with these bytes."""
+    formats = (format for format in FORMATS if re.match(format.signature, start, re.DOTALL))
+    return next((format.extension for format in formats), None)
 
 
 def extension(codec: Codec) -> str:

@@ -60,6 +60,7 @@ class PngReader:
             if transparency := self._valid_transparency(chunks.get(b"tRNS", b""), palette):
                 self._color_chunks.append((b"tRNS", transparency))
                 channels += 1
+        profile = _profile(chunks)
         self.header = Header(
             "png",
             (height, width, channels),
@@ -68,8 +69,13 @@ class PngReader:
             palette if as_mask else None,
             alpha_channel=last_if(channels in (2, 4), channels),
             least_bytes=height * width * _SAMPLES[self._color] * self._bits // 8 // _BEST_RATIO,
-            warnings=_warnings(chunks),
+            warnings=profile_warnings(profile) + _warnings(chunks),
+            profile=profile,
         )
+
+    def is_surely_whole(self) -> bool:
+        """Walks to the end chunk, and checks the checksum of all the pixel data on the way."""
+        return bool(self._compressed_rows())
 
     def pixels(self) -> Array:
         stream = self._compressed_rows()
@@ -159,14 +165,18 @@ class PngReader:
         return pixels >> (8 - self._bits) if self._as_mask and self._bits < 8 else pixels
 
 
+def _profile(chunks: dict[bytes, bytes]) -> bytes:
+    """The ICC profile, unless a coded colour space overrules it."""
+    if b"iCCP" in chunks and len(chunks.get(b"cICP", b"")) != 4:
+        with suppress(zlib.error):  # viewers ignore a damaged profile too
+            return zlib.decompressobj().decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
+    return b""
+
+
 def _warnings(chunks: dict[bytes, bytes]) -> tuple[WarningKind, ...]:
     warnings: tuple[WarningKind, ...] = ()
     if len(chunks.get(b"cICP", b"")) == 4:
         warnings = coded_color_warnings(*chunks[b"cICP"][:2])
-    elif b"iCCP" in chunks:
-        with suppress(zlib.error):  # viewers ignore a damaged profile too
-            compressed = chunks[b"iCCP"].partition(b"\0")[2][1:]
-            warnings = profile_warnings(zlib.decompressobj().decompress(compressed, _LARGEST_PROFILE))
     if b"turned in XMP" in chunks and b"eXIf" not in chunks:
         warnings += (STRAY_ORIENTATION,)
     # The image is the first frame of an animation only if an fcTL chunk comes before it.

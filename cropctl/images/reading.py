@@ -9,12 +9,21 @@ from typing import TYPE_CHECKING, BinaryIO
 from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.colors import COLOR_PROFILE
-from cropctl.images.header import BlockReader, Reader, ReadOptions, ShrinkingReader
+from cropctl.images.header import (
+    UINT8,
+    BlockReader,
+    CheckingReader,
+    InkReader,
+    Reader,
+    ReadOptions,
+    ShrinkingReader,
+)
 from cropctl.images.names import FORMATS, ImageFormat
 from cropctl.images.source import ByteSource, DecodingErrors
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
+    from cropctl.images.profiles import ToSrgb
 
 _SIGNATURES = [(re.compile(format.signature, re.DOTALL), format) for format in FORMATS]
 _SIGNATURE_BYTES = 64
@@ -27,9 +36,10 @@ class ImageFile:
     """
 
     def __init__(self, content: bytes | BinaryIO, **options: bool) -> None:
-        source = ByteSource(content)
+        source = self._source = ByteSource(content)
         self._file_bytes = source.size
         self._format = _format_of(source)
+        self.extension = self._format.extension
         self._errors = DecodingErrors(self._format.name, source)
         with self._errors:
             self._reader = _reader_class(self._format)(source, ReadOptions(**options))
@@ -38,9 +48,48 @@ class ImageFile:
         if self.header.warnings and options.get("as_mask"):  # class ids are not colours
             kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
             self.header = self.header._replace(warnings=kinds)
+        self._to_srgb = self._converter() if options.get("to_srgb") and self.header.profile else None
+        if self._to_srgb:
+            kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
+            self.header = self.header._replace(warnings=kinds, is_converted=True)
+        if options.get("stack_pages"):
+            self.header = self.header._replace(is_converted=True)
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape
             raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels); remove it")
+
+    def _converter(self) -> "ToSrgb | None":
+        """Pillow converts 8-bit pixels only, and a converted NoData value would pass for data."""
+        from cropctl.images.profiles import converter_for
+
+        header, reader = self.header, self._reader
+        convert = converter_for(header.profile)
+        if not convert or header.dtype != UINT8 or header.nodata is not None or header.premultiplied:
+            return None
+        has_inks = isinstance(reader, InkReader) and reader.has_inks
+        return convert if (convert.mode == "CMYK" if has_inks else convert.suits(header.shape[2])) else None
+
+    def in_srgb(self, pixels: Array) -> Array:
+        """Does to a window of the image what `pixels` does to all of it."""
+        return self._to_srgb(pixels) if self._to_srgb else pixels
+
+    def whole(self) -> bytes:
+        return self._source.whole()
+
+    def checked_bytes(self) -> bytes:
+        """The whole file, once it is known not to be cut short. JPEG, PNG and WebP are not decoded."""
+        self._check_length()
+        with self._errors:
+            if isinstance(self._reader, CheckingReader) and self._reader.is_surely_whole():
+                self._note_late_warnings()
+                return self.whole()
+        self.pixels()
+        return self.whole()
+
+    def _note_late_warnings(self) -> None:
+        """Takes up the warnings that the reader found behind the pixels."""
+        if late := self._reader.header.warnings[self._early_warnings :]:
+            self.header = self.header._replace(warnings=self.header.warnings + late)
 
     def check_size(self, max_pixels: int) -> None:
         """Refuses an image that has too many pixels to be decoded whole, or more than its file can hold."""
@@ -67,14 +116,14 @@ class ImageFile:
         height, width, channels = self.header.shape
         self._check_length()
         with self._errors:
-            if shrink > 1 and isinstance(self._reader, ShrinkingReader):
+            if self._to_srgb and isinstance(self._reader, InkReader):
+                pixels = self._reader.stored_pixels(shrink)
+            elif shrink > 1 and isinstance(self._reader, ShrinkingReader):
                 pixels = self._reader.shrunk_pixels(shrink)
             else:
                 pixels = self._reader.pixels()
-            if late := self._reader.header.warnings[self._early_warnings :]:  # from behind the pixels
-                self.header = self.header._replace(warnings=self.header.warnings + late)
-            if pixels.ndim == 2:
-                pixels = pixels[:, :, None]
+            self._note_late_warnings()
+            pixels = self.in_srgb(pixels[:, :, None] if pixels.ndim == 2 else pixels)
             # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.
             expected = (-(-height // shrink), -(-width // shrink), channels), self.header.dtype
             if (pixels.shape, pixels.dtype) != expected:

@@ -46,7 +46,7 @@ class TiffReader:
             raise InputError("is a camera's raw file, not a finished image; develop it to TIFF or JPEG")
 
         ground = _georeference(page, source)
-        warnings += profile_warnings(bytes(page.tags.valueof(_ICC_PROFILE, b"")))
+        warnings += profile_warnings(profile := bytes(page.tags.valueof(_ICC_PROFILE, b"")))
         warnings += (
             (geo.LOST_GEOREFERENCE,) if _RPC in page.tags and not (ground and ground.is_placed) else ()
         )
@@ -61,6 +61,7 @@ class TiffReader:
                 geo=ground,
                 has_validity=mask is not None,
                 warnings=warnings,
+                profile=profile,
             )
             return
 
@@ -95,6 +96,7 @@ class TiffReader:
             has_validity=mask is not None,
             least_bytes=self._segments[0].least_bytes,
             warnings=warnings,
+            profile=profile,
         )
 
     def pixels(self) -> Array:

@@ -31,7 +31,7 @@ class WebpReader:
         self._end = 8 + int.from_bytes(source.at(4, 4), "little")
         source.require(self._end)
         name, body = source.at(_FIRST_CHUNK, 4), source.at(_FIRST_BODY, 10)
-        orientation = 1
+        orientation, profile, is_lossless = 1, b"", name == b"VP8L"
         warnings: tuple[WarningKind, ...] = ()
         if name == b"VP8 ":
             width, height = (side & _SIDE_BITS for side in struct.unpack_from("<HH", body, 6))
@@ -46,15 +46,26 @@ class WebpReader:
             if body[0] & _HAS_EXIF:
                 orientation = exif_orientation(self._chunk(b"EXIF"))
             if body[0] & _HAS_PROFILE:
-                warnings += profile_warnings(self._chunk(b"ICCP"))
+                profile = self._chunk(b"ICCP")
+            is_lossless = any(self._chunks(b"VP8L"))
             if body[0] & _IS_ANIMATED and any(islice(self._chunks(b"ANMF"), 1, 2)):
                 warnings += (EXTRA_FRAMES,)
         else:
             raise ValueError(f"its first chunk is {name!r}")
         shape = height, width, 4 if has_alpha else 3
         self.header = Header(
-            "webp", shape, UINT8, orientation, alpha_channel=last_if(has_alpha, 4), warnings=warnings
+            "webp",
+            shape,
+            UINT8,
+            orientation,
+            alpha_channel=last_if(has_alpha, 4),
+            warnings=warnings + profile_warnings(profile),
+            profile=profile,
+            is_lossless=is_lossless,
         )
+
+    def is_surely_whole(self) -> bool:
+        return self._source.size >= self._end  # a WebP starts with its length
 
     def pixels(self) -> Array:
         import imagecodecs

@@ -60,7 +60,7 @@ def choose_codec(
     else:
         candidates = ("tiff",) if from_tiff else ("png", "tiff")
     for codec in candidates:
-        if _obstacle(codec, shape, dtype) is None:
+        if can_hold(codec, shape, dtype):
             return codec
     return "npy"
 
@@ -162,6 +162,10 @@ def lossless_codec(channels: int, dtype: DType) -> Codec:
     """Returns the commonest codec that holds such pixels as they are."""
     limits = ((codec, _LIMITS[codec]) for codec in _LOSSLESS)
     return next((codec for codec, own in limits if channels in own.channels and dtype in own.dtypes), "npy")
+
+
+def can_hold(codec: Codec, shape: Shape, dtype: DType) -> bool:
+    return _obstacle(codec, shape, dtype) is None
 
 
 def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 
-from cropctl.core.names import normalised
+from cropctl.core.names import normalised, stem_of
 from cropctl.core.table import Table
+from cropctl.core.types import ROLES
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.formats.files import file_stem
-from cropctl.dataset.receipts import DamagedRecord
+from cropctl.dataset.receipts import THINNED, DamagedRecord
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.worker.counting import count_source
+from cropctl.worker.sorting import IN_TWO_SPLITS
 
 INPUTS_GONE = WarningKind(
     "inputs_gone",
@@ -29,6 +31,16 @@ ONE_MASK_VALUE = WarningKind(
     "one_mask_value",
     "`input.masks.map` gives every pixel the same id, so there is nothing to learn; "
     "compare its entries with the values that `cropctl inspect IMAGES --masks MASKS` lists",
+)
+MIXED_CODECS = WarningKind(
+    "mixed_codecs",
+    "the tars mix codecs, so `datasets` cannot load their images as one column; "
+    "set `encode: jpeg` or `encode: png`, or use `format: parquet`",
+)
+MOSTLY_DROPPED = WarningKind(
+    "samples_mostly_dropped",
+    "every sample is dropped, or most lie in two splits; "
+    "loosen the `filter`, or make `split_by`'s region several times as wide as a sample",
 )
 
 
@@ -100,3 +112,18 @@ def warn_of_one_mask_value(warnings: Warnings, pixels_by_split: Mapping[str, Map
     """With `other`, a map whose entries match nothing is no error, so only its result shows it."""
     if len(ids := set().union(*pixels_by_split.values())) == 1:
         warnings.add(ONE_MASK_VALUE, f"the id {ids.pop()}")
+
+
+def warn_of_mixed_codecs(warnings: Warnings, counts: Mapping[str, int]) -> None:
+    """`counts` are by role and extension, as `image.jpg`."""
+    for role in ROLES:
+        own = [
+            f"{count:,} {name.removeprefix(role)}" for name, count in counts.items() if stem_of(name) == role
+        ]
+        warnings.add(MIXED_CODECS, f"{role}s: {', '.join(own)}", len(own) > 1)
+
+
+def warn_of_drops(warnings: Warnings, dropped: Mapping[str, int], kept: int) -> None:
+    for reason, count in dropped.items():
+        if reason != THINNED and (not kept or (reason == IN_TWO_SPLITS and count > kept)):
+            warnings.add(MOSTLY_DROPPED, f"{reason} {count:,}")

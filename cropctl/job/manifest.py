@@ -14,7 +14,12 @@ from cropctl.dataset.output import stage
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
 from cropctl.errors import OutputError
 from cropctl.images.mask_values import ValueCounts
-from cropctl.job.checks import warn_of_missing_classes, warn_of_one_mask_value
+from cropctl.job.checks import (
+    warn_of_drops,
+    warn_of_missing_classes,
+    warn_of_mixed_codecs,
+    warn_of_one_mask_value,
+)
 from cropctl.job.packing import PendingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
@@ -35,6 +40,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
     class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
     mask_pixels: dict[str, ValueCounts] = defaultdict(ValueCounts)  # by split
+    buckets = Counter[str]()
     job.output.check_still_ours()
     if unexpected := set(names) ^ set(map(receipts.receipt_name, pending.all_receipt_numbers())):
         raise _disturbed(job, min(unexpected))
@@ -44,6 +50,9 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
             if head["job"] != job.stamp or not job.output.folder.has_all(head["files"]):
                 raise _disturbed(job, name)
             shard = {"receipt": name, "sha256": sha256, "split": head["split"], "samples": head["samples"]}
+            if "bucket" in head:
+                shard["bucket"] = head["bucket"]
+                buckets[head["bucket"]] += head["samples"]
             shards.append(shard | {"files": list(head["files"])} if lists_files else shard)
             size += sum(file["bytes"] for file in head["files"].values())
             splits[head["split"]] += head["samples"]
@@ -61,6 +70,9 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
 
     warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
     warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
+    warn_of_drops(warnings, tally.of("dropped"), splits.total())
+    if job.config.output.writer.names_members_by_codec:
+        warn_of_mixed_codecs(warnings, tally.of("codecs"))
     if job.mask_map:
         warn_of_one_mask_value(warnings, _if_complete(mask_pixels))
     if label_writer := job.shard_settings.label_writer:
@@ -81,6 +93,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         "class_counts": [tally["classes", str(number)] for number in range(len(job.classes or ()))],
         "palettes": [list(bytes.fromhex(palette)) for palette in list(palettes)[:MOST_PALETTES]],
         **({"mask_pixels": _if_complete(mask_pixels)} if mask_pixels else {}),
+        **({"buckets": dict(sorted((+buckets).items()))} if buckets else {}),
         "catalog": job.catalog.to_record() if job.catalog and job.carries_objects else None,
         "dropped": tally.of("dropped"),
         "objects": objects,

@@ -5,8 +5,8 @@ run had finished, the samples that are left fall into the very shards that it wo
 """
 
 import itertools
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
@@ -18,11 +18,12 @@ from cropctl.job.executors import Executors
 from cropctl.job.executors.base import BATCH_SIZE
 from cropctl.job.existing import DoneSamples, ExistingShards
 from cropctl.sources.finding import FoundSources
-from cropctl.sources.grouping import way_to_fill_splits
 from cropctl.sources.source import Source
+from cropctl.sources.splits.shares import way_to_fill_splits
 from cropctl.worker.counting import SampleCount, count_source
 from cropctl.worker.making import SampleRange
 from cropctl.worker.shard import ShardTask
+from cropctl.worker.sorting import Bin
 
 # A shuffle deals a source's samples in a few groups, and decodes it once for each shard that gets a group.
 LEAST_GROUPS = 8
@@ -34,8 +35,9 @@ def count_samples(
 ) -> Iterator[tuple[Source, SampleCount]]:
     """Yields each source with its number of samples. Headers are read only where nothing else tells."""
     job = found.job
-    # Receipts know a source's count, but not the shapes that a format which stacks samples must compare.
-    done = Table[DoneSamples]() if job.config.output.writer.stacks_arrays else existing.done
+    # Receipts know a source's count, but neither the shapes nor the bins of the samples that they lack.
+    is_count_enough = not (job.config.output.writer.stacks_arrays or job.sorts_samples)
+    done = existing.done if is_count_enough else Table[DoneSamples]()
     with progress.phase("planning", "inputs", found.total) as advance:
         for source in found.sources.values() if done or not job.needs_headers_first else ():
             if (earlier := done.get(source.key)) or not job.needs_headers_first:
@@ -53,9 +55,9 @@ class PendingShards:
 
     def __init__(self, found: FoundSources, existing: ExistingShards) -> None:
         self._found, self._existing, self._config = found, existing, found.job.config
-        # In the order in which they fill shards: the split, the source's key and total, and the indices.
-        self._groups: Table[tuple[str | None, str, int, Sequence[int]]] = Table()
-        self.samples: Counter[str | None] = Counter()  # by split
+        # In the order in which they fill shards: the bin, the source's key and total, and the indices.
+        self._groups: Table[tuple[Bin, str, int, Sequence[int]]] = Table()
+        self.samples: Counter[Bin] = Counter()
         # Of the sources that give no sample, and so will be in no receipt:
         self.failures: dict[str, str] = {}
         self.tally, self.warnings = Tally(), Warnings()
@@ -69,13 +71,16 @@ class PendingShards:
         kept = self._existing.receipt_numbers
         return kept.union(itertools.islice(_free(kept), self.count))
 
-    def add(self, source: Source, total: int) -> None:
+    def add(self, source: Source, counted: SampleCount) -> None:
         earlier = self._existing.done.get(source.key)
         done = set(from_ranges(earlier.ranges)) if earlier else set()
-        for place, group in self._grouped(source.key, total):
-            if left := [index for index in group if index not in done] if done else group:
-                self._groups[f"{source.split or ''}\0{place}"] = source.split, source.key, total, left
-                self.samples[source.split] += len(left)
+        for place, group in self._grouped(source.key, counted.total):
+            left = [index for index in group if index not in done] if done else group
+            for bin, indices in _by_bin(left, counted.bins or Bin(source.split)).items():
+                # With no bucket they were dropped, and come last, so that they leave no gap in the numbers.
+                order = f"{bin.split or ''}\0{bin.bucket or '~'}\0{place}"
+                self._groups[order] = bin, source.key, counted.total, indices
+                self.samples[bin] += len(indices)
 
     def _grouped(self, key: str, total: int) -> Iterator[tuple[str, range]]:
         """Yields groups of a source's samples, each with the text by which it sorts."""
@@ -90,10 +95,10 @@ class PendingShards:
 
     def tasks(self) -> Iterator[ShardTask]:
         receipt_numbers = _free(self._existing.receipt_numbers)
-        for split, groups in itertools.groupby(self._groups.values(), lambda group: group[0]):
-            numbers = _free(self._existing.shard_numbers[split])
+        numbers = {split: _free(self._existing.shard_numbers[split]) for split, _ in self.samples}
+        for (split, bucket), groups in itertools.groupby(self._groups.values(), lambda group: group[0]):
             for ranges in self._filled(group[1:] for group in groups):
-                yield ShardTask(next(receipt_numbers), split, next(numbers), ranges)
+                yield ShardTask(next(receipt_numbers), split, next(numbers[split]), ranges, bucket)
 
     def _filled(self, groups: Iterable[tuple[str, int, Sequence[int]]]) -> Iterator[list[SampleRange]]:
         ranges: dict[str, SampleRange] = {}
@@ -122,10 +127,10 @@ def pack_shards(
 ) -> PendingShards:
     """Raises a `PipelineError`, before anything is written, if the samples cannot make the output."""
     pending, splits = PendingShards(found, existing), set()
-    shapes: dict[str, str] = {}  # with the first source of each
+    shapes: dict[str, dict[str, str]] = defaultdict(dict)  # by bucket, with the first source of each
     for source, counted in counts:
         if counted.total:
-            pending.add(source, counted.total)
+            pending.add(source, counted)
         if counted.failure:
             pending.failures[source.key] = counted.failure
         if counted.tally:
@@ -133,14 +138,14 @@ def pack_shards(
         if counted.warnings:
             pending.warnings.update(counted.warnings)
         if counted.total or counted.failure:
-            splits.add(source.split)
-        for shape in counted.shapes:
-            shapes[shape] = min(shapes.get(shape, source.key), source.key)
+            splits.update([bin.split for bin in counted.bins] or [source.split])
+        for bucket, shape in counted.shapes:
+            shapes[bucket][shape] = min(shapes[bucket].get(shape, source.key), source.key)
     output = found.job.config.output
-    if len(shapes) > 1:
+    if mixed := next((own for _, own in sorted(shapes.items()) if len(own) > 1), None):
         first, second = (
             f"{found.job.show_source(found.sources[key])} gives {shape}"
-            for key, shape in sorted((key, shape) for shape, key in shapes.items())[:2]
+            for key, shape in sorted((key, shape) for shape, key in mixed.items())[:2]
         )
         raise PipelineError(
             f"`format: {output.format}` stacks samples, so they must be alike, but {first} and {second}; "
@@ -150,9 +155,19 @@ def pack_shards(
         if split not in splits:
             raise PipelineError(
                 f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} "
-                f"inputs; {way_to_fill_splits(found.sources.values(), output.shares)}"
+                f"inputs; {way_to_fill_splits(found.sources.values(), output)}"
             )
     return pending
+
+
+def _by_bin(indices: Sequence[int], bins: Bin | Sequence[Bin]) -> Mapping[Bin, Sequence[int]]:
+    """`bins` is that of all the samples, or has that of each."""
+    if isinstance(bins, Bin):
+        return {bins: indices} if indices else {}
+    by_bin = defaultdict(list)
+    for index in indices:
+        by_bin[bins[index]].append(index)
+    return by_bin
 
 
 def _free(used: set[int]) -> Iterator[int]:

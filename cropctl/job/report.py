@@ -49,6 +49,8 @@ class Report:
     """Ways to a better output, where nothing is wrong with this one."""
     mask_pixels: dict[str, dict[str, int]] = field(default_factory=dict)
     """By split, or under `all`: the pixels of each value in the samples' masks, without their padding."""
+    buckets: dict[str, int] = field(default_factory=dict)
+    """Samples by the WIDTHxHEIGHT of their `aspect_bucket`."""
     up_to_date: bool = False
     """Whether the run had nothing to write or to remove."""
 
@@ -66,6 +68,7 @@ def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
         ignored=notes["ignored"],
         warnings=notes["warnings"],
         mask_pixels=manifest.get("mask_pixels", {}),
+        buckets=manifest.get("buckets", {}),
         **{key: manifest[key] for key in same},
         **of_this_run,
     )

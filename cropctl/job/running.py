@@ -16,7 +16,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.output import OutputFolder
-from cropctl.dataset.receipts import Tally
+from cropctl.dataset.receipts import Tally, receipt_name
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, warn_of_gone_inputs
 from cropctl.job.executors import Executors
@@ -26,8 +26,9 @@ from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.packing import PendingShards, count_samples, pack_shards
 from cropctl.job.report import InputsFailed, Report, nothing_made, report_of, why_unfinished
 from cropctl.sources.finding import FoundSources, find_sources
-from cropctl.sources.inputs import check_output_is_apart, list_inputs
+from cropctl.sources.inputs import check_output_is_apart, list_inputs, stamp_of_archives
 from cropctl.sources.job import Job
+from cropctl.sources.source import Hashing
 from cropctl.storage import open_folder
 from cropctl.worker.shard import write_shard
 
@@ -90,11 +91,12 @@ def open_output(config: Config) -> OutputFolder:
 def _make_shards(
     config: Config, output: OutputFolder, earlier: EarlierRun | None, options: RunOptions, progress: Progress
 ) -> Outcome:
-    inputs = list_inputs(config, progress)
-    stamp = inputs.stamp(config.input.max_pixels)
+    inputs = None
+    if not (stamp := stamp_of_archives(config)):
+        stamp = (inputs := list_inputs(config, progress)).stamp(config.input.max_pixels)
     if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
         return outcome
-    found = find_sources(config, progress, inputs)
+    found = find_sources(config, progress, inputs, Hashing(True, options.rebuild, options.workers))
     with output.claimed(tasks_may_outlive_run=bool(options.scheduler)) as claimed:
         return _update(
             found._replace(job=replace(found.job, output=claimed)), earlier, stamp, options, progress
@@ -121,7 +123,9 @@ def _update(
             existing = check_existing_shards(found, progress)
     manifest, notes = summarise(found, pending, progress)
     _finish(found.job, manifest, {"inputs": stamp, **notes}, None if written or removed else reused)
-    return Outcome(manifest, notes, len(written), removed, up_to_date=not (written or removed))
+    filled = {shard["receipt"] for shard in manifest["shards"] if shard["samples"]}
+    count = len(filled.intersection(map(receipt_name, written))) or len(written)  # some hold only drops
+    return Outcome(manifest, notes, count, removed, up_to_date=not (written or removed))
 
 
 def _stop_before_harm(
@@ -175,8 +179,8 @@ def _finish(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | Non
     if empty := sorted(splits - manifest["splits"].keys()):
         job.output.begin(manifest["pipeline"], [])
         raise InputError(
-            f"the split `{empty[0]}` has no sample, since all were empty or their inputs failed; "
-            "raise `keep_empty`, or give it a larger share"
+            f"the split `{empty[0]}` has no sample, since all were empty, were dropped or failed; "
+            "raise `keep_empty`, loosen any `filter`, or give it a larger share"
         )
     write_manifest(job, manifest, notes, earlier)
 
@@ -186,7 +190,8 @@ def _hints(config: Config, outcome: Outcome) -> list[str]:
         return []
     growth = outcome.manifest["bytes"] / read
     return [
-        f"as lossless PNG the output is {growth:.1f} times the size of its JPEGs; `encode: jpeg` is smaller"
+        f"as lossless PNG the output is {growth:.1f} times the size of its JPEGs; `encode: jpeg` is smaller, "
+        "and `encode: keep` copies those that no step changes"
     ]
 
 

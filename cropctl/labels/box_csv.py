@@ -1,12 +1,10 @@
 """Reads the CSV file of boxes that `box_crop` takes."""
 
-import csv
-import io
-from collections.abc import Iterator
 from typing import NamedTuple
 
-from cropctl.errors import InputError, PipelineError
-from cropctl.labels.text import class_name, decode, numbers, show
+from cropctl.errors import PipelineError
+from cropctl.labels.csv_rows import CsvFile, CsvHeader
+from cropctl.labels.text import class_name, numbers, show
 
 _EDGES = ("y0", "x0", "y1", "x1")
 _REQUIRED = ("image", *_EDGES)
@@ -23,55 +21,30 @@ class CsvBox(NamedTuple):
 
 def read_box_csv(data: bytes, where: str) -> dict[str, list[CsvBox]]:
     """Returns each image's boxes in the file's order, keyed by the text of the `image` column."""
-    try:
-        lines = io.StringIO(decode(data, where), newline="").readlines()
-    except InputError as error:
-        raise PipelineError(str(error)) from None
-    header_line, delimiter, columns = _find_header(lines, where)
-    boxes: dict[str, list[CsvBox]] = {}
-    reader = csv.reader(lines[header_line:], delimiter=delimiter, skipinitialspace=True, strict=True)
-    line = header_line + 1
-    try:
-        for cells in reader:
-            if any(cell.strip() for cell in cells) and _as_columns(cells) != columns:
-                image, box = _read_row(cells, columns, delimiter)
-                boxes.setdefault(image, []).append(box)
-            line = header_line + reader.line_num + 1
-    except csv.Error as error:
-        raise PipelineError(f"{where}:{line}: {error}; check the quotes on this line") from None
-    except ValueError as error:
-        raise PipelineError(f"{where}:{line}: {error}") from None
+    file, boxes = CsvFile(data, where, _REQUIRED, ",;\t| "), dict[str, list[CsvBox]]()
+    columns = _columns_in(file.header, where)
+    for line, cells in file.rows():
+        try:
+            image, box = _read_row(cells, columns, file.header.delimiter)
+        except ValueError as error:
+            raise PipelineError(f"{where}:{line}: {error}") from None
+        boxes.setdefault(image, []).append(box)
     if not boxes:
         raise PipelineError(f"{where} has a header but no box; add a row for each box")
     return boxes
 
 
-def _as_columns(cells: list[str]) -> list[str]:
-    return [cell.strip().lower() for cell in cells]
-
-
-def _readings(lines: list[str]) -> Iterator[tuple[int, str, list[str]]]:
-    """Splits each line at each possible delimiter."""
-    for line_number, line in enumerate(lines, 1):
-        for delimiter in ",;\t| ":
-            cells = next(csv.reader([line[:10_000]], delimiter=delimiter, skipinitialspace=True))
-            yield line_number, delimiter, _as_columns(cells)
-
-
-def _find_header(lines: list[str], where: str) -> tuple[int, str, list[str]]:
-    """Finds the header's line, delimiter and columns. A title may stand above it."""
-    line_number, delimiter, columns = max(
-        _readings(lines[:100]), key=lambda reading: len({*reading[2]} & {*_REQUIRED}), default=(1, ",", [])
-    )
+def _columns_in(header: CsvHeader, where: str) -> list[str]:
+    columns = list(map(str.lower, header.names))
     if missing := [column for column in _REQUIRED if column not in columns]:
         raise PipelineError(
-            f"{where}:{line_number}: the header has no column {', '.join(missing)}; "
+            f"{where}:{header.line}: the header has no column {', '.join(missing)}; "
             f"start the file with `{','.join(_REQUIRED)}`, and `class` if the boxes have one"
         )
     for column in (*_REQUIRED, "class"):
         if columns.count(column) > 1:
-            raise PipelineError(f"{where}:{line_number}: the column `{column}` comes twice; remove one")
-    return line_number, delimiter, columns
+            raise PipelineError(f"{where}:{header.line}: the column `{column}` comes twice; remove one")
+    return columns
 
 
 def _read_row(cells: list[str], columns: list[str], delimiter: str) -> tuple[str, CsvBox]:

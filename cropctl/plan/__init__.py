@@ -13,8 +13,8 @@ from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
 from cropctl.plan.joining import joined
-from cropctl.plan.samples import PlanInput, SamplePlan
-from cropctl.steps.base import CropBox, Step, StepInput, first_stored_join
+from cropctl.plan.samples import PendingTest, PlanInput, SamplePlan
+from cropctl.steps.base import Branch, CropBox, Step, StepInput, first_stored_join
 
 CACHED_PLANS = 1024
 CACHED_SAMPLES = 50_000
@@ -26,9 +26,14 @@ class Plan(NamedTuple):
     """What the steps make of one source."""
 
     samples: tuple[SamplePlan, ...]  # their keys are suffixes, unless the inputs brought keys
-    after_each_step: tuple[tuple[SamplePlan | None, int], ...]  # the first sample, and how many there are
+    after_each_step: tuple[tuple[SamplePlan | None, int], ...]  # the first that is kept, and how many are
     shrink: int = 1  # by which the image is to be shrunk on load
     largest: int = 0  # the pixels in the largest picture of any sample
+
+    @property
+    def typical(self) -> SamplePlan:
+        """The first sample that went through every step, if any did."""
+        return next((sample for sample in self.samples if not sample.dropped), self.samples[0])
 
 
 def _no_boxes(_: SamplePlan) -> Sequence[CropBox]:
@@ -79,31 +84,43 @@ class Planner:
                     samples = self._lower(samples, step, key, boxes)
             except ParameterError as error:
                 raise ParameterError(f"steps[{position}].{step.tag}: {error}") from None
-            history.append((samples[0] if samples else None, len(samples)))
-            if samples:
-                shrink = max(shrink, samples[0].layers[0].recipe.stage.shrink_on_load())
+            kept = [sample for sample in samples if not sample.dropped]
+            history.append((kept[0] if kept else None, len(kept)))
+            if kept:
+                shrink = max(shrink, kept[0].layers[0].recipe.stage.shrink_on_load())
         shapes = (layer.recipe.shape for sample in samples for layer in sample.layers)
         return Plan(tuple(samples), tuple(history), shrink, max((h * w for h, w, _ in shapes), default=0))
 
     def _lower(self, samples: list[SamplePlan], step: Step, key: str, boxes: BoxFinder) -> list[SamplePlan]:
         results: list[SamplePlan] = []
         for sample in samples:
+            if sample.dropped:
+                results.append(sample)
+                continue
             has_pair = any(picture.role == "pair" for picture, _ in sample.layers)
             if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
                 raise ParameterError(problem)
             given = StepInput(sample.shape, key + sample.key, self._seed, partial(boxes, sample))
             branches = step.lower(given)
             check_sample_count(len(results) + len(branches))
-            if len(branches) > 1:
-                sample = sample._replace(layers=tuple(layer.shared() for layer in sample.layers))
+            if len(branches) > 1 or any(branch.tests for branch in branches):
+                sample = sample.shared()
             frame = None
             if tiling := step.tiling:
                 size, placement = sample.shape[:2], sample.provenance.in_tile
                 frame = Frame(step.tag, sample.key, size, placement, len(branches), tiling.fill)
-            for operations, suffix, class_id in branches:
-                result = sample
-                for operation in operations:
-                    result = result.after(operation, frame)
-                class_id = sample.class_id if class_id is None else class_id
-                results.append(result._replace(key=sample.key + suffix, class_id=class_id))
+            results += (_branched(sample, branch, frame) for branch in branches)
         return results
+
+
+def _branched(sample: SamplePlan, branch: Branch, frame: Frame | None) -> SamplePlan:
+    for operation in branch.operations:
+        sample = sample.after(operation, frame)
+    sample = sample._replace(
+        key=sample.key + branch.suffix,
+        class_id=sample.class_id if branch.class_id is None else branch.class_id,
+        bucket=branch.bucket or sample.bucket,
+        dropped=branch.dropped,
+    )
+    pending = tuple(PendingTest(test, sample) for test in branch.tests)
+    return sample._replace(tests=sample.tests + pending) if pending else sample

@@ -1,5 +1,6 @@
 """Samples as a plan describes them, before any pixel is read."""
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -7,13 +8,23 @@ import numpy as np
 from cropctl.core.limits import check_size
 from cropctl.core.types import DType, Role, Shape, Size
 from cropctl.errors import ParameterError
+from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.render import Loaded, Recipe
 from cropctl.steps.boxes import check_widening
-from cropctl.steps.operations import Move, Operation, PickChannels, PixelFunction, Resample, Widen
+from cropctl.steps.operations import (
+    Move,
+    Operation,
+    PickChannels,
+    PixelFunction,
+    PixelTest,
+    ReduceToPair,
+    Resample,
+    Widen,
+)
 from cropctl.steps.turns import turn
 
 
@@ -49,6 +60,7 @@ class PlanInput(NamedTuple):
     key: str = ""
     provenance: Provenance | None = None
     absent: bool = False  # a tile that has no pixels: it was thinned, or has no prediction
+    dropped: str = ""  # why, if it is not to enter the steps at all
 
 
 class Layer(NamedTuple):
@@ -126,6 +138,14 @@ class Layer(NamedTuple):
         return Layer(self.picture._replace(may_shrink=False), self.recipe)
 
 
+@dataclass(frozen=True, eq=False)
+class PendingTest:
+    """A test of the pixels of a `sample`, as that stood at a `filter` step."""
+
+    test: PixelTest
+    sample: "SamplePlan"
+
+
 class SamplePlan(NamedTuple):
     """One sample: how to compute each of its pictures, and where it lies in its source."""
 
@@ -135,6 +155,9 @@ class SamplePlan(NamedTuple):
     class_id: int | None = None
     absent: bool = False
     magnification: int = 1  # how many times finer than their tiles the predictions were
+    bucket: str = ""
+    dropped: str = ""  # why; it then stays as it was at the step that dropped it
+    tests: tuple[PendingTest, ...] = ()
 
     @classmethod
     def load(cls, given: PlanInput, number: int) -> "SamplePlan":
@@ -142,7 +165,7 @@ class SamplePlan(NamedTuple):
         height, width = (n // image.scale for n in image.upright_size)
         layers = tuple(Layer.load(picture, number, (height, width)) for picture in given.pictures)
         provenance = given.provenance or Provenance.of_source((height, width))
-        return cls(given.key, layers, provenance, absent=given.absent)
+        return cls(given.key, layers, provenance, absent=given.absent, dropped=given.dropped)
 
     @property
     def shape(self) -> Shape:
@@ -151,6 +174,8 @@ class SamplePlan(NamedTuple):
     def after(self, operation: Operation, frame: Frame | None = None) -> "SamplePlan":
         """Returns the sample after an operation. With a `frame`, that is the move which cuts a tile."""
         provenance, size = self.provenance, self.shape[:2]
+        if isinstance(operation, ReduceToPair):
+            return self._reduced(*operation)
         if isinstance(operation, Move):
             windows = operation.windows
             check_size(windows[0].length, windows[1].length)
@@ -162,4 +187,14 @@ class SamplePlan(NamedTuple):
             check_size(*operation.size)
             provenance = provenance.moved(Placement.resized(size, operation.size))
         layers = tuple([layer.after(operation) for layer in self.layers])
-        return SamplePlan(self.key, layers, provenance, self.class_id, self.absent, self.magnification)
+        return SamplePlan(self.key, layers, provenance, *self[3:])
+
+    def shared(self) -> "SamplePlan":
+        return self._replace(layers=tuple(layer.shared() for layer in self.layers))
+
+    def _reduced(self, scale: int, filter: Filter) -> "SamplePlan":
+        whole, (height, width, _) = self.shared(), self.shape
+        picture, recipe = whole.layers[0]
+        reduced = whole.after(Resample((height // scale, width // scale), filter))
+        pair = Layer(picture._replace(role="pair", scale=scale), recipe)
+        return reduced._replace(layers=(*reduced.layers, pair))

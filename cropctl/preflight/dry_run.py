@@ -48,11 +48,13 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         state = "up to date" if earlier.is_complete else "unfinished"
 
     by_split = _count_by_split(found, existing, pending, estimates.unwritten)
+    for counts in by_split.values() if found.not_compared else ():  # any image may be a copy
+        counts["uncertain"] = counts["samples"]
     splits = {name: by_split[name] for name in sorted(filter(None, by_split))}
     in_all, failures = sum(by_split.values(), Counter[str]()), existing.failures | pending.failures
     emptied = [
-        f"the split `{name}` has no sample, since all are empty or their inputs fail; "
-        "raise `keep_empty`, or give it a larger share"
+        f"the split `{name}` has no sample, since all are empty, are dropped or fail; "
+        "raise `keep_empty`, loosen any `filter`, or give it a larger share"
         for name, counts in splits.items()
         if not counts["samples"]
     ]
@@ -75,6 +77,9 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "splits": {name: counts["samples"] for name, counts in splits.items()},
         "shards_by_split": {name: counts["shards"] for name, counts in splits.items()},
         "uncertain_splits": [name for name, counts in splits.items() if counts["uncertain"]],
+        "undecided": list(_undecided(found, estimates.has_tests, bool(in_all["uncertain"]))),
+        "dropped": dict(sorted(estimates.dropped.items())),
+        "buckets": dict(sorted(estimates.buckets.items())),
         **estimates.coverage.shares(),
         "ignored": found.all_ignored(pending.tally),
         "state": state,
@@ -84,6 +89,16 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "obstacles": obstacles + emptied,
         "will_fail": bool(emptied or why_unfinished(config, result, result, "")),
     }
+
+
+def _undecided(found: FoundSources, has_tests: bool, is_uncertain: bool) -> Iterator[str]:
+    """What only the pixels can tell."""
+    if is_uncertain and found.job.config.output.keep_empty < 1:
+        yield "which samples `keep_empty` thins"
+    if has_tests:
+        yield "which samples `filter` drops"
+    if found.not_compared:
+        yield f"whether {found.not_compared:,} images are duplicates (`inspect --duplicates` settles that)"
 
 
 class ShapeRange:
@@ -123,6 +138,7 @@ class _Estimates:
         self.coverage = Coverage()
         self.unwritten: Table[UnwrittenSamples] = Table()  # by source
         self.class_ids: dict[str | None, set[int]] = defaultdict(set)  # by split
+        self.dropped, self.buckets, self.has_tests = Counter[str](), Counter[str](), False
 
     def counts(
         self, found: FoundSources, workers: int | None, progress: Progress
@@ -134,6 +150,9 @@ class _Estimates:
         ):
             for source, estimate in executor.map_in_batches(estimate_source, found.sources.values(), advance):
                 self.coverage = self.coverage.plus(estimate.coverage)
+                self.dropped.update(estimate.dropped)
+                self.buckets.update(estimate.buckets)
+                self.has_tests |= estimate.has_tests
                 for shapes, layouts in zip(self.shapes, estimate.layouts, strict=False):
                     shapes.add(layouts)
                 if any(estimate.unwritten):
@@ -148,7 +167,7 @@ class _Estimates:
 def _count_by_split(
     found: FoundSources, existing: ExistingShards, pending: PendingShards, unwritten: Table[UnwrittenSamples]
 ) -> dict[str | None, Counter[str]]:
-    """Counts `samples`, `shards`, and the `uncertain` samples that `keep_empty` may thin."""
+    """Counts `samples`, `shards`, and the `uncertain` samples that their pixels may drop."""
     splits: dict[str | None, Counter[str]] = defaultdict(Counter)
     for number in existing.receipt_numbers:
         head = receipts.read_head(found.job.output.folder, receipts.receipt_name(number))

@@ -1,6 +1,7 @@
 """What one source will give, as far as its headers and labels tell."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import DType, Role, Shape
@@ -12,6 +13,7 @@ from cropctl.preflight.coverage import Coverage
 from cropctl.sources.source import Source
 from cropctl.worker.counting import SampleCount, count_opened
 from cropctl.worker.opening import OpenSource
+from cropctl.worker.sorting import destination_of
 from cropctl.worker.worker import Worker
 
 
@@ -23,11 +25,14 @@ class Layouts(NamedTuple):
 
     @classmethod
     def of(cls, samples: Iterable[SamplePlan], count: int) -> "Layouts":
-        return cls(count, frozenset((p.role, r.shape, r.dtype) for s in samples for p, r in s.layers))
+        return cls(
+            count,
+            frozenset((p.role, r.shape, r.dtype) for s in samples if not s.dropped for p, r in s.layers),
+        )
 
 
 class UnwrittenSamples(NamedTuple):
-    """The samples of a source that take a place in a shard, but are thinned or fail."""
+    """The samples of a source that take a place in a shard, but are dropped or fail."""
 
     certain: frozenset[int] = frozenset()
     possible: frozenset[int] = frozenset()  # it depends on their pixels
@@ -41,6 +46,9 @@ class SourceEstimate(NamedTuple):
     coverage: Coverage = Coverage()
     unwritten: UnwrittenSamples = UnwrittenSamples()
     warnings: Warnings | None = None
+    dropped: Mapping[str, int] = {}  # by reason, where headers tell
+    buckets: Mapping[str, int] = {}
+    has_tests: bool = False  # of its pixels
 
 
 def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
@@ -60,11 +68,20 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
     except InputError as error:
         failed = UnwrittenSamples(frozenset(range(places)))
         return SourceEstimate(SampleCount(places, failure=str(error)), unwritten=failed)
-    if not counted.total:
-        height, width = opened.inputs[0].pictures[0].upright_size
-        return SourceEstimate(counted, layouts, Coverage(height * width, height * width))
+    samples, (height, width) = opened.plan.samples, opened.inputs[0].pictures[0].upright_size
+    reasons = {n: reason for n, sample in enumerate(samples) if (reason := destination_of(opened, sample)[1])}
+    kept = [sample for n, sample in enumerate(samples) if n not in reasons]
+    thinned, tested = _thinned(opened), (n for n, sample in enumerate(samples) if sample.tests)
+    certain = thinned.certain.union(reasons)
     return SourceEstimate(
-        counted, layouts, Coverage.of(opened.plan.samples), _thinned(opened), opened.warnings()
+        counted,
+        layouts,
+        Coverage.of(kept) if kept else Coverage(height * width, height * width),
+        UnwrittenSamples(certain, thinned.possible.union(tested) - certain),
+        opened.warnings() if samples else None,
+        Counter(reasons.values()),
+        Counter(sample.bucket for sample in kept if sample.bucket),
+        any(sample.tests for sample in kept),
     )
 
 
@@ -89,7 +106,7 @@ def _thinned(opened: OpenSource) -> UnwrittenSamples:
     drawn = frozenset(
         index
         for index, sample in enumerate(opened.plan.samples)
-        if job.may_thin(opened.source.split, opened.key_prefix + sample.key)
+        if job.may_thin(destination_of(opened, sample)[0].split, opened.key_prefix + sample.key)
         and not (objects and job.carries_objects and objects.placed_in(sample).kept)
     )
     if "mask" in job.roles or not objects:

@@ -2,7 +2,7 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
@@ -11,9 +11,17 @@ from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added
 
 K = TypeVar("K", str, int, Size)
+N = TypeVar("N", int, float)
 MOST_SIZES = 200_000  # further sizes are not counted; any common one has been seen long before
 COMMONEST_SIZES = 5
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
+_LOW_QUANTILES = {
+    "min": 0,
+    "p1": 0.01,
+    "p5": 0.05,
+    "p10": 0.1,
+    "p25": 0.25,
+} | _QUANTILES  # a threshold lies low
 
 
 class ImageStats:
@@ -25,10 +33,13 @@ class ImageStats:
         self._formats, self._dtypes = Counter[str](), Counter[str]()
         self._channels, self._orientations = Counter[int](), Counter[int]()
         self._heights, self._widths, self._sizes = Counter[int](), Counter[int](), Counter[Size]()
+        self._sharpness = Counter[float]()
         self._kinds = Counter[tuple[str, int]]()
         self._moments: dict[tuple[str, int], list[Moments]] = defaultdict(list)
 
-    def add(self, header: Header, file_bytes: int, moments: Sequence[Moments]) -> None:
+    def add(
+        self, header: Header, file_bytes: int, moments: Sequence[Moments], sharpness: float | None
+    ) -> None:
         height, width, channels = header.shape
         if header.orientation > 4:
             height, width = width, height
@@ -43,6 +54,8 @@ class ImageStats:
         self._widths[width] += 1
         if len(self._sizes) < MOST_SIZES or (height, width) in self._sizes:
             self._sizes[height, width] += 1
+        if sharpness is not None:
+            self._sharpness[float(f"{sharpness:.3g}")] += 1  # rounded, so that there are few values
         if moments:
             self._kinds[dtype, channels] += 1
             self._moments[dtype, channels] = added(self._moments[dtype, channels], moments)
@@ -64,6 +77,7 @@ class ImageStats:
             },
             "exif_orientations": {str(n): count for n, count in sorted(self._orientations.items()) if n != 1},
             "georeferenced": self._georeferenced,
+            **({"sharpness": spread(self._sharpness, _LOW_QUANTILES)} if self._sharpness else {}),
             "statistics": sorted(self._statistics(), key=lambda group: -group["images"]),
             "unreadable": [{"source": name, "error": why} for name, why in sorted(self.unreadable.items())],
         }
@@ -85,13 +99,13 @@ def _commonest_first(counts: Counter[K]) -> list[tuple[K, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def spread(lengths: Counter[int]) -> dict[str, int]:
-    """The least and the greatest length, the median, and the 5th and 95th percentiles."""
+def spread(lengths: Counter[N], quantiles: Mapping[str, float] = _QUANTILES) -> dict[str, N]:
+    """By default the least and the greatest length, the median, and the 5th and 95th percentiles."""
     if not lengths:
         return {}
     values = sorted(lengths)
     ends = list(accumulate(lengths[value] for value in values))
-    return {name: values[bisect_right(ends, round(q * (ends[-1] - 1)))] for name, q in _QUANTILES.items()}
+    return {name: values[bisect_right(ends, round(q * (ends[-1] - 1)))] for name, q in quantiles.items()}
 
 
 def _group(dtype: str, images: int, moments: Sequence[Moments], color: str | None = None) -> Record:

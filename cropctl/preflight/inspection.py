@@ -20,10 +20,12 @@ from cropctl.preflight.label_stats import LabelStats, Tilings
 from cropctl.preflight.mask_stats import MaskStats
 from cropctl.preflight.moments import Moments, added, moments_of
 from cropctl.sources.finding import find_sources
+from cropctl.sources.grouping import SPLITS_IN_TABLE
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import PictureFile, bytes_in, open_picture, with_world_file
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import SplitFolders
+from cropctl.steps.sharpness import sharpness
 from cropctl.worker.mask_counts import count_mask_values
 from cropctl.worker.worker import Worker
 
@@ -38,6 +40,7 @@ class _Finding(NamedTuple):
     has_mask: bool = False
     mask_values: dict[str, int] | None = None
     warnings: Warnings | None = None
+    sharpness: float | None = None
 
 
 def inspect_images(
@@ -46,6 +49,7 @@ def inspect_images(
     tilings: Tilings,
     *,
     deep: bool = False,
+    duplicates: bool = False,
     workers: int | None = None,
     memory: int | None = None,
 ) -> Record:
@@ -66,7 +70,7 @@ def inspect_images(
             if finding.failure:
                 stats.unreadable[source.name] = finding.failure
             if finding.header:
-                stats.add(finding.header, source.files["image"].size, finding.moments)
+                stats.add(finding.header, source.files["image"].size, finding.moments, finding.sharpness)
             if finding.labels:
                 labels.add(split, finding.labels)
             if finding.has_mask:
@@ -79,8 +83,13 @@ def inspect_images(
         warn_of_missing_classes(found.warnings, catalog.names, {} if folders else labels.ids_by_split())
     if _counts_masks(found.job, deep):
         result |= masks.summary()
+    if duplicates:
+        from cropctl.preflight.duplicate_stats import duplicate_stats
+
+        result["duplicates"] = duplicate_stats(found, workers, progress)
     # Nothing is written here, so no splits are merged.
-    warnings = [record for record in found.warnings.to_records() if record["kind"] != MERGED_SPLITS.name]
+    merged = MERGED_SPLITS.name, SPLITS_IN_TABLE.name
+    warnings = [record for record in found.warnings.to_records() if record["kind"] not in merged]
     return result | {"ignored": dict(found.ignored), "warnings": warnings}
 
 
@@ -107,7 +116,7 @@ def _examine(deep: bool, tilings: Tilings, worker: Worker, source: Source) -> _F
     if not finding.header:
         return finding
     if not (job.catalog or _counts_masks(job, deep) or source.problem):
-        for kind in () if source.record else finding.header.warnings:
+        for kind in () if source.record else job.unspoken(finding.header.warnings):
             warnings.add(kind, job.show_source(source))
         return finding._replace(warnings=warnings)
     try:
@@ -127,7 +136,11 @@ def _examine_image(deep: bool, worker: Worker, source: Source) -> _Finding:
     job, ref = worker.job, source.files["image"]
     unreported = _weight(deep, source)
     try:
-        file = open_picture(job.roots[ref.root], ref, as_mask=False, for_pixels=deep)
+        if source.problem and source.key.endswith("/"):  # it stands for a bad tar, or a row with no image
+            raise InputError(source.problem)
+        file = open_picture(
+            job.roots[ref.root], ref, for_pixels=deep, to_srgb=job.config.input.color == "srgb"
+        )
         header, by_window = file.header, file.is_read_by_window(job.config.input.max_pixels)
         header = with_world_file(header, job.roots[ref.root], source.world_file)
         if not deep:
@@ -142,7 +155,10 @@ def _examine_image(deep: bool, worker: Worker, source: Source) -> _Finding:
                 unreported -= done
             return _Finding(header, moments)
         with worker.budget.claim(2 * bytes_in(header.shape, header.dtype), worker.pool.check):
-            return _Finding(header, moments_of(file.pixels(), nodata))
+            pixels = file.pixels()
+            return _Finding(
+                header, moments_of(pixels, nodata), sharpness=sharpness(pixels.__getitem__, header.shape[:2])
+            )
     except InputError as error:
         return _Finding(None, failure=str(error))
     finally:

@@ -1,8 +1,9 @@
 """Finds a job's sources. `run`, `plan`, `preview` and `inspect` all start here."""
 
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import chain
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -15,20 +16,24 @@ from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import EXTENSIONS
+from cropctl.sources.captions import CaptionFiles
+from cropctl.sources.classes import find_classes
 from cropctl.sources.companions import find_companions
+from cropctl.sources.describing import Details, Listed, listed_sources, mark_duplicates
 from cropctl.sources.grouping import Grouper
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
-from cropctl.sources.masking import check_masks, with_painted_mask
+from cropctl.sources.masking import check_masks
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
-from cropctl.sources.source import Source
+from cropctl.sources.source import Hashing, Source
 from cropctl.sources.stamps import job_stamp, source_stamp
 from cropctl.storage import open_folder
+from cropctl.storage.archives import reader_of
 
 if TYPE_CHECKING:
     from cropctl.sources.splits.given import GivenSplits
@@ -43,6 +48,7 @@ class FoundSources(NamedTuple):
     total: int
     ignored: Counter[str]  # what was found and will not be read, by kind
     warnings: Warnings  # those that names and label files show
+    not_compared: int  # images that may yet be duplicates, since they were not hashed
 
     def all_ignored(self, tally: Tally) -> dict[str, int]:
         """`ignored`, with what was ignored later, once headers were read."""
@@ -53,72 +59,110 @@ class FoundSources(NamedTuple):
         return [{"source": self.sources[key].origin, "error": failures[key]} for key in sorted(failures)]
 
 
-def find_sources(config: Config, progress: Progress, inputs: Inputs | None = None) -> FoundSources:
-    """Gives each image its key, split, class, labels, mask and pair.
+def find_sources(
+    config: Config, progress: Progress, inputs: Inputs | None = None, hashing: Hashing | None = None
+) -> FoundSources:
+    """Gives each image its key, split, class, caption, labels, mask and pair.
 
     Pass `inputs` if they are listed already. A fault of the whole job is raised. A fault of one source
-    becomes its `problem`.
+    becomes its `problem`. Only `hashing` can let it decode an image.
     """
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
-        search = Search(config, inputs, find_companions(config, inputs), Counter(), Warnings(), advance)
+        search = Search(
+            config, inputs, find_companions(config, inputs), Counter(), Warnings(), advance, set()
+        )
         provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
         _check_name_pattern(provider, search)
-        inherited = provider.inherited()
-        grouper = Grouper(config, inherits_labels=bool(inherited.catalog))
         found, roles, extras = _gather(provider, search)
+        inherited, listed = provider.inherited(), listed_sources(search, provider, found)
         labelling = read_labels(search, found, inherited.catalog)
         predictions = provider.prediction_shape(found)
-        given = _given_splits(search, found, labelling)
-        grouper.survey(found, given)
-
-        sidecars = find_sidecars(search)
-        completions = (
-            lambda source: grouper.grouped(source, provider.name_of),
-            labelling.labelled,
-            sidecars.attached,
-            partial(provider.with_all_files, roles=roles),
-            sidecars.attached_to_companions,
-        )
+        given = _given_splits(search, listed.sources, labelling)
+        named = listed.class_names or inherited.named_classes
+        classes = find_classes(config, listed.sources, given, named, bool(inherited.catalog))
+    not_compared = 0
+    if config.needs_duplicates:
+        used = (source for source in listed.sources.values() if not given or given.splits_of(source))
+        not_compared = mark_duplicates(search, listed.sources, used, classes, hashing or Hashing(), progress)
+    with progress.phase("completing", "inputs") as advance:
+        grouper, details = Grouper(config, listed.sources, given, classes), Details(search, provider)
         sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
-        for source in found.values():
-            for complete in completions:
-                source = _noting_problems(complete, source)
-            # Only now, so that an image which is left out has claimed its mask, and by its own key
-            if not (placed := given.placed(source, provider.name_of(source)) if given else source):
-                continue
-            stamp = source_stamp(source, labelling.stamp_for(source))
-            sources[placed.key] = placed._replace(stamp=stamp)
-            total, xor = total + 1, xor ^ int(stamp, 16)
-            advance(0)
+        for source in chain(
+            _completed(search, provider, found, listed, roles, labelling, grouper, given), listed.missing
+        ):
+            sources[source.key] = source
+            total, xor = total + 1, xor ^ int(source.stamp or "0", 16)
+            details.add(source)
+            advance(1)
 
     search.companions.check_any_is_used()
     warn_of_leftovers(search, found)
     search.companions.warn_of_unclaimed(search.warnings)
-    grouper.warn_of_similar_folders(inputs.roots["images"].label or ".", search.warnings)
-    classes = labelling.classes or grouper.classes or inherited.classes
-    roles, meaning = with_painted_mask(config, roles), labelling.stamp
+    grouper.warn(
+        inputs.table[1].name if inputs.table else inputs.roots["images"].label or ".", search.warnings
+    )
+    details.warn(sources)
+    _check_steps(config, "pair" in roles, bool(labelling.catalog))
+    grouper.check_splits()
+    class_names = labelling.classes or (classes.names if classes else inherited.classes)
+    roles, columns = _with_made_pictures(config, roles), details.columns.by_name()
+    meaning = labelling.stamp
     if inputs.mask_map:
         meaning += f" {sorted(inputs.mask_map.ids.items())}"
-    stamp = job_stamp(roles, classes, extras, meaning, predictions, config.output.shuffle and xor)
-    output = OutputFolder(open_folder(config.output.path))
+    if details.has_captions or columns:
+        meaning += f" {details.has_captions} {columns}"
     job = Job(
         config,
         inputs.roots,
-        output,
+        OutputFolder(open_folder(config.output.path)),
         roles,
-        classes,
+        class_names,
         labelling.catalog,
         extras,
         predictions,
-        stamp,
+        job_stamp(roles, class_names, extras, meaning, predictions, config.output.shuffle and xor),
         labelling.channels,
         class_map=labelling.class_map,
         mask_map=inputs.mask_map,
+        has_captions=details.has_captions,
+        columns=columns,
     )
-    _check_job(job, grouper)
+    check_masks(job)
+    _ = job.shard_settings  # raises if the labels' format cannot spell a class name
     ignored = search.ignored + search.companions.ignored()
-    return FoundSources(job, inputs, sources, total, ignored, search.warnings)
+    return FoundSources(job, inputs, sources, total, ignored, search.warnings, not_compared)
+
+
+def _completed(
+    search: Search,
+    provider: Provider,
+    found: Table[Source],
+    listed: Listed,
+    roles: Sequence[Role],
+    labelling: Labelling,
+    grouper: Grouper,
+    given: "GivenSplits | None",
+) -> Iterator[Source]:
+    """Yields the sources that the job reads, each with all its files, its split, its class and its stamp."""
+    sidecars = find_sidecars(search)
+    with_files = partial(provider.with_all_files, roles=roles)
+    completions = (
+        lambda source: grouper.grouped(source, provider.name_of),
+        labelling.labelled,
+        sidecars.attached,
+        with_files,
+        sidecars.attached_to_companions,
+    )
+    for key, own in found.items():
+        if not (source := own if listed.sources is found else listed.sources.get(key)):
+            _noting_problems(with_files, own)  # so that its mask is no stray
+            continue
+        for complete in completions:
+            source = _noting_problems(complete, source)
+        # Only now, so that an image which is left out has claimed its mask, and by its own key
+        if placed := given.placed(source, provider.name_of(source)) if given else source:
+            yield placed._replace(stamp=source_stamp(source, labelling.stamp_for(source)))
 
 
 def _check_name_pattern(provider: Provider, search: Search) -> None:
@@ -142,7 +186,9 @@ def _nothing_is_so_named(search: Search) -> PipelineError:
 def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Role], list[str]]:
     """Collects the provider's sources. Returns them with the roles and the extras that any of them has."""
     found, roles, extras = Table[Source](), {"image", *search.companions.folders}, set[str]()
-    for source in provider.sources():
+    extension = search.config.input.caption_extension
+    captions = CaptionFiles(search, extension) if extension else None
+    for source in map(captions.attached, provider.sources()) if captions else provider.sources():
         found[source.key] = source
         roles.update(source.parts[0].files)
         extras.update(source.extras)
@@ -155,7 +201,15 @@ def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Rol
         ignored = search.ignored + search.companions.ignored()
         others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
         others = others and f" (ignored: {others})"
-        raise PipelineError(f"{search.inputs.images.where} holds no images{others}; check the path")
+        packed = min((e.name for e in search.inputs.images if reader_of(e.name)), default=None)
+        way_out = (
+            f"give one archive as the path, such as {search.inputs.images.folder.describe(packed)}"
+            if packed
+            else "check the path"
+        )
+        raise PipelineError(f"{search.inputs.images.where} holds no images{others}; {way_out}")
+    if captions:
+        captions.check_any_is_used()
     return found, [role for role in ROLES if role in roles], sorted(extras)
 
 
@@ -175,11 +229,17 @@ def _noting_problems(complete: Callable[[Source], Source], source: Source) -> So
         return source._replace(problem=source.problem or str(error))
 
 
-def _check_job(job: Job, grouper: Grouper) -> None:
-    """Checks what the pipeline alone cannot show: an input may bring its own pairs, labels and splits."""
-    for position, step in enumerate(job.config.steps):
-        if problem := job.config.cannot_carry(position, "pair" in job.roles, bool(job.catalog)):
+def _with_made_pictures(config: Config, roles: Sequence[Role]) -> list[Role]:
+    """The pictures of the job's samples, given those that its sources have files for."""
+    made = {
+        "mask": config.input.masks and config.input.masks.paint,
+        "pair": any(s.makes_pair for s in config.steps),
+    }
+    return [role for role in ROLES if role in roles or made.get(role)]
+
+
+def _check_steps(config: Config, has_pairs: bool, has_labels: bool) -> None:
+    """Checks what the pipeline alone cannot show: an input may bring its own pairs and labels."""
+    for position, step in enumerate(config.steps):
+        if problem := config.cannot_carry(position, has_pairs, has_labels):
             raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
-    grouper.check_splits()
-    check_masks(job)
-    _ = job.shard_settings  # raises if the labels' format cannot spell a class name

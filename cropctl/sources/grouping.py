@@ -1,139 +1,127 @@
 """Gives each source its split and its class."""
 
-from bisect import bisect_right
-from collections.abc import Callable, Iterable
-from functools import cached_property
-from itertools import accumulate, islice
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from cropctl.config.keys import Config, Shares, check_split_name
-from cropctl.core.names import stem_of
-from cropctl.core.seeded import draw_share
+from cropctl.config.keys import Config, check_split_name
 from cropctl.core.table import Table
-from cropctl.core.warnings import Warnings
-from cropctl.errors import InputError, ParameterError, PipelineError, suggest
+from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.errors import InputError, ParameterError, PipelineError
+from cropctl.sources.classes import ImageClasses
 from cropctl.sources.job import THINNED_SPLIT
+from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import Source
+from cropctl.sources.splits.shares import group_of, split_of
 
 if TYPE_CHECKING:
     from cropctl.sources.splits.given import GivenSplits
 
-_MOST_TRIED = 500  # seeds, and images
-
-
-def split_of(origin: str, shares: Shares, seed: int) -> str:
-    """Draws an image's split from its name alone, so adding files moves no old one. It must never change."""
-    bounds = list(accumulate(share for _, share in shares[:-1]))
-    return shares[bisect_right(bounds, draw_share("split", seed, stem_of(origin)))][0]
-
-
-def way_to_fill_splits(sources: Iterable[Source], shares: Shares) -> str:
-    """Advice for a split that got no sample: a seed under which each gets one, if there is such a seed."""
-    origins = list(
-        islice({stem_of(s.origin): s.origin for s in islice(sources, 100_000)}.values(), _MOST_TRIED)
-    )
-    if len(origins) < len(shares):
-        return "all the samples of one image go to one split, so add images or leave `split` out"
-    for seed in range(_MOST_TRIED):
-        if len({split_of(origin, shares, seed) for origin in origins}) == len(shares):
-            return f"give it a larger share, or set `seed: {seed}` (--seed {seed})"
-    return "give it a larger share"
+WITHOUT_CLASS = WarningKind(
+    "images_without_class",
+    "images have no class, while others of their split have; fill in their cells, or remove their rows",
+)
+SPLITS_IN_TABLE = WarningKind(
+    "table_splits_merged",
+    "a table or Parquet files name splits, which are written as one; set `split: given` (--split given)",
+)
+_NO_CLASS = -1
 
 
 class Grouper:
-    """Works in two passes: `survey` the sources to learn the class folders, then get each one `grouped`."""
+    """Surveys the sources as it is made, and then gets each one `grouped`."""
 
-    def __init__(self, config: Config, inherits_labels: bool) -> None:
-        self._config, self._split = config, config.output.split
-        # Where there are labels or a file of boxes, a list names the classes of those instead.
-        names_folders = bool(config.input.class_names) and not (config.input.labels or config.box_source)
-        if inherits_labels and names_folders:
-            raise PipelineError(
-                "`input.classes` cannot renumber the labels of an earlier run; give it to that run, or write "
-                "`folders` for a class for each image"
-            )
-        self._by_folder = config.input.classes == "folders" or names_folders
-        self._given: GivenSplits | None = None
-        self._class_depth = 0  # how many folders lie above the class's: one if the first is a split's
-        self._class_folders: set[str] = set()
+    def __init__(
+        self,
+        config: Config,
+        sources: Table[Source],
+        given: "GivenSplits | None",
+        classes: ImageClasses | None,
+    ) -> None:
+        self._config, self._output, self._given, self._classes = config, config.output, given, classes
+        self._dealt = self._stratified(sources) if config.output.stratify else {}
         self._splits: set[str | None] = set()
+        self._splits_in_rows: set[str | None] = set()
+        self._splits_with_classes: set[str | None] = set()
+        self._classless: dict[str | None, Warnings] = defaultdict(Warnings)  # by split
 
-    def survey(self, sources: Table[Source], given: "GivenSplits | None") -> None:
-        self._given = given
-        if self._by_folder:
-            inherits_split_folders = all(s.origin.split("/")[:-1][:1] == [s.split] for s in sources.values())
-            self._class_depth = int(self._split == "folders" or inherits_split_folders)
-            used = (source for source in sources.values() if not given or given.splits_of(source))
-            self._class_folders = set(filter(None, map(self._class_folder, used)))
+    def _stratified(self, sources: Table[Source]) -> dict[str, str]:
+        from cropctl.sources.splits.stratified import stratified
 
-    def _class_folder(self, source: Source) -> str | None:
-        if self._given:
-            return self._given.class_folder(source)
-        return next(iter(source.origin.split("/")[self._class_depth : -1]), None)
-
-    @cached_property
-    def classes(self) -> list[str] | None:
-        """The class names in id order, if folders give the images their classes."""
-        if not self._by_folder:
-            return None
-        if not (folders := self._class_folders):
-            layout = "SPLIT/CLASS/" if self._class_depth else "CLASS/"
-            raise PipelineError(f"`input.classes` needs the images in folders, as {layout}1.jpg; none is")
-        if not (listed := self._config.input.class_names):
-            return sorted(folders)
-        for folder in sorted(folders - set(listed)):
+        groups = defaultdict[str, Counter[int]](Counter)
+        for source in sources.values():
+            with suppress(InputError):  # it fails when it is grouped
+                class_id = self._classes.id_of(source, "") if self._classes else source.class_id
+                counts = groups[group_of(source, self._output.split_by)]
+                counts[_NO_CLASS if class_id is None else class_id] += not source.duplicate_of
+        if groups and all(counts.keys() == {_NO_CLASS} for counts in groups.values()):
             raise PipelineError(
-                f"the images have a class folder `{folder}`, which `input.classes` does not list; "
-                f"add it, or {suggest(folder, listed)}"
+                "`stratify` needs a class for each image; give them with `input.classes` (--classes), or as "
+                "`input.table.class` (--class-column)"
             )
-        return list(listed)
-
-    @cached_property
-    def _class_ids(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self.classes or ())}
+        makeups = {name: tuple(sorted((+counts).items())) for name, counts in groups.items()}
+        return stratified(makeups, self._output.shares, self._config.seed)
 
     def grouped(self, source: Source, name_of: Callable[[Source], str]) -> Source:
-        """Returns the source with its split and class. Raises an `InputError` if its folder has none."""
-        if not (self._split or self._by_folder):
+        """Returns the source with its split and class. Raises an `InputError` if it cannot have them."""
+        self._splits_in_rows.add(source.row.split)
+        if not (self._output.split or self._classes):
             self._splits.add(source.split)
             return source
-        folders, split, class_id = source.origin.split("/")[:-1], source.split, source.class_id
-        if isinstance(self._split, tuple):
-            split = split_of(source.origin, self._split, self._config.seed)
-        elif self._given:
-            if not (split := self._given.split_of(source, name_of(source))):
-                return source
-        elif self._split:
-            if not folders:
-                raise InputError(
-                    f"{name_of(source)} is in no split's folder; move it into one, such as train/"
-                )
-            try:
-                split = check_split_name(folders[0])
-            except ParameterError as error:
-                raise InputError(f"{name_of(source)}: {error}") from None
+        shown = name_of(source)
+        split = self._split_of(source, shown)
+        if self._given and not split:
+            return source
         self._splits.add(split)
-        if self.classes:
-            if not (folder := self._class_folder(source)):
-                raise InputError(f"{name_of(source)} is in no class's folder; move it into one")
-            class_id = self._class_ids[folder]
+        class_id = self._classes.id_of(source, shown) if self._classes else source.class_id
+        if class_id is not None:
+            self._splits_with_classes.add(split)
+        elif self._classes:
+            self._classless[split].add(WITHOUT_CLASS, shown)
         return source._replace(split=split, class_id=class_id)
 
-    def warn_of_similar_folders(self, where: str, warnings: Warnings) -> None:
-        if self.classes and not self._config.input.class_names:
+    def _split_of(self, source: Source, shown: str) -> str | None:
+        output = self._output
+        if output.region:  # each sample has its own
+            return None
+        if output.shares:
+            with NamedErrors(shown):
+                group = group_of(source, output.split_by)
+            return self._dealt.get(group) or split_of(group, output.shares, self._config.seed)
+        if self._given:
+            return self._given.split_of(source, shown)
+        if not output.split:
+            return source.split
+        folder, slash, _ = source.origin.partition("/")
+        if not slash:
+            raise InputError(f"{shown} is in no split's folder; move it into one, such as train/")
+        try:
+            return check_split_name(folder)
+        except ParameterError as error:
+            raise InputError(f"{shown}: {error}") from None
+
+    def warn(self, where: str, warnings: Warnings) -> None:
+        """Adds the warnings about classes and splits, once every source is grouped."""
+        if self._classes and not self._classes.are_listed:
             from cropctl.labels.doubts import warn_of_similar_classes
 
-            warn_of_similar_classes(self.classes, where, warnings)
+            warn_of_similar_classes(self._classes.names, where, warnings)
+        for split in self._splits_with_classes:
+            warnings.update(self._classless[split])
+        if not self._output.split and len(named := sorted(filter(None, self._splits_in_rows))) > 1:
+            warnings.add(SPLITS_IN_TABLE, f"{where}: {', '.join(named[:3])}")
 
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""
-        if self._split == "folders" and "images" in self._splits:
+        output = self._output
+        if output.split == "folders" and "images" in self._splits:
             raise PipelineError(
                 "`split: folders` takes the first folders for splits, and one is `images`; "
                 "give that folder as the images, or set `split: given`"
             )
-        splits = sorted(dict(self._split) if isinstance(self._split, tuple) else filter(None, self._splits))
-        if self._config.output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
+        splits = sorted(dict(output.shares) or filter(None, self._splits))
+        if output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
             raise PipelineError(
                 f"`keep_empty` thins the split `{THINNED_SPLIT}` only, but the splits are "
                 f"{', '.join(splits)}; name one `{THINNED_SPLIT}`, or leave `keep_empty` out"

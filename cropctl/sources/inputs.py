@@ -16,7 +16,7 @@ from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
 from cropctl.sources.splits.lists import SplitLists, find_split_lists
 from cropctl.sources.stamps import listings_stamp
-from cropctl.storage import open_folder, path_within, portable, split_location
+from cropctl.storage import archive_at, open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
 
@@ -34,6 +34,7 @@ class Inputs(NamedTuple):
     sidecars: dict[str, list[Entry]]  # beside the files of each listing, if it does not have them
     split_lists: SplitLists
     mask_map: MaskMap | None
+    table: tuple[Folder, Entry] | None
 
     @property
     def images(self) -> Listing:
@@ -42,11 +43,11 @@ class Inputs(NamedTuple):
     def stamp(self, max_pixels: int) -> str:
         """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
         files = [*chain(*self.sidecars.values()), *self.split_lists.entries()]
-        files += self.box_file[1:] if self.box_file else ()
-        if found := self.labels:
+        files += (file[1] for file in (self.box_file, self.table) if file)
+        if labels := self.labels:
             # Without the folders above, so that it is the same wherever the project is put.
-            entries = chain(found.labels, *found.class_files)
-            files += [entry._replace(name=relpath(entry.name, found.name or ".")) for entry in entries]
+            entries = chain(labels.labels, *labels.class_files)
+            files += [entry._replace(name=relpath(entry.name, labels.name or ".")) for entry in entries]
         settings = (max_pixels, self.mask_map.ids) if self.mask_map else (max_pixels,)
         return listings_stamp(self.listings.values(), files, *settings)
 
@@ -56,14 +57,34 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
     listings, sidecars = {}, {}
     with progress.phase("listing", "files") as advance:
         for root, location in folders_read(config).items():
-            listing = listings[root] = list_location(location, config.output.path, advance)
+            is_images = root == "images"  # a tar that is given as those is a WebDataset
+            listing = listings[root] = list_location(location, config.output.path, advance, not is_images)
             if not (listing.count or os.path.isdir(listing.folder.location)):
                 raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
             if root != "predictions":
-                sidecars[root] = unlisted_sidecars(listing, location, config.output.path, advance)
+                captions = config.input.caption_extension if is_images else None
+                sidecars[root] = unlisted_sidecars(listing, location, config.output.path, advance, captions)
     labels = _list_labels(config, listings["images"])
     split_lists = find_split_lists(config, listings, labels)
-    return Inputs(listings, _roots(listings), labels, _find_box_file(config), sidecars, split_lists, mask_map)
+    boxes = _find_file(
+        None if config.makes_chips else config.box_source, "`boxes` is a list, a CSV file or `labels`"
+    )
+    table = _find_file(config.input.table.path if config.input.table else None, "check the path of the table")
+    return Inputs(listings, _roots(listings), labels, boxes, sidecars, split_lists, mask_map, table)
+
+
+def stamp_of_archives(config: Config) -> str | None:
+    """Stands for `Inputs.stamp` if every input lies in an archive, so that a rerun need not open one."""
+    files, places = [], []
+    for path in config.inputs_named().values():
+        base, pattern = split_glob(path)
+        if not (archive := archive_at(base)) or not (file := archive.parent.stat(archive.name)):
+            return None
+        files.append(file)
+        places.append((archive.inner, pattern))
+    return (
+        listings_stamp([], files, config.input.max_pixels, places) if all(f.version for f in files) else None
+    )
 
 
 def folders_read(config: Config) -> dict[str, str]:
@@ -114,13 +135,11 @@ def _list_labels(config: Config, images: Listing) -> "Found | None":
     return find_labels(given.path, given.format, images.folder.location, config.output.path)
 
 
-def _find_box_file(config: Config) -> tuple[Folder, Entry] | None:
-    if not config.box_source or config.makes_chips:
+def _find_file(location: str | None, way_out: str) -> tuple[Folder, Entry] | None:
+    if not location:
         return None
-    parent, name = split_location(config.box_source)
+    parent, name = split_location(location)
     folder = open_folder(parent)
     if not (entry := folder.stat(name)):
-        raise PipelineError(
-            f"{folder.describe(name)} does not exist; `boxes` is a list, a CSV file or `labels`"
-        )
+        raise PipelineError(f"{folder.describe(name)} does not exist; {way_out}")
     return folder, entry

@@ -1,7 +1,7 @@
 """What all the sources of a run share. Every worker gets a copy."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,8 +9,12 @@ from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.seeded import draw_share
 from cropctl.core.types import Role
+from cropctl.core.warnings import WarningKind
+from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
+from cropctl.images.colors import COLOR_PROFILE
+from cropctl.images.header import STRAY_ORIENTATION
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.source import FileRef, Root, Source
 
@@ -46,6 +50,8 @@ class Job:
     channels: int | None  # that the labels say the images have
     class_map: "ClassMap | None" = None  # from the classes that are read to those of the catalog
     mask_map: MaskMap | None = None
+    has_captions: bool = False
+    columns: Mapping[str, str] = field(default_factory=dict)  # the type of each of a table's other columns
 
     def show(self, ref: FileRef) -> str:
         return self.roots[ref.root].show(ref.name)
@@ -75,6 +81,12 @@ class Job:
         """The values of a mask that count as empty."""
         return self.config.input.masks.background if self.config.input.masks else (0,)
 
+    def unspoken(self, kinds: Iterable[WarningKind]) -> Iterator[WarningKind]:
+        """A header's warnings, without those about a choice that the pipeline spells out."""
+        given = self.config.input
+        chosen = {STRAY_ORIENTATION: given.exif == "ignore", COLOR_PROFILE: given.color == "stored"}
+        return (kind for kind in kinds if not chosen.get(kind))
+
     def may_thin(self, split: str | None, key: str) -> bool:
         """Whether `keep_empty` drops this sample, should it be empty."""
         share = self.config.output.keep_empty
@@ -87,7 +99,17 @@ class Job:
     @cached_property
     def needs_headers_first(self) -> bool:
         """Whether headers must be read before shards are packed: to count samples, or to compare shapes."""
-        return self.config.output.writer.stacks_arrays or any(step.multiplies for step in self.config.steps)
+        multiplies = any(step.multiplies for step in self.config.steps)
+        return self.config.output.writer.stacks_arrays or multiplies or self.sorts_samples
+
+    @cached_property
+    def sorts_samples(self) -> bool:
+        """Whether a sample's shard depends on the sample itself: on its region, or its bucket."""
+        return bool(self.config.output.region) or any(step.makes_buckets for step in self.config.steps)
+
+    @cached_property
+    def makes_pairs(self) -> bool:
+        return any(step.makes_pair for step in self.config.steps)
 
     @cached_property
     def carries_objects(self) -> bool:
@@ -103,5 +125,12 @@ class Job:
                 label_writer = labels.writer_for(output.labels or self.catalog.format, self.catalog)
         image_folder = "predictions" if self.predictions else "images"
         return ShardSettings(
-            image_folder, self.classes, label_writer, self.extras, self.roles, object_classes, output.flat
+            image_folder,
+            self.classes,
+            label_writer,
+            self.extras,
+            self.roles,
+            object_classes,
+            output.flat,
+            FlatColumns(self.has_captions, self.columns),
         )

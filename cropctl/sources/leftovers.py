@@ -15,12 +15,13 @@ UNREAD_IMAGES = WarningKind(
     "convert them to TIFF or PNG, or move them away",
 )
 UNREAD_ARCHIVES = WarningKind(
-    "unread_archives", "archives among the images are not opened; unpack them, or move them away"
+    "unread_archives",
+    "archives and Parquet files among the images are not opened; give one as the images, or move them away",
 )
 CAPTIONS = WarningKind(
     "captions_left_out",
-    "captions or metadata beside the images do not reach the output; pack them with the images into "
-    "WebDataset tars, give them as --labels if they are labels, or name only the images with a glob",
+    "captions or metadata beside the images do not reach the output; read them with --captions or "
+    "--table, give them as --labels if they are labels, or name only the images with a glob",
 )
 DANGLING_LINKS = WarningKind(
     "dangling_links", "links in the input lead nowhere; mount or restore what they point to, or delete them"
@@ -32,8 +33,8 @@ CHANGES_UNSEEN = WarningKind(
 )
 UNCUT_MEMBERS = WarningKind(
     "uncut_members",
-    "a tar's sample has a further picture, which is copied whole and not cut with the image; "
-    "name it KEY.mask.png or KEY.pair.png, or give it a sample of its own",
+    "a sample in a tar or Parquet has a further picture, which is copied whole and not cut with the image; "
+    "name it KEY.mask.png or KEY.pair.png, or its column `mask` or `pair`",
 )
 MEMBERS_LEFT_OUT = WarningKind(
     "members_left_out",
@@ -55,12 +56,12 @@ _METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
 def warn_of_leftovers(search: Search, sources: Table[Source]) -> None:
     """Goes through the listings for the files that no source uses."""
     inputs, warnings = search.inputs, search.warnings
-    read_as_labels = set()
-    if inputs.box_file:
-        read_as_labels.add(f"{inputs.box_file[0].location}/{inputs.box_file[1].name}")
+    read_elsewhere = set()
+    for folder, entry in filter(None, (inputs.box_file, inputs.table)):
+        read_elsewhere.add(f"{folder.location}/{entry.name}")
     if labels := inputs.labels:
         for entry in chain(labels.labels, *labels.class_files):
-            read_as_labels.add(f"{labels.folder.location.rstrip('/')}/{entry.name}")
+            read_elsewhere.add(f"{labels.folder.location.rstrip('/')}/{entry.name}")
             warnings.add(CHANGES_UNSEEN, entry.name, entry.version == "")
     for root in {listing.where: root for root, listing in reversed(inputs.listings.items())}.values():
         listing, show = inputs.listings[root], inputs.roots[root].show
@@ -68,12 +69,18 @@ def warn_of_leftovers(search: Search, sources: Table[Source]) -> None:
         for name, _, version in listing.rows():
             if (version and extension_of(name) in EXTENSIONS) or listing.why_ignored(name):
                 continue
-            if extension_of(name) in EXTENSIONS or listing.is_one_file or name.endswith(".tar"):
+            if (
+                extension_of(name) in EXTENSIONS
+                or listing.is_one_file
+                or name.endswith(".tar")
+                or name in search.read_files
+            ):
                 warnings.add(CHANGES_UNSEEN, show(name), version == "")
             elif version == 0:
                 warnings.add(DANGLING_LINKS, show(name))
-            elif holds_images and f"{listing.folder.location}/{name}" not in read_as_labels:  # noqa: SIM102
-                if kind := _kind_of_leftover(name, sources):
+            elif holds_images and f"{listing.folder.location}/{name}" not in read_elsewhere:
+                is_caption = extension_of(name) == search.config.input.caption_extension
+                if not is_caption and (kind := _kind_of_leftover(name, sources)):
                     warnings.add(kind, show(name))
 
 

@@ -1,11 +1,8 @@
 """What a job as a whole needs in order to map its masks, paint them, or trace labels from them."""
 
-from collections.abc import Sequence
-
 from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_PIPELINE_BYTES
-from cropctl.core.types import ROLES, Role
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import PipelineError, why_unreadable
 from cropctl.images.mask_map import MaskMap
@@ -48,12 +45,6 @@ def _read_file(location: str) -> dict[str, int]:
         return read_map_file(folder.read(name), where)
     except OSError as error:
         raise PipelineError(why_unreadable(where, error)) from None
-
-
-def with_painted_mask(config: Config, roles: Sequence[Role]) -> list[Role]:
-    """The pictures of the job's samples, given those that its sources have files for."""
-    paints = bool(config.input.masks and config.input.masks.paint)
-    return [role for role in ROLES if role in roles or (paints and role == "mask")]
 
 
 def traced_catalog(config: Config, warnings: Warnings) -> "labels.Catalog":

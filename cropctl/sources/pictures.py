@@ -1,10 +1,11 @@
 """Opens one image, mask or pair of a source, with errors that name its file."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
 from types import TracebackType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
 
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
@@ -17,6 +18,8 @@ from cropctl.storage.folder import Folder
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
+
+T = TypeVar("T")
 
 WHOLE_BYTES = 128 << 20  # a picture past this is read by window, where its format allows
 READ_AT_ONCE_BYTES = 4 << 20  # a file past this is not read before there is room for its pixels
@@ -61,19 +64,39 @@ class PictureFile:
             self._file.check_size(max_pixels)
         return False
 
+    @property
+    def extension(self) -> str:
+        """The usual one for its content."""
+        return self._file.extension
+
     def pixels(self, shrink: int = 1) -> Array:
+        return self._of_whole_file(lambda file: file.pixels(shrink))
+
+    def checked_bytes(self) -> bytes:
+        return self._of_whole_file(ImageFile.checked_bytes)
+
+    def _of_whole_file(self, read: Callable[[ImageFile], T]) -> T:
         with NamedErrors(self.name):
             file = self._file if self._is_in_memory else _read_whole(self._folder, self._ref, self._options)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
                 raise InputError("changed while it was read; run again")
-            pixels = file.pixels(shrink)
-            self.header = file.header  # decoding may have added a warning
-            return pixels
+            result = read(file)
+            self.header = file.header  # reading may have added a warning
+            return result
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yields the bytes of a file that may be larger than memory."""
+        if self._is_in_memory:
+            yield self._file.whole()
+            return
+        with NamedErrors(self.name), self._folder.open(self._ref.name) as file:
+            yield from iter(partial(file.read, READ_AT_ONCE_BYTES), b"")
 
     def windows(self, cache_bytes: int) -> "NamedRaster":
         opener = partial(self._folder.open, self._ref.name)
         with NamedErrors(self.name):
-            return NamedRaster(self.name, open_raster(opener, cache_bytes=cache_bytes, **self._options))
+            raster = open_raster(opener, cache_bytes=cache_bytes, **self._options)
+        return NamedRaster(self.name, raster, self._file.in_srgb)
 
 
 def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **options: bool) -> PictureFile:
@@ -112,14 +135,15 @@ def _read_whole(folder: Folder, ref: FileRef, options: dict[str, bool]) -> Image
 class NamedRaster:
     """A `Raster` whose errors name its file."""
 
-    def __init__(self, name: str, raster: "BlockRaster") -> None:
+    def __init__(self, name: str, raster: "BlockRaster", convert: Callable[[Array], Array]) -> None:
+        self._convert = convert
         self._naming, self._raster, self.close = NamedErrors(name), raster, raster.close
         self.shape: Shape = raster.shape
         self.dtype: DType = raster.dtype
 
     def read(self, rows: slice, columns: slice) -> Array:
         with self._naming:
-            return self._raster.read(rows, columns)
+            return self._convert(self._raster.read(rows, columns))
 
 
 def bytes_in(shape: Shape, dtype: DType) -> int:

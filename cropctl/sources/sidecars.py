@@ -29,22 +29,28 @@ UNREAD_SIDECAR = WarningKind(
 )
 
 _ENDINGS = ("w", ".wld", ".prj", ".aux.xml", ".msk", ".tab", ".rpb")
-_GLOB = "*.*[wdjlkbWDJLKB]"  # matches at least those
 # An .aux.xml with none of these holds only statistics, which GIS programs leave beside whatever they open.
 _MATTERS_IN_AUX_XML = re.compile(
     rb'<(?:SRS|GeoTransform|GCPList|NoDataValue|Scale|Offset|GeodataXform)\b|"RPC"'
 )
 
 
-def unlisted_sidecars(pictures: Listing, location: str, output: str, advance: Advance) -> list[Entry]:
-    """Finds the sidecars that the listing of one file or of a glob has passed over."""
+def unlisted_sidecars(
+    pictures: Listing, location: str, output: str, advance: Advance, captions: str | None
+) -> list[Entry]:
+    """Finds the sidecars that the listing of one file or of a glob has passed over.
+
+    `captions` is their extension, if they are wanted too.
+    """
     if pictures.is_one_file:
-        return list(_beside_one_file(pictures))
+        return list(_beside_one_file(pictures, captions))
     if pictures.is_whole_folder or location.endswith("*"):
         return []
     folder, slash, _ = location.rpartition("/")
-    listing = list_location(folder + slash + _GLOB, output, advance)
-    return [entry for entry in listing if entry.name.lower().endswith(_ENDINGS)]
+    endings = (*_ENDINGS, captions) if captions else _ENDINGS
+    last_letters = "".join(sorted({ending[-1] for ending in endings}))
+    listing = list_location(f"{folder}{slash}*.*[{last_letters}{last_letters.upper()}]", output, advance)
+    return [entry for entry in listing if entry.name.lower().endswith(endings)]
 
 
 class Sidecars:
@@ -111,9 +117,10 @@ def _other_names(image: str) -> list[str]:
     return [f"{image}.aux.xml", f"{image}.msk", f"{stem}.prj", f"{stem}.tab", f"{stem}.rpb"]
 
 
-def _beside_one_file(images: Listing) -> Iterator[Entry]:
+def _beside_one_file(images: Listing, captions: str | None) -> Iterator[Entry]:
     image = next(iter(images)).name
-    for name in _world_names(image) + _other_names(image):
+    texts = [image + captions, stem_of(image) + captions] if captions else []
+    for name in _world_names(image) + _other_names(image) + texts:
         stem = stem_of(name)
         try:
             entry = images.folder.stat(name) or images.folder.stat(stem + name[len(stem) :].upper())

@@ -1,7 +1,7 @@
 """What a job reads, described so that it can be sent to any worker."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cropctl.core.types import Record, Role, Shape
 from cropctl.dataset.sample import RasterMeta
@@ -50,6 +50,24 @@ class StoredTile(NamedTuple):
     absent: bool  # it was thinned, or has no prediction
 
 
+class Row(NamedTuple):
+    """What a table says of an image."""
+
+    class_name: str | None = None
+    caption: str | None = None
+    split: str | None = None
+    group: str | None = None  # that `split_by` keeps together
+    columns: Mapping[str, Any] = {}  # all the others, which travel with each sample
+
+
+class Hashing(NamedTuple):
+    """How a search for duplicates may get the images' fingerprints."""
+
+    may_decode: bool = False  # if not, it has only those that earlier runs have kept
+    afresh: bool = False
+    workers: int | None = None
+
+
 class Source(NamedTuple):
     """What one plan is made for: an image with its mask, pair and labels, or all the tiles of one image."""
 
@@ -67,6 +85,9 @@ class Source(NamedTuple):
     class_id: int | None = None
     labels: "LabelEntry | None" = None
     boxes: tuple[CropBox, ...] = ()  # from a CSV file
+    row: Row = Row()
+    caption_file: FileRef | None = None
+    duplicate_of: str | None = None  # the key of the copy that is kept in its place
     problem: str | None = None  # why it fails, if names alone show that
     stamp: str = ""  # changes with anything that its samples depend on
 

@@ -48,7 +48,11 @@ def source_stamp(source: Source, labels: object) -> str:
     given = source.name, source.split, source.class_id, source.problem
     others = {**source.extras, "": source.world_file} if source.world_file else source.extras
     others = {**others, **{f"/{role}": ref for role, ref in source.other_world_files.items()}}
-    return _hash(parts, metas, _files(others), given, labels)
+    others = {**others, "/caption": source.caption_file} if source.caption_file else others
+    details = source.row.caption, dict(source.row.columns), source.duplicate_of
+    return _hash(
+        parts, metas, _files(others), given, labels, *(details if details != (None, {}, None) else ())
+    )
 
 
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:

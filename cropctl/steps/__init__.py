@@ -13,7 +13,8 @@ from cropctl.steps.base import Step
 # Every step, as module:Class. The reference lists them in this order.
 _CLASSES = (
     "crops:CentralCrop", "crops:Crop", "boxes:BoxCrop", "crops:RandomCrop", "pads:Pad", "resizes:Resize",
-    "turns:Flip", "turns:Rotate", "converts:Convert",
+    "buckets:AspectBucket", "pairs:MakePair", "turns:Flip", "turns:Rotate", "converts:Convert",
+    "filters:SampleFilter",
     "tiles:Tile", "tiles:SpaceToBatch", "untiles:Untile", "untiles:BatchToSpace",
 )  # fmt: skip
 STEPS: dict[str, type[Step]] = {s.tag: s for s in (resolve_name(f"{__name__}.{name}") for name in _CLASSES)}

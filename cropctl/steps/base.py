@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, ClassVar, NamedTuple
 from cropctl.core.models import Model
 from cropctl.core.types import Shape
 from cropctl.geometry.provenance import Fill
-from cropctl.steps.operations import Operation
+from cropctl.steps.operations import Operation, PixelTest
 
 if TYPE_CHECKING:
     from cropctl.steps.untiles import Untile
@@ -34,6 +34,9 @@ class Branch(NamedTuple):
     operations: tuple[Operation, ...]
     suffix: str = ""
     class_id: int | None = None
+    bucket: str = ""  # only samples of one bucket share a shard
+    dropped: str = ""  # why, if its shape alone drops it
+    tests: tuple[PixelTest, ...] = ()  # that its pixels must pass
 
 
 class Tiling(NamedTuple):
@@ -54,6 +57,20 @@ class Step(Model):
     @property
     def multiplies(self) -> bool:
         """Whether one sample may become any number of them, or none."""
+        return False
+
+    @property
+    def drops(self) -> bool:
+        """Whether its branches may have `dropped` or `tests`."""
+        return False
+
+    @property
+    def makes_buckets(self) -> bool:
+        """Whether its branches have a `bucket`."""
+        return False
+
+    @property
+    def makes_pair(self) -> bool:
         return False
 
     @property

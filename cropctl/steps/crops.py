@@ -18,6 +18,7 @@ from cropctl.core.models import (
     parsed_by,
 )
 from cropctl.core.seeded import draw
+from cropctl.core.types import Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
 from cropctl.steps.base import Branch, Step, StepInput, only
@@ -38,6 +39,11 @@ def crop_lengths(size: Any) -> int | tuple[int, ...]:
         return values.several(size, lambda length: values.whole(length, 0))
     height, width = values.size(size)
     return (height, width) if isinstance(size, str) and not size.strip().isdigit() else height
+
+
+Lengths = Annotated[
+    int | tuple[int, ...], parsed_by(crop_lengths, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))
+]
 
 
 def crop_spans(
@@ -69,6 +75,17 @@ def check_inside(windows: dict[int, Window], shape: tuple[int, ...]) -> None:
                 f"offset {start} plus size {length} is past the {shape[axis]} of axis {axis}; "
                 "crop less, or pad first"
             )
+
+
+def trimmed_to_multiple(size: Size, multiple: Size) -> Move:
+    """Takes the remainder from the bottom and the right."""
+    if size[0] < multiple[0] or size[1] < multiple[1]:
+        raise ParameterError(
+            f"{size[1]}x{size[0]} is smaller than {multiple[1]}x{multiple[0]}, so nothing would be left; "
+            f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`"
+        )
+    rows, columns = (Window(0, n - n % step) for n, step in zip(size, multiple, strict=True))
+    return Move((rows, columns))
 
 
 class CentralCrop(Step):
@@ -104,20 +121,28 @@ class Crop(Step):
     example = "{size: [480, 640], offset: [0, 16]}"
     keeps_values = False
 
-    size: Annotated[
-        int | tuple[int, ...], parsed_by(crop_lengths, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))
-    ]
+    size: Lengths | None = None
     """The length of each axis from `axis` on. With `axis: 0`, one number is a square."""
     offset: Wholes = (0,)
     """Where the part starts: one number, or one for each of those axes."""
     axis: Whole = 0
     """The first axis to crop: 0 height, 1 width, 2 or -1 channels."""
+    multiple_of: SizeValue | None = None
+    """Instead of all those: trims the bottom and the right, until the sides are multiples of this."""
 
     def check(self) -> None:
-        if any(window.length == 0 for window in crop_spans(3, self.size, self.offset, self.axis).values()):
+        self.one_of("size", "multiple_of")
+        if self.size is None:
+            if self.settings().keys() != {"multiple_of"}:
+                raise ParameterError(
+                    "`multiple_of` trims the bottom and right; leave out `offset` and `axis`"
+                )
+        elif any(window.length == 0 for window in crop_spans(3, self.size, self.offset, self.axis).values()):
             raise ParameterError("size 0 leaves nothing; raise it")
 
     def lower(self, sample: StepInput) -> list[Branch]:
+        if self.size is None:
+            return only(trimmed_to_multiple(sample.shape[:2], self.multiple_of or (1, 1)))
         windows = crop_spans(3, self.size, self.offset, self.axis)
         check_inside(windows, sample.shape)
         rows, columns = (windows.get(axis, Window(0, sample.shape[axis])) for axis in (0, 1))

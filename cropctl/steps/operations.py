@@ -1,7 +1,8 @@
 """The few operations that every step is lowered to. Masks, pairs, labels and georeferences follow them."""
 
 from abc import ABC, abstractmethod
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
 
 from cropctl.core.types import Array, DType, Size
 from cropctl.geometry.filters import Filter
@@ -21,6 +22,13 @@ class Resample(NamedTuple):
     """Resizes to `size`. Masks always take the nearest pixel."""
 
     size: Size
+    filter: Filter
+
+
+class ReduceToPair(NamedTuple):
+    """Keeps the image as the sample's pair, and divides the sides of the sample by `scale`."""
+
+    scale: int
     filter: Filter
 
 
@@ -68,4 +76,15 @@ class PixelFunction(ABC):
         return True
 
 
-Operation = Move | Resample | PickChannels | Widen | PixelFunction
+class PixelTest(Protocol):
+    """A test that a sample's image must pass, or the sample is dropped."""
+
+    @property
+    def reason(self) -> str:
+        """What the report counts the dropped samples under."""
+
+    def passes(self, read_rows: Callable[[slice], Array], size: Size) -> bool:
+        """The image may be larger than memory, so it is read in bands."""
+
+
+Operation = Move | Resample | ReduceToPair | PickChannels | Widen | PixelFunction

@@ -5,6 +5,7 @@ from typing import Annotated, Literal
 
 from cropctl.core import values
 from cropctl.core.models import INTEGER, PERCENT, WIDTH_BY_HEIGHT, any_of, choice_of, list_of, parsed_by
+from cropctl.geometry.filters import Filter
 from cropctl.geometry.window import PadMode
 
 _DTypes = Literal[
@@ -12,6 +13,7 @@ _DTypes = Literal[
 ]
 DTypeName = Annotated[_DTypes, choice_of(_DTypes)]
 PadModeValue = Annotated[PadMode, choice_of(PadMode)]
+FilterName = Annotated[Filter, choice_of(Filter)]
 
 _AMOUNT = any_of(INTEGER, PERCENT)
 _AMOUNTS = any_of(INTEGER, PERCENT, WIDTH_BY_HEIGHT, list_of(_AMOUNT, 2))

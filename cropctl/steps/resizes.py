@@ -4,12 +4,12 @@ from fractions import Fraction
 from typing import Annotated, Any
 
 from cropctl.core import values
-from cropctl.core.models import NUMBER, Positive, SizeValue, any_of, choice_of, list_of, parsed_by
+from cropctl.core.models import NUMBER, Positive, SizeValue, any_of, list_of, parsed_by
 from cropctl.core.types import Size
 from cropctl.errors import ParameterError
-from cropctl.geometry.filters import Filter
 from cropctl.steps.base import Branch, Step, StepInput, only
 from cropctl.steps.operations import Resample
+from cropctl.steps.parameters import FilterName
 
 Scales = float | tuple[float, ...]
 
@@ -21,6 +21,12 @@ def _scales(value: Any) -> Scales:
     if min(scales) <= 0:
         raise ParameterError(f"scale {min(scales):g} must be above 0")
     return scales if values.is_list(value) else scales[0]
+
+
+def scaled(sides: Size, scale: Fraction) -> Size:
+    """To the nearest pixel, with halves rounded up."""
+    height, width = (max((2 * side * scale + 1) // 2, 1) for side in sides)
+    return height, width
 
 
 class Resize(Step):
@@ -37,11 +43,15 @@ class Resize(Step):
     """The new length of the longer side."""
     scale: Annotated[Scales, parsed_by(_scales, any_of(NUMBER, list_of(NUMBER)))] | None = None
     """A factor for both sides. A list gives a sample for each, whose key gains a suffix such as `_s0.5`."""
-    filter: Annotated[Filter, choice_of(Filter)] = "bilinear"
+    filter: FilterName = "bilinear"
     """Masks always take `nearest`."""
+    upscale: bool = True
+    """With `false`, no side grows: a smaller image stays as it is."""
 
     def check(self) -> None:
         self.one_of("size", "shorter", "longer", "scale")
+        if self.scale and not self.upscale:
+            raise ParameterError("a `scale` says itself whether to enlarge; leave `upscale` out")
 
     @property
     def multiplies(self) -> bool:
@@ -59,7 +69,9 @@ class Resize(Step):
                 for scale in self.scale
             ]
         if self.size:
-            return only(Resample(self.size, self.filter))
+            largest = self.size if self.upscale else sides
+            size = min(self.size[0], largest[0]), min(self.size[1], largest[1])
+            return only(Resample(size, self.filter))
         if self.shorter:
             return only(self._by(Fraction(self.shorter, min(sides)), sides))
         if self.longer:
@@ -67,5 +79,4 @@ class Resize(Step):
         return only(self._by(Fraction(str(self.scale)), sides))  # as typed, so that halves are exact
 
     def _by(self, scale: Fraction, sides: Size) -> Resample:
-        height, width = (max((2 * side * scale + 1) // 2, 1) for side in sides)
-        return Resample((height, width), self.filter)
+        return Resample(scaled(sides, scale) if self.upscale or scale < 1 else sides, self.filter)

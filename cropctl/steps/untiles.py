@@ -110,6 +110,8 @@ class Untile(Step):
             return "`detections` are of the tiles of an earlier run, so this must be the only step"
         if self.split and not joins_stored_tiles:
             return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
+        if any(step.drops for step in earlier):
+            return "cannot follow a `filter`; filter the whole images after it, or untile in a second run"
         if joins_stored_tiles and any(step.multiplies for step in earlier):
             return "must come before any step that makes several samples of one"
         return None

@@ -1,17 +1,22 @@
-"""Reads and writes files on a disk or at a URL, through one interface: `Folder`.
+"""Reads and writes files on a disk, at a URL or in an archive, through one interface: `Folder`.
 
 A location is an absolute path or a URL.
 """
 
 import os
 import re
+from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from cropctl.core import extras
 from cropctl.errors import PipelineError
+from cropctl.storage.archives import reader_of
 from cropctl.storage.folder import Folder
 from cropctl.storage.local import LocalFolder
 from cropctl.storage.redaction import has_query, without_credentials
+
+if TYPE_CHECKING:
+    from cropctl.storage.archives.folder import ArchiveFolder
 
 _URL = re.compile(r"[a-zA-Z][a-zA-Z0-9+.-]+://")
 _S3 = ("s3://", "s3a://")
@@ -59,6 +64,30 @@ def portable(location: str, start: str) -> str:
 
 def open_folder(location: str, apart_from: str | None = None) -> Folder:
     """Returns the `Folder` for a location. If `apart_from` lies inside it, listings leave that folder out."""
+    return archive_at(location) or _open_plain_folder(location, apart_from)
+
+
+def archive_at(location: str) -> "ArchiveFolder | None":
+    """Returns the folder at a location that leads into an archive, such as `data.zip/train`."""
+    outer, inner = location, list[str]()
+    while (split := split_location(outer))[1]:
+        outer, name = split
+        if reader_of(name) and _is_file(parent := open_folder(outer), name):
+            from cropctl.storage.archives.folder import ArchiveFolder
+
+            return ArchiveFolder(parent, name, "/".join(inner))
+        inner.insert(0, name)
+    return None
+
+
+def _is_file(folder: Folder, name: str) -> bool:
+    try:
+        return bool(folder.stat(name))
+    except PermissionError:  # it may be a folder, whose listing then says whether it can be read
+        return False
+
+
+def _open_plain_folder(location: str, apart_from: str | None) -> Folder:
     if not is_url(location) or location.startswith("file://"):
         return LocalFolder(locate(location, "") if is_url(location) else location, apart_from)
     _check_url(location)

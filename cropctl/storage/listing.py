@@ -88,15 +88,22 @@ def _discard(store: IO[bytes]) -> None:
         store.close()
 
 
-def list_location(location: str, apart_from: str | None, advance: Advance) -> Listing:
-    """Lists what a user's path names: a folder at any depth, a glob, or one file."""
+def list_location(location: str, apart_from: str | None, advance: Advance, opens_tar: bool = True) -> Listing:
+    """Lists what a user's path names: a folder at any depth, an archive, a glob, or one file.
+
+    Without `opens_tar`, a .tar that is named alone is one file.
+    """
     parent, name = split_location(location)
     base, pattern = split_glob(location)
     folder = open_folder(base, apart_from)
     where = folder.describe(pattern)
     try:
-        if not pattern and name and not folder.is_known_folder() and (file := open_folder(parent).stat(name)):
-            return Listing(open_folder(parent), where, is_one_file=True).extend([file], advance)
+        is_shut = not opens_tar and name.lower().endswith(".tar")
+        may_be_file = not pattern and name and (is_shut or not folder.is_known_folder())
+        if may_be_file and (file := (above := open_folder(parent)).stat(name)):
+            return Listing(above, where, is_one_file=True).extend([file], advance)
+        if pattern == "**" and base.lower().endswith(".tar"):  # the way to name all of a tar
+            pattern = ""
         return Listing(folder, where, glob=pattern).extend(_walk(folder, "", pattern), advance)
     except OSError as error:
         if isinstance(error, CropctlError):
@@ -128,6 +135,8 @@ def split_glob(location: str) -> tuple[str, str]:
         if not part:
             break
         parts.insert(0, part)
+    while parts and not WILDCARD.search(parts[0]):  # a folder in an archive whose own name has brackets
+        base = f"{base}/{parts.pop(0)}"
     return base, "/".join(parts)
 
 

@@ -1,5 +1,6 @@
 """Counts the samples that a source will give, from its headers."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cropctl.core.warnings import Warnings
@@ -8,6 +9,7 @@ from cropctl.errors import InputError
 from cropctl.sources.source import Source
 from cropctl.worker.encoding import codecs_for
 from cropctl.worker.opening import OpenSource
+from cropctl.worker.sorting import Bin, destination_of
 from cropctl.worker.worker import Worker
 
 
@@ -15,10 +17,11 @@ class SampleCount(NamedTuple):
     """How many samples a source will give, or why it gives none."""
 
     total: int
-    shapes: frozenset[str] = frozenset()  # in words, for a format in which they must all be alike
+    shapes: frozenset[tuple[str, str]] = frozenset()  # bucket and words, where a shard's must all be alike
     tally: Tally | None = None  # of a source that gives no sample, and so is in no receipt
     failure: str | None = None
     warnings: Warnings | None = None  # likewise of a source that gives no sample
+    bins: Sequence[Bin] = ()  # of each sample, in a job where they are not just the source's split
 
 
 def count_source(worker: Worker, source: Source) -> SampleCount:
@@ -36,9 +39,14 @@ def count_opened(opened: OpenSource) -> SampleCount:
         tally = opened.objects.tally() if opened.objects else Tally()
         tally["ignored", "images without a box"] = 1
         return SampleCount(0, tally=tally, warnings=opened.warnings())
-    codecs_for(opened, samples[0])
-    if not opened.job.config.output.writer.stacks_arrays:
-        return SampleCount(len(samples))
-    layouts = {tuple((p.role, r.shape, r.dtype) for p, r in sample.layers) for sample in samples}
-    shapes = (", ".join(f"{role} {shape} {dtype}" for role, shape, dtype in layout) for layout in layouts)
-    return SampleCount(len(samples), frozenset(shapes))
+    job = opened.job
+    if not (typical := opened.plan.typical).dropped:
+        codecs_for(opened, typical)
+    bins = [destination_of(opened, sample)[0] for sample in samples] if job.sorts_samples else ()
+    stacked = (s for s in samples if not s.dropped) if job.config.output.writer.stacks_arrays else ()
+    layouts = {(s.bucket, tuple((p.role, r.shape, r.dtype) for p, r in s.layers)) for s in stacked}
+    shapes = (
+        (bucket, ", ".join(f"{role} {shape} {dtype}" for role, shape, dtype in layout))
+        for bucket, layout in layouts
+    )
+    return SampleCount(len(samples), frozenset(shapes), bins=bins)

@@ -2,8 +2,10 @@
 
 import itertools
 import threading
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Literal
 
 from cropctl.config.keys import Config
 from cropctl.core.types import Array
@@ -16,6 +18,7 @@ from cropctl.images.names import BAND_ROWS, Codec, extension
 from cropctl.images.writing import choose_codec, conversion_advice, encode, lossless_codec, write_large
 from cropctl.plan.render import Recipe, Renderer, bands_of
 from cropctl.plan.samples import Layer, SamplePlan
+from cropctl.worker.keeping import is_copied, own_codec, quality_for
 from cropctl.worker.opening import OpenSource
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
@@ -46,17 +49,21 @@ BAND_AS_ALPHA = WarningKind(
 )
 
 
-def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
+def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
     """Chooses a codec for each of a sample's pictures, and warns of what is lost on the way to it.
 
-    Raises an `InputError` if no codec can hold a picture.
+    None stands for a file that is copied. Raises an `InputError` if no codec can hold a picture.
     """
-    codecs, is_auto = [], opened.job.config.output.encode == "auto"
+    codecs, wanted = list[Codec | None](), opened.job.config.output.encode
     for layer in sample.layers:
+        if is_copied(opened, layer):
+            codecs.append(None)
+            continue
         role = layer.picture.role
         meta = opened.metas.get(role, _PLAIN)
+        requested = own_codec(opened, layer) or "auto" if wanted == "keep" else wanted
         try:
-            codecs.append(codec := _codec_for(layer, meta, opened.job.config))
+            codecs.append(codec := _codec_for(layer, meta, requested, opened.job.config))
         except ParameterError as error:
             raise InputError(f"{opened.name_of(role)} {error}") from None
         if meta.has_validity and codec != "tiff":
@@ -66,7 +73,7 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec]:
                 opened.warn(PREMULTIPLIED_ALPHA, opened.name_of(role))
         elif layer.picture.assumes_alpha and meta.is_tiff:  # an .npy file has no way to say what is alpha
             opened.warn(ASSUMED_ALPHA, opened.name_of(role))
-        if meta.is_tiff and is_auto and codec == "png" and _would_pass_for_alpha(layer.recipe):
+        if meta.is_tiff and requested == "auto" and codec == "png" and _would_pass_for_alpha(layer.recipe):
             opened.warn(BAND_AS_ALPHA, opened.name_of(role))
     return codecs
 
@@ -94,13 +101,13 @@ def channels_after(layer: Layer, meta: RasterMeta) -> ChannelMeta:
     return ChannelMeta(alpha, premultiplied, bands if set(bands) != {Band()} else ())
 
 
-def _codec_for(layer: Layer, meta: RasterMeta, config: Config) -> Codec:
+def _codec_for(layer: Layer, meta: RasterMeta, requested: Codec | Literal["auto"], config: Config) -> Codec:
     """Its `ParameterError` is worded to follow the file's name."""
     output, writer, recipe = config.output, config.output.writer, layer.recipe
     height, width, channels = recipe.shape
     is_past_limit = height * width > config.input.max_pixels
     codec = choose_codec(
-        "npy" if writer.stacks_arrays else output.encode,
+        "npy" if writer.stacks_arrays else requested,
         recipe.shape,
         recipe.dtype,
         in_shard=not writer.has_loose_files,
@@ -131,11 +138,11 @@ def _codec_for(layer: Layer, meta: RasterMeta, config: Config) -> Codec:
     return codec
 
 
-def is_streamed(layer: Layer, codec: Codec, config: Config) -> bool:
+def is_streamed(layer: Layer, codec: Codec | None, config: Config) -> bool:
     """Whether the picture is too large to hold, and is written to a file band by band."""
     height, width, _ = layer.recipe.shape
     is_large = layer.recipe.nbytes > STREAMED_BYTES or height * width > config.input.max_pixels
-    return is_large and codec in ("tiff", "npy") and config.output.layout == "hwc"
+    return is_large and codec in ("tiff", "npy", None) and config.output.layout == "hwc"
 
 
 class SpillBuffer:
@@ -166,8 +173,23 @@ class SpillBuffer:
 class Encoder:
     """Encodes the pictures of one source's samples."""
 
-    def __init__(self, config: Config, renderer: Renderer, spill: SpillBuffer) -> None:
-        self._config, self._renderer, self._spill = config, renderer, spill
+    def __init__(self, opened: OpenSource, renderer: Renderer, spill: SpillBuffer) -> None:
+        self._opened, self._config, self._renderer, self._spill = opened, opened.job.config, renderer, spill
+
+    def copy(self, layer: Layer, watch: Watcher | None) -> EncodedPicture:
+        """Takes a picture's file as it is, once it is known not to be cut short."""
+        recipe, file = layer.recipe, self._opened.file_of(layer.picture.role)
+        assert file
+        if watch or layer.picture.windowed:
+            deque(_bands(self._renderer, recipe, watch), maxlen=0)
+        if layer.picture.windowed:
+            with (path := self._spill.new_path()).open("xb") as copy:
+                copy.writelines(file.chunks())
+            return EncodedPicture(path, file.extension, recipe.shape, recipe.dtype)
+        data = file.checked_bytes()
+        if not self._opened.source.record:
+            self._opened.warn_of(file.header, file.name)
+        return EncodedPicture(self._spill.keep(data), file.extension, recipe.shape, recipe.dtype)
 
     def encode(
         self,
@@ -197,8 +219,9 @@ class Encoder:
             watch(pixels, 0)
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
+        quality = quality_for(self._opened, layer)
         data = encode(
-            pixels, codec, quality=output.quality, palette=palette, geo=geo, nodata=recipe.nodata,
+            pixels, codec, quality=quality, palette=palette, geo=geo, nodata=recipe.nodata,
             channels=meta.channels, valid=validity[0].render(validity[1]) if validity else None,
         )  # fmt: skip
         return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)

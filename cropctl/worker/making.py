@@ -3,22 +3,24 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
 from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally
+from cropctl.dataset.receipts import THINNED, Tally
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo
 from cropctl.images.mask_values import ValueCounts, is_background
 from cropctl.images.names import BAND_ROWS, Codec
+from cropctl.plan.judging import Judge
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Layer, SamplePlan
+from cropctl.plan.samples import Layer, PendingTest, SamplePlan
 from cropctl.sources.pictures import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.worker.details import read_details
 from cropctl.worker.encoding import (
     STREAMED_BYTES,
     Encoder,
@@ -29,6 +31,7 @@ from cropctl.worker.encoding import (
 )
 from cropctl.worker.mask_counts import count_real_pixels
 from cropctl.worker.opening import OpenSource
+from cropctl.worker.sorting import destination_of
 from cropctl.worker.thinning import is_blank, real_part
 from cropctl.worker.validity import plan_validity
 from cropctl.worker.worker import Worker
@@ -90,7 +93,7 @@ def _make(
 
 
 def _bytes_needed(opened: OpenSource) -> int:
-    recipes = (layer.recipe for layer in opened.plan.samples[0].layers)
+    recipes = (layer.recipe for layer in opened.plan.typical.layers)
     streamed = (
         r.nbytes if r.nbytes <= STREAMED_BYTES else r.nbytes // r.shape[0] * BAND_ROWS for r in recipes
     )
@@ -105,6 +108,11 @@ def _read_extras(opened: OpenSource) -> dict[str, bytes]:
     return extras
 
 
+def _dropped(sample: SamplePlan, record: Record, reason: str) -> EncodedSample:
+    shapes = {p.role: {"shape": r.shape, "dtype": r.dtype.name} for p, r in sample.layers}
+    return EncodedSample(record["key"], {}, record | {"dropped": reason, "shapes": shapes}, {})
+
+
 class _SampleMaker:
     def __init__(
         self,
@@ -116,7 +124,8 @@ class _SampleMaker:
         open_files: ExitStack,
     ) -> None:
         self._worker, self._job, self._opened, self._renderer = worker, worker.job, opened, renderer
-        self._encoder, self._extras = Encoder(worker.job.config, renderer, spill), extras
+        self._encoder, self._extras = Encoder(opened, renderer, spill), extras
+        self._judge, self._details = Judge(renderer), read_details(opened)
         self._metas = self._metas_after_steps()
         self._validity = {
             role: plan_validity(opened, role, worker.planner, open_files)
@@ -130,13 +139,18 @@ class _SampleMaker:
     def make(self, indices: Sequence[int]) -> SourceResult:
         opened, samples, tally, seen = self._opened, [], Tally(), set[int]()
         for sample, own_tally, own_objects in self._worker.pool.map(self._sample, indices):
-            samples.append(sample)
+            self._worker.advance(1)
+            samples += [sample] if sample else []
             if own_tally:
                 tally.update(own_tally)
                 seen.update(own_objects)
         if opened.objects and indices[0] == 0:  # once a source, however many shards it is in
             made = set(indices)
-            others = [sample for index, sample in enumerate(opened.plan.samples) if index not in made]
+            others = [
+                sample
+                for index, sample in enumerate(opened.plan.samples)
+                if index not in made and not destination_of(opened, sample)[1]
+            ]
             tally.update(opened.objects.tally(seen, others))
         opened.check_unchanged(in_several_shards=len(indices) < len(opened.plan.samples))
         warnings = opened.warnings() if indices[0] == 0 else None
@@ -145,7 +159,7 @@ class _SampleMaker:
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""
-        metas, sample = {}, self._opened.plan.samples[0]
+        metas, sample = {}, self._opened.plan.typical
         for position, layer in enumerate(sample.layers):
             picture, recipe = layer
             meta = self._opened.metas.get(picture.role, RasterMeta())
@@ -155,32 +169,52 @@ class _SampleMaker:
                 meta = meta._replace(is_mask=picture.is_mask, nodata=recipe.nodata)
             if (channels := channels_after(layer, meta)) != meta.channels:
                 meta = meta._replace(channels=channels)
-            if meta.has_validity and codecs_for(self._opened, sample)[position] != "tiff":
+            if meta.has_validity and (
+                sample.dropped or codecs_for(self._opened, sample)[position] not in ("tiff", None)
+            ):
                 meta = meta._replace(has_validity=False)
             metas[picture.role] = meta
         return metas
 
-    def _sample(self, index: int) -> tuple[EncodedSample, Tally | None, Sequence[int]]:
+    def _sample(self, index: int) -> tuple[EncodedSample | None, Tally | None, Sequence[int]]:
         """Makes one sample. Returns it with its counts for the report, and the objects that it shows."""
-        opened, source = self._opened, self._opened.source
-        sample = opened.plan.samples[index]
-        key, provenance = opened.key_prefix + sample.key, opened.provenance_of(sample)
-        record: Record = {"key": key, "source": source.origin}
-        if source.split:
-            record["split"] = source.split
+        sample = self._opened.plan.samples[index]
+        (split, _), reason = destination_of(self._opened, sample)
+        if reason:
+            return _dropped(sample, self._record(sample, split), reason), None, ()
+        if failed := self._judge.failed_test(sample):
+            if self._first_descendants[failed] != index:  # it is counted once, as it stood at the filter
+                return None, None, ()
+            return _dropped(failed.sample, self._record(failed.sample, split), failed.test.reason), None, ()
+        return self._encoded(sample, index, self._record(sample, split))
+
+    @cached_property
+    def _first_descendants(self) -> dict[PendingTest, int]:
+        samples = reversed(list(enumerate(self._opened.plan.samples)))
+        return {t: n for n, s in samples if not destination_of(self._opened, s)[1] for t in s.tests}
+
+    def _record(self, sample: SamplePlan, split: str | None) -> Record:
+        record: Record = {"key": self._opened.key_prefix + sample.key, "source": self._opened.source.origin}
+        if split:
+            record["split"] = split
         if (class_id := self._class_id if sample.class_id is None else sample.class_id) is not None:
             record["class"] = class_id
-        record |= provenance.to_record()
-        label_writer = self._job.shard_settings.label_writer
+        if sample.bucket:
+            record["bucket"] = sample.bucket
+        return record | self._details | self._opened.provenance_of(sample).to_record()
+
+    def _encoded(
+        self, sample: SamplePlan, index: int, record: Record
+    ) -> tuple[EncodedSample, Tally | None, Sequence[int]]:
+        opened, key, class_id = self._opened, record["key"], record.get("class")
+        label_writer, provenance = self._job.shard_settings.label_writer, opened.provenance_of(sample)
         tally, seen = opened.objects.add_to(record, sample, label_writer) if opened.objects else (None, ())
 
         codecs = codecs_for(opened, sample)
         rendered: dict[Role, Array] = {}
-        may_thin = not seen and self._job.may_thin(source.split, key)
+        may_thin = not seen and self._job.may_thin(record.get("split"), key)
         if may_thin and self._is_empty(sample, provenance, codecs, rendered):
-            shapes = {p.role: {"shape": r.shape, "dtype": r.dtype.name} for p, r in sample.layers}
-            self._worker.advance(1)
-            return EncodedSample(key, {}, record | {"dropped": "empty", "shapes": shapes}, {}), None, ()
+            return _dropped(sample, record, THINNED), None, ()
         pictures: dict[str, EncodedPicture] = {}
         counts = ValueCounts() if "mask" in self._job.roles else None
         for layer, codec in zip(sample.layers, codecs, strict=True):
@@ -193,10 +227,13 @@ class _SampleMaker:
                 if counts and role == "mask"
                 else None
             )
-            pictures[role] = self._encoder.encode(
-                layer, codec, self._metas[role], geo, rendered.get(role), validity, count
+            pictures[role] = (
+                self._encoder.encode(
+                    layer, codec, self._metas[role], geo, rendered.get(role), validity, count
+                )
+                if codec
+                else self._encoder.copy(layer, count)
             )
-        self._worker.advance(1)
         extras = self._extras
         if CLASS_MEMBER in extras and class_id not in (None, self._tar_class):  # the job has its own classes
             extras = extras | {CLASS_MEMBER: b"%d" % record["class"]}
@@ -212,7 +249,11 @@ class _SampleMaker:
         return geo and geo.placed(provenance.placement.magnified(scale))
 
     def _is_empty(
-        self, sample: SamplePlan, provenance: Provenance, codecs: list[Codec], rendered: dict[Role, Array]
+        self,
+        sample: SamplePlan,
+        provenance: Provenance,
+        codecs: list[Codec | None],
+        rendered: dict[Role, Array],
     ) -> bool:
         """Judges a sample that has no object: by its mask, or else by its labels, or else by its image.
 

@@ -63,7 +63,7 @@ class OpenImage(OpenSource):
         header, fill = file.header, self._mask_fill() if is_mask else None
         if role == "image":
             header = with_world_file(header, self.job.roots["images"], self.source.world_file)
-        self._warn_of(header, file.name)
+        self.warn_of(header, file.name)
         orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
         if geo and orientation != 1:
             upright = turn(header.shape, orientation)
@@ -107,6 +107,14 @@ class OpenImage(OpenSource):
         """Loads all at once: before threads share them, and so that a bad mask fails the whole source."""
         load, pictures = partial(self._load, open_files, 0), {p.role: p for p in self.inputs[0].pictures}
         shrinks = {role: self.plan.shrink if role == "image" else 1 for role in pictures}
-        loaded = {role: load(picture, shrinks[role]) for role, picture in pictures.items()}
-        # `preview` also asks for the image at its full size.
-        return lambda s: loaded[s.role] if s.shrink == shrinks[s.role] else load(pictures[s.role], s.shrink)
+        may_go_undecoded = self.plan.typical.dropped or (
+            self.job.config.output.encode == "keep" and len(self.plan.samples) == 1
+        )
+        roles = () if may_go_undecoded else pictures
+        loaded = {(role, shrinks[role]): load(pictures[role], shrinks[role]) for role in roles}
+
+        def loader(stage: Loaded) -> Array | Raster:
+            pixels = loaded.get((stage.role, stage.shrink))  # `preview` also asks for the full size
+            return load(pictures[stage.role], stage.shrink) if pixels is None else pixels
+
+        return loader

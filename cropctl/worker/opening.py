@@ -13,7 +13,7 @@ from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Fill, Provenance
-from cropctl.images.header import STRAY_ORIENTATION, Header
+from cropctl.images.header import Header
 from cropctl.images.mask_values import as_stored
 from cropctl.images.npy import CHANNELS_FIRST
 from cropctl.plan import Plan, Planner
@@ -79,7 +79,19 @@ class OpenSource(ABC):
         """What messages call one of its pictures."""
         if role == "mask" and self.job.paints:
             return f"the mask of {self.name}"
-        return self.name if role == "image" else self.job.show(self.source.parts[0].files[role])
+        ref = None if role == "image" else self.source.parts[0].files.get(role)  # a step may make the pair
+        return self.job.show(ref) if ref else self.name
+
+    def file_of(self, role: Role) -> PictureFile | None:
+        """The file that a picture is made from; of several tiles, the first. None for a mask that is made."""
+        role = role if role in self.source.parts[0].files or role == "mask" else "image"
+        number = next((n for n, given in enumerate(self.inputs) if not given.absent), None)
+        if number is None or (role == "mask" and (self._painter or self._mapper)):
+            return None
+        if (number, role) not in self._files:
+            picture = next(picture for picture in self.inputs[number].pictures if picture.role == role)
+            self._files[number, role] = self._open_stored(number, picture, self._for_pixels)
+        return self._files[number, role]
 
     def picture(self, role: Role) -> Picture:
         """One picture of its first part, as the steps get it."""
@@ -98,6 +110,10 @@ class OpenSource(ABC):
         if job.paints:
             self._paint_mask()
             self._map_mask()
+        if self.source.duplicate_of:
+            self.inputs = [self.inputs[0]._replace(dropped="duplicate")]
+        if job.makes_pairs and "image" in self.metas:  # it then lies on its image's ground
+            self.metas["pair"] = self.metas["image"]._replace(geo=None, has_validity=False)
         self.plan = self.planned_by(planner)
         self._check_enlargement()
 
@@ -158,10 +174,9 @@ class OpenSource(ABC):
         """Notes a warning about one of the source's files. Threads may call it, and more than once."""
         self._warned.add((kind, file))
 
-    def _warn_of(self, header: Header, file: str) -> None:
-        for kind in header.warnings:
-            if not (kind is STRAY_ORIENTATION and self.job.config.input.exif == "ignore"):
-                self.warn(kind, file)
+    def warn_of(self, header: Header, file: str) -> None:
+        for kind in self.job.unspoken(header.warnings):
+            self.warn(kind, file)
 
     def warnings(self) -> Warnings:
         """All that its headers and labels have given cause for."""
@@ -230,7 +245,7 @@ class OpenSource(ABC):
         if not picture.windowed:
             pixels = file.pixels(shrink)
             if not self.source.record and not self.source.tiles:
-                self._warn_of(file.header, file.name)
+                self.warn_of(file.header, file.name)
             return pixels
         windows = file.windows(self._cache_bytes(picture))
         open_files.callback(windows.close)
@@ -250,7 +265,7 @@ class OpenSource(ABC):
     def _cache_bytes(self, picture: Picture) -> int:
         low = high = 0.0
         if hasattr(self, "plan") and self.plan.samples:  # a mask is traced before there is a plan
-            placement = self.plan.samples[0].provenance.placement
+            placement = self.plan.typical.provenance.placement
             low, high = placement[placement.transposed].source_interval
         rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
@@ -262,7 +277,8 @@ class OpenSource(ABC):
         if ref.slot:  # errors must say which of the shard's samples it is
             key = part.record["key"] if part.record else self.source.key
             root = root._replace(label=f"{key} in {root.label}")
-        return open_picture(root, ref, for_pixels=for_pixels, **options)
+        to_srgb = self.job.config.input.color == "srgb" and role != "mask" and not options.get("as_mask")
+        return open_picture(root, ref, for_pixels=for_pixels, to_srgb=to_srgb, **options)
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
         """Describes a picture from its receipt, without opening it."""

@@ -52,6 +52,8 @@ class FilesWriter(ShardWriter):
         for role, picture in sample.pictures.items():
             folder = self._settings.image_folder if role == "image" else f"{role}s"
             slots[role] = self._add(f"{folder}/{stem}{picture.extension}", picture.payload)
+        if sample.caption:  # kohya refuses an empty file
+            self._add(f"{self._settings.image_folder}/{stem}.txt", sample.caption)
         for extension, data in sample.extras.items():
             name = f"{file_stem(sample.key, len(os.fsencode(extension)) + 1, flat=flat)}.{extension}"
             slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
@@ -82,13 +84,16 @@ class FilesWriter(ShardWriter):
         if settings.label_writer:
             yield from settings.label_writer.dataset_files(splits, partial(_labelled, output))
         patterns = [f"{escape(settings.image_folder)}/**"]
-        if not settings.classes and len(settings.roles) == 1:
+        if settings.columns.has_captions:  # with as many .txt files, `datasets` would load those
+            patterns = [f"{patterns[0]}/*.*[!t]"]
+        columns = {name: {"dtype": dtype} for name, dtype in settings.columns.dtypes().items()}
+        if not (settings.classes or columns) and len(settings.roles) == 1:
             yield card.describe(splits, patterns, drop_labels=True)  # or folders would pass for classes
             return
         for split in splits:
             yield card.folder_of(split) + METADATA, _metadata(samples(split), split, settings)
         features = {role: {"dtype": "image"} for role in settings.roles} | card.label_feature(settings)
-        yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features))
+        yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features | columns))
 
 
 def _labelled(output: WholeOutput, split: str | None) -> Iterator["labels.LabelledSample"]:
@@ -108,4 +113,5 @@ def _metadata(lines: Iterable[Record], split: str | None, settings: ShardSetting
             name: printable(line["slots"][role]["file"].removeprefix(folder))
             for role, name in columns.items()
         }
-        yield quick_json.encode(row | {"label": line.get("class")} if settings.classes else row) + b"\n"
+        label = {"label": line.get("class")} if settings.classes else {}
+        yield quick_json.encode(row | label | settings.columns.cells(line)) + b"\n"

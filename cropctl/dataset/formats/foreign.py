@@ -4,8 +4,9 @@ import tarfile
 from collections.abc import Iterator
 
 from cropctl.core.types import Record
-from cropctl.dataset.formats.webdataset import BLOCK, escape, unescape
+from cropctl.dataset.formats.webdataset import escape, unescape
 from cropctl.errors import InputError
+from cropctl.storage.archives.tars import tar_members
 from cropctl.storage.folder import Folder
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
@@ -43,25 +44,20 @@ def _members(folder: Folder, name: str) -> Iterator[tarfile.TarInfo]:
     with folder.open(name) as file:
         if file.read(8).startswith(_COMPRESSED):
             raise InputError(
-                "is compressed, so its members cannot be read one by one; decompress it to a plain .tar"
+                "is compressed, so its members cannot be read one by one; decompress it to a plain .tar, "
+                "or give it alone as the images if it is a .tar.gz of image files"
             )
         file.seek(0)
         try:
-            with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
-                for member in tar:
-                    if member.issparse():
-                        raise InputError(
-                            f"has a sparse member {member.name!r}; pack it again without --sparse"
-                        )
-                    if member.islnk() or member.issym():
-                        raise InputError(
-                            f"has a link {member.name!r} in place of a file; "
-                            "pack it again with --dereference --hard-dereference"
-                        )
-                    if member.isreg() and member.name.strip("./"):
-                        yield member
-                file.seek(tar.offset)
-                if file.read(BLOCK) != bytes(BLOCK):  # tarfile takes a damaged header for the end
-                    raise tarfile.ReadError(f"no member and no end mark at byte {tar.offset:,}")
+            for member in tar_members(file):
+                if member.issparse():
+                    raise InputError(f"has a sparse member {member.name!r}; pack it again without --sparse")
+                if member.islnk() or member.issym():
+                    raise InputError(
+                        f"has a link {member.name!r} in place of a file; "
+                        "pack it again with --dereference --hard-dereference"
+                    )
+                if member.isreg() and member.name.strip("./"):
+                    yield member
         except tarfile.TarError as error:
             raise InputError(f"is not a tar, or is cut short ({error}); fetch or pack it again") from None

@@ -1,4 +1,4 @@
-"""One (N, H, W, C) array a shard, with the masks, pairs and classes in arrays beside it."""
+"""One (N, H, W, C) array a shard, with arrays of the masks, pairs and classes, and text in JSON Lines."""
 
 import io
 from collections.abc import Iterable
@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
+from cropctl.core import quick_json
 from cropctl.core.types import DType, Record
 from cropctl.dataset.formats.writer import (
     SHARD_BUFFER_BYTES,
@@ -71,6 +72,8 @@ class NpyWriter(ShardWriter):
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
             slots[role] = self._add(name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks))
         self._classes.append(NO_CLASS if sample.class_id is None else sample.class_id)
+        if cells := self._settings.columns.cells(sample.record):
+            self._file(f"{self._stem}.jsonl").write(quick_json.encode({"key": sample.key} | cells) + b"\n")
         return slots
 
     def _add(self, name: str, row: Row, chunks: Iterable[bytes | memoryview]) -> Record:

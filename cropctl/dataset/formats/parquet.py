@@ -54,6 +54,8 @@ class ParquetWriter(ShardWriter):
             "extras": sample.extras,
             "record": quick_json.encode(sample.record).decode(),
         }
+        cells = self._settings.columns.cells(sample.record)
+        row |= {name: printable(cell) if isinstance(cell, str) else cell for name, cell in cells.items()}
         for role, picture in sample.pictures.items():
             data = b"".join(chunks_of(picture.payload))
             row[role] = {"bytes": data, "path": key + picture.extension}

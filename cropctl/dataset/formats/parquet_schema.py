@@ -19,6 +19,7 @@ def schema_for(settings: ShardSettings) -> pa.Schema:
     columns = {"key": _value("string"), **dict.fromkeys(settings.roles, _IMAGE)}
     if settings.classes:
         columns["label"] = _class_label(settings.classes)
+    columns |= {name: _value(dtype) for name, dtype in settings.columns.dtypes().items()}
     if settings.object_classes is not None:
         number = _value("float64")
         fields = {

@@ -84,6 +84,8 @@ def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes
         features["image/class/label"] = integers([sample.class_id])
         if settings.classes:
             features["image/class/text"] = texts([settings.classes[sample.class_id]])
+    if settings.columns.has_captions:
+        features["image/caption"] = texts([sample.record.get("caption") or ""])
     if image := sample.pictures.get("image"):
         features["image/filename"] = texts([sample.key + image.extension])
         if settings.object_classes is not None:

@@ -30,7 +30,7 @@ _BLANK_SUM = int(_BLANK[148:154], 8) - sum(_BLANK[124:136])
 
 # What `datasets` makes of a member, by its last extension
 _DTYPES = {
-    **dict.fromkeys(("png", "jpg", "jpeg", "webp", "tif", "tiff"), "image"),
+    **dict.fromkeys(("png", "jpg", "jpeg", "webp", "tif", "tiff", "bmp", "gif", "jp2", "ppm"), "image"),
     **dict.fromkeys(("txt", "text"), "string"),
     "json": "json",
     "cls": "int64",
@@ -60,12 +60,17 @@ def header(name: str, size: int) -> bytes:
 
 
 class WebDatasetWriter(ShardWriter):
+    names_members_by_codec = True
+
     def write(self, sample: EncodedSample) -> dict[str, Record]:
         key, slots = escape(sample.key), {}
         for role, picture in sample.pictures.items():
             member = picture.extension[1:] if role == "image" else role + picture.extension
             slots[role] = self._add(f"{key}.{member}", picture.payload) | {"member": member}
         taken = {slot["member"] for slot in slots.values()}
+        if self._settings.columns.has_captions:  # even if it has none: readers expect the same members in all
+            self._add(f"{key}.txt", sample.caption or b"")
+            taken.add("txt")
         for extension, data in sample.extras.items():
             member = f"source.{extension}" if extension in taken else extension  # readers refuse a name twice
             slots[f"extras/{extension}"] = self._add(f"{key}.{member}", data) | {"member": member}
@@ -104,5 +109,7 @@ def _columns(output: WholeOutput) -> list[Record] | None:
                     columns[slot["member"]] = {"list": {"list": {"list": np.dtype(slot["dtype"]).name}}}
                 else:
                     return None  # another tool's member, of which only `datasets` knows what it becomes
+    if output.settings.columns.has_captions:
+        columns["txt"] = {"dtype": "string"}
     columns = card.label_feature(output.settings, "cls") | {"json": {"dtype": "json"}} | columns
     return card.feature_list(columns | {name: {"dtype": "string"} for name in ("__key__", "__url__")})

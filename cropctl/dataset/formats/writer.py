@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 from isal.isal_zlib import crc32
 
 from cropctl.core.types import Record
+from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.sample import EncodedSample, Payload
 from cropctl.errors import OutputError
 
@@ -91,6 +92,7 @@ class ShardSettings(NamedTuple):
     roles: Sequence[str] = ("image",)  # which of image, mask and pair every sample has
     object_classes: Sequence[str] | None = None  # None unless samples have objects
     flat: bool = False  # whether a key's folders become part of its file's name
+    columns: FlatColumns = FlatColumns(False, {})  # the caption, and a table's other columns
 
 
 class WholeOutput(NamedTuple):
@@ -112,6 +114,7 @@ class ShardWriter(ABC):
     has_loose_files: ClassVar[bool] = False  # each picture is a file of its own, with label files beside it
     stacks_arrays: ClassVar[bool] = False  # samples are raw arrays, and must all have one shape and dtype
     holds_extras: ClassVar[bool] = True  # the other members of a tar that a sample came from
+    names_members_by_codec: ClassVar[bool] = False  # so that a reader sees two codecs as two columns
     cannot_hold_npy: ClassVar[str | None] = None  # the part of the format that cannot, in words for an error
     large_codec: ClassVar[Literal["tiff", "npy"]] = "npy"  # what `auto` takes for an image too large for PNG
     top_names: ClassVar[Sequence[str]] = ("shard-000000.tar", "shard-000000.npy")  # which no input may match

@@ -20,7 +20,7 @@ from cropctl.labels.reading.class_files import (
 )
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import suffix_of
-from cropctl.storage import is_url, open_folder, path_within, split_location
+from cropctl.storage import archive_at, is_url, open_folder, path_within, split_location
 from cropctl.storage.folder import AccessRefused, Entry, Folder
 from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
 
@@ -74,8 +74,10 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
     `images_in` is the images' folder, and `output` a folder to leave out.
     """
     top, pattern = split_glob(location)
-    parts = [pattern]
+    parts, archive = [pattern], archive_at(top)
     for _ in range(3):  # class names may lie up to two folders above the labels
+        if archive and top == archive.top:
+            break
         top, part = split_location(top)
         parts.insert(0, part)
     folder, name = open_folder(top, output), "/".join(filter(None, parts))
@@ -171,7 +173,7 @@ def _find_for_yaml(
         raise PipelineError(f"{where} describes a YOLO dataset, but the labels' `format` is {format}")
     layout = dataset_layout(LabelFile(file.name, where, folder.read(file.name)))
     roots = [_normal(posixpath.join(beside, layout.path)), beside]
-    if not is_url(folder.location):
+    if not (is_url(folder.location) or archive_at(folder.location)):
         home = os.path.join(folder.location, beside)
         stated = _stated_root(home, layout.path, [path for paths in layout.splits.values() for path in paths])
         if stated and (not layout.path or roots[0].startswith(("/", ".."))):

@@ -110,7 +110,7 @@ class Painter:
         if self._holds_ids(layer):
             return self._ids_in_color(role, pixels)
         if (kind := (role, channels, pixels.dtype)) not in self._stretches:
-            real = [_without_padding(peer, role) for peer in peers if peer.pixels]
+            real = [_without_padding(peer, role) for peer in peers if role in peer.pixels]
             self._stretches[kind] = Stretch.fitting(real, nodata, self._bands)
         has_alpha = pixels.dtype == np.uint8 and not self._bands and channels in (2, 4)
         has_alpha &= layer.recipe.alpha_channel == channels - 1

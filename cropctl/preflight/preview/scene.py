@@ -1,5 +1,6 @@
 """One row of the sheet: a source beside its samples, or tiles beside the image that they make."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -8,6 +9,7 @@ from PIL import Image
 from cropctl.core.progress import Progress
 from cropctl.core.types import Size
 from cropctl.errors import InputError
+from cropctl.plan.judging import Judge
 from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import Footprint
 from cropctl.preflight.preview.colors import BACKGROUND, FAINT
@@ -18,6 +20,7 @@ from cropctl.preflight.preview.painting import Legend, Painter
 from cropctl.worker.making import SampleRange
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.shard import try_samples
+from cropctl.worker.sorting import destination_of
 from cropctl.worker.worker import Worker
 
 PANEL: Size = (440, 600)
@@ -39,12 +42,15 @@ class Scene(NamedTuple):
 def scene_of(worker: Worker, opened: OpenSource, bands: Sequence[int], progress: Progress) -> Scene:
     with opened.renderer() as renderer:
         renderer.map = worker.pool.map
-        composer = _Composer(worker, opened, Painter(worker.job, opened, renderer, bands, progress))
+        composer = _Composer(
+            worker, opened, Painter(worker.job, opened, renderer, bands, progress), Judge(renderer)
+        )
         return composer.joining() if opened.source.tiles else composer.cutting()
 
 
 class _Composer:
-    def __init__(self, worker: Worker, opened: OpenSource, painter: Painter) -> None:
+    def __init__(self, worker: Worker, opened: OpenSource, painter: Painter, judge: Judge) -> None:
+        self._judge = judge
         self._worker, self._opened, self._painter = worker, opened, painter
         self._job, self._samples = worker.job, opened.plan.samples
 
@@ -73,8 +79,8 @@ class _Composer:
 
     def _results(self, cells: list[Cell], marked: Cell | None) -> Panel:
         samples, source = self._samples, self._opened.source
-        thinned = self._thinned([cell.number for cell in cells])
-        picture = self._mosaic(samples, cells, thinned)
+        dropped = self._dropped([cell.number for cell in cells])
+        picture = self._mosaic(samples, cells, set(dropped))
         if marked:
             _, top, left, (height, width) = marked
             mark(picture, left, top, left + width * _abreast(samples) - 1, top + height - 1)
@@ -82,7 +88,7 @@ class _Composer:
         notes = [
             _described(samples),
             *_shown(cells, samples),
-            *[f"{len(thinned):,} thinned"] * bool(thinned),
+            *(f"{count:,} {reason}" for reason, count in Counter(dropped.values()).items()),
             *([f"class {classes[source.class_id]}"] if classes and source.class_id is not None else []),
             *([source.split] if source.split else []),
         ]
@@ -116,19 +122,27 @@ class _Composer:
             write(mosaic, cell.left, baseline, caption, 12, FAINT, max(picture.width, 48))
         return mosaic
 
-    def _thinned(self, numbers: list[int]) -> set[int]:
-        """Which of these samples `keep_empty` drops. They are made as in a run, since pixels may decide."""
-        if self._job.config.output.keep_empty == 1:
-            return set()
-        numbers = sorted(numbers)
-        made = try_samples(self._worker, SampleRange(self._opened.source, len(self._samples), numbers))
+    def _dropped(self, numbers: list[int]) -> dict[int, str]:
+        """Why any of these samples is dropped. They are made as in a run, since pixels may decide."""
+        opened, reasons = self._opened, {}
+        for number in numbers:
+            sample = self._samples[number]
+            if reason := destination_of(opened, sample)[1]:
+                reasons[number] = f"dropped by {reason}"
+            elif failed := self._judge.failed_test(sample):
+                reasons[number] = f"dropped by {failed.test.reason}"
+        if self._job.config.output.keep_empty == 1 or not (left := sorted(set(numbers) - reasons.keys())):
+            return reasons
+        made = try_samples(self._worker, SampleRange(opened.source, len(self._samples), left))
         if made.failure:
             raise InputError(made.failure)
-        return {number for number, sample in zip(numbers, made.samples, strict=True) if not sample.pictures}
+        return reasons | {
+            n: "thinned" for n, sample in zip(left, made.samples, strict=True) if not sample.pictures
+        }
 
 
 def _abreast(samples: Sequence[SamplePlan]) -> int:
-    return 1 + any(picture.role == "pair" for picture, _ in samples[0].layers)
+    return 1 + any(picture.role == "pair" for sample in samples for picture, _ in sample.layers)
 
 
 def _counted(count: int, noun: str) -> str:

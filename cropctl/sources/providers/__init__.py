@@ -5,5 +5,6 @@ PROVIDERS = [
     "cropctl.sources.providers.tiles:TilesProvider",
     "cropctl.sources.providers.stored:OutputProvider",
     "cropctl.sources.providers.tars:TarsProvider",
+    "cropctl.sources.providers.parquet:ParquetProvider",
     "cropctl.sources.providers.folders:FolderProvider",
 ]

@@ -25,6 +25,7 @@ class Search(NamedTuple):
     ignored: Counter[str]  # add to it whatever is seen and harmlessly left out
     warnings: Warnings  # and to this whatever could harm training
     advance: Advance  # call it with 0 during long work, to keep the progress bar alive
+    read_files: set[str]  # add to it the images' files that are no images or tars, and yet are read
 
 
 class Inherited(NamedTuple):
@@ -32,12 +33,14 @@ class Inherited(NamedTuple):
 
     classes: Sequence[str] | None = None
     catalog: Record | None = None
+    named_classes: Sequence[str] = ()  # in id order, where the sources' rows give their classes by name
 
 
 class Provider(ABC):
     """Turns the listing of `input.images` into sources. Only `claims` and `sources` must be written."""
 
     takes_name_pattern = False  # whether it minds `input.name`
+    takes_columns = False  # whether `input.table` may name the input's own columns
 
     def __init__(self, search: Search) -> None:
         self.search, self.listing, self.root = search, search.inputs.images, search.inputs.roots["images"]
@@ -51,6 +54,7 @@ class Provider(ABC):
         """Yields the sources in any order, each with a key of its own."""
 
     def inherited(self) -> Inherited:
+        """It is asked once all the sources are yielded."""
         return Inherited()
 
     def name_of(self, source: Source) -> str:

@@ -11,7 +11,7 @@ from cropctl.dataset.sample import RasterMeta
 from cropctl.dataset.slots import is_plain_file
 from cropctl.errors import PipelineError
 from cropctl.sources.providers.base import Inherited, Provider
-from cropctl.sources.source import FileRef, Source
+from cropctl.sources.source import FileRef, Row, Source
 from cropctl.storage.folder import Entry
 
 
@@ -72,6 +72,7 @@ def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
         extras={kind.removeprefix("extras/"): ref for kind, ref in refs.items() if kind not in ROLES},
         split=line.get("split"),
         class_id=line.get("class"),
+        row=Row(caption=line.get("caption"), columns=line.get("columns", {})),
     )
 
 

@@ -8,6 +8,7 @@ from itertools import groupby
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
 from cropctl.core.warnings import WarningKind
+from cropctl.dataset.receipts import is_filtered
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.companions import CompanionFolder
 from cropctl.sources.job import PredictionShape
@@ -60,6 +61,11 @@ class TilesProvider(OutputProvider):
     def _predictions(self) -> CompanionFolder | None:
         return self.search.companions.folders.get("prediction")
 
+    @cached_property
+    def _is_split_by_region(self) -> bool:
+        split_by = self.manifest["pipeline"].get("output", {}).get("split_by")
+        return isinstance(split_by, dict) and "region" in split_by
+
     def inherited(self) -> Inherited:
         return Inherited(self.manifest.get("classes"))
 
@@ -71,9 +77,19 @@ class TilesProvider(OutputProvider):
             self.search.ignored["objects in the tiles"] += self.manifest["objects"]["written"]
         # Whole images lie side by side, but those that are cut again must not leak out of their splits.
         keeps_split = any(step.multiplies for step in self.search.config.steps)
+        if keeps_split and self._is_split_by_region and not self._join.split:
+            raise PipelineError(
+                f"the images in {self.listing.where} lie in several splits each, so their new samples would "
+                "have none; untile them first, and split them again in a second run"
+            )
+        self._lost: dict[str, int] = {}  # by image
         for key, group in groupby(self._tiles_by_image().values(), lambda item: item[0]):
             samples = [sample for _, sample in group]
             tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
+            if lost := self._count_lost_tiles(tiles):
+                self._lost[key] = lost
+            # A filtered tile is a gap, and may not have gone through the later steps.
+            tiles = tuple(tile for tile in tiles if not is_filtered(tile.record)) or tiles[:1]
             split = samples[0].split if keeps_split else None
             source = samples[0]._replace(key=key, name=key, files={}, record=None, tiles=tiles, split=split)
             yield self._predicted(source, self._predictions) if self._predictions else source
@@ -101,6 +117,8 @@ class TilesProvider(OutputProvider):
             raise PipelineError(f"{where} has no split `{join.split}`; {way_out}")
         tiles: Table[tuple[str, Source]] = Table()
         for tile, record in self.stored_samples():
+            if is_filtered(record) and "cuts" not in record:  # a whole image, so nothing of it is there
+                continue
             if join.split in (None, tile.split):
                 cuts = self._cuts_to_undo(record)
                 if not (cuts or join.source_frame or join.predictions):
@@ -129,7 +147,7 @@ class TilesProvider(OutputProvider):
     def with_all_files(self, source: Source, roles: Sequence[Role]) -> Source:
         if self._join.missing == "fill":
             return source
-        if absent := [tile.record for tile in source.tiles if tile.absent]:
+        if absent := [tile.record for tile in source.tiles if tile.absent and not is_filtered(tile.record)]:
             key = absent[0]["key"]
             more = f", like {len(absent) - 1:,} more of its image" if absent[1:] else ""
             if self._predictions and "dropped" not in absent[0]:
@@ -137,17 +155,19 @@ class TilesProvider(OutputProvider):
                 raise InputError(f"the tile {key} has no prediction {name}{more}; add it, {_OR_FILL}")
             way_out = "choose another --split" if "split" in absent[0] else "tile without it"
             raise InputError(f"the tile {key} was thinned by `keep_empty`{more}; {way_out}, {_OR_FILL}")
-        if lost := self._count_lost_tiles(source):
+        if lost := self._lost.get(source.key):
             raise InputError(
                 f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on; "
                 f"tile it again, {_OR_FILL}"
             )
         return source
 
-    def _count_lost_tiles(self, source: Source) -> int:
-        """How many tiles were once cut from the image, and are in no receipt now."""
+    def _count_lost_tiles(self, tiles: Sequence[StoredTile]) -> int:
+        """How many tiles were once cut from their image, and are in no receipt now."""
+        if self._join.split and self._is_split_by_region:  # the others lie in other splits
+            return 0
         seen: dict[tuple[str, int], set[str]] = defaultdict(set)
-        for tile in source.tiles:
+        for tile in tiles:
             for cut in self._cuts_to_undo(tile.record):
                 seen[cut["key"], cut["tiles"]].add(str(cut["windows"]))
         return sum(made - len(windows) for (_, made), windows in seen.items())

@@ -1,7 +1,9 @@
-"""`split: given`: the splits that the input names itself.
+"""Splits: drawn by shares, or named by the input itself.
 
-given      asks each of the finders, and settles the images that are in no split or in two
-finders    one function for each way in which a dataset can name its splits
-folders    recognises a split's folder, which keys and classes leave out
-lists      finds the files that list splits, for reruns to watch
+shares      draws the split of each group that `split_by` keeps together
+stratified  deals those groups so that each class gets its shares
+given       `split: given`: asks each of the finders, and settles the images that are in no split or in two
+finders     one function for each way in which a dataset can name its splits
+folders     recognises a split's folder, which keys and classes leave out
+lists       finds the files that list splits, for reruns to watch
 """

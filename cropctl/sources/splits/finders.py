@@ -33,6 +33,10 @@ class SplitClues(NamedTuple):
         return ImageNames(names, folder, match)
 
 
+def _from_rows(clues: SplitClues) -> list[Split]:
+    return _grouped(clues, lambda source: source.row.split)
+
+
 def _from_provider(clues: SplitClues) -> list[Split]:
     """A provider may have set `Source.split`, as that of an earlier run's output does."""
     return _grouped(clues, lambda source: source.split)
@@ -82,6 +86,7 @@ def _grouped(clues: SplitClues, split_of: Callable[[Source], str | None]) -> lis
 
 # The first that gives any image a split decides for them all.
 FINDERS: list[Callable[[SplitClues], list[Split]]] = [
+    _from_rows,
     _from_provider,
     _from_data_yaml,
     _from_subsets,

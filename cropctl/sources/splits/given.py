@@ -124,6 +124,7 @@ def _find(clues: SplitClues) -> list[Split]:
         raise PipelineError(str(error)) from None
     raise PipelineError(
         f"`split: given` finds no split for the images in {clues.search.inputs.images.where}: no data.yaml, "
-        "ImageSets, subset or folder such as train/ names one; use `split: folders` if their first folders "
+        "ImageSets, subset or folder such as train/ names one, nor a table's column (--split-column); "
+        "use `split: folders` if their first folders "
         "are the splits, or give shares such as {train: 0.8, val: 0.2}"
     )

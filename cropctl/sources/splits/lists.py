@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.storage import open_folder, split_location
+from cropctl.storage import archive_at, open_folder, split_location
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing
 
@@ -44,7 +44,11 @@ def _dataset_roots(listings: Mapping[str, Listing], labels: "Found | None") -> I
     if labels and labels.labels:
         places.append(split_location(f"{labels.folder.location.rstrip('/')}/{labels.labels[0].name}")[0])
     for place in places:
-        yield from (place, split_location(place)[0])
+        yield place
+        if (
+            not (archive := archive_at(place)) or archive.inner
+        ):  # what lies beside a download is no part of it
+            yield split_location(place)[0]
     images = listings["images"]
     for name, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit
         if _VOC_IMAGES in name:

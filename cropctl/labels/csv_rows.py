@@ -1,0 +1,72 @@
+"""Splits a CSV file with a header into rows, as people and spreadsheets save one."""
+
+import csv
+import io
+from collections.abc import Collection, Iterator
+from typing import NamedTuple
+
+from cropctl.errors import InputError, PipelineError
+from cropctl.labels.text import decode
+
+_TOP_LINES = 100  # the header lies within so many
+
+
+class CsvHeader(NamedTuple):
+    line: int
+    delimiter: str
+    names: list[str]
+    is_spaced: bool  # as in `a, b`; if not, a space after a delimiter is a part of the cell
+
+
+class CsvFile:
+    """The header is the line, and its delimiter the one, that give the most of the `wanted` columns.
+
+    So a title may stand above it. Faults raise a `PipelineError` that names the line.
+    """
+
+    def __init__(self, data: bytes, where: str, wanted: Collection[str], delimiters: str = ",;\t|") -> None:
+        try:
+            self._lines, self._where = io.StringIO(decode(data, where), newline="").readlines(), where
+        except InputError as error:
+            raise PipelineError(str(error)) from None
+        self.header = max(
+            self._readings(delimiters),
+            key=lambda header: (
+                len({*map(column_key, header.names)} & {*map(column_key, wanted)}),
+                _width(header),
+            ),
+            default=CsvHeader(1, ",", [], False),
+        )
+
+    def _readings(self, delimiters: str) -> Iterator[CsvHeader]:
+        for number, line in enumerate(self._lines[:_TOP_LINES], 1):
+            for delimiter in delimiters:
+                cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+                is_spaced = delimiter == " " or f"{delimiter} " in line
+                yield CsvHeader(number, delimiter, [cell.strip() for cell in cells], is_spaced)
+
+    def rows(self, *, keep_spaces: bool = False) -> Iterator[tuple[int, list[str]]]:
+        """Yields the rows with their lines, without empty ones and repeats of the header."""
+        start, delimiter, names, is_spaced = self.header
+        skips_spaces, header = is_spaced or not keep_spaces, list(map(str.lower, names))
+        reader = csv.reader(
+            self._lines[start:], delimiter=delimiter, skipinitialspace=skips_spaces, strict=True
+        )
+        line = start + 1
+        try:
+            for cells in reader:
+                plain = [cell.strip().lower() for cell in cells]
+                if any(plain) and plain != header:
+                    yield line, cells
+                line = start + reader.line_num + 1
+        except csv.Error as error:
+            raise PipelineError(f"{self._where}:{line}: {error}; check the quotes on this line") from None
+
+
+def column_key(name: str) -> str:
+    """What two spellings of a column's name share: `File name` is `file_name`."""
+    return "".join(name.casefold().replace("_", " ").replace("-", " ").split())
+
+
+def _width(header: CsvHeader) -> bool:
+    return sum(map(bool, header.names)) > 1

@@ -1,0 +1,105 @@
+"""What is known of the images besides their files: a table's rows, captions, and which are copies."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from cropctl.core.names import stem_of
+from cropctl.core.progress import Progress
+from cropctl.core.table import Table
+from cropctl.core.warnings import WarningKind
+from cropctl.dataset.columns import ColumnTypes
+from cropctl.errors import PipelineError
+from cropctl.sources.captions import WITHOUT_CAPTION, has_caption
+from cropctl.sources.classes import ImageClasses
+from cropctl.sources.providers.base import Provider, Search
+from cropctl.sources.source import Hashing, Source
+
+COPIES_DISAGREE = WarningKind(
+    "duplicates_in_two_classes",
+    "copies of one picture have different classes, so a label is wrong; "
+    "find them with `cropctl inspect --duplicates`, and correct or remove them",
+)
+
+
+class Listed(NamedTuple):
+    """The sources that a job reads. With a table, those are the ones that it lists."""
+
+    sources: Table[Source]
+    missing: Sequence[Source] = ()  # one that fails, for each row whose image is not there
+    class_names: Sequence[str] = ()  # if the table names its ids
+
+
+def listed_sources(search: Search, provider: Provider, found: Table[Source]) -> Listed:
+    if not search.inputs.table:
+        if search.config.input.table and not provider.takes_columns:
+            raise PipelineError("`input.table` needs a `path` (--table), unless the images are in Parquet")
+        return Listed(found)
+    from cropctl.sources.tables.listed import ImageTable
+
+    table, listed = ImageTable(search, found), Table[Source]()
+    for source in found.values():
+        if table.lists(source):
+            listed[source.key] = table.with_row(source)
+        else:
+            search.ignored["images that the table does not list"] += 1
+    return Listed(listed, list(table.missing_images()), table.class_names or ())
+
+
+def mark_duplicates(
+    search: Search,
+    sources: Table[Source],
+    used: Iterable[Source],
+    classes: ImageClasses | None,
+    hashing: Hashing,
+    progress: Progress,
+) -> int:
+    """Marks the copies among the `used` ones of `sources`. Returns how many could not be compared."""
+    from cropctl.sources.duplicates.groups import find_duplicates
+
+    config, root = search.config, search.inputs.roots["images"]
+    if config.stored_join:
+        raise PipelineError("duplicates are found among whole images; look for them in a second run")
+    duplicates = find_duplicates(used, root, config.input.max_pixels, hashing, progress)
+    search.ignored["huge images, compared only as files"] += duplicates.by_bytes_only
+    groups = [[sources[key] for key in keys] for keys in duplicates.groups]
+    for best, *others in groups:
+        names = {classes.name_in(copy) if classes else copy.class_id for copy in (best, *others)}
+        search.warnings.add(COPIES_DISAGREE, root.show(best.origin), len(names - {None}) > 1)
+        for copy in others if config.input.duplicates == "drop" else ():
+            sources[copy.key] = copy._replace(duplicate_of=best.key)
+    if config.output.split_by == "duplicates":
+        _keep_together(sources, groups)
+    return duplicates.not_compared
+
+
+def _keep_together(sources: Table[Source], groups: Sequence[Sequence[Source]]) -> None:
+    """Names each group for its first image. The other tiles of a copy's image must go with it."""
+    lower: dict[str, str] = {}
+
+    def lowest(image: str) -> str:
+        while image in lower:
+            image = lower[image]
+        return image
+
+    for group in groups:
+        first, *others = sorted({lowest(stem_of(copy.origin)) for copy in group})
+        lower |= dict.fromkeys(others, first)
+    for source in [source for source in sources.values() if stem_of(source.origin) in lower]:
+        sources[source.key] = source._replace(row=source.row._replace(group=lowest(stem_of(source.origin))))
+
+
+class Details:
+    """Learns which captions and columns the sources have, for the formats that must declare them."""
+
+    def __init__(self, search: Search, provider: Provider) -> None:
+        self._search, self._name_of = search, provider.name_of
+        self.has_captions, self.columns = False, ColumnTypes()
+
+    def add(self, source: Source) -> None:
+        self.has_captions |= bool(source.caption_file) or source.row.caption is not None
+        self.columns.add(source.row.columns)
+
+    def warn(self, sources: Table[Source]) -> None:
+        for source in sources.values() if self.has_captions else ():
+            if not (has_caption(source) or source.problem):
+                self._search.warnings.add(WITHOUT_CAPTION, self._name_of(source))

@@ -1,0 +1,166 @@
+"""Parquet files with a column of images, as the Hugging Face Hub has them."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING
+
+from cropctl.core.names import extension_of, stem_of
+from cropctl.core.split_names import split_in
+from cropctl.core.types import ROLES
+from cropctl.core.warnings import WarningKind
+from cropctl.errors import InputError, PipelineError, suggest
+from cropctl.images.names import EXTENSIONS, extension_by_content
+from cropctl.sources.leftovers import UNREAD_ARCHIVES
+from cropctl.sources.pictures import NamedErrors
+from cropctl.sources.providers.base import Inherited
+from cropctl.sources.providers.folders import Candidates, FolderProvider, file_source, with_distinct_keys
+from cropctl.sources.source import FileRef, Source
+from cropctl.storage.folder import Entry
+
+if TYPE_CHECKING:
+    from cropctl.dataset.formats.foreign_parquet import ForeignParquet
+
+UNREAD_COLUMNS = WarningKind(
+    "unread_columns",
+    "a Parquet column that holds lists of files does not reach the output; "
+    "write each file to a column of its own",
+)
+UNMOVED_COORDINATES = WarningKind(
+    "unmoved_coordinates",
+    "a Parquet column of objects travels as it is, and does not follow the steps; "
+    "export the objects as COCO, and give that as --labels",
+)
+_COORDINATES = ("objects", "bbox", "bboxes", "boxes", "keypoints")
+_SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-00002
+
+
+class ParquetProvider(FolderProvider):
+    """Each row is a source. Its key is the name that its image once had, or else its file and row."""
+
+    takes_name_pattern = False
+    takes_columns = True
+    _class_names: tuple[str, ...] = ()
+
+    def claims(self) -> bool:
+        """Parquet is read only where there is no image file and no tar."""
+        names = (entry.name for entry in self.listing if not self.listing.why_ignored(entry.name))
+        others = (name for name in names if extension_of(name) in EXTENSIONS or self.is_tar(name))
+        is_alone = all(map(self.search.companions.is_companion, others))
+        return is_alone and any(self._is_parquet(entry.name) for entry in self.listing)
+
+    def _is_parquet(self, name: str) -> bool:
+        return extension_of(name) == ".parquet" and not self.listing.why_ignored(name)
+
+    def inherited(self) -> Inherited:
+        return Inherited(named_classes=self._class_names)
+
+    def sources(self) -> Iterator[Source]:
+        rows = Candidates()
+        for entry in sorted(self.listing):
+            if not self._is_parquet(entry.name):
+                self.count_unless_image(entry.name)
+                continue
+            self.search.read_files.add(entry.name)
+            try:
+                with NamedErrors(self.root.show(entry.name)):
+                    sources = list(self._rows_in(entry))
+            except InputError as error:
+                yield file_source(f"{entry.name}/", entry)._replace(problem=str(error))  # a key of its own
+                continue
+            for number, source in enumerate(sources):
+                rows[f"{source.key}\0{entry.name}\0{number:012}"] = source, _place_of(entry, number)
+            self.search.advance(0)
+        yield from with_distinct_keys(rows.values(), set())
+
+    def _rows_in(self, entry: Entry) -> Iterator[Source]:
+        from cropctl.dataset.formats.foreign_parquet import ForeignParquet
+        from cropctl.sources.tables.columns import find_columns, wanted_columns
+
+        config, where = self.search.config, self.root.folder.describe(entry.name)
+        # The names of columns are of a table's file, if there is one.
+        wanted = {"class": None, "caption": None} if self.search.inputs.table else wanted_columns(config)
+        with self.root.folder.open(entry.name) as opened:
+            file = ForeignParquet(opened, where)
+            if not (image := self._image_column(file, wanted.pop("image", None), where)):
+                self.search.warnings.add(UNREAD_ARCHIVES, self.root.show(entry.name))
+                return
+            columns = find_columns(wanted, file.plain_columns, file.class_names, where)
+            self._note_columns(file, entry, columns.by_key.get("class"))
+            self._class_names = tuple(dict.fromkeys((*self._class_names, *(columns.class_names or ()))))
+            cells = zip(*(self._files_in(entry, column) for column in file.file_columns), strict=True)
+            for number, (path, record, refs) in enumerate(
+                zip(file.paths(image), file.records(), cells, strict=True)
+            ):
+                source = self._source(
+                    entry, number, path, dict(zip(file.file_columns, refs, strict=True)), image
+                )
+                try:
+                    row = columns.row_of(record)
+                except ValueError as error:
+                    raise InputError(f"has a bad row {number + 1}: {error}") from None
+                yield source._replace(row=row._replace(split=row.split or _split_named_by(entry.name)))
+
+    def _image_column(self, file: "ForeignParquet", given: str | None, where: str) -> str | None:
+        columns = list(file.file_columns)
+        if given and given not in columns:
+            raise PipelineError(f"{where} has no column of images `{given}`; {suggest(given, columns)}")
+        images = [column for column in columns if column not in ROLES[1:]]
+        if not given and "image" not in images and len(images) > 1:
+            raise PipelineError(
+                f"{where} has files in the columns {', '.join(images)}; "
+                "name that of the images as `input.table.image` (--image-column)"
+            )
+        return given or ("image" if "image" in images else next(iter(images), None))
+
+    def _note_columns(self, file: "ForeignParquet", entry: Entry, of_classes: str | None) -> None:
+        shown, search = self.root.show(entry.name), self.search
+        for column in file.unread_columns:
+            search.warnings.add(UNREAD_COLUMNS, f"{shown}: {column}")
+        for column in file.plain_columns if search.config.steps else ():
+            search.warnings.add(UNMOVED_COORDINATES, f"{shown}: {column}", column in _COORDINATES)
+        for column in file.class_names.keys() - {of_classes}:
+            search.ignored[f"class names of the column `{column}`"] = len(file.class_names[column])
+
+    def _files_in(self, entry: Entry, column: str) -> Iterator[tuple[FileRef, str] | None]:
+        """Yields each row's file with its extension. They are unpacked now, so that workers share them."""
+        from cropctl.dataset.formats.foreign_parquet import cells_of
+
+        cells = cells_of(self.root.folder)
+        for row, span in enumerate(cells.spans(self.root.folder, entry.name, column)):
+            slot = {"file": entry.name, "column": column, "row": row}
+            extension = span and extension_by_content(cells.store.read(span[0], min(span[1], 64)))
+            yield span and (FileRef("images", entry.name, span[1], entry.version, slot), extension or ".bin")
+
+    def _source(
+        self,
+        entry: Entry,
+        number: int,
+        path: str | None,
+        cells: Mapping[str, tuple[FileRef, str] | None],
+        image: str,
+    ) -> Source:
+        base = (path or "").replace("\\", "/").replace("\0", "_").rpartition("/")[2]
+        key = stem_of(base) if base.strip(".") else _place_of(entry, number)
+        if not (own := cells[image]):
+            problem = (
+                f"row {number + 1} of {self.root.show(entry.name)} has no image's bytes; "
+                "write the file again with the images embedded"
+            )
+            return file_source(key, entry)._replace(problem=problem)
+        others = {column: cell for column, cell in cells.items() if cell and column != image}
+        files = {role: others.pop(role)[0] for role in ROLES[1:] if role in others}
+        extras = {re.sub(r"\W", "_", column) + extension: ref for column, (ref, extension) in others.items()}
+        name = base if extension_of(base) in EXTENSIONS else key + own[1]
+        return Source(key, name, name, {"image": own[0], **files}, extras=extras)
+
+
+def _place_of(entry: Entry, number: int) -> str:
+    return f"{stem_of(entry.name).rpartition('/')[2]}_{number:06}"
+
+
+def _split_named_by(name: str) -> str | None:
+    """As in `data/test-00000-of-00001.parquet` and `default/train/0000.parquet`."""
+    *folders, base = stem_of(name).split("/")
+    if shard := _SHARD_NAME.fullmatch(base):
+        return shard[1]
+    return next((found[0] for found in map(split_in, (base, *folders[::-1])) if found), None)

@@ -1,0 +1,113 @@
+"""Zip files, read in place. Each member is checked against its CRC-32."""
+
+import errno
+import io
+import lzma
+import struct
+import threading
+import zipfile
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import lru_cache
+from typing import IO, cast
+
+from isal import isal_zlib
+from isal.igzip_lib import IsalError
+
+from cropctl.errors import CropctlError
+from cropctl.storage.archives.base import Archive, Fetch, Member, seekable
+from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.unpacked import UnpackedStream
+
+SMALL_BYTES = 4 << 20  # a member up to this size is unpacked in memory, even for a part of it
+MOST_KEPT_UNPACKED = 16  # of the larger ones
+
+_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
+_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
+_LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra fields
+_USUAL_HEADER_BYTES = 512
+_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, struct.error, zlib.error, IsalError, lzma.LZMAError)
+
+
+class ZipArchive(Archive):
+    """`zipfile` reads the directory. Members are fetched apart from it, since its one file has a lock."""
+
+    def __init__(self, folder: Folder, file: Entry) -> None:
+        super().__init__(folder, file)
+        self._unpacked, self._lock = lru_cache(MOST_KEPT_UNPACKED)(self._unpack), threading.Lock()
+
+    def _list(self) -> Iterator[tuple[str, Member]]:
+        try:
+            with zipfile.ZipFile(seekable(self._fetch, self.file.size)) as archive:
+                infos = archive.infolist()
+        except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
+            raise self._refusal(f"is not a zip, or is cut short ({error})", "fetch it again") from None
+        for info in infos:
+            name = _name_of(info)
+            if info.flag_bits & _ENCRYPTED:
+                raise self._refusal("needs a password", "unpack it yourself")
+            if info.compress_type not in _METHODS:
+                method = zipfile.compressor_names.get(info.compress_type, info.compress_type)  # type: ignore[attr-defined]
+                raise self._refusal(f"has {name!r} compressed with {method}", "unpack it yourself")
+            if not name.endswith("/"):
+                yield name, Member(info.file_size, f"{info.CRC:08x}", info)
+
+    def read(self, member: Member) -> bytes:
+        info: zipfile.ZipInfo = member.place
+        with _naming_damage():
+            block = self._fetch(info.header_offset, _USUAL_HEADER_BYTES + info.compress_size)
+            start = _header_size(block)
+            if len(data := block[start : start + info.compress_size]) < info.compress_size:
+                data = self._fetch(info.header_offset + start, info.compress_size)
+            if info.compress_type == zipfile.ZIP_DEFLATED:  # ISA-L is several times as fast as `zipfile`
+                data = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(data, member.size + 1)
+            elif info.compress_type != zipfile.ZIP_STORED:
+                data = _opened(io.BytesIO(data), info).read(member.size)
+            if (len(data), isal_zlib.crc32(data)) != (member.size, info.CRC):
+                raise zipfile.BadZipFile("its checksum is wrong")
+        return data
+
+    def ranges_of(self, member: Member) -> Fetch:
+        if member.size <= SMALL_BYTES:
+            data = self.read(member)
+            return lambda offset, length: data[offset : offset + length]
+        with self._lock, _naming_damage():
+            unpacked = self._unpacked(member.place)
+
+        def fetch(offset: int, length: int) -> bytes:
+            with _naming_damage():
+                return unpacked.read(offset, length)
+
+        return fetch
+
+    def _unpack(self, info: zipfile.ZipInfo) -> UnpackedStream:
+        file = seekable(self._fetch, self.file.size)
+        file.seek(info.header_offset + _header_size(self._fetch(info.header_offset, _LOCAL_HEADER.size)))
+        return UnpackedStream(_opened(file, info))
+
+
+def _name_of(info: zipfile.ZipInfo) -> str:
+    """Takes a name that is not marked as UTF-8 as a disk's names are taken: macOS writes UTF-8 unmarked."""
+    name = info.filename
+    if not (info.flag_bits & _NAME_IS_UTF8 or name.isascii() or name != info.orig_filename):
+        name = name.encode("cp437").decode(errors="surrogateescape")
+    return name.replace("\\", "/")  # as Windows PowerShell writes folders
+
+
+def _header_size(start: bytes) -> int:
+    return _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(start))
+
+
+def _opened(data: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
+    return cast(IO[bytes], zipfile.ZipExtFile(data, "r", info))
+
+
+@contextmanager
+def _naming_damage() -> Iterator[None]:
+    try:
+        yield
+    except _DAMAGE as error:  # type: ignore[misc]  # isal's stub does not call its error one
+        if isinstance(error, CropctlError) or getattr(error, "errno", None):  # bzip2's damage has no errno
+            raise
+        raise OSError(errno.EBADMSG, f"it is damaged in the zip ({error})") from None

@@ -111,7 +111,7 @@ class _Reader:
                 raise PipelineError(
                     f"{where}: a key must be a word; put text that starts with {{ or [ in quotes"
                 )
-            elif slip := _slip_in_key(key, value):
+            elif slip := _slip_in_key(key, value, bool(node.flow_style)):
                 raise PipelineError(f"{where}: {slip}")
             elif key.value in own:
                 raise PipelineError(
@@ -129,7 +129,7 @@ class _Reader:
         return own
 
 
-def _slip_in_key(key: yaml.ScalarNode, value: yaml.Node) -> str | None:
+def _slip_in_key(key: yaml.ScalarNode, value: yaml.Node, in_braces: bool) -> str | None:
     """Slips that are valid YAML, in which a part of the value has become a key."""
     if key.style:
         return None
@@ -137,7 +137,7 @@ def _slip_in_key(key: yaml.ScalarNode, value: yaml.Node) -> str | None:
         return _SLIPS["\xa0"]
     if match := re.match(r"(\w+):? ?\{", key.value):
         return f"`{match[1]}` needs a colon and a space after it, as in `{match[1]}: {{...}}`"
-    if value.value == "" and re.fullmatch(r"-?[\d.]+[)%]?", key.value):
+    if in_braces and value.value == "" and re.fullmatch(r"-?[\d.]+[)%]?", key.value):
         return (
             f"the comma before `{key.value}` ends the value; write decimals with a point, lists in [ ], "
             'and a colour in a map as "0,0,255"'

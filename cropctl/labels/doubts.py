@@ -1,6 +1,7 @@
 """Warnings about labels that could be read, but that are probably not what their author meant."""
 
 import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from itertools import starmap
@@ -45,10 +46,10 @@ _COORDINATES = re.compile(r"box|obb|poly|point|kpts|segment|cent(er|re)", re.IGN
 
 
 def similar_names(names: Iterable[str]) -> list[set[str]]:
-    """The groups of names that differ only by case or punctuation."""
+    """The groups of names that differ only by case, width or punctuation."""
     groups = defaultdict(set)
     for name in names:
-        groups[_PUNCTUATION.sub("", name).casefold() or name].add(name)
+        groups[_PUNCTUATION.sub("", unicodedata.normalize("NFKC", name)).casefold() or name].add(name)
     return [group for group in groups.values() if len(group) > 1]
 
 

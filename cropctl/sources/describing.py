@@ -21,7 +21,7 @@ COPIES_DISAGREE = WarningKind(
 )
 
 
-class Listed(NamedTuple):
+class ListedSources(NamedTuple):
     """The sources that a job reads. With a table, those are the ones that it lists."""
 
     sources: Table[Source]
@@ -29,11 +29,11 @@ class Listed(NamedTuple):
     class_names: Sequence[str] = ()  # if the table names its ids
 
 
-def listed_sources(search: Search, provider: Provider, found: Table[Source]) -> Listed:
+def listed_sources(search: Search, provider: Provider, found: Table[Source]) -> ListedSources:
     if not search.inputs.table:
         if search.config.input.table and not provider.takes_columns:
             raise PipelineError("`input.table` needs a `path` (--table), unless the images are in Parquet")
-        return Listed(found)
+        return ListedSources(found)
     from cropctl.sources.tables.listed import ImageTable
 
     table, listed = ImageTable(search, found), Table[Source]()
@@ -42,7 +42,7 @@ def listed_sources(search: Search, provider: Provider, found: Table[Source]) -> 
             listed[source.key] = table.with_row(source)
         else:
             search.ignored["images that the table does not list"] += 1
-    return Listed(listed, list(table.missing_images()), table.class_names or ())
+    return ListedSources(listed, list(table.missing_images()), table.class_names or ())
 
 
 def mark_duplicates(

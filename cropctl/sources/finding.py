@@ -19,7 +19,7 @@ from cropctl.images.names import EXTENSIONS
 from cropctl.sources.captions import CaptionFiles
 from cropctl.sources.classes import find_classes
 from cropctl.sources.companions import find_companions
-from cropctl.sources.describing import Details, Listed, listed_sources, mark_duplicates
+from cropctl.sources.describing import Details, ListedSources, listed_sources, mark_duplicates
 from cropctl.sources.grouping import Grouper
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
@@ -138,7 +138,7 @@ def _completed(
     search: Search,
     provider: Provider,
     found: Table[Source],
-    listed: Listed,
+    listed: ListedSources,
     roles: Sequence[Role],
     labelling: Labelling,
     grouper: Grouper,

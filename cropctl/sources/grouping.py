@@ -26,6 +26,12 @@ SPLITS_IN_TABLE = WarningKind(
     "table_splits_merged",
     "a table or Parquet files name splits, which are written as one; set `split: given` (--split given)",
 )
+GAP_AS_CLASS = WarningKind(
+    "missing_value_as_class",
+    "a table's word for a missing value is taken for a class; "
+    "empty those cells or remove their rows, or list the classes as `input.classes`",
+)
+_WORDS_FOR_GAPS = ("na", "n/a", "#n/a", "nan", "null")
 _NO_CLASS = -1
 
 
@@ -107,6 +113,8 @@ class Grouper:
             from cropctl.labels.doubts import warn_of_similar_classes
 
             warn_of_similar_classes(self._classes.names, where, warnings)
+            for name in self._classes.names if self._config.input.table else ():
+                warnings.add(GAP_AS_CLASS, f"{where}: `{name}`", name.lower() in _WORDS_FOR_GAPS)
         for split in self._splits_with_classes:
             warnings.update(self._classless[split])
         if not self._output.split and len(named := sorted(filter(None, self._splits_in_rows))) > 1:

@@ -11,6 +11,7 @@ BAND_PIXELS = 1 << 20
 _LUMA = np.array([0.299, 0.587, 0.114], np.float32)
 
 
+@np.errstate(over="ignore", invalid="ignore")  # NaN and infinity are ordinary pixels
 def sharpness(read_rows: Callable[[slice], Array], size: Size) -> float:
     """Reads the image band by band. Its edges are mirrored, and NaN counts for nothing."""
     height, width = size
@@ -19,8 +20,7 @@ def sharpness(read_rows: Callable[[slice], Array], size: Size) -> float:
         stop = min(top + rows, height)
         gray = _gray(read_rows(slice(max(top - 1, 0), min(stop + 1, height))))
         gray = np.pad(gray, ((int(top == 0), int(stop == height)), (1, 1)), "reflect")
-        with np.errstate(invalid="ignore", over="ignore"):
-            edges = gray[:-2, 1:-1] + gray[2:, 1:-1] + gray[1:-1, :-2] + gray[1:-1, 2:] - 4 * gray[1:-1, 1:-1]
+        edges = gray[:-2, 1:-1] + gray[2:, 1:-1] + gray[1:-1, :-2] + gray[1:-1, 2:] - 4 * gray[1:-1, 1:-1]
         known = edges[np.isfinite(edges)].astype(np.float64)
         count, total, squares = count + known.size, total + known.sum(), squares + np.square(known).sum()
     return max(float(squares / count - (total / count) ** 2), 0.0) if count else 0.0

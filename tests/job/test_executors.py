@@ -8,6 +8,8 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import psutil
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from distributed import Client, LocalCluster
 
@@ -16,6 +18,7 @@ from cropctl.job.executors import processes_for
 from cropctl.job.executors.base import Threads
 from cropctl.worker.shard import write_shard
 from tests.jobs import COMMAND, SAMPLE_DATA, cli, photos, tree
+from tests.photos.support import encoded, pack, scenery
 
 pytestmark = pytest.mark.slow
 
@@ -79,6 +82,20 @@ def cluster():
     options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "processes": True}
     with LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster, Client(cluster) as client:
         yield client
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar.gz", "a.parquet"])
+def test_a_cluster_reads_a_download(tmp_path, cluster, name):
+    photos = {f"{n}.jpg": encoded(scenery(n // 2, 96, 96 + 16 * n)) for n in range(6)}
+    if name == "a.parquet":
+        pq.write_table(pa.table({"image": list(photos.values()), "text": list(photos)}), tmp_path / name)
+    else:
+        pack(tmp_path / name, photos | {f"{n}.txt": "A view" for n in range(6)})
+    given = {"images": tmp_path / name, "captions": True, "duplicates": "drop"}
+    steps = [{"filter": {"min_sharpness": 1}}, {"aspect_bucket": {"area": 64, "step": 8, "min_side": 32}}]
+    for output, how in ("local", {}), ("out", {"scheduler": cluster.scheduler.address}):
+        assert cropctl.run({"input": given, "steps": steps, "output": tmp_path / output}, **how).samples == 3
+    assert tree(tmp_path / "out") == tree(tmp_path / "local")
 
 
 def test_a_cluster_writes_the_same_bytes_with_labels_and_failures(tmp_path, cluster):

@@ -182,6 +182,7 @@ def test_a_map_in_a_file(name, text):
     ("name", "text", "words"),
     [
         ("m.csv", "value,id\n1,1\n1,2\n", "m.csv:3: `1` has two ids, 1 and 2"),
+        ("m.yaml", "1: 1\n2:\n", "m.yaml:2: an empty value is not a number"),
         ("m.csv", "value,id\n1,1\n2\n", "m.csv:3: an empty value is not a number"),
         ("m.csv", "color,id\n0,0,255,1\n", "m.csv:2: this row has 4 cells"),
         ("m.csv", "color,id\n0000ff,1\n", 'write it as "#0000ff"'),

@@ -45,7 +45,7 @@ def test_it_is_one_line_before_the_summary_and_a_rerun_repeats_it(captioned):
     for work in ("wrote 1 shard", "nothing to do"):
         *_, warning, summary = cli(*TILE).stderr.splitlines()
         assert re.fullmatch(
-            r"warning: captions .* \(5 in all, such as in/00.txt, .*\); pack them .*", warning
+            r"warning: captions .* \(5 in all, such as in/00.txt, .*\); read them .*", warning
         )
         assert work in summary
     assert cli(*TILE, "--quiet").stderr == warning + "\n"

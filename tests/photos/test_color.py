@@ -66,3 +66,9 @@ def test_real_profiles(corpus):
     cli("apply", corpus / "data/icc", *APPLY[2:])
     for path in (corpus / "data/icc").iterdir():
         assert abs(load(f"out/images/{path.stem}.png")[..., :3] - as_shown(path)).max() <= 2, path
+
+
+def test_a_printers_profile_is_applied_to_the_inks(corpus):
+    path = corpus / "data/formats/jpeg/Channel_digital_image_CMYK_color.jpg"
+    cli("apply", path, *APPLY[2:])
+    assert abs(load(f"out/images/{path.stem}.png") - as_shown(path)).max() <= 2

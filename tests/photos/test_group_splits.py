@@ -36,6 +36,14 @@ def test_a_group_stays_together_and_where_it_was(by):
     assert len(before) == 20 and len(splits_by_patient()) == 30 and before < splits_by_patient()
 
 
+def test_a_group_has_one_spelling():
+    write("in", {f"{n}-{form}.png": PNG for n in range(20) for form in range(3)})
+    rows = (f"{n}-{form},{cell}" for n in range(20) for form, cell in enumerate((n, f"{n}.0", f" {n} ")))
+    write(".", {"t.csv": "\n".join(["file_name,patient", *rows])})
+    cli(*SPLIT, "--table", "t.csv", "--split-by", "column=patient")
+    assert len({(line["key"].partition("-")[0], line["split"]) for line in records("out")}) == 20
+
+
 def test_an_earlier_runs_column_can_split():
     scans(20)
     cli("apply", "in", "-o", "first", "--table", "t.csv")

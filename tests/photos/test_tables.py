@@ -121,6 +121,12 @@ def test_gaps_in_classes_and_captions_are_warned_of():
     assert warnings_of(*APPLY, "--table", "t.csv") == expected
 
 
+def test_a_word_for_a_gap_is_no_class_unless_it_is_listed():
+    write(".", {"t.csv": "file_name,label\na,1\nb,NaN\n"})
+    assert warnings_of(*APPLY, "--table", "t.csv") == {"missing_value_as_class": ["t.csv: `NaN`"]}
+    assert warnings_of(*APPLY, "--table", "t.csv", "--classes", "1,NaN", "--overwrite") == {}
+
+
 def test_the_masks_of_unlisted_images_are_no_strays():
     write(".", {"in/metadata.csv": CLEAN} | {f"masks/{n}.png": PNG for n in ("a", "b", "unlisted")})
     assert warnings_of(*APPLY, "--table", "in/metadata.csv", "--masks", "masks") == {}

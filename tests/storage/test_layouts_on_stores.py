@@ -3,10 +3,12 @@
 import io
 
 import numpy as np
+import pytest
 
 import cropctl
 from tests.jobs import noise, report, save, tree
 from tests.labels.support import put
+from tests.photos.support import encoded, pack, scenery
 
 
 def test_globs_pair_the_files_and_folders_give_the_splits(s3, tmp_path):
@@ -40,3 +42,15 @@ def test_a_rerun_follows_a_map_file_in_the_bucket(s3, tmp_path):
         made = cropctl.run({"input": source, "output": {"path": f"{top}/out", "format": "npy"}})
         mask = np.load(io.BytesIO(s3.files(f"{top}/out")["shard-000000.mask.npy"]))
         assert (made.shards_written, mask.ravel().tolist()) == (redone, [class_id, 0])
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar", "a.tar.gz"])
+def test_an_archive_with_its_table_is_read_in_a_bucket(s3, tmp_path, name):
+    photos = {f"{n}.jpg": encoded(scenery(n // 2)) for n in range(4)}
+    table = "file_name,text\n" + "".join(f"{photo},A view\n" for photo in photos)
+    pack(tmp_path / name, {f"set/{photo}": data for photo, data in photos.items()} | {"t.csv": table})
+    top = f"{s3.bucket(tree(tmp_path))}/{name}"
+    flags = "--table", f"{top}/t.csv", "--encode=keep", "--duplicates=drop", "-o", tmp_path / "out"
+    assert [report("apply", f"{top}/set", *flags)["up_to_date"] for _ in range(2)] == [False, True]
+    kept = {"0.jpg": photos["0.jpg"], "2.jpg": photos["2.jpg"], "0.txt": b"A view", "2.txt": b"A view"}
+    assert tree(tmp_path / "out/images") == kept

@@ -78,7 +78,8 @@ class ParquetProvider(FolderProvider):
 
         config, where = self.search.config, self.root.folder.describe(entry.name)
         # The names of columns are of a table's file, if there is one.
-        wanted = {"class": None, "caption": None} if self.search.inputs.table else wanted_columns(config)
+        wanted = {"class": None} if self.search.inputs.table else wanted_columns(config)
+        wanted.setdefault("caption", None)  # no file lies beside a row
         with self.root.folder.open(entry.name) as opened:
             file = ForeignParquet(opened, where)
             if not (image := self._image_column(file, wanted.pop("image", None), where)):

@@ -29,6 +29,11 @@ class Columns(NamedTuple):
             value = int(value) if value.is_integer() else value
         return None if value is None else str(value).strip() or None
 
+    def _name_in(self, record: Record, key: str) -> str | None:
+        """With one spelling for the cells that mean the same, or a group would be torn apart."""
+        text = self.text_in(record, key)
+        return text and class_name(whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text)
+
     def row_of(self, record: Record) -> Row:
         """Raises a `ValueError` with the cause."""
         caption = self._value(record, "caption")
@@ -36,8 +41,8 @@ class Columns(NamedTuple):
         return Row(
             self._class_in(record),
             None if caption is None else str(caption),
-            self.text_in(record, "split"),
-            self.text_in(record, "group"),
+            self._name_in(record, "split"),
+            self._name_in(record, "group"),
             {name: value for name, value in record.items() if name not in taken},
         )
 
@@ -51,10 +56,8 @@ class Columns(NamedTuple):
         return None if value != value else value  # NaN
 
     def _class_in(self, record: Record) -> str | None:
-        if not (text := self.text_in(record, "class")):
-            return None
-        if self.class_names is None:
-            return class_name(whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text)
+        if not (text := self._name_in(record, "class")) or self.class_names is None:
+            return text
         if not -1 <= (number := int(text)) < len(self.class_names):
             raise ValueError(f"its class is {number}, but the file names {len(self.class_names)}; correct it")
         return None if number == -1 else self.class_names[number]  # `datasets` marks a test set so

@@ -49,7 +49,7 @@ def _read_csv(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
 
 def _read_json_lines(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
     try:
-        lines = decode(data, where).split("\n")  # `splitlines` would also cut a caption at U+2028
+        lines = io.StringIO(decode(data, where), newline="")  # `splitlines` would cut a caption at U+2028
     except InputError as error:
         raise PipelineError(str(error)) from None
     records = [(n, _json_record(line, f"{where}:{n}")) for n, line in enumerate(lines, 1) if line.strip()]

@@ -14,7 +14,7 @@ from cropctl.sources.tables.files import TableFile, read_table
 from cropctl.storage.folder import Entry
 
 
-class _Listed(NamedTuple):
+class _NumberedRow(NamedTuple):
     line: int
     row: Row
 
@@ -36,19 +36,19 @@ class ImageTable:
         self.class_names, self._rows = columns.class_names, self._read_rows(file, columns)
         self._names, self._missing = self._match(list({source.origin: None for source in sources.values()}))
 
-    def _read_rows(self, file: TableFile, columns: Columns) -> dict[str, _Listed]:
+    def _read_rows(self, file: TableFile, columns: Columns) -> dict[str, _NumberedRow]:
         if "image" not in columns.by_key:
             raise PipelineError(
                 f"{self._where} has no column `file_name`, but {', '.join(file.columns[:12]) or 'none'}; "
                 "name that of the images, as in `table: {path: FILE, image: id}` (--image-column)"
             )
-        rows: dict[str, _Listed] = {}
+        rows: dict[str, _NumberedRow] = {}
         for line, record in file.records:
             try:
                 image, row = columns.text_in(record, "image"), columns.row_of(record)
                 if not image:
                     raise ValueError(f"`{columns.by_key['image']}` is empty; fill it in, or remove the row")
-                if (first := rows.setdefault(image, _Listed(line, row))).row != row:
+                if (first := rows.setdefault(image, _NumberedRow(line, row))).row != row:
                     raise ValueError(
                         f"{image} has another row, on line {first.line}; keep one for each image"
                     )

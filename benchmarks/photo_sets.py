@@ -32,7 +32,7 @@ COPIES = {
 def repacking(scratch: Path, count: int, rounds: int) -> None:
     photos = sorted(repeated(corpus() / "coco/images", count, scratch / "photos").rglob("*.jpg"))
     table = "file_name,label\n" + "".join(f"{path.name},class {n % 10}\n" for n, path in enumerate(photos))
-    baseline = f"tar -chf - -C {shlex.quote(str(scratch))} photos | sha256sum"
+    baseline = f"tar --hard-dereference -chf - -C {shlex.quote(str(scratch))} photos | sha256sum"
     commands = {"tar": (["sh", "-c", baseline], None)}
     for name, method in METHODS.items():
         with zipfile.ZipFile(download := scratch / f"{name}.zip", "w", method, compresslevel=1) as archive:

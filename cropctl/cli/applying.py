@@ -17,9 +17,10 @@ from cropctl.cli.sections import SectionedCommand
 @flags.of_images
 @flags.of_a_run
 def apply(**given: Any) -> None:
-    """Apply steps to images, or just repack them, with no pipeline file.
+    """Apply steps to images, with no pipeline file.
 
-    IMAGES is a folder, an archive, a glob in quotes, one file, Parquet, or a cropctl output.
+    IMAGES is a folder, an archive, a glob in quotes, one file, Parquet, or a cropctl output. With no step,
+    the images are only repacked.
 
     \b
     Example:

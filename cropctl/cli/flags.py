@@ -21,6 +21,10 @@ name = click.option("--name", metavar="PATTERN", help="Which files are images, s
 classes = click.option(
     "--classes", metavar="NAMES", help="`folders`; pattern=REGEX; or the names in id order, as cat,dog."
 )
+color = click.option(
+    "--color", **one_of("stored", "srgb"), help="srgb applies ICC profiles.  [default: stored]"
+)
+captions = click.option("--captions", is_flag=True, help="Read the KEY.txt beside each image.")
 table = options.together(
     click.option("--table", type=PATH, help="A CSV, JSON Lines or Parquet file with a row for each image."),
     click.option("--image-column", metavar="NAME", help="The column of the images.  [default: file_name]"),
@@ -45,9 +49,7 @@ of_images = options.together(
     section(
         "Images",
         name,
-        click.option(
-            "--color", **one_of("stored", "srgb"), help="srgb applies ICC profiles.  [default: stored]"
-        ),
+        color,
         click.option(
             "--duplicates", **one_of("keep", "drop"), help="What becomes of copies.  [default: keep]"
         ),
@@ -58,7 +60,7 @@ of_images = options.together(
         table,
         click.option("--caption-column", metavar="NAME", help="That of the captions.  [default: text]"),
         click.option("--split-column", metavar="NAME", help="That of the splits.  [default: split]"),
-        click.option("--captions", is_flag=True, help="Read the KEY.txt beside each image."),
+        captions,
         click.option("--caption-extension", metavar="EXT", help="The same, with another extension."),
     ),
     section(

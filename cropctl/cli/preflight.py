@@ -16,16 +16,9 @@ if TYPE_CHECKING:
     from cropctl.config.keys import Config
 
 _KEYS_OF_INSPECT = (
-    "images",
-    "name",
-    "classes",
-    "table",
-    "image_column",
-    "class_column",
-    "labels",
-    "masks",
-    "mask_name",
-)
+    "images", "name", "classes", "table", "image_column", "class_column", "captions", "color",
+    "labels", "masks", "mask_name",
+)  # fmt: skip
 
 
 @click.command()
@@ -111,6 +104,8 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 @flags.name
 @flags.classes
 @flags.table
+@flags.captions
+@flags.color
 @click.option("--labels", type=PATH, help="Count each class's objects, and compare tile sizes.")
 @click.option(
     "--size", "sizes", multiple=True, metavar="SIZE", help="A tile size to compare; may be repeated."

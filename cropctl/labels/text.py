@@ -15,7 +15,8 @@ from cropctl.errors import InputError
 
 _LARGEST = 1e12  # far beyond any image, and far from where an area would overflow
 _SEPARATOR = re.compile(r"[^\s,;]*\s*([,;]?)")
-_NUMERIC_LINE = re.compile(rb"^[ \t]*[-+.\d][^\r\n]*", re.MULTILINE)
+_CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # as a spreadsheet leaves one, which is no comment
+_NUMERIC_LINE = re.compile(rb'^[ \t]*"?[-+.\d][^\r\n]*', re.MULTILINE)
 
 
 def suffix_of(name: str) -> str:
@@ -45,7 +46,7 @@ def decode(data: bytes, where: str) -> str:
 def lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
     """The lines that are neither blank nor comments, with their numbers. A blank row may be `,,,`."""
     for line_number, line in enumerate(decode(data, where).splitlines(), 1):
-        if (line := line.strip()).strip(",;") and not line.startswith("#"):
+        if (line := line.strip()).strip(",;") and (line[0] != "#" or _CELL_ERROR.match(line)):
             yield line_number, line
 
 
@@ -53,7 +54,7 @@ def split_row(line: str) -> list[str]:
     """Splits a row at the separator after its first field, so a decimal comma is never taken for one."""
     match = _SEPARATOR.match(line)
     if match and (separator := match[1]):
-        return [field.strip() for field in line.rstrip(separator).split(separator)]
+        return [field.strip().strip('"') for field in line.rstrip(separator).split(separator)]
     return line.split()
 
 

@@ -84,7 +84,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "ignored": found.all_ignored(pending.tally),
         "state": state,
         "shards_to_keep": len(existing.receipt_numbers),
-        "shards_to_write": pending.count,
+        "shards_to_write": in_all["to write"] or pending.count,  # some hold only what is dropped
         "shards_to_remove": len(existing.stale),
         "obstacles": obstacles + emptied,
         "will_fail": bool(emptied or why_unfinished(config, result, result, "")),
@@ -179,4 +179,5 @@ def _count_by_split(
             samples += len(indices) - len(lost.certain.intersection(indices))
             uncertain += len(lost.possible.intersection(indices))
         splits[task.split].update(samples=samples, shards=int(samples > 0), uncertain=uncertain)
+        splits[task.split]["to write"] += samples > 0
     return splits

@@ -202,7 +202,7 @@ def test_a_map_in_a_file(name, text):
         ("m.csv", "name,value,id\nroad,7,0\nthe end\n", "m.csv:3: the row `the end` has no value"),
         ("m.yaml", "- 7", "is not a map"),
     ],
-    ids=range(19),
+    ids=range(20),
 )
 def test_a_bad_map_file_is_refused_with_its_line(name, text, words):
     given(IDS)

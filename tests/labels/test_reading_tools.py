@@ -148,6 +148,12 @@ def test_cvats_subsets_tell_images_of_one_name_apart(tmp_path):
     assert labels.subsets == {"Train/a.jpg": "Train", "Validation/a.jpg": "Validation"}
 
 
+def test_a_spreadsheets_error_is_no_comment(tmp_path):
+    labels = opened(tmp_path, {"a.txt": ROW + "#DIV/0!,1,5,5,1,4,0,0\n# a note\n"})
+    with pytest.raises(InputError, match=r"a.txt:\d: .*#DIV/0!"):
+        objects_of(labels)
+
+
 def test_visdrone(tmp_path):
     labels = opened(tmp_path, {"a.txt": ROW + "1,1,5,5,0,11,0,0,\n", "b.txt": ""}, images=["a.jpg", "b.jpg"])
     annotation, counts, warnings = labels.entry("a.jpg").resolve(SIZE)
@@ -162,10 +168,11 @@ def test_visdrone(tmp_path):
     "text",
     [
         "10.0,20.0,30.0,40.0,1.0,4.0,0.0,2.0",
+        '"10","20","30","40","1","4","0","2"',
         " ".join(f"{value:.18e}" for value in (10, 20, 30, 40, 1, 4, 0, 2)),
         "\ufeff;;;;;;;\r\n10;20;30;40;1;4;0;2\r\n;;;;;;;\r\n",
     ],
-    ids=["pandas", "numpy", "excel"],
+    ids=["pandas", "quoted", "numpy", "excel"],
 )
 def test_visdrone_as_other_programs_save_it(tmp_path, text):
     labels = opened(tmp_path, {"a.txt": text})

@@ -55,6 +55,15 @@ def test_other_zip_methods(method):
     assert Path("out/images/a.png").read_bytes() == PNG
 
 
+@pytest.mark.parametrize("ending", [".zip", ".tar"])
+def test_masks_and_labels_in_archives_of_their_own(ending):
+    write("in", {"a.png": PNG})
+    pack(f"m{ending}", {"a.png": PNG})
+    pack(f"l{ending}", {"a.txt": "0 0.5 0.5 0.4 0.4\n", "classes.txt": "car\n"})
+    made = report("apply", "in", "--masks", f"m{ending}", "--labels", f"l{ending}", "-o", "out", "--strict")
+    assert made["objects"]["written"] == 1 and np.array_equal(load("out/masks/a.png"), noise(20, 30))
+
+
 def test_zip_names_as_windows_and_macos_write_them():
     pack("a.zip", {"cat\\a.png": PNG, "dog/XX.png": PNG})
     Path("a.zip").write_bytes(Path("a.zip").read_bytes().replace(b"dog/XX", "dog/é".encode()))

@@ -47,8 +47,9 @@ class Pipeline:
                 "`detections` are files, so they need `run`; for arrays, call `merge_detections`"
             )
         for position, step in enumerate(parsed):
-            if step.join and any(earlier.drops for earlier in parsed[:position]):
-                raise ParameterError(f"steps[{position}].{step.tag}: {step.problem_after(parsed[:position])}")
+            is_about_order = step.uses_whole_image or (step.join and any(s.drops for s in parsed[:position]))
+            if is_about_order and (problem := step.problem_after(parsed[:position])):
+                raise ParameterError(f"steps[{position}].{step.tag}: {problem}")
         self._planner = Planner(parsed, self._arguments.seed)
 
     def apply(self, image: ArrayLike, *, key: str = "") -> list[Array]:

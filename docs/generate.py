@@ -19,7 +19,8 @@ import cropctl
 from cropctl.cli import cropctl as commands
 from cropctl.config.keys import Config
 from cropctl.config.schema import Schema, alternatives, schema_of, schema_text
-from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue
+from cropctl.core.lengths import LENGTH_PATTERN
+from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue, text_like
 from cropctl.core.warnings import WarningKind
 from cropctl.steps import STEPS
 
@@ -53,7 +54,8 @@ def steps_page() -> Iterator[str]:
     yield "# Steps"
     yield (
         "The items of `steps` in a [pipeline file](pipeline.md), which are applied in order. A *size* is "
-        "`512`, `[height, width]` or `WIDTHxHEIGHT`. A *number* may be a ratio, such as `1/255`."
+        "`512`, `[height, width]` or `WIDTHxHEIGHT`. A *number* may be a ratio, such as `1/255`. "
+        "A *length* has its unit: `0.5m`, `30cm` or `0.25um`."
     )
     yield " · ".join(f"[`{name}`](#{name})" for name in STEPS)
     for name, step in STEPS.items():
@@ -109,6 +111,7 @@ def kind_of(schema: Schema) -> str:
         return ", ".join(f"`{name}`" for name in names)
     if "pattern" in schema:
         patterns = {"percentage": PERCENT, "`WIDTHxHEIGHT`": WIDTH_BY_HEIGHT, "number": NUMBER["anyOf"][1]}
+        patterns["length"] = text_like(LENGTH_PATTERN)
         return next(
             (name for name, known in patterns.items() if known["pattern"] == schema["pattern"]), "text"
         )

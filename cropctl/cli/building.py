@@ -36,6 +36,9 @@ _PLACES = {
     "caption_extension": "input.captions",
     "duplicates": "input.duplicates",
     "color": "input.color",
+    "pages": "input.pages",
+    "input_pixel_size": "input.pixel_size",
+    "coarse_masks": "input.masks.coarse",
     "output": "output.path",
     "format": "output.format",
     "encode": "output.encode",
@@ -52,6 +55,7 @@ _PLACES = {
     "seed": "seed",
 }
 _LISTS = ("fill", "mask_fill", "kpt_shape")  # typed with commas
+_TESTS = ("min_valid", "min_tissue")  # of a filter, which comes last
 _NEEDS = {
     **dict.fromkeys(("mask_name", "mask_fill"), "masks"),
     "labels_format": "labels",
@@ -61,7 +65,7 @@ _NEEDS = {
 
 
 def build_and_execute(step: str | None, given: dict[str, Any]) -> None:
-    """`step` is the command's own. It comes last, and takes the flags that are named as its keys are."""
+    """`step` is the command's own. It takes the flags that are named as its keys are."""
     from cropctl.config.raw import RawConfig
     from cropctl.steps import STEPS
 
@@ -76,9 +80,15 @@ def build_and_execute(step: str | None, given: dict[str, Any]) -> None:
     raw = RawConfig({"steps": []})
     for text in given.pop("steps", ()):
         raw.add_step_as_typed(text)
+    if (pixel_size := given.pop("pixel_size", None)) is not None:
+        raw.put((*raw.add_step("resize"), "pixel_size"), pixel_size, "--pixel-size")
     if (scales := given.pop("scales", None)) is not None:
         raw.put((*raw.add_step("resize"), "scale"), _listed(scales), "--scales")
     own_place, own_keys = (raw.add_step(step), STEPS[step].model_fields) if step else ((), {})
+    tests = {name: least for name in _TESTS if (least := given.pop(name, None)) is not None}
+    of_filter = raw.add_step("filter") if tests else ()
+    for name, least in tests.items():
+        raw.put((*of_filter, name), least, flags[name])
     for name, value in given.items():
         if name in _NEEDS and value is not None and given[_NEEDS[name]] is None:
             raise click.UsageError(f"{flags[name]} needs {flags[_NEEDS[name]]}")

@@ -10,12 +10,21 @@ from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 
 TASKS = one_of("detect", "segment", "obb", "pose")
 task = click.option("--task", **TASKS, help="The kind of YOLO rows to write.  [default: the finest there is]")
-steps = click.option(
+_step = click.option(
     "--step",
     "steps",
     multiple=True,
     metavar="YAML",
     help="A step, such as 'resize: {longer: 512}'; may be repeated.",
+)
+steps = options.together(
+    _step,
+    click.option("--pixel-size", metavar="LENGTH", help="Resize to this scale, such as 0.5m or 0.25um."),
+    click.option("--min-valid", metavar="SHARE", help="Drop the samples with less data, such as 50%."),
+    click.option("--min-tissue", metavar="SHARE", help="Drop the samples with less tissue, such as 50%."),
+)
+pages = click.option(
+    "--pages", **one_of("first", "channels", "samples"), help="What a stack's pages are.  [default: first]"
 )
 name = click.option("--name", metavar="PATTERN", help="Which files are images, such as '{stem}_sat'.")
 classes = click.option(
@@ -50,6 +59,8 @@ of_images = options.together(
         "Images",
         name,
         color,
+        pages,
+        click.option("--input-pixel-size", metavar="LENGTH", help="Their pixels' size, if they record none."),
         click.option(
             "--duplicates", **one_of("keep", "drop"), help="What becomes of copies.  [default: keep]"
         ),
@@ -68,6 +79,7 @@ of_images = options.together(
         click.option("--masks", type=PATH, help="A folder with a mask for each image."),
         click.option("--mask-name", metavar="PATTERN", help="A mask's name, such as '{stem}_mask'."),
         click.option("--mask-fill", metavar="V", help="A mask's value in padding.  [default: 0]"),
+        click.option("--coarse-masks", is_flag=True, help="Allow masks that are smaller by a whole factor."),
         click.option("--pairs", type=PATH, help="A folder with a second image for each, at a whole scale."),
         click.option("--pair-name", metavar="PATTERN", help="A pair's name, such as '{stem}_x4'."),
         click.option(

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _KEYS_OF_INSPECT = (
     "images", "name", "classes", "table", "image_column", "class_column", "captions", "color",
-    "labels", "masks", "mask_name",
+    "pages", "labels", "masks", "mask_name",
 )  # fmt: skip
 
 
@@ -96,7 +96,9 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 @click.command()
 @click.argument("images", type=PATH)
 @click.option(
-    "--deep", is_flag=True, help="Decode every image, for each channel's mean and std, and for sharpness."
+    "--deep",
+    is_flag=True,
+    help="Decode every image, for each channel's mean, std and percentiles, and for sharpness.",
 )
 @click.option(
     "--duplicates", is_flag=True, help="List the images that are copies, even resized or recompressed."
@@ -106,6 +108,7 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
 @flags.table
 @flags.captions
 @flags.color
+@flags.pages
 @click.option("--labels", type=PATH, help="Count each class's objects, and compare tile sizes.")
 @click.option(
     "--size", "sizes", multiple=True, metavar="SIZE", help="A tile size to compare; may be repeated."

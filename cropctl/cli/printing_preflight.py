@@ -115,6 +115,11 @@ def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
         "commonest": _counts({size: n for size, n in stats["commonest_sizes"].items() if n > 1}),
         "EXIF": _counts({_TURNS[n]: count for n, count in stats["exif_orientations"].items()}),
         "GeoTIFFs": f"{stats['georeferenced']:,}" if stats["georeferenced"] else "",
+        "CRS": _counts(stats["crs"]),
+        "pixel size": _counts(stats["pixel_sizes"]),
+        "NoData": _counts(stats["nodata"]),
+        "levels": _counts(stats["levels"]),
+        "pages": _counts(stats["pages"]),
         "sharpness": ", ".join(f"{name} {value:g}" for name, value in stats.get("sharpness", {}).items()),
     }
     yield from (f"  {title:<10} {text}" for title, text in rows.items() if text)
@@ -122,7 +127,7 @@ def _lines(stats: Mapping[str, Any]) -> Iterator[str]:
         kind = "as RGB" if group["color"] else f"with {counted(group['channels'], 'channel')}"
         yield ""
         yield f"{counted(group['images'], 'image')} of {group['dtype']} {kind}"
-        for figure in ("min", "max", "mean", "std"):
+        for figure in (name for name in ("min", "max", "mean", "std", "p2", "p50", "p98") if name in group):
             numbers = ("no data" if number is None else f"{number:.7g}" for number in group[figure])
             yield f"  {figure:<4} " + " ".join(f"{number:>12}" for number in numbers)
         yield f"  {group['step']}"

@@ -57,6 +57,8 @@ def tile(**given: Any) -> None:
     help="How overlaps are settled.  [default: auto]",
 )
 @click.option("--argmax", is_flag=True, help="After blending, keep the number of the largest channel.")
+@click.option("--threshold", metavar="T", help="Instead: 1 where a value is above this, and otherwise 0.")
+@click.option("--palette", is_flag=True, help="Colour the map with the masks' palette, or a distinct one.")
 @click.option(
     "--source-frame", is_flag=True, help="Also undo the resizes, flips, pads and crops before tiling."
 )
@@ -64,10 +66,12 @@ def tile(**given: Any) -> None:
 @click.option("--fill", metavar="V", help="The value where no tile lies.")
 @click.option("--split", metavar="NAME", help="Reassemble this split only.")
 @section(
-    "Detections",
+    "Detections, and the polygons of a map",
     click.option("--detections", type=PATH, help="A detector's output for the tiles, to merge into labels."),
     click.option(
-        "--labels-to", **one_of(*WRITTEN_FORMATS), help="The format to write them in.  [default: coco]"
+        "--labels-to",
+        **one_of(*WRITTEN_FORMATS),
+        help="The format to write them in.  [default: coco, and none for a map]",
     ),
     flags.task,
     click.option("--min-score", metavar="S", help="Drop the detections below this score."),

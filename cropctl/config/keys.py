@@ -12,6 +12,7 @@ from cropctl.config.tables import Captions, Classes, SplitBy, SplitGroups, Table
 from cropctl.core import extras, values
 from cropctl.core.models import (
     BadKey,
+    Length,
     Model,
     PathText,
     Place,
@@ -36,6 +37,7 @@ from cropctl.storage import portable
 Exif = Literal["apply", "ignore"]
 Decode = Literal["exact", "fast"]
 Colors = Literal["stored", "srgb"]
+Pages = Literal["first", "channels", "samples"]
 Duplicates = Literal["keep", "drop"]
 Encode = Literal["auto", "keep", Codec]
 ArrayLayout = Literal["hwc", "chw"]
@@ -113,6 +115,12 @@ class InputConfig(Model):
     """With `drop`, only the largest is kept of images that are copies, even resized or recompressed."""
     color: Annotated[Colors, choice_of(Colors)] | None = None
     """`srgb` applies the images' ICC profiles. By default they are left alone, and `stored` says so."""
+    pages: Annotated[Pages, choice_of(Pages)] | None = None
+    """A TIFF stack's pages are `channels`, or `samples` of their own. By default the `first` is read."""
+    layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] | None = None
+    """The order of the axes in `.npy` files. By default `hwc`."""
+    pixel_size: Length | None = None
+    """The size of the images' pixels, where they record none or a wrong one."""
     exif: Annotated[Exif, choice_of(Exif)] = "apply"
     """Whether to turn images upright by their EXIF orientation."""
     decode: Annotated[Decode, choice_of(Decode)] = "exact"
@@ -265,6 +273,8 @@ class Config(Model):
         for position, step in enumerate(self.steps):
             if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(position, *carried):
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
+        if self.traces_map and not self.output.writer.has_loose_files:
+            raise BadKey(("output", "format"), "a map's polygons are files; leave `format` out")
 
     def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
         """Why pairs or labels cannot follow the step at `position`. Labels end where they become chips."""
@@ -287,6 +297,11 @@ class Config(Model):
     def box_source(self) -> str | None:
         """Where a step takes its boxes from: `labels`, or the path of a CSV file."""
         return next((step.box_source for step in self.steps if step.box_source), None)
+
+    @property
+    def traces_map(self) -> bool:
+        """Whether the joined predictions are also traced into labels."""
+        return bool(self.stored_join and self.stored_join.predictions and self.stored_join.labels_to)
 
     @property
     def needs_duplicates(self) -> bool:

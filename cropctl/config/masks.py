@@ -67,6 +67,8 @@ class MasksConfig(PairsConfig):
     """The values, after `map`, that count as empty and are not traced."""
     fill: FillValue = (0,)
     """The mask's value in padding. It is not mapped."""
+    coarse: bool = False
+    """Whether a mask may be smaller than its image by a whole factor. It is then enlarged by nearest."""
 
     def check(self) -> None:
         if self.path and self.paint:

@@ -10,6 +10,7 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from cropctl.core import values
+from cropctl.core.lengths import LENGTH_PATTERN, length_text
 from cropctl.errors import ParameterError, suggest
 
 Place = tuple[str | int, ...]  # of a value in a pipeline, as in ("steps", 1, "tile")
@@ -148,6 +149,7 @@ Whole = Annotated[int, parsed_by(values.whole, INTEGER)]
 Positive = Annotated[int, parsed_by(values.positive, POSITIVE)]
 Number = Annotated[float, parsed_by(values.finite, NUMBER)]
 Share = Annotated[float, parsed_by(values.share, any_of(FRACTION, PERCENT))]
+Length = Annotated[str, parsed_by(length_text, text_like(LENGTH_PATTERN))]
 SizeValue = Annotated[tuple[int, int], parsed_by(values.size, SIZE)]
 
 

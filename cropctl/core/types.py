@@ -1,6 +1,6 @@
 """The types that every layer shares."""
 
-from typing import Any, Literal, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -27,3 +27,16 @@ class Raster(Protocol):
     def read(self, rows: slice, columns: slice) -> Array:
         """Returns a window, as (height, width, channels). The slices have a start, a stop and no step."""
         ...
+
+
+PixelSize = tuple[float, float]  # a pixel's height and width, in metres
+# For each TIFF page, its offset and a shift of its pixels' offsets: ImageJ keeps many planes behind one page.
+Planes = tuple[tuple[int, int], ...]
+
+
+class Level(NamedTuple):
+    """A reduced copy that a file holds of its image."""
+
+    size: Size
+    factors: tuple[float, float]  # how many of the image's rows and columns one of its pixels spans
+    planes: Planes

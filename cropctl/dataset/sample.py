@@ -3,11 +3,12 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from cropctl.core.types import DType, Record, Shape
+from cropctl.core.types import DType, PixelSize, Record, Shape
 from cropctl.core.values import number
 from cropctl.geometry.provenance import Fill
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
+from cropctl.images.stacks import Stack
 
 Payload = bytes | Path  # a path where it is too large to wait in memory
 
@@ -23,6 +24,8 @@ class RasterMeta(NamedTuple):
     fill: Fill | None = None  # what a mask is padded with
     channels: ChannelMeta = ChannelMeta()
     has_validity: bool = False  # whether its file holds a mask of the valid pixels
+    pixel_size: PixelSize | None = None  # of the upright original, unless `geo` gives it
+    stack: Stack | None = None  # that it was read from, under `input.pages`
 
     def to_record(self) -> Record:
         record = {
@@ -33,6 +36,8 @@ class RasterMeta(NamedTuple):
             "nodata": None if self.nodata is None else repr(self.nodata),  # JSON has no NaN
             "fill": self.fill and [repr(value) for value in self.fill],
             "has_validity": self.has_validity or None,
+            "pixel_size": self.pixel_size and list(self.pixel_size),
+            "stack": self.stack and self.stack.to_record(),
             **self.channels.to_record(),
         }
         return {key: value for key, value in record.items() if value is not None}
@@ -48,7 +53,13 @@ class RasterMeta(NamedTuple):
             tuple(map(number, record["fill"])) if "fill" in record else None,
             ChannelMeta.from_record(record),
             "has_validity" in record,
+            tuple(record["pixel_size"]) if "pixel_size" in record else None,
+            Stack.from_record(record["stack"]) if "stack" in record else None,
         )
+
+    @property
+    def known_pixel_size(self) -> PixelSize | None:
+        return self.pixel_size or (self.geo.pixel_size if self.geo else None)
 
 
 class EncodedPicture(NamedTuple):

@@ -7,7 +7,7 @@ a real pixel from its mirrored copy in the padding.
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from cropctl.core.types import Size
+from cropctl.core.types import PixelSize, Size
 from cropctl.geometry.window import Window
 
 
@@ -100,6 +100,11 @@ class Placement(NamedTuple):
         return Placement(
             *(a._replace(offset=a.offset * scale, start=a.start * scale, stop=a.stop * scale) for a in self)
         )
+
+    def pixel_size(self, of_source: PixelSize) -> PixelSize:
+        """The size of the sample's pixels, given that of the source's."""
+        height, width = (of_source[axis.source_axis] * abs(axis.scale) for axis in self)
+        return height, width
 
     @property
     def transposed(self) -> bool:

@@ -174,6 +174,12 @@ class View:
         axes = (axis.pick(indices[a]) if a in indices else axis for a, axis in enumerate(self.axes))
         return View(tuple(axes), self.channel_axis, self.fills)
 
+    def pick_channels(self, indices: Indices) -> "View":
+        axes = (axis.pick(indices) if a == self.channel_axis else axis for a, axis in enumerate(self.axes))
+        return View(
+            tuple(axes), self.channel_axis, tuple(f[indices] if len(f) > 1 else f for f in self.fills)
+        )
+
     def swap(self, first: int, second: int) -> "View":
         """Transposes two spatial axes."""
         axes = list(self.axes)

@@ -3,10 +3,12 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
+from functools import lru_cache
+from importlib.util import find_spec
 from typing import Any
 
 from cropctl.core.dtypes import holds
-from cropctl.core.types import DType
+from cropctl.core.types import DType, PixelSize
 from cropctl.core.warnings import WarningKind
 from cropctl.geometry.placement import AxisPlacement, Placement
 
@@ -16,6 +18,8 @@ NODATA = 42113  # GDAL's tag, which holds the value as text
 _PIXEL_IS_POINT = (1025, 0, 1, 2)  # the GeoKey by which coordinates refer to the centres of pixels
 _MODEL, _PROJECTED = 1024, 1  # the GeoKey for the kind of CRS, and one of its values
 _PROJECTED_CRS, _GEOGRAPHIC_CRS, _USER_DEFINED = 3072, 2048, 32767
+_GEOGRAPHIC, _LINEAR_UNIT = 2, 3076  # another kind of CRS, and the GeoKey for a projection's unit
+_METRES_IN = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937, 9036: 1000.0}  # by EPSG's codes of units
 
 LOST_GEOREFERENCE = WarningKind(
     "lost_georeference",
@@ -155,9 +159,39 @@ class Geo:
         return code if code and code != _USER_DEFINED else None
 
     @property
+    def pixel_size(self) -> PixelSize | None:
+        """None unless the CRS is projected, and its unit is known."""
+        if not self.affine or not (unit := self._metres_in_unit()):
+            return None
+        a, b, _, d, e, _ = self.affine
+        return math.hypot(b, e) * unit, math.hypot(a, d) * unit
+
+    def _metres_in_unit(self) -> float | None:
+        values = dict(zip(self.keys[4::4], self.keys[7::4], strict=False))
+        if values.get(_MODEL) == _GEOGRAPHIC or (_LINEAR_UNIT not in values and _PROJECTED_CRS not in values):
+            return None
+        return _METRES_IN.get(values[_LINEAR_UNIT]) if _LINEAR_UNIT in values else _unit_of(self.epsg)
+
+    @property
     def pixel_is_point(self) -> bool:
         """Whether raster coordinates refer to the centres of pixels, and not to their corners."""
         return any(self.keys[start : start + 4] == _PIXEL_IS_POINT for start in range(4, len(self.keys), 4))
+
+
+@lru_cache(64)
+def _unit_of(epsg: int | None) -> float | None:
+    """A file may leave the unit to the code. All but UTM's and Web Mercator's need the `geo` extra."""
+    if epsg and (epsg == 3857 or epsg // 100 in (326, 327)) and epsg % 100 <= 60:
+        return 1.0
+    if not (epsg and find_spec("pyproj")):
+        return None
+    from pyproj import CRS, exceptions
+
+    try:
+        crs = CRS.from_epsg(epsg)
+    except exceptions.CRSError:
+        return None
+    return crs.axis_info[0].unit_conversion_factor if crs.is_projected else None
 
 
 def _finite(numbers: Numbers) -> Numbers:

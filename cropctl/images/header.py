@@ -6,11 +6,12 @@ from typing import NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape, Size
+from cropctl.core.types import Array, DType, Level, PixelSize, Planes, Shape, Size
 from cropctl.core.warnings import WarningKind
 from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.source import ByteSource
+from cropctl.images.stacks import Stack
 
 UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
@@ -39,6 +40,9 @@ class ReadOptions(NamedTuple):
     stack_pages: bool = False  # take all the gray pages of a TIFF for channels
     validity: bool = False  # read the file's mask of valid pixels, as 0 and 255, in place of its image
     to_srgb: bool = False  # apply its colour profile
+    all_pages: bool = False  # take every plane of a TIFF's stack for channels, with its stored values
+    planes: Planes = ()  # read just these pages of a TIFF: a level's, or those of one page of a stack
+    channels_first: bool = False  # an .npy array is (C, H, W)
 
 
 class Header(NamedTuple):
@@ -62,6 +66,10 @@ class Header(NamedTuple):
     profile: bytes = b""  # its ICC profile
     is_converted: bool = False  # whether an option makes the pixels other than those that Pillow would read
     is_lossless: bool = False  # set only by the formats that are usually lossy
+    pixel_size: PixelSize | None = None  # as a slide or a microscope records it; a map's is in `geo`
+    levels: tuple[Level, ...] = ()  # the finest first
+    stack: Stack | None = None  # with `all_pages`, if there are several
+    planes: Planes = ()  # of that stack
 
     @property
     def channels(self) -> ChannelMeta:

@@ -54,3 +54,23 @@ def extension_by_content(start: bytes) -> str | None:
 
 def extension(codec: Codec) -> str:
     return _WRITTEN_AS[codec]
+
+
+# Such a file may be a sound JPEG or TIFF, but it is then only a preview of the slide.
+OTHER_SLIDES = {
+    ".mrxs": "MIRAX",
+    ".vsi": "Olympus VSI",
+    ".czi": "Zeiss CZI",
+    ".isyntax": "Philips iSyntax",
+    ".ndpi": "Hamamatsu NDPI",
+    ".vms": "Hamamatsu VMS",
+    ".scn": "Leica SCN",
+    ".bif": "Ventana BIF",
+}
+
+
+def slide_refusal(kind: str) -> str:
+    return (
+        f"is a slide of the kind {kind}, which cropctl cannot read rightly; "
+        "convert it to OME-TIFF, as QuPath or Bio-Formats' bfconvert does"
+    )

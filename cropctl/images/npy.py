@@ -20,12 +20,12 @@ from cropctl.images.source import ByteSource
 CHANNELS_FIRST = WarningKind(
     "channels_first",
     "an .npy array that looks like (C, H, W) is read as (H, W, C); "
-    "if it is channels-first, save it again as `np.moveaxis(array, 0, -1)`",
+    "set `input.layout: chw` if it is channels-first, or `input.layout: hwc` if it is not",
 )
 
 
 class NpyReader:
-    """Reads an array of shape (H, W) or (H, W, C), whole or in blocks of rows. Nothing is unpickled."""
+    """Reads (H, W), (H, W, C) or (C, H, W), whole or in blocks of rows. Nothing is unpickled."""
 
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
@@ -37,27 +37,40 @@ class NpyReader:
             raise InputError(f"holds {content}, not pixels; save an array of integers or floats")
         if len(shape) not in (2, 3):
             raise InputError(f"holds an array of shape {shape}; save each image as (H, W) or (H, W, C)")
-        height, width, channels = (*shape, 1)[:3]
+        self._is_planar = options.channels_first and len(shape) == 3
+        height, width, channels = (*shape[1:], shape[0]) if self._is_planar else (*shape, 1)[:3]
         self._row_bytes = width * channels * self._stored.itemsize
         source.require(self._start + height * self._row_bytes)
         self.block_size = rows_per_block(self._row_bytes), width
         native = self._stored.newbyteorder("=")
-        warnings = (CHANNELS_FIRST,) if looks_channels_first(shape) else ()
+        warnings = (CHANNELS_FIRST,) if not self._is_planar and looks_channels_first(shape) else ()
         self.header = Header(
-            "npy", (height, width, channels), native, windowed=not self._column_major, warnings=warnings
+            "npy",
+            (height, width, channels),
+            native,
+            windowed=not self._column_major,
+            warnings=warnings,
+            is_converted=self._is_planar,
         )
 
     def pixels(self) -> Array:
         shape = self.header.shape
         values = np.frombuffer(self._source.whole(), self._stored, math.prod(shape), self._start)
-        pixels = values.reshape(shape, order="F" if self._column_major else "C")
+        stored = (shape[2], *shape[:2]) if self._is_planar else shape
+        pixels = values.reshape(stored, order="F" if self._column_major else "C")
+        pixels = np.moveaxis(pixels, 0, 2) if self._is_planar else pixels
         return np.require(pixels, self.header.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         height, width, channels = self.header.shape
         rows = min(self.block_size[0], height - top)
-        data = source.at(self._start + top * self._row_bytes, rows * self._row_bytes)
-        pixels = np.frombuffer(data, self._stored).reshape(rows, width, channels)
+        planes = channels if self._is_planar else 1
+        row_bytes = self._row_bytes // planes
+        parts = (
+            source.at(self._start + (n * height + top) * row_bytes, rows * row_bytes) for n in range(planes)
+        )
+        blocks = [np.frombuffer(data, self._stored).reshape(rows, width, -1) for data in parts]
+        pixels = blocks[0] if planes == 1 else np.concatenate(blocks, axis=2)
         return pixels.astype(self.header.dtype, copy=False)
 
 

@@ -4,7 +4,7 @@ import pkgutil
 import re
 from collections.abc import Callable
 from functools import cache
-from typing import TYPE_CHECKING, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
@@ -35,7 +35,7 @@ class ImageFile:
     The options are the fields of `ReadOptions`. The messages of its errors follow the file's name.
     """
 
-    def __init__(self, content: bytes | BinaryIO, **options: bool) -> None:
+    def __init__(self, content: bytes | BinaryIO, **options: Any) -> None:
         source = self._source = ByteSource(content)
         self._file_bytes = source.size
         self._format = _format_of(source)
@@ -52,7 +52,7 @@ class ImageFile:
         if self._to_srgb:
             kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
             self.header = self.header._replace(warnings=kinds, is_converted=True)
-        if options.get("stack_pages"):
+        if options.get("stack_pages") or options.get("planes"):
             self.header = self.header._replace(is_converted=True)
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape
@@ -134,7 +134,7 @@ class ImageFile:
         return pixels
 
 
-def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: bool) -> "BlockRaster":
+def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: Any) -> "BlockRaster":
     """Opens an image for reading by window. Its header must say `windowed`.
 
     `opener` must return a newly opened file on each call, because each thread reads through its own.

@@ -11,7 +11,9 @@ from cropctl.images.colors import profile_warnings
 from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, ReadOptions, valid_orientation
 from cropctl.images.source import ByteSource
 from cropctl.images.tiff_colors import LOST_NODATA, UNCONVERTED_COLORS, TiffColors
+from cropctl.images.tiff_levels import levels_of
 from cropctl.images.tiff_pages import choose_pages
+from cropctl.images.tiff_scale import ome_channel_names, pixel_size_of
 from cropctl.images.tiff_segments import Segments, check_subsampled
 
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
@@ -25,9 +27,9 @@ class TiffReader:
 
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source, self._validity = source, options.validity
-        pages, mask, warnings = choose_pages(source, options.stack_pages)
+        pages, mask, warnings, described, previews, stack, planes = choose_pages(source, options)
         page = pages[0]
-        orientation = valid_orientation(page.tags.valueof(ORIENTATION_TAG))
+        orientation = valid_orientation(described.tags.valueof(ORIENTATION_TAG))
         size = page.imagelength, page.imagewidth
         self._for_libtiff: TiffPage | None = None
         if options.validity:
@@ -45,12 +47,14 @@ class TiffReader:
         ):
             raise InputError("is a camera's raw file, not a finished image; develop it to TIFF or JPEG")
 
-        ground = _georeference(page, source)
-        warnings += profile_warnings(profile := bytes(page.tags.valueof(_ICC_PROFILE, b"")))
+        ground = _georeference(described, source)
+        warnings += profile_warnings(profile := bytes(described.tags.valueof(_ICC_PROFILE, b"")))
         warnings += (
-            (geo.LOST_GEOREFERENCE,) if _RPC in page.tags and not (ground and ground.is_placed) else ()
+            (geo.LOST_GEOREFERENCE,) if _RPC in described.tags and not (ground and ground.is_placed) else ()
         )
         if _needs_libtiff(page):
+            if stack or options.planes:
+                raise InputError("is a stack of YCbCr or CIELAB pages; save it as RGB")
             source.require(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0))
             self._for_libtiff = page
             self.header = Header(
@@ -62,13 +66,16 @@ class TiffReader:
                 has_validity=mask is not None,
                 warnings=warnings,
                 profile=profile,
+                pixel_size=pixel_size_of(described),
             )
             return
 
         stored = UINT8 if page.dtype == bool else page.dtype
-        nodata = geo.parse_nodata(str(page.tags.valueof(geo.NODATA)), stored)
+        nodata = geo.parse_nodata(str(described.tags.valueof(geo.NODATA)), stored)
         # Channels keep their stored values: a palette on each is only the colour in which a viewer shows it.
-        self._colors = TiffColors(page, options.as_mask or len(pages) > 1)
+        self._colors = TiffColors(
+            page, options.as_mask or len(pages) > 1 or bool(options.all_pages and options.planes)
+        )
         self._lay_out(pages, nodata or 0)
         blank = np.full((1, 1, len(pages) * page.samplesperpixel), nodata or 0, stored)
         pixel = self._colors(blank)
@@ -79,7 +86,7 @@ class TiffReader:
         ):
             warnings += (LOST_NODATA,)
         warnings += (UNCONVERTED_COLORS,) if self._colors.is_unconverted else ()
-        bands = _bands(pages, channels)
+        bands = _bands(pages, described, channels)
         alpha = _alpha_channel(page, bands, channels) if len(pages) == 1 else None
         self.header = Header(
             "tiff",
@@ -97,6 +104,11 @@ class TiffReader:
             least_bytes=self._segments[0].least_bytes,
             warnings=warnings,
             profile=profile,
+            is_converted=bool(stack),
+            pixel_size=pixel_size_of(described),
+            levels=levels_of(pages, [page for page in previews if not _needs_libtiff(page)], bool(ground)),
+            stack=stack,
+            planes=planes,
         )
 
     def pixels(self) -> Array:
@@ -163,7 +175,7 @@ def _georeference(page: TiffPage, source: ByteSource) -> geo.Geo | None:
     return geo.Geo.from_tags(numbers, text)
 
 
-def _bands(pages: list[TiffPage], channels: int) -> tuple[Band, ...]:
+def _bands(pages: list[TiffPage], described: TiffPage, channels: int) -> tuple[Band, ...]:
     """Describes each channel. Returns nothing if a TIFF that is written from them needs no description."""
     page = pages[0]
     if channels != len(pages) * page.samplesperpixel:
@@ -175,22 +187,12 @@ def _bands(pages: list[TiffPage], channels: int) -> tuple[Band, ...]:
         colors[:3] = "Red", "Green", "Blue"
     elif not is_rgb and channels in (3, 4):
         colors[:3] = "Gray", "Undefined", "Undefined"
-    names = _ome_channel_names(page) if page.is_ome else []
+    names = ome_channel_names(described)
     names = names[:channels] if len(names) >= channels else [""] * channels
     bands = [Band(name, color) for name, color in zip(names, colors, strict=True)]
-    if isinstance(xml := page.tags.valueof(GDAL_METADATA), str):
+    if isinstance(xml := described.tags.valueof(GDAL_METADATA), str):
         bands = with_gdal_metadata(bands, xml)
     return tuple(bands) if any(band != Band() for band in bands) else ()
-
-
-def _ome_channel_names(page: TiffPage) -> list[str]:
-    from xml.etree import ElementTree
-
-    try:
-        channels = ElementTree.fromstring(page.description).iterfind("{*}Image[1]/{*}Pixels/{*}Channel")
-        return [channel.get("Name", "") for channel in channels]
-    except ElementTree.ParseError:
-        return []
 
 
 def _alpha_channel(page: TiffPage, bands: tuple[Band, ...], channels: int) -> int | None:

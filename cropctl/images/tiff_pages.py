@@ -3,21 +3,25 @@
 import copy
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 from tifffile import FILETYPE, TiffFile, TiffPage, TiffPages
 
+from cropctl.core.types import Planes
 from cropctl.core.warnings import WarningKind
 from cropctl.images import geo
+from cropctl.images.header import ReadOptions
 from cropctl.images.source import ByteSource, is_machine_fault
+from cropctl.images.stacks import Stack
+from cropctl.images.tiff_scale import ome_channel_names, refuse_unreadable_slide, spacing_of
 
 EXTRA_PAGES = WarningKind(
     "extra_pages",
-    "only the first image of a TIFF with several pages is read; save each page as a file, as `tiffsplit` "
-    "does, or if they are channels, save them as the bands of one page or as an OME-TIFF with the axes CYX",
+    "only the first image of a TIFF with several pages is read; set `input.pages` (--pages) to `channels`, "
+    "`samples` or `first`; pages of other sizes must be saved as files, as `tiffsplit` does",
 )
 UNREADABLE_PAGES = WarningKind(
     "unreadable_pages",
@@ -36,20 +40,29 @@ class ChosenPages(NamedTuple):
     channels: list[TiffPage]  # of one size and dtype; their samples are stacked
     mask: TiffPage | None  # GDAL's internal mask, which marks the valid pixels
     warnings: tuple[WarningKind, ...]
+    described: TiffPage  # the one whose tags speak for the whole file
+    previews: Sequence[TiffPage] = ()
+    stack: Stack | None = None
+    planes: Planes = ()  # of that stack
 
 
-def choose_pages(source: ByteSource, stack_pages: bool) -> ChosenPages:
+def choose_pages(source: ByteSource, options: ReadOptions) -> ChosenPages:
     """Finds the file's first full-size image, with the channels that its metadata declares.
 
     With `stack_pages`, all gray pages of that size are its channels, declared or not.
+    With `all_pages`, colour pages are too.
     """
+    stack_pages = options.stack_pages or options.all_pages
     listed = _listed_tags(source, None)
     # For these kinds tifffile would load every page, and for OME it would open other files.
     tiff = TiffFile(source.as_file(), is_lsm=False, is_scanimage=False, is_ndpi=False, _multifile=False)
     first = _whole(tiff.pages.first, listed)
+    refuse_unreadable_slide(first)
     later = _LaterPages(tiff, source)
     image = _full_size(first, later) if first.is_reduced else first
-    alike, mask, has_others = [image], None, image.imagedepth > 1
+    if options.planes:
+        return ChosenPages([_page_at(tiff, source, *plane) for plane in options.planes], None, (), image)
+    alike, previews, mask, has_others = [image], [], None, image.imagedepth > 1
     for page in later if image is first else chain([first], later):
         if page.offset == image.offset:
             continue
@@ -59,11 +72,19 @@ def choose_pages(source: ByteSource, stack_pages: bool) -> ChosenPages:
             alike.append(page)
             if not stack_pages:
                 break  # a stack may have thousands
-        elif not _is_preview(page, image):
+        elif _is_preview(page, image):
+            previews.append(page)
+        else:
             has_others = True
     if len(alike) == 1 and not later.is_broken:
         alike = _following_planes(image, tiff, source)
     channels = [image]
+    if options.all_pages and len(alike) > 1:
+        later.require_all()
+        channels, stack = _in_order(tiff, alike)
+        starts = {page.offset: page.dataoffsets[0] for page in reversed(channels)}
+        planes = tuple((page.offset, page.dataoffsets[0] - starts[page.offset]) for page in channels)
+        return ChosenPages(channels, None, (EXTRA_PAGES,) * has_others, image, (), stack, planes)
     if stack_pages and image.samplesperpixel == 1 and len(alike) > 1:
         later.require_all()
         channels = alike
@@ -76,7 +97,36 @@ def choose_pages(source: ByteSource, stack_pages: bool) -> ChosenPages:
     else:
         has_others |= len(alike) > 1
     warnings = ((EXTRA_PAGES,) if has_others else ()) + ((UNREADABLE_PAGES,) if later.is_broken else ())
-    return ChosenPages(channels, mask, warnings)
+    return ChosenPages(channels, mask, warnings, image, previews)
+
+
+def _page_at(tiff: TiffFile, source: ByteSource, offset: int, shift: int) -> TiffPage:
+    listed = _listed_tags(source, offset)
+    tiff.filehandle.seek(offset)
+    page = _whole(TiffPage(tiff, 1), listed)
+    page.dataoffsets = tuple(own + shift for own in page.dataoffsets)
+    return page
+
+
+def _in_order(tiff: TiffFile, alike: list[TiffPage]) -> tuple[list[TiffPage], Stack]:
+    """Returns the planes along the axes that the file declares. If those do not cover them, there is one."""
+    image, series = alike[0], tiff.series[0] if _declares_axes(tiff) or tiff.is_shaped else None
+    stack = Stack("I", (len(alike),), image.samplesperpixel)
+    if not series or math.prod(series.shape) != len(alike) * image.size:
+        return alike, stack
+    leading = next(n for n in range(series.ndim) if math.prod(series.shape[:n]) == len(alike))
+    if tiff.is_ome:  # which may store its planes in any order
+        by_offset = {page.offset: page for page in alike}
+        if not all(page is not None and page.offset in by_offset for page in series):
+            return alike, stack
+        alike = [by_offset[page.offset] for page in series if page is not None]
+    return alike, stack._replace(
+        axes=series.axes[:leading],
+        shape=tuple(map(int, series.shape[:leading])),
+        kind="ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "",
+        spacing=spacing_of(image),
+        channel_names=tuple(ome_channel_names(image)),
+    )
 
 
 class _LaterPages:

@@ -9,14 +9,15 @@ import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PREDICTOR, TiffWriter
 
-from cropctl.core.types import Array, DType
+from cropctl.core.types import Array, DType, PixelSize, Shape
 from cropctl.images.bands import GDAL_METADATA, ChannelMeta, to_gdal_metadata
 from cropctl.images.colors import color_table
 from cropctl.images.geo import KEY_TEXT, KEYS, NODATA, Geo, held_by
 from cropctl.images.names import BAND_ROWS
+from cropctl.images.overviews import Overviews
 
 _STRIP_BYTES = 1 << 20
-_CLASSIC_BYTES = 3 << 30  # offsets have 32 bits, and deflate can make noise a little larger
+CLASSIC_BYTES = 3 << 30  # offsets have 32 bits, and deflate can make noise a little larger
 # GDAL's internal mask is a second page of one bit a pixel.
 _MASK_OPTIONS: dict[str, Any] = {
     "dtype": bool,
@@ -35,6 +36,7 @@ class TiffTags(NamedTuple):
     geo: Geo | None
     nodata: float | None
     channels: ChannelMeta
+    pixel_size: PixelSize | None = None
 
 
 def encode(pixels: Array, tags: TiffTags, valid: Array | None) -> bytes:
@@ -43,9 +45,9 @@ def encode(pixels: Array, tags: TiffTags, valid: Array | None) -> bytes:
     predictor = _predictor(pixels.dtype, tags.palette)
     tops = range(0, len(pixels), rows)
     file = io.BytesIO()
-    with TiffWriter(file, bigtiff=pixels.nbytes > _CLASSIC_BYTES) as writer:
-        strips = (_compressed(pixels[top : top + rows], predictor) for top in tops)
-        writer.write(strips, rowsperstrip=rows, **_options(pixels.shape, pixels.dtype, tags))
+    with TiffWriter(file, bigtiff=pixels.nbytes > CLASSIC_BYTES) as writer:
+        strips = (compressed(pixels[top : top + rows], predictor) for top in tops)
+        writer.write(strips, rowsperstrip=rows, **options_for(pixels.shape, pixels.dtype, tags))
         if valid is not None:
             strips = (_compressed_bits(valid[top : top + rows]) for top in tops)
             writer.write(strips, rowsperstrip=rows, shape=pixels.shape[:2], **_MASK_OPTIONS)
@@ -54,12 +56,13 @@ def encode(pixels: Array, tags: TiffTags, valid: Array | None) -> bytes:
 
 def write_bands(
     file: BinaryIO,
-    shape: tuple[int, ...],
+    shape: Shape,
     dtype: DType,
     bands: Iterable[Array],
     tags: TiffTags,
     valid: Iterable[Array] | None,
     map: Callable[..., Iterable[bytes]],
+    with_overviews: bool = False,
 ) -> None:
     """Writes a tiled BigTIFF from bands of `BAND_ROWS` rows. `map` compresses the tiles of one band."""
 
@@ -68,15 +71,32 @@ def write_bands(
         held: list[bytes] = []
         for band in bands:
             yield from held
-            parts = [band[:, x : x + BAND_ROWS] for x in range(0, shape[1], BAND_ROWS)]
+            parts = [band[:, x : x + BAND_ROWS] for x in range(0, band.shape[1], BAND_ROWS)]
             held = list(map(lambda part: compress(_whole_tile(part)), parts))
         yield from held
 
-    size, compress = (BAND_ROWS, BAND_ROWS), partial(_compressed, predictor=_predictor(dtype, tags.palette))
-    with TiffWriter(file, bigtiff=True) as writer:
-        writer.write(tiles(bands, compress), tile=size, **_options(shape, dtype, tags))
+    def write_image(shape: Shape, bands: Iterable[Array], tags: TiffTags, kind: int) -> None:
+        options = options_for(shape, dtype, tags)
+        compress = partial(compressed, predictor=options["predictor"])
+        writer.write(tiles(bands, compress), tile=size, subfiletype=kind, **options)
+
+    def write_mask(shape: Shape, bands: Iterable[Array], kind: int) -> None:
+        options: dict[str, Any] = _MASK_OPTIONS | {"subfiletype": FILETYPE.MASK | kind}
+        writer.write(tiles(bands, _compressed_bits), tile=size, shape=shape[:2], **options)
+
+    size, reduced = (BAND_ROWS, BAND_ROWS), shape if with_overviews else (1, 1, 1)
+    with (
+        TiffWriter(file, bigtiff=True) as writer,
+        Overviews(reduced, dtype) as overviews,
+        Overviews((*reduced[:2], 1), np.dtype(np.uint8)) as of_mask,
+    ):
+        write_image(shape, overviews.watching(bands), tags, 0)
         if valid is not None:
-            writer.write(tiles(valid, _compressed_bits), tile=size, shape=shape[:2], **_MASK_OPTIONS)
+            write_mask(shape, of_mask.watching(valid), 0)
+        for level in overviews.levels():
+            write_image(*level, tags._replace(geo=None, pixel_size=None), FILETYPE.REDUCEDIMAGE)
+        for level in () if valid is None else of_mask.levels():
+            write_mask(*level, FILETYPE.REDUCEDIMAGE)
 
 
 def _whole_tile(part: Array) -> Array:
@@ -88,7 +108,7 @@ def _whole_tile(part: Array) -> Array:
 
 
 def _compressed_bits(valid: Array) -> bytes:
-    return _compressed(np.packbits(valid[..., 0], axis=1), PREDICTOR.NONE)
+    return compressed(np.packbits(valid[..., 0], axis=1), PREDICTOR.NONE)
 
 
 def _predictor(dtype: DType, palette: bytes | None) -> PREDICTOR:
@@ -98,7 +118,7 @@ def _predictor(dtype: DType, palette: bytes | None) -> PREDICTOR:
     return PREDICTOR.NONE if palette or dtype.itemsize == 8 else PREDICTOR.HORIZONTAL
 
 
-def _compressed(segment: Array, predictor: PREDICTOR) -> bytes:
+def compressed(segment: Array, predictor: PREDICTOR) -> bytes:
     if predictor == PREDICTOR.HORIZONTAL:
         stored = np.empty(segment.shape, segment.dtype)
         stored[:, 0] = segment[:, 0]
@@ -110,7 +130,7 @@ def _compressed(segment: Array, predictor: PREDICTOR) -> bytes:
     return bytes(imagecodecs.deflate_encode(cast(bytes, stored.reshape(-1).view(np.uint8)), level=1))
 
 
-def _options(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict[str, Any]:
+def options_for(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict[str, Any]:
     """Returns the arguments of `TiffWriter.write` that describe the image."""
     height, width, channels = shape
     palette, (alpha, premultiplied, _) = tags.palette, tags.channels
@@ -124,6 +144,9 @@ def _options(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict[str, 
         "metadata": None,
         "software": False,
     }
+    if tags.pixel_size:  # in pixels to the centimetre, as OpenSlide and QuPath read it
+        y, x = tags.pixel_size
+        options |= {"resolution": (0.01 / x, 0.01 / y), "resolutionunit": "CENTIMETER"}
     if palette:
         options |= {"photometric": "palette", "colormap": color_table(palette).T.astype(np.uint16) * 257}
     if channels > 1:

@@ -5,7 +5,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape
+from cropctl.core.types import Array, DType, PixelSize, Shape
 from cropctl.errors import ParameterError
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
@@ -74,6 +74,7 @@ def encode(
     geo: Geo | None = None,
     nodata: float | None = None,
     channels: ChannelMeta = _UNDESCRIBED,
+    pixel_size: PixelSize | None = None,
     valid: Array | None = None,
 ) -> bytes:
     """Encodes (height, width, channels) pixels as a file. The same pixels always give the same bytes.
@@ -102,7 +103,9 @@ def encode(
     if codec == "tiff":
         from cropctl.images import tiff_writing
 
-        return tiff_writing.encode(pixels, tiff_writing.TiffTags(palette, geo, nodata, channels), valid)
+        return tiff_writing.encode(
+            pixels, tiff_writing.TiffTags(palette, geo, nodata, channels, pixel_size), valid
+        )
     from cropctl.images import npy
 
     return npy.encode(pixels)
@@ -119,8 +122,10 @@ def write_large(
     geo: Geo | None = None,
     nodata: float | None = None,
     channels: ChannelMeta = _UNDESCRIBED,
+    pixel_size: PixelSize | None = None,
     valid: Iterable[Array] | None = None,
     map: Callable[..., Iterable[Any]] = map,
+    with_overviews: bool = False,
 ) -> None:
     """Streams full-width bands of `BAND_ROWS` rows, from the top, into a tiled BigTIFF or an .npy file.
 
@@ -137,8 +142,8 @@ def write_large(
     else:
         from cropctl.images import tiff_writing
 
-        tags = tiff_writing.TiffTags(_usable(palette, shape, dtype), geo, nodata, channels)
-        tiff_writing.write_bands(file, shape, dtype, bands, tags, valid, map)
+        tags = tiff_writing.TiffTags(_usable(palette, shape, dtype), geo, nodata, channels, pixel_size)
+        tiff_writing.write_bands(file, shape, dtype, bands, tags, valid, map, with_overviews)
 
 
 def conversion_advice(codec: Codec, channels: int, dtype: DType, *, to_uint8: bool = False) -> str:

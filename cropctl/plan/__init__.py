@@ -100,7 +100,15 @@ class Planner:
             has_pair = any(picture.role == "pair" for picture, _ in sample.layers)
             if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
                 raise ParameterError(problem)
-            given = StepInput(sample.shape, key + sample.key, self._seed, partial(boxes, sample))
+            channels = (sample.root or sample.layers[0]).recipe.shape[2]
+            given = StepInput(
+                sample.shape,
+                key + sample.key,
+                self._seed,
+                partial(boxes, sample),
+                sample.pixel_size,
+                channels,
+            )
             branches = step.lower(given)
             check_sample_count(len(results) + len(branches))
             if len(branches) > 1 or any(branch.tests for branch in branches):

@@ -17,7 +17,7 @@ from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import Layer, SamplePlan
-from cropctl.plan.stages import Argmax, Blended, Constant, Interleaved, Piece
+from cropctl.plan.stages import Blended, Constant, Decided, Interleaved, Piece
 from cropctl.steps.untiles import Untile
 
 
@@ -42,7 +42,7 @@ def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[Sa
     if samples and not (cuts or step.source_frame or step.predictions):
         raise ParameterError("there are no tiles to reassemble; `source_frame` undoes crops and resizes")
     joiner = _Joiner(step)
-    if step.argmax and step.fill:
+    if _needs_coverage(step):
         samples = list(map(_with_coverage, samples))
     for _ in cuts if stored and not step.last_phases_only else cuts[-1:]:
         frames: dict[str, list[SamplePlan]] = defaultdict(list)
@@ -74,23 +74,23 @@ class _Joiner:
         )
 
     def finish(self, sample: SamplePlan) -> SamplePlan:
-        """Applies `argmax` and `source_frame`, and makes the image's own pixels the unit for later steps."""
+        """Decides classes and applies `source_frame`. Later steps then count in the image's own pixels."""
         image, *others = sample.layers
-        if self._step.argmax:
-            image = _argmax(image, others.pop().recipe if self._step.fill else None, self._step.fill)
+        if self._step.decides:
+            image = _decided(image, others.pop().recipe if _needs_coverage(self._step) else None, self._step)
         layers, provenance = [image, *others], sample.provenance
         if self._step.source_frame:
             layers = [self._in_source(layer, provenance) for layer in layers]
             provenance = Provenance.of_source(provenance.source_size)
         if (scale := image.picture.scale) > 1:
-            layers = [layers[0]._replace(picture=image.picture._replace(scale=1))]
+            layers = [layer._replace(picture=layer.picture._replace(scale=1)) for layer in layers]
             provenance = provenance.magnified(scale)
         magnification = sample.magnification * scale
         return SamplePlan(sample.key, tuple(layers), provenance, sample.class_id, False, magnification)
 
     def _holds_ids(self, layer: Layer) -> bool:
         predicted = self._step.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
-        return layer.picture.is_mask or bool(predicted)
+        return layer.picture.is_mask or bool(predicted and self._step.threshold is None)
 
     def _filter(self, layer: Layer) -> Filter:
         return "nearest" if self._holds_ids(layer) or self._step.blend == "vote" else "bilinear"
@@ -98,7 +98,7 @@ class _Joiner:
     def _fill(self, layer: Layer, tiling_fill: Fill | None = None) -> Array:
         if layer.picture.role == "mask":
             return recipes.fill_for(layer.recipe, layer.picture.fill)
-        if self._step.argmax and not layer.picture.is_mask:
+        if self._step.decides and not layer.picture.is_mask:
             return recipes.fill_for(layer.recipe, (0,))  # all channels equal, so class 0
         if not (self._step.fill or self._step.predictions):
             with suppress(ParameterError):  # a later `convert` may have left it no meaning
@@ -160,10 +160,18 @@ def _with_coverage(tile: SamplePlan) -> SamplePlan:
     return tile._replace(layers=(*tile.layers, coverage))
 
 
-def _argmax(layer: Layer, covered: Recipe | None, fill: Fill | None) -> Layer:
+def _needs_coverage(step: Untile) -> bool:
+    """Whether a gap must be told from scores of 0, which are class 0 only under `argmax`."""
+    return step.threshold is not None or bool(step.argmax and step.fill)
+
+
+def _decided(layer: Layer, covered: Recipe | None, step: Untile) -> Layer:
     height, width, channels = layer.recipe.shape
-    if channels == 1:
-        raise ParameterError("`argmax` needs one channel a class, but there is only one; leave it out")
-    dtype = np.min_scalar_type(channels - 1)
-    stage = Argmax((height, width, 1), dtype, layer.recipe, covered, fill_values(fill or 0, dtype, 1))
-    return Layer(layer.picture._replace(is_mask=True, first_channel=None), Recipe.of(stage))
+    if step.argmax and channels == 1:
+        raise ParameterError(
+            "`argmax` needs one channel a class, but there is only one; leave it out, or give a `threshold`"
+        )
+    dtype = np.min_scalar_type(channels - 1 if step.argmax else 1)
+    shape, fill = (height, width, 1 if step.argmax else channels), fill_values(step.fill or 0, dtype, 1)
+    stage = Decided(shape, dtype, layer.recipe, step.threshold, covered, fill)
+    return Layer(layer.picture._replace(is_mask=True, kept_channels=None), Recipe.of(stage))

@@ -1,27 +1,44 @@
 """Runs the tests of `filter` that need pixels."""
 
-import threading
 from functools import partial
 
-from cropctl.plan.render import Renderer
+from cropctl.geometry.placement import Placement
+from cropctl.plan.render import Memo, Renderer
 from cropctl.plan.samples import PendingTest, SamplePlan
+from cropctl.plan.tissue import TissueMap
+from cropctl.steps.sharpness import sharpness
 
 
 class Judge:
     """Runs each test of one source once, however many samples descend from the one that it is of."""
 
     def __init__(self, renderer: Renderer) -> None:
-        self._renderer = renderer
-        self._passed: dict[PendingTest, bool] = {}
-        self._locks: dict[PendingTest, threading.Lock] = {}
+        self._renderer, self._verdicts = renderer, Memo()
 
     def failed_test(self, sample: SamplePlan) -> PendingTest | None:
-        return next((pending for pending in sample.tests if not self._passes(pending)), None)
+        return next(
+            (own for own in sample.tests if not self._verdicts.get(own, partial(self._passes, own))), None
+        )
 
     def _passes(self, pending: PendingTest) -> bool:
-        with self._locks.setdefault(pending, threading.Lock()):
-            if pending not in self._passed:
-                recipe = pending.sample.layers[0].recipe
-                read_rows = partial(self._renderer.render, recipe)
-                self._passed[pending] = pending.test.passes(read_rows, recipe.shape[:2])
-        return self._passed[pending]
+        return _MEASURES[pending.test.key](self._renderer, pending.sample) >= pending.test.least
+
+
+def _sharpness(renderer: Renderer, sample: SamplePlan) -> float:
+    return sharpness(partial(renderer.render, sample.layers[0].recipe), sample.shape[:2])
+
+
+def _valid_share(renderer: Renderer, sample: SamplePlan) -> float:
+    return sample.ground_of(sample.layers[0]).valid_share(renderer)
+
+
+def _tissue_share(renderer: Renderer, sample: SamplePlan) -> float:
+    """An image that was joined from tiles has no source to look at, so its own pixels are judged."""
+    size, (picture, recipe) = sample.shape[:2], sample.root or sample.layers[0]
+    if not sample.root:
+        return TissueMap(renderer, recipe, ()).share_in(Placement.whole(size), size)
+    tissue = renderer.memo.get(("tissue", recipe.stage), partial(TissueMap, renderer, recipe, picture.levels))
+    return tissue.share_in(sample.provenance.placement, size)
+
+
+_MEASURES = {"min_sharpness": _sharpness, "min_valid": _valid_share, "min_tissue": _tissue_share}

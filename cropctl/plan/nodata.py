@@ -11,6 +11,12 @@ def is_valid(pixels: Array, nodata: float) -> Array:
     return valid
 
 
+def valid_values(pixels: Array, nodata: float | None) -> Array:
+    """NaN and infinity are never data."""
+    valid = np.isfinite(pixels) if pixels.dtype.kind == "f" else np.ones(pixels.shape, bool)
+    return valid if nodata is None else valid & is_valid(pixels, nodata)
+
+
 def mark_nodata(result: Array, valid: Array | None, nodata: float) -> Array:
     """Changes `result` in place, so that it is NoData exactly where it is not `valid`. None is all valid.
 

@@ -1,11 +1,14 @@
 """What each operation does to a recipe."""
 
 import math
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from cropctl.core.dtypes import fill_values, holds
-from cropctl.core.types import Array, DType, Size
+from cropctl.core.types import Array, DType, Level, Size
+from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Fill
@@ -18,6 +21,7 @@ from cropctl.steps.operations import PixelFunction
 
 # How much larger than the result a JPEG stays when it shrinks on load, for the filter to work on.
 SHRINK_HEADROOM = 1.4
+LEVEL_TOLERANCE = 1.02  # a level of 0.504 um will do for 0.5 um
 SLACK = 1e-6  # of a pixel: placements are floats
 
 
@@ -61,37 +65,69 @@ def _resampled(recipe: Recipe, size: Size, filter: Filter, scalings: list[AxisSc
 
 def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe | None:
     """Resizes a JPEG that is decoded at a reduced size. Returns None if it must be decoded in full."""
-    stage, axes = recipe.stage, recipe.view.axes
     room = min(recipe.shape[a] / size[a] for a in (0, 1)) / SHRINK_HEADROOM
     shrink = next((factor for factor in (8, 4, 2) if factor <= room), None)
-    if not shrink or filter == "nearest" or not isinstance(stage, Loaded) or recipe.view.fills:
+    if not shrink or not isinstance(stage := recipe.stage, Loaded):
         return None
-    shrunken, scalings = [], []
-    for axis, length in zip(axes, size, strict=False):
-        low, high = axis.span.start / shrink, axis.span.stop / shrink
-        table = range(math.floor(low), math.ceil(high))
-        if axis.is_slice:
-            shrunken.append(Axis(axis.sources, table))
-        elif Axis(axis.sources, axis.indices[::-1]).is_slice:
-            shrunken.append(Axis(axis.sources, table[::-1]))
-        else:
-            return None
-        scalings.append(AxisScaling(low % 1 if axis.is_slice else -high % 1, (high - low) / length))
     height, width = (-(-n // shrink) for n in stage.shape[:2])
-    loaded = Loaded((height, width, stage.shape[2]), stage.dtype, stage.number, stage.role, False, shrink)
-    reduced = recipe._replace(stage=loaded, view=View((*shrunken, axes[2]), 2))
-    return _resampled(reduced, size, filter, scalings)
+    loaded = replace(stage, shape=(height, width, stage.shape[2]), windowed=False, shrink=shrink)
+    return _resized_from(loaded, (shrink, shrink), recipe, size, filter)
+
+
+def resized_from_level(recipe: Recipe, size: Size, filter: Filter, levels: Sequence[Level]) -> Recipe | None:
+    """Resizes the coarsest of a file's reduced copies that is fine enough. Returns None if none is."""
+    if not isinstance(stage := recipe.stage, Loaded) or stage.level:
+        return None
+    room = {axis.sources[0]: recipe.shape[a] / size[a] for a, axis in enumerate(recipe.view.axes[:2])}
+    fine = [level for level in levels if all(level.factors[a] <= room[a] * LEVEL_TOLERANCE for a in (0, 1))]
+    if not fine:
+        return None
+    loaded = replace(stage, shape=(*fine[-1].size, stage.shape[2]), level=fine[-1])
+    return _resized_from(loaded, fine[-1].factors, recipe, size, filter)
+
+
+def _resized_from(
+    loaded: Loaded, factors: Sequence[float], recipe: Recipe, size: Size, filter: Filter
+) -> Recipe | None:
+    """Resizes the part of a reduced picture that the recipe shows, if that is only cropped and turned."""
+    if filter == "nearest" or recipe.view.fills:
+        return None
+    axes, scalings = [], []
+    for axis, length in zip(recipe.view.axes, size, strict=False):
+        factor, most = factors[axis.sources[0]], loaded.shape[axis.sources[0]]
+        low, high = round(axis.span.start / factor, 9), round(axis.span.stop / factor, 9)
+        table = range(min(math.floor(low), most - 1), min(math.ceil(high), most))  # a level may end sooner
+        if not (axis.is_slice or Axis(axis.sources, axis.indices[::-1]).is_slice):
+            return None
+        axes.append(Axis(axis.sources, table if axis.is_slice else table[::-1]))
+        scalings.append(
+            AxisScaling(low - table.start if axis.is_slice else table.stop - high, (high - low) / length)
+        )
+    reduced = recipe._replace(stage=loaded, view=View((*axes, recipe.view.axes[2]), 2))
+    is_there_already = reduced.shape[:2] == size and scalings == [(0, 1), (0, 1)]
+    return reduced if is_there_already and loaded.level else _resampled(reduced, size, filter, scalings)
+
+
+def enlarged(recipe: Recipe, size: Size, filter: Filter) -> Recipe:
+    """Enlarges by a whole factor, though `size` may be a few pixels more or less than that gives."""
+    factor = round(max(size) / max(recipe.shape[:2]))
+    if filter != "nearest":
+        return _resampled(recipe, size, filter, [AxisScaling(0.0, 1 / factor)] * 2)
+    picks = {a: np.minimum(np.arange(size[a]) // factor, recipe.shape[a] - 1) for a in (0, 1)}
+    return recipe._replace(view=recipe.view.pick(picks))
 
 
 def computed(recipe: Recipe, function: PixelFunction) -> Recipe:
-    if not function.changes(recipe.shape[2], recipe.dtype):
+    nodata = function.result_nodata()
+    if not function.changes(recipe.shape[2], recipe.dtype) and repr(nodata) in ("None", repr(recipe.nodata)):
         return recipe
     channels, dtype = function.result(recipe.shape[2], recipe.dtype)
-    nodata = recipe.nodata
-    if nodata is not None:
+    if nodata is not None and not holds(dtype, nodata):
+        raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
+    if nodata is None and (own := recipe.nodata) is not None:
         # It takes the value that the function gives it. If that differs by channel, it keeps its own.
-        results = np.unique(function.apply(np.full((1, 1, recipe.shape[2]), nodata, recipe.dtype)))
-        nodata = results.item() if len(results) == 1 else nodata if holds(dtype, nodata) else 0
+        results = np.unique(function.apply(np.full((1, 1, recipe.shape[2]), own, recipe.dtype)))
+        nodata = results.item() if len(results) == 1 else own if holds(dtype, own) else 0
     stage = Computed((*recipe.shape[:2], channels), dtype, recipe, function, nodata)
     return Recipe.of(stage, nodata, function.alpha_after(recipe.alpha_channel))
 

@@ -2,21 +2,23 @@
 
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from math import prod
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from cropctl import kernels
-from cropctl.core.types import Array, DType, Raster, Role, Shape
+from cropctl.core.types import Array, DType, Level, Raster, Role, Shape
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 
 WINDOW_BYTES = 64 << 20  # the most of a stage that is made at once, where there is a choice
 KEPT_BYTES = 256 << 20  # a shared stage past this is made again for each reader
 
+T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
@@ -56,6 +58,13 @@ class Loaded(Stage):
     role: Role
     windowed: bool
     shrink: int = 1
+    level: Level | None = None  # a reduced copy of it in the file
+    is_validity: bool = False  # the file's mask of valid pixels, in its place
+
+    @property
+    def reading(self) -> Hashable:
+        """What the stages of one input share if they load the same pixels."""
+        return self.role, self.shrink, self.level, self.is_validity
 
     def render(self, renderer: "Renderer", rows: slice, columns: slice) -> Array:
         loaded = renderer.load(self)
@@ -92,14 +101,29 @@ class Recipe(NamedTuple):
         return prod(self.shape) * self.dtype.itemsize
 
 
+class Memo:
+    """Computes each value once. A thread that wants one which is under way waits for it."""
+
+    def __init__(self) -> None:
+        self._values: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+
+    def get(self, key: Hashable, compute: Callable[[], T]) -> T:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._values:
+                self._values[key] = compute()
+        value: T = self._values[key]
+        return value
+
+
 class Renderer:
     """Renders the samples of one plan on one set of inputs. Threads may share it."""
 
     def __init__(self, load: Callable[[Loaded], Array | Raster]) -> None:
         self._load = load
-        self._kept: dict[Stage, Array] = {}
-        self._latest: dict[Role, tuple[Loaded, Array | Raster]] = {}
-        self._locks: dict[Stage, threading.Lock] = {}
+        self._kept = Memo()
+        self.memo = Memo()  # for what is small, and takes the whole image to learn
+        self._latest: dict[Hashable, tuple[Loaded, Array | Raster]] = {}
         self.carried: dict[Stage, dict[int, Array]] = {}  # what a stage keeps from one window for the next
         self.window_bytes = WINDOW_BYTES
         self.map: Mapper = map  # with which to load tiles side by side
@@ -141,16 +165,14 @@ class Renderer:
     def _read(self, stage: Stage, rows: slice, columns: slice) -> Array:
         if not (stage.shared and stage.is_held_whole):
             return stage.render(self, rows, columns)
-        with self._locks.setdefault(stage, threading.Lock()):
-            if stage not in self._kept:
-                self._kept[stage] = stage.render(self, slice(0, stage.shape[0]), slice(0, stage.shape[1]))
-        return self._kept[stage][rows, columns]
+        whole = partial(stage.render, self, slice(0, stage.shape[0]), slice(0, stage.shape[1]))
+        return self._kept.get(stage, whole)[rows, columns]
 
     def load(self, stage: Loaded) -> Array | Raster:
         """Keeps the latest picture of each role, so that it is decoded once for any number of windows."""
-        latest = self._latest.get(stage.role)
+        latest = self._latest.get(stage.reading)
         if not latest or latest[0] is not stage:
-            latest = self._latest[stage.role] = stage, self._load(stage)
+            latest = self._latest[stage.reading] = stage, self._load(stage)
         return latest[1]
 
 

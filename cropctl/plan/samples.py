@@ -1,28 +1,36 @@
 """Samples as a plan describes them, before any pixel is read."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
+from cropctl.core.dtypes import holds
 from cropctl.core.limits import check_size
-from cropctl.core.types import DType, Role, Shape, Size
+from cropctl.core.types import DType, Level, PixelSize, Role, Shape, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
+from cropctl.plan.ground import Ground
 from cropctl.plan.render import Loaded, Recipe
+from cropctl.plan.stretching import stretched
 from cropctl.steps.boxes import check_widening
 from cropctl.steps.operations import (
+    AssumeNodata,
     Move,
     Operation,
+    PickBands,
     PickChannels,
     PixelFunction,
     PixelTest,
     ReduceToPair,
     Resample,
+    Stretch,
+    ValueOperation,
     Widen,
 )
 from cropctl.steps.turns import turn
@@ -42,15 +50,21 @@ class Picture(NamedTuple):
     windowed: bool = False  # it is too large to decode whole
     may_shrink: bool = False  # a JPEG under `decode: fast`
     alpha_channel: int | None = None  # only if its file calls a channel so
+    pixel_size: PixelSize | None = None  # of the source that its provenance refers to
+    levels: tuple[Level, ...] = ()
+    has_validity: bool = False  # its file holds a mask of the valid pixels
+    enlarged_to: Size | None = None  # if it is coarser than its image or tile
+    enlarging: Filter = "nearest"
     # The steps note here what has become of the file's channels.
-    first_channel: int | None = 0  # the file's channel that is now the first; None once they are mixed
+    kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
+    keeps_colors: bool = True
     keeps_units: bool = True
     assumes_alpha: bool = False  # a step took a channel for alpha that is not known to be one
 
     @property
     def upright_size(self) -> Size:
         height, width, _ = self.shape
-        return (width, height) if self.orientation > 4 else (height, width)
+        return self.enlarged_to or ((width, height) if self.orientation > 4 else (height, width))
 
 
 class PlanInput(NamedTuple):
@@ -77,11 +91,25 @@ class Layer(NamedTuple):
         recipe = Recipe.of(stage, picture.nodata, picture.alpha_channel)
         if picture.orientation != 1 or picture.scale != 1:
             upright = turn(picture.shape, picture.orientation)
-            windows = {a: upright.windows[a]._replace(length=size[a] * picture.scale) for a in (0, 1)}
+            windows = dict(enumerate(upright.windows))
+            if not picture.enlarged_to:
+                windows = {a: windows[a]._replace(length=size[a] * picture.scale) for a in (0, 1)}
             recipe = recipes.moved(recipe, windows, transposed=upright.transposed)
+        if picture.enlarged_to:
+            recipe = recipes.enlarged(recipe, picture.enlarged_to, picture.enlarging)
         return cls(picture, recipe)
 
-    def after(self, operation: Operation) -> "Layer":
+    @classmethod
+    def validity_of(cls, image: Picture, number: int, size: Size) -> "Layer":
+        """Starts the layer of an image's internal mask, which follows the steps as any mask does."""
+        shape = (*image.shape[:2], 1)
+        picture = Picture("image", shape, np.dtype(np.uint8), image.orientation, is_mask=True, fill=(0,))
+        picture, recipe = cls.load(picture._replace(windowed=image.windowed), number, size)
+        assert isinstance(recipe.stage, Loaded)
+        return cls(picture, recipe._replace(stage=replace(recipe.stage, is_validity=True)))
+
+    def after(self, operation: Operation, sample: "SamplePlan") -> "Layer":
+        """`sample` is the one that the layer is of, before the operation."""
         picture, recipe = self
         match operation:
             case Move(windows, fill, transposed):
@@ -89,22 +117,34 @@ class Layer(NamedTuple):
                     recipes.fill_for(recipe, fill)
                 moves = {a: self._magnified(windows[a], recipe.shape[a ^ transposed]) for a in (0, 1)}
                 recipe = recipes.moved(recipe, moves, picture.fill if picture.is_mask else fill, transposed)
-            case Resample((height, width), filter):
+            case Resample((height, width), filter, from_levels):
                 size = height * picture.scale, width * picture.scale
-                shrunken = picture.may_shrink and recipes.resized_from_shrunken(recipe, size, filter)
-                recipe = shrunken or recipes.resized(recipe, size, "nearest" if picture.is_mask else filter)
-            case PickChannels() | Widen() | PixelFunction() if picture.is_mask:
+                reduced = (picture.may_shrink and recipes.resized_from_shrunken(recipe, size, filter)) or (
+                    from_levels and recipes.resized_from_level(recipe, size, filter, picture.levels)
+                )
+                recipe = reduced or recipes.resized(recipe, size, "nearest" if picture.is_mask else filter)
+            case _ if picture.is_mask and isinstance(operation, ValueOperation):
                 pass  # a mask takes only the geometry
             case PickChannels(window):
                 if window.overhangs(recipe.shape[2]):
                     raise ParameterError(
                         f"the {picture.role} has only {recipe.shape[2]} channels; crop fewer"
                     )
-                kept, alpha = range(window.start, window.start + window.length), recipe.alpha_channel
-                alpha = kept.index(alpha) if alpha is not None and alpha in kept and len(kept) > 1 else None
-                recipe = recipes.moved(recipe, {2: window})._replace(alpha_channel=alpha)
-                if picture.first_channel is not None:
-                    picture = picture._replace(first_channel=picture.first_channel + window.start)
+                kept = range(window.start, window.start + window.length)
+                return self._with_channels(kept, recipes.moved(recipe, {2: window}))
+            case PickBands(bands):
+                if max(bands) >= recipe.shape[2]:
+                    raise ParameterError(
+                        f"the {picture.role} has no band {max(bands)}; count its {recipe.shape[2]} from 0"
+                    )
+                picked = recipe._replace(view=recipe.view.pick_channels(np.array(bands)))
+                return Layer(picture._replace(keeps_colors=False), recipe)._with_channels(bands, picked)
+            case AssumeNodata(value):
+                if recipe.nodata is None and holds(recipe.dtype, value):
+                    recipe = recipe._replace(nodata=value)
+            case Stretch():
+                picture = picture._replace(keeps_units=False)
+                recipe = stretched(sample.ground_of(self), operation)
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
@@ -112,7 +152,7 @@ class Layer(NamedTuple):
                 channels = recipe.shape[2]
                 assumes_alpha = operation.reads_alpha(channels) and recipe.alpha_channel != channels - 1
                 picture = picture._replace(
-                    first_channel=picture.first_channel if operation.keeps_channels(channels) else None,
+                    kept_channels=picture.kept_channels if operation.keeps_channels(channels) else None,
                     keeps_units=picture.keeps_units and operation.keeps_units(),
                     assumes_alpha=picture.assumes_alpha or assumes_alpha,
                 )
@@ -120,6 +160,14 @@ class Layer(NamedTuple):
             case _:
                 raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
         return Layer(picture, recipe)
+
+    def _with_channels(self, kept: Sequence[int], picked: Recipe) -> "Layer":
+        """Notes which of the layer's channels `picked` has."""
+        picture, alpha = self.picture, self.recipe.alpha_channel
+        alpha = kept.index(alpha) if alpha is not None and alpha in kept and len(kept) > 1 else None
+        if (earlier := picture.kept_channels) is not None:
+            picture = picture._replace(kept_channels=tuple(earlier[n] if earlier else n for n in kept))
+        return Layer(picture, picked._replace(alpha_channel=alpha))
 
     def _magnified(self, window: Window, n: int) -> Window:
         scale = self.picture.scale
@@ -158,6 +206,8 @@ class SamplePlan(NamedTuple):
     bucket: str = ""
     dropped: str = ""  # why; it then stays as it was at the step that dropped it
     tests: tuple[PendingTest, ...] = ()
+    validity: Layer | None = None  # the image's internal mask, for the steps that count valid pixels
+    root: Layer | None = None  # the image before any step, unless the sample is a stored tile or was joined
 
     @classmethod
     def load(cls, given: PlanInput, number: int) -> "SamplePlan":
@@ -165,7 +215,27 @@ class SamplePlan(NamedTuple):
         height, width = (n // image.scale for n in image.upright_size)
         layers = tuple(Layer.load(picture, number, (height, width)) for picture in given.pictures)
         provenance = given.provenance or Provenance.of_source((height, width))
-        return cls(given.key, layers, provenance, absent=given.absent, dropped=given.dropped)
+        return cls(
+            given.key,
+            layers,
+            provenance,
+            absent=given.absent,
+            dropped=given.dropped,
+            validity=Layer.validity_of(image, number, (height, width)) if image.has_validity else None,
+            root=None if given.provenance else layers[0],
+        )
+
+    @property
+    def pixel_size(self) -> PixelSize | None:
+        if not (own := self.layers[0].picture.pixel_size):
+            return None
+        return self.provenance.placement.pixel_size(
+            (own[0] / self.magnification, own[1] / self.magnification)
+        )
+
+    def ground_of(self, layer: Layer) -> Ground:
+        validity = self.validity.recipe if self.validity and layer.picture.role == "image" else None
+        return Ground(layer.recipe, self.provenance.placement.magnified(layer.picture.scale), validity)
 
     @property
     def shape(self) -> Shape:
@@ -186,8 +256,9 @@ class SamplePlan(NamedTuple):
         elif isinstance(operation, Resample):
             check_size(*operation.size)
             provenance = provenance.moved(Placement.resized(size, operation.size))
-        layers = tuple([layer.after(operation) for layer in self.layers])
-        return SamplePlan(self.key, layers, provenance, *self[3:])
+        layers = tuple([layer.after(operation, self) for layer in self.layers])
+        validity = self.validity and self.validity.after(operation, self)
+        return self._replace(layers=layers, provenance=provenance, validity=validity)
 
     def shared(self) -> "SamplePlan":
         return self._replace(layers=tuple(layer.shared() for layer in self.layers))

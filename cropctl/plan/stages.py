@@ -13,7 +13,7 @@ from cropctl.geometry.filters import Filter, Taps, taps_for
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
-from cropctl.plan.nodata import is_valid, mark_nodata
+from cropctl.plan.nodata import is_valid, mark_nodata, valid_values
 from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
 
@@ -122,9 +122,12 @@ class Computed(Stage):
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         pixels = renderer.render(self.input, rows, columns)
         result = self.function.apply(pixels)
-        if self.input.nodata is None or self.nodata is None:
+        if self.nodata is None:
             return result
-        valid = is_valid(pixels, self.input.nodata)
+        if self.function.result_nodata() is None and self.input.nodata is not None:
+            valid = is_valid(pixels, self.input.nodata)
+        else:  # NaN too, or it would become a valid integer
+            valid = valid_values(pixels, self.input.nodata)
         if result.shape != pixels.shape:  # the bands were mixed, so a pixel is valid if any of them was
             valid = np.asarray(valid.any(axis=2, keepdims=True))
         return mark_nodata(
@@ -136,7 +139,7 @@ class Computed(Stage):
 class Constant(Stage):
     """One value everywhere."""
 
-    value: int
+    value: float
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         return np.full((length_of(rows), length_of(columns), self.shape[2]), self.value, self.dtype)
@@ -211,10 +214,14 @@ class Interleaved(Stage):
 
 
 @dataclass(eq=False)
-class Argmax(Stage):
-    """The number of each pixel's largest channel, or `fill` where `covered` is 0."""
+class Decided(Stage):
+    """The number of each pixel's largest channel, or whether each value is above a threshold.
+
+    It is `fill` where `covered` is 0.
+    """
 
     input: Recipe
+    threshold: float | None
     covered: Recipe | None
     fill: Array
 
@@ -222,5 +229,10 @@ class Argmax(Stage):
         row_bytes = length_of(columns) * self.input.shape[2] * self.input.dtype.itemsize
         parts = bands_of(rows, renderer.window_bytes // row_bytes)
         bands = (renderer.render(self.input, part, columns) for part in parts)
-        ids = np.concatenate([band.argmax(axis=2, keepdims=True).astype(self.dtype) for band in bands])
+        ids = np.concatenate([self._decided(band).astype(self.dtype) for band in bands])
         return np.where(renderer.render(self.covered, rows, columns), ids, self.fill) if self.covered else ids
+
+    def _decided(self, scores: Array) -> Array:
+        return np.asarray(
+            scores.argmax(axis=2, keepdims=True) if self.threshold is None else scores > self.threshold
+        )

@@ -6,14 +6,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
+from cropctl.core.lengths import shown_length
 from cropctl.core.types import Record, Size
 from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added
+from cropctl.preflight.value_counts import ValueHistograms
 
 K = TypeVar("K", str, int, Size)
 N = TypeVar("N", int, float)
 MOST_SIZES = 200_000  # further sizes are not counted; any common one has been seen long before
-COMMONEST_SIZES = 5
+COMMONEST_SIZES, COMMONEST_FACTS = 5, 8
+_FACTS = ("pixel_sizes", "crs", "nodata", "levels", "pages")
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 _LOW_QUANTILES = {
     "min": 0,
@@ -33,6 +36,7 @@ class ImageStats:
         self._formats, self._dtypes = Counter[str](), Counter[str]()
         self._channels, self._orientations = Counter[int](), Counter[int]()
         self._heights, self._widths, self._sizes = Counter[int](), Counter[int](), Counter[Size]()
+        self._facts: dict[str, Counter[str]] = {name: Counter() for name in _FACTS}
         self._sharpness = Counter[float]()
         self._kinds = Counter[tuple[str, int]]()
         self._moments: dict[tuple[str, int], list[Moments]] = defaultdict(list)
@@ -54,13 +58,16 @@ class ImageStats:
         self._widths[width] += 1
         if len(self._sizes) < MOST_SIZES or (height, width) in self._sizes:
             self._sizes[height, width] += 1
+        for name, fact in zip(_FACTS, _facts_of(header), strict=True):
+            if fact and (len(self._facts[name]) < MOST_SIZES or fact in self._facts[name]):
+                self._facts[name][fact] += 1
         if sharpness is not None:
             self._sharpness[float(f"{sharpness:.3g}")] += 1  # rounded, so that there are few values
         if moments:
             self._kinds[dtype, channels] += 1
             self._moments[dtype, channels] = added(self._moments[dtype, channels], moments)
 
-    def summary(self) -> Record:
+    def summary(self, histograms: ValueHistograms) -> Record:
         """The figures that `inspect` prints. Sizes are those of the upright images."""
         return {
             "images": self._formats.total(),
@@ -78,14 +85,16 @@ class ImageStats:
             "exif_orientations": {str(n): count for n, count in sorted(self._orientations.items()) if n != 1},
             "georeferenced": self._georeferenced,
             **({"sharpness": spread(self._sharpness, _LOW_QUANTILES)} if self._sharpness else {}),
-            "statistics": sorted(self._statistics(), key=lambda group: -group["images"]),
+            **{name: dict(_commonest_first(own)[:COMMONEST_FACTS]) for name, own in self._facts.items()},
+            "statistics": sorted(self._statistics(histograms), key=lambda group: -group["images"]),
             "unreadable": [{"source": name, "error": why} for name, why in sorted(self.unreadable.items())],
         }
 
-    def _statistics(self) -> Iterable[Record]:
+    def _statistics(self, histograms: ValueHistograms) -> Iterable[Record]:
         """Yields the mean and std for each dtype and channel count, and for a mixed set as if it were RGB."""
         for (dtype, channels), moments in sorted(self._moments.items()):
-            yield _group(dtype, self._kinds[dtype, channels], moments)
+            group = _group(dtype, self._kinds[dtype, channels], moments)
+            yield group | histograms.percentiles(dtype, channels)
         for dtype in sorted(self._dtypes):
             kinds = [kind for kind in self._kinds if kind[0] == dtype and kind[1] <= 4]
             if len(kinds) > 1:
@@ -93,6 +102,20 @@ class ImageStats:
                 for moments in map(self._moments.__getitem__, kinds):
                     as_rgb = added(as_rgb, moments[:3] if len(moments) > 2 else moments[:1] * 3)
                 yield _group(dtype, sum(self._kinds[kind] for kind in kinds), as_rgb, "rgb")
+
+
+def _facts_of(header: Header) -> list[str]:
+    """What matters of a map, a slide or a stack, in the order of `_FACTS`. It is empty for what it lacks."""
+    geo, stack = header.geo, header.stack
+    size = geo.pixel_size if geo else header.pixel_size
+    unknown = "in degrees or an unknown unit" if geo and geo.affine else ""
+    return [
+        " x ".join(dict.fromkeys(map(shown_length, size[::-1]))) if size else unknown,
+        f"EPSG:{geo.epsg}" if geo and geo.epsg else "without an EPSG code" * bool(geo and geo.has_crs),
+        "internal mask" * header.has_validity if header.nodata is None else f"{header.nodata:g}",
+        " ".join(f"1/{level.factors[1]:.3g}" for level in header.levels),
+        " ".join(f"{axis}={n}" for axis, n in zip(stack.axes, stack.shape, strict=True)) if stack else "",
+    ]
 
 
 def _commonest_first(counts: Counter[K]) -> list[tuple[K, int]]:

@@ -1,6 +1,7 @@
 """Reads the header of every image, with its labels and its mask, and its pixels if asked."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import product
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from cropctl.preflight.image_stats import ImageStats
 from cropctl.preflight.label_stats import LabelStats, Tilings
 from cropctl.preflight.mask_stats import MaskStats
 from cropctl.preflight.moments import Moments, added, moments_of
+from cropctl.preflight.value_counts import ValueHistograms
 from cropctl.sources.finding import find_sources
 from cropctl.sources.grouping import SPLITS_IN_TABLE
 from cropctl.sources.job import Job
@@ -55,6 +57,7 @@ def inspect_images(
 ) -> Record:
     """Returns what `inspect --json` prints. `config` is a pipeline without steps."""
     found, stats, labels, masks = find_sources(config, progress), ImageStats(), LabelStats(), MaskStats()
+    histograms = ValueHistograms()
     if tilings.are_given and not found.job.catalog:
         raise PipelineError("--size and --overlap compare how tiles would cut objects; add --labels")
     counts_by_split = found.job.catalog or _counts_masks(found.job, deep)
@@ -64,7 +67,7 @@ def inspect_images(
         Executors(found.job, workers, memory).for_work() as executor,
         progress.phase("inspecting", "bytes" if deep else "images", total) as advance,
     ):
-        examine = partial(_examine, deep, tilings)
+        examine = partial(_examine, histograms if deep else None, tilings)
         for source, finding in executor.map_in_batches(examine, found.sources.values(), advance):
             split = folders.split_of(source.origin) if folders else source.split
             if finding.failure:
@@ -77,7 +80,7 @@ def inspect_images(
                 masks.add(split, finding.mask_values)
             if finding.warnings:
                 found.warnings.update(finding.warnings)
-    result = {"path": found.inputs.images.where, **stats.summary()}
+    result = {"path": found.inputs.images.where, **stats.summary(histograms)}
     if catalog := found.job.catalog:
         result["labels"] = labels.summary(catalog, tilings)
         warn_of_missing_classes(found.warnings, catalog.names, {} if folders else labels.ids_by_split())
@@ -111,8 +114,12 @@ def _weight(deep: bool, source: Source) -> int:
     return source.files["image"].size if deep else 1
 
 
-def _examine(deep: bool, tilings: Tilings, worker: Worker, source: Source) -> _Finding:
-    finding, job, warnings = _examine_image(deep, worker, source), worker.job, Warnings()
+def _examine(
+    histograms: ValueHistograms | None, tilings: Tilings, worker: Worker, source: Source
+) -> _Finding:
+    """With `histograms` to add to, the image is decoded."""
+    finding, job, warnings = _examine_image(histograms, worker, source), worker.job, Warnings()
+    deep = histograms is not None
     if not finding.header:
         return finding
     if not (job.catalog or _counts_masks(job, deep) or source.problem):
@@ -132,30 +139,50 @@ def _examine(deep: bool, tilings: Tilings, worker: Worker, source: Source) -> _F
     return finding._replace(warnings=opened.warnings())
 
 
-def _examine_image(deep: bool, worker: Worker, source: Source) -> _Finding:
-    job, ref = worker.job, source.files["image"]
+def _open(job: Job, source: Source, **options: bool) -> PictureFile:
+    given, ref, page = job.config.input, source.files["image"], source.page.get("image")
+    options = {"all_pages": given.pages in ("channels", "samples"), **options}
+    return open_picture(
+        job.roots[ref.root],
+        ref,
+        to_srgb=given.color == "srgb",
+        channels_first=given.layout == "chw" and not source.record,
+        planes=page.planes if page else (),
+        **options,
+    )
+
+
+def _described(job: Job, source: Source, header: Header) -> Header:
+    """Adds what a world file says, and the stack that the image is the first page of."""
+    header = with_world_file(header, job.roots["images"], source.world_file)
+    if not header.stack and any(kind.name == "extra_pages" for kind in header.warnings):
+        with suppress(InputError):
+            return header._replace(stack=_open(job, source, all_pages=True).header.stack)
+    return header
+
+
+def _examine_image(histograms: ValueHistograms | None, worker: Worker, source: Source) -> _Finding:
+    job, ref, deep = worker.job, source.files["image"], histograms is not None
     unreported = _weight(deep, source)
     try:
         if source.problem and source.key.endswith("/"):  # it stands for a bad tar, or a row with no image
             raise InputError(source.problem)
-        file = open_picture(
-            job.roots[ref.root], ref, for_pixels=deep, to_srgb=job.config.input.color == "srgb"
-        )
-        header, by_window = file.header, file.is_read_by_window(job.config.input.max_pixels)
-        header = with_world_file(header, job.roots[ref.root], source.world_file)
-        if not deep:
+        file = _open(job, source, for_pixels=deep)
+        header = _described(job, source, file.header)
+        by_window = file.is_read_by_window(job.config.input.max_pixels)
+        if not histograms:
             return _Finding(header)
         meta = source.metas.get("image")  # a shard cannot hold NoData, but its receipt does
         nodata = meta.nodata if meta else header.nodata
         if by_window:
             moments: list[Moments] = []
-            for own, share in _moments_by_window(worker, file, nodata):
+            for own, share in _moments_by_window(worker, file, nodata, histograms):
                 moments = added(moments, own)
                 worker.advance(done := int(share * ref.size))
                 unreported -= done
             return _Finding(header, moments)
         with worker.budget.claim(2 * bytes_in(header.shape, header.dtype), worker.pool.check):
-            pixels = file.pixels()
+            histograms.add(pixels := file.pixels(), nodata)
             return _Finding(
                 header, moments_of(pixels, nodata), sharpness=sharpness(pixels.__getitem__, header.shape[:2])
             )
@@ -166,7 +193,7 @@ def _examine_image(deep: bool, worker: Worker, source: Source) -> _Finding:
 
 
 def _moments_by_window(
-    worker: Worker, file: PictureFile, nodata: float | None
+    worker: Worker, file: PictureFile, nodata: float | None, histograms: ValueHistograms
 ) -> Iterator[tuple[list[Moments], float]]:
     """Yields the moments of each window of a large image, with that window's share of the work."""
     (height, width, channels), dtype = file.header.shape, file.header.dtype
@@ -176,7 +203,8 @@ def _moments_by_window(
     def of_window(corner: tuple[int, int]) -> list[Moments]:
         top, left = corner
         rows = slice(top, min(top + WINDOW_ROWS, height))
-        return moments_of(raster.read(rows, slice(left, min(left + columns, width))), nodata)
+        histograms.add(pixels := raster.read(rows, slice(left, min(left + columns, width))), nodata)
+        return moments_of(pixels, nodata)
 
     with worker.budget.claim(cache_bytes + WINDOW_BYTES * worker.pool.size, worker.pool.check):
         raster = file.windows(cache_bytes)

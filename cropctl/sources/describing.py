@@ -60,7 +60,7 @@ def mark_duplicates(
     if config.stored_join:
         raise PipelineError("duplicates are found among whole images; look for them in a second run")
     duplicates = find_duplicates(used, root, config.input.max_pixels, hashing, progress)
-    search.ignored["huge images, compared only as files"] += duplicates.by_bytes_only
+    search.ignored["huge images and stacks, compared only as files"] += duplicates.by_bytes_only
     groups = [[sources[key] for key in keys] for keys in duplicates.groups]
     for best, *others in groups:
         names = {classes.name_in(copy) if classes else copy.class_id for copy in (best, *others)}

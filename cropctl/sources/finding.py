@@ -26,12 +26,13 @@ from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
 from cropctl.sources.masking import check_masks
+from cropctl.sources.pages import pages_of
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Hashing, Source
-from cropctl.sources.stamps import job_stamp, source_stamp
+from cropctl.sources.stamps import job_stamp, part_stamp, source_stamp
 from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
 
@@ -76,8 +77,9 @@ def find_sources(
         _check_name_pattern(provider, search)
         found, roles, extras = _gather(provider, search)
         inherited, listed = provider.inherited(), listed_sources(search, provider, found)
-        labelling = read_labels(search, found, inherited.catalog)
         predictions = provider.prediction_shape(found)
+        traced = provider.map_catalog(predictions) if predictions and config.traces_map else None
+        labelling = read_labels(search, found, inherited.catalog, traced)
         given = _given_splits(search, listed.sources, labelling)
         named = listed.class_names or inherited.named_classes
         classes = find_classes(config, listed.sources, given, named, bool(inherited.catalog))
@@ -145,7 +147,7 @@ def _completed(
     given: "GivenSplits | None",
 ) -> Iterator[Source]:
     """Yields the sources that the job reads, each with all its files, its split, its class and its stamp."""
-    sidecars = find_sidecars(search)
+    sidecars, by_page = find_sidecars(search), search.config.input.pages == "samples"
     with_files = partial(provider.with_all_files, roles=roles)
     completions = (
         lambda source: grouper.grouped(source, provider.name_of),
@@ -162,7 +164,9 @@ def _completed(
             source = _noting_problems(complete, source)
         # Only now, so that an image which is left out has claimed its mask, and by its own key
         if placed := given.placed(source, provider.name_of(source)) if given else source:
-            yield placed._replace(stamp=source_stamp(source, labelling.stamp_for(source)))
+            stamp = source_stamp(source, labelling.stamp_for(source))
+            for page in pages_of(placed, search.inputs.roots, found) if by_page else (placed,):
+                yield page._replace(stamp=stamp if page is placed else part_stamp(stamp, page))
 
 
 def _check_name_pattern(provider: Provider, search: Search) -> None:

@@ -13,8 +13,6 @@ from cropctl.core.warnings import WarningKind
 from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
-from cropctl.images.colors import COLOR_PROFILE
-from cropctl.images.header import STRAY_ORIENTATION
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.source import FileRef, Root, Source
 
@@ -32,6 +30,14 @@ class PredictionShape(NamedTuple):
     dtype: str
     palette: bytes | None
     example: str  # a file that is like this
+    reduction: int = 1  # in place of `scale`, if they are smaller than their tiles
+    channels_first: bool = False
+
+
+def restacks(config: Config) -> bool:
+    """Whether `untile` gives stacks back. It must be the last step, and be free to write TIFF files."""
+    output, is_last = config.output, config.stored_join and config.steps[-1] is config.stored_join
+    return bool(is_last) and output.writer.has_loose_files and output.encode in ("auto", "keep", "tiff")
 
 
 @dataclass(frozen=True)
@@ -84,8 +90,13 @@ class Job:
     def unspoken(self, kinds: Iterable[WarningKind]) -> Iterator[WarningKind]:
         """A header's warnings, without those about a choice that the pipeline spells out."""
         given = self.config.input
-        chosen = {STRAY_ORIENTATION: given.exif == "ignore", COLOR_PROFILE: given.color == "stored"}
-        return (kind for kind in kinds if not chosen.get(kind))
+        chosen = {
+            "stray_orientation": given.exif == "ignore",
+            "color_profile": given.color == "stored",
+            "channels_first": given.layout,
+            **dict.fromkeys(("extra_pages", "extra_frames"), given.pages == "first"),
+        }
+        return (kind for kind in kinds if not chosen.get(kind.name))
 
     def may_thin(self, split: str | None, key: str) -> bool:
         """Whether `keep_empty` drops this sample, should it be empty."""
@@ -106,6 +117,10 @@ class Job:
     def sorts_samples(self) -> bool:
         """Whether a sample's shard depends on the sample itself: on its region, or its bucket."""
         return bool(self.config.output.region) or any(step.makes_buckets for step in self.config.steps)
+
+    @cached_property
+    def reads_levels(self) -> bool:
+        return any(step.reads_levels for step in self.config.steps)
 
     @cached_property
     def makes_pairs(self) -> bool:

@@ -61,9 +61,14 @@ class Labelling:
         return entry and labels_stamp(entry, self.meaning, self.label_files.get(entry.file.name))
 
 
-def read_labels(search: Search, sources: Table[Source], inherited: Record | None) -> Labelling:
-    """Reads the labels and the boxes that the pipeline names. `inherited` is an earlier run's catalog."""
-    config, inputs, labelling = search.config, search.inputs, Labelling()
+def read_labels(
+    search: Search, sources: Table[Source], inherited: Record | None, of_map: "labels.Catalog | None"
+) -> Labelling:
+    """Reads the labels and the boxes that the pipeline names.
+
+    `inherited` is an earlier run's catalog, and `of_map` that of the predictions, if those are traced.
+    """
+    config, inputs, labelling = search.config, search.inputs, Labelling(of_map)
     images = [source.name for source in sources.values()] if inputs.labels or inputs.box_file else []
     if inputs.labels:
         labelling = _read_label_files(search, inputs.labels, sources, images)

@@ -1,17 +1,20 @@
 """Opens one image, mask or pair of a source, with errors that name its file."""
 
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from math import prod
 from types import TracebackType
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from cropctl.core.names import extension_of
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import InputError, why_unreadable
 from cropctl.images.geo import BAD_WORLD_FILE, Geo
 from cropctl.images.header import Header
+from cropctl.images.names import OTHER_SLIDES, slide_refusal
 from cropctl.images.reading import ImageFile, open_raster
 from cropctl.sources.source import FileRef, Root
 from cropctl.storage.folder import Folder
@@ -49,7 +52,7 @@ class PictureFile:
     header: Header
     _folder: Folder
     _ref: FileRef
-    _options: dict[str, bool]
+    _options: dict[str, Any]
     _file: ImageFile
     _is_in_memory: bool
 
@@ -76,8 +79,13 @@ class PictureFile:
         return self._of_whole_file(ImageFile.checked_bytes)
 
     def _of_whole_file(self, read: Callable[[ImageFile], T]) -> T:
-        with NamedErrors(self.name):
-            file = self._file if self._is_in_memory else _read_whole(self._folder, self._ref, self._options)
+        with NamedErrors(self.name), ExitStack() as open_files:
+            if self._is_in_memory:
+                file = self._file
+            elif self._options.get("planes"):  # they may be a small part of a huge file
+                file = ImageFile(open_files.enter_context(self._folder.open(self._ref.name)), **self._options)
+            else:
+                file = _read_whole(self._folder, self._ref, self._options)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
                 raise InputError("changed while it was read; run again")
             result = read(file)
@@ -99,7 +107,7 @@ class PictureFile:
         return NamedRaster(self.name, raster, self._file.in_srgb)
 
 
-def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **options: bool) -> PictureFile:
+def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **options: Any) -> PictureFile:
     """Reads a picture's header. With `for_pixels`, a small file is read whole, to save opening it twice.
 
     The other options are the fields of `ReadOptions`.
@@ -107,6 +115,8 @@ def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **option
     name = root.show(ref.name)
     read_whole = bool(ref.slot) or (for_pixels and ref.size <= READ_AT_ONCE_BYTES)
     with NamedErrors(name):
+        if kind := OTHER_SLIDES.get(extension_of(ref.name)):
+            raise InputError(slide_refusal(kind))
         if read_whole:
             file = _read_whole(root.folder, ref, options)
         else:
@@ -128,7 +138,7 @@ def read_bytes(folder: Folder, ref: FileRef) -> bytes:
     return read_slot(folder, ref.slot) if ref.slot else folder.read(ref.name)
 
 
-def _read_whole(folder: Folder, ref: FileRef, options: dict[str, bool]) -> ImageFile:
+def _read_whole(folder: Folder, ref: FileRef, options: dict[str, Any]) -> ImageFile:
     return ImageFile(read_bytes(folder, ref), **options)
 
 

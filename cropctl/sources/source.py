@@ -3,8 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from cropctl.core.types import Record, Role, Shape
+from cropctl.core.types import Planes, Record, Role, Shape
 from cropctl.dataset.sample import RasterMeta
+from cropctl.images.stacks import Stack
 from cropctl.steps.base import CropBox
 from cropctl.storage.folder import Folder
 
@@ -48,6 +49,14 @@ class StoredTile(NamedTuple):
     files: Mapping[Role, FileRef]
     record: Record  # its line in that run's receipt
     absent: bool  # it was thinned, or has no prediction
+    original: FileRef | None = None  # the tile's own image, if a prediction stands in its place
+
+
+class PagePlanes(NamedTuple):
+    """Where one page of a stack lies in its file."""
+
+    planes: Planes
+    stack: Stack
 
 
 class Row(NamedTuple):
@@ -85,6 +94,7 @@ class Source(NamedTuple):
     class_id: int | None = None
     labels: "LabelEntry | None" = None
     boxes: tuple[CropBox, ...] = ()  # from a CSV file
+    page: Mapping[Role, PagePlanes] = {}  # if it is one page of its files
     row: Row = Row()
     caption_file: FileRef | None = None
     duplicate_of: str | None = None  # the key of the copy that is kept in its place

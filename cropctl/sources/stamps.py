@@ -38,7 +38,9 @@ def job_stamp(
 ) -> str:
     """Changes with anything that every shard depends on. A shuffled shard depends on all the sources."""
     like = predictions and (predictions.scale, predictions.channels, predictions.dtype, predictions.palette)
-    return _hash(RESULTS_VERSION, roles, classes, extras, labels, like, shuffled_sources)
+    newer = (predictions.reduction, predictions.channels_first) if predictions else (1, False)
+    unusual = newer if newer != (1, False) else ()  # so that the usual stamp stays that of earlier releases
+    return _hash(RESULTS_VERSION, roles, classes, extras, labels, like, shuffled_sources, *unusual)
 
 
 def source_stamp(source: Source, labels: object) -> str:
@@ -53,6 +55,11 @@ def source_stamp(source: Source, labels: object) -> str:
     return _hash(
         parts, metas, _files(others), given, labels, *(details if details != (None, {}, None) else ())
     )
+
+
+def part_stamp(of_whole: str, part: Source) -> str:
+    """Of one page of a stack, which depends on all that the stack does."""
+    return _hash(of_whole, part.key, part.problem)
 
 
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from cropctl.core.models import Model
-from cropctl.core.types import Shape
+from cropctl.core.types import PixelSize, Shape
 from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation, PixelTest
 
@@ -26,6 +26,8 @@ class StepInput(NamedTuple):
     key: str
     seed: int
     boxes: Callable[[], Sequence[CropBox]]  # from the step's `box_source`
+    pixel_size: PixelSize | None = None
+    source_channels: int = 0  # of the image before any step
 
 
 class Branch(NamedTuple):
@@ -67,6 +69,16 @@ class Step(Model):
     @property
     def makes_buckets(self) -> bool:
         """Whether its branches have a `bucket`."""
+        return False
+
+    @property
+    def reads_levels(self) -> bool:
+        """Whether it may read a file's reduced copies, so that the full size is best read by window."""
+        return False
+
+    @property
+    def uses_whole_image(self) -> bool:
+        """Whether it looks at the whole image, so that tiles which get it one by one would not match."""
         return False
 
     @property

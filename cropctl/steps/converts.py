@@ -1,34 +1,51 @@
 """Changes of colour, range and dtype."""
 
+from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import numpy as np
 
-from cropctl.core import dtypes
+from cropctl.core import dtypes, values
 from cropctl.core.dtypes import precise_enough, round_to
-from cropctl.core.models import Numbers, choice_of
+from cropctl.core.models import NUMBER, Numbers, Wholes, choice_of, list_of, parsed_by
 from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
 from cropctl.steps.base import Branch, Step, StepInput, only
-from cropctl.steps.operations import PixelFunction
+from cropctl.steps.operations import AssumeNodata, Operation, PickBands, PixelFunction, Stretch
 from cropctl.steps.parameters import DTypeName
 
 Color = Literal["rgb", "gray", "rgba"]
 CHANNELS = {"gray": 1, "rgb": 3, "rgba": 4}
 
 
+def _percents(value: Any) -> tuple[float, ...]:
+    percents = values.several(value, lambda own: values.finite(str(own).removesuffix("%")))
+    if len(percents) != 2 or not 0 <= percents[0] < percents[1] <= 100:
+        raise ParameterError("must be a lower and a higher percentile, from 0 to 100, such as [2, 98]")
+    if percents[1] <= 1:
+        raise ParameterError(f"takes percentages, so write [{100 * percents[0]:g}, {100 * percents[1]:g}]")
+    return percents
+
+
 class Convert(Step, PixelFunction):
-    """Applies `color`, then `(x * scale - mean) / std` in float32, then `dtype`. Masks are left alone."""
+    """Applies `bands`, `color`, then `stretch` or `(x * scale - mean) / std` in float32, and last `dtype`.
+
+    Masks are left alone.
+    """
 
     tag = "convert"
     example = "{color: rgb}"
     keeps_values = False
 
+    bands: Wholes | None = None
+    """The channels to keep, from 0 and in any order, such as `[2, 1, 0]`."""
     color: Annotated[Color, choice_of(Color)] | None = None
     """Gray is `0.299 R + 0.587 G + 0.114 B`. Alpha is dropped, unless there is a `background`."""
     background: Numbers | None = None
     """The gray or `[r, g, b]` to lay transparent images on, in the image's own range."""
+    stretch: Annotated[tuple[float, float], parsed_by(_percents, list_of(NUMBER, 2))] | None = None
+    """Percentiles of each band's valid pixels, as `[2, 98]`. They go to the dtype's ends, or to 0 and 1."""
     scale: Numbers | None = None
     """One number, or one a channel. A ratio such as `1/255` will do."""
     mean: Numbers | None = None
@@ -37,6 +54,8 @@ class Convert(Step, PixelFunction):
     """One number, or one a channel."""
     dtype: DTypeName | None = None
     """By default float32 after arithmetic. Integers are rounded and clipped; a narrower one needs `scale`."""
+    nodata: Annotated[float, parsed_by(values.number, NUMBER)] | None = None
+    """The result's NoData value, which no valid pixel takes. Also the source's, if that records none."""
 
     def check(self) -> None:
         if self.background and not self.color:
@@ -46,12 +65,35 @@ class Convert(Step, PixelFunction):
         if self.std and 0 in self.std:
             raise ParameterError("std 0 would divide by zero; give the channels' standard deviations")
         if not self.settings():
-            raise ParameterError("needs one of `color`, `scale`, `mean`, `std`, `dtype`")
+            raise ParameterError(f"needs one of `{'`, `'.join(type(self).model_fields)}`")
+        if self.stretch and self.normalises:
+            raise ParameterError(
+                "`stretch` takes the place of `scale`, `mean` and `std`; give those a later `convert`"
+            )
+        if self.bands is not None and min(self.bands, default=-1) < 0:
+            raise ParameterError("`bands` must list channels, counted from 0, such as [2, 1, 0]")
         if self.color:
             self._check_lengths(CHANNELS[self.color])
 
+    @property
+    def uses_whole_image(self) -> bool:
+        return bool(self.stretch)
+
+    def problem_after(self, earlier: Sequence[Step]) -> str | None:
+        if self.stretch and sum(bool(step.tiling) - bool(step.join) for step in earlier) > 0:
+            return "a `stretch` must be the same for all the tiles of an image; put it before the tiling"
+        return None
+
     def lower(self, sample: StepInput) -> list[Branch]:
-        return only(self)
+        operations: list[Operation] = [] if self.nodata is None else [AssumeNodata(self.nodata)]
+        operations += [PickBands(self.bands)] if self.bands else []
+        if not self.stretch:
+            return only(*operations, self)
+        recolor = self.model_copy(update={"dtype": None, "nodata": None})
+        return only(*operations, recolor, Stretch(self.stretch, self.dtype, self.nodata))
+
+    def result_nodata(self) -> float | None:
+        return self.nodata
 
     @property
     def normalises(self) -> bool:
@@ -61,7 +103,7 @@ class Convert(Step, PixelFunction):
         if self.color and channels > 4:
             raise ParameterError(
                 f"`color` cannot tell which of {channels} channels are colours; "
-                "choose them first, as in `crop: {size: 3, axis: -1}`"
+                "choose them, as in `bands: [2, 1, 0]`"
             )
         channels = CHANNELS[self.color] if self.color else channels
         self._check_lengths(channels)

@@ -1,21 +1,11 @@
-"""Dropping the samples that are too small, too long or too blurred."""
+"""Dropping the samples that are too small, too long, too blurred or too empty."""
 
-from collections.abc import Callable
-from typing import NamedTuple
-
-from cropctl.core.models import BadKey, Number, Positive
-from cropctl.core.types import Array, Size
+from cropctl.core.models import BadKey, Number, Positive, Share
 from cropctl.errors import ParameterError
 from cropctl.steps.base import Branch, Step, StepInput
-from cropctl.steps.sharpness import sharpness
+from cropctl.steps.operations import PixelTest
 
-
-class _IsSharp(NamedTuple):
-    least: float
-    reason: str = "min_sharpness"
-
-    def passes(self, read_rows: Callable[[slice], Array], size: Size) -> bool:
-        return sharpness(read_rows, size) >= self.least
+_OF_PIXELS = ("min_tissue", "min_valid", "min_sharpness")  # the cheapest first
 
 
 class SampleFilter(Step):
@@ -30,10 +20,14 @@ class SampleFilter(Step):
     """How many times as long as the shorter side the longer may be. It too is read from the header."""
     min_sharpness: Number | None = None
     """The least variance of the Laplacian of the gray image, in 0 to 255. `inspect --deep` shows a set's."""
+    min_valid: Share | None = None
+    """The least share of pixels that are not NoData in all their bands, masked, transparent or padding."""
+    min_tissue: Share | None = None
+    """The least share that is stained tissue, and not glass. It is found on a reduced level of the slide."""
 
     def check(self) -> None:
         if not self.settings():
-            raise ParameterError("needs one of `min_size`, `max_aspect`, `min_sharpness`")
+            raise ParameterError(f"needs one of `{'`, `'.join(type(self).model_fields)}`")
         if self.max_aspect is not None and self.max_aspect < 1:
             raise BadKey("max_aspect", "`max_aspect` is the longer side over the shorter, so give 1 or more")
 
@@ -41,10 +35,20 @@ class SampleFilter(Step):
     def drops(self) -> bool:
         return True
 
+    @property
+    def reads_levels(self) -> bool:
+        return bool(self.min_tissue)
+
     def lower(self, sample: StepInput) -> list[Branch]:
         shorter, longer = sorted(sample.shape[:2])
         if self.min_size and shorter < self.min_size:
             return [Branch((), dropped="min_size")]
         if self.max_aspect and longer / shorter > self.max_aspect:
             return [Branch((), dropped="max_aspect")]
-        return [Branch((), tests=(_IsSharp(self.min_sharpness),) if self.min_sharpness else ())]
+        if self.min_tissue and sample.source_channels not in (3, 4):
+            raise ParameterError(
+                f"`min_tissue` goes by colour, so it needs RGB, not {sample.source_channels} channels; "
+                "give a tissue mask as the mask, with `keep_empty: 0`"
+            )
+        tests = (PixelTest(key, least) for key in _OF_PIXELS if (least := getattr(self, key)))
+        return [Branch((), tests=tuple(tests))]

@@ -1,8 +1,7 @@
 """The few operations that every step is lowered to. Masks, pairs, labels and georeferences follow them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 from cropctl.core.types import Array, DType, Size
 from cropctl.geometry.filters import Filter
@@ -23,6 +22,7 @@ class Resample(NamedTuple):
 
     size: Size
     filter: Filter
+    from_levels: bool = False  # whether a reduced copy in the file may stand for the image
 
 
 class ReduceToPair(NamedTuple):
@@ -36,6 +36,26 @@ class PickChannels(NamedTuple):
     """Keeps some of the channels."""
 
     window: Window
+
+
+class PickBands(NamedTuple):
+    """Keeps these channels, in this order. They lose the colours that their file gave them."""
+
+    bands: tuple[int, ...]
+
+
+class AssumeNodata(NamedTuple):
+    """Gives a NoData value to an image that has none."""
+
+    value: float
+
+
+class Stretch(NamedTuple):
+    """Takes two percentiles of each band to the ends of the dtype's range."""
+
+    percents: tuple[float, float]
+    dtype: str | None
+    nodata: float | None
 
 
 class Widen(NamedTuple):
@@ -54,6 +74,10 @@ class PixelFunction(ABC):
     def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
         """The channels and dtype that come out. Raises a `ParameterError` for an image that does not suit."""
         return channels, dtype
+
+    def result_nodata(self) -> float | None:
+        """The NoData value that the result must have. By default it is what becomes of the input's."""
+        return None
 
     def alpha_after(self, alpha_channel: int | None) -> int | None:
         """Which channel of the result is alpha, given which one of the input is. By default none."""
@@ -76,15 +100,12 @@ class PixelFunction(ABC):
         return True
 
 
-class PixelTest(Protocol):
-    """A test that a sample's image must pass, or the sample is dropped."""
+class PixelTest(NamedTuple):
+    """A measure of a sample's image that must reach `least`, or the sample is dropped."""
 
-    @property
-    def reason(self) -> str:
-        """What the report counts the dropped samples under."""
-
-    def passes(self, read_rows: Callable[[slice], Array], size: Size) -> bool:
-        """The image may be larger than memory, so it is read in bands."""
+    key: str  # of `filter`; `plan/judging.py` has the measure, and the report counts the drops under it
+    least: float
 
 
-Operation = Move | Resample | ReduceToPair | PickChannels | Widen | PixelFunction
+ValueOperation = PickChannels | PickBands | AssumeNodata | Stretch | Widen | PixelFunction  # masks take none
+Operation = Move | Resample | ReduceToPair | ValueOperation

@@ -4,7 +4,8 @@ from fractions import Fraction
 from typing import Annotated, Any
 
 from cropctl.core import values
-from cropctl.core.models import NUMBER, Positive, SizeValue, any_of, list_of, parsed_by
+from cropctl.core.lengths import metres
+from cropctl.core.models import NUMBER, Length, Positive, SizeValue, any_of, list_of, parsed_by
 from cropctl.core.types import Size
 from cropctl.errors import ParameterError
 from cropctl.steps.base import Branch, Step, StepInput, only
@@ -29,6 +30,17 @@ def scaled(sides: Size, scale: Fraction) -> Size:
     return height, width
 
 
+def _at_pixel_size(sample: StepInput, wanted: float) -> Size:
+    if not sample.pixel_size:
+        raise ParameterError(
+            "the image records no size of its pixels, or one in degrees or in an unknown unit; give it as "
+            "`input.pixel_size` (--input-pixel-size), or warp a map to a projected CRS first"
+        )
+    lengths = (round(n * own / wanted, 6) for n, own in zip(sample.shape, sample.pixel_size, strict=False))
+    height, width = (max(int(length + 0.5), 1) for length in lengths)
+    return height, width
+
+
 class Resize(Step):
     """Resizes as Pillow does: half-pixel centres, antialiased when shrinking."""
 
@@ -43,13 +55,15 @@ class Resize(Step):
     """The new length of the longer side."""
     scale: Annotated[Scales, parsed_by(_scales, any_of(NUMBER, list_of(NUMBER)))] | None = None
     """A factor for both sides. A list gives a sample for each, whose key gains a suffix such as `_s0.5`."""
+    pixel_size: Length | None = None
+    """A pixel's new size, on the ground or the slide. The coarsest level that is fine enough is read."""
     filter: FilterName = "bilinear"
     """Masks always take `nearest`."""
     upscale: bool = True
     """With `false`, no side grows: a smaller image stays as it is."""
 
     def check(self) -> None:
-        self.one_of("size", "shorter", "longer", "scale")
+        self.one_of("size", "shorter", "longer", "scale", "pixel_size")
         if self.scale and not self.upscale:
             raise ParameterError("a `scale` says itself whether to enlarge; leave `upscale` out")
 
@@ -61,6 +75,10 @@ class Resize(Step):
     def gives_mixed_shapes(self) -> bool:
         return self.multiplies
 
+    @property
+    def reads_levels(self) -> bool:
+        return bool(self.pixel_size)
+
     def lower(self, sample: StepInput) -> list[Branch]:
         sides = sample.shape[:2]
         if isinstance(self.scale, tuple):
@@ -68,10 +86,9 @@ class Resize(Step):
                 Branch((self._by(Fraction(str(scale)), sides),), f"_s{scale}".removesuffix(".0"))
                 for scale in self.scale
             ]
-        if self.size:
-            largest = self.size if self.upscale else sides
-            size = min(self.size[0], largest[0]), min(self.size[1], largest[1])
-            return only(Resample(size, self.filter))
+        if wanted := self.size or (self.pixel_size and _at_pixel_size(sample, metres(self.pixel_size))):
+            size = wanted if self.upscale else (min(wanted[0], sides[0]), min(wanted[1], sides[1]))
+            return only(Resample(size, self.filter, self.reads_levels))
         if self.shorter:
             return only(self._by(Fraction(self.shorter, min(sides)), sides))
         if self.longer:

@@ -24,13 +24,12 @@ Missing = Literal["fail", "fill"]
 MergeRule = Literal["seams", "nms"]
 RowKind = Literal["detect", "segment", "obb", "pose"]
 
-_FOR_PIXELS = ("blend", "predictions", "argmax", "fill")
+_FOR_PIXELS = ("blend", "predictions", "argmax", "threshold", "palette", "fill")
+_FOR_LABELS = ("labels_to", "classes")
 _FOR_DETECTIONS = (
-    "labels_to",
     "min_score",
     "merge",
     "iou",
-    "classes",
     "class_offset",
     "read_as",
     "kpt_shape",
@@ -60,6 +59,10 @@ class Untile(Step):
     """A folder with a file for each tile, named as the tile is, to reassemble in place of the tiles."""
     argmax: bool = False
     """After blending, keeps the number of each pixel's largest channel."""
+    threshold: Number | None = None
+    """Instead: gives 1 where a value is above this, and otherwise 0. It is for sigmoid outputs."""
+    palette: bool = False
+    """Gives a map of classes the palette of the tiles' masks, or else distinct colours."""
     source_frame: bool = False
     """Goes further back, through resizes, flips, rotations, pads and crops, to the upright source's frame."""
     missing: Annotated[Missing, choice_of(Missing)] = "fail"
@@ -71,7 +74,7 @@ class Untile(Step):
     detections: PathText | None = None
     """A detector's output for the tiles, or their labels. They are merged into labels of the whole images."""
     labels_to: str | None = None
-    """The format of the merged detections, as in `output.labels`. By default `coco`."""
+    """The merged detections' format, by default `coco`. With `predictions`, the map is traced into it."""
     min_score: Number | None = None
     """Detections with a lower score are dropped before the merge."""
     merge: Annotated[MergeRule, choice_of(MergeRule)] = "seams"
@@ -79,7 +82,7 @@ class Untile(Step):
     iou: Share | None = None
     """Two detections must agree by more than this. By default 0.3 for `seams`, and 0.5 for `nms`."""
     classes: Annotated[tuple[str, ...], parsed_by(values.class_names, list_of({}))] | None = None
-    """The names of the detector's classes, in id order. By default the tiles' own."""
+    """The detector's classes in id order, or those of a map's values from 1. By default the tiles' own."""
     class_offset: Whole | None = None
     """A number to take from each class id that is read."""
     read_as: Annotated[RowKind, choice_of(RowKind)] | None = None
@@ -93,6 +96,15 @@ class Untile(Step):
                 raise BadKey(key, f"`{key}` is for pixels, but `detections` gives labels only; leave one out")
             if not self.detections and key in _FOR_DETECTIONS:
                 raise BadKey(key, f"`{key}` is for merging detections; add `detections` (--detections)")
+            if key in _FOR_LABELS and not (self.detections or (self.predictions and self.labels_to)):
+                raise BadKey(
+                    key,
+                    f"`{key}` is for merging detections, or for tracing a map; "
+                    "add `detections` (--detections), or `predictions` and `labels_to`",
+                )
+        self.one_of("argmax", "threshold", required=False)
+        if self.palette and not self.predictions:
+            raise BadKey("palette", "`palette` is for a map of classes; add `predictions` (--predictions)")
         if self.kpt_shape and self.read_as not in (None, "pose"):
             raise BadKey(
                 "kpt_shape", f"`kpt_shape` is for `read_as: pose`, not {self.read_as}; leave one out"
@@ -101,6 +113,11 @@ class Untile(Step):
     @property
     def join(self) -> "Untile":
         return self
+
+    @property
+    def decides(self) -> bool:
+        """Whether it turns scores into classes."""
+        return self.argmax or self.threshold is not None
 
     def problem_after(self, earlier: Sequence[Step]) -> str | None:
         joins_stored_tiles = first_stored_join([*earlier, self]) == len(earlier)

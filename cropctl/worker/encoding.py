@@ -5,24 +5,29 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
 
 from cropctl.config.keys import Config
-from cropctl.core.types import Array
+from cropctl.core.types import Array, PixelSize, Record
 from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, Payload, RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec, extension
+from cropctl.images.stacks import Stack
 from cropctl.images.writing import choose_codec, conversion_advice, encode, lossless_codec, write_large
 from cropctl.plan.render import Recipe, Renderer, bands_of
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.worker.keeping import is_copied, own_codec, quality_for
 from cropctl.worker.opening import OpenSource
+from cropctl.worker.stack_writing import bands_by_plane
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
 LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
+LARGEST_PLAIN_MAP = 512  # a georeferenced prediction with a longer side is tiled, and has overviews
 _PLAIN = RasterMeta()
 
 Watcher = Callable[[Array, int], None]  # is shown each band of a picture, with the number of its top row
@@ -49,6 +54,13 @@ BAND_AS_ALPHA = WarningKind(
 )
 
 
+class PicturePlace(NamedTuple):
+    """Where a picture lies and how large its pixels are, for a TIFF to record."""
+
+    geo: Geo | None = None
+    pixel_size: PixelSize | None = None
+
+
 def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
     """Chooses a codec for each of a sample's pictures, and warns of what is lost on the way to it.
 
@@ -61,6 +73,9 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
             continue
         role = layer.picture.role
         meta = opened.metas.get(role, _PLAIN)
+        if opened.stack_to_write(layer) and layer.recipe.dtype != bool:
+            codecs.append("tiff")
+            continue
         requested = own_codec(opened, layer) or "auto" if wanted == "keep" else wanted
         try:
             codecs.append(codec := _codec_for(layer, meta, requested, opened.job.config))
@@ -85,12 +100,12 @@ def _would_pass_for_alpha(recipe: Recipe) -> bool:
 def channels_after(layer: Layer, meta: RasterMeta) -> ChannelMeta:
     """Returns what still holds of a file's description of its channels, after the steps."""
     (picture, recipe), (alpha, premultiplied, bands) = layer, meta.channels
-    if picture.first_channel is None or not (bands or premultiplied):
+    if picture.kept_channels is None or not (bands or premultiplied):
         return ChannelMeta(recipe.alpha_channel)
-    kept = range(picture.first_channel, picture.first_channel + recipe.shape[2])
+    kept = picture.kept_channels[: recipe.shape[2]] or range(recipe.shape[2])
     premultiplied = premultiplied and alpha in kept[1:]
     alpha = kept.index(alpha) if premultiplied and alpha else recipe.alpha_channel
-    bands = bands[kept.start : kept.stop]
+    bands = tuple(bands[n] if picture.keeps_colors else bands[n]._replace(color="") for n in kept if bands)
     if not picture.keeps_units:
         bands = tuple(Band(band.name, band.color) for band in bands)
     # A step may have changed which channel is alpha.
@@ -181,7 +196,7 @@ class Encoder:
         recipe, file = layer.recipe, self._opened.file_of(layer.picture.role)
         assert file
         if watch or layer.picture.windowed:
-            deque(_bands(self._renderer, recipe, watch), maxlen=0)
+            deque(bands_in(self._renderer, recipe, watch), maxlen=0)
         if layer.picture.windowed:
             with (path := self._spill.new_path()).open("xb") as copy:
                 copy.writelines(file.chunks())
@@ -196,21 +211,29 @@ class Encoder:
         layer: Layer,
         codec: Codec,
         meta: RasterMeta,
-        geo: Geo | None,
+        place: PicturePlace,
         pixels: Array | None,
         validity: tuple[Renderer, Recipe] | None,
         watch: Watcher | None = None,
     ) -> EncodedPicture:
         """Renders and encodes one picture. Pass its `pixels` if they have been rendered already."""
         output, recipe = self._config.output, layer.recipe
-        # In shards a mask is gray: their readers would turn a palette's indices into colours.
-        palette = meta.palette if output.writer.has_loose_files and layer.picture.is_mask else None
-        if (codec == "tiff" or codec == "npy") and is_streamed(layer, codec, self._config):
+        tags: dict[str, Any] = {
+            # In shards a mask is gray: their readers would turn a palette's indices into colours.
+            "palette": meta.palette if output.writer.has_loose_files and layer.picture.is_mask else None,
+            "nodata": recipe.nodata,
+            "channels": meta.channels,
+            **place._asdict(),
+        }
+        if codec == "tiff" and (stack := self._opened.stack_to_write(layer)):
+            return self._encode_stack(recipe, stack, tags, watch)
+        is_map = self._opened.job.predictions and place.geo and max(recipe.shape[:2]) > LARGEST_PLAIN_MAP
+        if (codec == "tiff" or codec == "npy") and (is_map or is_streamed(layer, codec, self._config)):
             with (path := self._spill.new_path()).open("xb") as file:
                 write_large(
-                    file, recipe.shape, recipe.dtype, _bands(self._renderer, recipe, watch), codec,
-                    palette=palette, geo=geo, nodata=recipe.nodata, channels=meta.channels,
-                    valid=_bands(*validity) if validity else None, map=self._renderer.map,
+                    file, recipe.shape, recipe.dtype, bands_in(self._renderer, recipe, watch), codec, **tags,
+                    valid=bands_in(*validity) if validity else None, map=self._renderer.map,
+                    with_overviews=bool(is_map),
                 )  # fmt: skip
             return EncodedPicture(path, extension(codec), recipe.shape, recipe.dtype)
 
@@ -219,15 +242,30 @@ class Encoder:
             watch(pixels, 0)
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
-        quality = quality_for(self._opened, layer)
-        data = encode(
-            pixels, codec, quality=quality, palette=palette, geo=geo, nodata=recipe.nodata,
-            channels=meta.channels, valid=validity[0].render(validity[1]) if validity else None,
-        )  # fmt: skip
+        valid = validity[0].render(validity[1]) if validity else None
+        data = encode(pixels, codec, quality=quality_for(self._opened, layer), valid=valid, **tags)
         return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)
 
+    def _encode_stack(
+        self, recipe: Recipe, stack: Stack, tags: Record, watch: Watcher | None
+    ) -> EncodedPicture:
+        from cropctl.images.tiff_stacks import write_stack
+        from cropctl.images.tiff_writing import TiffTags
 
-def _bands(renderer: Renderer, recipe: Recipe, watch: Watcher | None = None) -> Iterator[Array]:
+        def bands() -> Iterator[Array]:
+            for number, band in enumerate(bands_by_plane(self._renderer, recipe, stack.samples)):
+                if watch:
+                    watch(band, number % -(-recipe.shape[0] // BAND_ROWS) * BAND_ROWS)
+                yield band
+
+        palette = tags["palette"] if recipe.dtype == np.uint8 and stack.samples == 1 else None
+        of_planes = TiffTags(**tags)._replace(palette=palette, channels=ChannelMeta())
+        with (path := self._spill.new_path()).open("xb") as file:
+            write_stack(file, recipe.shape[:2], recipe.dtype, bands(), stack, of_planes)
+        return EncodedPicture(path, extension("tiff"), recipe.shape, recipe.dtype)
+
+
+def bands_in(renderer: Renderer, recipe: Recipe, watch: Watcher | None = None) -> Iterator[Array]:
     for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS):
         band = renderer.render(recipe, rows)
         if watch:

@@ -24,11 +24,14 @@ from cropctl.worker.details import read_details
 from cropctl.worker.encoding import (
     STREAMED_BYTES,
     Encoder,
+    PicturePlace,
     SpillBuffer,
+    bands_in,
     channels_after,
     codecs_for,
     is_streamed,
 )
+from cropctl.worker.maps import traced_map
 from cropctl.worker.mask_counts import count_real_pixels
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.sorting import destination_of
@@ -165,6 +168,10 @@ class _SampleMaker:
             meta = self._opened.metas.get(picture.role, RasterMeta())
             if meta.geo and sample.magnification > 1:
                 meta = meta._replace(geo=meta.geo.magnified(sample.magnification))
+            if (size := meta.pixel_size) and sample.magnification > 1:
+                meta = meta._replace(
+                    pixel_size=(size[0] / sample.magnification, size[1] / sample.magnification)
+                )
             if meta.is_mask != picture.is_mask or meta.nodata is not recipe.nodata:
                 meta = meta._replace(is_mask=picture.is_mask, nodata=recipe.nodata)
             if (channels := channels_after(layer, meta)) != meta.channels:
@@ -185,7 +192,7 @@ class _SampleMaker:
         if failed := self._judge.failed_test(sample):
             if self._first_descendants[failed] != index:  # it is counted once, as it stood at the filter
                 return None, None, ()
-            return _dropped(failed.sample, self._record(failed.sample, split), failed.test.reason), None, ()
+            return _dropped(failed.sample, self._record(failed.sample, split), failed.test.key), None, ()
         return self._encoded(sample, index, self._record(sample, split))
 
     @cached_property
@@ -209,6 +216,8 @@ class _SampleMaker:
         opened, key, class_id = self._opened, record["key"], record.get("class")
         label_writer, provenance = self._job.shard_settings.label_writer, opened.provenance_of(sample)
         tally, seen = opened.objects.add_to(record, sample, label_writer) if opened.objects else (None, ())
+        if opened.source.tiles and self._job.config.traces_map:
+            tally = self._trace(sample, index, record)
 
         codecs = codecs_for(opened, sample)
         rendered: dict[Role, Array] = {}
@@ -219,7 +228,7 @@ class _SampleMaker:
         counts = ValueCounts() if "mask" in self._job.roles else None
         for layer, codec in zip(sample.layers, codecs, strict=True):
             role = layer.picture.role
-            geo = self._geo(layer, provenance) if codec == "tiff" else None
+            place = self._place(layer, provenance) if codec == "tiff" else PicturePlace()
             mask = self._validity.get(role)
             validity = mask and (mask.renderer, mask.recipes[index])
             count = (
@@ -229,7 +238,7 @@ class _SampleMaker:
             )
             pictures[role] = (
                 self._encoder.encode(
-                    layer, codec, self._metas[role], geo, rendered.get(role), validity, count
+                    layer, codec, self._metas[role], place, rendered.get(role), validity, count
                 )
                 if codec
                 else self._encoder.copy(layer, count)
@@ -240,6 +249,20 @@ class _SampleMaker:
         geo = self._geo(sample.layers[0], provenance) if label_writer else None
         mask_pixels = counts.by_value if counts else None
         return EncodedSample(key, pictures, record, extras, geo, mask_pixels), tally, seen
+
+    def _trace(self, sample: SamplePlan, index: int, record: Record) -> Tally:
+        """Puts the polygons of a map into its record, and returns their counts."""
+        mask = self._validity.get("image")
+        valid = bands_in(mask.renderer, mask.recipes[index]) if mask else None
+        bands = bands_in(self._renderer, sample.layers[0].recipe)
+        traced = traced_map(self._job, self._opened.source.origin, bands, valid)
+        record |= traced.to_record()
+        return Tally({("objects", "written"): len(traced.objects)})
+
+    def _place(self, layer: Layer, provenance: Provenance) -> PicturePlace:
+        size, scale = self._metas["image"].pixel_size, layer.picture.scale
+        own = provenance.placement.pixel_size((size[0] / scale, size[1] / scale)) if size else None
+        return PicturePlace(self._geo(layer, provenance), own)
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.picture.scale

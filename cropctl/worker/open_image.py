@@ -4,12 +4,16 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from functools import partial
 
+import numpy as np
+
+from cropctl.core.lengths import metres
 from cropctl.core.types import Array, Raster, Role
+from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.bands import ChannelMeta
-from cropctl.plan.render import Loaded
+from cropctl.plan.render import Loaded, Memo
 from cropctl.plan.samples import Picture, PlanInput, SamplePlan
 from cropctl.sources.pictures import (
     PictureFile,
@@ -18,6 +22,12 @@ from cropctl.sources.pictures import (
 from cropctl.steps.turns import turn
 from cropctl.worker.alignment import misalignment
 from cropctl.worker.opening import OpenSource, plain_alpha
+
+TILES_STRETCHED_APART = WarningKind(
+    "tiles_stretched_apart",
+    "each stored tile gets a `stretch` of its own, so the tiles of one image do not match; "
+    "stretch the images before they are tiled",
+)
 
 
 class OpenImage(OpenSource):
@@ -42,13 +52,30 @@ class OpenImage(OpenSource):
             else self._read_header(role)
             for role, ref in files.items()
         ]
-        fitted = self._fitted(pictures, files)
+        fitted = self._fitted([self._with_scale(pictures[0]), *pictures[1:]], files)
+        if self._earlier and self._earlier.cuts and any(s.uses_whole_image for s in self.job.config.steps):
+            self.warn(TILES_STRETCHED_APART, self.name)
         for picture in fitted[1:]:
             if files[picture.role].expected:  # the run that stored it has checked it
                 continue
+            if picture.enlarged_to:  # from here on it lies on its image's grid
+                self.metas["mask"] = self.metas["mask"]._replace(geo=None, has_validity=False)
             if kind := misalignment(picture, fitted[0], self._placed(picture.role), self._earlier):
                 self.warn(kind, self.job.show(files[picture.role]))
         return [PlanInput(fitted)]
+
+    def _with_scale(self, image: Picture) -> Picture:
+        """Adds its pixel size, and whether it has an internal mask. A receipt has the original's size."""
+        meta = self.metas.get("image", RasterMeta())
+        if given := self.job.config.input.pixel_size:
+            placement = self._earlier.placement if self._earlier else Placement.whole((1, 1))
+            height, width = (metres(given) / abs(axis.scale) for axis in sorted(placement))
+            meta = self.metas["image"] = meta._replace(pixel_size=(height, width))
+        if size := self.job.reads_levels and meta.known_pixel_size:
+            image = image._replace(
+                pixel_size=self._earlier.placement.pixel_size(size) if self._earlier else size
+            )
+        return image._replace(has_validity=True) if meta.has_validity else image
 
     def _placed(self, role: Role) -> Mapping[Role, RasterMeta]:
         """The metas, with the place that a mask's or a pair's world file gives it."""
@@ -68,11 +95,17 @@ class OpenImage(OpenSource):
         if geo and orientation != 1:
             upright = turn(header.shape, orientation)
             geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
+        size = header.pixel_size if role == "image" and not geo else None
         is_tiff = header.format == "tiff" or geo is not None
         channels = ChannelMeta(bands=header.bands) if is_mask else header.channels
         meta = self.metas[role] = RasterMeta(
-            is_tiff, is_mask, header.palette, geo, header.nodata, fill, channels, header.has_validity
-        )
+            is_tiff, is_mask, header.palette, geo, header.nodata, fill, channels, header.has_validity,
+            pixel_size=(size[1], size[0]) if size and orientation > 4 else size,
+            stack=page.stack if (page := self.source.page.get(role)) else header.stack,
+        )  # fmt: skip
+        # With levels, much of the full size may never be needed.
+        uses_levels = self.job.reads_levels and role == "image" and not self.source.files[role].slot
+        levels = header.levels if uses_levels else ()
         return Picture(
             role,
             header.shape,
@@ -81,14 +114,28 @@ class OpenImage(OpenSource):
             header.nodata,
             is_mask=is_mask,
             fill=fill,
-            windowed=file.is_read_by_window(given.max_pixels),
+            windowed=file.is_read_by_window(given.max_pixels) or bool(levels and header.windowed),
+            levels=levels,
             may_shrink=given.decode == "fast" and role == "image" and header.can_shrink,
             alpha_channel=plain_alpha(meta),
         )
 
     def _open_given(self, role: Role) -> PictureFile:
         """Opens a user's file. A TIFF's pages are its channels if that gives as many as the labels say."""
-        open_file = partial(self._open, 0, role, for_pixels=self._for_pixels, as_mask=role == "mask")
+        given, page = self.job.config.input, self.source.page.get(role)
+        options = {
+            "all_pages": given.pages in ("channels", "samples"),
+            "channels_first": given.layout == "chw",
+        }
+        open_file = partial(
+            self._open,
+            0,
+            role,
+            for_pixels=self._for_pixels,
+            as_mask=role == "mask",
+            planes=page.planes if page else (),
+            **options,
+        )
         file = open_file()
         if (
             role == "mask"
@@ -104,17 +151,22 @@ class OpenImage(OpenSource):
         return file
 
     def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
-        """Loads all at once: before threads share them, and so that a bad mask fails the whole source."""
-        load, pictures = partial(self._load, open_files, 0), {p.role: p for p in self.inputs[0].pictures}
-        shrinks = {role: self.plan.shrink if role == "image" else 1 for role in pictures}
-        may_go_undecoded = self.plan.typical.dropped or (
-            self.job.config.output.encode == "keep" and len(self.plan.samples) == 1
-        )
-        roles = () if may_go_undecoded else pictures
-        loaded = {(role, shrinks[role]): load(pictures[role], shrinks[role]) for role in roles}
+        """Loads all at once, unless they may go undecoded, so that a bad mask fails the whole source."""
+        pictures, loaded = {picture.role: picture for picture in self.inputs[0].pictures}, Memo()
+
+        def load(stage: Loaded) -> Array | Raster:
+            picture = pictures[stage.role]
+            if stage.level:
+                return self._load_level(open_files, picture, stage.level)
+            if not stage.is_validity:
+                return self._load(open_files, 0, picture, stage.shrink)
+            validity = self.load_validity(open_files, 0, "image")
+            return np.full(stage.shape, 255, np.uint8) if validity is None else validity
 
         def loader(stage: Loaded) -> Array | Raster:
-            pixels = loaded.get((stage.role, stage.shrink))  # `preview` also asks for the full size
-            return load(pictures[stage.role], stage.shrink) if pixels is None else pixels
+            return loaded.get(stage.reading, partial(load, stage))
 
+        is_copy = self.job.config.output.encode == "keep" and len(self.plan.samples) == 1
+        for role, (_, shape, dtype, *_) in () if is_copy or self.plan.typical.dropped else pictures.items():
+            loader(Loaded(shape, dtype, 0, role, False, self.plan.shrink if role == "image" else 1))
         return loader

@@ -6,13 +6,21 @@ from contextlib import ExitStack
 import numpy as np
 
 from cropctl.core.dtypes import fill_values
-from cropctl.core.types import Array, Raster, Role
+from cropctl.core.lengths import metres
+from cropctl.core.types import Array, PixelSize, Raster, Role
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
+from cropctl.images.stacks import Stack, without_page
+from cropctl.plan import Plan
+from cropctl.plan.joining import looks_like_ids
 from cropctl.plan.render import Loaded
-from cropctl.plan.samples import Picture, PlanInput, SamplePlan
+from cropctl.plan.restacking import restacked
+from cropctl.plan.samples import Layer, Picture, PlanInput, SamplePlan
+from cropctl.sources.job import PredictionShape, restacks
 from cropctl.sources.source import FileRef, StoredTile
+from cropctl.steps.untiles import Untile
+from cropctl.worker.maps import TILES_GONE, marks_nodata, palette_from, validity_of_tile
 from cropctl.worker.opening import OpenSource
 
 
@@ -28,11 +36,64 @@ class OpenTiles(OpenSource):
 
     def _read_inputs(self) -> list[PlanInput]:
         if predictions := self.job.predictions:
-            tiles = self.metas.get("image", RasterMeta())
-            self.metas = {
-                "image": RasterMeta(tiles.is_tiff, bool(predictions.palette), predictions.palette, tiles.geo)
-            }
+            self.metas = {"image": self._meta_of_map(predictions)}
         return [self._input(number, tile) for number, tile in enumerate(self.source.tiles)]
+
+    @property
+    def _join(self) -> Untile:
+        assert self.job.config.stored_join
+        return self.job.config.stored_join
+
+    @property
+    def _of_tiles(self) -> RasterMeta:
+        return self.source.metas.get("image", RasterMeta())
+
+    def _meta_of_map(self, like: PredictionShape) -> RasterMeta:
+        """A prediction has its tile's place and scale, but values of its own."""
+        join, tiles, palette = self._join, self._of_tiles, like.palette
+        if join.palette and not palette:
+            palette = palette_from(self.source.metas.get("mask", RasterMeta()).palette)
+        return RasterMeta(
+            tiles.is_tiff,
+            bool(like.palette or (palette and not join.decides)),
+            palette,
+            tiles.geo,
+            has_validity=marks_nodata(self.job, tiles),
+            pixel_size=tiles.pixel_size,
+            stack=tiles.stack,
+        )
+
+    def load_validity(self, open_files: ExitStack, number: int, role: Role) -> Array | Raster | None:
+        if not (ref := self.source.tiles[number].original):
+            return super().load_validity(open_files, number, role)
+        if not ref.version:
+            self.warn(TILES_GONE, self.job.show(ref))
+            return None
+        return validity_of_tile(self.job, ref, self._of_tiles, self.inputs[number].pictures[0].upright_size)
+
+    def _finished(self, plan: Plan) -> Plan:
+        """Makes one sample of the pages of a stack."""
+        stack = self._of_tiles.stack
+        if not (stack and stack.is_one_page and restacks(self.job.config)):
+            return plan
+        pages = {without_page(sample.key)[1]: sample for sample in plan.samples}
+        first, layers = plan.samples[0], []
+        for position, (picture, recipe) in enumerate(first.layers):
+            stored = self.source.metas.get(picture.role, self._of_tiles).stack or stack
+            own = stored.with_channels(recipe.shape[2])
+            by_page = {page: sample.layers[position] for page, sample in pages.items()}
+            layers.append(restacked(by_page, own.planes_by_page(), own.samples))
+            if meta := self.metas.get(picture.role):
+                self.metas[picture.role] = meta._replace(
+                    stack=own._replace(is_one_page=False), has_validity=False
+                )
+        whole = first._replace(key=self.source.key, layers=tuple(layers))
+        return plan._replace(samples=(whole,), after_each_step=(*plan.after_each_step[:-1], (whole, 1)))
+
+    def stack_to_write(self, layer: Layer) -> Stack | None:
+        stack = self.metas.get(layer.picture.role, RasterMeta()).stack
+        fits = stack and not stack.is_one_page and stack.planes * stack.samples == layer.recipe.shape[2]
+        return stack if fits and restacks(self.job.config) else None
 
     def _input(self, number: int, tile: StoredTile) -> PlanInput:
         pictures = [self._stored_picture(role, ref) for role, ref in tile.files.items()]
@@ -43,10 +104,26 @@ class OpenTiles(OpenSource):
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
         tile = super()._stored_picture(role, ref)
+        if self.job.reads_levels:
+            tile = tile._replace(pixel_size=self._pixel_size)
         if not (like := self.job.predictions):
             return tile
-        shape = tile.shape[0] * like.scale, tile.shape[1] * like.scale, like.channels
-        return tile._replace(shape=shape, dtype=np.dtype(like.dtype), scale=like.scale)
+        height, width = (-(-n * like.scale // like.reduction) for n in tile.shape[:2])
+        dtype, size = np.dtype(like.dtype), tile.shape[:2] if like.reduction > 1 else None
+        are_ids = looks_like_ids(like.channels, dtype) and self._join.threshold is None
+        return tile._replace(
+            shape=(height, width, like.channels),
+            dtype=dtype,
+            scale=like.scale,
+            enlarged_to=size,
+            enlarging="nearest" if are_ids else "bilinear",
+        )
+
+    @property
+    def _pixel_size(self) -> PixelSize | None:
+        """Of the original image."""
+        given = self.job.config.input.pixel_size
+        return (metres(given), metres(given)) if given else self._of_tiles.known_pixel_size
 
     def _mismatch(self, wanted: str) -> str:
         if not (like := self.job.predictions):
@@ -65,8 +142,7 @@ class OpenTiles(OpenSource):
 
     def _gap(self, picture: Picture) -> Array:
         """Stands in for an absent sample that is a whole image, and so is joined with no other."""
-        join = self.job.config.stored_join
-        fill = picture.fill or (join.fill if join and not join.argmax else None) or picture.nodata or 0
+        fill = picture.fill or (None if self._join.decides else self._join.fill) or picture.nodata or 0
         try:
             return np.full(picture.shape, fill_values(fill, picture.dtype, picture.shape[2]), picture.dtype)
         except ParameterError as error:

@@ -4,11 +4,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from cropctl import labels
-from cropctl.core.types import Array, Raster, Role, Size
+from cropctl.core.types import Array, Level, Raster, Role, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
@@ -16,8 +17,9 @@ from cropctl.geometry.provenance import Fill, Provenance
 from cropctl.images.header import Header
 from cropctl.images.mask_values import as_stored
 from cropctl.images.npy import CHANNELS_FIRST
+from cropctl.images.stacks import Stack
 from cropctl.plan import Plan, Planner
-from cropctl.plan.render import Loaded, Renderer, bands_of
+from cropctl.plan.render import Loaded, Memo, Renderer, bands_of
 from cropctl.plan.samples import Layer, Picture, PlanInput, SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import (
@@ -51,6 +53,7 @@ class OpenSource(ABC):
         self.objects: SourceObjects | None = None
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
         self._warned: set[tuple[WarningKind, str]] = set()
+        self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
         self._mapper: MaskMapper | None = None
         self._painter: MaskPainter | None = None
 
@@ -104,7 +107,7 @@ class OpenSource(ABC):
         self.inputs = self._in_files = self._read_inputs()
         if not job.paints:
             self._map_mask()
-        if job.catalog and (with_objects or job.paints or not job.carries_objects):
+        if job.catalog and not self.source.tiles and (with_objects or job.paints or not job.carries_objects):
             size, geo = self.picture("image").upright_size, self.metas.get("image", RasterMeta()).geo
             self.objects = read_objects(job, self.source, size, geo, trace(self) if job.traces else None)
         if job.paints:
@@ -202,9 +205,16 @@ class OpenSource(ABC):
 
     def planned_by(self, planner: Planner, inputs: Sequence[PlanInput] = ()) -> Plan:
         try:
-            return planner.plan(inputs or self.inputs, self.key_prefix, self._boxes)
+            return self._finished(planner.plan(inputs or self.inputs, self.key_prefix, self._boxes))
         except ParameterError as error:
             raise InputError(f"{self.name}: {error}") from None
+
+    def _finished(self, plan: Plan) -> Plan:
+        return plan
+
+    def stack_to_write(self, layer: Layer) -> Stack | None:
+        """The axes to write a picture with, if it is a stack that has been put together."""
+        return None
 
     def _boxes(self, sample: SamplePlan) -> Sequence[CropBox]:
         return self.objects.chips(sample) if self.objects and self.objects.are_chips else self.source.boxes
@@ -212,7 +222,9 @@ class OpenSource(ABC):
     @contextmanager
     def renderer(self) -> Iterator[Renderer]:
         with ExitStack() as open_files:
-            yield Renderer(self._loader(open_files))
+            renderer = Renderer(self._loader(open_files))
+            renderer.memo = self.memo
+            yield renderer
 
     @property
     def input_bytes(self) -> int:
@@ -262,6 +274,17 @@ class OpenSource(ABC):
         open_files.callback(windows.close)
         return windows
 
+    def _load_level(self, open_files: ExitStack, picture: Picture, level: Level) -> Array | Raster:
+        options = {"all_pages": bool(self.source.page or self._files[0, picture.role].header.stack)}
+        file = self._open(0, picture.role, for_pixels=False, planes=level.planes, **options)
+        if (file.header.shape, file.header.dtype) != ((*level.size, picture.shape[2]), picture.dtype):
+            raise InputError(f"{file.name} has a reduced level that is unlike its image; write it again")
+        if not file.header.windowed:
+            return file.pixels()
+        windows = file.windows(self._cache_bytes(picture) * level.size[1] // picture.shape[1])
+        open_files.callback(windows.close)
+        return windows
+
     def _cache_bytes(self, picture: Picture) -> int:
         low = high = 0.0
         if hasattr(self, "plan") and self.plan.samples:  # a mask is traced before there is a plan
@@ -270,7 +293,7 @@ class OpenSource(ABC):
         rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
 
-    def _open(self, number: int, role: Role, *, for_pixels: bool, **options: bool) -> PictureFile:
+    def _open(self, number: int, role: Role, *, for_pixels: bool, **options: Any) -> PictureFile:
         part = self.source.parts[number]
         ref = part.files[role]
         root = self.job.roots[ref.root]
@@ -303,10 +326,13 @@ class OpenSource(ABC):
 
     def _open_stored(self, number: int, picture: Picture, for_pixels: bool = True) -> PictureFile:
         """Opens a picture that was described from its receipt, and checks that it is as described."""
-        predicted = bool(self.job.predictions)  # logits may have a page for each class
-        file = self._open(
-            number, picture.role, for_pixels=for_pixels, as_mask=picture.is_mask, stack_pages=predicted
-        )
+        predicted, meta = self.job.predictions, self.source.metas.get(picture.role)
+        options = {
+            "stack_pages": bool(predicted),  # logits may have a page for each class
+            "channels_first": bool(predicted and predicted.channels_first),
+            "all_pages": bool(meta and meta.stack and not predicted),  # as `untile` writes a stack
+        }
+        file = self._open(number, picture.role, for_pixels=for_pixels, as_mask=picture.is_mask, **options)
         if (file.header.shape, file.header.dtype) != (picture.shape, picture.dtype):
             found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
             raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
@@ -330,6 +356,8 @@ class OpenSource(ABC):
         image, *others = pictures
         fitted, size = [image], image.upright_size
         for picture in others:
+            if picture.role == "mask" and (masks := self.job.config.input.masks) and masks.coarse:
+                picture = picture._replace(enlarged_to=size if _is_coarser(picture, image) else None)
             own = picture.upright_size
             scale = min(own[0] // size[0], own[1] // size[1]) if picture.role == "pair" else 1
             if not scale or (own[0] // scale, own[1] // scale) != size:  # a remainder is trimmed
@@ -346,13 +374,21 @@ def plain_alpha(meta: RasterMeta) -> int | None:
     return None if meta.channels.premultiplied else meta.channels.alpha
 
 
+def _is_coarser(mask: Picture, image: Picture) -> bool:
+    """Whether the mask is the image's size over a whole factor, rounded either way."""
+    own, size = mask.upright_size, image.upright_size
+    factor = round(max(size) / max(own))
+    return factor > 1 and all(abs(n * factor - full) < factor for n, full in zip(own, size, strict=True))
+
+
 def _way_to_fit(picture: Picture, image: Picture) -> str:
     own, size = picture.upright_size, image.upright_size
     is_turned = own[0] != own[1] and own[0] * size[0] == own[1] * size[1]
     if is_turned and image.orientation != picture.orientation:
         return "if it was made without regard to the EXIF orientation, set `input.exif: ignore`"
     if picture.role == "mask":
-        return "make them the same size"
+        coarse = ", or set `input.masks.coarse: true` (--coarse-masks)" * _is_coarser(picture, image)
+        return f"make them the same size{coarse}"
     if own[0] < size[0] and own[1] < size[1]:
         return "give the smaller one as the image, and the larger as its pair"
     return "a pair must be the same whole multiple of its image on both axes"

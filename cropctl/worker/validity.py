@@ -47,7 +47,7 @@ def plan_validity(opened: OpenSource, role: Role, planner: Planner, open_files: 
 def _with_validity(given: PlanInput, role: Role) -> PlanInput:
     own = next(picture for picture in given.pictures if picture.role == role)
     mask = Picture(
-        "mask", (*own.shape[:2], 1), UINT8, own.orientation,
+        "mask", (*(own.enlarged_to or own.shape[:2]), 1), UINT8, own.orientation,
         scale=own.scale, is_mask=True, fill=(0,), windowed=own.windowed,
     )  # fmt: skip
     return given._replace(pictures=(given.pictures[0], mask))

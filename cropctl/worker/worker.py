@@ -5,13 +5,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import partial
+from functools import lru_cache, partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 from cropctl.core.system import default_budget
 from cropctl.errors import InputError
 from cropctl.plan import Planner
+from cropctl.plan.render import Memo
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
 from cropctl.worker.open_image import OpenImage
@@ -21,6 +22,7 @@ from cropctl.worker.pool import Pool
 from cropctl.worker.tracing import Tracer
 
 _WAIT_SECONDS = 0.002
+_MOST_MEMOS = 4
 
 
 class MemoryBudget(NamedTuple):
@@ -65,6 +67,8 @@ class Worker:
         self.pool = Pool(threads)
         self.planner = Planner(job.config.steps, job.config.seed)
         self._tracer = Tracer(partial(budget.claim, check=self.pool.check))
+        # A huge image is opened again for each of its shards, and its percentiles take a whole pass.
+        self._memo_of = lru_cache(_MOST_MEMOS)(lambda *_: Memo())
         self._done: deque[int] = deque()
 
     def open(self, source: Source, *, for_pixels: bool = False, with_objects: bool = True) -> OpenSource:
@@ -77,6 +81,8 @@ class Worker:
             raise InputError(source.problem)
         opened = (OpenTiles if source.tiles else OpenImage)(self.job, source, for_pixels)
         opened.read(self.planner, self._tracer.trace, with_objects)
+        if for_pixels and opened.inputs[0].pictures[0].windowed:
+            opened.memo = self._memo_of(source.key, source.stamp)
         return opened
 
     def advance(self, count: int) -> None:

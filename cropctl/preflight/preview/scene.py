@@ -130,7 +130,7 @@ class _Composer:
             if reason := destination_of(opened, sample)[1]:
                 reasons[number] = f"dropped by {reason}"
             elif failed := self._judge.failed_test(sample):
-                reasons[number] = f"dropped by {failed.test.reason}"
+                reasons[number] = f"dropped by {failed.test.key}"
         if self._job.config.output.keep_empty == 1 or not (left := sorted(set(numbers) - reasons.keys())):
             return reasons
         made = try_samples(self._worker, SampleRange(opened.source, len(self._samples), left))

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
@@ -67,4 +68,8 @@ class Provider(ABC):
 
     def prediction_shape(self, sources: Table[Source]) -> PredictionShape | None:
         """What the files must be like, if they are a model's predictions."""
+        return None
+
+    def map_catalog(self, like: PredictionShape) -> "labels.Catalog | None":
+        """The classes of the objects that are traced from such predictions."""
         return None

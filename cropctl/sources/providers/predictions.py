@@ -1,18 +1,24 @@
 """Puts a model's files in the place of the tiles that they were predicted for."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice, product
 
+import numpy as np
+
+from cropctl import labels
+from cropctl.core import values
 from cropctl.core.table import Table
-from cropctl.core.types import Record
+from cropctl.core.types import Record, Size
 from cropctl.dataset.formats.files import file_stem
 from cropctl.dataset.formats.webdataset import escape
-from cropctl.errors import InputError
+from cropctl.errors import InputError, PipelineError
+from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.sources.companions import ANY_TAG, CompanionFolder
 from cropctl.sources.job import PredictionShape
 from cropctl.sources.pictures import open_picture
 from cropctl.sources.source import FileRef, Root, Source, StoredTile
+from cropctl.steps.untiles import Untile
 
 VOTERS = 9  # so that one odd file at the start does not put the blame on all the others
 
@@ -20,13 +26,13 @@ VOTERS = 9  # so that one odd file at the start does not put the blame on all th
 def with_predictions(source: Source, found: CompanionFolder) -> Source:
     """Replaces each tile's image by its prediction. The file's `expected` shape stays that of the tile."""
     tiles, problem = [], None
-    for files, record, _ in source.tiles:
+    for files, record, *_ in source.tiles:
         try:
             ref = found.claim(f"the tile {record['key']}", _names_for(record, found))
         except InputError as error:
             ref, problem = None, problem or str(error)
         image = ref._replace(expected=files["image"].expected) if ref else files["image"]
-        tiles.append(StoredTile({"image": image}, record, absent=not ref))
+        tiles.append(StoredTile({"image": image}, record, not ref, files["image"]))
     return source._replace(tiles=tuple(tiles), extras={}, problem=problem)
 
 
@@ -52,8 +58,12 @@ def usual_prediction(sources: Table[Source], found: CompanionFolder, root: Root)
             faults.append(fault)
     if not votes:
         raise faults[0] if faults else _none_found(next(sources.values()), found)
-    tally = Counter(vote[:3] for vote in votes)
-    return max(votes, key=lambda vote: tally[vote[:3]])
+    tally = Counter(map(_layout, votes))
+    return max(votes, key=lambda vote: tally[_layout(vote)])
+
+
+def _layout(like: PredictionShape) -> PredictionShape:
+    return like._replace(palette=None, example="")
 
 
 def _none_found(first: Source, found: CompanionFolder) -> InputError:
@@ -67,13 +77,56 @@ def _describe(ref: FileRef, root: Root) -> PredictionShape:
     header = open_picture(root, ref, as_mask=True, stack_pages=True).header
     if not header.palette:
         header = open_picture(root, ref, stack_pages=True).header
-    height, width, channels = header.shape
-    scale = height // tile_height
-    if (height, width) != (tile_height * scale, tile_width * scale):
-        way_out = "predict at the tile's size, or at a whole multiple of it"
-        if header.format == "npy" and width % tile_height == channels % tile_width == 0:
-            way_out = "it looks like (C, H, W), so save it as (H, W, C)"
-        raise InputError(
-            f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}; {way_out}"
+    tile, (height, width, _) = (tile_height, tile_width), header.shape
+    readings = {False: header.shape}
+    if header.format == "npy" and header.shape[2] > 1:
+        readings[True] = (*header.shape[1:], header.shape[0])
+    # A reduction is tried last, since a few channels may pass for a short side.
+    for factors_of in (_magnification, _reduction):
+        for channels_first, (*size, channels) in readings.items():
+            if factors := factors_of(size, tile):
+                name = root.show(ref.name)
+                return PredictionShape(
+                    factors[0], channels, header.dtype.name, header.palette, name, factors[1], channels_first
+                )
+    raise InputError(
+        f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}; "
+        "predict at the tile's size, or at a whole multiple or fraction of it"
+    )
+
+
+def _magnification(size: Sequence[int], tile: Size) -> tuple[int, int] | None:
+    scale = size[0] // tile[0]
+    return (scale, 1) if tuple(size) == (tile[0] * scale, tile[1] * scale) else None
+
+
+def _reduction(size: Sequence[int], tile: Size) -> tuple[int, int] | None:
+    factor = round(max(tile) / max(size))
+    return (
+        (1, factor) if factor > 1 and tuple(size) == (-(-tile[0] // factor), -(-tile[1] // factor)) else None
+    )
+
+
+def map_catalog(join: Untile, like: PredictionShape, of_tiles: Sequence[str]) -> "labels.Catalog":
+    """The classes of a map that is traced: those of its values 1, 2 and so on. 0 is the background."""
+    check_is_map(join, like, "labels_to")
+    format = values.named("labels_to", values.choice, join.labels_to, WRITTEN_FORMATS)
+    count = like.channels - 1 if join.argmax else 1 if join.decides else None
+    names = list(join.classes or (of_tiles if count in (None, len(of_tiles)) else ()))
+    names = names[1:] if len(names) - 1 == count else names  # the first is the background's
+    if names and count not in (None, len(names)):
+        raise PipelineError(
+            f"the map has {count} classes besides 0, but `classes` lists {len(names)}; name each"
         )
-    return PredictionShape(scale, channels, header.dtype.name, header.palette, root.show(ref.name))
+    names = names or [str(value) for value in range(1, (count or 255) + 1)]
+    return labels.Catalog(
+        format, tuple(labels.Category(name, n) for n, name in enumerate(names, 1)), "segment"
+    )
+
+
+def check_is_map(join: Untile, like: PredictionShape, key: str) -> None:
+    if not (join.argmax or (like.channels == 1 and (join.decides or np.dtype(like.dtype).kind != "f"))):
+        raise PipelineError(
+            f"`{key}` is for a map of classes, but {like.example} has {like.channels} channels of "
+            f"{like.dtype}; add --argmax, or for one channel --threshold"
+        )

@@ -5,15 +5,22 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
 
+from cropctl import labels
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
 from cropctl.core.warnings import WarningKind
 from cropctl.dataset.receipts import is_filtered
 from cropctl.errors import InputError, PipelineError, suggest
+from cropctl.images.stacks import Stack, without_page
 from cropctl.sources.companions import CompanionFolder
-from cropctl.sources.job import PredictionShape
+from cropctl.sources.job import PredictionShape, restacks
 from cropctl.sources.providers.base import Inherited
-from cropctl.sources.providers.predictions import usual_prediction, with_predictions
+from cropctl.sources.providers.predictions import (
+    check_is_map,
+    map_catalog,
+    usual_prediction,
+    with_predictions,
+)
 from cropctl.sources.providers.stored import OutputProvider
 from cropctl.sources.source import Source, StoredTile
 from cropctl.steps.untiles import Untile
@@ -86,10 +93,15 @@ class TilesProvider(OutputProvider):
         for key, group in groupby(self._tiles_by_image().values(), lambda item: item[0]):
             samples = [sample for _, sample in group]
             tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
-            if lost := self._count_lost_tiles(tiles):
+            stack = self._stack_of(samples[0])
+            if lost := self._count_lost_tiles(tiles) + (_count_lost_pages(tiles, stack) if stack else 0):
                 self._lost[key] = lost
             # A filtered tile is a gap, and may not have gone through the later steps.
+            whole = next((s for s in samples if s.record and not is_filtered(s.record)), None)
+            if not (whole or any("cuts" in tile.record for tile in tiles)):
+                continue  # a whole image was filtered, so nothing of it is there
             tiles = tuple(tile for tile in tiles if not is_filtered(tile.record)) or tiles[:1]
+            samples[0] = whole or samples[0]
             split = samples[0].split if keeps_split else None
             source = samples[0]._replace(key=key, name=key, files={}, record=None, tiles=tiles, split=split)
             yield self._predicted(source, self._predictions) if self._predictions else source
@@ -117,22 +129,26 @@ class TilesProvider(OutputProvider):
             raise PipelineError(f"{where} has no split `{join.split}`; {way_out}")
         tiles: Table[tuple[str, Source]] = Table()
         for tile, record in self.stored_samples():
-            if is_filtered(record) and "cuts" not in record:  # a whole image, so nothing of it is there
-                continue
             if join.split in (None, tile.split):
                 cuts = self._cuts_to_undo(record)
-                if not (cuts or join.source_frame or join.predictions):
+                if not (cuts or join.source_frame or join.predictions or is_filtered(record)):
                     raise PipelineError(
                         f"{where} holds no tiles to reassemble; to undo its crops and resizes, "
                         "add --source-frame"
                     )
                 key = cuts[0]["key"] if cuts else tile.key
+                key = without_page(key)[0] if self._stack_of(tile) else key
                 tiles[f"{key}\0{tile.key}"] = key, tile
             elif self._predictions:  # its prediction is not needed, but it is no stray either
                 with_predictions(
                     tile._replace(tiles=(StoredTile(tile.files, record, False),)), self._predictions
                 )
         return tiles
+
+    def _stack_of(self, tile: Source) -> Stack | None:
+        """The stack that the tile is of one page of, if this job puts that together again."""
+        stack = meta.stack if (meta := tile.metas.get("image")) else None
+        return stack if stack and stack.is_one_page and restacks(self.search.config) else None
 
     def _cuts_to_undo(self, record: Record) -> list[Record]:
         """The tilings in a tile's receipt line that this job undoes, the earliest first."""
@@ -142,7 +158,14 @@ class TilesProvider(OutputProvider):
     def prediction_shape(self, sources: Table[Source]) -> PredictionShape | None:
         if not self._predictions:
             return None
-        return usual_prediction(sources, self._predictions, self.search.inputs.roots["predictions"])
+        like = usual_prediction(sources, self._predictions, self.search.inputs.roots["predictions"])
+        if self._join.palette:
+            check_is_map(self._join, like, "palette")
+        return like
+
+    def map_catalog(self, like: PredictionShape) -> "labels.Catalog":
+        catalog = self.manifest.get("catalog")
+        return map_catalog(self._join, like, labels.Catalog.from_record(catalog).names if catalog else ())
 
     def with_all_files(self, source: Source, roles: Sequence[Role]) -> Source:
         if self._join.missing == "fill":
@@ -171,3 +194,8 @@ class TilesProvider(OutputProvider):
             for cut in self._cuts_to_undo(tile.record):
                 seen[cut["key"], cut["tiles"]].add(str(cut["windows"]))
         return sum(made - len(windows) for (_, made), windows in seen.items())
+
+
+def _count_lost_pages(tiles: Sequence[StoredTile], stack: Stack) -> int:
+    """How many of a stack's pages are in no receipt. Each counts as one tile."""
+    return len(stack.planes_by_page()) - len({without_page(tile.record["key"])[1] for tile in tiles})

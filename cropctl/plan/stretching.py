@@ -1,0 +1,59 @@
+"""The percentile stretch, which needs the whole image before it can give any window."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from cropctl.core.dtypes import holds, limits, opaque, round_to
+from cropctl.core.percentiles import percentiles
+from cropctl.core.types import Array
+from cropctl.errors import ParameterError
+from cropctl.plan.ground import Ground
+from cropctl.plan.nodata import mark_nodata, valid_values
+from cropctl.plan.render import Recipe, Renderer, Stage
+from cropctl.steps.operations import Stretch
+
+
+@dataclass(eq=False)
+class Stretched(Stage):
+    """Each band's two percentiles go to the ends of the dtype's range, which for floats is 0 to 1."""
+
+    ground: Ground
+    percents: tuple[float, float]
+    nodata: float | None  # of the result
+
+    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+        source = self.ground.recipe
+        low, high = renderer.memo.get(self, partial(self._ends, renderer)).T
+        least, most = (0.0, 1.0) if self.dtype.kind == "f" else limits(self.dtype)
+        pixels = renderer.render(source, rows, columns)
+        with np.errstate(all="ignore"):  # a flat band has no range, and NoData may overflow
+            shares = np.where(high > low, (pixels - low) / (high - low), pixels > low).clip(0, 1)
+        result = round_to(least + shares * (most - least), self.dtype)
+        if (alpha := source.alpha_channel) is not None:
+            result[..., alpha] = round_to(pixels[..., alpha] / opaque(pixels.dtype) * most, self.dtype)
+        if self.nodata is None:
+            return result
+        return mark_nodata(result, valid_values(pixels, source.nodata), self.nodata)
+
+    def _ends(self, renderer: Renderer) -> Array:
+        source = self.ground.recipe
+
+        def values() -> Iterator[list[Array]]:
+            for pixels, valid in self.ground.bands(renderer):
+                yield [pixels[..., band][valid[..., band]] for band in range(source.shape[2])]
+
+        return percentiles(values, source.shape[2], source.dtype, self.percents)
+
+
+def stretched(ground: Ground, stretch: Stretch) -> Recipe:
+    source, nodata = ground.recipe, stretch.nodata
+    dtype = np.dtype(stretch.dtype or source.dtype)
+    if nodata is None and source.nodata is not None:
+        nodata = source.nodata if holds(dtype, source.nodata) else 0
+    elif nodata is not None and not holds(dtype, nodata):
+        raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
+    stage = Stretched(source.shape, dtype, ground, stretch.percents, nodata)
+    return Recipe.of(stage, nodata, source.alpha_channel)

@@ -12,6 +12,7 @@ NAMES = (
     "detections",
     "footprints",
     "gigapixel",
+    "slides",
     "scale",
     "cluster",
 )

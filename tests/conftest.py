@@ -18,6 +18,7 @@ SLOW_TOGETHER = (
     "tests/formats/test_jobs.py",
     "tests/formats/test_every_format.py",
     "tests/labels/test_misreading.py",
+    "tests/maps/",
     "tests/photos/",
     "tests/preflight/",
     "tests/storage/",

@@ -33,5 +33,6 @@ def metres(text: str) -> float:
 
 def shown_length(length: float) -> str:
     """As a user would type it."""
-    unit = "m" if length >= 0.01 else "mm" if length >= 1e-4 else "um"
+    starts = {"km": 1e4, "m": 0.01, "mm": 1e-4}
+    unit = next((unit for unit, start in starts.items() if length >= start), "um")
     return f"{length / METRES_IN[unit]:.4g}{unit}"

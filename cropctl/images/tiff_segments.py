@@ -74,6 +74,8 @@ class Segments:
                         or segment.shape[2] != self._depth
                     ):
                         raise ValueError(f"strip or tile {index} has the shape {segment.shape}")
+                    if segment.shape == block.shape and segment.dtype == block.dtype and segment.flags.carray:
+                        return segment  # it is the whole block, so a copy is saved
                     part[...] = segment[: len(part), :width]
                 else:
                     part[...] = self._blank

@@ -6,6 +6,7 @@ from posixpath import relpath
 
 from cropctl.config.keys import Config
 from cropctl.core import values
+from cropctl.core.collector import collector_paused
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
@@ -18,7 +19,6 @@ from cropctl.errors import ParameterError, PipelineError
 from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.report import nothing_made, why_unfinished
 from cropctl.labels.formats import WRITTEN_FORMATS
-from cropctl.labels.reading.collector import collector_paused
 from cropctl.labels.writing.writer import DatasetFiles
 from cropctl.sources.inputs import folders_read
 from cropctl.sources.stamps import listings_stamp

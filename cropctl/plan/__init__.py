@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
+from cropctl.core.collector import collector_paused
 from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
@@ -51,6 +52,9 @@ class Planner:
         self._cached_samples = 0
         self._lock = threading.Lock()
 
+    def __reduce__(self) -> tuple[type["Planner"], tuple[Sequence[Step], int]]:
+        return Planner, (self._steps, self._seed)  # the plans would take longer to send than to make
+
     def plan(self, inputs: Sequence[PlanInput], key: str = "", boxes: BoxFinder = _no_boxes) -> Plan:
         """Plans one image, or the stored tiles of one. Raises a `ParameterError` if a step cannot apply."""
         if not self._by_shape_alone or inputs[0].provenance:
@@ -73,6 +77,7 @@ class Planner:
         while len(self._cache) > (1 if self._cached_samples > CACHED_SAMPLES else CACHED_PLANS):
             self._cached_samples -= len(self._cache.popitem(last=False)[1].samples)
 
+    @collector_paused()
     def _build(self, inputs: Sequence[PlanInput], key: str, boxes: BoxFinder) -> Plan:
         samples = [SamplePlan.load(given, number) for number, given in enumerate(inputs)]
         history, shrink = [], 1
@@ -101,14 +106,8 @@ class Planner:
             if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
                 raise ParameterError(problem)
             channels = (sample.root or sample.layers[0]).recipe.shape[2]
-            given = StepInput(
-                sample.shape,
-                key + sample.key,
-                self._seed,
-                partial(boxes, sample),
-                sample.pixel_size,
-                channels,
-            )
+            own_key, own_boxes = key + sample.key, partial(boxes, sample)
+            given = StepInput(sample.shape, own_key, self._seed, own_boxes, sample.pixel_size, channels)
             branches = step.lower(given)
             check_sample_count(len(results) + len(branches))
             if len(branches) > 1 or any(branch.tests for branch in branches):

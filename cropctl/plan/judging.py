@@ -29,7 +29,7 @@ def _sharpness(renderer: Renderer, sample: SamplePlan) -> float:
 
 
 def _valid_share(renderer: Renderer, sample: SamplePlan) -> float:
-    return sample.ground_of(sample.layers[0]).valid_share(renderer)
+    return sample.valid_pixels_of(sample.layers[0]).valid_share(renderer)
 
 
 def _tissue_share(renderer: Renderer, sample: SamplePlan) -> float:

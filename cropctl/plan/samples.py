@@ -15,21 +15,21 @@ from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
-from cropctl.plan.ground import Ground
 from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stretching import stretched
+from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.steps.boxes import check_widening
 from cropctl.steps.operations import (
     AssumeNodata,
     Move,
     Operation,
+    PercentileStretch,
     PickBands,
     PickChannels,
     PixelFunction,
     PixelTest,
     ReduceToPair,
     Resample,
-    Stretch,
     ValueOperation,
     Widen,
 )
@@ -142,9 +142,9 @@ class Layer(NamedTuple):
             case AssumeNodata(value):
                 if recipe.nodata is None and holds(recipe.dtype, value):
                     recipe = recipe._replace(nodata=value)
-            case Stretch():
+            case PercentileStretch():
                 picture = picture._replace(keeps_units=False)
-                recipe = stretched(sample.ground_of(self), operation)
+                recipe = stretched(sample.valid_pixels_of(self), operation)
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
@@ -182,7 +182,8 @@ class Layer(NamedTuple):
 
     def shared(self) -> "Layer":
         """Marks a layer that several samples will read, so that it is computed once, at full size."""
-        self.recipe.stage.shared = True
+        # Most of a slide is glass, which would then be decoded too. Its levels make any window cheap.
+        self.recipe.stage.shared = not (self.picture.windowed and self.picture.levels)
         return Layer(self.picture._replace(may_shrink=False), self.recipe)
 
 
@@ -233,9 +234,9 @@ class SamplePlan(NamedTuple):
             (own[0] / self.magnification, own[1] / self.magnification)
         )
 
-    def ground_of(self, layer: Layer) -> Ground:
+    def valid_pixels_of(self, layer: Layer) -> ValidPixels:
         validity = self.validity.recipe if self.validity and layer.picture.role == "image" else None
-        return Ground(layer.recipe, self.provenance.placement.magnified(layer.picture.scale), validity)
+        return ValidPixels(layer.recipe, self.provenance.placement.magnified(layer.picture.scale), validity)
 
     @property
     def shape(self) -> Shape:

@@ -10,22 +10,22 @@ from cropctl.core.dtypes import holds, limits, opaque, round_to
 from cropctl.core.percentiles import percentiles
 from cropctl.core.types import Array
 from cropctl.errors import ParameterError
-from cropctl.plan.ground import Ground
 from cropctl.plan.nodata import mark_nodata, valid_values
 from cropctl.plan.render import Recipe, Renderer, Stage
-from cropctl.steps.operations import Stretch
+from cropctl.plan.valid_pixels import ValidPixels
+from cropctl.steps.operations import PercentileStretch
 
 
 @dataclass(eq=False)
 class Stretched(Stage):
     """Each band's two percentiles go to the ends of the dtype's range, which for floats is 0 to 1."""
 
-    ground: Ground
+    valid_pixels: ValidPixels
     percents: tuple[float, float]
     nodata: float | None  # of the result
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        source = self.ground.recipe
+        source = self.valid_pixels.recipe
         low, high = renderer.memo.get(self, partial(self._ends, renderer)).T
         least, most = (0.0, 1.0) if self.dtype.kind == "f" else limits(self.dtype)
         pixels = renderer.render(source, rows, columns)
@@ -39,21 +39,21 @@ class Stretched(Stage):
         return mark_nodata(result, valid_values(pixels, source.nodata), self.nodata)
 
     def _ends(self, renderer: Renderer) -> Array:
-        source = self.ground.recipe
+        source = self.valid_pixels.recipe
 
         def values() -> Iterator[list[Array]]:
-            for pixels, valid in self.ground.bands(renderer):
+            for pixels, valid in self.valid_pixels.bands(renderer):
                 yield [pixels[..., band][valid[..., band]] for band in range(source.shape[2])]
 
         return percentiles(values, source.shape[2], source.dtype, self.percents)
 
 
-def stretched(ground: Ground, stretch: Stretch) -> Recipe:
-    source, nodata = ground.recipe, stretch.nodata
+def stretched(valid_pixels: ValidPixels, stretch: PercentileStretch) -> Recipe:
+    source, nodata = valid_pixels.recipe, stretch.nodata
     dtype = np.dtype(stretch.dtype or source.dtype)
     if nodata is None and source.nodata is not None:
         nodata = source.nodata if holds(dtype, source.nodata) else 0
     elif nodata is not None and not holds(dtype, nodata):
         raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
-    stage = Stretched(source.shape, dtype, ground, stretch.percents, nodata)
+    stage = Stretched(source.shape, dtype, valid_pixels, stretch.percents, nodata)
     return Recipe.of(stage, nodata, source.alpha_channel)

@@ -2,19 +2,21 @@
 
 import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import numpy as np
 
 from cropctl.core.dtypes import opaque
 from cropctl.core.types import Array, Level, Size
-from cropctl.geometry.placement import Placement
+from cropctl.geometry.placement import AxisPlacement, Placement
 from cropctl.plan import recipes
 from cropctl.plan.nodata import valid_values
-from cropctl.plan.render import Recipe, Renderer
+from cropctl.plan.render import Recipe, Renderer, bands_of
 
 LEAST_SATURATION = 8 / 255  # as CLAM's
 LEAST_BRIGHTNESS = 16 / 255  # the saturation of black is noise
 _MOST_PIXELS, _USUAL_REDUCTION, _LEAST_SIDE = 1 << 22, 4, 128
+_BAND_ROWS = 64  # of the reduced copy, at a time
 
 
 class TissueMap:
@@ -29,38 +31,34 @@ class TissueMap:
         from_level = recipes.resized_from_level(recipe, size, "box", levels)
         small = from_level or recipes.resized(recipe, size, "box")
         self._cell = height / size[0], width / size[1]
-        self._sums = np.pad(_despeckled(_is_stained(renderer.render(small), small)), ((1, 0), (1, 0)))
-        self._sums = self._sums.cumsum(axis=0, dtype=np.int32).cumsum(axis=1, dtype=np.int32)
+        bands = (renderer.render(small, rows) for rows in bands_of(slice(0, size[0]), _BAND_ROWS))
+        self._stained = _despeckled(np.concatenate([_is_stained(band, small) for band in bands]))
 
     def share_in(self, placement: Placement, size: Size) -> float:
         """The share of a sample that is tissue. Its padding is none."""
-        (top, bottom), (left, right) = (
-            [end / cell for end in axis.source_interval]
-            for axis, cell in zip(sorted(placement), self._cell, strict=True)
-        )
-        cells = (
-            self._sum_to(bottom, right)
-            - self._sum_to(top, right)
-            - self._sum_to(bottom, left)
-            + self._sum_to(top, left)
-        )
+        (rows, down), (columns, across) = map(self._cells_under, sorted(placement))
+        cells = float(down @ self._stained[rows, columns] @ across)
         area = math.prod(n * abs(axis.scale) for n, axis in zip(size, placement, strict=True))
         return round(cells * math.prod(self._cell) / area, 9)
 
-    def _sum_to(self, y: float, x: float) -> float:
-        """The tissue above and left of a point, in cells. A cell counts by the part of it that lies there."""
-        y, x = (min(max(at, 0), length - 1) for at, length in zip((y, x), self._sums.shape, strict=True))
-        row, column = min(int(y), len(self._sums) - 2), min(int(x), self._sums.shape[1] - 2)
-        (a, b), (c, d) = self._sums[row : row + 2, column : column + 2].tolist()
-        down, across = y - row, x - column
-        return float(a + (c - a) * down + (b - a) * across + (a - b - c + d) * down * across)
+    def _cells_under(self, axis: AxisPlacement) -> tuple[slice, Array]:
+        cell, count = self._cell[axis.source_axis], self._stained.shape[axis.source_axis]
+        return _overlaps(*(min(max(end / cell, 0), count) for end in axis.source_interval))
+
+
+@lru_cache(4096)  # the tiles of a row or a column share one
+def _overlaps(low: float, high: float) -> tuple[slice, Array]:
+    """The cells that an interval touches, and how much of each it covers."""
+    edges = np.arange(math.floor(low), math.ceil(high) + 1)
+    return slice(edges[0], edges[-1]), np.diff(edges.clip(low, high))
 
 
 def _is_stained(pixels: Array, recipe: Recipe) -> Array:
     red, green, blue = (pixels[..., band].astype(np.float32) for band in range(3))
     most, least = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
     stained: Array = most - least > LEAST_SATURATION * most
-    stained &= valid_values(pixels[..., :3], recipe.nodata).any(axis=2)
+    if recipe.nodata is not None:
+        stained &= valid_values(pixels[..., :3], recipe.nodata).any(axis=2)
     if pixels.dtype == np.uint8:  # deeper images seldom use their whole range
         stained &= most > LEAST_BRIGHTNESS * opaque(pixels.dtype)
     return stained if recipe.alpha_channel is None else stained & (pixels[..., recipe.alpha_channel] != 0)

@@ -14,6 +14,7 @@ from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
 from cropctl.images.mask_map import MaskMap
+from cropctl.plan import Planner
 from cropctl.sources.source import FileRef, Root, Source
 
 if TYPE_CHECKING:
@@ -117,6 +118,11 @@ class Job:
     def sorts_samples(self) -> bool:
         """Whether a sample's shard depends on the sample itself: on its region, or its bucket."""
         return bool(self.config.output.region) or any(step.makes_buckets for step in self.config.steps)
+
+    @cached_property
+    def planner(self) -> Planner:
+        """One for all phases, so that an image is not planned again once its samples are counted."""
+        return Planner(self.config.steps, self.config.seed)
 
     @cached_property
     def reads_levels(self) -> bool:

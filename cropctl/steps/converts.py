@@ -12,7 +12,7 @@ from cropctl.core.models import NUMBER, Numbers, Wholes, choice_of, list_of, par
 from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
 from cropctl.steps.base import Branch, Step, StepInput, only
-from cropctl.steps.operations import AssumeNodata, Operation, PickBands, PixelFunction, Stretch
+from cropctl.steps.operations import AssumeNodata, Operation, PercentileStretch, PickBands, PixelFunction
 from cropctl.steps.parameters import DTypeName
 
 Color = Literal["rgb", "gray", "rgba"]
@@ -90,7 +90,7 @@ class Convert(Step, PixelFunction):
         if not self.stretch:
             return only(*operations, self)
         recolor = self.model_copy(update={"dtype": None, "nodata": None})
-        return only(*operations, recolor, Stretch(self.stretch, self.dtype, self.nodata))
+        return only(*operations, recolor, PercentileStretch(self.stretch, self.dtype, self.nodata))
 
     def result_nodata(self) -> float | None:
         return self.nodata

@@ -50,7 +50,7 @@ class AssumeNodata(NamedTuple):
     value: float
 
 
-class Stretch(NamedTuple):
+class PercentileStretch(NamedTuple):
     """Takes two percentiles of each band to the ends of the dtype's range."""
 
     percents: tuple[float, float]
@@ -107,5 +107,6 @@ class PixelTest(NamedTuple):
     least: float
 
 
-ValueOperation = PickChannels | PickBands | AssumeNodata | Stretch | Widen | PixelFunction  # masks take none
+# Masks take none of these.
+ValueOperation = PickChannels | PickBands | AssumeNodata | PercentileStretch | Widen | PixelFunction
 Operation = Move | Resample | ReduceToPair | ValueOperation

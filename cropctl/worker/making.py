@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import cached_property, partial
+from functools import partial
+from itertools import takewhile
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
@@ -190,15 +191,16 @@ class _SampleMaker:
         if reason:
             return _dropped(sample, self._record(sample, split), reason), None, ()
         if failed := self._judge.failed_test(sample):
-            if self._first_descendants[failed] != index:  # it is counted once, as it stood at the filter
+            if self._has_elder(index, failed):  # it is counted once, as it stood at the filter
                 return None, None, ()
             return _dropped(failed.sample, self._record(failed.sample, split), failed.test.key), None, ()
         return self._encoded(sample, index, self._record(sample, split))
 
-    @cached_property
-    def _first_descendants(self) -> dict[PendingTest, int]:
-        samples = reversed(list(enumerate(self._opened.plan.samples)))
-        return {t: n for n, s in samples if not destination_of(self._opened, s)[1] for t in s.tests}
+    def _has_elder(self, index: int, failed: PendingTest) -> bool:
+        """Whether an earlier sample answers for the same failed test. Those that share one are neighbours."""
+        earlier = (self._opened.plan.samples[n] for n in reversed(range(index)))
+        kin = takewhile(lambda sample: failed in sample.tests, earlier)
+        return any(not destination_of(self._opened, sample)[1] for sample in kin)
 
     def _record(self, sample: SamplePlan, split: str | None) -> Record:
         record: Record = {"key": self._opened.key_prefix + sample.key, "source": self._opened.source.origin}

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple
 
 from cropctl.core.system import default_budget
 from cropctl.errors import InputError
-from cropctl.plan import Planner
 from cropctl.plan.render import Memo
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
@@ -65,7 +64,7 @@ class Worker:
     def __init__(self, job: Job, threads: int, budget: MemoryBudget) -> None:
         self.job, self.budget = job, budget
         self.pool = Pool(threads)
-        self.planner = Planner(job.config.steps, job.config.seed)
+        self.planner = job.planner
         self._tracer = Tracer(partial(budget.claim, check=self.pool.check))
         # A huge image is opened again for each of its shards, and its percentiles take a whole pass.
         self._memo_of = lru_cache(_MOST_MEMOS)(lambda *_: Memo())

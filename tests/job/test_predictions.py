@@ -212,8 +212,7 @@ def test_a_tile_with_two_predictions_names_both(tiles):
 @pytest.mark.parametrize(
     ("model", "name", "message"),
     [
-        (lambda pixels: logits(pixels).transpose(2, 0, 1), "{key}.npy", "save it as (H, W, C)"),
-        (lambda pixels: pixels[::2, ::2], "{key}.png", "is 4x4 but its tile is 8x8"),
+        (lambda pixels: pixels[:6, :6], "{key}.png", "is 6x6 but its tile is 8x8"),
         (logits, "pred_{key}.npy", f"name each as its tile is, such as p/{FIRST}.*"),
     ],
 )

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Sequence
 
+from cropctl.core.collector import collector_paused
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.doubts import warn_of_similar_classes
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, match_images
-from cropctl.labels.reading.collector import collector_paused
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
 from cropctl.labels.reading.recognising import OTHER_LABELS, Recognised, recognise

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
+from cropctl.core.collector import collector_paused
 from cropctl.core.types import Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError, suggest
@@ -17,7 +18,6 @@ from cropctl.labels.doubts import doubts_about_image
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, Matches, match_images, own_folder_name
 from cropctl.labels.model import Annotation
-from cropctl.labels.reading.collector import collector_paused
 from cropctl.labels.repair import repair
 from cropctl.labels.wanted import EVERYTHING, Wanted
 

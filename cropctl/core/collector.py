@@ -1,4 +1,4 @@
-"""Pauses Python's garbage collector, which would take half the time of parsing a large label file."""
+"""Pauses Python's garbage collector, which would take half the time of reading labels or planning tiles."""
 
 import gc
 from collections.abc import Iterator

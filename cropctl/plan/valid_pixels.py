@@ -12,7 +12,7 @@ from cropctl.plan.render import Recipe, Renderer, bands_of, length_of
 BAND_BYTES = 16 << 20
 
 
-class Ground(NamedTuple):
+class ValidPixels(NamedTuple):
     """An image, with what else tells its valid pixels."""
 
     recipe: Recipe

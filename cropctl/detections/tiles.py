@@ -13,6 +13,7 @@ from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import PipelineError, suggest
 from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
+from cropctl.images.stacks import page_key, without_page
 from cropctl.labels.catalog import Catalog
 from cropctl.storage.folder import Folder
 
@@ -87,15 +88,14 @@ class TileSet:
     def _add_shard(self, shard: Record) -> None:
         head, lines = receipts.read_receipt(self.folder, shard["receipt"], shard["sha256"])
         receipts.check_inside(self.folder, shard["receipt"], (line["source"] for line in lines))
-        geos = [RasterMeta.from_record(looks.get("image", {})).geo for looks in head["looks"]]
+        metas = [RasterMeta.from_record(looks.get("image", {})) for looks in head["looks"]]
         for line in lines:
             if receipts.is_filtered(line) and "cuts" not in line:  # a whole image, which no detector has seen
                 continue
             slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
-            (height, width, channels), geo = slot["shape"], geos[line["looks"]] if "looks" in line else None
-            image = TiledImage(
-                line["source"], tuple(line["source_size"]), channels, geo, line.get("source_id")
-            )
+            meta = metas[line["looks"]] if "looks" in line else RasterMeta()
+            (height, width, channels), geo, (source, coco_id) = slot["shape"], meta.geo, _image_of(line, meta)
+            image = TiledImage(source, tuple(line["source_size"]), channels, geo, coco_id)
             if self.split in (None, split):
                 image = self._images.setdefault(image.name, image)
                 image.geo = image.geo or geo
@@ -110,6 +110,13 @@ class TileSet:
             )
             self.by_name[name] = tile
             image.tiles.append(tile)
+
+
+def _image_of(line: Record, meta: RasterMeta) -> tuple[str, int | str | None]:
+    """The name and COCO id of a tile's image. Each page of a stack is one, or their objects would merge."""
+    if not (meta.stack and meta.stack.is_one_page):
+        return line["source"], line.get("source_id")
+    return page_key(stem_of(line["source"]), without_page(line["key"])[1]) + ".tif", None
 
 
 def name_in_shard(line: Record) -> str:

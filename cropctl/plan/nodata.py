@@ -17,6 +17,11 @@ def valid_values(pixels: Array, nodata: float | None) -> Array:
     return valid if nodata is None else valid & is_valid(pixels, nodata)
 
 
+def valid_by_band(pixels: Array, valid: Array) -> list[Array]:
+    bands = range(pixels.shape[2])
+    return [pixels[..., n] for n in bands] if valid.all() else [pixels[..., n][valid[..., n]] for n in bands]
+
+
 def mark_nodata(result: Array, valid: Array | None, nodata: float) -> Array:
     """Changes `result` in place, so that it is NoData exactly where it is not `valid`. None is all valid.
 

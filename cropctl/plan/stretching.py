@@ -10,7 +10,7 @@ from cropctl.core.dtypes import holds, limits, opaque, round_to
 from cropctl.core.percentiles import percentiles
 from cropctl.core.types import Array
 from cropctl.errors import ParameterError
-from cropctl.plan.nodata import mark_nodata, valid_values
+from cropctl.plan.nodata import mark_nodata, valid_by_band, valid_values
 from cropctl.plan.render import Recipe, Renderer, Stage
 from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.steps.operations import PercentileStretch
@@ -26,24 +26,37 @@ class Stretched(Stage):
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         source = self.valid_pixels.recipe
-        low, high = renderer.memo.get(self, partial(self._ends, renderer)).T
-        least, most = (0.0, 1.0) if self.dtype.kind == "f" else limits(self.dtype)
+        ends = renderer.memo.get(self, partial(self._ends, renderer))
         pixels = renderer.render(source, rows, columns)
-        with np.errstate(all="ignore"):  # a flat band has no range, and NoData may overflow
-            shares = np.where(high > low, (pixels - low) / (high - low), pixels > low).clip(0, 1)
-        result = round_to(least + shares * (most - least), self.dtype)
-        if (alpha := source.alpha_channel) is not None:
-            result[..., alpha] = round_to(pixels[..., alpha] / opaque(pixels.dtype) * most, self.dtype)
+        if source.dtype.kind == "u" and source.dtype.itemsize <= 2:  # a table of all values is faster
+            table = renderer.memo.get((self, "table"), partial(self._table, ends))
+            result = np.dstack([own.take(pixels[..., band]) for band, own in enumerate(table)])
+        else:
+            result = self._stretch(pixels, ends)
         if self.nodata is None:
             return result
         return mark_nodata(result, valid_values(pixels, source.nodata), self.nodata)
+
+    def _table(self, ends: Array) -> Array:
+        dtype = self.valid_pixels.recipe.dtype
+        values = np.arange(1 << 8 * dtype.itemsize, dtype=dtype)
+        return self._stretch(values[:, None].repeat(len(ends), axis=1), ends).T.copy()
+
+    def _stretch(self, pixels: Array, ends: Array) -> Array:
+        (low, high), (least, most) = ends.T, (0.0, 1.0) if self.dtype.kind == "f" else limits(self.dtype)
+        with np.errstate(all="ignore"):  # a flat band has no range, and NoData may overflow
+            shares = np.where(high > low, (pixels - low) / (high - low), pixels > low).clip(0, 1)
+        result = round_to(least + shares * (most - least), self.dtype)
+        if (alpha := self.valid_pixels.recipe.alpha_channel) is not None:
+            result[..., alpha] = round_to(pixels[..., alpha] / opaque(pixels.dtype) * most, self.dtype)
+        return result
 
     def _ends(self, renderer: Renderer) -> Array:
         source = self.valid_pixels.recipe
 
         def values() -> Iterator[list[Array]]:
             for pixels, valid in self.valid_pixels.bands(renderer):
-                yield [pixels[..., band][valid[..., band]] for band in range(source.shape[2])]
+                yield valid_by_band(pixels, valid)
 
         return percentiles(values, source.shape[2], source.dtype, self.percents)
 

@@ -11,6 +11,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
+from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
 from cropctl.job.checks import warn_of_missing_classes
@@ -141,7 +142,8 @@ def _examine(
 
 def _open(job: Job, source: Source, **options: bool) -> PictureFile:
     given, ref, page = job.config.input, source.files["image"], source.page.get("image")
-    options = {"all_pages": given.pages in ("channels", "samples"), **options}
+    is_stored_stack = bool(source.record and source.metas.get("image", RasterMeta()).stack)
+    options = {"all_pages": is_stored_stack or given.pages in ("channels", "samples"), **options}
     return open_picture(
         job.roots[ref.root],
         ref,

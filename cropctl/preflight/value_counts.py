@@ -6,7 +6,7 @@ import numpy as np
 
 from cropctl.core.percentiles import from_keys, leading_bits, leading_counts
 from cropctl.core.types import Array, Record
-from cropctl.plan.nodata import valid_values
+from cropctl.plan.nodata import valid_by_band, valid_values
 
 PERCENTS = (1, 2, 50, 98, 99)
 
@@ -22,15 +22,9 @@ class ValueHistograms:
         self._lock = threading.Lock()
 
     def add(self, pixels: Array, nodata: float | None) -> None:
-        if pixels.dtype.itemsize > 2:  # the first bits of a wide integer or a float64 say too little
-            with np.errstate(over="ignore"):
-                valid, values = valid_values(pixels, nodata), pixels.astype(np.float32)
-        else:
-            valid, values = valid_values(pixels, nodata), pixels
-        bands = range(pixels.shape[2])
-        counts = leading_counts(
-            [values[..., n] if valid.all() else values[..., n][valid[..., n]] for n in bands]
-        )
+        with np.errstate(over="ignore"):  # the first bits of a wide integer or a float64 say too little
+            values = pixels.astype(np.float32) if pixels.dtype.itemsize > 2 else pixels
+        counts = leading_counts(valid_by_band(values, valid_values(pixels, nodata)))
         with self._lock:
             kind = pixels.dtype.name, pixels.shape[2]
             self._counts[kind] = self._counts.get(kind, 0) + counts

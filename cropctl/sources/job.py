@@ -14,6 +14,7 @@ from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
 from cropctl.images.mask_map import MaskMap
+from cropctl.images.stacks import without_page
 from cropctl.plan import Planner
 from cropctl.sources.source import FileRef, Root, Source
 
@@ -66,7 +67,8 @@ class Job:
     def show_source(self, source: Source) -> str:
         if source.tiles:
             return f"the tiles of {source.origin}"
-        return self.roots["images"].show_picture(source.files["image"], source.key)
+        name = self.roots["images"].show_picture(source.files["image"], source.key)
+        return f"page {without_page(source.key)[1]} of {name}" if source.page else name
 
     @property
     def waits(self) -> int:

@@ -259,7 +259,7 @@ class _SampleMaker:
         bands = bands_in(self._renderer, sample.layers[0].recipe)
         traced = traced_map(self._job, self._opened.source.origin, bands, valid)
         record |= traced.to_record()
-        return Tally({("objects", "written"): len(traced.objects)})
+        return Tally({("objects", way): len(traced.objects) for way in ("read", "written")})
 
     def _place(self, layer: Layer, provenance: Provenance) -> PicturePlace:
         size, scale = self._metas["image"].pixel_size, layer.picture.scale

@@ -1,3 +1,4 @@
+import json
 from pathlib import Path
 
 import numpy as np
@@ -44,6 +45,7 @@ def test_a_stack_comes_back_with_its_axes(kind, pages):
     cli(*TILE, "--pages", pages, "--strict")
     cli("untile", "tiles", "-o", "out", "--strict")
     assert_same_stack("out/images/a.tif", "in/a.tif")
+    assert not warnings_of("inspect", "out", "--deep")
     cli("untile", "tiles", "-o", "again")
     assert tree("out/images") == tree("again/images")
 
@@ -167,3 +169,20 @@ def test_a_real_volume_keeps_its_nuclei(corpus):
     (result,) = Path("out/masks").glob("*3d.tif")
     assert_same_stack(result, folder / "mask3d.tif")
     assert len(np.unique(series_of(result)[1])) == 1 + 51
+
+
+def test_an_error_names_the_page():
+    write_stack("in/a.tif", "plain")
+    assert "page 3 of in/a.tif" in cli(*TILE, "--pages", "samples", "--encode", "webp", status=1).stderr
+
+
+def test_detections_are_merged_page_by_page():
+    write_stack("in/a.tif", "plain")
+    cli(*TILE, "--pages", "samples")
+    Path("found").mkdir()
+    for page in (1, 3):
+        Path(f"found/a_p000{page}_y00000_x00000.txt").write_text("0 0.25 0.25 0.25 0.25 0.9\n")
+    cli("untile", "tiles", "--detections", "found", "--classes", "cell", "-o", "out")
+    merged = json.loads(Path("out/annotations.json").read_text())
+    names = {image["id"]: image["file_name"] for image in merged["images"]}
+    assert [names[own["image_id"]] for own in merged["annotations"]] == ["a_p0001.tif", "a_p0003.tif"]

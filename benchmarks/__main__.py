@@ -13,6 +13,8 @@ NAMES = (
     "footprints",
     "gigapixel",
     "slides",
+    "inference",
+    "loading",
     "scale",
     "cluster",
 )

@@ -11,7 +11,8 @@ from cropctl.core.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
     from cropctl.array_detections import merge_detections
-    from cropctl.array_tiles import Grid, tile, untile
+    from cropctl.array_joining import untile
+    from cropctl.array_tiles import Grid, tile
     from cropctl.arrays import (
         batch_to_space,
         box_crop,
@@ -25,26 +26,31 @@ if TYPE_CHECKING:
     from cropctl.errors import CropctlError, InputError, OutputError, ParameterError, PipelineError
     from cropctl.job.report import InputsFailed, Report
     from cropctl.job.running import run
+    from cropctl.loading import Dataset
     from cropctl.pipeline import Pipeline
+    from cropctl.sample import Sample
 
 __version__ = "0.1.0"
 
 __all__ = [
-    "CropctlError", "Grid", "InputError", "InputsFailed", "OutputError", "ParameterError", "Pipeline",
-    "PipelineError", "Report", "batch_to_space", "box_crop", "central_crop", "crop", "merge_detections",
-    "pad", "resize", "run", "space_to_batch", "tile", "uncrop", "untile",
+    "CropctlError", "Dataset", "Grid", "InputError", "InputsFailed", "OutputError", "ParameterError",
+    "Pipeline", "PipelineError", "Report", "Sample", "batch_to_space", "box_crop", "central_crop", "crop",
+    "merge_detections", "pad", "resize", "run", "space_to_batch", "tile", "uncrop", "untile",
 ]  # fmt: skip
 
 __getattr__ = _lazy_names(
     __name__,
     {
         "array_detections": "merge_detections",
-        "array_tiles": "Grid tile untile",
+        "array_joining": "untile",
+        "array_tiles": "Grid tile",
         "arrays": "batch_to_space box_crop central_crop crop pad resize space_to_batch uncrop",
         "errors": "CropctlError InputError OutputError ParameterError PipelineError",
         "job.running": "run",
         "job.report": "InputsFailed Report",
+        "loading": "Dataset",
         "pipeline": "Pipeline",
+        "sample": "Sample",
     },
 )
 

@@ -46,7 +46,7 @@ def _check_padded(shape: Sequence[int]) -> None:
         )
 
 
-class _Images(NamedTuple):
+class ImageBatch(NamedTuple):
     """An HW, HWC, NHWC, CHW or NCHW array, seen as a batch with four axes."""
 
     batch: Array
@@ -55,7 +55,7 @@ class _Images(NamedTuple):
     rank: int  # how many axes the caller's array has
 
     @classmethod
-    def of(cls, x: ArrayLike, layout: Layout) -> "_Images":
+    def of(cls, x: ArrayLike, layout: Layout) -> "ImageBatch":
         array = pixel_array(x)
         planar = named("layout", values.choice, layout, Layout) == "NCHW" and array.ndim > 2
         if array.ndim not in (2, 3, 4):
@@ -88,7 +88,7 @@ def central_crop(x: ArrayLike, fraction: float, *, layout: Layout = "NHWC") -> A
     >>> central_crop(np.arange(16).reshape(4, 4), 0.5).tolist()
     [[5, 6], [9, 10]]
     """
-    images, fraction = _Images.of(x, layout), named("fraction", values.finite, fraction)
+    images, fraction = ImageBatch.of(x, layout), named("fraction", values.finite, fraction)
     return images.as_given(images.take([central_window(n, fraction) for n in images.size]))
 
 
@@ -100,7 +100,7 @@ def uncrop(x: ArrayLike, size: SizeLike, *, fill: FillLike = 0, layout: Layout =
     >>> uncrop(np.array([[7]]), [1, 3]).tolist()
     [[0, 7, 0]]
     """
-    images, original = _Images.of(x, layout), named("size", values.size, size)
+    images, original = ImageBatch.of(x, layout), named("size", values.size, size)
     if original[0] < images.size[0] or original[1] < images.size[1]:
         raise ParameterError(f"size {list(original)} must be at least the crop's {list(images.size)}")
     return images.as_given(images.take(list(map(Window.centred, images.size, original)), fill))
@@ -152,13 +152,15 @@ def box_crop(
 ) -> list[Array] | Array:
     """Crops normalised `[y0, x0, y1, x1]` boxes, each from its image of the batch (by default the first).
 
+    These are TensorFlow's boxes. Those of a `Sample` are torchvision's: `x0, y0, x1, y1` in pixels.
+
     A coordinate becomes pixel `floor(c * (n - 1) + 0.5)`. Both ends are included, an end before its start
     flips, and pixels outside take `fill`. Returns a list, or with `size` one stacked array of resized crops.
 
     >>> box_crop(np.arange(3).reshape(1, 3), [[0, 1.5, 0, 0.5]], fill=9)[0].tolist()
     [[9, 2, 1]]
     """
-    images, corners = _Images.of(x, layout), named("boxes", box_list, boxes)
+    images, corners = ImageBatch.of(x, layout), named("boxes", box_list, boxes)
     indices = (
         (0,) * len(corners)
         if box_indices is None
@@ -294,7 +296,7 @@ def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout:
     >>> resize(np.array([[0, 1, 2, 3]]), [1, 2], filter="nearest").tolist()
     [[1, 3]]
     """
-    images, new = _Images.of(x, layout), named("size", values.size, size)
+    images, new = ImageBatch.of(x, layout), named("size", values.size, size)
     filter, batch = named("filter", values.choice, filter, Filter), images.batch
     check_size(*new)
     if 0 in images.size:

@@ -19,6 +19,7 @@ SLOW_TOGETHER = (
     "tests/formats/test_every_format.py",
     "tests/labels/test_misreading.py",
     "tests/maps/",
+    "tests/models/",
     "tests/photos/",
     "tests/preflight/",
     "tests/storage/",

@@ -1,7 +1,7 @@
 """Runs every example of the README and the manual, page by page.
 
-`sh` and `python` blocks are run. A `yaml` block that starts with `# NAME.yaml` is saved under that name, and
-a `make` block as the Makefile. `text` and `console` blocks are output, or need a server or another library.
+`sh` and `python` blocks are run. One that starts with `# NAME.yaml` or `# NAME.py` is saved instead, as is
+a `make` block. `text` and `console` blocks are output, or need a server or another library.
 """
 
 import os
@@ -48,7 +48,7 @@ def test_examples_run(page, trainer, tmp_path):
     environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
     environment |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / ".cache")}
     for language, code in BLOCK.findall(page.read_text()):
-        if language == "yaml" and (named := re.match(r"# (\S+\.yaml)\n", code)):
+        if named := re.match(r"# (\S+\.(?:yaml|py))\n", code):
             (tmp_path / named[1]).write_text(code)
         elif language == "make":
             (tmp_path / "Makefile").write_text(code)

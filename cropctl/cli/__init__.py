@@ -45,6 +45,8 @@ class _Commands(click.Group):
             with naming_machine_limits():
                 return super().invoke(ctx)
         except CropctlError as error:
+            for line in getattr(error, "user_traceback", "").splitlines():
+                say(line)
             say(f"error: {error}")
             ctx.exit(2 if isinstance(error, ParameterError) else 1)
 

@@ -31,6 +31,7 @@ from cropctl.labels.catalog import Task
 from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.steps import STEPS, Steps
 from cropctl.steps.base import first_stored_join
+from cropctl.steps.calls import Call
 from cropctl.steps.untiles import Untile
 from cropctl.storage import portable
 
@@ -297,6 +298,11 @@ class Config(Model):
     def box_source(self) -> str | None:
         """Where a step takes its boxes from: `labels`, or the path of a CSV file."""
         return next((step.box_source for step in self.steps if step.box_source), None)
+
+    @property
+    def calls(self) -> list[Call]:
+        """The steps that run the user's code."""
+        return [call for step in self.steps if (call := step.user_function)]
 
     @property
     def traces_map(self) -> bool:

@@ -8,13 +8,13 @@ from cropctl.core.models import BadKey, Model, PathText, Share, any_of, choice_o
 from cropctl.errors import ParameterError
 from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 from cropctl.labels.text import class_name
+from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 
 LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
 WrittenFormatName = Annotated[str, choice_of(WRITTEN_FORMATS)]
 Trace = Literal["classes", "instances"]
 Crowds = Literal["keep", "drop"]
 
-DEFAULT_MIN_VISIBLE = 0.3
 
 _TEXT = {"type": "string"}
 _NAME = {"type": ["string", "number", "boolean"]}  # an editor reads `1` and `no` by YAML's own rules

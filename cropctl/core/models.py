@@ -163,7 +163,7 @@ Numbers = Annotated[tuple[float, ...], one_or_list(values.finite, NUMBER)]
 Wholes = Annotated[tuple[int, ...], one_or_list(values.whole, INTEGER)]
 
 
-def _path_text(value: Any) -> str:
+def path_text(value: Any) -> str:
     if value is None:
         raise ParameterError('is empty; give a path (for the home folder, write "~" in quotes)')
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
@@ -171,7 +171,7 @@ def _path_text(value: Any) -> str:
     return os.fspath(value)
 
 
-PathText = Annotated[str, parsed_by(_path_text, {"type": "string"})]
+PathText = Annotated[str, parsed_by(path_text, {"type": "string"})]
 
 
 def choice_of(choices: Any) -> Any:

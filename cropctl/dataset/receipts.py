@@ -22,6 +22,7 @@ IDENTITY = OUTPUT_MARK
 DATASET = "manifest/dataset.json"  # the receipt of the files that describe the whole output
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
+HEAD_BYTES = "head_bytes"  # a key that `read_checked` adds to a head: where the other lines start
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 
 _CHECKSUM = b',"crc32":'
@@ -155,7 +156,7 @@ def read_checked(folder: Folder, name: str, sha256: str | None = None) -> tuple[
         checksum = zlib.crc32(lines, zlib.crc32(first.rpartition(_CHECKSUM)[0]))
         if head["crc32"] != checksum or sha256 not in (None, own_sha256):
             raise LookupError("its checksum does not match")
-    return head, lines, own_sha256
+    return head | {HEAD_BYTES: len(first) + 1}, lines, own_sha256
 
 
 def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, list[Record]]:

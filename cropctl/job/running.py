@@ -1,6 +1,5 @@
 """A run, from start to end."""
 
-import copy
 import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -47,7 +46,7 @@ def run(
     `InputsFailed` after all good inputs are finished, or `OutputError`.
     """
     if isinstance(pipeline, Mapping):
-        raw = RawConfig(copy.deepcopy(dict(pipeline)))
+        raw = RawConfig(_copied(pipeline))
     elif isinstance(pipeline, str | os.PathLike):
         raw = RawConfig.from_file(os.fspath(pipeline))
     else:
@@ -56,11 +55,20 @@ def run(
     return run_job(raw.located(), RunOptions(workers, overwrite, rebuild, scheduler), Progress())
 
 
+def _copied(tree: Any) -> Any:
+    """Copies the containers only, since a `call`'s function may be a model."""
+    if isinstance(tree, Mapping):
+        return {key: _copied(value) for key, value in tree.items()}
+    return list(map(_copied, tree)) if isinstance(tree, list) else tree
+
+
 def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
     """Brings the output up to date with the pipeline and its inputs."""
     started, output = perf_counter(), open_output(config)
     if options.scheduler:
         extras.require("cluster", "--scheduler")
+        if any(call.is_callable for call in config.calls):
+            raise PipelineError("a cluster needs `call`'s function as FILE.py:NAME, on a disk that it shares")
     with naming_machine_limits(), output.locked():
         earlier = find_earlier_run(output, config.identity(), config.inputs_named(), options.overwrite)
         make = resolve_name("cropctl.job.merging:merge_detections") if config.detections else _make_shards
@@ -97,6 +105,8 @@ def _make_shards(
     if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
         return outcome
     found = find_sources(config, progress, inputs, Hashing(True, options.rebuild, options.workers))
+    for call in () if options.scheduler else config.calls:
+        call.load()  # before any shard goes for a function that does not even import
     with output.claimed(tasks_may_outlive_run=bool(options.scheduler)) as claimed:
         return _update(
             found._replace(job=replace(found.job, output=claimed)), earlier, stamp, options, progress
@@ -197,7 +207,8 @@ def _hints(config: Config, outcome: Outcome) -> list[str]:
 
 @contextmanager
 def _executors(found: FoundSources, options: RunOptions) -> Iterator[Executors]:
-    local = Executors(found.job, options.workers, options.memory, options.owns_process)
+    may_fork = options.owns_process and not found.job.config.calls  # a model is loaded once, and not forked
+    local = Executors(found.job, options.workers, options.memory, may_fork)
     if not options.scheduler:
         yield local
         return

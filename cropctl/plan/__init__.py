@@ -55,8 +55,9 @@ class Planner:
     def __reduce__(self) -> tuple[type["Planner"], tuple[Sequence[Step], int]]:
         return Planner, (self._steps, self._seed)  # the plans would take longer to send than to make
 
-    def plan(self, inputs: Sequence[PlanInput], key: str = "", boxes: BoxFinder = _no_boxes) -> Plan:
+    def plan(self, inputs: Sequence[PlanInput], key: str = "", boxes: BoxFinder | None = None) -> Plan:
         """Plans one image, or the stored tiles of one. Raises a `ParameterError` if a step cannot apply."""
+        boxes = boxes or _no_boxes
         if not self._by_shape_alone or inputs[0].provenance:
             return self._build(inputs, key, boxes)
         (given,) = inputs
@@ -110,7 +111,8 @@ class Planner:
             given = StepInput(sample.shape, own_key, self._seed, own_boxes, sample.pixel_size, channels)
             branches = step.lower(given)
             check_sample_count(len(results) + len(branches))
-            if len(branches) > 1 or any(branch.tests for branch in branches):
+            is_held = sample.layers[0].recipe.stage.nearest_call  # while its sample is tested and made
+            if len(branches) > 1 or (any(branch.tests for branch in branches) and not is_held):
                 sample = sample.shared()
             frame = None
             if tiling := step.tiling:

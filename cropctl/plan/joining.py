@@ -79,6 +79,8 @@ class _Joiner:
         if self._step.decides:
             image = _decided(image, others.pop().recipe if _needs_coverage(self._step) else None, self._step)
         layers, provenance = [image, *others], sample.provenance
+        if image.picture.is_predicted and not provenance.cuts:
+            image.recipe.stage.shared = True  # later steps may read it in any order, and twice
         if self._step.source_frame:
             layers = [self._in_source(layer, provenance) for layer in layers]
             provenance = Provenance.of_source(provenance.source_size)
@@ -88,8 +90,11 @@ class _Joiner:
         magnification = sample.magnification * scale
         return SamplePlan(sample.key, tuple(layers), provenance, sample.class_id, False, magnification)
 
+    def _is_predicted(self, layer: Layer) -> bool:
+        return bool(self._step.predictions) or layer.picture.is_predicted
+
     def _holds_ids(self, layer: Layer) -> bool:
-        predicted = self._step.predictions and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
+        predicted = self._is_predicted(layer) and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
         return layer.picture.is_mask or bool(predicted and self._step.threshold is None)
 
     def _filter(self, layer: Layer) -> Filter:
@@ -100,7 +105,7 @@ class _Joiner:
             return recipes.fill_for(layer.recipe, layer.picture.fill)
         if self._step.decides and not layer.picture.is_mask:
             return recipes.fill_for(layer.recipe, (0,))  # all channels equal, so class 0
-        if not (self._step.fill or self._step.predictions):
+        if not (self._step.fill or self._is_predicted(layer)):
             with suppress(ParameterError):  # a later `convert` may have left it no meaning
                 return recipes.fill_for(layer.recipe, tiling_fill)
         return recipes.fill_for(layer.recipe, self._step.fill)

@@ -20,6 +20,13 @@ class Judge:
             (own for own in sample.tests if not self._verdicts.get(own, partial(self._passes, own))), None
         )
 
+    def fails_before_calls(self, sample: SamplePlan) -> bool:
+        """Whether it fails a test that needs no user's function, which it is then not worth."""
+        if not sample.tests:
+            return False
+        early = tuple(own for own in sample.tests if not own.sample.layers[0].recipe.stage.nearest_call)
+        return bool(self.failed_test(sample._replace(tests=early)))
+
     def _passes(self, pending: PendingTest) -> bool:
         return _MEASURES[pending.test.key](self._renderer, pending.sample) >= pending.test.least
 

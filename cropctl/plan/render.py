@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -14,6 +14,9 @@ from cropctl import kernels
 from cropctl.core.types import Array, DType, Level, Raster, Role, Shape
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
+
+if TYPE_CHECKING:
+    from cropctl.plan.calling import Called
 
 WINDOW_BYTES = 64 << 20  # the most of a stage that is made at once, where there is a choice
 KEPT_BYTES = 256 << 20  # a shared stage past this is made again for each reader
@@ -44,6 +47,11 @@ class Stage(ABC):
     def is_held_whole(self) -> bool:
         """Whether all of it stays in memory, so that reading a window costs nothing."""
         return self.shared and self.nbytes <= KEPT_BYTES
+
+    @property
+    def nearest_call(self) -> "Called | None":
+        """The last call of a user's function that this stage is made from, unless tiles were joined since."""
+        return None
 
     def shrink_on_load(self) -> int:
         """The factor by which the JPEG that this stage reads is reduced as it is decoded."""
@@ -119,12 +127,13 @@ class Memo:
 class Renderer:
     """Renders the samples of one plan on one set of inputs. Threads may share it."""
 
-    def __init__(self, load: Callable[[Loaded], Array | Raster]) -> None:
-        self._load = load
+    def __init__(self, load: Callable[[Loaded], Array | Raster], key_prefix: str = "") -> None:
+        self._load, self.key_prefix = load, key_prefix
         self._kept = Memo()
         self.memo = Memo()  # for what is small, and takes the whole image to learn
         self._latest: dict[Hashable, tuple[Loaded, Array | Raster]] = {}
-        self.carried: dict[Stage, dict[int, Array]] = {}  # what a stage keeps from one window for the next
+        self.results: dict[Stage, Array] = {}  # of the calls that `called_together` holds
+        self.carried: dict[Stage, Any] = {}  # what a stage keeps from one window for the next
         self.window_bytes = WINDOW_BYTES
         self.map: Mapper = map  # with which to load tiles side by side
 
@@ -167,6 +176,9 @@ class Renderer:
             return stage.render(self, rows, columns)
         whole = partial(stage.render, self, slice(0, stage.shape[0]), slice(0, stage.shape[1]))
         return self._kept.get(stage, whole)[rows, columns]
+
+    def once(self, stage: Stage, prepare: Callable[[], object]) -> None:
+        self._kept.get((stage, "prepared"), prepare)
 
     def load(self, stage: Loaded) -> Array | Raster:
         """Keeps the latest picture of each role, so that it is decoded once for any number of windows."""

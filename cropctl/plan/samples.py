@@ -15,12 +15,14 @@ from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
+from cropctl.plan.calling import called
 from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stretching import stretched
 from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.steps.boxes import check_widening
 from cropctl.steps.operations import (
     AssumeNodata,
+    BatchFunction,
     Move,
     Operation,
     PercentileStretch,
@@ -57,6 +59,7 @@ class Picture(NamedTuple):
     enlarging: Filter = "nearest"
     # The steps note here what has become of the file's channels.
     kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
+    is_predicted: bool = False  # a user's function has made its values
     keeps_colors: bool = True
     keeps_units: bool = True
     assumes_alpha: bool = False  # a step took a channel for alpha that is not known to be one
@@ -161,6 +164,11 @@ class Layer(NamedTuple):
                 raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
         return Layer(picture, recipe)
 
+    def called(self, function: BatchFunction, key: str) -> "Layer":
+        """Nothing that was known of the values holds after a user's function."""
+        picture = self.picture._replace(is_mask=False, kept_channels=None, is_predicted=True)
+        return Layer(picture, called(self.recipe, function, key))
+
     def _with_channels(self, kept: Sequence[int], picked: Recipe) -> "Layer":
         """Notes which of the layer's channels `picked` has."""
         picture, alpha = self.picture, self.recipe.alpha_channel
@@ -184,6 +192,8 @@ class Layer(NamedTuple):
         """Marks a layer that several samples will read, so that it is computed once, at full size."""
         # Most of a slide is glass, which would then be decoded too. Its levels make any window cheap.
         self.recipe.stage.shared = not (self.picture.windowed and self.picture.levels)
+        if call := self.recipe.stage.nearest_call:
+            call.shared = True
         return Layer(self.picture._replace(may_shrink=False), self.recipe)
 
 
@@ -247,6 +257,8 @@ class SamplePlan(NamedTuple):
         provenance, size = self.provenance, self.shape[:2]
         if isinstance(operation, ReduceToPair):
             return self._reduced(*operation)
+        if isinstance(operation, BatchFunction):
+            return self._replace(layers=(self.layers[0].called(operation, self.key), *self.layers[1:]))
         if isinstance(operation, Move):
             windows = operation.windows
             check_size(windows[0].length, windows[1].length)

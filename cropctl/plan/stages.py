@@ -1,7 +1,9 @@
 """The kinds of computation. Each stage can render any window of itself, so no image need fit in memory."""
 
+from bisect import bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +15,7 @@ from cropctl.geometry.filters import Filter, Taps, taps_for
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
+from cropctl.plan.calling import Called, batch_size_of, hold_calls, in_batches, render_together
 from cropctl.plan.nodata import is_valid, mark_nodata, valid_values
 from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
@@ -28,10 +31,20 @@ class AxisScaling(NamedTuple):
 
 
 @dataclass(eq=False)
-class Resampled(Stage):
-    """The input, resized with a filter."""
+class Derived(Stage):
+    """A stage that is made from one other."""
 
     input: Recipe
+
+    @property
+    def nearest_call(self) -> Called | None:
+        return self.input.stage.nearest_call
+
+
+@dataclass(eq=False)
+class Resampled(Derived):
+    """The input, resized with a filter."""
+
     filter: Filter
     scalings: tuple[AxisScaling, AxisScaling]
 
@@ -105,17 +118,16 @@ class Resampled(Stage):
         """Divides the totals by their weights into `out`. With no weight, a value is NoData, or else 0."""
         # Negative lobes can cancel the rest, and dividing by what is left would amplify noise.
         known = weights > (1e-3 if self.filter in ("bicubic", "lanczos") else 0)
-        partial = known & ~is_done
-        out[partial] = round_to(totals[partial] / weights[partial], out.dtype)
+        mixed = known & ~is_done
+        out[mixed] = round_to(totals[mixed] / weights[mixed], out.dtype)
         out[~known] = 0
         return out if self.input.nodata is None else mark_nodata(out, known, self.input.nodata)
 
 
 @dataclass(eq=False)
-class Computed(Stage):
+class Computed(Derived):
     """The input, with a function applied to each pixel."""
 
-    input: Recipe
     function: PixelFunction
     nodata: float | None  # of the result
 
@@ -153,6 +165,9 @@ class Piece(NamedTuple):
     x: Spot
 
 
+Held = tuple[Array, Spot, Spot]  # a piece, rendered
+
+
 @dataclass(eq=False)
 class Blended(Stage):
     """Patches laid side by side, with their overlaps settled by `rule` and any gaps filled."""
@@ -164,20 +179,39 @@ class Blended(Stage):
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         """Works down the image, holding only the tiles that the current rows lie in."""
         out = np.empty((length_of(rows), length_of(columns), self.shape[2]), self.dtype)
-        wanted = {n: p for n, p in enumerate(self.pieces) if _meets(p.y, rows) and _meets(p.x, columns)}
-        held = renderer.carried.pop(self, {})
+        column = [n for n, piece in enumerate(self.pieces) if _meets(piece.x, columns)]
+        wanted = {n: self.pieces[n] for n in column if _meets(self.pieces[n].y, rows)}
+        held: dict[int, Held] = renderer.carried.pop(self, {})
         tops = sorted({rows.start, *(max(piece.y.start, rows.start) for piece in wanted.values())})
         for band in map(slice, tops, [*tops[1:], rows.stop]):
-            here: dict[int, Piece] = {n: piece for n, piece in wanted.items() if _meets(piece.y, band)}
-            held = {n: held[n] for n in here if n in held}
-            new = [n for n in here if n not in held]
-            held.update(zip(new, renderer.map(renderer.render, [here[n].recipe for n in new]), strict=True))
-            pieces = [(held[n], piece.y, piece.x) for n, piece in here.items()]
+            here = [n for n, piece in wanted.items() if _meets(piece.y, band)]
+            if here:
+                self._hold(renderer, held, here, column[bisect_right(column, here[-1]) :], band.start)
             part = out[band.start - rows.start : band.stop - rows.start]
-            kernels.blend(pieces, self.rule, self.fill, part, band.start, columns.start)
-            del pieces
-        renderer.carried[self] = {n: held[n] for n in held if wanted[n].y.stop > rows.stop}
+            kernels.blend([held[n] for n in here], self.rule, self.fill, part, band.start, columns.start)
+        renderer.carried[self] = {n: own for n, own in held.items() if own[1].stop > rows.stop}
         return out
+
+    def _hold(
+        self, renderer: Renderer, held: dict[int, Held], here: list[int], later: list[int], top: int
+    ) -> None:
+        """Makes `held` have the pieces `here` from the row `top` on, and `later` ones that fill a batch."""
+        size = batch_size_of(self.pieces[here[0]].recipe)
+        ahead = later[: size - 1]
+        for n in held.keys() - {*here, *ahead}:
+            del held[n]
+        new = [n for n in here if n not in held or held[n][1].start > top]
+        if not new:
+            return
+        for n, (pixels, y, x) in held.items():
+            if top - y.start > len(pixels) // 2:  # only its overlap is still needed
+                held[n] = pixels[top - y.start :].copy(), y._replace(start=top), x
+        batches = in_batches(new + [n for n in ahead if n not in held][: -len(new) % size], size)
+        recipes = ([self.pieces[n].recipe for n in batch] for batch in batches)
+        for batch, made in zip(
+            batches, renderer.map(partial(render_together, renderer), recipes), strict=True
+        ):
+            held.update((n, (own, *self.pieces[n][1:])) for n, own in zip(batch, made, strict=True))
 
 
 def _meets(spot: Spot, part: slice) -> bool:
@@ -206,6 +240,7 @@ class Interleaved(Stage):
         stack = np.empty((*self.block, height, width, self.shape[2]), self.dtype)
         if len(self.phases) < self.block[0] * self.block[1]:
             stack[...] = self.fill
+        renderer.once(self, partial(hold_calls, renderer, self.phases.values()))  # each window needs them all
         rendered = renderer.map(lambda recipe: renderer.render(recipe, *cells), self.phases.values())
         for phase, pixels in zip(self.phases, rendered, strict=True):
             stack[phase] = pixels

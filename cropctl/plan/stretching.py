@@ -10,6 +10,7 @@ from cropctl.core.dtypes import holds, limits, opaque, round_to
 from cropctl.core.percentiles import percentiles
 from cropctl.core.types import Array
 from cropctl.errors import ParameterError
+from cropctl.plan.calling import Called
 from cropctl.plan.nodata import mark_nodata, valid_by_band, valid_values
 from cropctl.plan.render import Recipe, Renderer, Stage
 from cropctl.plan.valid_pixels import ValidPixels
@@ -23,6 +24,10 @@ class Stretched(Stage):
     valid_pixels: ValidPixels
     percents: tuple[float, float]
     nodata: float | None  # of the result
+
+    @property
+    def nearest_call(self) -> Called | None:
+        return self.valid_pixels.recipe.stage.nearest_call
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         source = self.valid_pixels.recipe

@@ -114,6 +114,8 @@ def find_sources(
         meaning += f" {sorted(inputs.mask_map.ids.items())}"
     if details.has_captions or columns:
         meaning += f" {details.has_captions} {columns}"
+    if inputs.of_calls:
+        meaning += f" {inputs.of_calls}"
     job = Job(
         config,
         inputs.roots,

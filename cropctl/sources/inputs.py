@@ -16,6 +16,7 @@ from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
 from cropctl.sources.splits.lists import SplitLists, find_split_lists
 from cropctl.sources.stamps import listings_stamp
+from cropctl.sources.user_files import versions_of_calls
 from cropctl.storage import archive_at, open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
@@ -35,6 +36,7 @@ class Inputs(NamedTuple):
     split_lists: SplitLists
     mask_map: MaskMap | None
     table: tuple[Folder, Entry] | None
+    of_calls: tuple[object, ...]  # the versions of the user's functions
 
     @property
     def images(self) -> Listing:
@@ -49,12 +51,12 @@ class Inputs(NamedTuple):
             entries = chain(labels.labels, *labels.class_files)
             files += [entry._replace(name=relpath(entry.name, labels.name or ".")) for entry in entries]
         settings = (max_pixels, self.mask_map.ids) if self.mask_map else (max_pixels,)
-        return listings_stamp(self.listings.values(), files, *settings)
+        return listings_stamp(self.listings.values(), files, *settings, *self.of_calls)
 
 
 def list_inputs(config: Config, progress: Progress) -> Inputs:
     mask_map = read_mask_map(config)  # first, so that a bad map is told at once
-    listings, sidecars = {}, {}
+    listings, sidecars, of_calls = {}, {}, versions_of_calls(config)
     with progress.phase("listing", "files") as advance:
         for root, location in folders_read(config).items():
             is_images = root == "images"  # a tar that is given as those is a WebDataset
@@ -70,11 +72,13 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
         None if config.makes_chips else config.box_source, "`boxes` is a list, a CSV file or `labels`"
     )
     table = _find_file(config.input.table.path if config.input.table else None, "check the path of the table")
-    return Inputs(listings, _roots(listings), labels, boxes, sidecars, split_lists, mask_map, table)
+    return Inputs(listings, _roots(listings), labels, boxes, sidecars, split_lists, mask_map, table, of_calls)
 
 
 def stamp_of_archives(config: Config) -> str | None:
     """Stands for `Inputs.stamp` if every input lies in an archive, so that a rerun need not open one."""
+    if config.calls:
+        return None
     files, places = [], []
     for path in config.inputs_named().values():
         base, pattern = split_glob(path)

@@ -127,6 +127,11 @@ class Job:
         return Planner(self.config.steps, self.config.seed)
 
     @cached_property
+    def batch_size(self) -> int:
+        """How many samples are best made together for the user's functions, or 0 if there is none."""
+        return max((call.batch for call in self.config.calls), default=0)
+
+    @cached_property
     def reads_levels(self) -> bool:
         return any(step.reads_levels for step in self.config.steps)
 

@@ -14,7 +14,7 @@ from cropctl.steps.base import Step
 _CLASSES = (
     "crops:CentralCrop", "crops:Crop", "boxes:BoxCrop", "crops:RandomCrop", "pads:Pad", "resizes:Resize",
     "buckets:AspectBucket", "pairs:MakePair", "turns:Flip", "turns:Rotate", "converts:Convert",
-    "filters:SampleFilter",
+    "filters:SampleFilter", "calls:Call",
     "tiles:Tile", "tiles:SpaceToBatch", "untiles:Untile", "untiles:BatchToSpace",
 )  # fmt: skip
 STEPS: dict[str, type[Step]] = {s.tag: s for s in (resolve_name(f"{__name__}.{name}") for name in _CLASSES)}

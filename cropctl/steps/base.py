@@ -9,6 +9,7 @@ from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation, PixelTest
 
 if TYPE_CHECKING:
+    from cropctl.steps.calls import Call
     from cropctl.steps.untiles import Untile
 
 
@@ -107,6 +108,11 @@ class Step(Model):
     @property
     def join(self) -> "Untile | None":
         """How the step puts tiles back together, if it does. It then needs no `lower`."""
+        return None
+
+    @property
+    def user_function(self) -> "Call | None":
+        """The user's code that the step runs, if it does."""
         return None
 
     def problem_after(self, earlier: Sequence["Step"]) -> str | None:

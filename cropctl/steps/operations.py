@@ -1,6 +1,7 @@
 """The few operations that every step is lowered to. Masks, pairs, labels and georeferences follow them."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import Array, DType, Size
@@ -100,6 +101,21 @@ class PixelFunction(ABC):
         return True
 
 
+class BatchFunction(ABC):
+    """An operation on whole images, several at a time. Only a sample's image takes it."""
+
+    @property
+    @abstractmethod
+    def batch_size(self) -> int: ...
+
+    @abstractmethod
+    def result(self, channels: int, dtype: DType) -> tuple[int, DType]: ...
+
+    @abstractmethod
+    def apply_to_batch(self, images: Array, keys: Sequence[str]) -> list[Array]:
+        """Takes (N, H, W, C), which it may change, and returns a new array for each image."""
+
+
 class PixelTest(NamedTuple):
     """A measure of a sample's image that must reach `least`, or the sample is dropped."""
 
@@ -109,4 +125,4 @@ class PixelTest(NamedTuple):
 
 # Masks take none of these.
 ValueOperation = PickChannels | PickBands | AssumeNodata | PercentileStretch | Widen | PixelFunction
-Operation = Move | Resample | ReduceToPair | ValueOperation
+Operation = Move | Resample | ReduceToPair | BatchFunction | ValueOperation

@@ -15,6 +15,8 @@ DTypeName = Annotated[_DTypes, choice_of(_DTypes)]
 PadModeValue = Annotated[PadMode, choice_of(PadMode)]
 FilterName = Annotated[Filter, choice_of(Filter)]
 
+DEFAULT_MIN_VISIBLE = 0.3  # of an object, for a sample to keep its label
+
 _AMOUNT = any_of(INTEGER, PERCENT)
 _AMOUNTS = any_of(INTEGER, PERCENT, WIDTH_BY_HEIGHT, list_of(_AMOUNT, 2))
 Amount = Annotated[int | str, parsed_by(values.pixels_or_percent, _AMOUNT)]  # pixels, or a percentage

@@ -1,10 +1,10 @@
 """Makes the samples of one source: renders them, places their labels, thins and encodes them."""
 
 from collections import deque
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import takewhile
+from itertools import chain, takewhile
 from typing import NamedTuple
 
 from cropctl.core.types import Array, Record, Role
@@ -16,8 +16,8 @@ from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo
 from cropctl.images.mask_values import ValueCounts, is_background
 from cropctl.images.names import BAND_ROWS, Codec
+from cropctl.plan.calling import Wanted, batch_size_of, called_together, in_groups
 from cropctl.plan.judging import Judge
-from cropctl.plan.render import Renderer
 from cropctl.plan.samples import Layer, PendingTest, SamplePlan
 from cropctl.sources.pictures import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
@@ -60,10 +60,15 @@ class SourceResult(NamedTuple):
     largest: int = 0  # the pixels in the largest picture that was read or made
 
 
+_Made = tuple[EncodedSample | None, Tally | None, Sequence[int]]
+
+
 def make_samples(worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer) -> list[SourceResult]:
     """Makes a batch of sources' samples. A bad source gives a failure, and does not stop the others."""
     # All are opened first: a codec between any two would push this code out of the processor's cache.
     opened = deque(_open(worker, part) for part in ranges)
+    if worker.job.batch_size > 1 and len(ranges) > 1:
+        return _make_together(worker, opened, ranges, spill)
     return [_make(worker, opened.popleft(), part.indices, spill) for part in ranges]
 
 
@@ -83,17 +88,33 @@ def _make(
     if isinstance(opened, SourceResult):
         return opened
     try:
-        with (
-            worker.budget.claim(_bytes_needed(opened), worker.pool.check),
-            opened.renderer() as renderer,
-            ExitStack() as open_files,
-        ):
-            renderer.map = worker.pool.map
-            return _SampleMaker(worker, opened, renderer, spill, _read_extras(opened), open_files).make(
-                indices
-            )
+        with worker.budget.claim(_bytes_needed(opened), worker.pool.check), ExitStack() as open_files:
+            return _SampleMaker(worker, opened, spill, open_files).make(indices)
     except InputError as error:
         return SourceResult([], {}, Tally(), str(error))
+
+
+def _make_together(
+    worker: Worker,
+    opened: Sequence[OpenSource | SourceResult],
+    ranges: Sequence[SampleRange],
+    spill: SpillBuffer,
+) -> list[SourceResult]:
+    """Makes sources that have few samples each, so that those share the calls of a user's function."""
+    needed = sum(_bytes_needed(own) for own in opened if isinstance(own, OpenSource))
+    with suppress(InputError), worker.budget.claim(needed, worker.pool.check), ExitStack() as open_files:
+        makers = {
+            n: _SampleMaker(worker, own, spill, open_files)
+            for n, own in enumerate(opened)
+            if isinstance(own, OpenSource)
+        }
+        with called_together(own for n, maker in makers.items() for own in maker.wanted(ranges[n].indices)):
+            return [
+                own if isinstance(own, SourceResult) else makers[n].make(ranges[n].indices)
+                for n, own in enumerate(opened)
+            ]
+    # One of them is bad. Made one by one, it fails alone.
+    return [_make(worker, own, part.indices, spill) for own, part in zip(opened, ranges, strict=True)]
 
 
 def _bytes_needed(opened: OpenSource) -> int:
@@ -118,15 +139,9 @@ def _dropped(sample: SamplePlan, record: Record, reason: str) -> EncodedSample:
 
 
 class _SampleMaker:
-    def __init__(
-        self,
-        worker: Worker,
-        opened: OpenSource,
-        renderer: Renderer,
-        spill: SpillBuffer,
-        extras: dict[str, bytes],
-        open_files: ExitStack,
-    ) -> None:
+    def __init__(self, worker: Worker, opened: OpenSource, spill: SpillBuffer, open_files: ExitStack) -> None:
+        renderer, extras = open_files.enter_context(opened.renderer()), _read_extras(opened)
+        renderer.map = worker.pool.map
         self._worker, self._job, self._opened, self._renderer = worker, worker.job, opened, renderer
         self._encoder, self._extras = Encoder(opened, renderer, spill), extras
         self._judge, self._details = Judge(renderer), read_details(opened)
@@ -142,7 +157,7 @@ class _SampleMaker:
 
     def make(self, indices: Sequence[int]) -> SourceResult:
         opened, samples, tally, seen = self._opened, [], Tally(), set[int]()
-        for sample, own_tally, own_objects in self._worker.pool.map(self._sample, indices):
+        for sample, own_tally, own_objects in self._samples(indices):
             self._worker.advance(1)
             samples += [sample] if sample else []
             if own_tally:
@@ -184,7 +199,29 @@ class _SampleMaker:
             metas[picture.role] = meta
         return metas
 
-    def _sample(self, index: int) -> tuple[EncodedSample | None, Tally | None, Sequence[int]]:
+    def wanted(self, indices: Sequence[int]) -> list[Wanted]:
+        """The images of those samples that are worth a call of the user's function."""
+        samples = self._opened.plan.samples
+        return [(self._renderer, samples[n].layers[0].recipe) for n in indices if self._is_worth_a_call(n)]
+
+    def _is_worth_a_call(self, index: int) -> bool:
+        sample = self._opened.plan.samples[index]
+        return not (destination_of(self._opened, sample)[1] or self._judge.fails_before_calls(sample))
+
+    def _samples(self, indices: Sequence[int]) -> Iterator[_Made]:
+        pool = self._worker.pool
+        if not self._job.batch_size:
+            return pool.map(self._sample, indices)
+
+        def make_batch(batch: Sequence[int]) -> list[_Made]:
+            with called_together(self.wanted(batch)):
+                return list(pool.map(self._sample, batch))
+
+        size = batch_size_of(self._opened.plan.typical.layers[0].recipe)
+        batches = list(in_groups(indices, pool.map(self._is_worth_a_call, indices), size))
+        return chain.from_iterable(pool.map(make_batch, batches))
+
+    def _sample(self, index: int) -> _Made:
         """Makes one sample. Returns it with its counts for the report, and the objects that it shows."""
         sample = self._opened.plan.samples[index]
         (split, _), reason = destination_of(self._opened, sample)

@@ -10,10 +10,10 @@ from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.window import nearest_indices
-from cropctl.plan.nodata import valid_values
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import open_picture
 from cropctl.sources.source import FileRef
+from cropctl.worker.gaps import has_data, has_gaps_in_values
 
 TILES_GONE = WarningKind(
     "nodata_unmarked",
@@ -31,21 +31,18 @@ def palette_from(of_masks: bytes | None) -> bytes:
 
 def marks_nodata(job: Job, of_tiles: RasterMeta) -> bool:
     """Whether the tiles may have invalid pixels, and the map will be a TIFF file, which can mark them."""
-    output, has_gaps = job.config.output, of_tiles.nodata is not None or of_tiles.has_validity
+    output = job.config.output
     is_tiff = output.encode == "tiff" or (output.encode == "auto" and of_tiles.is_tiff)
-    is_map_with_alpha = of_tiles.geo is not None and of_tiles.channels.alpha is not None
-    return (has_gaps or is_map_with_alpha) and is_tiff and output.writer.has_loose_files
+    return (
+        (of_tiles.has_validity or has_gaps_in_values(of_tiles)) and is_tiff and output.writer.has_loose_files
+    )
 
 
 def validity_of_tile(job: Job, ref: FileRef, meta: RasterMeta, size: Size) -> Array:
     """Where a stored tile has data, as 0 and 255, at the `size` of its prediction."""
     root = job.roots[ref.root]
     file = open_picture(root, ref, for_pixels=True)
-    pixels, alpha = file.pixels(), meta.channels.alpha
-    colors = pixels if alpha is None else np.delete(pixels, alpha, axis=2)
-    valid = np.asarray(valid_values(colors, meta.nodata).any(axis=2, keepdims=True))
-    if alpha is not None:
-        valid &= pixels[..., alpha, None] != 0
+    valid = has_data(file.pixels(), meta)
     if file.header.has_validity:
         valid &= open_picture(root, ref, validity=True).pixels() != 0
     rows, columns = (nearest_indices(valid.shape[axis], size[axis]) for axis in (0, 1))

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Collection, Sequence
 
 from cropctl import labels
-from cropctl.config.labels import DEFAULT_MIN_VISIBLE
 from cropctl.core.types import Record, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.receipts import Tally
@@ -14,6 +13,7 @@ from cropctl.plan.samples import SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
 from cropctl.steps.base import CropBox
+from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 
 OBJECTS_IN_NO_SAMPLE = WarningKind(
     "objects_in_no_sample",

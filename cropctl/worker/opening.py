@@ -31,6 +31,7 @@ from cropctl.sources.pictures import (
 )
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
+from cropctl.worker.gaps import has_gaps_in_values, validity_from
 from cropctl.worker.masks import MaskMapper, MaskPainter
 from cropctl.worker.objects import SourceObjects, read_objects
 
@@ -54,6 +55,7 @@ class OpenSource(ABC):
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
         self._warned: set[tuple[WarningKind, str]] = set()
         self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
+        self._gaps: RasterMeta | None = None  # the image's, if its NoData is to become an internal mask
         self._mapper: MaskMapper | None = None
         self._painter: MaskPainter | None = None
 
@@ -117,6 +119,8 @@ class OpenSource(ABC):
             self.inputs = [self.inputs[0]._replace(dropped="duplicate")]
         if job.makes_pairs and "image" in self.metas:  # it then lies on its image's ground
             self.metas["pair"] = self.metas["image"]._replace(geo=None, has_validity=False)
+        if job.batch_size and (meta := self.metas.get("image")) and has_gaps_in_values(meta):
+            self._gaps, self.metas["image"] = meta, meta._replace(has_validity=True)
         self.plan = self.planned_by(planner)
         self._check_enlargement()
 
@@ -222,7 +226,7 @@ class OpenSource(ABC):
     @contextmanager
     def renderer(self) -> Iterator[Renderer]:
         with ExitStack() as open_files:
-            renderer = Renderer(self._loader(open_files))
+            renderer = Renderer(self._loader(open_files), self.key_prefix)
             renderer.memo = self.memo
             yield renderer
 
@@ -265,6 +269,9 @@ class OpenSource(ABC):
 
     def load_validity(self, open_files: ExitStack, number: int, role: Role) -> Array | Raster | None:
         """Loads the internal mask of one part's picture, as 0 and 255. Returns None if it has none."""
+        if self._gaps and role == "image":
+            image = self._load_file(open_files, number, self._in_files[number].pictures[0], 1)
+            return validity_from(image, self._gaps)
         if not self._open(number, role, for_pixels=False).header.has_validity:
             return None
         file = self._open(number, role, for_pixels=False, validity=True)

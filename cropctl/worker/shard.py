@@ -14,6 +14,7 @@ from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
 from cropctl.errors import CropctlError, no_temporary_space
 from cropctl.images.mask_values import ValueCounts
+from cropctl.plan.calling import in_groups
 from cropctl.sources.job import Job
 from cropctl.worker.encoding import SpillBuffer
 from cropctl.worker.making import SampleRange, SourceResult, make_samples
@@ -90,6 +91,9 @@ def _samples(
 
 def _batches(ranges: Sequence[SampleRange], worker: Worker) -> Iterator[list[SampleRange]]:
     """Groups sources for the threads. Batches shrink toward the end, so that the threads finish together."""
+    if size := worker.job.batch_size:  # the same for any number of threads
+        yield from in_groups(ranges, (len(part.indices) for part in ranges), size)
+        return
     weights = [_weight(part) for part in ranges]
     left, weight, batch = sum(weights), 0, []
     for part, own in zip(ranges, weights, strict=True):

@@ -1,0 +1,89 @@
+"""Sliding-window inference by `tile`, `call` and `untile`: on a large TIFF, and on an array beside MONAI."""
+
+import json
+import statistics
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import tifffile
+
+import cropctl
+from benchmarks.commands import CROPCTL, cost_of
+from benchmarks.gigapixel import MOST_MEMORY, Scene
+from benchmarks.timing import duration, megabytes, print_table, verdict
+
+TIFF_SIDE, ARRAY_SIDE, TILE, BATCH, ROUNDS, LEAST_RATIO = 20_000, 8192, 512, 8, 3, 2
+MODEL = """
+import numpy as np
+
+def predict(batch):
+    scores = np.zeros((*batch.shape[:3], 5), np.float32)
+    scores[..., 1:4] = batch
+    return scores
+"""
+
+
+def on_a_tiff(folder: Path) -> list[str]:
+    call = {"function": "model.py:predict", "channels": 5, "dtype": "float32", "batch": BATCH}
+    steps = [{"tile": {"size": TILE, "overlap": 64}}, {"call": call}, {"untile": {"argmax": True}}]
+    (folder / "model.py").write_text(MODEL)
+    (folder / "p.yaml").write_text(json.dumps({"input": "scene.tif", "steps": steps, "output": "out"}))
+    scene = Scene()
+    for side in 2 * TILE, TIFF_SIDE:  # the first compiles the kernels
+        scene.save(folder / "scene.tif", side)
+        cost = cost_of([*CROPCTL, "run", folder / "p.yaml", "--quiet"])
+    result = tifffile.imread(folder / "out/images/scene.tif")
+    for at in range(0, TIFF_SIDE - 1000, 1000):
+        if not np.array_equal(result[at:, at:][:1000, :1000], scene.window(at, at, 1000, 1000).argmax(2) + 1):
+            raise AssertionError(f"the map is wrong at {at}")
+    return [duration(cost.seconds), megabytes(cost.memory), verdict("under 1 GB", cost.memory < MOST_MEMORY)]
+
+
+def seconds_of(work: Callable[[], Any]) -> float:
+    started = time.perf_counter()
+    work()
+    return time.perf_counter() - started
+
+
+def beside_monai() -> Iterator[list[str]]:
+    """The function takes each tile's first pixel off it, so that overlapping tiles never agree."""
+    import torch
+    from monai.inferers import sliding_window_inference
+
+    image = np.random.default_rng(0).random((ARRAY_SIDE, ARRAY_SIDE, 3), np.float32)
+    tensor = torch.from_numpy(image).permute(2, 0, 1)[None].contiguous()
+    for blend, mode in ("mean", "constant"), ("gaussian", "gaussian"):
+        call = {"function": lambda batch: batch - batch[:, :1, :1], "batch": BATCH}
+        steps = [{"tile": {"size": TILE, "overlap": "25%"}}, {"call": call}, {"untile": {"blend": blend}}]
+        ours = partial(cropctl.Pipeline(steps).apply, image)
+        theirs = partial(
+            sliding_window_inference,
+            tensor,
+            TILE,
+            BATCH,
+            lambda batch: batch - batch[..., :1, :1],
+            0.25,
+            mode,
+        )
+        gap = np.abs(ours()[0][::7, ::7] - theirs()[0, :, ::7, ::7].permute(1, 2, 0).numpy())
+        if gap.mean() > 0.01:  # MONAI puts a floor under its Gaussian
+            raise AssertionError(f"with {blend}, the results are {gap.mean()} apart")
+        turns = [(seconds_of(ours), seconds_of(theirs)) for _ in range(ROUNDS)]
+        own, peer = map(statistics.median, zip(*turns, strict=True))
+        goal = verdict(f"{peer / own:.2f} times as fast, to reach {LEAST_RATIO}", peer / own >= LEAST_RATIO)
+        yield [blend, duration(own), duration(peer), goal]
+
+
+if __name__ == "__main__":
+    if "array" not in sys.argv:
+        with tempfile.TemporaryDirectory() as name:
+            title = f"A {TIFF_SIDE:,} x {TIFF_SIDE:,} RGB TIFF, through five float32 scores, to a map"
+            print_table(title, ["Time", "Peak memory", "Goal"], [on_a_tiff(Path(name))])
+    title = f"A {ARRAY_SIDE} x {ARRAY_SIDE} x 3 float32 array, in tiles of {TILE} that overlap by 25%"
+    print_table(title, ["Blend", "cropctl", "MONAI", "Goal"], list(beside_monai()))

@@ -1,14 +1,11 @@
 """Sliding-window inference by `tile`, `call` and `untile`: on a large TIFF, and on an array beside MONAI."""
 
 import json
-import statistics
 import sys
 import tempfile
-import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import tifffile
@@ -16,7 +13,7 @@ import tifffile
 import cropctl
 from benchmarks.commands import CROPCTL, cost_of
 from benchmarks.gigapixel import MOST_MEMORY, Scene
-from benchmarks.timing import duration, megabytes, print_table, verdict
+from benchmarks.timing import best_times, duration, megabytes, print_table, verdict
 
 TIFF_SIDE, ARRAY_SIDE, TILE, BATCH, ROUNDS, LEAST_RATIO = 20_000, 8192, 512, 8, 3, 2
 MODEL = """
@@ -45,12 +42,6 @@ def on_a_tiff(folder: Path) -> list[str]:
     return [duration(cost.seconds), megabytes(cost.memory), verdict("under 1 GB", cost.memory < MOST_MEMORY)]
 
 
-def seconds_of(work: Callable[[], Any]) -> float:
-    started = time.perf_counter()
-    work()
-    return time.perf_counter() - started
-
-
 def beside_monai() -> Iterator[list[str]]:
     """The function takes each tile's first pixel off it, so that overlapping tiles never agree."""
     import torch
@@ -74,8 +65,7 @@ def beside_monai() -> Iterator[list[str]]:
         gap = np.abs(ours()[0][::7, ::7] - theirs()[0, :, ::7, ::7].permute(1, 2, 0).numpy())
         if gap.mean() > 0.01:  # MONAI puts a floor under its Gaussian
             raise AssertionError(f"with {blend}, the results are {gap.mean()} apart")
-        turns = [(seconds_of(ours), seconds_of(theirs)) for _ in range(ROUNDS)]
-        own, peer = map(statistics.median, zip(*turns, strict=True))
+        own, peer = best_times({"ours": ours, "theirs": theirs}, ROUNDS, warm_up=False).values()
         goal = verdict(f"{peer / own:.2f} times as fast, to reach {LEAST_RATIO}", peer / own >= LEAST_RATIO)
         yield [blend, duration(own), duration(peer), goal]
 

@@ -46,7 +46,7 @@ def cropctl_run(*arguments: object) -> None:
 def beside_image_folder(folder: Path) -> Iterator[list[str]]:
     from torchvision.datasets import ImageFolder
 
-    repeated(corpus() / "coco/train2017", PHOTOS, folder / "in/photos")
+    repeated(corpus() / "coco/images", PHOTOS, folder / "in/photos")
     steps = "--step", "resize: {size: 224}", "--step", "convert: {color: rgb}"
     cropctl_run(
         "apply", folder / "in", "-o", folder / "out", *steps, "--classes", "folders", "--encode", "jpeg"

@@ -197,7 +197,7 @@ def described(name: str, thing: Any) -> Iterator[str]:
         yield block(paragraph) if paragraph.startswith(">>>") else paragraph
     if not inspect.isclass(thing):
         return
-    members = {key: member for key, member in vars(thing).items() if not key.startswith("_")}
+    members = {key: member for key, member in vars(thing).items() if key[0] != "_" or key == "__call__"}
     attributes = attribute_docs(thing) | {
         key: inspect.getdoc(member) or "" for key, member in members.items() if isinstance(member, property)
     }
@@ -219,7 +219,9 @@ def attribute_docs(kind: type) -> dict[str, str]:
     """Python keeps no docstring of an attribute, so they are read from the source."""
     docs = {}
     for node in ast.walk(ast.parse(inspect.getsource(kind))):
-        for pair in pairwise(node.body if isinstance(node, ast.ClassDef | ast.FunctionDef) else ()):
+        for pair in pairwise(
+            node.body if isinstance(node, ast.ClassDef | ast.FunctionDef | ast.With) else ()
+        ):
             match pair:
                 case (ast.AnnAssign(target) | ast.Assign([target]), ast.Expr(ast.Constant(str(text)))):
                     docs[ast.unparse(target).removeprefix("self.")] = text

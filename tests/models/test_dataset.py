@@ -15,6 +15,7 @@ from PIL import Image
 import cropctl
 from tests.jobs import ROOT, SAMPLE_DATA, cli, load, noise, photos, records, save
 from tests.maps.support import write_map
+from tests.s3_server import s3  # noqa: F401
 
 FORMATS = "files", "webdataset", "npy", "parquet", "tfrecord"
 
@@ -152,6 +153,15 @@ def test_in_a_real_data_loader(method):
     options = {"num_workers": 2, "collate_fn": list, "multiprocessing_context": method}
     loader = torch.utils.data.DataLoader(cropctl.Dataset("out"), 2, **options)
     np.testing.assert_array_equal([s.image for batch in loader for s in batch], [*given.values()])
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_in_a_bucket(format, s3):  # noqa: F811
+    given, url = photos(Path("in"), 5), s3.bucket() + "/out"
+    cli("apply", "in", "-o", url, "--format", format, "--shard-size", 2)
+    dataset = pickle.loads(pickle.dumps(cropctl.Dataset(url)))
+    np.testing.assert_array_equal([sample.image for sample in dataset], [*given.values()])
+    np.testing.assert_array_equal([s.image for s in dataset.__getitems__([4, 1])], [given["04"], given["01"]])
 
 
 def test_faults_are_named():

@@ -49,22 +49,16 @@ def beside_monai() -> Iterator[list[str]]:
 
     image = np.random.default_rng(0).random((ARRAY_SIDE, ARRAY_SIDE, 3), np.float32)
     tensor = torch.from_numpy(image).permute(2, 0, 1)[None].contiguous()
-    for blend, mode in ("mean", "constant"), ("gaussian", "gaussian"):
+    curve = torch.exp(-32 * ((torch.arange(TILE) + 0.5) / TILE - 0.5) ** 2)  # MONAI's own has a floor
+    for blend, weights in ("mean", None), ("gaussian", torch.outer(curve, curve)):
         call = {"function": lambda batch: batch - batch[:, :1, :1], "batch": BATCH}
         steps = [{"tile": {"size": TILE, "overlap": "25%"}}, {"call": call}, {"untile": {"blend": blend}}]
         ours = partial(cropctl.Pipeline(steps).apply, image)
-        theirs = partial(
-            sliding_window_inference,
-            tensor,
-            TILE,
-            BATCH,
-            lambda batch: batch - batch[..., :1, :1],
-            0.25,
-            mode,
-        )
+        arguments = tensor, TILE, BATCH, lambda batch: batch - batch[..., :1, :1], 0.25
+        theirs = partial(sliding_window_inference, *arguments, roi_weight_map=weights)
         gap = np.abs(ours()[0][::7, ::7] - theirs()[0, :, ::7, ::7].permute(1, 2, 0).numpy())
-        if gap.mean() > 0.01:  # MONAI puts a floor under its Gaussian
-            raise AssertionError(f"with {blend}, the results are {gap.mean()} apart")
+        if gap.max() > 1e-4:
+            raise AssertionError(f"with {blend}, the results are {gap.max()} apart")
         own, peer = best_times({"ours": ours, "theirs": theirs}, ROUNDS, warm_up=False).values()
         goal = verdict(f"{peer / own:.2f} times as fast, to reach {LEAST_RATIO}", peer / own >= LEAST_RATIO)
         yield [blend, duration(own), duration(peer), goal]

@@ -20,6 +20,7 @@ from cropctl.plan.nodata import is_valid, mark_nodata, valid_values
 from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
 
+_DECIDED_BYTES = 4 << 20  # of scores, for one thread at a time
 MOST_ROWS_FOR_ONE = 256  # up to so many input rows for one row of a resize are always read together
 
 
@@ -262,12 +263,13 @@ class Decided(Stage):
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         row_bytes = length_of(columns) * self.input.shape[2] * self.input.dtype.itemsize
-        parts = bands_of(rows, renderer.window_bytes // row_bytes)
-        bands = (renderer.render(self.input, part, columns) for part in parts)
-        ids = np.concatenate([self._decided(band).astype(self.dtype) for band in bands])
+        bands: list[Array] = []
+        for part in bands_of(rows, renderer.window_bytes // 2 // row_bytes):
+            scores = renderer.render(self.input, part, columns)
+            bands += renderer.map(self._decided, np.array_split(scores, -(-scores.nbytes // _DECIDED_BYTES)))
+        ids = np.concatenate(bands)
         return np.where(renderer.render(self.covered, rows, columns), ids, self.fill) if self.covered else ids
 
     def _decided(self, scores: Array) -> Array:
-        return np.asarray(
-            scores.argmax(axis=2, keepdims=True) if self.threshold is None else scores > self.threshold
-        )
+        ids = scores.argmax(axis=2, keepdims=True) if self.threshold is None else scores > self.threshold
+        return np.asarray(ids, self.dtype)

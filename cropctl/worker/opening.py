@@ -293,11 +293,14 @@ class OpenSource(ABC):
         return windows
 
     def _cache_bytes(self, picture: Picture) -> int:
-        low = high = 0.0
+        """Enough for one row of the smallest samples at any step, which `untile` may have joined since."""
+        heights = []
         if hasattr(self, "plan") and self.plan.samples:  # a mask is traced before there is a plan
-            placement = self.plan.typical.provenance.placement
-            low, high = placement[placement.transposed].source_interval
-        rows = min(max(int(high - low) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
+            for sample in filter(None, (self.plan.typical, *(own for own, _ in self.plan.after_each_step))):
+                placement = sample.provenance.placement
+                low, high = placement[placement.transposed].source_interval
+                heights.append(int(high - low))
+        rows = min(max(min(heights, default=0) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
 
     def _open(self, number: int, role: Role, *, for_pixels: bool, **options: Any) -> PictureFile:

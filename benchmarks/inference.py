@@ -5,7 +5,9 @@ import sys
 import tempfile
 from collections.abc import Iterator
 from functools import partial
+from itertools import product
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import tifffile
@@ -42,26 +44,40 @@ def on_a_tiff(folder: Path) -> list[str]:
     return [duration(cost.seconds), megabytes(cost.memory), verdict("under 1 GB", cost.memory < MOST_MEMORY)]
 
 
+def scaled(batch: Any) -> Any:
+    return batch * batch[:, :1, :1, :1]
+
+
+# For channels last and first. Each uses a tile's first pixel, so that overlapping tiles never agree.
+FUNCTIONS = {
+    "less its first pixel": (
+        lambda batch: batch - batch[:, :1, :1],
+        lambda batch: batch - batch[..., :1, :1],
+    ),
+    "times its first value": (scaled, scaled),
+}
+
+
 def beside_monai() -> Iterator[list[str]]:
-    """The function takes each tile's first pixel off it, so that overlapping tiles never agree."""
     import torch
     from monai.inferers import sliding_window_inference
 
     image = np.random.default_rng(0).random((ARRAY_SIDE, ARRAY_SIDE, 3), np.float32)
     tensor = torch.from_numpy(image).permute(2, 0, 1)[None].contiguous()
     curve = torch.exp(-32 * ((torch.arange(TILE) + 0.5) / TILE - 0.5) ** 2)  # MONAI's own has a floor
-    for blend, weights in ("mean", None), ("gaussian", torch.outer(curve, curve)):
-        call = {"function": lambda batch: batch - batch[:, :1, :1], "batch": BATCH}
+    blends = {"mean": None, "gaussian": torch.outer(curve, curve)}
+    for (name, functions), (blend, weights) in product(FUNCTIONS.items(), blends.items()):
+        call = {"function": functions[0], "batch": BATCH}
         steps = [{"tile": {"size": TILE, "overlap": "25%"}}, {"call": call}, {"untile": {"blend": blend}}]
         ours = partial(cropctl.Pipeline(steps).apply, image)
-        arguments = tensor, TILE, BATCH, lambda batch: batch - batch[..., :1, :1], 0.25
+        arguments = tensor, TILE, BATCH, functions[1], 0.25
         theirs = partial(sliding_window_inference, *arguments, roi_weight_map=weights)
         gap = np.abs(ours()[0][::7, ::7] - theirs()[0, :, ::7, ::7].permute(1, 2, 0).numpy())
         if gap.max() > 1e-4:
             raise AssertionError(f"with {blend}, the results are {gap.max()} apart")
         own, peer = best_times({"ours": ours, "theirs": theirs}, ROUNDS, warm_up=False).values()
         goal = verdict(f"{peer / own:.2f} times as fast, to reach {LEAST_RATIO}", peer / own >= LEAST_RATIO)
-        yield [blend, duration(own), duration(peer), goal]
+        yield [name, blend, duration(own), duration(peer), goal]
 
 
 if __name__ == "__main__":
@@ -70,4 +86,4 @@ if __name__ == "__main__":
             title = f"A {TIFF_SIDE:,} x {TIFF_SIDE:,} RGB TIFF, through five float32 scores, to a map"
             print_table(title, ["Time", "Peak memory", "Goal"], [on_a_tiff(Path(name))])
     title = f"A {ARRAY_SIDE} x {ARRAY_SIDE} x 3 float32 array, in tiles of {TILE} that overlap by 25%"
-    print_table(title, ["Blend", "cropctl", "MONAI", "Goal"], list(beside_monai()))
+    print_table(title, ["A tile becomes itself", "Blend", "cropctl", "MONAI", "Goal"], list(beside_monai()))

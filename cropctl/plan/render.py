@@ -6,7 +6,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from math import prod
-from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -31,6 +31,7 @@ class Stage(ABC):
 
     shape: Shape
     dtype: DType
+    works_in_bands: ClassVar[bool] = False  # whether any window takes little more memory than it has itself
 
     def __post_init__(self) -> None:
         self.shared = False  # read by several samples, and so worth keeping while they are made
@@ -146,15 +147,15 @@ class Renderer:
         stage = recipe.stage
         *spans, down = view.source_window
         span_bytes = length_of(spans[0]) * length_of(spans[1]) * stage.shape[2] * stage.dtype.itemsize
-        if span_bytes > WINDOW_BYTES and view.shape[down] > 1 and not stage.is_held_whole:
+        is_plain = view.is_crop and recipe.dtype == stage.dtype and view.shape[2] == stage.shape[2]
+        is_cheap = stage.is_held_whole or (is_plain and stage.works_in_bands)
+        if span_bytes > WINDOW_BYTES and view.shape[down] > 1 and not is_cheap:
             return self._in_parts(recipe._replace(view=view), down, -(-span_bytes // WINDOW_BYTES))
 
         if not span_bytes:  # all fill, so the kernel reads nothing
             return kernels.gather(np.broadcast_to(np.zeros((), recipe.dtype), stage.shape), view)
         pixels = self._read(stage, *spans)
-        if view.is_crop and recipe.dtype == stage.dtype and view.shape[2] == stage.shape[2]:
-            return pixels
-        return kernels.gather(pixels, view.from_spans, recipe.dtype)
+        return pixels if is_plain else kernels.gather(pixels, view.from_spans, recipe.dtype)
 
     def render_new(self, recipe: Recipe) -> Array:
         """Returns the recipe's pixels in a C-contiguous array that nothing else refers to."""

@@ -176,6 +176,7 @@ class Blended(Stage):
     pieces: list[Piece]
     rule: Blend
     fill: Array
+    works_in_bands = True
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         """Works down the image, holding only the tiles that the current rows lie in."""
@@ -204,7 +205,8 @@ class Blended(Stage):
         new = [n for n in here if n not in held or held[n][1].start > top]
         if not new:
             return
-        for n, (pixels, y, x) in held.items():
+        is_wide = sum(pixels.nbytes for pixels, _, _ in held.values()) > 2 * renderer.window_bytes
+        for n, (pixels, y, x) in held.items() if is_wide else ():
             if top - y.start > len(pixels) // 2:  # only its overlap is still needed
                 held[n] = pixels[top - y.start :].copy(), y._replace(start=top), x
         batches = in_batches(new + [n for n in ahead if n not in held][: -len(new) % size], size)

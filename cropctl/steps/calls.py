@@ -1,6 +1,7 @@
 """The user's own function as a step."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
@@ -37,6 +38,13 @@ def _function(value: Any) -> str:
     if "://" in file:
         raise ParameterError("code is not fetched from a URL; copy the file to this machine")
     return value if isinstance(value, NamedCallable) else str(value)
+
+
+@cache
+def _lone_references() -> int:
+    """What `sys.getrefcount` says of an object that only a local name holds. It depends on the Python."""
+    lone = object()
+    return sys.getrefcount(lone)
 
 
 @cache
@@ -117,17 +125,20 @@ class Call(Step, BatchFunction):
         shape, samples = (*images.shape[:3], channels), ", ".join(filter(None, keys)) or "the image"
         with _gate(self.function, self.concurrency):
             with running_user_code(f"{self.name} failed on {samples}"):
-                returned = function(images)
-                results = np.asarray(returned)
+                results = np.asarray(function(images))
+            # A function that keeps the array may write to it again.
+            is_ours = results is images or (
+                results.flags.owndata and sys.getrefcount(results) <= _lone_references()
+            )
             if channels == 1 and results.shape == shape[:3]:
                 results = results[..., None]
             if (results.shape, results.dtype) != (shape, dtype):
-                found = f"{results.dtype} {results.shape}" if results.ndim else f"a {type(returned).__name__}"
+                found = f"{results.dtype} {results.shape}" if results.ndim else repr(results.item())[:40]
                 raise ParameterError(
                     f"{self.name} returned {found} for {samples}, but must return {dtype} {shape}; "
                     + _way_out(results, shape, dtype)
                 )
-            return [own.copy() for own in results]  # the function may use its buffer again
+            return list(results) if is_ours and results.flags.carray else [own.copy() for own in results]
 
 
 def _way_out(results: Array, shape: tuple[int, ...], dtype: DType) -> str:

@@ -157,7 +157,7 @@ def test_a_function_may_change_its_input_and_use_its_buffer_again():
     def model(batch):
         buffer[: len(batch)] = batch
         batch[...] = 0
-        return buffer[: len(batch)]
+        return buffer if len(batch) == 2 else buffer[:1]
 
     given = pixels.copy()
     (sample,) = cropctl.Pipeline([TILE, {"call": {"function": model, "batch": 2}}, "untile"])(given)
@@ -269,7 +269,7 @@ def test_its_exception_shows_its_traceback_and_is_not_skipped(fault):
         ("batch.transpose(0, 3, 1, 2)", "looks channels-first"),
         ("batch[:, ::2]", "the same height and width"),
         ("batch > 1", "astype"),
-        ("None", "returned a NoneType"),
+        ("None", "returned None for a"),
     ],
 )
 def test_a_wrong_result_shows_the_way_out(result, words):

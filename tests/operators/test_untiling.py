@@ -245,12 +245,12 @@ def test_a_generator_of_too_few_or_endless_tiles_is_refused():
 
 @pytest.mark.parametrize("shape", [(3, 512, 768), (1, 64, 64), (13, 64, 64), (2, 3, 40, 40)])
 def test_tile_warns_of_channels_first_and_its_advice_works(shape):
-    image = np.zeros(shape, "u1")
-    with pytest.warns(UserWarning, match=r"channels-first.*np.moveaxis\(image, -3, -1\)") as caught:
+    image = np.zeros(shape, np.uint8)
+    with pytest.warns(UserWarning, match='channels-first.*layout="NCHW"') as caught:
         cropctl.tile(image, 32)
     assert caught[0].filename == __file__
     with warnings.catch_warnings(action="error"):
-        assert cropctl.tile(np.moveaxis(image, -3, -1), 32)[0].shape[1:] == (32, 32, shape[-3])
+        assert cropctl.tile(image, 32, layout="NCHW")[0].shape[1:] == (shape[-3], 32, 32)
 
 
 @pytest.mark.filterwarnings("error")

@@ -1,4 +1,5 @@
 import os
+import sys
 from pathlib import Path
 
 import pytest
@@ -35,6 +36,8 @@ def pytest_collection_modifyitems(items):
         adds_up = item.nodeid.startswith(SLOW_TOGETHER) and item.path.name not in QUICK_JOBS
         if adds_up or "corpus" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.slow)
+        if sys.platform == "win32" and (posix := item.get_closest_marker("posix")):
+            item.add_marker(pytest.mark.skip(reason=f"POSIX only: {posix.args[0]}"))
 
 
 @pytest.fixture(autouse=True)

@@ -17,7 +17,7 @@ from cropctl.cli.preflight import inspect, plan, preview, schema
 from cropctl.cli.printing import escaped, say
 from cropctl.cli.running import run, verify
 from cropctl.cli.tiling import tile, untile
-from cropctl.core.system import tune_process
+from cropctl.core.system import INTERRUPTS, tune_process
 from cropctl.errors import CropctlError, ParameterError, naming_machine_limits
 
 
@@ -77,14 +77,17 @@ def _interrupt(*_: object) -> NoReturn:
 
 def main() -> NoReturn:
     """The installed command. It owns its process, so it may tune it, fork, and exit at once."""
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in INTERRUPTS:
         signal.signal(number, _interrupt)
     sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if closed
+    if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: a name may not fit the console's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     tune_process()
     status, last_words = 0, ""
     try:
         try:
-            cropctl(prog_name="cropctl", obj=OWN_PROCESS)
+            # On Windows click would expand a glob, which is for cropctl to read.
+            cropctl(prog_name="cropctl", obj=OWN_PROCESS, windows_expand_args=False)
         finally:
             sys.stdout.flush()
     except SystemExit as end:

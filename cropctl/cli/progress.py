@@ -27,8 +27,9 @@ class _Notes(logging.Handler):
     """Prints what cropctl logs, such as that kernels are being compiled."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        wipe_the_bar = "\r\x1b[K" if sys.stderr.isatty() else ""
-        click.echo(wipe_the_bar + record.getMessage(), err=True)
+        from tqdm import tqdm
+
+        tqdm.write(record.getMessage(), sys.stderr)  # above any bar
 
 
 class _Bar(Progress):

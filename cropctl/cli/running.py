@@ -42,7 +42,7 @@ def execute(
     if on_error:
         raw.put(("on_error",), on_error, "--on-error")
     if print_pipeline:
-        click.echo(raw.to_yaml(), nl=False)
+        click.echo(raw.to_yaml().encode(), nl=False)  # a pipeline file is UTF-8, whatever the console is
         return
     config = raw.located()
 

@@ -28,6 +28,11 @@ def normalised(name: str) -> str:
     return unicodedata.normalize("NFC", name)
 
 
+def folded(name: str) -> str:
+    """One spelling for the names that a disk which ignores case takes for one."""
+    return name.lower() if name.isascii() else normalised(normalised(name).upper().casefold())
+
+
 class NameIndex(Generic[T]):
     """Files by the names under which they can be found. Several files may share a name."""
 

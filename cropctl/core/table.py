@@ -49,6 +49,13 @@ class Table(Generic[V]):
         rows = self._spill().execute("SELECT key, value FROM items ORDER BY key")
         return ((key.decode(errors="surrogatepass"), pickle.loads(value)) for key, value in rows)
 
+    def __iter__(self) -> Iterator[str]:
+        """The keys, in the same order."""
+        if not self._disk:
+            return iter(sorted(self._recent))
+        rows = self._spill().execute("SELECT key FROM items ORDER BY key")
+        return (key.decode(errors="surrogatepass") for (key,) in rows)
+
     def values(self) -> Iterator[V]:
         return (value for _, value in self.items())
 

@@ -14,13 +14,14 @@ import hashlib
 import shutil
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
 
+from cropctl.core.names import folded
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import Staged, StagedFile
@@ -92,10 +93,6 @@ class OutputFolder:
             f"{self.folder.describe('')} was deleted, or taken over by another run, while this one was "
             "writing it; run again"
         )
-
-    def ignores_case(self) -> bool:
-        """Whether A.png and a.png would be one file. It asks the disk, so the output must be claimed."""
-        return not self.folder.waits and bool(self.folder.stat(f"{SCRATCH}/RUN"))
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
@@ -190,6 +187,7 @@ class OutputFolder:
         """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
         listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
         receipt = stage(scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, lines))
+        self._check_names_stay_apart(files)
         taken = self.folder.existing(files)
         if taken and not self.folder.existing([name + PENDING, name]):
             for file in taken:
@@ -203,6 +201,16 @@ class OutputFolder:
         self._publish({name + PENDING: receipt.path}, {file: staged.path for file, staged in files.items()})
         with suppress(FileNotFoundError):  # a second copy of this task has renamed it
             self.folder.rename(name + PENDING, name)
+
+    def _check_names_stay_apart(self, names: Collection[str]) -> None:
+        """Keys have been made safe. This catches what else goes into a name, such as a class."""
+        last = {folded(name): name for name in names}
+        if len(last) < len(names) and self.folder.needs_safe_names():
+            name = next(name for name in names if last[folded(name)] != name)
+            raise OutputError(
+                f"{self.folder.describe(name)} and {last[folded(name)]} would be one file, since the disk "
+                "ignores case; rename the class or the input that differs only in case"
+            )
 
     def _publish(self, *batches: Mapping[str, Path]) -> None:
         """Gives files their names, one batch after another, unless this run has been replaced."""

@@ -80,6 +80,7 @@ class EncodedSample(NamedTuple):
     extras: dict[str, bytes]  # other members of a tar that it came from, by extension
     geo: Geo | None = None  # for its label file
     mask_pixels: dict[str, int] | None = None  # by value; None without a mask, or with too many values
+    file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
 
     @property
     def class_id(self) -> int | None:

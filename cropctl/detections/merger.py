@@ -8,6 +8,7 @@ from typing import NamedTuple
 from cropctl.core.progress import Advance
 from cropctl.core.types import Record
 from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.detections.classes import ClassTable
@@ -49,6 +50,7 @@ class MergeRequest(NamedTuple):
     classes: tuple[str, ...] | None
     task: Task | None
     flat: bool
+    output: Folder
 
 
 def find_detections(path: str, tiles: Folder, manifest: Record, output: str) -> Found | None:
@@ -87,6 +89,8 @@ class Merger:
         self.warnings.update(classes.warnings)
         self._ids = image_ids(tiles, self.warnings if request.format == "coco" else Warnings())
         self._merged: dict[str, Annotation] = {}
+        named = self.images if results_writer(request.format, self.catalog).folder else {}
+        self._file_keys = safe_keys(named.keys, request.output, request.flat, self.warnings)
 
     def _catalog_to_write(self, tiles: TileSet) -> Catalog:
         own = self._found.catalog
@@ -124,7 +128,7 @@ class Merger:
 
     def files(self) -> DatasetFiles:
         writer = results_writer(self._request.format, self.catalog)
-        return files_of(writer, self.images, self._merged, self._request.flat)
+        return files_of(writer, self.images, self._merged, self._file_keys, self._request.flat)
 
 
 def _with_fitting_keypoints(catalog: Catalog) -> Catalog:

@@ -7,7 +7,7 @@ from urllib.parse import quote
 
 from cropctl.core.names import stem_of
 from cropctl.core.warnings import WarningKind, Warnings
-from cropctl.dataset.formats.files import file_stem
+from cropctl.dataset.file_names import file_stem
 from cropctl.detections.tiles import TiledImage, TileSet
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.formats import writer_for
@@ -104,7 +104,11 @@ def image_ids(tiles: TileSet, warnings: Warnings) -> dict[str, int | str]:
 
 
 def files_of(
-    writer: LabelWriter, images: Mapping[str, TiledImage], merged: Mapping[str, Annotation], flat: bool
+    writer: LabelWriter,
+    images: Mapping[str, TiledImage],
+    merged: Mapping[str, Annotation],
+    file_keys: Mapping[str, str],
+    flat: bool,
 ) -> DatasetFiles:
     """Yields every file of the output. `merged` has the objects of each image that did not fail, by key."""
     samples = {
@@ -112,6 +116,6 @@ def files_of(
         for key in merged
     }
     for key, sample in samples.items() if writer.folder else ():
-        name = writer.sample_file_name(file_stem(key, len(writer.suffix), flat=flat))
+        name = writer.sample_file_name(file_stem(file_keys.get(key, key), len(writer.suffix), flat=flat))
         yield name, [writer.sample_file(*sample, images[key].geo) or b""]
     yield from writer.dataset_files([None], lambda _: samples.values())

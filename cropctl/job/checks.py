@@ -2,13 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
-from cropctl.core.names import normalised, stem_of
+from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
-from cropctl.dataset.formats.files import file_stem
+from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.receipts import THINNED, DamagedRecord
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -81,21 +81,16 @@ def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str,
 
 
 def check_names_stay_apart(found: FoundSources) -> None:
-    """Refuses two sources whose samples would be one file: under `flat`, or on a disk that ignores case."""
-    job, output = found.job, found.job.config.output
-    ignores_case = output.writer.has_loose_files and job.output.ignores_case()
-    seen: Table[tuple[str, str]] = Table()
-    for source in found.sources.values() if ignores_case or output.flat else ():
-        name = f"{source.split}/{file_stem(source.key, flat=output.flat)}"
-        folded = normalised(name).casefold() if ignores_case else name
-        if other := seen.get(folded):
-            cause = f"the disk of {job.output.folder.describe('')} ignores case"
+    """Refuses two sources whose samples `flat` would make one file."""
+    job, seen = found.job, Table[str]()
+    for source in found.sources.values() if job.config.output.flat else ():
+        name = f"{source.split}/{file_stem(source.key, flat=True)}"
+        if other := seen.get(name):
             raise PipelineError(
-                f"{other[1]} and {job.show_source(source)} would be written to the same file, since "
-                f"{'`flat` writes / as __' if other[0] == name else cause}; "
-                "rename one, or use `format: webdataset`"
+                f"{other} and {job.show_source(source)} would be written to the same file, since "
+                "`flat` writes / as __; rename one, or use `format: webdataset`"
             )
-        seen[folded] = name, job.show_source(source)
+        seen[name] = job.show_source(source)
 
 
 def warn_of_missing_classes(

@@ -93,9 +93,8 @@ def _request(config: Config, options: RunOptions) -> MergeRequest:
         raise PipelineError(str(error)) from None
     if path_within(keys.detections, output.path) == "":
         raise PipelineError(f"{output.path} holds the detections; choose a folder of its own for the output")
-    return MergeRequest(
-        keys, keys.detections, format, keys.classes or config.input.class_names, output.task, output.flat
-    )
+    classes, folder = keys.classes or config.input.class_names, open_folder(output.path)
+    return MergeRequest(keys, keys.detections, format, classes, output.task, output.flat, folder)
 
 
 def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:

@@ -1,7 +1,6 @@
 """How kernels are compiled, cached and spread over cores."""
 
 import logging
-import os
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -12,17 +11,14 @@ from typing import Any
 import numba
 
 from cropctl.core.cores import claim_all_cores, may_use_all_cores
-from cropctl.core.system import usable_cores
+from cropctl.core.system import hold_during_forks, usable_cores
 from cropctl.kernels import cache_checks, numba_internals
 
 PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
 CHUNKS_PER_CORE = 4
 
 _compiling = threading.Lock()
-if hasattr(os, "register_at_fork"):  # a child forked in mid-compile would inherit Numba's lock, held
-    os.register_at_fork(
-        before=_compiling.acquire, after_in_parent=_compiling.release, after_in_child=_compiling.release
-    )
+hold_during_forks(_compiling)  # a child forked in mid-compile would inherit Numba's lock, held
 
 # Entry points that nobody calls, for C and for Python, would double the time to compile.
 _OPTIONS = {"nogil": True, "error_model": "numpy", **numba_internals.known_options("no_cfunc_wrapper")}

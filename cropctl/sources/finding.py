@@ -12,6 +12,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Role
 from cropctl.core.warnings import Warnings
+from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
@@ -32,7 +33,7 @@ from cropctl.sources.providers.base import Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Hashing, Source
-from cropctl.sources.stamps import job_stamp, part_stamp, source_stamp
+from cropctl.sources.stamps import job_stamp, part_stamp, renamed_stamp, source_stamp
 from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
 
@@ -98,6 +99,12 @@ def find_sources(
             details.add(source)
             advance(1)
 
+    output = OutputFolder(open_folder(config.output.path))
+    if config.output.writer.has_loose_files:
+        for key, safe in safe_keys(
+            sources.__iter__, output.folder, config.output.flat, search.warnings
+        ).items():
+            sources[key] = sources[key]._replace(file_key=safe, stamp=renamed_stamp(sources[key], safe))
     search.companions.check_any_is_used()
     warn_of_leftovers(search, found)
     search.companions.warn_of_unclaimed(search.warnings)
@@ -119,7 +126,7 @@ def find_sources(
     job = Job(
         config,
         inputs.roots,
-        OutputFolder(open_folder(config.output.path)),
+        output,
         roles,
         class_names,
         labelling.catalog,

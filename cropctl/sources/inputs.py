@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
+from cropctl.core.system import native
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError
 from cropctl.images.mask_map import MaskMap
@@ -61,7 +62,7 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
         for root, location in folders_read(config).items():
             is_images = root == "images"  # a tar that is given as those is a WebDataset
             listing = listings[root] = list_location(location, config.output.path, advance, not is_images)
-            if not (listing.count or os.path.isdir(listing.folder.location)):
+            if not (listing.count or os.path.isdir(native(listing.folder.location))):
                 raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
             if root != "predictions":
                 captions = config.input.caption_extension if is_images else None

@@ -1,6 +1,5 @@
 """Gives each source its labels, and its boxes from a CSV file."""
 
-import os
 import posixpath
 from dataclasses import dataclass, field
 from functools import partial
@@ -22,6 +21,7 @@ from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.steps.base import CropBox
 from cropctl.storage import is_url
 from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.paths import shared_folder
 
 if TYPE_CHECKING:
     from cropctl.labels.class_map import ClassMap
@@ -179,8 +179,8 @@ def _folder_in_errors(found: "Found", output: str) -> str:
     if is_url(output):
         return ""
     folder = Path(found.folder.location, found.base)
-    shared = Path(os.path.commonpath([folder, output]))
-    return str(folder) if shared == shared.parent else "/".join(folder.relative_to(shared).parts)
+    shared = Path(shared_folder([folder.as_posix(), output]) or folder.anchor)
+    return folder.as_posix() if shared == shared.parent else "/".join(folder.relative_to(shared).parts)
 
 
 def _read_boxes(

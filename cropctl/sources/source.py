@@ -98,6 +98,7 @@ class Source(NamedTuple):
     row: Row = Row()
     caption_file: FileRef | None = None
     duplicate_of: str | None = None  # the key of the copy that is kept in its place
+    file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
     problem: str | None = None  # why it fails, if names alone show that
     stamp: str = ""  # changes with anything that its samples depend on
 

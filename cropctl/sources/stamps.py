@@ -62,6 +62,11 @@ def part_stamp(of_whole: str, part: Source) -> str:
     return _hash(of_whole, part.key, part.problem)
 
 
+def renamed_stamp(source: Source, file_key: str) -> str:
+    """Of a source whose files are not named by its key."""
+    return _hash(source.stamp, file_key)
+
+
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:
     """Changes with the class table, or with a file that concerns all images, such as a class list."""
     return _hash(catalog and catalog.to_record(), [(file.size, file.version) for file in shared_files])

@@ -1,6 +1,6 @@
 """Reads and writes files on a disk, at a URL or in an archive, through one interface: `Folder`.
 
-A location is an absolute path or a URL.
+A location is an absolute path or a URL. Either has `/` between its parts, on Windows too.
 """
 
 import os
@@ -9,7 +9,9 @@ from typing import TYPE_CHECKING
 from urllib.parse import unquote
 
 from cropctl.core import extras
+from cropctl.core.system import path_in_file_url
 from cropctl.errors import PipelineError
+from cropctl.storage import paths
 from cropctl.storage.archives import reader_of
 from cropctl.storage.folder import Folder
 from cropctl.storage.local import LocalFolder
@@ -29,11 +31,11 @@ def is_url(location: str) -> bool:
 def locate(text: str, base: str) -> str:
     """Turns a path or URL that the user wrote into a location. A relative path starts from `base`."""
     if text.startswith("file://"):
-        text = unquote(text.removeprefix("file://"))
+        text = path_in_file_url(unquote(text.removeprefix("file://")))
     elif is_url(text):
         _check_url(text)
         return text.rstrip("/")
-    return os.path.abspath(os.path.join(base, os.path.expanduser(text)))
+    return paths.absolute(os.path.expanduser(text), base)
 
 
 def split_location(location: str) -> tuple[str, str]:
@@ -50,7 +52,8 @@ def path_within(outer: str, inner: str) -> str | None:
 
     It is empty if the two are the same, and None if `inner` is not inside `outer`.
     """
-    outer, inner = (place if is_url(place) else os.path.realpath(place) for place in (outer, inner))
+    outer, inner = (place if is_url(place) else paths.real(place) for place in (outer, inner))
+    inner = inner if is_url(inner) else paths.respelled(inner, outer)
     top = outer.rstrip("/") + "/"
     return inner[len(top) :] if f"{inner}/".startswith(top) else None
 
@@ -59,7 +62,7 @@ def portable(location: str, start: str) -> str:
     """Returns a location as it is stored in the folder `start`: relative if possible, with no secrets."""
     if is_url(location):
         return without_credentials(location)
-    return location if is_url(start) else os.path.relpath(os.path.realpath(location), os.path.realpath(start))
+    return location if is_url(start) else paths.relative(paths.real(location), paths.real(start))
 
 
 def open_folder(location: str, apart_from: str | None = None) -> Folder:

@@ -53,6 +53,10 @@ class Folder(ABC):
         """Whether this is surely a folder, and not a file. It asks nothing about the folder above."""
         return False
 
+    def needs_safe_names(self) -> bool:
+        """Whether it is on Windows, or on a disk where `A.png` and `a.png` are one file."""
+        return False
+
     @abstractmethod
     def walk(self, under: str = "") -> Iterator[Entry]:
         """Yields every file below the subfolder `under`, at any depth and in no particular order."""

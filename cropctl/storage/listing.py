@@ -11,8 +11,9 @@ from contextlib import suppress
 from itertools import islice, product, takewhile
 from typing import IO
 
-from cropctl.core.names import extension_of
+from cropctl.core.names import extension_of, normalised
 from cropctl.core.progress import Advance
+from cropctl.core.system import native, slashed
 from cropctl.errors import CropctlError, PipelineError, machine_fault, no_temporary_space
 from cropctl.storage import is_url, open_folder, split_location
 from cropctl.storage.folder import Entry, Folder, StorageError
@@ -108,7 +109,7 @@ def list_location(location: str, apart_from: str | None, advance: Advance, opens
     except OSError as error:
         if isinstance(error, CropctlError):
             raise
-        said = f"{error.filename or where} cannot be listed: {error.strerror or error}"
+        said = f"{slashed(str(error.filename or where))} cannot be listed: {error.strerror or error}"
         if error.errno in _FAILING_DISK:
             raise StorageError(f"{said}; check the disk or the mount, and run again") from None
         raise machine_fault(error) or PipelineError(
@@ -130,7 +131,7 @@ def split_glob(location: str) -> tuple[str, str]:
     Brackets in the name of a folder that exists are not taken for a wildcard.
     """
     base, parts = location, list[str]()
-    while WILDCARD.search(base) and (is_url(base) or not os.path.exists(base)):
+    while WILDCARD.search(base) and (is_url(base) or not os.path.exists(native(base))):
         base, part = split_location(base)
         if not part:
             break
@@ -144,10 +145,11 @@ def glob_matcher(pattern: str) -> Callable[[str], bool]:
     """Returns a test for whether a path matches the pattern, or lies in a folder that does."""
     from wcmatch import glob  # slow to import, and most paths have no wildcard
 
-    pattern = pattern.replace("\\", "\\\\")  # a letter of the name, not an escape
+    pattern = normalised(pattern).replace("\\", "\\\\")  # a letter of the name, not an escape
     flags = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
     patterns = [spelling + below for spelling in _spellings(pattern) for below in ("", "/**")]
-    return glob.compile(patterns, flags=flags, limit=0).match
+    matches = glob.compile(patterns, flags=flags, limit=0).match
+    return lambda path: matches(normalised(path))
 
 
 def _spellings(pattern: str) -> set[str]:

@@ -3,12 +3,15 @@
 import errno
 import os
 import stat
+import tempfile
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
 from typing import BinaryIO
 
+from cropctl.core import system
 from cropctl.errors import OutputError
+from cropctl.storage import paths
 from cropctl.storage.folder import Entry, Folder, check_name
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
@@ -19,19 +22,32 @@ class LocalFolder(Folder):
     """A folder on a disk. Listings follow symbolic links, but not into a loop or the folder `apart_from`."""
 
     def __init__(self, path: str | os.PathLike[str], apart_from: str | None = None) -> None:
-        self.location = os.path.abspath(path)
-        self._apart_from = apart_from
+        self.location = paths.absolute(os.fspath(path))
+        self._apart_from = apart_from and system.native(apart_from)
 
     def _path(self, name: str) -> str:
-        return os.path.join(self.location, check_name(name))
+        return system.native(self.location, check_name(name))
 
     def describe(self, name: str) -> str:
-        path = os.path.normpath(os.path.join(self.location, name))
-        nearby = os.path.relpath(path)
-        return path if nearby.startswith(os.path.join("..", "..")) else nearby
+        path = paths.absolute(name, self.location)
+        nearby = paths.relative(path)
+        return path if nearby.startswith("../..") else nearby
 
     def is_known_folder(self) -> bool:
-        return os.path.isdir(self.location)
+        return os.path.isdir(self._path(""))
+
+    def needs_safe_names(self) -> bool:
+        if system.IS_WINDOWS:
+            return True
+        with suppress(OSError):  # nothing can be written there anyway
+            nearest = next(path for path in self._way_up() if path.exists())
+            with tempfile.NamedTemporaryFile(prefix=".cropctl-", dir=nearest) as probe:
+                return (nearest / Path(probe.name).name.upper()).exists()
+        return False
+
+    def _way_up(self) -> list[Path]:
+        top = Path(self._path(""))
+        return [top, *top.parents]
 
     def walk(self, under: str = "") -> Iterator[Entry]:
         return self.walk_some(lambda _: True, under)
@@ -40,11 +56,9 @@ class LocalFolder(Folder):
         excluded = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
         if stat.S_ISDIR(_mode(top := self._path(under))):
             prefix = f"{under}/" if under else ""
-            yield from self._walk(prefix, {_identity(os.stat(path)) for path in (top, *excluded)}, is_wanted)
+            yield from self._walk(prefix, {_identity(path) for path in (top, *excluded)}, is_wanted)
 
-    def _walk(
-        self, prefix: str, excluded: set[tuple[int, int]], is_wanted: Callable[[str], bool]
-    ) -> Iterator[Entry]:
+    def _walk(self, prefix: str, excluded: set[object], is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
         folders = []
         with os.scandir(self._path(prefix)) as children:
             for child in children:
@@ -58,11 +72,12 @@ class LocalFolder(Folder):
                     continue
                 if stat.S_ISREG(status.st_mode):
                     yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
-                elif stat.S_ISDIR(status.st_mode) and _identity(status) not in excluded:
-                    folders.append((child.name, _identity(status)))
-        for name, identity in folders:
-            if is_wanted(prefix + name):
-                yield from self._walk(f"{prefix}{name}/", excluded | {identity}, is_wanted)
+                elif stat.S_ISDIR(status.st_mode):
+                    folders.append(prefix + child.name)
+        for name in filter(is_wanted, folders):
+            # Asked anew, since a listing on Windows gives every folder the same identity.
+            if _mode(path := self._path(name)) and (identity := _identity(path)) not in excluded:
+                yield from self._walk(f"{name}/", excluded | {identity}, is_wanted)
 
     def stat(self, name: str) -> Entry | None:
         try:
@@ -76,7 +91,7 @@ class LocalFolder(Folder):
 
     def has_all(self, names: Collection[str]) -> bool:
         """Uses `access`, the cheapest call, because a run with nothing to do checks every output file."""
-        return all(os.access(f"{self.location}/{name}", os.F_OK) for name in names)
+        return all(os.access(system.native(self.location, name), os.F_OK) for name in names)
 
     def open(self, name: str) -> BinaryIO:
         return open(self._path(name), "rb")
@@ -97,23 +112,22 @@ class LocalFolder(Folder):
 
     def publish(self, files: Mapping[str, Path]) -> None:
         targets = {path: self._path(name) for name, path in files.items()}
-        for path in targets:
-            _sync(path)
+        system.sync_files(list(targets))
         for parent in set(map(os.path.dirname, targets.values())):
             os.makedirs(parent, exist_ok=True)
         for path, target in targets.items():
-            os.replace(path, target)
+            system.once_closed(os.replace, path, target)
         self._sync_folders(files)
 
     def rename(self, old: str, new: str) -> None:
-        os.replace(self._path(old), self._path(new))
+        system.once_closed(os.replace, self._path(old), self._path(new))
         self._sync_folders([new])
 
     def remove(self, names: Iterable[str]) -> None:
         names = list(names)
         for name in names:
             with suppress(FileNotFoundError, NotADirectoryError):
-                os.unlink(self._path(name))
+                system.once_closed(os.unlink, self._path(name))
         for folder in sorted(_folders_of(names) - {"."}, reverse=True):
             with suppress(OSError):  # not empty
                 os.rmdir(self._path(folder))
@@ -122,13 +136,11 @@ class LocalFolder(Folder):
     @contextmanager
     def lock(self, name: str) -> Iterator[None]:
         """Also removes the folders that were made for the lock, if they are still empty at the end."""
-        made = [path for path in (Path(self.location), *Path(self.location).parents) if not path.exists()]
+        made = [path for path in self._way_up() if not path.exists()]
         inside = [Path(self._path(str(folder))) for folder in PurePosixPath(name).parents[:-1]]
         try:
             with self._locked(self._path(name)):
-                for path in made:
-                    with suppress(OSError):
-                        _sync(path.parent)
+                system.sync_folders([path.parent for path in made])
                 yield
         finally:
             for path in inside + made:
@@ -154,19 +166,18 @@ class LocalFolder(Folder):
         try:
             yield
         finally:
-            with suppress(OSError):
+            with suppress(OSError):  # on Windows it is still open, and `release` deletes it
                 os.unlink(path)
             lock.release()
 
     def _sync_folders(self, names: Iterable[str]) -> None:
-        for folder in _folders_of(names):
-            with suppress(OSError):  # it may be gone, and not every file system syncs folders
-                _sync(self._path(folder))
+        # The top comes last, since it is still there to take the full sync.
+        system.sync_folders([self._path(folder) for folder in sorted(_folders_of(names), reverse=True)])
 
 
 def _folders_of(names: Iterable[str]) -> set[str]:
     """Returns every folder on the way to the named files, including `.`."""
-    parents = {PurePosixPath(parent) for parent in {os.path.dirname(name) for name in names}}
+    parents = {PurePosixPath(parent) for parent in {name.rpartition("/")[0] for name in names}}
     return {str(folder) for parent in parents for folder in (parent, *parent.parents)}
 
 
@@ -178,13 +189,7 @@ def _mode(path: str) -> int:
         return 0
 
 
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino
-
-
-def _sync(path: str | Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _identity(path: str) -> object:
+    status = os.stat(path)
+    # Some network disks give no file a number.
+    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)

@@ -3,7 +3,6 @@
 import hashlib
 import io
 import os
-import tempfile
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, nullcontext, suppress
@@ -14,7 +13,8 @@ from typing import Any, BinaryIO, TypeVar
 
 import fsspec
 
-from cropctl.errors import OutputError, PipelineError, naming_machine_limits
+from cropctl.core.system import private_temporary_folder
+from cropctl.errors import PipelineError, naming_machine_limits
 from cropctl.storage.faults import PastTheEnd, attempt
 from cropctl.storage.folder import Entry, Folder, check_name
 from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
@@ -102,12 +102,9 @@ class RemoteFolder(Folder):
 
     def scratch(self, name: str) -> Path:
         """Returns a folder in TMPDIR. Each run gets the same one, so it can clear what a killed run left."""
-        private = Path(tempfile.gettempdir(), f"cropctl-{os.getuid()}")
-        private.mkdir(mode=0o700, exist_ok=True)
-        if private.lstat().st_uid != os.getuid():
-            raise OutputError(f"{private} belongs to another user; set TMPDIR to a folder of your own")
         endpoints = sorted(item for item in os.environ.items() if "ENDPOINT" in item[0])
-        return private / hashlib.sha256(ascii((self.describe(name), endpoints)).encode()).hexdigest()[:32]
+        digest = hashlib.sha256(ascii((self.describe(name), endpoints)).encode()).hexdigest()
+        return private_temporary_folder() / digest[:32]
 
     def publish(self, files: Mapping[str, Path]) -> None:
         def move(name: str) -> None:

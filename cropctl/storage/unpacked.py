@@ -1,11 +1,11 @@
 """Temporary files for what cannot be read in place, such as a compressed tar."""
 
-import os
 import tempfile
 import threading
 import weakref
 from typing import IO
 
+from cropctl.core.system import read_at, write_at
 from cropctl.errors import no_temporary_space
 
 _CHUNK_BYTES = 4 << 20
@@ -27,7 +27,7 @@ class TemporaryBytes:
         start = self.size
         try:
             while (done := self.size - start) < len(data):
-                self.size += os.pwrite(self._file.fileno(), memoryview(data)[done:], self.size)
+                self.size += write_at(self._file, self.size, memoryview(data)[done:])
         except OSError as error:
             raise no_temporary_space(error) from None
         return start
@@ -35,7 +35,7 @@ class TemporaryBytes:
     def read(self, offset: int, length: int) -> bytes:
         stop, parts = min(offset + length, self.size), []
         while offset < stop:  # one call gives at most 2 GiB
-            parts.append(os.pread(self._file.fileno(), stop - offset, offset))
+            parts.append(read_at(self._file, offset, stop - offset))
             offset += len(parts[-1])
         return b"".join(parts)
 

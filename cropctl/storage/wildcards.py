@@ -2,7 +2,7 @@
 
 import re
 
-from cropctl.core.names import stem_of
+from cropctl.core.names import normalised, stem_of
 from cropctl.storage.listing import BRACES, WILDCARD
 
 _BRACKETS = r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]"
@@ -14,6 +14,7 @@ class Glob:
     """A listing's pattern. Its methods take the names in that listing, which are known to match it."""
 
     def __init__(self, pattern: str) -> None:
+        pattern = normalised(pattern)
         self._parts = pattern.split("/") if pattern else []
         self.fixed_folders = {part for part in self._parts if not WILDCARD.search(part)}
         self.wildcards = _WILDCARDS.findall(pattern)
@@ -39,6 +40,7 @@ class Glob:
 
     def _aligned(self, name: str) -> list[tuple[str, str]]:
         """Each folder of the name and then its file, with the part of the pattern that it matched."""
+        name = normalised(name)
         match = self._levels.fullmatch(f"{name}/")
         if not match:  # stars that meet across braces
             return [(_ANY_DEPTH, piece) for piece in name.split("/")]

@@ -287,7 +287,8 @@ class _SampleMaker:
             extras = extras | {CLASS_MEMBER: b"%d" % record["class"]}
         geo = self._geo(sample.layers[0], provenance) if label_writer else None
         mask_pixels = counts.by_value if counts else None
-        return EncodedSample(key, pictures, record, extras, geo, mask_pixels), tally, seen
+        file_key = opened.source.file_key and opened.source.file_key + key.removeprefix(opened.source.key)
+        return EncodedSample(key, pictures, record, extras, geo, mask_pixels, file_key), tally, seen
 
     def _trace(self, sample: SamplePlan, index: int, record: Record) -> Tally:
         """Puts the polygons of a map into its record, and returns their counts."""

@@ -1,15 +1,14 @@
 """One file a picture, in the folders `images/`, `masks/` and `pairs/`."""
 
-import os
 from collections.abc import Iterable, Iterator
 from functools import partial
 from glob import escape
-from hashlib import sha256
 from pathlib import Path
 
 from cropctl import labels
 from cropctl.core import quick_json
 from cropctl.core.types import Record
+from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
@@ -22,19 +21,7 @@ from cropctl.dataset.formats.writer import (
 )
 from cropctl.dataset.sample import EncodedSample, Payload
 
-MAX_NAME_BYTES = 255
 METADATA = "metadata.jsonl"
-
-
-def file_stem(key: str, extension_bytes: int = 5, *, flat: bool = False) -> str:
-    """The key as a file name. If it is too long for one, a hash replaces its middle."""
-    key = key.replace("/", "__") if flat else key
-    folder, slash, name = key.rpartition("/")
-    encoded = os.fsencode(name)
-    if len(encoded) + extension_bytes <= MAX_NAME_BYTES:
-        return key
-    start, end = (part.decode(errors="ignore") for part in (encoded[:140], encoded[-60:]))
-    return f"{folder}{slash}{start}~{sha256(encoded).hexdigest()[:16]}~{end}"
 
 
 class FilesWriter(ShardWriter):
@@ -47,15 +34,16 @@ class FilesWriter(ShardWriter):
         self._staged: dict[str, Staged] = {}
 
     def write(self, sample: EncodedSample) -> dict[str, Record]:
-        flat = self._settings.flat
-        stem, slots = file_stem(sample.key, flat=flat), {}
+        key, flat = sample.file_key or sample.key, self._settings.flat
+        stem, slots = file_stem(key, flat=flat), {}
         for role, picture in sample.pictures.items():
             folder = self._settings.image_folder if role == "image" else f"{role}s"
             slots[role] = self._add(f"{folder}/{stem}{picture.extension}", picture.payload)
         if sample.caption:  # kohya refuses an empty file
             self._add(f"{self._settings.image_folder}/{stem}.txt", sample.caption)
         for extension, data in sample.extras.items():
-            name = f"{file_stem(sample.key, len(os.fsencode(extension)) + 1, flat=flat)}.{extension}"
+            room = len(extension.encode(errors="surrogateescape")) + 1
+            name = f"{file_stem(key, room, flat=flat)}.{extension}"
             slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
         if (writer := self._settings.label_writer) and writer.folder:
             image = sample.pictures["image"]

@@ -2,7 +2,6 @@
 
 import hashlib
 import io
-import os
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import count
@@ -11,6 +10,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 
 from isal.isal_zlib import crc32
 
+from cropctl.core.system import start_writing_out
 from cropctl.core.types import Record
 from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.sample import EncodedSample, Payload
@@ -68,9 +68,7 @@ class StagedFile:
 
     def _flush_to_disk(self) -> None:
         self._file.flush()
-        if hasattr(os, "posix_fadvise"):
-            # From the start: pages that have reached the disk are freed, and then serve for the next ones.
-            os.posix_fadvise(self._file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        start_writing_out(self._file)
         self._handed_over = self.size
 
     def finish(self) -> Staged:

@@ -3,7 +3,7 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
-from cropctl.core.system import default_budget, usable_cores
+from cropctl.core.system import MOST_PROCESSES, default_budget, usable_cores
 from cropctl.job.executors.base import Executor, Threads
 from cropctl.sources.job import Job
 
@@ -13,7 +13,8 @@ BYTES_FOR_A_PROCESS = 256 << 20  # its interpreter and kernels, which the budget
 
 def processes_for(workers: int, tasks: int, items: int, memory: int) -> int:
     """How many processes are worth starting. With fewer than `workers`, each gets several threads."""
-    return max(min(workers, tasks, items // ITEMS_WORTH_A_PROCESS, memory // BYTES_FOR_A_PROCESS), 1)
+    worthwhile = min(workers, tasks, items // ITEMS_WORTH_A_PROCESS)
+    return max(min(worthwhile, memory // BYTES_FOR_A_PROCESS, MOST_PROCESSES), 1)
 
 
 class Executors(NamedTuple):

@@ -3,8 +3,6 @@
 import gc
 import multiprocessing
 import os
-import signal
-import sys
 import threading
 from concurrent.futures import Future, ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
@@ -13,13 +11,12 @@ from functools import partial
 from multiprocessing.connection import Connection
 from typing import Any, NamedTuple
 
-from cropctl.core.system import tune_process
+from cropctl.core import system
 from cropctl.errors import MachineError, OutputError, naming_machine_limits
 from cropctl.job.executors.base import POLL_SECONDS, Executor, R, T, Task
 from cropctl.sources.job import Job
 from cropctl.worker.worker import MemoryBudget, Worker
 
-_INTERRUPTS = {signal.SIGINT, signal.SIGTERM}
 _KILLED = (
     "a worker process was killed, perhaps for want of memory; "
     "lower --memory or --workers, and the same command will go on from here"
@@ -38,9 +35,7 @@ class Processes(Executor):
     """Worker processes, each with its own threads. They end when their parent does."""
 
     def __init__(self, job: Job, processes: int, workers: int, memory: int) -> None:
-        # A fork starts at once, but would copy any lock that another thread holds.
-        may_fork = sys.platform == "linux" and threading.active_count() == 1
-        context = multiprocessing.get_context("fork" if may_fork else "spawn")
+        context = multiprocessing.get_context(system.start_method())
         self._processes, self._workers, self.in_flight = processes, workers, processes + 1
         threads = context.Value("i", -(-workers // processes), lock=False)
         self._shared = _Shared(MemoryBudget.among_processes(memory, context), context.Value("q", 0), threads)
@@ -52,13 +47,11 @@ class Processes(Executor):
 
     def _submit(self, task: Task[T, R], item: T) -> Future[Any]:
         # This may fork, and Python ignores an interrupt that is raised in the hooks of a fork.
-        before = signal.pthread_sigmask(signal.SIG_BLOCK, _INTERRUPTS)
-        try:
-            return self._pool.submit(_perform, task, item)
-        except BrokenProcessPool:
-            raise OutputError(_KILLED) from None
-        finally:
-            signal.pthread_sigmask(signal.SIG_SETMASK, before)
+        with system.interrupts_held():
+            try:
+                return self._pool.submit(_perform, task, item)
+            except BrokenProcessPool:
+                raise OutputError(_KILLED) from None
 
     def _result(self, future: Future[Any]) -> Any:
         try:
@@ -88,10 +81,8 @@ _worker: Worker | MachineError  # of this process, or why it could not start
 def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connection) -> None:
     global _worker
     parents_end.close()
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_DFL)
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, _INTERRUPTS)
-    tune_process()
+    system.leave_interrupts_to_parent()
+    system.tune_process()
     try:
         with naming_machine_limits():
             _worker = Worker(job, shared.threads.value + job.waits, shared.budget)
@@ -102,11 +93,12 @@ def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connect
 
 def _keep_in_touch(worker: Worker, shared: _Shared, lifeline: Connection) -> None:
     """Reports progress until the parent closes the lifeline, or dies."""
-    while not lifeline.poll(POLL_SECONDS / 2):
-        with shared.progress.get_lock():
-            shared.progress.value += worker.take_progress()
-        with suppress(RuntimeError):  # no more threads can be had, and the work goes on with fewer
-            worker.pool.grow_to(shared.threads.value + worker.job.waits)
+    with suppress(BrokenPipeError):  # as Windows tells of a closed pipe
+        while not lifeline.poll(POLL_SECONDS / 2):
+            with shared.progress.get_lock():
+                shared.progress.value += worker.take_progress()
+            with suppress(RuntimeError):  # no more threads can be had, and the work goes on with fewer
+                worker.pool.grow_to(shared.threads.value + worker.job.waits)
     os._exit(0)  # the parent held the output's lock, so nothing more may be written
 
 

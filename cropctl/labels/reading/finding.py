@@ -23,6 +23,7 @@ from cropctl.labels.text import suffix_of
 from cropctl.storage import archive_at, is_url, open_folder, path_within, split_location
 from cropctl.storage.folder import AccessRefused, Entry, Folder
 from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
+from cropctl.storage.paths import absolute, relative, shared_folder
 
 _SUFFIXES = {name: format.suffixes for name, format in LABEL_FORMATS.items()}
 _ALL_SUFFIXES = set[str]().union(*_SUFFIXES.values())
@@ -174,14 +175,14 @@ def _find_for_yaml(
     layout = dataset_layout(LabelFile(file.name, where, folder.read(file.name)))
     roots = [_normal(posixpath.join(beside, layout.path)), beside]
     if not (is_url(folder.location) or archive_at(folder.location)):
-        home = os.path.join(folder.location, beside)
+        home = absolute(beside, folder.location)
         stated = _stated_root(home, layout.path, [path for paths in layout.splits.values() for path in paths])
-        if stated and (not layout.path or roots[0].startswith(("/", ".."))):
-            top = os.path.commonpath([folder.location, stated])
-            file = file._replace(name=os.path.relpath(os.path.join(folder.location, file.name), top))
+        leads_out = not layout.path or roots[0].startswith(("/", "..")) or os.path.isabs(layout.path)
+        if stated and leads_out and (top := shared_folder([folder.location, stated])):
+            file = file._replace(name=relative(absolute(file.name, folder.location), top))
             folder, roots = (
                 open_folder(top, output),
-                [_normal(os.path.relpath(p, top)) for p in (stated, home)],
+                [_normal(relative(p, top)) for p in (stated, home)],
             )
             if path_within(stated, images_in) is None and path_within(home, images_in) is not None:
                 roots.reverse()  # this is a copy of the set, and its YAML still names the original
@@ -197,14 +198,14 @@ def _find_for_yaml(
 def _stated_root(home: str, path: str, split_paths: list[str]) -> str | None:
     """The folder on this disk that a `data.yaml` in `home` gives as its dataset, if that exists."""
     if path:
-        root = os.path.normpath(os.path.join(home, os.path.expanduser(path)))
+        root = absolute(os.path.expanduser(path), home)
         return root if os.path.isdir(root) else None
-    places = [os.path.normpath(os.path.join(home, split_path)) for split_path in split_paths]
+    places = [absolute(split_path, home) for split_path in split_paths]
     # The labels lie in a folder beside `images`
     roots = [f"{place}/".rpartition("/images/")[0] for place in places if os.path.isdir(place)]
     if not (roots and all(roots)) or any(path_within(home, place) is not None for place in places):
         return None
-    return os.path.commonpath(roots)
+    return shared_folder(roots)
 
 
 def _find_class_files(folder: Folder, start: str, listing: list[Entry]) -> list[list[Entry]]:

@@ -12,7 +12,7 @@ from PIL import Image, ImageDraw
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.types import Size
-from cropctl.dataset.formats.files import file_stem
+from cropctl.dataset.file_names import file_stem, safe_keys
 from cropctl.labels import Object
 from cropctl.labels.box import Box, points_of
 from cropctl.preflight.preview.choosing import Previewed, PreviewOptions, each_drawn
@@ -24,6 +24,7 @@ from cropctl.preflight.preview.painting import Painter
 from cropctl.preflight.preview.sheet import FOOTING, write_swatches
 from cropctl.preflight.preview.target import check_target, save
 from cropctl.sources.finding import find_sources
+from cropctl.storage import locate, open_folder
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.worker import Worker
 
@@ -41,8 +42,11 @@ def draw(config: Config, folder: str, choices: PreviewOptions, look: Look, progr
     """Writes `KEY.png` into `folder` for each of the chosen images."""
     found, failures, shown = find_sources(config, progress), list[str](), 0
     drawing = partial(_drawing, bands=choices.bands, look=look, progress=progress)
+    safe = safe_keys(found.sources.__iter__, open_folder(locate(folder, "")), False, found.warnings)
     for source, picture in each_drawn(found, choices, drawing, failures, progress):
-        target = os.path.join(os.path.expanduser(folder), f"{file_stem(source.key)}.png")
+        target = os.path.join(
+            os.path.expanduser(folder), f"{file_stem(safe.get(source.key, source.key))}.png"
+        )
         check_target(target, config, found.inputs, choices.overwrite)
         save(picture, target, choices.compact)
         shown += 1

@@ -8,9 +8,11 @@ from pathlib import Path
 from PIL import Image, PngImagePlugin
 
 from cropctl.config.keys import Config
+from cropctl.core.system import native, once_closed
 from cropctl.errors import OutputError, ParameterError
 from cropctl.sources.inputs import Inputs, folders_read
 from cropctl.storage import is_url, path_within
+from cropctl.storage.paths import absolute
 
 SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be replaced
 
@@ -18,14 +20,14 @@ SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be 
 def check_target(target: str, config: Config, inputs: Inputs, overwrite: bool) -> None:
     if is_url(target) or not target.lower().endswith(".png") or os.path.isdir(target):
         raise ParameterError(f"{target}: the preview is a PNG file on this machine; write `-o preview.png`")
-    path = os.path.abspath(target)
+    path = absolute(target)
     for root, location in folders_read(config).items():
         matches_glob = not os.path.exists(location) and fnmatchcase(path, location)
         if path_within(location, path) is not None or matches_glob or _is_listed(path, inputs, root):
             raise ParameterError(
                 f"{target} lies among the {root} that the pipeline reads; write the preview elsewhere"
             )
-    if os.path.lexists(path) and not overwrite and not _is_a_sheet(path):
+    if os.path.lexists(native(path)) and not overwrite and not _is_a_sheet(native(path)):
         raise ParameterError(
             f"{target} exists, and is not a preview; choose another name, or add --overwrite"
         )
@@ -55,13 +57,13 @@ def save(sheet: Image.Image, target: str, compact: bool) -> None:
     notes, content = PngImagePlugin.PngInfo(), io.BytesIO()
     notes.add_text("Software", SIGNATURE)
     sheet.save(content, "PNG", pnginfo=notes, optimize=compact)
-    path = Path(target)
+    path = Path(native(absolute(target)))
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")  # a viewer that watches never sees half
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         try:
             unfinished.write_bytes(content.getvalue())
-            unfinished.replace(path)
+            once_closed(os.replace, unfinished, path)
         finally:
             unfinished.unlink(missing_ok=True)
     except OSError as error:

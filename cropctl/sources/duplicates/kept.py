@@ -1,12 +1,11 @@
 """Keeps fingerprints between runs, in the user's cache. Without one they are only made again."""
 
-import os
 import sqlite3
 from contextlib import suppress
 from hashlib import blake2b
-from pathlib import Path
 from typing import Self
 
+from cropctl.core.system import cache_folder
 from cropctl.sources.duplicates.fingerprints import VERSION, Fingerprint
 from cropctl.sources.source import FileRef, Root
 from cropctl.storage import portable
@@ -17,8 +16,7 @@ class KeptFingerprints:
 
     def __init__(self, root: Root, *, may_write: bool) -> None:
         self._folder = portable(root.folder.location, "any://")
-        cache = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-        path, self._file = Path(cache, "cropctl", f"fingerprints-{VERSION}.sqlite").absolute(), None
+        path, self._file = cache_folder() / f"fingerprints-{VERSION}.sqlite", None
         with suppress(OSError, sqlite3.Error):
             if may_write:
                 path.parent.mkdir(parents=True, exist_ok=True)

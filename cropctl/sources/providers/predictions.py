@@ -8,9 +8,10 @@ import numpy as np
 
 from cropctl import labels
 from cropctl.core import values
+from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Size
-from cropctl.dataset.formats.files import file_stem
+from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats.webdataset import escape
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.formats import WRITTEN_FORMATS
@@ -28,7 +29,7 @@ def with_predictions(source: Source, found: CompanionFolder) -> Source:
     tiles, problem = [], None
     for files, record, *_ in source.tiles:
         try:
-            ref = found.claim(f"the tile {record['key']}", _names_for(record, found))
+            ref = found.claim(f"the tile {record['key']}", _names_for(record, files["image"], found))
         except InputError as error:
             ref, problem = None, problem or str(error)
         image = ref._replace(expected=files["image"].expected) if ref else files["image"]
@@ -36,10 +37,12 @@ def with_predictions(source: Source, found: CompanionFolder) -> Source:
     return source._replace(tiles=tuple(tiles), extras={}, problem=problem)
 
 
-def _names_for(tile: Record, found: CompanionFolder) -> Iterator[str]:
+def _names_for(tile: Record, image: FileRef, found: CompanionFolder) -> Iterator[str]:
     """The names that a tile's prediction may have. A user's script may keep the tile's folders, or not."""
     key, split = tile["key"], tile.get("split")
     names = dict.fromkeys((key, escape(key), file_stem(key), file_stem(key, flat=True)))
+    if image.name and not image.slot:  # its file may have a safe name in place of the key
+        names[stem_of(image.name.removeprefix(f"{split}/").partition("/")[2])] = None
     folders = ["", f"{split}/"] if split else [""]
     if found.place is None:  # inside the tiles' own output, images/ holds the tiles
         folders += [f"{folder}images/" for folder in folders]

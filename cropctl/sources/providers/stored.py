@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from cropctl.core.names import normalised
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record
 from cropctl.dataset import receipts
@@ -41,6 +42,8 @@ class OutputProvider(Provider):
         files: Table[Entry] = Table()
         for entry in self.listing:
             files[entry.name] = entry
+            if (name := normalised(entry.name)) != entry.name and not files.get(name):
+                files[name] = entry  # some disks give a name back with its accents apart
         with receipts.reading(self.root.folder, MANIFEST):
             shards = [(shard["receipt"], shard["sha256"]) for shard in self.manifest["shards"]]
         for receipt, sha256 in shards:
@@ -88,11 +91,11 @@ def _with_implied_alpha(source: Source) -> Source:
 
 def _ref(slot: Record, files: Table[Entry]) -> FileRef:
     name = slot.get("file", "")
-    entry = files.get(name) or Entry(name, 0, 0)  # one that is gone fails by name when it is read
+    entry = files.get(name) or files.get(normalised(name)) or Entry(name, 0, 0)  # if gone, it fails when read
     expected = (tuple(slot["shape"]), slot["dtype"]) if "shape" in slot else None
     if is_plain_file(slot):
         return FileRef("images", *entry, None, expected)
-    return FileRef("images", name, slot.get("length", entry.size), entry.version, slot, expected)
+    return FileRef("images", entry.name, slot.get("length", entry.size), entry.version, slot, expected)
 
 
 def _names_to_write(source: Source) -> Iterator[str]:

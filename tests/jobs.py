@@ -15,6 +15,7 @@ from cropctl.cli import cropctl as commands
 
 ROOT = Path(__file__).parents[1]
 SAMPLE_DATA = ROOT / "sample_data"
+ON_WINDOWS = sys.platform == "win32"
 COMMAND = [sys.executable, "-m", "cropctl"]
 
 

@@ -177,8 +177,12 @@ def once_closed(change: Callable[..., None], *paths: str | Path) -> None:
 
 def sync_files(paths: Sequence[str | Path]) -> None:
     """Returns once the content of files on one disk would survive a power cut."""
+    # Windows syncs only what is open for writing. In text mode it would cut off a last byte of 0x1A.
+    mode = os.O_RDONLY
+    if sys.platform == "win32":
+        mode = os.O_RDWR | os.O_BINARY
     for count, path in enumerate(paths, 1):
-        _sync(path, os.O_RDWR if IS_WINDOWS else os.O_RDONLY, is_last=count == len(paths))
+        _sync(path, mode, is_last=count == len(paths))
 
 
 def sync_folders(paths: Sequence[str | Path]) -> None:

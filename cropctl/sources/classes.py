@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config
 from cropctl.config.tables import ClassPattern
+from cropctl.core.names import normalised
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.source import Source
@@ -107,6 +108,8 @@ class ImageClasses:
             raise PipelineError(rule.fault_if_none_has())
         self.names = list(listed) or rule.in_id_order(found)
         self._ids = {name: number for number, name in enumerate(self.names)}
+        alike = {normalised(name): number for name, number in self._ids.items()}
+        self._ids = {name: alike[normalised(name)] for name in found if normalised(name) in alike} | self._ids
         numbers = {str(number): number for number in range(len(listed))}
         if isinstance(rule, _ByRow) and self._ids.keys().isdisjoint(found) and numbers.keys() >= set(found):
             self._ids = numbers  # the table has ids, and the list names them

@@ -42,7 +42,7 @@ def sample(key, seed, format=None, roles=("image",), extras=None, **record):
 
 def write_shard(folder, format, samples, settings, split=None):
     """Publishes one shard, and returns its receipt's lines."""
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         writer = writer_for(format)(Path(scratch), f"{split}/" if split else "", 0, settings)
         lines = []
         for one in samples:
@@ -67,7 +67,9 @@ def write_dataset(folder, format, by_split, settings):
 
 def tree(path):
     return {
-        str(file.relative_to(path)): file.read_bytes() for file in Path(path).rglob("*") if file.is_file()
+        file.relative_to(path).as_posix(): file.read_bytes()
+        for file in Path(path).rglob("*")
+        if file.is_file()
     }
 
 

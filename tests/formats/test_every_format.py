@@ -17,9 +17,11 @@ from cropctl.dataset.slots import is_plain_file, read_slot
 from cropctl.errors import InputError, PipelineError
 from cropctl.storage import open_folder
 from tests.formats.support import FORMATS, SHAPES, decoded, pixels_of, sample, tree, write_shard
+from tests.jobs import ON_WINDOWS
 
 ROLES = tuple(SHAPES)
-KEYS = ["a.v1", "a.v2", "d.1/__x__/näme 猫", "50%2E", "long/" + "é" * 200, "latin-\udce9"]
+KEYS = ["a.v1", "a.v2", "d.1/__x__/näme 猫", "50%2E", "long/" + "é" * 200]
+KEYS += [] if ON_WINDOWS else ["latin-\udce9"]  # a job gives the writer a safe name for it there
 SETTINGS = ShardSettings(roles=ROLES, classes=["cat", "dog"], extras=["txt", "seg.json"])
 
 

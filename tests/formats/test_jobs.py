@@ -88,7 +88,7 @@ def test_datasets_reads_files(data, tmp_path, load_dataset):
     assert_tiles(
         [
             [
-                str(Path(row["image"].filename).relative_to(top).with_suffix("")),
+                Path(row["image"].filename).relative_to(top).with_suffix("").as_posix(),
                 *map(row.get, ("label", *SHAPES)),
             ]
             for row in load_dataset(tmp_path / "out", split="train")
@@ -102,7 +102,7 @@ def test_datasets_reads_files(data, tmp_path, load_dataset):
 @pytest.mark.filterwarnings("ignore::ResourceWarning")
 def test_webdataset_and_datasets_read_tars(data, tmp_path, load_dataset):
     cropctl.run(job(data, tmp_path / "out", "webdataset"))
-    tars = webdataset.WebDataset(list(map(str, (tmp_path / "out").glob("*.tar"))), shardshuffle=False)
+    tars = webdataset.WebDataset([f"file:{path}" for path in tmp_path.glob("out/*.tar")], shardshuffle=False)
     for rows in (tars.decode(), load_dataset(tmp_path / "out", split="train")):
         assert_tiles(
             [[row["json"]["key"], *map(row.get, ("cls", "png", "mask.png", "pair.png"))] for row in rows]
@@ -155,7 +155,7 @@ def test_a_damaged_shard_is_found_and_redone(format, data, tmp_path):
 @pytest.mark.parametrize("format", ["files", "webdataset", "parquet", "tfrecord"])
 def test_other_members_of_a_tar_are_passed_through(format, data, tmp_path):
     members = {"txt": b"a cat", "json": b'{"a": 1}'}
-    with webdataset.TarWriter(str(tmp_path / "theirs.tar"), encoder=False) as tar:
+    with webdataset.TarWriter(f"file:{tmp_path}/theirs.tar", encoder=False) as tar:
         tar.write({"__key__": "a", "png": (data / "images/dog/z.png").read_bytes(), **members})
     between = str(tmp_path / "between")
     cropctl.run({"input": str(tmp_path / "theirs.tar"), "output": {"path": between, "format": format}})

@@ -56,7 +56,9 @@ def test_tar_headers_are_tarfiles(name, size):
 def test_webdataset_keeps_awkward_keys_apart(out):
     written = [sample(key, i, roles=ROLES, **{"class": i}) for i, key in enumerate(KEYS)]
     write_shard(out, "webdataset", written, ShardSettings(roles=ROLES))
-    read = list(webdataset.WebDataset(f"{out.location}/shard-000000.tar", shardshuffle=False).decode("rgb8"))
+    read = list(
+        webdataset.WebDataset(f"file:{out.location}/shard-000000.tar", shardshuffle=False).decode("rgb8")
+    )
     assert [unescape(one["__key__"]) for one in read] == KEYS
     for i, one in enumerate(read):
         assert (one["cls"], one["json"]) == (i, written[i].record)

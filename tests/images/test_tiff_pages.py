@@ -22,6 +22,7 @@ from tests.images.support import (
     same_bits,
     warned,
 )
+from tests.jobs import ON_WINDOWS
 
 PLANES = noise((3, 20, 30), np.uint16)
 
@@ -180,7 +181,10 @@ def test_real_slides_equal_openslides_reading(corpus):
     assert paths
     for path in paths:
         raster = open_raster(lambda path=path: path.open("rb"), cache_bytes=1 << 20)
-        assert same_bits(raster.read(slice(0, 900), slice(0, 1200)), by_openslide(path, (1200, 900)))
+        ours, theirs = raster.read(slice(0, 900), slice(0, 1200)), by_openslide(path, (1200, 900))
+        np.testing.assert_allclose(
+            ours, theirs, atol=int(ON_WINDOWS), strict=True
+        )  # builds there round apart
         raster.close()
 
 

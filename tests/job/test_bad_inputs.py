@@ -6,13 +6,13 @@ from pathlib import Path
 import pytest
 
 import cropctl
-from tests.jobs import cli, manifest, noise, process, report, save, tree
+from tests.jobs import ON_WINDOWS, cli, manifest, noise, process, report, save, tree
 
 CAUSES = {
     "cut.jpg": "truncated",
     "cut.png": "truncated",
     "empty.png": "is empty",
-    "link.png": "cannot be read",
+    "link.png": "is not an image" if ON_WINDOWS else "cannot be read",
     "page.jpg": "is not an image",
     "small.png": "steps[0].",
 }
@@ -27,7 +27,10 @@ def mixed():
     save("in/small.png", noise(4, 4))
     Path("in/empty.png").touch()
     Path("in/page.jpg").write_text("<html>Not found</html>")
-    os.symlink("nowhere.png", "in/link.png")
+    if ON_WINDOWS:
+        Path("in/link.png").write_bytes(b"nowhere.png")  # as Git checks a link out there
+    else:
+        os.symlink("nowhere.png", "in/link.png")
 
 
 @pytest.mark.parametrize("step", ["crop: {size: 30}", "tile: {size: 30, edge: drop}"])
@@ -53,6 +56,7 @@ def test_python_gets_the_report_with_the_error(mixed):
 
 
 @pytest.mark.slow
+@pytest.mark.posix("names on Windows are always Unicode")
 def test_a_name_that_is_not_utf_8_can_be_reported():
     save("in/a.png", noise(4, 4))
     Path(os.fsdecode(b"in/caf\xe9.png")).touch()
@@ -81,7 +85,7 @@ def test_mixed_shapes_in_npy_are_refused_before_anything_is_written():
         ("in/*.jpg", "in/*.jpg holds no images"),
         ("inn", "inn does not exist"),
         ("in/notes.txt/a", "does not exist"),
-        ("x" * 300, "name too long"),
+        ("x" * 300, "does not exist" if ON_WINDOWS else "name too long"),
     ],
 )
 def test_a_path_with_no_images_is_an_error(source, message):

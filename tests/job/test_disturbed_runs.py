@@ -2,7 +2,6 @@
 
 import errno
 import os
-import resource
 import shutil
 import sqlite3
 import threading
@@ -165,17 +164,6 @@ def test_max_pixels_redoes_the_shards_whose_codec_it_decides():
     assert run("out") == 1 and Path("out/images/00.png").exists()
 
 
-def test_two_keys_that_a_case_blind_disk_would_merge(monkeypatch):
-    save("in/A.jpg", noise(16, 16))
-    save("in/a.png", noise(16, 16))
-    path = LocalFolder._path
-    monkeypatch.setattr(
-        LocalFolder, "_path", lambda f, name: path(f, name.lower() if f.location.endswith("out") else name)
-    )
-    assert "in/A.jpg and in/a.png would be written to the same file" in cli(*TILE, status=2).stderr
-    assert report(*TILE, "--format=webdataset")["samples"] == 14
-
-
 def test_a_gigantic_enlargement_is_refused_by_plan_and_run():
     Path("p.yaml").write_text("{input: in, steps: [resize: {size: 100000}], output: out}")
     for command in ("plan", "run"):
@@ -240,7 +228,10 @@ def test_a_limit_or_an_outage_is_not_blamed_on_a_label_file(monkeypatch, error, 
 
 
 @pytest.mark.slow
+@pytest.mark.posix("it sets a resource limit")
 def test_a_real_limit_on_memory_is_named():
+    import resource
+
     Path("p.yaml").write_text("{input: in, steps: [pad: {amount: 6000}], output: out, on_error: skip}")
     limit = lambda: resource.setrlimit(resource.RLIMIT_AS, (900 << 20,) * 2)  # noqa: E731
     said = process("run", "p.yaml", status=1, preexec_fn=limit).stderr

@@ -4,6 +4,7 @@ import os
 import signal
 import socket
 import subprocess
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -17,7 +18,7 @@ import cropctl
 from cropctl.job.executors import processes_for
 from cropctl.job.executors.base import Threads
 from cropctl.worker.shard import write_shard
-from tests.jobs import COMMAND, SAMPLE_DATA, cli, photos, tree
+from tests.jobs import COMMAND, ON_WINDOWS, SAMPLE_DATA, cli, photos, tree
 from tests.photos.support import encoded, pack, scenery
 
 pytestmark = pytest.mark.slow
@@ -41,7 +42,7 @@ def wait_until(condition):
 
 def test_processes_are_used_only_where_they_have_enough_to_do():
     plenty = 64 << 30
-    assert processes_for(64, tasks=1000, items=10**6, memory=plenty) == 64
+    assert processes_for(64, tasks=1000, items=10**6, memory=plenty) == (61 if ON_WINDOWS else 64)
     assert processes_for(64, tasks=1, items=1000, memory=plenty) == 1
     assert processes_for(64, tasks=500, items=500, memory=plenty) == 1
     assert processes_for(64, tasks=1000, items=10**6, memory=1 << 30) == 4
@@ -135,6 +136,7 @@ def test_a_cluster_maps_paints_and_traces_alike(tmp_path, cluster, masks, labels
     assert tree(tmp_path / "out") == tree(tmp_path / "local")
 
 
+@pytest.mark.posix("it sends a signal")
 def test_ctrl_c_stops_a_run_on_a_cluster(tmp_path, cluster, many_shards):
     arguments = [*many_shards, "-o", tmp_path / "out", "--scheduler", cluster.scheduler.address]
     with subprocess.Popen([*COMMAND, *arguments]) as run:
@@ -156,7 +158,7 @@ def test_a_worker_of_another_version_is_refused_at_the_start(tmp_path, cluster, 
     assert not (tmp_path / "out").exists()
 
 
-@pytest.mark.skipif(not os.path.exists("/proc/self/cwd"), reason="needs a path that differs by process")
+@pytest.mark.skipif(sys.platform != "linux", reason="needs a path that differs by process")
 def test_a_worker_that_cannot_see_the_input_is_refused_at_the_start(tmp_path, cluster, monkeypatch):
     photos(tmp_path / "private", 1)
     monkeypatch.chdir(tmp_path)
@@ -169,7 +171,7 @@ def test_a_worker_that_is_killed_midway_changes_nothing(tmp_path, cluster, many_
     with ThreadPoolExecutor() as threads:
         killer = threads.submit(
             lambda: (
-                wait_until((tmp_path / "out/manifest/000005.jsonl").exists) or os.kill(victim, signal.SIGKILL)
+                wait_until((tmp_path / "out/manifest/000005.jsonl").exists) or psutil.Process(victim).kill()
             )
         )
         cli(*many_shards, "-o", tmp_path / "out", "--scheduler", cluster.scheduler.address)

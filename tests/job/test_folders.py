@@ -12,7 +12,7 @@ import webdataset
 from PIL import Image
 
 import cropctl
-from tests.jobs import cli, load, noise, records, report, save, tree
+from tests.jobs import ON_WINDOWS, cli, load, noise, records, report, save, tree
 
 IMAGE = noise(4, 8)
 
@@ -60,10 +60,9 @@ def test_any_name_survives_tile_and_untile(format):
         "50% [x]",
         "-o",
         "__x__/y",
-        "new\nline",
-        "back\\slash",
     ]
-    stems += ["x" * 250, "x" * 249 + "y", "\u732b" * 83, os.fsdecode(b"latin-\xe9")]
+    if not ON_WINDOWS:
+        stems += ["new\nline", "back\\slash", "x" * 250, "x" * 249 + "y", "\u732b" * 83, "latin-\udce9"]
     for n, stem in enumerate(stems):
         for folder in ("in", "masks"):
             save(f"{folder}/{stem}.{['png', 'PNG', 'Bmp'][n % 3]}", IMAGE + n)
@@ -95,6 +94,7 @@ def test_a_folder_may_have_the_name_that_a_sample_would_get():
     assert sorted(tree("out/images")) == ["a.png/x/b.png", "a_jpg.png", "c.png", "c.v2/d.png"]
 
 
+@pytest.mark.posix("it makes symbolic links")
 def test_links_are_followed_but_not_round_a_loop():
     images("in/a.png", "elsewhere/b.png")
     for link, target in {
@@ -156,7 +156,7 @@ def test_an_output_among_the_inputs_is_never_read_back(source, output):
     ("source", "output", "format"),
     [
         ("in", "in", "files"),
-        ("link", "in", "files"),
+        pytest.param("link", "in", "files", marks=pytest.mark.posix("it makes a symbolic link")),
         ("in/images", "in", "files"),
         ("in/**/*.png", "in", "files"),
         ("in/*", "in", "npy"),
@@ -166,7 +166,8 @@ def test_an_output_among_the_inputs_is_never_read_back(source, output):
 )
 def test_an_output_that_would_mix_with_its_input_is_refused(source, output, format):
     images("in/images/a.png")
-    os.symlink("in", "link")
+    if source == "link":
+        os.symlink("in", "link")
     result = cli("tile", source, "-o", output, "--size", 4, "--format", format, "--overwrite", status=2)
     assert "choose a folder of its own" in result.stderr
     assert list(tree("in")) == ["images/a.png"]
@@ -203,6 +204,7 @@ def test_samples_are_named_as_if_their_tars_were_unpacked():
     assert keys() == ["train/a_0", "train/a_1", "val/a"]
 
 
+@pytest.mark.posix("it makes symbolic links")
 def test_bad_tars_and_members_are_named_and_the_rest_is_finished():
     pack("in/good.tar", {"a.png": png(), "empty.png": b""})
     whole = Path("in/good.tar").read_bytes()
@@ -238,6 +240,8 @@ def test_folders_that_cannot_hold_inputs_are_not_entered(given, monkeypatch):
     for name in ("a.png", "lost+found/b.png", "sub/c.png"):
         save(f"in/{name}", noise(8, 8))
     entered, scandir = [], os.scandir
-    monkeypatch.setattr(os, "scandir", lambda path: entered.append(str(path)) or scandir(path))
+    monkeypatch.setattr(
+        os, "scandir", lambda path: entered.append(Path(path).as_posix() + "/") or scandir(path)
+    )
     assert report("tile", given, "-o", "out", "--size=8")["inputs"] == (2 if given == "in" else 1)
     assert {path.partition("/in/")[2] for path in entered} == ({"", "sub/"} if given == "in" else {""})

@@ -4,7 +4,6 @@ import errno
 import itertools
 import os
 import random
-import resource
 import shlex
 import shutil
 import signal
@@ -12,6 +11,7 @@ import subprocess
 import sys
 import time
 
+import psutil
 import pytest
 
 import cropctl
@@ -102,6 +102,7 @@ def writes_to_stop_at(format, act):
 
 @pytest.mark.parametrize("act", [kill, fill_the_disk])
 @pytest.mark.parametrize("format", [*FORMATS, "untile"])
+@pytest.mark.posix("it forks")
 def test_a_run_that_is_stopped_at_a_write_resumes_to_the_same_bytes(project, format, act):
     cropctl.run(pipeline(project, format, "clean"))
     clean, job, output = tree(project / "clean"), pipeline(project, format, "out"), project / "out"
@@ -119,6 +120,7 @@ def test_a_run_that_is_stopped_at_a_write_resumes_to_the_same_bytes(project, for
     assert stops >= 3
 
 
+@pytest.mark.posix("it forks")
 def test_a_rerun_that_is_killed_while_it_clears_old_shards_leaves_none_of_them(project):
     job, output = pipeline(project, "files", "out"), project / "out"
     cropctl.run(job)
@@ -141,8 +143,11 @@ def test_a_rerun_that_is_killed_while_it_clears_old_shards_leaves_none_of_them(p
 
 @pytest.mark.parametrize("killed", [False, True])
 @pytest.mark.parametrize("format", [*FORMATS, "untile"])
+@pytest.mark.posix("it forks")
 def test_a_write_that_ends_part_of_the_way_leaves_no_partial_file(project, format, killed):
     def cap_files():
+        import resource
+
         signal.signal(signal.SIGXFSZ, signal.SIG_DFL if killed else signal.SIG_IGN)
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         resource.setrlimit(resource.RLIMIT_FSIZE, (700, 700))
@@ -166,16 +171,17 @@ def long_run(tmp_path):
         while not (tmp_path / "out/manifest/000000.jsonl").exists():
             assert run.poll() is None, run.stderr.read()
             time.sleep(0.002)
-        run.send_signal(signal.SIGSTOP)
+        psutil.Process(run.pid).suspend()
         yield arguments, run
         run.kill()
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.posix("it sends a signal")
 def test_a_signal_exits_130_and_the_same_command_finishes(tmp_path, long_run, number):
     arguments, run = long_run
     run.send_signal(number)
-    run.send_signal(signal.SIGCONT)
+    psutil.Process(run.pid).resume()
     assert run.stderr.read() == "interrupted\n"
     assert run.wait() == 130
     assert not (tmp_path / "out/manifest.json").exists()
@@ -184,16 +190,18 @@ def test_a_signal_exits_130_and_the_same_command_finishes(tmp_path, long_run, nu
     assert tree(tmp_path / "out") == tree(tmp_path / "clean")
 
 
-def test_the_lock_refuses_a_second_run_and_dies_with_its_holder(tmp_path, long_run):
+def test_a_second_run_is_refused_and_a_killed_one_resumes_to_the_same_bytes(tmp_path, long_run):
     arguments, run = long_run
     assert "is in use by another cropctl run" in cli(*arguments, "-o", tmp_path / "out", status=1).stderr
     run.kill()
     run.wait()
     process(*arguments, "-o", tmp_path / "out")
-    cli("verify", tmp_path / "out")
+    cli(*arguments, "-o", tmp_path / "clean")
+    assert tree(tmp_path / "out") == tree(tmp_path / "clean")
 
 
 @pytest.mark.parametrize(("redirection", "status"), [(">&-", 0), ("2>&-", 0), (">/dev/full", 1)])
+@pytest.mark.posix("it needs a POSIX shell")
 def test_a_stream_that_takes_no_report_shows_no_traceback(tmp_path, redirection, status):
     photos(tmp_path / "images", 1)
     command = f"{shlex.join(COMMAND)} tile images -o out --size 16 --format npy --json {redirection}"

@@ -176,7 +176,7 @@ def test_yolo_labels_lie_where_ultralytics_looks(tmp_path, folder):
     put(tmp_path, {"set/train/labels/a.txt": "0 .25 .5 .1 .1\n", "set/data.yaml": "names: [cat]"})
     cli("tile", "set", "--labels", "set/data.yaml", "-o", "out", "--size", 200, "--split", "folders")
     (image,) = (tmp_path / "out" / yaml.safe_load(tree("out")["data.yaml"])["train"]).rglob("*.png")
-    label = tmp_path / "/labels/".join(str(image).rsplit("/images/", 1))
+    label = tmp_path / "/labels/".join(image.as_posix().rsplit("/images/", 1))
     assert len(rows(label.with_suffix(".txt"))) == 1
 
 

@@ -1,6 +1,5 @@
 """What is too large is refused before it takes memory."""
 
-import resource
 import sys
 import zlib
 
@@ -11,7 +10,7 @@ from tests.images.test_png import png_file
 from tests.jobs import photos, process, report, tree
 from tests.labels.support import pipeline, put
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="only Linux enforces the cap")
+pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="POSIX only: Linux alone enforces the cap")
 
 START = "input: in\noutput: out\n"
 DOUBLING = "".join(f"k{n + 1}: &k{n + 1} [*k{n}, *k{n}, *k{n}, *k{n}]\n" for n in range(20))
@@ -20,6 +19,8 @@ MERGING = "".join(f"k{n + 1}: &k{n + 1} {{<<: [*k{n}, *k{n}, *k{n}, *k{n}]}}\n" 
 
 def capped(*arguments, status):
     def cap():
+        import resource
+
         resource.setrlimit(resource.RLIMIT_DATA, (1 << 30, 1 << 30))
 
     return process(*arguments, "--workers", 2, status=status, preexec_fn=cap).stderr

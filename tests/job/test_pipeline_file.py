@@ -58,7 +58,8 @@ def test_names_stay_text():
 
 
 def test_paths_start_at_the_file_or_at_home_but_options_start_here(tmp_path, monkeypatch):
-    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    for name in ("HOME", "USERPROFILE"):
+        monkeypatch.setenv(name, str(tmp_path / "home"))
     save("home/photos/b.png", noise(4, 4))
     Path("home/p.yaml").write_text("input: ~/photos\noutput: out")
     cli("run", "~/p.yaml")

@@ -74,7 +74,7 @@ def test_a_run_with_nothing_to_do_imports_no_numba(tmp_path):
     photos(tmp_path / "images", 2)
     code = "import cropctl, sys; cropctl.run(dict(input='images', output='o')); print('numba' in sys.modules)"
     imported = [subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path) for _ in range(2)]
-    assert imported == [b"True\n", b"False\n"]
+    assert [line.strip() for line in imported] == [b"True", b"False"]
 
 
 @pytest.mark.parametrize("lost", ["images/03_y00000_x00000.png", "manifest/000001.jsonl", "manifest.json"])
@@ -220,6 +220,7 @@ def test_bytes_do_not_depend_on_the_time_zone_the_user_or_the_working_directory(
 
 
 @pytest.mark.slow
+@pytest.mark.posix("it runs make")
 def test_make_rebuilds_downstream_only_after_a_change(tmp_path, tile):
     (tmp_path / "Makefile").write_text(
         "model: out/manifest.json\n\techo trained >> model\n"

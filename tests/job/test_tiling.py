@@ -2,6 +2,7 @@
 
 import io
 import shutil
+from glob import glob
 
 import numpy as np
 import pytest
@@ -221,7 +222,7 @@ def test_real_photos_in_tars_are_within_2_of_pillow(corpus, tmp_path):
     cropctl.run({"input": str(folder), "steps": steps, "output": output})
 
     errors = []
-    for sample in webdataset.WebDataset(sorted(map(str, tmp_path.glob("out/*.tar"))), shardshuffle=False):
+    for sample in webdataset.WebDataset(sorted(glob("out/*.tar")), shardshuffle=False):
         with Image.open(folder / f"{sample['__key__']}.jpg") as photo:
             x, y = (int((n - n * 0.875) / 2) for n in photo.size)
             crop = photo.crop((x, y, photo.width - x, photo.height - y))

@@ -121,6 +121,7 @@ def test_labels_beside_the_images_are_no_captions(images):
     assert warnings_of("run", pipeline(input={"images": "in", "labels": "in"})) == {}
 
 
+@pytest.mark.posix("it makes symbolic links")
 def test_a_dangling_link(images):
     Path("in/more").symlink_to("/nowhere/at/all")
     assert warnings_of(*TILE) == {"dangling_links": ["in/more"]}
@@ -208,10 +209,10 @@ def test_a_mask_in_another_crs(crs, kinds):
 
 
 def test_class_folders_that_are_spelt_alike():
-    for folder in ("cat", "cat.", "dog"):
+    for folder in ("cat", "cat_", "dog"):
         save(f"in/{folder}/a.png", noise(16, 16))
-    assert warnings_of(*TILE, "--classes=folders") == {"similar_classes": ["in: `cat` and `cat.`"]}
-    listed = {"input": {"images": "in", "classes": ["cat", "cat.", "dog"]}, "output": {"path": "listed"}}
+    assert warnings_of(*TILE, "--classes=folders") == {"similar_classes": ["in: `cat` and `cat_`"]}
+    listed = {"input": {"images": "in", "classes": ["cat", "cat_", "dog"]}, "output": {"path": "listed"}}
     assert cropctl.run(listed).warnings == []
 
 
@@ -283,6 +284,7 @@ def test_a_seed_that_is_advised_works_and_one_source_gets_none(tmp_path):
 
 
 @pytest.mark.parametrize("command", [TILE, ["inspect", "in"], ["plan", "p.yaml"], ["preview", "p.yaml"]])
+@pytest.mark.posix("Windows cannot hold the name")
 def test_control_characters_in_a_name_are_escaped(command):
     Path("in").mkdir()
     for extension in ("png", "dcm"):

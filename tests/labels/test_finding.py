@@ -82,6 +82,7 @@ def test_a_fault_of_the_whole_set_stops_the_job(tmp_path, files, name, format, m
 @pytest.mark.parametrize(
     ("suffix", "good"), [("txt", ROW), ("txt", DOTA_ROW), ("xml", voc(("cat", 1, 1, 9, 9)))]
 )
+@pytest.mark.posix("it makes symbolic links")
 def test_a_bad_file_fails_only_its_own_image(tmp_path, suffix, good):
     (tmp_path / f"c.{suffix}").symlink_to("nowhere")
     files = {f"a.{suffix}": good, f"b.{suffix}": b"\xff\xd8 junk", f"stray.{suffix}": good}

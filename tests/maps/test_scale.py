@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image
 
-from tests.jobs import cli, load, noise, report, save
+from tests.jobs import ON_WINDOWS, cli, load, noise, report, save
 from tests.maps.support import corners, psnr, pyramid, read_map, write_map, write_slide
 
 APPLY = "apply", "in", "-o", "out"
@@ -148,7 +148,7 @@ def test_tiles_are_openslides(corpus, name):
         for key, (top, left) in list(corners("out").items())[::3]:
             tile = np.load(f"out/images/{key}.npy")
             region = slide.read_region((left, top), 0, tile.shape[1::-1]).convert("RGB")
-            np.testing.assert_array_equal(tile, region)
+            np.testing.assert_allclose(tile, region, atol=int(ON_WINDOWS))  # there the builds round apart
 
 
 def test_a_reduced_slide_is_like_openslides(corpus):

@@ -133,7 +133,7 @@ def test_outputs_of_the_first_release():
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.posix("it forks")), "spawn"])
 def test_in_other_processes(method):
     given = photos(Path("in"), 6)
     cli("apply", "in", "-o", "out", "--format", "parquet")
@@ -145,7 +145,7 @@ def test_in_other_processes(method):
         )
 
 
-@pytest.mark.parametrize("method", ["fork", "spawn"])
+@pytest.mark.parametrize("method", [pytest.param("fork", marks=pytest.mark.posix("it forks")), "spawn"])
 def test_in_a_real_data_loader(method):
     torch = pytest.importorskip("torch", reason="it is too large to be a test dependency")
     given = photos(Path("in"), 6)

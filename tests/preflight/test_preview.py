@@ -191,6 +191,7 @@ def test_sources_are_spread_out_and_bad_ones_passed_over(draw, tmp_path):
     assert "--bands from 0 to 2" in draw([], "--bands", "3", "--only", "01", status=1)
 
 
+@pytest.mark.posix("it makes symbolic links")
 def test_no_input_and_no_other_file_is_replaced(draw, tmp_path):
     photos(tmp_path / "in", 1)
     save("linked.png", noise(5, 5))

@@ -8,8 +8,16 @@ import uuid
 import pytest
 
 from cropctl.storage import open_folder
+from tests.jobs import ON_WINDOWS
 
-NAMES = ["a.png", "b/c d+e%20.png", "b/[1]*?.png", "b/1x.png", "b/deep/näme.png", "bb/f.png"]
+NAMES = [
+    "a.png",
+    "b/c d+e%20.png",
+    "b/[1].png" if ON_WINDOWS else "b/[1]*?.png",
+    "b/1x.png",
+    "b/deep/näme.png",
+    "bb/f.png",
+]
 
 
 @pytest.fixture(params=["local", "s3", "memory"])
@@ -81,8 +89,10 @@ def test_an_open_file_behaves_as_one_in_memory(publish):
 def test_rename_and_remove_take_names_literally(publish):
     folder = publish(dict.fromkeys(NAMES, b"x"))
     folder.rename("a.png", "z.png")
-    folder.remove(["b/[1]*?.png", "never-there"])
-    assert names_in(folder) == sorted({*NAMES, "z.png"} - {"a.png", "b/[1]*?.png"})
+    folder.remove(["b/[1].png" if ON_WINDOWS else "b/[1]*?.png", "never-there"])
+    assert names_in(folder) == sorted(
+        {*NAMES, "z.png"} - {"a.png", "b/[1].png" if ON_WINDOWS else "b/[1]*?.png"}
+    )
 
 
 def test_a_missing_file_is_not_found(publish):
@@ -96,7 +106,7 @@ def test_a_missing_file_is_not_found(publish):
 def test_no_name_leaves_the_folder(location, tmp_path, name):
     folder, source = open_folder(location), tmp_path / "source"
     source.write_bytes(b"x")
-    name = str(tmp_path) + name if name.startswith("/") else name
+    name = tmp_path.as_posix().removeprefix(tmp_path.drive) + name if name.startswith("/") else name
     uses = [
         folder.read,
         folder.open,

@@ -12,6 +12,7 @@ import threading
 from contextlib import contextmanager
 from functools import partial
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -88,7 +89,7 @@ def test_a_listing_that_the_machine_fails_exits_1(tmp_path, monkeypatch, number,
     scandir = os.scandir
 
     def failing(path):
-        if str(path).startswith(str(tmp_path / "images")):
+        if Path(path).name == "images":
             raise OSError(number, os.strerror(number))
         return scandir(path)
 

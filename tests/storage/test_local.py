@@ -1,5 +1,4 @@
 import errno
-import fcntl
 import os
 import subprocess
 import sys
@@ -14,6 +13,7 @@ from cropctl.storage import LocalFolder
 LOCK = "manifest/.lock"
 
 
+@pytest.mark.posix("it makes symbolic links")
 def test_a_listing_follows_links_but_no_loop(tmp_path):
     (tmp_path / "real").mkdir()
     (tmp_path / "real/a").write_bytes(b"x")
@@ -23,6 +23,7 @@ def test_a_listing_follows_links_but_no_loop(tmp_path):
     assert sorted(entry.name for entry in LocalFolder(tmp_path).walk()) == ["broken", "link/a", "real/a"]
 
 
+@pytest.mark.posix("Windows cannot sync a folder")
 def test_data_is_synced_before_it_is_named_and_folders_after(tmp_path, monkeypatch):
     (source := tmp_path / "source").write_bytes(b"x")
     target, synced = tmp_path / "out/a/b", []
@@ -71,7 +72,17 @@ with LocalFolder(sys.argv[1]).lock({LOCK!r}):
     assert list(tmp_path.iterdir()) == []
 
 
+@pytest.mark.parametrize("content", [b"a\r\nb\n", b"ends with \x1a"])
+def test_publishing_changes_no_byte(tmp_path, content):
+    (source := tmp_path / "source").write_bytes(content)
+    LocalFolder(tmp_path).publish({"target": source})
+    assert (tmp_path / "target").read_bytes() == content
+
+
+@pytest.mark.posix("it replaces flock")
 def test_a_lock_file_deleted_by_its_last_holder_is_made_again(tmp_path, monkeypatch):
+    import fcntl
+
     folder, flock = LocalFolder(tmp_path), fcntl.flock
 
     def after_the_holder_leaves(*arguments):
@@ -84,11 +95,12 @@ def test_a_lock_file_deleted_by_its_last_holder_is_made_again(tmp_path, monkeypa
         pass
 
 
+@pytest.mark.posix("it replaces flock")
 def test_a_file_system_without_locks_still_works(tmp_path, monkeypatch):
     def unsupported(*_):
         raise OSError(errno.ENOSYS, "Function not implemented")
 
-    monkeypatch.setattr(fcntl, "flock", unsupported)
+    monkeypatch.setattr("fcntl.flock", unsupported)
     with LocalFolder(tmp_path).lock(LOCK):
         (tmp_path / "a").touch()
     assert list(tmp_path.iterdir()) == [tmp_path / "a"]

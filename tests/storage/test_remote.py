@@ -109,6 +109,7 @@ def test_an_endpoint_that_does_not_answer(s3, monkeypatch):
             open_folder("s3://bucket").stat("a")
 
 
+@pytest.mark.posix("it reads permission bits")
 def test_scratch_is_local_and_belongs_to_one_url():
     a, again, b = (open_folder(f"memory://{name}").scratch("x") for name in "aab")
     assert a == again != b

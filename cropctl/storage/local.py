@@ -192,4 +192,4 @@ def _mode(path: str) -> int:
 def _identity(path: str) -> object:
     status = os.stat(path)
     # Some network disks give no file a number.
-    return (status.st_dev, status.st_ino) if status.st_ino else os.path.realpath(path)
+    return (status.st_dev, status.st_ino) if status.st_ino else paths.real(system.slashed(path))

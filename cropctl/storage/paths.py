@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from cropctl.core.names import folded
-from cropctl.core.system import slashed
+from cropctl.core.system import native, slashed
 
 
 def absolute(path: str, base: str = "") -> str:
@@ -13,8 +13,10 @@ def absolute(path: str, base: str = "") -> str:
 
 
 def real(path: str) -> str:
-    """The absolute path, after following links."""
-    return slashed(os.path.realpath(path))
+    """An absolute path, after following links."""
+    with suppress(OSError):  # Windows cannot tell it on some disks
+        return slashed(os.path.realpath(native(path)))
+    return path
 
 
 def relative(path: str, start: str = ".") -> str:

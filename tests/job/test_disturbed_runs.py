@@ -46,6 +46,7 @@ def after_commit(monkeypatch, number, act):
 
 @pytest.mark.parametrize("number", [1, 3, 6, 7])  # the seventh commits the files of the whole output
 @pytest.mark.parametrize("format", ["files", "webdataset"])
+@pytest.mark.posix("Windows does not delete a folder that is in use")
 def test_an_output_that_is_deleted_midway_is_an_error(monkeypatch, number, format):
     after_commit(monkeypatch, number, lambda: shutil.rmtree("out"))
     assert "was deleted" in cli(*TILE, f"--format={format}", status=1).stderr

@@ -2,9 +2,11 @@
 
 import struct
 
+import PIL
 from PIL import Image, ImagePalette
 from PIL.BmpImagePlugin import BmpImageFile
 
+from cropctl.errors import InputError
 from cropctl.images.colors import profile_warnings
 from cropctl.images.header import ReadOptions
 from cropctl.images.pillow import PillowReader
@@ -21,6 +23,8 @@ class BmpReader(PillowReader):
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         image = _Bitmap(source.as_file())
         bits = source.at(24 if source.at(14, 1) == _OS2_HEADER else 28, 1)[0]
+        if bits == 4 and image.tile[0].codec_name != "raw" and int(PIL.__version__.partition(".")[0]) < 13:
+            raise InputError("is an RLE4 BMP, which Pillow misreads before version 13; upgrade Pillow")
         image.restore_gray_palette(bits)
         palette = None
         if image.mode == "P" and image.palette:

@@ -109,12 +109,15 @@ def test_black_and_white_bmp_at_either_depth(bits):
     assert (read(data)[1] == indices * 255).all()
 
 
-def test_rle4_bmp_with_a_literal_run_of_odd_length():
+def test_rle4_bmp_with_a_literal_run_of_odd_length(monkeypatch):
     palette = bytes(level * 16 for level in range(16) for _ in range(4))
     runs = b"\0\x03\x12\x30" + b"\x02\x45" + b"\0\0\0\x01"
     description = struct.pack("<IiiHH6I", 40, 5, 1, 1, 4, 2, len(runs), 0, 0, 16, 0)
     data = b"BM" + struct.pack("<III", 118 + len(runs), 0, 118) + description + palette + runs
     assert read(data, as_mask=True)[1].ravel().tolist() == [1, 2, 3, 4, 5]
+    monkeypatch.setattr("PIL.__version__", "12.3.0")
+    with pytest.raises(InputError, match="upgrade Pillow"):
+        read(data)
 
 
 def test_four_bit_bmp_whose_palette_counts_up():

@@ -1,4 +1,4 @@
-"""Writes PNG. The rows are filtered by a kernel, then compressed by libdeflate or by Huffman codes alone."""
+"""Writes PNG. The rows are filtered by a kernel, then compressed by libdeflate or by another kernel."""
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -21,7 +21,7 @@ _TRIAL_PLACES = 4
 _TRIAL_SHARE = 64  # one row in this many
 # Paeth is the slowest filter to decode and None the fastest, so a slower one must win by a margin.
 _HANDICAPS = {NONE: 1.0, UP: 1.01, PAETH: 1.02}
-_HUFFMAN_ALLOWANCE = 1.08  # Huffman codes alone are four times as fast, so they may be this much larger
+_ALLOWANCE = 1.3  # without a search it is six times as fast, so a trial may come out this much larger
 _ZLIB_HEADER = b"\x78\x01"
 
 
@@ -46,8 +46,8 @@ def _compressed(pixels: Array) -> Iterable[bytes]:
         return [_with_matches(pixels, PAETH)]
     trials = {kind: filter_rows(pixels, _trial_rows(len(pixels)), kind) for kind in _HANDICAPS}
     sizes = {kind: len(_deflated(rows)) for kind, rows in trials.items()}
-    if len(deflate_block(trials[PAETH], True)) <= _HUFFMAN_ALLOWANCE * min(sizes.values()):
-        return _with_codes_alone(pixels)
+    if len(deflate_block(trials[PAETH], True)) <= _ALLOWANCE * min(sizes.values()):
+        return _without_search(pixels)
     return [_with_matches(pixels, min(sizes, key=lambda kind: _HANDICAPS[kind] * sizes[kind]))]
 
 
@@ -64,8 +64,8 @@ def _with_matches(pixels: Array, kind: int) -> bytes:
     return _deflated(filter_rows(pixels, np.arange(len(pixels), dtype=np.int64), kind))
 
 
-def _with_codes_alone(pixels: Array) -> Iterator[bytes]:
-    """Filters the rows with Paeth and yields them band by band, as one zlib stream of Huffman codes."""
+def _without_search(pixels: Array) -> Iterator[bytes]:
+    """Filters the rows with Paeth and yields them band by band, as one zlib stream."""
     height = len(pixels)
     band = max(_BAND_BYTES * height // pixels.nbytes, 1)
     start, checksum = _ZLIB_HEADER, isal_zlib.adler32(b"")

@@ -1,6 +1,6 @@
-"""Deflate (RFC 1951) with Huffman codes alone.
+"""Deflate (RFC 1951) with Huffman codes, and no match but for runs of zeros.
 
-Filtered photos repeat so little that a search for matches saves a few percent, and takes most of the time.
+Little else repeats in a filtered photo: a search for matches saves a few percent, and takes most of the time.
 """
 
 from typing import Any
@@ -9,12 +9,13 @@ import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.kernels.compiling import Kernel, helper
-from cropctl.kernels.memory import pointer_to
+from cropctl.kernels.memory import pointer_to, word_at
 
-_END_OF_BLOCK, _SYMBOLS = 256, 257
+_END_OF_BLOCK, _SYMBOLS = 256, 286
+_SHORTEST_MATCH, _LONGEST_MATCH = 3, 258
 _LONGEST = 14  # four codes and seven bits left over fit in one 64-bit word
-_COUNTED = 1 << 15  # about this many bytes are sampled to choose the codes
-_HEADER_BYTES = 140
+_SPANS, _SPAN_BYTES = 64, 256  # the sample from which the codes are chosen
+_HEADER_BYTES = 160
 _LENGTH_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
 
 
@@ -25,12 +26,42 @@ def deflate_block(data: Array, is_last: bool) -> memoryview:
 
 
 @helper
+def _end_of_zeros(source: int, start: int, stop: int, data: Array) -> int:
+    while start + 8 <= stop and not word_at(source + start):
+        start += 8
+    while start < stop and not pointer_to(source, data)[start]:
+        start += 1
+    return start
+
+
+@helper
+def _match(length: int) -> tuple[Any, Any, Any]:
+    """Returns the symbol for a match's length, the extra bits that follow it, and their count."""
+    rest, extra = length - _SHORTEST_MATCH, np.int64(0)
+    while rest >> extra > 7 and length < _LONGEST_MATCH:
+        extra += 1
+    symbol = min(_END_OF_BLOCK + 1 + 4 * extra + (rest >> extra), _SYMBOLS - 1)  # the longest has the last
+    return symbol, rest & ((1 << extra) - 1), extra
+
+
+@helper
 def _count(data: Array) -> Array:
-    """Estimates how often each byte occurs, from a sample. No count is 0, as any byte may lie outside it."""
-    counts = np.ones(_SYMBOLS, np.int64)
-    stride = len(data) // _COUNTED // 6 * 6 + 1  # never in step with the bytes of a pixel
-    for i in range(0, len(data), stride):
-        counts[data[i]] += 1
+    """Estimates how often each symbol occurs, from a sample. No count is 0, as any may occur outside it."""
+    counts, source = np.ones(_SYMBOLS, np.int64), np.int64(data.ctypes.data)
+    stride = max(len(data) // _SPANS, _SPAN_BYTES)
+    for span in range(_SPANS):
+        at = span * stride + span * 7919 % (stride - _SPAN_BYTES + 1)  # or all might lie in one column
+        stop = min(at + _SPAN_BYTES, len(data))
+        while at + 8 <= stop:
+            if word_at(source + at):
+                for i in range(8):
+                    counts[data[at + i]] += 2
+                at += 8
+                continue
+            end = _end_of_zeros(source, at, stop, data)
+            counts[0] += 2
+            counts[_match(_LONGEST_MATCH if end - at == _SPAN_BYTES else end - at - 1)[0]] += 2
+            at = end
     return counts
 
 
@@ -107,11 +138,55 @@ def _put(state: Any, value: Any, count: Any, word: Array) -> Any:
 @helper
 def _put_header(state: Any, lengths: Array, is_last: bool, word: Array) -> Any:
     state = _put(state, 0b100 | is_last, 3, word)  # a block with codes of its own
-    state = _put(state, 0 | 1 << 5 | 15 << 10, 14, word)  # of 257 literals, 2 distances and 19 lengths
+    state = _put(state, 29 | 1 << 5 | 15 << 10, 14, word)  # of 286 symbols, 2 distances and 19 lengths
     for length in _LENGTH_ORDER:  # each length is written as itself, in four bits
         state = _put(state, 4 if length < 16 else 0, 3, word)
-    for symbol in range(_SYMBOLS + 2):  # the distances are not used, but some readers want a whole code
+    for symbol in range(_SYMBOLS + 2):  # only the distance 1 is used, but some readers want a whole code
         state = _put(state, _reversed(np.int64(lengths[symbol]) if symbol < _SYMBOLS else 1, 4), 4, word)
+    return state
+
+
+@helper
+def _put_zeros(state: Any, count: int, codes: Array, lengths: Array, word: Array) -> Any:
+    """Appends one zero, and then matches that repeat the byte before them."""
+    state, left = _put(state, codes[0], lengths[0], word), count - 1
+    while left >= _SHORTEST_MATCH:
+        length = min(left, _LONGEST_MATCH)
+        symbol, bits, extra = _match(length)
+        value = codes[symbol] | np.uint64(bits) << lengths[symbol]
+        state = _put(state, value, np.int64(lengths[symbol]) + extra + 1, word)  # the distance is a 0 bit
+        left -= length
+    for _ in range(left):
+        state = _put(state, codes[0], lengths[0], word)
+    return state
+
+
+@helper
+def _put_four(state: Any, group: Any, codes: Array, lengths: Array, word: Array) -> Any:
+    """Appends the four lowest bytes of `group`."""
+    bits = count = np.uint64(0)
+    for i in range(4):
+        symbol = group >> np.uint64(8 * i) & np.uint64(0xFF)
+        bits |= codes[symbol] << count
+        count += lengths[symbol]
+    return _put(state, bits, count, word)
+
+
+@helper
+def _put_data(state: Any, data: Array, codes: Array, lengths: Array, word: Array) -> Any:
+    source, at = np.int64(data.ctypes.data), np.int64(0)
+    while at + 8 <= len(data):
+        group = word_at(source + at)
+        if group:
+            state = _put_four(state, group, codes, lengths, word)
+            state = _put_four(state, group >> np.uint64(32), codes, lengths, word)
+            at += 8
+        else:
+            count = _end_of_zeros(source, at, len(data), data) - at
+            state = _put_zeros(state, count, codes, lengths, word)
+            at += count
+    for i in range(at, len(data)):
+        state = _put(state, codes[data[i]], lengths[data[i]], word)
     return state
 
 
@@ -120,16 +195,7 @@ def _deflate(data: Array, is_last: bool, word: Array, out: Array) -> int:
     lengths = _lengths(_count(data))
     codes, start = _codes(lengths), np.int64(out.ctypes.data)
     state = _put_header((start, np.uint64(0), np.uint64(0)), lengths, is_last, word)
-    source = pointer_to(data.ctypes.data, data)
-    for group in range(len(data) // 4):
-        bits = count = np.uint64(0)
-        for i in range(4):
-            symbol = source[4 * group + i]
-            bits |= codes[symbol] << count
-            count += lengths[symbol]
-        state = _put(state, bits, count, word)
-    for i in range(len(data) // 4 * 4, len(data)):
-        state = _put(state, codes[source[i]], lengths[source[i]], word)
+    state = _put_data(state, data, codes, lengths, word)
     state = _put(state, codes[_END_OF_BLOCK], lengths[_END_OF_BLOCK], word)
 
     if not is_last:  # an empty stored block follows, whose length stands on a byte's edge

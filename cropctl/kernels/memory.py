@@ -53,6 +53,16 @@ def same_bytes(_: Any, first: Any, second: Any, count: Any) -> Any:
 
 
 @intrinsic
+def word_at(_: Any, address: Any) -> Any:
+    """Loads the eight bytes at any address, the first one lowest."""
+
+    def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return builder.load(builder.inttoptr(values[0], _INT64.as_pointer()), align=1)
+
+    return types.uint64(types.int64), build
+
+
+@intrinsic
 def prefetch(_: Any, address: Any) -> Any:
     """Asks for a cache line ahead of its use. Any address will do: it cannot fault."""
 

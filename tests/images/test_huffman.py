@@ -1,7 +1,9 @@
-"""The Huffman-only deflate, judged by zlib, libdeflate, ISA-L and Pillow."""
+"""The deflate kernel, judged by zlib, libdeflate, ISA-L and Pillow."""
 
 import io
 import zlib
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 
 import imagecodecs
 import numpy as np
@@ -46,8 +48,45 @@ def test_counts_that_make_the_deepest_tree_read_back():
 
 def test_bytes_that_the_count_passes_over_fit_with_the_longest_codes():
     data = np.random.default_rng(0).integers(1, 256, 1 << 20, np.uint8)
-    data[::31] = 0
+    stride = len(data) // 64
+    for span in range(64):
+        data[span * stride + span * 7919 % (stride - 255) :][:256] = np.arange(256) % 4
     assert len(data) < check(data) < len(data) * 14 // 8
+
+
+def test_runs_of_zeros_of_every_length_read_back():
+    check(np.concatenate([np.arange(-length, 2).clip(0).astype(np.uint8) for length in range(800)]))
+    for length in range(540):
+        check(np.zeros(length, np.uint8))
+    assert check(np.zeros(1 << 20, np.uint8)) < 2000
+
+
+def masks_and_photos():
+    rng = np.random.default_rng(0)
+    for number in range(60):
+        height, width = rng.integers(90, 330, 2)
+        cells = rng.integers(0, 2 + number, (1 + number // 3, 2 + number // 2), np.uint8)
+        mask = np.asarray(Image.fromarray(cells).resize((width, height), Image.Resampling.NEAREST))[..., None]
+        yield mask
+        yield mask * 3 + (rng.random((height, width, 3)) < number / 60).astype(np.uint8)
+
+
+def test_the_bytes_depend_on_neither_the_buffer_nor_the_thread():
+    def at_offset(pixels, offset):
+        moved = np.full(pixels.size + 80, offset, np.uint8)[offset:][: pixels.size].reshape(pixels.shape)
+        moved[...] = pixels
+        return encode(moved, "png")
+
+    with ThreadPoolExecutor(4) as threads:
+        for pixels in masks_and_photos():
+            (data,) = set(threads.map(partial(at_offset, pixels), (0, 1, 3, 8, 17, 32, 63)))
+            assert np.array_equal(np.atleast_3d(Image.open(io.BytesIO(data))), pixels)
+
+
+def test_masks_stay_small():
+    masks = list(masks_and_photos())[::2]
+    by_zlib = sum(len(imagecodecs.png_encode(mask[..., 0].copy(), level=1)) for mask in masks)
+    assert sum(len(encode(mask, "png")) for mask in masks) < 1.1 * by_zlib
 
 
 def test_it_is_about_as_small_as_zlibs_huffman_codes():

@@ -1,6 +1,7 @@
 """Every call that differs between Linux, macOS and Windows. `make lint` keeps them out of other modules."""
 
 import ctypes
+import gc
 import os
 import re
 import signal
@@ -44,6 +45,7 @@ def tune_process() -> None:
     """Tunes a process that runs nothing but a job, before any thread starts. Never call it from the API."""
     # The workers are the only parallelism, and idle BLAS threads spin at start-up.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    gc.set_threshold(10_000, 100, 100)  # a job makes millions of objects that last, and next to no cycle
     # glibc gives each large buffer back to the system, so the next image would fault all its pages in again.
     _mallopt(_M_ARENA_MAX, 1)  # only the first arena can hold buffers past 64 MB
     _mallopt(_M_MMAP_MAX, 0)

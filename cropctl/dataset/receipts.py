@@ -26,7 +26,6 @@ HEAD_BYTES = "head_bytes"  # a key that `read_checked` adds to a head: where the
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 
 _CHECKSUM = b',"crc32":'
-_LEAVES_THE_FOLDER = re.compile(r"(^|/)\.{0,2}(/|\Z)|\0")
 
 
 Group = Literal["classes", "codecs", "dropped", "ignored", "no_room", "object_classes", "objects"]
@@ -170,7 +169,7 @@ def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[
 
 
 def is_inside(name: str) -> bool:
-    return not _LEAVES_THE_FOLDER.search(name)
+    return not ("\0" in name or any(step in f"/{name}/" for step in ("//", "/./", "/../")))
 
 
 def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None:

@@ -5,6 +5,8 @@ a real pixel from its mirrored copy in the padding.
 """
 
 from collections.abc import Sequence
+from functools import lru_cache
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 from cropctl.core.types import PixelSize, Size
@@ -45,6 +47,10 @@ class AxisPlacement(NamedTuple):
         return AxisPlacement(self.source_axis, offset, self.scale * inner.scale, start, stop)
 
 
+_fields_in = itemgetter(*AxisPlacement._fields)
+_axis = lru_cache(4096)(AxisPlacement)  # the tiles of a row or a column share one
+
+
 class Placement(NamedTuple):
     """Where a sample lies in its source: one `AxisPlacement` for its rows, and one for its columns."""
 
@@ -74,7 +80,7 @@ class Placement(NamedTuple):
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Placement":
-        return cls(*(AxisPlacement(**record[axis]) for axis in "yx"))
+        return cls(_axis(*_fields_in(record["y"])), _axis(*_fields_in(record["x"])))
 
     def to_record(self) -> dict[str, Any]:
         return {"y": self.y._asdict(), "x": self.x._asdict()}

@@ -1,5 +1,8 @@
 """Records how a sample was made from its source, so that `untile` can put it back."""
 
+import marshal
+from collections.abc import Iterable
+from functools import lru_cache
 from typing import Any, Literal, NamedTuple
 
 from cropctl.core.types import Size
@@ -8,6 +11,7 @@ from cropctl.geometry.window import Window
 
 Blend = Literal["auto", "mean", "hann", "gaussian", "center", "vote"]
 Fill = tuple[int | float, ...]
+_MOST_SHARED = 4096
 
 
 class Spot(NamedTuple):
@@ -119,8 +123,31 @@ class Provenance(NamedTuple):
 
 
 def _cut(record: dict[str, Any]) -> Cut:
-    fill = record["fill"] and tuple(int(v) if v.lstrip("-").isdigit() else float(v) for v in record["fill"])
-    placement = Placement.from_record(record["placement"])
-    frame = Frame(record["step"], record["key"], tuple(record["size"]), placement, record["tiles"], fill)
+    placement, fill = Placement.from_record(record["placement"]), record["fill"] and tuple(record["fill"])
+    frame = _frame(record["step"], record["key"], tuple(record["size"]), placement, record["tiles"], fill)
     rows, columns = record["windows"]
-    return Cut(frame, (Window(*rows), Window(*columns)))
+    return Cut(frame, (_window(*rows), _window(*columns)))
+
+
+# The tiles of one image have one frame, and those of a row or a column one window.
+_window = lru_cache(_MOST_SHARED)(Window)
+
+
+@lru_cache(64)
+def _frame(step: str, key: str, size: Size, placement: Placement, tiles: int, texts: Any) -> Frame:
+    fill = texts and tuple(int(text) if text.lstrip("-").isdigit() else float(text) for text in texts)
+    return Frame(step, key, size, placement, tiles, fill)
+
+
+def share_geometry(records: Iterable[dict[str, Any]], known: dict[object, Any]) -> None:
+    """Makes the records of tiles refer to one copy of what they have in common, which is most of each."""
+
+    if len(known) > _MOST_SHARED:
+        known.clear()
+    for record in records:
+        places: list[tuple[Any, Any]] = [(record["placement"], "y"), (record["placement"], "x")]
+        for cut in record.get("cuts", ()):
+            places += (cut, "placement"), (cut, "size"), (cut["windows"], 0), (cut["windows"], 1)
+            places += (record, "source_size"), (record, "in_tile")
+        for owner, name in places:
+            owner[name] = known.setdefault(marshal.dumps(owner[name], 2), owner[name])

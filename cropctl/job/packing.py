@@ -7,7 +7,10 @@ run had finished, the samples that are left fall into the very shards that it wo
 import itertools
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from operator import itemgetter
+from pathlib import Path
 
+from cropctl.core.collector import collector_paused
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
@@ -25,9 +28,13 @@ from cropctl.worker.making import SampleRange
 from cropctl.worker.shard import ShardTask
 from cropctl.worker.sorting import Bin
 
-# A shuffle deals a source's samples in a few groups, and decodes it once for each shard that gets a group.
+# A shuffle deals a source's samples in a few groups. These numbers decide a seed's order, so they stay.
 LEAST_GROUPS = 8
 GROUPS_IN_A_SHARD = 32
+
+# Plain tuples, since a job may have a hundred million.
+_PlainBin = tuple[str | None, str]
+_Group = tuple[str, int, Sequence[int] | None]  # a source's key and total, and some of its samples, or all
 
 
 def count_samples(
@@ -38,11 +45,12 @@ def count_samples(
     # Receipts know a source's count, but neither the shapes nor the bins of the samples that they lack.
     is_count_enough = not (job.config.output.writer.stacks_arrays or job.sorts_samples)
     done = existing.done if is_count_enough else Table[DoneSamples]()
+    one = SampleCount(1)
     with progress.phase("planning", "inputs", found.total) as advance:
         for source in found.sources.values() if done or not job.needs_headers_first else ():
             if (earlier := done.get(source.key)) or not job.needs_headers_first:
-                total = 0 if source.problem else earlier.total if earlier else 1
-                yield source, SampleCount(total, failure=source.problem)
+                counted = SampleCount(earlier.total) if earlier else one
+                yield source, SampleCount(0, failure=source.problem) if source.problem else counted
                 advance(1)
         if job.needs_headers_first:
             unknown = (source for source in found.sources.values() if not done.get(source.key))
@@ -55,9 +63,9 @@ class PendingShards:
 
     def __init__(self, found: FoundSources, existing: ExistingShards) -> None:
         self._found, self._existing, self._config = found, existing, found.job.config
-        # In the order in which they fill shards: the bin, the source's key and total, and the indices.
-        self._groups: Table[tuple[Bin, str, int, Sequence[int]]] = Table()
-        self.samples: Counter[Bin] = Counter()
+        self._groups: Table[tuple[_PlainBin, _Group]] = Table()  # in the order in which they fill shards
+        self.samples: Counter[_PlainBin] = Counter()
+        self.tiles = 0  # that are to be joined
         # Of the sources that give no sample, and so will be in no receipt:
         self.failures: dict[str, str] = {}
         self.tally, self.warnings = Tally(), Warnings()
@@ -72,15 +80,21 @@ class PendingShards:
         return kept.union(itertools.islice(_free(kept), self.count))
 
     def add(self, source: Source, counted: SampleCount) -> None:
-        earlier = self._existing.done.get(source.key)
+        key, total, earlier = source.key, counted.total, self._existing.done.get(source.key)
+        self.tiles += 0 if earlier else len(source.tiles)
+        if not (earlier or counted.bins or self._config.output.shuffle):
+            self._add_group(source.split, "", key, (key, total, None))
+            return
         done = set(from_ranges(earlier.ranges)) if earlier else set()
-        for place, group in self._grouped(source.key, counted.total):
+        for place, group in self._grouped(key, total):
             left = [index for index in group if index not in done] if done else group
             for bin, indices in _by_bin(left, counted.bins or Bin(source.split)).items():
-                # With no bucket they were dropped, and come last, so that they leave no gap in the numbers.
-                order = f"{bin.split or ''}\0{bin.bucket or '~'}\0{place}"
-                self._groups[order] = bin, source.key, counted.total, indices
-                self.samples[bin] += len(indices)
+                self._add_group(*bin, place, (key, total, indices))
+
+    def _add_group(self, split: str | None, bucket: str, place: str, group: _Group) -> None:
+        # With no bucket they were dropped, and come last, so that they leave no gap in the numbers.
+        self._groups[f"{split or ''}\0{bucket or '~'}\0{place}"] = (split, bucket), group
+        self.samples[split, bucket] += group[1] if group[2] is None else len(group[2])
 
     def _grouped(self, key: str, total: int) -> Iterator[tuple[str, range]]:
         """Yields groups of a source's samples, each with the text by which it sorts."""
@@ -93,35 +107,37 @@ class PendingShards:
             name = f"{key}\0{group}"
             yield f"{draw('shuffle', self._config.seed, name):016x}{name}", range(group, total, groups)
 
-    def tasks(self) -> Iterator[ShardTask]:
+    def tasks(self, spool: Path | None = None) -> Iterator[ShardTask]:
         receipt_numbers = _free(self._existing.receipt_numbers)
         numbers = {split: _free(self._existing.shard_numbers[split]) for split, _ in self.samples}
-        for (split, bucket), groups in itertools.groupby(self._groups.values(), lambda group: group[0]):
-            for ranges in self._filled(group[1:] for group in groups):
-                yield ShardTask(next(receipt_numbers), split, next(numbers[split]), ranges, bucket)
+        for (split, bucket), groups in itertools.groupby(self._groups.values(), itemgetter(0)):
+            for ranges in self._filled(map(itemgetter(1), groups)):
+                yield ShardTask(next(receipt_numbers), split, next(numbers[split]), ranges, bucket, spool)
 
-    def _filled(self, groups: Iterable[tuple[str, int, Sequence[int]]]) -> Iterator[list[SampleRange]]:
+    def _filled(self, groups: Iterable[_Group]) -> Iterator[list[SampleRange]]:
         ranges: dict[str, SampleRange] = {}
         room = self._config.output.shard_size
-        for key, total, indices in groups:
+        for key, total, some in groups:
+            indices = range(total) if some is None else some
             while indices:
                 taken, indices = indices[:room], indices[room:]
                 room -= len(taken)
                 if key in ranges:
                     taken = sorted([*ranges[key].indices, *taken])
-                ranges[key] = SampleRange(self._source(key), total, taken)
+                ranges[key] = SampleRange(self.source(key), total, taken)
                 if not room:
                     yield list(ranges.values())
                     ranges, room = {}, self._config.output.shard_size
         if ranges:
             yield list(ranges.values())
 
-    def _source(self, key: str) -> Source:
+    def source(self, key: str) -> Source:
         """A source that has failed in another shard keeps its places, so that no other sample moves."""
         source, failure = self._found.sources[key], self._existing.failures.get(key)
         return source._replace(problem=failure) if failure else source
 
 
+@collector_paused()
 def pack_shards(
     found: FoundSources, existing: ExistingShards, counts: Iterable[tuple[Source, SampleCount]]
 ) -> PendingShards:

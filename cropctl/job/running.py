@@ -24,6 +24,7 @@ from cropctl.job.manifest import says_the_same, summarise, write_manifest
 from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.packing import PendingShards, count_samples, pack_shards
 from cropctl.job.report import InputsFailed, Report, nothing_made, report_of, why_unfinished
+from cropctl.job.spooling import spooled
 from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.inputs import check_output_is_apart, list_inputs, stamp_of_archives
 from cropctl.sources.job import Job
@@ -127,7 +128,7 @@ def _update(
         removed = len(existing.stale)
         while True:
             pending = pack_shards(found, existing, count_samples(found, existing, executors, progress))
-            if not _write_shards(pending, existing, executors, progress, written):
+            if not _write_shards(found, pending, existing, executors, progress, written):
                 break
             # A source failed in only some of its shards, so its samples in the others must go too.
             existing = check_existing_shards(found, progress)
@@ -155,6 +156,7 @@ def _stop_before_harm(
 
 
 def _write_shards(
+    found: FoundSources,
     pending: PendingShards,
     existing: ExistingShards,
     executors: Executors,
@@ -169,11 +171,13 @@ def _write_shards(
     if not (existing.stale or samples):
         return False
     job.output.begin(job.config.identity(), existing.stale)
+    work = ("tiles", pending.tiles) if job.counts_tiles else ("samples", samples)
     with (
         executors.for_work(pending.count, samples) as executor,
-        progress.phase("writing", "samples", samples) as advance,
+        spooled(found, pending, executor, progress) as spool,
+        progress.phase("writing", *work) as advance,
     ):
-        for task, has_partial_failure in executor.map(write_shard, pending.tasks(), advance):
+        for task, has_partial_failure in executor.map(write_shard, pending.tasks(spool), advance):
             written.add(task.receipt_number)
             partly_failed |= has_partial_failure
     return partly_failed

@@ -7,7 +7,7 @@ dtype.
 """
 
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import cache, lru_cache, partial
 from itertools import pairwise
 from typing import Any
 
@@ -39,18 +39,21 @@ def blend(
     averages = rule not in ("center", "vote") and _may_overlap(pieces)
     work, channels = computable(out.dtype) if averages else out.dtype, out.shape[2]
     exact = precise_enough(work)
-    table = np.zeros((len(pieces), FIELDS), np.int64)
-    held = []  # the kernel has addresses only
-    for row, (pixels, y, x) in zip(table, pieces, strict=True):
+    weights_of = cache(
+        partial(_weights, rule, dtype=exact)
+    )  # it holds them, as the kernel has addresses only
+    weights_at = cache(lambda length, repeats: address_of(weights_of(length, repeats)))
+    held, rows = [], []
+    for pixels, y, x in pieces:
         if pixels.shape != (y.stop - y.start, x.stop - x.start, channels) or not (
             _in_tile(y) and _in_tile(x)
         ):
             raise IndexError(f"a piece of shape {pixels.shape} does not fill {y} and {x}")
         if pixels.dtype != work or not pixels[0].flags.c_contiguous:
-            pixels = np.ascontiguousarray(pixels, work)
-        weights = [_weights(rule, y.tile_length, 1, exact), _weights(rule, x.tile_length, channels, exact)]
-        held.append((pixels, weights))
-        row[:] = (address_of(pixels), pixels.strides[0], *y, *x, *map(address_of, weights))
+            held.append(pixels := np.ascontiguousarray(pixels, work))
+        weights = weights_at(y.tile_length, 1), weights_at(x.tile_length, channels)
+        rows.append((address_of(pixels), pixels.strides[0], *y, *x, *weights))
+    table = np.array(rows, np.int64).reshape(-1, FIELDS)
     table[:, Y : Y + TILE_LENGTH] -= top
     table[:, X : X + TILE_LENGTH] -= left
     fill_row = np.broadcast_to(fill, out.shape[1:]).astype(work, order="C").view(np.uint8)

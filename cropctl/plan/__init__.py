@@ -6,13 +6,14 @@
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import NamedTuple
 
 from cropctl.core.collector import collector_paused
 from cropctl.core.limits import check_sample_count
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
+from cropctl.geometry.view import View
 from cropctl.plan.joining import joined
 from cropctl.plan.samples import PendingTest, PlanInput, SamplePlan
 from cropctl.steps.base import Branch, CropBox, Step, StepInput, first_stored_join
@@ -80,7 +81,8 @@ class Planner:
 
     @collector_paused()
     def _build(self, inputs: Sequence[PlanInput], key: str, boxes: BoxFinder) -> Plan:
-        samples = [SamplePlan.load(given, number) for number, given in enumerate(inputs)]
+        view_of = cache(View.of) if inputs[1:] else View.of  # tiles of one shape share theirs
+        samples = [SamplePlan.load(given, number, view_of) for number, given in enumerate(inputs)]
         history, shrink = [], 1
         for position, step in enumerate(self._steps):
             try:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from cropctl.core.limits import check_size
 from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
-from cropctl.geometry.placement import Placement
+from cropctl.geometry.placement import AxisPlacement, Placement
 from cropctl.geometry.provenance import Blend, Fill, Frame, Provenance, Spot
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
@@ -111,22 +112,14 @@ class _Joiner:
         return recipes.fill_for(layer.recipe, self._step.fill)
 
     def _blended(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Provenance]]) -> Blended:
-        scale, pieces = layer.picture.scale, []
-        for recipe, provenance in tiles:
-            windows = provenance.cuts[-1].windows
-            placement = Placement.windowed(frame.size, windows).then(provenance.in_tile).magnified(scale)
-            if real := recipes.restored(recipe, placement, self._filter(layer)):
-                recipe, covered = real
-                y, x = (
-                    Spot(pixels.start, pixels.stop, window.start * scale, window.length * scale)
-                    for pixels, window in zip(covered, windows, strict=True)
-                )
-                pieces.append(Piece(recipe, y, x))
+        filter = self._filter(layer)
+        pieces = [piece for tile in tiles if (piece := _piece(*tile, layer.picture.scale, filter))]
         pieces.sort(key=lambda piece: (piece.y.tile_start, piece.x.tile_start))  # however they were stored
         rule = self._step.blend
         if rule == "auto" or (layer.picture.role == "mask" and rule != "vote"):
             rule = automatic_blend(self._holds_ids(layer))
-        shape = (frame.size[0] * scale, frame.size[1] * scale, layer.recipe.shape[2])
+        height, width = (n * layer.picture.scale for n in frame.size)
+        shape = (height, width, layer.recipe.shape[2])
         return Blended(shape, layer.recipe.dtype, pieces, rule, self._fill(layer, frame.fill))
 
     def _interleaved(self, layer: Layer, frame: Frame, tiles: list[tuple[Recipe, Provenance]]) -> Interleaved:
@@ -155,6 +148,35 @@ class _Joiner:
         recipe, (rows, columns) = real or (layer.recipe, [range(height, height), range(width, width)])
         around = {0: Window(-rows.start, height), 1: Window(-columns.start, width)}
         return layer._replace(recipe=recipe._replace(view=recipe.view.take(around, self._fill(layer))))
+
+
+def _piece(recipe: Recipe, provenance: Provenance, scale: int, filter: Filter) -> Piece | None:
+    """A tile's real pixels, as they lay in the image that it was cut from. None if it is all padding."""
+    (frame, windows), (height, width, _) = provenance.cuts[-1], recipe.shape
+    down = _spot_if_untouched(windows[0], frame.size[0], provenance.in_tile.y, 0, height, scale)
+    across = _spot_if_untouched(windows[1], frame.size[1], provenance.in_tile.x, 1, width, scale)
+    if down and across:
+        return Piece(recipe, down, across)
+    placement = Placement.windowed(frame.size, windows).then(provenance.in_tile).magnified(scale)
+    if not (real := recipes.restored(recipe, placement, filter)):
+        return None
+    y, x = (
+        Spot(pixels.start, pixels.stop, window.start * scale, window.length * scale)
+        for pixels, window in zip(real[1], windows, strict=True)
+    )
+    return Piece(real[0], y, x)
+
+
+@lru_cache(4096)  # the tiles of a row or a column share one
+def _spot_if_untouched(
+    window: Window, side: int, in_tile: AxisPlacement, axis: int, length: int, scale: int
+) -> Spot | None:
+    """A tile's place on one axis, if it has no padding there and no step has moved it."""
+    is_whole = in_tile == (axis, 0, 1, 0, window.length) and length == window.length * scale
+    if not is_whole or window.step != 1 or window.overhangs(side):
+        return None
+    start = window.start * scale
+    return Spot(start, start + length, start, length)
 
 
 def _with_coverage(tile: SamplePlan) -> SamplePlan:

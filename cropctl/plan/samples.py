@@ -1,6 +1,6 @@
 """Samples as a plan describes them, before any pixel is read."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
+from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.calling import called
@@ -36,6 +37,8 @@ from cropctl.steps.operations import (
     Widen,
 )
 from cropctl.steps.turns import turn
+
+ViewOf = Callable[[Shape], View]
 
 
 class Picture(NamedTuple):
@@ -87,11 +90,11 @@ class Layer(NamedTuple):
     recipe: Recipe
 
     @classmethod
-    def load(cls, picture: Picture, number: int, size: Size) -> "Layer":
+    def load(cls, picture: Picture, number: int, size: Size, view_of: ViewOf = View.of) -> "Layer":
         """Starts a layer: sets the picture upright, and trims a pair that is a few pixels too large."""
         check_size(*picture.shape[:2])
         stage = Loaded(picture.shape, picture.dtype, number, picture.role, picture.windowed)
-        recipe = Recipe.of(stage, picture.nodata, picture.alpha_channel)
+        recipe = Recipe(stage, view_of(stage.shape), stage.dtype, picture.nodata, picture.alpha_channel)
         if picture.orientation != 1 or picture.scale != 1:
             upright = turn(picture.shape, picture.orientation)
             windows = dict(enumerate(upright.windows))
@@ -221,10 +224,10 @@ class SamplePlan(NamedTuple):
     root: Layer | None = None  # the image before any step, unless the sample is a stored tile or was joined
 
     @classmethod
-    def load(cls, given: PlanInput, number: int) -> "SamplePlan":
+    def load(cls, given: PlanInput, number: int, view_of: ViewOf = View.of) -> "SamplePlan":
         image = given.pictures[0]
         height, width = (n // image.scale for n in image.upright_size)
-        layers = tuple(Layer.load(picture, number, (height, width)) for picture in given.pictures)
+        layers = tuple([Layer.load(picture, number, (height, width), view_of) for picture in given.pictures])
         provenance = given.provenance or Provenance.of_source((height, width))
         return cls(
             given.key,

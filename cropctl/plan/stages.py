@@ -1,6 +1,6 @@
 """The kinds of computation. Each stage can render any window of itself, so no image need fit in memory."""
 
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
@@ -21,6 +21,7 @@ from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
 
 _DECIDED_BYTES = 4 << 20  # of scores, for one thread at a time
+_BYTES_AT_ONCE = 512 << 10  # of tiles, likewise
 MOST_ROWS_FOR_ONE = 256  # up to so many input rows for one row of a resize are always read together
 
 
@@ -182,24 +183,27 @@ class Blended(Stage):
         """Works down the image, holding only the tiles that the current rows lie in."""
         out = np.empty((length_of(rows), length_of(columns), self.shape[2]), self.dtype)
         column = [n for n, piece in enumerate(self.pieces) if _meets(piece.x, columns)]
-        wanted = {n: self.pieces[n] for n in column if _meets(self.pieces[n].y, rows)}
+        wanted = sorted((p.y.start, n) for n in column if _meets((p := self.pieces[n]).y, rows))
         held: dict[int, Held] = renderer.carried.pop(self, {})
-        tops = sorted({rows.start, *(max(piece.y.start, rows.start) for piece in wanted.values())})
+        tops = sorted({rows.start, *(max(top, rows.start) for top, _ in wanted)})
+        here, reached = list[int](), 0
         for band in map(slice, tops, [*tops[1:], rows.stop]):
-            here = [n for n, piece in wanted.items() if _meets(piece.y, band)]
+            begun = wanted[reached : (reached := bisect_left(wanted, (band.stop,)))]
+            here = sorted(n for n in (*here, *(n for _, n in begun)) if self.pieces[n].y.stop > band.start)
             if here:
-                self._hold(renderer, held, here, column[bisect_right(column, here[-1]) :], band.start)
+                after = bisect_right(column, here[-1])
+                size = batch_size_of(self.pieces[here[0]].recipe)
+                self._hold(renderer, held, here, column[after : after + size - 1], band.start)
             part = out[band.start - rows.start : band.stop - rows.start]
             kernels.blend([held[n] for n in here], self.rule, self.fill, part, band.start, columns.start)
         renderer.carried[self] = {n: own for n, own in held.items() if own[1].stop > rows.stop}
         return out
 
     def _hold(
-        self, renderer: Renderer, held: dict[int, Held], here: list[int], later: list[int], top: int
+        self, renderer: Renderer, held: dict[int, Held], here: list[int], ahead: list[int], top: int
     ) -> None:
-        """Makes `held` have the pieces `here` from the row `top` on, and `later` ones that fill a batch."""
+        """Makes `held` have the pieces `here` from the row `top` on, and those `ahead` that fill a batch."""
         size = batch_size_of(self.pieces[here[0]].recipe)
-        ahead = later[: size - 1]
         for n in held.keys() - {*here, *ahead}:
             del held[n]
         new = [n for n in here if n not in held or held[n][1].start > top]
@@ -209,7 +213,12 @@ class Blended(Stage):
         for n, (pixels, y, x) in held.items() if is_wide else ():
             if top - y.start > len(pixels) // 2:  # only its overlap is still needed
                 held[n] = pixels[top - y.start :].copy(), y._replace(start=top), x
-        batches = in_batches(new + [n for n in ahead if n not in held][: -len(new) % size], size)
+        new += [n for n in ahead if n not in held][: -len(new) % size]
+        # Small tiles are mostly Python, which threads cannot share, so they go to one in bulk.
+        first = self.pieces[new[0]].recipe
+        batches = in_batches(
+            new, size if first.stage.nearest_call else max(_BYTES_AT_ONCE // first.nbytes, 1)
+        )
         recipes = ([self.pieces[n].recipe for n in batch] for batch in batches)
         for batch, made in zip(
             batches, renderer.map(partial(render_together, renderer), recipes), strict=True

@@ -137,6 +137,7 @@ def find_classes(
     given: "GivenSplits | None",
     named: Sequence[str],
     has_objects: bool,
+    has_rows: bool,
 ) -> ImageClasses | None:
     """Returns None if the images have no classes, or keep those of an earlier run."""
     wanted, table = config.input.classes, config.input.table
@@ -150,7 +151,7 @@ def find_classes(
     rule: ClassRule
     if isinstance(wanted, ClassPattern):
         rule = _ByPattern(wanted.pattern, next(sources.values()).origin)
-    elif named or (table and table.class_) or any(source.row.class_name for source in sources.values()):
+    elif named or (table and table.class_) or (has_rows and any(s.row.class_name for s in sources.values())):
         rule = _ByRow(named)
     elif wanted == "folders" or listed:
         rule = _ByFolder(config, sources, given)

@@ -2,12 +2,14 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
+from cropctl.core.collector import collector_paused
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Role
@@ -61,6 +63,7 @@ class FoundSources(NamedTuple):
         return [{"source": self.sources[key].origin, "error": failures[key]} for key in sorted(failures)]
 
 
+@collector_paused()
 def find_sources(
     config: Config, progress: Progress, inputs: Inputs | None = None, hashing: Hashing | None = None
 ) -> FoundSources:
@@ -83,7 +86,8 @@ def find_sources(
         labelling = read_labels(search, found, inherited.catalog, traced)
         given = _given_splits(search, listed.sources, labelling)
         named = listed.class_names or inherited.named_classes
-        classes = find_classes(config, listed.sources, given, named, bool(inherited.catalog))
+        has_rows = provider.takes_columns or bool(inputs.table)
+        classes = find_classes(config, listed.sources, given, named, bool(inherited.catalog), has_rows)
     not_compared = 0
     if config.needs_duplicates:
         used = (source for source in listed.sources.values() if not given or given.splits_of(source))
@@ -158,24 +162,26 @@ def _completed(
     """Yields the sources that the job reads, each with all its files, its split, its class and its stamp."""
     sidecars, by_page = find_sidecars(search), search.config.input.pages == "samples"
     with_files = partial(provider.with_all_files, roles=roles)
-    completions = (
-        lambda source: grouper.grouped(source, provider.name_of),
+    completions: Sequence[Callable[[Source], Source]] = (
+        partial(grouper.grouped, name_of=provider.name_of),
         labelling.labelled,
-        sidecars.attached,
-        with_files,
-        sidecars.attached_to_companions,
+        *([sidecars.attached, with_files, sidecars.attached_to_companions] if sidecars else [with_files]),
     )
     for key, own in found.items():
         if not (source := own if listed.sources is found else listed.sources.get(key)):
-            _noting_problems(with_files, own)  # so that its mask is no stray
+            with suppress(InputError):
+                with_files(own)  # so that its mask is no stray
             continue
         for complete in completions:
-            source = _noting_problems(complete, source)
+            try:
+                source = complete(source)
+            except InputError as error:  # it is still completed, so that it has its split and claims its mask
+                source = source._replace(problem=source.problem or str(error))
         # Only now, so that an image which is left out has claimed its mask, and by its own key
         if placed := given.placed(source, provider.name_of(source)) if given else source:
             stamp = source_stamp(source, labelling.stamp_for(source))
             for page in pages_of(placed, search.inputs.roots, found) if by_page else (placed,):
-                yield page._replace(stamp=stamp if page is placed else part_stamp(stamp, page))
+                yield page.stamped(stamp if page is placed else part_stamp(stamp, page))
 
 
 def _check_name_pattern(provider: Provider, search: Search) -> None:
@@ -232,14 +238,6 @@ def _given_splits(search: Search, sources: Table[Source], labelling: Labelling) 
     from cropctl.sources.splits.given import GivenSplits  # it brings the readers of labels
 
     return GivenSplits(search, sources, labelling.label_set)
-
-
-def _noting_problems(complete: Callable[[Source], Source], source: Source) -> Source:
-    """A source with a problem is still completed, so that it has its split and claims its mask."""
-    try:
-        return complete(source)
-    except InputError as error:
-        return source._replace(problem=source.problem or str(error))
 
 
 def _with_made_pictures(config: Config, roles: Sequence[Role]) -> list[Role]:

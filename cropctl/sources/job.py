@@ -117,6 +117,11 @@ class Job:
         return self.config.output.writer.stacks_arrays or multiplies or self.sorts_samples
 
     @cached_property
+    def counts_tiles(self) -> bool:
+        """Whether progress is counted in the tiles that are read, since one sample may be all the work."""
+        return bool(self.config.stored_join) and not any(step.multiplies for step in self.config.steps)
+
+    @cached_property
     def sorts_samples(self) -> bool:
         """Whether a sample's shard depends on the sample itself: on its region, or its bucket."""
         return bool(self.config.output.region) or any(step.makes_buckets for step in self.config.steps)

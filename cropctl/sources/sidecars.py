@@ -60,6 +60,9 @@ class Sidecars:
         self._search, self._root = search, search.inputs.roots["images"]
         self._files, self._by_root = files["images"], files
 
+    def __bool__(self) -> bool:
+        return any(self._by_root.values())
+
     def attached(self, source: Source) -> Source:
         """Returns the source with its world file, and warns of its other sidecars."""
         if not self._files or source.tiles or source.record or source.files["image"].slot:

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from cropctl.core.table import quickly_pickled
 from cropctl.core.types import Planes, Record, Role, Shape
 from cropctl.dataset.sample import RasterMeta
 from cropctl.images.stacks import Stack
@@ -15,6 +16,7 @@ if TYPE_CHECKING:
 CLASS_MEMBER = "cls"  # the extension under which a tar holds a sample's class id
 
 
+@quickly_pickled
 class FileRef(NamedTuple):
     """A file in one of the job's folders, or a part of one."""
 
@@ -43,6 +45,7 @@ class Root(NamedTuple):
         return f"{key} in {self.show(ref.name)}" if ref.slot else self.show(ref.name)
 
 
+@quickly_pickled
 class StoredTile(NamedTuple):
     """A tile that an earlier run wrote, or a model's prediction for it."""
 
@@ -77,6 +80,7 @@ class Hashing(NamedTuple):
     workers: int | None = None
 
 
+@quickly_pickled
 class Source(NamedTuple):
     """What one plan is made for: an image with its mask, pair and labels, or all the tiles of one image."""
 
@@ -101,6 +105,10 @@ class Source(NamedTuple):
     file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
     problem: str | None = None  # why it fails, if names alone show that
     stamp: str = ""  # changes with anything that its samples depend on
+
+    def stamped(self, stamp: str) -> "Source":
+        """As `_replace`, in a fifth of the time."""
+        return tuple.__new__(Source, (*self[:-1], stamp))
 
     @property
     def parts(self) -> "Sequence[Source | StoredTile]":

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+from cropctl.core import quick_json
 from cropctl.sources.job import PredictionShape
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
@@ -45,16 +46,18 @@ def job_stamp(
 
 def source_stamp(source: Source, labels: object) -> str:
     """Changes with anything that the samples of this one source depend on."""
-    parts = [(_files(part.files), part.record) for part in source.parts]
-    metas = {role: meta.to_record() for role, meta in source.metas.items()}
-    given = source.name, source.split, source.class_id, source.problem
-    others = {**source.extras, "": source.world_file} if source.world_file else source.extras
-    others = {**others, **{f"/{role}": ref for role, ref in source.other_world_files.items()}}
-    others = {**others, "/caption": source.caption_file} if source.caption_file else others
-    details = source.row.caption, dict(source.row.columns), source.duplicate_of
-    return _hash(
-        parts, metas, _files(others), given, labels, *(details if details != (None, {}, None) else ())
-    )
+    digest = blake2b(digest_size=12)
+    for part in source.parts:
+        digest.update(quick_json.encode((_files(part.files), part.record)))
+    given = f"{source.name}\0{source.split}\0{source.class_id}\0{source.problem}\0{labels!a}"
+    row, beside = source.row, (source.world_file, source.caption_file)
+    has_details = row.caption is not None or row.columns or source.duplicate_of
+    if has_details or source.metas or source.extras or source.other_world_files or any(beside):
+        metas = {role: meta.to_record() for role, meta in source.metas.items()}
+        files = _files(source.extras), _files(source.other_world_files), _files(dict(enumerate(beside)))
+        given += ascii((metas, files, row.caption, dict(row.columns), source.duplicate_of))
+    digest.update(given.encode(errors="surrogatepass"))
+    return digest.hexdigest()
 
 
 def part_stamp(of_whole: str, part: Source) -> str:
@@ -83,8 +86,8 @@ def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> obj
     return content, file and (file.size, file.version)
 
 
-def _files(files: Mapping[Any, FileRef]) -> dict[str, object]:
-    return {kind: (f.root, f.name, f.size, f.version, f.slot, f.expected) for kind, f in files.items()}
+def _files(files: Mapping[Any, FileRef | None]) -> dict[str, object]:
+    return {kind: (f.root, f.name, f.size, f.version, f.slot, f.expected) for kind, f in files.items() if f}
 
 
 def _hash(*plain_values: object) -> str:

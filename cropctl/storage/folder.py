@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from cropctl.core.table import quickly_pickled
 from cropctl.errors import CropctlError
 
 
@@ -18,6 +19,7 @@ class AccessRefused(StorageError, PermissionError):
     """The store does not let these credentials make a request."""
 
 
+@quickly_pickled
 class Entry(NamedTuple):
     """A file in a listing. `version` is a time or an ETag, which changes when the file does.
 

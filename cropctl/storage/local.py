@@ -74,7 +74,7 @@ class LocalFolder(Folder):
                     yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
                 elif stat.S_ISDIR(status.st_mode):
                     folders.append(prefix + child.name)
-        for name in filter(is_wanted, folders):
+        for name in filter(is_wanted, sorted(folders)):
             # Asked anew, since a listing on Windows gives every folder the same identity.
             if _mode(path := self._path(name)) and (identity := _identity(path)) not in excluded:
                 yield from self._walk(f"{name}/", excluded | {identity}, is_wanted)

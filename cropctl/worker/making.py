@@ -1,12 +1,13 @@
 """Makes the samples of one source: renders them, places their labels, thins and encodes them."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, suppress
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from itertools import chain, takewhile
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
+from cropctl.core.table import quickly_pickled
 from cropctl.core.types import Array, Record, Role
 from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import THINNED, Tally
@@ -41,6 +42,7 @@ from cropctl.worker.validity import plan_validity
 from cropctl.worker.worker import Worker
 
 
+@quickly_pickled
 class SampleRange(NamedTuple):
     """Those of a source's samples that go into one shard."""
 
@@ -89,9 +91,18 @@ def _make(
         return opened
     try:
         with worker.budget.claim(_bytes_needed(opened), worker.pool.check), ExitStack() as open_files:
-            return _SampleMaker(worker, opened, spill, open_files).make(indices)
+            return SampleMaker(worker, opened, spill, open_files).make(indices)
     except InputError as error:
         return SourceResult([], {}, Tally(), str(error))
+
+
+@contextmanager
+def making(worker: Worker, part: SampleRange, spill: SpillBuffer) -> Iterator["SampleMaker"]:
+    """Opens a source for any of its samples. Unlike `make_samples`, it raises an `InputError`."""
+    if isinstance(opened := _open(worker, part), SourceResult):
+        raise InputError(opened.failure)
+    with worker.budget.claim(_bytes_needed(opened), worker.pool.check), ExitStack() as open_files:
+        yield SampleMaker(worker, opened, spill, open_files)
 
 
 def _make_together(
@@ -104,7 +115,7 @@ def _make_together(
     needed = sum(_bytes_needed(own) for own in opened if isinstance(own, OpenSource))
     with suppress(InputError), worker.budget.claim(needed, worker.pool.check), ExitStack() as open_files:
         makers = {
-            n: _SampleMaker(worker, own, spill, open_files)
+            n: SampleMaker(worker, own, spill, open_files)
             for n, own in enumerate(opened)
             if isinstance(own, OpenSource)
         }
@@ -138,7 +149,9 @@ def _dropped(sample: SamplePlan, record: Record, reason: str) -> EncodedSample:
     return EncodedSample(record["key"], {}, record | {"dropped": reason, "shapes": shapes}, {})
 
 
-class _SampleMaker:
+class SampleMaker:
+    """Makes samples of one source that is open."""
+
     def __init__(self, worker: Worker, opened: OpenSource, spill: SpillBuffer, open_files: ExitStack) -> None:
         renderer, extras = open_files.enter_context(opened.renderer()), _read_extras(opened)
         renderer.map = worker.pool.map
@@ -151,30 +164,42 @@ class _SampleMaker:
             for role, meta in self._metas.items()
             if meta.has_validity
         }
+        if self._job.counts_tiles:
+            self._is_unread, opened.on_load = bytearray([1]) * len(opened.source.tiles), self._count_tile
         text = extras.get(CLASS_MEMBER, b"").strip()
         self._tar_class = int(text) if text.isdigit() and len(text) < 19 else None  # what an int64 holds
         self._class_id = self._tar_class if opened.source.class_id is None else opened.source.class_id
 
     def make(self, indices: Sequence[int]) -> SourceResult:
+        return self.result(indices, self.samples(indices))
+
+    def result(self, indices: Sequence[int], made: Iterable[tuple[Any, ...]]) -> SourceResult:
+        """Sums up what `samples` gave for these indices."""
         opened, samples, tally, seen = self._opened, [], Tally(), set[int]()
-        for sample, own_tally, own_objects in self._samples(indices):
-            self._worker.advance(1)
+        for sample, own_tally, own_objects in made:
             samples += [sample] if sample else []
             if own_tally:
                 tally.update(own_tally)
                 seen.update(own_objects)
+        if self._job.counts_tiles and indices[0] == 0:
+            self._worker.advance(self._is_unread.count(1))
         if opened.objects and indices[0] == 0:  # once a source, however many shards it is in
-            made = set(indices)
+            here = set(indices)
             others = [
                 sample
                 for index, sample in enumerate(opened.plan.samples)
-                if index not in made and not destination_of(opened, sample)[1]
+                if index not in here and not destination_of(opened, sample)[1]
             ]
             tally.update(opened.objects.tally(seen, others))
         opened.check_unchanged(in_several_shards=len(indices) < len(opened.plan.samples))
         warnings = opened.warnings() if indices[0] == 0 else None
         largest = max(opened.plan.largest, opened.input_pixels())
         return SourceResult(samples, self._metas, tally, None, warnings, largest)
+
+    def _count_tile(self, number: int) -> None:
+        if self._is_unread[number]:
+            self._is_unread[number] = 0
+            self._worker.advance(1)
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""
@@ -208,7 +233,7 @@ class _SampleMaker:
         sample = self._opened.plan.samples[index]
         return not (destination_of(self._opened, sample)[1] or self._judge.fails_before_calls(sample))
 
-    def _samples(self, indices: Sequence[int]) -> Iterator[_Made]:
+    def samples(self, indices: Sequence[int]) -> Iterator[_Made]:
         pool = self._worker.pool
         if not self._job.batch_size:
             return pool.map(self._sample, indices)
@@ -223,6 +248,7 @@ class _SampleMaker:
 
     def _sample(self, index: int) -> _Made:
         """Makes one sample. Returns it with its counts for the report, and the objects that it shows."""
+        self._worker.advance(not self._job.counts_tiles)
         sample = self._opened.plan.samples[index]
         (split, _), reason = destination_of(self._opened, sample)
         if reason:

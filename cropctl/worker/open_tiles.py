@@ -5,6 +5,7 @@ from contextlib import ExitStack
 
 import numpy as np
 
+from cropctl.core.collector import collector_paused
 from cropctl.core.dtypes import fill_values
 from cropctl.core.lengths import metres
 from cropctl.core.types import Array, PixelSize, Raster, Role
@@ -18,6 +19,7 @@ from cropctl.plan.render import Loaded
 from cropctl.plan.restacking import restacked
 from cropctl.plan.samples import Layer, Picture, PlanInput, SamplePlan
 from cropctl.sources.job import PredictionShape, restacks
+from cropctl.sources.pictures import WHOLE_BYTES, bytes_in
 from cropctl.sources.source import FileRef, StoredTile
 from cropctl.steps.untiles import Untile
 from cropctl.worker.maps import TILES_GONE, marks_nodata, palette_from, validity_of_tile
@@ -37,7 +39,9 @@ class OpenTiles(OpenSource):
     def _read_inputs(self) -> list[PlanInput]:
         if predictions := self.job.predictions:
             self.metas = {"image": self._meta_of_map(predictions)}
-        return [self._input(number, tile) for number, tile in enumerate(self.source.tiles)]
+        self._alike: dict[object, tuple[Picture, ...]] = {}
+        with collector_paused():
+            return [self._input(number, tile) for number, tile in enumerate(self.source.tiles)]
 
     @property
     def _join(self) -> Untile:
@@ -96,11 +100,13 @@ class OpenTiles(OpenSource):
         return stack if fits and restacks(self.job.config) else None
 
     def _input(self, number: int, tile: StoredTile) -> PlanInput:
-        pictures = [self._stored_picture(role, ref) for role, ref in tile.files.items()]
-        if not tile.absent:
-            pictures = [self._windowed_if_large(number, picture) for picture in pictures]
-        provenance = Provenance.from_record(tile.record)
-        return PlanInput(self._fitted(pictures, tile.files), tile.record["key"], provenance, tile.absent)
+        kind = tuple([(role, ref.expected) for role, ref in tile.files.items()])
+        if not (pictures := self._alike.get(kind)):
+            stored = [self._stored_picture(role, ref) for role, ref in tile.files.items()]
+            pictures = self._alike[kind] = self._fitted(stored, tile.files)
+        if not tile.absent and any(bytes_in(p.shape, p.dtype) > WHOLE_BYTES for p in pictures):
+            pictures = tuple(self._windowed_if_large(number, picture) for picture in pictures)
+        return PlanInput(pictures, tile.record["key"], Provenance.from_record(tile.record), tile.absent)
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
         tile = super()._stored_picture(role, ref)
@@ -134,6 +140,7 @@ class OpenTiles(OpenSource):
 
     def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
         def load(stage: Loaded) -> Array | Raster:
+            self.on_load(stage.number)
             tile = self.inputs[stage.number]
             picture = next(picture for picture in tile.pictures if picture.role == stage.role)
             return self._gap(picture) if tile.absent else self._load(open_files, stage.number, picture, 1)

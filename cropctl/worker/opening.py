@@ -55,6 +55,7 @@ class OpenSource(ABC):
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
         self._warned: set[tuple[WarningKind, str]] = set()
         self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
+        self.on_load: Callable[[int], None] = lambda _: None  # is told the number of each tile that is read
         self._gaps: RasterMeta | None = None  # the image's, if its NoData is to become an internal mask
         self._mapper: MaskMapper | None = None
         self._painter: MaskPainter | None = None

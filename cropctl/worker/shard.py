@@ -1,7 +1,7 @@
 """Writes one shard and its receipt. This is the unit of work and of retry, and it may safely run twice."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain
 from pathlib import Path
@@ -18,11 +18,11 @@ from cropctl.plan.calling import in_groups
 from cropctl.sources.job import Job
 from cropctl.worker.encoding import SpillBuffer
 from cropctl.worker.making import SampleRange, SourceResult, make_samples
+from cropctl.worker.spooling import Spool, SpooledSample
 from cropctl.worker.worker import Worker
 
 BATCH_BYTES = 4 << 20  # of input, handed to a thread at once
 BYTES_FOR_A_SAMPLE = 128 << 10  # what each sample adds to a batch's size
-SPILL_AFTER_BYTES = 64 << 20
 _PLAIN = RasterMeta()
 
 
@@ -34,20 +34,20 @@ class ShardTask(NamedTuple):
     number: int  # within its split
     ranges: Sequence[SampleRange]
     bucket: str = ""
+    spool: Path | None = None  # where samples wait that were made ahead
 
 
 def write_shard(worker: Worker, task: ShardTask) -> bool:
     """Makes, writes and commits a shard. Returns True if a source failed that is in other shards too."""
     job, receipt = worker.job, _ReceiptBuilder(worker.job, task)
     with job.output.writing(), job.output.scratch() as scratch:
-        spill = SpillBuffer(scratch, min(SPILL_AFTER_BYTES, worker.budget.total // (4 * worker.pool.size)))
+        spill = SpillBuffer(scratch, worker.spill_bytes)
         folder = f"{task.split}/" if task.split else ""
         writer = job.config.output.writer(scratch, folder, task.number, job.shard_settings)
         try:
-            for sample in _samples(worker, task.ranges, spill, receipt):
+            for sample in _samples(worker, task, spill, receipt):
                 worker.pool.check()
                 receipt.add_sample(sample, writer.write(sample) if sample.pictures else {})
-                spill.release(sample)
             files = writer.close()
         finally:
             writer.abandon()
@@ -60,7 +60,7 @@ def try_samples(worker: Worker, part: SampleRange) -> SourceResult:
     """Makes samples only to see what becomes of them. Their bytes are not kept."""
     try:
         with tempfile.TemporaryDirectory() as scratch:
-            return make_samples(worker, [part], SpillBuffer(Path(scratch), SPILL_AFTER_BYTES))[0]
+            return make_samples(worker, [part], SpillBuffer(Path(scratch), worker.spill_bytes))[0]
     except OSError as error:  # an input's own would have become its failure
         raise (error if isinstance(error, CropctlError) else no_temporary_space(error)) from None
 
@@ -71,22 +71,41 @@ def failure_of(worker: Worker, part: SampleRange) -> str | None:
 
 
 def _samples(
-    worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer, receipt: "_ReceiptBuilder"
+    worker: Worker, task: ShardTask, spill: SpillBuffer, receipt: "_ReceiptBuilder"
 ) -> Iterator[EncodedSample]:
     """Yields the shard's samples in their final order, and notes each source in the receipt."""
+    config, spool = worker.job.config, task.spool and Spool(task.spool, task.receipt_number)
+    samples = _in_order(worker, task.ranges, spool.results() if spool else {}, spill, receipt)
+    if config.output.shuffle and any(len(part.indices) > 1 for part in task.ranges):
+        samples = iter(sorted(samples, key=lambda sample: draw("shuffle", config.seed, sample.key)))
+    for sample in samples:
+        if isinstance(sample, EncodedSample):
+            yield sample
+            spill.release(sample)
+        elif spool:
+            yield spool.sample(sample)
+            worker.advance(1)
+    if spool:
+        spool.delete()
 
-    def in_order() -> Iterator[EncodedSample]:
-        batches = worker.pool.map(partial(make_samples, worker, spill=spill), _batches(ranges, worker))
-        for part, result in zip(ranges, chain.from_iterable(batches), strict=True):
-            receipt.add_source(part, result)
-            if result.failure:
-                worker.advance(len(part.indices))
-            yield from result.samples
 
-    config = worker.job.config
-    if config.output.shuffle and any(len(part.indices) > 1 for part in ranges):
-        return iter(sorted(in_order(), key=lambda sample: draw("shuffle", config.seed, sample.key)))
-    return in_order()
+def _in_order(
+    worker: Worker,
+    ranges: Sequence[SampleRange],
+    spooled: Mapping[str, SourceResult],
+    spill: SpillBuffer,
+    receipt: "_ReceiptBuilder",
+) -> Iterator[EncodedSample | SpooledSample]:
+    left = [part for part in ranges if part.source.key not in spooled]
+    made = chain.from_iterable(
+        worker.pool.map(partial(make_samples, worker, spill=spill), _batches(left, worker))
+    )
+    for part in ranges:
+        result = spooled.get(part.source.key) or next(made)
+        receipt.add_source(part, result)
+        if result.failure:
+            worker.advance(len(part.indices))
+        yield from result.samples
 
 
 def _batches(ranges: Sequence[SampleRange], worker: Worker) -> Iterator[list[SampleRange]]:

@@ -20,6 +20,7 @@ from cropctl.worker.opening import OpenSource
 from cropctl.worker.pool import Pool
 from cropctl.worker.tracing import Tracer
 
+SPILL_AFTER_BYTES = 64 << 20
 _WAIT_SECONDS = 0.002
 _MOST_MEMOS = 4
 
@@ -69,6 +70,11 @@ class Worker:
         # A huge image is opened again for each of its shards, and its percentiles take a whole pass.
         self._memo_of = lru_cache(_MOST_MEMOS)(lambda *_: Memo())
         self._done: deque[int] = deque()
+
+    @property
+    def spill_bytes(self) -> int:
+        """How much a task may hold of encoded samples, before they go to disk."""
+        return min(SPILL_AFTER_BYTES, self.budget.total // (4 * self.pool.size))
 
     def open(self, source: Source, *, for_pixels: bool = False, with_objects: bool = True) -> OpenSource:
         """Reads a source's headers and labels, and plans it. An `InputError` names the file at fault.

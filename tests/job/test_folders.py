@@ -241,7 +241,7 @@ def test_folders_that_cannot_hold_inputs_are_not_entered(given, monkeypatch):
         save(f"in/{name}", noise(8, 8))
     entered, scandir = [], os.scandir
     monkeypatch.setattr(
-        os, "scandir", lambda path: entered.append(Path(path).as_posix() + "/") or scandir(path)
+        os, "scandir", lambda path: entered.append(Path(str(path)).as_posix() + "/") or scandir(path)
     )
     assert report("tile", given, "-o", "out", "--size=8")["inputs"] == (2 if given == "in" else 1)
     assert {path.partition("/in/")[2] for path in entered} == ({"", "sub/"} if given == "in" else {""})

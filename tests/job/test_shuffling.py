@@ -1,9 +1,14 @@
 """`shuffle`."""
 
+import os
+import shutil
+
 import numpy as np
 import pytest
 
-from tests.jobs import cli, noise, records, save, tree
+from cropctl.images.reading import ImageFile
+from cropctl.job.executors.base import Threads
+from tests.jobs import SAMPLE_DATA, cli, noise, records, save, tree
 
 
 @pytest.fixture(autouse=True)
@@ -48,3 +53,24 @@ def test_the_seed_decides_the_order_and_the_workers_do_not():
     tile("three", "--shuffle", "--workers", 3)
     assert tree("one") == tree("three")
     assert tile("reseeded", "--shuffle", "--seed", 1) != order
+
+
+def test_each_image_is_decoded_once(monkeypatch):
+    decoded, pixels = [], ImageFile.pixels
+    monkeypatch.setattr(ImageFile, "pixels", lambda *given: decoded.append(1) or pixels(*given))
+    tile("out", "--shuffle")
+    assert len(decoded) == 12
+
+
+@pytest.mark.parametrize("spill_bytes", [0, 1 << 26])
+@pytest.mark.parametrize("format", ["files", "webdataset"])
+def test_the_bytes_are_those_of_shards_that_make_their_own_samples(monkeypatch, format, spill_bytes):
+    shutil.copytree(SAMPLE_DATA, "data")
+    os.truncate("data/images/harbour/01.jpg", 9000)
+    given = "data/images", "--labels=data/instances.json", "--masks=data/masks", "--on-error=skip"
+    how = "--size=200", "--shuffle", "--shard-size=20", "--keep-empty=0.5", f"--format={format}"
+    monkeypatch.setattr("cropctl.worker.worker.SPILL_AFTER_BYTES", spill_bytes)
+    cli("tile", *given, *how, "-o", "spooled")
+    monkeypatch.setattr(Threads, "is_local", False)
+    cli("tile", *given, *how, "-o", "direct")
+    assert tree("spooled") == tree("direct")

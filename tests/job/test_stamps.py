@@ -13,7 +13,7 @@ def test_stamps_keep_their_values():
         "é", "é.png", "é.png", {"image": image}, metas={"image": RasterMeta(nodata=0)}, split="val"
     )
     predictions = PredictionShape(2, 5, "float32", None, "any name")
-    assert stamps.source_stamp(source, None) == "cf3c8f876401692884fe877d"
+    assert stamps.source_stamp(source, None) == "cf06f2a7afcab4f41cc0abf8"
     assert (
         stamps.job_stamp(["image"], ["cat"], ["txt"], "labels", predictions, 0) == "e9dd8bd73c4367f8fdedbeac"
     )

@@ -230,3 +230,23 @@ def test_real_photos_in_tars_are_within_2_of_pillow(corpus, tmp_path):
         errors.append(np.abs(np.asarray(Image.open(io.BytesIO(sample["png"]))) - expected).max())
     assert len(errors) == len(list(folder.rglob("*.jpg"))) > 0
     assert max(errors) <= 2
+
+
+@pytest.mark.parametrize("shuffle", [[], ["--shuffle"]])
+def test_tiles_come_back_once_their_tables_have_moved_to_disk(monkeypatch, shuffle):
+    monkeypatch.setattr("cropctl.core.table.IN_MEMORY", 3)
+    images = {name: save(f"in/{name}.png", noise(20, 30, seed=n)) for n, name in enumerate("abcd")}
+    cli("tile", "in", "-o", "tiles", "--size=8", "--shard-size=5", *shuffle)
+    cli("untile", "tiles", "-o", "back")
+    for name, image in images.items():
+        np.testing.assert_array_equal(load(f"back/images/{name}.png"), image)
+
+
+def test_untile_counts_its_progress_in_tiles(monkeypatch):
+    save("in/a.png", noise(20, 30))
+    save("masks/a.png", noise(20, 30, 0))
+    cli("tile", "in", "--masks=masks", "-o", "tiles", "--size=10")
+    counted = []
+    monkeypatch.setattr("cropctl.worker.worker.Worker.advance", lambda _, count: counted.append(count))
+    cli("untile", "tiles", "-o", "back", "--workers=1")
+    assert list(filter(None, counted)) == [1] * 6

@@ -21,6 +21,7 @@ BATCH_SIZE = 250
 class Executor(ABC):
     """Maps a task, a function of a `Worker` and one item, over many items."""
 
+    is_local = True  # whether its workers are on this machine, and run each task once
     in_flight: int  # the most tasks that are sent and not finished
 
     @abstractmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from itertools import accumulate, groupby
+from operator import itemgetter
 
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
@@ -10,9 +11,10 @@ from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
 from cropctl.sources.leftovers import UNREAD_ARCHIVES
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import FileRef, Source
-from cropctl.storage.folder import Entry
 
 Candidates = Table[tuple[Source, str]]  # sorted by key; each with what tells it from others of that key
+
+_Row = tuple[str, str, int, int | str]
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
@@ -34,34 +36,30 @@ class FolderProvider(Provider):
         return True
 
     def sources(self) -> Iterator[Source]:
-        images, dotted_folders = Candidates(), set()
-        for entry in self.listing:
-            if self.is_tar(entry.name):
+        # Plain rows, as they come in no order and so are pickled one by one. Each has its stem first.
+        images, folders = Table[_Row](), set()
+        for row in self.listing.rows():
+            if self.is_tar(name := row[0]):
                 self.search.ignored["tars beside image files"] += 1
-                self.search.warnings.add(UNREAD_ARCHIVES, self.root.show(entry.name))
-            elif self.count_unless_image(entry.name):
-                stem = stem_of(entry.name)
-                extension = entry.name[len(stem) + 1 :]
-                key = stem if stem.strip(".") else extension_of(entry.name)[1:] or "_"  # `..` names no file
-                images[f"{stem}\0{extension}"] = file_source(key, entry), extension
-                if "." in (folder := entry.name.rpartition("/")[0]):
-                    dotted_folders.add(folder)
-        return with_distinct_keys(self._unshadowed(images), _stems_of_folders_named_as_images(dotted_folders))
+                self.search.warnings.add(UNREAD_ARCHIVES, self.root.show(name))
+            elif self.count_unless_image(name):
+                stem = stem_of(name)
+                images[f"{stem}\0{name[len(stem) + 1 :]}"] = stem, *row
+                if "." in stem:
+                    folders.add(name.rpartition("/")[0])
+        return with_distinct_keys(self._unshadowed(images), _stems_of_folders_named_as_images(folders))
 
-    def _unshadowed(self, images: Candidates) -> Iterator[tuple[Source, str]]:
+    def _unshadowed(self, images: Table[_Row]) -> Iterator[tuple[Source, str]]:
         """Leaves out a.pgm beside a.jpg: it is likelier that image's depth map or original than a sample."""
-        for _, group in groupby(images.values(), lambda candidate: candidate[0].key):
-            rivals = list(group)
-            rare = (
-                [rival for rival in rivals if extension_of(rival[0].name) in NEWER_EXTENSIONS]
-                if rivals[1:]
-                else []
-            )
-            for rival in rivals:
-                if rival in rare and len(rare) < len(rivals):
-                    self.search.warnings.add(SHADOWED_IMAGES, self.root.show(rival[0].name))
-                else:
-                    yield rival
+        for stem, group in groupby(images.values(), itemgetter(0)):
+            if len(rivals := list(group)) > 1:
+                common = [row for row in rivals if extension_of(row[1]) not in NEWER_EXTENSIONS] or rivals
+                for row in set(rivals).difference(common):
+                    self.search.warnings.add(SHADOWED_IMAGES, self.root.show(row[1]))
+                rivals = common
+            for _, name, size, version in rivals:
+                key = stem if stem.strip(".") else extension_of(name)[1:] or "_"  # `..` names no file
+                yield file_source(key, (name, size, version)), name[len(stem) + 1 :]
 
     def is_tar(self, name: str) -> bool:
         return name.lower().endswith(_TAR_ENDINGS) and not self.listing.why_ignored(name)
@@ -77,8 +75,8 @@ class FolderProvider(Provider):
         return fits
 
 
-def file_source(key: str, file: Entry) -> Source:
-    return Source(key, file.name, file.name, {"image": FileRef("images", *file)})
+def file_source(key: str, file: tuple[str, int, int | str]) -> Source:
+    return Source(key, file[0], file[0], {"image": FileRef("images", *file)})
 
 
 def with_distinct_keys(candidates: Iterable[tuple[Source, str]], taken: set[str]) -> Iterator[Source]:

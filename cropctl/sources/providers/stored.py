@@ -1,19 +1,23 @@
 """The output of an earlier run, in any format."""
 
 from collections.abc import Iterator
-from functools import cached_property
+from functools import cached_property, lru_cache
+from typing import Any
 
 from cropctl.core.names import normalised
 from cropctl.core.table import Table
-from cropctl.core.types import ROLES, Record
+from cropctl.core.types import ROLES, Record, Shape
 from cropctl.dataset import receipts
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.dataset.sample import RasterMeta
 from cropctl.dataset.slots import is_plain_file
 from cropctl.errors import PipelineError
+from cropctl.geometry.provenance import share_geometry
 from cropctl.sources.providers.base import Inherited, Provider
 from cropctl.sources.source import FileRef, Row, Source
 from cropctl.storage.folder import Entry
+
+_NO_ROW = Row()
 
 
 class OutputProvider(Provider):
@@ -46,9 +50,11 @@ class OutputProvider(Provider):
                 files[name] = entry  # some disks give a name back with its accents apart
         with receipts.reading(self.root.folder, MANIFEST):
             shards = [(shard["receipt"], shard["sha256"]) for shard in self.manifest["shards"]]
+        shared: dict[object, Any] = {}
         for receipt, sha256 in shards:
             head, lines = receipts.read_receipt(self.root.folder, receipt, sha256)
             with receipts.reading(self.root.folder, receipt):
+                share_geometry(lines, shared)
                 metas = [{role: RasterMeta.from_record(own[role]) for role in own} for own in head["looks"]]
                 sources = [
                     _source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
@@ -65,6 +71,7 @@ class OutputProvider(Provider):
 def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
     slots = line.pop("shapes" if "dropped" in line else "slots")
     refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
+    has_details = "caption" in line or "columns" in line
     return Source(
         key=line["key"],
         name=f"{line['key']}.png",
@@ -75,7 +82,7 @@ def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
         extras={kind.removeprefix("extras/"): ref for kind, ref in refs.items() if kind not in ROLES},
         split=line.get("split"),
         class_id=line.get("class"),
-        row=Row(caption=line.get("caption"), columns=line.get("columns", {})),
+        row=Row(caption=line.get("caption"), columns=line.get("columns", {})) if has_details else _NO_ROW,
     )
 
 
@@ -92,10 +99,15 @@ def _with_implied_alpha(source: Source) -> Source:
 def _ref(slot: Record, files: Table[Entry]) -> FileRef:
     name = slot.get("file", "")
     entry = files.get(name) or files.get(normalised(name)) or Entry(name, 0, 0)  # if gone, it fails when read
-    expected = (tuple(slot["shape"]), slot["dtype"]) if "shape" in slot else None
+    expected = _expected(slot["dtype"], *slot["shape"]) if "shape" in slot else None
     if is_plain_file(slot):
         return FileRef("images", *entry, None, expected)
     return FileRef("images", entry.name, slot.get("length", entry.size), entry.version, slot, expected)
+
+
+@lru_cache(256)  # so that tiles share one
+def _expected(dtype: str, height: int, width: int, channels: int) -> tuple[Shape, str]:
+    return (height, width, channels), dtype
 
 
 def _names_to_write(source: Source) -> Iterator[str]:

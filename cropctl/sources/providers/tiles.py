@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
-from itertools import groupby
+from itertools import chain, groupby
+from operator import attrgetter, itemgetter
 
 from cropctl import labels
 from cropctl.core.table import Table
@@ -90,8 +91,8 @@ class TilesProvider(OutputProvider):
                 "have none; untile them first, and split them again in a second run"
             )
         self._lost: dict[str, int] = {}  # by image
-        for key, group in groupby(self._tiles_by_image().values(), lambda item: item[0]):
-            samples = [sample for _, sample in group]
+        for key, runs in groupby(self._tiles_by_image().values(), itemgetter(0)):
+            samples = sorted((sample for _, run in runs for sample in run), key=attrgetter("key"))
             tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
             stack = self._stack_of(samples[0])
             if lost := self._count_lost_tiles(tiles) + (_count_lost_pages(tiles, stack) if stack else 0):
@@ -121,13 +122,20 @@ class TilesProvider(OutputProvider):
                 )
         return predicted
 
-    def _tiles_by_image(self) -> Table[tuple[str, Source]]:
-        """Each tile with the key of its image, sorted so that the tiles of an image are adjacent."""
+    def _tiles_by_image(self) -> Table[tuple[str, list[Source]]]:
+        """Runs of tiles with the key of their image, sorted so that the runs of an image are adjacent."""
+        runs: Table[tuple[str, list[Source]]] = Table()
+        for number, (key, group) in enumerate(groupby(self._tiles_to_join(), itemgetter(0))):
+            run = [tile for _, tile in group]
+            runs.put_many(f"{key}\0{number}", (key, run), len(run))
+        return runs
+
+    def _tiles_to_join(self) -> Iterator[tuple[str, Source]]:
+        """Yields each tile with the key of its image."""
         join, where, splits = self._join, self.listing.where, self.manifest["splits"]
         if join.split is not None and join.split not in splits:
             way_out = suggest(join.split, splits) if splits else "it has none, so leave `split` out"
             raise PipelineError(f"{where} has no split `{join.split}`; {way_out}")
-        tiles: Table[tuple[str, Source]] = Table()
         for tile, record in self.stored_samples():
             if join.split in (None, tile.split):
                 cuts = self._cuts_to_undo(record)
@@ -138,12 +146,11 @@ class TilesProvider(OutputProvider):
                     )
                 key = cuts[0]["key"] if cuts else tile.key
                 key = without_page(key)[0] if self._stack_of(tile) else key
-                tiles[f"{key}\0{tile.key}"] = key, tile
+                yield key, tile
             elif self._predictions:  # its prediction is not needed, but it is no stray either
                 with_predictions(
                     tile._replace(tiles=(StoredTile(tile.files, record, False),)), self._predictions
                 )
-        return tiles
 
     def _stack_of(self, tile: Source) -> Stack | None:
         """The stack that the tile is of one page of, if this job puts that together again."""
@@ -189,10 +196,10 @@ class TilesProvider(OutputProvider):
         """How many tiles were once cut from their image, and are in no receipt now."""
         if self._join.split and self._is_split_by_region:  # the others lie in other splits
             return 0
-        seen: dict[tuple[str, int], set[str]] = defaultdict(set)
+        seen: dict[tuple[str, int], set[tuple[int, ...]]] = defaultdict(set)
         for tile in tiles:
             for cut in self._cuts_to_undo(tile.record):
-                seen[cut["key"], cut["tiles"]].add(str(cut["windows"]))
+                seen[cut["key"], cut["tiles"]].add(tuple(chain(*cut["windows"])))
         return sum(made - len(windows) for (_, made), windows in seen.items())
 
 

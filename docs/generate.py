@@ -18,7 +18,7 @@ from pydantic import TypeAdapter
 import cropctl
 from cropctl.cli import cropctl as commands
 from cropctl.config.keys import Config
-from cropctl.config.schema import Schema, alternatives, schema_of, schema_text
+from cropctl.config.schema import Schema, alternatives, description_of, schema_of, schema_text
 from cropctl.core.lengths import LENGTH_PATTERN
 from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue, text_like
 from cropctl.core.warnings import WarningKind
@@ -90,7 +90,7 @@ def key_rows(model: type[Model]) -> Iterator[list[str]]:
     for key, schema in schema_of(model)["properties"].items():
         field = model.fields_by_key()[key]
         default = "required" if field.is_required() else default_text(field.default)
-        yield [f"`{key}`", takes(schema), default, field.description or ""]
+        yield [f"`{key}`", takes(schema), default, description_of(model, key) or ""]
 
 
 def default_text(value: Any) -> str:

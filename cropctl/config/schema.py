@@ -1,6 +1,11 @@
 """The JSON Schema of a pipeline file, from the models that check one."""
 
+import ast
+import inspect
 import json
+from functools import cache
+from itertools import pairwise
+from textwrap import dedent
 from typing import Any
 
 from pydantic import ValidationError
@@ -24,7 +29,11 @@ def schema_text() -> str:
 def schema_of(model: type[Model]) -> Schema:
     """The schema of one part of a pipeline, with its nested parts written out."""
     own = model.model_json_schema()
-    properties = {key: _property(model, key, schema) for key, schema in own["properties"].items()}
+    described = {
+        key: dict(sorted((schema | {"description": description_of(model, key)}).items()))
+        for key, schema in own["properties"].items()
+    }
+    properties = {key: _property(model, key, schema) for key, schema in described.items()}
     schema = {
         "description": own["description"],
         # The other keywords speak only of objects, so a bare path passes them.
@@ -33,6 +42,24 @@ def schema_of(model: type[Model]) -> Schema:
         "additionalProperties": False,
     }
     return schema | ({"required": own["required"]} if "required" in own else {})
+
+
+def description_of(model: type[Model], key: str) -> str | None:
+    """The docstring under a key's field. pydantic would read them all at every start, which is slow."""
+    name = next(name for name, field in model.model_fields.items() if key == (field.alias or name))
+    owners = (kind for kind in model.__mro__ if name in inspect.get_annotations(kind))
+    return next(filter(None, (_field_docstrings(kind).get(name) for kind in owners)), None)
+
+
+@cache
+def _field_docstrings(kind: type) -> dict[str, str]:
+    docstrings = {}
+    (definition,) = ast.parse(dedent(inspect.getsource(kind))).body
+    for statements in pairwise(getattr(definition, "body", ())):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings
 
 
 def _property(model: type[Model], key: str, schema: Schema) -> Schema:

@@ -28,7 +28,7 @@ class BadKey(ParameterError):
 class Model(BaseModel):
     """A part of a pipeline. Its fields are the keys, and their docstrings become the reference."""
 
-    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True, use_attribute_docstrings=True)
+    model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
     tag: ClassVar[str] = ""  # the key that it stands under in a list
     short_for: ClassVar[str | None] = None  # the key that a bare value stands for

@@ -46,7 +46,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports --no-cache
 
 bench: $(VENV)/installed-bench bytecode
-	$(BIN)/python -m benchmarks $(ONLY)
+	$(BIN)/python -m benchmarks $(if $(QUICK),--quick) $(ONLY)
 
 docs: $(VENV)/installed
 	$(BIN)/python docs/generate.py

@@ -23,6 +23,8 @@ Command = Sequence[object]
 class Cost(NamedTuple):
     seconds: float
     memory: int  # at its peak, with shared pages counted once among the processes
+    cpu: float  # seconds, of all its processes
+    own_cpu: float  # of the first alone
 
 
 def cost_of(command: Command) -> Cost:
@@ -38,14 +40,15 @@ def cost_of(command: Command) -> Cost:
 
     started = time.perf_counter()
     with subprocess.Popen(list(map(str, command)), cwd=ROOT, stdout=subprocess.DEVNULL) as process:
-        threading.Thread(target=watch, args=(psutil.Process(process.pid),)).start()
+        threading.Thread(target=watch, args=(parent := psutil.Process(process.pid),)).start()
         try:
-            process.wait()
+            os.waitid(os.P_PID, process.pid, os.WEXITED | os.WNOWAIT)  # its times can still be read
+            seconds, used = time.perf_counter() - started, parent.cpu_times()
         finally:
             done.set()
     if process.returncode:
         raise subprocess.CalledProcessError(process.returncode, process.args)
-    return Cost(time.perf_counter() - started, max(peaks))
+    return Cost(seconds, max(peaks), sum(used[:4]), used.user + used.system)
 
 
 def _high_water_mark(pid: int) -> int:
@@ -64,7 +67,9 @@ def median_costs(commands: Mapping[str, tuple[Command, Path | None]], rounds: in
             os.sync()  # so that none pays for what another left in the page cache
             costs[name].append(cost_of(command))
     return {
-        name: Cost(statistics.median(cost.seconds for cost in own), max(cost.memory for cost in own))
+        name: Cost(*map(statistics.median, zip(*own, strict=True)))._replace(
+            memory=max(c.memory for c in own)
+        )
         for name, own in costs.items()
     }
 

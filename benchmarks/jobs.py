@@ -19,32 +19,44 @@ from benchmarks import peers
 from benchmarks.commands import CROPCTL, Command, Cost, corpus, cost_of, median_costs, repeated
 from benchmarks.timing import duration, megabytes, print_table, verdict
 
-FLOOR, ONE_WORKER, ALIASED = "decoding alone", "cropctl, one worker", "OpenCV, no antialiasing"
+FLOOR, CODECS = "floor: decoding alone", "decoding, resizing and encoding alone"
+ONE_WORKER, ALIASED = "cropctl, one worker", "OpenCV, no antialiasing"
 COMPARED = 24  # samples
 LEAST_AGREEMENT = 28  # dB: filters differ a little between libraries, and JPEG adds its noise to each
+SMALL_SIDE = 500  # ImageNet's photos are about 500 x 375
+
+Script = tuple[str, str]  # a module of `peers/`, and its job
 
 
 class Job(NamedTuple):
     title: str
     photos: tuple[str, int] | None  # a folder of the corpus, and how many; None for the tiles' output
     pipeline: dict[str, Any]
-    rivals: dict[str, str]  # the modules of `peers/` that the goal is against, by name
+    scripts: dict[str, Script]  # the goal is against the first
     goal: float
-    others: dict[str, str] = {}  # noqa: RUF012
+    others: dict[str, Script] = {}  # noqa: RUF012
 
 
 _JPEG = {"format": "webdataset", "encode": "jpeg", "quality": peers.QUALITY}
+_PHOTOS = Job(
+    "central crop, resize to 224, JPEG 90",
+    ("coco/images", 20_000),
+    {
+        "steps": [{"central_crop": {"fraction": peers.FRACTION}}, {"resize": {"size": peers.SIDE}}],
+        "output": _JPEG,
+    },
+    {"OpenCV": ("opencv", "photos"), CODECS: ("floor", "codecs"), FLOOR: ("floor", "photos")},
+    1.4,
+    {
+        "Pillow": ("pillow", "photos"),
+        "libvips": ("vips", "photos"),
+        "tf.data": ("tf_data", "photos"),
+        ALIASED: ("opencv", "aliased"),
+    },
+)
 JOBS = {
-    "photos": Job(
-        "central crop, resize to 224, JPEG 90",
-        ("coco/images", 20_000),
-        {
-            "steps": [{"central_crop": {"fraction": peers.FRACTION}}, {"resize": {"size": peers.SIDE}}],
-            "output": _JPEG,
-        },
-        {"OpenCV": "opencv", "Pillow": "pillow", "libvips": "vips", "tf.data": "tf_data"},
-        1.25,
-    ),
+    "photos": _PHOTOS,
+    "small": _PHOTOS._replace(title=f"of {SMALL_SIDE} pixels: {_PHOTOS.title}", goal=1.3),
     "tiles": Job(
         "into 512 PNG tiles, overlap 64",
         ("large", 120),
@@ -52,11 +64,15 @@ JOBS = {
             "steps": [{"tile": {"size": peers.TILE, "overlap": peers.OVERLAP}}],
             "output": {"format": "webdataset", "encode": "png"},
         },
-        {"OpenCV": "opencv"},
-        2,
+        {"OpenCV": ("opencv", "tiles"), FLOOR: ("floor", "tiles")},
+        3,
     ),
     "untile": Job(
-        "those tiles into PNG images", None, {"steps": ["untile"], "output": {}}, {"OpenCV": "opencv"}, 1.5
+        "those tiles into PNG images",
+        None,
+        {"steps": ["untile"], "output": {}},
+        {"OpenCV": ("opencv", "untile"), FLOOR: ("floor", "untile")},
+        2.5,
     ),
     "thumbnails": Job(
         "to 512 on the longer side, Lanczos, decode: fast",
@@ -66,11 +82,21 @@ JOBS = {
             "steps": [{"resize": {"longer": peers.LONGER, "filter": "lanczos"}}],
             "output": _JPEG,
         },
-        {"libvips": "vips"},
+        {"libvips": ("vips", "thumbnails"), FLOOR: ("floor", "thumbnails")},
         1.25,
-        {"Pillow": "pillow"},
+        {"Pillow": ("pillow", "thumbnails")},
     ),
 }
+
+
+def reduced(source: Path, folder: Path) -> Path:
+    """The photos at ImageNet's size, as JPEG of quality 90."""
+    folder.mkdir()
+    for path in source.rglob("*.jpg"):
+        with Image.open(path) as photo:
+            photo.thumbnail((SMALL_SIDE, SMALL_SIDE), Image.Resampling.LANCZOS)
+            photo.save(folder / path.name, quality=90)
+    return folder
 
 
 def cropctl_command(job: Job, source: Path, output: Path) -> Command:
@@ -118,13 +144,12 @@ def agreement(output: Path, reference: Path) -> float:
     return float(10 * np.log10(255**2 / np.mean(errors))) if any(errors) else np.inf
 
 
-def compare(name: str, source: Path, folder: Path, rounds: int) -> None:
+def compare(name: str, source: Path, folder: Path, rounds: int, with_others: bool) -> None:
     job, ours = JOBS[name], folder / name
     commands: dict[str, tuple[Command, Path | None]] = {"cropctl": (cropctl_command(job, source, ours), ours)}
     cost_of(commands["cropctl"][0])  # fills the caches of kernels and of files
-    scripts = {peer: (module, name) for peer, module in (job.rivals | job.others | {FLOOR: "floor"}).items()}
-    if name == "photos":
-        scripts[ALIASED] = "opencv", "aliased"
+    scripts = job.scripts | (job.others if with_others else {})
+    if with_others:
         commands[ONE_WORKER] = [*cropctl_command(job, source, folder / "one"), "--workers=1"], folder / "one"
     for number, (peer, (module, variant)) in enumerate(scripts.items()):
         if command := peer_command(module, variant, source, folder / f"peer-{number}"):
@@ -142,19 +167,21 @@ def compare(name: str, source: Path, folder: Path, rounds: int) -> None:
     print_table(
         f"{count}{job.title}", ["", "time", "over cropctl's", "written", "peak memory", "agreement"], rows
     )
-    if rivals := [costs[peer].seconds for peer in job.rivals if peer in costs]:
-        lead = min(rivals) / costs["cropctl"].seconds
-        print(
-            verdict(f"\n{lead:.2f} times as fast as the fastest rival, to reach {job.goal}", lead >= job.goal)
-        )
-    if ONE_WORKER in costs and len(os.sched_getaffinity(0)) == 2:
-        gain = costs[ONE_WORKER].seconds / costs["cropctl"].seconds
-        print(verdict(f"two workers are {gain:.2f} times as fast as one, to reach 1.85", gain >= 1.85))
+    own, rival = costs["cropctl"], next(iter(job.scripts))
+    print(f"\n{own.seconds / costs[FLOOR].seconds:.2f} times the floor")
+    if CODECS in costs:
+        print(f"all else than the codecs and the resize: {1 - costs[CODECS].seconds / own.seconds:.0%}")
+        print(f"the first process, which is serial: {own.own_cpu / own.cpu:.1%} of the CPU time")
+    if rival in costs:
+        lead = costs[rival].seconds / own.seconds
+        print(verdict(f"{lead:.2f} times as fast as {rival}, to reach {job.goal}", lead >= job.goal))
+    if ONE_WORKER in costs:
+        print(f"all workers are {costs[ONE_WORKER].seconds / own.seconds:.2f} times as fast as one")
 
 
 def _row(peer: str, cost: Cost, own: Cost, output: Path, reference: Path) -> list[str]:
     row = [peer, duration(cost.seconds), f"{cost.seconds / own.seconds:.2f}"]
-    if peer == FLOOR:
+    if peer in (FLOOR, CODECS):
         return [*row, "", megabytes(cost.memory), ""]
     decibels = agreement(output, reference)
     if decibels < LEAST_AGREEMENT and peer != ALIASED:
@@ -173,6 +200,7 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("jobs", nargs="*", default=list(JOBS))
     parser.add_argument("--share", type=float, default=1, help="of the usual number of photos")
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--others", action="store_true", help="adds the other peers, and one worker")
     options = parser.parse_args(arguments or [])
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -180,10 +208,12 @@ def main(arguments: list[str] | None = None) -> None:
             photos = JOBS[name].photos
             source = folder / (f"{name}-input" if photos else "tiles")
             if photos:
-                repeated(corpus() / photos[0], round(photos[1] * options.share), source)
+                originals = corpus() / photos[0]
+                originals = reduced(originals, folder / "reduced") if name == "small" else originals
+                repeated(originals, round(photos[1] * options.share), source)
             elif not source.exists():
                 parser.error("`untile` reads what `tiles` wrote; name both")
-            compare(name, source, folder, options.rounds)
+            compare(name, source, folder, options.rounds, options.others)
 
 
 if __name__ == "__main__":

@@ -112,11 +112,15 @@ def growth(scratch: Path, most: int, rounds: int) -> None:
 
 
 def against_sahi(title: str, folder: Path, scratch: Path, rounds: int) -> None:
-    ours, theirs = scratch / "ours", scratch / "theirs"
+    ours, theirs, floor = scratch / "ours", scratch / "theirs", scratch / "floor"
     os.environ["TQDM_DISABLE"] = "1"
     commands: dict[str, tuple[Command, Path | None]] = {
         "cropctl": (tiling(folder, ours), ours),
         "SAHI": ([sys.executable, "-c", SAHI, folder, theirs], theirs),
+        "floor": (
+            [sys.executable, "-m", "benchmarks.peers.floor", "photos", folder / "images", floor],
+            floor,
+        ),
     }
     costs, rows = median_costs(commands, rounds), []
     for name, file in ("cropctl", ours / "annotations.json"), ("SAHI", theirs / "annotations_coco.json"):
@@ -125,6 +129,18 @@ def against_sahi(title: str, folder: Path, scratch: Path, rounds: int) -> None:
         counts = (f"{len(written[key]):,}" for key in ("images", "annotations"))
         goal = verdict(f"at least {LEAST_GAIN}", gain >= LEAST_GAIN) if name == "SAHI" else ""
         rows.append([name, *counts, duration(cost.seconds), megabytes(cost.memory), f"{gain:.1f}", goal])
+    seconds = costs["floor"].seconds
+    rows.append(
+        [
+            "floor: decoding alone",
+            "",
+            "",
+            duration(seconds),
+            "",
+            f"{seconds / costs['cropctl'].seconds:.2f}",
+            "",
+        ]
+    )
     print_table(
         f"{len(os.listdir(folder / 'images')):,} {title}, with their polygons, into JPEG tiles of {TILE}",
         ["Tool", "Tiles", "Objects", "Time", "Peak memory", "Times as long", "Goal"],
@@ -134,14 +150,17 @@ def against_sahi(title: str, folder: Path, scratch: Path, rounds: int) -> None:
 
 def main(arguments: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--objects", type=int, default=100_000, help="in the largest generated set")
+    parser.add_argument(
+        "--objects", type=int, default=100_000, help="in the largest generated set; 0 for none"
+    )
     parser.add_argument("--copies", type=int, default=20, help="of the real sets")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args(arguments or [])
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
         cost_of(tiling(generated(scratch / "warm", 100, 100), scratch / "out"))  # fills the cache of kernels
-        growth(scratch, options.objects, options.rounds)
+        if options.objects:
+            growth(scratch, options.objects, options.rounds)
         if find_spec("sahi"):
             for title, folder in real_sets(scratch, options.copies).items():
                 against_sahi(title, folder, scratch, options.rounds)

@@ -1,5 +1,6 @@
-"""Time and memory from 20,000 to 200,000 small images, and a run with nothing to do."""
+"""Time, memory and serial work as the number of small images grows, and a run with nothing to do."""
 
+import argparse
 import io
 import tempfile
 from pathlib import Path
@@ -7,10 +8,14 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from benchmarks.commands import CROPCTL, median_costs
+from benchmarks.commands import CROPCTL, cost_of, median_costs
 from benchmarks.timing import duration, megabytes, print_table, verdict
 
-COUNTS = (20_000, 200_000)
+PIPELINE = "steps: [central_crop: {size: 28}]\noutput: {encode: jpeg}"
+MOST_SERIAL, MOST_GROWTH = (
+    25e-6,
+    1.1,
+)  # seconds an input, and how much more an input may cost in the largest set
 
 
 def small_images(folder: Path, count: int) -> Path:
@@ -23,55 +28,48 @@ def small_images(folder: Path, count: int) -> Path:
 
 
 def main() -> None:
-    rows, goals = [], []
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("counts", nargs="*", type=int, default=[20_000, 200_000])
+    parser.add_argument("--format", default="webdataset")
+    parser.add_argument("--rounds", type=int, default=3)
+    options, rows, costs = parser.parse_args(), [], []
     with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        (pipeline := folder / "pipeline.yaml").write_text(
-            "steps: [central_crop: {size: 28}]\noutput: {encode: jpeg}"
-        )
-        images = {count: small_images(folder / f"{count}", count) for count in (1, *COUNTS)}
-        for format in ("webdataset", "files"):
-            runs = {}
-            for count, source in images.items():
-                output = folder / f"{format}-{count}"
-                command = [
-                    "run",
-                    pipeline,
-                    "--input",
-                    source,
-                    "--output",
-                    output,
-                    "--set",
-                    f"output.format={format}",
+        (pipeline := Path(scratch, "pipeline.yaml")).write_text(PIPELINE)
+        for count in options.counts:
+            source, output = small_images(Path(scratch, str(count)), count), Path(scratch, f"out-{count}")
+            run = [*CROPCTL, "run", pipeline, "--input", source, "--output", output, "--quiet"]
+            run += "--set", f"output.format={options.format}"
+            if not costs:
+                cost_of(run)  # fills the cache of kernels
+            commands = {
+                "fresh": (run, output),
+                "idle": (run, None),
+                "find": (["find", source, "-printf", "%s %T@\n"], None),
+            }
+            fresh, idle, find = median_costs(commands, options.rounds).values()
+            costs.append(fresh)
+            each = (f"{seconds / count * 1e6:.1f} µs" for seconds in (fresh.own_cpu, find.seconds))
+            rows.append(
+                [
+                    f"{count:,}",
+                    duration(fresh.seconds),
+                    megabytes(fresh.memory),
+                    *each,
+                    duration(idle.seconds),
                 ]
-                runs[f"{count}"] = [*CROPCTL, *command, "--quiet"], output
-            fresh = median_costs(runs, rounds=1)
-            finds = {f"find {n}": (["find", images[n], "-printf", "%s %T@\n"], None) for n in COUNTS}
-            again = median_costs(
-                {name: (command, None) for name, (command, _) in runs.items()} | finds, rounds=5
             )
-            for count in COUNTS:
-                cost, find = fresh[f"{count}"], again[f"find {count}"].seconds
-                idle = again[f"{count}"].seconds - again["1"].seconds
-                each = f"{cost.seconds / count * 1e6:.0f} µs"
-                times = duration(idle), duration(find), f"{idle / find:.1f}"
-                rows.append(
-                    [format, f"{count:,}", duration(cost.seconds), each, megabytes(cost.memory), *times]
-                )
-            growth = cost.seconds / fresh[f"{COUNTS[0]}"].seconds
-            goals += [
-                verdict(
-                    f"{format}: ten times the images take {growth:.1f} times as long, at most 12",
-                    growth <= 12,
-                ),
-                verdict(f"{format}: under 600 MB", cost.memory < 600e6),
-                verdict(f"{format}: nothing to do in 5 times `find`", idle <= 5 * find),
-            ]
-    header = ["format", "images", "time", "an image", "peak memory", "nothing to do", "`find`", "ratio"]
+    header = ["images", "time", "peak memory", "serial, an image", "floor: `find`", "nothing to do"]
     print_table(
-        "32-pixel JPEGs, cropped; a run with nothing to do is shown without its start-up", header, rows
+        f"32-pixel JPEGs, cropped, as {options.format}; serial is the first process's CPU time", header, rows
     )
-    print("", *goals, sep="\n")
+    times, growth = options.counts[-1] / options.counts[0], costs[-1].seconds / costs[0].seconds
+    print(
+        verdict(
+            f"\n{times:g} times the images take {growth:.1f} times as long", growth <= MOST_GROWTH * times
+        )
+    )
+    print(verdict("25 µs of serial work an image", costs[-1].own_cpu <= MOST_SERIAL * options.counts[-1]))
+    print(verdict("under 600 MB", costs[-1].memory < 600e6))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import simplejpeg
 
-from benchmarks.peers import LONGER, Members, into_tars
+from benchmarks.peers import LONGER, QUALITY, SIDE, Members, central_window, into_tars
 from cropctl.core.system import tune_process
 
 HEADROOM = 1.4
@@ -13,6 +13,21 @@ HEADROOM = 1.4
 
 def whole(path: Path) -> Members:
     simplejpeg.decode_jpeg(path.read_bytes())
+    return ()
+
+
+def codecs(path: Path) -> Members:
+    """With cropctl's resize and its encoder too, but none of its bookkeeping."""
+    from cropctl import kernels
+    from cropctl.geometry.filters import taps_for
+    from cropctl.images.jpeg import encode
+
+    image = simplejpeg.decode_jpeg(path.read_bytes())
+    image = image[central_window(image.shape[0]), central_window(image.shape[1])]
+    encode(
+        kernels.resample(image, *(taps_for(n, SIDE, "bilinear", 0.0, n / SIDE) for n in image.shape[:2])),
+        QUALITY,
+    )
     return ()
 
 
@@ -39,4 +54,6 @@ def stored_tiles(path: Path) -> Members:
 
 if __name__ == "__main__":
     tune_process()
-    into_tars({"photos": whole, "tiles": whole, "thumbnails": shrunken, "untile": stored_tiles})
+    into_tars(
+        {"photos": whole, "codecs": codecs, "tiles": whole, "thumbnails": shrunken, "untile": stored_tiles}
+    )

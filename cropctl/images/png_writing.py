@@ -21,7 +21,9 @@ _TRIAL_PLACES = 4
 _TRIAL_SHARE = 64  # one row in this many
 # Paeth is the slowest filter to decode and None the fastest, so a slower one must win by a margin.
 _HANDICAPS = {NONE: 1.0, UP: 1.01, PAETH: 1.02}
-_ALLOWANCE = 1.3  # without a search it is six times as fast, so a trial may come out this much larger
+# Without a search it is eight times as fast, so a trial may come out this much larger.
+_ALLOWANCE, _ALLOWANCE_IF_FLAT = 1.5, 1.1
+_FLAT_RATIO = 16  # masks and drawings shrink by more, and a search is quick in them
 _ZLIB_HEADER = b"\x78\x01"
 
 
@@ -46,7 +48,9 @@ def _compressed(pixels: Array) -> Iterable[bytes]:
         return [_with_matches(pixels, PAETH)]
     trials = {kind: filter_rows(pixels, _trial_rows(len(pixels)), kind) for kind in _HANDICAPS}
     sizes = {kind: len(_deflated(rows)) for kind, rows in trials.items()}
-    if len(deflate_block(trials[PAETH], True)) <= _ALLOWANCE * min(sizes.values()):
+    least = min(sizes.values())
+    allowance = _ALLOWANCE_IF_FLAT if least * _FLAT_RATIO < trials[PAETH].size else _ALLOWANCE
+    if len(deflate_block(trials[PAETH], True)) <= allowance * least:
         return _without_search(pixels)
     return [_with_matches(pixels, min(sizes, key=lambda kind: _HANDICAPS[kind] * sizes[kind]))]
 

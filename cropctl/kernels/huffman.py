@@ -13,7 +13,7 @@ from cropctl.kernels.memory import pointer_to, word_at
 
 _END_OF_BLOCK, _SYMBOLS = 256, 286
 _SHORTEST_MATCH, _LONGEST_MATCH = 3, 258
-_LONGEST = 14  # four codes and seven bits left over fit in one 64-bit word
+_LONGEST = 13  # two codes and their length fit in 32 bits, and four codes in what `_put` takes
 _SPANS, _SPAN_BYTES = 64, 256  # the sample from which the codes are chosen
 _HEADER_BYTES = 160
 _LENGTH_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
@@ -162,24 +162,38 @@ def _put_zeros(state: Any, count: int, codes: Array, lengths: Array, word: Array
 
 
 @helper
-def _put_four(state: Any, group: Any, codes: Array, lengths: Array, word: Array) -> Any:
+def _pairs(codes: Array, lengths: Array) -> Array:
+    """For every two bytes, both their codes, above six bits of length. It halves the look-ups."""
+    pairs = np.empty(1 << 16, np.uint32)
+    firsts, shifts = np.empty(256, np.uint32), np.empty(256, np.uint32)
+    for first in range(256):
+        firsts[first], shifts[first] = (
+            codes[first] << np.uint64(6) | lengths[first],
+            lengths[first] + np.uint64(6),
+        )
+    for second in range(256):
+        row, code, length = pairs[second << 8 :], np.uint32(codes[second]), np.uint32(lengths[second])
+        for first in range(256):
+            row[first] = np.uint32(code << shifts[first]) + firsts[first] + length
+    return pairs
+
+
+@helper
+def _put_four(state: Any, group: Any, pairs: Array, word: Array) -> Any:
     """Appends the four lowest bytes of `group`."""
-    bits = count = np.uint64(0)
-    for i in range(4):
-        symbol = group >> np.uint64(8 * i) & np.uint64(0xFF)
-        bits |= codes[symbol] << count
-        count += lengths[symbol]
-    return _put(state, bits, count, word)
+    low, high = np.uint64(pairs[np.uint16(group)]), np.uint64(pairs[np.uint16(group >> np.uint64(16))])
+    six, mask = np.uint64(6), np.uint64(63)
+    return _put(state, low >> six | high >> six << (low & mask), (low + high) & mask, word)
 
 
 @helper
 def _put_data(state: Any, data: Array, codes: Array, lengths: Array, word: Array) -> Any:
-    source, at = np.int64(data.ctypes.data), np.int64(0)
+    source, at, pairs = np.int64(data.ctypes.data), np.int64(0), _pairs(codes, lengths)
     while at + 8 <= len(data):
         group = word_at(source + at)
         if group:
-            state = _put_four(state, group, codes, lengths, word)
-            state = _put_four(state, group >> np.uint64(32), codes, lengths, word)
+            state = _put_four(state, group, pairs, word)
+            state = _put_four(state, group >> np.uint64(32), pairs, word)
             at += 8
         else:
             count = _end_of_zeros(source, at, len(data), data) - at

@@ -2,7 +2,6 @@
 
 import argparse
 import json
-import resource
 import shutil
 import sys
 import tempfile
@@ -68,13 +67,11 @@ def tiling_cost(scratch: Path, count: int, options: tuple[str, ...]) -> Cost:
         *CROPCTL, "tile", scratch / "scene.tif", "--labels", scratch / f"{count}.geojson", "-o", output,
         "--size", TILE, "--overlap", OVERLAP, "--memory", "1GB", "--strict", "--quiet", *options,
     ]  # fmt: skip
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    memory = cost_of(command).memory
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cost = cost_of(command)
     objects = json.loads((output / "manifest.json").read_text())["objects"]
     if objects["read"] != count or objects["written"] < count:
         raise AssertionError(f"of {count:,} footprints: {objects}")
-    return Cost(after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime, memory)
+    return cost._replace(seconds=cost.cpu)
 
 
 def row(title: str, scratch: Path, counts: tuple[int, ...], rounds: int, *options: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Writes PNG. The rows are filtered by a kernel, then compressed by libdeflate or by another kernel."""
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import cast
 
 import imagecodecs
@@ -24,6 +24,7 @@ _HANDICAPS = {NONE: 1.0, UP: 1.01, PAETH: 1.02}
 # Without a search it is eight times as fast, so a trial may come out this much larger.
 _ALLOWANCE, _ALLOWANCE_IF_FLAT = 1.5, 1.1
 _FLAT_RATIO = 16  # masks and drawings shrink by more, and a search is quick in them
+_GRAINY_RATIO = 5  # grain shrinks by less
 _ZLIB_HEADER = b"\x78\x01"
 
 
@@ -46,11 +47,14 @@ def _compressed(pixels: Array) -> Iterable[bytes]:
     """
     if pixels.nbytes < _TRIAL_BYTES:
         return [_with_matches(pixels, PAETH)]
-    trials = {kind: filter_rows(pixels, _trial_rows(len(pixels)), kind) for kind in _HANDICAPS}
-    sizes = {kind: len(_deflated(rows)) for kind, rows in trials.items()}
+    trial = partial(filter_rows, pixels, _trial_rows(len(pixels)))
+    rows = trial(PAETH)
+    unsearched = len(deflate_block(rows, True))
+    # In grain, a search can gain much only from repeats of the pixels themselves.
+    kinds = [NONE] if unsearched * _GRAINY_RATIO > rows.size else _HANDICAPS
+    sizes = {kind: len(_deflated(trial(kind))) for kind in kinds}
     least = min(sizes.values())
-    allowance = _ALLOWANCE_IF_FLAT if least * _FLAT_RATIO < trials[PAETH].size else _ALLOWANCE
-    if len(deflate_block(trials[PAETH], True)) <= allowance * least:
+    if unsearched <= least * (_ALLOWANCE_IF_FLAT if least * _FLAT_RATIO < rows.size else _ALLOWANCE):
         return _without_search(pixels)
     return [_with_matches(pixels, min(sizes, key=lambda kind: _HANDICAPS[kind] * sizes[kind]))]
 
@@ -59,8 +63,8 @@ def _compressed(pixels: Array) -> Iterable[bytes]:
 def _trial_rows(height: int) -> Array:
     """Picks the trial's rows in short runs, because deflate finds repeats in the rows above."""
     run = max(height // (_TRIAL_SHARE * _TRIAL_PLACES), 2)
-    starts = np.arange(1, 2 * _TRIAL_PLACES, 2, dtype=np.int64) * height // (2 * _TRIAL_PLACES)
-    return np.unique((starts[:, None] + np.arange(run)).clip(max=height - 1))
+    starts = [place * height // (2 * _TRIAL_PLACES) for place in range(1, 2 * _TRIAL_PLACES, 2)]
+    return np.array(sorted({min(start + n, height - 1) for start in starts for n in range(run)}), np.int64)
 
 
 def _with_matches(pixels: Array, kind: int) -> bytes:

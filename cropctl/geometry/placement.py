@@ -48,7 +48,11 @@ class AxisPlacement(NamedTuple):
 
 
 _fields_in = itemgetter(*AxisPlacement._fields)
-_axis = lru_cache(4096)(AxisPlacement)  # the tiles of a row or a column share one
+
+
+@lru_cache(4096)  # the tiles of a row or a column share one
+def _axis(source_axis: int, *numbers: float) -> AxisPlacement:
+    return AxisPlacement(source_axis, *(n + 0.0 for n in numbers))  # the cache takes -0.0 for 0.0
 
 
 class Placement(NamedTuple):

@@ -38,6 +38,7 @@ from cropctl.worker.mask_counts import count_real_pixels
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.sorting import destination_of
 from cropctl.worker.thinning import is_blank, real_part
+from cropctl.worker.tile_progress import TileProgress
 from cropctl.worker.validity import plan_validity
 from cropctl.worker.worker import Worker
 
@@ -165,7 +166,7 @@ class SampleMaker:
             if meta.has_validity
         }
         if self._job.counts_tiles:
-            self._is_unread, opened.on_load = bytearray([1]) * len(opened.source.tiles), self._count_tile
+            opened.progress = TileProgress(len(opened.source.tiles), worker.advance)
         text = extras.get(CLASS_MEMBER, b"").strip()
         self._tar_class = int(text) if text.isdigit() and len(text) < 19 else None  # what an int64 holds
         self._class_id = self._tar_class if opened.source.class_id is None else opened.source.class_id
@@ -181,8 +182,8 @@ class SampleMaker:
             if own_tally:
                 tally.update(own_tally)
                 seen.update(own_objects)
-        if self._job.counts_tiles and indices[0] == 0:
-            self._worker.advance(self._is_unread.count(1))
+        if opened.progress:
+            opened.progress.finish()
         if opened.objects and indices[0] == 0:  # once a source, however many shards it is in
             here = set(indices)
             others = [
@@ -195,11 +196,6 @@ class SampleMaker:
         warnings = opened.warnings() if indices[0] == 0 else None
         largest = max(opened.plan.largest, opened.input_pixels())
         return SourceResult(samples, self._metas, tally, None, warnings, largest)
-
-    def _count_tile(self, number: int) -> None:
-        if self._is_unread[number]:
-            self._is_unread[number] = 0
-            self._worker.advance(1)
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""
@@ -248,7 +244,7 @@ class SampleMaker:
 
     def _sample(self, index: int) -> _Made:
         """Makes one sample. Returns it with its counts for the report, and the objects that it shows."""
-        self._worker.advance(not self._job.counts_tiles)
+        self._worker.advance(0 if self._opened.progress else 1)
         sample = self._opened.plan.samples[index]
         (split, _), reason = destination_of(self._opened, sample)
         if reason:

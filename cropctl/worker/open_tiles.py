@@ -140,7 +140,8 @@ class OpenTiles(OpenSource):
 
     def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:
         def load(stage: Loaded) -> Array | Raster:
-            self.on_load(stage.number)
+            if self.progress:
+                self.progress.count(stage.number)
             tile = self.inputs[stage.number]
             picture = next(picture for picture in tile.pictures if picture.role == stage.role)
             return self._gap(picture) if tile.absent else self._load(open_files, stage.number, picture, 1)

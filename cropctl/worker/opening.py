@@ -34,6 +34,7 @@ from cropctl.steps.base import CropBox
 from cropctl.worker.gaps import has_gaps_in_values, validity_from
 from cropctl.worker.masks import MaskMapper, MaskPainter
 from cropctl.worker.objects import SourceObjects, read_objects
+from cropctl.worker.tile_progress import TileProgress
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
 CACHED_ROWS = range(1024, 2561)
@@ -55,7 +56,7 @@ class OpenSource(ABC):
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
         self._warned: set[tuple[WarningKind, str]] = set()
         self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
-        self.on_load: Callable[[int], None] = lambda _: None  # is told the number of each tile that is read
+        self.progress: TileProgress | None = None
         self._gaps: RasterMeta | None = None  # the image's, if its NoData is to become an internal mask
         self._mapper: MaskMapper | None = None
         self._painter: MaskPainter | None = None

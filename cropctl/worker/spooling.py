@@ -87,10 +87,12 @@ def spool_source(worker: Worker, task: SpoolTask) -> None:
     # The part with the first sample has the source's warnings, which must be those that it gives alone.
     first, *others = sorted(task.parts, key=lambda part: part[1][0])
     with worker.job.output.writing(), suppress(InputError), ExitStack() as stack:
-        spill = SpillBuffer(Path(tempfile.mkdtemp(dir=task.folder)), worker.spill_bytes)
+        spill = SpillBuffer(own := Path(tempfile.mkdtemp(dir=task.folder)), worker.spill_bytes)
         maker = stack.enter_context(making(worker, SampleRange(task.source, task.total, ()), spill))
         for parts in [first], others:
             _spool_parts(maker, task, parts, spill)
+        with suppress(OSError):  # large pictures wait in it
+            own.rmdir()
 
 
 def _spool_parts(maker: SampleMaker, task: SpoolTask, parts: Sequence[ShardPart], spill: SpillBuffer) -> None:

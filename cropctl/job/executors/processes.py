@@ -83,6 +83,7 @@ def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connect
     parents_end.close()
     system.leave_interrupts_to_parent()
     system.tune_process()
+    gc.enable()  # the parent may have paused it
     try:
         with naming_machine_limits():
             _worker = Worker(job, shared.threads.value + job.waits, shared.budget)

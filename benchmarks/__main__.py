@@ -17,6 +17,7 @@ NAMES = (
     "loading",
     "overheads",
     "scale",
+    "bucket",
     "cluster",
 )
 # The rows that have a goal against a peer or a floor, on a tenth of the data or less

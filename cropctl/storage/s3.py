@@ -18,6 +18,7 @@ from cropctl.storage.faults import PastTheEnd
 from cropctl.storage.folder import AccessRefused, Entry, StorageError, check_name
 from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
 from cropctl.storage.remote import RemoteFolder, entry_of, map_concurrently
+from cropctl.storage.s3_listing import drop_times, objects_under
 
 PAGE = 1000  # the most keys that S3 lists or deletes in one request
 WORTH_A_LISTING = 8  # from this many names in one folder, a listing is quicker than a request for each
@@ -114,15 +115,9 @@ class S3Folder(RemoteFolder):
 
     def _list(self, under: str) -> Iterator[Entry]:
         top = self._prefix("")
-        onward: dict[str, str] = {}
-        while True:
-            page = self._call(under, "list_objects_v2", Prefix=self._prefix(under), **onward)
-            for item in page.get("Contents", ()):
-                if not item["Key"].endswith("/"):  # such a key only marks a folder
-                    yield entry_of(item["Key"].removeprefix(top), item)
-            if not page.get("IsTruncated"):
-                return
-            onward = {"ContinuationToken": page["NextContinuationToken"]}
+        for item in objects_under(self._prefix(under), partial(self._call, under, "list_objects_v2")):
+            if not item["Key"].endswith("/"):  # such a key only marks a folder
+                yield entry_of(item["Key"].removeprefix(top), item)
 
     def _get_range(self, offset: int, length: int, fs: Any, path: str) -> Any:
         return fs.cat_file(path, start=offset, end=offset + length)
@@ -165,5 +160,5 @@ def _client(process: int, settings: bytes) -> Any:
         config_kwargs={"max_pool_connections": 64, "retries": {"total_max_attempts": 1}} | own,
     )
     fs.retries = 1  # `attempt` retries, and the tries of s3fs and botocore would multiply its own
-    fs.connect()
+    fs.connect().meta.events.register("before-parse.s3.ListObjectsV2", drop_times)
     return fs

@@ -15,6 +15,7 @@ from cropctl.storage import open_folder
 from cropctl.storage import s3 as s3_module
 from cropctl.storage.faults import attempt
 from cropctl.storage.folder import StorageError
+from cropctl.storage.s3 import S3Folder
 from tests.s3_server import ACCESS_KEY, SECRET_KEY
 
 
@@ -197,3 +198,20 @@ def test_access_to_a_prefix_tells_missing_files_from_refused_ones(s3):
     for name in ("secret", "team/raw/a"):
         with pytest.raises(StorageError, match="access is refused"):
             folder.stat(name)
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        [f"{n}.png" for n in range(30)],
+        [f"{n}/a.png" for n in range(30)],
+        ["top.png", *(f"{split}/{n % 3}/{n}.png" for split in ("train", "val") for n in range(20))],
+        [f"a/b/c/d/{n % 2}/{n}.png" for n in range(20)] + [f"flat/{n}.png" for n in range(12)],
+    ],
+)
+def test_a_long_listing_has_each_file_once_whatever_its_folders(s3, monkeypatch, names):
+    folder, call = open_folder(s3.bucket(dict.fromkeys(names, b"x"))), S3Folder._call
+    expected = sorted(map(folder.stat, names))
+    monkeypatch.setattr("cropctl.storage.s3_listing.PAGES_IN_TURN", 2)
+    monkeypatch.setattr(S3Folder, "_call", lambda *given, **options: call(*given, MaxKeys=4, **options))
+    assert sorted(folder.walk()) == expected

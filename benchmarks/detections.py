@@ -135,7 +135,7 @@ def growth(scratch: Path, most: int, rounds: int) -> None:
             scene(folder := scratch / f"{kind}-{count}", count, kind != "boxes")
             merge = "untile", folder / "tiles", "--detections", folder / "labels", "-o", output, "-q"
             commands[str(count)] = [*CROPCTL, *merge], output
-        seconds, memory = zip(*median_costs(commands, rounds).values(), strict=True)
+        seconds, memory, *_ = zip(*median_costs(commands, rounds).values(), strict=True)
         early, late = np.diff(seconds) / np.diff(counts)  # differences, or the start-up would hide a bend
         met = late <= MOST_GROWTH * early and seconds[-1] < MOST_SECONDS and memory[-1] < MOST_BYTES
         goal = verdict(f"under {MOST_SECONDS} s and {megabytes(MOST_BYTES)}, at most {MOST_GROWTH}", met)

@@ -6,9 +6,10 @@ from cropctl.storage import LocalFolder, locate, open_folder, path_within, porta
 
 
 def test_locations(tmp_path):
-    assert locate("a/../b", "/base") == "/base/b"
-    assert locate("s3://bucket/a/", "/base") == "s3://bucket/a"
-    assert locate("file:///a%20b", "/base") == "/a b"
+    base = tmp_path.as_posix()
+    assert locate("a/../b", base) == f"{base}/b"
+    assert locate("s3://bucket/a/", base) == "s3://bucket/a"
+    assert locate(f"{tmp_path.as_uri()}/a%20b", base) == f"{base}/a b"
     assert isinstance(open_folder(tmp_path.as_uri()), LocalFolder)
     assert split_location("s3://bucket/a/b") == ("s3://bucket/a", "b")
     assert split_location("s3://bucket") == ("s3://bucket", "")

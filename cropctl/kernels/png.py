@@ -83,20 +83,30 @@ def _restore_pixels(
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         _, target, source, previous, count, pixel = values
 
-        def magnitude(x: Any) -> Any:
-            return builder.select(builder.icmp_signed("<", x, lanes(0)), builder.sub(lanes(0), x), x)
+        def exceeds(x: Any, y: Any) -> Any:
+            return builder.icmp_signed(">", x, y)
+
+        def ordered(x: Any, y: Any) -> tuple[Any, Any]:
+            return builder.select(exceeds(x, y), y, x), builder.select(exceeds(x, y), x, y)
+
+        def add_bytes(x: Any, y: Any) -> Any:
+            halves = ir.VectorType(ir.IntType(8), 2 * _LANES)  # so that no carry needs masking away
+            return builder.bitcast(builder.add(builder.bitcast(x, halves), builder.bitcast(y, halves)), wide)
 
         def predict(left: Any, above: Any, corner: Any) -> Any:
             if kind.literal_value == SUB:
                 return left
             if kind.literal_value == AVERAGE:
                 return builder.lshr(builder.add(left, above), lanes(1))
-            across, down = builder.sub(above, corner), builder.sub(left, corner)
-            to_left, to_above, to_corner = map(magnitude, (across, down, builder.add(across, down)))
-            corner_wins = builder.icmp_signed(">", to_above, to_corner)
-            to_other = builder.select(corner_wins, to_corner, to_above)
-            other = builder.select(corner_wins, corner, above)
-            return builder.select(builder.icmp_signed(">", to_left, to_other), other, left)
+            # Paeth picks `left`, unless it lies between `above` and 3 * corner - 2 * above. There the choice
+            # turns at (3 * corner - above) / 2, and `above` wins a tie. No limit has to wait for `left`.
+            doubled_turn = builder.sub(builder.mul(corner, lanes(3)), above)
+            start, end = ordered(above, builder.sub(doubled_turn, above))
+            tie = builder.zext(exceeds(above, corner), wide)
+            turn = builder.ashr(builder.sub(doubled_turn, tie), lanes(1))
+            low, high = ordered(above, corner)
+            between = builder.and_(exceeds(left, start), exceeds(end, left))
+            return builder.select(between, builder.select(exceeds(left, turn), high, low), left)
 
         with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
             before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
@@ -108,7 +118,7 @@ def _restore_pixels(
                 for row in (target, source, previous)
             )
             difference, above = (builder.zext(builder.load(pointer, align=1), wide) for pointer in inputs)
-            restored = builder.and_(builder.add(difference, predict(left, above, corner)), lanes(0xFF))
+            restored = add_bytes(difference, predict(left, above, corner))
             builder.store(builder.trunc(restored, narrow), out, align=1)
             onward = builder.add(offset, pixel)
             for variable, following in zip(carried, (onward, restored, above), strict=True):

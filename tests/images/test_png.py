@@ -68,6 +68,18 @@ def test_each_written_filter_is_undone_by_libpng(shape, dtype, kind, kept_bits):
     assert same_bits(imagecodecs.png_decode(data).reshape(shape), pixels)
 
 
+def test_paeth_agrees_with_libpng_on_every_three_neighbours():
+    pixels = np.zeros((512, 520, 1), np.uint8)  # blocks of 2 x 2; a row's last bytes take another path
+    pixels[::2, 1:512:2, 0] = np.arange(256)  # above
+    pixels[1::2, ::2, 0] = np.arange(256)[:, None]  # left
+    for corner in range(256):
+        pixels[::2, ::2] = corner
+        rows = filter_rows(pixels, np.arange(512, dtype=np.int64), PAETH)
+        data = png_file(pixels.shape, 8, zlib.compress(rows.tobytes(), 0))
+        assert np.array_equal(imagecodecs.png_decode(data), pixels[..., 0])
+        assert np.array_equal(read(data)[1], pixels)
+
+
 @pytest.mark.parametrize("interlace", [0, 1])
 @pytest.mark.parametrize("bits", [1, 2, 4, 8])
 def test_few_bits_are_scaled_for_images_and_kept_for_masks(bits, interlace, caplog):

@@ -3,6 +3,7 @@
 import io
 import logging
 import re
+import weakref
 from contextvars import ContextVar
 from types import TracebackType
 from typing import IO, BinaryIO, cast
@@ -62,7 +63,11 @@ class ByteSource:
             raise EOFError(f"it ends after {self.size:,} bytes")
 
     def as_file(self) -> IO[bytes]:
-        return cast(IO[bytes], _SourceFile(self))
+        """The file does not keep this source alive.
+
+        tifffile's objects form cycles, which would hold each file's bytes until the garbage collector runs.
+        """
+        return cast(IO[bytes], _SourceFile(weakref.proxy(self)))
 
     def _fetch(self, offset: int, count: int) -> bytes:
         parts = []

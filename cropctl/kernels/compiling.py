@@ -2,6 +2,7 @@
 
 import logging
 import threading
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
@@ -10,12 +11,12 @@ from typing import Any
 
 import numba
 
-from cropctl.core.cores import claim_all_cores, may_use_all_cores
+from cropctl.core.cores import may_use_all_cores
 from cropctl.core.system import hold_during_forks, usable_cores
 from cropctl.kernels import cache_checks, numba_internals
 
-PARALLEL_BYTES = 4 << 20  # below this, waking threads costs more than it saves
-CHUNKS_PER_CORE = 4
+BYTES_WORTH_A_THREAD = 2 << 20  # with less work, starting a thread costs more than it saves
+CHUNKS_PER_THREAD = 4
 
 _compiling = threading.Lock()
 hold_during_forks(_compiling)  # a child forked in mid-compile would inherit Numba's lock, held
@@ -41,8 +42,8 @@ class Kernel:
     own cache file, because Numba's cache has no lock and two processes can mix up signatures that share one.
     """
 
-    def __init__(self, function: Any, *, parallel: bool = False) -> None:
-        self._function, self._options = function, _OPTIONS | {"parallel": parallel}
+    def __init__(self, function: Any) -> None:
+        self._function = function
         self._variants: dict[str, Any] = {}
 
     def __call__(self, variant: str, *arguments: Any) -> Any:
@@ -63,16 +64,16 @@ class Kernel:
         with suppress(Exception):  # a read-only install, a full disk, or a cache that cannot be mended
             return self._through_cache(named, signature)
         _announce()
-        return numba.njit(signature, **self._options)(named)
+        return numba.njit(signature, **_OPTIONS)(named)
 
     def _through_cache(self, function: Any, signature: tuple[Any, ...]) -> Any:
-        lazy = numba.njit(cache=True, **self._options)(function)
+        lazy = numba.njit(cache=True, **_OPTIONS)(function)
         if folder := numba_internals.cache_folder(lazy):
             cache_checks.remove_if_damaged(folder, function.__qualname__)
         if numba_internals.load_cached(lazy, signature):
             return lazy
         _announce()
-        kernel = numba.njit(signature, cache=True, **self._options)(function)
+        kernel = numba.njit(signature, cache=True, **_OPTIONS)(function)
         if folder:
             cache_checks.record_checksum(folder, function.__qualname__)
         return kernel
@@ -86,33 +87,41 @@ def _announce() -> None:
 class RowKernel:
     """A kernel whose function takes `(first, stop, *arguments)` and makes the rows from `first` to `stop`.
 
-    A large call is spread over all cores, unless the caller is one of several workers.
+    A large call is spread over the cores, unless the caller is one of several workers.
     """
 
     def __init__(self, function: Any) -> None:
-        self._name, self._serial = function.__name__.strip("_"), Kernel(function)
-        self._spread: Kernel | None = Kernel(numba_internals.spread_rows, parallel=True)
+        self._kernel = Kernel(function)
 
     def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
-        serial = self._serial.compiled(variant, (0, rows, *arguments))
-        if work_bytes >= PARALLEL_BYTES and rows > 1 and may_use_all_cores():
-            with claim_all_cores() as claimed:
-                if claimed:
-                    self._run_on_all_cores(serial, variant, rows, arguments)
-                    return
-        serial(0, rows, *arguments)
+        kernel = self._kernel.compiled(variant, (0, rows, *arguments))
+        useful_threads = min(work_bytes // BYTES_WORTH_A_THREAD, rows)
+        if useful_threads > 1 and may_use_all_cores():
+            threads = min(useful_threads, usable_cores(), numba.config.NUMBA_NUM_THREADS)
+            _run_on_threads(kernel, rows, arguments, threads)
+        else:
+            kernel(0, rows, *arguments)
 
-    def _run_on_all_cores(self, serial: Any, variant: str, rows: int, arguments: tuple[Any, ...]) -> None:
-        """Uses Numba's threads. If its internals have changed, uses Python's, which are slower to start."""
-        chunks, address = min(rows, CHUNKS_PER_CORE * usable_cores()), numba_internals.code_address(serial)
-        given, spread = (address, chunks, rows, arguments), None
-        if address and self._spread:
-            with suppress(Exception):
-                spread = self._spread.compiled(f"{self._name}_{variant}", given)
-        if spread:
-            spread(*given)
-            return
-        self._spread = None  # or every call would try to compile it again
-        edges = [chunk * rows // chunks for chunk in range(chunks + 1)]
-        with ThreadPoolExecutor(usable_cores()) as pool:
-            list(pool.map(lambda first, stop: serial(first, stop, *arguments), edges, edges[1:]))
+
+def _run_on_threads(kernel: Any, rows: int, arguments: tuple[Any, ...], threads: int) -> None:
+    """Shares the rows among the calling thread and others, which end with the call.
+
+    They are Python's threads. Starting Numba's would change the caller's process: it raises OpenMP's thread
+    count, which PyTorch shares, and fixes the start method of `multiprocessing`.
+    """
+    chunks = min(rows, CHUNKS_PER_THREAD * threads)
+    waiting = deque(range(chunks))
+
+    def run_chunks() -> None:
+        while True:
+            try:
+                chunk = waiting.popleft()
+            except IndexError:
+                return
+            kernel(chunk * rows // chunks, (chunk + 1) * rows // chunks, *arguments)
+
+    with ThreadPoolExecutor(threads) as pool:
+        helpers = [pool.submit(run_chunks) for _ in range(threads - 1)]
+        run_chunks()
+    for helper_thread in helpers:
+        helper_thread.result()

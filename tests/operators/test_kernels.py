@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cropctl
-from cropctl.kernels import blending, compiling, gathering, numba_internals, resampling
+from cropctl.kernels import compiling
 from tests.operators import reference
 from tests.operators.support import assert_same, images, noise
 
@@ -31,48 +31,19 @@ WORK = {
     "hann": lambda: blended("hann"),
     "vote": lambda: blended("vote"),
 }
-LAST_KERNEL = {"box_crop": "widen", "resize": "resample", "hann": "average", "vote": "choose"}
-
-
-def spread_everything(monkeypatch):
-    """Takes the parallel path at any size, also in a worker of pytest-xdist or on one core."""
-    monkeypatch.setattr(compiling, "PARALLEL_BYTES", 0)
-    monkeypatch.setattr(compiling, "may_use_all_cores", lambda: True)
 
 
 @pytest.mark.parametrize("name", WORK)
-def test_numbas_threads_give_what_one_core_does(name, monkeypatch):
-    expected, compiled, ran = WORK[name](), compiling.Kernel.compiled, []
-
-    def noting_calls(self, variant, arguments):
-        kernel = compiled(self, variant, arguments)
-        if not kernel.targetoptions["parallel"]:
-            return kernel
-        return lambda *given: ran.append((variant, given[1])) or kernel(*given)
-
-    spread_everything(monkeypatch)
-    monkeypatch.setattr(compiling.Kernel, "compiled", noting_calls)
-    assert_same(WORK[name](), expected)
-    variant, chunks = ran[-1]
-    assert variant.startswith(LAST_KERNEL.get(name, "move")) and chunks > 1
-
-
-@pytest.mark.parametrize("name", WORK)
-def test_pythons_threads_give_what_one_core_does(name, monkeypatch):
+def test_several_threads_give_what_one_does(name, monkeypatch):
     expected, pools = WORK[name](), []
-    spread_everything(monkeypatch)
-    monkeypatch.setattr(numba_internals, "code_address", lambda _: 0)
+    # These take the parallel path at any size, also in a worker of pytest-xdist or on one core.
+    monkeypatch.setattr(compiling, "BYTES_WORTH_A_THREAD", 1)
+    monkeypatch.setattr(compiling, "may_use_all_cores", lambda: True)
+    monkeypatch.setattr(compiling, "usable_cores", lambda: 3)
+    monkeypatch.setattr(compiling.numba.config, "NUMBA_NUM_THREADS", 3)
     monkeypatch.setattr(compiling, "ThreadPoolExecutor", lambda n: pools.append(n) or ThreadPoolExecutor(n))
-    for kernel in (
-        gathering._MOVE,
-        gathering._WIDEN,
-        resampling._RESAMPLE,
-        blending._AVERAGE,
-        blending._CHOOSE,
-    ):
-        monkeypatch.setattr(kernel, "_spread", kernel._spread)  # so that it is put back
     assert_same(WORK[name](), expected)
-    assert pools
+    assert pools[-1] == 3
 
 
 def fenced(image, at_end):

@@ -17,7 +17,7 @@ pytestmark = pytest.mark.slow
 THREADS_AND_A_FORK = """
 import os
 from concurrent.futures import ThreadPoolExecutor
-import numba, numpy as np, cropctl
+import numpy as np, cropctl
 
 image = np.random.default_rng(0).integers(0, 256, (1300, 1300, 3), np.uint8)
 sides = [[9, 9], [9, 9], [0, 0]]
@@ -32,8 +32,6 @@ def agrees(_=None):
     )
 
 assert agrees()
-if cropctl.core.cores.usable_cores() > 1:
-    numba.threading_layer()  # raises unless Numba's threads have run
 with ThreadPoolExecutor(4) as pool:
     results = pool.map(agrees, range(16))
     if hasattr(os, "fork"):
@@ -60,9 +58,8 @@ def run_python(code, folder=None, **variables):
     return done.stdout.strip()
 
 
-@pytest.mark.parametrize("layer", ["default", "workqueue"])
-def test_four_threads_and_a_forked_child(layer):
-    assert run_python(THREADS_AND_A_FORK, NUMBA_THREADING_LAYER=layer) == "True"
+def test_four_threads_and_a_forked_child():
+    assert run_python(THREADS_AND_A_FORK) == "True"
 
 
 def test_an_install_with_nowhere_to_cache(tmp_path):
@@ -85,26 +82,23 @@ print(cropctl.resize(np.full((9, 9), 7, "u1"), 1), "numba.np.linalg" in sys.modu
 
 
 WITHOUT_INTERNALS = """
-import numba, numpy as np
+import numpy as np
 from cropctl.kernels import numba_internals
 
 numba_internals.import_module = None  # as if Numba had moved its modules
-numba_internals._call_at = None  # and changed how compiled functions call each other
 
 import cropctl
-from cropctl.kernels import compiling, resampling
+from cropctl.kernels import resampling
 
-compiling.PARALLEL_BYTES, compiling.may_use_all_cores = 0, lambda: True
 image = np.arange(64 * 64, dtype="f4").reshape(64, 64)
 assert np.array_equal(cropctl.resize(image, 32, filter="box"), image.reshape(32, 2, 32, 2).mean((1, 3)))
-assert numba_internals.code_address(object()) == 0 and resampling._RESAMPLE._spread is None
-(kernel,) = resampling._RESAMPLE._serial._variants.values()
+(kernel,) = resampling._RESAMPLE._kernel._variants.values()
 assert "no_cfunc_wrapper" not in kernel.targetoptions
 print(len(kernel.stats.cache_hits))
 """
 
 
-def test_kernels_compile_cache_and_spread_without_numbas_internals(tmp_path):
+def test_kernels_compile_and_cache_without_numbas_internals(tmp_path):
     assert [run_python(WITHOUT_INTERNALS, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)] == ["0", "1"]
 
 

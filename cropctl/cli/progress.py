@@ -2,9 +2,12 @@
 
 import logging
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from time import monotonic
+from typing import Any
 
 import click
 
@@ -23,13 +26,22 @@ def progress_for(quiet: bool) -> Progress:
     return _Bar() if sys.stderr.isatty() else _Lines()
 
 
+@cache
+def _tqdm() -> Any:
+    """Returns tqdm's class, set up for the command. It is imported late, since that is slow."""
+    from tqdm import tqdm
+
+    tqdm.monitor_interval = 0  # its thread would rule out a fork, and phases refresh the bar themselves
+    # Its own lock is a semaphore, which Python would report as leaked after the command's quick exit.
+    tqdm.set_lock(threading.RLock())
+    return tqdm
+
+
 class _Notes(logging.Handler):
     """Prints what cropctl logs, such as that kernels are being compiled."""
 
     def emit(self, record: logging.LogRecord) -> None:
-        from tqdm import tqdm
-
-        tqdm.write(record.getMessage(), sys.stderr)  # above any bar
+        _tqdm().write(record.getMessage(), sys.stderr)  # above any bar
 
 
 class _Bar(Progress):
@@ -37,10 +49,7 @@ class _Bar(Progress):
 
     @contextmanager
     def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
-        from tqdm import tqdm
-
-        tqdm.monitor_interval = 0  # its thread would rule out a fork, and phases refresh the bar themselves
-        with tqdm(
+        with _tqdm()(
             desc=name,
             total=total,
             unit="B" if unit == "bytes" else f" {unit}",

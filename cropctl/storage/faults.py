@@ -14,6 +14,8 @@ T = TypeVar("T")
 
 WAITS = (0.2, 0.5, 1.0, 2.0, 4.0, 8.0)  # the most seconds before each retry
 
+_jitter = random.SystemRandom()  # the shared generator is the caller's, who may have seeded it
+
 _TEMPORARY_CODES = {"RequestTimeout", "SlowDown", "BadDigest", "XAmzContentSHA256Mismatch", "IncompleteBody"}
 _REFUSAL_CODES = {"ExpiredToken", "InvalidToken", "TokenRefreshRequired", "AuthorizationHeaderMalformed"}
 # Exceptions are matched by name, because botocore and aiohttp may not be installed.
@@ -46,7 +48,7 @@ def attempt(request: Callable[[], T], url: str) -> T:
         # Outside the handler, so that no traceback shows the library's message, which may hold secrets.
         if not temporary or (wait := next(waits, None)) is None:
             raise fault
-        time.sleep(wait * random.uniform(0.5, 1))  # workers that failed together should not retry together
+        time.sleep(wait * _jitter.uniform(0.5, 1))  # workers that failed together should not retry together
 
 
 def _translate(error: Exception, url: str) -> tuple[Exception, bool]:

@@ -11,7 +11,7 @@ from typing import Any
 
 from cropctl.errors import CropctlError, PipelineError, suggest
 
-Versions = tuple[tuple[str, int, int], ...]  # of files: the path, size and time of each
+Versions = tuple[tuple[str, int, int, int], ...]  # of files: the path, size and two times of each
 _modules: dict[str, tuple[Versions, ModuleType]] = {}
 _importing = threading.RLock()
 
@@ -39,7 +39,7 @@ def running_user_code(what: str) -> Iterator[None]:
 
 def versions_of(paths: Sequence[str]) -> Versions:
     found = ((os.path.abspath(path), os.stat(path)) for path in paths if os.path.exists(path))
-    return tuple((path, status.st_size, status.st_mtime_ns) for path, status in found)
+    return tuple((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in found)
 
 
 def function_in(path: str, name: str, versions: Versions) -> Callable[..., Any]:
@@ -47,7 +47,7 @@ def function_in(path: str, name: str, versions: Versions) -> Callable[..., Any]:
     path = os.path.abspath(path)
     with _importing:
         if path not in _modules or _modules[path][0] != versions:
-            _modules[path] = versions, _imported(path, {own for own, _, _ in versions})
+            _modules[path] = versions, _imported(path, {own for own, *_ in versions})
         module = _modules[path][1]
     if not callable(function := getattr(module, name, None)):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]

@@ -76,7 +76,7 @@ def start_method() -> str:
     return "fork" if sys.platform == "linux" and threading.active_count() == 1 else "spawn"
 
 
-def hold_during_forks(lock: threading.Lock) -> None:
+def hold_during_forks(lock: "threading.Lock | threading.RLock") -> None:
     if sys.platform != "win32":
         os.register_at_fork(before=lock.acquire, after_in_parent=lock.release, after_in_child=lock.release)
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
+from cropctl.core.caching import cached_attribute
 from cropctl.core.models import Place, dotted
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
@@ -23,7 +23,7 @@ class EarlierRun:
     has_other_paths: bool = False  # the output was moved, or else its inputs were other files
     objection: PipelineError | None = None  # to raise if they were, which a stale shard shows
 
-    @cached_property
+    @cached_attribute
     def is_complete(self) -> bool:
         """Whether it has a manifest, and every file is still there. Only `verify` looks inside them."""
         if not self.manifest:

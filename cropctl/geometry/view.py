@@ -1,27 +1,15 @@
 """Composes any chain of crops, pads, flips and transposes into one table of source indices for each axis."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import prod
-from typing import Any, Generic, TypeVar
+from typing import Any
 
 import numpy as np
 
+from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array
 from cropctl.geometry.window import Indices, Window
-
-T = TypeVar("T")
-
-
-class _kept(Generic[T]):
-    """Like `cached_property`, without the lock that a forked child could inherit, held, on Python 3.11."""
-
-    def __init__(self, compute: Callable[[Any], T]) -> None:
-        self._compute = compute
-
-    def __get__(self, instance: Any, _: type) -> T:
-        value = instance.__dict__[self._compute.__name__] = self._compute(instance)
-        return value
 
 
 class Axis:
@@ -62,7 +50,7 @@ class Axis:
         taken: Axis = self._memo[key]
         return taken
 
-    @_kept
+    @cached_attribute
     def span(self) -> slice:
         """The shortest slice of the source that holds every index that is read."""
         real = self.indices
@@ -71,7 +59,7 @@ class Axis:
         real = real[real >= 0]
         return slice(int(real.min()), int(real.max()) + 1) if len(real) else slice(0, 0)
 
-    @_kept
+    @cached_attribute
     def is_slice(self) -> bool:
         """Whether the axis reads consecutive indices, in order and with no fill."""
         indices = self.indices
@@ -82,7 +70,7 @@ class Axis:
             return indices == counting
         return int(indices[-1]) == counting[-1] and indices.tobytes() == _table(counting).tobytes()
 
-    @_kept
+    @cached_attribute
     def from_span(self) -> "Axis":
         """The same axis, for a source that was cut down to `span`."""
         indices, first = self.indices, self.span.start
@@ -149,7 +137,7 @@ class View:
         axes = (Axis(group, range(prod(shape[a] for a in group))) for group in groups)
         return cls(tuple(axes), channel_axis % max(len(groups), 1))
 
-    @_kept
+    @cached_attribute
     def shape(self) -> tuple[int, ...]:
         return tuple([len(axis.indices) for axis in self.axes])
 
@@ -186,18 +174,18 @@ class View:
         axes[first], axes[second] = axes[second], axes[first]
         return View(tuple(axes), self.channel_axis, self.fills)
 
-    @_kept
+    @cached_attribute
     def source_window(self) -> tuple[slice, slice, int]:
         """The rows and columns that are read from an image, and the output axis that steps through rows."""
         down = int(self.axes[0].sources > self.axes[1].sources)
         return self.axes[down].span, self.axes[1 - down].span, down
 
-    @_kept
+    @cached_attribute
     def is_crop(self) -> bool:
         """Whether the view is a plain box of the source."""
         return all(axis.sources == (a,) and axis.is_slice for a, axis in enumerate(self.axes))
 
-    @_kept
+    @cached_attribute
     def from_spans(self) -> "View":
         """The same view, for a source that was cut down to the spans of its spatial axes."""
         axes = (axis if a == self.channel_axis else axis.from_span for a, axis in enumerate(self.axes))

@@ -1,12 +1,13 @@
 """Turns a mask's values or colours into class ids."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
 from cropctl import kernels
+from cropctl.core.caching import cached_attribute
 from cropctl.core.dtypes import holds
 from cropctl.core.types import Array, DType
 from cropctl.errors import InputError
@@ -84,7 +85,7 @@ class MaskLookup:
             ids[clear] = self._map.ids[TRANSPARENT]
         return ids
 
-    @cached_property
+    @cached_attribute
     def _entries(self) -> tuple[Array, list[int]]:
         """The stored values that have an id, as (count, channels), and their ids."""
         ids = self._map.ids
@@ -101,7 +102,7 @@ class MaskLookup:
             entries = {(n,) * self._channels: id for n, id in listed.items() if _is_exact(self._dtype, n)}
         return np.array(list(entries), self._dtype).reshape(-1, self._channels), list(entries.values())
 
-    @cached_property
+    @cached_attribute
     def _table(self) -> "kernels.ValueTable":
         values, ids = self._entries
         return kernels.ValueTable(values, np.array([*ids, self._other or 0], self._map.dtype))

@@ -3,8 +3,8 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
+from cropctl.core.caching import cached_attribute
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.formats import LABEL_FORMATS
@@ -39,7 +39,7 @@ class ClassMap:
         extra = with_new_ids(annotation, self._members) if has_class_lists(annotation) else annotation.extra
         return annotation._replace(objects=tuple(objects), extra=extra), counts
 
-    @cached_property
+    @cached_attribute
     def _members(self) -> Members:
         members: Members = {category.id: {} for category in self.catalog.categories}
         for old, place in enumerate(self.places):

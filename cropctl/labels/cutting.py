@@ -1,11 +1,11 @@
 """Cuts an object to a window of its own image."""
 
-from functools import cached_property
 from math import ceil, floor
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
+from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array
 from cropctl.labels.box import Box
 from cropctl.labels.model import Object
@@ -29,18 +29,18 @@ class Cutter:
     def __init__(self, obj: Object) -> None:
         self._object = obj
 
-    @cached_property
+    @cached_attribute
     def patch(self) -> Patch:
         assert self._object.rle
         return self._object.rle.decode()
 
-    @cached_property
+    @cached_attribute
     def _region(self) -> "Region":
         from cropctl.labels.polygons import region_of
 
         return region_of(self._object.rings)
 
-    @cached_property
+    @cached_attribute
     def _area(self) -> float:
         return self._object.rle.area if self._object.rle else self._region.area
 

@@ -3,10 +3,10 @@
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from functools import cached_property
 from typing import NamedTuple
 
 from cropctl.config.keys import Config
+from cropctl.core.caching import cached_attribute
 from cropctl.core.names import NameIndex, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
@@ -160,7 +160,7 @@ class CompanionFolder:
             return f"{kind} {expected}; {way_out}"
         return f"{kind} {expected}; add it, or correct the name pattern (--{kind}-name)"
 
-    @cached_property
+    @cached_attribute
     def _paired_folders(self) -> list[str]:
         """The first folders in which any image has its file. A test split often has none."""
         return sorted(set(map(_first_folder, self._paired_images())))

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl import labels
 from cropctl.config.keys import Config
+from cropctl.core.caching import cached_attribute
 from cropctl.core.seeded import draw_share
 from cropctl.core.types import Role
 from cropctl.core.warnings import WarningKind
@@ -110,46 +110,46 @@ class Job:
             and draw_share("keep_empty", self.config.seed, key) >= share
         )
 
-    @cached_property
+    @cached_attribute
     def needs_headers_first(self) -> bool:
         """Whether headers must be read before shards are packed: to count samples, or to compare shapes."""
         multiplies = any(step.multiplies for step in self.config.steps)
         return self.config.output.writer.stacks_arrays or multiplies or self.sorts_samples
 
-    @cached_property
+    @cached_attribute
     def counts_tiles(self) -> bool:
         """Whether progress is counted in the tiles that are read, since one sample may be all the work."""
         return bool(self.config.stored_join) and not any(step.multiplies for step in self.config.steps)
 
-    @cached_property
+    @cached_attribute
     def sorts_samples(self) -> bool:
         """Whether a sample's shard depends on the sample itself: on its region, or its bucket."""
         return bool(self.config.output.region) or any(step.makes_buckets for step in self.config.steps)
 
-    @cached_property
+    @cached_attribute
     def planner(self) -> Planner:
         """One for all phases, so that an image is not planned again once its samples are counted."""
         return Planner(self.config.steps, self.config.seed)
 
-    @cached_property
+    @cached_attribute
     def batch_size(self) -> int:
         """How many samples are best made together for the user's functions, or 0 if there is none."""
         return max((call.batch for call in self.config.calls), default=0)
 
-    @cached_property
+    @cached_attribute
     def reads_levels(self) -> bool:
         return any(step.reads_levels for step in self.config.steps)
 
-    @cached_property
+    @cached_attribute
     def makes_pairs(self) -> bool:
         return any(step.makes_pair for step in self.config.steps)
 
-    @cached_property
+    @cached_attribute
     def carries_objects(self) -> bool:
         """Whether samples have labelled objects in them. Chips do not: each is one object."""
         return bool(self.catalog) and not self.config.makes_chips
 
-    @cached_property
+    @cached_attribute
     def shard_settings(self) -> ShardSettings:
         output, label_writer, object_classes = self.config.output, None, None
         if self.catalog and self.carries_objects:

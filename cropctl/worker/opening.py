@@ -3,12 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from cropctl import labels
+from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array, Level, Raster, Role, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.sample import RasterMeta
@@ -151,7 +151,7 @@ class OpenSource(ABC):
             for rows in bands_of(slice(0, recipe.shape[0]), MASK_BAND_PIXELS // recipe.shape[1]):
                 yield renderer.render(recipe, rows)
 
-    @cached_property
+    @cached_attribute
     def mask_background(self) -> Sequence[int | str]:
         """The values that count as empty, as its own mask holds them."""
         palette = self.metas.get("mask", RasterMeta()).palette

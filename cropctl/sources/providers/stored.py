@@ -1,9 +1,10 @@
 """The output of an earlier run, in any format."""
 
 from collections.abc import Iterator
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import Any
 
+from cropctl.core.caching import cached_attribute
 from cropctl.core.names import normalised
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Shape
@@ -32,7 +33,7 @@ class OutputProvider(Provider):
     def inherited(self) -> Inherited:
         return Inherited(self.manifest.get("classes"), self.manifest.get("catalog"))
 
-    @cached_property
+    @cached_attribute
     def manifest(self) -> Record:
         if not (manifest := receipts.read_document(self.root.folder, MANIFEST)):
             raise PipelineError(

@@ -2,11 +2,11 @@
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import cached_property
 from itertools import chain, groupby
 from operator import attrgetter, itemgetter
 
 from cropctl import labels
+from cropctl.core.caching import cached_attribute
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
 from cropctl.core.warnings import WarningKind
@@ -59,7 +59,7 @@ class TilesProvider(OutputProvider):
             )
         return True
 
-    @cached_property
+    @cached_attribute
     def _join(self) -> Untile:
         join = self.search.config.stored_join
         assert join
@@ -69,7 +69,7 @@ class TilesProvider(OutputProvider):
     def _predictions(self) -> CompanionFolder | None:
         return self.search.companions.folders.get("prediction")
 
-    @cached_property
+    @cached_attribute
     def _is_split_by_region(self) -> bool:
         split_by = self.manifest["pipeline"].get("output", {}).get("split_by")
         return isinstance(split_by, dict) and "region" in split_by

@@ -3,11 +3,11 @@
 import errno
 import threading
 from collections.abc import Iterator
-from functools import cached_property
 from pkgutil import resolve_name
 from typing import Any, BinaryIO, NoReturn
 from weakref import WeakValueDictionary
 
+from cropctl.core.caching import cached_attribute
 from cropctl.errors import PipelineError
 from cropctl.storage.archives import reader_of
 from cropctl.storage.archives.base import Archive, Member, seekable
@@ -30,7 +30,7 @@ class ArchiveFolder(Folder):
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.parent, self.name, self.inner)
 
-    @cached_property
+    @cached_attribute
     def _archive(self) -> Archive:
         if not (file := self.parent.stat(self.name)):
             raise PipelineError(f"{self.parent.describe(self.name)} is gone; put it back, and run again")

@@ -105,3 +105,21 @@ def test_nothing_asks_which_step_or_which_format_it_has():
     of_class, of_tag = rf"isinstance\(.*\b({steps})\b", rf"\.tag (==|!=|in) \(?'({'|'.join(STEPS)})'"
     asking = re.compile(rf"{of_class}|{of_tag}|output\.format (==|!=|in|not)")
     assert [name for name, tree in MODULES.items() if asking.search(ast.unparse(tree))] == []
+
+
+def test_files_are_deleted_and_renamed_only_where_the_rule_of_ownership_is_kept():
+    on_folders = r"\bfolder\.(remove|rename|publish)\b"
+    on_disk = r"\b(os\.(remove|rename|replace|truncate)|shutil\.(move|rmtree)|unlink|rmdir|rm_file)\b"
+    changing = re.compile(f"{on_folders}|{on_disk}")
+    assert {name for name, tree in MODULES.items() if changing.search(ast.unparse(tree))} == {
+        "dataset/output.py",
+        # The stores' own ways to do it
+        "storage/local.py",
+        "storage/remote.py",
+        # Scratch files and caches, in folders that they have made
+        "dataset/formats/writer.py",
+        "kernels/cache_checks.py",
+        "worker/spooling.py",
+        # The one file that the user names, after `check_target`
+        "preflight/preview/target.py",
+    }

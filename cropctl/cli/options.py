@@ -58,7 +58,11 @@ of_a_run = together(
         callback=_byte_count,
         help="For pixels, such as 8G.  [default: half of what is free]",
     ),
-    click.option("--overwrite", is_flag=True, help="Replace the output of another pipeline."),
+    click.option(
+        "--overwrite",
+        is_flag=True,
+        help="Replace another pipeline's output, files edited in it, and samples whose inputs are gone.",
+    ),
     click.option("--rebuild", is_flag=True, help="Redo every shard, even those that are up to date."),
     click.option(
         "--on-error", **one_of("fail", "skip"), help="Whether a bad input fails the run.  [default: fail]"

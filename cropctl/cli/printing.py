@@ -102,9 +102,11 @@ def _summary(report: "Report") -> str:
     work = {
         (True, True): f"removed {removed} and wrote {report.shards_written:,}",
         (True, False): f"wrote {written}",
-        (False, True): f"removed {counted(report.shards_removed, 'shard')}, whose inputs are gone",
+        (False, True): f"removed {removed}",
         (False, False): "nothing to do",
     }[bool(report.shards_written), bool(report.shards_removed)]
+    if report.inputs_gone:
+        work = f"{counted(report.inputs_gone, 'input')} gone; {work}"
     failures = f" ({len(report.failed):,} failed)" if report.failed else ""
     made = f"{counted(report.samples, 'sample')} from {counted(report.inputs, 'input')}{failures}"
     stored = f"{in_bytes(report.bytes)} in {counted(report.shards, 'shard')}"

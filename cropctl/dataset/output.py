@@ -1,4 +1,6 @@
-"""The output folder: which files are cropctl's, and the order of writes that makes a kill harmless.
+"""The output folder, and the order of writes that makes a kill harmless.
+
+Every file of an output is added, renamed and deleted here, under the rule in `ownership.py`.
 
 A receipt is first published as pending, which claims its files' names. The files follow, and then the
 receipt gets its own name. Retiring a shard runs the same steps backwards. So at any moment, every file that
@@ -10,28 +12,26 @@ either sees that it was replaced, or finds its files gone.
 """
 
 import errno
-import hashlib
 import shutil
 import tempfile
 import uuid
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
-from fnmatch import fnmatchcase
-from itertools import product
 from pathlib import Path
 
 from cropctl.core.names import folded
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.formats.writer import Staged, StagedFile
+from cropctl.dataset.ownership import Ownership, fingerprint, is_as_written
 from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, PENDING, SHARD_RECEIPT, DamagedRecord
-from cropctl.errors import CropctlError, OutputError, PipelineError, machine_fault, no_temporary_space
-from cropctl.storage import path_within
+from cropctl.errors import CropctlError, OutputError, machine_fault, no_temporary_space
 from cropctl.storage.folder import Folder
 
 LOCK, SCRATCH = "manifest/.lock", "manifest/.scratch"
 RUN = f"{SCRATCH}/run"
+LOST_RECEIPTS = "lost_receipts"  # a key of the notes
 _LOCAL_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
 
 
@@ -73,7 +73,8 @@ class OutputFolder:
         """Shuts out the tasks of any earlier run, and yields the output that this run's tasks commit to."""
         self.folder.remove([RUN])
         shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
-        self.folder.remove([entry.name for entry in self.folder.walk(SCRATCH)])
+        if self.folder.waits:  # a remote store has a scratch folder of its own
+            self.folder.remove([entry.name for entry in self.folder.walk(SCRATCH)])
         run_id = uuid.uuid4().hex
         with self.scratch() as scratch:
             self.folder.publish({RUN: stage(scratch / "run", [run_id.encode()]).path})
@@ -84,6 +85,11 @@ class OutputFolder:
             with suppress(OSError, OutputError):
                 own.check_still_ours()
                 self.folder.remove([RUN])
+                if self._holds_nothing():  # or a folder of the user's would pass for an output
+                    self.folder.remove([IDENTITY])
+
+    def _holds_nothing(self) -> bool:
+        return not (self.folder.stat(MANIFEST) or self.receipt_names() or self.receipt_names(pending=True))
 
     def check_still_ours(self) -> None:
         with suppress(FileNotFoundError, NotADirectoryError):
@@ -104,9 +110,13 @@ class OutputFolder:
 
     def receipt_names(self, pending: bool = False) -> list[str]:
         """The finished receipts, or the pending ones: the shards' in order, and then the dataset's own."""
-        names = [e.name for e in self.folder.walk("manifest") if e.name.endswith(PENDING) == pending]
-        ours = (n for n in names if SHARD_RECEIPT.fullmatch(n.removesuffix(PENDING)) or n.startswith(DATASET))
-        return sorted(ours, key=lambda name: (name.startswith(DATASET), len(name), name))
+        names = []
+        for entry in self.folder.walk("manifest"):
+            finished_name = entry.name.removesuffix(PENDING)
+            is_receipt = finished_name == DATASET or SHARD_RECEIPT.fullmatch(finished_name)
+            if is_receipt and entry.name.endswith(PENDING) == pending:
+                names.append(entry.name)
+        return sorted(names, key=lambda name: (name.startswith(DATASET), len(name), name))
 
     def shard_receipts(self) -> list[str]:
         return [name for name in self.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
@@ -118,7 +128,7 @@ class OutputFolder:
             return None
 
     def notes(self) -> Record:
-        """Reads manifest/pipeline.json: the pipeline, and what its last finished run noted of the inputs."""
+        """Reads manifest/pipeline.json: the pipeline, and what its last run noted of the inputs."""
         try:
             return receipts.read_document(self.folder, IDENTITY) or {}
         except DamagedRecord:
@@ -135,47 +145,78 @@ class OutputFolder:
         except DamagedRecord:
             return None
 
-    def check_no_input_is_deleted(self, inputs: Iterable[str], stale: Iterable[str]) -> None:
-        """Refuses to go on if an input is a file of a shard that this run would delete."""
-        inside = [path for location in inputs if (path := path_within(self.folder.location, location))]
-        for receipt in (
-            [*stale, *self.folder.existing([DATASET]), *self.receipt_names(pending=True)] if inside else ()
-        ):
-            for file, path in product(self.files_of(receipt) or (), inside):
-                if f"{file}/".startswith(f"{path}/") or fnmatchcase(file, path):
-                    raise PipelineError(
-                        f"{self.folder.describe(file)} is an input, but also a part of the output that this "
-                        "run would replace; choose another output"
-                    )
+    def lists_the_same(self, receipt: str, files: Mapping[str, Staged]) -> bool:
+        return bool(receipts.read_head(self.folder, receipt)["files"] == _as_listed(files))
 
-    def begin(self, identity: Record, stale: Iterable[str]) -> None:
-        """Withdraws the manifest, clears what is stale or was left unfinished, and records the pipeline."""
-        self.check_still_ours()
-        self.folder.remove([MANIFEST])
-        for name in [*stale, *self.folder.existing([DATASET])]:
-            self.retire(name)
+    def receipts_to_clear(self, stale: Iterable[str]) -> list[str]:
+        """Adds to the stale shards what goes at any change: the dataset's files, and the unfinished."""
+        names = [*stale, *self.folder.existing([DATASET])]
         for name in self.receipt_names(pending=True):
             if not self.folder.stat(name.removesuffix(PENDING)):  # else it is from a task that ran twice
-                self.folder.remove(self.files_of(name) or [])
-            self.folder.remove([name])
-        self.write_document(IDENTITY, {"pipeline": identity})
+                names.append(name)
+        return names
 
-    def retire(self, receipt: str) -> None:
-        """Marks a shard as no longer done. `begin` then deletes its files."""
-        self.folder.rename(receipt, receipt + PENDING)
+    def begin(self, notes: Record, stale: Iterable[str], ownership: Ownership) -> None:
+        """Withdraws the manifest, clears what is stale or unfinished, and records the pipeline's `notes`.
 
-    def withdraw(self, receipt: str, is_sound: bool) -> None:
-        """Retires a damaged shard. If its receipt is not sound, only files that match it will be deleted."""
-        with suppress(DamagedRecord, FileNotFoundError), self.scratch() as scratch:
-            listed = receipts.read_head(self.folder, receipt)["files"]
-            own = {
-                f: listed[f]
-                for f in self.folder.existing(listed)
-                if is_sound or matches(self.folder, f, listed[f])
-            }
-            claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": own}, []))
-            self.folder.publish({receipt + PENDING: claim.path})
-        self.folder.remove([receipt])
+        Nothing is changed unless all that must go is cropctl's to delete.
+        """
+        self.check_still_ours()
+        to_clear = self.receipts_to_clear(stale)
+        not_ours = ownership.check_clearing(to_clear)
+        lost = self._lost_receipts(to_clear)
+        self.withdraw_manifest()
+        for name in to_clear:
+            pending = name.removesuffix(PENDING) + PENDING
+            if name != pending:
+                self.folder.rename(name, pending)
+            self.folder.remove(file for file in self.files_of(pending) or () if file not in not_ours)
+        self.folder.remove(self.receipt_names(pending=True))
+        self.write_document(IDENTITY, notes | lost)
+
+    def withdraw_manifest(self) -> None:
+        self.folder.remove([MANIFEST])
+
+    def repair(self, damaged: Mapping[str, bool]) -> None:
+        """Marks damaged shards as not done. `damaged` has their receipts, and whether each is sound."""
+        notes = self.notes()
+        if not notes and (manifest := self.manifest()):
+            notes = {"pipeline": manifest["pipeline"]}
+        if notes:
+            self.write_document(IDENTITY, notes | self._lost_receipts(damaged))
+        self.withdraw_manifest()
+        for receipt, is_sound in damaged.items():
+            with suppress(DamagedRecord, FileNotFoundError), self.scratch() as scratch:
+                files = receipts.read_head(self.folder, receipt)["files"]
+                if is_sound:
+                    files = self._as_they_are(files)
+                claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": files}, []))
+                self.folder.publish({receipt + PENDING: claim.path})
+            self.folder.remove([receipt])
+
+    def _as_they_are(self, names: Iterable[str]) -> Record:
+        """Lists files with their damage, so that the next run may delete them, unless they change again."""
+        files = {}
+        for name in self.folder.existing(names):
+            with suppress(OSError):  # a file that cannot be read is left for the user to remove
+                files[name] = fingerprint(self.folder, name)
+        return files
+
+    def _lost_receipts(self, suspects: Collection[str]) -> Record:
+        """Notes the hashes of the manifest's receipts that are missing, or are damaged `suspects`.
+
+        Their files are named by nothing. They are known again if a run makes the very same receipt.
+        """
+        lost = set(self.notes().get(LOST_RECEIPTS, ()))
+        manifest = self.manifest()
+        sound = set(self.receipt_names()).difference(suspects)
+        for listed in receipts.listed_in(manifest) if manifest else ():
+            if listed["receipt"] not in sound:
+                try:
+                    receipts.read_checked(self.folder, listed["receipt"], listed["sha256"])
+                except DamagedRecord:
+                    lost.add(listed["sha256"])
+        return {LOST_RECEIPTS: sorted(lost)} if lost else {}
 
     def write_document(self, name: str, record: Record) -> None:
         with self.scratch() as scratch:
@@ -185,22 +226,27 @@ class OutputFolder:
         self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path
     ) -> None:
         """Publishes files and their receipt. A task that runs twice, even at once, does no harm."""
-        listed = {file: {"bytes": staged.size, "sha256": staged.sha256} for file, staged in files.items()}
+        listed = _as_listed(files)
         receipt = stage(scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, lines))
         self._check_names_stay_apart(files)
-        taken = self.folder.existing(files)
-        if taken and not self.folder.existing([name + PENDING, name]):
-            for file in taken:
-                # A damaged receipt leaves files that nothing names. Equal bytes show whose they are.
-                if not matches(self.folder, file, listed[file]):
-                    self.check_still_ours()
-                    raise OutputError(
-                        f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl "
-                        "wrote it; move it, or choose another output"
-                    )
+        self._check_names_are_free(name, receipt, listed)
         self._publish({name + PENDING: receipt.path}, {file: staged.path for file, staged in files.items()})
         with suppress(FileNotFoundError):  # a second copy of this task has renamed it
             self.folder.rename(name + PENDING, name)
+
+    def _check_names_are_free(self, name: str, receipt: Staged, listed: Record) -> None:
+        """Refuses to write over a file, unless cropctl wrote it for this very receipt."""
+        taken = self.folder.existing(listed)
+        if not taken or self.folder.existing([name + PENDING, name]):  # the task has run twice
+            return
+        was_lost = receipt.sha256 in self.notes().get(LOST_RECEIPTS, ())
+        for file in taken:
+            if not (was_lost and is_as_written(self.folder, file, listed[file])):
+                self.check_still_ours()
+                raise OutputError(
+                    f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl "
+                    "wrote it; move it, or choose another output"
+                )
 
     def _check_names_stay_apart(self, names: Collection[str]) -> None:
         """Keys have been made safe. This catches what else goes into a name, such as a class."""
@@ -232,6 +278,10 @@ class OutputFolder:
                 list(threads.map(self.folder.rename, map(uploaded.__getitem__, batch), batch))
 
 
+def _as_listed(files: Mapping[str, Staged]) -> Record:
+    return {name: {"bytes": staged.size, "sha256": staged.sha256} for name, staged in files.items()}
+
+
 def stage(path: Path, chunks: Iterable[bytes]) -> Staged:
     """Writes a file into the scratch folder, ready to be published."""
     file = StagedFile(path)
@@ -241,17 +291,3 @@ def stage(path: Path, chunks: Iterable[bytes]) -> Staged:
         return file.finish()
     finally:
         file.abandon()
-
-
-def fingerprint(folder: Folder, name: str) -> Record:
-    """A file's size and hash, as a receipt lists them."""
-    with folder.open(name) as file:
-        digest = hashlib.sha256()
-        while chunk := file.read(4 << 20):
-            digest.update(chunk)
-        return {"bytes": file.tell(), "sha256": digest.hexdigest()}
-
-
-def matches(folder: Folder, name: str, listed: Record) -> bool:
-    entry = folder.stat(name)
-    return bool(entry) and fingerprint(folder, name) == listed

@@ -23,6 +23,7 @@ DATASET = "manifest/dataset.json"  # the receipt of the files that describe the 
 PENDING = ".pending"  # ends the name of a receipt whose files may or may not exist
 SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
 HEAD_BYTES = "head_bytes"  # a key that `read_checked` adds to a head: where the other lines start
+INODES = "inodes"  # a key of the notes: by receipt, a stamp of the inodes of the files that it was made from
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 
 _CHECKSUM = b',"crc32":'

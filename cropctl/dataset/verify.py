@@ -8,13 +8,12 @@ from functools import partial
 
 from cropctl.core.progress import Progress
 from cropctl.core.system import usable_cores
-from cropctl.core.types import Record
 from cropctl.dataset import receipts
-from cropctl.dataset.output import OutputFolder, fingerprint
+from cropctl.dataset.output import OutputFolder
+from cropctl.dataset.ownership import fault_of
 from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, DamagedRecord
-from cropctl.errors import CropctlError, PipelineError, machine_fault
+from cropctl.errors import PipelineError
 from cropctl.storage import open_folder
-from cropctl.storage.folder import Folder
 
 
 @dataclass
@@ -42,11 +41,7 @@ def verify(location: str, repair: bool, progress: Progress) -> Verification:
         damaged = dict(_damaged(output, result, progress))
         result.shards_to_redo = len(damaged.keys() - {DATASET})
         if repair and result.problems:
-            if not output.notes() and (manifest := output.manifest()):
-                output.write_document(IDENTITY, {"pipeline": manifest["pipeline"]})
-            output.folder.remove([MANIFEST])
-            for receipt, is_sound in damaged.items():
-                output.withdraw(receipt, is_sound)
+            output.repair(damaged)
             result.repaired = True
     return result
 
@@ -67,7 +62,7 @@ def _damaged(output: OutputFolder, result: Verification, progress: Progress) -> 
                     result.add_problem(receipt, str(damage))
                     yield receipt, False
                     continue
-                faults = threads.map(partial(_fault_of, folder), files, files.values())
+                faults = threads.map(partial(fault_of, folder), files, files.values())
                 for (file, listed), fault in zip(files.items(), faults, strict=True):
                     result.files += 1
                     result.bytes += listed["bytes"]
@@ -90,19 +85,3 @@ def _receipts_of(output: OutputFolder, result: Verification) -> tuple[dict[str, 
     except DamagedRecord as damage:
         result.add_problem(MANIFEST, str(damage))
     return dict.fromkeys(output.receipt_names()), None
-
-
-def _fault_of(folder: Folder, name: str, listed: Record) -> str | None:
-    try:
-        found = fingerprint(folder, name)
-    except FileNotFoundError:
-        return "is missing"
-    except OSError as error:
-        if isinstance(error, CropctlError):
-            raise
-        if fault := machine_fault(error):  # else --repair would retire a sound shard
-            raise fault from None
-        return f"cannot be read: {error.strerror or error}"
-    if found["bytes"] != listed["bytes"]:
-        return f"is damaged: it has {found['bytes']:,} bytes, and was written with {listed['bytes']:,}"
-    return None if found == listed else "is damaged: its SHA-256 is not the one that it was written with"

@@ -1,12 +1,11 @@
 """Makes the overviews by which a GIS shows a large map quickly."""
 
-import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack
 from typing import Self
 
 import numpy as np
 
+from cropctl.core.temporary_bytes import TemporaryBytes
 from cropctl.core.types import Array, DType, Shape
 from cropctl.images.names import BAND_ROWS
 
@@ -21,19 +20,19 @@ class Overviews:
 
     def __init__(self, shape: Shape, dtype: DType) -> None:
         count = (-(-max(shape[:2]) // _SMALLEST_SIDE) - 1).bit_length()
-        self._shape, self._dtype, self._stack = shape, dtype, ExitStack()
-        self._files = {2**n: self._stack.enter_context(tempfile.TemporaryFile()) for n in range(1, count + 1)}  # noqa: SIM115
+        self._shape, self._dtype = shape, dtype
+        self._files = {2**n: TemporaryBytes() for n in range(1, count + 1)}
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._stack.close()
+        self._files.clear()  # which frees their space
 
     def watching(self, bands: Iterable[Array]) -> Iterator[Array]:
         for number, band in enumerate(bands):
             for factor, file in self._files.items():
-                file.write(band[-number * BAND_ROWS % factor :: factor, ::factor].tobytes())
+                file.append(band[-number * BAND_ROWS % factor :: factor, ::factor].tobytes())
             yield band
 
     def levels(self) -> Iterator[tuple[Shape, Iterator[Array]]]:
@@ -43,6 +42,7 @@ class Overviews:
             yield shape, self._bands(factor, shape)
 
     def _bands(self, factor: int, shape: Shape) -> Iterator[Array]:
-        (file := self._files[factor]).seek(0)
-        while data := file.read(BAND_ROWS * shape[1] * shape[2] * self._dtype.itemsize):
+        file, band_bytes = self._files[factor], BAND_ROWS * shape[1] * shape[2] * self._dtype.itemsize
+        for offset in range(0, file.size, band_bytes):
+            data = file.read(offset, band_bytes)
             yield np.frombuffer(data, self._dtype).reshape(-1, *shape[1:])

@@ -6,22 +6,14 @@ from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES
 from cropctl.core.warnings import WarningKind, Warnings
-from cropctl.dataset import receipts
-from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.file_names import file_stem
-from cropctl.dataset.receipts import THINNED, DamagedRecord
+from cropctl.dataset.receipts import THINNED
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
-from cropctl.job.existing import ExistingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.worker.counting import count_source
 from cropctl.worker.sorting import IN_TWO_SPLITS
 
-INPUTS_GONE = WarningKind(
-    "inputs_gone",
-    "inputs of the last run are gone, and their samples go with them; check that every folder is mounted, "
-    "or, if they were removed on purpose, delete the output's manifest.json and run again",
-)
 CLASS_MISSING = WarningKind(
     "class_missing_from_split",
     "a class has no sample in a split, so it is not trained on or not scored; "
@@ -42,31 +34,6 @@ MOSTLY_DROPPED = WarningKind(
     "every sample is dropped, or most lie in two splits; "
     "loosen the `filter`, or make `split_by`'s region several times as wide as a sample",
 )
-
-
-def warn_of_gone_inputs(found: FoundSources, existing: ExistingShards, earlier: EarlierRun | None) -> bool:
-    """Warns of each image that has samples in the output and is no longer found. Returns whether any is."""
-    if not (earlier and earlier.manifest) or earlier.has_other_paths:
-        return False
-    suspects: Table[bool] = Table()
-    for name in existing.stale:
-        try:
-            head, _, _ = receipts.read_checked(found.job.output.folder, name)
-            if not all(map(found.sources.get, head["sources"])):
-                for line in receipts.read_receipt(found.job.output.folder, name)[1]:
-                    suspects[line["source"]] = True
-        except DamagedRecord:
-            continue
-    # By path, not by key: a key also changes when a file of the same stem appears.
-    for source in found.sources.values() if suspects else ():
-        if suspects.get(source.origin):
-            suspects[source.origin] = False
-    gone = False
-    for origin, is_gone in suspects.items():
-        if is_gone:
-            found.warnings.add(INPUTS_GONE, found.job.roots["images"].show(origin))
-            gone = True
-    return gone
 
 
 def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:

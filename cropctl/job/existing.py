@@ -1,7 +1,7 @@
 """Finds which of an output's shards are still valid, and which samples they hold."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -9,11 +9,13 @@ from cropctl.core.progress import Advance, Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
-from cropctl.dataset.receipts import DamagedRecord, from_ranges
+from cropctl.dataset.receipts import INODES, DamagedRecord, from_ranges
 from cropctl.job.executors import Executors
 from cropctl.sources.finding import FoundSources
+from cropctl.sources.source import Source
+from cropctl.sources.stamps import inodes_stamp
 from cropctl.worker.making import SampleRange
-from cropctl.worker.shard import failure_of
+from cropctl.worker.trying import digest_of, failure_of
 
 
 class DoneSamples(NamedTuple):
@@ -21,6 +23,7 @@ class DoneSamples(NamedTuple):
 
     total: int  # of all its samples
     ranges: list[list[int]]
+    digest: str | None  # of its files, when its first sample was made
 
 
 @dataclass
@@ -34,53 +37,66 @@ class ExistingShards:
     done: Table[DoneSamples] = field(default_factory=Table)  # by source
     failures: dict[str, str] = field(default_factory=dict)  # by source: the error in its first shard
     failed_ranges: list[SampleRange] = field(default_factory=list)
+    inodes: dict[str, str] = field(default_factory=dict)  # by receipt: the `inodes_stamp` of its sources now
 
-    def keep(self, receipt: str, head: Record, found: FoundSources) -> None:
+    def keep(self, receipt: str, head: Record, sources: list[Source]) -> None:
         self.receipt_numbers.add(receipts.number_of(receipt))
         self.shard_numbers[head["split"]].add(head["number"])
-        for key, record in head["sources"].items():
-            earlier = self.done.get(key)
-            ranges = record["samples"] + (earlier.ranges if earlier else [])
-            self.done[key] = DoneSamples(record["total"], ranges)
+        if stamp := inodes_stamp(sources):
+            self.inodes[receipt] = stamp
+        for source, record in zip(sources, head["sources"].values(), strict=True):
+            ranges, digest = record["samples"], record.get("digest")
+            if earlier := self.done.get(source.key):
+                ranges, digest = ranges + earlier.ranges, digest or earlier.digest
+            self.done[source.key] = DoneSamples(record["total"], ranges, digest)
             if "failure" in record:
-                self.failures.setdefault(key, record["failure"])
-                self.failed_ranges.append(
-                    SampleRange(found.sources[key], record["total"], from_ranges(record["samples"]))
-                )
+                self.failures.setdefault(source.key, record["failure"])
+                indices = from_ranges(record["samples"])
+                self.failed_ranges.append(SampleRange(source, record["total"], indices))
 
 
 def check_existing_shards(
-    found: FoundSources, progress: Progress, *, reuse: bool = True, retry_on: Executors | None = None
+    found: FoundSources, executors: Executors, progress: Progress, *, reuse: bool = True, retry: bool = False
 ) -> ExistingShards:
     """Sorts the output's shards into valid and stale. With `reuse=False`, all count as stale.
 
-    Sources that failed last time are tried again, given executors to `retry_on`. A source fails in all of its
-    shards or in none, so a shard that disagrees is stale.
+    With `retry`, sources that failed last time are tried again. A source fails in all of its shards or in
+    none, so a shard that disagrees is stale.
     """
     names = found.job.output.shard_receipts()
     if not reuse:
         return ExistingShards(stale=names)
     with progress.phase("checking", "shards", len(names)) as advance:
-        existing = _sort(found, names, None, advance)
-        if failures := existing.failures:
-            if retry_on:
-                failures = _still_failing(existing, retry_on, lambda _: advance(0))
-            existing = _sort(found, names, failures, lambda _: advance(0))
-            existing.failures = failures
+        existing = _sort(found, names, lambda *_: True, advance)
+
+        def keep_alive(_: int) -> None:
+            advance(0)
+
+        replaced = _replaced_sources(found, existing, executors, keep_alive)
+        if not (replaced or existing.failures):
+            return existing
+        failures = existing.failures
+        if failures and retry:
+            failures = _still_failing(existing, executors, keep_alive)
+
+        def still_holds(key: str, record: Record) -> bool:
+            return not replaced.get(key) and ("failure" in record) == (key in failures)
+
+        existing = _sort(found, names, still_holds, keep_alive)
+        existing.failures = failures
     return existing
 
 
 def _sort(
-    found: FoundSources, names: list[str], failures: dict[str, str] | None, advance: Advance
+    found: FoundSources, names: list[str], still_holds: Callable[[str, Record], bool], advance: Advance
 ) -> ExistingShards:
+    """Keeps the shards that are current, if `still_holds` is true of what they record of each source."""
     existing = ExistingShards()
     for name in names:
         head = _head_if_current(found, name)
-        if head and (
-            failures is None
-            or all(("failure" in r) == (key in failures) for key, r in head["sources"].items())
-        ):
-            existing.keep(name, head, found)
+        sources = _unchanged_sources(found, head) if head else None
+        if head and sources and all(still_holds(key, record) for key, record in head["sources"].items()):
+            existing.keep(name, head, sources)
         else:
             existing.stale.append(name)
         advance(1)
@@ -88,20 +104,56 @@ def _sort(
 
 
 def _head_if_current(found: FoundSources, name: str) -> Record | None:
-    """The receipt's head, if it is undamaged, its stamps match, and its files are all there."""
+    """The receipt's head, if it is undamaged, is of this job, and its files are all there."""
     folder = found.job.output.folder
     try:
         head, *_ = receipts.read_checked(folder, name)
     except DamagedRecord:
         return None
-    if head["job"] != found.job.stamp:
-        return None
     limit = found.job.config.input.max_pixels  # it matters only to a shard with a picture that is past it
-    unchanged = head["max_pixels"] == (limit if head["largest"] > limit else None) and all(
-        (source := found.sources.get(key)) and source.stamp == record["stamp"]
-        for key, record in head["sources"].items()
-    )
-    return head if unchanged and folder.has_all(head["files"]) else None
+    if head["job"] != found.job.stamp or head["max_pixels"] != (limit if head["largest"] > limit else None):
+        return None
+    return head if folder.has_all(head["files"]) else None
+
+
+def _unchanged_sources(found: FoundSources, head: Record) -> list[Source] | None:
+    """The shard's sources, or None if one is gone, has another stamp, or has a file with no version."""
+    sources = []
+    for key, record in head["sources"].items():
+        source = found.sources.get(key)
+        if not source or source.stamp != record["stamp"]:
+            return None
+        if any(file.version == "" for file in source.all_files()):
+            return None
+        sources.append(source)
+    return sources
+
+
+def _replaced_sources(
+    found: FoundSources, existing: ExistingShards, executors: Executors, advance: Advance
+) -> Table[bool]:
+    """Finds the sources that have other bytes under the same size and time.
+
+    Files are read only for those shards whose inodes are not the ones that the last run noted.
+    """
+    output = found.job.output
+    noted = output.notes().get(INODES, {})
+    suspects, replaced = Table[bool](), Table[bool]()
+    for receipt, stamp in existing.inodes.items():
+        if noted.get(receipt) == stamp:
+            continue
+        for key in receipts.read_head(output.folder, receipt)["sources"]:
+            if existing.done[key].digest:
+                suspects[key] = True
+            elif key not in existing.failures:  # which are tried again anyway
+                replaced[key] = True
+    if suspects:
+        with executors.for_work() as executor:
+            sources = (found.sources[key] for key in suspects)
+            for source, digest in executor.map_in_batches(digest_of, sources, advance):
+                if digest != existing.done[source.key].digest:
+                    replaced[source.key] = True
+    return replaced
 
 
 def _still_failing(existing: ExistingShards, executors: Executors, advance: Advance) -> dict[str, str]:

@@ -11,6 +11,7 @@ from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.output import stage
+from cropctl.dataset.ownership import Ownership
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
 from cropctl.errors import OutputError
 from cropctl.images.mask_values import ValueCounts
@@ -125,7 +126,7 @@ def _jpeg_bytes_stored_as_png(found: FoundSources, manifest: Record) -> int | No
         return None
     total = jpeg = 0
     for listing in found.inputs.listings.values():
-        for name, size, _ in listing.rows():
+        for name, size, _, _ in listing.rows():
             total, jpeg = total + size, jpeg + size * name.lower().endswith((".jpg", ".jpeg"))
     if not manifest["bytes"] > 2 * total > 0 or jpeg < total / 2:
         return None
@@ -137,19 +138,21 @@ def _jpeg_bytes_stored_as_png(found: FoundSources, manifest: Record) -> int | No
     )
 
 
-def write_manifest(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
+def write_manifest(
+    job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None, ownership: Ownership
+) -> None:
     """Publishes the files that describe the whole output, and the manifest last.
 
     If the `earlier` manifest says the same, it is left untouched, so that Make sees no change.
     """
-    output, identity = job.output, manifest["pipeline"]
+    output = job.output
     unchanged = says_the_same(earlier, manifest)
     if not unchanged:
-        output.begin(identity, [])
+        output.begin(notes, [], ownership)
         _write_dataset_files(job, manifest)
     if output.folder.stat(DATASET):
         manifest["dataset"] = {"receipt": DATASET, "sha256": receipts.read_checked(output.folder, DATASET)[2]}
-    output.write_document(IDENTITY, {"pipeline": identity, **notes})
+    output.write_document(IDENTITY, notes)
     if not unchanged:
         output.write_document(MANIFEST, manifest)
 

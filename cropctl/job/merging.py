@@ -12,15 +12,18 @@ from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.output import OutputFolder, stage
+from cropctl.dataset.ownership import InputFiles, Ownership
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
 from cropctl.detections.merger import Merger, MergeRequest, find_detections
 from cropctl.detections.tiles import TileSet, read_manifest
 from cropctl.errors import ParameterError, PipelineError
+from cropctl.job.manifest import says_the_same
 from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
+from cropctl.job.protection import check_folders_hold_no_input
 from cropctl.job.report import nothing_made, why_unfinished
 from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.labels.writing.writer import DatasetFiles
-from cropctl.sources.inputs import folders_read
+from cropctl.sources.inputs import files_named, folders_read
 from cropctl.sources.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within
 
@@ -35,17 +38,20 @@ def merge_detections(
     folder = open_folder(folders_read(config)["images"])
     of_tiles = read_manifest(folder)
     found = find_detections(request.path, folder, of_tiles, config.output.path)
-    files = chain(found.labels, *found.class_files) if found else ()
+    entries = list(chain(found.labels, *found.class_files)) if found else []
     stamp = listings_stamp(
         [],
-        (file._replace(name=relpath(file.name, (found and found.name) or ".")) for file in files),
+        (entry._replace(name=relpath(entry.name, (found and found.name) or ".")) for entry in entries),
         [listed["sha256"] for listed in receipts.listed_in(of_tiles)],
     )
     if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
         return outcome
     if earlier and earlier.objection:
         raise earlier.objection
-    output.check_no_input_is_deleted(config.inputs_named().values(), output.shard_receipts())
+    files_read = [*files_named(config), (folder, MANIFEST)]
+    if found:
+        files_read += [(found.folder, entry.name) for entry in entries]
+    ownership = Ownership(output.folder, InputFiles(lambda: files_read), options.overwrite)
 
     merger = Merger(TileSet(folder, of_tiles, request.keys.split), found, request)
     with progress.phase("merging", "images", len(merger.images)) as advance:
@@ -53,11 +59,14 @@ def merge_detections(
     manifest, notes = _summarise(config, merger)
     if why_unfinished(config, manifest, notes, ""):
         if earlier:  # its files stay, but they are no longer those of the inputs
-            output.folder.remove([MANIFEST])
+            output.withdraw_manifest()
         return Outcome(manifest, notes)
     with output.claimed(tasks_may_outlive_run=False) as claimed:
-        _publish(claimed, merger.files(), manifest, {"inputs": stamp, **notes})
-    return Outcome(manifest, notes)
+        is_new = _publish(claimed, merger.files(), manifest, None if options.rebuild else earlier, ownership)
+        claimed.write_document(IDENTITY, {"pipeline": manifest["pipeline"], "inputs": stamp, **notes})
+        if is_new:
+            claimed.write_document(MANIFEST, manifest)
+    return Outcome(manifest, notes, up_to_date=not is_new)
 
 
 def _request(config: Config, options: RunOptions) -> MergeRequest:
@@ -118,13 +127,25 @@ def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:
     }
 
 
-def _publish(output: OutputFolder, contents: DatasetFiles, manifest: Record, notes: Record) -> None:
-    """Replaces what the folder held, once all the new files are written. The manifest comes last."""
+def _publish(
+    output: OutputFolder,
+    contents: DatasetFiles,
+    manifest: Record,
+    earlier: EarlierRun | None,
+    ownership: Ownership,
+) -> bool:
+    """Replaces what the folder held, once all the new files are written, and adds them to the manifest.
+
+    Returns False, and changes nothing, if the `earlier` run made the same, as from detections since copied.
+    """
     with output.scratch() as scratch:
         files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
-        output.begin(manifest["pipeline"], output.shard_receipts())
+        folders = {name.partition("/")[0] for name in files if "/" in name}
+        check_folders_hold_no_input(output, sorted(folders), ownership.inputs)
+        manifest["bytes"] = sum(file.size for file in files.values())
+        if says_the_same(earlier, manifest) and output.lists_the_same(DATASET, files):
+            return False
+        output.begin({"pipeline": manifest["pipeline"]}, output.shard_receipts(), ownership)
         output.commit(DATASET, {}, [], files, scratch)
-    manifest["bytes"] = sum(file.size for file in files.values())
     manifest["dataset"] = {"receipt": DATASET, "sha256": receipts.read_checked(output.folder, DATASET)[2]}
-    output.write_document(IDENTITY, {"pipeline": manifest["pipeline"], **notes})
-    output.write_document(MANIFEST, manifest)
+    return True

@@ -25,13 +25,15 @@ class Outcome(NamedTuple):
     shards_written: int = 0
     shards_removed: int = 0
     up_to_date: bool = False
+    inputs_gone: int = 0
+    verdict: str | None = None  # why it has failed, where the manifest and the notes do not show that
 
 
-def if_up_to_date(config: Config, earlier: EarlierRun | None, stamp: str) -> Outcome | None:
+def if_up_to_date(config: Config, earlier: EarlierRun | None, stamp: str | None) -> Outcome | None:
     """The earlier run's outcome, if no input has changed. One that failed is always tried again."""
     if not (earlier and earlier.manifest) or earlier.manifest["failed"]:
         return None
-    if earlier.notes.get("inputs") != stamp or not earlier.is_complete:
+    if stamp is None or earlier.notes.get("inputs") != stamp or not earlier.is_complete:
         return None
     if earlier.has_other_paths:
         earlier.output.write_document(IDENTITY, earlier.notes | {"pipeline": config.identity()})

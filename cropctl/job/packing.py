@@ -15,7 +15,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
 from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally, from_ranges
+from cropctl.dataset.receipts import Tally, from_ranges, receipt_name
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
 from cropctl.job.executors.base import BATCH_SIZE
@@ -23,6 +23,7 @@ from cropctl.job.existing import DoneSamples, ExistingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Source
 from cropctl.sources.splits.shares import way_to_fill_splits
+from cropctl.sources.stamps import inodes_stamp
 from cropctl.worker.counting import SampleCount, count_source
 from cropctl.worker.making import SampleRange
 from cropctl.worker.shard import ShardTask
@@ -113,6 +114,14 @@ class PendingShards:
         for (split, bucket), groups in itertools.groupby(self._groups.values(), itemgetter(0)):
             for ranges in self._filled(map(itemgetter(1), groups)):
                 yield ShardTask(next(receipt_numbers), split, next(numbers[split]), ranges, bucket, spool)
+
+    def inodes(self) -> dict[str, str]:
+        """Returns the `inodes_stamp` of each shard that the output has once these are written, by receipt."""
+        stamps = dict(self._existing.inodes)
+        for task in self.tasks():
+            if stamp := inodes_stamp(part.source for part in task.ranges):
+                stamps[receipt_name(task.receipt_number)] = stamp
+        return dict(sorted(stamps.items()))
 
     def _filled(self, groups: Iterable[_Group]) -> Iterator[list[SampleRange]]:
         ranges: dict[str, SampleRange] = {}

@@ -53,6 +53,8 @@ class Report:
     """Samples by the WIDTHxHEIGHT of their `aspect_bucket`."""
     up_to_date: bool = False
     """Whether the run had nothing to write or to remove."""
+    inputs_gone: int = 0
+    """The inputs of the last run that are no longer there, and whose samples this run removed."""
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` prints."""

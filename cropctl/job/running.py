@@ -15,14 +15,17 @@ from cropctl.core.progress import Progress
 from cropctl.core.types import Record
 from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.output import OutputFolder
-from cropctl.dataset.receipts import Tally, receipt_name
+from cropctl.dataset.ownership import Ownership
+from cropctl.dataset.receipts import INODES, Tally, receipt_name
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
-from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, warn_of_gone_inputs
+from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
+from cropctl.job.losses import Losses
 from cropctl.job.manifest import says_the_same, summarise, write_manifest
 from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.packing import PendingShards, count_samples, pack_shards
+from cropctl.job.protection import check_inputs_lie_elsewhere, input_files
 from cropctl.job.report import InputsFailed, Report, nothing_made, report_of, why_unfinished
 from cropctl.job.spooling import spooled
 from cropctl.sources.finding import FoundSources, find_sources
@@ -74,18 +77,19 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
         earlier = find_earlier_run(output, config.identity(), config.inputs_named(), options.overwrite)
         make = resolve_name("cropctl.job.merging:merge_detections") if config.detections else _make_shards
         outcome: Outcome = make(config, output, earlier, options, progress)
-    manifest, notes, written, removed, up_to_date = outcome
+    manifest, notes = outcome.manifest, outcome.notes
     report = report_of(
         manifest,
         notes,
         output=output.folder.describe(""),
-        shards_written=written,
-        shards_removed=removed,
-        up_to_date=up_to_date,
+        shards_written=outcome.shards_written,
+        shards_removed=outcome.shards_removed,
+        up_to_date=outcome.up_to_date,
+        inputs_gone=outcome.inputs_gone,
         seconds=round(perf_counter() - started, 3),
         hints=_hints(config, outcome),
     )
-    if verdict := why_unfinished(config, manifest, notes, report.output):
+    if verdict := outcome.verdict or why_unfinished(config, manifest, notes, report.output):
         raise InputsFailed(report, verdict)
     return report
 
@@ -115,63 +119,81 @@ def _make_shards(
 
 
 def _update(
-    found: FoundSources, earlier: EarlierRun | None, stamp: str, options: RunOptions, progress: Progress
+    found: FoundSources,
+    earlier: EarlierRun | None,
+    stamp: str | None,
+    options: RunOptions,
+    progress: Progress,
 ) -> Outcome:
     """Replaces the stale shards, writes the missing ones, and then the manifest."""
-    reused, written = None if options.rebuild else earlier, set[int]()
+    job, written = found.job, set[int]()
+    reused = None if options.rebuild else earlier
+    ownership = Ownership(job.output.folder, input_files(job.config, found.inputs), options.overwrite)
     with _executors(found, options) as executors:
-        existing = check_existing_shards(found, progress, reuse=bool(reused), retry_on=executors)
+        existing = check_existing_shards(found, executors, progress, reuse=bool(reused), retry=True)
         if earlier and earlier.objection and existing.stale:
             raise earlier.objection
-        if stopped := _stop_before_harm(found, existing, earlier, executors):
+        check_names_stay_apart(found)
+        losses = Losses(found, existing, earlier) if earlier else None
+        if stopped := _stop_before_harm(found, existing, losses, executors, options, progress):
             return stopped
         removed = len(existing.stale)
         while True:
             pending = pack_shards(found, existing, count_samples(found, existing, executors, progress))
-            if not _write_shards(found, pending, existing, executors, progress, written):
+            begun = {"pipeline": job.config.identity(), INODES: pending.inodes()}
+            if not (existing.stale or pending.count):
+                break
+            check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not (earlier or written))
+            job.output.begin(begun, existing.stale, ownership)
+            if not _write_shards(found, pending, executors, progress, written):
                 break
             # A source failed in only some of its shards, so its samples in the others must go too.
-            existing = check_existing_shards(found, progress)
+            existing = check_existing_shards(found, executors, progress)
     manifest, notes = summarise(found, pending, progress)
-    _finish(found.job, manifest, {"inputs": stamp, **notes}, None if written or removed else reused)
+    up_to_date = not (written or removed)
+    _finish(job, manifest, begun | {"inputs": stamp} | notes, reused if up_to_date else None, ownership)
     filled = {shard["receipt"] for shard in manifest["shards"] if shard["samples"]}
     count = len(filled.intersection(map(receipt_name, written))) or len(written)  # some hold only drops
-    return Outcome(manifest, notes, count, removed, up_to_date=not (written or removed))
+    return Outcome(manifest, notes, count, removed, up_to_date, losses.gone if losses else 0)
 
 
 def _stop_before_harm(
-    found: FoundSources, existing: ExistingShards, earlier: EarlierRun | None, executors: Executors
+    found: FoundSources,
+    existing: ExistingShards,
+    losses: Losses | None,
+    executors: Executors,
+    options: RunOptions,
+    progress: Progress,
 ) -> Outcome | None:
-    """The outcome of a run that is bound to fail, and so must not first delete good shards."""
-    config, failures = found.job.config, {}
-    found.job.output.check_no_input_is_deleted(config.inputs_named().values(), existing.stale)
-    check_names_stay_apart(found)
-    refused = warn_of_gone_inputs(found, existing, earlier) and config.on_warning == "fail"
-    if not refused and existing.stale:
-        failures = failures_if_all_fail(found, executors)
-    if not (refused or failures):
+    """The outcome of a run that could not make again the samples that it would delete."""
+    if not existing.stale:
+        return None
+    if losses and not options.overwrite:
+        losses.check_few_are_gone()
+    failures, verdict = failures_if_all_fail(found, executors), None
+    may_lose_samples = options.overwrite and found.job.config.on_error == "skip"
+    if losses and not (failures or may_lose_samples):
+        failures = losses.damaged(executors, progress)
+        verdict = (
+            f"{len(failures):,} of {found.total:,} inputs failed that have samples in "
+            f"{found.job.output.folder.describe('')}, so nothing was changed; mend or remove them and run "
+            "again, or delete their samples with --overwrite --on-error skip"
+        )
+    if not failures:
         return None
     notes = {"ignored": found.all_ignored(Tally()), "warnings": found.warnings.to_records()}
-    return Outcome(nothing_made(found.total, found.failed(failures)), notes)
+    return Outcome(nothing_made(found.total, found.failed(failures)), notes, verdict=verdict)
 
 
 def _write_shards(
-    found: FoundSources,
-    pending: PendingShards,
-    existing: ExistingShards,
-    executors: Executors,
-    progress: Progress,
-    written: set[int],
+    found: FoundSources, pending: PendingShards, executors: Executors, progress: Progress, written: set[int]
 ) -> bool:
     """Writes the pending shards, and adds their numbers to `written`.
 
     Returns True if a source failed that has samples in several shards.
     """
-    job, samples, partly_failed = executors.job, pending.samples.total(), False
-    if not (existing.stale or samples):
-        return False
-    job.output.begin(job.config.identity(), existing.stale)
-    work = ("tiles", pending.tiles) if job.counts_tiles else ("samples", samples)
+    samples, partly_failed = pending.samples.total(), False
+    work = ("tiles", pending.tiles) if found.job.counts_tiles else ("samples", samples)
     with (
         executors.for_work(pending.count, samples) as executor,
         spooled(found, pending, executor, progress) as spool,
@@ -183,20 +205,22 @@ def _write_shards(
     return partly_failed
 
 
-def _finish(job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None) -> None:
+def _finish(
+    job: Job, manifest: Record, notes: Record, earlier: EarlierRun | None, ownership: Ownership
+) -> None:
     """Writes the manifest if the run has succeeded. If not, an old one goes, unless it is still true."""
     if why_unfinished(job.config, manifest, notes, ""):
         if (manifest["failed"] and job.config.on_error == "fail") or not says_the_same(earlier, manifest):
-            job.output.begin(manifest["pipeline"], [])
+            job.output.begin(notes, [], ownership)
         return
     splits = {*dict(job.config.output.shares), *(s["split"] for s in manifest["shards"] if s["split"])}
     if empty := sorted(splits - manifest["splits"].keys()):
-        job.output.begin(manifest["pipeline"], [])
+        job.output.begin(notes, [], ownership)
         raise InputError(
             f"the split `{empty[0]}` has no sample, since all were empty, were dropped or failed; "
             "raise `keep_empty`, loosen any `filter`, or give it a larger share"
         )
-    write_manifest(job, manifest, notes, earlier)
+    write_manifest(job, manifest, notes, earlier, ownership)
 
 
 def _hints(config: Config, outcome: Outcome) -> list[str]:

@@ -8,12 +8,15 @@ from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import DType, Record, Role
 from cropctl.dataset import receipts
-from cropctl.dataset.earlier import find_earlier_run
+from cropctl.dataset.earlier import EarlierRun, find_earlier_run
+from cropctl.dataset.ownership import Ownership
 from cropctl.errors import PipelineError
-from cropctl.job.checks import warn_of_gone_inputs, warn_of_missing_classes
+from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
+from cropctl.job.losses import Losses
 from cropctl.job.packing import PendingShards, pack_shards
+from cropctl.job.protection import check_inputs_lie_elsewhere, input_files
 from cropctl.job.report import why_unfinished
 from cropctl.job.running import open_output
 from cropctl.preflight.coverage import Coverage
@@ -35,13 +38,16 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         earlier, state = None, "taken"
         obstacles.append(str(error))
     found = find_sources(config, progress)
-    existing = check_existing_shards(found, progress, reuse=bool(earlier))
+    executors = Executors(found.job, workers)
+    existing = check_existing_shards(found, executors, progress, reuse=bool(earlier))
     if earlier and earlier.objection and existing.stale:
         obstacles.append(str(earlier.objection))
-        earlier, state, existing = None, "taken", check_existing_shards(found, progress, reuse=False)
-    warn_of_gone_inputs(found, existing, earlier)
+        earlier, state = None, "taken"
+        existing = check_existing_shards(found, executors, progress, reuse=False)
     estimates = _Estimates(config)
     pending = pack_shards(found, existing, estimates.counts(found, workers, progress))
+    if obstacle := _obstacle_to_changes(found, existing, pending, earlier):
+        obstacles.append(obstacle)
     if earlier and (pending.count or existing.stale):
         state = "out of date"
     elif earlier:
@@ -89,6 +95,25 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "obstacles": obstacles + emptied,
         "will_fail": bool(emptied or why_unfinished(config, result, result, "")),
     }
+
+
+def _obstacle_to_changes(
+    found: FoundSources, existing: ExistingShards, pending: PendingShards, earlier: EarlierRun | None
+) -> str | None:
+    """Why a run would refuse to delete the stale shards, or to write the pending ones."""
+    if not (existing.stale or pending.count):
+        return None
+    output = found.job.output
+    # Another pipeline's output needs --overwrite, which is an obstacle of its own.
+    ownership = Ownership(output.folder, input_files(found.job.config, found.inputs), overwrite=not earlier)
+    try:
+        if earlier:
+            Losses(found, existing, earlier).check_few_are_gone()
+        check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not earlier)
+        ownership.check_clearing(output.receipts_to_clear(existing.stale))
+    except PipelineError as error:
+        return str(error)
+    return None
 
 
 def _undecided(found: FoundSources, has_tests: bool, is_uncertain: bool) -> Iterator[str]:

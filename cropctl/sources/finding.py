@@ -105,9 +105,8 @@ def find_sources(
 
     output = OutputFolder(open_folder(config.output.path))
     if config.output.writer.has_loose_files:
-        for key, safe in safe_keys(
-            sources.__iter__, output.folder, config.output.flat, search.warnings
-        ).items():
+        keys = partial(_keys_of_files, sources)
+        for key, safe in safe_keys(keys, output.folder, config.output.flat, search.warnings).items():
             sources[key] = sources[key]._replace(file_key=safe, stamp=renamed_stamp(sources[key], safe))
     search.companions.check_any_is_used()
     warn_of_leftovers(search, found)
@@ -125,8 +124,8 @@ def find_sources(
         meaning += f" {sorted(inputs.mask_map.ids.items())}"
     if details.has_captions or columns:
         meaning += f" {details.has_captions} {columns}"
-    if inputs.of_calls:
-        meaning += f" {inputs.of_calls}"
+    if config.calls:
+        meaning += f" {inputs.calls.versions()}"
     job = Job(
         config,
         inputs.roots,
@@ -182,6 +181,11 @@ def _completed(
             stamp = source_stamp(source, labelling.stamp_for(source))
             for page in pages_of(placed, search.inputs.roots, found) if by_page else (placed,):
                 yield page.stamped(stamp if page is placed else part_stamp(stamp, page))
+
+
+def _keys_of_files(sources: Table[Source]) -> Iterator[str]:
+    """Leaves out the keys that end in a slash. They stand for bad inputs, and name no file."""
+    return (key for key in sources if not key.endswith("/"))
 
 
 def _check_name_pattern(provider: Provider, search: Search) -> None:

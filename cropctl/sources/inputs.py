@@ -2,6 +2,7 @@
 
 import os
 from collections import Counter
+from collections.abc import Iterator
 from itertools import chain
 from posixpath import relpath
 from typing import TYPE_CHECKING, NamedTuple
@@ -17,7 +18,7 @@ from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
 from cropctl.sources.splits.lists import SplitLists, find_split_lists
 from cropctl.sources.stamps import listings_stamp
-from cropctl.sources.user_files import versions_of_calls
+from cropctl.sources.user_files import CallFiles, list_call_files
 from cropctl.storage import archive_at, open_folder, path_within, portable, split_location
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
@@ -37,27 +38,47 @@ class Inputs(NamedTuple):
     split_lists: SplitLists
     mask_map: MaskMap | None
     table: tuple[Folder, Entry] | None
-    of_calls: tuple[object, ...]  # the versions of the user's functions
+    calls: CallFiles
 
     @property
     def images(self) -> Listing:
         return self.listings["images"]
 
-    def stamp(self, max_pixels: int) -> str:
-        """A hash that changes when any input file does, or the limit that can decide a sample's codec."""
+    def stamp(self, max_pixels: int) -> str | None:
+        """A hash that changes when any input file may have, or the limit that can decide a sample's codec."""
         files = [*chain(*self.sidecars.values()), *self.split_lists.entries()]
         files += (file[1] for file in (self.box_file, self.table) if file)
+        files += (entry for _, entry in self.calls.files)
         if labels := self.labels:
             # Without the folders above, so that it is the same wherever the project is put.
             entries = chain(labels.labels, *labels.class_files)
             files += [entry._replace(name=relpath(entry.name, labels.name or ".")) for entry in entries]
         settings = (max_pixels, self.mask_map.ids) if self.mask_map else (max_pixels,)
-        return listings_stamp(self.listings.values(), files, *settings, *self.of_calls)
+        return listings_stamp(self.listings.values(), files, *settings, *self.calls.names)
+
+    def files(self) -> Iterator[tuple[Folder, str]]:
+        """Yields every file that was listed, as its folder and its name."""
+        for root, listing in self.listings.items():
+            for entry in chain(listing, self.sidecars.get(root, ())):
+                if not listing.why_ignored(entry.name):
+                    yield listing.folder, entry.name
+        for folder, entry in (*self.split_lists.image_sets, *self.calls.files):
+            yield folder, entry.name
+        if labels := self.labels:
+            for entry in chain(labels.labels, *labels.class_files, self.split_lists.of_labels):
+                yield labels.folder, entry.name
+
+
+def files_named(config: Config) -> Iterator[tuple[Folder, str]]:
+    """Yields each path that the pipeline reads, such as a table, as its folder and its name."""
+    for location in config.inputs_named().values():
+        parent, name = split_location(location)
+        yield open_folder(parent), name
 
 
 def list_inputs(config: Config, progress: Progress) -> Inputs:
     mask_map = read_mask_map(config)  # first, so that a bad map is told at once
-    listings, sidecars, of_calls = {}, {}, versions_of_calls(config)
+    listings, sidecars, calls = {}, {}, list_call_files(config)
     with progress.phase("listing", "files") as advance:
         for root, location in folders_read(config).items():
             is_images = root == "images"  # a tar that is given as those is a WebDataset
@@ -73,7 +94,7 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
         None if config.makes_chips else config.box_source, "`boxes` is a list, a CSV file or `labels`"
     )
     table = _find_file(config.input.table.path if config.input.table else None, "check the path of the table")
-    return Inputs(listings, _roots(listings), labels, boxes, sidecars, split_lists, mask_map, table, of_calls)
+    return Inputs(listings, _roots(listings), labels, boxes, sidecars, split_lists, mask_map, table, calls)
 
 
 def stamp_of_archives(config: Config) -> str | None:
@@ -87,9 +108,7 @@ def stamp_of_archives(config: Config) -> str | None:
             return None
         files.append(file)
         places.append((archive.inner, pattern))
-    return (
-        listings_stamp([], files, config.input.max_pixels, places) if all(f.version for f in files) else None
-    )
+    return listings_stamp([], files, config.input.max_pixels, places)
 
 
 def folders_read(config: Config) -> dict[str, str]:

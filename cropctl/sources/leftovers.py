@@ -26,11 +26,6 @@ CAPTIONS = WarningKind(
 DANGLING_LINKS = WarningKind(
     "dangling_links", "links in the input lead nowhere; mount or restore what they point to, or delete them"
 )
-CHANGES_UNSEEN = WarningKind(
-    "changes_unseen",
-    "the store gives no version for these files, so a rerun will not see one that is replaced; "
-    "add --rebuild after a change, or download them first",
-)
 UNCUT_MEMBERS = WarningKind(
     "uncut_members",
     "a sample in a tar or Parquet has a further picture, which is copied whole and not cut with the image; "
@@ -62,21 +57,15 @@ def warn_of_leftovers(search: Search, sources: Table[Source]) -> None:
     if labels := inputs.labels:
         for entry in chain(labels.labels, *labels.class_files):
             read_elsewhere.add(f"{labels.folder.location.rstrip('/')}/{entry.name}")
-            warnings.add(CHANGES_UNSEEN, entry.name, entry.version == "")
     for root in {listing.where: root for root, listing in reversed(inputs.listings.items())}.values():
         listing, show = inputs.listings[root], inputs.roots[root].show
         holds_images = root == "images" and not (listing.is_one_file or listing.is_cropctl_output)
-        for name, _, version in listing.rows():
-            if (version and extension_of(name) in EXTENSIONS) or listing.why_ignored(name):
+        for name, _, version, _ in listing.rows():
+            if extension_of(name) in EXTENSIONS or listing.is_one_file or listing.why_ignored(name):
                 continue
-            if (
-                extension_of(name) in EXTENSIONS
-                or listing.is_one_file
-                or name.endswith(".tar")
-                or name in search.read_files
-            ):
-                warnings.add(CHANGES_UNSEEN, show(name), version == "")
-            elif version == 0:
+            if name.endswith(".tar") or name in search.read_files:
+                continue
+            if version == 0:
                 warnings.add(DANGLING_LINKS, show(name))
             elif holds_images and f"{listing.folder.location}/{name}" not in read_elsewhere:
                 is_caption = extension_of(name) == search.config.input.caption_extension

@@ -84,7 +84,7 @@ class Sidecars:
                 continue
             folder = self._search.companions.folders[role]
             world = next(filter(None, map(files.get, _world_names(source.files[role].name.lower()))), None)
-            is_the_images = folder.place == "" and source.world_file and source.world_file[1:4] == world
+            is_the_images = folder.place == "" and source.world_file and source.world_file[1:5] == world
             if world and not is_the_images:
                 found[role] = FileRef(f"{role}s", *world)
                 self._search.ignored[f"world files of {role}s"] += 1

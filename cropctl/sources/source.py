@@ -24,6 +24,7 @@ class FileRef(NamedTuple):
     name: str
     size: int
     version: int | str
+    inode_stamp: int = 0
     slot: Record | None = None  # where the bytes lie, if the file is a shard or a tar
     expected: tuple[Shape, str] | None = None  # the shape and dtype, if a receipt gives them
 
@@ -114,3 +115,21 @@ class Source(NamedTuple):
     def parts(self) -> "Sequence[Source | StoredTile]":
         """Whatever has its `files`: its tiles, or else itself."""
         return self.tiles or (self,)
+
+    @property
+    def is_container(self) -> bool:
+        """Whether it stands for a whole tar or Parquet file, which could not be read. Its key is `NAME/`."""
+        return self.key.endswith("/") and not self.key.endswith("//")
+
+    def all_files(self) -> list[FileRef]:
+        """Lists every file that a worker reads for it. Labels and boxes are read beforehand."""
+        files = [*self.files.values(), *self.extras.values(), *self.other_world_files.values()]
+        for tile in self.tiles:
+            files += tile.files.values()
+            if tile.original:
+                files.append(tile.original)
+        if self.world_file:
+            files.append(self.world_file)
+        if self.caption_file:
+            files.append(self.caption_file)
+        return files

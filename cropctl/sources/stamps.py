@@ -8,6 +8,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
+from xxhash import xxh3_128_intdigest
+
 from cropctl.core import quick_json
 from cropctl.sources.job import PredictionShape
 from cropctl.sources.source import FileRef, Source
@@ -20,13 +22,30 @@ if TYPE_CHECKING:
 RESULTS_VERSION = 2  # raise it when a release corrects a result, so that reruns redo their shards
 
 
-def listings_stamp(listings: Iterable[Listing], other_files: Iterable[Entry], *settings: object) -> str:
-    """Changes when any input file does, or one of the plain `settings`."""
-    folders = [  # sums, so that the order of a listing does not matter
-        sum(int.from_bytes(blake2b(b"%a" % (row,), digest_size=16).digest()) for row in listing.rows())
-        for listing in listings
-    ]
-    return _hash(RESULTS_VERSION, folders, sorted((f.name, f.size, f.version) for f in other_files), settings)
+def listings_stamp(
+    listings: Iterable[Listing], other_files: Iterable[Entry], *settings: object
+) -> str | None:
+    """Changes whenever an input file may have changed, or one of the plain `settings` has.
+
+    It is None if a store gives no version for one of the files, since nothing then shows a change.
+    """
+    sums = []  # so that the order of a listing does not matter
+    for rows in (*(listing.rows() for listing in listings), map(tuple, other_files)):
+        total = 0
+        for row in rows:
+            if row[2] == "":
+                return None
+            total += xxh3_128_intdigest(b"%a" % (row,))
+        sums.append(total)
+    return _hash(RESULTS_VERSION, sums, settings)
+
+
+def inodes_stamp(sources: Iterable[Source]) -> str | None:
+    """Changes when a file of these sources is replaced or copied. It is None if no file is on a disk."""
+    stamps = []
+    for source in sources:
+        stamps.append([file.inode_stamp for file in source.all_files()])
+    return _hash(stamps) if any(map(any, stamps)) else None
 
 
 def job_stamp(
@@ -56,6 +75,8 @@ def source_stamp(source: Source, labels: object) -> str:
         metas = {role: meta.to_record() for role, meta in source.metas.items()}
         files = _files(source.extras), _files(source.other_world_files), _files(dict(enumerate(beside)))
         given += ascii((metas, files, row.caption, dict(row.columns), source.duplicate_of))
+    if source.boxes:
+        given += ascii([tuple(box) for box in source.boxes])
     digest.update(given.encode(errors="surrogatepass"))
     return digest.hexdigest()
 

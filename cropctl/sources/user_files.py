@@ -1,29 +1,54 @@
-"""The files that the functions of `call` steps depend on. They are only listed here, and never imported."""
+"""The files that the functions of `call` steps depend on. They are never imported here."""
 
 import uuid
+from typing import NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.errors import PipelineError
+from cropctl.errors import PipelineError, why_unreadable
+from cropctl.sources.contents import digest_of_file
 from cropctl.storage import open_folder, split_location
+from cropctl.storage.folder import Entry, Folder
 
 
-def versions_of_calls(config: Config) -> tuple[object, ...]:
-    """Plain values that change when a function may give other results. Without `call` there are none."""
-    versions: list[object] = []
+class CallFiles(NamedTuple):
+    """What decides the results of a job's functions. Without `call`, both lists are empty."""
+
+    names: list[str]
+    files: list[tuple[Folder, Entry]]
+
+    def versions(self) -> list[object]:
+        """Returns plain values that change when a function may give other results. This reads the files."""
+        versions: list[object] = [*self.names]
+        for folder, file in self.files:
+            versions.append((file.name, file.size, file.version))
+            if file.inode_stamp or file.version == "":
+                try:
+                    versions.append(digest_of_file(folder, file.name))
+                except OSError as error:
+                    raise PipelineError(why_unreadable(folder.describe(file.name), error)) from None
+        return versions
+
+
+def list_call_files(config: Config) -> CallFiles:
+    names, files = [], []
     for call in config.calls:
         # Nothing tells whether a callable has changed, so its results are never reused.
-        versions.append(uuid.uuid4().hex if call.is_callable else call.name)
-        versions += (_versions_at(location, config.output.path) for location in call.files)
-    return tuple(versions)
+        names.append(uuid.uuid4().hex if call.is_callable else call.name)
+        for location in call.files:
+            files += _files_at(location, config.output.path)
+    return CallFiles(names, files)
 
 
-def _versions_at(location: str, output: str) -> list[tuple[str, int, object]]:
+def _files_at(location: str, output: str) -> list[tuple[Folder, Entry]]:
     parent, name = split_location(location)
-    file = open_folder(parent).stat(name)
-    entries = [file] if file else open_folder(location, output).walk()
-    if versions := sorted((e.name, e.size, e.version) for e in entries if "__pycache__/" not in e.name):
-        return list(versions)
-    raise PipelineError(
-        f"{open_folder(parent).describe(name)} does not exist; check the paths of `call`, "
-        "which start from the pipeline's folder"
-    )
+    above = open_folder(parent)
+    if file := above.stat(name):
+        return [(above, file)]
+    folder = open_folder(location, output)
+    entries = sorted(entry for entry in folder.walk() if "__pycache__/" not in entry.name)
+    if not entries:
+        raise PipelineError(
+            f"{above.describe(name)} does not exist; check the paths of `call`, "
+            "which start from the pipeline's folder"
+        )
+    return [(folder, entry) for entry in entries]

@@ -21,14 +21,17 @@ class AccessRefused(StorageError, PermissionError):
 
 @quickly_pickled
 class Entry(NamedTuple):
-    """A file in a listing. `version` is a time or an ETag, which changes when the file does.
-
-    It is "" where the store does not tell one.
-    """
+    """A file in a listing."""
 
     name: str
     size: int
-    version: int | str
+    version: int | str  # a time, an ETag or a checksum; "" where the store does not tell one
+    # On a disk, a file can be replaced by another of the same size and time. This stamp changes then, but
+    # also when the file is only copied, so a new stamp is a reason to compare the bytes. Elsewhere it is 0.
+    inode_stamp: int = 0
+
+
+EntryRow = tuple[str, int, int | str, int]  # an entry as a plain tuple, which is quicker to make
 
 
 def check_name(name: str) -> str:
@@ -70,6 +73,16 @@ class Folder(ABC):
     @abstractmethod
     def stat(self, name: str) -> Entry | None:
         """Returns the file's entry, or None if there is no such file."""
+
+    @abstractmethod
+    def identity(self, name: str) -> object:
+        """Returns a value that is equal for all the ways to reach one file: by links, or in an archive.
+
+        It is None if the folder can tell, without a request, that nothing is there.
+        """
+
+    def is_link(self, name: str) -> bool:
+        return False
 
     @abstractmethod
     def open(self, name: str) -> BinaryIO:

@@ -16,7 +16,7 @@ from cropctl.core.progress import Advance
 from cropctl.core.system import native, slashed
 from cropctl.errors import CropctlError, PipelineError, machine_fault, no_temporary_space
 from cropctl.storage import is_url, open_folder, split_location
-from cropctl.storage.folder import Entry, Folder, StorageError
+from cropctl.storage.folder import Entry, EntryRow, Folder, StorageError
 
 OUTPUT_MARK = "manifest/pipeline.json"  # the file by which a folder is known to be a cropctl output
 BRACES = re.compile(r"\{[^{}/,]*(?:,[^{}/,]*)+\}")  # a choice of names: {train,val}
@@ -52,12 +52,12 @@ class Listing:
                 self._store.flush()  # so that a full disk shows here, and not at a later read
             except OSError as error:
                 raise no_temporary_space(error) from None
-            marks = (str(name) for name, _, _ in chunk if f"/{name}".endswith(f"/{OUTPUT_MARK}"))
+            marks = (str(name) for name, _, _, _ in chunk if f"/{name}".endswith(f"/{OUTPUT_MARK}"))
             self._outputs += tuple(mark.removesuffix(OUTPUT_MARK) for mark in marks)
             advance(len(chunk))
         return self
 
-    def rows(self) -> Iterator[tuple[str, int, int | str]]:
+    def rows(self) -> Iterator[EntryRow]:
         """The entries as plain tuples, which are quicker to make."""
         for start, size in self._chunks:
             self._store.seek(start)

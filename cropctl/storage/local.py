@@ -15,7 +15,7 @@ from cropctl.storage import paths
 from cropctl.storage.folder import Entry, Folder, check_name
 
 _NO_LOCKS = (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP)
-_BAD_LINK = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENAMETOOLONG, errno.EACCES)
+_BAD_LINK = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.EACCES)
 
 
 class LocalFolder(Folder):
@@ -53,38 +53,55 @@ class LocalFolder(Folder):
         return self.walk_some(lambda _: True, under)
 
     def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
-        excluded = [self._apart_from] if self._apart_from and os.path.isdir(self._apart_from) else []
-        if stat.S_ISDIR(_mode(top := self._path(under))):
-            prefix = f"{under}/" if under else ""
-            yield from self._walk(prefix, {_identity(path) for path in (top, *excluded)}, is_wanted)
+        top = self._path(under)
+        if not stat.S_ISDIR(_mode(top)):
+            return
+        excluded = {_identity(top)}
+        if self._apart_from and os.path.isdir(self._apart_from):
+            excluded.add(_identity(self._apart_from))
+        # No recursion, since folders may lie deeper than Python's stack. Each has those that it lies in.
+        waiting = [(f"{under}/" if under else "", excluded)]
+        while waiting:
+            prefix, excluded = waiting.pop()
+            folders: list[str] = []
+            yield from self._files_in(prefix, folders)
+            for name in filter(is_wanted, sorted(folders, reverse=True)):
+                identity = self.identity(name)
+                if identity and identity not in excluded:
+                    waiting.append((f"{name}/", excluded | {identity}))
 
-    def _walk(self, prefix: str, excluded: set[object], is_wanted: Callable[[str], bool]) -> Iterator[Entry]:
-        folders = []
+    def _files_in(self, prefix: str, folders: list[str]) -> Iterator[Entry]:
+        """Yields the files of one folder, and adds the names of its subfolders to `folders`."""
         with os.scandir(self._path(prefix)) as children:
             for child in children:
                 try:
-                    status = child.stat()
+                    status = os.stat(child.path)  # on Windows, `child.stat()` has no inode number
                 except OSError as error:
-                    if error.errno not in _BAD_LINK:  # it may be a folder, whose files would be lost unsaid
+                    if not _is_bad_link(child, error):  # it may be a folder, whose files would be lost unsaid
                         raise
                     # A broken link is listed, so that the error on reading it names it.
                     yield Entry(prefix + child.name, 0, 0)
                     continue
                 if stat.S_ISREG(status.st_mode):
-                    yield Entry(prefix + child.name, status.st_size, status.st_mtime_ns)
+                    yield _entry(prefix + child.name, status)
                 elif stat.S_ISDIR(status.st_mode):
                     folders.append(prefix + child.name)
-        for name in filter(is_wanted, sorted(folders)):
-            # Asked anew, since a listing on Windows gives every folder the same identity.
-            if _mode(path := self._path(name)) and (identity := _identity(path)) not in excluded:
-                yield from self._walk(f"{name}/", excluded | {identity}, is_wanted)
 
     def stat(self, name: str) -> Entry | None:
         try:
             status = os.stat(self._path(name))
         except (FileNotFoundError, NotADirectoryError):
             return None
-        return Entry(name, status.st_size, status.st_mtime_ns) if stat.S_ISREG(status.st_mode) else None
+        return _entry(name, status) if stat.S_ISREG(status.st_mode) else None
+
+    def identity(self, name: str) -> object:
+        try:
+            return _identity(self._path(name))
+        except (FileNotFoundError, NotADirectoryError):
+            return None
+
+    def is_link(self, name: str) -> bool:
+        return os.path.islink(self._path(name))
 
     def existing(self, names: Iterable[str]) -> list[str]:
         return [name for name in names if os.path.lexists(self._path(name))]
@@ -113,8 +130,9 @@ class LocalFolder(Folder):
     def publish(self, files: Mapping[str, Path]) -> None:
         targets = {path: self._path(name) for name, path in files.items()}
         system.sync_files(list(targets))
-        for parent in set(map(os.path.dirname, targets.values())):
-            os.makedirs(parent, exist_ok=True)
+        os.makedirs(self._path(""), exist_ok=True)
+        for folder in sorted(_folders_of(files) - {"."}):  # one by one, since `makedirs` recurses
+            Path(self._path(folder)).mkdir(exist_ok=True)
         for path, target in targets.items():
             system.once_closed(os.replace, path, target)
         self._sync_folders(files)
@@ -173,6 +191,17 @@ class LocalFolder(Folder):
     def _sync_folders(self, names: Iterable[str]) -> None:
         # The top comes last, since it is still there to take the full sync.
         system.sync_folders([self._path(folder) for folder in sorted(_folders_of(names), reverse=True)])
+
+
+def _entry(name: str, status: os.stat_result) -> Entry:
+    """The inode stamp rests on what Git's index does: a program cannot set these two, as it can the time."""
+    return Entry(name, status.st_size, status.st_mtime_ns, hash((status.st_ino, status.st_ctime_ns)))
+
+
+def _is_bad_link(child: os.DirEntry[str], error: OSError) -> bool:
+    if error.errno == errno.ENAMETOOLONG:
+        return child.is_symlink()
+    return error.errno in _BAD_LINK
 
 
 def _folders_of(names: Iterable[str]) -> set[str]:

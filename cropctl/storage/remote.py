@@ -75,6 +75,9 @@ class RemoteFolder(Folder):
             return None
         return entry_of(name, info) if info["type"] == "file" else None
 
+    def identity(self, name: str) -> object:
+        return self.describe(name).partition("://")[2]  # a store may have two schemes, as s3 and s3a
+
     def existing(self, names: Iterable[str]) -> list[str]:
         return [entry.name for entry in map_concurrently(self.stat, names) if entry]
 
@@ -133,19 +136,22 @@ class RemoteFolder(Folder):
 
     def _list(self, under: str) -> Iterator[Entry]:
         """Lists one folder at a time, because fsspec's `find` treats an error as an empty folder."""
-        try:
-            children = self._request(under, lambda fs, path: fs.ls(path, detail=True))
-        except FileNotFoundError:
-            return
-        top = self._path(under).strip("/") + "/"
-        for info in children:
-            path = info["name"].strip("/")
-            if path.startswith(top):
-                name = f"{under}/{path.removeprefix(top)}".removeprefix("/")
-                if info["type"] == "directory":
-                    yield from self._list(name)
-                else:
-                    yield entry_of(name, info)
+        waiting = [under]
+        while waiting:
+            folder = waiting.pop()
+            try:
+                children = self._request(folder, lambda fs, path: fs.ls(path, detail=True))
+            except FileNotFoundError:
+                continue
+            top = self._path(folder).strip("/") + "/"
+            for info in children:
+                path = info["name"].strip("/")
+                if path.startswith(top):
+                    name = f"{folder}/{path.removeprefix(top)}".removeprefix("/")
+                    if info["type"] == "directory":
+                        waiting.append(name)
+                    else:
+                        yield entry_of(name, info)
 
     def _get_range(self, offset: int, length: int, fs: Any, path: str) -> Any:
         data = fs.cat_file(path, start=offset, end=offset + length)

@@ -61,6 +61,7 @@ class SourceResult(NamedTuple):
     failure: str | None = None
     warnings: Warnings | None = None  # given once, with the source's first sample
     largest: int = 0  # the pixels in the largest picture that was read or made
+    digest: str | None = None  # of its files; also given with the first sample only
 
 
 _Made = tuple[EncodedSample | None, Tally | None, Sequence[int]]
@@ -193,9 +194,11 @@ class SampleMaker:
             ]
             tally.update(opened.objects.tally(seen, others))
         opened.check_unchanged(in_several_shards=len(indices) < len(opened.plan.samples))
-        warnings = opened.warnings() if indices[0] == 0 else None
         largest = max(opened.plan.largest, opened.input_pixels())
-        return SourceResult(samples, self._metas, tally, None, warnings, largest)
+        if indices[0] > 0:
+            return SourceResult(samples, self._metas, tally, largest=largest)
+        digest = self._worker.digests.of(opened.source)
+        return SourceResult(samples, self._metas, tally, None, opened.warnings(), largest, digest)
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""

@@ -1,6 +1,5 @@
 """Writes one shard and its receipt. This is the unit of work and of retry, and it may safely run twice."""
 
-import tempfile
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, partial
 from itertools import chain
@@ -12,7 +11,6 @@ from cropctl.core.types import DType, Record, Role
 from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
-from cropctl.errors import CropctlError, no_temporary_space
 from cropctl.images.mask_values import ValueCounts
 from cropctl.plan.calling import in_groups
 from cropctl.sources.job import Job
@@ -54,20 +52,6 @@ def write_shard(worker: Worker, task: ShardTask) -> bool:
         worker.pool.check()
         job.output.commit(receipt_name(task.receipt_number), receipt.head(), receipt.lines, files, scratch)
     return receipt.has_partial_failure
-
-
-def try_samples(worker: Worker, part: SampleRange) -> SourceResult:
-    """Makes samples only to see what becomes of them. Their bytes are not kept."""
-    try:
-        with tempfile.TemporaryDirectory() as scratch:
-            return make_samples(worker, [part], SpillBuffer(Path(scratch), worker.spill_bytes))[0]
-    except OSError as error:  # an input's own would have become its failure
-        raise (error if isinstance(error, CropctlError) else no_temporary_space(error)) from None
-
-
-def failure_of(worker: Worker, part: SampleRange) -> str | None:
-    """Why a source that failed in an earlier run still does, or None if it now works."""
-    return try_samples(worker, part).failure
 
 
 def _samples(
@@ -149,7 +133,11 @@ class _ReceiptBuilder:
 
     def add_source(self, part: SampleRange, result: SourceResult) -> None:
         record = {"stamp": part.source.stamp, "total": part.total, "samples": to_ranges(part.indices)}
-        self._sources[part.source.key] = record | {"failure": result.failure} if result.failure else record
+        if result.digest:
+            record["digest"] = result.digest
+        if result.failure:
+            record["failure"] = result.failure
+        self._sources[part.source.key] = record
         if result.failure and len(part.indices) < part.total:
             self.has_partial_failure = True
         if metas := tuple(item for item in result.metas.items() if item[1] != _PLAIN):

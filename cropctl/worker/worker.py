@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from cropctl.core.system import default_budget
 from cropctl.errors import InputError
 from cropctl.plan.render import Memo
+from cropctl.sources.contents import Digests
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
 from cropctl.worker.open_image import OpenImage
@@ -66,6 +67,7 @@ class Worker:
         self.job, self.budget = job, budget
         self.pool = Pool(threads)
         self.planner = job.planner
+        self.digests = Digests(job.roots)
         self._tracer = Tracer(partial(budget.claim, check=self.pool.check))
         # A huge image is opened again for each of its shards, and its percentiles take a whole pass.
         self._memo_of = lru_cache(_MOST_MEMOS)(lambda *_: Memo())

@@ -173,7 +173,6 @@ def test_changed_labels_class_names_boxes_and_predictions_are_noticed(tmp_path):
 def test_with_shuffle_a_change_gives_a_fresh_runs_bytes(tmp_path, tile):
     tile("--shuffle")
     (tmp_path / "images/05.png").unlink()
-    (tmp_path / "out/manifest.json").unlink()  # or the output would remember to warn that it is gone
     assert tile("--shuffle")["shards_written"] == 3
     tile("--shuffle", output="fresh")
     assert tree(tmp_path / "out") == tree(tmp_path / "fresh")
@@ -256,7 +255,7 @@ class ChangingFolder(RuleBasedStateMachine):
         if broken and not seed:
             path.write_bytes(path.read_bytes()[:150])
         self.clock += 1
-        os.utime(path, (self.clock, self.clock))
+        os.utime(path, (self.clock // 4, self.clock // 4))  # so that some replacements keep size and time
 
     @rule(name=names)
     def remove(self, name):
@@ -274,7 +273,7 @@ class ChangingFolder(RuleBasedStateMachine):
         output = self.folder / name
         steps = [{"tile": {"size": 8}}]
         job = {"input": self.folder / "images", "steps": steps, "output": self.output | {"path": output}}
-        result = cropctl.run(job | {"on_error": "skip"})
+        result = cropctl.run(job | {"on_error": "skip"}, overwrite=True)
         files = {path.relative_to(output): load(path) for path in output.rglob("*.png")}
         assert len(files) == len(records(output)) == result.samples
         return files

@@ -8,7 +8,7 @@ from cropctl.sources.source import FileRef, Source
 
 def test_stamps_keep_their_values():
     """Change these only together with RESULTS_VERSION."""
-    image = FileRef("images", "é.png", 10, 20, {"offset": 512}, ((4, 6, 3), "uint8"))
+    image = FileRef("images", "é.png", 10, 20, 30, {"offset": 512}, ((4, 6, 3), "uint8"))
     source = Source(
         "é", "é.png", "é.png", {"image": image}, metas={"image": RasterMeta(nodata=0)}, split="val"
     )

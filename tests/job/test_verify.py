@@ -156,6 +156,6 @@ def test_a_limit_of_the_machine_is_not_taken_for_damage(tmp_path, tile, monkeypa
 
     tile()
     before = tree(tmp_path / "out")
-    monkeypatch.setattr("cropctl.dataset.verify.fingerprint", refuse)
+    monkeypatch.setattr("cropctl.dataset.ownership.fingerprint", refuse)
     assert "ulimit -n" in cli("verify", tmp_path / "out", "--repair", status=1).stderr
     assert tree(tmp_path / "out") == before

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import tarfile
 import zlib
 from pathlib import Path
@@ -125,41 +124,6 @@ def test_labels_beside_the_images_are_no_captions(images):
 def test_a_dangling_link(images):
     Path("in/more").symlink_to("/nowhere/at/all")
     assert warnings_of(*TILE) == {"dangling_links": ["in/more"]}
-
-
-def test_a_store_that_gives_no_versions(images, monkeypatch):
-    from cropctl.storage.local import LocalFolder
-
-    walk = LocalFolder.walk_some
-    monkeypatch.setattr(
-        LocalFolder, "walk_some", lambda *given: (e._replace(version="") for e in walk(*given))
-    )
-    assert list(warnings_of(*TILE)) == ["changes_unseen"]
-
-
-def test_inputs_that_are_gone(tmp_path, images):
-    photos(tmp_path / "in/mounted", 4)
-    cli(*TILE)
-    whole = tree("out")
-    shutil.rmtree("in/mounted")
-    Path("in/mounted").mkdir()
-    assert "inputs_gone" in warnings_of("plan", pipeline([{"tile": {"size": 16}}]))
-    for flags in ([], ["--rebuild"]):
-        assert "4 in all" in cli(*TILE, "--strict", *flags, status=1).stderr
-        assert tree("out") == whole
-    for _ in range(2):
-        (warning,) = report(*TILE)["warnings"]
-        assert (warning["count"], warning["examples"][0]) == (4, "in/mounted/00.png")
-    Path("out/manifest.json").unlink()  # as it advises
-    assert report(*TILE, "--strict")["shards_written"] == 0
-
-
-def test_a_key_that_changes_and_a_bad_file_that_is_removed_are_not_gone(images):
-    Path("in/bad.png").write_bytes(Path("in/00.png").read_bytes()[:-200])
-    cli(*TILE, "--on-error=skip")
-    Path("in/bad.png").unlink()
-    save("in/00.jpg", noise(20, 30))
-    assert warnings_of(*TILE) == {}
 
 
 def test_a_tars_other_pictures_and_members():

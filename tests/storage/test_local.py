@@ -2,8 +2,6 @@ import errno
 import os
 import subprocess
 import sys
-from contextlib import nullcontext
-from types import SimpleNamespace
 
 import pytest
 
@@ -111,8 +109,10 @@ def test_a_failing_disk_is_neither_a_broken_link_nor_an_empty_folder(tmp_path, m
     def fail(*_):
         raise OSError(number, os.strerror(number))
 
+    (tmp_path / "photos").mkdir()
+    stat = os.stat
     with monkeypatch.context() as patch:
-        patch.setattr(os, "scandir", lambda _: nullcontext([SimpleNamespace(name="photos", stat=fail)]))
+        patch.setattr(os, "stat", lambda path: fail() if path.endswith("photos") else stat(path))
         with pytest.raises(OSError, match=os.strerror(number)):
             list(LocalFolder(tmp_path).walk())
     with pytest.raises(OSError, match=os.strerror(number)), monkeypatch.context() as patch:

@@ -33,6 +33,15 @@ class FilesWriter(ShardWriter):
         super().__init__(scratch, folder, number, settings)
         self._staged: dict[str, Staged] = {}
 
+    @classmethod
+    def folders(cls, settings: ShardSettings) -> list[str]:
+        names = [settings.image_folder if role == "image" else f"{role}s" for role in settings.roles]
+        if settings.extras:
+            names.append("extras")
+        if settings.label_writer and settings.label_writer.folder:
+            names.append(settings.label_writer.folder)
+        return names
+
     def write(self, sample: EncodedSample) -> dict[str, Record]:
         key, flat = sample.file_key or sample.key, self._settings.flat
         stem, slots = file_stem(key, flat=flat), {}

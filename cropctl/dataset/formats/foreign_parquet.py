@@ -11,10 +11,10 @@ from pydantic_core import to_jsonable_python
 
 from cropctl.core import extras
 from cropctl.core.limits import most_unpacked_bytes
+from cropctl.core.temporary_bytes import TemporaryBytes
 from cropctl.core.types import Record
 from cropctl.errors import CropctlError, InputError
 from cropctl.storage.folder import Folder
-from cropctl.storage.unpacked import TemporaryBytes
 
 _ROWS_AT_ONCE = 64
 _READ_BYTES = 4 << 20

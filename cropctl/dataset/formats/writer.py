@@ -136,6 +136,11 @@ class ShardWriter(ABC):
             file.abandon()
 
     @classmethod
+    def folders(cls, settings: ShardSettings) -> list[str]:
+        """Names the subfolders that it writes into, within a split's folder."""
+        return []
+
+    @classmethod
     def dataset_files(cls, output: WholeOutput) -> DatasetFiles:
         """Yields the files that describe the whole output, such as `annotations.json`."""
         return iter(())

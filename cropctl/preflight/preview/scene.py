@@ -19,8 +19,8 @@ from cropctl.preflight.preview.overlays import draw_footprints, mark, strike_out
 from cropctl.preflight.preview.painting import Legend, Painter
 from cropctl.worker.making import SampleRange
 from cropctl.worker.opening import OpenSource
-from cropctl.worker.shard import try_samples
 from cropctl.worker.sorting import destination_of
+from cropctl.worker.trying import try_samples
 from cropctl.worker.worker import Worker
 
 PANEL: Size = (440, 600)

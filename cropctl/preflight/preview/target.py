@@ -9,9 +9,11 @@ from PIL import Image, PngImagePlugin
 
 from cropctl.config.keys import Config
 from cropctl.core.system import native, once_closed
+from cropctl.dataset.ownership import described_as_input
 from cropctl.errors import OutputError, ParameterError
+from cropctl.job.protection import input_files
 from cropctl.sources.inputs import Inputs, folders_read
-from cropctl.storage import is_url, path_within
+from cropctl.storage import is_url, open_folder, path_within, split_location
 from cropctl.storage.paths import absolute
 
 SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be replaced
@@ -23,24 +25,17 @@ def check_target(target: str, config: Config, inputs: Inputs, overwrite: bool) -
     path = absolute(target)
     for root, location in folders_read(config).items():
         matches_glob = not os.path.exists(location) and fnmatchcase(path, location)
-        if path_within(location, path) is not None or matches_glob or _is_listed(path, inputs, root):
+        if path_within(location, path) is not None or matches_glob:
             raise ParameterError(
                 f"{target} lies among the {root} that the pipeline reads; write the preview elsewhere"
             )
+    parent, name = split_location(path)
+    if read_as := input_files(config, inputs).find(open_folder(parent), name):
+        raise ParameterError(f"{described_as_input(target, read_as)}; write the preview elsewhere")
     if os.path.lexists(native(path)) and not overwrite and not _is_a_sheet(native(path)):
         raise ParameterError(
             f"{target} exists, and is not a preview; choose another name, or add --overwrite"
         )
-
-
-def _is_listed(path: str, inputs: Inputs, root: str) -> bool:
-    """Whether the file is an input under any name: an input may be a link to it."""
-    listing = inputs.listings[root]
-    if is_url(listing.folder.location) or not os.path.isfile(path):
-        return False
-    size = os.path.getsize(path)
-    alike = (os.path.join(listing.folder.location, entry.name) for entry in listing if entry.size == size)
-    return any(os.path.realpath(other) == os.path.realpath(path) for other in alike)
 
 
 def _is_a_sheet(path: str) -> bool:

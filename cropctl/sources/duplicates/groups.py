@@ -4,8 +4,9 @@ import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
 from itertools import islice
-from typing import NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
 
@@ -39,7 +40,7 @@ def find_duplicates(
         list[tuple[int, int]](),
     )
     unknown = huge = 0
-    with tempfile.TemporaryFile() as file, progress.phase("hashing", "images") as advance:
+    with _temporary_file() as file, progress.phase("hashing", "images") as advance:
         for source, fingerprint in _fingerprints(sources, root, max_pixels, hashing):
             advance(1)
             if not fingerprint:
@@ -63,6 +64,19 @@ def find_duplicates(
     join(lowest, np.array(same_bytes, np.intp).reshape(-1, 2).T)
     rows = (sorted(group, key=lambda row: (-pixels[row], row)) for group in _groups_in(lowest))
     return Duplicates([[keys[row] for row in group] for group in rows], unknown, huge)
+
+
+@contextmanager
+def _temporary_file() -> Iterator[IO[bytes]]:
+    try:
+        file = tempfile.TemporaryFile()  # noqa: SIM115
+    except OSError as error:
+        raise no_temporary_space(error) from None
+    try:
+        yield file
+    finally:
+        with suppress(OSError):  # closing writes again what a full disk has refused
+            file.close()
 
 
 def _groups_in(lower: Array) -> list[list[int]]:

@@ -49,4 +49,4 @@ class KeptFingerprints:
 
     def _key(self, ref: FileRef) -> tuple[bytes, str]:
         place = ascii((f"{self._folder}/{ref.name}", ref.slot)).encode()
-        return blake2b(place, digest_size=16).digest(), f"{ref.size} {ref.version}"
+        return blake2b(place, digest_size=16).digest(), f"{ref.size} {ref.version} {ref.inode_stamp}"

@@ -11,10 +11,11 @@ from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
 from cropctl.sources.leftovers import UNREAD_ARCHIVES
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import FileRef, Source
+from cropctl.storage.folder import EntryRow
 
 Candidates = Table[tuple[Source, str]]  # sorted by key; each with what tells it from others of that key
 
-_Row = tuple[str, str, int, int | str]
+_Row = tuple[str, str, int, int | str, int]  # a stem, and then the file's entry
 
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
@@ -57,9 +58,9 @@ class FolderProvider(Provider):
                 for row in set(rivals).difference(common):
                     self.search.warnings.add(SHADOWED_IMAGES, self.root.show(row[1]))
                 rivals = common
-            for _, name, size, version in rivals:
+            for _, name, size, version, inode_stamp in rivals:
                 key = stem if stem.strip(".") else extension_of(name)[1:] or "_"  # `..` names no file
-                yield file_source(key, (name, size, version)), name[len(stem) + 1 :]
+                yield file_source(key, (name, size, version, inode_stamp)), name[len(stem) + 1 :]
 
     def is_tar(self, name: str) -> bool:
         return name.lower().endswith(_TAR_ENDINGS) and not self.listing.why_ignored(name)
@@ -75,7 +76,7 @@ class FolderProvider(Provider):
         return fits
 
 
-def file_source(key: str, file: tuple[str, int, int | str]) -> Source:
+def file_source(key: str, file: EntryRow) -> Source:
     return Source(key, file[0], file[0], {"image": FileRef("images", *file)})
 
 

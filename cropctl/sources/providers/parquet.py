@@ -130,7 +130,7 @@ class ParquetProvider(FolderProvider):
         for row, span in enumerate(cells.spans(self.root.folder, entry.name, column)):
             slot = {"file": entry.name, "column": column, "row": row}
             extension = span and extension_by_content(cells.store.read(span[0], min(span[1], 64)))
-            yield span and (FileRef("images", entry.name, span[1], entry.version, slot), extension or ".bin")
+            yield span and (FileRef("images", *entry._replace(size=span[1]), slot), extension or ".bin")
 
     def _source(
         self,

@@ -103,7 +103,7 @@ def _ref(slot: Record, files: Table[Entry]) -> FileRef:
     expected = _expected(slot["dtype"], *slot["shape"]) if "shape" in slot else None
     if is_plain_file(slot):
         return FileRef("images", *entry, None, expected)
-    return FileRef("images", entry.name, slot.get("length", entry.size), entry.version, slot, expected)
+    return FileRef("images", *entry._replace(size=slot.get("length", entry.size)), slot, expected)
 
 
 @lru_cache(256)  # so that tiles share one

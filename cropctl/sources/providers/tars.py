@@ -68,7 +68,7 @@ class TarsProvider(FolderProvider):
                 self.search.warnings.add(NO_IMAGE, f"{key} in {self.root.show(tar.name)}", not is_notes)
                 continue
             extras = {
-                extension: FileRef("images", tar.name, slot["length"], tar.version, slot)
+                extension: FileRef("images", tar.name, slot["length"], tar.version, tar.inode_stamp, slot)
                 for extension, slot in members.items()
             }
             files = {role: extras.pop(extension) for role, extension in pictures.items()}

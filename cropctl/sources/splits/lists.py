@@ -50,6 +50,6 @@ def _dataset_roots(listings: Mapping[str, Listing], labels: "Found | None") -> I
         ):  # what lies beside a download is no part of it
             yield split_location(place)[0]
     images = listings["images"]
-    for name, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit
+    for name, _, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit
         if _VOC_IMAGES in name:
             yield f"{images.folder.location}/{name.partition(_VOC_IMAGES)[0]}"

@@ -73,7 +73,7 @@ class ImageTable:
         return names, missing
 
     def lists(self, source: Source) -> bool:
-        return source.origin in self._names or bool(source.problem and source.key.endswith("/"))  # a bad tar
+        return source.origin in self._names or source.is_container
 
     def with_row(self, source: Source) -> Source:
         """What an earlier run or a Parquet file has said of the image holds where the table is silent."""

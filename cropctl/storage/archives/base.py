@@ -23,6 +23,8 @@ class Member(NamedTuple):
 class Archive(ABC):
     """The members of one archive file. Making it lists them, and raises a `PipelineError` if it is bad."""
 
+    has_checksums = False  # whether a member's version is a checksum of its bytes
+
     def __init__(self, folder: Folder, file: Entry) -> None:
         self.folder, self.file = folder, file
         self._where = folder.describe(file.name)

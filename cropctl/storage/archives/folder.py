@@ -48,15 +48,26 @@ class ArchiveFolder(Folder):
 
     def walk(self, under: str = "") -> Iterator[Entry]:
         start = f"{self._prefix}{under}/" if under else self._prefix
+        inode_stamp = self._inode_stamp(self._archive.file)
         for name, (size, version, _) in self._archive.members.items():
             if name.startswith(start):
-                yield Entry(name[len(self._prefix) :], size, version)
+                yield Entry(name[len(self._prefix) :], size, version, inode_stamp)
 
     def stat(self, name: str) -> Entry | None:
         if not (member := self._archive.members.get(self._prefix + name)):
             return None
-        is_unchanged = self.waits or self.parent.stat(self.name) == self._archive.file
-        return Entry(name, member.size, member.version if is_unchanged else "of a changed archive")
+        listed = self._archive.file
+        now = listed if self.waits else self.parent.stat(self.name)
+        if not now or (now.size, now.version) != (listed.size, listed.version):
+            return Entry(name, member.size, "of a changed archive")
+        return Entry(name, member.size, member.version, self._inode_stamp(now))
+
+    def _inode_stamp(self, archive_file: Entry) -> int:
+        """A member takes its archive's stamp, unless a checksum already tells whether it has changed."""
+        return 0 if self._archive.has_checksums else archive_file.inode_stamp
+
+    def identity(self, name: str) -> object:
+        return self.parent.identity(self.name)
 
     def open(self, name: str) -> BinaryIO:
         member = self._member(name)

@@ -33,6 +33,8 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, struct.error, zlib.error, Isal
 class ZipArchive(Archive):
     """`zipfile` reads the directory. Members are fetched apart from it, since its one file has a lock."""
 
+    has_checksums = True
+
     def __init__(self, folder: Folder, file: Entry) -> None:
         super().__init__(folder, file)
         self._unpacked, self._lock = lru_cache(MOST_KEPT_UNPACKED)(self._unpack), threading.Lock()

@@ -39,9 +39,8 @@ class ForeignParquet:
         self._check_unpacked(sum(footer.row_group(n).total_byte_size for n in range(footer.num_row_groups)))
         self.file_columns = {f.name: path for f in fields if (path := _path_of_bytes(f))}  # such as images
         self.plain_columns = [f.name for f in fields if not _holds_bytes(f.type)]
-        self.unread_columns = [
-            f.name for f in fields if f.name not in (*self.plain_columns, *self.file_columns)
-        ]
+        read_columns = {*self.plain_columns, *self.file_columns}
+        self.unread_columns = [f.name for f in fields if f.name not in read_columns]
         self.class_names = _class_names(fields.metadata or {})
 
     def records(self) -> Iterator[Record]:
@@ -94,7 +93,10 @@ class UnpackedCells:
             if (name, column) not in self._spans:
                 with folder.open(name) as file:
                     parquet = ForeignParquet(file, folder.describe(name))
-                    self._spans[name, column] = parquet.unpack(column, self.store)
+                    # All at once, since each opening reads the description of every column.
+                    for file_column in parquet.file_columns:
+                        if (name, file_column) not in self._spans:
+                            self._spans[name, file_column] = parquet.unpack(file_column, self.store)
         return self._spans[name, column]
 
 

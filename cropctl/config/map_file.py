@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from cropctl.config import yaml_text
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.images.mask_values import OTHER, TRANSPARENT, MapEntries
+from cropctl.labels.csv_rows import repeated_column
 from cropctl.labels.text import decode, is_number, show, suffix_of
 
 # The names of columns, in lower case and without spaces or underscores. An earlier one wins.
@@ -68,13 +69,17 @@ def _csv_entries(data: bytes, where: str) -> Iterator[Entry]:
                 f"{where}:{line}: this row has {len(cells)} cells, for {width} columns; "
                 "put a cell that holds a comma in quotes"
             )
-        cells = cells + [""] * width
-        if not (value := _value_in([cells[column] for column in value_columns])):
+        if not (value := _value_in([_cell(cells, column) for column in value_columns])):
             raise PipelineError(
                 f"{where}:{line}: the row {show(' '.join(cells).strip())} has no value or colour; "
                 "give it one, or remove it"
             )
-        yield line, value, number if id_column is None else cells[id_column]
+        yield line, value, number if id_column is None else _cell(cells, id_column)
+
+
+def _cell(cells: Sequence[str], column: int) -> str:
+    """The row's cell in this column, which is empty if the row ends before it."""
+    return cells[column] if column < len(cells) else ""
 
 
 def _value_in(cells: Sequence[str]) -> str:
@@ -128,9 +133,8 @@ def _is_data(cell: str) -> bool:
 
 def _columns(names: list[str], rows: Sequence[_Row], where: str) -> tuple[list[int], int | None]:
     """Finds the columns of the values, and that of the ids. Colours without one take their rows' numbers."""
-    for name in filter(None, names):
-        if names.count(name) > 1:
-            raise PipelineError(f"{where}: the column `{name}` comes twice; remove one")
+    if repeated := repeated_column(names):
+        raise PipelineError(f"{where}: the column `{repeated}` comes twice; remove one")
     width = len(names) or len(rows[0].cells)
     numeric = {n for row in rows for n, cell in enumerate(row.cells[:width]) if is_number(cell)}
     choices = (*_CHANNELS, *((name,) for name in (*_COLOURS, *_VALUES)))

@@ -39,15 +39,13 @@ class FlatColumns:
 
     def __init__(self, has_captions: bool, types: Mapping[str, str]) -> None:
         self.has_captions, self._types, self._names = has_captions, types, dict[str, str]()
+        taken = set(_RESERVED)
         for own in types:
             name = own.encode(errors="backslashreplace").decode()
             # `datasets` would open the files that a column ending in `file_name` names.
-            while (
-                name in _RESERVED
-                or name.endswith(("file_name", "file_names"))
-                or name in self._names.values()
-            ):
+            while name in taken or name.endswith(("file_name", "file_names")):
                 name += "_"
+            taken.add(name)
             self._names[own] = name
 
     def dtypes(self) -> dict[str, str]:

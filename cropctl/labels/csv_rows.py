@@ -2,7 +2,8 @@
 
 import csv
 import io
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 from typing import NamedTuple
 
 from cropctl.errors import InputError, PipelineError
@@ -41,7 +42,7 @@ class CsvFile:
     def _readings(self, delimiters: str) -> Iterator[CsvHeader]:
         for number, line in enumerate(self._lines[:_TOP_LINES], 1):
             for delimiter in delimiters:
-                cells = next(csv.reader([line[:100_000]], delimiter=delimiter, skipinitialspace=True))
+                cells = _cells_in(line, delimiter)
                 is_spaced = delimiter == " " or f"{delimiter} " in line
                 yield CsvHeader(number, delimiter, [cell.strip() for cell in cells], is_spaced)
 
@@ -61,6 +62,22 @@ class CsvFile:
                 line = start + reader.line_num + 1
         except csv.Error as error:
             raise PipelineError(f"{self._where}:{line}: {error}; check the quotes on this line") from None
+
+
+def _cells_in(line: str, delimiter: str) -> list[str]:
+    try:
+        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+    except csv.Error:  # a cell is too long, as a whole wide line is with the wrong delimiter
+        start = line[: csv.field_size_limit()]
+        return next(csv.reader([start], delimiter=delimiter, skipinitialspace=True))
+
+
+def repeated_column(names: Sequence[str]) -> str | None:
+    """Returns the first name that a header has more than once. Empty names do not count."""
+    for name, count in Counter(names).items():
+        if name and count > 1:
+            return name
+    return None
 
 
 def column_key(name: str) -> str:

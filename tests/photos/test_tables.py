@@ -238,3 +238,21 @@ def test_a_tars_txt_members_become_captions():
     write_tar("tars/0.tar", {"a.png": PNG, "a.txt": b"A"})
     cli("apply", "tars", "-o", "out", "--captions", "--strict")
     assert Path("out/images/a.txt").read_text() == "A" and not Path("out/extras").exists()
+
+
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_a_wide_table_is_read_as_the_csv_module_reads_it(delimiter):
+    names = [*(f"feature_{number}" for number in range(15_000)), "file_name"]
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=delimiter)
+    writer.writerows([names, [*range(15_000), "a.png"], [*range(15_000, 30_000), "b.png"]])
+    write(".", {"t.csv": text.getvalue()})
+    cli(*APPLY, "--table", "t.csv", "--format", "webdataset")
+    expected = list(csv.DictReader(io.StringIO(text.getvalue()), delimiter=delimiter))
+    assert [line["columns"] | {"file_name": f"{line['key']}.png"} for line in records("out")] == expected
+
+
+def test_a_column_that_comes_twice_at_the_end_of_a_wide_table_is_named():
+    names = ["file_name", *(f"feature_{number}" for number in range(15_000)), "feature_14000"]
+    write(".", {"t.csv": ",".join(names) + "\na.png\n"})
+    assert "t.csv:1: the column `feature_14000` comes twice" in cli(*APPLY, "--table", "t.csv", status=2).stderr

@@ -8,7 +8,7 @@ from cropctl.core import quick_json
 from cropctl.core.names import extension_of
 from cropctl.core.types import Record
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.csv_rows import CsvFile
+from cropctl.labels.csv_rows import CsvFile, repeated_column
 from cropctl.labels.text import decode, show
 
 
@@ -29,9 +29,8 @@ def _read_csv(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
     """Every cell stays text, so that 007 is not 7."""
     file = CsvFile(data, where, wanted)
     line, delimiter, names, _ = file.header
-    for name in filter(None, names):
-        if names.count(name) > 1:
-            raise PipelineError(f"{where}:{line}: the column `{name}` comes twice; remove or rename one")
+    if repeated := repeated_column(names):
+        raise PipelineError(f"{where}:{line}: the column `{repeated}` comes twice; remove or rename one")
     names = [name or f"column {number}" for number, name in enumerate(names, 1)]  # such as pandas' index
 
     def records() -> Iterator[tuple[int, Record]]:

@@ -14,6 +14,7 @@ from cropctl.errors import ParameterError, suggest
 from cropctl.geometry.placement import Placement
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category
+from cropctl.labels.crossings import TooManyCrossings
 from cropctl.labels.model import Keypoint, Object
 from cropctl.labels.repair import repair
 from cropctl.labels.rle import Patch, Rle
@@ -83,7 +84,10 @@ def merge_detections(
             raise ParameterError(f"tile {number}: {error}") from None
         kept = [obj for obj in objects if keys.min_score is None or obj.extra["score"] >= keys.min_score]
         placement = Placement.windowed((height, width), (rows, columns))
-        seen.append((repair(kept, size)[0], placement))
+        try:
+            seen.append((repair(kept, size)[0], placement))
+        except TooManyCrossings as error:
+            raise ParameterError(f"tile {number}: {error}") from None
     catalog = Catalog("", tuple(Category(str(id), id) for id in classes))
     names = {key for item in items if isinstance(item, Mapping) for key in item}
     results = []

@@ -6,6 +6,9 @@ MAX_SIDE = 2**22
 MAX_PIXELS_IN_STEP = 2**38
 MAX_SAMPLES_PER_IMAGE = 1_000_000
 
+# An outline that was traced from a mask touches itself often, but only in proportion to its points.
+ALWAYS_REPAIRED_CROSSINGS, MAX_CROSSINGS_PER_POINT = 20_000, 4
+
 MAX_PIPELINE_BYTES = 2**18
 MAX_PIPELINE_DEPTH = 32
 MAX_PIPELINE_VALUES = 200_000  # with aliases written out
@@ -17,6 +20,11 @@ MAX_CAPTION_BYTES = 1 << 20
 def most_unpacked_bytes(packed: int) -> int:
     """What an archive may unpack to. Images hardly shrink in one, so far more is a sign of a bomb."""
     return ALWAYS_UNPACKED_BYTES + MAX_UNPACKING_RATIO * packed
+
+
+def most_crossings(points: int) -> int:
+    """How often the outlines of an object with this many points may cross or touch."""
+    return ALWAYS_REPAIRED_CROSSINGS + MAX_CROSSINGS_PER_POINT * points
 
 
 def check_size(height: int, width: int) -> None:

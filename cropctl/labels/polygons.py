@@ -25,6 +25,7 @@ __all__ = [
 
 _NEGLIGIBLE_AREA = 1e-6
 _NUDGE = (2**0.5 * 1e-7, 1e-7)  # takes a point off a spike, where it would be neither inside nor outside
+_MANY_PARTS = 1000  # above this, the plain way to unite or join parts costs far more than their number
 
 
 def are_simple(rings: Sequence[Ring]) -> list[bool]:
@@ -42,7 +43,7 @@ def are_simple(rings: Sequence[Ring]) -> list[bool]:
 def region_of(rings: Sequence[Ring]) -> Region:
     """The area that pycocotools paints for these rings, even if they cross themselves."""
     parts = [_inside(ring) for ring in rings if len(ring) >= 6]
-    return parts[0] if len(parts) == 1 else shapely.union_all(parts)
+    return parts[0] if len(parts) == 1 else _union(np.array(parts, object))
 
 
 def _inside(ring: Ring) -> Region:
@@ -52,7 +53,16 @@ def _inside(ring: Ring) -> Region:
     # Not make_valid: it counts an edge that is drawn twice as one, and so can fill what a painter leaves out
     faces = shapely.get_parts(shapely.polygonize([shapely.union_all([polygon.boundary])]))
     probes = shapely.get_coordinates(shapely.point_on_surface(faces)) + _NUDGE
-    return shapely.union_all(faces[shapely.contains_xy(polygon, probes[:, 0], probes[:, 1])])
+    return _union(faces[shapely.contains_xy(polygon, probes[:, 0], probes[:, 1])])
+
+
+def _union(parts: Array) -> Region:
+    if len(parts) > _MANY_PARTS:
+        # The pieces of a polygon that crosses itself mostly share only corners, and so are a union already.
+        collected = shapely.MultiPolygon(list(shapely.get_parts(parts)))
+        if collected.is_valid:
+            return collected
+    return shapely.union_all(parts)
 
 
 def clip(region: Region, window: Box) -> Region:
@@ -110,9 +120,31 @@ def trace(patch: Patch) -> Region:
 
 def join(rings: Sequence[Ring]) -> Ring:
     """Joins rings that do not overlap into one, which goes to each part and back along a single line."""
-    whole, *parts = (np.reshape(ring, (-1, 2)) for ring in rings)
-    for part in parts:
-        leave = np.square(whole - part.mean(axis=0)).sum(axis=1).argmin()
-        enter = np.square(part - whole[leave]).sum(axis=1).argmin()
-        whole = np.concatenate([whole[: leave + 1], part[enter:], part[: enter + 1], whole[leave:]])
+    parts = [np.reshape(ring, (-1, 2)) for ring in rings]
+    if len(parts) > _MANY_PARTS:
+        whole = _joined_by_halves(parts)
+    else:
+        whole = parts[0]
+        for part in parts[1:]:
+            whole = _bridged(whole, part, towards=part.mean(axis=0))
     return tuple(whole.ravel().tolist())
+
+
+def _joined_by_halves(parts: Sequence[Array]) -> Array:
+    """Joins the parts on each side of the middle first, so that no part searches all the others."""
+    if len(parts) == 1:
+        return parts[0]
+    places = np.array([part[0] for part in parts])
+    longer_axis = np.ptp(places, axis=0).argmax()
+    order = places[:, longer_axis].argsort(kind="stable").tolist()
+    middle = len(order) // 2
+    before = _joined_by_halves([parts[i] for i in order[:middle]])
+    after = _joined_by_halves([parts[i] for i in order[middle:]])
+    return _bridged(before, after, towards=places[order[middle]])
+
+
+def _bridged(whole: Array, part: Array, towards: Array) -> Array:
+    """Adds a part to a ring, which leaves for the part at its point nearest to `towards`."""
+    leave = np.square(whole - towards).sum(axis=1).argmin()
+    enter = np.square(part - whole[leave]).sum(axis=1).argmin()
+    return np.concatenate([whole[: leave + 1], part[enter:], part[: enter + 1], whole[leave:]])

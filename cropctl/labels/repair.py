@@ -6,6 +6,7 @@ from math import atan2
 
 from cropctl.core.types import Size
 from cropctl.labels.box import Box, Ring, points_of, ring_of
+from cropctl.labels.crossings import check_crossings
 from cropctl.labels.cutting import Cutter
 from cropctl.labels.keypoints import keypoints_within
 from cropctl.labels.model import Object
@@ -14,12 +15,15 @@ from cropctl.labels.model import Object
 def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], Counter[str]]:
     """Returns the objects that have an area in the image, and counts of what was done to them.
 
-    Each lies wholly inside the image, and none of its rings crosses itself.
+    Each lies wholly inside the image, and none of its rings crosses itself. Raises `TooManyCrossings`
+    for an object past the limit.
     """
     image = Box(0.0, 0.0, float(size[1]), float(size[0]))
     counts = Counter(read=len(objects))
     sound = []
     for original, simple in zip(objects, _have_simple_rings(objects), strict=True):
+        if not simple or len(original.polygons) > 1:  # simple rings can still cross each other
+            check_crossings(original.polygons)
         if simple and _is_plainly_inside(image, original):
             sound.append(original)
             continue

@@ -255,4 +255,6 @@ def test_a_wide_table_is_read_as_the_csv_module_reads_it(delimiter):
 def test_a_column_that_comes_twice_at_the_end_of_a_wide_table_is_named():
     names = ["file_name", *(f"feature_{number}" for number in range(15_000)), "feature_14000"]
     write(".", {"t.csv": ",".join(names) + "\na.png\n"})
-    assert "t.csv:1: the column `feature_14000` comes twice" in cli(*APPLY, "--table", "t.csv", status=2).stderr
+    assert (
+        "t.csv:1: the column `feature_14000` comes twice" in cli(*APPLY, "--table", "t.csv", status=2).stderr
+    )

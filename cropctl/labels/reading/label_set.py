@@ -14,6 +14,7 @@ from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
+from cropctl.labels.crossings import TooManyCrossings
 from cropctl.labels.doubts import doubts_about_image
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, Matches, match_images, own_folder_name
@@ -115,11 +116,14 @@ class LabelEntry:
     def _resolve(self, size: Size, geo: Geo | None, wanted: Wanted) -> ResolvedLabels:
         if self.file.fault:
             raise InputError(self.file.fault)
-        annotation, recorded, ignored, own_doubts, class_doubts = self.parser(self.file, size, geo)
-        for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
-            if stated and stated != size:
-                raise InputError(self._describe_mismatch(size, stated))
-        objects, counts = repair(annotation.objects, size)
+        try:
+            annotation, recorded, ignored, own_doubts, class_doubts = self.parser(self.file, size, geo)
+            for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
+                if stated and stated != size:
+                    raise InputError(self._describe_mismatch(size, stated))
+            objects, counts = repair(annotation.objects, size)
+        except TooManyCrossings as error:
+            raise InputError(f"{self.file.where}: on {self.image}, {error}") from None
         counts.update(f"ignored: {what}" for what in ignored)
         doubts, warnings = doubts_about_image(annotation.objects, size), Warnings()
         given = wanted.among(annotation.objects)

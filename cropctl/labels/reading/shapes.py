@@ -7,6 +7,7 @@ from cropctl.core.types import Array, Size
 from cropctl.core.warnings import WarningKind
 from cropctl.labels.box import Box, Ring, ring_of
 from cropctl.labels.catalog import Task
+from cropctl.labels.crossings import check_crossings
 from cropctl.labels.model import Object
 from cropctl.labels.rle import Patch, Rle
 
@@ -63,6 +64,7 @@ def merged(parts: Sequence[Object]) -> Object:
     from cropctl.labels.polygons import region_of, rings_of, trace
 
     rings = [ring for p in parts for ring in (rings_of(trace(p.rle.decode())) if p.rle else p.rings)]
+    check_crossings(rings)
     region = region_of(rings)
     if sum(region_of([ring]).area for ring in rings) > region.area + 1e-6:  # overlaps would count twice
         rings = list(rings_of(region))

@@ -13,6 +13,7 @@ from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
+from cropctl.labels.crossings import check_crossings
 from cropctl.labels.ground import LONGITUDE_LATITUDE, Ground
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.polygons import clip, region_of, rings_of
@@ -119,6 +120,7 @@ def _simple_rings(polygons: Sequence[Polygon], window: Box | None = None) -> tup
         if not (holes or window):
             rings.append(outline)
             continue
+        check_crossings([outline, *holes])
         region = region_of([outline]).difference(region_of(holes)) if holes else region_of([outline])
         rings += rings_of(clip(region, window) if window else region)
     return tuple(rings)

@@ -10,6 +10,7 @@ from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
+from cropctl.labels.crossings import TooManyCrossings
 from cropctl.labels.reading.features import Feature, VectorLayer
 from cropctl.labels.reading.vector_objects import ground_of, outlines_on
 
@@ -66,7 +67,10 @@ class _Group:
             return None
         near = np.unique(self._tree.query(bounds)[1]).tolist()
         outlines = outlines_on(size, ground, [self.members[index][1] for index in near])
-        on_image = [index for index, (rings, cut) in zip(near, outlines, strict=True) if rings or not cut]
+        try:
+            on_image = [index for index, (rings, cut) in zip(near, outlines, strict=True) if rings or not cut]
+        except TooManyCrossings:
+            on_image = near  # only this image fails, when its labels are parsed
         self.found[on_image] = True
         return [self.members[index] for index in on_image]
 

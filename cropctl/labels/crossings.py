@@ -44,7 +44,8 @@ def count_crossings(rings: Sequence[Ring], stop_after: int) -> int:
     sizes = [len(ring) // 2 for ring in rings]
     owners = np.repeat(np.arange(len(rings)), sizes)
     points = np.concatenate(rings).reshape(-1, 2)
-    if shapely.is_simple(shapely.multilinestrings(shapely.linearrings(points, indices=owners))):
+    outlines = np.asarray(shapely.linearrings(points, indices=owners))
+    if shapely.is_simple(shapely.multilinestrings(outlines)):
         return 0
     starts, ends, following = _edges(points, owners)
     boxes = np.hstack([np.minimum(starts, ends), np.maximum(starts, ends)])

@@ -426,3 +426,15 @@ def test_real_maps_agree_with_gdals_rasterising(tmp_path, image, vectors):
     objects = Annotation.from_record(records(tmp_path)[0]).objects
     ours = rasterio.features.rasterize(list(map(region_of, objects)), theirs.shape) > 0
     assert len(objects) == len(shapes) and np.array_equal(ours, theirs)
+
+
+def test_a_feature_with_too_many_crossings_fails_only_the_image_that_it_lies_on(tmp_path):
+    scribble = shapely.Polygon(np.random.default_rng(0).uniform(-20, 90, (1000, 2)))
+    document = collection(feature(on_ground(scribble)), feature(on_ground(HOUSE, BESIDE)))
+    scenes = {"a.tif": scene(tmp_path / "a.tif"), "b.tif": scene(tmp_path / "b.tif", BESIDE)}
+    read_scenes = lambda names: [scenes[name] for name in names]  # noqa: E731
+    labels = opened(tmp_path, {"labels/map.json": document}, "labels", list(scenes), read_scenes=read_scenes)
+    with pytest.raises(InputError, match=r"map\.json: on a\.tif, .* crosses itself"):
+        labels.entry("a.tif").resolve(*scenes["a.tif"][:2])
+    (house,) = labels.entry("b.tif").resolve(*scenes["b.tif"][:2]).annotation.objects
+    assert_alike([region_of(house)], [HOUSE])

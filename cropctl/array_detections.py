@@ -19,6 +19,7 @@ from cropctl.labels.model import Keypoint, Object
 from cropctl.labels.repair import repair
 from cropctl.labels.rle import Patch, Rle
 from cropctl.merging import merge as merge_seen
+from cropctl.merging.budget import TooManyPairs
 from cropctl.merging.returning import returned
 from cropctl.steps.untiles import MergeRule, Untile
 
@@ -90,11 +91,15 @@ def merge_detections(
             raise ParameterError(f"tile {number}: {error}") from None
     catalog = Catalog("", tuple(Category(str(id), id) for id in classes))
     names = {key for item in items if isinstance(item, Mapping) for key in item}
-    results = []
+    results: list[Any] = []
     for start in range(0, len(seen), len(windows)):
         own = seen[start : start + len(windows)]
         tiles = [returned(*tile, (height, width), catalog) for tile in own]
-        found = _as_arrays(merge_seen(tiles, keys.merge, keys.iou), names, list(classes))
+        try:
+            merged = merge_seen(tiles, keys.merge, keys.iou)
+        except TooManyPairs as error:
+            raise ParameterError(f"image {len(results)}: {error}") from None
+        found = _as_arrays(merged, names, list(classes))
         results.append(found if names else np.column_stack(list(found.values())))
     return results if len(grid.shape) == 4 else results[0]
 

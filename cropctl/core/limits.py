@@ -8,6 +8,9 @@ MAX_SAMPLES_PER_IMAGE = 1_000_000
 
 # An outline that was traced from a mask touches itself often, but only in proportion to its points.
 ALWAYS_REPAIRED_CROSSINGS, MAX_CROSSINGS_PER_POINT = 20_000, 4
+# Pairs of overlapping detections that the merge of one image compares. Outlines cost far more than boxes.
+ALWAYS_COMPARED_BOXES, MAX_BOX_PAIRS_PER_DETECTION = 10_000_000, 250
+ALWAYS_COMPARED_OUTLINES, MAX_OUTLINE_PAIRS_PER_DETECTION = 1_000_000, 100
 
 MAX_PIPELINE_BYTES = 2**18
 MAX_PIPELINE_DEPTH = 32
@@ -25,6 +28,16 @@ def most_unpacked_bytes(packed: int) -> int:
 def most_crossings(points: int) -> int:
     """How often the outlines of an object with this many points may cross or touch."""
     return ALWAYS_REPAIRED_CROSSINGS + MAX_CROSSINGS_PER_POINT * points
+
+
+def most_box_pairs(detections: int) -> int:
+    """How many pairs the merge of this many detections may compare by their boxes."""
+    return ALWAYS_COMPARED_BOXES + MAX_BOX_PAIRS_PER_DETECTION * detections
+
+
+def most_outline_pairs(detections: int) -> int:
+    """How many pairs the merge of this many detections may compare by their outlines."""
+    return ALWAYS_COMPARED_OUTLINES + MAX_OUTLINE_PAIRS_PER_DETECTION * detections
 
 
 def check_size(height: int, width: int) -> None:

@@ -7,10 +7,12 @@ from typing import NamedTuple
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.detections.reading.base import DOUBLED_DETECTIONS
 from cropctl.detections.tiles import StoredPlace, TiledImage
+from cropctl.errors import InputError
 from cropctl.labels.doubts import doubts_if_mirrored
 from cropctl.labels.model import Object
 from cropctl.labels.reading.label_set import OBJECTS_DROPPED, LabelEntry, LabelSet
 from cropctl.merging import merge
+from cropctl.merging.budget import TooManyPairs
 from cropctl.merging.detections import score_of
 from cropctl.merging.returning import returned
 from cropctl.steps.untiles import Untile
@@ -29,18 +31,24 @@ class MergedImage(NamedTuple):
 
 
 def merge_image(image: TiledImage, found: LabelSet, keys: Untile) -> MergedImage:
-    """Raises an `InputError` if the detections of one of the tiles cannot be read."""
+    """Raises an `InputError` if the detections of one of the tiles cannot be read, or overlap too much."""
     counts, warnings, seen = Counter[str](), Warnings(), []
+    per_file = Counter[str]()
     for tile in image.tiles:
         if entry := found.entry(tile.name):
             objects = _read(entry, tile, keys.min_score, counts, warnings)
+            per_file[entry.file.where] += len(objects)
             seen.append(returned(objects, tile.placement, image.size, found.catalog))
             counts["dropped: in padding"] += len(objects) - len(seen[-1].objects)
             for kind, count in (
                 doubts_if_mirrored(objects, found.catalog).items() if tile.placement.mirrored else ()
             ):
                 warnings.add(kind, tile.key, count)
-    merged = merge(seen, keys.merge, keys.iou)
+    try:
+        merged = merge(seen, keys.merge, keys.iou)
+    except TooManyPairs as error:
+        fullest = per_file.most_common(1)[0][0]
+        raise InputError(f"{fullest}: on {image.name}, {error}") from None
     counts.update(merged=sum(len(tile.objects) for tile in seen) - len(merged), written=len(merged))
     warnings.add(THINNED_TILES, image.name, image.thinned * (keys.missing == "fail"))
     return MergedImage(merged, counts, warnings)

@@ -14,6 +14,6 @@ _RULES = {"seams": seams, "nms": nms}
 
 
 def merge(tiles: Iterable[Seen], rule: MergeRule = "seams", iou: float | None = None) -> list[Object]:
-    """Returns each object once, those with the highest scores first."""
+    """Returns each object once, those with the highest scores first. May raise `TooManyPairs`."""
     module, found = _RULES[rule], Detections(tiles)
     return module.merge(found, module.DEFAULT_IOU if iou is None else iou) if found.objects else []

@@ -5,7 +5,6 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-import shapely
 
 from cropctl.core.types import Array
 from cropctl.labels.box import Box
@@ -45,17 +44,9 @@ class Detections:
         self.scores = np.fromiter(map(score_of, objects), float)
         self._kinds = np.array([2 * obj.category + obj.crowd for obj in objects])
 
-    def pairs(self, reach: Array | float = 0.0) -> Iterator[tuple[Array, Array]]:
-        """Yields, once, each pair of one class whose boxes meet if both are widened by their `reach`."""
-        corners = self.boxes.reshape(-1, 2, 2) + np.multiply.outer(reach, [[-1], [1]])
-        order = np.lexsort((corners[:, 0, 1], self._kinds))
-        for members in np.split(order, np.flatnonzero(np.diff(self._kinds[order])) + 1):
-            diagonals = np.asarray(shapely.linestrings(corners[members]))  # a tree needs only the bounds
-            tree = shapely.STRtree(diagonals)
-            for start in range(0, len(members), CHUNK):
-                own, other = tree.query(diagonals[start : start + CHUNK])
-                once = own + start < other
-                yield members[own[once] + start], members[other[once]]
+    def by_class(self) -> list[Array]:
+        """The detections of each class, in their order."""
+        return split_by(self._kinds)
 
     def best_first(self, chosen: Array) -> Array:
         """The order of these detections by falling score."""
@@ -64,6 +55,16 @@ class Detections:
 
 def _as_array(boxes: Iterable[Box]) -> Array:
     return np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
+
+
+def split_by(keys: Array) -> list[Array]:
+    """The indices that have each key, in ascending order."""
+    order = np.argsort(keys, kind="stable")
+    return np.split(order, np.flatnonzero(np.diff(keys[order])) + 1)
+
+
+def chunks(count: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK) for start in range(0, count, CHUNK))
 
 
 def intersections(boxes: Array, others: Array) -> Array:

@@ -1,14 +1,12 @@
 """Measures the real outlines of detections: oriented boxes, polygons and masks."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import shapely
 
 from cropctl.core.types import Array
 from cropctl.labels.model import Object
 from cropctl.labels.polygons import Region, region_of, trace
-from cropctl.merging.detections import CHUNK, Detections, ratio
+from cropctl.merging.detections import Detections, chunks, ratio
 
 
 def outline_of(obj: Object) -> Region:
@@ -18,7 +16,7 @@ def outline_of(obj: Object) -> Region:
 def outline_ious(found: Detections, first: Array, second: Array, within: Array | None = None) -> Array:
     """The IoU of each pair's outlines. `within` is a box for each pair, outside which nothing counts."""
     ious = np.empty(len(first))
-    for chunk in _chunks(len(first)):
+    for chunk in chunks(len(first)):
         a, b = _regions(found, np.stack([first[chunk], second[chunk]]))
         common = shapely.area(shapely.intersection(a, b))
         if within is not None:  # their common part lies in it already
@@ -30,13 +28,9 @@ def outline_ious(found: Detections, first: Array, second: Array, within: Array |
 def bounds_within(found: Detections, chosen: Array, boxes: Array) -> Array:
     """The bounds of the part of each outline that lies in its box."""
     bounds = np.empty((len(chosen), 4))
-    for chunk in _chunks(len(chosen)):
+    for chunk in chunks(len(chosen)):
         bounds[chunk] = shapely.bounds(_clipped(_regions(found, chosen[chunk]), boxes[chunk]))
     return bounds
-
-
-def _chunks(count: int) -> Iterator[slice]:
-    return (slice(start, start + CHUNK) for start in range(0, count, CHUNK))
 
 
 def _regions(found: Detections, chosen: Array) -> Array:

@@ -5,12 +5,15 @@ see them: in the tiles' overlap, or along their seam if they have none. Pairs ar
 into groups that have at most one detection from each tile, so pieces chain across any number of seams.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.labels.model import Object
-from cropctl.merging.detections import Detections, intersections, ratio, sides
+from cropctl.merging.detections import Detections, chunks, intersections, ratio, sides
 from cropctl.merging.fusing import fused
+from cropctl.merging.neighbours import pairs_across_tiles
 from cropctl.merging.outlines import bounds_within, outline_ious
 
 DEFAULT_IOU = 0.3
@@ -29,15 +32,17 @@ _SCORE_POWER = 0.25
 
 def merge(found: Detections, iou: float) -> list[Object]:
     slack = _SHORT_BY_PIXELS * found.pixels[:, None] + _SHORT_BY_SHARE * sides(found.boxes)
-    matches = []
-    for first, second in found.pairs(reach=slack.max(axis=1)):
-        apart = found.tiles[first] != found.tiles[second]
-        first, second = first[apart], second[apart]
-        agreement = _agreement(found, first, second, slack[first] + slack[second])
-        matches.append([values[agreement > iou] for values in (first, second, agreement)])
-    first, second, agreement = map(np.concatenate, zip(*matches, strict=True))
-    sureness = (found.scores[first] * found.scores[second]).clip(min=1e-9) ** _SCORE_POWER
-    order = np.argsort(-agreement * sureness, kind="stable")
+    first, second = pairs_across_tiles(found, reach=slack.max(axis=1))
+    merits = np.empty(len(first))
+    is_match = np.empty(len(first), bool)
+    for chunk in chunks(len(first)):
+        a, b = first[chunk], second[chunk]
+        agreement = _agreement(found, a, b, slack[a] + slack[b])
+        sureness = (found.scores[a] * found.scores[b]).clip(min=1e-9) ** _SCORE_POWER
+        merits[chunk] = agreement * sureness
+        is_match[chunk] = agreement > iou
+    first, second, merits = first[is_match], second[is_match], merits[is_match]
+    order = np.argsort(-merits, kind="stable")
     return fused(found, _groups(found.tiles, first[order], second[order]))
 
 
@@ -92,7 +97,7 @@ def _groups(tiles: Array, first: Array, second: Array) -> Array:
     """Joins the pairs in their order. Returns each detection's group, named by one of its members."""
     tile_of, group_of = tiles.tolist(), list(range(len(tiles)))
     members: dict[int, dict[int, int]] = {}  # of each group of several, by their tiles
-    for a, b in zip(first.tolist(), second.tolist(), strict=True):
+    for a, b in _one_by_one(first, second):
         a, b = group_of[a], group_of[b]
         of_a, of_b = members.get(a) or {tile_of[a]: a}, members.get(b) or {tile_of[b]: b}
         if of_a.keys().isdisjoint(of_b.keys()):
@@ -104,3 +109,8 @@ def _groups(tiles: Array, first: Array, second: Array) -> Array:
             for member in of_b.values():
                 group_of[member] = a
     return np.array(group_of)
+
+
+def _one_by_one(first: Array, second: Array) -> Iterator[tuple[int, int]]:
+    for chunk in chunks(len(first)):  # as Python's numbers, all the pairs would take much memory
+        yield from zip(first[chunk].tolist(), second[chunk].tolist(), strict=True)

@@ -10,6 +10,7 @@ NAMES = (
     "photo_sets",
     "labels",
     "detections",
+    "growth",
     "footprints",
     "gigapixel",
     "slides",

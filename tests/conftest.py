@@ -14,6 +14,7 @@ os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 # These take minutes together, though each is quick. `make quick` keeps a few of their files.
 SLOW_TOGETHER = (
+    "tests/damage/",
     "tests/detections/",
     "tests/job/",
     "tests/formats/test_jobs.py",

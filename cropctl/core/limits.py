@@ -16,7 +16,12 @@ MAX_PIPELINE_BYTES = 2**18
 MAX_PIPELINE_DEPTH = 32
 MAX_PIPELINE_VALUES = 200_000  # with aliases written out
 
+MAX_NESTING = 64  # of a label file or a table, as JSON, YAML, XML or Parquet
+TOO_DEEP = f"nests deeper than the limit of {MAX_NESTING}; flatten it"
+
 MAX_UNPACKING_RATIO, ALWAYS_UNPACKED_BYTES = 100, 256 << 20
+MAX_TAR_HEADER_BYTES = 1 << 20  # of one member, with its long name and attributes
+MAX_PARQUET_ROWS_PER_BYTE, ALWAYS_READ_PARQUET_ROWS = 10, 1_000_000
 MAX_CAPTION_BYTES = 1 << 20
 
 
@@ -38,6 +43,11 @@ def most_box_pairs(detections: int) -> int:
 def most_outline_pairs(detections: int) -> int:
     """How many pairs the merge of this many detections may compare by their outlines."""
     return ALWAYS_COMPARED_OUTLINES + MAX_OUTLINE_PAIRS_PER_DETECTION * detections
+
+
+def most_parquet_rows(file_size: int) -> int:
+    """How many rows a Parquet file may have. Equal rows take no room in the file, but each takes memory."""
+    return ALWAYS_READ_PARQUET_ROWS + MAX_PARQUET_ROWS_PER_BYTE * file_size
 
 
 def check_size(height: int, width: int) -> None:

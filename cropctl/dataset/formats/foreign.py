@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from cropctl.core.types import Record
 from cropctl.dataset.formats.webdataset import escape, unescape
 from cropctl.errors import InputError
-from cropctl.storage.archives.tars import tar_members
+from cropctl.storage.archives.tar_headers import tar_members
 from cropctl.storage.folder import Folder
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd
@@ -47,10 +47,9 @@ def _members(folder: Folder, name: str) -> Iterator[tarfile.TarInfo]:
                 "is compressed, so its members cannot be read one by one; decompress it to a plain .tar, "
                 "or give it alone as the images if it is a .tar.gz of image files"
             )
-        file.seek(0)
         try:
             for member in tar_members(file):
-                if member.issparse():
+                if member.type == tarfile.GNUTYPE_SPARSE:
                     raise InputError(f"has a sparse member {member.name!r}; pack it again without --sparse")
                 if member.islnk() or member.issym():
                     raise InputError(

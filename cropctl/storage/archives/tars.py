@@ -10,18 +10,10 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from cropctl.storage.archives.base import Archive, Fetch, Member, seekable
+from cropctl.storage.archives.tar_headers import tar_members
 from cropctl.storage.unpacked import UnpackedStream
 
 _BROKEN_LINK = Member(0, 0, 0)  # as a folder on a disk lists one
-
-
-def tar_members(file: BinaryIO) -> Iterator[tarfile.TarInfo]:
-    """Yields the headers of a plain tar. Raises a `TarError` if it is damaged or cut short."""
-    with tarfile.open(fileobj=file, mode="r:", encoding="utf-8") as tar:
-        yield from tar
-        file.seek(tar.offset)
-        if file.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):  # tarfile takes damage for the end
-            raise tarfile.ReadError(f"no member and no end mark at byte {tar.offset:,}")
 
 
 class TarArchive(Archive):
@@ -30,7 +22,7 @@ class TarArchive(Archive):
     def _list(self) -> Iterator[tuple[str, Member]]:
         files, links = {}, {}
         for header in self._headers():
-            if header.issparse():
+            if header.type == tarfile.GNUTYPE_SPARSE:
                 raise self._refusal(f"has a sparse member {header.name!r}", "pack it again without --sparse")
             if header.islnk() or header.issym():
                 start = posixpath.dirname(header.name) if header.issym() else ""

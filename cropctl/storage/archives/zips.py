@@ -1,5 +1,7 @@
 """Zip files, read in place. Each member is checked against its CRC-32."""
 
+import bz2
+import copy
 import errno
 import io
 import lzma
@@ -26,6 +28,7 @@ MOST_KEPT_UNPACKED = 16  # of the larger ones
 _ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra fields
+_LZMA_HEADER = struct.Struct("<4xBI")  # it ends with the coder's packed settings and the dictionary's size
 _USUAL_HEADER_BYTES = 512
 _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, struct.error, zlib.error, IsalError, lzma.LZMAError)
 
@@ -58,6 +61,7 @@ class ZipArchive(Archive):
     def read(self, member: Member) -> bytes:
         info: zipfile.ZipInfo = member.place
         with _naming_damage():
+            self._check_place(info)
             block = self._fetch(info.header_offset, _USUAL_HEADER_BYTES + info.compress_size)
             start = _header_size(block)
             if len(data := block[start : start + info.compress_size]) < info.compress_size:
@@ -84,9 +88,18 @@ class ZipArchive(Archive):
         return fetch
 
     def _unpack(self, info: zipfile.ZipInfo) -> UnpackedStream:
-        file = seekable(self._fetch, self.file.size)
-        file.seek(info.header_offset + _header_size(self._fetch(info.header_offset, _LOCAL_HEADER.size)))
-        return UnpackedStream(_opened(file, info))
+        self._check_place(info)
+        start = info.header_offset + _header_size(self._fetch(info.header_offset, _LOCAL_HEADER.size))
+        fetch_from_zip = self._fetch
+
+        def fetch(offset: int, length: int) -> bytes:
+            return fetch_from_zip(start + offset, min(length, info.compress_size - offset))
+
+        return UnpackedStream(_opened(seekable(fetch, info.compress_size), info))
+
+    def _check_place(self, info: zipfile.ZipInfo) -> None:
+        if not 0 <= info.header_offset <= self.file.size - info.compress_size:
+            raise zipfile.BadZipFile("it reaches outside the file")
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:
@@ -102,7 +115,34 @@ def _header_size(start: bytes) -> int:
 
 
 def _opened(data: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
+    """A stream of the member's content, which ends at its stated size and checks its CRC-32."""
+    # `zipfile` unpacks these two with no bound, and a kilobyte of bzip2 can hold a gigabyte.
+    if info.compress_type == zipfile.ZIP_BZIP2:
+        data = bz2.BZ2File(data)
+        info = _as_stored(info)
+    elif info.compress_type == zipfile.ZIP_LZMA:
+        data = _lzma_stream(data, info.file_size)
+        info = _as_stored(info)
     return cast(IO[bytes], zipfile.ZipExtFile(data, "r", info))
+
+
+def _as_stored(info: zipfile.ZipInfo) -> zipfile.ZipInfo:
+    stored = copy.copy(info)
+    stored.compress_type = zipfile.ZIP_STORED
+    stored.compress_size = info.file_size
+    return stored
+
+
+def _lzma_stream(data: IO[bytes], unpacked_size: int) -> IO[bytes]:
+    settings, dictionary_size = _LZMA_HEADER.unpack(data.read(_LZMA_HEADER.size))
+    coder = {
+        "id": lzma.FILTER_LZMA1,
+        "lc": settings % 9,
+        "lp": settings // 9 % 5,
+        "pb": settings // 45,
+        "dict_size": min(dictionary_size, unpacked_size),  # it is allocated whole, and may claim 4 GiB
+    }
+    return lzma.LZMAFile(data, format=lzma.FORMAT_RAW, filters=[coder])
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import json
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 from weakref import WeakKeyDictionary
@@ -10,8 +10,8 @@ from weakref import WeakKeyDictionary
 from pydantic_core import to_jsonable_python
 
 from cropctl.core import extras
-from cropctl.core.limits import most_unpacked_bytes
 from cropctl.core.temporary_bytes import TemporaryBytes
+from cropctl.core.limits import MAX_NESTING, TOO_DEEP, most_parquet_rows, most_unpacked_bytes
 from cropctl.core.types import Record
 from cropctl.errors import CropctlError, InputError
 from cropctl.storage.folder import Folder
@@ -29,14 +29,24 @@ class ForeignParquet:
         extras.require("parquet", f"reading {where}")
         import pyarrow.parquet as pq
 
-        self._limit = most_unpacked_bytes(file.seek(0, 2))
+        file_size = file.seek(0, 2)
+        self._limit = most_unpacked_bytes(file_size)
         with _naming_damage():
             # With a buffer, a column is read page by page, and not a row group at a time.
             self._file = pq.ParquetFile(
                 file, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
             )
-        footer, fields = self._file.metadata, self._file.schema_arrow
-        self._check_unpacked(sum(footer.row_group(n).total_byte_size for n in range(footer.num_row_groups)))
+            footer = self._file.metadata
+            fields = self._file.schema_arrow
+            groups = [footer.row_group(n) for n in range(footer.num_row_groups)]
+            _check_fields(fields)
+        self._row_count = sum(group.num_rows for group in groups)
+        if self._row_count > most_parquet_rows(file_size):
+            raise InputError(
+                f"has {self._row_count:,} rows, past the limit of {most_parquet_rows(file_size):,} for a "
+                "file of its size; if that is right, write it again without compression"
+            )
+        self._check_unpacked(sum(group.total_byte_size for group in groups))
         self.file_columns = {f.name: path for f in fields if (path := _path_of_bytes(f))}  # such as images
         self.plain_columns = [f.name for f in fields if not _holds_bytes(f.type)]
         read_columns = {*self.plain_columns, *self.file_columns}
@@ -46,32 +56,45 @@ class ForeignParquet:
     def records(self) -> Iterator[Record]:
         """Yields each row's plain columns, as JSON would hold them: a date is text."""
         if not self.plain_columns:
-            yield from ({} for _ in range(self._file.metadata.num_rows))
+            yield from ({} for _ in range(self._row_count))
             return
-        for batch in self._batches(self.plain_columns):
-            yield from to_jsonable_python(batch.to_pylist(), inf_nan_mode="null", fallback=str)
+        for rows in self._batches(self.plain_columns):
+            yield from to_jsonable_python(rows, inf_nan_mode="null", fallback=str)
 
     def paths(self, column: str) -> Iterator[str | None]:
         """Yields the name that each file in a column once had, if that is recorded."""
         kind = self._file.schema_arrow.field(column).type
-        if "path" not in (kind.field(n).name for n in range(kind.num_fields)):
-            return (None for _ in range(self._file.metadata.num_rows))
-        cells = (cell for batch in self._batches([f"{column}.path"]) for cell in batch.column(0).to_pylist())
-        return (cell and cell["path"] for cell in cells)
+        if not any(field.name == "path" and _is_text(field.type) for field in _inner_fields(kind)):
+            return (None for _ in range(self._row_count))
+        return (cell and cell["path"] for cell in self._cells(column, f"{column}.path"))
 
     def unpack(self, column: str, into: TemporaryBytes) -> list[Span]:
-        spans, start = list[Span](), into.size
-        for batch in self._batches([self.file_columns[column]]):
-            for cell in batch.column(0).to_pylist():
-                data = cell["bytes"] if isinstance(cell, dict) else cell
-                spans.append(None if data is None else (into.append(data), len(data)))
-            self._check_unpacked(into.size - start)
+        spans: list[Span] = []
+        for cell in self._cells(column, self.file_columns[column]):
+            data = cell["bytes"] if isinstance(cell, dict) else cell
+            spans.append(None if data is None else (into.append(data), len(data)))
         return spans
 
-    def _batches(self, columns: Sequence[str]) -> Iterator[Any]:
+    def _cells(self, column: str, path: str) -> Iterator[Any]:
+        for rows in self._batches([path]):
+            for row in rows:
+                yield row[column]
+
+    def _batches(self, paths: Sequence[str]) -> Iterator[list[Record]]:
+        """Yields the rows of these columns as Python's values. Every column gives the same number of rows."""
+        rows_read = 0
+        bytes_read = 0
         with _naming_damage():
             # With no thread of pyarrow's, the workers can still be forked.
-            yield from self._file.iter_batches(_ROWS_AT_ONCE, columns=columns, use_threads=False)
+            for batch in self._file.iter_batches(_ROWS_AT_ONCE, columns=paths, use_threads=False):
+                rows_read += batch.num_rows
+                bytes_read += sum(map(_unpacked_size, batch.columns))
+                self._check_unpacked(bytes_read)  # the footer counts a repeated value only once
+                if rows_read > self._row_count:
+                    break
+                yield _rows_of(batch)
+        if rows_read != self._row_count:
+            raise _damage(f"a column does not have the {self._row_count:,} rows that the footer states")
 
     def _check_unpacked(self, size: int) -> None:
         if size > self._limit:
@@ -117,37 +140,82 @@ def read_cell(folder: Folder, slot: Record) -> bytes:
 
 @contextmanager
 def _naming_damage() -> Iterator[None]:
+    """A context for calls to pyarrow, which raises a plain `ValueError` for a name that is not UTF-8."""
     import pyarrow as pa
 
     try:
         yield
-    except (pa.ArrowException, OSError) as error:
+    except (pa.ArrowException, OSError, ValueError) as error:
         if isinstance(error, CropctlError | MemoryError) or getattr(error, "errno", None):
             raise
-        raise InputError(
-            f"is not Parquet, or is damaged ({str(error).strip()[:120]}); fetch it again"
-        ) from None
+        raise _damage(str(error).strip()[:120]) from None
+
+
+def _damage(cause: str) -> InputError:
+    return InputError(f"is not Parquet, or is damaged ({cause}); fetch it again")
+
+
+def _unpacked_size(column: Any) -> int:
+    import pyarrow as pa
+
+    if pa.types.is_dictionary(column.type):  # each batch comes with the whole dictionary
+        column = column.dictionary_decode()
+    return int(column.nbytes)
+
+
+def _rows_of(batch: Any) -> list[Record]:
+    names = batch.schema.names
+    columns = []
+    for name, column in zip(names, batch.columns, strict=True):
+        try:
+            columns.append(column.to_pylist())
+        except (ValueError, OverflowError) as error:  # such as a date after the year 9999
+            raise InputError(
+                f"has a value in the column {name!r} that cannot be read ({str(error)[:120]}); "
+                "correct it, or remove the column"
+            ) from None
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+
+
+def _check_fields(fields: Iterable[Any], depth: int = 1) -> None:
+    """Refuses fields that share a name or nest too deep. pyarrow decodes a name only when it is asked for."""
+    if depth > MAX_NESTING:
+        raise InputError(TOO_DEEP)
+    names = set()
+    for field in fields:
+        if field.name in names:
+            raise InputError(f"has two columns named {field.name!r}; remove or rename one")
+        names.add(field.name)
+        if field.type.num_fields:
+            _check_fields(_inner_fields(field.type), depth + 1)
+
+
+def _inner_fields(kind: Any) -> list[Any]:
+    return [kind.field(n) for n in range(kind.num_fields)]
+
+
+def _is_text(kind: Any) -> bool:
+    return not kind.num_fields and "string" in str(kind)
 
 
 def _is_bytes(kind: Any) -> bool:
-    return "binary" in str(kind) and not kind.num_fields
+    return not kind.num_fields and "binary" in str(kind)
 
 
 def _holds_bytes(kind: Any) -> bool:
-    return _is_bytes(kind) or any(_holds_bytes(kind.field(n).type) for n in range(kind.num_fields))
+    return _is_bytes(kind) or any(_holds_bytes(field.type) for field in _inner_fields(kind))
 
 
 def _path_of_bytes(field: Any) -> str | None:
     """Where a column has a file's bytes: in itself, or in a struct as `datasets` writes one."""
-    inner = (field.type.field(n) for n in range(field.type.num_fields))
-    if any(own.name == "bytes" and _is_bytes(own.type) for own in inner):
+    if any(inner.name == "bytes" and _is_bytes(inner.type) for inner in _inner_fields(field.type)):
         return f"{field.name}.bytes"
     return field.name if _is_bytes(field.type) else None
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Sequence[str]]:
     """The names of each `ClassLabel` column, from what `datasets` notes in the schema."""
-    with suppress(LookupError, ValueError, TypeError, AttributeError):
+    with suppress(LookupError, ValueError, TypeError, AttributeError, RecursionError):
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
         labels = {
             name: f for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"

@@ -11,6 +11,7 @@ import yaml
 
 from cropctl.core.limits import MAX_PIPELINE_DEPTH, MAX_PIPELINE_VALUES
 from cropctl.core.models import Place
+from cropctl.core.yaml_nodes import NestedTooDeep, compose
 from cropctl.errors import PipelineError
 
 _NULL, _MERGE = "tag:yaml.org,2002:null", "tag:yaml.org,2002:merge"
@@ -38,11 +39,9 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
     """Returns the document as lists, dicts and text, and the line of each place in it."""
     reader = _Reader(where)
     try:
-        depth = 0
-        for event in yaml.parse(text, yaml.SafeLoader):  # first, since composing recurses
-            depth += isinstance(event, yaml.CollectionStartEvent) - isinstance(event, yaml.CollectionEndEvent)
-            reader.check_depth(depth)
-        root = yaml.compose(text, yaml.SafeLoader)
+        root = compose(text, MAX_PIPELINE_DEPTH)
+    except NestedTooDeep:
+        raise _too_deep(where) from None
     except yaml.MarkedYAMLError as error:
         cause = ": ".join(filter(None, (error.context, error.problem)))
         unclosed = error.context_mark if error.context and ("flow" in cause or "scanning" in cause) else None
@@ -56,6 +55,10 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
         if _COMMENTED_COLOUR.match(line):  # valid YAML, but a whole class of a mask's map would be lost
             raise PipelineError(f"{where}:{number}: {_COLOUR_KEY}, or delete the line")
     return (reader.read(root, ()) if root else None), reader.lines
+
+
+def _too_deep(where: str) -> PipelineError:
+    return PipelineError(f"{where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}; flatten it")
 
 
 def _explained(cause: str, mark: yaml.Mark | None) -> str:
@@ -77,14 +80,9 @@ class _Reader:
         self._where, self._values = where, 0
         self.lines: dict[Place, int] = {}
 
-    def check_depth(self, depth: int) -> None:
-        if depth > MAX_PIPELINE_DEPTH:
-            raise PipelineError(
-                f"{self._where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}; flatten it"
-            )
-
     def read(self, node: yaml.Node, place: Place, depth: int = 0) -> Any:
-        self.check_depth(depth)  # again, through aliases
+        if depth > MAX_PIPELINE_DEPTH:  # through aliases
+            raise _too_deep(self._where)
         self._values += 1
         if self._values > MAX_PIPELINE_VALUES:
             raise PipelineError(

@@ -8,6 +8,10 @@ from typing import Any
 
 import pydantic_core
 
+from cropctl.core.limits import MAX_NESTING
+
+_CONTAINERS = frozenset((list, dict))
+
 
 def encode(record: Any) -> bytes:
     try:
@@ -23,3 +27,18 @@ def decode(text: bytes) -> Any:
         return pydantic_core.from_json(text)
     except ValueError:
         return json.loads(text)
+
+
+def nests_too_deep(value: Any) -> bool:
+    """True if parsed JSON has more than `MAX_NESTING` levels of lists and objects."""
+    level = [value] if type(value) in _CONTAINERS else []
+    for _ in range(MAX_NESTING):
+        inner = []
+        for container in level:
+            items = container.values() if type(container) is dict else container
+            if not _CONTAINERS.isdisjoint(map(type, items)):  # quick for a list of coordinates
+                inner += [item for item in items if type(item) in _CONTAINERS]
+        if not inner:
+            return False
+        level = inner
+    return True

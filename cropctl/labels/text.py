@@ -14,6 +14,7 @@ from typing import Any
 from cropctl.errors import InputError
 
 _LARGEST = 1e12  # far beyond any image, and far from where an area would overflow
+_MOST_DIGITS = 600  # `int` refuses thousands, and can be set to refuse 641
 _SEPARATOR = re.compile(r"[^\s,;]*\s*([,;]?)")
 _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # as a spreadsheet leaves one, which is no comment
 _NUMERIC_LINE = re.compile(rb'^[ \t]*"?[-+.\d][^\r\n]*', re.MULTILINE)
@@ -64,6 +65,11 @@ def is_number(value: Any) -> bool:
         return isfinite(float(value))
     except (TypeError, ValueError, OverflowError):
         return False
+
+
+def is_digits(text: str) -> bool:
+    """Whether the text is only digits, and few enough for `int` to convert."""
+    return text.isdecimal() and len(text) <= _MOST_DIGITS
 
 
 def numbers(values: Sequence[Any]) -> tuple[float, ...]:

@@ -44,7 +44,7 @@ def test_voc_fields_are_kept_and_parts_are_counted(tmp_path):
         ),
         ('<!DOCTYPE a SYSTEM "a.dtd">' + voc(("&x;", 1, 1, 9, 9)), ":3: .* not expand the XML entity `x`"),
         ('<?xml version="1.0" encoding="GBK"?>' + voc(), ":1: .*save the file as UTF-8"),
-        ("<a>" * 99, ":1: its elements nest"),
+        ("<a>" * 99, ":1: this element nests deeper than the limit"),
     ],
 )
 def test_a_bad_voc_file_is_named_with_its_line(tmp_path, text, message):

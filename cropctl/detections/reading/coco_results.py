@@ -18,7 +18,7 @@ from cropctl.labels.reading.coco_file import key_of
 from cropctl.labels.reading.coco_objects import object_of
 from cropctl.labels.reading.json_file import parse_json
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelSet, ParsedLabels
-from cropctl.labels.text import head_of, numbers, show, whole_number
+from cropctl.labels.text import head_of, is_digits, numbers, show, whole_number
 
 _RESULTS = re.compile(rb'\[\s*(\]|\{.*"(image_id|category_id)")', re.DOTALL)
 _TAKEN = ("file_name", "category_name", "poly", "rbox")  # they say again what the object holds
@@ -92,11 +92,12 @@ def _tiles_of(source: DetectionInput, names: list[str]) -> tuple[dict[str, list[
         if has_ids:
             by_number[tile.number].append(tile.name)
         # Ultralytics makes a number of a stem such as 000123.
-        if (stem := stem_of(posixpath.basename(tile.name))).isdecimal():
+        stem = stem_of(posixpath.basename(tile.name))
+        if is_digits(stem):
             by_number[int(stem)].append(tile.name)
-    matches = source.match(name for name in names if not name.isdecimal())
+    matches = source.match(name for name in names if not is_digits(name))
     tiles, unmatched = {tile: [name] for tile, name in matches.names.items()}, matches.unmatched
-    for name in filter(str.isdecimal, names):
+    for name in filter(is_digits, names):
         fitting = list(dict.fromkeys(by_number[int(name)]))
         if len(fitting) > 1:
             splits = {source.tiles.by_name[tile].split for tile in fitting}

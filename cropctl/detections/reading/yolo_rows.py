@@ -14,7 +14,7 @@ from cropctl.labels.model import Keypoint, Object
 from cropctl.labels.reading.class_files import ClassFile, is_yaml, nearest_class_file
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelSet, ParsedLabels
 from cropctl.labels.reading.recognising import recognise
-from cropctl.labels.text import lines, numbers, split_row, whole_number
+from cropctl.labels.text import is_digits, lines, numbers, split_row, whole_number
 
 _SAMPLE_ROWS = 2000  # from which the kind of row is told
 
@@ -64,8 +64,12 @@ def _survey(files: Sequence[LabelFile]) -> tuple[dict[int, str], list[Ring]]:
     used = dict[int, str]()
     for first, where in firsts.items():
         with suppress(ValueError):
-            used.setdefault(whole_number(first, "the class"), where)
+            used.setdefault(_class_id(first), where)
     return used, sample
+
+
+def _class_id(text: str) -> int:
+    return int(text) if is_digits(text) else whole_number(text, "the class")
 
 
 def _likely(source: DetectionInput, declared: ClassFile) -> Iterator[RowShape]:
@@ -112,7 +116,7 @@ class _PredictionsParser:
 
     def _object(self, fields: list[str], height: int, width: int) -> Object:
         shape, first, values = self.shape, fields[0], list(numbers(fields[1:]))
-        place = self.places[int(first) if first.isdecimal() else whole_number(first, "the class")]
+        place = self.places[_class_id(first)]
         extra: dict[str, float] = {}
         if shape.tracked and values and is_track_id(values[-1]):
             extra["track_id"] = int(values.pop())

@@ -9,6 +9,8 @@ from typing import NamedTuple, cast, get_args
 
 import yaml
 
+from cropctl.core.limits import MAX_NESTING, TOO_DEEP
+from cropctl.core.yaml_nodes import NestedTooDeep, compose
 from cropctl.errors import InputError, suggest
 from cropctl.labels.catalog import Task
 from cropctl.labels.reading.label_set import DatasetLayout, LabelFile
@@ -116,7 +118,9 @@ class _YamlFile:
         self._file, self._where = file, file.where
         _refuse_odd_spaces(file)
         try:
-            root = yaml.compose(file.data, yaml.SafeLoader)
+            root = compose(file.data, MAX_NESTING)
+        except NestedTooDeep:
+            raise InputError(f"{file.where} {TOO_DEEP}") from None
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(

@@ -13,7 +13,7 @@ from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse, rotatio
 from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 from cropctl.labels.reading.listed_images import Listed, match_listed
-from cropctl.labels.text import head_of
+from cropctl.labels.text import head_of, is_digits
 
 NO_OBJECTS = WarningKind(
     "no_objects",
@@ -114,7 +114,7 @@ def _with_unique_ids(categories: Collection[Category]) -> tuple[Category, ...]:
 
 
 def _highest(ids: Iterable[object]) -> int:
-    return max((int(key) for key in map(key_of, ids) if key.isdecimal()), default=0)
+    return max((int(key) for key in map(key_of, ids) if is_digits(key)), default=0)
 
 
 def _merge_extras(files: list[CocoFile]) -> Record:

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers import expat
 
+from cropctl.core.limits import MAX_NESTING, TOO_DEEP
 from cropctl.errors import InputError
-
-_DEEPEST = 50
 
 
 @dataclass(slots=True)
@@ -45,8 +44,8 @@ def parse_xml(data: bytes, where: str) -> Element:
     open_elements = [Element("", 0)]
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        if len(open_elements) > _DEEPEST:
-            raise InputError(f"its elements nest more than {_DEEPEST} deep, as no label file's do")
+        if len(open_elements) > MAX_NESTING:
+            raise InputError(f"this element {TOO_DEEP}")
         element = Element(tag, parser.CurrentLineNumber, attributes=attributes)
         open_elements[-1].children.append(element)
         open_elements.append(element)

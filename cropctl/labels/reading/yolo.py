@@ -22,7 +22,15 @@ from cropctl.labels.reading.class_files import (
 )
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.other_tools import refuse_known_format
-from cropctl.labels.text import first_numeric_row, is_number, lines, numbers, split_row, whole_number
+from cropctl.labels.text import (
+    first_numeric_row,
+    is_digits,
+    is_number,
+    lines,
+    numbers,
+    split_row,
+    whole_number,
+)
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
 
@@ -138,7 +146,7 @@ def _is_like_keypoints(fields: Sequence[str]) -> bool:
 def _is_like_track(fields: Sequence[str]) -> bool:
     """Whether the numbers after the class end as Ultralytics' tracker ends them: a confidence, and an id."""
     confidence, id = fields[-2:]
-    has_id = len(fields) != _CORNERS and id.isdecimal() and int(id) > 0
+    has_id = len(fields) != _CORNERS and is_digits(id) and int(id) > 0
     return has_id and is_number(confidence) and 0 < float(confidence) < 1
 
 

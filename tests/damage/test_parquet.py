@@ -91,3 +91,18 @@ def test_deep_features_and_a_path_that_is_no_text_are_passed_over(capped):
     pq.write_table(table, "in/d.parquet")
     capped("apply", "in", "-o", "out", status=0)
     assert [record["key"] for record in records("out")] == ["d_000000"]
+
+
+def test_a_page_that_claims_billions_of_values(refusal):
+    def with_huge_dictionary(data):
+        count = b"\x4c\x15\x4a"  # the header of a dictionary, and its first field: 37 values
+        assert data.count(count) == 1
+        return data.replace(count, b"\x4c\x15\xfe\xff\xff\xff\x0f")
+
+    assert "is damaged" in refusal({"weight": list(range(37))}, with_huge_dictionary)
+
+
+def test_a_column_that_is_named_like_a_part_of_another(capped):
+    write(".", {"in/d.parquet": parquet_of({"image": [{"bytes": PNG, "path": "a.png"}], "image.bytes": [7]})})
+    capped("apply", "in", "-o", "out", status=0)
+    assert [(record["key"], record["columns"]) for record in records("out")] == [("a", {"image.bytes": 7})]

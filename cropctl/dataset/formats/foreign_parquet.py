@@ -1,6 +1,7 @@
 """Parquet files that other tools wrote, such as those of the Hugging Face Hub."""
 
 import json
+import re
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from cropctl.storage.folder import Folder
 
 _ROWS_AT_ONCE = 64
 _READ_BYTES = 4 << 20
+_FAILED_REQUEST = re.compile(r"alloc of size (\d+) failed")
 
 Span = tuple[int, int] | None  # a cell's offset and length, once it is unpacked; None for an empty one
 
@@ -31,7 +33,7 @@ class ForeignParquet:
 
         file_size = file.seek(0, 2)
         self._limit = most_unpacked_bytes(file_size)
-        with _naming_damage():
+        with _naming_damage(self._limit):
             # With a buffer, a column is read page by page, and not a row group at a time.
             self._file = pq.ParquetFile(
                 file, buffer_size=_READ_BYTES, pre_buffer=False, page_checksum_verification=True
@@ -58,7 +60,7 @@ class ForeignParquet:
         if not self.plain_columns:
             yield from ({} for _ in range(self._row_count))
             return
-        for rows in self._batches(self.plain_columns):
+        for rows in self._batches(self.plain_columns, self.plain_columns):
             yield from to_jsonable_python(rows, inf_nan_mode="null", fallback=str)
 
     def paths(self, column: str) -> Iterator[str | None]:
@@ -76,15 +78,18 @@ class ForeignParquet:
         return spans
 
     def _cells(self, column: str, path: str) -> Iterator[Any]:
-        for rows in self._batches([path]):
+        for rows in self._batches([column], [path]):
             for row in rows:
                 yield row[column]
 
-    def _batches(self, paths: Sequence[str]) -> Iterator[list[Record]]:
-        """Yields the rows of these columns as Python's values. Every column gives the same number of rows."""
+    def _batches(self, columns: Sequence[str], paths: Sequence[str]) -> Iterator[list[Record]]:
+        """Yields the rows of these columns as Python's values. `paths` are the parts of them to read.
+
+        Every column gives the number of rows that the footer states, or else an error.
+        """
         rows_read = 0
         bytes_read = 0
-        with _naming_damage():
+        with _naming_damage(self._limit):
             # With no thread of pyarrow's, the workers can still be forked.
             for batch in self._file.iter_batches(_ROWS_AT_ONCE, columns=paths, use_threads=False):
                 rows_read += batch.num_rows
@@ -92,7 +97,7 @@ class ForeignParquet:
                 self._check_unpacked(bytes_read)  # the footer counts a repeated value only once
                 if rows_read > self._row_count:
                     break
-                yield _rows_of(batch)
+                yield _rows_of(batch.select(columns))  # the path `a.b` may fit two columns
         if rows_read != self._row_count:
             raise _damage(f"a column does not have the {self._row_count:,} rows that the footer states")
 
@@ -139,14 +144,20 @@ def read_cell(folder: Folder, slot: Record) -> bytes:
 
 
 @contextmanager
-def _naming_damage() -> Iterator[None]:
+def _naming_damage(most_bytes: int) -> Iterator[None]:
     """A context for calls to pyarrow, which raises a plain `ValueError` for a name that is not UTF-8."""
     import pyarrow as pa
 
     try:
         yield
+    except MemoryError as error:
+        # pyarrow reserves whatever a page's header asks for, before it finds that the page has far less.
+        request = _FAILED_REQUEST.search(str(error))
+        if request and int(request[1]) > most_bytes:
+            raise _damage(f"a part of it claims {int(request[1]):,} bytes") from None
+        raise
     except (pa.ArrowException, OSError, ValueError) as error:
-        if isinstance(error, CropctlError | MemoryError) or getattr(error, "errno", None):
+        if isinstance(error, CropctlError) or getattr(error, "errno", None):
             raise
         raise _damage(str(error).strip()[:120]) from None
 

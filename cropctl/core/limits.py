@@ -18,6 +18,7 @@ MAX_PIPELINE_VALUES = 200_000  # with aliases written out
 
 MAX_NESTING = 64  # of a label file or a table, as JSON, YAML, XML or Parquet
 TOO_DEEP = f"nests deeper than the limit of {MAX_NESTING}; flatten it"
+MAX_CLASS_KEYPOINTS = 1_000_000  # the classes of a data.yaml, times the keypoints of each
 
 MAX_UNPACKING_RATIO, ALWAYS_UNPACKED_BYTES = 100, 256 << 20
 MAX_TAR_HEADER_BYTES = 1 << 20  # of one member, with its long name and attributes

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cropctl.core.limits import MAX_SIDE
 from cropctl.core.types import Array, Size
 from cropctl.labels.box import Box
 
@@ -34,6 +35,8 @@ class Rle(NamedTuple):
         size, counts = record.get("size"), record.get("counts")
         if not (isinstance(size, list) and len(size) == 2 and all(map(_is_count, size))):
             raise ValueError("its RLE needs a `size` of [height, width]")
+        if max(size) > MAX_SIDE:
+            raise ValueError(f"the `size` of its RLE is past the limit of {MAX_SIDE:,} pixels a side")
         runs = _decompress(counts) if isinstance(counts, str) else counts
         if not (isinstance(runs, list) and all(map(_is_count, runs))):
             raise ValueError("its RLE `counts` are neither a list of run lengths nor COCO's string of them")

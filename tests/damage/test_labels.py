@@ -111,3 +111,30 @@ def test_a_detection_with_an_image_id_of_5000_digits_fits_no_tile(merge):
     results = [{"image_id": name, "category_id": 1, "bbox": [1, 1, 9, 9]} for name in (TILES[0], DIGITS)]
     merge({"results.json": json.dumps(results)}, status=0)
     assert len(json.loads(Path("out/annotations.json").read_text())["annotations"]) == 1
+
+
+def test_a_detection_with_a_huge_score(merge):
+    results = [{"image_id": tile, "category_id": 1, "bbox": [1, 1, 22, 9], "score": 1e308} for tile in TILES]
+    assert "its score is `1e+308`, too large" in merge({"results.json": json.dumps(results)}, status=1)
+
+
+def test_an_rle_of_a_huge_size(convert):
+    rle = json.dumps({"size": [10**20, 10**20], "counts": [0, 10**40]})
+    labels = coco().replace('"bbox": [4, 4, 9, 9]', f'"segmentation": {rle}')
+    assert "the `size` of its RLE is past the limit" in convert({"a.json": labels}, status=1)
+
+
+def test_a_number_past_the_largest_float_becomes_null(convert):
+    labels = coco(category='{"id": 1, "name": "cat", "weight": 1e999}').replace("{", '{"year": -1e999, ', 1)
+    convert({"a.json": labels}, "coco", status=0)
+    written = json.loads(Path("out/annotations.json").read_text())
+    assert (written["year"], written["categories"][0]["weight"]) == (None, None)
+
+
+def test_billions_of_keypoints_in_a_short_data_yaml(convert):
+    labels = {"a.txt": "", "data.yaml": "nc: 100000\nkpt_shape: [100000, 3]"}
+    assert "data.yaml:2: 100,000 classes of 100,000 keypoints are past" in convert(labels, "coco", status=2)
+
+
+def test_a_dota_line_with_a_long_run_of_spaces(convert):
+    assert "a.txt:2: a DOTA row is" in convert({"a.txt": f"gsd:1\na{' ' * 300_000}a"}, status=1)

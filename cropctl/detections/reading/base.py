@@ -21,6 +21,7 @@ DOUBLED_DETECTIONS = WarningKind(
     "a tile has the same detection twice, as when a detector has appended to the files of an earlier run, "
     "and only one is kept; predict into an empty folder",
 )
+_LARGEST_SCORE = 1e12  # a merge multiplies scores by areas, which must not overflow
 
 
 class DetectionInput(NamedTuple):
@@ -51,6 +52,8 @@ class DetectionInput(NamedTuple):
 def score_from(value: Any) -> float:
     if not is_number(value):
         raise ValueError(f"its score is {show(value)}, not a number")
+    if abs(float(value)) > _LARGEST_SCORE:
+        raise ValueError(f"its score is {show(value)}, too large to be one")
     return float(value)
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple, cast, get_args
 
 import yaml
 
-from cropctl.core.limits import MAX_NESTING, TOO_DEEP
+from cropctl.core.limits import MAX_CLASS_KEYPOINTS, MAX_NESTING, TOO_DEEP
 from cropctl.core.yaml_nodes import NestedTooDeep, compose
 from cropctl.errors import InputError, suggest
 from cropctl.labels.catalog import Task
@@ -137,6 +137,12 @@ class _YamlFile:
             return None
         names, shape = self._names(), self._keypoint_shape()
         count = shape[0] if shape else 0
+        if len(names) * count > MAX_CLASS_KEYPOINTS:
+            raise self._error(
+                self.keys["kpt_shape"],
+                f"{len(names):,} classes of {count:,} keypoints are past the limit of "
+                f"{MAX_CLASS_KEYPOINTS:,} in all; correct `kpt_shape` or the classes",
+            )
         keypoint_names = self._keypoint_names(names, count)
         channels = self._integer(self.keys["channels"], "`channels`") if "channels" in self.keys else None
         scored = "scored" in self.keys and self._text(self.keys["scored"]) == "true"

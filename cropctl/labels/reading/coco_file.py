@@ -1,5 +1,6 @@
 """Parses one COCO file into its categories, and its annotations grouped by image."""
 
+import json
 import re
 from typing import NamedTuple
 
@@ -58,7 +59,9 @@ def read_coco_file(file: LabelFile) -> CocoFile:
             )
         image.annotations.append(annotation)
     extra = {k: v for k, v in document.items() if k not in ("images", "categories", "annotations")}
-    return CocoFile(file.name, where, file.short, categories, list(images.values()), extra)
+    return CocoFile(
+        file.name, where, file.short, categories, list(images.values()), _without_infinities(extra)
+    )
 
 
 def _parse(file: LabelFile) -> Record:
@@ -112,4 +115,10 @@ def _category(record: Record, where: str) -> Category:
     extra = {k: v for k, v in record.items() if k not in ("id", "name", "keypoints", "flip_idx")}
     key = key_of(id)
     id = int(key) if re.fullmatch("0|-?[1-9][0-9]{0,17}", key) else key
-    return Category(class_name(str(name)), id, names, tuple(flip), extra)
+    return Category(class_name(str(name)), id, names, tuple(flip), _without_infinities(extra))
+
+
+def _without_infinities(fields: Record) -> Record:
+    """Makes null of a number such as 1e999, since the manifest holds these fields as strict JSON."""
+    finite: Record = json.loads(json.dumps(fields), parse_constant=lambda _: None)
+    return finite

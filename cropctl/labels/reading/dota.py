@@ -27,7 +27,7 @@ from cropctl.labels.text import (
     whole_number,
 )
 
-_HEADER = re.compile(r"([A-Za-z][\w ]*?)\s*:\s*(.*)")
+_HEADER = re.compile(r"([A-Za-z](?:[\w ]*\w)?)\s*:\s*(.*)")
 
 
 class _DotaRow(NamedTuple):

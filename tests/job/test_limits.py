@@ -1,14 +1,21 @@
 """What is too large is refused before it takes memory."""
 
+import os
+import subprocess
 import sys
+import tempfile
 import zlib
+from functools import partial
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from cropctl.core.limits import MAX_PIPELINE_BYTES
 from tests.images.test_png import png_file
-from tests.jobs import photos, process, report, tree
+from tests.jobs import cli, load, noise, photos, process, report, save, tree
 from tests.labels.support import pipeline, put
+from tests.maps.support import write_map
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="POSIX only: Linux alone enforces the cap")
 
@@ -62,3 +69,48 @@ def test_a_pipeline_file_past_a_limit_is_refused(tmp_path, text, words):
 def test_too_large_or_too_many_samples_are_refused(tmp_path, steps, words):
     photos(tmp_path / "in", 1)
     assert words in report("run", pipeline(tmp_path, "in", *steps), status=1)["failed"][0]["error"]
+
+
+@pytest.fixture
+def deep_folders(tmp_path):
+    yield
+    subprocess.run(["rm", "-rf", "in", "out"], cwd=tmp_path, check=True)  # pytest's own way is recursive
+
+
+def test_folders_may_lie_deeper_than_pythons_stack(deep_folders):
+    folder = "in"
+    for _ in range(1100):
+        os.mkdir(folder)
+        folder += "/d"
+    Image.fromarray(noise(4, 4)).save(f"{folder}.png")
+    for flags in ([], ["--rebuild"]):
+        assert report("apply", "in", "-o", "out", *flags)["samples"] == 1
+    assert np.array_equal(load(f"out/images{folder.removeprefix('in')}.png"), noise(4, 4))
+
+
+def test_a_folder_past_the_longest_path_is_an_error_and_no_dangling_link(tmp_path, deep_folders):
+    save("in/a.png", noise(4, 4))
+    os.chdir("in")
+    for _ in range(25):
+        os.mkdir("d" * 200)
+        os.chdir("d" * 200)
+    os.chdir(tmp_path)
+    assert "cannot be listed: File name too long" in cli("apply", "in", "-o", "out", status=2).stderr
+
+
+@pytest.fixture
+def full_temporary_folder(monkeypatch):
+    monkeypatch.setattr(tempfile, "TemporaryFile", partial(open, "/dev/full", "w+b"))
+
+
+def test_no_room_for_thumbnails_is_not_blamed_on_the_output(full_temporary_folder):
+    save("in/a.png", noise(64, 64))
+    said = cli("apply", "in", "-o", "out", "--duplicates=drop", status=1).stderr
+    assert "TMPDIR" in said and "cannot be written" not in said
+
+
+def test_no_room_for_overviews_is_not_blamed_on_the_output(full_temporary_folder):
+    write_map("in/a.tif", noise(700, 1100))
+    cli("tile", "in", "-o", "tiles", "--size", 512)
+    said = cli("untile", "tiles", "-o", "out", status=1).stderr
+    assert "TMPDIR" in said and "cannot be written" not in said

@@ -87,6 +87,12 @@ def test_a_listed_image_that_is_missing_is_a_bad_input():
     assert "gone.png is not in" in cli("inspect", "in", "--table", "t.csv", status=1).stderr
 
 
+def test_a_listed_image_that_is_missing_and_skipped_raises_no_false_warning():
+    write(".", {"t.csv": CLEAN + "gone.png,cat,x,1\nunlisted.png,cat,x,1\n"})
+    made = report(*APPLY, "--table", "t.csv", "--on-error", "skip", "--strict")
+    assert (made["samples"], made["warnings"]) == (3, [])
+
+
 def test_columns_by_name_and_the_nearest_for_a_wrong_one():
     write(".", {"t.csv": "id,breed,says,fold\na,dog,x,Train\nb,dog,y,validation\n"})
     flags = "--table", "t.csv", "--image-column", "id", "--caption-column", "says", "--split-column", "fold"

@@ -11,8 +11,8 @@ from weakref import WeakKeyDictionary
 from pydantic_core import to_jsonable_python
 
 from cropctl.core import extras
-from cropctl.core.temporary_bytes import TemporaryBytes
 from cropctl.core.limits import MAX_NESTING, TOO_DEEP, most_parquet_rows, most_unpacked_bytes
+from cropctl.core.temporary_bytes import TemporaryBytes
 from cropctl.core.types import Record
 from cropctl.errors import CropctlError, InputError
 from cropctl.storage.folder import Folder

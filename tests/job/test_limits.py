@@ -15,7 +15,7 @@ from cropctl.core.limits import MAX_PIPELINE_BYTES
 from tests.images.test_png import png_file
 from tests.jobs import cli, load, noise, photos, process, report, save, tree
 from tests.labels.support import pipeline, put
-from tests.maps.support import write_map
+from tests.maps.support import predict, write_map
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="POSIX only: Linux alone enforces the cap")
 
@@ -112,5 +112,6 @@ def test_no_room_for_thumbnails_is_not_blamed_on_the_output(full_temporary_folde
 def test_no_room_for_overviews_is_not_blamed_on_the_output(full_temporary_folder):
     write_map("in/a.tif", noise(700, 1100))
     cli("tile", "in", "-o", "tiles", "--size", 512)
-    said = cli("untile", "tiles", "-o", "out", status=1).stderr
+    predict("tiles", "predicted", np.float32)
+    said = cli("untile", "tiles", "-o", "out", "--predictions", "predicted", "--argmax", status=1).stderr
     assert "TMPDIR" in said and "cannot be written" not in said

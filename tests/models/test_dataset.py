@@ -176,6 +176,6 @@ def test_faults_are_named():
     with pytest.raises(cropctl.OutputError, match=r"the image of 00: out/shard-000000.tar .*verify --repair"):
         dataset[0]
     Path("in/00.png").unlink()
-    cli("apply", "in", "-o", "out", "--format", "webdataset")
+    cli("apply", "in", "-o", "out", "--format", "webdataset", "--overwrite")
     with pytest.raises(cropctl.OutputError, match="has changed since it was opened"):
         dataset[1]

@@ -199,8 +199,9 @@ def test_no_input_and_no_other_file_is_replaced(draw, tmp_path):
     (tmp_path / "in/link.png").symlink_to(tmp_path / "linked.png")
     draw([], "--count", 1)
     before = tree(tmp_path)
-    for target in ("in/00.png", "in/new.png", "linked.png"):
+    for target in ("in/00.png", "in/new.png"):
         assert "lies among the images" in draw([], "-o", target, "--overwrite", status=2)
+    assert "the same file as in/link.png" in draw([], "-o", "linked.png", "--overwrite", status=2)
     assert "--overwrite" in draw([], "-o", "mine.png", status=2)
     assert "PNG" in draw([], "-o", "p.yaml", "--overwrite", status=2)
     assert "cannot be written" in draw([], "-o", "mine.png/a.png", status=1)

@@ -132,9 +132,10 @@ class Arrangement:
 
     def edit_file(self):
         path = self.random.choice([path for path in all_files() if "manifest" not in path])
+        before = {own: state_of(own) for own in self.made}  # a link may lead to any of them
         with open(path, "ab" if self.random.random() < 0.5 else "r+b") as file:
-            file.write(b"corrected")
-        self.edited.update(own for own, state in self.made.items() if state_of(own) != state)
+            file.write(b"corrected %d" % len(self.history))  # each edit changes the bytes
+        self.edited.update(own for own, state in before.items() if state_of(own) != state)
 
     def command(self):
         """Mostly repeats an earlier job, since harm comes from reruns."""

@@ -22,6 +22,13 @@ class InputError(CropctlError, ValueError):
     """An input file cannot be used."""
 
 
+class AmbiguousInput(InputError):
+    """A sound file that has two readings, or would lose something. The message ends with the flags to paste.
+
+    If most inputs raise it as they are opened, the job stops before it writes anything.
+    """
+
+
 class OutputError(CropctlError):
     """The output cannot be written, or is not what its manifest says."""
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 _PLACES = {
     "images": "input.images",
     "name": "input.name",
+    "ignore": "input.ignore",
     "masks": "input.masks.path",
     "mask_name": "input.masks.name",
     "mask_fill": "input.masks.fill",
@@ -102,8 +103,10 @@ def put_flag(raw: "RawConfig", name: str, value: Any, flag: str, place: tuple[st
     """Sets a flag's key, if the flag is given."""
     from cropctl.config import yaml_text
 
-    if value is None or value is False:
+    if value is None or value is False or value == ():
         return
+    if name == "ignore":
+        value = ",".join(value)
     are_class_names = name == "classes" and not re.match("folders$|pattern[=:]", value)
     if name in ("classes", "split_by") and value.startswith("{"):
         value = yaml_text.parse(value, flag)[0]

@@ -33,6 +33,12 @@ classes = click.option(
 color = click.option(
     "--color", **one_of("stored", "srgb"), help="srgb applies ICC profiles.  [default: stored]"
 )
+ignore = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="WHAT",
+    help="What not to read, such as splits, captions, georeference or a column; may be repeated.",
+)
 captions = click.option("--captions", is_flag=True, help="Read the KEY.txt beside each image.")
 table = options.together(
     click.option("--table", type=PATH, help="A CSV, JSON Lines or Parquet file with a row for each image."),
@@ -58,6 +64,7 @@ of_images = options.together(
     section(
         "Images",
         name,
+        ignore,
         color,
         pages,
         click.option("--input-pixel-size", metavar="LENGTH", help="Their pixels' size, if they record none."),

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from cropctl.config.keys import Config
 
 _KEYS_OF_INSPECT = (
-    "images", "name", "classes", "table", "image_column", "class_column", "captions", "color",
+    "images", "name", "ignore", "classes", "table", "image_column", "class_column", "captions", "color",
     "pages", "labels", "masks", "mask_name",
 )  # fmt: skip
 
@@ -104,6 +104,7 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
     "--duplicates", is_flag=True, help="List the images that are copies, even resized or recompressed."
 )
 @flags.name
+@flags.ignore
 @flags.classes
 @flags.table
 @flags.captions

@@ -74,10 +74,17 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
         }
         if report.objects.get("dropped"):
             objects["dropped"] = report.objects["dropped"]
-        details = report.splits, report.classes, report.buckets, objects, report.dropped
-        for title, counts in zip(
-            ("splits", "classes", "buckets", "objects", "dropped"), details, strict=True
-        ):
+        for choice in report.choices:
+            say(f"chosen: {choice}")
+        details = {
+            "splits": report.splits,
+            "classes": report.classes,
+            "buckets": report.buckets,
+            "objects": objects,
+            "dropped": report.dropped,
+            "left out": report.left_out,
+        }
+        for title, counts in details.items():
             if counts:
                 say(f"{title}: {listed(counts)}")
         for split, pixels in report.mask_pixels.items():

@@ -65,6 +65,10 @@ def _splits(planned: Mapping[str, Any]) -> Iterator[str]:
 
 
 def _remarks(planned: Mapping[str, Any]) -> Iterator[str]:
+    for choice in planned["choices"]:
+        yield f"chosen: {choice}"
+    if planned["left_out"]:
+        yield f"left out: {listed(planned['left_out'])}"
     if planned["buckets"]:
         yield f"buckets: {listed(planned['buckets'])}"
     if planned["dropped"]:

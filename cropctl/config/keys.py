@@ -21,6 +21,7 @@ from cropctl.core.models import (
     Whole,
     any_of,
     choice_of,
+    list_of,
     parsed_by,
 )
 from cropctl.dataset.formats import FORMATS, writer_for
@@ -46,6 +47,12 @@ OnError = Literal["fail", "skip"]
 OnWarning = Literal["report", "fail"]
 Shares = tuple[tuple[str, float], ...]
 
+# What `input.ignore` can turn off. Any other word there is the name of a column or of a tar's member.
+Ignorable = Literal[
+    "splits", "classes", "captions", "table", "masks", "labels", "georeference", "alpha", "shapes"
+]
+
+_NAMES = any_of({"type": "string"}, list_of({"type": "string"}))
 _SPLIT = any_of({"type": "string"}, {"type": "object"})
 _NOT_FORMATS = {
     **dict.fromkeys(
@@ -83,6 +90,13 @@ def _split(value: Any) -> str | Shares:
     return shares
 
 
+def _ignored(value: Any) -> tuple[str, ...]:
+    names = value.split(",") if isinstance(value, str) else value
+    if not values.is_list(names) or not all(isinstance(name, str) and name.strip() for name in names):
+        raise ParameterError("must list what is not to be read, such as [splits, captions]")
+    return tuple(sorted({name.strip() for name in names}))  # the order changes nothing
+
+
 def _quality(value: Any) -> int:
     if not 1 <= (quality := values.whole(value)) <= 100:
         raise ParameterError(f"{quality} must be from 1 to 100")
@@ -112,6 +126,9 @@ class InputConfig(Model):
     """With `true`, an image's caption is `KEY.txt` beside it. Or another extension, such as `.caption`."""
     classes: Classes | None = None
     """`folders`, for the first folder; `{pattern: REGEX}`, for a part of the path; or names in id order."""
+    ignore: Annotated[tuple[str, ...], parsed_by(_ignored, _NAMES)] = ()
+    """What not to read: `splits`, `classes`, `captions`, `table`, `masks`, `labels`, `georeference`, `alpha`,
+    `shapes`, or the name of a column or of a tar's member."""
     duplicates: Annotated[Duplicates, choice_of(Duplicates)] = "keep"
     """With `drop`, only the largest is kept of images that are copies, even resized or recompressed."""
     color: Annotated[Colors, choice_of(Colors)] | None = None
@@ -135,6 +152,9 @@ class InputConfig(Model):
             raise BadKey("captions", "the captions come from `table.caption` already; keep one")
         if table.class_ and self.classes and not self.class_names:
             raise BadKey("classes", "the classes come from `table.class` already; keep one")
+
+    def ignores(self, what: Ignorable) -> bool:
+        return what in self.ignore
 
     @property
     def caption_extension(self) -> str | None:

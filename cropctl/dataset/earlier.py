@@ -12,6 +12,10 @@ from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import IDENTITY, MANIFEST
 from cropctl.errors import PipelineError
 
+# A pipeline is recorded without the keys that are at their defaults. These had another default in format
+# version 1, so a command that spells one out is still the command that made such an output.
+_DEFAULTS_OF_VERSION_1: dict[str, Any] = {}  # by place, without a step's position: `steps.tile.edge`
+
 
 @dataclass
 class EarlierRun:
@@ -42,7 +46,10 @@ def find_earlier_run(
     """
     notes, manifest = output.notes(), output.manifest()
     recorded = notes or manifest
-    changes = dict(_differences(recorded["pipeline"], identity, ())) if recorded else {}
+    changes = {}
+    if recorded:
+        defaults = _DEFAULTS_OF_VERSION_1 if recorded["format_version"] == 1 else {}
+        changes = dict(_differences(recorded["pipeline"], identity, (), defaults))
     if recorded and not changes:
         return EarlierRun(output, notes, manifest)
     names = output.receipt_names()
@@ -70,18 +77,20 @@ def find_earlier_run(
     return None
 
 
-def _differences(old: Any, new: Any, place: Place) -> Iterator[tuple[Place, str]]:
+def _differences(old: Any, new: Any, place: Place, old_defaults: Record) -> Iterator[tuple[Place, str]]:
     """Yields each place at which two pipelines differ, and how, in words."""
+    if old is None and new == old_defaults.get(".".join(key for key in place if isinstance(key, str))):
+        return
     if (
         isinstance(old, dict)
         and isinstance(new, dict)
         and (place[:-1] != ("steps",) or old.keys() == new.keys())
     ):
         for key in old | new:
-            yield from _differences(old.get(key), new.get(key), (*place, key))
+            yield from _differences(old.get(key), new.get(key), (*place, key), old_defaults)
     elif place == ("steps",) and old and new and len(old) == len(new):
         for position, pair in enumerate(zip(old, new, strict=True)):
-            yield from _differences(*pair, (*place, position))
+            yield from _differences(*pair, (*place, position), old_defaults)
     elif old != new:
         was, now = ("the default" if value is None else str(value).replace("'", "") for value in (old, new))
         yield place, f"{dotted(place)} was {was}, and is now {now}"

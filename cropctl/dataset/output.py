@@ -181,7 +181,7 @@ class OutputFolder:
         """Marks damaged shards as not done. `damaged` has their receipts, and whether each is sound."""
         notes = self.notes()
         if not notes and (manifest := self.manifest()):
-            notes = {"pipeline": manifest["pipeline"]}
+            notes = {"format_version": manifest["format_version"], "pipeline": manifest["pipeline"]}
         if notes:
             self.write_document(IDENTITY, notes | self._lost_receipts(damaged))
         self.withdraw_manifest()

@@ -15,7 +15,7 @@ from cropctl.errors import OutputError
 from cropctl.storage.folder import Folder
 from cropctl.storage.listing import OUTPUT_MARK
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 MANIFEST = "manifest.json"
 IDENTITY = OUTPUT_MARK
@@ -29,7 +29,9 @@ THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 _CHECKSUM = b',"crc32":'
 
 
-Group = Literal["classes", "codecs", "dropped", "ignored", "no_room", "object_classes", "objects"]
+Group = Literal[
+    "choices", "classes", "codecs", "dropped", "ignored", "left_out", "no_room", "object_classes", "objects"
+]
 
 
 class Tally(Counter[tuple[Group, str]]):
@@ -39,9 +41,21 @@ class Tally(Counter[tuple[Group, str]]):
         for what, count in counts.items():
             self[group, what] += count
 
+    def leave_out(self, what: str, count: int = 1) -> None:
+        """Counts data that a rule keeps from the output. `what` is a plural, such as `crowd regions`."""
+        self["left_out", what] += count
+
+    def choose(self, choice: str) -> None:
+        """Notes what was decided for the user, in a few words that hold for any number of files."""
+        self["choices", choice] = 1
+
     def of(self, group: Group) -> dict[str, int]:
         """One section's counts that are above 0, sorted by name."""
         return {what: n for (own, what), n in sorted(self.items()) if own == group and n > 0}
+
+    def for_summary(self) -> Record:
+        """The report's `left_out` and `choices`."""
+        return {"left_out": self.of("left_out"), "choices": list(self.of("choices"))}
 
     def to_record(self) -> Record:
         return {f"{group}/{what}": n for (group, what), n in sorted(self.items()) if n > 0}

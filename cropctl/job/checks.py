@@ -1,6 +1,7 @@
 """Checks on a job as a whole: what a run must notice before it deletes shards, and in what it has made."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
@@ -13,6 +14,7 @@ from cropctl.job.executors import Executors
 from cropctl.sources.finding import FoundSources
 from cropctl.worker.counting import count_source
 from cropctl.worker.sorting import IN_TWO_SPLITS
+from cropctl.worker.trying import ambiguity_of
 
 CLASS_MISSING = WarningKind(
     "class_missing_from_split",
@@ -34,6 +36,22 @@ MOSTLY_DROPPED = WarningKind(
     "every sample is dropped, or most lie in two splits; "
     "loosen the `filter`, or make `split_by`'s region several times as wide as a sample",
 )
+
+
+_MOST_SURVEYED = 9  # sources, whose headers are read before a first run
+
+
+def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> None:
+    """Opens a few sources from all over the set. If most need the same flags, one error says so."""
+    step = max(found.total // _MOST_SURVEYED, 1)
+    keys = list(islice(found.sources, 0, step * _MOST_SURVEYED, step))
+    ambiguous = {}
+    with executors._replace(cluster=None).for_work() as executor:
+        for source, error in executor.map(ambiguity_of, (found.sources[key] for key in keys), lambda _: None):
+            if error:
+                ambiguous[source.key] = error
+    if len(ambiguous) > len(keys) / 2:
+        raise PipelineError(ambiguous[min(ambiguous)])
 
 
 def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:

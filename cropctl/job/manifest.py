@@ -102,7 +102,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         "failed": found.failed(failures),
         "shards": shards,
     }
-    notes = {"ignored": found.all_ignored(tally), "warnings": warnings.to_records()}
+    notes = {**found.remarks(tally), "warnings": warnings.to_records()}
     return manifest, notes | {"jpeg_bytes": _jpeg_bytes_stored_as_png(found, manifest)}
 
 

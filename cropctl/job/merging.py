@@ -13,7 +13,7 @@ from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.output import OutputFolder, stage
 from cropctl.dataset.ownership import InputFiles, Ownership
-from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Tally
 from cropctl.detections.merger import Merger, MergeRequest, find_detections
 from cropctl.detections.tiles import TileSet, read_manifest
 from cropctl.errors import ParameterError, PipelineError
@@ -123,6 +123,7 @@ def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:
     }
     return manifest, {
         "ignored": dict(sorted(merger.ignored.items())),
+        **Tally().for_summary(),
         "warnings": merger.warnings.to_records(),
     }
 

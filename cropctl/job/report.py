@@ -43,6 +43,10 @@ class Report:
     """What the labels' output format could not hold."""
     failed: list[dict[str, str]]
     """The `source` and the `error` of each bad input."""
+    left_out: dict[str, int] = field(default_factory=dict)
+    """Images, objects and the like that a rule has kept from the output, by kind."""
+    choices: list[str] = field(default_factory=list)
+    """What cropctl decided from the data, where the pipeline did not say."""
     warnings: list[dict[str, Any]] = field(default_factory=list)
     """What could harm training: each has a `kind`, a `count`, up to three `examples`, and `advice`."""
     hints: list[str] = field(default_factory=list)
@@ -68,6 +72,8 @@ def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
         shards=sum(bool(shard["samples"]) for shard in manifest["shards"]),
         classes=dict(zip(manifest["classes"] or (), manifest["class_counts"], strict=True)),
         ignored=notes["ignored"],
+        left_out=notes["left_out"],
+        choices=notes["choices"],
         warnings=notes["warnings"],
         mask_pixels=manifest.get("mask_pixels", {}),
         buckets=manifest.get("buckets", {}),

@@ -18,7 +18,7 @@ from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.ownership import Ownership
 from cropctl.dataset.receipts import INODES, Tally, receipt_name
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
-from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail
+from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, stop_if_most_are_ambiguous
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -134,6 +134,8 @@ def _update(
         if earlier and earlier.objection and existing.stale:
             raise earlier.objection
         check_names_stay_apart(found)
+        if not existing.receipt_numbers:
+            stop_if_most_are_ambiguous(found, executors)
         losses = Losses(found, existing, earlier) if earlier else None
         if stopped := _stop_before_harm(found, existing, losses, executors, options, progress):
             return stopped
@@ -181,7 +183,7 @@ def _stop_before_harm(
         )
     if not failures:
         return None
-    notes = {"ignored": found.all_ignored(Tally()), "warnings": found.warnings.to_records()}
+    notes = {**found.remarks(Tally()), "warnings": found.warnings.to_records()}
     return Outcome(nothing_made(found.total, found.failed(failures)), notes, verdict=verdict)
 
 

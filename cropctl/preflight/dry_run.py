@@ -11,7 +11,7 @@ from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.ownership import Ownership
 from cropctl.errors import PipelineError
-from cropctl.job.checks import warn_of_missing_classes
+from cropctl.job.checks import stop_if_most_are_ambiguous, warn_of_missing_classes
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -44,6 +44,8 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         obstacles.append(str(earlier.objection))
         earlier, state = None, "taken"
         existing = check_existing_shards(found, executors, progress, reuse=False)
+    if not existing.receipt_numbers:
+        stop_if_most_are_ambiguous(found, executors)
     estimates = _Estimates(config)
     pending = pack_shards(found, existing, estimates.counts(found, workers, progress))
     if obstacle := _obstacle_to_changes(found, existing, pending, earlier):
@@ -87,7 +89,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "dropped": dict(sorted(estimates.dropped.items())),
         "buckets": dict(sorted(estimates.buckets.items())),
         **estimates.coverage.shares(),
-        "ignored": found.all_ignored(pending.tally),
+        **found.remarks(pending.tally),
         "state": state,
         "shards_to_keep": len(existing.receipt_numbers),
         "shards_to_write": in_all["to write"] or pending.count,  # some hold only what is dropped
@@ -184,6 +186,8 @@ class _Estimates:
                     self.unwritten[source.key] = estimate.unwritten
                 if source.class_id is not None and not estimate.counted.failure:
                     self.class_ids[source.split].add(source.class_id)
+                if estimate.tally:
+                    found.tally.update(estimate.tally)
                 if estimate.warnings:
                     found.warnings.update(estimate.warnings)
                 yield source, estimate.counted

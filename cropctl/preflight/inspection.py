@@ -11,6 +11,7 @@ from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
+from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
@@ -94,7 +95,7 @@ def inspect_images(
     # Nothing is written here, so no splits are merged.
     merged = MERGED_SPLITS.name, SPLITS_IN_TABLE.name
     warnings = [record for record in found.warnings.to_records() if record["kind"] not in merged]
-    return result | {"ignored": dict(found.ignored), "warnings": warnings}
+    return result | {**found.remarks(Tally()), "warnings": warnings}
 
 
 def _split_folders(sources: Table[Source]) -> SplitFolders | None:

@@ -51,12 +51,16 @@ class FoundSources(NamedTuple):
     sources: Table[Source]  # by key
     total: int
     ignored: Counter[str]  # what was found and will not be read, by kind
+    tally: Tally  # what the rules have left out or chosen so far
     warnings: Warnings  # those that names and label files show
     not_compared: int  # images that may yet be duplicates, since they were not hashed
 
-    def all_ignored(self, tally: Tally) -> dict[str, int]:
-        """`ignored`, with what was ignored later, once headers were read."""
-        return dict(sorted((self.ignored + Counter(tally.of("ignored"))).items()))
+    def remarks(self, later: Tally) -> Record:
+        """The report's `ignored`, `left_out` and `choices`, with those that headers and labels gave later."""
+        tally = self.tally.copy()
+        tally.update(later)
+        tally.count("ignored", self.ignored)
+        return {"ignored": tally.of("ignored"), **tally.for_summary()}
 
     def failed(self, failures: dict[str, str]) -> list[Record]:
         """Turns errors by key into the list that reports and manifests have."""
@@ -75,7 +79,7 @@ def find_sources(
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
         search = Search(
-            config, inputs, find_companions(config, inputs), Counter(), Warnings(), advance, set()
+            config, inputs, find_companions(config, inputs), Counter(), Tally(), Warnings(), advance, set()
         )
         provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
         _check_name_pattern(provider, search)
@@ -145,7 +149,7 @@ def find_sources(
     check_masks(job)
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name
     ignored = search.ignored + search.companions.ignored()
-    return FoundSources(job, inputs, sources, total, ignored, search.warnings, not_compared)
+    return FoundSources(job, inputs, sources, total, ignored, search.tally, search.warnings, not_compared)
 
 
 def _completed(

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 from cropctl.core.names import extension_of
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import InputError, why_unreadable
+from cropctl.errors import AmbiguousInput, InputError, why_unreadable
 from cropctl.images.geo import BAD_WORLD_FILE, Geo
 from cropctl.images.header import Header
 from cropctl.images.names import OTHER_SLIDES, slide_refusal
@@ -38,6 +38,8 @@ class NamedErrors:
         pass
 
     def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, AmbiguousInput):
+            raise AmbiguousInput(f"{self._name} {error}") from None
         if isinstance(error, InputError):
             raise InputError(f"{self._name} {error}") from None
         if isinstance(error, OSError):

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.core.table import Table
 from cropctl.core.warnings import Warnings
+from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.geometry.placement import Placement
 from cropctl.sources.pictures import open_picture, with_world_file
@@ -23,7 +24,9 @@ def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) ->
 
     root, by_name = search.inputs.roots["images"], {source.name: source for source in sources.values()}
     # The sources get their sidecars later, and those must be counted only then.
-    sidecars = find_sidecars(search._replace(ignored=search.ignored.copy(), warnings=Warnings()))
+    sidecars = find_sidecars(
+        search._replace(ignored=search.ignored.copy(), tally=Tally(), warnings=Warnings())
+    )
 
     def read(source: Source) -> SceneHeader:
         if source.tiles:

@@ -19,7 +19,7 @@ from cropctl.storage.listing import Listing
 if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelEntry
 
-RESULTS_VERSION = 2  # raise it when a release corrects a result, so that reruns redo their shards
+RESULTS_VERSION = 3  # raise it when a release corrects a result, so that reruns redo their shards
 
 
 def listings_stamp(

@@ -36,7 +36,9 @@ def count_opened(opened: OpenSource) -> SampleCount:
     """Raises an `InputError` if the samples cannot be stored."""
     samples = opened.plan.samples
     if not samples:
-        tally = opened.objects.tally() if opened.objects else Tally()
+        tally = opened.tally()
+        if opened.objects:
+            tally.update(opened.objects.tally())
         tally["ignored", "images without a box"] = 1
         return SampleCount(0, tally=tally, warnings=opened.warnings())
     job = opened.job

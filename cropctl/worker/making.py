@@ -197,6 +197,7 @@ class SampleMaker:
         largest = max(opened.plan.largest, opened.input_pixels())
         if indices[0] > 0:
             return SourceResult(samples, self._metas, tally, largest=largest)
+        tally.update(opened.tally())
         digest = self._worker.digests.of(opened.source)
         return SourceResult(samples, self._metas, tally, None, opened.warnings(), largest, digest)
 

@@ -11,6 +11,7 @@ from cropctl import labels
 from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array, Level, Raster, Role, Size
 from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Fill, Provenance
@@ -55,6 +56,8 @@ class OpenSource(ABC):
         self.objects: SourceObjects | None = None
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
         self._warned: set[tuple[WarningKind, str]] = set()
+        self._left_out: dict[str, int] = {}
+        self._choices: set[str] = set()
         self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
         self.progress: TileProgress | None = None
         self._gaps: RasterMeta | None = None  # the image's, if its NoData is to become an internal mask
@@ -178,6 +181,22 @@ class OpenSource(ABC):
     def input_pixels(self) -> int:
         """The area of its largest picture, or of all its tiles."""
         return sum(max(p.shape[0] * p.shape[1] for p in given.pictures) for given in self.inputs)
+
+    def leave_out(self, what: str, count: int = 1) -> None:
+        """As `Tally.leave_out`, for the whole source. Threads may call it, and more than once."""
+        self._left_out[what] = count
+
+    def choose(self, choice: str) -> None:
+        """As `Tally.choose`. Threads may call it, and more than once."""
+        self._choices.add(choice)
+
+    def tally(self) -> Tally:
+        """What has been left out of it, and chosen for it."""
+        tally = Tally()
+        tally.count("left_out", self._left_out)
+        for choice in self._choices:
+            tally.choose(choice)
+        return tally
 
     def warn(self, kind: WarningKind, file: str) -> None:
         """Notes a warning about one of the source's files. Threads may call it, and more than once."""

@@ -4,8 +4,9 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
-from cropctl.errors import CropctlError, InputError, no_temporary_space
+from cropctl.errors import AmbiguousInput, CropctlError, InputError, no_temporary_space
 from cropctl.sources.source import Source
+from cropctl.worker.counting import count_opened
 from cropctl.worker.encoding import SpillBuffer
 from cropctl.worker.making import SampleRange, SourceResult, make_samples
 from cropctl.worker.worker import Worker
@@ -23,6 +24,17 @@ class Suspect(NamedTuple):
 
 def digest_of(worker: Worker, source: Source) -> str | None:
     return worker.digests.of(source)
+
+
+def ambiguity_of(worker: Worker, source: Source) -> str | None:
+    """Returns the error of a source whose headers have two readings, and None for any other source."""
+    try:
+        count_opened(worker.open(source, with_objects=False))
+    except AmbiguousInput as error:
+        return str(error)
+    except InputError:
+        return None  # it fails by itself, when its turn comes
+    return None
 
 
 def try_samples(worker: Worker, part: SampleRange) -> SourceResult:

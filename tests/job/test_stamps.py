@@ -15,5 +15,5 @@ def test_stamps_keep_their_values():
     predictions = PredictionShape(2, 5, "float32", None, "any name")
     assert stamps.source_stamp(source, None) == "cf06f2a7afcab4f41cc0abf8"
     assert (
-        stamps.job_stamp(["image"], ["cat"], ["txt"], "labels", predictions, 0) == "e9dd8bd73c4367f8fdedbeac"
+        stamps.job_stamp(["image"], ["cat"], ["txt"], "labels", predictions, 0) == "4060f83e14cb7bab2c822444"
     )

@@ -93,12 +93,12 @@ def test_a_later_format_version_is_a_clear_error_and_changes_nothing(tmp_path, t
     tile()
     output = tmp_path / "out"
     record, end = json.JSONDecoder().raw_decode(text := (output / name).read_text())
-    (output / name).write_text(json.dumps(record | {"format_version": 2}) + text[end:])
+    (output / name).write_text(json.dumps(record | {"format_version": 99}) + text[end:])
     before = tree(output)
     again = ["tile", tmp_path / "images", "-o", output, "--size=16", "--shard-size=2", "--overwrite"]
     readers = [["verify", output, "--repair"], ["untile", output, "-o", tmp_path / "back"]]
     for command in [again] if name == "manifest/pipeline.json" else [again, *readers]:
-        assert "format version 2" in cli(*command, status=1).stderr
+        assert "format version 99" in cli(*command, status=1).stderr
     assert tree(output) == before
 
 

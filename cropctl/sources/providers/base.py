@@ -11,6 +11,7 @@ from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
 from cropctl.core.warnings import Warnings
+from cropctl.dataset.receipts import Tally
 from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.job import PredictionShape
@@ -24,7 +25,8 @@ class Search(NamedTuple):
     inputs: Inputs
     companions: Companions
     ignored: Counter[str]  # add to it whatever is seen and harmlessly left out
-    warnings: Warnings  # and to this whatever could harm training
+    tally: Tally  # to this what a rule leaves out or chooses, for the summary
+    warnings: Warnings  # and to this a fact about the data that could harm training
     advance: Advance  # call it with 0 during long work, to keep the progress bar alive
     read_files: set[str]  # add to it the images' files that are no images or tars, and yet are read
 

@@ -15,6 +15,7 @@ os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 # These take minutes together, though each is quick. `make quick` keeps a few of their files.
 SLOW_TOGETHER = (
     "tests/damage/",
+    "tests/defaults/",
     "tests/detections/",
     "tests/job/",
     "tests/formats/test_jobs.py",

@@ -152,6 +152,8 @@ class InputConfig(Model):
             raise BadKey("captions", "the captions come from `table.caption` already; keep one")
         if table.class_ and self.classes and not self.class_names:
             raise BadKey("classes", "the classes come from `table.class` already; keep one")
+        if self.ignores("classes") and (table.class_ or (self.classes and not self.class_names)):
+            raise BadKey("ignore", "the images' classes are both asked for and ignored; keep one")
 
     def ignores(self, what: Ignorable) -> bool:
         return what in self.ignore
@@ -194,7 +196,8 @@ class OutputConfig(Model):
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
     split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
-    """Shares, such as `{train: 0.8, val: 0.2}`; `given`, for the dataset's own; or its first `folders`."""
+    """Shares, such as `{train: 0.8, val: 0.2}`, or the first `folders`. By default the dataset's own splits
+    are kept, and `given` insists on them."""
     split_by: SplitBy = "source"
     """What must stay in one split. Also `{pattern: REGEX}`, `{column: NAME}` or `{region: PIXELS}`."""
     stratify: bool = False
@@ -294,8 +297,15 @@ class Config(Model):
         for position, step in enumerate(self.steps):
             if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(position, *carried):
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
+        if self.output.split == "given" and self.input.ignores("splits"):
+            raise BadKey(("output", "split"), "`split: given` reads the splits that are ignored; keep one")
         if self.traces_map and not self.output.writer.has_loose_files:
             raise BadKey(("output", "format"), "a map's polygons are files; leave `format` out")
+
+    @property
+    def keeps_declared_splits(self) -> bool:
+        """Whether the splits that the dataset declares are looked for."""
+        return not self.input.ignores("splits") and self.output.split != "folders"
 
     def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
         """Why pairs or labels cannot follow the step at `position`. Labels end where they become chips."""

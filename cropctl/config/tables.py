@@ -48,7 +48,7 @@ class TableConfig(Model):
     caption: Column | None = None
     """The column of the captions. By default `text`, if there is one."""
     split: Column | None = None
-    """The column that `split: given` reads. By default `split`, if there is one."""
+    """The column of the splits. By default `split`, if there is one."""
 
 
 class ClassPattern(Model):

@@ -4,12 +4,13 @@ import re
 
 _WORD = "trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
 _WORD_IN_NAME = re.compile(rf"(?<![a-z])({_WORD})(?![a-z])")
+_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
 
 def split_name(given: str) -> str:
     """A dataset's name for a split, as the output has it."""
     name = given.strip().lower()
-    return "val" if name in ("valid", "validation") else name
+    return _SPELLINGS.get(name, name)
 
 
 def is_split_word(name: str) -> bool:
@@ -22,3 +23,10 @@ def split_in(name: str) -> tuple[str, str] | None:
         return split_name(name), ""
     match = _WORD_IN_NAME.search(name.lower())
     return (split_name(match[1]), match.string[match.end() :]) if match else None
+
+
+def around_split_word(name: str) -> str:
+    """A name without its split and its digits: `seg_train` and `seg_test2` both give `seg_`."""
+    if is_split_word(name):
+        return ""
+    return re.sub(r"\d", "", _WORD_IN_NAME.sub("", name.lower(), count=1))

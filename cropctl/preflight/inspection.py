@@ -17,14 +17,12 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
 from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.executors import Executors
-from cropctl.labels.reading.splits import MERGED_SPLITS
 from cropctl.preflight.image_stats import ImageStats
 from cropctl.preflight.label_stats import LabelStats, Tilings
 from cropctl.preflight.mask_stats import MaskStats
 from cropctl.preflight.moments import Moments, added, moments_of
 from cropctl.preflight.value_counts import ValueHistograms
 from cropctl.sources.finding import find_sources
-from cropctl.sources.grouping import SPLITS_IN_TABLE
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import PictureFile, bytes_in, open_picture, with_world_file
 from cropctl.sources.source import Source
@@ -92,10 +90,7 @@ def inspect_images(
         from cropctl.preflight.duplicate_stats import duplicate_stats
 
         result["duplicates"] = duplicate_stats(found, workers, progress)
-    # Nothing is written here, so no splits are merged.
-    merged = MERGED_SPLITS.name, SPLITS_IN_TABLE.name
-    warnings = [record for record in found.warnings.to_records() if record["kind"] not in merged]
-    return result | {**found.remarks(Tally()), "warnings": warnings}
+    return result | {**found.remarks(Tally()), "warnings": found.warnings.to_records()}
 
 
 def _split_folders(sources: Table[Source]) -> SplitFolders | None:

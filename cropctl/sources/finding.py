@@ -23,7 +23,7 @@ from cropctl.sources.captions import CaptionFiles
 from cropctl.sources.classes import find_classes
 from cropctl.sources.companions import find_companions
 from cropctl.sources.describing import Details, ListedSources, listed_sources, mark_duplicates
-from cropctl.sources.grouping import Grouper
+from cropctl.sources.grouping import Grouper, may_declare_splits
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
@@ -88,7 +88,7 @@ def find_sources(
         predictions = provider.prediction_shape(found)
         traced = provider.map_catalog(predictions) if predictions and config.traces_map else None
         labelling = read_labels(search, found, inherited.catalog, traced)
-        given = _given_splits(search, listed.sources, labelling)
+        given = _given_splits(search, provider, listed.sources, labelling)
         named = listed.class_names or inherited.named_classes
         has_rows = provider.takes_columns or bool(inputs.table)
         classes = find_classes(config, listed.sources, given, named, bool(inherited.catalog), has_rows)
@@ -99,8 +99,9 @@ def find_sources(
     with progress.phase("completing", "inputs") as advance:
         grouper, details = Grouper(config, listed.sources, given, classes), Details(search, provider)
         sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
+        missing = chain(listed.missing, given.missing_images() if given else ())
         for source in chain(
-            _completed(search, provider, found, listed, roles, labelling, grouper, given), listed.missing
+            _completed(search, provider, found, listed, roles, labelling, grouper, given), missing
         ):
             sources[source.key] = source
             total, xor = total + 1, xor ^ int(source.stamp or "0", 16)
@@ -181,7 +182,7 @@ def _completed(
             except InputError as error:  # it is still completed, so that it has its split and claims its mask
                 source = source._replace(problem=source.problem or str(error))
         # Only now, so that an image which is left out has claimed its mask, and by its own key
-        if placed := given.placed(source, provider.name_of(source)) if given else source:
+        if placed := given.placed(source) if given else source:
             stamp = source_stamp(source, labelling.stamp_for(source))
             for page in pages_of(placed, search.inputs.roots, found) if by_page else (placed,):
                 yield page.stamped(stamp if page is placed else part_stamp(stamp, page))
@@ -240,12 +241,14 @@ def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Rol
     return found, [role for role in ROLES if role in roles], sorted(extras)
 
 
-def _given_splits(search: Search, sources: Table[Source], labelling: Labelling) -> "GivenSplits | None":
-    if search.config.output.split != "given":
+def _given_splits(
+    search: Search, provider: Provider, sources: Table[Source], labelling: Labelling
+) -> "GivenSplits | None":
+    if not may_declare_splits(search.config, search.inputs, are_loose_files=provider.takes_name_pattern):
         return None
-    from cropctl.sources.splits.given import GivenSplits  # it brings the readers of labels
+    from cropctl.sources.splits.given import find_given_splits  # it brings the readers of labels
 
-    return GivenSplits(search, sources, labelling.label_set)
+    return find_given_splits(search, sources, labelling.label_set)
 
 
 def _with_made_pictures(config: Config, roles: Sequence[Role]) -> list[Role]:

@@ -10,9 +10,11 @@ from cropctl.core.table import Table
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.sources.classes import ImageClasses
+from cropctl.sources.inputs import Inputs
 from cropctl.sources.job import THINNED_SPLIT
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import Source
+from cropctl.sources.splits.folders import has_split_folder
 from cropctl.sources.splits.shares import group_of, split_of
 
 if TYPE_CHECKING:
@@ -22,10 +24,6 @@ WITHOUT_CLASS = WarningKind(
     "images_without_class",
     "images have no class, while others of their split have; fill in their cells, or remove their rows",
 )
-SPLITS_IN_TABLE = WarningKind(
-    "table_splits_merged",
-    "a table or Parquet files name splits, which are written as one; set `split: given` (--split given)",
-)
 GAP_AS_CLASS = WarningKind(
     "missing_value_as_class",
     "a table's word for a missing value is taken for a class; "
@@ -33,6 +31,19 @@ GAP_AS_CLASS = WarningKind(
 )
 _WORDS_FOR_GAPS = ("na", "n/a", "#n/a", "nan", "null")
 _NO_CLASS = -1
+
+
+def may_declare_splits(config: Config, inputs: Inputs, are_loose_files: bool) -> bool:
+    """False if there is no need to look for the dataset's splits, which takes passes over all the sources."""
+    if config.output.split == "given":
+        return True
+    if not config.keeps_declared_splits:
+        return False
+    if inputs.images.is_cropctl_output:  # without shares or a table, each sample just keeps its split
+        return bool(config.output.shares or inputs.table)
+    if inputs.labels or inputs.table or inputs.split_lists.image_sets or not are_loose_files:
+        return True
+    return has_split_folder(inputs.images)
 
 
 class Grouper:
@@ -47,8 +58,8 @@ class Grouper:
     ) -> None:
         self._config, self._output, self._given, self._classes = config, config.output, given, classes
         self._dealt = self._stratified(sources) if config.output.stratify else {}
+        self._is_plain = not (config.output.split or given or classes or config.input.ignores("splits"))
         self._splits: set[str | None] = set()
-        self._splits_in_rows: set[str | None] = set()
         self._splits_with_classes: set[str | None] = set()
         self._classless: dict[str | None, Warnings] = defaultdict(Warnings)  # by split
 
@@ -57,6 +68,8 @@ class Grouper:
 
         groups = defaultdict[str, Counter[int]](Counter)
         for source in sources.values():
+            if self._given and not self._given.is_divided(source):
+                continue
             with suppress(InputError):  # it fails when it is grouped
                 class_id = self._classes.id_of(source, "") if self._classes else source.class_id
                 counts = groups[group_of(source, self._output.split_by)]
@@ -71,13 +84,12 @@ class Grouper:
 
     def grouped(self, source: Source, name_of: Callable[[Source], str]) -> Source:
         """Returns the source with its split and class. Raises an `InputError` if it cannot have them."""
-        self._splits_in_rows.add(source.row.split)
-        if not (self._output.split or self._classes):
+        if self._is_plain:
             self._splits.add(source.split)
             return source
         shown = name_of(source)
         split = self._split_of(source, shown)
-        if self._given and not split:
+        if self._given and not self._given.splits_of(source):
             return source
         self._splits.add(split)
         class_id = self._classes.id_of(source, shown) if self._classes else source.class_id
@@ -89,16 +101,18 @@ class Grouper:
 
     def _split_of(self, source: Source, shown: str) -> str | None:
         output = self._output
+        if self._given:
+            declared = self._given.split_of(source, shown)
+            if declared not in self._given.divided:
+                return declared
         if output.region:  # each sample has its own
             return None
         if output.shares:
             with NamedErrors(shown):
                 group = group_of(source, output.split_by)
             return self._dealt.get(group) or split_of(group, output.shares, self._config.seed)
-        if self._given:
-            return self._given.split_of(source, shown)
         if not output.split:
-            return source.split
+            return None if self._config.input.ignores("splits") else source.split
         folder, slash, _ = source.origin.partition("/")
         if not slash:
             raise InputError(f"{shown} is in no split's folder; move it into one, such as train/")
@@ -117,8 +131,6 @@ class Grouper:
                 warnings.add(GAP_AS_CLASS, f"{where}: `{name}`", name.lower() in _WORDS_FOR_GAPS)
         for split in self._splits_with_classes:
             warnings.update(self._classless[split])
-        if not self._output.split and len(named := sorted(filter(None, self._splits_in_rows))) > 1:
-            warnings.add(SPLITS_IN_TABLE, f"{where}: {', '.join(named[:3])}")
 
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""

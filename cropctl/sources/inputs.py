@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import chain
 from posixpath import relpath
 from typing import TYPE_CHECKING, NamedTuple
@@ -123,11 +123,11 @@ def folders_read(config: Config) -> dict[str, str]:
     return {root: path.removesuffix(f"/{MANIFEST}") for root, path in paths.items() if path}
 
 
-def check_output_is_apart(config: Config) -> None:
+def check_output_is_apart(config: Config, declared_splits: Sequence[str] = ()) -> None:
     """Refuses an output whose own samples a rerun would take for inputs. It may still lie inside an input."""
     output = config.output
     splits = ("train", "val", "test") if output.split == "given" else dict(output.shares)
-    written = ["manifest", *splits, *output.writer.top_names]
+    written = ["manifest", *splits, *declared_splits, *output.writer.top_names]
     for root, location in folders_read(config).items():
         base, pattern = split_glob(location)
         if (inside := path_within(output.path, base)) is None:

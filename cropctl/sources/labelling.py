@@ -143,7 +143,6 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
         classes=config.input.class_names,
         images=images,
         images_in=listing.folder.location,
-        output_is_split=bool(config.output.split),
         class_field=given.class_field,
         matcher=LabelMatcher(config),
         read_scenes=partial(read_scenes, search, sources),

@@ -23,7 +23,8 @@ class Bin(NamedTuple):
 def destination_of(opened: OpenSource, sample: SamplePlan) -> tuple[Bin, str]:
     """Returns the sample's bin, and the reason to drop it if that is known without its pixels."""
     config = opened.job.config
-    if not (side := config.output.region):
+    side = config.output.region
+    if not side or opened.source.split:  # a declared split that the shares do not divide
         return Bin(opened.source.split, sample.bucket), sample.dropped
     provenance, image = opened.provenance_of(sample), stem_of(opened.source.origin)
     rows, columns = (

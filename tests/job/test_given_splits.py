@@ -88,7 +88,8 @@ def test_a_list_that_is_not_there_is_an_error():
 def test_one_folder_under_two_names_is_written_once():
     files = {"d/data.yaml": NAMES + "val: images\ntrain: images", "d/labels/a.txt": ROW}
     result = run({"images": "d/images", "labels": "d/data.yaml"}, "d/images/a", files)
-    assert (placed(), warned(result)) == ("train:a", {"repeated_split": ["data.yaml: val"]})
+    assert (placed(), warned(result)) == ("train:a", {})
+    assert result["choices"] == ["`val` has the very images of `train`, so they are written once, as `train`"]
 
 
 def test_coco_files_win_over_the_folder_that_they_share():
@@ -125,20 +126,12 @@ def test_masks_take_the_sets_for_segmentation():
     result = run(
         {"images": "d/JPEGImages", "masks": "d/m"}, "d/JPEGImages/a d/JPEGImages/b d/JPEGImages/c d/m/a d/m/b"
     )
-    assert (placed(), warned(result)) == ("train:a val:b", {"images_in_no_split": ["JPEGImages/c.png"]})
+    assert (placed(), list(result["left_out"].values())) == ("train:a val:b", [1])
 
 
-def test_an_image_in_two_splits_fails():
-    (failure,) = run_voc(train="a b", val="b c", status=1)["failed"]
-    assert failure["error"] == "JPEGImages/b.png is in both the splits train and val; take it out of one"
-
-
-def test_images_and_lists_that_disagree_are_warned_of():
-    assert warned(run_voc(train="a", val="b x")) == {
-        "images_in_no_split": ["JPEGImages/c.png"],
-        "listed_images_missing": ["ImageSets/Main/val.txt: x"],
-    }
-    assert placed() == "train:a val:b"
+def test_an_image_in_two_held_out_splits_fails():
+    (failure,) = run_voc(test="a b", val="b c", status=1)["failed"]
+    assert failure["error"] == "JPEGImages/b.png is in both the splits val and test; take it out of one"
 
 
 def test_lists_that_fit_no_image_are_an_error():
@@ -194,4 +187,4 @@ def test_the_subsets_of_a_cvat_project(corpus):
         name: len(list((project / "images" / name).iterdir())) for name in ("Test", "Train", "Validation")
     }
     assert result["splits"] == dict(zip(("test", "train", "val"), sizes.values(), strict=True))
-    assert "merged_splits" in warned(report("run", pipeline(Path(), input, path="merged")))
+    assert report("run", pipeline(Path(), input, path="by_default"))["splits"] == result["splits"]

@@ -37,7 +37,6 @@ def read(source: DetectionInput) -> LabelSet:
         source.found,
         classes=source.classes.listed,
         images=tiles.by_name,
-        output_is_split=True,
         read_scenes=lambda names: (
             SceneHeader(t.size, t.own_geo) for t in map(tiles.by_name.__getitem__, names)
         ),

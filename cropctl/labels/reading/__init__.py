@@ -10,7 +10,6 @@ from cropctl.labels.matching import Matcher, match_images
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
 from cropctl.labels.reading.recognising import OTHER_LABELS, Recognised, recognise
-from cropctl.labels.reading.splits import warn_of_merged_splits
 from cropctl.labels.text import class_name, suffix_of
 
 
@@ -20,7 +19,6 @@ def open_labels(
     classes: Sequence[str] | None = None,
     images: Iterable[str],
     images_in: str = "",
-    output_is_split: bool = False,
     class_field: str | None = None,
     read_scenes: SceneReader | None = None,
     matcher: Matcher = match_images,
@@ -59,8 +57,6 @@ def open_labels(
         labels.warnings.add(OTHER_LABELS, f"{group[0].short} is {other}", len(group))
     if listed is None:
         warn_of_similar_classes(labels.catalog.names, found.short_name(found.name), labels.warnings)
-    if not output_is_split:
-        warn_of_merged_splits(found, source, labels)
     return labels
 
 

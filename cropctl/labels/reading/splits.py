@@ -9,21 +9,15 @@ from typing import NamedTuple
 
 from cropctl.core.names import stem_of
 from cropctl.core.split_names import is_split_word, split_in
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.matching import Matches
 from cropctl.labels.reading.class_files import dataset_layout, is_yaml
 from cropctl.labels.reading.finding import Found, files_at
-from cropctl.labels.reading.label_set import DatasetLayout, LabelFile, LabelInput, LabelSet
+from cropctl.labels.reading.label_set import DatasetLayout, LabelFile, LabelSet
 from cropctl.labels.text import lines
 from cropctl.storage.folder import AccessRefused, Entry, Folder
 from cropctl.storage.listing import visible_files
 
-MERGED_SPLITS = WarningKind(
-    "merged_splits",
-    "the labels name several splits, and the output merges them; "
-    "to keep them, set `output.split: given` (--split given)",
-)
 VOC_TASKS = ("Main", "Segmentation")  # the folders in ImageSets
 
 
@@ -31,7 +25,7 @@ class Split(NamedTuple):
     """Images that a dataset puts in a split."""
 
     name: str  # as the dataset spells it
-    file: str  # that says so, as a warning shows it
+    file: str  # that says so, as a message shows it
     images: frozenset[str]
     missing: Sequence[str] = ()  # the names that the file lists, and no image has
 
@@ -42,20 +36,6 @@ class ImageNames(NamedTuple):
     names: Sequence[str]
     folder: str
     match: Callable[[Iterable[str]], Matches]  # finds them by the names in a list
-
-
-def warn_of_merged_splits(found: Found, source: LabelInput, labels: LabelSet) -> None:
-    images = ImageNames(source.images, source.images_in, source.match)
-    with suppress(InputError, PipelineError):  # a file that is only read for a warning must not stop the job
-        splits = (
-            splits_in_yaml(found, labels.layout, images, needs_lists=False)
-            or splits_in_subsets(labels)
-            or splits_in_image_sets(found.load(_image_sets_near(found)), images)
-            or splits_by_file_name(labels)
-        )
-        if len({split.images for split in splits if split.images}) > 1:
-            for file in {split.file for split in splits if split.images}:
-                labels.warnings.add(MERGED_SPLITS, file)
 
 
 def split_lists_near(found: Found) -> list[Entry]:

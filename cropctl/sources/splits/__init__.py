@@ -2,7 +2,8 @@
 
 shares      draws the split of each group that `split_by` keeps together
 stratified  deals those groups so that each class gets its shares
-given       `split: given`: asks each of the finders, and settles the images that are in no split or in two
+declared    asks each of the finders for the dataset's own splits
+given       gives each source its declared split, and settles the images that are in no split or in two
 finders     one function for each way in which a dataset can name its splits
 folders     recognises a split's folder, which keys and classes leave out
 lists       finds the files that list splits, for reruns to watch

@@ -1,7 +1,7 @@
 """The ways in which a dataset names its splits. A new way takes one function, and a place in `FINDERS`."""
 
-from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from cropctl.core.table import Table
@@ -24,6 +24,11 @@ class SplitClues(NamedTuple):
     labels: LabelSet | None
     folders: SplitFolders
 
+    @property
+    def are_required(self) -> bool:
+        """True under `split: given`, which takes even a single split, and stops if it finds none."""
+        return self.search.config.output.split == "given"
+
     def image_names(self) -> ImageNames:
         names, folder = [s.name for s in self.sources.values()], self.search.inputs.images.folder.location
 
@@ -33,25 +38,42 @@ class SplitClues(NamedTuple):
         return ImageNames(names, folder, match)
 
 
-def _from_rows(clues: SplitClues) -> list[Split]:
-    return _grouped(clues, lambda source: source.row.split)
+class Declaration(NamedTuple):
+    """The splits that one finder has found, spelled as the dataset has them.
+
+    They are either `lists` of images, or are told by each source itself, which takes no memory.
+    """
+
+    where: str  # as messages name it
+    lists: Sequence[Split] = ()
+    split_of: Callable[[Source], str | None] | None = None
 
 
-def _from_provider(clues: SplitClues) -> list[Split]:
+def _from_rows(clues: SplitClues) -> Declaration:
+    table = clues.search.inputs.table
+    return Declaration(table[1].name if table else "the Parquet files", split_of=attrgetter("row.split"))
+
+
+def _from_provider(clues: SplitClues) -> Declaration:
     """A provider may have set `Source.split`, as that of an earlier run's output does."""
-    return _grouped(clues, lambda source: source.split)
+    return Declaration("the earlier run", split_of=attrgetter("split"))
 
 
-def _from_data_yaml(clues: SplitClues) -> list[Split]:
+def _from_data_yaml(clues: SplitClues) -> Declaration | None:
     found, layout = clues.search.inputs.labels, clues.labels and clues.labels.layout
-    return splits.splits_in_yaml(found, layout, clues.image_names()) if found and layout else []
+    if not (found and layout):
+        return None
+    lists = splits.splits_in_yaml(found, layout, clues.image_names(), needs_lists=clues.are_required)
+    return Declaration(found.short_name(layout.file), lists)
 
 
-def _from_subsets(clues: SplitClues) -> list[Split]:
-    return splits.splits_in_subsets(clues.labels) if clues.labels else []
+def _from_subsets(clues: SplitClues) -> Declaration | None:
+    if not clues.labels:
+        return None
+    return Declaration("the labels' subsets", splits.splits_in_subsets(clues.labels))
 
 
-def _from_image_sets(clues: SplitClues) -> list[Split]:
+def _from_image_sets(clues: SplitClues) -> Declaration | None:
     files = []
     for folder, entry in clues.search.inputs.split_lists.image_sets:
         where = folder.describe(entry.name)
@@ -59,33 +81,34 @@ def _from_image_sets(clues: SplitClues) -> list[Split]:
             files.append(LabelFile(entry.name, where, folder.read(entry.name), short=entry.name))
         except OSError as error:
             raise PipelineError(why_unreadable(where, error)) from None
-    return splits.splits_in_image_sets(files, clues.image_names()) if files else []
+    if not files:
+        return None
+    return Declaration("ImageSets", splits.splits_in_image_sets(files, clues.image_names()))
 
 
-def _from_label_files(clues: SplitClues) -> list[Split]:
-    return splits.splits_by_file_name(clues.labels) if clues.labels else []
+def _from_label_files(clues: SplitClues) -> Declaration | None:
+    if not clues.labels:
+        return None
+    return Declaration("the label files' names", splits.splits_by_file_name(clues.labels))
 
 
-def _from_folders(clues: SplitClues) -> list[Split]:
-    return _grouped(clues, lambda source: clues.folders.split_of(source.origin))
+def _from_folders(clues: SplitClues) -> Declaration | None:
+    if not (clues.are_required or clues.folders.are_several):
+        return None
+    return Declaration("the folders' names", split_of=lambda source: clues.folders.split_of(source.origin))
 
 
-def _from_own_folder(clues: SplitClues) -> list[Split]:
+def _from_own_folder(clues: SplitClues) -> Declaration | None:
     split = split_of_own_folder(clues.search.inputs.images.folder.location)
-    return _grouped(clues, lambda _: split)
+    if not (clues.are_required and split):
+        return None
+    return Declaration("the folder's name", split_of=lambda _: split)
 
 
-def _grouped(clues: SplitClues, split_of: Callable[[Source], str | None]) -> list[Split]:
-    groups = defaultdict(set)
-    for source in clues.sources.values():
-        if split := split_of(source):
-            groups[split].add(source.name)
-    where = clues.search.inputs.roots["images"].label
-    return [Split(split, where, frozenset(names)) for split, names in groups.items()]
+Finder = Callable[[SplitClues], Declaration | None]
 
-
-# The first that gives any image a split decides for them all.
-FINDERS: list[Callable[[SplitClues], list[Split]]] = [
+# cropctl looks for splits in this order, and uses the first that it finds.
+FINDERS: list[Finder] = [
     _from_rows,
     _from_provider,
     _from_data_yaml,
@@ -95,3 +118,5 @@ FINDERS: list[Callable[[SplitClues], list[Split]]] = [
     _from_folders,
     _from_own_folder,
 ]
+# The run that made an output has already decided whether its images' folders and labels name splits.
+FINDERS_FOR_OUTPUTS: list[Finder] = [_from_rows, _from_provider]

@@ -15,7 +15,7 @@ _VOC_IMAGES = "/JPEGImages/"
 
 
 class SplitLists(NamedTuple):
-    """The files that decide a job's splits, or its warning that they are merged."""
+    """The files that decide a job's splits."""
 
     image_sets: list[tuple[Folder, Entry]]  # VOC's
     of_labels: list[Entry]
@@ -27,13 +27,14 @@ class SplitLists(NamedTuple):
 
 
 def find_split_lists(config: Config, listings: Mapping[str, Listing], labels: "Found | None") -> SplitLists:
-    is_given = config.output.split == "given"
-    if not (is_given or (labels and not config.output.split)):
+    # Such lists are of the images that have labels or masks, so they are not read for images alone.
+    is_annotated = labels or "masks" in listings
+    if not (config.output.split == "given" or (config.keeps_declared_splits and is_annotated)):
         return SplitLists([], [])
     from cropctl.labels.reading.splits import VOC_TASKS, image_sets_in, split_lists_near
 
     tasks = VOC_TASKS[::-1] if "masks" in listings else VOC_TASKS
-    folders = map(open_folder, dict.fromkeys(_dataset_roots(listings, labels))) if is_given else ()
+    folders = map(open_folder, dict.fromkeys(_dataset_roots(listings, labels)))
     image_sets = [(folder, entry) for folder in folders for entry in image_sets_in(folder, "", tasks)]
     return SplitLists(image_sets, split_lists_near(labels) if labels else [])
 

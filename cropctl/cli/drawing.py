@@ -10,6 +10,7 @@ from cropctl.cli import options
 from cropctl.cli.options import PATH
 from cropctl.cli.printing import counted, say
 from cropctl.cli.progress import progress_for
+from cropctl.cli.sections import StrictCommand
 
 
 def _region(_context: click.Context, _option: click.Parameter, text: str | None) -> list[int] | None:
@@ -18,7 +19,7 @@ def _region(_context: click.Context, _option: click.Parameter, text: str | None)
     return [int(part) for part in text.split(",")] if text else None
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @click.argument("images", type=PATH)
 @click.option("--labels", type=PATH, required=True, help="Their labels, or the output of a merge.")
 @click.option("--output", "-o", "folder", type=PATH, required=True, help="The folder for the drawings.")

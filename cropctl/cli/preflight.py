@@ -11,6 +11,7 @@ from cropctl.cli.options import PATH
 from cropctl.cli.printing import counted, print_json, print_warnings, say
 from cropctl.cli.printing_preflight import print_image_stats, print_plan
 from cropctl.cli.progress import progress_for
+from cropctl.cli.sections import StrictCommand
 
 if TYPE_CHECKING:
     from cropctl.config.keys import Config
@@ -21,7 +22,7 @@ _KEYS_OF_INSPECT = (
 )  # fmt: skip
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @options.of_a_pipeline_file
 @options.other_output
 @options.workers
@@ -54,7 +55,7 @@ def plan(workers: int | None, strict: bool, quiet: bool, as_json: bool, **given:
     click.get_current_context().exit(int(planned["will_fail"]))
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @options.of_a_pipeline_file
 @click.option(
     "--output",
@@ -93,7 +94,7 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
         say(f"{target}: {shown:,} of {counted(inputs, 'input')}")
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @click.argument("images", type=PATH)
 @click.option(
     "--deep",
@@ -173,7 +174,7 @@ def _config_to_inspect(given: dict[str, Any]) -> "Config":
     return raw.located()
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 def schema() -> None:
     """Print the JSON Schema of a pipeline file, for editors.
 

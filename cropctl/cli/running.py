@@ -8,12 +8,13 @@ from cropctl.cli import options
 from cropctl.cli.options import PATH
 from cropctl.cli.printing import print_report, print_verification
 from cropctl.cli.progress import progress_for
+from cropctl.cli.sections import StrictCommand
 
 if TYPE_CHECKING:
     from cropctl.config.raw import RawConfig
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @options.of_a_pipeline_file
 @options.other_output
 @options.of_a_run
@@ -60,7 +61,7 @@ def execute(
     click.get_current_context().exit(int(bool(verdict)))
 
 
-@click.command()
+@click.command(cls=StrictCommand)
 @click.argument("output", metavar="OUT", type=PATH)
 @click.option(
     "--repair", is_flag=True, help="Withdraw damaged shards, so that the next run redoes just those."

@@ -1,6 +1,6 @@
-"""Groups a command's options under titles in its `--help`."""
+"""The classes of the commands: no option is given twice, and `--help` has titled sections."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from weakref import WeakKeyDictionary
 
@@ -21,7 +21,21 @@ def section(title: str, *options: Callable[[F], F]) -> Callable[[F], F]:
     return decorate
 
 
-class SectionedCommand(click.Command):
+class StrictCommand(click.Command):
+    """Refuses a second value for an option that takes one, where click would drop the first."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        for parameter, count in Counter(occurrences).items():
+            takes_one = isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag)
+            if count > 1 and takes_one and not ctx.resilient_parsing:
+                raise click.UsageError(
+                    f"{parameter.opts[0]} is given {count} times, but takes one value; keep one", ctx
+                )
+        return super().parse_args(ctx, args)
+
+
+class SectionedCommand(StrictCommand):
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         rows = defaultdict(list)
         for parameter in self.get_params(ctx):

@@ -65,6 +65,7 @@ def tile(**given: Any) -> None:
 @click.option("--missing", **one_of("fail", "fill"), help="For a tile that is not there.  [default: fail]")
 @click.option("--fill", metavar="V", help="The value where no tile lies.")
 @click.option("--split", metavar="NAME", help="Reassemble this split only.")
+@flags.ignore
 @section(
     "Detections, and the polygons of a map",
     click.option("--detections", type=PATH, help="A detector's output for the tiles, to merge into labels."),

@@ -96,6 +96,9 @@ class RawConfig:
             place.insert(0, "steps")
         if place[0] == "steps" and len(place) > 1 and isinstance(place[1], str):
             place.insert(1, self._position_of(place[1], flag))
+        earlier_flag = self._flags.get(tuple(place), "")
+        if earlier_flag.startswith("--set") and earlier_flag != flag:
+            raise PipelineError(f"{flag}: {earlier_flag} sets the same key; keep one")
         # Anything else is taken as typed: YAML would cut `run #2` short, and refuse `*.png`.
         is_yaml = re.match(r"""\s*([\["']|\{(?!stem\})|\w+: |(null)?$)""", text)
         self.put(tuple(place), yaml_text.parse(text, flag)[0] if is_yaml else text.strip(), flag)

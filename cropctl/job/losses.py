@@ -39,6 +39,7 @@ class Losses:
         if self._paths:
             for source in found.sources.values():
                 self._note_found(source)
+            self._note_left_out()
         self.gone = sum(1 for _ in self._gone_paths())
 
     def _read(self, receipt: str) -> None:
@@ -68,6 +69,13 @@ class Losses:
             self._renamed[source.key] = True
         elif source.problem and source.is_container and source.origin not in self._failed_before:
             self._bad_containers[source.key] = source.problem
+
+    def _note_left_out(self) -> None:
+        """A file that a rule leaves out is not gone: its samples can be made again."""
+        for entry in self._found.inputs.images:
+            if entry.size and self._paths.get(entry.name):
+                self._remaining[entry.name] = True
+                self._folders.update(_folders_above(entry.name))
 
     def _gone_paths(self) -> Iterator[str]:
         return (path for path in self._paths if not self._remaining.get(path))

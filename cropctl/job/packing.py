@@ -35,7 +35,8 @@ GROUPS_IN_A_SHARD = 32
 
 # Plain tuples, since a job may have a hundred million.
 _PlainBin = tuple[str | None, str]
-_Group = tuple[str, int, Sequence[int] | None]  # a source's key and total, and some of its samples, or all
+# A source, its total, and some of its samples or all. In the order of the keys, a key is enough to find it.
+_Group = tuple[str | Source, int, Sequence[int] | None]
 
 
 def count_samples(
@@ -67,6 +68,8 @@ class PendingShards:
         self._groups: Table[tuple[_PlainBin, _Group]] = Table()  # in the order in which they fill shards
         self.samples: Counter[_PlainBin] = Counter()
         self.tiles = 0  # that are to be joined
+        # Keys sort by class, and a loader that streams shards would then see one class at a time.
+        self._mixes_classes = bool(found.job.classes) and not self._config.output.writer.has_loose_files
         # Of the sources that give no sample, and so will be in no receipt:
         self.failures: dict[str, str] = {}
         self.tally, self.warnings = Tally(), Warnings()
@@ -83,25 +86,35 @@ class PendingShards:
     def add(self, source: Source, counted: SampleCount) -> None:
         key, total, earlier = source.key, counted.total, self._existing.done.get(source.key)
         self.tiles += 0 if earlier else len(source.tiles)
+        place: str = key
+        member: str | Source = key
+        if self._is_dealt_by_hash(source):
+            place = f"{draw('order', 0, key):016x}{key}"
+            member = source  # to look it up out of order would be slow
         if not (earlier or counted.bins or self._config.output.shuffle):
-            self._add_group(source.split, "", key, (key, total, None))
+            self._add_group(source.split, "", place, (member, total, None))
             return
         done = set(from_ranges(earlier.ranges)) if earlier else set()
-        for place, group in self._grouped(key, total):
+        groups = self._shuffled(key, total) if self._config.output.shuffle else [(place, range(total))]
+        for place, group in groups:
             left = [index for index in group if index not in done] if done else group
             for bin, indices in _by_bin(left, counted.bins or Bin(source.split)).items():
-                self._add_group(*bin, place, (key, total, indices))
+                self._add_group(*bin, place, (member, total, indices))
+
+    def _is_dealt_by_hash(self, source: Source) -> bool:
+        if not self._mixes_classes or self._config.output.shuffle:
+            return False
+        # Parquet is read by whole row groups, which every shard would then have to read.
+        slot = source.parts[0].files["image"].slot
+        return not (slot and "row" in slot)
 
     def _add_group(self, split: str | None, bucket: str, place: str, group: _Group) -> None:
         # With no bucket they were dropped, and come last, so that they leave no gap in the numbers.
         self._groups[f"{split or ''}\0{bucket or '~'}\0{place}"] = (split, bucket), group
         self.samples[split, bucket] += group[1] if group[2] is None else len(group[2])
 
-    def _grouped(self, key: str, total: int) -> Iterator[tuple[str, range]]:
+    def _shuffled(self, key: str, total: int) -> Iterator[tuple[str, range]]:
         """Yields groups of a source's samples, each with the text by which it sorts."""
-        if not self._config.output.shuffle:
-            yield key, range(total)
-            return
         group_size = max(self._config.output.shard_size // GROUPS_IN_A_SHARD, 1)
         groups = min(max(LEAST_GROUPS, -(-total // group_size)), total)
         for group in range(groups):
@@ -126,14 +139,16 @@ class PendingShards:
     def _filled(self, groups: Iterable[_Group]) -> Iterator[list[SampleRange]]:
         ranges: dict[str, SampleRange] = {}
         room = self._config.output.shard_size
-        for key, total, some in groups:
+        for member, total, some in groups:
+            source = self._with_failure(member) if isinstance(member, Source) else self.source(member)
+            key = source.key
             indices = range(total) if some is None else some
             while indices:
                 taken, indices = indices[:room], indices[room:]
                 room -= len(taken)
                 if key in ranges:
                     taken = sorted([*ranges[key].indices, *taken])
-                ranges[key] = SampleRange(self.source(key), total, taken)
+                ranges[key] = SampleRange(source, total, taken)
                 if not room:
                     yield list(ranges.values())
                     ranges, room = {}, self._config.output.shard_size
@@ -141,8 +156,11 @@ class PendingShards:
             yield list(ranges.values())
 
     def source(self, key: str) -> Source:
+        return self._with_failure(self._found.sources[key])
+
+    def _with_failure(self, source: Source) -> Source:
         """A source that has failed in another shard keeps its places, so that no other sample moves."""
-        source, failure = self._found.sources[key], self._existing.failures.get(key)
+        failure = self._existing.failures.get(source.key)
         return source._replace(problem=failure) if failure else source
 
 

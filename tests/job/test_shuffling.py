@@ -31,7 +31,7 @@ def stacked(output, suffix=""):
 
 def test_a_shuffle_moves_whole_samples_and_loses_none():
     in_order, shuffled = tile("plain"), tile("mixed", "--shuffle")
-    assert sorted(shuffled) == in_order != shuffled
+    assert sorted(shuffled) == sorted(in_order) and shuffled != in_order
     order = [in_order.index(key) for key in shuffled]
     for suffix in ("", ".mask", ".cls"):
         np.testing.assert_array_equal(stacked("mixed", suffix), stacked("plain", suffix)[order])

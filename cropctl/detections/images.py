@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cropctl.core.warnings import WarningKind, Warnings
-from cropctl.detections.reading.base import DOUBLED_DETECTIONS
+from cropctl.core.warnings import Warnings
+from cropctl.detections.reading.base import DOUBLED
 from cropctl.detections.tiles import StoredPlace, TiledImage
 from cropctl.errors import InputError
 from cropctl.labels.doubts import doubts_if_mirrored
@@ -16,12 +16,6 @@ from cropctl.merging.budget import TooManyPairs
 from cropctl.merging.detections import score_of
 from cropctl.merging.returning import returned
 from cropctl.steps.untiles import Untile
-
-THINNED_TILES = WarningKind(
-    "thinned_tiles",
-    "tiles that `keep_empty` left out have no detections, so false alarms there are not counted; "
-    "tile without it, choose another --split, or add `--missing fill`",
-)
 
 
 class MergedImage(NamedTuple):
@@ -50,7 +44,6 @@ def merge_image(image: TiledImage, found: LabelSet, keys: Untile) -> MergedImage
         fullest = per_file.most_common(1)[0][0]
         raise InputError(f"{fullest}: on {image.name}, {error}") from None
     counts.update(merged=sum(len(tile.objects) for tile in seen) - len(merged), written=len(merged))
-    warnings.add(THINNED_TILES, image.name, image.thinned * (keys.missing == "fail"))
     return MergedImage(merged, counts, warnings)
 
 
@@ -58,11 +51,11 @@ def _read(
     entry: LabelEntry, tile: StoredPlace, min_score: float | None, counts: Counter[str], warnings: Warnings
 ) -> Sequence[Object]:
     (objects, _, _), own_counts, own_warnings = entry.resolve(tile.size, tile.own_geo)
+    doubled = own_counts.pop(f"ignored: {DOUBLED}", 0)
     counts.update(own_counts)
+    counts.update({"read": doubled, "dropped: doubled": doubled})
     records = {record["kind"]: record for record in own_warnings.to_records()}
     records.pop(OBJECTS_DROPPED.name, None)  # every detector gives a few boxes with no area; a count will do
-    if doubled := records.get(DOUBLED_DETECTIONS.name):
-        counts.update({"read": doubled["count"], "dropped: doubled": doubled["count"]})
     warnings.update(Warnings.from_records(records.values()))
     if min_score is None:
         return objects

@@ -3,42 +3,34 @@
 import os
 from collections import Counter
 from dataclasses import replace
+from itertools import islice
 from typing import NamedTuple
 
 from cropctl.core.progress import Advance
 from cropctl.core.types import Record
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.formats import writer_for
-from cropctl.dataset.receipts import MANIFEST
+from cropctl.dataset.receipts import MANIFEST, Tally
+from cropctl.detections.checks import check_few_are_doubled, check_none_is_thinned, check_splits_share_no_id
 from cropctl.detections.classes import ClassTable
 from cropctl.detections.images import merge_image
 from cropctl.detections.reading import read_detections
 from cropctl.detections.reading.base import DetectionInput
 from cropctl.detections.reading.label_files import read_stored
 from cropctl.detections.tiles import TileSet
-from cropctl.detections.writing import files_of, image_ids, results_writer, with_source_ids
+from cropctl.detections.writing import files_of, results_writer, with_source_ids
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.catalog import Catalog, Task
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.model import Annotation
 from cropctl.labels.reading.finding import Found, find_labels
-from cropctl.labels.reading.label_set import LabelSet
 from cropctl.labels.tasks import with_task
+from cropctl.labels.writing.coco_ids import ImageId, image_ids
 from cropctl.labels.writing.writer import DatasetFiles
 from cropctl.steps.untiles import Untile
 from cropctl.storage import open_folder, path_within
 from cropctl.storage.folder import Folder
-
-DETECTIONS_WITHOUT_TILE = WarningKind(
-    "detections_without_tile",
-    "detections name a tile that is not there, and are left out; check that they were made on these tiles",
-)
-NO_DETECTIONS = WarningKind(
-    "no_detections",
-    "there is no detection at all, so every image is written as empty; "
-    "check the path, and the detector's threshold",
-)
 
 
 class MergeRequest(NamedTuple):
@@ -74,6 +66,7 @@ class Merger:
 
     def __init__(self, tiles: TileSet, found: Found | None, request: MergeRequest) -> None:
         self._request, self.images = request, tiles.images
+        check_none_is_thinned(tiles, request.keys)
         by_position = LABEL_FORMATS[request.format].has_data_yaml
         classes = ClassTable(tiles, request.classes, request.keys.class_offset, by_position)
         found_set = (
@@ -83,11 +76,15 @@ class Merger:
         )
         self._found = replace(found_set, catalog=_with_fitting_keypoints(found_set.catalog))
         self.catalog = self._catalog_to_write(tiles)
-        self.failed: list[Record] = []
+        self.failed = [_without_tile(name, tiles) for name in found_set.unmatched]
+        self.inputs = len(self.images) + len(self.failed)
+        self.tally = Tally()
         self.counts, self.no_room = Counter[str](), Counter[str]()
-        self.ignored, self.warnings = _left_out(tiles, found_set)
+        of_other_splits = found_set.entries.keys() - {tile.name for tile in tiles.chosen}
+        self.tally["ignored", "tiles of other splits"] = len(of_other_splits)
+        self.warnings = Warnings.from_records(found_set.warnings.to_records())
         self.warnings.update(classes.warnings)
-        self._ids = image_ids(tiles, self.warnings if request.format == "coco" else Warnings())
+        self._ids = self._image_ids(tiles)
         self._merged: dict[str, Annotation] = {}
         named = self.images if results_writer(request.format, self.catalog).folder else {}
         self._file_keys = safe_keys(named.keys, request.output, request.flat, self.warnings)
@@ -101,6 +98,17 @@ class Merger:
         )
         return with_task(catalog, self._request.task, self._request.format)
 
+    def _image_ids(self, tiles: TileSet) -> dict[str, ImageId]:
+        """An id for each image, by its key: the one that it has in its COCO dataset, or else a new one."""
+        source_ids = [image.coco_id for image in self.images.values()]
+        ids = list(islice(image_ids(source_ids), len(source_ids)))
+        if self._request.format == "coco":
+            check_splits_share_no_id(tiles, self._found.entries.keys())
+            has_kept_any = any(old == new for old, new in zip(source_ids, ids, strict=True))
+            if tiles.catalog and tiles.catalog.format == "coco" and not has_kept_any:
+                self.tally.choose("new image ids, since the tiles do not record distinct ones")
+        return dict(zip(self.images, ids, strict=True))
+
     def run(self, advance: Advance) -> None:
         for key, image in self.images.items():
             try:
@@ -112,8 +120,7 @@ class Merger:
                 self.counts.update(+counts)
                 self.warnings.update(warnings)
             advance(1)
-        if not (self.counts["read"] or self.failed):
-            self.warnings.add(NO_DETECTIONS, os.path.basename(self._request.path))
+        check_few_are_doubled(self.counts, os.path.basename(self._request.path), self._request.keys)
         scored = any("score" in obj.extra for image in self._merged.values() for obj in image.objects)
         self.catalog = replace(self.catalog, scored=scored)
         self._count_what_the_format_loses()
@@ -140,13 +147,9 @@ def _with_fitting_keypoints(catalog: Catalog) -> Catalog:
     return replace(catalog, categories=tuple(categories))
 
 
-def _left_out(tiles: TileSet, found: LabelSet) -> tuple[Counter[str], Warnings]:
-    warnings = Warnings.from_records(found.warnings.to_records())
-    for name in found.unmatched:
-        warnings.add(DETECTIONS_WITHOUT_TILE, name)
-    of_other_splits = found.entries.keys() - {tile.name for tile in tiles.chosen}
-    ignored = {
-        "detections without a tile": len(found.unmatched),
-        "tiles of other splits": len(of_other_splits),
-    }
-    return +Counter(ignored), warnings
+def _without_tile(name: str, tiles: TileSet) -> Record:
+    error = (
+        f"{name} names no tile of {tiles.where.rpartition('/')[2]}, so the detections may be of other tiles; "
+        "predict again on these, into an empty folder"
+    )
+    return {"source": name, "error": error}

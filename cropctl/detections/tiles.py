@@ -2,6 +2,7 @@
 
 from collections import Counter
 from dataclasses import dataclass, field
+from itertools import count
 from typing import NamedTuple
 
 from cropctl.core.names import stem_of
@@ -15,6 +16,7 @@ from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
 from cropctl.images.stacks import page_key, without_page
 from cropctl.labels.catalog import Catalog
+from cropctl.labels.writing.coco_ids import ImageId, image_ids
 from cropctl.storage.folder import Folder
 
 
@@ -27,7 +29,7 @@ class StoredPlace(NamedTuple):
     size: Size
     placement: Placement
     geo: Geo | None  # of its image
-    number: int  # in its split, from 1: its id in `annotations.json`
+    source_id: ImageId | None  # of its image, in a COCO dataset
 
     @property
     def own_geo(self) -> Geo | None:
@@ -58,7 +60,6 @@ class TileSet:
             raise PipelineError(f"{self.where} has no split `{split}`; {way_out}")
         self.by_name: dict[str, StoredPlace] = {}  # of every split
         self._images: dict[str, TiledImage] = {}
-        self._numbers: Counter[str | None] = Counter()
         with receipts.reading(folder, MANIFEST):
             self.has_loose_files = writer_for(manifest["format"]).has_loose_files
             self.catalog = Catalog.from_record(manifest["catalog"]) if manifest["catalog"] else None
@@ -81,6 +82,19 @@ class TileSet:
         """The tiles of the images that are merged."""
         return [tile for tile in self.by_name.values() if self.split in (None, tile.split)]
 
+    def coco_ids(self) -> dict[str, ImageId]:
+        """Each tile's id in its split's `annotations.json`, by the tile's name."""
+        if not self.has_file("annotations.json"):
+            return {}
+        keeps_ids = self.manifest["format_version"] > 1 and self.catalog and self.catalog.format == "coco"
+        ids = {}
+        for split in self.manifest["splits"] or [None]:
+            tiles = [tile for tile in self.by_name.values() if tile.split == split]
+            in_order = image_ids(tile.source_id for tile in tiles) if keeps_ids else count(1)
+            for tile, image_id in zip(tiles, in_order, strict=False):
+                ids[tile.name] = image_id
+        return ids
+
     def has_file(self, base_name: str) -> bool:
         """Whether the output, or one of its splits, has such a file beside its images."""
         return any(name.rpartition("/")[2] == base_name for name in self.dataset_files)
@@ -102,11 +116,10 @@ class TileSet:
             if "dropped" in line:
                 image.thinned += not receipts.is_filtered(line)
                 continue
-            self._numbers[split] += 1
             name = slot["file"] if self.has_loose_files else name_in_shard(line)
             placement = Placement.from_record(line["placement"])
             tile = StoredPlace(
-                line["key"], name, split, (height, width), placement, geo, self._numbers[split]
+                line["key"], name, split, (height, width), placement, geo, line.get("source_id")
             )
             self.by_name[name] = tile
             image.tiles.append(tile)

@@ -1,27 +1,21 @@
 """Writes merged detections: the files that `run` would write, and beside them those that scorers read."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import count, groupby
+from itertools import groupby
 from urllib.parse import quote
 
 from cropctl.core.names import stem_of
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.file_names import file_stem
-from cropctl.detections.tiles import TiledImage, TileSet
+from cropctl.detections.tiles import TiledImage
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.formats import writer_for
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.writing.coco import CocoWriter, bbox_of, json_list
+from cropctl.labels.writing.coco_ids import ImageId, image_ids
 from cropctl.labels.writing.dota import DotaWriter
 from cropctl.labels.writing.writer import DatasetFiles, LabelledSample, LabelWriter, Samples, decimal
 from cropctl.merging.detections import score_of
-
-IMAGE_IDS_LOST = WarningKind(
-    "image_ids_lost",
-    "the images are numbered anew, so the results cannot be scored against the COCO file that they came "
-    "from; if splits share ids, merge each with --split, and if an older cropctl made the tiles, redo them",
-)
 
 
 class CocoResultsWriter(CocoWriter):
@@ -32,9 +26,8 @@ class CocoResultsWriter(CocoWriter):
         labelled = (annotation for _, _, annotation in samples(None))
         yield "results.json", json_list(self._result(obj, a) for a in labelled for obj in a.objects)
 
-    def _image_id(self, number: int, annotation: Annotation) -> int | str:
-        assert annotation.source_id is not None
-        return annotation.source_id
+    def _image_ids(self, split: str | None, samples: Samples) -> Iterator[ImageId]:
+        return image_ids(annotation.source_id for _, _, annotation in samples(split))
 
     def _annotation(self, obj: Object) -> dict[str, object]:
         record = super()._annotation(obj)
@@ -91,16 +84,6 @@ def with_source_ids(categories: Sequence[Category]) -> tuple[Category, ...]:
     """Gives back the ids that `labels.keep` has changed, unless two classes would then share one."""
     restored = tuple(c if c.source_id is None else replace(c, id=c.source_id) for c in categories)
     return restored if len({c.id for c in restored}) == len(restored) else tuple(categories)
-
-
-def image_ids(tiles: TileSet, warnings: Warnings) -> dict[str, int | str]:
-    """An id for each image, by its key: the one that it has in its COCO dataset, or else a new one."""
-    own = {key: image.coco_id for key, image in tiles.images.items() if image.coco_id is not None}
-    if len(set(own.values())) < len(own) or (not own and tiles.catalog and tiles.catalog.format == "coco"):
-        warnings.add(IMAGE_IDS_LOST, tiles.where.rpartition("/")[2])
-        own = {}
-    new = count(max((id for id in own.values() if isinstance(id, int)), default=0) + 1)
-    return {key: own[key] if key in own else next(new) for key in tiles.images}
 
 
 def files_of(

@@ -13,7 +13,8 @@ from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.output import OutputFolder, stage
 from cropctl.dataset.ownership import InputFiles, Ownership
-from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Tally
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
+from cropctl.dataset.tile_changes import TileChanges, outdated
 from cropctl.detections.merger import Merger, MergeRequest, find_detections
 from cropctl.detections.tiles import TileSet, read_manifest
 from cropctl.errors import ParameterError, PipelineError
@@ -22,6 +23,7 @@ from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
 from cropctl.job.protection import check_folders_hold_no_input
 from cropctl.job.report import nothing_made, why_unfinished
 from cropctl.labels.formats import WRITTEN_FORMATS
+from cropctl.labels.reading.finding import Found
 from cropctl.labels.writing.writer import DatasetFiles
 from cropctl.sources.inputs import files_named, folders_read
 from cropctl.sources.stamps import listings_stamp
@@ -53,7 +55,10 @@ def merge_detections(
         files_read += [(found.folder, entry.name) for entry in entries]
     ownership = Ownership(output.folder, InputFiles(lambda: files_read), options.overwrite)
 
-    merger = Merger(TileSet(folder, of_tiles, request.keys.split), found, request)
+    tiles = TileSet(folder, of_tiles, request.keys.split)
+    if found:
+        _check_newer_than_tiles(found, tiles)
+    merger = Merger(tiles, found, request)
     with progress.phase("merging", "images", len(merger.images)) as advance:
         merger.run(advance)
     manifest, notes = _summarise(config, merger)
@@ -67,6 +72,14 @@ def merge_detections(
         if is_new:
             claimed.write_document(MANIFEST, manifest)
     return Outcome(manifest, notes, up_to_date=not is_new)
+
+
+def _check_newer_than_tiles(found: Found, tiles: TileSet) -> None:
+    changes = TileChanges.noted_in(tiles.folder)
+    newest = max(found.labels, key=lambda entry: entry.version, default=None)
+    for image in tiles.images.values():
+        if newest and changes.is_after(image.name, newest.version):
+            raise PipelineError(outdated(found.folder.describe(newest.name), image.name))
 
 
 def _request(config: Config, options: RunOptions) -> MergeRequest:
@@ -111,7 +124,7 @@ def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:
     counts = Counter(dict.fromkeys(("read", "merged", "written"), 0))
     counts.update(merger.counts)
     counts["dropped"] = sum(n for what, n in counts.items() if what.startswith("dropped:"))
-    manifest: Record = nothing_made(len(merger.images), merger.failed) | {
+    manifest: Record = nothing_made(merger.inputs, merger.failed) | {
         "format_version": FORMAT_VERSION,
         "pipeline": config.identity(),
         "format": config.output.format,
@@ -122,8 +135,8 @@ def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:
         "no_room": dict(sorted(merger.no_room.items())),
     }
     return manifest, {
-        "ignored": dict(sorted(merger.ignored.items())),
-        **Tally().for_summary(),
+        "ignored": merger.tally.of("ignored"),
+        **merger.tally.for_summary(),
         "warnings": merger.warnings.to_records(),
     }
 

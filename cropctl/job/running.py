@@ -17,6 +17,7 @@ from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.ownership import Ownership
 from cropctl.dataset.receipts import INODES, Tally, receipt_name
+from cropctl.dataset.tile_changes import TileWatch
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, stop_if_most_are_ambiguous
 from cropctl.job.executors import Executors
@@ -140,9 +141,10 @@ def _update(
         if stopped := _stop_before_harm(found, existing, losses, executors, options, progress):
             return stopped
         removed = len(existing.stale)
+        watch = TileWatch(job.output.folder, existing.stale)
         while True:
             pending = pack_shards(found, existing, count_samples(found, existing, executors, progress))
-            begun = {"pipeline": job.config.identity(), INODES: pending.inodes()}
+            begun = {"pipeline": job.config.identity(), INODES: pending.inodes(), **watch.earlier.to_notes()}
             if not (existing.stale or pending.count):
                 break
             check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not (earlier or written))
@@ -152,6 +154,7 @@ def _update(
             # A source failed in only some of its shards, so its samples in the others must go too.
             existing = check_existing_shards(found, executors, progress)
     manifest, notes = summarise(found, pending, progress)
+    begun |= watch.changes(map(receipt_name, sorted(written))).to_notes()
     up_to_date = not (written or removed)
     _finish(job, manifest, begun | {"inputs": stamp} | notes, reused if up_to_date else None, ownership)
     filled = {shard["receipt"] for shard in manifest["shards"] if shard["samples"]}

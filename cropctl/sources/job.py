@@ -166,4 +166,5 @@ class Job:
             object_classes,
             output.flat,
             FlatColumns(self.has_captions, self.columns),
+            self.predictions.scale if self.predictions else None,
         )

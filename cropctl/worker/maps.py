@@ -6,7 +6,6 @@ import numpy as np
 
 from cropctl import labels
 from cropctl.core.types import Array, Size
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.window import nearest_indices
@@ -14,11 +13,6 @@ from cropctl.sources.job import Job
 from cropctl.sources.pictures import open_picture
 from cropctl.sources.source import FileRef
 from cropctl.worker.gaps import has_data, has_gaps_in_values
-
-TILES_GONE = WarningKind(
-    "nodata_unmarked",
-    "tiles are gone, so the map does not mark where they had NoData; tile again, and then untile",
-)
 
 
 def palette_from(of_masks: bytes | None) -> bytes:
@@ -31,6 +25,8 @@ def palette_from(of_masks: bytes | None) -> bytes:
 
 def marks_nodata(job: Job, of_tiles: RasterMeta) -> bool:
     """Whether the tiles may have invalid pixels, and the map will be a TIFF file, which can mark them."""
+    if job.config.input.ignores("masks"):
+        return False
     output = job.config.output
     is_tiff = output.encode == "tiff" or (output.encode == "auto" and of_tiles.is_tiff)
     return (

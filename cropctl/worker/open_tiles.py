@@ -10,7 +10,7 @@ from cropctl.core.dtypes import fill_values
 from cropctl.core.lengths import metres
 from cropctl.core.types import Array, PixelSize, Raster, Role
 from cropctl.dataset.sample import RasterMeta
-from cropctl.errors import InputError, ParameterError
+from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.stacks import Stack, without_page
 from cropctl.plan import Plan
@@ -22,7 +22,7 @@ from cropctl.sources.job import PredictionShape, restacks
 from cropctl.sources.pictures import WHOLE_BYTES, bytes_in
 from cropctl.sources.source import FileRef, StoredTile
 from cropctl.steps.untiles import Untile
-from cropctl.worker.maps import TILES_GONE, marks_nodata, palette_from, validity_of_tile
+from cropctl.worker.maps import marks_nodata, palette_from, validity_of_tile
 from cropctl.worker.opening import OpenSource
 
 
@@ -39,6 +39,8 @@ class OpenTiles(OpenSource):
     def _read_inputs(self) -> list[PlanInput]:
         if predictions := self.job.predictions:
             self.metas = {"image": self._meta_of_map(predictions)}
+            if self.metas["image"].has_validity:
+                self._check_tiles_are_there()
         self._alike: dict[object, tuple[Picture, ...]] = {}
         with collector_paused():
             return [self._input(number, tile) for number, tile in enumerate(self.source.tiles)]
@@ -67,12 +69,17 @@ class OpenTiles(OpenSource):
             stack=tiles.stack,
         )
 
+    def _check_tiles_are_there(self) -> None:
+        for tile in self.source.tiles:
+            if tile.original and tile.original.version == 0 and not tile.absent:
+                raise AmbiguousInput(
+                    f"{self.job.show(tile.original)} is gone, and only the tiles show where the map must mark "
+                    "NoData; tile again, or leave it unmarked with --ignore masks"
+                )
+
     def load_validity(self, open_files: ExitStack, number: int, role: Role) -> Array | Raster | None:
         if not (ref := self.source.tiles[number].original):
             return super().load_validity(open_files, number, role)
-        if not ref.version:
-            self.warn(TILES_GONE, self.job.show(ref))
-            return None
         return validity_of_tile(self.job, ref, self._of_tiles, self.inputs[number].pictures[0].upright_size)
 
     def _finished(self, plan: Plan) -> Plan:

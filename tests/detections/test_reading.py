@@ -113,19 +113,6 @@ def test_a_bad_file_fails_only_its_image_if_that_is_allowed():
     assert len(found()) == 1
 
 
-def test_doubled_rows_are_warned_of_and_kept_once():
-    tiled()
-    outcome = merge({f"{RIGHT}.txt": ROW * 2})
-    assert [(w["kind"], w["count"]) for w in outcome["warnings"]] == [("doubled_detections", 1)]
-    assert [outcome["objects"][what] for what in ("read", "dropped", "written")] == [2, 1, 1]
-
-
-def test_no_detection_at_all_is_warned_of():
-    tiled()
-    Path("d").mkdir()
-    assert warnings_of(*arguments("d")).keys() == {"no_detections"} and found() == []
-
-
 @pytest.mark.parametrize(
     "files",
     [{"other.txt": ROW}, {"r.json": [result("other")]}, {"Task1_cat.txt": "other 0.5 1 1 9 1 9 9 1 9"}],
@@ -134,12 +121,6 @@ def test_if_no_detection_names_a_tile_a_name_of_each_is_shown(files):
     tiled()
     message = refusal(files)
     assert "other" in message and LEFT in message
-
-
-def test_a_stray_name_among_good_ones_is_warned_of():
-    tiled()
-    warnings = warnings_of(*arguments({f"{RIGHT}.txt": ROW, "other.txt": ROW}))
-    assert warnings == {"detections_without_tile": ["d/other.txt"]}
 
 
 def test_a_base_name_of_two_tiles_is_not_guessed():

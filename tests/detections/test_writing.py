@@ -27,7 +27,7 @@ from tests.detections.support import (
     tiled,
     truth,
 )
-from tests.jobs import cli, tree, warnings_of
+from tests.jobs import cli, tree
 from tests.labels.support import pipeline
 
 DOG = {"bbox": [72, 10, 54, 20], "category_id": 7, "area": 1080}
@@ -144,14 +144,8 @@ def test_a_failed_rerun_keeps_the_old_labels_but_not_the_manifest():
 
 
 def test_strict_writes_nothing_after_a_warning():
-    tiled()
-    assert "same detection twice" in refusal({"r.json": [result(LEFT)] * 2}, "--strict", status=1)
-
-
-def test_thinned_tiles_are_warned_of():
-    tiled("--keep-empty", 0, labels=truth({"bbox": [1, 1, 9, 9]}))
-    assert warnings_of(*arguments("tiles")) == {"thinned_tiles": ["a.png"]}
-    assert warnings_of(*arguments("tiles", "--missing", "fill", "--overwrite")) == {}
+    tiled(labels=truth(DOG))
+    assert "new ids" in refusal({"Task1_fox.txt": f"{LEFT} 0.5 1 1 9 1 9 9 1 9"}, "--strict", status=1)
 
 
 @pytest.mark.parametrize("output", ["d", "tiles"])

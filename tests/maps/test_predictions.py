@@ -9,7 +9,7 @@ import rasterio.features
 from affine import Affine
 from PIL import Image
 
-from tests.jobs import cli, load, noise, save, warnings_of
+from tests.jobs import cli, load, noise, save
 from tests.maps.support import corners, predict, read_map, write_map
 
 TILE = "tile", "in", "-o", "tiles", "--size"
@@ -36,14 +36,6 @@ def test_an_internal_mask_marks_the_sources_nodata(kind):
         np.testing.assert_array_equal(file.read(1), pixels.argmax(axis=2))
         np.testing.assert_array_equal(file.read_masks(1) > 0, valid)
         assert file.nodata is None
-
-
-def test_tiles_that_are_gone_are_warned_of():
-    write_map("in/a.tif", with_gap()[0], nodata=0)
-    cli(*TILE, 16)
-    predict("tiles", "predicted", np.float32)
-    shutil.rmtree("tiles/images")
-    assert "nodata_unmarked" in warnings_of(*UNTILE)
 
 
 def test_a_large_map_is_tiled_and_has_overviews():

@@ -20,6 +20,7 @@ from cropctl.dataset.formats.writer import (
     printable,
 )
 from cropctl.dataset.sample import EncodedSample, Payload
+from cropctl.geometry.placement import Placement
 
 METADATA = "metadata.jsonl"
 
@@ -57,6 +58,8 @@ class FilesWriter(ShardWriter):
         if (writer := self._settings.label_writer) and writer.folder:
             image = sample.pictures["image"]
             annotation = labels.Annotation.from_record(sample.record)
+            if self._settings.prediction_scale and writer.suffix == ".geojson" and not sample.geo:
+                annotation = _in_source_pixels(sample.record, self._settings.prediction_scale, writer.catalog)
             text = writer.sample_file(stem + image.extension, image.shape, annotation, sample.geo)
             self._add(writer.sample_file_name(stem), text or b"")
         return slots
@@ -91,6 +94,17 @@ class FilesWriter(ShardWriter):
             yield card.folder_of(split) + METADATA, _metadata(samples(split), split, settings)
         features = {role: {"dtype": "image"} for role in settings.roles} | card.label_feature(settings)
         yield card.describe(splits, [*patterns, METADATA], features=card.feature_list(features | columns))
+
+
+def _in_source_pixels(record: Record, scale: int, catalog: "labels.Catalog") -> "labels.Annotation":
+    """Returns a map's polygons on its source. GeoJSON records no image size, so QuPath cannot scale them."""
+    from cropctl.merging.returning import returned
+
+    height, width = record["source_size"]  # at the predictions' scale, as the placement is
+    size = height // scale, width // scale
+    placement = Placement.resized(size, (height, width)).then(Placement.from_record(record["placement"]))
+    annotation = labels.Annotation.from_record(record)
+    return annotation._replace(objects=tuple(returned(annotation.objects, placement, size, catalog).objects))
 
 
 def _labelled(output: WholeOutput, split: str | None) -> Iterator["labels.LabelledSample"]:

@@ -91,6 +91,7 @@ class ShardSettings(NamedTuple):
     object_classes: Sequence[str] | None = None  # None unless samples have objects
     flat: bool = False  # whether a key's folders become part of its file's name
     columns: FlatColumns = FlatColumns(False, {})  # the caption, and a table's other columns
+    prediction_scale: int | None = None  # against their tiles, if the samples are joined predictions
 
 
 class WholeOutput(NamedTuple):

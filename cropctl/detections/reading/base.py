@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.warnings import Warnings
 from cropctl.detections.classes import ClassTable
 from cropctl.detections.naming import match_tiles
 from cropctl.detections.tiles import TileSet
@@ -16,11 +16,7 @@ from cropctl.labels.reading.label_set import LabelEntry, LabelSet, ParsedLabels
 from cropctl.labels.text import is_number, show
 from cropctl.steps.untiles import Untile
 
-DOUBLED_DETECTIONS = WarningKind(
-    "doubled_detections",
-    "a tile has the same detection twice, as when a detector has appended to the files of an earlier run, "
-    "and only one is kept; predict into an empty folder",
-)
+DOUBLED = "doubled"  # what a reader calls a row that its file has already
 _LARGEST_SCORE = 1e12  # a merge multiplies scores by areas, which must not overflow
 
 
@@ -60,6 +56,4 @@ def score_from(value: Any) -> float:
 def without_doubles(objects: list[Object]) -> ParsedLabels:
     """Two detections of one tile are never merged, so a row that comes twice would give its object twice."""
     once = {(obj[:6], obj.extra.get("score")): obj for obj in objects}
-    return ParsedLabels(
-        Annotation(tuple(once.values())), doubts=[DOUBLED_DETECTIONS] * (len(objects) - len(once))
-    )
+    return ParsedLabels(Annotation(tuple(once.values())), ignored=[DOUBLED] * (len(objects) - len(once)))

@@ -87,16 +87,22 @@ def _name_of(record: Record) -> str:
 def _tiles_of(source: DetectionInput, names: list[str]) -> tuple[dict[str, list[str]], list[str]]:
     """Returns the names that stand for each tile, and those that stand for none."""
     by_number = defaultdict(list)
-    has_ids = source.tiles.has_file("annotations.json")
+    by_text_id = {}
+    ids = source.tiles.coco_ids()
     for tile in source.tiles.chosen:
-        if has_ids:
-            by_number[tile.number].append(tile.name)
+        image_id = str(ids.get(tile.name, ""))
+        if is_digits(image_id):
+            by_number[int(image_id)].append(tile.name)
+        elif image_id:
+            by_text_id[image_id] = tile.name
         # Ultralytics makes a number of a stem such as 000123.
         stem = stem_of(posixpath.basename(tile.name))
         if is_digits(stem):
             by_number[int(stem)].append(tile.name)
-    matches = source.match(name for name in names if not is_digits(name))
+    matches = source.match(name for name in names if not (is_digits(name) or name in by_text_id))
     tiles, unmatched = {tile: [name] for tile, name in matches.names.items()}, matches.unmatched
+    for name in by_text_id.keys() & names:
+        tiles.setdefault(by_text_id[name], []).append(name)
     for name in filter(is_digits, names):
         fitting = list(dict.fromkeys(by_number[int(name)]))
         if len(fitting) > 1:

@@ -13,6 +13,7 @@ from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Fields, Object
 from cropctl.labels.reading.coco_objects import IMAGE_KEYS, OBJECT_KEYS
+from cropctl.labels.writing.coco_ids import ImageId, image_ids
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples
 
 _CHUNK_BYTES = 4 << 20
@@ -40,30 +41,33 @@ class CocoWriter(LabelWriter):
         head = {"info": {}, "licenses": [], **self.catalog.extra}  # pycocotools' loadRes needs `info`
         yield encode(head).removesuffix(b"}")
         yield from _array("categories", map(self._category, self.catalog.categories))
-        # The objects wait in a file, so that the samples are read once.
+        # The objects wait in a file, so that they need no pass of their own.
         with SpooledTemporaryFile(_CHUNK_BYTES) as objects:
-            yield from _array("images", self._images(samples(split), objects))
+            yield from _array(
+                "images", self._images(samples(split), self._image_ids(split, samples), objects)
+            )
             yield b',\n"annotations":['
             objects.seek(1)  # past the first comma
             yield from iter(partial(objects.read, _CHUNK_BYTES), b"")
         yield b"\n]}\n"
 
     def _images(
-        self, samples: Iterable[tuple[str, Shape, Annotation]], objects: IO[bytes]
+        self, samples: Iterable[tuple[str, Shape, Annotation]], ids: Iterator[ImageId], objects: IO[bytes]
     ) -> Iterator[dict[str, Any]]:
-        ids = count(1)  # COCOeval takes an id of 0 for no match
-        for number, (name, (height, width, _), annotation) in enumerate(samples, 1):
-            id = self._image_id(number, annotation)
+        object_ids = count(1)  # COCOeval takes an id of 0 for no match
+        for (name, (height, width, _), annotation), id in zip(samples, ids, strict=False):
             records = (
-                {"id": next(ids), "image_id": id} | self._annotation(obj) for obj in annotation.objects
+                {"id": next(object_ids), "image_id": id} | self._annotation(obj) for obj in annotation.objects
             )
             for record in records:
                 objects.write(b",\n" + encode(record))
             image = {"id": id, "file_name": name, "width": width, "height": height}
             yield image | _without(IMAGE_KEYS, annotation.extra)
 
-    def _image_id(self, number: int, annotation: Annotation) -> int | str:
-        return number
+    def _image_ids(self, split: str | None, samples: Samples) -> Iterator[ImageId]:
+        if self.catalog.format != "coco":
+            return count(1)
+        return image_ids(annotation.source_id for _, _, annotation in samples(split))
 
     def _category(self, category: Category) -> dict[str, Any]:
         record = {"id": category.id, "name": category.name, **category.extra}

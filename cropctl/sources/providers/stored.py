@@ -1,5 +1,6 @@
 """The output of an earlier run, in any format."""
 
+from collections import Counter
 from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
@@ -28,7 +29,21 @@ class OutputProvider(Provider):
         return self.listing.is_cropctl_output
 
     def sources(self) -> Iterator[Source]:
-        return (source for source, record in self.stored_samples() if "dropped" not in record)
+        is_converted = self._is_converted_to_coco()
+        positions = Counter[str | None]()  # by split
+        for source, record in self.stored_samples():
+            if "dropped" in record:
+                continue
+            positions[source.split] += 1
+            if is_converted and "cuts" not in record:
+                # So that detections on its tiles can be scored against this output's `annotations.json`.
+                record["source_id"] = positions[source.split]
+            yield source
+
+    def _is_converted_to_coco(self) -> bool:
+        catalog = self.manifest.get("catalog")
+        written_as = self.manifest["pipeline"].get("output", {}).get("labels")
+        return bool(catalog and catalog["format"] != "coco" and written_as == "coco")
 
     def inherited(self) -> Inherited:
         return Inherited(self.manifest.get("classes"), self.manifest.get("catalog"))

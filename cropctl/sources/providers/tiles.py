@@ -9,8 +9,8 @@ from cropctl import labels
 from cropctl.core.caching import cached_attribute
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.receipts import is_filtered
+from cropctl.dataset.tile_changes import TileChanges, outdated
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.stacks import Stack, without_page
 from cropctl.sources.companions import CompanionFolder
@@ -27,12 +27,6 @@ from cropctl.sources.source import Source, StoredTile
 from cropctl.steps.untiles import Untile
 
 _OR_FILL = "or add `--missing fill` to leave a gap"
-
-OLD_PREDICTIONS = WarningKind(
-    "predictions_older_than_tiles",
-    "predictions are older than their tiles, so they may be of other pixels; "
-    "predict again, or `touch` them if the tiles were only copied or rebuilt",
-)
 
 
 class TilesProvider(OutputProvider):
@@ -68,6 +62,10 @@ class TilesProvider(OutputProvider):
     @property
     def _predictions(self) -> CompanionFolder | None:
         return self.search.companions.folders.get("prediction")
+
+    @cached_attribute
+    def _changes(self) -> TileChanges:
+        return TileChanges.noted_in(self.root.folder)
 
     @cached_attribute
     def _is_split_by_region(self) -> bool:
@@ -109,17 +107,13 @@ class TilesProvider(OutputProvider):
 
     def _predicted(self, source: Source, predictions: CompanionFolder) -> Source:
         predicted = with_predictions(source, predictions)
-        # Files in the tiles' own output were written with them. Only a local file's version is a time.
-        for tile, its in zip(source.tiles, predicted.tiles, strict=True) if predictions.place is None else ():
-            ours, theirs = tile.files["image"], its.files["image"]
-            if (
-                isinstance(ours.version, int)
-                and isinstance(theirs.version, int)
-                and theirs.version < ours.version
-            ):
-                self.search.warnings.add(
-                    OLD_PREDICTIONS, self.search.inputs.roots["predictions"].show(theirs.name)
-                )
+        if predictions.place is not None:  # files in the tiles' own output were written with them
+            return predicted
+        for tile in predicted.tiles:
+            file = tile.files["image"]
+            if not tile.absent and self._changes.is_after(source.origin, file.version):
+                name = self.search.inputs.roots["predictions"].show(file.name)
+                raise PipelineError(outdated(name, source.origin))
         return predicted
 
     def _tiles_by_image(self) -> Table[tuple[str, list[Source]]]:

@@ -73,8 +73,8 @@ class OpenTiles(OpenSource):
         for tile in self.source.tiles:
             if tile.original and tile.original.version == 0 and not tile.absent:
                 raise AmbiguousInput(
-                    f"{self.job.show(tile.original)} is gone, and only the tiles show where the map must mark "
-                    "NoData; tile again, or leave it unmarked with --ignore masks"
+                    f"{self.job.show(tile.original)} is gone, and only the tiles show where the map must "
+                    "mark NoData; tile again, or leave it unmarked with --ignore masks"
                 )
 
     def load_validity(self, open_files: ExitStack, number: int, role: Role) -> Array | Raster | None:

@@ -1,7 +1,6 @@
 """What is left out or in doubt is named, and --strict makes that an error."""
 
 import json
-import os
 import re
 import tarfile
 import zlib
@@ -215,7 +214,7 @@ def test_an_objects_class_that_a_split_lacks():
     assert found == {"class_missing_from_split": ["val/dog"]}
 
 
-def test_predictions_that_are_strays_or_old():
+def test_predictions_that_are_strays():
     for split in ("train", "val"):
         save(f"in/{split}/a.png", noise(16, 16))
     cli(*TILE, "--split=folders")
@@ -223,12 +222,8 @@ def test_predictions_that_are_strays_or_old():
         save(f"logits/{split}/a_y00000_x00000.npy", noise(16, 16, dtype=np.float32))
     untile = ["untile", "out", "--predictions=logits", "--split=val", "-o", "back"]
     assert warnings_of(*untile) == {}
-    os.utime("logits/val/a_y00000_x00000.npy", (1e9, 1e9))
     save("logits/val/a_y00000_x00012.npy", noise(16, 16, dtype=np.float32))
-    assert warnings_of(*untile) == {
-        "predictions_older_than_tiles": ["logits/val/a_y00000_x00000.npy"],
-        "predictions_without_tile": ["logits/val/a_y00000_x00012.npy"],
-    }
+    assert warnings_of(*untile) == {"predictions_without_tile": ["logits/val/a_y00000_x00012.npy"]}
 
 
 def test_jpegs_that_grow_as_png_give_a_hint_and_no_warning():

@@ -9,7 +9,6 @@ from typing import Any
 
 from cropctl.core.dtypes import holds
 from cropctl.core.types import DType, PixelSize
-from cropctl.core.warnings import WarningKind
 from cropctl.geometry.placement import AxisPlacement, Placement
 
 PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, KEY_TEXT = 33550, 33922, 34264, 34735, 34736, 34737
@@ -21,16 +20,6 @@ _PROJECTED_CRS, _GEOGRAPHIC_CRS, _USER_DEFINED = 3072, 2048, 32767
 _GEOGRAPHIC, _LINEAR_UNIT = 2, 3076  # another kind of CRS, and the GeoKey for a projection's unit
 _METRES_IN = {9001: 1.0, 9002: 0.3048, 9003: 1200 / 3937, 9036: 1000.0}  # by EPSG's codes of units
 
-LOST_GEOREFERENCE = WarningKind(
-    "lost_georeference",
-    "a georeference by RPCs or GML is not read, so the samples have none; "
-    "make a GeoTIFF first, as `gdalwarp IMAGE OUT.tif` does",
-)
-BAD_WORLD_FILE = WarningKind(
-    "bad_world_file",
-    "an image's world file does not hold a transform of six numbers, so the samples have no georeference; "
-    "correct it or remove it",
-)
 
 Numbers = tuple[float, ...]
 

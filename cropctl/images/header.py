@@ -70,6 +70,7 @@ class Header(NamedTuple):
     levels: tuple[Level, ...] = ()  # the finest first
     stack: Stack | None = None  # with `all_pages`, if there are several
     planes: Planes = ()  # of that stack
+    unread_georeference: str = ""  # the kind, if the file has one that is not read: RPCs or GML
 
     @property
     def channels(self) -> ChannelMeta:

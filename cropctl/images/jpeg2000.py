@@ -10,7 +10,7 @@ from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import InputError
 from cropctl.images.colors import cmyk_to_rgb, profile_warnings, stretched, ycbcr_to_rgb
 from cropctl.images.containers import boxes, children
-from cropctl.images.geo import LOST_GEOREFERENCE, Geo
+from cropctl.images.geo import Geo
 from cropctl.images.header import EXTRA_FRAMES, UINT8, Header, ReadOptions
 from cropctl.images.source import ByteSource
 
@@ -59,7 +59,6 @@ class Jpeg2000Reader:
         geo = _georeference(source.at(*top[_GEOTIFF_UUID])) if _GEOTIFF_UUID in top else None
         warnings = profile_warnings(profile := color if method in (2, 3) else b"")
         warnings += (EXTRA_FRAMES,) if len(streams) > 1 else ()
-        warnings += (LOST_GEOREFERENCE,) if b"gml.data" in top and not geo else ()
         self.header = Header(
             "jpeg2000",
             (height, width, len(kinds)),
@@ -70,6 +69,7 @@ class Jpeg2000Reader:
             premultiplied=_PREMULTIPLIED_ALPHA in kinds,
             warnings=warnings,
             profile=profile,
+            unread_georeference="GML" if b"gml.data" in top else "",
         )
 
     def pixels(self) -> Array:

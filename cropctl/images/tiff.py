@@ -49,9 +49,7 @@ class TiffReader:
 
         ground = _georeference(described, source)
         warnings += profile_warnings(profile := bytes(described.tags.valueof(_ICC_PROFILE, b"")))
-        warnings += (
-            (geo.LOST_GEOREFERENCE,) if _RPC in described.tags and not (ground and ground.is_placed) else ()
-        )
+        unread_georeference = "RPCs" if _RPC in described.tags else ""
         if _needs_libtiff(page):
             if stack or options.planes:
                 raise InputError("is a stack of YCbCr or CIELAB pages; save it as RGB")
@@ -66,6 +64,7 @@ class TiffReader:
                 has_validity=mask is not None,
                 warnings=warnings,
                 profile=profile,
+                unread_georeference=unread_georeference,
                 pixel_size=pixel_size_of(described),
             )
             return
@@ -104,6 +103,7 @@ class TiffReader:
             least_bytes=self._segments[0].least_bytes,
             warnings=warnings,
             profile=profile,
+            unread_georeference=unread_georeference,
             is_converted=bool(stack),
             pixel_size=pixel_size_of(described),
             levels=levels_of(pages, [page for page in previews if not _needs_libtiff(page)], bool(ground)),

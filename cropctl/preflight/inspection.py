@@ -23,8 +23,9 @@ from cropctl.preflight.mask_stats import MaskStats
 from cropctl.preflight.moments import Moments, added, moments_of
 from cropctl.preflight.value_counts import ValueHistograms
 from cropctl.sources.finding import find_sources
+from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import PictureFile, bytes_in, open_picture, with_world_file
+from cropctl.sources.pictures import PictureFile, bytes_in, open_picture
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import SplitFolders
 from cropctl.steps.sharpness import sharpness
@@ -152,7 +153,7 @@ def _open(job: Job, source: Source, **options: bool) -> PictureFile:
 
 def _described(job: Job, source: Source, header: Header) -> Header:
     """Adds what a world file says, and the stack that the image is the first page of."""
-    header = with_world_file(header, job.roots["images"], source.world_file)
+    header = georeferenced(header, job.roots["images"], source, job.config.input)
     if not header.stack and any(kind.name == "extra_pages" for kind in header.warnings):
         with suppress(InputError):
             return header._replace(stack=_open(job, source, all_pages=True).header.stack)

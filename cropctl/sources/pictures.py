@@ -12,7 +12,7 @@ from cropctl.core.names import extension_of
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import AmbiguousInput, InputError, why_unreadable
-from cropctl.images.geo import BAD_WORLD_FILE, Geo
+from cropctl.images.geo import Geo
 from cropctl.images.header import Header
 from cropctl.images.names import OTHER_SLIDES, slide_refusal
 from cropctl.images.reading import ImageFile, open_raster
@@ -133,7 +133,12 @@ def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
         return header
     with NamedErrors(root.show(ref.name)):
         geo = (header.geo or Geo()).with_world_file(root.folder.read(ref.name))
-    return header._replace(geo=geo) if geo else header._replace(warnings=(*header.warnings, BAD_WORLD_FILE))
+        if not geo:
+            raise InputError(
+                "is not a world file, which holds a transform as six numbers; "
+                "fix or remove it, or go without with --ignore georeference"
+            )
+    return header._replace(geo=geo)
 
 
 def read_bytes(folder: Folder, ref: FileRef) -> bytes:

@@ -9,7 +9,8 @@ from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.geometry.placement import Placement
-from cropctl.sources.pictures import open_picture, with_world_file
+from cropctl.sources.georeferences import georeferenced
+from cropctl.sources.pictures import open_picture
 from cropctl.sources.providers.base import Search
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Source
@@ -34,10 +35,12 @@ def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) ->
         ref = source.files["image"]
         if source.record and ref.expected:  # a receipt keeps the georeference of the original image
             geo = meta.geo if (meta := source.metas.get("image")) else None
+            if search.config.input.ignores("georeference"):
+                geo = None
             placement = Placement.from_record(source.record["placement"])
             return SceneHeader(ref.expected[0][:2], geo and geo.placed(placement))
         try:
-            header = with_world_file(open_picture(root, ref).header, root, source.world_file)
+            header = georeferenced(open_picture(root, ref).header, root, source, search.config.input)
         except InputError as error:
             return SceneHeader((0, 0), None, str(error))
         return SceneHeader(header.shape[:2], header.geo)

@@ -1,4 +1,4 @@
-"""Finds the files beside an image that say where it lies. A world file is read, and the others warned of.
+"""Finds the files beside an image that say where it lies. `georeferences.py` reads and judges them.
 
 The world file of a mask or a pair is only checked against its image's place.
 """
@@ -12,7 +12,6 @@ from cropctl.core.names import stem_of
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import machine_fault
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import FileRef, Source
@@ -22,11 +21,6 @@ from cropctl.storage.listing import Listing, list_location
 if TYPE_CHECKING:
     from cropctl.sources.providers.base import Search
 
-UNREAD_SIDECAR = WarningKind(
-    "unread_sidecar",
-    "a CRS, transform, NoData value, band scale or mask in a file beside an image is not read; "
-    "move it into a GeoTIFF, as `gdal_translate IMAGE OUT.tif` does, with `-a_srs FILE.prj` for a .prj",
-)
 
 _ENDINGS = ("w", ".wld", ".prj", ".aux.xml", ".msk", ".tab", ".rpb")
 # An .aux.xml with none of these holds only statistics, which GIS programs leave beside whatever they open.
@@ -64,14 +58,14 @@ class Sidecars:
         return any(self._by_root.values())
 
     def attached(self, source: Source) -> Source:
-        """Returns the source with its world file, and warns of its other sidecars."""
+        """Returns the source with its world file, and with the other sidecars that may matter."""
         if not self._files or source.tiles or source.record or source.files["image"].slot:
             return source
         name = source.files["image"].name.lower()
         world = next(filter(None, map(self._files.get, _world_names(name))), None)
         for entry in filter(None, map(self._files.get, _other_names(name))):
             if self._matters(entry.name, has_world_file=bool(world)):
-                self._search.warnings.add(UNREAD_SIDECAR, self._root.show(entry.name))
+                source = source._replace(sidecars=(*source.sidecars, FileRef("images", *entry)))
         if world and self._search.inputs.images.is_whole_folder:
             self._search.ignored["files that are not images"] -= 1
         return source._replace(world_file=FileRef("images", *world)) if world else source
@@ -101,6 +95,8 @@ class Sidecars:
 
 def find_sidecars(search: "Search") -> Sidecars:
     files = {root: Table[Entry]() for root in search.inputs.sidecars}
+    if search.config.input.ignores("georeference"):
+        return Sidecars(search, files)
     for root, unlisted in search.inputs.sidecars.items():
         for row in chain(search.inputs.listings[root].rows(), unlisted):
             if (name := row[0].lower()).endswith(_ENDINGS):

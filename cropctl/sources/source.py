@@ -94,6 +94,7 @@ class Source(NamedTuple):
     metas: Mapping[Role, RasterMeta] = {}  # from that earlier run
     extras: Mapping[str, FileRef] = {}  # the other members of its tar, by extension
     world_file: FileRef | None = None
+    sidecars: tuple[FileRef, ...] = ()  # such as a .prj, which must say no more than the image does
     other_world_files: Mapping[Role, FileRef] = {}  # of its mask and pair, to check that they lie on it
     split: str | None = None
     class_id: int | None = None
@@ -128,6 +129,7 @@ class Source(NamedTuple):
             files += tile.files.values()
             if tile.original:
                 files.append(tile.original)
+        files += self.sidecars
         if self.world_file:
             files.append(self.world_file)
         if self.caption_file:

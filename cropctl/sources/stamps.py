@@ -69,7 +69,7 @@ def source_stamp(source: Source, labels: object) -> str:
     for part in source.parts:
         digest.update(quick_json.encode((_files(part.files), part.record)))
     given = f"{source.name}\0{source.split}\0{source.class_id}\0{source.problem}\0{labels!a}"
-    row, beside = source.row, (source.world_file, source.caption_file)
+    row, beside = source.row, (source.world_file, source.caption_file, *source.sidecars)
     has_details = row.caption is not None or row.columns or source.duplicate_of
     if has_details or source.metas or source.extras or source.other_world_files or any(beside):
         metas = {role: meta.to_record() for role, meta in source.metas.items()}

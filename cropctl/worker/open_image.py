@@ -15,6 +15,7 @@ from cropctl.geometry.provenance import Provenance
 from cropctl.images.bands import ChannelMeta
 from cropctl.plan.render import Loaded, Memo
 from cropctl.plan.samples import Picture, PlanInput, SamplePlan
+from cropctl.sources.georeferences import check_nothing_is_lost
 from cropctl.sources.pictures import (
     PictureFile,
     with_world_file,
@@ -88,8 +89,11 @@ class OpenImage(OpenSource):
         given, is_mask = self.job.config.input, role == "mask"
         file = self._files[0, role] = self._open_given(role)
         header, fill = file.header, self._mask_fill() if is_mask else None
-        if role == "image":
+        if given.ignores("georeference"):
+            header = header._replace(geo=None)
+        elif role == "image":
             header = with_world_file(header, self.job.roots["images"], self.source.world_file)
+            check_nothing_is_lost(header, self.job.roots["images"], self.source)
         self.warn_of(header, file.name)
         orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
         if geo and orientation != 1:

@@ -112,6 +112,8 @@ class OpenSource(ABC):
     ) -> None:
         job = self.job
         self.inputs = self._in_files = self._read_inputs()
+        if job.config.input.ignores("georeference"):  # one from a receipt
+            self.metas = {role: meta._replace(geo=None) for role, meta in self.metas.items()}
         if not job.paints:
             self._map_mask()
         if job.catalog and not self.source.tiles and (with_objects or job.paints or not job.carries_objects):

@@ -100,12 +100,9 @@ def test_a_sound_jpeg_2000_is_not_blamed_when_memory_runs_out(monkeypatch):
         read(data)
 
 
-def test_a_jpeg_2000_georeference_is_read_or_warned_of():
+def test_a_jpeg_2000_georeference_is_read():
     header, _ = read(by_rasterio(photo(), driver="JP2OpenJPEG", codec="JP2"))
     assert header.geo == read(by_rasterio(photo()))[0].geo and header.warnings == ()
-    assert warned(read(by_rasterio(photo(), driver="JP2OpenJPEG", codec="JP2", geojp2="no"))[0]) == [
-        "lost_georeference"
-    ]
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -283,22 +283,6 @@ def test_a_world_file_places_the_samples(tmp_path, image, world, given):
         )
 
 
-def test_other_sidecars_are_warned_of_if_they_matter(tmp_path):
-    for name in "abcde":
-        save(f"in/{name}.png", photo())
-    sidecars = {
-        "in/a.pgw": WORLD,
-        "in/a.prj": "PROJCS[]",
-        "in/b.png.aux.xml": "<PAMDataset><SRS>EPSG:4326</SRS></PAMDataset>",
-        "in/c.png.aux.xml": '<PAMDataset><MDI key="STATISTICS_MEAN">3</MDI></PAMDataset>',
-        "in/d.prj": "PROJCS[]",
-        "in/e.pgw": "not numbers",
-    }
-    put(tmp_path, sidecars)
-    expected = {"unread_sidecar": ["in/a.prj", "in/b.png.aux.xml"], "bad_world_file": ["in/e.png"]}
-    assert warnings_of("run", pipeline(tmp_path, "in")) == expected
-
-
 def test_a_small_jpeg_that_claims_a_huge_size_is_refused_from_its_header(tmp_path):
     put(tmp_path, {"in/a.jpg": claiming("JPEG", 16_000)})
     assert "cannot hold 16000x16000 pixels" in cli("plan", pipeline(tmp_path, "in"), status=1).output

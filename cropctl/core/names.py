@@ -17,6 +17,15 @@ def extension_of(name: str) -> str:
     return name[name.rfind(".") :].lower() if "." in name else ""
 
 
+def ending_of(name: str) -> str:
+    """As `extension_of`, but a compressed file's has two parts, such as `.tar.gz`."""
+    base = name.rpartition("/")[2]
+    extension = extension_of(base)
+    if extension in (".gz", ".bz2", ".xz", ".zst"):
+        return extension_of(stem_of(base)) + extension
+    return extension
+
+
 def stem_of(name: str) -> str:
     """The relative path without its extension."""
     stem, dot, extension = name.rpartition(".")

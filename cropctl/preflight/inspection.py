@@ -57,7 +57,12 @@ def inspect_images(
     memory: int | None = None,
 ) -> Record:
     """Returns what `inspect --json` prints. `config` is a pipeline without steps."""
-    found, stats, labels, masks = find_sources(config, progress), ImageStats(), LabelStats(), MaskStats()
+    found, stats, labels, masks = (
+        find_sources(config, progress, may_stop=False),
+        ImageStats(),
+        LabelStats(),
+        MaskStats(),
+    )
     histograms = ValueHistograms()
     if tilings.are_given and not found.job.catalog:
         raise PipelineError("--size and --overlap compare how tiles would cut objects; add --labels")

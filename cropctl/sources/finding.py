@@ -27,8 +27,9 @@ from cropctl.sources.grouping import Grouper, may_declare_splits
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
-from cropctl.sources.leftovers import warn_of_extras, warn_of_leftovers
+from cropctl.sources.leftovers import check_leftovers, refuse_unread_formats
 from cropctl.sources.masking import check_masks
+from cropctl.sources.omissions import Omissions
 from cropctl.sources.pages import pages_of
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider, Search
@@ -36,6 +37,7 @@ from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Hashing, Source
 from cropctl.sources.stamps import job_stamp, part_stamp, renamed_stamp, source_stamp
+from cropctl.sources.unmoved import check_all_can_follow
 from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
 
@@ -69,22 +71,29 @@ class FoundSources(NamedTuple):
 
 @collector_paused()
 def find_sources(
-    config: Config, progress: Progress, inputs: Inputs | None = None, hashing: Hashing | None = None
+    config: Config,
+    progress: Progress,
+    inputs: Inputs | None = None,
+    hashing: Hashing | None = None,
+    may_stop: bool = True,
 ) -> FoundSources:
     """Gives each image its key, split, class, caption, labels, mask and pair.
 
     Pass `inputs` if they are listed already. A fault of the whole job is raised. A fault of one source
-    becomes its `problem`. Only `hashing` can let it decode an image.
+    becomes its `problem`. Only `hashing` can let it decode an image. Without `may_stop`, it is no fault
+    that something would be left out of the output.
     """
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
-        search = Search(
-            config, inputs, find_companions(config, inputs), Counter(), Tally(), Warnings(), advance, set()
-        )
+        tally = Tally()
+        omissions = Omissions(config, tally, may_stop)
+        companions = find_companions(config, inputs)
+        search = Search(config, inputs, companions, Counter(), tally, Warnings(), advance, set(), omissions)
         provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
         _check_name_pattern(provider, search)
         found, roles, extras = _gather(provider, search)
         inherited, listed = provider.inherited(), listed_sources(search, provider, found)
+        listed = _with_leftovers(search, found, listed, extras)
         predictions = provider.prediction_shape(found)
         traced = provider.map_catalog(predictions) if predictions and config.traces_map else None
         labelling = read_labels(search, found, inherited.catalog, traced)
@@ -114,7 +123,6 @@ def find_sources(
         for key, safe in safe_keys(keys, output.folder, config.output.flat, search.warnings).items():
             sources[key] = sources[key]._replace(file_key=safe, stamp=renamed_stamp(sources[key], safe))
     search.companions.check_any_is_used()
-    warn_of_leftovers(search, found)
     search.companions.warn_of_unclaimed(search.warnings)
     grouper.warn(
         inputs.table[1].name if inputs.table else inputs.roots["images"].label or ".", search.warnings
@@ -151,6 +159,17 @@ def find_sources(
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name
     ignored = search.ignored + search.companions.ignored()
     return FoundSources(job, inputs, sources, total, ignored, search.tally, search.warnings, not_compared)
+
+
+def _with_leftovers(
+    search: Search, found: Table[Source], listed: ListedSources, extras: list[str]
+) -> ListedSources:
+    """Stops for what would be lost or put out of place. Adds the files that are bad inputs."""
+    search.omissions.check_names(search.inputs.images)
+    failing = check_leftovers(search, found, listed.sources)
+    check_all_can_follow(search, listed.sources, extras)
+    search.omissions.raise_stops()
+    return listed._replace(missing=[*listed.missing, *failing])
 
 
 def _completed(
@@ -217,15 +236,16 @@ def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Rol
     extension = search.config.input.caption_extension
     captions = CaptionFiles(search, extension) if extension else None
     for source in map(captions.attached, provider.sources()) if captions else provider.sources():
+        source = search.omissions.applied(source)
         found[source.key] = source
         roles.update(source.parts[0].files)
         extras.update(source.extras)
-        if source.extras:
-            warn_of_extras(search, source)
         search.advance(1)
     if not found:
         if search.ignored[NOT_NAMED]:
             raise _nothing_is_so_named(search)
+        refuse_unread_formats(search)
+        search.omissions.raise_stops()
         ignored = search.ignored + search.companions.ignored()
         others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
         others = others and f" (ignored: {others})"

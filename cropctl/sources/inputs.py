@@ -88,6 +88,8 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
             if root != "predictions":
                 captions = config.input.caption_extension if is_images else None
                 sidecars[root] = unlisted_sidecars(listing, location, config.output.path, advance, captions)
+    endings = [word.lower() for word in config.input.ignore if word.startswith(".")]
+    listings["images"].ignored_endings = tuple(endings)
     labels = _list_labels(config, listings["images"])
     split_lists = find_split_lists(config, listings, labels)
     boxes = _find_file(

@@ -1,98 +1,197 @@
-"""Warns of what lies among the inputs and is not read, or is read but cannot follow the steps."""
+"""Judges the files that lie among the inputs and belong to no source.
 
-from itertools import chain
+What may hold images or captions stops the job, or is a bad input. Clutter has been counted already.
+"""
 
-from cropctl.core.names import extension_of, stem_of
+import re
+import shlex
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import chain, islice
+
+from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind
+from cropctl.errors import PipelineError
 from cropctl.images.names import EXTENSIONS
+from cropctl.images.unread_formats import SIGNATURE_BYTES, UNREAD_FORMATS, ZARR, unread_format_by_content
+from cropctl.sources.captions import has_caption
 from cropctl.sources.providers.base import Search
-from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.sources.providers.folders import bad_input
+from cropctl.sources.source import Source
+from cropctl.sources.unopened_archives import UnopenedArchives, is_archive
+from cropctl.storage.folder import Entry
 
-UNREAD_IMAGES = WarningKind(
-    "unread_images",
-    "images in a format that cropctl does not read are left out; "
-    "convert them to TIFF or PNG, or move them away",
-)
-UNREAD_ARCHIVES = WarningKind(
-    "unread_archives",
-    "archives and Parquet files among the images are not opened; give one as the images, or move them away",
-)
-CAPTIONS = WarningKind(
-    "captions_left_out",
-    "captions or metadata beside the images do not reach the output; read them with --captions or "
-    "--table, give them as --labels if they are labels, or name only the images with a glob",
-)
-DANGLING_LINKS = WarningKind(
-    "dangling_links", "links in the input lead nowhere; mount or restore what they point to, or delete them"
-)
-UNCUT_MEMBERS = WarningKind(
-    "uncut_members",
-    "a sample in a tar or Parquet has a further picture, which is copied whole and not cut with the image; "
-    "name it KEY.mask.png or KEY.pair.png, or its column `mask` or `pair`",
-)
-MEMBERS_LEFT_OUT = WarningKind(
-    "members_left_out",
-    "this output format has no room for the captions and other members of a tar's sample; "
-    "use `format: webdataset`",
-)
-
-_IMAGES = (
-    ".dcm .dicom .nii .nii.gz .nrrd .mha .mhd .exr .hdr .pfm .pam .jxl .jpx .jpf .psd .tga .dds .pcx "
-    ".qoi .fits .fit .cr2 .cr3 .crw .nef .arw .dng .orf .rw2 .raf .pef .srw .raw "
-    ".ndpi .scn .mrxs .vms .vsi .bif .czi .nd2 .lif .lsm .oib .ims .qptiff .ecw .sid .ntf .nitf .img .vrt"
-)
-_ARCHIVES = ".zip .7z .rar .gz .bz2 .xz .zst .parquet .arrow .tfrecord .npz .h5 .hdf5"
-_KINDS = dict.fromkeys(_ARCHIVES.split(), UNREAD_ARCHIVES) | dict.fromkeys(_IMAGES.split(), UNREAD_IMAGES)
 _CAPTION_FILES = (".txt", ".caption")
-_METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")
+_METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # that `datasets` reads
+_ZARR_STORE = re.compile(r"(.*?\.zarr)/", re.IGNORECASE)
+_NUMBERS = re.compile(rb"[-+.\deE\s]*")
+_STRAY_SHARE = 0.05  # of the images: fewer text files than this are notes, not the set's captions
+_FILES_SNIFFED = 8
+_BYTES_SNIFFED = 4096
 
 
-def warn_of_leftovers(search: Search, sources: Table[Source]) -> None:
-    """Goes through the listings for the files that no source uses."""
-    inputs, warnings = search.inputs, search.warnings
+def check_leftovers(search: Search, found: Table[Source], listed: Table[Source]) -> list[Source]:
+    """Notes the stops, and returns a source that fails for each bad input.
+
+    `listed` are those of the `found` sources that the job reads.
+    """
+    failing = list(_broken_links(search))
+    archives = UnopenedArchives(search, found)
+    captions = _UnreadCaptions(search, listed)
+    tables = []
+    stores: set[str] = set()
+    for entry in _unused_files(search):
+        name = entry.name
+        if store := _ZARR_STORE.match(name):
+            stores.add(store[1])
+        elif name.rpartition("/")[2].lower() in _METADATA_FILES:
+            tables.append(entry)
+        elif extension_of(name) in _CAPTION_FILES:
+            captions.add(entry)
+        elif ending_of(name) in UNREAD_FORMATS:
+            failing += _unread_image(search, name, found)
+        elif is_archive(name):
+            archives.judge(entry)
+    for name in sorted(stores):
+        failing += _unread_image(search, name, found)
+    captions.judge()
+    _judge_tables(search, sorted(tables))
+    return failing
+
+
+def refuse_unread_formats(search: Search) -> None:
+    """For an input with no image to read: if it has images of another format, names that."""
+    images, root = search.inputs.images, search.inputs.roots["images"]
+    names = sorted(entry.name for entry in _unused_files(search))
+    for name in names:
+        if store := _ZARR_STORE.match(name):
+            raise PipelineError(f"{root.show(store[1])} {ZARR.refusal}")
+        if format := UNREAD_FORMATS.get(ending_of(name)):
+            raise PipelineError(f"{root.show(name)} {format.refusal}")
+    if any(entry.name.rpartition("/")[2] in (".zarray", ".zgroup", "zarr.json") for entry in images):
+        raise PipelineError(f"{images.where} {ZARR.refusal}")
+    for name in islice(names, _FILES_SNIFFED):  # scanners write DICOM with no extension
+        if format := unread_format_by_content(_start_of(search, name)[:SIGNATURE_BYTES]):
+            raise PipelineError(f"{root.show(name)} {format.refusal}")
+
+
+def _broken_links(search: Search) -> Iterator[Source]:
+    """Yields one for each link that leads nowhere, unless it is a picture's, which fails as it is read."""
+    inputs = search.inputs
+    places = set()
+    for root, listing in inputs.listings.items():
+        if listing.where in places or listing.is_one_file:
+            continue
+        places.add(listing.where)
+        for name, _, version, _ in listing.rows():
+            if version != 0 or extension_of(name) in EXTENSIONS or listing.why_ignored(name):
+                continue
+            if extension_of(name) == search.config.input.caption_extension or name in search.read_files:
+                continue
+            problem = (
+                f"{inputs.roots[root].show(name)} is a link that leads nowhere; "
+                "mount or restore what it points to, or delete it"
+            )
+            yield bad_input(f"{root}/{name}", name, problem)
+
+
+def _unused_files(search: Search) -> Iterator[Entry]:
+    """Yields the files in the images' folder that are no pictures, and that nothing else reads."""
+    inputs, listing = search.inputs, search.inputs.images
+    if listing.is_one_file or listing.is_cropctl_output:
+        return
     read_elsewhere = set()
     for folder, entry in filter(None, (inputs.box_file, inputs.table)):
         read_elsewhere.add(f"{folder.location}/{entry.name}")
     if labels := inputs.labels:
         for entry in chain(labels.labels, *labels.class_files):
             read_elsewhere.add(f"{labels.folder.location.rstrip('/')}/{entry.name}")
-    for root in {listing.where: root for root, listing in reversed(inputs.listings.items())}.values():
-        listing, show = inputs.listings[root], inputs.roots[root].show
-        holds_images = root == "images" and not (listing.is_one_file or listing.is_cropctl_output)
-        for name, _, version, _ in listing.rows():
-            if extension_of(name) in EXTENSIONS or listing.is_one_file or listing.why_ignored(name):
-                continue
-            if name.endswith(".tar") or name in search.read_files:
-                continue
-            if version == 0:
-                warnings.add(DANGLING_LINKS, show(name))
-            elif holds_images and f"{listing.folder.location}/{name}" not in read_elsewhere:
-                is_caption = extension_of(name) == search.config.input.caption_extension
-                if not is_caption and (kind := _kind_of_leftover(name, sources)):
-                    warnings.add(kind, show(name))
+    for row in listing.rows():
+        name, _, version, _ = row
+        if extension_of(name) in EXTENSIONS or version == 0 or name in search.read_files:
+            continue
+        if listing.why_ignored(name) or search.companions.is_companion(name):
+            continue
+        if f"{listing.folder.location}/{name}" not in read_elsewhere:
+            yield Entry(*row)
 
 
-def _kind_of_leftover(name: str, sources: Table[Source]) -> WarningKind | None:
-    stem, extension = stem_of(name), extension_of(name)
-    if name.rpartition("/")[2].lower() in _METADATA_FILES:
-        return CAPTIONS
-    if extension in _CAPTION_FILES:  # a.txt or a.jpg.txt
-        return CAPTIONS if sources.get(stem) or sources.get(stem_of(stem)) else None
-    if extension_of(stem) == ".tar":
-        return None  # the providers deal with it
-    return _KINDS.get(extension_of(stem) + extension) or _KINDS.get(extension)
+def _unread_image(search: Search, name: str, found: Table[Source]) -> list[Source]:
+    """Returns a bad input, unless the file is not asked for or its picture is read from another."""
+    ending = ending_of(name)
+    has_twin = found.get(name[: -len(ending)]) or found.get(stem_of(name[: -len(ending)]))
+    is_chosen = not search.inputs.table and search.companions.naming.pattern.fits(name)
+    is_mosaic = ending == ".vrt"  # it only points to other files
+    if has_twin or is_mosaic or not is_chosen:
+        search.tally.leave_out("files in image formats that are not read")
+        return []
+    shown = search.inputs.roots["images"].show(name)
+    return [bad_input(name, name, f"{shown} {UNREAD_FORMATS[ending].refusal}, or add --ignore {ending}")]
 
 
-def warn_of_extras(search: Search, source: Source) -> None:
-    """Looks at the members of a tar's sample that are neither its image, its mask nor its pair."""
-    output, members = search.config.output, source.extras.keys() - {CLASS_MEMBER}
-    for member in members:
-        shown = search.inputs.roots["images"].show_picture(source.extras[member], f"{source.key}.{member}")
-        if not output.writer.holds_extras:
-            search.ignored[f"members of tars that {output.format} cannot hold"] += 1
-            search.warnings.add(
-                MEMBERS_LEFT_OUT, shown, member != "json"
-            )  # most tools write one for every sample
-        elif search.config.steps and not source.tiles and extension_of(f".{member}") in EXTENSIONS:
-            search.warnings.add(UNCUT_MEMBERS, shown)
+class _UnreadCaptions:
+    """The text files that are named for an image which has no caption."""
+
+    def __init__(self, search: Search, sources: Table[Source]) -> None:
+        self._search, self._sources = search, sources
+        self._count = 0
+        self._first: Entry | None = None  # of those that are not empty
+
+    def add(self, entry: Entry) -> None:
+        if extension_of(entry.name) == self._search.config.input.caption_extension:
+            return
+        stem = stem_of(entry.name)  # of a.txt or a.jpg.txt
+        source = self._sources.get(stem) or self._sources.get(stem_of(stem))
+        if source and entry.size and not has_caption(source):
+            self._count += 1
+            self._first = min(entry, self._first or entry)
+
+    def judge(self) -> None:
+        search, wanted = self._search, self._search.config.input
+        if not self._first:
+            return
+        are_strays = self._count < _STRAY_SHARE * sum(1 for _ in self._sources)
+        are_labels = bool(_NUMBERS.fullmatch(_start_of(search, self._first.name)))
+        has_chosen_labels = wanted.labels or wanted.ignores("labels")
+        if are_strays or wanted.ignores("captions") or wanted.captions or (are_labels and has_chosen_labels):
+            search.tally.leave_out("text files beside images", self._count)
+            return
+        example = search.inputs.roots["images"].show(self._first.name)
+        problem = f"{self._count:,} images have a text file that would be lost, such as {example}"
+        extension = extension_of(self._first.name)
+        if are_labels:
+            folder = shlex.quote(search.inputs.images.folder.describe(""))
+            search.omissions.stop_for("labels", f"{problem}; read them with --labels {folder}")
+        elif extension == ".txt":
+            search.omissions.stop_for("captions", f"{problem}; read them with --captions")
+        else:
+            search.omissions.stop_for(
+                "captions", f"{problem}; read them with --caption-extension {extension}"
+            )
+
+
+def _judge_tables(search: Search, files: list[Entry]) -> None:
+    """A metadata file is the images' table if it has the column `file_name`, as `datasets` requires."""
+    tables = [
+        entry.name
+        for entry in files
+        if extension_of(entry.name) == ".parquet" or b"file_name" in _start_of(search, entry.name)
+    ]
+    if not tables:
+        return
+    if search.inputs.table or search.config.input.ignores("table"):
+        search.tally.leave_out("metadata files", len(tables))
+        return
+    path = search.inputs.images.folder.describe(tables[0])
+    problem = f"{path} describes the images, and would not reach the output"
+    if len(tables) == 1:
+        search.omissions.stop_for("table", f"{problem}; read it with --table {shlex.quote(path)}")
+    else:
+        way_out = f"run each of the {len(tables):,} folders that have such a file by itself, with --table"
+        search.omissions.stop_for("table", f"{problem}; {way_out}")
+
+
+def _start_of(search: Search, name: str) -> bytes:
+    with suppress(OSError):  # it is no input, so nothing fails for it
+        return search.inputs.images.folder.read_range(name, 0, _BYTES_SNIFFED)
+    return b""

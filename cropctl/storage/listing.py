@@ -38,6 +38,7 @@ class Listing:
         self.glob = glob  # from the first wildcard's folder on
         self.is_one_file, self.is_whole_folder = is_one_file, not (glob or is_one_file)
         self.count = 0
+        self.ignored_endings: tuple[str, ...] = ()  # of the kinds of file that the user leaves out
         self._outputs: tuple[str, ...] = ()  # the folders in it that cropctl wrote, each with its slash
         self._store = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, _discard, self._store)
@@ -81,6 +82,10 @@ class Listing:
             return "files of other cropctl outputs"
         if _HIDDEN.search(name):
             return "hidden files"
+        if self.ignored_endings and any(
+            part.endswith(self.ignored_endings) for part in name.lower().split("/")
+        ):
+            return "files of a kind that `input.ignore` names"
         return None if extensions is None or extension_of(name) in extensions else "files that are not images"
 
 

@@ -195,7 +195,8 @@ class LocalFolder(Folder):
 
 def _entry(name: str, status: os.stat_result) -> Entry:
     """The inode stamp rests on what Git's index does: a program cannot set these two, as it can the time."""
-    return Entry(name, status.st_size, status.st_mtime_ns, hash((status.st_ino, status.st_ctime_ns)))
+    version = status.st_mtime_ns or 1  # 0 marks a broken link
+    return Entry(name, status.st_size, version, hash((status.st_ino, status.st_ctime_ns)))
 
 
 def _is_bad_link(child: os.DirEntry[str], error: OSError) -> bool:

@@ -15,6 +15,7 @@ import cropctl
 from tests.jobs import SAMPLE_DATA, cli, load, noise, photos, report, save, tree, warnings_of, write_tar
 
 TILE = ["tile", "in", "--size=16", "-o", "out"]
+CAPTIONED = [*TILE, "--captions"]
 
 
 @pytest.fixture
@@ -24,8 +25,9 @@ def images(tmp_path):
 
 @pytest.fixture
 def captioned(images):
-    for key in images:
-        Path(f"in/{key}.txt").write_text("a caption")
+    """Only a sixth image has a caption."""
+    save("in/z.png", noise(20, 30, seed=9))
+    Path("in/z.txt").write_text("a caption")
 
 
 def pipeline(steps=(), **keys):
@@ -34,43 +36,42 @@ def pipeline(steps=(), **keys):
 
 
 def test_a_warning_has_a_count_three_examples_and_advice(captioned):
-    (warning,) = report(*TILE)["warnings"]
+    (warning,) = report(*CAPTIONED)["warnings"]
     assert warning.keys() == {"kind", "count", "examples", "advice"}
-    assert (warning["count"], warning["examples"]) == (5, ["in/00.txt", "in/01.txt", "in/02.txt"])
+    assert (warning["count"], warning["examples"]) == (5, ["in/00.png", "in/01.png", "in/02.png"])
 
 
 def test_it_is_one_line_before_the_summary_and_a_rerun_repeats_it(captioned):
     for work in ("wrote 1 shard", "nothing to do"):
-        *_, warning, summary = cli(*TILE).stderr.splitlines()
-        assert re.fullmatch(
-            r"warning: captions .* \(5 in all, such as in/00.txt, .*\); read them .*", warning
-        )
+        *_, warning, summary = cli(*CAPTIONED).stderr.splitlines()
+        assert re.fullmatch(r"warning: images .* \(5 in all, such as in/00.png, .*\); write .*", warning)
         assert work in summary
-    assert cli(*TILE, "--quiet").stderr == warning + "\n"
+    assert cli(*CAPTIONED, "--quiet").stderr == warning + "\n"
 
 
 def test_strict_writes_no_manifest_and_changing_it_redoes_nothing(captioned):
-    assert "--strict" in cli(*TILE, "--strict", status=1).stderr.splitlines()[-1]
+    assert "--strict" in cli(*CAPTIONED, "--strict", status=1).stderr.splitlines()[-1]
     assert not Path("out/manifest.json").exists()
-    assert report(*TILE)["shards_written"] == 0
+    assert report(*CAPTIONED)["shards_written"] == 0
     whole, written = tree("out"), Path("out/manifest.json").stat().st_mtime_ns
-    cli(*TILE, "--strict", status=1)
+    cli(*CAPTIONED, "--strict", status=1)
     assert tree("out") == whole
-    Path("in/x.dcm").touch()  # the inputs change, but the manifest is still true
-    cli(*TILE, "--strict", status=1)
+    Path("in/notes.md").touch()  # the inputs change, but the manifest is still true
+    cli(*CAPTIONED, "--strict", status=1)
     assert Path("out/manifest.json").stat().st_mtime_ns == written
     save("in/new.png", noise(20, 30))
-    cli(*TILE, "--strict", status=1)
+    cli(*CAPTIONED, "--strict", status=1)
     assert not Path("out/manifest.json").exists()
 
 
 def test_plan_inspect_and_python_give_them_too(captioned):
-    for command in (["plan", pipeline()], ["inspect", "in"]):
-        assert list(warnings_of(*command)) == ["captions_left_out"]
-        assert cli(*command, "--strict", status=1).stderr.startswith("warning: captions")
-    with pytest.raises(cropctl.InputsFailed, match="warning: captions") as raised:
-        cropctl.run(pipeline(on_warning="fail"))
-    assert raised.value.report.warnings == cropctl.run(pipeline()).warnings != []
+    keys = {"images": "in", "captions": True}
+    for command in (["plan", pipeline(input=keys)], ["inspect", "in", "--captions"]):
+        assert list(warnings_of(*command)) == ["images_without_caption"]
+        assert cli(*command, "--strict", status=1).stderr.startswith("warning: images")
+    with pytest.raises(cropctl.InputsFailed, match="warning: images") as raised:
+        cropctl.run(pipeline(input=keys, on_warning="fail"))
+    assert raised.value.report.warnings == cropctl.run(pipeline(input=keys)).warnings != []
 
 
 def test_ordinary_clutter_is_counted_in_json_only(images):
@@ -79,22 +80,6 @@ def test_ordinary_clutter_is_counted_in_json_only(images):
         Path("in", name).touch()
     assert len(cli(*TILE, "--strict").stderr.splitlines()) == 1
     assert report(*TILE)["ignored"] == {"files that are not images": 4, "hidden files": 2}
-
-
-@pytest.mark.parametrize(
-    ("name", "kind"),
-    [
-        *((name, "unread_images") for name in ("a.dcm", "b/a.nii.gz", "a.EXR", "a.cr2")),
-        *((name, "unread_archives") for name in ("a.zip", "a.tar", "a.tar.gz", "a.parquet")),
-        *((name, "captions_left_out") for name in ("00.txt", "00.png.txt", "00.caption", "metadata.jsonl")),
-        *((name, "shadowed_images") for name in ("00.pgm", "00.jp2")),
-    ],
-)
-def test_a_file_that_is_left_out(images, name, kind):
-    Path("in", name).parent.mkdir(exist_ok=True)
-    Path("in", name).write_bytes(b"x")
-    assert warnings_of(*TILE) == {kind: [f"in/{name}"]}
-    assert warnings_of("tile", "in/*.png", "--size=16", "-o", "chosen") == {}
 
 
 @pytest.mark.parametrize("name", ["a.ppm", "a.pgm", "a.jp2"])
@@ -117,21 +102,6 @@ def test_labels_beside_the_images_are_no_captions(images):
     for key in images:
         Path(f"in/{key}.txt").write_text("0 0.25 0.4 0.2 0.2\n")
     assert warnings_of("run", pipeline(input={"images": "in", "labels": "in"})) == {}
-
-
-@pytest.mark.posix("it makes symbolic links")
-def test_a_dangling_link(images):
-    Path("in/more").symlink_to("/nowhere/at/all")
-    assert warnings_of(*TILE) == {"dangling_links": ["in/more"]}
-
-
-def test_a_tars_other_pictures_and_members():
-    stereo = {"a.left.png": noise(20, 30), "a.right.png": noise(20, 30, seed=1), "a.txt": b"two views"}
-    write_tar("in/0.tar", stereo | {"b.dcm": b"x", "README.md": b"notes"})
-    lost = {"tar_samples_without_image": ["b in in/0.tar"]}
-    assert warnings_of(*TILE) == lost | {"uncut_members": ["a.right.png in in/0.tar"]}
-    assert warnings_of("run", pipeline(output="repacked")) == lost
-    assert len(warnings_of(*TILE, "--format=npy", "--overwrite")["members_left_out"]) == 2
 
 
 @pytest.mark.parametrize("format", ["webdataset", "files"])

@@ -12,7 +12,7 @@ import tifffile
 
 from cropctl.storage import open_folder
 from cropctl.storage.archives import tars
-from tests.jobs import cli, load, noise, process, records, report, warnings_of
+from tests.jobs import cli, load, noise, process, records, report
 from tests.photos.support import encoded, pack, samples_of, write
 
 KINDS = ["data.zip", "data.tar", "data.tar.gz", "data.tgz"]
@@ -150,7 +150,7 @@ def test_two_members_of_one_name_and_passwords_are_refused():
 def test_archives_among_images_are_not_opened():
     write("in", {"a.png": PNG})
     pack("in/more.zip", {"b.png": PNG})
-    assert warnings_of("apply", "in", "-o", "out") == {"unread_archives": ["in/more.zip"]}
+    assert "--ignore .zip" in cli("apply", "in", "-o", "out", status=2).stderr
     Path("in/a.png").unlink()
     assert "such as in/more.zip" in cli("apply", "in", "-o", "out2", status=2).stderr
 

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.jobs import cli, load, manifest, noise, process, records, report, warnings_of
+from tests.jobs import cli, load, manifest, noise, process, records, report
 from tests.photos.support import encoded, members, scenery, write
 
 JPEGS = [encoded(scenery(seed)) for seed in range(4)]
@@ -55,7 +55,6 @@ def test_images_classes_captions_and_splits_of_the_hub():
     assert [stored[f"train/d.{member}"] for member in ("cls", "txt")] == [b"1", b"w"]
     assert json.loads(stored["train/d.json"])["columns"] == {"taken": "2020-01-02"}
     assert stored["test/test-00000-of-00001_000003.jpg"] == JPEGS[3]
-    assert "table_splits_merged" in warnings_of("apply", "hub", "-o", "merged")
 
 
 def test_rows_of_one_name_stay_apart():
@@ -80,13 +79,10 @@ def test_columns_by_name_with_a_mask_and_other_files():
     pq.write_table(pa.Table.from_pylist([row]), "a.parquet")
     assert "img, depth" in cli("apply", "a.parquet", "-o", "out", status=2).stderr
     flags = "--image-column", "img", "--class-column", "kind", "--step", "crop: {size: 50}"
-    assert warnings_of("apply", "a.parquet", "-o", "out", *flags).keys() == {
-        "uncut_members",
-        "unread_columns",
-        "unmoved_coordinates",
-    }
+    cli("apply", "a.parquet", "-o", "out", *flags, "--ignore", "depth,more,bbox")
     assert np.array_equal(load("out/masks/a_000000.png"), mask[:50, :50]) and records("out")[0]["class"] == 0
-    assert Path("out/extras/a_000000.depth.jpg").read_bytes() == JPEGS[1]
+    cli("apply", "a.parquet", "-o", "whole", "--image-column", "img", "--ignore", "more")
+    assert Path("whole/extras/a_000000.depth.jpg").read_bytes() == JPEGS[1]
 
 
 def test_bad_rows_and_files_are_named():
@@ -101,12 +97,6 @@ def test_bad_rows_and_files_are_named():
     errors = "\n".join(failure["error"] for failure in made["failed"])
     assert made["samples"] == 1 and "row 2 of in/a.parquet has no image's bytes" in errors
     assert "c in in/a.parquet is a truncated JPEG" in errors and "in/cut.parquet is not Parquet" in errors
-
-
-def test_parquet_among_images_is_not_opened():
-    as_the_hub_has_it("in/a.parquet", [0] * 4)
-    write("in", {"b.jpg": JPEGS[0]})
-    assert warnings_of("apply", "in", "-o", "out") == {"unread_archives": ["in/a.parquet"]}
 
 
 @pytest.mark.parametrize("workers", [1, 2])

@@ -3,7 +3,7 @@
 import json
 import re
 import threading
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, BinaryIO
 from weakref import WeakKeyDictionary
@@ -54,6 +54,13 @@ class ForeignParquet:
         read_columns = {*self.plain_columns, *self.file_columns}
         self.unread_columns = [f.name for f in fields if f.name not in read_columns]
         self.class_names = _class_names(fields.metadata or {})
+
+    def keep_columns(self, is_kept: Callable[[str], bool]) -> None:
+        """Forgets the other columns, so that they are not read."""
+        self.file_columns = {name: path for name, path in self.file_columns.items() if is_kept(name)}
+        self.plain_columns = list(filter(is_kept, self.plain_columns))
+        self.unread_columns = list(filter(is_kept, self.unread_columns))
+        self.class_names = {name: names for name, names in self.class_names.items() if is_kept(name)}
 
     def records(self) -> Iterator[Record]:
         """Yields each row's plain columns, as JSON would hold them: a date is text."""

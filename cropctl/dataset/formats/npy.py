@@ -1,4 +1,7 @@
-"""One (N, H, W, C) array a shard, with arrays of the masks, pairs and classes, and text in JSON Lines."""
+"""One (N, H, W, C) array a shard, with arrays of the masks, pairs and classes.
+
+Captions and columns are in JSON Lines, and the other members of a tar's samples in a tar.
+"""
 
 import io
 from collections.abc import Iterable
@@ -13,6 +16,7 @@ from numpy.lib import format as npy_format
 
 from cropctl.core import quick_json
 from cropctl.core.types import DType, Record
+from cropctl.dataset.formats import webdataset
 from cropctl.dataset.formats.writer import (
     SHARD_BUFFER_BYTES,
     ShardSettings,
@@ -56,7 +60,6 @@ class NpyWriter(ShardWriter):
     """Pictures arrive as .npy files in C order, and are stacked without their headers."""
 
     stacks_arrays = True
-    holds_extras = False
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
@@ -71,6 +74,11 @@ class NpyWriter(ShardWriter):
             start = 10 + int.from_bytes(first[8:10], "little")  # the header's length follows 8 bytes
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
             slots[role] = self._add(name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks))
+        for member, data in sample.extras.items():
+            if member != "cls":  # the array of classes has it
+                tar = f"{self._stem}.extras.tar"
+                name = f"{webdataset.escape(sample.key)}.{member}"
+                slots[f"extras/{member}"] = webdataset.add_member(self._file(tar), tar, name, data)
         self._classes.append(NO_CLASS if sample.class_id is None else sample.class_id)
         if cells := self._settings.columns.cells(sample.record):
             self._file(f"{self._stem}.jsonl").write(quick_json.encode({"key": sample.key} | cells) + b"\n")
@@ -94,6 +102,8 @@ class NpyWriter(ShardWriter):
             file.seek(0)
             file.write(header((len(self._classes), *shape), dtype))
             file.close()
+        if tar := self._open.get(f"{self._stem}.extras.tar"):
+            webdataset.end_tar(tar)
         if self._classes and (self._settings.classes or max(self._classes) != NO_CLASS):
             ids = np.array(self._classes, "<i8")
             self._file(f"{self._stem}.cls.npy").write(header(ids.shape, ids.dtype) + ids.tobytes())

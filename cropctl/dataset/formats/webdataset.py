@@ -13,6 +13,7 @@ from cropctl.dataset.formats.writer import (
     DatasetFiles,
     ShardWriter,
     Staged,
+    StagedFile,
     WholeOutput,
     chunks_of,
     copy_to_slot,
@@ -59,6 +60,16 @@ def header(name: str, size: int) -> bytes:
     return member.tobuf(tarfile.PAX_FORMAT, "utf-8", "surrogateescape")
 
 
+def add_member(tar: StagedFile, tar_name: str, member: str, payload: Payload) -> Record:
+    """Appends a member, and returns its slot."""
+    tar.write(bytes(-tar.size % BLOCK) + header(member, size_of(payload)))
+    return copy_to_slot(chunks_of(payload), tar.write, tar_name, tar.size)
+
+
+def end_tar(tar: StagedFile) -> None:
+    tar.write(bytes(2 * BLOCK + -(tar.size + 2 * BLOCK) % tarfile.RECORDSIZE))
+
+
 class WebDatasetWriter(ShardWriter):
     names_members_by_codec = True
 
@@ -82,13 +93,11 @@ class WebDatasetWriter(ShardWriter):
 
     def _add(self, member: str, payload: Payload) -> Record:
         name = f"{self._stem}.tar"
-        tar = self._file(name)
-        tar.write(bytes(-tar.size % BLOCK) + header(member, size_of(payload)))
-        return copy_to_slot(chunks_of(payload), tar.write, name, tar.size)
+        return add_member(self._file(name), name, member, payload)
 
     def close(self) -> dict[str, Staged]:
         for tar in self._open.values():
-            tar.write(bytes(2 * BLOCK + -(tar.size + 2 * BLOCK) % tarfile.RECORDSIZE))
+            end_tar(tar)
         return super().close()
 
     @classmethod

@@ -15,6 +15,7 @@ from cropctl.dataset.receipts import Tally
 from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.job import PredictionShape
+from cropctl.sources.omissions import Omissions
 from cropctl.sources.source import Source
 
 
@@ -28,7 +29,8 @@ class Search(NamedTuple):
     tally: Tally  # to this what a rule leaves out or chooses, for the summary
     warnings: Warnings  # and to this a fact about the data that could harm training
     advance: Advance  # call it with 0 during long work, to keep the progress bar alive
-    read_files: set[str]  # add to it the images' files that are no images or tars, and yet are read
+    read_files: set[str]  # add to it the images' files that are no images, and yet are read
+    omissions: Omissions  # ask it which columns and members to keep, and tell it what would be lost
 
 
 class Inherited(NamedTuple):

@@ -6,9 +6,7 @@ from operator import itemgetter
 
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind
 from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
-from cropctl.sources.leftovers import UNREAD_ARCHIVES
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import EntryRow
@@ -20,12 +18,6 @@ _Row = tuple[str, str, int, int | str, int]  # a stem, and then the file's entry
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
 NOT_NAMED = "files that do not fit `input.name`"
-
-SHADOWED_IMAGES = WarningKind(
-    "shadowed_images",
-    "a PPM, PGM, JPEG 2000 or slide file is left out where another image has its stem, or where tars are "
-    "read; rename it, or name it with a glob",
-)
 
 
 class FolderProvider(Provider):
@@ -42,25 +34,32 @@ class FolderProvider(Provider):
         for row in self.listing.rows():
             if self.is_tar(name := row[0]):
                 self.search.ignored["tars beside image files"] += 1
-                self.search.warnings.add(UNREAD_ARCHIVES, self.root.show(name))
             elif self.count_unless_image(name):
                 stem = stem_of(name)
                 images[f"{stem}\0{name[len(stem) + 1 :]}"] = stem, *row
                 if "." in stem:
                     folders.add(name.rpartition("/")[0])
-        return with_distinct_keys(self._unshadowed(images), _stems_of_folders_named_as_images(folders))
+        return with_distinct_keys(self._candidates(images), _stems_of_folders_named_as_images(folders))
 
-    def _unshadowed(self, images: Table[_Row]) -> Iterator[tuple[Source, str]]:
-        """Leaves out a.pgm beside a.jpg: it is likelier that image's depth map or original than a sample."""
+    def _candidates(self, images: Table[_Row]) -> Iterator[tuple[Source, str]]:
         for stem, group in groupby(images.values(), itemgetter(0)):
             if len(rivals := list(group)) > 1:
-                common = [row for row in rivals if extension_of(row[1]) not in NEWER_EXTENSIONS] or rivals
-                for row in set(rivals).difference(common):
-                    self.search.warnings.add(SHADOWED_IMAGES, self.root.show(row[1]))
-                rivals = common
+                self._check_twins([row[1] for row in rivals])
             for _, name, size, version, inode_stamp in rivals:
                 key = stem if stem.strip(".") else extension_of(name)[1:] or "_"  # `..` names no file
                 yield file_source(key, (name, size, version, inode_stamp)), name[len(stem) + 1 :]
+
+    def _check_twins(self, names: list[str]) -> None:
+        """Stops for a.pgm beside a.jpg: either may be the sample, and the other its depth map or preview."""
+        common = [name for name in names if extension_of(name) not in NEWER_EXTENSIONS]
+        if not common:
+            return
+        for name in set(names).difference(common):
+            self.search.omissions.stop_for(
+                extension_of(name),
+                f"{self.root.show(name)} has the stem of {self.root.show(common[0])}, so one may be the "
+                f"other's original, preview or depth map; read it with --ignore {extension_of(common[0])}",
+            )
 
     def is_tar(self, name: str) -> bool:
         return name.lower().endswith(_TAR_ENDINGS) and not self.listing.why_ignored(name)
@@ -78,6 +77,11 @@ class FolderProvider(Provider):
 
 def file_source(key: str, file: EntryRow) -> Source:
     return Source(key, file[0], file[0], {"image": FileRef("images", *file)})
+
+
+def bad_input(key: str, name: str, problem: str) -> Source:
+    """A source that only fails. Two slashes end its key, so that no image can have that."""
+    return file_source(f"{key}//", (name, 0, 0, 0))._replace(problem=problem)
 
 
 def with_distinct_keys(candidates: Iterable[tuple[Source, str]], taken: set[str]) -> Iterator[Source]:

@@ -7,10 +7,8 @@ from typing import TYPE_CHECKING
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.split_names import split_in
 from cropctl.core.types import ROLES
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.names import EXTENSIONS, extension_by_content
-from cropctl.sources.leftovers import UNREAD_ARCHIVES
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.providers.base import Inherited
 from cropctl.sources.providers.folders import Candidates, FolderProvider, file_source, with_distinct_keys
@@ -20,17 +18,6 @@ from cropctl.storage.folder import Entry
 if TYPE_CHECKING:
     from cropctl.dataset.formats.foreign_parquet import ForeignParquet
 
-UNREAD_COLUMNS = WarningKind(
-    "unread_columns",
-    "a Parquet column that holds lists of files does not reach the output; "
-    "write each file to a column of its own",
-)
-UNMOVED_COORDINATES = WarningKind(
-    "unmoved_coordinates",
-    "a Parquet column of objects travels as it is, and does not follow the steps; "
-    "export the objects as COCO, and give that as --labels",
-)
-_COORDINATES = ("objects", "bbox", "bboxes", "boxes", "keypoints")
 _SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-00002
 
 
@@ -82,11 +69,18 @@ class ParquetProvider(FolderProvider):
         wanted.setdefault("caption", None)  # no file lies beside a row
         with self.root.folder.open(entry.name) as opened:
             file = ForeignParquet(opened, where)
+            file.keep_columns(self.search.omissions.keeps_column)
+            for column in file.unread_columns:
+                self.search.omissions.stop_for(
+                    column,
+                    f"the column `{column}` of {where} holds lists of files, which would not reach the "
+                    "output; write each file to a column of its own",
+                )
             if not (image := self._image_column(file, wanted.pop("image", None), where)):
-                self.search.warnings.add(UNREAD_ARCHIVES, self.root.show(entry.name))
+                self.search.tally.leave_out("Parquet files without images")
                 return
             columns = find_columns(wanted, file.plain_columns, file.class_names, where)
-            self._note_columns(file, entry, columns.by_key.get("class"))
+            self._note_columns(file, columns.by_key.get("class"))
             self._class_names = tuple(dict.fromkeys((*self._class_names, *(columns.class_names or ()))))
             cells = zip(*(self._files_in(entry, column) for column in file.file_columns), strict=True)
             for number, (path, record, refs) in enumerate(
@@ -113,14 +107,9 @@ class ParquetProvider(FolderProvider):
             )
         return given or ("image" if "image" in images else next(iter(images), None))
 
-    def _note_columns(self, file: "ForeignParquet", entry: Entry, of_classes: str | None) -> None:
-        shown, search = self.root.show(entry.name), self.search
-        for column in file.unread_columns:
-            search.warnings.add(UNREAD_COLUMNS, f"{shown}: {column}")
-        for column in file.plain_columns if search.config.steps else ():
-            search.warnings.add(UNMOVED_COORDINATES, f"{shown}: {column}", column in _COORDINATES)
+    def _note_columns(self, file: "ForeignParquet", of_classes: str | None) -> None:
         for column in file.class_names.keys() - {of_classes}:
-            search.ignored[f"class names of the column `{column}`"] = len(file.class_names[column])
+            self.search.ignored[f"class names of the column `{column}`"] = len(file.class_names[column])
 
     def _files_in(self, entry: Entry, column: str) -> Iterator[tuple[FileRef, str] | None]:
         """Yields each row's file with its extension. They are unpacked now, so that workers share them."""

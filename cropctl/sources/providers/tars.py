@@ -1,29 +1,22 @@
 """WebDataset tars that other tools wrote."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
-from cropctl.core.names import extension_of, stem_of
+from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.types import ROLES, Role
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
+from cropctl.images.unread_formats import UNREAD_FORMATS
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.providers.folders import (
-    SHADOWED_IMAGES,
     Candidates,
     FolderProvider,
+    bad_input,
     file_source,
     with_distinct_keys,
 )
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.folder import Entry
-
-NO_IMAGE = WarningKind(
-    "tar_samples_without_image",
-    "samples in a tar have no image that cropctl reads, and are left out; "
-    "give a sample's members one name up to the first dot, and convert its image to JPEG, PNG or TIFF",
-)
-_COMMON_EXTENSIONS = EXTENSIONS - NEWER_EXTENSIONS
 
 
 class TarsProvider(FolderProvider):
@@ -34,7 +27,7 @@ class TarsProvider(FolderProvider):
     def claims(self) -> bool:
         """Tars are read only where there is no image file."""
         others = (entry.name for entry in self.listing if not self.is_tar(entry.name))
-        pictures = (name for name in others if not self.listing.why_ignored(name, _COMMON_EXTENSIONS))
+        pictures = (name for name in others if not self.listing.why_ignored(name, EXTENSIONS))
         no_images = all(map(self.search.companions.is_companion, pictures))
         return no_images and any(self.is_tar(entry.name) for entry in self.listing)
 
@@ -42,9 +35,9 @@ class TarsProvider(FolderProvider):
         samples = Candidates()
         for entry in self.listing:
             if not self.is_tar(entry.name):
-                is_image = self.count_unless_image(entry.name)
-                self.search.warnings.add(SHADOWED_IMAGES, self.root.show(entry.name), is_image)
+                self.count_unless_image(entry.name)
                 continue
+            self.search.read_files.add(entry.name)
             try:
                 distinction = stem_of(entry.name).rpartition("/")[2]
                 for number, sample in enumerate(self._samples_in(entry)):
@@ -61,12 +54,16 @@ class TarsProvider(FolderProvider):
         folder = tar.name[: tar.name.rfind("/") + 1]
         with NamedErrors(self.root.show(tar.name)):
             samples = list_tar(self.root.folder, tar.name)
-        for key, members in samples.items():
+        imageless = {}
+        usual_members: set[str] = set()  # of the samples that have an image
+        for key, stored in samples.items():
+            members = {
+                name: slot for name, slot in stored.items() if self.search.omissions.keeps_member(name)
+            }
             if not (pictures := _pictures_among(members)):
-                self.search.ignored["samples in tars that have no image"] += 1
-                is_notes = key.lower().endswith(("readme", "license"))
-                self.search.warnings.add(NO_IMAGE, f"{key} in {self.root.show(tar.name)}", not is_notes)
+                imageless[key] = members
                 continue
+            usual_members.update(members)
             extras = {
                 extension: FileRef("images", tar.name, slot["length"], tar.version, tar.inode_stamp, slot)
                 for extension, slot in members.items()
@@ -75,6 +72,28 @@ class TarsProvider(FolderProvider):
             key = folder + key.replace("\0", "_")
             name = f"{key}.{pictures['image'].rpartition('.')[2]}"
             yield Source(key, name, name, files, extras=extras)
+        for key, members in imageless.items():
+            if problem := _missing_image(key, members, usual_members):
+                key = key.replace("\0", "_")
+                shown = f"{key} in {self.root.show(tar.name)}"
+                yield bad_input(f"{tar.name}/{key}", folder + key, f"{shown} {problem}")
+            else:
+                self.search.ignored["files in tars that belong to no image"] += 1
+
+
+def _missing_image(key: str, members: Collection[str], usual_members: set[str]) -> str | None:
+    """Why members that have no image make a bad sample. It is None if they are only notes on the tar."""
+    for member in sorted(members):
+        if format := UNREAD_FORMATS.get(ending_of(f"_.{member}")):
+            return f"{format.refusal}, or add --ignore {member}"
+    if not members or key.lower().endswith(("readme", "license")):
+        return None
+    if usual_members and usual_members.isdisjoint(members):
+        return None
+    return (
+        f"has no image, but only {', '.join(sorted(members))}; "
+        "give a sample's members one name up to the first dot, or add --on-error skip"
+    )
 
 
 def _pictures_among(extensions: Iterable[str]) -> dict[Role, str]:

@@ -32,6 +32,7 @@ class ImageTable:
             file = read_table(folder.read(entry.name), self._where, names)
         except OSError as error:
             raise PipelineError(why_unreadable(self._where, error)) from None
+        file = search.omissions.applied_to_table(file)
         columns = find_columns(wanted, file.columns, file.class_names, self._where)
         self.class_names, self._rows = columns.class_names, self._read_rows(file, columns)
         self._names, self._missing = self._match(list({source.origin: None for source in sources.values()}))

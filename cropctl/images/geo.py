@@ -190,6 +190,8 @@ def _finite(numbers: Numbers) -> Numbers:
 def parse_nodata(text: str, dtype: DType) -> float | None:
     """Parses the NoData tag. Returns None if it is no number, or if no pixel of `dtype` can equal it."""
     text = text.strip().replace(",", ".")  # some writers follow their locale
+    if "#" in text:  # as Microsoft's C library prints them: -1.#INF, 1.#QNAN and -1.#IND
+        text = text.partition("1.#")[0] + ("inf" if "#INF" in text else "nan")
     try:
         value = int(text) if text.lstrip("+-").isdecimal() else float(text)  # a float rounds 64-bit integers
         return held_by(dtype, value)

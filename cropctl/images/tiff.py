@@ -10,8 +10,9 @@ from cropctl.images.bands import GDAL_METADATA, Band, with_gdal_metadata
 from cropctl.images.colors import profile_warnings
 from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, ReadOptions, valid_orientation
 from cropctl.images.source import ByteSource
-from cropctl.images.tiff_colors import LOST_NODATA, UNCONVERTED_COLORS, TiffColors
+from cropctl.images.tiff_colors import TiffColors
 from cropctl.images.tiff_levels import levels_of
+from cropctl.images.tiff_nodata import NodataPixel, nodata_color
 from cropctl.images.tiff_pages import choose_pages
 from cropctl.images.tiff_scale import ome_channel_names, pixel_size_of
 from cropctl.images.tiff_segments import Segments, check_subsampled
@@ -32,9 +33,9 @@ class TiffReader:
         orientation = valid_orientation(described.tags.valueof(ORIENTATION_TAG))
         size = page.imagelength, page.imagewidth
         self._for_libtiff: TiffPage | None = None
-        if options.validity:
-            if mask is None:
-                raise InputError("has lost its mask of valid pixels; write it again")
+        self._nodata_pixel: NodataPixel | None = None  # what tells the valid pixels, if no mask does
+        if options.validity and mask is not None:
+            self._nodata_pixel = NodataPixel((0,) * mask.samplesperpixel)
             self._lay_out([mask], 0)
             self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self._fits_a_window(1))
             return
@@ -80,11 +81,12 @@ class TiffReader:
         pixel = self._colors(blank)
         channels = pixel.shape[2]
         kept_nodata = None if nodata is None else self._colors.nodata(blank)
-        if (nodata is not None and kept_nodata is None) or "NODATA_VALUES" in str(
-            page.tags.valueof(GDAL_METADATA)
-        ):
-            warnings += (LOST_NODATA,)
-        warnings += (UNCONVERTED_COLORS,) if self._colors.is_unconverted else ()
+        self._nodata_pixel = nodata_color(page, stored, blank.shape[2])
+        if nodata is not None and kept_nodata is None and not self._nodata_pixel:
+            self._nodata_pixel = NodataPixel((nodata,) * (blank.shape[2] - len(page.extrasamples)))
+        if self._colors.is_unconverted:
+            space = getattr(page.photometric, "name", page.photometric)
+            raise InputError(f"is a TIFF whose {space} colours cannot be converted; save it as RGB")
         bands = _bands(pages, described, channels)
         alpha = _alpha_channel(page, bands, channels) if len(pages) == 1 else None
         self.header = Header(
@@ -99,7 +101,7 @@ class TiffReader:
             alpha_channel=alpha,
             premultiplied=alpha is not None and EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
             bands=bands,
-            has_validity=mask is not None,
+            has_validity=mask is not None or self._nodata_pixel is not None,
             least_bytes=self._segments[0].least_bytes,
             warnings=warnings,
             profile=profile,
@@ -110,6 +112,10 @@ class TiffReader:
             stack=stack,
             planes=planes,
         )
+        if options.validity:
+            if not self._nodata_pixel:
+                raise InputError("has lost its mask of valid pixels; write it again")
+            self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self.header.windowed)
 
     def pixels(self) -> Array:
         if self._for_libtiff:
@@ -129,8 +135,8 @@ class TiffReader:
         width = min(self.block_size[1], self.header.shape[1] - left)
         parts = [segments.read(source, top, left, height, width) for segments in self._segments]
         samples = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
-        if self._validity:
-            return np.where(samples.any(axis=2, keepdims=True), np.uint8(255), np.uint8(0))
+        if self._validity and self._nodata_pixel:
+            return self._nodata_pixel.is_valid(samples) * np.uint8(255)
         return self._colors(samples)
 
     def _lay_out(self, pages: list[TiffPage], blank: float) -> None:

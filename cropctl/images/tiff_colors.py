@@ -4,22 +4,10 @@ import numpy as np
 from tifffile import PHOTOMETRIC, TiffPage
 
 from cropctl.core.types import Array
-from cropctl.core.warnings import WarningKind
 from cropctl.images.colors import cmyk_to_rgb, stretched
 
 _PHOTOMETRIC, _INK_SET = 262, 332
 _PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTOMETRIC.MASK)
-
-UNCONVERTED_COLORS = WarningKind(
-    "unconverted_colors",
-    "a TIFF's colours are not gray or RGB and cannot be converted, so its stored values are used; "
-    "save it as RGB",
-)
-LOST_NODATA = WarningKind(
-    "lost_nodata",
-    "NoData that is a palette entry or a colour becomes an ordinary colour; give a map of classes as a mask, "
-    "or turn NoData into alpha first, as `gdalwarp -dstalpha` does for an RGB file",
-)
 
 
 class TiffColors:

@@ -5,10 +5,18 @@ import numpy as np
 from cropctl.core.dtypes import limits
 from cropctl.core.types import Array
 
+# Programs round the ends of a float's range as they write the NoData tag, or write infinity in their place.
+_EXTREME = np.float32(3.39e38)
+
 
 def is_valid(pixels: Array, nodata: float) -> Array:
-    valid: Array = ~np.isnan(pixels) if np.isnan(nodata) else pixels != nodata
-    return valid
+    if np.isnan(nodata):
+        return np.asarray(~np.isnan(pixels))
+    if nodata <= -float(_EXTREME):
+        return np.asarray(~(pixels <= -_EXTREME))
+    if nodata >= float(_EXTREME):
+        return np.asarray(~(pixels >= _EXTREME))
+    return np.asarray(pixels != nodata)
 
 
 def valid_values(pixels: Array, nodata: float | None) -> Array:

@@ -63,6 +63,14 @@ def _resampled(recipe: Recipe, size: Size, filter: Filter, scalings: list[AxisSc
     return Recipe.of(stage, recipe.nodata, recipe.alpha_channel)
 
 
+def weighted(recipe: Recipe, validity: Recipe) -> Recipe:
+    """Makes the resize that has just been planned give no weight to pixels that are 0 in `validity`."""
+    stage = recipe.stage
+    assert isinstance(stage, Resampled)
+    of_input = resized(validity, stage.input.shape[:2], "nearest")  # the input may be an overview
+    return recipe._replace(stage=replace(stage, validity=of_input))
+
+
 def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe | None:
     """Resizes a JPEG that is decoded at a reduced size. Returns None if it must be decoded in full."""
     room = min(recipe.shape[a] / size[a] for a in (0, 1)) / SHRINK_HEADROOM
@@ -117,13 +125,16 @@ def enlarged(recipe: Recipe, size: Size, filter: Filter) -> Recipe:
     return recipe._replace(view=recipe.view.pick(picks))
 
 
-def computed(recipe: Recipe, function: PixelFunction) -> Recipe:
+def computed(recipe: Recipe, function: PixelFunction, can_mark_nodata: bool = True) -> Recipe:
     nodata = function.result_nodata()
     if not function.changes(recipe.shape[2], recipe.dtype) and repr(nodata) in ("None", repr(recipe.nodata)):
         return recipe
     channels, dtype = function.result(recipe.shape[2], recipe.dtype)
     if nodata is not None and not holds(dtype, nodata):
         raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
+    is_normalised = dtype.kind == "f" and not function.keeps_units()
+    if nodata is None and recipe.nodata is not None and is_normalised and not can_mark_nodata:
+        nodata = 0.0  # a model would take -9999 or NaN for data
     if nodata is None and (own := recipe.nodata) is not None:
         # It takes the value that the function gives it. If that differs by channel, it keeps its own.
         results = np.unique(function.apply(np.full((1, 1, recipe.shape[2]), own, recipe.dtype)))

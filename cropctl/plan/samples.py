@@ -18,6 +18,7 @@ from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.calling import called
 from cropctl.plan.render import Loaded, Recipe
+from cropctl.plan.stages import Resampled
 from cropctl.plan.stretching import stretched
 from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.steps.boxes import check_widening
@@ -60,6 +61,7 @@ class Picture(NamedTuple):
     has_validity: bool = False  # its file holds a mask of the valid pixels
     enlarged_to: Size | None = None  # if it is coarser than its image or tile
     enlarging: Filter = "nearest"
+    can_mark_nodata: bool = True  # whether whoever gets its samples will be told their NoData value
     # The steps note here what has become of the file's channels.
     kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
     is_predicted: bool = False  # a user's function has made its values
@@ -129,6 +131,9 @@ class Layer(NamedTuple):
                     from_levels and recipes.resized_from_level(recipe, size, filter, picture.levels)
                 )
                 recipe = reduced or recipes.resized(recipe, size, "nearest" if picture.is_mask else filter)
+                is_filtered = recipe.stage is not self.recipe.stage and isinstance(recipe.stage, Resampled)
+                if is_filtered and picture.has_validity and picture.role == "image" and sample.validity:
+                    recipe = recipes.weighted(recipe, sample.validity.recipe)
             case _ if picture.is_mask and isinstance(operation, ValueOperation):
                 pass  # a mask takes only the geometry
             case PickChannels(window):
@@ -150,7 +155,7 @@ class Layer(NamedTuple):
                     recipe = recipe._replace(nodata=value)
             case PercentileStretch():
                 picture = picture._replace(keeps_units=False)
-                recipe = stretched(sample.valid_pixels_of(self), operation)
+                recipe = stretched(sample.valid_pixels_of(self), operation, picture.can_mark_nodata)
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
@@ -162,7 +167,7 @@ class Layer(NamedTuple):
                     keeps_units=picture.keeps_units and operation.keeps_units(),
                     assumes_alpha=picture.assumes_alpha or assumes_alpha,
                 )
-                recipe = recipes.computed(recipe, operation)
+                recipe = recipes.computed(recipe, operation, picture.can_mark_nodata)
             case _:
                 raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
         return Layer(picture, recipe)

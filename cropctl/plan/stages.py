@@ -49,6 +49,7 @@ class Resampled(Derived):
 
     filter: Filter
     scalings: tuple[AxisScaling, AxisScaling]
+    validity: Recipe | None = None  # the input's internal mask
 
     def shrink_on_load(self) -> int:
         return self.input.stage.shrink_on_load()
@@ -59,7 +60,7 @@ class Resampled(Derived):
             taps_for(source.shape[a], self.shape[a], self.filter, *self.scalings[a]) for a in (0, 1)
         )
         if self.shape[:2] == (length_of(rows), length_of(columns)) and source.nbytes <= renderer.window_bytes:
-            return self._resample(renderer.render(source), down, across)
+            return self._resample(*self._read(renderer), down, across)
         source_columns, across = across.part(columns)
         row_bytes = source.nbytes / source.shape[0] * length_of(source_columns) / source.shape[1]
         rows_at_once = renderer.window_bytes / row_bytes  # of the input
@@ -69,17 +70,23 @@ class Resampled(Derived):
             source_rows, taps = down.part(part)
             if too_many:
                 pieces = bands_of(source_rows, int(rows_at_once / 8))  # room for their copies as floats
-                pixels = (renderer.render(source, piece, source_columns) for piece in pieces)
+                pixels = (self._read(renderer, piece, source_columns) for piece in pieces)
                 bands.append(self._add_up_row(pixels, taps, across))
             else:
-                bands.append(
-                    self._resample(renderer.render(source, source_rows, source_columns), taps, across)
-                )
+                bands.append(self._resample(*self._read(renderer, source_rows, source_columns), taps, across))
         return bands[0] if len(bands) == 1 else np.concatenate(bands)
 
-    def _resample(self, pixels: Array, down: Taps, across: Taps) -> Array:
+    def _read(
+        self, renderer: Renderer, rows: slice | None = None, columns: slice | None = None
+    ) -> tuple[Array, Array | None]:
+        """Returns a window of the input, and its `_cover`."""
+        pixels = renderer.render(self.input, rows, columns)
+        mask = renderer.render(self.validity, rows, columns) if self.validity else None
+        return pixels, self._cover(pixels, mask)
+
+    def _resample(self, pixels: Array, cover: Array | None, down: Taps, across: Taps) -> Array:
         nodata = self.input.nodata
-        if (cover := self._cover(pixels)) is None:
+        if cover is None:
             out = kernels.resample(pixels, down, across)
             return out if nodata is None else mark_nodata(out, None, nodata)
         pixels = np.where(cover != 0, pixels, pixels.dtype.type(0))
@@ -88,14 +95,14 @@ class Resampled(Derived):
         whole = np.abs(weights - 1) <= 32 * np.finfo(cover.dtype).eps
         return self._averaged(totals, weights, kernels.resample(pixels, down, across), whole)
 
-    def _add_up_row(self, pieces: Iterable[Array], down: Taps, across: Taps) -> Array:
+    def _add_up_row(self, pieces: Iterable[tuple[Array, Array | None]], down: Taps, across: Taps) -> Array:
         """Makes one row of the result from more rows of the input than may be held at once."""
         totals = np.zeros((1, len(across.starts), self.shape[2]))
         weights, top = np.zeros_like(totals), 0
-        for pixels in pieces:
+        for pixels, cover in pieces:
             own = down.weights[:, top : (top := top + len(pixels))].copy()
             taps = Taps(down.starts, np.array([len(pixels)]), own, len(pixels), own.astype(np.float32))
-            if (cover := self._cover(pixels)) is None:
+            if cover is None:
                 totals += kernels.resample(pixels.astype(precise_enough(pixels.dtype)), taps, across)
                 weights += own.sum()
             else:
@@ -103,10 +110,14 @@ class Resampled(Derived):
                 weights += kernels.resample(cover, taps, across)
         return self._averaged(totals, weights, np.zeros(totals.shape, self.dtype), np.False_)
 
-    def _cover(self, pixels: Array) -> Array | None:
-        """Each value's weight: 0 for NoData, and its alpha for a colour. None if all are 1."""
+    def _cover(self, pixels: Array, mask: Array | None) -> Array | None:
+        """Each value's weight: 0 if it is NoData, NaN or masked, and else its alpha. None if all are 1."""
         nodata, alpha = self.input.nodata, self.input.alpha_channel
         valid = None if nodata is None else is_valid(pixels, nodata)
+        if pixels.dtype.kind == "f" and np.isnan(pixels.min()):  # `min` makes no array, and keeps a NaN
+            valid = _both(valid, ~np.isnan(pixels))
+        if mask is not None:
+            valid = _both(valid, mask != 0)
         shows_through = alpha is not None and (pixels[..., alpha] != opaque(pixels.dtype)).any()
         if not shows_through and (valid is None or valid.all()):
             return None
@@ -117,13 +128,19 @@ class Resampled(Derived):
         return cover if valid is None else np.where(valid, cover, 0)
 
     def _averaged(self, totals: Array, weights: Array, out: Array, is_done: Any) -> Array:
-        """Divides the totals by their weights into `out`. With no weight, a value is NoData, or else 0."""
+        """Divides the totals by their weights into `out`. With no weight, a value is NoData, NaN or 0."""
         # Negative lobes can cancel the rest, and dividing by what is left would amplify noise.
         known = weights > (1e-3 if self.filter in ("bicubic", "lanczos") else 0)
         mixed = known & ~is_done
         out[mixed] = round_to(totals[mixed] / weights[mixed], out.dtype)
         out[~known] = 0
+        if out.dtype.kind == "f" and self.input.alpha_channel is None:
+            out[~known] = np.nan
         return out if self.input.nodata is None else mark_nodata(out, known, self.input.nodata)
+
+
+def _both(valid: Array | None, also_valid: Array) -> Array:
+    return also_valid if valid is None else valid & also_valid
 
 
 @dataclass(eq=False)

@@ -66,11 +66,12 @@ class Stretched(Stage):
         return percentiles(values, source.shape[2], source.dtype, self.percents)
 
 
-def stretched(valid_pixels: ValidPixels, stretch: PercentileStretch) -> Recipe:
+def stretched(valid_pixels: ValidPixels, stretch: PercentileStretch, can_mark_nodata: bool) -> Recipe:
     source, nodata = valid_pixels.recipe, stretch.nodata
     dtype = np.dtype(stretch.dtype or source.dtype)
     if nodata is None and source.nodata is not None:
-        nodata = source.nodata if holds(dtype, source.nodata) else 0
+        is_kept = holds(dtype, source.nodata) and (can_mark_nodata or dtype.kind != "f")
+        nodata = source.nodata if is_kept else 0
     elif nodata is not None and not holds(dtype, nodata):
         raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
     stage = Stretched(source.shape, dtype, valid_pixels, stretch.percents, nodata)

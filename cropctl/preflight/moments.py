@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cropctl.core.types import Array
+from cropctl.plan.nodata import is_valid
 
 PIECE_PIXELS = 1 << 17  # stays in the cache, and its squares of 16-bit values add up exactly in float64
 
@@ -60,7 +61,7 @@ def _pieces(pixels: Array) -> Iterator[Array]:
 
 def _of_channel(channel: Array, nodata: float | None) -> Moments:
     if nodata is not None:
-        channel = channel[channel != nodata]
+        channel = channel[is_valid(channel, nodata)]
     if channel.dtype.kind == "f":
         channel = channel[np.isfinite(channel)]
     if not (count := channel.size):

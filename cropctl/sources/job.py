@@ -141,6 +141,16 @@ class Job:
         return any(step.reads_levels for step in self.config.steps)
 
     @cached_attribute
+    def writes_tiff(self) -> bool:
+        """Whether the samples of a TIFF are TIFFs, and no user's function gets their pixels on the way."""
+        output = self.config.output
+        if self.config.calls or output.writer.stacks_arrays:
+            return False
+        return output.encode in ("tiff", "keep") or (
+            output.encode == "auto" and output.writer.has_loose_files
+        )
+
+    @cached_attribute
     def makes_pairs(self) -> bool:
         return any(step.makes_pair for step in self.config.steps)
 

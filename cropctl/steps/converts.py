@@ -64,6 +64,11 @@ class Convert(Step, PixelFunction):
             raise ParameterError(f"background {list(self.background)} must be one number or [r, g, b]")
         if self.std and 0 in self.std:
             raise ParameterError("std 0 would divide by zero; give the channels' standard deviations")
+        if self.mean and self.std and self.dtype and np.dtype(self.dtype).kind != "f":
+            raise ParameterError(
+                f"`mean` and `std` give values around 0, of which {self.dtype} would keep only a few; "
+                f"leave out `dtype`, or add a second step, `convert: {{scale: 255, dtype: {self.dtype}}}`"
+            )
         if not self.settings():
             raise ParameterError(f"needs one of `{'`, `'.join(type(self).model_fields)}`")
         if self.stretch and self.normalises:

@@ -4,6 +4,7 @@ import itertools
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
@@ -19,6 +20,7 @@ from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec, extension
 from cropctl.images.stacks import Stack
 from cropctl.images.writing import choose_codec, conversion_advice, encode, lossless_codec, write_large
+from cropctl.plan.recipes import fill_for
 from cropctl.plan.render import Recipe, Renderer, bands_of
 from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.worker.keeping import is_copied, own_codec, quality_for
@@ -32,11 +34,7 @@ _PLAIN = RasterMeta()
 
 Watcher = Callable[[Array, int], None]  # is shown each band of a picture, with the number of its top row
 
-LOST_VALIDITY = WarningKind(
-    "lost_validity",
-    "a GeoTIFF's internal mask is lost in samples that are not TIFF, so its invalid pixels pass for data; "
-    "set `encode: tiff`, with a format other than npy",
-)
+BLANKED = "pixels outside an internal mask are written as NoData or 0, since only TIFF can hold the mask"
 PREMULTIPLIED_ALPHA = WarningKind(
     "premultiplied_alpha",
     "premultiplied colours are taken for plain ones, which darkens the partly transparent pixels; "
@@ -81,8 +79,8 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
             codecs.append(codec := _codec_for(layer, meta, requested, opened.job.config))
         except ParameterError as error:
             raise InputError(f"{opened.name_of(role)} {error}") from None
-        if meta.has_validity and codec != "tiff":
-            opened.warn(LOST_VALIDITY, opened.name_of(role))
+        if meta.has_validity and codec != "tiff" and not layer.picture.is_predicted:
+            opened.choose(BLANKED)
         if meta.channels.premultiplied:
             if layer.picture.assumes_alpha or (codec != "tiff" and channels_after(layer, meta).premultiplied):
                 opened.warn(PREMULTIPLIED_ALPHA, opened.name_of(role))
@@ -229,20 +227,25 @@ class Encoder:
             return self._encode_stack(recipe, stack, tags, watch)
         is_map = self._opened.job.predictions and place.geo and max(recipe.shape[:2]) > LARGEST_PLAIN_MAP
         if (codec == "tiff" or codec == "npy") and (is_map or is_streamed(layer, codec, self._config)):
+            bands = bands_in(self._renderer, recipe)
+            if validity and codec != "tiff":
+                bands = map(partial(_blanked, layer), bands, bands_in(*validity))
             with (path := self._spill.new_path()).open("xb") as file:
                 write_large(
-                    file, recipe.shape, recipe.dtype, bands_in(self._renderer, recipe, watch), codec, **tags,
+                    file, recipe.shape, recipe.dtype, _watched(bands, watch), codec, **tags,
                     valid=bands_in(*validity) if validity else None, map=self._renderer.map,
                     with_overviews=bool(is_map),
                 )  # fmt: skip
             return EncodedPicture(path, extension(codec), recipe.shape, recipe.dtype)
 
         pixels = self._renderer.render(recipe) if pixels is None else pixels
+        valid = validity[0].render(validity[1]) if validity else None
+        if valid is not None and codec != "tiff":
+            pixels = _blanked(layer, pixels, valid)
         if watch:
             watch(pixels, 0)
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
-        valid = validity[0].render(validity[1]) if validity else None
         data = encode(pixels, codec, quality=quality_for(self._opened, layer), valid=valid, **tags)
         return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)
 
@@ -266,8 +269,17 @@ class Encoder:
 
 
 def bands_in(renderer: Renderer, recipe: Recipe, watch: Watcher | None = None) -> Iterator[Array]:
-    for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS):
-        band = renderer.render(recipe, rows)
+    parts = bands_of(slice(0, recipe.shape[0]), BAND_ROWS)
+    return _watched((renderer.render(recipe, rows) for rows in parts), watch)
+
+
+def _watched(bands: Iterator[Array], watch: Watcher | None) -> Iterator[Array]:
+    for number, band in enumerate(bands):
         if watch:
-            watch(band, rows.start)
+            watch(band, number * BAND_ROWS)
         yield band
+
+
+def _blanked(layer: Layer, pixels: Array, valid: Array) -> Array:
+    """Makes masked pixels NoData or 0, and those of a mask its fill. What a file holds there is often noise."""
+    return np.where(valid != 0, pixels, fill_for(layer.recipe, layer.picture.fill))

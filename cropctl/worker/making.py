@@ -39,7 +39,7 @@ from cropctl.worker.opening import OpenSource
 from cropctl.worker.sorting import destination_of
 from cropctl.worker.thinning import is_blank, real_part
 from cropctl.worker.tile_progress import TileProgress
-from cropctl.worker.validity import plan_validity
+from cropctl.worker.validity import ValidityMask, plan_validity
 from cropctl.worker.worker import Worker
 
 
@@ -161,11 +161,12 @@ class SampleMaker:
         self._encoder, self._extras = Encoder(opened, renderer, spill), extras
         self._judge, self._details = Judge(renderer), read_details(opened)
         self._metas = self._metas_after_steps()
-        self._validity = {
-            role: plan_validity(opened, role, worker.planner, open_files)
-            for role, meta in self._metas.items()
-            if meta.has_validity
-        }
+        self._validity: dict[Role, ValidityMask] = {}
+        for role, meta in self._metas.items():
+            if meta.has_validity:
+                self._validity[role] = plan_validity(opened, role, worker.planner, open_files, padding=0)
+            elif self._is_blanked(role):  # padding keeps its own fill
+                self._validity[role] = plan_validity(opened, role, worker.planner, open_files, padding=255)
         if self._job.counts_tiles:
             opened.progress = TileProgress(len(opened.source.tiles), worker.advance)
         text = extras.get(CLASS_MEMBER, b"").strip()
@@ -223,6 +224,13 @@ class SampleMaker:
                 meta = meta._replace(has_validity=False)
             metas[picture.role] = meta
         return metas
+
+    def _is_blanked(self, role: Role) -> bool:
+        """Whether the picture has an internal mask to apply to its pixels, should its codec not hold it."""
+        sample = self._opened.plan.typical
+        picture = next(layer.picture for layer in sample.layers if layer.picture.role == role)
+        meta = self._opened.metas.get(role)
+        return bool(meta and meta.has_validity and not picture.is_predicted and not sample.dropped)
 
     def wanted(self, indices: Sequence[int]) -> list[Wanted]:
         """The images of those samples that are worth a call of the user's function."""

@@ -122,6 +122,7 @@ class OpenImage(OpenSource):
             levels=levels,
             may_shrink=given.decode == "fast" and role == "image" and header.can_shrink,
             alpha_channel=plain_alpha(meta),
+            can_mark_nodata=self.job.writes_tiff,
         )
 
     def _open_given(self, role: Role) -> PictureFile:

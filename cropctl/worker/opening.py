@@ -344,7 +344,14 @@ class OpenSource(ABC):
         is_mask = role == "mask" or meta.is_mask
         alpha = plain_alpha(meta)
         return Picture(
-            role, shape, np.dtype(dtype), nodata=meta.nodata, is_mask=is_mask, fill=fill, alpha_channel=alpha
+            role,
+            shape,
+            np.dtype(dtype),
+            nodata=meta.nodata,
+            is_mask=is_mask,
+            fill=fill,
+            alpha_channel=alpha,
+            can_mark_nodata=self.job.writes_tiff,
         )
 
     def _windowed_if_large(self, number: int, picture: Picture) -> Picture:

@@ -6,6 +6,7 @@ import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.geometry.placement import Placement
+from cropctl.plan.nodata import is_valid
 
 
 def real_part(pixels: Array, placement: Placement) -> Array:
@@ -19,7 +20,7 @@ def is_blank(pixels: Array, nodata: float | None) -> bool:
     colours = pixels.reshape(-1, pixels.shape[2])
     gaps = colours != colours  # NaN is never data
     if nodata is not None:
-        gaps |= colours == nodata
+        gaps |= ~is_valid(colours, nodata)
     if gaps.any():
         colours = np.where(gaps, 0, colours)[~gaps.all(axis=1)]
     return bool((colours == colours[:1]).all())

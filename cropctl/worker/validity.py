@@ -21,17 +21,20 @@ class ValidityMask(NamedTuple):
     recipes: Sequence[Recipe]  # by sample
 
 
-def plan_validity(opened: OpenSource, role: Role, planner: Planner, open_files: ExitStack) -> ValidityMask:
+def plan_validity(
+    opened: OpenSource, role: Role, planner: Planner, open_files: ExitStack, padding: int
+) -> ValidityMask:
     """Plans the source again, with the internal mask in the place of a mask of classes.
 
-    The steps and their seeds are the same, so the samples are too.
+    The steps and their seeds are the same, so the samples are too. `padding` is the mask's value in
+    padding and in absent tiles.
     """
-    inputs = [_with_validity(given, role) for given in opened.inputs]
+    inputs = [_with_validity(given, role, padding) for given in opened.inputs]
 
     def load(number: int) -> Array | Raster:
         picture = inputs[number].pictures[1]
         if inputs[number].absent:
-            return np.zeros(picture.shape, UINT8)
+            return np.full(picture.shape, padding, UINT8)
         mask = opened.load_validity(open_files, number, role)
         return np.full(picture.shape, 255, UINT8) if mask is None else mask
 
@@ -44,10 +47,10 @@ def plan_validity(opened: OpenSource, role: Role, planner: Planner, open_files: 
     return ValidityMask(Renderer(loader), [sample.layers[1].recipe for sample in samples])
 
 
-def _with_validity(given: PlanInput, role: Role) -> PlanInput:
+def _with_validity(given: PlanInput, role: Role, padding: int) -> PlanInput:
     own = next(picture for picture in given.pictures if picture.role == role)
     mask = Picture(
         "mask", (*(own.enlarged_to or own.shape[:2]), 1), UINT8, own.orientation,
-        scale=own.scale, is_mask=True, fill=(0,), windowed=own.windowed,
+        scale=own.scale, is_mask=True, fill=(padding,), windowed=own.windowed,
     )  # fmt: skip
     return given._replace(pictures=(given.pictures[0], mask))

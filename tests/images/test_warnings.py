@@ -99,14 +99,10 @@ def test_other_fourth_channels_are_not_alpha():
         assert read(data)[0].alpha_channel is None
 
 
-def test_tiff_colours_and_nodata_that_are_not_converted_are_warned_of():
+def test_tiff_colours_that_cannot_be_converted_are_refused():
     lab = by_tifffile(photo(channels=4), photometric="cielab", extrasamples=["unassalpha"])
-    assert warned(read(lab)[0]) == ["unconverted_colors"]
-    classes = by_tifffile(
-        photo()[..., 0], colormap=np.zeros((3, 256), "u2"), extratags=[(42113, "s", 0, "0")]
-    )
-    assert warned(read(classes)[0]) == ["lost_nodata"]
-    assert warned(read(classes, as_mask=True)[0]) == []
+    with pytest.raises(InputError, match="CIELAB colours cannot be converted"):
+        read(lab)
 
 
 def claiming(format, side):

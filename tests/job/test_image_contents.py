@@ -223,13 +223,6 @@ def test_an_internal_mask_follows_random_steps(tmp_path):
         assert np.array_equal(gdal(path, "dataset_mask"), gdal(path, "read")[0])
 
 
-def test_an_internal_mask_that_cannot_be_written_is_warned_of(tmp_path):
-    put(tmp_path, {"in/a.tif": by_rasterio(photo(), VALID)})
-    file = pipeline(tmp_path, "in", encode="png")
-    assert warnings_of("plan", file) == warnings_of("run", file) == {"lost_validity": ["in/a.tif"]}
-    assert load("out/images/a.png").shape == (48, 64, 3)
-
-
 BANDS = {
     "descriptions": ("B2 <blue> & more", "B3 é", "B4", "B8"),
     "scales": (1e-4, 2e-4, 1.0, 0.5),

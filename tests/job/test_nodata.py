@@ -27,7 +27,7 @@ def through(bands, nodata, *steps):
 
 def test_dark_pixels_stay_valid_in_a_stretch_to_8_bits():
     bands = np.arange(1200, dtype=np.uint16).reshape(1, 30, 40)
-    result = through(bands, 0, {"convert": {"scale": 1, "mean": 126, "std": 3.855, "dtype": "uint8"}})
+    result = through(bands, 0, {"convert": {"scale": 1 / 3.855, "mean": 126 / 3.855, "dtype": "uint8"}})
     assert np.array_equal(result.mask, bands == 0)
     expected = np.rint((bands.astype(np.float32) - 126) / np.float32(3.855)).clip(1, 255)
     assert np.array_equal(result.compressed(), expected[bands != 0])

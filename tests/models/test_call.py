@@ -78,7 +78,7 @@ def test_each_tile_is_called_once_in_full_batches(batch, streamed, monkeypatch):
 )
 def test_among_other_steps_it_is_as_convert(before, after, calls):
     save("in/a.png", noise(40, 40))
-    run(*before, {"convert": {"mean": 255, "std": -1, "dtype": "uint8"}}, *after, path="expected")
+    run(*before, {"convert": {"scale": -1, "mean": -255, "dtype": "uint8"}}, *after, path="expected")
     run(*before, {"call": {"function": (model := Recorder()), "batch": 4}}, *after)
     assert tree("out/images") == tree("expected/images")
     assert (sum(model.sizes), max(model.sizes)) == (calls, min(calls, 4))

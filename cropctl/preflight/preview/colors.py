@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cropctl.core.types import Array
+from cropctl.plan.nodata import is_valid
 
 Color = tuple[int, int, int]
 
@@ -89,7 +90,7 @@ class Stretch(NamedTuple):
 
 def _holds_data(values: Array, nodata: float | None) -> Array:
     finite: Array = np.isfinite(values)
-    return finite if nodata is None else finite & (values != nodata)
+    return finite if nodata is None else finite & is_valid(values, nodata)
 
 
 def _ends(values: Array) -> tuple[float, float]:

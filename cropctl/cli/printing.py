@@ -76,9 +76,12 @@ def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json:
             objects["dropped"] = report.objects["dropped"]
         for choice in report.choices:
             say(f"chosen: {choice}")
+        classes = report.classes
+        if len(classes) > MOST_LISTED:  # such as the numbers between two labels
+            classes = {name: count for name, count in classes.items() if count}
         details = {
             "splits": report.splits,
-            "classes": report.classes,
+            "classes": classes,
             "buckets": report.buckets,
             "objects": objects,
             "dropped": report.dropped,

@@ -20,7 +20,7 @@ from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import EXTENSIONS
 from cropctl.sources.captions import CaptionFiles
-from cropctl.sources.classes import find_classes
+from cropctl.sources.classes import ImageClasses, find_classes
 from cropctl.sources.companions import find_companions
 from cropctl.sources.describing import Details, ListedSources, listed_sources, mark_duplicates
 from cropctl.sources.grouping import Grouper, may_declare_splits
@@ -32,7 +32,7 @@ from cropctl.sources.masking import check_masks
 from cropctl.sources.omissions import Omissions
 from cropctl.sources.pages import pages_of
 from cropctl.sources.providers import PROVIDERS
-from cropctl.sources.providers.base import Provider, Search
+from cropctl.sources.providers.base import Inherited, Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Hashing, Source
@@ -130,7 +130,7 @@ def find_sources(
     details.warn(sources)
     _check_steps(config, "pair" in roles, bool(labelling.catalog))
     grouper.check_splits()
-    class_names = labelling.classes or (classes.names if classes else inherited.classes)
+    class_names = labelling.classes or _class_names(search, classes, inherited)
     roles, columns = _with_made_pictures(config, roles), details.columns.by_name()
     meaning = labelling.stamp
     if inputs.mask_map:
@@ -269,6 +269,14 @@ def _given_splits(
     from cropctl.sources.splits.given import find_given_splits  # it brings the readers of labels
 
     return find_given_splits(search, sources, labelling.label_set)
+
+
+def _class_names(search: Search, classes: ImageClasses | None, inherited: Inherited) -> Sequence[str] | None:
+    if not classes:
+        return None if search.config.input.ignores("classes") else inherited.classes
+    for split in classes.splits_without:
+        search.tally.choose(f"no image of `{split}` has a class, so they are written with none")
+    return classes.names
 
 
 def _with_made_pictures(config: Config, roles: Sequence[Role]) -> list[Role]:

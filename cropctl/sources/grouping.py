@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config, check_split_name
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.sources.classes import ImageClasses
 from cropctl.sources.inputs import Inputs
@@ -20,16 +20,6 @@ from cropctl.sources.splits.shares import group_of, split_of
 if TYPE_CHECKING:
     from cropctl.sources.splits.given import GivenSplits
 
-WITHOUT_CLASS = WarningKind(
-    "images_without_class",
-    "images have no class, while others of their split have; fill in their cells, or remove their rows",
-)
-GAP_AS_CLASS = WarningKind(
-    "missing_value_as_class",
-    "a table's word for a missing value is taken for a class; "
-    "empty those cells or remove their rows, or list the classes as `input.classes`",
-)
-_WORDS_FOR_GAPS = ("na", "n/a", "#n/a", "nan", "null")
 _NO_CLASS = -1
 
 
@@ -58,10 +48,8 @@ class Grouper:
     ) -> None:
         self._config, self._output, self._given, self._classes = config, config.output, given, classes
         self._dealt = self._stratified(sources) if config.output.stratify else {}
-        self._is_plain = not (config.output.split or given or classes or config.input.ignores("splits"))
+        self._is_plain = not (config.output.split or given or classes or config.input.ignore)
         self._splits: set[str | None] = set()
-        self._splits_with_classes: set[str | None] = set()
-        self._classless: dict[str | None, Warnings] = defaultdict(Warnings)  # by split
 
     def _stratified(self, sources: Table[Source]) -> dict[str, str]:
         from cropctl.sources.splits.stratified import stratified
@@ -71,7 +59,7 @@ class Grouper:
             if self._given and not self._given.is_divided(source):
                 continue
             with suppress(InputError):  # it fails when it is grouped
-                class_id = self._classes.id_of(source, "") if self._classes else source.class_id
+                class_id = self._class_of(source, "")
                 counts = groups[group_of(source, self._output.split_by)]
                 counts[_NO_CLASS if class_id is None else class_id] += not source.duplicate_of
         if groups and all(counts.keys() == {_NO_CLASS} for counts in groups.values()):
@@ -92,12 +80,12 @@ class Grouper:
         if self._given and not self._given.splits_of(source):
             return source
         self._splits.add(split)
-        class_id = self._classes.id_of(source, shown) if self._classes else source.class_id
-        if class_id is not None:
-            self._splits_with_classes.add(split)
-        elif self._classes:
-            self._classless[split].add(WITHOUT_CLASS, shown)
-        return source._replace(split=split, class_id=class_id)
+        return source._replace(split=split, class_id=self._class_of(source, shown))
+
+    def _class_of(self, source: Source, shown: str) -> int | None:
+        if self._classes:
+            return self._classes.id_of(source, shown)
+        return None if self._config.input.ignores("classes") else source.class_id
 
     def _split_of(self, source: Source, shown: str) -> str | None:
         output = self._output
@@ -122,15 +110,11 @@ class Grouper:
             raise InputError(f"{shown}: {error}") from None
 
     def warn(self, where: str, warnings: Warnings) -> None:
-        """Adds the warnings about classes and splits, once every source is grouped."""
+        """Adds the warnings about classes, once every source is grouped."""
         if self._classes and not self._classes.are_listed:
             from cropctl.labels.doubts import warn_of_similar_classes
 
             warn_of_similar_classes(self._classes.names, where, warnings)
-            for name in self._classes.names if self._config.input.table else ():
-                warnings.add(GAP_AS_CLASS, f"{where}: `{name}`", name.lower() in _WORDS_FOR_GAPS)
-        for split in self._splits_with_classes:
-            warnings.update(self._classless[split])
 
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""

@@ -97,7 +97,6 @@ def test_columns_by_name_and_the_nearest_for_a_wrong_one():
     write(".", {"t.csv": "id,breed,says,fold\na,dog,x,Train\nb,dog,y,validation\n"})
     flags = "--table", "t.csv", "--image-column", "id", "--caption-column", "says", "--split-column", "fold"
     assert "did you mean `breed`" in cli(*APPLY, *flags, "--class-column", "bred", status=2).stderr
-    assert "table_splits_merged" in warnings_of("apply", "in", "-o", "merged", *flags)
     cli(*APPLY, *flags, "--class-column", "breed", "--split", "given", "--strict")
     assert [(r["split"], r["class"], r["caption"]) for r in records("out")] == [
         ("train", 0, "x"),
@@ -109,7 +108,7 @@ def test_columns_by_name_and_the_nearest_for_a_wrong_one():
 @pytest.mark.parametrize(
     ("cells", "flags", "names", "ids"),
     [
-        (("10", "2"), (), ["2", "10"], [1, 0]),
+        (("100000", "2"), (), ["2", "100000"], [1, 0]),
         (("1.0", "0.0"), (), ["0", "1"], [1, 0]),
         (("cat", "dog"), ("--classes", "fox,dog,cat"), ["fox", "dog", "cat"], [2, 1]),
         (("1", "0"), ("--classes", "sick,well"), ["sick", "well"], [1, 0]),
@@ -121,16 +120,9 @@ def test_class_ids(cells, flags, names, ids):
     assert (manifest("out")["classes"], [line["class"] for line in records("out")]) == (names, ids)
 
 
-def test_gaps_in_classes_and_captions_are_warned_of():
-    write(".", {"t.csv": "file_name,label,text\na,dog,\nb,,B\n"})
-    expected = {"images_without_caption": ["in/a.png"], "images_without_class": ["in/b.png"]}
-    assert warnings_of(*APPLY, "--table", "t.csv") == expected
-
-
-def test_a_word_for_a_gap_is_no_class_unless_it_is_listed():
-    write(".", {"t.csv": "file_name,label\na,1\nb,NaN\n"})
-    assert warnings_of(*APPLY, "--table", "t.csv") == {"missing_value_as_class": ["t.csv: `NaN`"]}
-    assert warnings_of(*APPLY, "--table", "t.csv", "--classes", "1,NaN", "--overwrite") == {}
+def test_gaps_in_captions_are_warned_of():
+    write(".", {"t.csv": "file_name,label,text\na,dog,\nb,cat,B\n"})
+    assert warnings_of(*APPLY, "--table", "t.csv") == {"images_without_caption": ["in/a.png"]}
 
 
 def test_the_masks_of_unlisted_images_are_no_strays():

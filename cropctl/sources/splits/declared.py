@@ -5,6 +5,7 @@ from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
 from cropctl.config.keys import check_split_name
+from cropctl.core.missing_values import is_missing_value
 from cropctl.core.split_names import split_name
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.labels.reading.splits import Split
@@ -59,7 +60,9 @@ def _told_by_sources(
     clues: SplitClues, where: str, split_of: Callable[[Source], str | None]
 ) -> DeclaredSplits:
     spellings = set(map(split_of, clues.sources.values()))
-    splits: dict[str | None, list[str]] = {text: [split_name(text)] for text in spellings if text}
+    splits: dict[str | None, list[str]] = {
+        text: [split_name(text)] for text in spellings if text and not is_missing_value(text)
+    }
     names = _in_order_of_use({name for (name,) in splits.values()})
     return DeclaredSplits(where, names, lambda source: splits.get(split_of(source), []))
 

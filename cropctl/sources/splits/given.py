@@ -65,11 +65,6 @@ class GivenSplits:
         """True if the shares draw this source's split."""
         return any(split in self.divided for split in self.splits_of(source))
 
-    def class_folder(self, source: Source) -> str | None:
-        """The first folder below the split's, or else the one above it."""
-        above, below = self.folders.around(source.origin, next(iter(self.splits_of(source)), ""))
-        return next(iter(below[:-1] or above[-1:]), None)
-
     def placed(self, source: Source) -> Source | None:
         """Returns the source with the key that the output has, or None if it is in no split."""
         splits = self.splits_of(source)

@@ -71,7 +71,7 @@ def wanted_columns(config: Config) -> dict[str, str | None]:
     given, groups = config.input, config.output.split_by
     table = given.table or TableConfig()
     wanted = {"image": table.image, "split": table.split}
-    if not given.classes or given.class_names:
+    if (not given.classes or given.class_names) and not given.ignores("classes"):
         wanted["class"] = table.class_
     if not given.captions:
         wanted["caption"] = table.caption

@@ -9,6 +9,7 @@ from cropctl import labels
 from cropctl.core.types import Array
 from cropctl.errors import ParameterError
 from cropctl.labels.box import Box
+from cropctl.labels.sample_windows import SampleWindows
 from cropctl.plan.samples import SamplePlan
 from cropctl.steps.base import CropBox
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
@@ -30,10 +31,14 @@ class GivenBoxes:
         objects = tuple(labels.Object(0, Box(*row)) for row in corners.tolist())
         catalog = labels.Catalog("coco", (labels.Category("object", 1),))
         self._placer = labels.Placer(labels.Annotation(objects), catalog, DEFAULT_MIN_VISIBLE)
+        self._windows: SampleWindows | None = None
+
+    def set_samples(self, samples: Sequence[SamplePlan]) -> None:
+        self._windows = SampleWindows(samples)
 
     def placed_in(self, sample: SamplePlan) -> tuple[Array, Array]:
         """The boxes that a sample shows enough of, in its pixels, and their rows."""
-        placed = self._placer.place(sample.provenance.placement, sample.shape[:2])
+        placed = self._placer.place(sample.provenance.placement, sample.shape[:2], self._windows)
         boxes = np.array([own.box for own in placed.annotation.objects], np.float32).reshape(-1, 4)
         return boxes, np.array(placed.kept, np.int64)
 

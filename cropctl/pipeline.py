@@ -110,6 +110,8 @@ class Pipeline:
         pictures = tuple(_picture(role, own, native["image"].shape[:2]) for role, own in native.items())
         makes_chips = any(step.box_source == "labels" for step in self._arguments.steps)
         plan = self._planner.plan([PlanInput(pictures)], key, boxes.chips if boxes and makes_chips else None)
+        if boxes and not makes_chips:
+            boxes.set_samples(plan.samples)
         renderer = Renderer(lambda stage: native[stage.role], key)
         judge, samples = Judge(renderer), []
         worthwhile = [own for own in plan.samples if not (own.dropped or judge.fails_before_calls(own))]

@@ -50,7 +50,8 @@ def merge_image(image: TiledImage, found: LabelSet, keys: Untile) -> MergedImage
 def _read(
     entry: LabelEntry, tile: StoredPlace, min_score: float | None, counts: Counter[str], warnings: Warnings
 ) -> Sequence[Object]:
-    (objects, _, _), own_counts, own_warnings = entry.resolve(tile.size, tile.own_geo)
+    annotation, own_counts, own_warnings = entry.resolve(tile.size, tile.own_geo)
+    objects = annotation.objects
     doubled = own_counts.pop(f"ignored: {DOUBLED}", 0)
     counts.update(own_counts)
     counts.update({"read": doubled, "dropped: doubled": doubled})

@@ -128,10 +128,8 @@ class Merger:
     def _count_what_the_format_loses(self) -> None:
         writer = results_writer(self._request.format, self.catalog)
         self.no_room.update(writer.no_room_in_catalog())
-        for key, annotation in self._merged.items():
+        for annotation in self._merged.values():
             self.no_room.update(writer.no_room(annotation))
-            for kind, count in writer.doubts(annotation).items():
-                self.warnings.add(kind, self.images[key].name, count)
 
     def files(self) -> DatasetFiles:
         writer = results_writer(self._request.format, self.catalog)

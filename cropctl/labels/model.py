@@ -98,6 +98,8 @@ class Annotation(NamedTuple):
     objects: tuple[Object, ...] = ()
     extra: Fields = {}  # noqa: RUF012
     source_id: int | str | None = None  # of the source image in a COCO dataset, for scoring against that
+    # Where objects of any class may lack labels. Only readers give these, and their `category` means nothing.
+    ignored_regions: tuple[Object, ...] = ()
 
     def to_record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"objects": [obj.to_record() for obj in self.objects]}

@@ -13,7 +13,10 @@ from cropctl.labels.model import Annotation, Fields, Keypoint, Object
 from cropctl.labels.moving import Mover
 from cropctl.labels.oriented import unmirror
 from cropctl.labels.rle import Rle
+from cropctl.labels.sample_windows import SampleWindows
 from cropctl.labels.text import is_number
+
+_ROUNDING = 1e-9  # a share that is exactly enough may come out a hair short
 
 
 class Placed(NamedTuple):
@@ -30,13 +33,17 @@ class Placer:
 
     def __init__(self, annotation: Annotation, catalog: Catalog, min_visible: float) -> None:
         self._annotation, self._catalog = annotation, catalog
-        self._min_visible = min_visible - 1e-9  # a share that is exactly enough may come out a hair short
+        self._min_visible = min_visible
         self._extents = [obj.extent for obj in annotation.objects]
         self._index = BoxIndex(self._extents)
         self._cutters: dict[int, Cutter] = {}  # threads that race here only do the same work twice
+        self._least_shares: dict[int, float] = {}
 
-    def place(self, placement: Placement, size: Size) -> Placed:
-        """Returns the labels of the sample that has this placement and size."""
+    def place(self, placement: Placement, size: Size, windows: SampleWindows | None = None) -> Placed:
+        """Returns the labels of the sample that has this placement and size.
+
+        `windows` are all the image's samples. With them, no object is lost to the cuts between samples.
+        """
         extra = _rescaled(self._annotation.extra, placement)
         if not self._annotation.objects:
             return Placed(self._annotation._replace(extra=extra), (), 0)
@@ -48,7 +55,7 @@ class Placer:
             whole = window.holds(self._extents[index])
             if not whole:
                 piece = self._cutter(index).cut(window)
-                if piece is None or piece.visible < self._min_visible:
+                if piece is None or not self._is_enough(index, piece.visible, windows):
                     too_little += [index] if piece else []
                     continue
                 obj = piece.object._replace(cut=True)
@@ -59,6 +66,19 @@ class Placer:
                 cut += not whole
         annotation = Annotation(tuple(objects), extra, self._annotation.source_id)
         return Placed(annotation, tuple(kept), cut, tuple(too_little))
+
+    def _is_enough(self, index: int, visible: float, windows: SampleWindows | None) -> bool:
+        visible += _ROUNDING
+        if visible >= self._min_visible:
+            return True
+        if not windows or self._min_visible >= 1:  # only whole objects are wanted
+            return False
+        if self._annotation.objects[index].is_crowd_or_ignored:  # or its piece would pass for background
+            return True
+        if index not in self._least_shares:
+            cutter, extent = self._cutter(index), self._extents[index]
+            self._least_shares[index] = windows.least_share(cutter, extent, self._min_visible - _ROUNDING)
+        return visible >= self._least_shares[index]
 
     def _cutter(self, index: int) -> Cutter:
         if index not in self._cutters:

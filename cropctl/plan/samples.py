@@ -17,6 +17,7 @@ from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 from cropctl.plan import recipes
 from cropctl.plan.calling import called
+from cropctl.plan.painted import repainted
 from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stages import Resampled
 from cropctl.plan.stretching import stretched
@@ -61,6 +62,7 @@ class Picture(NamedTuple):
     has_validity: bool = False  # its file holds a mask of the valid pixels
     enlarged_to: Size | None = None  # if it is coarser than its image or tile
     enlarging: Filter = "nearest"
+    is_painted: bool = False  # a mask that is made from outlines, which can be painted at any scale
     can_mark_nodata: bool = True  # whether whoever gets its samples will be told their NoData value
     # The steps note here what has become of the file's channels.
     kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
@@ -125,6 +127,10 @@ class Layer(NamedTuple):
                     recipes.fill_for(recipe, fill)
                 moves = {a: self._magnified(windows[a], recipe.shape[a ^ transposed]) for a in (0, 1)}
                 recipe = recipes.moved(recipe, moves, picture.fill if picture.is_mask else fill, transposed)
+            case Resample(size) if picture.is_painted and size != recipe.shape[:2]:
+                outlines = Loaded(picture.shape, picture.dtype, 0, picture.role, picture.windowed)
+                placement = sample.provenance.placement.then(Placement.resized(recipe.shape[:2], size))
+                recipe = repainted(outlines, placement, recipes.resized(recipe, size, "nearest"))
             case Resample((height, width), filter, from_levels):
                 size = height * picture.scale, width * picture.scale
                 reduced = (picture.may_shrink and recipes.resized_from_shrunken(recipe, size, filter)) or (

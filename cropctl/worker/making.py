@@ -35,6 +35,7 @@ from cropctl.worker.encoding import (
 )
 from cropctl.worker.maps import traced_map
 from cropctl.worker.mask_counts import count_real_pixels
+from cropctl.worker.nodata_objects import DataUnderObjects, image_with_gaps
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.sorting import destination_of
 from cropctl.worker.thinning import is_blank, real_part
@@ -265,7 +266,25 @@ class SampleMaker:
             if self._has_elder(index, failed):  # it is counted once, as it stood at the filter
                 return None, None, ()
             return _dropped(failed.sample, self._record(failed.sample, split), failed.test.key), None, ()
+        if self._is_chip_of_nodata(sample):
+            return _dropped(sample, self._record(sample, split), "nodata"), None, ()
         return self._encoded(sample, index, self._record(sample, split))
+
+    def _is_chip_of_nodata(self, sample: SamplePlan) -> bool:
+        if not (self._opened.objects and self._opened.objects.are_chips):
+            return False
+        image = image_with_gaps(sample, self._opened.metas.get("image"))
+        return image is not None and image.valid_share(self._renderer) == 0
+
+    def _add_objects(
+        self, record: Record, sample: SamplePlan, rendered: dict[Role, Array]
+    ) -> tuple[Tally | None, Sequence[int]]:
+        objects = self._opened.objects
+        if not objects:
+            return None, ()
+        image = image_with_gaps(sample, self._opened.metas.get("image"))
+        has_data = DataUnderObjects(image, self._renderer, rendered).has_data if image else None
+        return objects.add_to(record, sample, self._job.shard_settings.label_writer, has_data)
 
     def _has_elder(self, index: int, failed: PendingTest) -> bool:
         """Whether an earlier sample answers for the same failed test. Those that share one are neighbours."""
@@ -288,12 +307,12 @@ class SampleMaker:
     ) -> tuple[EncodedSample, Tally | None, Sequence[int]]:
         opened, key, class_id = self._opened, record["key"], record.get("class")
         label_writer, provenance = self._job.shard_settings.label_writer, opened.provenance_of(sample)
-        tally, seen = opened.objects.add_to(record, sample, label_writer) if opened.objects else (None, ())
+        rendered: dict[Role, Array] = {}
+        tally, seen = self._add_objects(record, sample, rendered)
         if opened.source.tiles and self._job.config.traces_map:
             tally = self._trace(sample, index, record)
 
         codecs = codecs_for(opened, sample)
-        rendered: dict[Role, Array] = {}
         may_thin = not seen and self._job.may_thin(record.get("split"), key)
         if may_thin and self._is_empty(sample, provenance, codecs, rendered):
             return _dropped(sample, record, THINNED), None, ()

@@ -5,19 +5,15 @@ from functools import partial
 
 import numpy as np
 
-from cropctl import labels
-from cropctl.core.types import Array, DType, Raster, Size
+from cropctl.core.types import Array, DType, Raster
 from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.images.bands import ChannelMeta
-from cropctl.images.header import UINT8, UINT16
-from cropctl.images.mask_map import MaskLayout, dtype_for_ids, lookup_for
+from cropctl.images.mask_map import MaskLayout, lookup_for
 from cropctl.images.mask_values import TRANSPARENT
 from cropctl.plan.samples import Picture
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import NamedErrors
-
-WHOLE_PIXELS = 1 << 22  # a mask past this is painted by window
 
 TRANSPARENT_CLASS = WarningKind(
     "transparent_class",
@@ -68,29 +64,3 @@ class _MappedRaster:
 
     def read(self, rows: slice, columns: slice) -> Array:
         return self._ids_of(self._stored.read(rows, columns))
-
-
-class MaskPainter:
-    """Paints the mask of one image of this upright size."""
-
-    def __init__(self, job: Job, annotation: "labels.Annotation", size: Size) -> None:
-        from cropctl.labels.painting import instance_values
-
-        masks, self._objects = job.config.input.masks, annotation.objects
-        assert masks and job.catalog
-        if masks.paint == "classes":
-            self._values, highest = [obj.category + 1 for obj in self._objects], len(job.catalog.names)
-        else:
-            self._values = instance_values(self._objects)
-            # All of a set's masks should have one dtype, but some formats take 16 bits only on request.
-            usual = UINT8 if job.config.output.writer.cannot_hold_npy else UINT16
-            highest = max([int(np.iinfo(usual).max), *self._values])
-        dtype, is_large = dtype_for_ids([highest, *masks.fill]), size[0] * size[1] > WHOLE_PIXELS
-        self.picture = Picture("mask", (*size, 1), dtype, is_mask=True, fill=masks.fill, windowed=is_large)
-
-    def load(self) -> Array | Raster:
-        from cropctl.labels.painting import PaintedMask
-
-        height, width, _ = self.picture.shape
-        mask = PaintedMask(self._objects, self._values, (height, width), self.picture.dtype)
-        return mask if self.picture.windowed else mask.read(slice(0, height), slice(0, width))

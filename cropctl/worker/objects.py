@@ -1,11 +1,12 @@
 """The labelled objects of one source: reads them, places them in its samples, and counts them."""
 
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
+from typing import TYPE_CHECKING
 
 from cropctl import labels
 from cropctl.core.types import Record, Size
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
@@ -15,107 +16,171 @@ from cropctl.sources.source import Source
 from cropctl.steps.base import CropBox
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 
-OBJECTS_IN_NO_SAMPLE = WarningKind(
-    "objects_in_no_sample",
-    "samples show parts of objects, but none shows enough to keep their labels; "
-    "use larger tiles or more overlap, or lower `input.labels.min_visible` (--min-visible)",
-)
-CROWDS_AS_CHIPS = WarningKind(
-    "crowds_as_chips", "crowd regions are cut out as if each were one object; set `input.labels.crowds=drop`"
-)
+if TYPE_CHECKING:
+    from cropctl.labels.sample_windows import SampleWindows
 
 _Read = tuple["labels.Annotation", Counter[str], Warnings]
 
 
 class SourceObjects:
-    """Objects are known by their index in the source. Threads may share this."""
+    """Objects are known by their index among those that can be written. Threads may share this."""
 
     def __init__(
-        self, job: Job, name: str, annotation: "labels.Annotation", counts: Counter[str], warnings: Warnings
+        self, job: Job, annotation: "labels.Annotation", counts: Counter[str], warnings: Warnings
     ) -> None:
         assert job.catalog
-        given = job.config.input.labels
-        min_visible = given.min_visible if given else DEFAULT_MIN_VISIBLE
-        self._wants_crowds = bool(given and given.crowds == "keep")
-        self._placer = labels.Placer(annotation, job.catalog, min_visible)
-        self._total, self._counts, self.are_chips = len(annotation.objects), counts, not job.carries_objects
+        self.annotation = annotation
+        self.warnings = warnings
+        self.are_chips = not job.carries_objects
+        self._job = job
+        self._catalog = job.catalog
+        self._counts = counts
+        self._marks_ignored = _can_mark_ignored(job)
+        self._written = annotation.objects
+        if not self._marks_ignored:
+            self._written, crowds = self._without_crowds()
+            self._counts = counts + Counter({"dropped: crowd": len(crowds)})
+        settings = job.config.input.labels
+        min_visible = settings.min_visible if settings else DEFAULT_MIN_VISIBLE
+        self._placer = labels.Placer(annotation._replace(objects=self._written), job.catalog, min_visible)
+        self._region_placer = None
+        if annotation.ignored_regions and self._marks_ignored and _crowds_key(job) != "drop":
+            regions = labels.Annotation(annotation.ignored_regions)
+            self._region_placer = labels.Placer(regions, job.catalog, min_visible=0)
+        self._windows: SampleWindows | None = None
         self._chipped: set[int] = set()
         self._too_little: set[int] = set()  # those that some sample shows too little of
-        self._job, self._name, self.annotation, self._warnings = job, name, annotation, warnings
-        self._lost, self._is_moved, self._is_mirrored = 0, False, False
+        self._on_nodata: set[int] = set()
 
-    @property
-    def warnings(self) -> Warnings:
-        """Those of the whole source. The ones that depend on its samples are known only after `tally`."""
-        warnings = Warnings()
-        warnings.update(self._warnings)
-        for kind, count in self._doubts().items() if self._total else ():
-            warnings.add(kind, self._name, count)
-        return warnings
+    def _without_crowds(self) -> tuple[tuple["labels.Object", ...], tuple["labels.Object", ...]]:
+        """Returns the ordinary objects, and those that a trainer is to pass over."""
+        objects = self.annotation.objects
+        if _crowds_key(self._job) == "keep":
+            return objects, ()
+        crowds = tuple(obj for obj in objects if obj.is_crowd_or_ignored)
+        return tuple(obj for obj in objects if not obj.is_crowd_or_ignored), crowds
 
-    def _doubts(self) -> Counter[WarningKind]:
-        from cropctl.labels.doubts import doubts_if_mirrored, doubts_if_moved
-        from cropctl.labels.writing.writer import CROWDS_AS_OBJECTS
+    def to_paint(self) -> tuple[Sequence["labels.Object"], Sequence["labels.Object"]]:
+        """Returns the objects that a painted mask gives their ids, and those that get the ignore value."""
+        objects, crowds = self._without_crowds()
+        if _crowds_key(self._job) == "drop":
+            return objects, ()
+        return objects, (*crowds, *self.annotation.ignored_regions)
 
-        objects, doubts = self.annotation.objects, Counter({OBJECTS_IN_NO_SAMPLE: self._lost})
-        if self.are_chips:
-            crowds = sum(objects[index].is_crowd_or_ignored for index in self._chipped)
-            return doubts + Counter({CROWDS_AS_CHIPS: 0 if self._wants_crowds else crowds})
-        if writer := self._job.shard_settings.label_writer:
-            doubts += writer.doubts(self.annotation)
-        if self._wants_crowds:
-            del doubts[CROWDS_AS_OBJECTS]
-        if self._is_moved:
-            doubts += doubts_if_moved(objects)
-        if self._is_mirrored and self._job.catalog:
-            doubts += doubts_if_mirrored(objects, self._job.catalog)
-        return doubts
+    def set_samples(self, samples: Sequence[SamplePlan]) -> None:
+        """Takes the source's planned samples. Chips are cut before there are any."""
+        from cropctl.labels.sample_windows import SampleWindows
 
-    def _note_placement(self, sample: SamplePlan) -> None:
-        placement = sample.provenance.placement
-        if not self._is_moved and placement != Placement.whole(sample.shape[:2]):
-            self._is_moved = True
-        if placement.mirrored:
-            self._is_mirrored = True
+        if not self.are_chips:
+            self._windows = SampleWindows(samples)
+
+    def summary(self) -> Tally:
+        """What is left out of the source, or chosen for it, whatever its samples are."""
+        tally = Tally()
+        tally.leave_out("crowds and ignored objects", self._counts["dropped: crowd"])
+        if not self._region_placer:
+            tally.leave_out("ignored regions", len(self.annotation.ignored_regions))
+        without_area = self._counts["dropped: zero area"] + self._counts["dropped: outside the image"]
+        tally.leave_out("objects with no area in their image", without_area)
+        writer = self._job.shard_settings.label_writer
+        if writer and writer.writes_boxes_as_outlines(self._written):
+            tally.choose("an object that has only a box gets that box as its outline")
+        return tally
 
     def placed_in(self, sample: SamplePlan) -> "labels.Placed":
-        placed = self._placer.place(sample.provenance.placement, sample.shape[:2])
+        placed = self._placer.place(sample.provenance.placement, sample.shape[:2], self._windows)
         self._too_little.update(placed.too_little)
-        self._note_placement(sample)
         return placed
 
     def chips(self, sample: SamplePlan) -> list[CropBox]:
         """The box of each object in the sample, to be cut out as a sample of its own."""
-        (objects, *_), kept, *_ = self.placed_in(sample)
-        self._chipped.update(kept)
+        placed = self.placed_in(sample)
+        self._chipped.update(placed.kept)
+        objects = placed.annotation.objects
         return [CropBox((o.box.y0, o.box.x0, o.box.y1, o.box.x1), o.category) for o in objects]
 
     def add_to(
-        self, record: Record, sample: SamplePlan, writer: "labels.LabelWriter | None"
+        self,
+        record: Record,
+        sample: SamplePlan,
+        writer: "labels.LabelWriter | None",
+        has_data: Callable[["labels.Object"], bool] | None = None,
     ) -> tuple[Tally, Sequence[int]]:
-        """Puts a sample's objects into its record. Returns their counts, and which objects they are."""
+        """Puts a sample's objects into its record. Returns their counts, and which objects they are.
+
+        `has_data` tells whether the sample's image holds any data under an object.
+        """
+        from cropctl.labels.unmovable import without_unmovable
+
         if self.are_chips:
             return Tally({("objects", "written"): 1}), ()
+        tally = Tally()
         placed = self.placed_in(sample)
-        record |= placed.annotation.to_record()
-        tally = Tally({("objects", "written"): len(placed.kept), ("objects", "cut"): placed.cut})
-        for obj in placed.annotation.objects:
+        if has_data:
+            count = len(placed.kept)
+            placed = self.only_on_data(placed, has_data)
+            tally.leave_out("objects on NoData", count - len(placed.kept))
+        annotation = placed.annotation
+        placement = sample.provenance.placement
+        if annotation.objects and placement != Placement.whole(sample.shape[:2]):
+            annotation, left_out = without_unmovable(annotation, placement, self._catalog)
+            tally.count("left_out", left_out)
+        tally.count("objects", {"written": len(placed.kept), "cut": placed.cut})
+        for obj in annotation.objects:
             tally["object_classes", str(obj.category)] += 1
         if writer:
-            tally.count("no_room", writer.no_room(placed.annotation))
+            tally.count("no_room", writer.no_room(annotation))
+        if self._region_placer:
+            annotation = annotation._replace(objects=annotation.objects + self._region_marks(sample))
+        record |= annotation.to_record()
         return tally, placed.kept
+
+    def only_on_data(
+        self, placed: "labels.Placed", has_data: Callable[["labels.Object"], bool]
+    ) -> "labels.Placed":
+        """Returns a sample's labels without the objects that lie wholly on NoData."""
+        objects, kept = [], []
+        for index, obj in zip(placed.kept, placed.annotation.objects, strict=True):
+            if has_data(obj):
+                objects.append(obj)
+                kept.append(index)
+            else:
+                self._on_nodata.add(index)
+        if len(kept) == len(placed.kept):
+            return placed
+        annotation = placed.annotation._replace(objects=tuple(objects))
+        return placed._replace(annotation=annotation, kept=tuple(kept), cut=sum(obj.cut for obj in objects))
+
+    def _region_marks(self, sample: SamplePlan) -> tuple["labels.Object", ...]:
+        """A crowd of every class for each ignored region, since scoring passes over crowds class by class."""
+        assert self._region_placer
+        placed = self._region_placer.place(sample.provenance.placement, sample.shape[:2])
+        classes = range(len(self._catalog.categories))
+        regions = placed.annotation.objects
+        return tuple(region._replace(category=n, crowd=True) for region in regions for n in classes)
 
     def tally(self, seen: Collection[int] = (), other_samples: Sequence[SamplePlan] = ()) -> Tally:
         """The counts of the whole source. `seen` are the objects in all samples but `other_samples`."""
-        shown = set(self._chipped if self.are_chips else seen)
-        for sample in () if self.are_chips else other_samples:
-            self._note_placement(sample)
-            if len(shown) < self._total:
-                shown.update(self.placed_in(sample).kept)
-        self._lost = len(self._too_little - shown)
-        tally = Tally({("objects", "in no sample"): self._total - len(shown)})
+        if self.are_chips:
+            shown = set(self._chipped)
+        else:
+            shown = self._on_nodata.union(seen)  # those have a count of their own
+            for sample in other_samples:
+                if len(shown) < len(self._written):
+                    shown.update(self.placed_in(sample).kept)
+        tally = Tally({("objects", "in no sample"): len(self._written) - len(shown)})
         tally.count("objects", self._counts)
+        tally.leave_out("objects that no sample shows enough of", len(self._too_little - shown))
         return tally
+
+
+def _crowds_key(job: Job) -> str | None:
+    return job.config.input.labels.crowds if job.config.input.labels else None
+
+
+def _can_mark_ignored(job: Job) -> bool:
+    writer = job.shard_settings.label_writer
+    return job.carries_objects and (writer is None or writer.marks_ignored)
 
 
 def read_objects(
@@ -129,14 +194,27 @@ def read_objects(
     annotation, counts, warnings = (
         _as_given(job, source, size, geo) if traced is None else _as_they_are(traced)
     )
+    if annotation.ignored_regions:
+        from cropctl.labels.repair import repair
+
+        annotation = annotation._replace(ignored_regions=repair(annotation.ignored_regions, size)[0])
+    keeps_crowds = _crowds_key(job) == "keep"
+    if job.catalog and job.catalog.format == "voc" and not keeps_crowds:
+        annotation = _with_difficult_as_crowds(annotation)
     if job.class_map:
         annotation, left_out = job.class_map.apply(annotation, name)
         counts += left_out
     if job.config.input.masks and job.config.input.masks.paint == "instances":
         from cropctl.labels.painting import with_instance_values
 
-        annotation = with_instance_values(annotation)
-    return SourceObjects(job, name, annotation, counts, warnings)
+        annotation = with_instance_values(annotation, keeps_crowds)
+    return SourceObjects(job, annotation, counts, warnings)
+
+
+def _with_difficult_as_crowds(annotation: "labels.Annotation") -> "labels.Annotation":
+    """VOC neither trains nor scores on its `difficult` objects. DOTA's are trained on, so they stay."""
+    objects = tuple(obj._replace(crowd=True) if obj.difficulty else obj for obj in annotation.objects)
+    return annotation._replace(objects=objects)
 
 
 def _as_given(job: Job, source: Source, size: Size, geo: Geo | None) -> _Read:

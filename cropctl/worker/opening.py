@@ -33,8 +33,9 @@ from cropctl.sources.pictures import (
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
 from cropctl.worker.gaps import has_gaps_in_values, validity_from
-from cropctl.worker.masks import MaskMapper, MaskPainter
+from cropctl.worker.masks import MaskMapper
 from cropctl.worker.objects import SourceObjects, read_objects
+from cropctl.worker.painter import MaskPainter
 from cropctl.worker.tile_progress import TileProgress
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
@@ -130,10 +131,15 @@ class OpenSource(ABC):
             self._gaps, self.metas["image"] = meta, meta._replace(has_validity=True)
         self.plan = self.planned_by(planner)
         self._check_enlargement()
+        if self.objects:
+            self.objects.set_samples(self.plan.samples)
+        if self._painter:
+            self.plan = self._painter.ignoring_nodata(self.plan, self.metas.get("image"))
 
     def _paint_mask(self) -> None:
         assert self.objects
-        self._painter = MaskPainter(self.job, self.objects.annotation, self.picture("image").upright_size)
+        size = self.picture("image").upright_size
+        self._painter = MaskPainter(self.job, *self.objects.to_paint(), size, self._mask_fill())
         is_tiff = self.metas.get("image", RasterMeta()).is_tiff  # so that it can be huge, or have a place
         self._set_mask(self._painter.picture, RasterMeta(is_tiff, True, fill=self._painter.picture.fill))
 
@@ -159,6 +165,8 @@ class OpenSource(ABC):
     @cached_attribute
     def mask_background(self) -> Sequence[int | str]:
         """The values that count as empty, as its own mask holds them."""
+        if self._painter:
+            return [*self.job.mask_background, self._painter.ignore_value(self.picture("mask").dtype)]
         palette = self.metas.get("mask", RasterMeta()).palette
         return as_stored(self.job.mask_background, self.picture("mask").shape[2], palette)
 
@@ -194,7 +202,7 @@ class OpenSource(ABC):
 
     def tally(self) -> Tally:
         """What has been left out of it, and chosen for it."""
-        tally = Tally()
+        tally = self.objects.summary() if self.objects else Tally()
         tally.count("left_out", self._left_out)
         for choice in self._choices:
             tally.choose(choice)
@@ -274,9 +282,8 @@ class OpenSource(ABC):
         if picture.role != "mask" or not (self._painter or self._mapper):
             return self._load_file(open_files, number, picture, shrink)
         if self._painter:
-            mask = self._painter.load()
-        else:
-            mask = self._load_file(open_files, number, self._in_files[number].pictures[1], shrink)
+            return self._painter.load(self._mapper.mapped if self._mapper else None)
+        mask = self._load_file(open_files, number, self._in_files[number].pictures[1], shrink)
         return self._mapper.mapped(mask) if self._mapper else mask
 
     def _load_file(self, open_files: ExitStack, number: int, picture: Picture, shrink: int) -> Array | Raster:

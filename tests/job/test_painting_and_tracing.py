@@ -14,7 +14,7 @@ from rasterio import features
 import cropctl
 from cropctl.errors import PipelineError
 from cropctl.labels import tracing
-from cropctl.worker import masks, opening
+from cropctl.worker import opening, painter
 from cropctl.worker import tracing as tracers
 from tests.jobs import cli, load, noise, records, report, save
 
@@ -57,7 +57,7 @@ def given(mask):
 @pytest.mark.parametrize("format", ["files", "webdataset", "npy", "parquet", "tfrecord"])
 @pytest.mark.parametrize("paint", ["classes", "instances"])
 def test_painted_tiles_join_to_the_whole_mask(paint, format, monkeypatch):
-    monkeypatch.setattr(masks, "WHOLE_PIXELS", 0)
+    monkeypatch.setattr(painter, "WHOLE_PIXELS", 0)
     expected = boxes([1, 2, 3] if paint == "instances" else None)
     run(TILES, {"path": "out", "format": format}, labels="labels.json", masks={"paint": paint})
     cli("untile", "out", "-o", "back")
@@ -222,7 +222,7 @@ def test_real_objects_are_painted_as_pycocotools_does(corpus):
     for id, image in coco.imgs.items():
         expected = np.zeros((image["height"], image["width"]), np.uint8)
         for obj in sorted(coco.imgToAnns[id], key=lambda obj: -obj["area"]):
-            expected[coco.annToMask(obj) > 0] = values[obj["category_id"]]
+            expected[coco.annToMask(obj) > 0] = 255 if obj["iscrowd"] else values[obj["category_id"]]
         differing += (load(f"out/masks/{Path(image['file_name']).stem}.png") != expected).sum()
         area += (expected > 0).sum()
     assert differing < 0.01 * area

@@ -9,7 +9,7 @@ import yaml
 
 from cropctl.labels import Annotation, Box, Catalog, Object, writer_for
 from cropctl.labels.tasks import fitted
-from tests.jobs import cli, manifest, noise, report, save, warnings_of
+from tests.jobs import cli, manifest, noise, report, save
 from tests.labels.support import CATALOG, SIZE, coco, encode, paint, pipeline, polygon, put
 
 # A hexagon that fills most of a rectangle of 50 by 10, which is turned by the angle of a 3-4-5 triangle
@@ -96,11 +96,10 @@ def test_a_fitted_box_is_the_smallest_rectangle_or_else_stays_inside_its_sample(
         assert (tight & visible).area / (tight | visible).area > 0.7
 
 
-@pytest.mark.parametrize(("task", "kind"), [("segment", "boxes_as_outlines"), ("obb", "boxes_as_oriented")])
-def test_a_plain_box_among_outlines_is_warned_of(job, task, kind):
+def test_the_summary_says_if_a_plain_box_is_written_as_an_outline(job):
     objects = [{"segmentation": [HEXAGON]}, {"bbox": [100, 10, 20, 20]}]
-    assert list(warnings_of("plan", job(objects, task=task))) == [kind]
-    assert not warnings_of("plan", job(objects, task="detect"))
+    assert "only a box" in cli("plan", job(objects, task="segment")).output
+    assert "only a box" not in cli("plan", job(objects, task="detect")).output
 
 
 @pytest.mark.parametrize(

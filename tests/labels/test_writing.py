@@ -230,8 +230,8 @@ def test_names_that_a_format_cannot_spell_stop_the_job(format, names):
     [
         ("coco", []),
         ("yolo", ["keypoints", "crowd flag", "difficulty", "extra fields", "image fields"]),
-        ("voc", ["polygons", "keypoints", "crowd flag", "difficulty", "extra fields"]),
-        ("dota", ["polygons", "keypoints", "crowd flag", "extra fields", "image fields"]),
+        ("voc", ["polygons", "keypoints", "difficulty", "extra fields"]),
+        ("dota", ["polygons", "keypoints", "extra fields", "image fields"]),
     ],
 )
 def test_a_writer_says_what_it_has_no_room_for(format, lost):

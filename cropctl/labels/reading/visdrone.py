@@ -64,7 +64,8 @@ class _VisDroneParser:
             for r in rows
             if r.name
         )
-        return ParsedLabels(Annotation(objects), ignored=["regions to ignore"] * (len(rows) - len(objects)))
+        regions = tuple(Object(0, row.box) for row in rows if not row.name)
+        return ParsedLabels(Annotation(objects, ignored_regions=regions))
 
 
 def _rows(file: LabelFile) -> Iterator[_VisDroneRow]:

@@ -22,7 +22,7 @@ _CHUNK_BYTES = 4 << 20
 class CocoWriter(LabelWriter):
     """Streams each file. It is pure ASCII, because pycocotools decodes it by the locale."""
 
-    holds_crowds = holds_outlines = True
+    holds_outlines = True
 
     def dataset_files(self, splits: Sequence[str | None], samples: Samples) -> DatasetFiles:
         for split in splits:

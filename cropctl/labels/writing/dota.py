@@ -31,8 +31,11 @@ class DotaWriter(LabelWriter):
         self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
     ) -> bytes:
         # No header lines: DOTA's own splitter writes none, and mmrotate cannot parse them
-        rows = (f"{self.corners_of(o)} {self.words[o.category]} {o.difficulty}\n" for o in annotation.objects)
-        return "".join(rows).encode(errors="replace")
+        return "".join(map(self._label_row, annotation.objects)).encode(errors="replace")
+
+    def _label_row(self, obj: Object) -> str:
+        difficulty = obj.difficulty or int(obj.is_crowd_or_ignored)  # DOTA's scoring passes over these
+        return f"{self.corners_of(obj)} {self.words[obj.category]} {difficulty}\n"
 
     @staticmethod
     def corners_of(obj: Object) -> str:
@@ -49,5 +52,5 @@ class DotaWriter(LabelWriter):
         return Object(obj.category, obj.box, corners=four_corners_of(obj))
 
     def _lost(self, obj: Object) -> Iterable[str]:
-        room = {"oriented box", "difficulty", *(["polygons"] if four_corners_of(obj) else [])}
+        room = {"oriented box", "difficulty", "crowd flag", *(["polygons"] if four_corners_of(obj) else [])}
         return (trait for trait in traits(obj) if trait not in room)

@@ -22,7 +22,7 @@ class GeoJsonWriter(LabelWriter):
     """Each object is one feature. In pixels, it also has the properties by which QuPath knows its class."""
 
     folder = "labels"
-    holds_crowds = holds_outlines = True
+    holds_outlines = True
 
     def sample_file(
         self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None

@@ -51,7 +51,11 @@ class VocWriter(LabelWriter):
         return Object(obj.category, obj.box)
 
     def _lost(self, obj: Object) -> Iterable[str]:
-        held = {"difficulty": obj.difficulty <= 1, "extra fields": _writable(obj.extra, _TAKEN) == obj.extra}
+        held = {
+            "crowd flag": True,
+            "difficulty": obj.difficulty <= 1,
+            "extra fields": _writable(obj.extra, _TAKEN) == obj.extra,
+        }
         return (trait for trait in traits(obj) if not held.get(trait))
 
     def _holds_image_fields(self, annotation: Annotation) -> bool:
@@ -65,7 +69,7 @@ class VocWriter(LabelWriter):
             **record,
             **_writable(obj.extra, _TAKEN),
             **({"truncated": 1} if obj.cut else {}),
-            "difficult": min(obj.difficulty, 1),
+            "difficult": int(obj.difficulty > 0 or obj.is_crowd_or_ignored),
             "bndbox": dict(zip(EDGES, (xmin, ymin, xmax, ymax), strict=True)),
         }
 

@@ -6,23 +6,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import ClassVar, NamedTuple
 
 from cropctl.core.types import Shape, Size
-from cropctl.core.warnings import WarningKind
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring, points_of
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.model import Annotation, Object
-
-CROWDS_AS_OBJECTS = WarningKind(
-    "crowds_as_objects",
-    "crowd regions are written as ordinary objects, since only COCO can mark them; "
-    "set `input.labels.crowds=drop`, or write COCO (--labels-to coco)",
-)
-BOXES_AS_OUTLINES = WarningKind(
-    "boxes_as_outlines",
-    "objects that have only a box get it as their polygon, among labels that are outlines; "
-    "outline them too, or write boxes alone (--labels-to yolo --task detect)",
-)
 
 
 class LabelledSample(NamedTuple):
@@ -44,7 +32,7 @@ class LabelWriter(ABC):
     """
 
     folder: ClassVar[str | None] = None  # where each sample's file goes, beside `images/`
-    holds_crowds: ClassVar[bool] = False
+    marks_ignored: ClassVar[bool] = True  # whether it can tell a trainer to pass over an object
     holds_outlines: ClassVar[bool] = False
 
     def __init__(self, format: str, catalog: Catalog) -> None:
@@ -80,14 +68,11 @@ class LabelWriter(ABC):
         lost["image fields"] = int(not self._holds_image_fields(annotation))
         return +lost
 
-    def doubts(self, annotation: Annotation) -> Counter[WarningKind]:
-        """Counts the objects that this format would teach wrongly, for each warning."""
-        doubts, objects = Counter[WarningKind](), annotation.objects
-        if not self.holds_crowds:
-            doubts[CROWDS_AS_OBJECTS] = sum(obj.is_crowd_or_ignored for obj in objects)
-        if self.holds_outlines and self.catalog.yolo_task == "segment":
-            doubts[BOXES_AS_OUTLINES] = sum(not (obj.rings or obj.rle) for obj in objects)
-        return +doubts
+    def writes_boxes_as_outlines(self, objects: Sequence[Object]) -> bool:
+        """True if some of the objects have only a box, which must stand in for the outline of the others."""
+        if not self.holds_outlines or self.catalog.yolo_task != "segment":
+            return False
+        return any(not (obj.rings or obj.rle) for obj in objects)
 
     def no_room_in_catalog(self) -> list[str]:
         """Lists what the format cannot hold of the set as a whole, such as its licences."""

@@ -1,23 +1,15 @@
 """Writes YOLO, as Ultralytics reads it."""
 
 import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 import yaml
 
 from cropctl.core.types import Shape, Size
-from cropctl.core.warnings import WarningKind
 from cropctl.images.geo import Geo
 from cropctl.labels.model import UNLABELLED, Annotation, Object
 from cropctl.labels.tasks import fitted
 from cropctl.labels.writing.writer import DatasetFiles, LabelWriter, Samples, decimal, four_corners_of, traits
-
-BOXES_AS_ORIENTED = WarningKind(
-    "boxes_as_oriented",
-    "objects that have only a box are written upright, since there is no outline to fit an angle to; "
-    "outline them too, or write boxes alone (--task detect)",
-)
 
 _RGB = 3  # the channels that Ultralytics loads unless it is told otherwise
 _ROOM = {
@@ -33,6 +25,7 @@ class YoloWriter(LabelWriter):
 
     folder = "labels"
     holds_outlines = True
+    marks_ignored = False
 
     def sample_file_name(self, stem: str) -> str:
         """Swaps the last `images` of the path for `labels`, as Ultralytics does, even inside the key."""
@@ -53,13 +46,6 @@ class YoloWriter(LabelWriter):
         task = self.catalog.yolo_task
         rings = (fitted(obj, task, size),) if task in ("segment", "obb") else ()
         return Object(obj.category, obj.box, rings, keypoints=obj.keypoints if task == "pose" else ())
-
-    def doubts(self, annotation: Annotation) -> Counter[WarningKind]:
-        doubts = super().doubts(annotation)
-        # In a set of oriented boxes, a plain one is simply not turned.
-        if self.catalog.yolo_task == "obb" != self.catalog.task:
-            doubts[BOXES_AS_ORIENTED] = sum(not (obj.rings or obj.rle) for obj in annotation.objects)
-        return +doubts
 
     def _lost(self, obj: Object) -> Iterable[str]:
         room = _ROOM[self.catalog.yolo_task]

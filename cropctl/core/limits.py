@@ -22,6 +22,8 @@ MAX_CLASS_KEYPOINTS = 1_000_000  # the classes of a data.yaml, times the keypoin
 
 MAX_UNPACKING_RATIO, ALWAYS_UNPACKED_BYTES = 100, 256 << 20
 MAX_TAR_HEADER_BYTES = 1 << 20  # of one member, with its long name and attributes
+MAX_PATH_LENGTH = 4096  # in an archive that has links
+ALWAYS_LINKED_PARTS, MAX_LINKED_PARTS_PER_MEMBER = 1_000_000, 100
 MAX_PARQUET_ROWS_PER_BYTE, ALWAYS_READ_PARQUET_ROWS = 10, 1_000_000
 MAX_CAPTION_BYTES = 1 << 20
 
@@ -29,6 +31,11 @@ MAX_CAPTION_BYTES = 1 << 20
 def most_unpacked_bytes(packed: int) -> int:
     """What an archive may unpack to. Images hardly shrink in one, so far more is a sign of a bomb."""
     return ALWAYS_UNPACKED_BYTES + MAX_UNPACKING_RATIO * packed
+
+
+def most_linked_names(members: int) -> int:
+    """How many parts the paths through an archive's links may have in all. Links to folders multiply."""
+    return ALWAYS_LINKED_PARTS + MAX_LINKED_PARTS_PER_MEMBER * members
 
 
 def most_crossings(points: int) -> int:

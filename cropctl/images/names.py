@@ -22,7 +22,7 @@ class ImageFormat(NamedTuple):
 FORMATS = (
     ImageFormat("JPEG", "jpeg:JpegReader", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
     ImageFormat("PNG", "png:PngReader", ".png .apng", rb"\x89PNG"),
-    ImageFormat("TIFF", "tiff:TiffReader", ".tif .tiff .btf .tf8 .svs", rb"II[*+]\0|MM\0[*+]"),
+    ImageFormat("TIFF", "tiff:TiffReader", ".tif .tiff .btf .tf8 .svs .qptiff", rb"II[*+]\0|MM\0[*+]"),
     ImageFormat("WebP", "webp:WebpReader", ".webp", rb"RIFF.{4}WEBP"),
     ImageFormat("BMP", "bmp:BmpReader", ".bmp", rb"BM.{13}\0\0\0"),
     ImageFormat("GIF", "gif:GifReader", ".gif", rb"GIF8[79]a"),
@@ -37,7 +37,7 @@ FORMATS = (
 EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions.split())
 
 # These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
-NEWER_EXTENSIONS = frozenset({".svs", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
+NEWER_EXTENSIONS = frozenset({".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
 
 Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]  # the formats that cropctl writes
 

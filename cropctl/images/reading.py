@@ -20,6 +20,7 @@ from cropctl.images.header import (
 )
 from cropctl.images.names import FORMATS, ImageFormat
 from cropctl.images.source import ByteSource, DecodingErrors
+from cropctl.images.unread_formats import SIGNATURE_BYTES, unread_format_by_content
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
@@ -151,9 +152,13 @@ def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: 
 
 def _format_of(source: ByteSource) -> ImageFormat:
     start = source.at(0, min(source.size, _SIGNATURE_BYTES))
-    for signature, format in _SIGNATURES:
-        if signature.match(start):
-            return format
+    format = next((format for signature, format in _SIGNATURES if signature.match(start)), None)
+    if not format or format.name == "TIFF":  # DICOM may start as a TIFF does
+        unread = unread_format_by_content(source.at(0, min(source.size, SIGNATURE_BYTES)))
+        if unread:
+            raise InputError(unread.refusal)
+    if format:
+        return format
     if not start:
         raise InputError("is empty; copy it again or remove it")
     if start.startswith(b"version https://git-lfs"):

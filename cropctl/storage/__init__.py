@@ -44,6 +44,8 @@ def split_location(location: str) -> tuple[str, str]:
         return os.path.split(location)
     scheme, _, path = location.partition("://")
     parent, slash, name = path.rpartition("/")
+    if scheme in ("http", "https"):  # only these URLs have escapes
+        name = unquote(name, errors="surrogateescape")
     return (f"{scheme}://{parent}", name) if slash else (location, "")
 
 

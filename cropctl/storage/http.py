@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from html import unescape
+from urllib.parse import quote, unquote, urljoin, urlsplit
 
 from cropctl.storage.folder import AccessRefused, Entry
 from cropctl.storage.remote import RemoteFolder, entry_of, map_concurrently
@@ -21,6 +23,23 @@ class HttpFolder(RemoteFolder):
 
     def walk(self, under: str = "") -> Iterator[Entry]:
         return iter(map_concurrently(self._with_version, super().walk(under)))
+
+    def _children(self, folder: str) -> Iterator[tuple[Entry, bool]]:
+        """Links are URLs, so `./a%20b.png` names the file `a b.png`."""
+        top = unquote(urlsplit(self._path(folder)).path, errors="surrogateescape") + "/"
+        names = set()
+        for link in self._request(folder, lambda fs, path: fs.ls(path, detail=False)):
+            # fsspec puts the page's URL before a relative link, and leaves its dots in.
+            url = urlsplit(unescape(link))
+            path = unquote(urljoin("/", url.path), errors="surrogateescape")
+            if path.startswith(top) and not url.query:  # a query sorts the page
+                names.add(path.removeprefix(top))
+        for name in sorted(names):
+            if name.strip("/") and not {".", ".."}.intersection(name.split("/")):
+                yield Entry(f"{folder}/{name}".strip("/"), 0, ""), name.endswith("/")
+
+    def _path(self, name: str) -> str:
+        return super()._path(quote(name, safe="/@:,=+!$&'()*;", errors="surrogateescape"))
 
     def _with_version(self, entry: Entry) -> Entry:
         with suppress(AccessRefused):  # it matters only if the file is read, and is reported then

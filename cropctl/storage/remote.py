@@ -139,19 +139,21 @@ class RemoteFolder(Folder):
         waiting = [under]
         while waiting:
             folder = waiting.pop()
-            try:
-                children = self._request(folder, lambda fs, path: fs.ls(path, detail=True))
-            except FileNotFoundError:
-                continue
-            top = self._path(folder).strip("/") + "/"
-            for info in children:
-                path = info["name"].strip("/")
-                if path.startswith(top):
-                    name = f"{folder}/{path.removeprefix(top)}".removeprefix("/")
-                    if info["type"] == "directory":
-                        waiting.append(name)
+            with suppress(FileNotFoundError):
+                for entry, is_folder in self._children(folder):
+                    if is_folder:
+                        waiting.append(entry.name)
                     else:
-                        yield entry_of(name, info)
+                        yield entry
+
+    def _children(self, folder: str) -> Iterator[tuple[Entry, bool]]:
+        """Yields what lies in one folder, each with whether it is a folder itself."""
+        top = self._path(folder).strip("/") + "/"
+        for info in self._request(folder, lambda fs, path: fs.ls(path, detail=True)):
+            path = info["name"].strip("/")
+            if path.startswith(top):
+                name = f"{folder}/{path.removeprefix(top)}".removeprefix("/")
+                yield entry_of(name, info), info["type"] == "directory"
 
     def _get_range(self, offset: int, length: int, fs: Any, path: str) -> Any:
         data = fs.cat_file(path, start=offset, end=offset + length)

@@ -159,6 +159,8 @@ def _client(process: int, settings: bytes) -> Any:
         max_concurrency=1,  # or s3fs asks for a file's size before each read
         config_kwargs={"max_pool_connections": 64, "retries": {"total_max_attempts": 1}} | own,
     )
+    # Older s3fs sends requester-pays only with some requests, and never with `call_s3`.
+    fs.s3_additional_kwargs = fs.s3_additional_kwargs | fs.req_kw
     fs.retries = 1  # `attempt` retries, and the tries of s3fs and botocore would multiply its own
     fs.connect().meta.events.register("before-parse.s3.ListObjectsV2", drop_times)
     return fs

@@ -110,14 +110,13 @@ def test_links_are_followed_but_not_round_a_loop():
 
 def test_junk_is_counted():
     images("in/a.png", "in/._a.png", "in/.cache/a.png", "in/__MACOSX/a.png")
-    for name in (".DS_Store", "Thumbs.db", "notes.txt", "README", "backup.tar", "notes.gz"):
+    for name in (".DS_Store", "Thumbs.db", "notes.txt", "README", "notes.txt.gz"):
         Path("in", name).write_text("junk")
     run("in/a.png", "in/earlier")
     assert run().ignored == {
         "files of other cropctl outputs": len(tree("in/earlier")),
         "files that are not images": 3,
         "hidden files": 5,
-        "tars beside image files": 1,
     }
     assert keys() == ["a"]
 
@@ -174,9 +173,9 @@ def test_an_output_that_would_mix_with_its_input_is_refused(source, output, form
 
 
 def test_captions_in_tars_go_with_every_tile_and_come_back():
-    pack("in/0.tar", {"a.txt": b"a cat", "b.png": png(), "a.PNG": png(), "a.json": b"{}", "c.txt": b"alone"})
+    pack("in/0.tar", {"a.txt": b"a cat", "b.png": png(), "a.PNG": png(), "a.json": b"{}", "c.md": b"notes"})
     result = report("tile", "in", "-o", "out", "--size", 4, "--format", "webdataset")
-    assert result["ignored"] == {"samples in tars that have no image": 1}
+    assert result["ignored"] == {"files in tars that belong to no image": 1}
     tar = list(webdataset.WebDataset(["out/shard-000000.tar"], shardshuffle=False).decode("rgb8"))
     assert [sample.get("txt") for sample in tar] == ["a cat", "a cat", None, None]
     np.testing.assert_array_equal(tar[1]["png"], IMAGE[:, 4:])
@@ -184,9 +183,9 @@ def test_captions_in_tars_go_with_every_tile_and_come_back():
     assert tree("back/extras") == {"a.json": b"{}", "a.txt": b"a cat"}
 
 
-def test_npy_keeps_the_classes_of_a_tar_and_counts_what_it_cannot_hold():
+def test_npy_keeps_the_classes_of_a_tar():
     pack("in/0.tar", {"a.png": png(), "a.cls": b"7\n", "a.txt": b"a cat", "b.png": png(), "b.cls": b"cat"})
-    assert run(format="npy").ignored == {"members of tars that npy cannot hold": 1}
+    run(format="npy")
     assert np.load("out/shard-000000.cls.npy").tolist() == [7, -1]
 
 

@@ -75,7 +75,7 @@ class NpyWriter(ShardWriter):
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
             slots[role] = self._add(name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks))
         for member, data in sample.extras.items():
-            if member != "cls":  # the array of classes has it
+            if member != "cls" or sample.class_id is None:  # or the array of classes has it
                 tar = f"{self._stem}.extras.tar"
                 name = f"{webdataset.escape(sample.key)}.{member}"
                 slots[f"extras/{member}"] = webdataset.add_member(self._file(tar), tar, name, data)

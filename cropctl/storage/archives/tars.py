@@ -1,6 +1,5 @@
 """Tar files. A plain one is read in place, and a compressed one is unpacked once into a temporary file."""
 
-import posixpath
 import sys
 import tarfile
 from collections.abc import Iterator
@@ -10,29 +9,30 @@ from isal import igzip
 from isal.igzip_lib import IsalError
 
 from cropctl.storage.archives.base import Archive, Fetch, Member, seekable
+from cropctl.storage.archives.links import LinkTree
 from cropctl.storage.archives.tar_headers import tar_members
 from cropctl.storage.unpacked import UnpackedStream
-
-_BROKEN_LINK = Member(0, 0, 0)  # as a folder on a disk lists one
 
 
 class TarArchive(Archive):
     """A tar has no checksum for a member, so each takes the version of the whole file."""
 
     def _list(self) -> Iterator[tuple[str, Member]]:
-        files, links = {}, {}
+        tree = LinkTree()
         for header in self._headers():
             if header.type == tarfile.GNUTYPE_SPARSE:
                 raise self._refusal(f"has a sparse member {header.name!r}", "pack it again without --sparse")
-            if header.islnk() or header.issym():
-                start = posixpath.dirname(header.name) if header.issym() else ""
-                links[header.name] = posixpath.normpath(posixpath.join(start, header.linkname))
+            if header.islnk():
+                tree.add_hard_link(header.name, header.linkname)
+            elif header.issym():
+                tree.add_symbolic_link(header.name, header.linkname)
+            elif header.isdir():
+                tree.add_folder(header.name)
             elif header.isreg():
                 member = Member(header.size, self.file.version, header.offset_data)
-                files[posixpath.normpath(header.name)] = member
+                tree.add_file(header.name, member)
                 yield header.name, member
-        # A link is followed only to another member, and never to a file of this machine.
-        yield from ((name, files.get(target, _BROKEN_LINK)) for name, target in links.items())
+        yield from tree.linked_members(self._where)
 
     def _headers(self) -> Iterator[tarfile.TarInfo]:
         try:

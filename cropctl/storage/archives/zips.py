@@ -5,6 +5,7 @@ import copy
 import errno
 import io
 import lzma
+import stat
 import struct
 import threading
 import zipfile
@@ -17,8 +18,10 @@ from typing import IO, cast
 from isal import isal_zlib
 from isal.igzip_lib import IsalError
 
+from cropctl.core.limits import MAX_PATH_LENGTH
 from cropctl.errors import CropctlError
 from cropctl.storage.archives.base import Archive, Fetch, Member, seekable
+from cropctl.storage.archives.links import LinkTree
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.unpacked import UnpackedStream
 
@@ -26,6 +29,9 @@ SMALL_BYTES = 4 << 20  # a member up to this size is unpacked in memory, even fo
 MOST_KEPT_UNPACKED = 16  # of the larger ones
 
 _ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
+_MADE_ON_UNIX = 3
+_EXTRA_FIELD = struct.Struct("<HH")  # its kind and its length
+_UNICODE_PATH = 0x7075
 _METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _LOCAL_HEADER = struct.Struct("<26xHH")  # it ends with the lengths of the name and of the extra fields
 _LZMA_HEADER = struct.Struct("<4xBI")  # it ends with the coder's packed settings and the dictionary's size
@@ -48,6 +54,7 @@ class ZipArchive(Archive):
                 infos = archive.infolist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise self._refusal(f"is not a zip, or is cut short ({error})", "fetch it again") from None
+        tree = LinkTree()
         for info in infos:
             name = _name_of(info)
             if info.flag_bits & _ENCRYPTED:
@@ -55,8 +62,24 @@ class ZipArchive(Archive):
             if info.compress_type not in _METHODS:
                 method = zipfile.compressor_names.get(info.compress_type, info.compress_type)  # type: ignore[attr-defined]
                 raise self._refusal(f"has {name!r} compressed with {method}", "unpack it yourself")
-            if not name.endswith("/"):
-                yield name, Member(info.file_size, f"{info.CRC:08x}", info)
+            member = Member(info.file_size, f"{info.CRC:08x}", info)
+            if name.endswith("/"):
+                tree.add_folder(name)
+            elif info.create_system == _MADE_ON_UNIX and stat.S_ISLNK(info.external_attr >> 16):
+                tree.add_symbolic_link(name, self._target_of(name, member))
+            else:
+                tree.add_file(name, member)
+                yield name, member
+        yield from tree.linked_members(self._where)
+
+    def _target_of(self, name: str, link: Member) -> str:
+        if link.size <= MAX_PATH_LENGTH:
+            try:
+                return self.read(link).decode(errors="surrogateescape")
+            except OSError as error:
+                if error.errno != errno.EBADMSG:
+                    raise
+        raise self._refusal(f"has a damaged link {name!r}", "fetch it again")
 
     def read(self, member: Member) -> bytes:
         info: zipfile.ZipInfo = member.place
@@ -103,11 +126,38 @@ class ZipArchive(Archive):
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:
-    """Takes a name that is not marked as UTF-8 as a disk's names are taken: macOS writes UTF-8 unmarked."""
-    name = info.filename
-    if not (info.flag_bits & _NAME_IS_UTF8 or name.isascii() or name != info.orig_filename):
-        name = name.encode("cp437").decode(errors="surrogateescape")
+    """The name as `unzip` lists it. `zipfile`'s own reading differs between versions of Python."""
+    name = info.orig_filename.partition("\0")[0]
+    if not info.flag_bits & _NAME_IS_UTF8:
+        stored = info.orig_filename.encode("cp437")
+        name = _unicode_path(info.extra, stored) or _unmarked_name(stored, info.create_system)
     return name.replace("\\", "/")  # as Windows PowerShell writes folders
+
+
+def _unicode_path(extra: bytes, stored_name: bytes) -> str | None:
+    """The name in Info-ZIP's Unicode Path field. Its checksum tells if the member was renamed since."""
+    start = 0
+    while start + _EXTRA_FIELD.size <= len(extra):
+        kind, length = _EXTRA_FIELD.unpack_from(extra, start)
+        start += _EXTRA_FIELD.size
+        if kind == _UNICODE_PATH:
+            version_and_checksum = struct.pack("<BI", 1, zlib.crc32(stored_name))
+            field = extra[start : start + length]
+            if field.startswith(version_and_checksum):
+                return field.removeprefix(version_and_checksum).decode(errors="surrogateescape")
+        start += length
+    return None
+
+
+def _unmarked_name(stored: bytes, system: int) -> str:
+    """macOS writes UTF-8 without saying so. Other names are a Unix disk's bytes, or in DOS's code page."""
+    stored = stored.partition(b"\0")[0]
+    try:
+        return stored.decode()
+    except UnicodeDecodeError:
+        if system == _MADE_ON_UNIX:
+            return stored.decode(errors="surrogateescape")
+        return stored.decode("cp437")
 
 
 def _header_size(start: bytes) -> int:

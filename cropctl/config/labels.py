@@ -13,6 +13,7 @@ from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
 WrittenFormatName = Annotated[str, choice_of(WRITTEN_FORMATS)]
 Trace = Literal["classes", "instances"]
+Unlabelled = Literal["drop", "background"]
 Crowds = Literal["keep", "drop"]
 
 
@@ -86,6 +87,9 @@ class LabelsConfig(Model):
     crowds: Annotated[Crowds, choice_of(Crowds)] | None = None
     """What to do with crowds and ignored regions. By default they are kept, with a warning if they would
     pass for single objects."""
+    unlabelled: Annotated[Unlabelled, choice_of(Unlabelled)] | None = None
+    """What to do with images that have no labels: `drop` them, or keep them as `background`. By default they
+    are dropped, except in YOLO and in a held-out split that has no labels at all."""
 
     @property
     def are_inherited(self) -> bool:
@@ -100,6 +104,6 @@ class LabelsConfig(Model):
     def check(self) -> None:
         if self.path and self.trace:
             raise ParameterError("has both `path` and `trace`; keep one")
-        for key in ("format", "class_field"):
+        for key in ("format", "class_field", "unlabelled"):
             if getattr(self, key) and not self.path:
                 raise BadKey(key, f"`{key}` is for label files; give their `path`, or leave it out")

@@ -32,7 +32,7 @@ class LabelFormat(NamedTuple):
     file_per_image: bool = True
     has_data_yaml: bool = False  # a YAML file describes the set, and all classes have the same keypoints
     written_as: str = ""  # the default output, if it has no writer
-    gives_way: bool = False  # to a format that does not, where a folder holds both
+    has_typed_classes: bool = False  # each object spells out its class, so that slips make new classes
     has_properties: bool = False  # one of which names a feature's class
     other_suffix: str = ""
     is_binary: bool = False  # then it is known by its suffix, and read only if it is chosen
@@ -47,20 +47,20 @@ class LabelFormat(NamedTuple):
         return cast(LabelReader, resolve_name(f"cropctl.labels.reading.{self.reader_module}:"))
 
 
-_vector = partial(LabelFormat, file_per_image=False, gives_way=True, has_properties=True)
+_vector = partial(LabelFormat, file_per_image=False, has_typed_classes=True, has_properties=True)
 _by_gdal = partial(_vector, reader_module="gdal_vectors", written_as="geojson", is_binary=True)
-_only_read = partial(LabelFormat, written_as="coco", gives_way=True)
+_only_read = partial(LabelFormat, written_as="coco")
 
 # If two formats recognise a file, the later one wins: a DOTA row could pass for a YOLO row.
 LABEL_FORMATS = {
     "coco": LabelFormat(".json", "coco", "coco:CocoWriter", file_per_image=False),
     "yolo": LabelFormat(".txt", "yolo", "yolo:YoloWriter", has_data_yaml=True),
-    "voc": LabelFormat(".xml", "voc", "voc:VocWriter"),
-    "dota": LabelFormat(".txt", "dota", "dota:DotaWriter"),
+    "voc": LabelFormat(".xml", "voc", "voc:VocWriter", has_typed_classes=True),
+    "dota": LabelFormat(".txt", "dota", "dota:DotaWriter", has_typed_classes=True),
     "geojson": _vector(".geojson", "geojson", writer_class="geojson:GeoJsonWriter", other_suffix=".json"),
     "shapefile": _by_gdal(".shp", sidecars=(".shx", ".dbf", ".prj", ".cpg")),
     "geopackage": _by_gdal(".gpkg", sidecars=(".gpkg-wal",)),  # which holds the latest edits while it is open
-    "labelme": _only_read(".json", "labelme"),
+    "labelme": _only_read(".json", "labelme", has_typed_classes=True),
     "cvat": _only_read(".xml", "cvat", file_per_image=False),
     "visdrone": _only_read(".txt", "visdrone"),
 }

@@ -8,6 +8,7 @@ import numpy as np
 from cropctl.core.extras import require
 from cropctl.core.types import Array, Size
 from cropctl.errors import InputError, PipelineError
+from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
 from cropctl.labels.text import show
@@ -18,14 +19,16 @@ LONGITUDE_LATITUDE = "EPSG:4326"  # with the longitude first, as in every file t
 class Ground:
     """An image that has a transform, seen from the CRS of some labels.
 
-    `crs` is anything that PROJ reads. If it is empty, or the image has no EPSG code, both are taken to be in
+    `crs` is anything that PROJ reads. If it is empty, or the image names no CRS, both are taken to be in
     one CRS.
     """
 
     def __init__(self, geo: Geo, crs: str) -> None:
         self._matrix = np.reshape(geo.affine, (2, 3))
-        own = f"EPSG:{geo.epsg}" if geo.epsg else ""
-        self._transformer = _transformer(crs, own) if crs and own and crs != own else None
+        self._transformer = None
+        image_crs = crs_of(geo) if crs else ""
+        if image_crs and image_crs != crs:
+            self._transformer = _transformer(crs, image_crs)
 
     def to_pixels(self, points: Array) -> Array:
         """Converts rows of x and y. A point that the image's CRS has no place for is not finite."""
@@ -49,8 +52,9 @@ class Ground:
 @lru_cache(maxsize=64)
 def _transformer(source: str, target: str) -> Any:
     name = "longitude and latitude" if source == LONGITUDE_LATITUDE else show(source)
+    target_name = target if target.startswith("EPSG:") else "CRS"
     try:
-        require("geo", f"moving labels from {name} to the image's {target}")
+        require("geo", f"moving labels from {name} to the image's {target_name}")
     except PipelineError as error:
         raise InputError(f"{error}, or convert them, as `ogr2ogr -t_srs {target} OUT IN` does") from None
     from pyproj import Transformer
@@ -60,5 +64,5 @@ def _transformer(source: str, target: str) -> Any:
         return Transformer.from_crs(source, target, always_xy=True)
     except ProjError:
         raise InputError(
-            f"no way is known from the CRS {name} to the image's {target}; correct the labels' CRS"
+            f"no way is known from the CRS {name} to the image's {target_name}; correct the labels' CRS"
         ) from None

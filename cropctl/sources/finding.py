@@ -98,9 +98,15 @@ def find_sources(
         traced = provider.map_catalog(predictions) if predictions and config.traces_map else None
         labelling = read_labels(search, found, inherited.catalog, traced)
         given = _given_splits(search, provider, listed.sources, labelling)
+        if labelling.label_set:
+            from cropctl.sources.unlabelled import without_unlabelled
+
+            labelled = without_unlabelled(search, listed.sources, labelling.label_set, given)
+            listed = listed._replace(sources=labelled)
         named = listed.class_names or inherited.named_classes
         has_rows = provider.takes_columns or bool(inputs.table)
-        classes = find_classes(config, listed.sources, given, named, bool(inherited.catalog), has_rows)
+        has_objects = bool(inherited.catalog and labelling.catalog)
+        classes = find_classes(config, listed.sources, given, named, has_objects, has_rows)
     not_compared = 0
     if config.needs_duplicates:
         used = (source for source in listed.sources.values() if not given or given.splits_of(source))
@@ -204,7 +210,9 @@ def _completed(
         if placed := given.placed(source) if given else source:
             stamp = source_stamp(source, labelling.stamp_for(source))
             for page in pages_of(placed, search.inputs.roots, found) if by_page else (placed,):
-                yield page.stamped(stamp if page is placed else part_stamp(stamp, page))
+                yield labelling.on_own_page(page).stamped(
+                    stamp if page is placed else part_stamp(stamp, page)
+                )
 
 
 def _keys_of_files(sources: Table[Source]) -> Iterator[str]:

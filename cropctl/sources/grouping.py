@@ -112,9 +112,10 @@ class Grouper:
     def warn(self, where: str, warnings: Warnings) -> None:
         """Adds the warnings about classes, once every source is grouped."""
         if self._classes and not self._classes.are_listed:
-            from cropctl.labels.doubts import warn_of_similar_classes
+            if self._config.input.table:  # its cells are typed by hand, where folders are made once
+                from cropctl.labels.similar_classes import stop_at_similar_classes
 
-            warn_of_similar_classes(self._classes.names, where, warnings)
+                stop_at_similar_classes(self._classes.names, where)
 
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""

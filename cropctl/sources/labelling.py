@@ -10,9 +10,9 @@ from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.core.warnings import Warnings
 from cropctl.errors import PipelineError, suggest, why_unreadable
-from cropctl.labels.formats import written_format
+from cropctl.images.stacks import without_page
+from cropctl.labels.formats import LABEL_FORMATS, written_format
 from cropctl.sources.masking import traced_catalog
 from cropctl.sources.providers.base import Search
 from cropctl.sources.scenes import read_scenes
@@ -39,6 +39,7 @@ class Labelling:
     label_set: "labels.LabelSet | None" = None
     boxes: dict[str, tuple[CropBox, ...]] = field(default_factory=dict)
     folder_in_errors: str = ""
+    reads_first_pages: bool = False
     # For the stamps:
     meaning: bytes = b""
     label_files: dict[str, Entry] = field(default_factory=dict)
@@ -50,6 +51,20 @@ class Labelling:
         entry = self.label_set.entry(source.name) if self.label_set else None
         entry = entry and entry.shown_as(posixpath.join(self.folder_in_errors, entry.file.short))
         return source._replace(labels=entry, boxes=self.boxes.get(source.name, ()))
+
+    def on_own_page(self, source: Source) -> Source:
+        """Gives a page of a stack only the objects that lie on its plane, if objects have planes."""
+        if not (source.labels and self.label_set and self.label_set.on_page):
+            return source
+        from cropctl.labels.reading.planes import Page
+
+        if planes := source.page.get("image"):
+            page = Page(without_page(source.key)[1], planes.stack)
+        elif self.reads_first_pages:
+            page = Page()
+        else:
+            return source
+        return source._replace(labels=self.label_set.on_page(source.labels, page))
 
     @property
     def stamp(self) -> str:
@@ -69,19 +84,22 @@ def read_labels(
     `inherited` is an earlier run's catalog, and `of_map` that of the predictions, if those are traced.
     """
     config, inputs, labelling = search.config, search.inputs, Labelling(of_map)
+    if config.input.ignores("labels") and config.input.labels:
+        raise PipelineError("`input.labels` is given, but `input.ignore` has `labels`; keep one")
     images = [source.name for source in sources.values()] if inputs.labels or inputs.box_file else []
     if inputs.labels:
         labelling = _read_label_files(search, inputs.labels, sources, images)
     elif config.input.labels and config.input.labels.trace:
         labelling.catalog = traced_catalog(config, search.warnings)
-    elif inherited:
+    elif inherited and not config.input.ignores("labels"):
         labelling.catalog = _inherited_catalog(search, inherited)
     if labelling.catalog and (given := config.input.labels) and given.changes_classes:
         from cropctl.sources.label_classes import choose_classes
 
-        file = inputs.labels.short_name(inputs.labels.name) if inputs.labels else inputs.roots["images"].label
-        labelling.class_map = choose_classes(labelling.catalog, config, file, search.warnings)
+        labelling.class_map = choose_classes(labelling.catalog, config)
         labelling.catalog = labelling.class_map.catalog
+    if inputs.labels:
+        _check_label_files(search, inputs.labels, sources, images, labelling)
     if inputs.box_file:
         labelling.boxes, labelling.classes = _read_boxes(search, *inputs.box_file, images)
         labelling.shared_files.append(inputs.box_file[1])
@@ -131,8 +149,6 @@ def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
 
 
 def _read_label_files(search: Search, found: "Found", sources: Table[Source], images: list[str]) -> Labelling:
-    from cropctl.labels.doubts import SIMILAR_CLASSES
-    from cropctl.labels.reading.label_set import IMAGES_WITHOUT_LABELS, LABELS_WITHOUT_IMAGE
     from cropctl.sources.label_names import LabelMatcher
 
     config, listing = search.config, search.inputs.images
@@ -149,22 +165,38 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
     )
     search.ignored["labels without an image"] += len(label_set.unmatched)
     search.ignored["label files without objects"] += label_set.passed_over
-    harmless = {
-        LABELS_WITHOUT_IMAGE.name: listing.is_one_file,  # the user chose one image of the set
-        IMAGES_WITHOUT_LABELS.name: config.makes_chips,  # they give no sample
-        SIMILAR_CLASSES.name: given.changes_classes,  # the new names are checked instead
-    }
-    kept = [record for record in label_set.warnings.to_records() if not harmless.get(record["kind"])]
-    search.warnings.update(Warnings.from_records(kept))
+    search.tally.count("left_out", label_set.left_out)
+    for choice in label_set.choices:
+        search.tally.choose(choice)
     return Labelling(
         label_set.catalog,
         channels=label_set.channels,
         label_set=label_set,
         folder_in_errors=_folder_in_errors(found, config.output.path),
+        reads_first_pages=config.input.pages == "first",
         meaning=meaning_stamp(label_set.meaning),
         label_files={entry.name: entry for entry in found.labels},
         shared_files=[entry for level in found.class_files for entry in level],
     )
+
+
+def _check_label_files(
+    search: Search, found: "Found", sources: Table[Source], images: list[str], labelling: Labelling
+) -> None:
+    from cropctl.labels.similar_classes import stop_at_similar_object_classes
+    from cropctl.labels.wanted import EVERYTHING
+    from cropctl.sources.label_checks import check_names_fit, check_objects_fit, check_shapes
+
+    config, label_set, where = search.config.input, labelling.label_set, found.folder.describe(found.name)
+    assert label_set and config.labels
+    if LABEL_FORMATS[label_set.catalog.format].has_typed_classes and not config.class_names:
+        renames = config.labels.map or {}
+        stop_at_similar_object_classes(label_set.catalog.names, where, renames, config.labels.keep)
+    check_shapes(search, label_set.shapes)
+    if config.labels.unlabelled is None:
+        check_names_fit(label_set, images, where)
+    wanted = labelling.class_map.wanted if labelling.class_map else EVERYTHING
+    check_objects_fit(search, sources, label_set, wanted, where)
 
 
 def _folder_in_errors(found: "Found", output: str) -> str:
@@ -186,8 +218,7 @@ def _read_boxes(
     search: Search, folder: Folder, file: Entry, images: list[str]
 ) -> tuple[dict[str, tuple[CropBox, ...]], list[str] | None]:
     """Returns each image's boxes, and the names of their classes if they have any."""
-    from cropctl.labels.doubts import warn_of_similar_classes
-    from cropctl.labels.reading.label_set import LABELS_WITHOUT_IMAGE
+    from cropctl.labels.similar_classes import stop_at_similar_classes
     from cropctl.sources.label_names import LabelMatcher
 
     where = folder.describe(file.name)
@@ -202,12 +233,10 @@ def _read_boxes(
             f"are named like {images[0]}; check that both are of the same dataset"
         )
     search.ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
-    for name in () if search.inputs.images.is_one_file else matches.unmatched:
-        search.warnings.add(LABELS_WITHOUT_IMAGE, f"{file.name}: {name}")
     used = {box.name: image for image, boxes in rows.items() for box in boxes}
     classes = _box_classes(used, search.config.input.class_names or (), where)
     if classes and not search.config.input.class_names:
-        warn_of_similar_classes(classes, file.name, search.warnings)
+        stop_at_similar_classes(classes, where)
     ids = {name: number for number, name in enumerate(classes or ())}
     return {
         image: tuple(CropBox(corners, ids.get(name or "")) for corners, name in rows[named])

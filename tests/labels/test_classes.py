@@ -240,8 +240,6 @@ def test_a_file_is_not_taken_for_the_name_of_a_class(job):
     ("dogs", "kind"),
     [
         ([("dog", 300, 1, 309, 9)], "objects_dropped"),
-        ([("dog", 190, 1, 290, 9)] * 2, "objects_off_image"),
-        ([("dog", 1, 1, 9, 9, "<polygon><x1>1</x1></polygon>")], "outlines_not_read"),
     ],
 )
 def test_faults_are_warned_of_only_in_classes_that_are_kept(job, dogs, kind):
@@ -265,21 +263,6 @@ def test_lvis_lists_of_classes_follow_the_new_ids(tmp_path, job, present, absent
     cli("run", job(CHOICE, files={"labels/a.json": coco(*objects, categories=CATEGORIES, image=lists)}))
     [image] = COCO(tmp_path / "out/annotations.json").imgs.values()
     assert (image["neg_category_ids"], image["not_exhaustive_category_ids"]) == expected
-
-
-@pytest.mark.parametrize(
-    ("keys", "expected"),
-    [
-        ({"map": {"dog": "hound"}}, ["similar_classes"]),
-        ({"map": {"Car": "car"}}, []),
-        ({"keep": ["car"]}, ["similar_class_dropped"]),
-        ({"keep": ["car", "Car"]}, []),
-        ({"keep": ["dog"]}, []),
-    ],
-)
-def test_lookalike_names_are_warned_of_unless_they_are_dealt_with(job, keys, expected):
-    files = {"labels/a.xml": voc(*((name, 1, 1, 9, 9) for name in ("car", "Car", "dog")))}
-    assert list(warnings_of("plan", job(keys, files=files))) == expected
 
 
 @pytest.mark.parametrize("flag", [{"iscrowd": 1}, {"ignore": 1}])

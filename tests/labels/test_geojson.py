@@ -108,7 +108,7 @@ def test_another_crs_is_reprojected_as_gdal_does_it(tmp_path, crs):
     files = {"labels/map.geojson": collection(feature(moved), feature(far), crs=crs)}
     labels, objects = read(tmp_path, files, {"a.tif": scene(tmp_path / "a.tif")})
     assert_alike(list(map(region_of, objects["a.tif"])), [COURT])
-    assert warned(labels) == {"labels_without_image": ["labels/map.geojson: feature 2"]}
+    assert [name.split("/")[-1] for name in labels.unmatched] == ["map.geojson: feature 2"]
 
 
 def test_a_scene_across_the_antimeridian_gets_the_features_of_both_sides(tmp_path):
@@ -146,10 +146,8 @@ def test_one_file_covers_many_scenes(tmp_path):
     assert_alike(list(map(region_of, objects["a.tif"])), [HOUSE, shapely.box(195, 10, 200, 20), touching])
     assert [(obj.box, obj.cut) for obj in objects["b.tif"]] == [(Box(0, 10, 60, 20), True)]
     assert objects["bare.tif"] == ()
-    assert warned(labels) == {
-        "images_without_labels": ["far.tif", "photo.jpg"],
-        "labels_without_image": ["labels/map.geojson: feature 4"],
-    }
+    assert scenes.keys() - objects.keys() == {"far.tif", "photo.jpg"}
+    assert [name.split("/")[-1] for name in labels.unmatched] == ["map.geojson: feature 4"]
 
 
 def test_a_file_named_like_an_image_labels_only_that_one(tmp_path):
@@ -159,7 +157,7 @@ def test_a_file_named_like_an_image_labels_only_that_one(tmp_path):
     labels, objects = read(tmp_path, files, scenes)
     assert ([len(objects[name]) for name in scenes], warned(labels)) == ([1, 2], {})
     renamed = {name.replace("labels/", "other/buildings_"): content for name, content in files.items()}
-    assert warned(read(tmp_path, renamed, scenes, "other")[0]) == {"repeated_features": sorted(scenes)}
+    assert [len(found) for found in read(tmp_path, renamed, scenes, "other")[1].values()] == [2, 2]
 
 
 @pytest.mark.parametrize(
@@ -203,15 +201,6 @@ def test_a_fault_in_one_images_file_fails_only_that_image(tmp_path):
             objects_of(labels, image)
 
 
-def test_an_image_whose_crs_has_no_code_is_warned_of(tmp_path):
-    scenes = {"a.tif": scene(tmp_path / "a.tif", crs="+proj=tmerc +lon_0=-86.5 +datum=WGS84")}
-    labels, objects = read(tmp_path, {"labels/a.geojson": collection(feature(on_ground(HOUSE)))}, scenes)
-    assert (len(objects["a.tif"]), list(warned(labels))) == (1, ["assumed_crs"])
-    degrees = collection(feature(shapely.box(-84, 33, -83.999, 33.001)), crs=None)
-    with pytest.raises(PipelineError, match="reprojected only to a CRS with an EPSG code"):
-        read(tmp_path, {"other/map.geojson": degrees}, scenes, "other")
-
-
 @pytest.mark.parametrize("is_placed", [False, True])
 @pytest.mark.parametrize("name", ["slide.geojson", "slide.ome.tif.geojson"])
 def test_qupath_is_in_pixels(tmp_path, name, is_placed):
@@ -243,15 +232,13 @@ def test_the_class_field(tmp_path):
     labels = opened(tmp_path, files, class_field="code")
     assert labels.catalog.names == ("7", "object")
     assert [obj.extra for obj in objects_of(labels)] == [{"Label": "house"}, {"Label": "court"}]
-    assert list(warned(opened(tmp_path, files))) == ["unused_class_field"]
-    assert not warned(opened(tmp_path, files, classes=["object"]))
     with pytest.raises(PipelineError, match=r"no feature has a value for `label`.*did you mean `Label`"):
         opened(tmp_path, files, class_field="label")
     with pytest.raises(PipelineError, match="holds yolo labels, but `class_field`"):
         opened(tmp_path, {"a.txt": "0 .5 .5 .1 .1"}, "a.txt", class_field="code")
 
 
-def test_shapes_without_area_are_warned_of(tmp_path):
+def test_shapes_without_area_are_counted(tmp_path):
     line = shapely.LineString([(0, 0), (9, 9)])
     features = (
         feature(line, **{"class": "road"}),
@@ -260,13 +247,13 @@ def test_shapes_without_area_are_warned_of(tmp_path):
     )
     labels = opened(tmp_path, {"a.geojson": collection(*features, crs=None)}, "a.geojson")
     assert (labels.catalog.names, len(objects_of(labels))) == (("object",), 1)
-    assert warned(labels) == {"shapes_without_area": [f"a.geojson: feature {n}" for n in (1, 2, 3)]}
+    assert (labels.shapes.with_area, labels.shapes.without_area) == (1, 3)
 
 
-def test_a_map_of_only_lines_is_warned_of(tmp_path):
+def test_a_map_of_only_lines_labels_no_image(tmp_path):
     scenes = {"a.tif": scene(tmp_path / "a.tif"), "b.tif": scene(tmp_path / "b.tif", BESIDE)}
     labels, objects = read(tmp_path, {"labels/map.geojson": [feature(on_ground(HOUSE.boundary))]}, scenes)
-    assert (objects, set(warned(labels))) == ({}, {"shapes_without_area", "images_without_labels"})
+    assert (objects, labels.shapes.without_area) == ({}, 1)
 
 
 @pytest.mark.parametrize("transform", [None, NORTH_UP, TURNED])

@@ -2,7 +2,6 @@
 
 import json
 import re
-import shutil
 from pathlib import Path
 
 import numpy as np
@@ -130,25 +129,18 @@ def test_rows_are_read_as_the_task_says(row, task, written):
     assert next(Path("out/labels").iterdir()).read_text() == f"{written}\n"
 
 
-@pytest.mark.parametrize(("id", "expected"), [(2, ["cat", "dog", "fox"]), (3, ["cat", "1", "dog", "fox"])])
-def test_a_blank_class_name_holds_an_id_only_if_the_labels_need_it(id, expected):
-    result = tile({"labels/a.txt": f"{id} .5 .5 .2 .2", "labels/classes.txt": "cat\n\ndog\nfox\n\n"})
-    assert (names(), warned(result)) == (expected, {"blank_class_names": ["labels/classes.txt"]})
-
-
 @pytest.mark.parametrize(
-    ("files", "expected", "warnings"),
+    ("files", "expected"),
     [
-        ({"labels/labels.txt": "cat\ndog"}, ["cat", "dog"], []),
-        ({"labels.txt": "0 cat\n1 dog\n\n"}, ["cat", "dog"], []),
-        ({"labels/labels.txt": "x\ny", "classes.txt": "cat\ndog"}, ["cat", "dog"], []),
-        ({"labels/labels.txt": "cat"}, ["0", "1"], ["short_class_list"]),
-        ({"labels/labels.txt": ROW}, ["0", "1"], ["labels_without_image"]),
+        ({"labels/labels.txt": "cat\ndog"}, ["cat", "dog"]),
+        ({"labels.txt": "0 cat\n1 dog\n\n"}, ["cat", "dog"]),
+        ({"labels/labels.txt": "x\ny", "classes.txt": "cat\ndog"}, ["cat", "dog"]),
+        ({"labels/labels.txt": ROW}, ["0", "1"]),
     ],
 )
-def test_labels_txt_names_the_classes_if_nothing_else_does(files, expected, warnings):
+def test_labels_txt_names_the_classes_if_nothing_else_does(files, expected):
     result = tile({"labels/a.txt": "1 .5 .5 .2 .2"} | files)
-    assert (names(), list(warned(result))) == (expected, warnings)
+    assert (names(), list(warned(result))) == (expected, [])
 
 
 @pytest.mark.parametrize(
@@ -257,11 +249,6 @@ def test_the_rest_of_a_set_is_not_missed_when_one_folder_or_file_is_given():
     assert not warned(tile({}, "--overwrite", images=[], folder="images/train/a.png"))
 
 
-def two_images(second):
-    document = coco(BOX, BOX | {"image_id": 2})
-    return document | {"images": [*document["images"], {"id": 2, "file_name": second}]}
-
-
 def classes(*listed):
     return coco(BOX, categories=[{"id": id, "name": name} for id, name in enumerate(listed, 1)])
 
@@ -269,19 +256,8 @@ def classes(*listed):
 @pytest.mark.parametrize(
     ("content", "kind", "example"),
     [
-        (
-            coco({"bbox": [0.2, 0.3, 0.5, 0.5]}, {"bbox": [0.9, 0.6, 0.2, 0.6]}),
-            "fractional_boxes",
-            "c.json: a.png",
-        ),
-        (coco({"bbox": [150, 70, 180, 90]}), "objects_off_image", "c.json: a.png"),
         (coco(BOX, {"bbox": [300, 5, 9, 9]}), "objects_dropped", "c.json: a.png"),
         (coco(BOX, {"bbox": [30, 5, 0, 9]}), "objects_dropped", "c.json: a.png"),
-        (classes("car", "Car"), "similar_classes", "c.json: `Car` and `car`"),
-        (classes("car", "car."), "similar_classes", "c.json: `car` and `car.`"),
-        (classes("a b", "a_b"), "similar_classes", "c.json: `a b` and `a_b`"),
-        (two_images("gone.png"), "labels_without_image", "c.json: gone.png"),
-        (coco(), "no_objects", "c.json"),
         (coco(BOX | {"iscrowd": 1}), "crowds_as_objects", "images/a.png"),
         (coco(BOX | {"ignore": 1}), "crowds_as_objects", "images/a.png"),
         (coco(BOX, {"segmentation": [[1, 1, 9, 1, 9, 9]]}), "boxes_as_outlines", "images/a.png"),
@@ -320,18 +296,7 @@ def test_what_is_harmless_or_chosen_is_not_warned_of(files, options):
     assert not warned(tile(files, "--strict", *options))
 
 
-@pytest.mark.parametrize(
-    ("files", "unlabelled"),
-    [({"labels/a.txt": ROW}, ["test/c.png"]), ({"labels/a.xml": voc()}, ["b.png", "test/c.png"])],
-)
-def test_images_without_labels_are_warned_of_unless_that_is_the_formats_custom(files, unlabelled):
-    assert warned(tile(files, images=["a", "b", "test/c"])) == {"images_without_labels": unlabelled}
-
-
-def test_voc_that_holds_more_than_is_read_says_so():
-    outlined = voc(("cat", 1, 1, 9, 9, "<polygon><x1>1</x1></polygon>"))
-    assert warned(tile({"labels/a.xml": outlined})) == {"outlines_not_read": ["labels/a.xml"]}
-    shutil.rmtree("out")
+def test_voc_whose_objects_are_nested_is_refused():
     nested = "<annotation><objects><object><name>cat</name></object></objects></annotation>"
     assert "inside <objects>" in failure({"labels/a.xml": nested})
 
@@ -357,15 +322,6 @@ def test_what_a_step_loses_is_warned_of(annotation, step, kinds):
     put(Path(), {"c.json": coco(annotation)})
     result = report("run", pipeline(Path(), {"images": "images", "labels": "c.json"}, step, shard_size=7))
     assert {w["kind"]: w["count"] for w in result["warnings"]} == dict.fromkeys(kinds, 1)
-
-
-def test_csv_boxes_without_an_image_and_similar_classes_are_warned_of():
-    save("images/a.png", noise(*SIZE))
-    put(Path(), {"b.csv": "image,y0,x0,y1,x1,class\na.png,0,0,.5,.5,cat\ngone.png,0,0,.5,.5,Cat\n"})
-    assert warned(report("run", pipeline(Path(), "images", {"box_crop": {"boxes": "b.csv"}}))) == {
-        "labels_without_image": ["b.csv: gone.png"],
-        "similar_classes": ["b.csv: `Cat` and `cat`"],
-    }
 
 
 @pytest.mark.parametrize(

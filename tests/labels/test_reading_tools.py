@@ -54,10 +54,6 @@ def region_of(obj):
     return shapely.union_all([shapely.Polygon(np.reshape(ring, (-1, 2))) for ring in obj.rings])
 
 
-def warned(warnings):
-    return {warning["kind"]: warning["count"] for warning in warnings.to_records()}
-
-
 def test_every_shape_of_labelme(tmp_path):
     document = labelme(
         ("cat", "rectangle", [[30, 40], [10, 20]], {"description": "asleep"}),
@@ -71,7 +67,7 @@ def test_every_shape_of_labelme(tmp_path):
         flags={"night": True},
     )
     labels = opened(tmp_path, {"a.json": document})
-    annotation, counts, warnings = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
     box, polygon, circle, turned, mask, overhanging = annotation.objects
     assert (labels.catalog.names, labels.catalog.task) == (("cat", "dog"), "segment")
     assert (box.box, box.rings, box.extra) == (Box(10, 20, 30, 40), (), {"description": "asleep"})
@@ -80,7 +76,7 @@ def test_every_shape_of_labelme(tmp_path):
     assert np.array_equal(painted(mask, SIZE), blob_at(30, 20))
     assert np.array_equal(painted(overhanging, SIZE), blob_at(97, -2))
     assert annotation.extra == {"flags": {"night": True}}
-    assert (counts["ignored: regions to ignore"], warned(warnings)) == (1, {"shapes_without_area": 4})
+    assert (counts["ignored: regions to ignore"], labels.shapes.without_area) == (1, 4)
 
 
 def test_labelmes_shapes_of_one_label_and_group_are_one_object(tmp_path):
@@ -108,7 +104,7 @@ def test_every_shape_of_cvat(tmp_path):
         '<polyline label="dog" points="1,2;3,4"/><cuboid label="dog"/><tag label="night"/>',
     )
     labels = opened(tmp_path, {"all.xml": document})
-    annotation, _, warnings = labels.entry("a.jpg").resolve(SIZE)
+    annotation = labels.entry("a.jpg").resolve(SIZE).annotation
     box, turned, polygon, ellipse, mask = annotation.objects
     assert (labels.catalog.names, labels.catalog.task) == (("dog", "cat", "bird"), "segment")
     assert (box.box, box.extra) == (Box(10, 45, 90, 55), {"attributes": {"tame": True, "occluded": True}})
@@ -118,7 +114,7 @@ def test_every_shape_of_cvat(tmp_path):
     assert polygon.polygons == ((10, 10, 50, 10, 10, 40),)
     assert np.array_equal(painted(mask, SIZE), blob_at(30, 20))
     assert annotation.extra == {"tags": [{"label": "night"}]}
-    assert warned(warnings) == {"shapes_without_area": 1, "shapes_not_read": 1}
+    assert (labels.shapes.without_area, labels.shapes.unread) == (1, 1)
 
 
 def test_cvats_skeletons_and_groups(tmp_path):
@@ -161,7 +157,7 @@ def test_visdrone(tmp_path):
     assert (len(labels.catalog.names), labels.catalog.names[car.category], car.category) == (10, "car", 3)
     assert (car.box, car.extra) == (Box(10, 20, 40, 60), {"truncation": 0, "occlusion": 2})
     assert (counts["ignored: regions to ignore"], objects_of(labels, "b.jpg")) == (2, ())
-    assert not warnings and not labels.warnings
+    assert not warnings
 
 
 @pytest.mark.parametrize(
@@ -223,13 +219,11 @@ def test_cvat_for_video_is_refused(tmp_path):
         ({"a.txt": "0 .5 .5 .1 .1"}, {"a.geojson": []}, "yolo geojson"),
     ],
 )
-def test_an_older_format_wins_its_folder_with_a_warning(tmp_path, old, new, formats):
-    winner, other = formats.split()
-    labels = opened(tmp_path, old | new)
-    assert (labels.catalog.format, warned(labels.warnings)) == (winner, {"other_labels": len(new)})
-    for format in winner, other:
-        labels = opened(tmp_path, {}, format=format)
-        assert labels.catalog.format == format and "other_labels" not in warned(labels.warnings)
+def test_a_folder_of_two_formats_needs_a_choice(tmp_path, old, new, formats):
+    for format in formats.split():
+        with pytest.raises(PipelineError, match=f"--labels-format {format}"):
+            opened(tmp_path, old | new)
+        assert opened(tmp_path, {}, format=format).catalog.format == format
 
 
 @pytest.mark.slow

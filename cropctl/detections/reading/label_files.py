@@ -15,8 +15,6 @@ from cropctl.images.geo import Geo
 from cropctl.labels import open_labels
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.label_set import (
-    IMAGES_WITHOUT_LABELS,
-    LABELS_WITHOUT_IMAGE,
     LabelEntry,
     LabelFile,
     LabelSet,
@@ -24,11 +22,6 @@ from cropctl.labels.reading.label_set import (
     Parser,
     SceneHeader,
 )
-
-_NO_FAULT_HERE = (
-    IMAGES_WITHOUT_LABELS.name,
-    LABELS_WITHOUT_IMAGE.name,
-)  # the second has a warning of its own
 
 
 def read(source: DetectionInput) -> LabelSet:
@@ -43,14 +36,12 @@ def read(source: DetectionInput) -> LabelSet:
         matcher=partial(match_tiles, tiles),
     )
     places = source.classes.places_of(labels.catalog.categories)
-    warnings = (warning for warning in labels.warnings.to_records() if warning["kind"] not in _NO_FAULT_HERE)
     return replace(
         labels,
         catalog=replace(labels.catalog, categories=tuple(source.classes.categories)),
         entries={
             name: replace(e, parser=_AsDetections(e.parser, places)) for name, e in labels.entries.items()
         },
-        warnings=Warnings.from_records(warnings),
     )
 
 

@@ -21,7 +21,7 @@ _SAMPLE_ROWS = 2000  # from which the kind of row is told
 
 def claimed(files: Sequence[LabelFile]) -> list[LabelFile]:
     with suppress(PipelineError, InputError):  # the readers of labels will say what is wrong
-        format, own, _ = recognise(list(files), "", None)
+        format, own = recognise(list(files), "", None)
         return own if format == "yolo" else []
     return []
 

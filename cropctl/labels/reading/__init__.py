@@ -4,12 +4,11 @@ from collections.abc import Iterable, Sequence
 
 from cropctl.core.collector import collector_paused
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.doubts import warn_of_similar_classes
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, match_images
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.reading.label_set import LabelInput, LabelSet, SceneReader
-from cropctl.labels.reading.recognising import OTHER_LABELS, Recognised, recognise
+from cropctl.labels.reading.recognising import Recognised, recognise
 from cropctl.labels.text import class_name, suffix_of
 
 
@@ -29,7 +28,7 @@ def open_labels(
     """
     where = found.folder.describe(found.name)
     try:
-        format, files, outranked = _load(found, where)
+        format, files = _load(found, where)
         if class_field and not LABEL_FORMATS[format].has_properties:
             raise PipelineError(
                 f"{where} holds {format} labels, but `class_field` is for the properties of GeoJSON, "
@@ -53,10 +52,6 @@ def open_labels(
             labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError(str(error)) from None
-    for other, group in outranked.items():
-        labels.warnings.add(OTHER_LABELS, f"{group[0].short} is {other}", len(group))
-    if listed is None:
-        warn_of_similar_classes(labels.catalog.names, found.short_name(found.name), labels.warnings)
     return labels
 
 

@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple, cast, get_args
 
 import yaml
@@ -57,6 +58,9 @@ def nearest_class_file(levels: Sequence[Sequence[LabelFile]]) -> ClassFile:
     read = ([found for file in level if (found := _read(file))] for level in levels)
     nearest = next(filter(None, read), None)
     if nearest is None:
+        for file in chain.from_iterable(levels):
+            if not (is_yaml(file.name) or is_likely_class_list(file.name)):  # a list of names that is empty
+                return ClassFile(where=file.where, short=file.short)
         return ClassFile()
     for other in nearest[1:]:
         if other.names != nearest[0].names:

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from cropctl.core.warnings import WarningKind
+from cropctl.core.warnings import Warnings
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.reading.coco_file import CocoFile, NoObjects, key_of, read_coco_file
@@ -15,10 +15,6 @@ from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, 
 from cropctl.labels.reading.listed_images import Listed, match_listed
 from cropctl.labels.text import head_of, is_digits
 
-NO_OBJECTS = WarningKind(
-    "no_objects",
-    "a COCO file has no `annotations`, so all its images are taught as background; give one that has them",
-)
 _COCO_KEYS = re.compile(rb'"annotations"\s*:\s*\[|"images"\s*:\s*\[\s*\{')
 
 
@@ -50,14 +46,20 @@ def read(source: LabelInput) -> LabelSet:
         )
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
     catalog = Catalog(source.format, categories, task, keypoint_count, extra=extra)
-    warnings = source.warn_of_unpaired(
-        {name: f"{file.name}: {image.file_name}" for name, (file, image) in matched.items()},
+    strays = source.strays(
+        (f"{file.name}: {image.file_name}" for file, image in matched.values()),
         {f"{f.name}: {i.file_name}": f"{f.short}: {i.file_name}" for f, i in unmatched if i.annotations},
     )
-    for file in {file.name: file for file, _ in matched.values()}.values():
-        warnings.add(NO_OBJECTS, file.short, int(not any(image.annotations for image in file.images)))
-    strays = [f"{file.where}: {image.file_name}" for file, image in unmatched]
-    return LabelSet(catalog, entries, strays, warnings, passed_over)
+    annotated = {file.name for file in files if any(image.annotations for image in file.images)}
+    return LabelSet(
+        catalog,
+        entries,
+        [f"{file.where}: {image.file_name}" for file, image in unmatched],
+        Warnings(),
+        passed_over,
+        strays=strays,
+        only_listed=frozenset(name for name, (file, _) in matched.items() if file.name not in annotated),
+    )
 
 
 def _read_files(files: list[LabelFile]) -> tuple[list[CocoFile], int]:

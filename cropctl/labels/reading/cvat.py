@@ -1,15 +1,17 @@
 """Reads CVAT for images 1.1: one XML file, or several that make one set."""
 
 import re
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.reading.cvat_objects import TASKS, CvatParser, name_of, pack, task_of
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 from cropctl.labels.reading.listed_images import Listed, match_listed
-from cropctl.labels.reading.shapes import finest_task
+from cropctl.labels.reading.shapes import ShapeSurvey, finest_task
 from cropctl.labels.reading.xml_tree import Element, parse_xml
 from cropctl.labels.text import class_name, head_of
 
@@ -57,13 +59,34 @@ def read(source: LabelInput) -> LabelSet:
         name: LabelEntry(name, i.file._replace(data=pack(i.element)), parser, f"{i.file.short}: {i.path}")
         for name, i in matched.items()
     }
-    warnings = source.warn_of_unpaired(
-        {name: f"{i.file.name}: {i.path}" for name, i in matched.items()},
+    strays = source.strays(
+        (f"{i.file.name}: {i.path}" for i in matched.values()),
         {f"{i.file.name}: {i.path}": f"{i.file.short}: {i.path}" for i in unmatched if i.shapes},
     )
-    strays = [f"{i.file.where}: {i.path}" for i in unmatched]
     subsets = {name: i.subset for name, i in matched.items() if i.subset not in ("", _NO_SUBSET)}
-    return LabelSet(catalog, entries, strays, warnings, meaning={"classes": classes}, subsets=subsets)
+    return LabelSet(
+        catalog,
+        entries,
+        [f"{i.file.where}: {i.path}" for i in unmatched],
+        Warnings(),
+        meaning={"classes": classes},
+        subsets=subsets,
+        strays=strays,
+        shapes=_survey_shapes(matched.values()),
+    )
+
+
+def _survey_shapes(images: Iterable[_Image]) -> ShapeSurvey:
+    survey = ShapeSurvey()
+    for image in images:
+        for shape in image.element.children:
+            if shape.tag in TASKS:
+                survey.with_area += 1
+            elif shape.tag in ("polyline", "points"):
+                survey.add_without_area(f"{image.file.where}:{shape.line}")
+            elif shape.tag != "tag":
+                survey.add_unread(f"{image.file.where}:{shape.line}", f"a <{shape.tag}>")
+    return survey
 
 
 def _root(file: LabelFile) -> Element:

@@ -10,7 +10,6 @@ from typing import Any
 import numpy as np
 
 from cropctl.core.types import Size
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
@@ -20,7 +19,6 @@ from cropctl.labels.oriented import rotated
 from cropctl.labels.reading.label_set import LabelFile, ParsedLabels
 from cropctl.labels.reading.shapes import (
     NO_CLASS,
-    SHAPES_WITHOUT_AREA,
     check_mask_size,
     ellipse,
     masked,
@@ -34,11 +32,6 @@ from cropctl.labels.text import class_name, is_number, numbers, show, whole_numb
 TASKS: dict[str, Task] = {
     "box": "detect", "polygon": "segment", "ellipse": "segment", "mask": "segment", "skeleton": "pose",
 }  # fmt: skip
-SHAPES_NOT_READ = WarningKind(
-    "shapes_not_read",
-    "cuboids and other shapes that cropctl does not know are left out; draw them as boxes or polygons",
-)
-_WITHOUT_AREA = ("polyline", "points")
 
 
 def name_of(shape: Element) -> str:
@@ -63,7 +56,7 @@ class CvatParser:
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         at = image = Element.from_tuple(marshal.loads(file.data))
-        groups, tags, ignored, doubts = defaultdict(list), [], [], []
+        groups, tags = defaultdict(list), []
         try:
             height, width = (
                 whole_number(image.attributes.get(k) or 0, f"`{k}`") for k in ("height", "width")
@@ -75,15 +68,11 @@ class CvatParser:
                     groups[(obj.category, group) if group else position].append(obj)
                 elif at.tag == "tag":
                     tags.append({"label": name_of(at), **_fields(at)})
-                else:
-                    is_flat = at.tag in _WITHOUT_AREA
-                    ignored.append("points and lines" if is_flat else f"<{at.tag}>")
-                    doubts.append(SHAPES_WITHOUT_AREA if is_flat else SHAPES_NOT_READ)
         except ValueError as error:
             raise InputError(f"{file.where}:{at.line}: {error}; correct or remove this <{at.tag}>") from None
         objects = tuple(obj for parts in groups.values() for obj in _objects_of_group(parts))
         annotation = Annotation(objects, {"tags": tags} if tags else {})
-        return ParsedLabels(annotation, (height, width) if height and width else None, ignored, doubts)
+        return ParsedLabels(annotation, (height, width) if height and width else None)
 
     def _object(self, shape: Element, size: Size) -> Object:
         category, keypoint_names = self.classes[name_of(shape)]

@@ -8,6 +8,7 @@ from cropctl.labels.box import Box, Ring
 from cropctl.labels.ground import LONGITUDE_LATITUDE
 from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelFile
+from cropctl.labels.reading.planes import FIRST_PLANE, Plane, plane_in
 from cropctl.labels.text import class_name, flat_points, show
 
 # What a layer has in place of a CRS, if it names none
@@ -17,6 +18,7 @@ UNKNOWN = ""  # the image's own CRS if the features then lie on it, or else pixe
 
 _CLASS_FIELDS = ("class", "classification")  # the second is QuPath's
 _QUPATH_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
+_QUPATH_IDS = ("PathAnnotationObject", "PathDetectionObject", "PathCellObject")  # of its version 0.2
 _EARTH = Box(-180, -90, 180, 90)
 _TOO_SMALL_FOR_PIXELS = 0.5
 _WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
@@ -33,6 +35,7 @@ class Feature(NamedTuple):
     fields: Record  # its other properties
     without_area: int = 0  # how many points and lines it has; 1 if it has no geometry
     has_nucleus: bool = False  # as a second outline, which QuPath gives a cell
+    plane: Plane | None = None  # of a stack. Without one, it lies on them all
 
     @property
     def box(self) -> Box:
@@ -63,13 +66,17 @@ def features_of(records: Iterable[Any], class_field: str | None, where: str) -> 
 
 def implied_crs(features: list[Feature]) -> str:
     """For a file that names none. GeoJSON is then in degrees, but many programs write other units too."""
-    if any(f.fields.get("objectType", f.fields.get("object_type")) in _QUPATH_TYPES for f in features):
+    if any(_is_qupaths(feature.fields) for feature in features):
         return PIXELS
     boxes = [feature.box for feature in features if feature.polygons]
     if not all(map(_EARTH.holds, boxes)):
         return UNKNOWN
     is_small = all(max(box.width, box.height) < _TOO_SMALL_FOR_PIXELS for box in boxes)
     return LONGITUDE_LATITUDE if is_small else DEGREES_OR_PIXELS
+
+
+def _is_qupaths(fields: Record) -> bool:
+    return fields.get("objectType", fields.get("object_type")) in _QUPATH_TYPES
 
 
 def _with_children(records: Iterable[Any]) -> Iterator[Record]:
@@ -102,9 +109,11 @@ def _feature(number: int, record: Record, class_field: str | None) -> Feature:
     parts = list(_parts(record.get("geometry")))
     polygons = tuple(filter(None, parts))
     without_area = len(parts) - len(polygons) if parts else 1
-    return Feature(
-        number, names[0] if names else "", polygons, fields, without_area, "nucleusGeometry" in record
-    )
+    plane = plane_in(record.get("geometry"))
+    if plane is None and (_is_qupaths(fields) or record.get("id") in _QUPATH_IDS):
+        plane = FIRST_PLANE  # QuPath leaves that one out
+    name = names[0] if names else ""
+    return Feature(number, name, polygons, fields, without_area, "nucleusGeometry" in record, plane)
 
 
 def _name(value: Any, key: str) -> str:

@@ -4,6 +4,7 @@ import json
 import warnings
 from collections import defaultdict
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -37,7 +38,11 @@ def read(source: LabelInput) -> LabelSet:
     parts: dict[str, dict[str, LabelFile]] = defaultdict(dict)
     for file in source.files:
         parts[stem_of(file.name)][suffix_of(file.name)] = file
-    return read_vectors(source, files, lambda file: _layers(file, parts[stem_of(file.name)], source))
+
+    def layers_of(file: LabelFile, class_field: str | None) -> list[VectorLayer]:
+        return _layers(file, parts[stem_of(file.name)], replace(source, class_field=class_field))
+
+    return read_vectors(source, files, layers_of)
 
 
 def _layers(file: LabelFile, parts: dict[str, LabelFile], source: LabelInput) -> list[VectorLayer]:

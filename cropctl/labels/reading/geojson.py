@@ -13,6 +13,8 @@ from cropctl.labels.text import head_of, show
 
 _FEATURE = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 _EPSG = re.compile(r"(?:.*[:/])?EPSG[:/](?:[\d.]*[:/])?(\d+)", re.IGNORECASE)
+# The horizontal part of a compound CRS, as a URN, a URL, or `EPSG:32633+5773`
+_COMPOUND = re.compile(r"(?:urn:ogc:def:crs,crs:|.*/crs-compound\?1=|(?=EPSG:\d+\+))([^,&+]+)", re.IGNORECASE)
 
 
 def recognises(data: bytes) -> bool:
@@ -22,7 +24,7 @@ def recognises(data: bytes) -> bool:
 def read(source: LabelInput) -> LabelSet:
     from cropctl.labels.reading.vectors import read_vectors  # it loads shapely, which `recognises` must not
 
-    return read_vectors(source, source.files, lambda file: [_layer(file, source.class_field)])
+    return read_vectors(source, source.files, lambda file, class_field: [_layer(file, class_field)])
 
 
 def _layer(file: LabelFile, class_field: str | None) -> VectorLayer:
@@ -33,7 +35,7 @@ def _layer(file: LabelFile, class_field: str | None) -> VectorLayer:
     if not isinstance(records, list):
         raise InputError(f"{file.where} is not GeoJSON, which has a list of `features`; export it again")
     features = features_of(_emptying(records), class_field, file.where)
-    if is_object and "crs" in document:
+    if is_object and document.get("crs") is not None:  # to GDAL, null is the same as none
         return VectorLayer(file, _stated_crs(document["crs"], file.where), features)
     return VectorLayer(file, implied_crs(features), features)
 
@@ -46,9 +48,7 @@ def _emptying(records: list[Any]) -> Iterator[Any]:
 
 
 def _stated_crs(crs: Any, where: str) -> str:
-    """Reads the `crs` member of GeoJSON's 2008 edition, in which null means that none can be assumed."""
-    if crs is None:
-        return UNKNOWN
+    """Reads the `crs` member of GeoJSON's 2008 edition."""
     name = crs
     if isinstance(crs, dict) and isinstance(properties := crs.get("properties"), dict):
         name = f"EPSG:{properties['code']}" if "code" in properties else properties.get("name")
@@ -57,6 +57,11 @@ def _stated_crs(crs: Any, where: str) -> str:
             f"{where}: its `crs` is {show(crs)}, which names no CRS; "
             'give it as {"type": "name", "properties": {"name": "EPSG:32616"}}, with your own code'
         )
-    if match := _EPSG.fullmatch(name := name.strip()):
+    name = name.strip()
+    if name.startswith(("LOCAL_CS[", "ENGCRS[")):  # it has no place on the Earth
+        return UNKNOWN
+    if compound := _COMPOUND.match(name):  # heights make no difference to a pixel
+        name = compound[1]
+    if match := _EPSG.fullmatch(name):
         return f"EPSG:{match[1]}"
     return LONGITUDE_LATITUDE if name.endswith("CRS84") else name

@@ -15,23 +15,15 @@ from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.crossings import TooManyCrossings
-from cropctl.labels.doubts import doubts_about_image
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, Matches, match_images, own_folder_name
+from cropctl.labels.misplaced import FRACTIONAL, MOSTLY_OUTSIDE, are_fractions, count_mostly_outside
 from cropctl.labels.model import Annotation
+from cropctl.labels.reading.planes import Page
+from cropctl.labels.reading.shapes import ShapeSurvey
 from cropctl.labels.repair import repair
 from cropctl.labels.wanted import EVERYTHING, Wanted
 
-LABELS_WITHOUT_IMAGE = WarningKind(
-    "labels_without_image",
-    "labels belong to none of the images, so their objects are left out; "
-    "add the images, correct the names, or remove the labels",
-)
-IMAGES_WITHOUT_LABELS = WarningKind(
-    "images_without_labels",
-    "images have no labels, so whatever they show is taught as background; leave them out, "
-    "or give each an empty label file or an entry in COCO's `images`",
-)
 OBJECTS_DROPPED = WarningKind(
     "objects_dropped",
     "objects with no area inside their image are left out; correct or remove them in the labels",
@@ -63,7 +55,6 @@ class ParsedLabels(NamedTuple):
     size: Size | None = None  # the image's, where the file records it
     ignored: Sequence[str] = ()  # what was left out, once for each time
     doubts: Sequence[WarningKind] = ()  # likewise
-    class_doubts: Sequence[tuple[WarningKind, str]] = ()  # those about one shape, with its class's name
 
 
 class ResolvedLabels(NamedTuple):
@@ -83,6 +74,7 @@ class SceneHeader(NamedTuple):
     size: Size
     geo: Geo | None
     fault: str = ""  # why its header could not be read
+    is_transposed: bool = False  # whether its EXIF orientation swaps the two lengths of `size`
 
 
 SceneReader = Callable[[Sequence[str]], Iterable[SceneHeader]]  # opens the images of these names
@@ -117,21 +109,23 @@ class LabelEntry:
         if self.file.fault:
             raise InputError(self.file.fault)
         try:
-            annotation, recorded, ignored, own_doubts, class_doubts = self.parser(self.file, size, geo)
+            annotation, recorded, ignored, own_doubts = self.parser(self.file, size, geo)
             for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
                 if stated and stated != size:
                     raise InputError(self._describe_mismatch(size, stated))
-            objects, counts = repair(annotation.objects, size)
+            is_fractional = are_fractions(annotation.objects, size)
+            objects, counts = repair(() if is_fractional else annotation.objects, size)
         except TooManyCrossings as error:
             raise InputError(f"{self.file.where}: on {self.image}, {error}") from None
         counts.update(f"ignored: {what}" for what in ignored)
-        doubts, warnings = doubts_about_image(annotation.objects, size), Warnings()
         given = wanted.among(annotation.objects)
-        if doubts and len(given) < len(annotation.objects):
-            doubts &= doubts_about_image(given, size)
-        doubts.update(own_doubts)
-        doubts.update(kind for kind, name in class_doubts if wanted.has_class(name))
-        doubts[OBJECTS_DROPPED] += len(given) - len(wanted.among(objects))
+        doubts, warnings = Counter(own_doubts), Warnings()
+        if is_fractional:
+            counts["read"] = counts[FRACTIONAL] = len(annotation.objects)
+        else:
+            doubts[OBJECTS_DROPPED] += len(given) - len(wanted.among(objects))
+        if outside := count_mostly_outside(given, size):
+            counts[MOSTLY_OUTSIDE] = outside
         for kind, count in doubts.items():
             warnings.add(kind, self.example or self.file.short, count)
         return ResolvedLabels(annotation._replace(objects=objects), counts, warnings)
@@ -165,6 +159,13 @@ class LabelSet:
     channels: int | None = None  # how many the images have, where a `data.yaml` says
     layout: DatasetLayout | None = None
     subsets: Mapping[str, str] = field(default_factory=dict)  # by image, where its labels name its split
+    strays: Sequence[str] = ()  # those of `unmatched` that have objects, and are not the rest of a larger set
+    only_listed: frozenset[str] = frozenset()  # the images whose file has no objects for any image
+    missing_file_is_background: bool = False  # by the format's convention
+    shapes: ShapeSurvey = field(default_factory=ShapeSurvey)
+    left_out: Mapping[str, int] = field(default_factory=dict)  # for the summary
+    choices: Sequence[str] = ()  # likewise
+    on_page: Callable[[LabelEntry, Page], LabelEntry] | None = None  # if objects can lie on a stack's planes
 
     def entry(self, image: str) -> LabelEntry | None:
         return self.entries.get(image)
@@ -219,44 +220,33 @@ class LabelInput:
         matched: dict[str, LabelFile],
         parser: Parser,
         *,
-        may_lack_files: bool = False,
+        shapes: ShapeSurvey | None = None,
         **meaning: object,
     ) -> LabelSet:
-        """Builds the result of such a format. `meaning` is whatever the parser was set up with.
-
-        `may_lack_files` says that by the format's custom, an image without objects needs no file.
-        """
+        """Builds the result of such a format. `meaning` is whatever the parser was set up with."""
         entries = {image: LabelEntry(image, file, parser) for image, file in matched.items()}
         used = {file.name for file in matched.values()}
         unmatched = [file for file in self.files if file.name not in used]
         recognises = LABEL_FORMATS[self.format].reader.recognises  # an empty file or a note loses nothing
-        warnings = self.warn_of_unpaired(
-            {image: file.name for image, file in matched.items()},
+        strays = self.strays(
+            (file.name for file in matched.values()),
             {file.name: file.short for file in unmatched if recognises(file.data)},
-            may_lack_files,
         )
-        return LabelSet(catalog, entries, [file.where for file in unmatched], warnings, meaning=meaning)
+        labels = LabelSet(catalog, entries, [file.where for file in unmatched], Warnings())
+        return replace(labels, meaning=meaning, strays=strays, shapes=shapes or ShapeSurvey())
 
-    def warn_of_unpaired(
-        self, matched: Mapping[str, str], unmatched: Mapping[str, str], may_lack_files: bool = False
-    ) -> Warnings:
-        """Warns of labels without an image, and of images without labels.
+    def strays(self, matched: Iterable[str], unmatched: Mapping[str, str]) -> list[str]:
+        """Returns the labels that should have had an image, as a message shows them.
 
-        `matched` has the name of each image's labels. `unmatched` has the other names, each with the way in
-        which a warning shows it.
+        `matched` are the names of the labels that have one. `unmatched` has the other names, each with the
+        way in which it is shown.
         """
-        warnings = Warnings()
         # Whoever gives `images/train` with the labels of the whole set has chosen to leave the rest out
         folder = own_folder_name(self.images_in)
-        own = re.compile(rf"(?<![^\W_]){re.escape(folder)}(?![^\W_])")
-        is_part = folder and unmatched and all(map(own.search, matched.values()))
-        for name, example in unmatched.items():
-            warnings.add(LABELS_WITHOUT_IMAGE, example, int(not is_part or bool(own.search(name))))
-        labelled_folders = {image.rpartition("/")[0] for image in matched} if may_lack_files else set()
-        for image in self.images:
-            if image not in matched and image.rpartition("/")[0] not in labelled_folders:
-                warnings.add(IMAGES_WITHOUT_LABELS, image)
-        return warnings
+        in_folder = re.compile(rf"(?<![^\W_]){re.escape(folder)}(?![^\W_])")
+        if folder and unmatched and all(map(in_folder.search, matched)):
+            return [shown for name, shown in unmatched.items() if in_folder.search(name)]
+        return list(unmatched.values())
 
     def class_table(self, own: Sequence[str], used: Mapping[str, str]) -> Sequence[str]:
         """Returns the user's class list, or else the set's `own`.

@@ -5,7 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from math import dist
 from typing import Any
 
@@ -14,13 +14,15 @@ from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.catalog import Catalog, Task
+from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.reading.json_file import Record, parse_json
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
+from cropctl.labels.reading.labelme_points import Shape, in_keypoint_order, keypoints_of, points_by_owner
 from cropctl.labels.reading.named_classes import categories_of
 from cropctl.labels.reading.shapes import (
     NO_CLASS,
-    SHAPES_WITHOUT_AREA,
+    ShapeSurvey,
     check_mask_size,
     ellipse,
     finest_task,
@@ -56,24 +58,59 @@ def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     names: dict[str, set[str]] = {file.name: set() for file in source.files}
     tasks: set[Task | None] = set()
+    keypoints: dict[str, set[str]] = defaultdict(set)  # their names, by class
+    survey, used = ShapeSurvey(), {file.name for file in matched.values()}
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
-            shapes = [s for s in _document(file)["shapes"] if _kind(s) in _TASKS and _name(s) != _IGNORED]
+            drawn = _document(file)["shapes"]
+            points = _points_by_owner(drawn)
+            for owner, named in points.items():
+                keypoints[_name(drawn[owner])].update(named)
+                tasks.add("pose")
+            if file.name in used:
+                _count_shapes(survey, file, drawn, sum(map(len, points.values())))
+            shapes = [s for s in drawn if _kind(s) in _TASKS and _name(s) != _IGNORED]
             names[file.name] = set(map(_name, shapes))
             tasks.update(_TASKS[_kind(shape)] for shape in shapes)
             if max(Counter(map(_group, shapes, range(len(shapes)))).values(), default=1) > 1:
                 tasks.add("segment")
-    catalog = Catalog(source.format, categories_of(source, names, matched.values()), finest_task(tasks))
+    categories = []
+    for category in categories_of(source, names, matched.values()):
+        in_order = in_keypoint_order(keypoints.get(category.name, ()))
+        categories.append(replace(category, keypoints=in_order, flip=flip_by_names(in_order)))
+    most = max((len(category.keypoints) for category in categories), default=0)
+    catalog = Catalog(source.format, tuple(categories), finest_task(tasks), most)
     indices = {name: i for i, name in enumerate(catalog.names)}
-    return source.label_set(catalog, matched, _LabelMeParser(indices), indices=indices)
+    parser = _LabelMeParser(indices, {category.name: category.keypoints for category in categories})
+    return source.label_set(catalog, matched, parser, shapes=survey, indices=indices)
+
+
+def _points_by_owner(drawn: list[Record]) -> dict[int, dict[str, int]]:
+    if not any(_kind(shape) == "point" for shape in drawn):
+        return {}
+    shapes = []
+    for shape in drawn:
+        group = None
+        if shape.get("group_id") not in (None, "") and _name(shape) != _IGNORED:
+            group = str(shape["group_id"])
+        shapes.append(Shape(_name(shape), group, _kind(shape) == "point", _kind(shape) in _TASKS))
+    return points_by_owner(shapes)
+
+
+def _count_shapes(survey: ShapeSurvey, file: LabelFile, drawn: list[Record], keypoint_count: int) -> None:
+    kinds = [_kind(shape) for shape in drawn if _name(shape) != _IGNORED]
+    survey.with_area += sum(kind in _TASKS for kind in kinds)
+    survey.add_without_area(file.where, sum(kind in _WITHOUT_AREA for kind in kinds) - keypoint_count)
 
 
 @dataclass(frozen=True)
 class _LabelMeParser:
     indices: Mapping[str, int]
+    keypoint_names: Mapping[str, tuple[str, ...]]  # by class
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
-        document, groups, ignored, doubts = _document(file), defaultdict(list), [], []
+        document, groups, ignored = _document(file), defaultdict(list), []
+        points = _points_by_owner(document["shapes"])
         at = "its size"
         try:
             height, width = (
@@ -83,16 +120,16 @@ class _LabelMeParser:
                 at = f"shape {position + 1}"
                 if _name(shape) == _IGNORED:
                     ignored.append("regions to ignore")
-                elif _kind(shape) in _WITHOUT_AREA:
-                    ignored.append("points and lines")
-                    doubts.append(SHAPES_WITHOUT_AREA)
-                else:
+                elif _kind(shape) not in _WITHOUT_AREA:
                     obj = self._object(shape, size)._replace(extra=_fields(shape, _SHAPE_KEYS))
+                    if position in points:
+                        places = {name: _place(document["shapes"][n]) for name, n in points[position].items()}
+                        obj = obj._replace(keypoints=keypoints_of(self.keypoint_names[_name(shape)], places))
                     groups[_group(shape, position)].append(obj)
         except ValueError as error:
             raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
         annotation = Annotation(tuple(map(_one_object, groups.values())), _fields(document, _IMAGE_KEYS))
-        return ParsedLabels(annotation, (height, width) if height and width else None, ignored, doubts)
+        return ParsedLabels(annotation, (height, width) if height and width else None, ignored)
 
     def _object(self, shape: Record, size: Size) -> Object:
         if (kind := _kind(shape)) not in _TASKS:
@@ -108,6 +145,13 @@ class _LabelMeParser:
         if kind == "mask":
             return _masked(category, points, shape.get("mask"), size)
         return outlined(category, points) if kind == "polygon" else oriented(category, points)
+
+
+def _place(point: Record) -> Ring:
+    place = flat_points(point.get("points"))
+    if len(place) != 2:
+        raise ValueError(f"its keypoint `{_name(point)}` has {len(place) // 2} points in place of one")
+    return place
 
 
 def _masked(category: int, corners: Ring, text: Any, size: Size) -> Object:

@@ -5,7 +5,6 @@ import re
 from collections import Counter, defaultdict
 from typing import NamedTuple
 
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.class_files import is_likely_class_list
@@ -16,11 +15,6 @@ from cropctl.labels.text import decode, first_numeric_row, suffix_of
 _IMAGE_PATH = re.compile(rb"[^\r\n]*\.(jpe?g|png|bmp|tiff?|webp)\s*($|[\r\n])", re.IGNORECASE)
 _SAMPLE = 20  # files to look at for another tool's format
 
-OTHER_LABELS = WarningKind(
-    "other_labels",
-    "the labels' folder also holds labels in another format, which are not read; "
-    "choose the one to read with `input.labels.format` (--labels-format)",
-)
 
 ByFormat = dict[str, list[LabelFile]]
 
@@ -30,19 +24,16 @@ class Recognised(NamedTuple):
 
     format: str
     files: list[LabelFile]
-    outranked: ByFormat  # the files of the formats that gave way to it
 
 
 def recognise(files: list[LabelFile], where: str, format: str | None) -> Recognised:
     """Tells the format of a set. `format` is the user's choice, if any."""
     files = [file for file in files if not _is_a_list(file)]
     found, undecided = _by_format(files)
-    outranked = {}
-    if format is None and not all(LABEL_FORMATS[kind].gives_way for kind in found):
-        outranked = {kind: found.pop(kind) for kind in list(found) if LABEL_FORMATS[kind].gives_way}
     if format is None and len(found) > 1:
         kinds = " and ".join(f"{kind} ({group[0].where})" for kind, group in found.items())
-        raise PipelineError(f"{where} holds labels as {kinds}; choose one with the labels' `format`")
+        flags = " or ".join(f"--labels-format {kind}" for kind in found)
+        raise PipelineError(f"{where} holds labels as {kinds}; choose one with the labels' `format`: {flags}")
     if not found or (format and format not in found):
         for file in files[:_SAMPLE]:
             refuse_known_format(file)
@@ -50,9 +41,9 @@ def recognise(files: list[LabelFile], where: str, format: str | None) -> Recogni
     if format not in found:
         if not files:
             raise PipelineError(f"{where} holds no {format} labels; check the path and the labels' `format`")
-        return Recognised(format, files, {})
+        return Recognised(format, files)
     found[format] += (file for file in undecided if suffix_of(file.name) in LABEL_FORMATS[format].suffixes)
-    return Recognised(format, sorted(found[format]), outranked)
+    return Recognised(format, sorted(found[format]))
 
 
 def _by_format(files: list[LabelFile]) -> tuple[ByFormat, list[LabelFile]]:

@@ -1,10 +1,10 @@
 """Turns the shapes that labelling tools draw into objects."""
 
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
 from math import acos, ceil, cos, pi, sin
 
 from cropctl.core.types import Array, Size
-from cropctl.core.warnings import WarningKind
 from cropctl.labels.box import Box, Ring, ring_of
 from cropctl.labels.catalog import Task
 from cropctl.labels.crossings import check_crossings
@@ -13,14 +13,31 @@ from cropctl.labels.rle import Patch, Rle
 
 NO_CLASS = "object"  # the class of a shape that has none
 
-SHAPES_WITHOUT_AREA = WarningKind(
-    "shapes_without_area",
-    "points and lines have no area, so they are left out; draw them as polygons, or remove them",
-)
 
 _TASKS: tuple[Task, ...] = ("pose", "segment", "obb")  # the finest first
 _ELLIPSE_ERROR = 0.05  # pixels, between a curve and its polygon
 _MOST_VERTICES = 1024
+
+
+@dataclass
+class ShapeSurvey:
+    """How many shapes of a set become objects and how many cannot, with examples for a message."""
+
+    with_area: int = 0
+    without_area: int = 0
+    unread: int = 0
+    first_without_area: str = ""
+    first_unread: str = ""
+
+    def add_without_area(self, where: str, count: int = 1) -> None:
+        if count and not self.without_area:
+            self.first_without_area = where
+        self.without_area += count
+
+    def add_unread(self, where: str, what: str) -> None:
+        if not self.unread:
+            self.first_unread = f"{where} has {what}"
+        self.unread += 1
 
 
 def finest_task(tasks: Collection[Task | None]) -> Task:

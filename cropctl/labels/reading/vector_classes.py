@@ -1,19 +1,14 @@
-"""Builds the class table of vector files, and notices when the classes are in another property."""
+"""Builds the class table of vector files, and finds the property that has the classes."""
 
 import re
+import shlex
 from collections import defaultdict
 
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import PipelineError, suggest
 from cropctl.labels.reading.features import Feature, VectorLayer
 from cropctl.labels.reading.label_set import LabelInput
 from cropctl.labels.reading.shapes import NO_CLASS
 
-UNUSED_CLASS_FIELD = WarningKind(
-    "unused_class_field",
-    f"all features are of the one class `{NO_CLASS}`, though a property seems to name several; "
-    "give it as `input.labels.class_field`, or set `input.classes` to `[object]`",
-)
 _LIKE_A_CLASS = re.compile(r"(class|label|category)[ _]?(name|id)?s?", re.IGNORECASE)
 
 
@@ -34,20 +29,31 @@ class ClassSurvey:
             properties = set().union(*(feature.fields for feature in layer.features))
             self._properties |= properties
             for key in filter(_LIKE_A_CLASS.fullmatch, properties):
-                self._candidates[key].update(repr(f.fields[key]) for f in features if key in f.fields)
+                values = (feature.fields.get(key) for feature in features)
+                self._candidates[key].update(str(v) for v in values if isinstance(v, str | int | float))
         name = layer.title or NO_CLASS
         features = [feature if feature.name else feature._replace(name=name) for feature in features]
         self.names.update(feature.name for feature in features)
         return features
 
-    def check(self, source: LabelInput, file: str, warnings: Warnings) -> None:
-        if self._has_classes or not self.names:
-            return
-        if field := source.class_field:
+    def check_class_field(self, source: LabelInput) -> None:
+        if source.class_field and self.names and not self._has_classes:
             others = sorted(self._properties)
-            way_out = suggest(field, others) if others else "leave it out"
+            way_out = suggest(source.class_field, others) if others else "leave it out"
             raise PipelineError(
-                f"{source.where}: no feature has a value for `{field}`, the labels' `class_field`; {way_out}"
+                f"{source.where}: no feature has a value for `{source.class_field}`, the labels' "
+                f"`class_field`; {way_out}"
             )
-        for key, values in self._candidates.items() if source.classes is None else ():
-            warnings.add(UNUSED_CLASS_FIELD, f"{file}: `{key}`", int(len(values) > 1))
+
+    def likely_class_field(self, source: LabelInput) -> str | None:
+        """Returns the property that names several classes, where no feature has a class by the usual ones."""
+        if self._has_classes or source.class_field or self.names <= set(source.classes or ()):
+            return None
+        keys = sorted(key for key, values in self._candidates.items() if len(values) > 1)
+        if len(keys) > 1:
+            named = " and ".join(f"`{key}`" for key in keys)
+            flags = " or ".join(f"--set {shlex.quote(f'input.labels.class_field={key}')}" for key in keys)
+            raise PipelineError(
+                f"{source.where}: the properties {named} could each name the classes; choose one with {flags}"
+            )
+        return keys[0] if keys else None

@@ -2,14 +2,13 @@
 
 import marshal
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import chain, islice
 from math import isfinite
 
 import numpy as np
 
 from cropctl.core.types import Size
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
@@ -18,13 +17,9 @@ from cropctl.labels.ground import LONGITUDE_LATITUDE, Ground
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.polygons import clip, region_of, rings_of
 from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, Feature, Polygon
-from cropctl.labels.reading.label_set import OBJECTS_DROPPED, LabelFile, ParsedLabels
+from cropctl.labels.reading.label_set import OBJECTS_DROPPED, LabelEntry, LabelFile, ParsedLabels
+from cropctl.labels.reading.planes import Page
 
-ASSUMED_CRS = WarningKind(
-    "assumed_crs",
-    "an image's CRS has no EPSG code, so its labels are taken to be in the same CRS and are not moved; "
-    "check them with `cropctl preview`, or warp the image, as `gdalwarp -t_srs EPSG:CODE` does",
-)
 NO_TRANSFORM = "has no georeference, or only control points"
 
 Outline = tuple[tuple[Ring, ...], bool]  # a feature's rings on an image, and whether the image cuts it
@@ -40,17 +35,17 @@ class VectorParser:
     """Reads the bytes from `pack`."""
 
     indices: Mapping[str, int]
+    page: Page | None = None  # if the image is a page of a stack
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
-        objects, ignored, doubts = [], [], []
+        objects, doubts = [], []
+        ignored: list[str] = []
         for crs, rows in marshal.loads(file.data):
-            features = [Feature(*row) for row in rows]
             try:
+                features = self._on_this_page([Feature(*row) for row in rows], ignored)
                 ground = _ground(crs, features, size, geo)
             except InputError as error:
                 raise InputError(f"{file.where}: {error}") from None
-            if ground and crs != UNKNOWN and geo and geo.has_crs and not geo.epsg:
-                doubts.append(ASSUMED_CRS)
             outlines = outlines_on(size, ground, features) if ground else map(_as_drawn, features)
             for feature, (rings, cut) in zip(features, outlines, strict=True):
                 ignored += ["nuclei"] * feature.has_nucleus
@@ -61,6 +56,23 @@ class VectorParser:
                     doubts.append(OBJECTS_DROPPED)
         return ParsedLabels(Annotation(tuple(objects)), None, ignored, doubts)
 
+    def _on_this_page(self, features: list[Feature], ignored: list[str]) -> list[Feature]:
+        planes = {feature.plane for feature in features if feature.plane}
+        if not planes or (self.page is None and len(planes) == 1):  # the image may be that plane, exported
+            return features
+        page = self.page or Page()
+        numbers = {plane: page.number_of(plane) for plane in planes}
+        beyond = [plane for plane in sorted(planes) if numbers[plane] is None]
+        if beyond and page.stack:
+            raise InputError(
+                f"it has objects at z {beyond[0][0]}, t {beyond[0][1]}, which is no plane of their image; "
+                "use the stack that they were drawn on"
+            )
+        kept = [f for f in features if f.plane is None or numbers[f.plane] == page.number]
+        if not page.stack:
+            ignored += ["objects on other planes"] * (len(features) - len(kept))
+        return kept
+
     def _object(self, feature: Feature, rings: tuple[Ring, ...], cut: bool) -> Object:
         extra = feature.fields
         # This is where cropctl writes what COCO, VOC and DOTA say of an object
@@ -70,6 +82,12 @@ class VectorParser:
         )
         category, box = self.indices[feature.name], Box.around(rings)
         return Object(category, box, rings, crowd=bool(crowd), difficulty=difficulty, cut=cut, extra=extra)
+
+
+def on_page(entry: LabelEntry, page: Page) -> LabelEntry:
+    """Returns a stack's labels as those of one of its pages."""
+    assert isinstance(entry.parser, VectorParser)
+    return replace(entry, parser=replace(entry.parser, page=page))
 
 
 def ground_of(geo: Geo, crs: str) -> Ground:

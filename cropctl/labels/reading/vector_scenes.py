@@ -16,7 +16,7 @@ from cropctl.labels.reading.vector_objects import ground_of, outlines_on
 
 Share = list[tuple[VectorLayer, list[Feature]]]  # the features on one image, by layer
 
-_ALIKE = 0.5  # the IoU from which the boxes of two features are taken for one object
+_ALIKE = 0.5  # the IoU from which two features are taken for one object
 
 
 class FeatureIndex:
@@ -75,15 +75,27 @@ class _Group:
         return [self.members[index] for index in on_image]
 
 
-def count_repeats(share: Share) -> int:
-    """Counts the features that an earlier layer has too, as when each date of one place has its own file."""
+def without_repeats(share: Share) -> Share:
+    """Leaves out the features that an earlier layer has too, as when the files of two districts overlap."""
     if len(share) < 2:
-        return 0
-    kinds = [(layer.crs, feature.name) for layer, features in share for feature in features]
+        return share
+    members = [(layer, feature) for layer, features in share for feature in features]
+    kinds = [(layer.crs, feature.name, feature.plane) for layer, feature in members]
     owners = np.repeat(np.arange(len(share)), [len(features) for _, features in share])
-    boxes = shapely.box(*np.transpose([feature.box for _, features in share for feature in features]))
-    first, second = shapely.STRtree(boxes).query(boxes)
+    outlines = np.array([_outline(feature) for _, feature in members])
+    first, second = shapely.STRtree(outlines).query(outlines)
     first, second = (indices[owners[first] < owners[second]] for indices in (first, second))
-    common = shapely.area(shapely.intersection(boxes[first], boxes[second]))
-    alike = common > _ALIKE * (shapely.area(boxes[first]) + shapely.area(boxes[second]) - common)
-    return len({b for a, b in zip(first[alike], second[alike], strict=True) if kinds[a] == kinds[b]})
+    common = shapely.area(shapely.intersection(outlines[first], outlines[second]))
+    alike = common > _ALIKE * (shapely.area(outlines[first]) + shapely.area(outlines[second]) - common)
+    repeats = {b for a, b in zip(first[alike], second[alike], strict=True) if kinds[a] == kinds[b]}
+    unique: Share = [(layer, []) for layer, _ in share]
+    for index, (_, feature) in enumerate(members):
+        if index not in repeats:
+            unique[owners[index]][1].append(feature)
+    return unique
+
+
+def _outline(feature: Feature) -> shapely.Geometry:
+    """The convex hull, which is valid however the feature's rings cross."""
+    points = [value for polygon in feature.polygons for value in polygon[0]]
+    return shapely.MultiPoint(np.reshape(points, (-1, 2))).convex_hull

@@ -4,12 +4,14 @@ A file that is named like an image labels that image. The others label the image
 own, by where those lie on the ground.
 """
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 
 from cropctl.core.names import stem_of
 from cropctl.core.types import Size
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
@@ -17,36 +19,28 @@ from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.ground import LONGITUDE_LATITUDE
 from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, VectorLayer
 from cropctl.labels.reading.label_set import (
-    LABELS_WITHOUT_IMAGE,
     LabelEntry,
     LabelFile,
     LabelInput,
     LabelSet,
 )
-from cropctl.labels.reading.shapes import SHAPES_WITHOUT_AREA
+from cropctl.labels.reading.shapes import ShapeSurvey
 from cropctl.labels.reading.vector_classes import ClassSurvey
-from cropctl.labels.reading.vector_objects import NO_TRANSFORM, VectorParser, ground_of, pack
-from cropctl.labels.reading.vector_scenes import FeatureIndex, Share, count_repeats
-
-REPEATED_FEATURES = WarningKind(
-    "repeated_features",
-    "several vector files put the same objects on one image, which gets each of them more than once; "
-    "name each file like its own image, or give only one",
-)
+from cropctl.labels.reading.vector_objects import NO_TRANSFORM, VectorParser, ground_of, on_page, pack
+from cropctl.labels.reading.vector_scenes import FeatureIndex, Share, without_repeats
 
 Placed = Mapping[str, tuple[Size, Geo]]  # the images that have a transform
+LayerReader = Callable[[LabelFile, str | None], list[VectorLayer]]  # it takes the `class_field` too
 
 
-def read_vectors(
-    source: LabelInput, files: Sequence[LabelFile], layers_of: Callable[[LabelFile], list[VectorLayer]]
-) -> LabelSet:
+def read_vectors(source: LabelInput, files: Sequence[LabelFile], layers_of: LayerReader) -> LabelSet:
     reading = _Reading(source)
     images = _images_by_file(source, files)
     spare = []
     for file in files:
         image = images.get(file.name)
         try:
-            layers = list(map(reading.surveyed, layers_of(file)))
+            layers = list(map(reading.surveyed, layers_of(file, source.class_field)))
         except InputError as error:
             if image is None:  # it might have labelled any image
                 raise
@@ -56,19 +50,32 @@ def read_vectors(
             spare += layers
         else:
             reading.give(image, file, [(layer, layer.features) for layer in layers])
+    if class_field := reading.classes.likely_class_field(source):
+        del reading, spare  # each file is packed as it is read, so all are read again
+        labels = read_vectors(replace(source, class_field=class_field), files, layers_of)
+        return replace(labels, choices=[f"the features' classes are in the property `{class_field}`"])
     if spare:
         reading.deal_out(spare)
-    return reading.label_set(files)
+    return reading.label_set()
 
 
 def _images_by_file(source: LabelInput, files: Sequence[LabelFile]) -> dict[str, str]:
     """Matches files with images by name. QuPath calls the labels of `a.ome.tif` just `a.geojson`."""
-    images = {name: image for image, name in source.try_match(file.name for file in files).names.items()}
+    images: dict[str, str] = {}
+    objection = None
+    try:
+        images = {name: image for image, name in source.try_match(file.name for file in files).names.items()}
+    except PipelineError as error:  # its advice on names is wrong if they are QuPath's
+        objection = error
     taken = set(images.values())
-    if slides := [image for image in source.images if ".ome." in image.lower() and image not in taken]:
-        spelled = {f"{stem_of(file.name)}.ome.tif": file.name for file in files if file.name not in images}
-        matches = replace(source, images=slides).try_match(spelled)
-        images |= {spelled[name]: image for image, name in matches.names.items()}
+    slides = [image for image in source.images if ".ome." in image.lower() and image not in taken]
+    spelled = {f"{stem_of(file.name)}.ome.tif": file.name for file in files if file.name not in images}
+    if slides and spelled:
+        with suppress(PipelineError):
+            matches = replace(source, images=slides).try_match(spelled)
+            images |= {spelled[name]: image for image, name in matches.names.items()}
+    if objection and not images:
+        raise objection
     return images
 
 
@@ -76,7 +83,10 @@ class _Reading:
     """What has been read so far. Each image's features are packed at once, to save memory."""
 
     def __init__(self, source: LabelInput) -> None:
-        self._source, self._survey, self._warnings = source, ClassSurvey(), Warnings()
+        self._source = source
+        self.classes = ClassSurvey()
+        self._shapes = ShapeSurvey()
+        self._left_out: Counter[str] = Counter()
         self.given: dict[str, LabelFile] = {}  # by image
         self._used: dict[str, str] = {}  # a file for each class that some image has
         self._unused_files: dict[str, LabelFile] = {}
@@ -84,11 +94,11 @@ class _Reading:
 
     def surveyed(self, layer: VectorLayer) -> VectorLayer:
         for feature in layer.features:
+            if feature.polygons:
+                self._shapes.with_area += 1
             if feature.without_area:
-                self._warnings.add(
-                    SHAPES_WITHOUT_AREA, layer.show(feature, layer.file.short), feature.without_area
-                )
-        return layer._replace(features=self._survey.named(layer))
+                self._shapes.add_without_area(layer.show(feature, layer.file.where), feature.without_area)
+        return layer._replace(features=self.classes.named(layer))
 
     def give(self, image: str, file: LabelFile, share: Share) -> None:
         self.given[image] = file._replace(data=pack((layer.crs, features) for layer, features in share))
@@ -105,7 +115,7 @@ class _Reading:
         self.given |= {
             image: first.file._replace(data=b"", fault=s.fault) for image, s in scenes.items() if s.fault
         }
-        placed = {image: (size, geo) for image, (size, geo, _) in scenes.items() if geo and geo.affine}
+        placed = {image: (s.size, s.geo) for image, s in scenes.items() if s.geo and s.geo.affine}
         if placed and self._give_by_place(on_ground, placed):
             layers = [layer for layer in layers if layer.crs == PIXELS]
         elif are_all and not all(image in self.given and self.given[image].fault for image in images):
@@ -113,7 +123,7 @@ class _Reading:
             if len(layers) == len(images) == 1 and (first.crs in in_pixels or not first.features):
                 self.give(images[0], first.file, [(first, first.features)])  # whatever their names are
                 return
-            if not any(layer.features for layer in layers):  # the warnings say that, and why
+            if not any(layer.features for layer in layers):  # there is nothing to place
                 return
             if placed or any(layer.crs not in in_pixels for layer in on_ground):
                 raise PipelineError(_why_on_no_image(on_ground[0], images[0], placed))
@@ -125,32 +135,43 @@ class _Reading:
         index, is_any_found = FeatureIndex(layers), False
         for image, (size, geo) in placed.items():
             if (share := index.share_of(size, geo)) is not None:
-                self.give(image, (share[0][0] if share else layers[0]).file, share)
-                self._warnings.add(REPEATED_FEATURES, image, count_repeats(share))
+                unique = without_repeats(share)
+                self.give(image, (share[0][0] if share else layers[0]).file, unique)
+                self._left_out["repeated features"] += _count_features(share) - _count_features(unique)
                 is_any_found = is_any_found or bool(share)
         for layer, feature in index.never_found() if is_any_found else ():
             self._unused_features.append(layer.show(feature, layer.file.where))
-            self._warnings.add(LABELS_WITHOUT_IMAGE, layer.show(feature, layer.file.short))
         return is_any_found
 
-    def label_set(self, files: Sequence[LabelFile]) -> LabelSet:
-        source, warnings = self._source, self._warnings
-        self._survey.check(source, files[0].short, warnings)
-        names = source.class_table(sorted(self._survey.names), self._used)
+    def label_set(self) -> LabelSet:
+        source = self._source
+        self.classes.check_class_field(source)
+        names = source.class_table(sorted(self.classes.names), self._used)
         catalog = Catalog(
             source.format, tuple(Category(name, i) for i, name in enumerate(names, 1)), "segment"
         )
         indices = {name: i for i, name in enumerate(names)}
         parser = VectorParser(indices)
         entries = {image: LabelEntry(image, file, parser) for image, file in self.given.items()}
-        warnings.update(
-            source.warn_of_unpaired(
-                {image: file.name for image, file in self.given.items()},
-                {name: file.short for name, file in self._unused_files.items()},
-            )
+        strays = source.strays(
+            (file.name for file in self.given.values()),
+            {name: file.short for name, file in self._unused_files.items()},
         )
-        unmatched = [file.where for file in self._unused_files.values()] + self._unused_features
-        return LabelSet(catalog, entries, unmatched, warnings, meaning={"indices": indices})
+        return LabelSet(
+            catalog,
+            entries,
+            [file.where for file in self._unused_files.values()] + self._unused_features,
+            Warnings(),
+            meaning={"indices": indices},
+            strays=strays,
+            shapes=self._shapes,
+            left_out=self._left_out,
+            on_page=on_page,
+        )
+
+
+def _count_features(share: Share) -> int:
+    return sum(len(features) for _, features in share)
 
 
 def _why_on_no_image(layer: VectorLayer, example: str, placed: Placed) -> str:
@@ -162,15 +183,9 @@ def _why_on_no_image(layer: VectorLayer, example: str, placed: Placed) -> str:
     image, (size, geo) = next(iter(placed.items()))
     theirs = _place(Box.around([feature.box for feature in layer.features]), layer.crs)
     own = _place(ground_of(geo, UNKNOWN).bounds(size)[0], f"EPSG:{geo.epsg}" if geo.epsg else UNKNOWN)
-    way_out = "give both their true CRS, or name a file in pixels like its image"
-    if layer.crs != UNKNOWN and not geo.epsg:
-        way_out = (
-            "features can be reprojected only to a CRS with an EPSG code, so give the image one, as "
-            "`gdalwarp -t_srs EPSG:CODE` does, or convert them to its CRS"
-        )
     return (
         f"{layer.file.where}: no feature lies on any of the images: they are around {theirs}, and {image} "
-        f"is around {own}; {way_out}"
+        f"is around {own}; give both their true CRS, or name a file in pixels like its image"
     )
 
 

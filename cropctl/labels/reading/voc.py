@@ -8,31 +8,26 @@ from math import radians
 from typing import Any
 
 from cropctl.core.types import Size
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
-from cropctl.labels.catalog import Catalog
+from cropctl.labels.catalog import Catalog, Task
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.oriented import rotated
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.named_classes import categories_of
+from cropctl.labels.reading.shapes import ShapeSurvey
+from cropctl.labels.reading.voc_outlines import outline_elements, ring_in
 from cropctl.labels.reading.xml_tree import Element, parse_xml
 from cropctl.labels.text import class_name, head_of, is_number, numbers, whole_number
 
 IMAGE_TAGS = {"folder", "filename", "path", "size", "segmented", "object"}
 OBJECT_TAGS = {"name", "bndbox", "difficult"}
-# These hold coordinates that the model has no place for. Copied as they are, they would point at nothing.
+# These hold coordinates. Copied as extra fields, they would point at nothing.
 UNMOVABLE_TAGS = {"part", "point", "polygon", "robndbox", "segmentation"}
 EDGES = ("xmin", "ymin", "xmax", "ymax")
 _ROTATED = ("cx", "cy", "w", "h", "angle")  # roLabelImg's <robndbox>; the angle is in clockwise radians
 _SAYING_NOTHING = {("pose", "Unspecified"), ("truncated", "0"), ("database", "Unknown"), ("type", "robndbox")}
-
-OUTLINES_NOT_READ = WarningKind(
-    "outlines_not_read",
-    "objects have an outline that is no part of VOC, and only their boxes are read; "
-    "export the labels as COCO to keep it",
-)
 
 
 def recognises(data: bytes) -> bool:
@@ -43,7 +38,8 @@ def recognises(data: bytes) -> bool:
 def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     names: dict[str, set[str]] = {file.name: set() for file in source.files}
-    fractional = oriented = False
+    fractional = oriented = outlined = False
+    shapes = ShapeSurvey()
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
             objects = _root(file).find_all("object")
@@ -51,10 +47,20 @@ def read(source: LabelInput) -> LabelSet:
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
             oriented = oriented or any(_rotated_box(obj) or _rotation(obj) for obj in objects)
+            for outline in (outline for obj in objects for outline in outline_elements(obj)):
+                if ring_in(outline):
+                    outlined = True
+                else:
+                    shapes.add_unread(f"{file.where}:{outline.line}", f"a <{outline.tag}> of another form")
     categories = categories_of(source, names, matched.values())
-    catalog = Catalog(source.format, categories, "obb" if oriented else "detect", fractional=fractional)
+    task: Task = "detect"
+    if outlined:
+        task = "segment"
+    elif oriented:
+        task = "obb"
+    catalog = Catalog(source.format, categories, task, fractional=fractional)
     indices = {name: i for i, name in enumerate(catalog.names)}
-    return source.label_set(catalog, matched, _VocParser(indices), indices=indices)
+    return source.label_set(catalog, matched, _VocParser(indices), shapes=shapes, indices=indices)
 
 
 @dataclass(frozen=True)
@@ -72,26 +78,30 @@ class _VocParser:
         except ValueError as error:
             raise InputError(f"{file.where}:{at.line}: {error}") from None
         unread = [
-            (child.tag, class_name(element.text_of("name")))
+            f"<{child.tag}>"
             for element in elements
             for child in element.children
-            if child.tag in UNMOVABLE_TAGS and child is not _rotated_box(element)
+            if child.tag in ("part", "point", "robndbox") and child is not _rotated_box(element)
         ]
-        doubts = [(OUTLINES_NOT_READ, name) for tag, name in unread if tag not in ("part", "point")]
         recorded = (height, width) if height and width else None  # labelImg writes 0 when it does not know
         annotation = Annotation(tuple(objects), _fields(root, IMAGE_TAGS))
-        return ParsedLabels(annotation, recorded, [f"<{tag}>" for tag, _ in unread], class_doubts=doubts)
+        return ParsedLabels(annotation, recorded, unread)
 
     def _object(self, element: Element) -> Object:
         if not (name := class_name(element.text_of("name"))):
             raise ValueError("this <object> has no <name>; add one or remove it")
-        box, angle = _box_and_angle(element)
+        polygons = tuple(filter(None, map(ring_in, outline_elements(element))))
+        if polygons and not (element.find("bndbox") or element.find("robndbox")):
+            box, angle = Box.around(polygons), None
+        else:
+            box, angle = _box_and_angle(element)
         corners = () if angle is None else rotated(box, angle)
         if corners and (attributes := element.find("attributes")):  # or the next reader would turn it again
             attributes.children = [child for child in attributes.children if child is not _rotation(element)]
         return Object(
             self.indices[name],
             Box.around([corners]) if corners else box,
+            polygons=() if corners else polygons,
             corners=corners,
             difficulty=whole_number(element.text_of("difficult") or 0, "<difficult>"),
             extra=_fields(element, OBJECT_TAGS | UNMOVABLE_TAGS),

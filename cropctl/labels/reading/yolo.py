@@ -7,7 +7,6 @@ from itertools import cycle
 from operator import mul
 
 from cropctl.core.types import Size
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
@@ -17,11 +16,11 @@ from cropctl.labels.model import Annotation, Keypoint, Object
 from cropctl.labels.reading.class_files import (
     MOST_CLASSES,
     ClassFile,
-    is_likely_class_list,
     nearest_class_file,
 )
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.other_tools import refuse_known_format
+from cropctl.labels.reading.yolo_names import reconcile_class_list
 from cropctl.labels.text import (
     first_numeric_row,
     is_digits,
@@ -34,16 +33,6 @@ from cropctl.labels.text import (
 
 _BOX, _CORNERS = 4, 8  # the numbers after the class
 
-BLANK_CLASS_NAMES = WarningKind(
-    "blank_class_names",
-    "the list of classes has blank lines, which tools count differently, and here they hold ids only if the "
-    "labels use one past the last name; remove each blank line, or put a name on it",
-)
-SHORT_CLASS_LIST = WarningKind(
-    "short_class_list",
-    "this may be the list of classes, but it has too few names, so each class is named by its id; "
-    "complete it, or give the names in `input.classes`",
-)
 _PREDICTION = (
     "ends in a confidence or a track id, as a detector's output does; "
     "remove those columns, or predict without `save_conf` and tracking"
@@ -57,16 +46,16 @@ def recognises(data: bytes) -> bool:
 
 def read(source: LabelInput) -> LabelSet:
     declared = nearest_class_file(source.class_files)
-    survey, warnings = _survey(source.files, declared.scored), Warnings()
+    survey = _survey(source.files, declared.scored)
     ids = survey.ids
     if survey.lengths - {_BOX} and not declared.scored:
         refuse_known_format(next((file for file in source.files if file.data.strip()), source.files[0]))
     matched = source.match_files()
-    id_count = max((i for used in ids.values() for i in used), default=-1) + 1
-    declared = _in_the_light_of(id_count, declared, source, warnings)
+    all_ids = set[int]().union(*ids.values())
+    declared = reconcile_class_list(declared, all_ids, source.classes)
     own = declared.names or source.classes
     if own is None:
-        own = [str(i) for i in range(id_count)]
+        own = [str(i) for i in range(max(all_ids, default=-1) + 1)]
     used = {own[i]: file.where for file in matched.values() for i in ids[file.name] if i < len(own)}
     names = source.class_table(own, used)
 
@@ -84,23 +73,10 @@ def read(source: LabelInput) -> LabelSet:
     parser = _YoloParser(indices, task, shape, fault, declared.scored)
     meaning: dict[str, object] = {"indices": indices, "task": task, "keypoint_shape": shape}
     meaning |= {key: value for key, value in (("fault", fault), ("scored", declared.scored)) if value}
-    labels = source.label_set(catalog, matched, parser, may_lack_files=True, **meaning)
-    labels.warnings.update(warnings)
-    return replace(labels, channels=declared.channels, layout=declared.layout)
-
-
-def _in_the_light_of(id_count: int, declared: ClassFile, source: LabelInput, warnings: Warnings) -> ClassFile:
-    """What the set's own file of class names means, given how many ids its rows use."""
-    if is_likely_class_list(declared.short) and source.classes:
-        return ClassFile()
-    if declared.names_by_line:
-        warnings.add(BLANK_CLASS_NAMES, declared.short)
-        if id_count > len(declared.names):
-            declared = declared._replace(names=declared.names_by_line)
-    if is_likely_class_list(declared.short) and id_count > len(declared.names):
-        warnings.add(SHORT_CLASS_LIST, declared.short)
-        return ClassFile()
-    return declared
+    labels = source.label_set(catalog, matched, parser, shapes=None, **meaning)
+    return replace(
+        labels, channels=declared.channels, layout=declared.layout, missing_file_is_background=True
+    )
 
 
 @dataclass

@@ -8,13 +8,16 @@ import shapely
 
 from cropctl.core.quick_json import encode
 from cropctl.core.types import Shape
+from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring, points_of, signed_area
+from cropctl.labels.ground import LONGITUDE_LATITUDE
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.polygons import region_of, trace
 from cropctl.labels.writing.writer import LabelWriter, traits
 
-_WGS84 = 4326
+# GDAL takes a `crs` that is null or absent for degrees, and this for coordinates with no known CRS.
+_NO_CRS = 'LOCAL_CS["Undefined",UNIT["unknown",1]]'
 _PIXELS = (1.0, 0.0, 0.0, 0.0, 1.0, 0.0)
 
 
@@ -28,7 +31,7 @@ class GeoJsonWriter(LabelWriter):
         self, image_name: str, shape: Shape, annotation: Annotation, geo: Geo | None = None
     ) -> bytes:
         affine = geo.affine if geo else ()
-        crs = b'"crs":%b,' % encode(_crs(geo.epsg)) if geo and affine else b""
+        crs = b'"crs":%b,' % encode(_crs(geo)) if geo and affine else b""
         features = (
             {
                 "type": "Feature",
@@ -58,10 +61,14 @@ class GeoJsonWriter(LabelWriter):
         return (trait for trait in traits(obj) if not held.get(trait, True))
 
 
-def _crs(epsg: int | None) -> dict[str, Any] | None:
-    """The `crs` member, as GDAL writes it. Null says that the coordinates are not degrees by default."""
-    name = "OGC:1.3:CRS84" if epsg == _WGS84 else f"EPSG::{epsg}"
-    return {"type": "name", "properties": {"name": f"urn:ogc:def:crs:{name}"}} if epsg else None
+def _crs(geo: Geo) -> dict[str, Any]:
+    """The `crs` member: a code as GDAL writes it, or else WKT, which GDAL reads there too."""
+    name = crs_of(geo) or _NO_CRS
+    if name == LONGITUDE_LATITUDE:
+        name = "urn:ogc:def:crs:OGC:1.3:CRS84"
+    elif name.startswith("EPSG:"):
+        name = f"urn:ogc:def:crs:EPSG::{geo.epsg}"
+    return {"type": "name", "properties": {"name": name}}
 
 
 def _polygons(obj: Object) -> list[list[Ring]]:

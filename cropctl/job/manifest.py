@@ -78,6 +78,8 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         warn_of_one_mask_value(warnings, _if_complete(mask_pixels))
     if label_writer := job.shard_settings.label_writer:
         tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
+        for choice in label_writer.choices(list(+splits)):
+            tally.choose(choice)
     objects = tally.of("objects")
     if job.catalog:
         objects = dict.fromkeys(_OBJECT_COUNTS, 0) | objects

@@ -21,7 +21,8 @@ def class_folders(
     if not split_folders:
         guessed = SplitFolders(f"{path}/" for _, path in folders)
         split_folders = guessed if guessed.are_several else None
-    above, below = {}, {}
+    above: dict[ImageFolder, list[str]] = {}
+    below: dict[ImageFolder, list[str]] = {}
     by_split = defaultdict(list)
     for folder in folders:
         split, path = folder

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.jobs import cli, load, noise, records, report, save, tree, write_tar
 from tests.labels.support import SIZE, coco, pipeline, put, voc
@@ -190,3 +191,48 @@ def test_the_output_is_not_written_into_the_splits_that_are_read():
 def test_plan_shows_the_splits():
     images("d/train/a d/val/b")
     assert report("plan", pipeline(Path(), "d"))["splits"].keys() == {"train", "val"}
+
+
+def hub_file(name, seed):
+    """Writes two rows as `datasets` does, with the names 0.png and 1.png. Returns their pixels."""
+    import datasets
+
+    pictures = [save(f"{n}.png", noise(4, 4, seed=seed + n)) for n in range(2)]
+    cells = [{"bytes": Path(f"{n}.png").read_bytes(), "path": f"{n}.png"} for n in range(2)]
+    Path("d/data").mkdir(parents=True, exist_ok=True)
+    features = datasets.Features({"image": datasets.Image()})
+    datasets.Dataset.from_dict({"image": cells}, features).to_parquet(f"d/data/{name}.parquet")
+    return sorted(picture.tobytes() for picture in pictures)
+
+
+@pytest.mark.parametrize("flags", [(), ("--split", "given")])
+def test_parquet_rows_are_in_their_files_splits_whatever_their_names(flags):
+    from datasets.data_files import get_data_patterns
+
+    expected = {}
+    for n, split in enumerate(("train", "test", "test_hard")):
+        expected[split] = hub_file(f"{split}-00000-of-00001-2a1df75c6bce91ab", seed=2 * n)
+    assert get_data_patterns(str(Path("d").resolve())).keys() == expected.keys()
+    apply(*flags)
+    found = {
+        split: sorted(load(p).tobytes() for p in Path("out", split).rglob("*.png")) for split in expected
+    }
+    assert found == expected
+
+
+@pytest.mark.parametrize(
+    ("folders", "roles"),
+    [
+        (["all"], {"train": "images"}),
+        (["train", "test"], {"train": "train/images", "test": "test/images"}),
+        (["val", "test"], {"val": "val/images", "test": "test/images"}),
+        (["train", "valid"], {"train": "train/images", "val": "val/images"}),
+    ],
+)
+def test_yolo_never_validates_on_the_training_images(folders, roles):
+    images(" ".join(f"d/{folder}/{folder}" for folder in folders), SIZE)
+    put(Path(), {f"l/{folder}.xml": voc(("cat", 10, 10, 20, 20)) for folder in folders})
+    choices = " ".join(apply("--labels", "l", "--labels-to", "yolo")["choices"])
+    described = yaml.safe_load(Path("out/data.yaml").read_text())
+    assert {role: described[role] for role in ("train", "val", "test") if role in described} == roles
+    assert ("--split train=0.8,val=0.2" in choices) == ("val" not in roles)

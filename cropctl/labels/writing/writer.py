@@ -58,6 +58,10 @@ class LabelWriter(ABC):
         """
         return iter(())
 
+    def choices(self, splits: Sequence[str | None]) -> list[str]:
+        """What the summary must say of the `dataset_files` for these splits."""
+        return []
+
     def as_written(self, obj: Object, size: Size) -> Object:
         """The object with the shape that the files will give it in a sample of `size`, for previews."""
         return obj

@@ -42,6 +42,11 @@ class YoloWriter(LabelWriter):
         lines = self._description(splits, _channels_of(splits, samples))
         yield "data.yaml", ["".join(f"{line}\n" for line in lines).encode()]
 
+    def choices(self, splits: Sequence[str | None]) -> list[str]:
+        if "val" in _roles(splits):
+            return []
+        return ["data.yaml has no `val`, which Ultralytics needs to train; add --split train=0.8,val=0.2"]
+
     def as_written(self, obj: Object, size: Size) -> Object:
         task = self.catalog.yolo_task
         rings = (fitted(obj, task, size),) if task in ("segment", "obb") else ()
@@ -103,14 +108,20 @@ def _channels_of(splits: Sequence[str | None], samples: Samples) -> int:
 
 
 def _roles(splits: Sequence[str | None]) -> dict[str, str | None]:
-    """Chooses the splits for `train`, `val` and `test`. Ultralytics needs two, and knows no others."""
-    validation = [split for split in splits if split and split.lower().startswith(("val", "dev"))]
-    test = [split for split in splits if split and split.lower().startswith("test")]
-    others = [split for split in splits if split not in validation + test]
-    others.sort(key=lambda split: not (split or "").lower().startswith("train"))
-    train = next(iter(others or splits), None)
-    roles = {"train": train, "val": next(iter([*validation, *others[1:]]), train)}
-    return roles | {"test": test[0]} if test else roles
+    """Chooses the splits for `train`, `val` and `test`, which are all that Ultralytics knows.
+
+    No split plays two roles: a score on the training images would pass for one on unseen images.
+    """
+
+    def named(*words: str) -> list[str | None]:
+        return [split for split in splits if split and split.lower().startswith(words)]
+
+    training, validation, test = named("train"), named("val", "dev"), named("test")
+    others = [split for split in splits if split not in training + validation + test]
+    if not training:
+        training, others = others[:1], others[1:]
+    candidates = {"train": training, "val": validation + others, "test": test}
+    return {role: found[0] for role, found in candidates.items() if found}
 
 
 def _quoted(text: str) -> str:

@@ -18,7 +18,7 @@ from cropctl.storage.folder import Entry
 if TYPE_CHECKING:
     from cropctl.dataset.formats.foreign_parquet import ForeignParquet
 
-_SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-00002
+_SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-00002; a hash may follow
 
 
 class ParquetProvider(FolderProvider):
@@ -151,6 +151,6 @@ def _place_of(entry: Entry, number: int) -> str:
 def _split_named_by(name: str) -> str | None:
     """As in `data/test-00000-of-00001.parquet` and `default/train/0000.parquet`."""
     *folders, base = stem_of(name).split("/")
-    if shard := _SHARD_NAME.fullmatch(base):
+    if shard := _SHARD_NAME.match(base):
         return shard[1]
     return next((found[0] for found in map(split_in, (base, *folders[::-1])) if found), None)

@@ -29,6 +29,11 @@ class EarlierRun:
     has_other_paths: bool = False  # the output was moved, or else its inputs were other files
     objection: PipelineError | None = None  # to raise if they were, which a stale shard shows
 
+    @property
+    def classes(self) -> list[str]:
+        """The classes that it numbered. The notes have them too, since a run that fails has no manifest."""
+        return list(self.notes.get("classes") or (self.manifest or {}).get("classes") or ())
+
     @cached_attribute
     def is_complete(self) -> bool:
         """Whether it has a manifest, and every file is still there. Only `verify` looks inside them."""
@@ -54,6 +59,12 @@ def find_earlier_run(
         changes = dict(_differences(recorded["pipeline"], identity, (), defaults))
     if recorded and not changes:
         return EarlierRun(output, notes, manifest)
+    if changes.keys() == {("input", "classes")}:
+        # Without the inputs' stamp, so that the run does not end before it has applied the list.
+        earlier = EarlierRun(output, notes | {"inputs": None}, manifest)
+        listed = identity["input"].get("classes")
+        if earlier.classes and isinstance(listed, list) and listed[: len(earlier.classes)] == earlier.classes:
+            return earlier  # the list only pins the ids that the output has
     names = output.receipt_names()
     has_shards = any(map(output.files_of, names))
     objection = None

@@ -20,6 +20,7 @@ from cropctl.dataset.receipts import INODES, Tally, receipt_name
 from cropctl.dataset.tile_changes import TileWatch
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, stop_if_most_are_ambiguous
+from cropctl.job.class_ids import check_class_ids_stay, numbered_classes
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -140,11 +141,15 @@ def _update(
         losses = Losses(found, existing, earlier) if earlier else None
         if stopped := _stop_before_harm(found, existing, losses, executors, options, progress):
             return stopped
+        if earlier and not options.overwrite:
+            check_class_ids_stay(found, earlier)
         removed = len(existing.stale)
         watch = TileWatch(job.output.folder, existing.stale)
         while True:
             pending = pack_shards(found, existing, count_samples(found, existing, executors, progress))
             begun = {"pipeline": job.config.identity(), INODES: pending.inodes(), **watch.earlier.to_notes()}
+            if classes := numbered_classes(found):
+                begun["classes"] = classes
             if not (existing.stale or pending.count):
                 break
             check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not (earlier or written))

@@ -12,6 +12,7 @@ from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.ownership import Ownership
 from cropctl.errors import PipelineError
 from cropctl.job.checks import stop_if_most_are_ambiguous, warn_of_missing_classes
+from cropctl.job.class_ids import check_class_ids_stay
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -111,6 +112,7 @@ def _obstacle_to_changes(
     try:
         if earlier:
             Losses(found, existing, earlier).check_few_are_gone()
+            check_class_ids_stay(found, earlier)
         check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not earlier)
         ownership.check_clearing(output.receipts_to_clear(existing.stale))
     except PipelineError as error:

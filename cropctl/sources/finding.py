@@ -138,6 +138,9 @@ def find_sources(
     grouper.check_splits()
     class_names = labelling.classes or _class_names(search, classes, inherited)
     roles, columns = _with_made_pictures(config, roles), details.columns.by_name()
+    in_shards = class_names
+    if classes and not (labelling.classes or config.output.writer.lists_classes):
+        in_shards = ()  # each source's stamp has its own class, so a further class redoes no shard
     meaning = labelling.stamp
     if inputs.mask_map:
         meaning += f" {sorted(inputs.mask_map.ids.items())}"
@@ -154,7 +157,7 @@ def find_sources(
         labelling.catalog,
         extras,
         predictions,
-        job_stamp(roles, class_names, extras, meaning, predictions, config.output.shuffle and xor),
+        job_stamp(roles, in_shards, extras, meaning, predictions, config.output.shuffle and xor),
         labelling.channels,
         class_map=labelling.class_map,
         mask_map=inputs.mask_map,

@@ -75,6 +75,8 @@ def source_stamp(source: Source, labels: object) -> str:
         metas = {role: meta.to_record() for role, meta in source.metas.items()}
         files = _files(source.extras), _files(source.other_world_files), _files(dict(enumerate(beside)))
         given += ascii((metas, files, row.caption, dict(row.columns), source.duplicate_of))
+    if row.class_name:
+        given += ascii(row.class_name)
     if source.boxes:
         given += ascii([tuple(box) for box in source.boxes])
     digest.update(given.encode(errors="surrogatepass"))

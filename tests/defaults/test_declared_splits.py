@@ -197,8 +197,8 @@ def hub_file(name, seed):
     """Writes two rows as `datasets` does, with the names 0.png and 1.png. Returns their pixels."""
     import datasets
 
-    pictures = [save(f"{n}.png", noise(4, 4, seed=seed + n)) for n in range(2)]
-    cells = [{"bytes": Path(f"{n}.png").read_bytes(), "path": f"{n}.png"} for n in range(2)]
+    pictures = [save(f"rows/{n}.png", noise(4, 4, seed=seed + n)) for n in range(2)]
+    cells = [{"bytes": Path(f"rows/{n}.png").read_bytes(), "path": f"{n}.png"} for n in range(2)]
     Path("d/data").mkdir(parents=True, exist_ok=True)
     features = datasets.Features({"image": datasets.Image()})
     datasets.Dataset.from_dict({"image": cells}, features).to_parquet(f"d/data/{name}.parquet")

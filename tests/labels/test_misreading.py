@@ -230,12 +230,9 @@ LISTS = {"train.txt": "./images/train/a.png\n", "val.txt": "/home/ann/images/val
         ),
     ],
 )
-def test_splits_that_are_merged_are_warned_of(files, labels):
-    assert list(warned(tile(files, images=["train/a", "val/b"], labels=labels))) == ["merged_splits"]
-    assert not warned(tile({}, "--overwrite", "--split", "folders", images=[], labels=labels))
-    assert "merged_splits" not in warned(
-        tile({}, "--overwrite", images=[], folder="images/val", labels=labels)
-    )
+def test_the_splits_of_labels_are_kept(files, labels):
+    result = tile(files, images=["train/a", "val/b"], labels=labels)
+    assert (list(result["splits"]), warned(result)) == (["train", "val"], {})
 
 
 def test_one_folder_under_two_names_is_one_split():

@@ -97,7 +97,7 @@ def test_category_7_is_yolo_class_0_and_a_cut_box_ends_at_the_edge(tmp_path):
     export(tmp_path / "out", "yolo", labels.catalog, {None: [("a.png", (100, 100, 3), tile)]})
     assert (tmp_path / "out/labels/a.txt").read_text() == "0 0.925 0.2 0.15 0.2\n"
     description = yaml.safe_load((tmp_path / "out/data.yaml").read_bytes())
-    assert description == {"train": "images", "val": "images", "task": "detect", "nc": 1, "names": {0: "no"}}
+    assert description == {"train": "images", "task": "detect", "nc": 1, "names": {0: "no"}}
 
 
 @pytest.mark.parametrize("spelling", [str, list])
@@ -182,12 +182,12 @@ def test_one_yolo_ring_holds_every_part_and_hole(tmp_path, obj):
     [
         (["test", "train", "val"], {"train": "train", "val": "val", "test": "test"}),
         (["extra", "train2017", "valid"], {"train": "train2017", "val": "valid"}),
-        (["train", "test"], {"train": "train", "val": "train", "test": "test"}),
+        (["train", "test"], {"train": "train", "test": "test"}),
         (["1", "no"], {"train": "1", "val": "no"}),
-        (["val"], {"train": "val", "val": "val"}),
+        (["val"], {"val": "val"}),
     ],
 )
-def test_data_yaml_always_has_train_and_val_and_no_path(tmp_path, splits, roles):
+def test_data_yaml_gives_each_split_one_role_and_has_no_path(tmp_path, splits, roles):
     export(tmp_path, "yolo", CATALOG, {split: [] for split in splits})
     paths = {role: f"{split}/images" for role, split in roles.items()}
     expected = paths | {"task": "detect", "nc": 2, "names": {0: "cat", 1: "dog"}}

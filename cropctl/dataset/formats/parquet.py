@@ -30,6 +30,7 @@ MAX_SAMPLE_BYTES = 2_000_000_000  # a page holds less than 2 GiB
 
 
 class ParquetWriter(ShardWriter):
+    lists_classes = True
     needs_extra = "parquet"
     cannot_hold_npy = "a Parquet image column"
     large_codec = "tiff"

@@ -112,6 +112,7 @@ class ShardWriter(ABC):
     needs_extra: ClassVar[str | None] = None  # the optional install, by its name in pyproject.toml
     has_loose_files: ClassVar[bool] = False  # each picture is a file of its own, with label files beside it
     stacks_arrays: ClassVar[bool] = False  # samples are raw arrays, and must all have one shape and dtype
+    lists_classes: ClassVar[bool] = False  # every shard has the names of all the classes
     names_members_by_codec: ClassVar[bool] = False  # so that a reader sees two codecs as two columns
     cannot_hold_npy: ClassVar[str | None] = None  # the part of the format that cannot, in words for an error
     large_codec: ClassVar[Literal["tiff", "npy"]] = "npy"  # what `auto` takes for an image too large for PNG

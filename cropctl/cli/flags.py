@@ -31,7 +31,7 @@ classes = click.option(
     "--classes", metavar="NAMES", help="`folders`; pattern=REGEX; or the names in id order, as cat,dog."
 )
 color = click.option(
-    "--color", **one_of("stored", "srgb"), help="srgb applies ICC profiles.  [default: stored]"
+    "--color", **one_of("stored", "srgb"), help="srgb applies ICC profiles.  [default: only CMYK]"
 )
 ignore = click.option(
     "--ignore",

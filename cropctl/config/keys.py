@@ -132,7 +132,7 @@ class InputConfig(Model):
     duplicates: Annotated[Duplicates, choice_of(Duplicates)] = "keep"
     """With `drop`, only the largest is kept of images that are copies, even resized or recompressed."""
     color: Annotated[Colors, choice_of(Colors)] | None = None
-    """`srgb` applies the images' ICC profiles. By default they are left alone, and `stored` says so."""
+    """`srgb` applies the images' ICC profiles. By default only CMYK's are applied, and with `stored` none."""
     pages: Annotated[Pages, choice_of(Pages)] | None = None
     """A TIFF stack's pages are `channels`, or `samples` of their own. By default the `first` is read."""
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] | None = None

@@ -10,7 +10,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from cropctl.core.types import Array
-from cropctl.images.colors import coded_color_warnings, profile_warnings, stretched
+from cropctl.images.coded_colors import coded_profile
+from cropctl.images.colors import stretched
 from cropctl.images.containers import boxes, children
 from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, exif_orientation, last_if
 from cropctl.images.source import ByteSource
@@ -49,21 +50,22 @@ class AvifReader:
         )
         mirror = own[b"imir"][0] & 1 if b"imir" in own else None
         channels = (1 if coding & _MONOCHROME else 3) + has_alpha
-        warnings = profile_warnings(profile := own.get(b"prof") or own.get(b"rICC", b""))
-        if not warnings and b"nclx" in own:
-            warnings = coded_color_warnings(*struct.unpack_from(">HH", own[b"nclx"]))
+        profile = own.get(b"prof") or own.get(b"rICC", b"")
+        if not profile and b"nclx" in own:
+            profile = coded_profile(*struct.unpack_from(">HH", own[b"nclx"]))
         # Thumbnails and alpha planes refer to their image, and cells and gain maps are referred to.
         parts = {target if name == b"dimg" else item for name, item, target in references if name != b"prem"}
         derived = {item for name, item, _ in references if name == b"dimg"}
-        if any(b"av1C" in properties[item] for item in properties.keys() - parts - derived - {primary}):
-            warnings += (EXTRA_FRAMES,)
+        has_more = any(
+            b"av1C" in properties[item] for item in properties.keys() - parts - derived - {primary}
+        )
         self.header = Header(
             "avif",
             (height, width, channels),
             UINT8 if self._bits == 8 else UINT16,
             _ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
             alpha_channel=last_if(has_alpha, channels),
-            warnings=warnings,
+            warnings=(EXTRA_FRAMES,) if has_more else (),
             profile=profile,
         )
 
@@ -84,14 +86,14 @@ class AvifReader:
 
         image = self._sequence = AvifImageFile(self._source.as_file())
         shape = (image.height, image.width, len(image.getbands()))
-        warnings = profile_warnings(profile := image.info.get("icc_profile", b""))
+        profile = image.info.get("icc_profile", b"")
         self.header = Header(
             "avif",
             shape,
             UINT8,
             exif_orientation(image.info.get("exif", b"")),
             alpha_channel=last_if("A" in image.getbands(), shape[2]),
-            warnings=warnings + ((EXTRA_FRAMES,) if image.n_frames > 1 else ()),
+            warnings=(EXTRA_FRAMES,) if image.n_frames > 1 else (),
             profile=profile,
         )
 

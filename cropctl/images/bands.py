@@ -1,6 +1,7 @@
 """What a file says about each of its channels, and the XML in which GDAL stores that in a TIFF."""
 
 import math
+from base64 import b64decode, b64encode
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,6 +32,7 @@ class ChannelMeta(NamedTuple):
     alpha: int | None = None  # the channel that the file calls alpha
     premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
     bands: tuple[Band, ...] = ()  # one for each channel, or none
+    profile: bytes = b""  # its ICC profile, unless that is sRGB
 
     def to_record(self) -> dict[str, Any]:
         """Returns the keys for a receipt, without those that say nothing."""
@@ -41,13 +43,15 @@ class ChannelMeta(NamedTuple):
             "alpha_channel": self.alpha,
             "premultiplied": self.premultiplied or None,
             "bands": bands or None,
+            "icc_profile": b64encode(self.profile).decode() or None,
         }
         return {key: value for key, value in record.items() if value is not None}
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "ChannelMeta":
         alpha = record.get("alpha_channel", record.get("geo", {}).get("alpha_channel"))  # where it once was
-        return cls(alpha, "premultiplied" in record, tuple(Band(**band) for band in record.get("bands", ())))
+        bands = tuple(Band(**band) for band in record.get("bands", ()))
+        return cls(alpha, "premultiplied" in record, bands, b64decode(record.get("icc_profile", "")))
 
 
 def with_gdal_metadata(bands: Sequence[Band], xml: str) -> list[Band]:

@@ -7,7 +7,6 @@ from PIL import Image, ImagePalette
 from PIL.BmpImagePlugin import BmpImageFile
 
 from cropctl.errors import InputError
-from cropctl.images.colors import profile_warnings
 from cropctl.images.header import ReadOptions
 from cropctl.images.pillow import PillowReader
 from cropctl.images.source import ByteSource
@@ -32,9 +31,8 @@ class BmpReader(PillowReader):
             count = len(stored) // len(layout)
             palette = Image.frombytes("RGB", (count, 1), bytes(stored), "raw", layout).tobytes()
         least_bytes = image.height * image.width * bits // 8 if image.tile[0].codec_name == "raw" else 0
-        warnings = profile_warnings(profile := _embedded_profile(source))
-        super().__init__("bmp", image, palette, options.as_mask, least_bytes=least_bytes, warnings=warnings)
-        self.header = self.header._replace(profile=profile)
+        super().__init__("bmp", image, palette, options.as_mask, least_bytes=least_bytes, warnings=())
+        self.header = self.header._replace(profile=_embedded_profile(source))
 
 
 def _embedded_profile(source: ByteSource) -> bytes:

@@ -6,19 +6,12 @@ from itertools import product
 
 import numpy as np
 
+from cropctl.core.dtypes import opaque, precise_enough, round_to
 from cropctl.core.types import Array
-from cropctl.core.warnings import WarningKind
-
-COLOR_PROFILE = WarningKind(
-    "color_profile",
-    "a colour profile other than sRGB is not applied, so the colours differ from what a viewer shows; "
-    "set `input.color: srgb` (--color srgb) for 8-bit images with an ICC profile, convert others first, as "
-    "`vips icc_transform IN OUT srgb` does, or set `input.color: stored`",
-)
 
 _PROBE_LEVELS = (64, 128, 192)
 _SRGB_TOLERANCE = 4  # of 255; the many profiles that are called sRGB differ a little
-_WIDE_PRIMARIES, _HDR_TRANSFERS = (9, 10, 11, 12), (16, 18)  # ITU-T H.273: BT.2020, XYZ and P3; PQ and HLG
+_CHANNELS = {b"RGB ": (3, 4), b"GRAY": (1, 2)}  # by the colour space in a profile's header
 
 
 def color_table(palette: bytes, entries: int = 256) -> Array:
@@ -51,14 +44,25 @@ def ycbcr_to_rgb(samples: Array, bits: int) -> Array:
     return rgb
 
 
-def profile_warnings(profile: bytes) -> tuple[WarningKind, ...]:
-    """Returns the warning for an ICC profile that gives other colours than sRGB, or else nothing."""
-    return (COLOR_PROFILE,) if profile and _differs_from_srgb(profile) else ()
+def unpremultiplied(pixels: Array, alpha_channel: int) -> Array:
+    """Divides the colours by their alpha."""
+    alpha = pixels[..., alpha_channel, None]
+    cover = alpha.astype(precise_enough(pixels.dtype)) / opaque(pixels.dtype)
+    straight = round_to(pixels / np.where(cover > 0, cover, 1), pixels.dtype)
+    straight[..., alpha_channel] = alpha[..., 0]
+    return straight
 
 
-def coded_color_warnings(primaries: int, transfer: int) -> tuple[WarningKind, ...]:
-    """Does the same for a colour space that is given by its codes, as in AVIF, HEIC and PNG."""
-    return (COLOR_PROFILE,) if primaries in _WIDE_PRIMARIES or transfer in _HDR_TRANSFERS else ()
+def profile_suits(profile: bytes, channels: int) -> bool:
+    """Whether it is an RGB or gray profile for so many channels, of which the last may be no colour."""
+    return channels in _CHANNELS.get(profile[16:20], ())
+
+
+def profile_to_keep(profile: bytes, channels: int) -> bytes:
+    """Returns the profile if samples need it to look right. Without one, viewers assume sRGB."""
+    if profile_suits(profile, channels) and _differs_from_srgb(profile):
+        return profile
+    return b""
 
 
 @lru_cache(maxsize=16)  # the photos of a dataset share a few profiles
@@ -67,8 +71,6 @@ def _differs_from_srgb(profile: bytes) -> bool:
     from PIL import Image, ImageCms
 
     space = profile[16:20]
-    if space not in (b"RGB ", b"GRAY"):
-        return space == b"CMYK"
     colors = np.array([list(product(_PROBE_LEVELS, repeat=3))], np.uint8)
     probe = colors if space == b"RGB " else colors[..., 0]
     try:

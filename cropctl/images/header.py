@@ -9,6 +9,7 @@ import numpy as np
 from cropctl.core.types import Array, DType, Level, PixelSize, Planes, Shape, Size
 from cropctl.core.warnings import WarningKind
 from cropctl.images.bands import Band, ChannelMeta
+from cropctl.images.colors import profile_to_keep
 from cropctl.images.geo import Geo
 from cropctl.images.source import ByteSource
 from cropctl.images.stacks import Stack
@@ -40,6 +41,11 @@ class ReadOptions(NamedTuple):
     stack_pages: bool = False  # take all the gray pages of a TIFF for channels
     validity: bool = False  # read the file's mask of valid pixels, as 0 and 255, in place of its image
     to_srgb: bool = False  # apply its colour profile
+    apply_inks: bool = False  # apply its colour profile if that is for CMYK
+    profile: bytes = b""  # to take, if the file has none
+    judge_alpha: bool = False  # decode a little of a TIFF, to see whether what it calls alpha is a band
+    ignore_alpha: bool = False  # take no channel for alpha
+    straight_alpha: bool = False  # divide a TIFF's premultiplied colours by their alpha, as any other file's
     all_pages: bool = False  # take every plane of a TIFF's stack for channels, with its stored values
     planes: Planes = ()  # read just these pages of a TIFF: a level's, or those of one page of a stack
     channels_first: bool = False  # an .npy array is (C, H, W)
@@ -59,6 +65,7 @@ class Header(NamedTuple):
     can_shrink: bool = False  # whether it can be decoded smaller; if so, its reader is a `ShrinkingReader`
     alpha_channel: int | None = None  # only where the file calls a channel alpha
     premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
+    has_false_alpha: bool = False  # the file calls a channel alpha, but its values show that it is a band
     bands: tuple[Band, ...] = ()  # one for each channel, or none
     has_validity: bool = False  # whether the file holds a mask of its valid pixels
     least_bytes: int = 0  # a shorter file cannot hold so many pixels, however well they compress
@@ -74,7 +81,8 @@ class Header(NamedTuple):
 
     @property
     def channels(self) -> ChannelMeta:
-        return ChannelMeta(self.alpha_channel, self.premultiplied, self.bands)
+        profile = profile_to_keep(self.profile, self.shape[2])
+        return ChannelMeta(self.alpha_channel, self.premultiplied, self.bands, profile)
 
 
 class Reader(Protocol):

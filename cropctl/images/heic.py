@@ -7,7 +7,8 @@ import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images.colors import coded_color_warnings, profile_warnings, stretched
+from cropctl.images.coded_colors import coded_profile
+from cropctl.images.colors import stretched
 from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, last_if
 from cropctl.images.source import ByteSource
 
@@ -33,7 +34,7 @@ class HeicReader:
         width, height = self._image.size
         info: dict[str, Any] = self._image.info
         codes = info.get("nclx_profile") or {}
-        warnings = profile_warnings(profile := info.get("icc_profile") or b"") or coded_color_warnings(
+        profile = info.get("icc_profile") or coded_profile(
             codes.get("color_primaries", 1), codes.get("transfer_characteristics", 1)
         )
         self.header = Header(
@@ -42,7 +43,7 @@ class HeicReader:
             UINT8 if self._bits <= 8 else UINT16,
             alpha_channel=last_if(self._image.has_alpha, len(channels)),
             premultiplied=self._image.premultiplied_alpha,
-            warnings=warnings + ((EXTRA_FRAMES,) if len(file) > 1 else ()),
+            warnings=(EXTRA_FRAMES,) if len(file) > 1 else (),
             profile=profile,
         )
 

@@ -9,7 +9,7 @@ import simplejpeg
 from cropctl.core.types import Array
 from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
-from cropctl.images.colors import cmyk_to_rgb, profile_warnings
+from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import (
     EXIF_PREFIX,
     EXTRA_FRAMES,
@@ -29,6 +29,7 @@ _PROGRESSIVE_FRAME, _QUANTISATION, _APP2, _FIRST_ARITHMETIC_FRAME = 0xC2, 0xDB, 
 _MARKER = re.compile(rb"\xff[^\x00\xd0-\xd7\xff]")  # not a stuffed byte, a restart or a fill
 _WITHOUT_SEGMENT = frozenset({0x00, 0x01, 0xFF, *range(0xD0, 0xD9)})
 _SPACES = {1: "GRAY", 3: "RGB", 4: "CMYK"}  # by the number of components
+_PROFILE_PART = 65_519  # the most bytes of an ICC profile that one segment holds
 _COARSEST_STEP = 16  # an error this large in the lowest frequency moves a pixel by under 3 of 255
 
 # After one of these warnings libjpeg invents pixels. Pillow would hide that, so it gets no second try.
@@ -69,7 +70,7 @@ class JpegReader:
         if self._components not in ((1, 3, 4) if is_ordinary else (1, 3)):
             raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
         shape, self.has_inks = (height, width, min(self._components, 3)), self._components == 4
-        profile = _profile(source, others, options.to_srgb) if others else b""
+        profile = _profile(source, others, options.to_srgb or options.apply_inks) if others else b""
         self.header = Header(
             "jpeg",
             shape,
@@ -78,7 +79,7 @@ class JpegReader:
             can_shrink=is_ordinary,
             # A Huffman code takes at least a bit for each block of 8 x 8 pixels.
             least_bytes=offset + height * width // 512 if process < _FIRST_ARITHMETIC_FRAME else 0,
-            warnings=_warnings(source, others, orientation is not None) + profile_warnings(profile),
+            warnings=_warnings(source, others, orientation is not None),
             profile=profile,
             is_lossless=process == _LOSSLESS_FRAME,
         )
@@ -148,14 +149,14 @@ def _warnings(
 
 
 def _profile(source: ByteSource, segments: list[tuple[int, int, bytes]], is_applied: bool) -> bytes:
-    """Joins the parts of the ICC profile. A printer's is very large, and its start tells enough to warn."""
+    """Joins the parts of the ICC profile. A printer's is very large, and so is read only to be applied."""
     parts = sorted(
         (first[12:13], first[14:], start + 14, max(length - 14, 0))
         for start, length, first in segments
         if first.startswith(b"ICC_PROFILE\0")
     )
     if parts and not is_applied and parts[0][1][16:] not in (b"RGB ", b"GRAY"):
-        return parts[0][1]
+        return b""
     return b"".join([source.at(start, length) for _, _, start, length in parts])
 
 
@@ -214,3 +215,14 @@ def encode(pixels: Array, quality: int) -> bytes:
     if pixels.shape[2] == 1:
         return bytes(imagecodecs.jpeg8_encode(pixels[:, :, 0], quality))
     return bytes(imagecodecs.jpeg8_encode(pixels, quality, subsampling="420"))
+
+
+def with_profile(data: bytes, profile: bytes) -> bytes:
+    """Puts an ICC profile into an encoded file, after the JFIF segment that must come first."""
+    parts = [profile[start : start + _PROFILE_PART] for start in range(0, len(profile), _PROFILE_PART)]
+    segments = []
+    for number, part in enumerate(parts, 1):
+        body = b"ICC_PROFILE\0" + bytes([number, len(parts)]) + part
+        segments.append(struct.pack(">BBH", 0xFF, _APP2, 2 + len(body)) + body)
+    end_of_jfif = 4 + int.from_bytes(data[4:6])
+    return b"".join([data[:end_of_jfif], *segments, data[end_of_jfif:]])

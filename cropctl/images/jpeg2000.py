@@ -8,7 +8,7 @@ import numpy as np
 
 from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import InputError
-from cropctl.images.colors import cmyk_to_rgb, profile_warnings, stretched, ycbcr_to_rgb
+from cropctl.images.colors import cmyk_to_rgb, stretched, ycbcr_to_rgb
 from cropctl.images.containers import boxes, children
 from cropctl.images.geo import Geo
 from cropctl.images.header import EXTRA_FRAMES, UINT8, Header, ReadOptions
@@ -57,8 +57,8 @@ class Jpeg2000Reader:
         kinds = kinds[1:] if self._is_cmyk else kinds
         alpha = next((i for i, kind in enumerate(kinds) if kind in (_ALPHA, _PREMULTIPLIED_ALPHA)), None)
         geo = _georeference(source.at(*top[_GEOTIFF_UUID])) if _GEOTIFF_UUID in top else None
-        warnings = profile_warnings(profile := color if method in (2, 3) else b"")
-        warnings += (EXTRA_FRAMES,) if len(streams) > 1 else ()
+        profile = color if method in (2, 3) else b""
+        warnings = (EXTRA_FRAMES,) if len(streams) > 1 else ()
         self.header = Header(
             "jpeg2000",
             (height, width, len(kinds)),

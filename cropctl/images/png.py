@@ -10,7 +10,7 @@ from isal import igzip_lib, isal_zlib
 from cropctl.core.types import Array
 from cropctl.core.warnings import WarningKind
 from cropctl.errors import MachineError, machine_fault
-from cropctl.images.colors import coded_color_warnings, profile_warnings
+from cropctl.images.coded_colors import coded_profile
 from cropctl.images.header import (
     EXTRA_FRAMES,
     STRAY_ORIENTATION,
@@ -69,7 +69,7 @@ class PngReader:
             palette if as_mask else None,
             alpha_channel=last_if(channels in (2, 4), channels),
             least_bytes=height * width * _SAMPLES[self._color] * self._bits // 8 // _BEST_RATIO,
-            warnings=profile_warnings(profile) + _warnings(chunks),
+            warnings=_warnings(chunks),
             profile=profile,
         )
 
@@ -166,8 +166,10 @@ class PngReader:
 
 
 def _profile(chunks: dict[bytes, bytes]) -> bytes:
-    """The ICC profile, unless a coded colour space overrules it."""
-    if b"iCCP" in chunks and len(chunks.get(b"cICP", b"")) != 4:
+    """The ICC profile, or one for the coded colour space, which overrules it."""
+    if len(chunks.get(b"cICP", b"")) == 4:
+        return coded_profile(*chunks[b"cICP"][:2])
+    if b"iCCP" in chunks:
         with suppress(zlib.error):  # viewers ignore a damaged profile too
             return zlib.decompressobj().decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
     return b""
@@ -175,8 +177,6 @@ def _profile(chunks: dict[bytes, bytes]) -> bytes:
 
 def _warnings(chunks: dict[bytes, bytes]) -> tuple[WarningKind, ...]:
     warnings: tuple[WarningKind, ...] = ()
-    if len(chunks.get(b"cICP", b"")) == 4:
-        warnings = coded_color_warnings(*chunks[b"cICP"][:2])
     if b"turned in XMP" in chunks and b"eXIf" not in chunks:
         warnings += (STRAY_ORIENTATION,)
     # The image is the first frame of an animation only if an fcTL chunk comes before it.

@@ -28,16 +28,24 @@ _GRAINY_RATIO = 5  # grain shrinks by less
 _ZLIB_HEADER = b"\x78\x01"
 
 
-def encode(pixels: Array, palette: bytes | None) -> bytes:
+def encode(pixels: Array, palette: bytes | None, profile: bytes = b"") -> bytes:
     height, width, channels = pixels.shape
     color = PALETTE if palette else _COLOR_TYPES[channels]
     chunks: list[Chunk] = [(b"IHDR", IHDR.pack(width, height, 8 * pixels.itemsize, color, 0, 0, 0))]
+    if profile:
+        chunks.append((b"iCCP", _profile_chunk(profile)))
     if palette:
         chunks.append((b"PLTE", palette))
     if pixels.itemsize == 2:
         pixels = pixels.astype(">u2", order="C")
     chunks += [(b"IDAT", part) for part in _compressed(pixels)]
     return assemble(chunks)
+
+
+@lru_cache(maxsize=16)  # the photos of a dataset share a few profiles
+def _profile_chunk(profile: bytes) -> bytes:
+    """A name, its terminator, the number of the compression method, and the profile."""
+    return b"ICC profile\0\0" + _deflated(np.frombuffer(profile, np.uint8))
 
 
 def _compressed(pixels: Array) -> Iterable[bytes]:

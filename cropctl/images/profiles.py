@@ -1,4 +1,4 @@
-"""Applies an ICC profile, through Pillow's littlecms."""
+"""Applies an ICC profile, through littlecms: Pillow's for 8 bits, and that of imagecodecs for 16."""
 
 import io
 from functools import lru_cache
@@ -14,21 +14,33 @@ _PROBE = np.array([list(product(range(0, 256, 15), repeat=3))], np.uint8)
 
 
 class ToSrgb:
-    """Converts 8-bit pixels of one profile. Gray stays gray, alpha is kept, and inks become RGB."""
+    """Converts 8 or 16-bit pixels of one profile. Gray stays gray, alpha is kept, and inks become RGB."""
 
     def __init__(self, profile: bytes) -> None:
-        self.mode = _MODES[profile[16:20]]
+        self._profile, self.mode = profile, _MODES[profile[16:20]]
         own = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         self._transform = ImageCms.buildTransform(own, ImageCms.createProfile("sRGB"), self.mode, "RGB")
 
-    def suits(self, channels: int) -> bool:
-        return channels in {"RGB": (3, 4), "L": (1, 2)}.get(self.mode, ())
-
     def __call__(self, pixels: Array) -> Array:
         (height, width, _), colors = pixels.shape, Image.getmodebands(self.mode)
-        image = Image.frombytes(self.mode, (width, height), pixels[..., :colors].tobytes())
-        shown = np.asarray(self._transform.apply(image))[..., :colors]
-        return np.concatenate([shown, pixels[..., colors:]], axis=2)
+        if pixels.dtype == np.uint8:
+            image = Image.frombytes(self.mode, (width, height), pixels[..., :colors].tobytes())
+            shown = np.asarray(self._transform.apply(image))
+        else:
+            shown = self._of_16_bits(np.ascontiguousarray(pixels[..., :colors]))
+        return np.concatenate([shown[..., :colors], pixels[..., colors:]], axis=2)
+
+    def _of_16_bits(self, colors: Array) -> Array:
+        import imagecodecs
+
+        space = self.mode.lower()
+        if self.mode == "L":
+            space, colors = "gray", colors[..., 0]
+        exact = int(ImageCms.Flags.NOOPTIMIZE)  # its table of 16-bit colours is 5% off at the edge of sRGB
+        srgb = imagecodecs.cms_profile("srgb")
+        return imagecodecs.cms_transform(
+            colors, self._profile, srgb, colorspace=space, outcolorspace="rgb", planar=False, flags=exact
+        )
 
 
 @lru_cache(maxsize=16)  # the photos of a dataset share a few profiles

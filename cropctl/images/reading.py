@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images.colors import COLOR_PROFILE
+from cropctl.images.colors import profile_suits, unpremultiplied
 from cropctl.images.header import (
     UINT8,
+    UINT16,
     BlockReader,
     CheckingReader,
     InkReader,
@@ -42,36 +43,53 @@ class ImageFile:
         self._format = _format_of(source)
         self.extension = self._format.extension
         self._errors = DecodingErrors(self._format.name, source)
+        read_options = ReadOptions(**options)
         with self._errors:
-            self._reader = _reader_class(self._format)(source, ReadOptions(**options))
+            self._reader = _reader_class(self._format)(source, read_options)
         self.header = self._reader.header
         self._early_warnings = len(self.header.warnings)
-        if self.header.warnings and options.get("as_mask"):  # class ids are not colours
-            kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
-            self.header = self.header._replace(warnings=kinds)
-        self._to_srgb = self._converter() if options.get("to_srgb") and self.header.profile else None
-        if self._to_srgb:
-            kinds = tuple(kind for kind in self.header.warnings if kind is not COLOR_PROFILE)
-            self.header = self.header._replace(warnings=kinds, is_converted=True)
+        self._divisor: int | None = None  # the alpha channel, if the colours are to be divided by it
+        self._to_srgb: ToSrgb | None = None
+        if not (read_options.as_mask or read_options.validity):
+            self._choose_alpha(read_options)
+            self._choose_profile(read_options)
         if options.get("stack_pages") or options.get("planes"):
             self.header = self.header._replace(is_converted=True)
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape
             raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels); remove it")
 
-    def _converter(self) -> "ToSrgb | None":
-        """Pillow converts 8-bit pixels only, and a converted NoData value would pass for data."""
-        from cropctl.images.profiles import converter_for
+    def _choose_alpha(self, options: ReadOptions) -> None:
+        header = self.header
+        if options.ignore_alpha:
+            self.header = header._replace(alpha_channel=None, premultiplied=False)
+        elif header.premultiplied and (options.straight_alpha or header.format != "tiff"):
+            self._divisor = header.alpha_channel
+            self.header = header._replace(premultiplied=False, is_converted=True)
 
-        header, reader = self.header, self._reader
-        convert = converter_for(header.profile)
-        if not convert or header.dtype != UINT8 or header.nodata is not None or header.premultiplied:
-            return None
-        has_inks = isinstance(reader, InkReader) and reader.has_inks
-        return convert if (convert.mode == "CMYK" if has_inks else convert.suits(header.shape[2])) else None
+    def _choose_profile(self, options: ReadOptions) -> None:
+        header = self.header
+        profile = header.profile or options.profile
+        if not profile:
+            return
+        if isinstance(self._reader, InkReader) and self._reader.has_inks:
+            is_applied = (options.to_srgb or options.apply_inks) and profile[16:20] == b"CMYK"
+        else:
+            # A converted NoData value would pass for data.
+            can_convert = header.dtype in (UINT8, UINT16) and header.nodata is None
+            is_applied = options.to_srgb and can_convert and profile_suits(profile, header.shape[2])
+        if is_applied:
+            from cropctl.images.profiles import converter_for
 
-    def in_srgb(self, pixels: Array) -> Array:
+            self._to_srgb = converter_for(profile)
+        if self._to_srgb:
+            # A copy of a CMYK file brings its profile along, so only sRGB that was asked for rules one out.
+            self.header = header._replace(profile=b"", is_converted=header.is_converted or options.to_srgb)
+
+    def converted(self, pixels: Array) -> Array:
         """Does to a window of the image what `pixels` does to all of it."""
+        if self._divisor is not None:
+            pixels = unpremultiplied(pixels, self._divisor)
         return self._to_srgb(pixels) if self._to_srgb else pixels
 
     def whole(self) -> bytes:
@@ -124,7 +142,7 @@ class ImageFile:
             else:
                 pixels = self._reader.pixels()
             self._note_late_warnings()
-            pixels = self.in_srgb(pixels[:, :, None] if pixels.ndim == 2 else pixels)
+            pixels = self.converted(pixels[:, :, None] if pixels.ndim == 2 else pixels)
             # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.
             expected = (-(-height // shrink), -(-width // shrink), channels), self.header.dtype
             if (pixels.shape, pixels.dtype) != expected:

@@ -7,9 +7,9 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
 from cropctl.images.bands import GDAL_METADATA, Band, with_gdal_metadata
-from cropctl.images.colors import profile_warnings
 from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, ReadOptions, valid_orientation
 from cropctl.images.source import ByteSource
+from cropctl.images.tiff_alpha import meaning_of
 from cropctl.images.tiff_colors import TiffColors
 from cropctl.images.tiff_levels import levels_of
 from cropctl.images.tiff_nodata import NodataPixel, nodata_color
@@ -49,7 +49,7 @@ class TiffReader:
             raise InputError("is a camera's raw file, not a finished image; develop it to TIFF or JPEG")
 
         ground = _georeference(described, source)
-        warnings += profile_warnings(profile := bytes(described.tags.valueof(_ICC_PROFILE, b"")))
+        profile = bytes(described.tags.valueof(_ICC_PROFILE, b""))
         unread_georeference = "RPCs" if _RPC in described.tags else ""
         if _needs_libtiff(page):
             if stack or options.planes:
@@ -74,7 +74,9 @@ class TiffReader:
         nodata = geo.parse_nodata(str(described.tags.valueof(geo.NODATA)), stored)
         # Channels keep their stored values: a palette on each is only the colour in which a viewer shows it.
         self._colors = TiffColors(
-            page, options.as_mask or len(pages) > 1 or bool(options.all_pages and options.planes)
+            page,
+            options.as_mask or len(pages) > 1 or bool(options.all_pages and options.planes),
+            profile if options.apply_inks or options.to_srgb else b"",
         )
         self._lay_out(pages, nodata or 0)
         blank = np.full((1, 1, len(pages) * page.samplesperpixel), nodata or 0, stored)
@@ -112,10 +114,33 @@ class TiffReader:
             stack=stack,
             planes=planes,
         )
+        if alpha is not None and options.judge_alpha and not options.ignore_alpha:
+            self._judge_alpha(alpha)
         if options.validity:
             if not self._nodata_pixel:
                 raise InputError("has lost its mask of valid pixels; write it again")
             self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self.header.windowed)
+
+    def _judge_alpha(self, channel: int) -> None:
+        header, segments = self.header, self._segments[0]
+        if (
+            not header.windowed
+            or self._source.size < header.least_bytes
+            or segments.samples != header.shape[2]
+        ):
+            return  # a strip is too large to try, or the colours come from a palette or from inks
+        if header.bands and header.bands[channel].color.lower() == "alpha":
+            return  # no program writes that by default
+        parts = map(self._colors, segments.spread_over(self._source, header.shape[:2]))
+        meaning = meaning_of(channel, header.premultiplied, parts)
+        if meaning == "alpha":
+            return
+        self.header = header._replace(
+            alpha_channel=None, premultiplied=False, has_false_alpha=meaning == "band"
+        )
+        if meaning == "coverage" and not header.has_validity:
+            self._nodata_pixel = NodataPixel((0,), channel)
+            self.header = self.header._replace(has_validity=True)
 
     def pixels(self) -> Array:
         if self._for_libtiff:

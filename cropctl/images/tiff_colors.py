@@ -1,5 +1,7 @@
 """Converts a TIFF's stored samples to pixels: palettes, CMYK, inverted gray and depths under 8 bits."""
 
+from collections.abc import Callable
+
 import numpy as np
 from tifffile import PHOTOMETRIC, TiffPage
 
@@ -13,7 +15,7 @@ _PLAIN = (PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.RGB, PHOTO
 class TiffColors:
     """Converts (height, width, samples) to pixels when it is called. It holds no reference to the file."""
 
-    def __init__(self, page: TiffPage, as_mask: bool) -> None:
+    def __init__(self, page: TiffPage, as_mask: bool, ink_profile: bytes = b"") -> None:
         assert page.dtype is not None
         unsigned = page.dtype.kind in "bu"
         self._bits = page.bitspersample if isinstance(page.bitspersample, int) else 8  # 5-6-5 comes scaled
@@ -31,6 +33,11 @@ class TiffColors:
             and unsigned
             and self._bits in (8, 16)
         )
+        self._inks_to_rgb: Callable[[Array], Array] = cmyk_to_rgb
+        if self._cmyk and ink_profile[16:20] == b"CMYK":
+            from cropctl.images.profiles import converter_for
+
+            self._inks_to_rgb = converter_for(ink_profile) or cmyk_to_rgb
         is_converted = self._cmyk or self._table is not None or self.palette is not None
         is_decoded_as_rgb = page.photometric == PHOTOMETRIC.YCBCR and page.samplesperpixel == 3
         self.is_unconverted = not (page.photometric in _PLAIN or is_converted or is_decoded_as_rgb or as_mask)
@@ -42,7 +49,7 @@ class TiffColors:
                 return colors
             return np.concatenate([colors, samples[..., 1:]], axis=2)
         if self._cmyk:
-            return cmyk_to_rgb(samples)
+            return self._inks_to_rgb(samples)
         if self._invert:
             samples = samples.copy()
             samples[..., 0] ^= (1 << self._bits) - 1

@@ -1,12 +1,13 @@
 """Decodes the strips or tiles of one TIFF page. Both are called segments, as in tifffile."""
 
+from collections.abc import Iterator
 from operator import add
 
 import imagecodecs
 import numpy as np
 from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, TIFF, TiffPage
 
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Size
 from cropctl.errors import InputError
 from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
 from cropctl.images.header import UINT8
@@ -18,6 +19,7 @@ _JPEG_2000 = (33003, 33004, 33005, 34712)
 _APERIO_YCBCR = 33003
 # The most bytes of pixels that one stored byte can give: none, LZW, JPEG, deflate (twice) and PackBits.
 _BEST_RATIOS = {1: 1, 5: 4096, 7: 4096, 8: 1032, 32946: 1032, 32773: 64}
+_MOST_SPREAD, _GOLDEN_RATIO = 64, (1 + 5**0.5) / 2  # steps of that ratio fill a range most evenly
 _LARGEST_SPARE_TILE_BYTES = 1 << 30
 
 
@@ -80,6 +82,15 @@ class Segments:
                 else:
                     part[...] = self._blank
         return block
+
+    def spread_over(self, source: ByteSource, size: Size) -> Iterator[Array]:
+        """Yields strips or tiles from all over an image of that size. The first are far from each other."""
+        rows, columns = self._size
+        count = -(-size[0] // rows) * self._across
+        places = (int(count * ((0.5 + n * _GOLDEN_RATIO) % 1)) for n in range(_MOST_SPREAD))
+        for index in dict.fromkeys(places):
+            top, left = index // self._across * rows, index % self._across * columns
+            yield self.read(source, top, left, min(rows, size[0] - top), min(columns, size[1] - left))
 
     def _lay_out(self, page: TiffPage, source: ByteSource) -> None:
         self._planes, _, height, width, self._depth = page.shaped

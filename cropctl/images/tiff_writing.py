@@ -133,7 +133,7 @@ def compressed(segment: Array, predictor: PREDICTOR) -> bytes:
 def options_for(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict[str, Any]:
     """Returns the arguments of `TiffWriter.write` that describe the image."""
     height, width, channels = shape
-    palette, (alpha, premultiplied, _) = tags.palette, tags.channels
+    palette, (alpha, premultiplied, _, profile) = tags.palette, tags.channels
     options: dict[str, Any] = {
         "shape": (height, width) if channels == 1 else shape,
         "dtype": dtype,
@@ -147,6 +147,8 @@ def options_for(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict[st
     if tags.pixel_size:  # in pixels to the centimetre, as OpenSlide and QuPath read it
         y, x = tags.pixel_size
         options |= {"resolution": (0.01 / x, 0.01 / y), "resolutionunit": "CENTIMETER"}
+    if profile:
+        options["iccprofile"] = profile
     if palette:
         options |= {"photometric": "palette", "colormap": color_table(palette).T.astype(np.uint16) * 257}
     if channels > 1:

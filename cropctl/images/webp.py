@@ -7,7 +7,6 @@ from itertools import islice
 
 from cropctl.core.types import Array
 from cropctl.core.warnings import WarningKind
-from cropctl.images.colors import profile_warnings
 from cropctl.images.header import EXTRA_FRAMES, UINT8, Header, ReadOptions, exif_orientation, last_if
 from cropctl.images.source import ByteSource
 
@@ -59,7 +58,7 @@ class WebpReader:
             UINT8,
             orientation,
             alpha_channel=last_if(has_alpha, 4),
-            warnings=warnings + profile_warnings(profile),
+            warnings=warnings,
             profile=profile,
             is_lossless=is_lossless,
         )
@@ -85,14 +84,14 @@ class WebpReader:
             offset += 8 + length + length % 2
 
 
-def encode(pixels: Array, quality: int) -> bytes:
+def encode(pixels: Array, quality: int, profile: bytes = b"") -> bytes:
     """Encodes RGB or RGBA pixels. Quality 100 is lossless."""
     from PIL import Image
 
     file = io.BytesIO()
     # In lossless mode `quality` is the effort. Without `exact`, colours under transparency are dropped.
     options = {"lossless": True, "quality": 25, "method": 1} if quality == 100 else {"quality": quality}
-    Image.fromarray(pixels).save(file, "WEBP", exact=True, **options)
+    Image.fromarray(pixels).save(file, "WEBP", exact=True, icc_profile=profile, **options)
     height, width, channels = pixels.shape
     return _declaring_alpha(file.getvalue(), height, width) if channels == 4 else file.getvalue()
 
@@ -105,6 +104,8 @@ def _declaring_alpha(data: bytes, height: int, width: int) -> bytes:
     chunks = bytearray(data[_FIRST_CHUNK:])
     if chunks.startswith(b"VP8L"):
         chunks[_CHUNK_START.size + 4] |= _LOSSLESS_HAS_ALPHA
+    elif chunks.startswith(b"VP8X"):
+        chunks[_CHUNK_START.size] |= _HAS_ALPHA
     elif chunks.startswith(b"VP8 "):
         sides = (width - 1).to_bytes(3, "little") + (height - 1).to_bytes(3, "little")
         chunks[:0] = _CHUNK_START.pack(b"VP8X", 10) + _HAS_ALPHA.to_bytes(4, "little") + sides

@@ -79,8 +79,9 @@ def encode(
 ) -> bytes:
     """Encodes (height, width, channels) pixels as a file. The same pixels always give the same bytes.
 
-    `palette` goes into one-channel uint8 PNG and TIFF; the later arguments only into TIFF. `valid` has
-    one channel, which is 0 where a pixel holds no data, and becomes the file's internal mask.
+    `palette` goes into one-channel uint8 PNG and TIFF, and the profile in `channels` into all but .npy. The
+    rest goes only into TIFF. `valid` has one channel, which is 0 where a pixel holds no data, and becomes
+    the file's internal mask.
     """
     _check(codec, pixels.shape, pixels.dtype)
     palette = _usable(palette, pixels.shape, pixels.dtype)
@@ -91,15 +92,16 @@ def encode(
         if palette and len(palette) < _PALETTE_BYTES and pixels.max() >= len(palette) // 3:
             # A fill such as 255 may lie past the palette's end, and strict readers refuse that.
             palette = palette.ljust(_PALETTE_BYTES, b"\0")
-        return png_writing.encode(_with_packed_rows(pixels), palette)
+        return png_writing.encode(_with_packed_rows(pixels), palette, channels.profile)
     if codec == "jpeg":
         from cropctl.images import jpeg
 
-        return jpeg.encode(_with_packed_rows(pixels), quality)
+        data = jpeg.encode(_with_packed_rows(pixels), quality)
+        return jpeg.with_profile(data, channels.profile) if channels.profile else data
     if codec == "webp":
         from cropctl.images import webp
 
-        return webp.encode(_with_packed_rows(pixels), quality)
+        return webp.encode(_with_packed_rows(pixels), quality, channels.profile)
     if codec == "tiff":
         from cropctl.images import tiff_writing
 
@@ -154,8 +156,7 @@ def conversion_advice(codec: Codec, channels: int, dtype: DType, *, to_uint8: bo
     if channels not in channel_counts and channels > 4:
         crop = "`crop: {size: 3, axis: -1}`"
     elif channels not in channel_counts:
-        keys += ["color: rgb", f"background: {brightest}"] if channels in (2, 4) else ["color: rgb"]
-        note = " (without `background` if the last channel is not alpha)" if channels in (2, 4) else ""
+        keys.append("color: rgb")
     if dtype not in dtypes or (to_uint8 and dtype != np.uint8):
         keys += [f"scale: 255/{brightest}".removesuffix("/1"), "dtype: uint8"]
         note += f" for values from 0 to {brightest}"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropctl.core.dtypes import holds
+from cropctl.core.dtypes import holds, opaque, round_to
 from cropctl.core.limits import check_size
 from cropctl.core.types import DType, Level, PixelSize, Role, Shape, Size
 from cropctl.errors import ParameterError
@@ -22,10 +22,12 @@ from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stages import Resampled
 from cropctl.plan.stretching import stretched
 from cropctl.plan.valid_pixels import ValidPixels
+from cropctl.steps.backgrounds import OnWhite
 from cropctl.steps.boxes import check_widening
 from cropctl.steps.operations import (
     AssumeNodata,
     BatchFunction,
+    LayOnWhite,
     Move,
     Operation,
     PercentileStretch,
@@ -63,13 +65,15 @@ class Picture(NamedTuple):
     enlarged_to: Size | None = None  # if it is coarser than its image or tile
     enlarging: Filter = "nearest"
     is_painted: bool = False  # a mask that is made from outlines, which can be painted at any scale
+    declares_alpha: bool = False  # without an `alpha_channel` it has none; an array may have it unsaid
     can_mark_nodata: bool = True  # whether whoever gets its samples will be told their NoData value
     # The steps note here what has become of the file's channels.
     kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
     is_predicted: bool = False  # a user's function has made its values
     keeps_colors: bool = True
     keeps_units: bool = True
-    assumes_alpha: bool = False  # a step took a channel for alpha that is not known to be one
+    keeps_profile: bool = True
+    opaque: float | None = None  # its alpha where nothing shows through, if a step has changed that
 
     @property
     def upright_size(self) -> Size:
@@ -160,33 +164,67 @@ class Layer(NamedTuple):
                 if recipe.nodata is None and holds(recipe.dtype, value):
                     recipe = recipe._replace(nodata=value)
             case PercentileStretch():
-                picture = picture._replace(keeps_units=False)
                 recipe = stretched(sample.valid_pixels_of(self), operation, picture.can_mark_nodata)
+                picture = picture._replace(
+                    keeps_units=False, keeps_profile=False, opaque=opaque(recipe.dtype)
+                )
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
+            case LayOnWhite():
+                if self.ends_in_alpha:
+                    return self._computed(OnWhite(self._opaque, recipe.nodata))
             case PixelFunction():
                 channels = recipe.shape[2]
-                assumes_alpha = operation.reads_alpha(channels) and recipe.alpha_channel != channels - 1
-                picture = picture._replace(
-                    kept_channels=picture.kept_channels if operation.keeps_channels(channels) else None,
-                    keeps_units=picture.keeps_units and operation.keeps_units(),
-                    assumes_alpha=picture.assumes_alpha or assumes_alpha,
-                )
-                recipe = recipes.computed(recipe, operation, picture.can_mark_nodata)
+                if picture.declares_alpha and operation.reads_alpha(channels) and not self.ends_in_alpha:
+                    return self.after(PickChannels(Window(0, channels - 1)), sample)._computed(operation)
+                return self._computed(operation)
             case _:
                 raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
         return Layer(picture, recipe)
 
+    @property
+    def ends_in_alpha(self) -> bool:
+        """Whether it is gray or RGB, with alpha after that."""
+        channels = self.recipe.shape[2]
+        return channels in (2, 4) and self.recipe.alpha_channel == channels - 1
+
+    def alpha_as_mask(self) -> "Layer":
+        """The last channel alone, to follow the steps as any mask does."""
+        view = self.recipe.view.pick_channels(np.array([self.recipe.shape[2] - 1]))
+        picture = self.picture._replace(is_mask=True, fill=(0,), levels=())
+        return Layer(picture, self.recipe._replace(view=view, nodata=None, alpha_channel=None))
+
+    @property
+    def _opaque(self) -> float:
+        return self.picture.opaque or opaque(self.picture.dtype)
+
+    def _computed(self, function: PixelFunction) -> "Layer":
+        picture, channels = self.picture, self.recipe.shape[2]
+        recipe = recipes.computed(self.recipe, function, picture.can_mark_nodata)
+        picture = picture._replace(
+            kept_channels=picture.kept_channels if function.keeps_channels(channels) else None,
+            keeps_units=picture.keeps_units and function.keeps_units(),
+            keeps_profile=picture.keeps_profile and function.keeps_profile(),
+        )
+        if recipe.alpha_channel is not None:
+            white = round_to(np.full((1, 1, channels), self._opaque), self.recipe.dtype)
+            picture = picture._replace(opaque=function.apply(white)[0, 0, recipe.alpha_channel].item())
+        return Layer(picture, recipe)
+
     def called(self, function: BatchFunction, key: str) -> "Layer":
         """Nothing that was known of the values holds after a user's function."""
-        picture = self.picture._replace(is_mask=False, kept_channels=None, is_predicted=True)
+        picture = self.picture._replace(
+            is_mask=False, kept_channels=None, is_predicted=True, keeps_profile=False, declares_alpha=False
+        )
         return Layer(picture, called(self.recipe, function, key))
 
     def _with_channels(self, kept: Sequence[int], picked: Recipe) -> "Layer":
         """Notes which of the layer's channels `picked` has."""
         picture, alpha = self.picture, self.recipe.alpha_channel
         alpha = kept.index(alpha) if alpha is not None and alpha in kept and len(kept) > 1 else None
+        if list(kept[:3]) != list(range(len(kept[:3]))):
+            picture = picture._replace(keeps_profile=False)
         if (earlier := picture.kept_channels) is not None:
             picture = picture._replace(kept_channels=tuple(earlier[n] if earlier else n for n in kept))
         return Layer(picture, picked._replace(alpha_channel=alpha))
@@ -285,6 +323,8 @@ class SamplePlan(NamedTuple):
             provenance = provenance.moved(Placement.resized(size, operation.size))
         layers = tuple([layer.after(operation, self) for layer in self.layers])
         validity = self.validity and self.validity.after(operation, self)
+        if isinstance(operation, LayOnWhite) and not validity and self.layers[0].ends_in_alpha:
+            validity = self.layers[0].alpha_as_mask()  # so that the white does not pass for data
         return self._replace(layers=layers, provenance=provenance, validity=validity)
 
     def shared(self) -> "SamplePlan":

@@ -29,6 +29,7 @@ from cropctl.sources.pictures import PictureFile, bytes_in, open_picture
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import SplitFolders
 from cropctl.steps.sharpness import sharpness
+from cropctl.worker.colors import color_options
 from cropctl.worker.mask_counts import count_mask_values
 from cropctl.worker.worker import Worker
 
@@ -146,10 +147,10 @@ def _open(job: Job, source: Source, **options: bool) -> PictureFile:
     given, ref, page = job.config.input, source.files["image"], source.page.get("image")
     is_stored_stack = bool(source.record and source.metas.get("image", RasterMeta()).stack)
     options = {"all_pages": is_stored_stack or given.pages in ("channels", "samples"), **options}
+    options |= color_options(job, source, "image")
     return open_picture(
         job.roots[ref.root],
         ref,
-        to_srgb=given.color == "srgb",
         channels_first=given.layout == "chw" and not source.record,
         planes=page.planes if page else (),
         **options,

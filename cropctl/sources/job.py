@@ -95,7 +95,6 @@ class Job:
         given = self.config.input
         chosen = {
             "stray_orientation": given.exif == "ignore",
-            "color_profile": given.color == "stored",
             "channels_first": given.layout,
             **dict.fromkeys(("extra_pages", "extra_frames"), given.pages == "first"),
         }
@@ -149,6 +148,12 @@ class Job:
         return output.encode in ("tiff", "keep") or (
             output.encode == "auto" and output.writer.has_loose_files
         )
+
+    @cached_attribute
+    def keeps_premultiplied(self) -> bool:
+        """Whether a TIFF's premultiplied colours can stay as they are."""
+        changes_values = not all(step.keeps_values for step in self.config.steps)
+        return self.writes_tiff and not changes_values and self.config.input.color != "srgb"
 
     @cached_attribute
     def makes_pairs(self) -> bool:

@@ -106,7 +106,7 @@ class PictureFile:
         opener = partial(self._folder.open, self._ref.name)
         with NamedErrors(self.name):
             raster = open_raster(opener, cache_bytes=cache_bytes, **self._options)
-        return NamedRaster(self.name, raster, self._file.in_srgb)
+        return NamedRaster(self.name, raster, self._file.converted)
 
 
 def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **options: Any) -> PictureFile:

@@ -12,7 +12,14 @@ from cropctl.core.models import NUMBER, Numbers, Wholes, choice_of, list_of, par
 from cropctl.core.types import Array, DType
 from cropctl.errors import ParameterError
 from cropctl.steps.base import Branch, Step, StepInput, only
-from cropctl.steps.operations import AssumeNodata, Operation, PercentileStretch, PickBands, PixelFunction
+from cropctl.steps.operations import (
+    AssumeNodata,
+    LayOnWhite,
+    Operation,
+    PercentileStretch,
+    PickBands,
+    PixelFunction,
+)
 from cropctl.steps.parameters import DTypeName
 
 Color = Literal["rgb", "gray", "rgba"]
@@ -41,9 +48,9 @@ class Convert(Step, PixelFunction):
     bands: Wholes | None = None
     """The channels to keep, from 0 and in any order, such as `[2, 1, 0]`."""
     color: Annotated[Color, choice_of(Color)] | None = None
-    """Gray is `0.299 R + 0.587 G + 0.114 B`. Alpha is dropped, unless there is a `background`."""
+    """Gray is `0.299 R + 0.587 G + 0.114 B`. For `gray` and `rgb`, transparent pixels are laid on white."""
     background: Numbers | None = None
-    """The gray or `[r, g, b]` to lay transparent images on, in the image's own range."""
+    """The gray or `[r, g, b]` to lay transparent images on in place of white, in the image's own range."""
     stretch: Annotated[tuple[float, float], parsed_by(_percents, list_of(NUMBER, 2))] | None = None
     """Percentiles of each band's valid pixels, as `[2, 98]`. They go to the dtype's ends, or to 0 and 1."""
     scale: Numbers | None = None
@@ -92,6 +99,8 @@ class Convert(Step, PixelFunction):
     def lower(self, sample: StepInput) -> list[Branch]:
         operations: list[Operation] = [] if self.nodata is None else [AssumeNodata(self.nodata)]
         operations += [PickBands(self.bands)] if self.bands else []
+        if self.color in ("gray", "rgb") and not self.background:
+            operations.append(LayOnWhite())
         if not self.stretch:
             return only(*operations, self)
         recolor = self.model_copy(update={"dtype": None, "nodata": None})
@@ -136,6 +145,9 @@ class Convert(Step, PixelFunction):
 
     def keeps_units(self) -> bool:
         return not (self.normalises or self.background)
+
+    def keeps_profile(self) -> bool:
+        return not (self.mean or self.std) and len(self.scale or ()) <= 1  # one scale changes the depth
 
     def reads_alpha(self, channels: int) -> bool:
         return channels in (2, 4) and bool(self.background or self.color == "rgba")

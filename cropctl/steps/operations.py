@@ -51,6 +51,10 @@ class AssumeNodata(NamedTuple):
     value: float
 
 
+class LayOnWhite:
+    """Lays an image that has alpha on white, and drops the alpha. Any other image stays as it is."""
+
+
 class PercentileStretch(NamedTuple):
     """Takes two percentiles of each band to the ends of the dtype's range."""
 
@@ -92,6 +96,10 @@ class PixelFunction(ABC):
         """Whether those channels also keep their values, so that a band's scale and offset still apply."""
         return False
 
+    def keeps_profile(self) -> bool:
+        """Whether the values still mean the colours that their ICC profile gives them."""
+        return False
+
     def reads_alpha(self, channels: int) -> bool:
         """Whether it takes the last of so many channels for alpha."""
         return False
@@ -124,5 +132,7 @@ class PixelTest(NamedTuple):
 
 
 # Masks take none of these.
-ValueOperation = PickChannels | PickBands | AssumeNodata | PercentileStretch | Widen | PixelFunction
+ValueOperation = (
+    PickChannels | PickBands | AssumeNodata | LayOnWhite | PercentileStretch | Widen | PixelFunction
+)
 Operation = Move | Resample | ReduceToPair | BatchFunction | ValueOperation

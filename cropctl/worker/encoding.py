@@ -12,10 +12,9 @@ import numpy as np
 
 from cropctl.config.keys import Config
 from cropctl.core.types import Array, PixelSize, Record
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, Payload, RasterMeta
 from cropctl.errors import InputError, ParameterError
-from cropctl.images.bands import Band, ChannelMeta
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec, extension
 from cropctl.images.stacks import Stack
@@ -35,21 +34,6 @@ _PLAIN = RasterMeta()
 Watcher = Callable[[Array, int], None]  # is shown each band of a picture, with the number of its top row
 
 BLANKED = "pixels outside an internal mask are written as NoData or 0, since only TIFF can hold the mask"
-PREMULTIPLIED_ALPHA = WarningKind(
-    "premultiplied_alpha",
-    "premultiplied colours are taken for plain ones, which darkens the partly transparent pixels; "
-    "save the images with plain alpha, or set `encode: tiff` and leave out `background`",
-)
-ASSUMED_ALPHA = WarningKind(
-    "assumed_alpha",
-    "`convert` takes the last channel for alpha, although the TIFF does not call it so; "
-    "if it is infrared or the like, use `convert: {color: rgb}` with no `background`",
-)
-BAND_AS_ALPHA = WarningKind(
-    "band_as_alpha",
-    "a TIFF's last band is not alpha but is stored as a PNG's, which most loaders drop; "
-    "set `encode: tiff` or `encode: npy`, or `encode: png` if your loader keeps every channel",
-)
 
 
 class PicturePlace(NamedTuple):
@@ -60,7 +44,7 @@ class PicturePlace(NamedTuple):
 
 
 def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
-    """Chooses a codec for each of a sample's pictures, and warns of what is lost on the way to it.
+    """Chooses a codec for each of a sample's pictures.
 
     None stands for a file that is copied. Raises an `InputError` if no codec can hold a picture.
     """
@@ -81,37 +65,12 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
             raise InputError(f"{opened.name_of(role)} {error}") from None
         if meta.has_validity and codec != "tiff" and not layer.picture.is_predicted:
             opened.choose(BLANKED)
-        if meta.channels.premultiplied:
-            if layer.picture.assumes_alpha or (codec != "tiff" and channels_after(layer, meta).premultiplied):
-                opened.warn(PREMULTIPLIED_ALPHA, opened.name_of(role))
-        elif layer.picture.assumes_alpha and meta.is_tiff:  # an .npy file has no way to say what is alpha
-            opened.warn(ASSUMED_ALPHA, opened.name_of(role))
-        if meta.is_tiff and requested == "auto" and codec == "png" and _would_pass_for_alpha(layer.recipe):
-            opened.warn(BAND_AS_ALPHA, opened.name_of(role))
     return codecs
 
 
-def _would_pass_for_alpha(recipe: Recipe) -> bool:
-    return recipe.shape[2] in (2, 4) and recipe.alpha_channel is None
-
-
-def channels_after(layer: Layer, meta: RasterMeta) -> ChannelMeta:
-    """Returns what still holds of a file's description of its channels, after the steps."""
-    (picture, recipe), (alpha, premultiplied, bands) = layer, meta.channels
-    if picture.kept_channels is None or not (bands or premultiplied):
-        return ChannelMeta(recipe.alpha_channel)
-    kept = picture.kept_channels[: recipe.shape[2]] or range(recipe.shape[2])
-    premultiplied = premultiplied and alpha in kept[1:]
-    alpha = kept.index(alpha) if premultiplied and alpha else recipe.alpha_channel
-    bands = tuple(bands[n] if picture.keeps_colors else bands[n]._replace(color="") for n in kept if bands)
-    if not picture.keeps_units:
-        bands = tuple(Band(band.name, band.color) for band in bands)
-    # A step may have changed which channel is alpha.
-    bands = tuple(
-        band._replace(color="Alpha" if n == alpha else "" if band.color == "Alpha" else band.color)
-        for n, band in enumerate(bands)
-    )
-    return ChannelMeta(alpha, premultiplied, bands if set(bands) != {Band()} else ())
+def _would_pass_for_alpha(layer: Layer) -> bool:
+    recipe = layer.recipe
+    return recipe.shape[2] in (2, 4) and recipe.alpha_channel is None and not layer.picture.is_mask
 
 
 def _codec_for(layer: Layer, meta: RasterMeta, requested: Codec | Literal["auto"], config: Config) -> Codec:
@@ -127,6 +86,9 @@ def _codec_for(layer: Layer, meta: RasterMeta, requested: Codec | Literal["auto"
         from_tiff=meta.is_tiff,
         is_mask=layer.picture.is_mask,
     )
+    can_be_npy = requested == "auto" and not (writer.has_loose_files or writer.cannot_hold_npy)
+    if codec == "png" and can_be_npy and _would_pass_for_alpha(layer):
+        codec = "npy"  # the loaders of shards drop a PNG's alpha
     if (
         codec == "png"
         and output.encode != "png"
@@ -281,5 +243,5 @@ def _watched(bands: Iterator[Array], watch: Watcher | None) -> Iterator[Array]:
 
 
 def _blanked(layer: Layer, pixels: Array, valid: Array) -> Array:
-    """Makes masked pixels NoData or 0, and those of a mask its fill. What a file holds there is often noise."""
+    """Makes masked pixels NoData or 0, or a mask's fill. What a file holds there is often noise."""
     return np.where(valid != 0, pixels, fill_for(layer.recipe, layer.picture.fill))

@@ -22,6 +22,7 @@ from cropctl.plan.judging import Judge
 from cropctl.plan.samples import Layer, PendingTest, SamplePlan
 from cropctl.sources.pictures import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.worker.colors import channels_after
 from cropctl.worker.details import read_details
 from cropctl.worker.encoding import (
     STREAMED_BYTES,
@@ -29,7 +30,6 @@ from cropctl.worker.encoding import (
     PicturePlace,
     SpillBuffer,
     bands_in,
-    channels_after,
     codecs_for,
     is_streamed,
 )

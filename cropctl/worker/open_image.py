@@ -100,6 +100,8 @@ class OpenImage(OpenSource):
             upright = turn(header.shape, orientation)
             geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
         size = header.pixel_size if role == "image" and not geo else None
+        if header.has_false_alpha:
+            self.choose("a TIFF's alpha that is mostly not opaque is read as a band, such as infrared")
         is_tiff = header.format == "tiff" or geo is not None
         channels = ChannelMeta(bands=header.bands) if is_mask else header.channels
         meta = self.metas[role] = RasterMeta(
@@ -122,6 +124,7 @@ class OpenImage(OpenSource):
             levels=levels,
             may_shrink=given.decode == "fast" and role == "image" and header.can_shrink,
             alpha_channel=plain_alpha(meta),
+            declares_alpha=meta.is_tiff or self.job.config.input.ignores("alpha"),
             can_mark_nodata=self.job.writes_tiff,
         )
 

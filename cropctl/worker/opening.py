@@ -32,6 +32,7 @@ from cropctl.sources.pictures import (
 )
 from cropctl.sources.source import FileRef, Source
 from cropctl.steps.base import CropBox
+from cropctl.worker.colors import channels_as_read, color_options
 from cropctl.worker.gaps import has_gaps_in_values, validity_from
 from cropctl.worker.masks import MaskMapper
 from cropctl.worker.objects import SourceObjects, read_objects
@@ -340,8 +341,9 @@ class OpenSource(ABC):
         if ref.slot:  # errors must say which of the shard's samples it is
             key = part.record["key"] if part.record else self.source.key
             root = root._replace(label=f"{key} in {root.label}")
-        to_srgb = self.job.config.input.color == "srgb" and role != "mask" and not options.get("as_mask")
-        return open_picture(root, ref, for_pixels=for_pixels, to_srgb=to_srgb, **options)
+        if role != "mask" and not options.get("as_mask"):
+            options |= color_options(self.job, self.source, role)
+        return open_picture(root, ref, for_pixels=for_pixels, **options)
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
         """Describes a picture from its receipt, without opening it."""
@@ -349,6 +351,9 @@ class OpenSource(ABC):
         shape, dtype = ref.expected
         meta, fill = self.metas.get(role) or RasterMeta(), self._mask_fill() if role == "mask" else None
         is_mask = role == "mask" or meta.is_mask
+        channels = channels_as_read(self.job, meta, np.dtype(dtype))
+        if channels != meta.channels:
+            meta = self.metas[role] = meta._replace(channels=channels)
         alpha = plain_alpha(meta)
         return Picture(
             role,
@@ -358,6 +363,7 @@ class OpenSource(ABC):
             is_mask=is_mask,
             fill=fill,
             alpha_channel=alpha,
+            declares_alpha=meta.is_tiff or self.job.config.input.ignores("alpha"),
             can_mark_nodata=self.job.writes_tiff,
         )
 

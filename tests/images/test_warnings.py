@@ -39,27 +39,20 @@ def test_a_cameras_preview_is_no_further_frame():
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
-def test_a_profile_other_than_srgb_is_warned_of(format):
-    for profile, expected in (ADOBE_RGB, ["color_profile"]), (SRGB, []), (SRGB[:200], []):
+def test_a_profile_other_than_srgb_is_kept(format):
+    for profile, expected in (ADOBE_RGB, ADOBE_RGB), (SRGB, b""), (SRGB[:200], b""):
         data = by_pillow(photo(), format, icc_profile=profile)
-        assert warned(read_header(io.BytesIO(data))) == expected
-        assert warned(read_header(data, as_mask=True)) == []
+        assert read_header(io.BytesIO(data)).channels.profile == expected
 
 
-def test_a_profile_in_several_jpeg_segments_is_joined():
-    data = by_pillow(photo(), "JPEG", icc_profile=ADOBE_RGB + bytes(150_000))
-    assert warned(read(data)[0]) == ["color_profile"]
-
-
-def test_wide_primaries_given_by_their_code_are_warned_of():
-    assert warned(read(imagecodecs.avif_encode(photo(), primaries=9, speed=10))[0]) == ["color_profile"]
+def test_wide_primaries_given_by_their_code_become_a_profile():
+    assert read(imagecodecs.avif_encode(photo(), primaries=9, speed=10))[0].channels.profile
 
 
 def test_real_files_give_the_warnings_that_are_due(corpus):
     def kinds(pattern):
         return {tuple(warned(read_header(path.read_bytes()))) for path in (corpus / "data").glob(pattern)}
 
-    assert kinds("icc/*") == {("color_profile",)}
     assert kinds("stacks/*z-series*") == kinds("stacks/stardist/*3d.tif") == {("extra_pages",)}
     for pattern in "large/dji*", "formats/jpeg/ultra-hdr.jpg", "formats/geotiff/*", "slides/*.svs":
         assert kinds(pattern) == {()}, pattern

@@ -52,7 +52,7 @@ def test_the_choice_of_codec(requested, case, expected):
         (
             "jpeg",
             {"shape": (8, 8, 4)},
-            "has 4 channels, which JPEG cannot hold; add the step `convert: {color: rgb, background: 255}`",
+            "has 4 channels, which JPEG cannot hold; add the step `convert: {color: rgb}`",
         ),
         ("webp", {"shape": (8, 8, 1)}, "has 1 channel, which WebP cannot hold"),
         ("png", {"shape": (8, 8, 6)}, "has 6 channels, which PNG cannot hold; add the step `crop"),

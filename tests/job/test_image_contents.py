@@ -52,7 +52,6 @@ def test_header_warnings_name_their_files_in_run_plan_and_inspect(tmp_path):
     expected = {
         "extra_pages": ["in/a.tif"],
         "extra_frames": ["in/b.gif"],
-        "color_profile": ["in/c.jpg"],
         "channels_first": ["in/d.npy"],
     }
     file = pipeline(tmp_path, "in")
@@ -132,38 +131,13 @@ def test_the_edge_of_a_resized_png_stays_white(tmp_path):
     assert load("out/images/a.png")[0, 1].tolist() == [255, 255, 255, 128]
 
 
-def test_premultiplied_alpha_stays_so_in_a_tiff_and_is_warned_of_elsewhere(tmp_path):
+def test_premultiplied_alpha_stays_so_in_a_tiff(tmp_path):
     put(tmp_path, {"a.tif": by_tifffile(white_stripe(), photometric="rgb", extrasamples=["assocalpha"])})
     assert (
         warnings_of("run", pipeline(tmp_path, "a.tif", {"resize": {"size": 4, "filter": "bilinear"}})) == {}
     )
     assert tifffile.imread("out/images/a.tif")[0, 1].tolist() == [128] * 4
     assert load("out/images/a.tif")[0, 1].tolist() == [255, 255, 255, 128]  # Pillow divides by alpha
-    assert "premultiplied_alpha" in warnings_of("run", pipeline(tmp_path, "a.tif", path="png", encode="png"))
-
-
-@pytest.mark.parametrize(
-    ("alpha", "encode", "expected"),
-    [
-        ("unspecified", "auto", ["band_as_alpha"]),
-        ("unspecified", "tiff", []),
-        ("unspecified", "png", []),
-        ("yes", "auto", []),
-    ],
-)
-def test_infrared_in_a_shards_png_is_warned_of(tmp_path, alpha, encode, expected):
-    put(tmp_path, {"a.tif": by_rasterio(photo(channels=4), photometric="rgb", alpha=alpha)})
-    flags = ["--size=16", "--format=webdataset", f"--encode={encode}"]
-    assert list(warnings_of("tile", "a.tif", "-o", "out", *flags)) == expected
-
-
-@pytest.mark.parametrize(("keys", "expected"), [({"background": 255}, ["assumed_alpha"]), ({}, [])])
-def test_laying_infrared_on_a_background_is_warned_of(tmp_path, keys, expected):
-    put(tmp_path, {"a.tif": by_rasterio(photo(channels=4), photometric="rgb", alpha="unspecified")})
-    assert (
-        list(warnings_of("run", pipeline(tmp_path, "a.tif", {"convert": {"color": "rgb", **keys}})))
-        == expected
-    )
 
 
 @pytest.mark.parametrize("streamed", [False, True])

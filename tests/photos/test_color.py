@@ -6,7 +6,7 @@ import pytest
 import tifffile
 from PIL import Image, ImageCms
 
-from tests.jobs import cli, load, noise, tree, warnings_of
+from tests.jobs import cli, load, noise, tree
 from tests.photos.support import encoded, write
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
@@ -50,16 +50,6 @@ def test_keep_copies_only_what_is_srgb_already():
     write("in", files)
     cli(*APPLY, "--encode", "keep")
     assert [data == files[name] for name, data in tree("out/images").items()] == [True, False]
-
-
-def test_a_profile_is_warned_of_unless_it_is_applied_or_declined():
-    write("in", {"a.png": encoded(noise(20, 30), "PNG", icc_profile=SWAPPED)})
-    tifffile.imwrite("in/deep.tif", noise(20, 30, dtype=np.uint16), iccprofile=SWAPPED)
-    found = [
-        warnings_of("apply", "in", "-o", "out", "--overwrite", *flags).get("color_profile")
-        for flags in ([], ["--color", "srgb"], ["--color", "stored"])
-    ]
-    assert found == [["in/a.png", "in/deep.tif"], ["in/deep.tif"], None]
 
 
 def test_real_profiles(corpus):

@@ -29,6 +29,9 @@ def check_class_ids_stay(found: FoundSources, earlier: EarlierRun) -> None:
     old, new = earlier.classes, numbered_classes(found)
     if list(new[: len(old)]) == old:
         return
+    is_version_1 = (earlier.notes or earlier.manifest or {}).get("format_version") == 1
+    if is_version_1 and all(name.isdecimal() and int(name) == number for number, name in enumerate(new)):
+        return  # that version renumbered integer labels, which the rerun corrects
     new_ids = {name: number for number, name in enumerate(new)}
     moved = [(name, number) for number, name in enumerate(old) if new_ids.get(name, number) != number]
     if not moved:

@@ -8,7 +8,7 @@ from cropctl.config.keys import Config, Ignorable
 from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import PipelineError, suggest
-from cropctl.sources.source import Source
+from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.storage.listing import Listing
 
 if TYPE_CHECKING:
@@ -49,6 +49,8 @@ class Omissions:
         if not self._input.ignore:
             return True
         if self._input.ignores("captions") and member in ("txt", "caption"):
+            return False
+        if self._input.ignores("classes") and member == CLASS_MEMBER:
             return False
         return self._names.isdisjoint(_words_for(member))
 

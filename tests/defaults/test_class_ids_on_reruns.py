@@ -1,5 +1,6 @@
 """A rerun moves no class's id unless it is told to."""
 
+import json
 import shlex
 import shutil
 from pathlib import Path
@@ -61,7 +62,7 @@ def test_plan_foresees_the_stop():
     file = pipeline(Path(), {"images": "d", "classes": "folders"})
     cli("run", file)
     add("ant")
-    assert "would move the classes" in cli("plan", file, status=1).output
+    assert "would move the classes" in cli("plan", file).output
 
 
 @pytest.mark.parametrize("format", ["files", "webdataset", "npy", "tfrecord"])
@@ -110,3 +111,15 @@ def test_labels_that_only_name_their_classes_keep_their_ids_too():
     put(Path(), {"l/b.xml": voc(("ant", 10, 10, 20, 20))})
     cli(*command, *flags_in(cli(*command, status=2).stderr))
     assert [Path(f"out/labels/{stem}.txt").read_text()[0] for stem in "ab"] == ["0", "1"]
+
+
+def test_integer_labels_that_the_last_release_renumbered_are_corrected():
+    add("cat", "dog")
+    command = ("apply", "d", "-o", "out", "--table", "t.csv")
+    put(Path(), {"t.csv": "file_name,label\ncat/1.png,0\ndog/1.png,1\n"})
+    cli(*command)
+    for path in (Path("out/manifest.json"), Path("out/manifest/pipeline.json")):
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1, "classes": ["0", "2"]}))
+    put(Path(), {"t.csv": "file_name,label\ncat/1.png,0\ndog/1.png,2\n"})
+    cli(*command)
+    assert ids() == {"cat": 0, "dog": 2}

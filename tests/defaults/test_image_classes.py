@@ -1,11 +1,12 @@
 """Images get the classes, and the class ids, that their dataset declares."""
 
+import tarfile
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from tests.jobs import cli, manifest, noise, records, report, save
+from tests.jobs import cli, manifest, noise, records, report, save, write_tar
 from tests.labels.support import put
 
 APPLY = ("apply", "d", "-o", "out")
@@ -125,3 +126,11 @@ def test_the_classes_of_an_earlier_run_can_be_ignored():
     cli("apply", "out", "-o", "again", "--ignore", "classes")
     assert manifest("again")["classes"] is None
     assert [line.get("class") for line in records("again")] == [None, None]
+
+
+def test_the_classes_in_a_tar_can_be_ignored():
+    write_tar("d/0.tar", {"a.png": noise(4, 4), "a.cls": b"3"})
+    cli(*APPLY, "--ignore", "classes", "--format", "webdataset")
+    with tarfile.open("out/shard-000000.tar") as tar:
+        assert "a.cls" not in tar.getnames()
+    assert "class" not in records("out")[0]

@@ -146,8 +146,8 @@ def _esri_wkt(keys: Keys) -> str | None:
 
 def _spelled_out(keys: Keys) -> Any:
     from pyproj import CRS
-    from pyproj.crs import BoundCRS, ProjectedCRS
-    from pyproj.crs.coordinate_operation import CoordinateOperation, ToWGS84Transformation
+    from pyproj.crs import BoundCRS, CoordinateOperation, ProjectedCRS  # type: ignore[attr-defined]
+    from pyproj.crs.coordinate_operation import ToWGS84Transformation
 
     if wkt := _esri_wkt(keys):
         return CRS.from_wkt(wkt)
@@ -167,8 +167,7 @@ def _spelled_out(keys: Keys) -> Any:
 
 def _geographic(keys: Keys) -> Any:
     from pyproj import CRS
-    from pyproj.crs import GeographicCRS
-    from pyproj.crs.datum import Datum, Ellipsoid, PrimeMeridian
+    from pyproj.crs import Datum, Ellipsoid, GeographicCRS, PrimeMeridian  # type: ignore[attr-defined]
 
     if code := _code(keys, _GEOGRAPHIC_CRS):
         return CRS.from_epsg(code)

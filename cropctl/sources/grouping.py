@@ -111,11 +111,11 @@ class Grouper:
 
     def warn(self, where: str, warnings: Warnings) -> None:
         """Adds the warnings about classes, once every source is grouped."""
-        if self._classes and not self._classes.are_listed:
-            if self._config.input.table:  # its cells are typed by hand, where folders are made once
-                from cropctl.labels.similar_classes import stop_at_similar_classes
+        # A table's cells are typed one by one, where a class's folder is named once.
+        if self._classes and not self._classes.are_listed and self._config.input.table:
+            from cropctl.labels.similar_classes import stop_at_similar_classes
 
-                stop_at_similar_classes(self._classes.names, where)
+            stop_at_similar_classes(self._classes.names, where)
 
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""

@@ -226,7 +226,7 @@ def test_declared_classes_letters_and_signs_are_no_slips(files):
 
 def test_two_spellings_in_a_table_or_a_file_of_boxes_stop():
     boxes = "image,y0,x0,y1,x1,class\na.png,0,0,.5,.5,cat\nb.png,0,0,.5,.5,Cat\n"
-    dataset({"boxes.csv": boxes, "table.csv": "image,label\na.png,cat\nb.png,Cat\n"}, images="ab")
+    dataset({"boxes.csv": boxes, "table.csv": "file_name,label\na.png,cat\nb.png,Cat\n"}, images="ab")
     table = "apply", "images", "-o", "rows", "--table", "labels/table.csv", "--class-column", "label"
     chips = "run", pipeline(Path(), "images", {"box_crop": {"boxes": "labels/boxes.csv"}})
     for command in table, chips:

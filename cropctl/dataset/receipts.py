@@ -30,7 +30,7 @@ _CHECKSUM = b',"crc32":'
 
 
 Group = Literal[
-    "choices", "classes", "codecs", "dropped", "ignored", "left_out", "no_room", "object_classes", "objects"
+    "choices", "classes", "dropped", "ignored", "left_out", "no_room", "object_classes", "objects"
 ]
 
 

@@ -3,9 +3,7 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
-from cropctl.core.names import stem_of
 from cropctl.core.table import Table
-from cropctl.core.types import ROLES
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.receipts import THINNED
@@ -25,11 +23,6 @@ ONE_MASK_VALUE = WarningKind(
     "one_mask_value",
     "`input.masks.map` gives every pixel the same id, so there is nothing to learn; "
     "compare its entries with the values that `cropctl inspect IMAGES --masks MASKS` lists",
-)
-MIXED_CODECS = WarningKind(
-    "mixed_codecs",
-    "the tars mix codecs, so `datasets` cannot load their images as one column; "
-    "set `encode: jpeg` or `encode: png`, or use `format: parquet`",
 )
 MOSTLY_DROPPED = WarningKind(
     "samples_mostly_dropped",
@@ -92,15 +85,6 @@ def warn_of_one_mask_value(warnings: Warnings, pixels_by_split: Mapping[str, Map
     """With `other`, a map whose entries match nothing is no error, so only its result shows it."""
     if len(ids := set().union(*pixels_by_split.values())) == 1:
         warnings.add(ONE_MASK_VALUE, f"the id {ids.pop()}")
-
-
-def warn_of_mixed_codecs(warnings: Warnings, counts: Mapping[str, int]) -> None:
-    """`counts` are by role and extension, as `image.jpg`."""
-    for role in ROLES:
-        own = [
-            f"{count:,} {name.removeprefix(role)}" for name, count in counts.items() if stem_of(name) == role
-        ]
-        warnings.add(MIXED_CODECS, f"{role}s: {', '.join(own)}", len(own) > 1)
 
 
 def warn_of_drops(warnings: Warnings, dropped: Mapping[str, int], kept: int) -> None:

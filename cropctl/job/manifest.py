@@ -18,7 +18,6 @@ from cropctl.images.mask_values import ValueCounts
 from cropctl.job.checks import (
     warn_of_drops,
     warn_of_missing_classes,
-    warn_of_mixed_codecs,
     warn_of_one_mask_value,
 )
 from cropctl.job.packing import PendingShards
@@ -72,8 +71,6 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
     warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
     warn_of_drops(warnings, tally.of("dropped"), splits.total())
-    if job.config.output.writer.names_members_by_codec:
-        warn_of_mixed_codecs(warnings, tally.of("codecs"))
     if job.mask_map:
         warn_of_one_mask_value(warnings, _if_complete(mask_pixels))
     if label_writer := job.shard_settings.label_writer:

@@ -94,10 +94,14 @@ class Details:
     def __init__(self, search: Search, provider: Provider) -> None:
         self._search, self._name_of = search, provider.name_of
         self.has_captions, self.columns = False, ColumnTypes()
+        self.underscored_folders = 0  # the most in one key, which a dataset card must name
 
     def add(self, source: Source) -> None:
         self.has_captions |= bool(source.caption_file) or source.row.caption is not None
         self.columns.add(source.row.columns)
+        if "__" in source.key:
+            folders = f"/{source.key}".rpartition("/")[0]
+            self.underscored_folders = max(self.underscored_folders, folders.count("/__"))
 
     def warn(self, sources: Table[Source]) -> None:
         for source in sources.values() if self.has_captions else ():

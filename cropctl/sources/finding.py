@@ -29,6 +29,7 @@ from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import check_leftovers, refuse_unread_formats
 from cropctl.sources.masking import check_masks
+from cropctl.sources.member_names import member_extensions
 from cropctl.sources.omissions import Omissions
 from cropctl.sources.pages import pages_of
 from cropctl.sources.providers import PROVIDERS
@@ -148,6 +149,9 @@ def find_sources(
         meaning += f" {details.has_captions} {columns}"
     if config.calls:
         meaning += f" {inputs.calls.versions()}"
+    members = member_extensions(config, sources, inputs.roots)
+    if members:
+        meaning += f" {members}"
     job = Job(
         config,
         inputs.roots,
@@ -163,6 +167,8 @@ def find_sources(
         mask_map=inputs.mask_map,
         has_captions=details.has_captions,
         columns=columns,
+        member_extensions=members,
+        underscored_folders=details.underscored_folders,
     )
     check_masks(job)
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name

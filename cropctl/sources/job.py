@@ -60,6 +60,8 @@ class Job:
     mask_map: MaskMap | None = None
     has_captions: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)  # the type of each of a table's other columns
+    member_extensions: Mapping[str, str] = field(default_factory=dict)  # see `ShardSettings` for these two
+    underscored_folders: int = 0
 
     def show(self, ref: FileRef) -> str:
         return self.roots[ref.root].show(ref.name)
@@ -181,5 +183,7 @@ class Job:
             object_classes,
             output.flat,
             FlatColumns(self.has_captions, self.columns),
+            self.member_extensions,
+            self.underscored_folders,
             self.predictions.scale if self.predictions else None,
         )

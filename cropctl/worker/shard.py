@@ -118,7 +118,6 @@ class _ReceiptBuilder:
     def __init__(self, job: Job, task: ShardTask) -> None:
         self._head: Record = {"job": job.stamp, "split": task.split, "number": task.number}
         self._head |= {"bucket": task.bucket} if task.bucket else {}
-        self._counts_codecs = job.config.output.encode == "keep"
         self._layout = {"layout": "chw"} if job.config.output.layout == "chw" else {}
         self._sources: dict[str, Record] = {}
         self._metas: dict[tuple[tuple[Role, RasterMeta], ...], int] = {}  # most sources of a set share theirs
@@ -157,8 +156,6 @@ class _ReceiptBuilder:
             return
         for role, picture in sample.pictures.items():
             slots[role] |= {"shape": picture.shape, "dtype": _name_of(picture.dtype), **self._layout}
-            if self._counts_codecs:
-                self._tally["codecs", f"{role}{picture.extension}"] += 1
         self._samples += 1
         if self._mask_pixels:
             self._mask_pixels.update(sample.mask_pixels)

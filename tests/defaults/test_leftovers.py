@@ -213,3 +213,15 @@ def test_arrays_keep_a_tars_other_members():
     cli("verify", "out")
     cli("apply", "out", "-o", "again", "--captions")
     assert Path("again/images/a.txt").read_text() == "a photo" and records("again")[0]["class"] == 3
+
+
+def test_kept_files_of_several_codecs_are_one_column(load_dataset):
+    files = {"a.jpg": encoded(noise(20, 30)), "b.png": PNG, "c.bmp": encoded(noise(20, 30), "BMP")}
+    write("in", files)
+    cli(*APPLY, "--encode", "keep", "--format", "webdataset", "--strict")
+    with tarfile.open("out/shard-000000.tar") as tar:
+        assert [tar.extractfile(f"{key}.jpg").read() for key in "abc"] == list(files.values())
+    loaded = {row["__key__"]: np.asarray(row["jpg"]) for row in load_dataset("out")["train"]}
+    assert all(np.array_equal(loaded[name[0]], load(f"in/{name}")) for name in files)
+    cli("apply", "out", "-o", "back", "--encode", "keep")
+    assert tree("back/images") == files

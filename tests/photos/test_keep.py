@@ -7,7 +7,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from cropctl.images.reading import ImageFile
-from tests.jobs import cli, load, noise, report, tree, warnings_of
+from tests.jobs import cli, load, noise, report, tree
 from tests.photos.support import encoded, members, pixels_of, scenery, write
 
 KEEP = "apply", "in", "-o", "out", "--encode", "keep"
@@ -90,12 +90,6 @@ def test_bytes_after_a_jpeg_are_kept():
     write("in", {"a.jpg": FILES["jpg.jpg"] + b"a motion photo's video"})
     cli(*KEEP)
     assert tree("out/images") == tree("in")
-
-
-def test_mixed_codecs_in_tars_are_warned_of():
-    write("in", {name: FILES[name] for name in ("jpg.jpg", "png.png")})
-    assert warnings_of(*KEEP, "--format", "webdataset") == {"mixed_codecs": ["images: 1 .jpg, 1 .png"]}
-    assert warnings_of(*KEEP, "--overwrite") == {}
 
 
 def test_masks_stay_exact_and_lose_their_palette_only_in_shards():

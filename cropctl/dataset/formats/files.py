@@ -84,8 +84,10 @@ class FilesWriter(ShardWriter):
         if settings.label_writer:
             yield from settings.label_writer.dataset_files(splits, partial(_labelled, output))
         patterns = [f"{escape(settings.image_folder)}/**"]
+        for _ in range(settings.underscored_folders):  # `datasets` skips each that a pattern does not name
+            patterns.append(f"{patterns[-1]}/__*/**")
         if settings.columns.has_captions:  # with as many .txt files, `datasets` would load those
-            patterns = [f"{patterns[0]}/*.*[!t]"]
+            patterns = [f"{pattern}/*.*[!t]" for pattern in patterns]
         columns = {name: {"dtype": dtype} for name, dtype in settings.columns.dtypes().items()}
         if not (settings.classes or columns) and len(settings.roles) == 1:
             yield card.describe(splits, patterns, drop_labels=True)  # or folders would pass for classes

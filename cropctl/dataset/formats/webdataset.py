@@ -76,7 +76,10 @@ class WebDatasetWriter(ShardWriter):
     def write(self, sample: EncodedSample) -> dict[str, Record]:
         key, slots = escape(sample.key), {}
         for role, picture in sample.pictures.items():
-            member = picture.extension[1:] if role == "image" else role + picture.extension
+            ending = picture.extension
+            if ending != ".npy":
+                ending = self._settings.member_extensions.get(role, ending)
+            member = ending[1:] if role == "image" else role + ending
             slots[role] = self._add(f"{key}.{member}", picture.payload) | {"member": member}
         taken = {slot["member"] for slot in slots.values()}
         if self._settings.columns.has_captions:  # even if it has none: readers expect the same members in all

@@ -3,7 +3,7 @@
 import hashlib
 import io
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
@@ -91,6 +91,8 @@ class ShardSettings(NamedTuple):
     object_classes: Sequence[str] | None = None  # None unless samples have objects
     flat: bool = False  # whether a key's folders become part of its file's name
     columns: FlatColumns = FlatColumns(False, {})  # the caption, and a table's other columns
+    member_extensions: Mapping[str, str] = {}  # by role: in a tar, whatever a picture's codec
+    underscored_folders: int = 0  # the most folders in one key whose names start with `__`
     prediction_scale: int | None = None  # against their tiles, if the samples are joined predictions
 
 

@@ -69,7 +69,7 @@ of_images = options.together(
         pages,
         click.option("--input-pixel-size", metavar="LENGTH", help="Their pixels' size, if they record none."),
         click.option(
-            "--duplicates", **one_of("keep", "drop"), help="What becomes of copies.  [default: keep]"
+            "--duplicates", **one_of("keep", "drop"), help="Drop all copies but one, or keep even leaks."
         ),
     ),
     section(
@@ -120,7 +120,8 @@ of_images = options.together(
         click.option(
             "--split-by",
             metavar="GROUP",
-            help="What stays in one split: folder, duplicates, pattern=REGEX, column=NAME or region=PIXELS.",
+            help="What stays together: source, folder, duplicates, "
+            "pattern=REGEX, column=NAME or region=PIXELS.",
         ),
         click.option("--stratify", is_flag=True, help="Give each class its shares."),
         click.option(

@@ -129,8 +129,9 @@ class InputConfig(Model):
     ignore: Annotated[tuple[str, ...], parsed_by(_ignored, _NAMES)] = ()
     """What not to read: `splits`, `classes`, `captions`, `table`, `masks`, `labels`, `georeference`, `alpha`,
     `shapes`, or the name of a column or of a tar's member."""
-    duplicates: Annotated[Duplicates, choice_of(Duplicates)] = "keep"
-    """With `drop`, only the largest is kept of images that are copies, even resized or recompressed."""
+    duplicates: Annotated[Duplicates, choice_of(Duplicates)] | None = None
+    """`drop` keeps one of the images that are copies, even resized or recompressed. `keep` keeps them all,
+    even in two declared splits. By default, only the training side of such a leak is left out."""
     color: Annotated[Colors, choice_of(Colors)] | None = None
     """`srgb` applies the images' ICC profiles. By default only CMYK's are applied, and with `stored` none."""
     pages: Annotated[Pages, choice_of(Pages)] | None = None
@@ -198,8 +199,9 @@ class OutputConfig(Model):
     split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
     """Shares, such as `{train: 0.8, val: 0.2}`, or the first `folders`. By default the dataset's own splits
     are kept, and `given` insists on them."""
-    split_by: SplitBy = "source"
-    """What must stay in one split. Also `{pattern: REGEX}`, `{column: NAME}` or `{region: PIXELS}`."""
+    split_by: SplitBy | None = None
+    """What must stay in one split. Also `{pattern: REGEX}`, `{column: NAME}` or `{region: PIXELS}`. By
+    default, copies, overlapping scenes and the parts of one whole do; `source` draws each image alone."""
     stratify: bool = False
     """Whether each class gets its shares as nearly as can be. Adding files may then move old ones."""
     shuffle: bool = False
@@ -223,7 +225,7 @@ class OutputConfig(Model):
             raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
         if self.flat and not self.writer.has_loose_files:
             raise BadKey("flat", "`flat` is for `format: files`; in shards, a key makes no folder")
-        if not self.shares and (self.stratify or self.split_by != "source"):
+        if not self.shares and (self.stratify or self.split_by not in (None, "source")):
             key = "stratify" if self.stratify else "split_by"
             raise BadKey(key, f"`{key}` says how shares are drawn; add `split: {{train: 0.8, val: 0.2}}`")
         if self.stratify and self.region:

@@ -15,6 +15,8 @@ from cropctl.errors import PipelineError
 # A pipeline is recorded without the keys that are at their defaults. These had another default in format
 # version 1, so a command that spells one out is still the command that made such an output.
 _DEFAULTS_OF_VERSION_1: dict[str, Any] = {  # by place, without a step's position: `steps.tile.edge`
+    "input.duplicates": "keep",
+    "output.split_by": "source",
     "input.labels.unlabelled": "background",
 }
 

@@ -21,6 +21,7 @@ from cropctl.dataset.tile_changes import TileWatch
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, stop_if_most_are_ambiguous
 from cropctl.job.class_ids import check_class_ids_stay, numbered_classes
+from cropctl.job.copies import keep_usable_copies
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -112,6 +113,7 @@ def _make_shards(
     if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
         return outcome
     found = find_sources(config, progress, inputs, Hashing(True, options.rebuild, options.workers))
+    keep_usable_copies(found, options.workers, progress)
     for call in () if options.scheduler else config.calls:
         call.load()  # before any shard goes for a function that does not even import
     with output.claimed(tasks_may_outlive_run=bool(options.scheduler)) as claimed:

@@ -13,6 +13,7 @@ from cropctl.dataset.ownership import Ownership
 from cropctl.errors import PipelineError
 from cropctl.job.checks import stop_if_most_are_ambiguous, warn_of_missing_classes
 from cropctl.job.class_ids import check_class_ids_stay
+from cropctl.job.copies import keep_usable_copies
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -39,6 +40,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         earlier, state = None, "taken"
         obstacles.append(str(error))
     found = find_sources(config, progress)
+    keep_usable_copies(found, workers, progress)
     executors = Executors(found.job, workers)
     existing = check_existing_shards(found, executors, progress, reuse=bool(earlier))
     if earlier and earlier.objection and existing.stale:

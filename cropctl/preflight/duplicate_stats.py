@@ -2,22 +2,14 @@
 
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
-from cropctl.core.warnings import WarningKind
-from cropctl.sources.describing import COPIES_DISAGREE
 from cropctl.sources.duplicates.groups import find_duplicates
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Hashing, Source
 from cropctl.sources.splits.folders import SplitFolders
 
-COPIES_LEAK = WarningKind(
-    "duplicates_in_two_splits",
-    "copies of one picture lie in different splits, so scores will be too good; "
-    "set `input.duplicates: drop`, or split again with `split_by: duplicates`",
-)
-
 
 def duplicate_stats(found: FoundSources, workers: int | None, progress: Progress) -> Record:
-    """Where the pipeline gives no splits or classes, folders stand for them. It adds to `found.warnings`."""
+    """Where the pipeline gives no splits or classes, folders stand for them."""
     job, root = found.job, found.job.roots["images"]
     hashing, limit = Hashing(may_decode=True, workers=workers), job.config.input.max_pixels
     duplicates = find_duplicates(found.sources.values(), root, limit, hashing, progress)
@@ -40,8 +32,6 @@ def duplicate_stats(found: FoundSources, workers: int | None, progress: Progress
         )
         names = [copy.key if copy.record else copy.name for copy in copies]
         groups.append({"images": names, "splits": splits, "classes": classes})
-        found.warnings.add(COPIES_LEAK, root.show(names[0]), len(splits) > 1)
-        found.warnings.add(COPIES_DISAGREE, root.show(names[0]), bool(job.classes) and len(classes) > 1)
     return {
         "groups": groups,
         "surplus": sum(len(keys) - 1 for keys in duplicates.groups),

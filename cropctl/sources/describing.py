@@ -6,19 +6,13 @@ from typing import NamedTuple
 from cropctl.core.names import stem_of
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.columns import ColumnTypes
 from cropctl.errors import PipelineError
 from cropctl.sources.captions import WITHOUT_CAPTION, has_caption
 from cropctl.sources.classes import ImageClasses
 from cropctl.sources.providers.base import Provider, Search
-from cropctl.sources.source import Hashing, Source
-
-COPIES_DISAGREE = WarningKind(
-    "duplicates_in_two_classes",
-    "copies of one picture have different classes, so a label is wrong; "
-    "find them with `cropctl inspect --duplicates`, and correct or remove them",
-)
+from cropctl.sources.source import CopyRank, Hashing, Source
+from cropctl.sources.splits.sides import Sides, precedence
 
 
 class ListedSources(NamedTuple):
@@ -50,6 +44,7 @@ def mark_duplicates(
     sources: Table[Source],
     used: Iterable[Source],
     classes: ImageClasses | None,
+    sides: Sides,
     hashing: Hashing,
     progress: Progress,
 ) -> int:
@@ -62,14 +57,28 @@ def mark_duplicates(
     duplicates = find_duplicates(used, root, config.input.max_pixels, hashing, progress)
     search.ignored["huge images and stacks, compared only as files"] += duplicates.by_bytes_only
     groups = [[sources[key] for key in keys] for keys in duplicates.groups]
-    for best, *others in groups:
-        names = {classes.name_in(copy) if classes else copy.class_id for copy in (best, *others)}
-        search.warnings.add(COPIES_DISAGREE, root.show(best.origin), len(names - {None}) > 1)
-        for copy in others if config.input.duplicates == "drop" else ():
-            sources[copy.key] = copy._replace(duplicate_of=best.key)
+    if config.input.duplicates == "drop":
+        for number, copies in enumerate(groups):
+            for copy in _all_but_best_dropped(search, number, copies, classes, sides):
+                sources[copy.key] = copy
     if config.output.split_by == "duplicates":
         _keep_together(sources, groups)
     return duplicates.not_compared
+
+
+def _all_but_best_dropped(
+    search: Search, group: int, copies: Sequence[Source], classes: ImageClasses | None, sides: Sides
+) -> list[Source]:
+    """`copies` come with the largest first. A held-out split, and then a caption, count for more."""
+    best, *others = sorted(
+        copies, key=lambda copy: (precedence(sides.declared_split(copy)), not has_caption(copy))
+    )
+    marked = [best, *(copy._replace(duplicate_of=best.key) for copy in others)]
+    names = {classes.name_in(copy) if classes else copy.class_id for copy in copies}
+    if len(names - {None}) > 1:  # one of the labels is wrong, and nothing shows which
+        search.tally.leave_out("copies whose classes differ", len(copies))
+        return [best._replace(duplicate_of=others[0].key), *marked[1:]]
+    return [copy._replace(copy_rank=CopyRank(group, place)) for place, copy in enumerate(marked)]
 
 
 def _keep_together(sources: Table[Source], groups: Sequence[Sequence[Source]]) -> None:

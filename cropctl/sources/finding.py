@@ -37,6 +37,7 @@ from cropctl.sources.providers.base import Inherited, Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Hashing, Source
+from cropctl.sources.splits.sides import Sides
 from cropctl.sources.stamps import job_stamp, part_stamp, renamed_stamp, source_stamp
 from cropctl.sources.unmoved import check_all_can_follow
 from cropctl.storage import open_folder
@@ -108,12 +109,20 @@ def find_sources(
         has_rows = provider.takes_columns or bool(inputs.table)
         has_objects = bool(inherited.catalog and labelling.catalog)
         classes = find_classes(config, listed.sources, given, named, has_objects, has_rows)
-    not_compared = 0
+    not_compared, sides = 0, Sides(config.output, given)
     if config.needs_duplicates:
         used = (source for source in listed.sources.values() if not given or given.splits_of(source))
-        not_compared = mark_duplicates(search, listed.sources, used, classes, hashing or Hashing(), progress)
+        not_compared = mark_duplicates(
+            search, listed.sources, used, classes, sides, hashing or Hashing(), progress
+        )
+    if config.output.shares or sides.are_declared:
+        from cropctl.sources.splits.ties import tie_images
+
+        with progress.phase("comparing", "inputs") as advance:
+            tie_images(search._replace(advance=advance), listed.sources, sides)
     with progress.phase("completing", "inputs") as advance:
         grouper, details = Grouper(config, listed.sources, given, classes), Details(search, provider)
+        grouper.fill_empty_splits(listed.sources, search.tally)
         sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
         missing = chain(listed.missing, given.missing_images() if given else ())
         for source in chain(

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from cropctl.config.keys import Config, check_split_name
 from cropctl.core.table import Table
 from cropctl.core.warnings import Warnings
+from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.sources.classes import ImageClasses
 from cropctl.sources.inputs import Inputs
@@ -15,7 +16,7 @@ from cropctl.sources.job import THINNED_SPLIT
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import has_split_folder
-from cropctl.sources.splits.shares import group_of, split_of
+from cropctl.sources.splits.shares import fill_empty_splits, group_of, split_of
 
 if TYPE_CHECKING:
     from cropctl.sources.splits.given import GivenSplits
@@ -50,6 +51,16 @@ class Grouper:
         self._dealt = self._stratified(sources) if config.output.stratify else {}
         self._is_plain = not (config.output.split or given or classes or config.input.ignore)
         self._splits: set[str | None] = set()
+
+    def fill_empty_splits(self, sources: Table[Source], tally: Tally) -> None:
+        """Gives a group to each split that the shares have left empty by chance."""
+        if self._output.region or not self._output.shares:
+            return
+        drawn = (source for source in sources.values() if not self._given or self._given.is_divided(source))
+        moved = fill_empty_splits(drawn, self._output, self._config.seed, self._dealt)
+        for group, split in moved.items():
+            tally.choose(f"the draw left `{split}` empty, so it takes {group or '.'}")
+        self._dealt.update(moved)
 
     def _stratified(self, sources: Table[Source]) -> dict[str, str]:
         from cropctl.sources.splits.stratified import stratified

@@ -12,6 +12,7 @@ from cropctl.storage.folder import Folder
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
+    from cropctl.sources.splits.footprints import SharedGround
 
 CLASS_MEMBER = "cls"  # the extension under which a tar holds a sample's class id
 
@@ -73,6 +74,13 @@ class Row(NamedTuple):
     columns: Mapping[str, Any] = {}  # all the others, which travel with each sample
 
 
+class CopyRank(NamedTuple):
+    """An image's place among its copies, under `duplicates: drop`."""
+
+    group: int
+    place: int  # the best is 0
+
+
 class Hashing(NamedTuple):
     """How a search for duplicates may get the images' fingerprints."""
 
@@ -104,6 +112,9 @@ class Source(NamedTuple):
     row: Row = Row()
     caption_file: FileRef | None = None
     duplicate_of: str | None = None  # the key of the copy that is kept in its place
+    copy_rank: CopyRank | None = None
+    tied_to: str | None = None  # the group that its split is drawn for, if that is not its own
+    ground: "SharedGround | None" = None  # if other scenes that overlap it decide its samples' splits
     file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
     problem: str | None = None  # why it fails, if names alone show that
     stamp: str = ""  # changes with anything that its samples depend on

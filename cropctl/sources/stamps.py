@@ -77,6 +77,11 @@ def source_stamp(source: Source, labels: object) -> str:
         given += ascii((metas, files, row.caption, dict(row.columns), source.duplicate_of))
     if row.class_name:
         given += ascii(row.class_name)
+    if source.tied_to and not source.split:  # it then names the squares of `region`
+        given += ascii(source.tied_to)
+    if source.ground:
+        footprint, anchor, held_out = source.ground
+        given += ascii([scene and tuple(scene) for scene in (footprint, anchor, *held_out)])
     if source.boxes:
         given += ascii([tuple(box) for box in source.boxes])
     digest.update(given.encode(errors="surrogatepass"))
@@ -91,6 +96,11 @@ def part_stamp(of_whole: str, part: Source) -> str:
 def renamed_stamp(source: Source, file_key: str) -> str:
     """Of a source whose files are not named by its key."""
     return _hash(source.stamp, file_key)
+
+
+def kept_stamp(source: Source, duplicate_of: str | None) -> str:
+    """Of a source whose group of copies keeps another than its best."""
+    return _hash(source.stamp, duplicate_of)
 
 
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:

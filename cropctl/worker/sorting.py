@@ -7,9 +7,11 @@ from typing import NamedTuple
 from cropctl.core.names import stem_of
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.splits.shares import split_of
+from cropctl.worker.ground import intervals_in_anchor, intervals_in_source, touches_held_out
 from cropctl.worker.opening import OpenSource
 
 IN_TWO_SPLITS = "split_by"  # the reason under which such a sample is counted
+ON_HELD_OUT_GROUND = "shared_ground"
 _SLACK = 1e-6  # of a pixel: placements are floats
 
 
@@ -22,23 +24,25 @@ class Bin(NamedTuple):
 
 def destination_of(opened: OpenSource, sample: SamplePlan) -> tuple[Bin, str]:
     """Returns the sample's bin, and the reason to drop it if that is known without its pixels."""
-    config = opened.job.config
-    side = config.output.region
-    if not side or opened.source.split:  # a declared split that the shares do not divide
-        return Bin(opened.source.split, sample.bucket), sample.dropped
-    provenance, image = opened.provenance_of(sample), stem_of(opened.source.origin)
-    rows, columns = (
-        _squares(*axis.source_interval, length, side)
-        for axis, length in zip(sorted(provenance.placement), provenance.source_size, strict=True)
-    )
-    splits = (
-        split_of(f"{image}\0{y}\0{x}", config.output.shares, config.seed) for y, x in product(rows, columns)
-    )
+    config, source = opened.job.config, opened.source
+    side, ground, reason = config.output.region, source.ground, sample.dropped
+    if ground and ground.held_out and not reason and touches_held_out(opened.provenance_of(sample), ground):
+        reason = ON_HELD_OUT_GROUND
+    if not side or source.split:  # a declared split that the shares do not divide
+        return Bin(source.split, sample.bucket), reason
+    provenance, group = opened.provenance_of(sample), source.tied_to or stem_of(source.origin)
+    if ground and ground.anchor:
+        rows, columns = intervals_in_anchor(provenance, ground)
+    else:
+        rows, columns = intervals_in_source(provenance)
+    squares = product(_squares(*rows, side), _squares(*columns, side))
+    splits = (split_of(f"{group}\0{y}\0{x}", config.output.shares, config.seed) for y, x in squares)
     first = next(splits)
-    lies_in_two = any(split != first for split in splits)
-    return Bin(first, sample.bucket), sample.dropped or IN_TWO_SPLITS * lies_in_two
+    if not reason and any(split != first for split in splits):
+        reason = IN_TWO_SPLITS
+    return Bin(first, sample.bucket), reason
 
 
-def _squares(low: float, high: float, length: int, side: int) -> range:
-    first = math.floor(max(low + _SLACK, 0) / side)
-    return range(first, max(math.ceil(min(high - _SLACK, length) / side), first + 1))
+def _squares(low: float, high: float, side: int) -> range:
+    first = math.floor((low + _SLACK) / side)
+    return range(first, max(math.ceil((high - _SLACK) / side), first + 1))

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cropctl.errors import AmbiguousInput, CropctlError, InputError, no_temporary_space
+from cropctl.plan.judging import Judge
 from cropctl.sources.source import Source
 from cropctl.worker.counting import count_opened
 from cropctl.worker.encoding import SpillBuffer
@@ -35,6 +36,17 @@ def ambiguity_of(worker: Worker, source: Source) -> str | None:
     except InputError:
         return None  # it fails by itself, when its turn comes
     return None
+
+
+def passes_filters(worker: Worker, source: Source) -> bool:
+    """True if any of the source's samples passes every `filter` that comes before a `call`."""
+    try:
+        opened = worker.open(source, with_objects=False)
+        with worker.budget.claim(opened.input_bytes, worker.pool.check), opened.renderer() as renderer:
+            judge = Judge(renderer)
+            return any(not (s.dropped or judge.fails_before_calls(s)) for s in opened.plan.samples)
+    except InputError:
+        return False
 
 
 def try_samples(worker: Worker, part: SampleRange) -> SourceResult:

@@ -15,8 +15,8 @@ CAT = voc(("cat", 10, 10, 20, 20))
 
 
 def run(input, images="", files=None, status=0, **output):
-    for name in images.split():
-        save(f"{name}.png", noise(*SIZE) if files else noise(4, 4))
+    for seed, name in enumerate(images.split()):
+        save(f"{name}.png", noise(*SIZE, seed=seed) if files else noise(4, 4, seed=seed))
     put(Path(), files or {})
     file = pipeline(Path(), input, split="given", **output)
     return cli("run", file, status=2).stderr if status == 2 else report("run", file, status=status)
@@ -89,7 +89,7 @@ def test_one_folder_under_two_names_is_written_once():
     files = {"d/data.yaml": NAMES + "val: images\ntrain: images", "d/labels/a.txt": ROW}
     result = run({"images": "d/images", "labels": "d/data.yaml"}, "d/images/a", files)
     assert (placed(), warned(result)) == ("train:a", {})
-    assert result["choices"] == ["`val` has the very images of `train`, so they are written once, as `train`"]
+    assert "`val` has the very images of `train`, so they are written once, as `train`" in result["choices"]
 
 
 def test_coco_files_win_over_the_folder_that_they_share():
@@ -165,7 +165,7 @@ def test_the_class_is_the_folder_next_to_the_splits(layout):
 
 def test_tars_lie_in_split_folders():
     write_tar("d/train/0.tar", {"a.png": noise(4, 4)})
-    write_tar("d/validation/0.tar", {"b.png": noise(4, 4)})
+    write_tar("d/validation/0.tar", {"b.png": noise(4, 4, seed=1)})
     run("d", format="webdataset")
     assert placed() == "train:a val:b"
 

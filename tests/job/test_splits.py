@@ -51,7 +51,7 @@ def test_only_the_seed_and_the_stem_decide(tmp_path):
 
     photos(tmp_path / "in", 100, (2, 2))
     for source, _ in before:
-        save(f"in/{source[:2]}.bmp", noise(2, 2))
+        save(f"in/{source[:2]}.bmp", noise(2, 2, seed=int(source[:2])))
     after = split("after")
     assert after > before | {(f"{source[:2]}.bmp", name) for source, name in before}
     assert 40 < sum(name == "train" for _, name in after) < 70
@@ -59,7 +59,7 @@ def test_only_the_seed_and_the_stem_decide(tmp_path):
 
 def test_folders_name_the_splits(tmp_path):
     photos(tmp_path / "in/train/x", 2)
-    photos(tmp_path / "in/test", 1)
+    save("in/test/00.png", noise(20, 30, seed=2))
     assert split("out", "folders") == {
         ("train/x/00.png", "train"),
         ("train/x/01.png", "train"),
@@ -73,7 +73,7 @@ def test_folders_name_the_splits(tmp_path):
 )
 def test_an_image_outside_the_split_folders_is_named(stray, message):
     save("in/train/a.png", noise(4, 4))
-    save(f"in/{stray}", noise(4, 4))
+    save(f"in/{stray}", noise(4, 4, seed=1))
     assert message in cli("tile", "in", "-o", "out", "--size", 4, "--split", "folders", status=1).stderr
 
 
@@ -81,7 +81,20 @@ def test_later_runs_inherit_each_split_and_source(tmp_path):
     photos(tmp_path / "in", 8, (6, 6))
     expected = split("first")
     cli("tile", "first", "-o", "second", "--size", 4, "--format", "npy", "--seed", 5)
-    cli("tile", "second", "-o", "third", "--size", 2, "--format", "npy", "--split", SHARES)
+    cli(
+        "tile",
+        "second",
+        "-o",
+        "third",
+        "--size",
+        2,
+        "--format",
+        "npy",
+        "--split",
+        SHARES,
+        "--ignore",
+        "splits",
+    )
     steps = ["untile", {"tile": {"size": 3}}]
     cropctl.run({"input": "second", "steps": steps, "output": {"path": "again", "format": "npy"}})
     assert splits_of("second") == splits_of("third") == splits_of("again") == expected
@@ -100,7 +113,7 @@ def test_untile_takes_one_split_or_all(tmp_path):
 @pytest.mark.parametrize(
     ("shares", "message"),
     [
-        ("train=0.999,val=0.001", "gets no sample"),
+        ("train=0.8,val=0.1,test=0.1", "gets no sample"),
         ("train=0.8,val=0.3", "add up to 1.1"),
         ("../x=1", "a word"),
     ],

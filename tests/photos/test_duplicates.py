@@ -7,7 +7,7 @@ from PIL import Image, ImageDraw
 
 from cropctl.sources.duplicates import groups, matching
 from cropctl.sources.duplicates.fingerprints import THUMBNAIL_BYTES
-from tests.jobs import cli, noise, records, report, save, warnings_of
+from tests.jobs import cli, noise, records, report, save
 from tests.photos.support import dropped, encoded, receipt_lines, scenery, write
 
 
@@ -61,8 +61,6 @@ def test_groups_that_cross_splits_and_classes():
     found = report("inspect", "in", "--duplicates")["duplicates"]
     assert (found["surplus"], found["across_splits"], found["across_classes"]) == (2, 1, 1)
     assert "train/cat/a.jpg, val/cat/b.jpg (splits train, val)" in cli("inspect", "in", "--duplicates").stdout
-    flags = "--split", "given", "--classes", "folders", "--duplicates", "drop"
-    assert "duplicates_in_two_classes" in warnings_of("apply", "in", "-o", "out", *flags)
 
 
 def test_drop_keeps_the_largest_and_names_the_others():

@@ -12,13 +12,16 @@ from cropctl.sources.splits.stratified import stratified
 from tests.jobs import cli, load, noise, records, report, save, tree
 from tests.photos.support import dropped, encoded, members, pack, scenery, write
 
-PNG = encoded(noise(4, 4), "PNG")
 SPLIT = "apply", "in", "-o", "out", "--split", "train=0.6,val=0.4"
+
+
+def write_images(names):
+    write("in", {name: encoded(noise(4, 4, seed=list(name.encode())), "PNG") for name in names})
 
 
 def scans(patients):
     names = {f"1.{p}/p1.{p}_{n}.png": f"1.{p}" for p in range(patients) for n in range(3)}
-    write("in", dict.fromkeys(names, PNG))
+    write_images(names)
     write(".", {"t.csv": "file_name,patient\n" + "".join(f"{name},{p}\n" for name, p in names.items())})
 
 
@@ -37,7 +40,7 @@ def test_a_group_stays_together_and_where_it_was(by):
 
 
 def test_a_group_has_one_spelling():
-    write("in", {f"{n}-{form}.png": PNG for n in range(20) for form in range(3)})
+    write_images(f"{n}-{form}.png" for n in range(20) for form in range(3))
     rows = (f"{n}-{form},{cell}" for n in range(20) for form, cell in enumerate((n, f"{n}.0", f" {n} ")))
     write(".", {"t.csv": "\n".join(["file_name,patient", *rows])})
     cli(*SPLIT, "--table", "t.csv", "--split-by", "column=patient")
@@ -53,7 +56,7 @@ def test_an_earlier_runs_column_can_split():
 
 def test_an_image_of_no_group_fails_and_one_group_is_explained():
     scans(20)
-    write("in", {"stray.png": PNG})
+    write_images(["stray.png"])
     assert "in/stray.png does not fit" in cli(*SPLIT, "--split-by", "pattern=^(.*)/", status=1).stderr
     assert "finds only 1 group" in cli(*SPLIT, "--split-by", "pattern=(png)", "--overwrite", status=2).stderr
     assert (

@@ -11,6 +11,7 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.system import usable_cores
 from cropctl.errors import InputError, ParameterError
+from cropctl.job.copies import keep_usable_copies
 from cropctl.preflight.preview.scene import scene_of
 from cropctl.preflight.preview.sheet import sheet_of
 from cropctl.preflight.preview.target import check_target, save
@@ -43,6 +44,7 @@ class Previewed(NamedTuple):
 def preview(config: Config, target: str, choices: PreviewOptions, progress: Progress) -> Previewed:
     """Draws a few sources and their samples into the PNG file `target`."""
     found, target = find_sources(config, progress), os.path.expanduser(target)
+    keep_usable_copies(found, None, progress)
     check_target(target, config, found.inputs, choices.overwrite)
     failures, scene = list[str](), partial(scene_of, bands=choices.bands, progress=progress)
     scenes = [drawn for _, drawn in each_drawn(found, choices, scene, failures, progress)]

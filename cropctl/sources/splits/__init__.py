@@ -1,6 +1,8 @@
 """Splits: drawn by shares, or named by the input itself.
 
 shares      draws the split of each group that `split_by` keeps together
+ties        joins the groups that share `copies`, `names` or ground (`scenes`, `footprints`, `overlaps`)
+leaks       leaves out what a declared split shares with another; `sides` says which has precedence
 stratified  deals those groups so that each class gets its shares
 declared    asks each of the finders for the dataset's own splits
 given       gives each source its declared split, and settles the images that are in no split or in two

@@ -1,0 +1,106 @@
+"""Reads where on the ground the images lie, so that no ground gets into two splits."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import islice
+from typing import NamedTuple
+
+from cropctl.core.names import stem_of
+from cropctl.core.table import Table
+from cropctl.core.warnings import Warnings
+from cropctl.dataset.receipts import Tally
+from cropctl.errors import InputError
+from cropctl.geometry.placement import Placement
+from cropctl.sources.pictures import open_picture, with_world_file
+from cropctl.sources.providers.base import Search
+from cropctl.sources.sidecars import find_sidecars
+from cropctl.sources.source import Source
+from cropctl.sources.splits.footprints import Footprint, footprint_of
+from cropctl.sources.splits.sides import Sides
+from cropctl.steps.turns import turn
+
+_MAY_BE_PLACED = (".tif", ".tiff", ".btf", ".tf8", ".jp2")
+_LEAST_SURVEYED = 256
+_AT_ONCE = 1024
+
+
+class Scene(NamedTuple):
+    source: Source  # of stored tiles, the first stands for the scene that they were cut from
+    footprint: Footprint
+    split: str | None  # that the dataset declares
+    is_drawn: bool
+
+
+def scene_name(source: Source) -> str:
+    return stem_of(source.origin) if source.parts[0].record else source.key
+
+
+def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[Scene]:
+    """Reads the headers that may hold a georeference. Returns the placed scenes, sorted by name."""
+    if search.config.input.ignores("georeference"):
+        return []
+    # The sources get their sidecars later, and those must be counted only then.
+    sidecars = find_sidecars(
+        search._replace(ignored=search.ignored.copy(), tally=Tally(), warnings=Warnings())
+    )
+
+    def candidates() -> Iterator[Source]:
+        for source in sources.values():
+            if source.problem:
+                continue
+            if sidecars:
+                try:
+                    source = sidecars.attached(source)
+                except InputError:
+                    continue  # it fails when its turn comes
+            if source.parts[0].record:
+                if "image" in source.metas and source.metas["image"].geo:
+                    yield source
+            elif source.world_file or source.name.lower().endswith(_MAY_BE_PLACED):
+                yield source
+
+    count = sum(1 for _ in candidates())
+    if count < 2:
+        return []
+    # A large set of scans or micrographs is not worth a second reading of every header.
+    step = count // _LEAST_SURVEYED
+    if step > 1 and not any(_placed(search, islice(candidates(), 0, None, step))):
+        return []
+
+    scenes: dict[str, Scene] = {}
+    for source, footprint in _placed(search, candidates()):
+        is_drawn = sides.is_drawn(source)
+        split = None if source.parts[0].record else sides.declared_split(source)
+        if is_drawn or split:
+            scenes.setdefault(scene_name(source), Scene(source, footprint, split, is_drawn))
+    return [scenes[name] for name in sorted(scenes)]
+
+
+def _placed(search: Search, sources: Iterator[Source]) -> Iterator[tuple[Source, Footprint]]:
+    root = search.inputs.roots["images"]
+
+    def read(source: Source) -> Footprint | None:
+        record = source.parts[0].record
+        if record:  # a receipt keeps the size and the georeference of the original image
+            meta = source.metas.get("image")
+            return footprint_of(record["source_size"], meta.geo if meta else None)
+        try:
+            header = open_picture(root, source.files["image"]).header
+            header = with_world_file(header, root, source.world_file)
+        except InputError:
+            return None  # it fails when its turn comes
+        size, geo = header.shape[:2], header.geo
+        if geo and header.orientation != 1 and search.config.input.exif != "ignore":
+            upright = turn(size, header.orientation)
+            geo = geo.placed(Placement.windowed(size, upright.windows, upright.transposed))
+            if upright.transposed:
+                size = size[1], size[0]
+        return footprint_of(size, geo)
+
+    with ThreadPoolExecutor(1 + root.folder.waits) as pool:
+        read_all = pool.map if root.folder.waits else map
+        while batch := list(islice(sources, _AT_ONCE)):
+            for source, footprint in zip(batch, read_all(read, batch), strict=True):
+                if footprint:
+                    yield source, footprint
+            search.advance(0)

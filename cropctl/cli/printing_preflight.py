@@ -101,6 +101,8 @@ def print_image_stats(stats: Mapping[str, Any], *, quiet: bool) -> None:
         click.echo("\n".join(map(escaped, _lines(stats))))
     for failure in stats["unreadable"]:
         say(f"unreadable: {failure['error']}")
+    if stats["left_out"] and not quiet:
+        say(f"left out: {listed(stats['left_out'])}")
     print_warnings(stats["warnings"])
 
 

@@ -8,6 +8,7 @@ from pathlib import Path
 import pyarrow.parquet as pq
 import pytest
 
+from cropctl.dataset.receipts import document_of
 from tests.jobs import cli, manifest, noise, records, report, save, tree
 from tests.labels.support import SIZE, pipeline, put, voc
 
@@ -119,7 +120,9 @@ def test_integer_labels_that_the_last_release_renumbered_are_corrected():
     put(Path(), {"t.csv": "file_name,label\ncat/1.png,0\ndog/1.png,1\n"})
     cli(*command)
     for path in (Path("out/manifest.json"), Path("out/manifest/pipeline.json")):
-        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 1, "classes": ["0", "2"]}))
+        document = json.loads(path.read_text()) | {"format_version": 1, "classes": ["0", "2"]}
+        del document["crc32"]
+        path.write_bytes(document_of(document))
     put(Path(), {"t.csv": "file_name,label\ncat/1.png,0\ndog/1.png,2\n"})
     cli(*command)
     assert ids() == {"cat": 0, "dog": 2}

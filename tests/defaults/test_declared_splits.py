@@ -199,7 +199,7 @@ def hub_file(name, seed):
 
     pictures = [save(f"rows/{n}.png", noise(4, 4, seed=seed + n)) for n in range(2)]
     cells = [{"bytes": Path(f"rows/{n}.png").read_bytes(), "path": f"{n}.png"} for n in range(2)]
-    Path("d/data").mkdir(parents=True, exist_ok=True)
+    Path(f"d/data/{name}").parent.mkdir(parents=True, exist_ok=True)
     features = datasets.Features({"image": datasets.Image()})
     datasets.Dataset.from_dict({"image": cells}, features).to_parquet(f"d/data/{name}.parquet")
     return sorted(picture.tobytes() for picture in pictures)
@@ -236,3 +236,24 @@ def test_yolo_never_validates_on_the_training_images(folders, roles):
     described = yaml.safe_load(Path("out/data.yaml").read_text())
     assert {role: described[role] for role in ("train", "val", "test") if role in described} == roles
     assert ("--split train=0.8,val=0.2" in choices) == ("val" not in roles)
+
+
+def test_parquet_shards_of_one_name_are_in_their_folders_splits():
+    hub_file("train/data-00000-of-00001", seed=0)
+    hub_file("test/data-00000-of-00001", seed=2)
+    assert apply()["splits"] == {"test": 2, "train": 2}
+
+
+def test_tars_are_in_the_splits_of_their_names():
+    shards = {"pets-train-0000": "a", "pets-train-0001": "b", "pets-validation-0000": "c"}
+    pictures = {name: noise(4, 4, seed=ord(name)) for name in "abc"}
+    for shard, name in shards.items():
+        write_tar(f"d/{shard}.tar", {f"{name}.png": pictures[name]})
+    apply()
+    found = splits_on_disk({name: pixels.tobytes() for name, pixels in pictures.items()})
+    assert found == {"train": ["a", "b"], "val": ["c"]}
+
+
+def test_inspect_says_what_a_run_would_leave_out():
+    images("d/train/a d/val/b d/extra/c")
+    assert "left out: images in none of the dataset's splits 1" in cli("inspect", "d").output

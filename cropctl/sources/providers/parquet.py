@@ -151,6 +151,8 @@ def _place_of(entry: Entry, number: int) -> str:
 def _split_named_by(name: str) -> str | None:
     """As in `data/test-00000-of-00001.parquet` and `default/train/0000.parquet`."""
     *folders, base = stem_of(name).split("/")
-    if shard := _SHARD_NAME.match(base):
+    shard = _SHARD_NAME.match(base)
+    is_in_split_folder = any(map(split_in, folders))  # as is train/data-00000-of-00001.parquet
+    if shard and (split_in(shard[1]) or not is_in_split_folder):
         return shard[1]
     return next((found[0] for found in map(split_in, (base, *folders[::-1])) if found), None)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
+from cropctl.core.split_names import split_in
 from cropctl.core.table import Table
 from cropctl.errors import PipelineError, why_unreadable
 from cropctl.labels import LabelSet, Matches
@@ -98,6 +99,19 @@ def _from_folders(clues: SplitClues) -> Declaration | None:
     return Declaration("the folders' names", split_of=lambda source: clues.folders.split_of(source.origin))
 
 
+def _from_tar_names(clues: SplitClues) -> Declaration | None:
+    """WebDataset shards often share one folder, as `imagenet-train-0000.tar` and `imagenet-val-0000.tar`."""
+    if clues.search.inputs.images.is_cropctl_output:
+        return None
+    return Declaration("the tars' names", split_of=_split_of_tar)
+
+
+def _split_of_tar(source: Source) -> str | None:
+    file = source.files["image"]
+    split = split_in(file.name.rpartition("/")[2]) if file.slot else None
+    return split[0] if split else None
+
+
 def _from_own_folder(clues: SplitClues) -> Declaration | None:
     split = split_of_own_folder(clues.search.inputs.images.folder.location)
     if not (clues.are_required and split):
@@ -116,6 +130,7 @@ FINDERS: list[Finder] = [
     _from_image_sets,
     _from_label_files,
     _from_folders,
+    _from_tar_names,
     _from_own_folder,
 ]
 # The run that made an output has already decided whether its images' folders and labels name splits.

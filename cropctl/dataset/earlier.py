@@ -67,6 +67,8 @@ def find_earlier_run(
         listed = identity["input"].get("classes")
         if earlier.classes and isinstance(listed, list) and listed[: len(earlier.classes)] == earlier.classes:
             return earlier  # the list only pins the ids that the output has
+    if recorded and changes.keys() == {("input", "ignore")} and _ignores_more(recorded["pipeline"], identity):
+        return EarlierRun(output, notes | {"inputs": None}, manifest)
     names = output.receipt_names()
     has_shards = any(map(output.files_of, names))
     objection = None
@@ -90,6 +92,16 @@ def find_earlier_run(
             "will not be replaced; move it, or choose another output"
         )
     return None
+
+
+def _ignores_more(old: Record, new: Record) -> bool:
+    """Whether `input.ignore` has only gained words that a stop offers for files among the images.
+
+    The sources' stamps show what those change, so the shards that they do not touch can stay.
+    """
+    before = set(old["input"].get("ignore", ()))
+    after = set(new["input"].get("ignore", ()))
+    return before < after and all(word in ("captions", "table") or word[0] == "." for word in after - before)
 
 
 def _differences(old: Any, new: Any, place: Place, old_defaults: Record) -> Iterator[tuple[Place, str]]:

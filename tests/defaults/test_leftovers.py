@@ -225,3 +225,12 @@ def test_kept_files_of_several_codecs_are_one_column(load_dataset):
     assert all(np.array_equal(loaded[name[0]], load(f"in/{name}")) for name in files)
     cli("apply", "out", "-o", "back", "--encode", "keep")
     assert tree("back/images") == files
+
+
+def test_the_pasted_flags_go_on_in_an_output_that_exists(images):
+    cli(*APPLY)
+    write("in", {"00.txt": "a photo", "more.7z": "x"})
+    flags = cli(*APPLY, status=2).stderr.rpartition("add ")[2].split()
+    assert report(*APPLY, *flags)["shards_written"] == 0
+    assert report(*APPLY, *flags)["left_out"] == {"text files beside images": 1}
+    cli("verify", "out")

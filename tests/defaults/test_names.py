@@ -105,6 +105,13 @@ def test_links_that_multiply_are_refused():
     assert "links that multiply" in cli("apply", "a.tar/**", "-o", "out", status=2).stderr
 
 
+def test_a_shards_links_are_samples():
+    (pixels,) = photos(Path("in"), 1).values()
+    tar_of_links({"0/c.png": "b.png", "0/b.png": "a.png"})
+    cli("apply", "a.tar", "-o", "out")
+    assert keys() == ["0/a", "0/b", "0/c"] and np.array_equal(load("out/images/0/c.png"), pixels)
+
+
 def test_a_tar_gz_of_time_0_is_read():
     images = photos(Path("in"), 2)
     shutil.make_archive("a", "gztar", "in")

@@ -5,7 +5,9 @@ from collections.abc import Iterator
 
 from cropctl.core.types import Record
 from cropctl.dataset.formats.webdataset import escape, unescape
-from cropctl.errors import InputError
+from cropctl.errors import InputError, PipelineError
+from cropctl.storage.archives.base import Member
+from cropctl.storage.archives.links import LinkTree
 from cropctl.storage.archives.tar_headers import tar_members
 from cropctl.storage.folder import Folder
 
@@ -18,19 +20,21 @@ def list_tar(folder: Folder, name: str) -> dict[str, dict[str, Record]]:
     An `InputError` is worded to follow the tar's name.
     """
     samples: dict[str, dict[str, Record]] = {}
-    for member in _members(folder, name):
-        *folders, base = (part for part in member.name.split("/") if part not in ("", "."))
+    for path, member in _members(folder, name):
+        *folders, base = (part for part in path.split("/") if part not in ("", "."))
         stem, _, extension = base.partition(".")
         top = (*folders, base)[0]
         if not (stem and extension) or (top.startswith("__") and top.endswith("__")) or top == "__MACOSX":
             continue
         key = _key("/".join([*folders, stem]))
         if {".", ".."} & set(key.split("/")):
-            raise InputError(f"has a member {member.name!r} whose name leads out of it; pack it again")
+            raise InputError(f"has a member {path!r} whose name leads out of it; pack it again")
+        if member.version == 0:
+            raise InputError(f"has a link {path!r} that leads to no member; pack it again with --dereference")
         members = samples.setdefault(key, {})
         if extension.lower() in members:
-            raise InputError(f"has two members named {member.name!r}; pack it again with one of them")
-        members[extension.lower()] = {"file": name, "offset": member.offset_data, "length": member.size}
+            raise InputError(f"has two members named {path!r}; pack it again with one of them")
+        members[extension.lower()] = {"file": name, "offset": member.place, "length": member.size}
     return samples
 
 
@@ -40,7 +44,9 @@ def _key(name: str) -> str:
     return key if escape(key) == name else name
 
 
-def _members(folder: Folder, name: str) -> Iterator[tarfile.TarInfo]:
+def _members(folder: Folder, name: str) -> Iterator[tuple[str, Member]]:
+    """Yields each file by its name, and again by the name of each link to it."""
+    tree = LinkTree()
     with folder.open(name) as file:
         if file.read(8).startswith(_COMPRESSED):
             raise InputError(
@@ -51,12 +57,17 @@ def _members(folder: Folder, name: str) -> Iterator[tarfile.TarInfo]:
             for member in tar_members(file):
                 if member.type == tarfile.GNUTYPE_SPARSE:
                     raise InputError(f"has a sparse member {member.name!r}; pack it again without --sparse")
-                if member.islnk() or member.issym():
-                    raise InputError(
-                        f"has a link {member.name!r} in place of a file; "
-                        "pack it again with --dereference --hard-dereference"
-                    )
-                if member.isreg() and member.name.strip("./"):
-                    yield member
+                if member.islnk():
+                    tree.add_hard_link(member.name, member.linkname)
+                elif member.issym():
+                    tree.add_symbolic_link(member.name, member.linkname)
+                elif member.isreg() and member.name.strip("./"):
+                    stored = Member(member.size, 1, member.offset_data)
+                    tree.add_file(member.name, stored)
+                    yield member.name, stored
         except tarfile.TarError as error:
             raise InputError(f"is not a tar, or is cut short ({error}); fetch or pack it again") from None
+    try:
+        yield from tree.linked_members("")
+    except PipelineError as error:  # one bad shard does not stop the others
+        raise InputError(str(error).strip()) from None

@@ -40,7 +40,8 @@ class Look(NamedTuple):
 
 def draw(config: Config, folder: str, choices: PreviewOptions, look: Look, progress: Progress) -> Previewed:
     """Writes `KEY.png` into `folder` for each of the chosen images."""
-    found, failures, shown = find_sources(config, progress), list[str](), 0
+    found = find_sources(config, progress, may_stop=False)  # a drawing loses nothing
+    failures, shown = list[str](), 0
     drawing = partial(_drawing, bands=choices.bands, look=look, progress=progress)
     safe = safe_keys(found.sources.__iter__, open_folder(locate(folder, "")), False, found.warnings)
     for source, picture in each_drawn(found, choices, drawing, failures, progress):

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from cropctl.core.models import Model
-from cropctl.core.types import PixelSize, Shape
+from cropctl.core.types import Level, PixelSize, Shape
 from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation, PixelTest
 
@@ -29,6 +29,8 @@ class StepInput(NamedTuple):
     boxes: Callable[[], Sequence[CropBox]]  # from the step's `box_source`
     pixel_size: PixelSize | None = None
     source_channels: int = 0  # of the image before any step
+    levels: Sequence[Level] = ()  # of its file, while its pixels are still the file's
+    has_made_pair: bool = False  # an earlier step has reduced the image, and kept the original as its pair
 
 
 class Branch(NamedTuple):
@@ -78,9 +80,19 @@ class Step(Model):
         return False
 
     @property
+    def wanted_pixel_size(self) -> str | None:
+        """The size to which it may enlarge or reduce the pixels, as a length."""
+        return None
+
+    @property
     def uses_whole_image(self) -> bool:
         """Whether it looks at the whole image, so that tiles which get it one by one would not match."""
         return False
+
+    @property
+    def may_pad(self) -> bool:
+        """Whether its samples may have pixels that are not the image's. Any such step has a `fill`."""
+        return "fill" in type(self).model_fields
 
     @property
     def makes_pair(self) -> bool:

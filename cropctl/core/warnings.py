@@ -15,7 +15,7 @@ STRICT_VERDICT = (
 class WarningKind(NamedTuple):
     """One thing that can be warned of. Define it at the top of a module, so that the reference finds it."""
 
-    name: str  # programs match on it, so it never changes: extra_pages
+    name: str  # programs match on it, so it never changes: new_classes
     advice: str  # what happens to the data, then a semicolon, then the way out
 
 

@@ -14,7 +14,7 @@ from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import PipelineError, suggest
 from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
-from cropctl.images.stacks import page_key, without_page
+from cropctl.images.stacks import page_key, series_key, without_page
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.writing.coco_ids import ImageId, image_ids
 from cropctl.storage.folder import Folder
@@ -127,9 +127,15 @@ class TileSet:
 
 def _image_of(line: Record, meta: RasterMeta) -> tuple[str, int | str | None]:
     """The name and COCO id of a tile's image. Each page of a stack is one, or their objects would merge."""
-    if not (meta.stack and meta.stack.is_one_page):
+    stack = meta.stack
+    if not stack or (stack.series is None and not stack.is_one_page):
         return line["source"], line.get("source_id")
-    return page_key(stem_of(line["source"]), without_page(line["key"])[1]) + ".tif", None
+    key = stem_of(line["source"])
+    if stack.series is not None:
+        key = series_key(key, stack.series)
+    if stack.is_one_page:
+        key = page_key(key, without_page(line["key"])[1])
+    return key + ".tif", None
 
 
 def name_in_shard(line: Record) -> str:

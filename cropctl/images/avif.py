@@ -13,7 +13,7 @@ from cropctl.core.types import Array
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.colors import stretched
 from cropctl.images.containers import boxes, children
-from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, exif_orientation, last_if
+from cropctl.images.header import UINT8, UINT16, Header, ReadOptions, exif_orientation, frames_if, last_if
 from cropctl.images.source import ByteSource
 
 _HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
@@ -65,7 +65,7 @@ class AvifReader:
             UINT8 if self._bits == 8 else UINT16,
             _ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
             alpha_channel=last_if(has_alpha, channels),
-            warnings=(EXTRA_FRAMES,) if has_more else (),
+            unread=frames_if(has_more),
             profile=profile,
         )
 
@@ -93,7 +93,7 @@ class AvifReader:
             UINT8,
             exif_orientation(image.info.get("exif", b"")),
             alpha_channel=last_if("A" in image.getbands(), shape[2]),
-            warnings=(EXTRA_FRAMES,) if image.n_frames > 1 else (),
+            unread=frames_if(image.n_frames > 1),
             profile=profile,
         )
 

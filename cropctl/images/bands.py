@@ -97,3 +97,11 @@ def _number(text: str) -> float | None:
         return float(text) if math.isfinite(float(text)) else None
     except ValueError:
         return None
+
+
+def named(bands: tuple[Band, ...], names: Sequence[str], channels: int) -> tuple[Band, ...]:
+    """Gives the bands these names, if there is one for each channel."""
+    if len(names) != channels or not (bands or any(names)):
+        return bands
+    bands = bands or (Band(),) * channels
+    return tuple(band._replace(name=name) for band, name in zip(bands, names, strict=True))

@@ -31,7 +31,7 @@ class BmpReader(PillowReader):
             count = len(stored) // len(layout)
             palette = Image.frombytes("RGB", (count, 1), bytes(stored), "raw", layout).tobytes()
         least_bytes = image.height * image.width * bits // 8 if image.tile[0].codec_name == "raw" else 0
-        super().__init__("bmp", image, palette, options.as_mask, least_bytes=least_bytes, warnings=())
+        super().__init__("bmp", image, palette, options.as_mask, least_bytes=least_bytes)
         self.header = self.header._replace(profile=_embedded_profile(source))
 
 

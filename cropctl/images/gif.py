@@ -2,7 +2,7 @@
 
 from PIL.GifImagePlugin import GifImageFile
 
-from cropctl.images.header import EXTRA_FRAMES, ReadOptions
+from cropctl.images.header import ReadOptions, frames_if
 from cropctl.images.pillow import PillowReader
 from cropctl.images.source import ByteSource
 
@@ -21,8 +21,8 @@ class GifReader(PillowReader):
             bytes(image.palette.palette) if image.palette else None,
             options.as_mask,
             least_bytes=(right - left) * (bottom - top) // _BEST_RATIO,
-            warnings=(EXTRA_FRAMES,) if _has_second_frame(source, image.tile[0].offset) else (),
         )
+        self.header = self.header._replace(unread=frames_if(_has_second_frame(source, image.tile[0].offset)))
 
 
 def _has_second_frame(source: ByteSource, offset: int) -> bool:

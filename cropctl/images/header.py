@@ -2,7 +2,7 @@
 
 import re
 import struct
-from typing import NamedTuple, Protocol, runtime_checkable
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
@@ -21,11 +21,10 @@ EXIF_PREFIX = b"Exif\0\0"
 ORIENTATION_TAG = 274
 _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
 
-EXTRA_FRAMES = WarningKind(
-    "extra_frames",
-    "only the first frame of an animation or of a file with several images is read; "
-    "save each frame as a file, as `magick FILE -coalesce frame%d.png` does",
-)
+# What a file holds besides the picture that is read: an animation's frames or a TIFF's unflagged thumbnails;
+# pages like the first; pages unlike it; OME's further positions or files; or a page that cannot be read.
+Unread = Literal["", "frames", "pages", "odd pages", "series", "damaged page"]
+
 STRAY_ORIENTATION = WarningKind(
     "stray_orientation",
     "an orientation that is only in XMP, or after a PNG's pixels, is not applied, though Pillow would apply "
@@ -48,7 +47,9 @@ class ReadOptions(NamedTuple):
     straight_alpha: bool = False  # divide a TIFF's premultiplied colours by their alpha, as any other file's
     all_pages: bool = False  # take every plane of a TIFF's stack for channels, with its stored values
     planes: Planes = ()  # read just these pages of a TIFF: a level's, or those of one page of a stack
-    channels_first: bool = False  # an .npy array is (C, H, W)
+    file_starts: tuple[int, ...] = (0,)  # if those lie in several files, which are given end to end
+    frame: int | None = None  # read this frame of an animation
+    channels_first: bool | None = False  # an .npy array is (C, H, W); with None, its shape decides
 
 
 class Header(NamedTuple):
@@ -75,8 +76,9 @@ class Header(NamedTuple):
     is_lossless: bool = False  # set only by the formats that are usually lossy
     pixel_size: PixelSize | None = None  # as a slide or a microscope records it; a map's is in `geo`
     levels: tuple[Level, ...] = ()  # the finest first
-    stack: Stack | None = None  # with `all_pages`, if there are several
-    planes: Planes = ()  # of that stack
+    stack: Stack | None = None  # if its channels are several pages
+    planes: Planes = ()  # of that stack, with `all_pages`
+    unread: Unread = ""
     unread_georeference: str = ""  # the kind, if the file has one that is not read: RPCs or GML
 
     @property
@@ -136,6 +138,10 @@ class BlockReader(Protocol):
 
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         """Decodes the block with that corner, cut at the image's edges. Threads may call this at once."""
+
+
+def frames_if(has_further_frames: object) -> Unread:
+    return "frames" if has_further_frames else ""
 
 
 def last_if(has_alpha: object, channels: int) -> int | None:

@@ -9,7 +9,7 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.colors import stretched
-from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions, last_if
+from cropctl.images.header import UINT8, UINT16, Header, ReadOptions, frames_if, last_if
 from cropctl.images.source import ByteSource
 
 
@@ -43,7 +43,7 @@ class HeicReader:
             UINT8 if self._bits <= 8 else UINT16,
             alpha_channel=last_if(self._image.has_alpha, len(channels)),
             premultiplied=self._image.premultiplied_alpha,
-            warnings=(EXTRA_FRAMES,) if len(file) > 1 else (),
+            unread=frames_if(len(file) > 1),
             profile=profile,
         )
 

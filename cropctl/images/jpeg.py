@@ -12,7 +12,6 @@ from cropctl.errors import InputError
 from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import (
     EXIF_PREFIX,
-    EXTRA_FRAMES,
     STRAY_ORIENTATION,
     UINT8,
     UINT16,
@@ -20,6 +19,7 @@ from cropctl.images.header import (
     Header,
     ReadOptions,
     exif_orientation,
+    frames_if,
 )
 from cropctl.images.source import READ_AHEAD, ByteSource, is_machine_fault
 
@@ -81,6 +81,7 @@ class JpegReader:
             least_bytes=offset + height * width // 512 if process < _FIRST_ARITHMETIC_FRAME else 0,
             warnings=_warnings(source, others, orientation is not None),
             profile=profile,
+            unread=frames_if(_is_mpo(source, others)),
             is_lossless=process == _LOSSLESS_FRAME,
         )
 
@@ -138,12 +139,10 @@ class JpegReader:
 def _warnings(
     source: ByteSource, segments: list[tuple[int, int, bytes]], has_exif: bool
 ) -> tuple[WarningKind, ...]:
-    """Looks through the application segments for further frames and an XMP orientation."""
+    """Looks through the application segments for an XMP orientation."""
     warnings: tuple[WarningKind, ...] = ()
     for start, length, first in segments:
-        if first.startswith(b"MPF\0") and _has_further_frames(source, start + 4, length - 4):
-            warnings += (EXTRA_FRAMES,)
-        elif first.startswith(_XMP) and not has_exif and XMP_TURNS.search(source.at(start, length)):
+        if first.startswith(_XMP) and not has_exif and XMP_TURNS.search(source.at(start, length)):
             warnings += (STRAY_ORIENTATION,)
     return warnings
 
@@ -158,6 +157,13 @@ def _profile(source: ByteSource, segments: list[tuple[int, int, bytes]], is_appl
     if parts and not is_applied and parts[0][1][16:] not in (b"RGB ", b"GRAY"):
         return b""
     return b"".join([source.at(start, length) for _, _, start, length in parts])
+
+
+def _is_mpo(source: ByteSource, segments: list[tuple[int, int, bytes]]) -> bool:
+    for start, length, first in segments:
+        if first.startswith(b"MPF\0") and _has_further_frames(source, start + 4, length - 4):
+            return True
+    return False
 
 
 def _has_further_frames(source: ByteSource, start: int, length: int) -> bool:

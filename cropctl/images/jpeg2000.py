@@ -11,7 +11,7 @@ from cropctl.errors import InputError
 from cropctl.images.colors import cmyk_to_rgb, stretched, ycbcr_to_rgb
 from cropctl.images.containers import boxes, children
 from cropctl.images.geo import Geo
-from cropctl.images.header import EXTRA_FRAMES, UINT8, Header, ReadOptions
+from cropctl.images.header import UINT8, Header, ReadOptions, frames_if
 from cropctl.images.source import ByteSource
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
@@ -58,7 +58,6 @@ class Jpeg2000Reader:
         alpha = next((i for i, kind in enumerate(kinds) if kind in (_ALPHA, _PREMULTIPLIED_ALPHA)), None)
         geo = _georeference(source.at(*top[_GEOTIFF_UUID])) if _GEOTIFF_UUID in top else None
         profile = color if method in (2, 3) else b""
-        warnings = (EXTRA_FRAMES,) if len(streams) > 1 else ()
         self.header = Header(
             "jpeg2000",
             (height, width, len(kinds)),
@@ -67,8 +66,8 @@ class Jpeg2000Reader:
             geo=geo,
             alpha_channel=alpha,
             premultiplied=_PREMULTIPLIED_ALPHA in kinds,
-            warnings=warnings,
             profile=profile,
+            unread=frames_if(len(streams) > 1),
             unread_georeference="GML" if b"gml.data" in top else "",
         )
 

@@ -5,23 +5,18 @@ import math
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import BinaryIO
+from typing import BinaryIO, Literal
 
 import numpy as np
 from numpy.lib import format as npy_format
 
 from cropctl.core.types import Array, DType, Shape
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import Header, ReadOptions
 from cropctl.images.source import ByteSource
 
-CHANNELS_FIRST = WarningKind(
-    "channels_first",
-    "an .npy array that looks like (C, H, W) is read as (H, W, C); "
-    "set `input.layout: chw` if it is channels-first, or `input.layout: hwc` if it is not",
-)
+_MOST_CHANNELS = 16  # that an axis may have, to be taken for the channels
 
 
 class NpyReader:
@@ -37,19 +32,19 @@ class NpyReader:
             raise InputError(f"holds {content}, not pixels; save an array of integers or floats")
         if len(shape) not in (2, 3):
             raise InputError(f"holds an array of shape {shape}; save each image as (H, W) or (H, W, C)")
-        self._is_planar = options.channels_first and len(shape) == 3
+        self._is_planar = bool(options.channels_first) and len(shape) == 3
+        if options.channels_first is None:
+            self._is_planar = layout_of(shape) == "chw"
         height, width, channels = (*shape[1:], shape[0]) if self._is_planar else (*shape, 1)[:3]
         self._row_bytes = width * channels * self._stored.itemsize
         source.require(self._start + height * self._row_bytes)
         self.block_size = rows_per_block(self._row_bytes), width
         native = self._stored.newbyteorder("=")
-        warnings = (CHANNELS_FIRST,) if not self._is_planar and looks_channels_first(shape) else ()
         self.header = Header(
             "npy",
             (height, width, channels),
             native,
             windowed=not self._column_major,
-            warnings=warnings,
             is_converted=self._is_planar,
         )
 
@@ -72,6 +67,20 @@ class NpyReader:
         blocks = [np.frombuffer(data, self._stored).reshape(rows, width, -1) for data in parts]
         pixels = blocks[0] if planes == 1 else np.concatenate(blocks, axis=2)
         return pixels.astype(self.header.dtype, copy=False)
+
+
+def layout_of(shape: tuple[int, ...]) -> Literal["hwc", "chw"] | None:
+    """Takes a short last axis for the channels, or else a short first one. None if neither stands out."""
+    if len(shape) != 3:
+        return "hwc"
+    first, middle, last = shape
+    if first <= 4 < middle == last:  # a small square image, such as (3, 16, 16)
+        return "chw"
+    if last <= _MOST_CHANNELS:
+        return "hwc"
+    if first <= _MOST_CHANNELS and first < middle:
+        return "chw"
+    return None
 
 
 def looks_channels_first(shape: tuple[int, ...]) -> bool:

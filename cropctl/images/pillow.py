@@ -4,7 +4,6 @@ import numpy as np
 from PIL.ImageFile import ImageFile
 
 from cropctl.core.types import Array
-from cropctl.core.warnings import WarningKind
 from cropctl.images.colors import color_table
 from cropctl.images.header import UINT8, Header, last_if
 
@@ -23,7 +22,6 @@ class PillowReader:
         as_mask: bool,
         *,
         least_bytes: int,
-        warnings: tuple[WarningKind, ...],
     ) -> None:
         self._image, self._as_mask = image, as_mask
         self._table = None
@@ -40,7 +38,6 @@ class PillowReader:
             palette=palette if as_mask else None,
             alpha_channel=last_if(channels in (2, 4), channels),
             least_bytes=least_bytes,
-            warnings=warnings,
         )
 
     def pixels(self) -> Array:

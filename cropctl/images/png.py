@@ -12,7 +12,6 @@ from cropctl.core.warnings import WarningKind
 from cropctl.errors import MachineError, machine_fault
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.header import (
-    EXTRA_FRAMES,
     STRAY_ORIENTATION,
     UINT8,
     UINT16,
@@ -20,6 +19,7 @@ from cropctl.images.header import (
     Header,
     ReadOptions,
     exif_orientation,
+    frames_if,
     last_if,
 )
 from cropctl.images.source import ByteSource
@@ -71,6 +71,7 @@ class PngReader:
             least_bytes=height * width * _SAMPLES[self._color] * self._bits // 8 // _BEST_RATIO,
             warnings=_warnings(chunks),
             profile=profile,
+            unread=frames_if(_has_further_frames(chunks)),
         )
 
     def is_surely_whole(self) -> bool:
@@ -179,9 +180,6 @@ def _warnings(chunks: dict[bytes, bytes]) -> tuple[WarningKind, ...]:
     warnings: tuple[WarningKind, ...] = ()
     if b"turned in XMP" in chunks and b"eXIf" not in chunks:
         warnings += (STRAY_ORIENTATION,)
-    # The image is the first frame of an animation only if an fcTL chunk comes before it.
-    if b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][:4]) > (b"fcTL" in chunks):
-        warnings += (EXTRA_FRAMES,)
     return warnings
 
 
@@ -200,3 +198,8 @@ def _checksum(name: bytes, body: bytes | memoryview) -> bytes:
 def _verify(name: bytes, body: bytes | memoryview, stored: bytes) -> None:
     if _checksum(name, body) != stored:
         raise ValueError(f"the checksum of its {name.decode()} chunk is wrong")
+
+
+def _has_further_frames(chunks: dict[bytes, bytes]) -> bool:
+    # The image is the first frame of an animation only if an fcTL chunk comes before it.
+    return b"acTL" in chunks and int.from_bytes(chunks[b"acTL"][:4]) > (b"fcTL" in chunks)

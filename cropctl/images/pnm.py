@@ -9,7 +9,7 @@ import re
 import numpy as np
 
 from cropctl.core.types import Array
-from cropctl.images.header import EXTRA_FRAMES, UINT8, UINT16, Header, ReadOptions
+from cropctl.images.header import UINT8, UINT16, Header, ReadOptions, frames_if
 from cropctl.images.source import READ_AHEAD, ByteSource
 
 _COMMENT = rb"#[^\r\n]*+"
@@ -41,9 +41,7 @@ class PnmReader:
             self._length = height * -(-width // 8) if self._is_bitmap else math.prod(shape) * dtype.itemsize
         end = self._start + self._length
         has_more = not self._is_text and end + 2 < source.size and source.at(end, 2) == start[:2]
-        self.header = Header(
-            "pnm", shape, dtype, least_bytes=end, warnings=(EXTRA_FRAMES,) if has_more else ()
-        )
+        self.header = Header("pnm", shape, dtype, least_bytes=end, unread=frames_if(has_more))
 
     def pixels(self) -> Array:
         samples = self._from_text() if self._is_text else self._from_binary()

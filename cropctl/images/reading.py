@@ -46,6 +46,10 @@ class ImageFile:
         read_options = ReadOptions(**options)
         with self._errors:
             self._reader = _reader_class(self._format)(source, read_options)
+            if read_options.frame is not None:
+                from cropctl.images.frames import FrameReader
+
+                self._reader = FrameReader(source, read_options, self._reader.header)
         self.header = self._reader.header
         self._early_warnings = len(self.header.warnings)
         self._divisor: int | None = None  # the alpha channel, if the colours are to be divided by it

@@ -22,17 +22,49 @@ class Stack(NamedTuple):
     spacing: float | None = None  # in metres, along Z
     channel_names: tuple[str, ...] = ()
     is_one_page: bool = False  # whether the picture holds just one page of it, and not all the planes
+    interval: float | None = None  # in seconds, along T
+    page_axes: str = ""  # the order in which pages are counted, if a mask's axes differ from its image's
+    series: int | None = None  # its number, if its file holds several separate images
 
     @property
     def planes(self) -> int:
         return math.prod(self.shape)
 
+    @property
+    def page_lengths(self) -> dict[str, int]:
+        """The length of each axis along which pages are counted."""
+        return {axis: length for axis, length in zip(self.axes, self.shape, strict=True) if axis != "C"}
+
+    @property
+    def pages(self) -> int:
+        return math.prod(length for axis, length in zip(self.axes, self.shape, strict=True) if axis != "C")
+
+    @property
+    def is_declared(self) -> bool:
+        """Whether the file says what its axes are. tifffile calls the others I or Q."""
+        return not set(self.axes) & set("IQ")
+
+    def can_follow(self, image: "Stack") -> bool:
+        """False if both have the same axes, and their lengths differ."""
+        has_same_axes = self.is_declared and self.page_lengths.keys() == image.page_lengths.keys()
+        return not has_same_axes or self.page_lengths == image.page_lengths
+
+    def following(self, image: "Stack") -> "Stack":
+        """Returns this stack of a mask or a pair, with its pages counted as those of its image are."""
+        ours, theirs = "".join(self.page_lengths), "".join(image.page_lengths)
+        if self.is_declared and ours != theirs and sorted(ours) == sorted(theirs):
+            return self._replace(page_axes=theirs)
+        return self
+
     def planes_by_page(self) -> Array:
         """The numbers of the planes, as (pages, channels)."""
         numbers = np.arange(self.planes).reshape(self.shape)
-        if "C" not in self.axes:
-            return numbers.reshape(-1, 1)
-        return np.moveaxis(numbers, axis := self.axes.index("C"), -1).reshape(-1, self.shape[axis])
+        if self.page_axes:
+            order = [self.axes.index(axis) for axis in self.page_axes + "C" if axis in self.axes]
+            numbers = numbers.transpose(order)
+        elif "C" in self.axes:
+            numbers = np.moveaxis(numbers, self.axes.index("C"), -1)
+        return numbers.reshape(self.pages, -1)
 
     def with_channels(self, channels: int) -> "Stack":
         """The stack whose pages each have so many channels, as a model's predictions may."""
@@ -55,6 +87,10 @@ class Stack(NamedTuple):
 
 def page_key(key: str, page: int) -> str:
     return f"{key}_p{page:04}"
+
+
+def series_key(key: str, series: int) -> str:
+    return f"{key}_s{series:04}"
 
 
 def without_page(key: str) -> tuple[str, int]:

@@ -6,7 +6,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage
 from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
-from cropctl.images.bands import GDAL_METADATA, Band, with_gdal_metadata
+from cropctl.images.bands import GDAL_METADATA, Band, named, with_gdal_metadata
 from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, ReadOptions, valid_orientation
 from cropctl.images.source import ByteSource
 from cropctl.images.tiff_alpha import meaning_of
@@ -19,6 +19,7 @@ from cropctl.images.tiff_segments import Segments, check_subsampled
 
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
 
+_LOOKED_UP = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE)
 _ICC_PROFILE, _RPC = 34675, 50844
 _ALPHAS = (EXTRASAMPLE.ASSOCALPHA, EXTRASAMPLE.UNASSALPHA)
 
@@ -28,7 +29,7 @@ class TiffReader:
 
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source, self._validity = source, options.validity
-        pages, mask, warnings, described, previews, stack, planes = choose_pages(source, options)
+        pages, mask, unread, described, previews, stack, planes = choose_pages(source, options)
         page = pages[0]
         orientation = valid_orientation(described.tags.valueof(ORIENTATION_TAG))
         size = page.imagelength, page.imagewidth
@@ -52,7 +53,7 @@ class TiffReader:
         profile = bytes(described.tags.valueof(_ICC_PROFILE, b""))
         unread_georeference = "RPCs" if _RPC in described.tags else ""
         if _needs_libtiff(page):
-            if stack or options.planes:
+            if planes or options.planes:
                 raise InputError("is a stack of YCbCr or CIELAB pages; save it as RGB")
             source.require(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0))
             self._for_libtiff = page
@@ -63,19 +64,21 @@ class TiffReader:
                 orientation,
                 geo=ground,
                 has_validity=mask is not None,
-                warnings=warnings,
                 profile=profile,
                 unread_georeference=unread_georeference,
                 pixel_size=pixel_size_of(described),
+                unread=unread,
             )
             return
 
         stored = UINT8 if page.dtype == bool else page.dtype
         nodata = geo.parse_nodata(str(described.tags.valueof(geo.NODATA)), stored)
         # Channels keep their stored values: a palette on each is only the colour in which a viewer shows it.
+        has_lookup_table = page.photometric in _LOOKED_UP and (described.is_imagej or described.is_ome)
+        are_channels = len(pages) > 1 or bool(options.all_pages and options.planes)
         self._colors = TiffColors(
             page,
-            options.as_mask or len(pages) > 1 or bool(options.all_pages and options.planes),
+            options.as_mask or are_channels or has_lookup_table,
             profile if options.apply_inks or options.to_srgb else b"",
         )
         self._lay_out(pages, nodata or 0)
@@ -90,6 +93,8 @@ class TiffReader:
             space = getattr(page.photometric, "name", page.photometric)
             raise InputError(f"is a TIFF whose {space} colours cannot be converted; save it as RGB")
         bands = _bands(pages, described, channels)
+        if stack and not any(band.name for band in bands):
+            bands = named(bands, stack.channel_names, channels)
         alpha = _alpha_channel(page, bands, channels) if len(pages) == 1 else None
         self.header = Header(
             "tiff",
@@ -105,14 +110,14 @@ class TiffReader:
             bands=bands,
             has_validity=mask is not None or self._nodata_pixel is not None,
             least_bytes=self._segments[0].least_bytes,
-            warnings=warnings,
             profile=profile,
             unread_georeference=unread_georeference,
-            is_converted=bool(stack),
+            is_converted=bool(planes),
             pixel_size=pixel_size_of(described),
             levels=levels_of(pages, [page for page in previews if not _needs_libtiff(page)], bool(ground)),
             stack=stack,
             planes=planes,
+            unread=unread,
         )
         if alpha is not None and options.judge_alpha and not options.ignore_alpha:
             self._judge_alpha(alpha)

@@ -2,7 +2,9 @@
 
 import copy
 import math
+import re
 import struct
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -11,27 +13,17 @@ import numpy as np
 from tifffile import FILETYPE, TiffFile, TiffPage, TiffPages
 
 from cropctl.core.types import Planes
-from cropctl.core.warnings import WarningKind
 from cropctl.images import geo
-from cropctl.images.header import ReadOptions
+from cropctl.images.header import ReadOptions, Unread
 from cropctl.images.source import ByteSource, is_machine_fault
+from cropctl.images.stack_metadata import with_metadata
 from cropctl.images.stacks import Stack
-from cropctl.images.tiff_scale import ome_channel_names, refuse_unreadable_slide, spacing_of
-
-EXTRA_PAGES = WarningKind(
-    "extra_pages",
-    "only the first image of a TIFF with several pages is read; set `input.pages` (--pages) to `channels`, "
-    "`samples` or `first`; pages of other sizes must be saved as files, as `tiffsplit` does",
-)
-UNREADABLE_PAGES = WarningKind(
-    "unreadable_pages",
-    "the image of a TIFF was read, but a later page, which may be its mask, is cut off or damaged; "
-    "copy the file again",
-)
+from cropctl.images.tiff_scale import refuse_unreadable_slide
 
 _PIXEL_TAGS = (256, 257, 258, 259, 262, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339, 347)
 _NEEDED_TAGS = frozenset({*_PIXEL_TAGS, *geo.NUMBER_TAGS, geo.KEY_TEXT, geo.NODATA, 42112})
 _DESCRIPTION, _CAMERA_MAKE = 270, 271
+_OME_FILE_NAME = re.compile(r'FileName="([^"]*)"')
 
 
 class ChosenPages(NamedTuple):
@@ -39,7 +31,7 @@ class ChosenPages(NamedTuple):
 
     channels: list[TiffPage]  # of one size and dtype; their samples are stacked
     mask: TiffPage | None  # GDAL's internal mask, which marks the valid pixels
-    warnings: tuple[WarningKind, ...]
+    unread: Unread
     described: TiffPage  # the one whose tags speak for the whole file
     previews: Sequence[TiffPage] = ()
     stack: Stack | None = None
@@ -54,15 +46,17 @@ def choose_pages(source: ByteSource, options: ReadOptions) -> ChosenPages:
     """
     stack_pages = options.stack_pages or options.all_pages
     listed = _listed_tags(source, None)
-    # For these kinds tifffile would load every page, and for OME it would open other files.
-    tiff = TiffFile(source.as_file(), is_lsm=False, is_scanimage=False, is_ndpi=False, _multifile=False)
+    tiff = _open(source)
     first = _whole(tiff.pages.first, listed)
     refuse_unreadable_slide(first)
     later = _LaterPages(tiff, source)
     image = _full_size(first, later) if first.is_reduced else first
     if options.planes:
-        return ChosenPages([_page_at(tiff, source, *plane) for plane in options.planes], None, (), image)
-    alike, previews, mask, has_others = [image], [], None, image.imagedepth > 1
+        pages = [_page_at(tiff, source, options.file_starts, *plane) for plane in options.planes]
+        is_apart = pages[0].shaped != image.shaped and not tiff.is_ome
+        return ChosenPages(pages, None, "", pages[0] if is_apart else image)
+    alike, previews, mask = [image], [], None
+    unread: Unread = "odd pages" if image.imagedepth > 1 else ""
     for page in later if image is first else chain([first], later):
         if page.offset == image.offset:
             continue
@@ -72,40 +66,79 @@ def choose_pages(source: ByteSource, options: ReadOptions) -> ChosenPages:
             alike.append(page)
             if not stack_pages:
                 break  # a stack may have thousands
-        elif _is_preview(page, image):
+        elif is_preview(page, image):
             previews.append(page)
+        elif _is_reduction(page, image):
+            unread = unread or "frames"
         else:
-            has_others = True
+            unread = "odd pages"
     if len(alike) == 1 and not later.is_broken:
         alike = _following_planes(image, tiff, source)
-    channels = [image]
+    channels, stack = [image], None
+    if _has_further_series(tiff, image, later):
+        unread = "series"
     if options.all_pages and len(alike) > 1:
         later.require_all()
         channels, stack = _in_order(tiff, alike)
         starts = {page.offset: page.dataoffsets[0] for page in reversed(channels)}
         planes = tuple((page.offset, page.dataoffsets[0] - starts[page.offset]) for page in channels)
-        return ChosenPages(channels, None, (EXTRA_PAGES,) * has_others, image, (), stack, planes)
+        return ChosenPages(channels, None, unread, image, (), stack, planes)
     if stack_pages and image.samplesperpixel == 1 and len(alike) > 1:
         later.require_all()
         channels = alike
     elif _declares_axes(tiff):
         later.require_all()  # tifffile would forget the axes, or leave channels out
         channels, has_more = _declared_channels(tiff, alike)
-        has_others |= has_more
+        if has_more and unread != "series":
+            unread = "pages"
+        if len(channels) > 1 and not mask:
+            stack = with_metadata(Stack("C", (len(channels),), image.samplesperpixel), image)
     elif _DESCRIPTION in listed and _DESCRIPTION not in first.tags and (len(alike) > 1 or later.is_broken):
         raise EOFError("the description of its pages is cut off")
-    else:
-        has_others |= len(alike) > 1
-    warnings = ((EXTRA_PAGES,) if has_others else ()) + ((UNREADABLE_PAGES,) if later.is_broken else ())
-    return ChosenPages(channels, mask, warnings, image, previews)
+    elif len(alike) > 1:
+        unread = "pages"
+    if later.is_broken:
+        unread = "damaged page"
+    return ChosenPages(channels, mask, unread, image, previews, stack)
 
 
-def _page_at(tiff: TiffFile, source: ByteSource, offset: int, shift: int) -> TiffPage:
-    listed = _listed_tags(source, offset)
-    tiff.filehandle.seek(offset)
+def every_page(source: ByteSource) -> list[TiffPage]:
+    """Refuses a file with a damaged page."""
+    tiff = _open(source)
+    later = _LaterPages(tiff, source)
+    pages = [tiff.pages.first, *later]
+    if later.is_broken:
+        raise EOFError("some of its pages are cut off")
+    return pages
+
+
+def _open(source: ByteSource, start: int = 0) -> TiffFile:
+    # For these kinds tifffile would load every page, and for OME it would open other files.
+    return TiffFile(
+        source.as_file(), offset=start, is_lsm=False, is_scanimage=False, is_ndpi=False, _multifile=False
+    )
+
+
+def _page_at(tiff: TiffFile, source: ByteSource, starts: Sequence[int], offset: int, shift: int) -> TiffPage:
+    """`starts` are those of the files in `source`, and `tiff` is the first of them."""
+    start = starts[bisect_right(starts, offset) - 1]
+    if start:
+        tiff = _open(source, start)
+    listed = _listed_tags(source, offset, start)
+    tiff.filehandle.seek(offset - start)
     page = _whole(TiffPage(tiff, 1), listed)
-    page.dataoffsets = tuple(own + shift for own in page.dataoffsets)
+    page.dataoffsets = tuple(start + stored + shift for stored in page.dataoffsets)
     return page
+
+
+def _has_further_series(tiff: TiffFile, image: TiffPage, later: "_LaterPages") -> bool:
+    """Whether OME's metadata lists further images, or planes in other files."""
+    if not tiff.is_ome:
+        return False
+    if len(set(_OME_FILE_NAME.findall(tiff.pages.first.description))) > 1:
+        return True
+    later.require_all()
+    return any(series.kind == "ome" and not is_preview(series.keyframe, image) for series in tiff.series[1:])
 
 
 def _in_order(tiff: TiffFile, alike: list[TiffPage]) -> tuple[list[TiffPage], Stack]:
@@ -120,13 +153,8 @@ def _in_order(tiff: TiffFile, alike: list[TiffPage]) -> tuple[list[TiffPage], St
         if not all(page is not None and page.offset in by_offset for page in series):
             return alike, stack
         alike = [by_offset[page.offset] for page in series if page is not None]
-    return alike, stack._replace(
-        axes=series.axes[:leading],
-        shape=tuple(map(int, series.shape[:leading])),
-        kind="ome" if tiff.is_ome else "imagej" if tiff.is_imagej else "",
-        spacing=spacing_of(image),
-        channel_names=tuple(ome_channel_names(image)),
-    )
+    stack = stack._replace(axes=series.axes[:leading], shape=tuple(map(int, series.shape[:leading])))
+    return alike, with_metadata(stack, image)
 
 
 class _LaterPages:
@@ -162,9 +190,9 @@ class _LaterPages:
         return int(struct.unpack(layout.offsetformat, pointer)[0])
 
 
-def _listed_tags(source: ByteSource, directory: int | None) -> set[int]:
+def _listed_tags(source: ByteSource, directory: int | None, file_start: int = 0) -> set[int]:
     """Returns the codes of the tags of the page at that offset, or of the first page."""
-    start = source.at(0, 16)
+    start = source.at(file_start, 16)
     order = "<" if start.startswith(b"II") else ">"
     big = b"+" in start[2:4]
     offset = directory or struct.unpack_from(order + ("8xQ" if big else "4xI"), start)[0]
@@ -190,10 +218,16 @@ def _full_size(thumbnail: TiffPage, later: _LaterPages) -> TiffPage:
     return max([thumbnail, *later], key=lambda page: page.imagelength * page.imagewidth)
 
 
-def _is_preview(page: TiffPage, image: TiffPage) -> bool:
+def is_preview(page: TiffPage, image: TiffPage) -> bool:
     """Whether a page is an overview, a thumbnail or a slide's label. Not all writers flag them."""
     is_smaller = page.imagelength * page.imagewidth < image.imagelength * image.imagewidth
     return page.is_reduced or (is_smaller and (image.is_tiled or image.is_svs or _CAMERA_MAKE in image.tags))
+
+
+def _is_reduction(page: TiffPage, image: TiffPage) -> bool:
+    """Whether a page has the image's proportions, to within a pixel, and at most half its size."""
+    height, width, rows, columns = image.imagelength, image.imagewidth, page.imagelength, page.imagewidth
+    return 2 * columns <= width + 1 and abs(rows * width - columns * height) <= height + width
 
 
 def _following_planes(image: TiffPage, tiff: TiffFile, source: ByteSource) -> list[TiffPage]:
@@ -257,4 +291,4 @@ def _declared_channels(tiff: TiffFile, alike: list[TiffPage]) -> tuple[list[Tiff
     pages = [page.aspage() for page in found if page is not None]
     if len(pages) < len(found) or any((p.shaped, p.dtype) != (image.shaped, image.dtype) for p in pages):
         return [image], True  # the other channels are in other files
-    return pages, len(pages) < planes or any(not _is_preview(other.keyframe, image) for other in others)
+    return pages, len(pages) < planes or any(not is_preview(other.keyframe, image) for other in others)

@@ -62,17 +62,8 @@ def _recorded_size(page: TiffPage) -> tuple[float | None, ...]:
     return (None, None) if is_for_print else (y * unit, x * unit)
 
 
-def spacing_of(page: TiffPage) -> float | None:
-    """The distance between the planes of a Z stack."""
-    with suppress(ValueError, TypeError):
-        spacing = (page.parent.imagej_metadata or {}).get("spacing", 0) * (_imagej_unit(page) or 0)
-        length = _ome_length(page, "Z") if page.is_ome else float(spacing)
-        return length if length and math.isfinite(length) else None
-    return None
-
-
 def ome_channel_names(page: TiffPage) -> list[str]:
-    pixels = _ome_pixels(page)
+    pixels = ome_pixels(page)
     return [] if pixels is None else [channel.get("Name", "") for channel in pixels.iterfind("{*}Channel")]
 
 
@@ -81,12 +72,12 @@ def _imagej_unit(page: TiffPage) -> float | None:
 
 
 def _ome_length(page: TiffPage, axis: str) -> float | None:
-    if (pixels := _ome_pixels(page)) is None or not (size := pixels.get(f"PhysicalSize{axis}")):
+    if (pixels := ome_pixels(page)) is None or not (size := pixels.get(f"PhysicalSize{axis}")):
         return None
     return float(size) * (metres_in(pixels.get(f"PhysicalSize{axis}Unit", "um")) or 0)
 
 
-def _ome_pixels(page: TiffPage) -> "Element | None":
+def ome_pixels(page: TiffPage) -> "Element | None":
     from xml.etree import ElementTree
 
     if not page.is_ome:

@@ -31,8 +31,12 @@ def write_stack(
         metadata |= {"unit": "um"} | ({"spacing": stack.spacing * 1e6} if stack.spacing else {})
         y, x = tags.pixel_size or (1e-6, 1e-6)
         options |= {"resolution": (1e-6 / x, 1e-6 / y), "resolutionunit": None}
-    if kind == "imagej":  # ImageJ reads no predictor of floats
-        options["predictor"] = 1
+    if kind == "imagej":
+        options["predictor"] = 1  # ImageJ reads no predictor of floats
+        if stack.interval:
+            metadata["finterval"] = stack.interval
+        if stack.axes == "C" and any(stack.channel_names):
+            metadata["Labels"] = list(stack.channel_names)
     options |= {"shape": (*stack.shape, *options["shape"]), "metadata": metadata}
     with TiffWriter(file, bigtiff=is_large, ome=kind == "ome", imagej=kind == "imagej") as writer:
         strips = (compressed(band, options["predictor"]) for band in bands)
@@ -41,6 +45,8 @@ def write_stack(
 
 def _kind_that_holds(stack: Stack, dtype: DType, is_large: bool) -> str:
     """The source's kind if that can hold the stack. Otherwise tifffile's own description has the axes."""
+    if not stack.kind and any(stack.channel_names):
+        stack = stack._replace(kind="ome")
     fits = dtype.name in _DTYPES.get(stack.kind, "").split() and set(stack.axes) <= set("TZC")
     is_too_much = stack.kind == "imagej" and (is_large or (stack.samples > 1 and dtype.name != "uint8"))
     return stack.kind if fits and not is_too_much else ""
@@ -49,6 +55,8 @@ def _kind_that_holds(stack: Stack, dtype: DType, is_large: bool) -> str:
 def _ome_metadata(stack: Stack, tags: TiffTags) -> dict[str, Any]:
     lengths = dict(zip("YXZ", (*(tags.pixel_size or (None, None)), stack.spacing), strict=True))
     metadata: dict[str, Any] = {f"PhysicalSize{axis}": round(n * 1e6, 12) for axis, n in lengths.items() if n}
+    if stack.interval:
+        metadata["TimeIncrement"] = round(stack.interval, 12)
     if any(stack.channel_names):
         metadata["Channel"] = {"Name": list(stack.channel_names)}
     return metadata | {"UUID": _NO_UUID, "Creator": "cropctl"}

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cropctl.core.types import Array
-from cropctl.core.warnings import WarningKind
-from cropctl.images.header import EXTRA_FRAMES, UINT8, Header, ReadOptions, exif_orientation, last_if
+from cropctl.images.header import UINT8, Header, ReadOptions, exif_orientation, frames_if, last_if
 from cropctl.images.source import ByteSource
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
@@ -31,7 +30,7 @@ class WebpReader:
         source.require(self._end)
         name, body = source.at(_FIRST_CHUNK, 4), source.at(_FIRST_BODY, 10)
         orientation, profile, is_lossless = 1, b"", name == b"VP8L"
-        warnings: tuple[WarningKind, ...] = ()
+        is_animated = False
         if name == b"VP8 ":
             width, height = (side & _SIDE_BITS for side in struct.unpack_from("<HH", body, 6))
             has_alpha = 0
@@ -47,8 +46,7 @@ class WebpReader:
             if body[0] & _HAS_PROFILE:
                 profile = self._chunk(b"ICCP")
             is_lossless = any(self._chunks(b"VP8L"))
-            if body[0] & _IS_ANIMATED and any(islice(self._chunks(b"ANMF"), 1, 2)):
-                warnings += (EXTRA_FRAMES,)
+            is_animated = bool(body[0] & _IS_ANIMATED) and any(islice(self._chunks(b"ANMF"), 1, 2))
         else:
             raise ValueError(f"its first chunk is {name!r}")
         shape = height, width, 4 if has_alpha else 3
@@ -58,7 +56,7 @@ class WebpReader:
             UINT8,
             orientation,
             alpha_channel=last_if(has_alpha, 4),
-            warnings=warnings,
+            unread=frames_if(is_animated),
             profile=profile,
             is_lossless=is_lossless,
         )

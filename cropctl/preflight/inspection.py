@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
@@ -25,7 +25,7 @@ from cropctl.preflight.value_counts import ValueHistograms
 from cropctl.sources.finding import find_sources
 from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import PictureFile, bytes_in, open_picture
+from cropctl.sources.pictures import PictureFile, bytes_in, open_page, open_picture
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import SplitFolders
 from cropctl.steps.sharpness import sharpness
@@ -143,16 +143,16 @@ def _examine(
     return finding._replace(warnings=opened.warnings())
 
 
-def _open(job: Job, source: Source, **options: bool) -> PictureFile:
+def _open(job: Job, source: Source, **options: Any) -> PictureFile:
     given, ref, page = job.config.input, source.files["image"], source.page.get("image")
     is_stored_stack = bool(source.record and source.metas.get("image", RasterMeta()).stack)
     options = {"all_pages": is_stored_stack or given.pages in ("channels", "samples"), **options}
     options |= color_options(job, source, "image")
-    return open_picture(
+    open_file = partial(open_page, page=page) if page else open_picture
+    return open_file(
         job.roots[ref.root],
         ref,
-        channels_first=given.layout == "chw" and not source.record,
-        planes=page.planes if page else (),
+        channels_first=False if source.record else given.layout and given.layout == "chw",
         **options,
     )
 
@@ -160,7 +160,9 @@ def _open(job: Job, source: Source, **options: bool) -> PictureFile:
 def _described(job: Job, source: Source, header: Header) -> Header:
     """Adds what a world file says, and the stack that the image is the first page of."""
     header = georeferenced(header, job.roots["images"], source, job.config.input)
-    if not header.stack and any(kind.name == "extra_pages" for kind in header.warnings):
+    if page := source.page.get("image"):
+        return header._replace(stack=page.stack)
+    if header.unread == "pages":
         with suppress(InputError):
             return header._replace(stack=_open(job, source, all_pages=True).header.stack)
     return header

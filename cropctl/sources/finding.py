@@ -31,14 +31,14 @@ from cropctl.sources.leftovers import check_leftovers, refuse_unread_formats
 from cropctl.sources.masking import check_masks
 from cropctl.sources.member_names import member_extensions
 from cropctl.sources.omissions import Omissions
-from cropctl.sources.pages import pages_of
+from cropctl.sources.pages import PageFinder
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Inherited, Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
 from cropctl.sources.sidecars import find_sidecars
 from cropctl.sources.source import Hashing, Source
 from cropctl.sources.splits.sides import Sides
-from cropctl.sources.stamps import job_stamp, part_stamp, renamed_stamp, source_stamp
+from cropctl.sources.stamps import job_stamp, renamed_stamp, source_stamp
 from cropctl.sources.unmoved import check_all_can_follow
 from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
@@ -207,7 +207,7 @@ def _completed(
     given: "GivenSplits | None",
 ) -> Iterator[Source]:
     """Yields the sources that the job reads, each with all its files, its split, its class and its stamp."""
-    sidecars, by_page = find_sidecars(search), search.config.input.pages == "samples"
+    sidecars, pages = find_sidecars(search), PageFinder(search, found, labelling.channels)
     with_files = partial(provider.with_all_files, roles=roles)
     completions: Sequence[Callable[[Source], Source]] = (
         partial(grouper.grouped, name_of=provider.name_of),
@@ -227,10 +227,7 @@ def _completed(
         # Only now, so that an image which is left out has claimed its mask, and by its own key
         if placed := given.placed(source) if given else source:
             stamp = source_stamp(source, labelling.stamp_for(source))
-            for page in pages_of(placed, search.inputs.roots, found) if by_page else (placed,):
-                yield labelling.on_own_page(page).stamped(
-                    stamp if page is placed else part_stamp(stamp, page)
-                )
+            yield from pages.divided(placed, stamp)
 
 
 def _keys_of_files(sources: Table[Source]) -> Iterator[str]:

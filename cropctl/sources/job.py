@@ -70,7 +70,12 @@ class Job:
         if source.tiles:
             return f"the tiles of {source.origin}"
         name = self.roots["images"].show_picture(source.files["image"], source.key)
-        return f"page {without_page(source.key)[1]} of {name}" if source.page else name
+        if page := source.page.get("image"):
+            if page.stack.series is not None:
+                name = f"image {page.stack.series} of {name}"
+            if page.stack.is_one_page:
+                name = f"page {without_page(source.key)[1]} of {name}"
+        return name
 
     @property
     def waits(self) -> int:
@@ -97,8 +102,6 @@ class Job:
         given = self.config.input
         chosen = {
             "stray_orientation": given.exif == "ignore",
-            "channels_first": given.layout,
-            **dict.fromkeys(("extra_pages", "extra_frames"), given.pages == "first"),
         }
         return (kind for kind in kinds if not chosen.get(kind.name))
 

@@ -1,52 +1,173 @@
-"""`pages: samples`: makes a source of each page of a stack. Masks and pairs follow page by page."""
+"""Makes a source of each page of a stack, and of each position. Masks and pairs follow page by page."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
+from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Role
 from cropctl.errors import InputError
-from cropctl.images.header import Header
-from cropctl.images.stacks import Stack, page_key
-from cropctl.sources.pictures import open_picture
-from cropctl.sources.source import PagePlanes, Root, Source
+from cropctl.images.source import ByteSource
+from cropctl.images.stacks import page_key, series_key
+from cropctl.images.tiff_peek import may_declare_axes
+from cropctl.sources.pictures import NamedErrors, open_bytes
+from cropctl.sources.providers.base import Search
+from cropctl.sources.series import FileContents, Series, contents_of
+from cropctl.sources.source import Root, Source
+from cropctl.sources.stamps import files_stamp, part_stamp
 
 _TIFF_EXTENSIONS = (".tif", ".tiff", ".btf", ".tf8")
+_MOST_REMOTE_PEEKS = 8  # in a row that find no stack
 
 
-def pages_of(source: Source, roots: Mapping[str, Root], others: Table[Source]) -> list[Source]:
-    """A file of one page stays as it is. One that cannot be read gets a `problem`."""
-    if source.problem or source.record or source.tiles or not source.name.lower().endswith(_TIFF_EXTENSIONS):
-        return [source]
-    try:
-        headers = {
-            role: open_picture(roots[ref.root], ref, all_pages=True).header
-            for role, ref in source.files.items()
-        }
-        count = _count_pages(headers["image"])
-        for role, header in headers.items():
-            if (own := _count_pages(header)) != count:
-                image, other = (
-                    roots[source.files[r].root].show(source.files[r].name) for r in ("image", role)
-                )
+class PageFinder:
+    """Divides the sources of one job."""
+
+    def __init__(self, search: Search, found: Table[Source], labelled_channels: int | None) -> None:
+        self._search, self._found, self._roots = search, found, search.inputs.roots
+        self._pages = search.config.input.pages
+        self._pages_are_labelled_channels = (labelled_channels or 1) > 1
+        self._remote_peeks = 0
+        self._has_stacks = False
+
+    def divided(self, source: Source, stamp: str) -> list[Source]:
+        """Returns the source's parts with their stamps, given its own. A plain image stays as it is."""
+        if source.record or source.tiles:
+            return [source.stamped(stamp)]
+        try:
+            if not self._may_have_parts(source):
+                return [source.stamped(stamp)]
+            contents = contents_of(self._roots[source.files["image"].root], source.files["image"])
+            self._check_files_are_inputs(source, contents)
+            if contents.continues and not contents.series:
+                return []
+            if source.problem or not self._divides(contents):
+                return [source.stamped(stamp)]
+            parts, stamp = self._parts(source, contents, stamp)
+        except InputError as error:
+            parts = [source._replace(problem=source.problem or str(error))]
+        return [part.stamped(part_stamp(stamp, part)) for part in parts]
+
+    def _may_have_parts(self, source: Source) -> bool:
+        if self._pages == "first" or "image" not in source.files:
+            return False
+        if self._pages == "samples":
+            return True
+        if self._pages_are_labelled_channels or not source.name.lower().endswith(_TIFF_EXTENSIONS):
+            return False
+        ref = source.files["image"]
+        is_on_disk = ref.inode_stamp and not ref.slot
+        if not (is_on_disk or self._has_stacks):
+            # A request for each file would slow every job on a remote store or an archive. A stack that is
+            # missed here asks for `--pages` when it is opened.
+            self._remote_peeks += 1
+            if self._remote_peeks > _MOST_REMOTE_PEEKS:
+                return False
+        root = self._roots[ref.root]
+        with NamedErrors(root.show(ref.name)), open_bytes(root, ref) as file:
+            may_be_stack = may_declare_axes(ByteSource(file))
+        self._has_stacks |= may_be_stack
+        return may_be_stack
+
+    def _divides(self, contents: FileContents) -> bool:
+        if not contents.series or not (contents.is_declared or self._pages == "samples"):
+            return False
+        return contents.is_listed or (self._pages != "channels" and contents.series[0].stack.pages > 1)
+
+    def _check_files_are_inputs(self, source: Source, contents: FileContents) -> None:
+        """A file that is read must be listed, or a rerun would not see it change."""
+        names = [contents.continues] if contents.continues else []
+        if not self._search.inputs.images.is_whole_folder:
+            names += [file.name for file in contents.other_files]
+        for name in names:
+            if not self._found.get(stem_of(name)):
                 raise InputError(
-                    f"{image} has {count:,} pages but its {role} {other} has {own:,}; give it as many"
+                    f"{self._roots['images'].show(source.name)} has some of its planes in {name}, which is "
+                    "not among the inputs; give the folder that holds both, or add --pages first"
                 )
-        pages = [_page(source, headers, number) for number in range(count)] if count > 1 else [source]
-        if taken := next(filter(None, (others.get(page.key) for page in pages if count > 1)), None):
-            raise InputError(f"a page of {source.name} would have the key of {taken.name}; rename one")
-    except InputError as error:
-        return [source._replace(problem=str(error))]
+
+    def _parts(self, source: Source, image: FileContents, stamp: str) -> tuple[list[Source], str]:
+        contents = contents_by_role(source, self._roots, image)
+        other_files = [file for of_role in contents.values() for file in of_role.other_files]
+        if other_files:
+            stamp += files_stamp(other_files)
+        if image.has_odd_pages:
+            self._search.tally.leave_out("further pages of files")
+        parts = []
+        for number in range(len(image.series)):
+            parts += parts_of_series(source, self._roots, contents, number, self._pages == "channels")
+        for part in parts:
+            if part.key != source.key and (taken := self._found.get(part.key)):
+                raise InputError(f"a page of {source.name} would have the key of {taken.name}; rename one")
+        return parts, stamp
+
+
+def contents_by_role(
+    source: Source, roots: Mapping[str, Root], image: FileContents | None = None
+) -> dict[Role, FileContents]:
+    """Pass the `image`'s if they are known already."""
+    contents = {}
+    for role, ref in source.files.items():
+        contents[role] = image if image and role == "image" else contents_of(roots[ref.root], ref)
+    return contents
+
+
+def parts_of_series(
+    source: Source,
+    roots: Mapping[str, Root],
+    contents: Mapping[Role, FileContents],
+    number: int,
+    as_channels: bool = False,
+) -> list[Source]:
+    """Returns a source for each page of one of the source's series, or one for all its planes."""
+    series = _paired(source, roots, contents, number, as_channels)
+    image = series["image"].stack
+    key = source.key if image.series is None else series_key(source.key, image.series)
+    if as_channels or image.pages == 1:
+        whole = {role: one.part(range(one.stack.planes), one.stack) for role, one in series.items()}
+        return [source._replace(key=key, page=whole)]
+    planes = {role: one.stack.planes_by_page().tolist() for role, one in series.items()}
+    stacks = {role: one.stack._replace(is_one_page=True) for role, one in series.items()}
+    pages = []
+    for page in range(image.pages):
+        parts = {role: one.part(planes[role][page], stacks[role]) for role, one in series.items()}
+        pages.append(source._replace(key=page_key(key, page), page=parts))
     return pages
 
 
-def _count_pages(header: Header) -> int:
-    return len(header.stack.planes_by_page()) if header.stack else 1
+def _paired(
+    source: Source,
+    roots: Mapping[str, Root],
+    contents: Mapping[Role, FileContents],
+    number: int,
+    as_channels: bool,
+) -> dict[Role, Series]:
+    """Returns each picture's series, with its pages counted as the image's are. A plain file has none."""
+    images = contents["image"].series
+    image = images[number].stack
+    paired: dict[Role, Series] = {}
+    for role, (series, *_) in contents.items():
+        stack = series[number].stack if len(series) == len(images) else None
+        if stack and as_channels:
+            paired[role] = series[number]
+        elif stack and stack.pages == image.pages and stack.can_follow(image):
+            paired[role] = series[number]._replace(stack=stack.following(image))
+        elif series or len(images) > 1 or (image.pages > 1 and not as_channels):
+            ours, theirs = _described(images, number), _described(series, number)
+            name, other = (roots[source.files[r].root].show(source.files[r].name) for r in ("image", role))
+            raise InputError(
+                f"{name} has {ours} but its {role} {other} has {theirs}; give it the same, or keep the image "
+                "whole with --pages channels, or read its first page with --pages first"
+            )
+    return paired
 
 
-def _page(source: Source, headers: Mapping[Role, Header], number: int) -> Source:
-    def planes(header: Header, stack: Stack) -> PagePlanes:
-        places = tuple(header.planes[plane] for plane in stack.planes_by_page()[number].tolist())
-        return PagePlanes(places, stack._replace(is_one_page=True))
-
-    page = {role: planes(header, header.stack) for role, header in headers.items() if header.stack}
-    return source._replace(key=page_key(source.key, number), page=page)
+def _described(series: Sequence[Series], number: int) -> str:
+    if not series:
+        return "1 page"
+    stack = series[min(number, len(series) - 1)].stack
+    text = f"{stack.pages:,} pages" if stack.pages > 1 else "1 page"
+    if len(stack.page_lengths) > 1:
+        text += f" ({', '.join(f'{axis}={length}' for axis, length in stack.page_lengths.items())})"
+    if len(series) > 1:
+        text = f"{len(series):,} images of {text}"
+    return text

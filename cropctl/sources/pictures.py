@@ -1,22 +1,25 @@
 """Opens one image, mask or pair of a source, with errors that name its file."""
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from math import prod
 from types import TracebackType
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 
 from cropctl.core.names import extension_of
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import AmbiguousInput, InputError, why_unreadable
+from cropctl.images.bands import named
 from cropctl.images.geo import Geo
 from cropctl.images.header import Header
 from cropctl.images.names import OTHER_SLIDES, slide_refusal
 from cropctl.images.reading import ImageFile, open_raster
-from cropctl.sources.source import FileRef, Root
+from cropctl.sources.joined_files import JoinedFiles, starts_of
+from cropctl.sources.source import FileRef, PagePlanes, Root
 from cropctl.storage.folder import Folder
 
 if TYPE_CHECKING:
@@ -125,6 +128,31 @@ def open_picture(root: Root, ref: FileRef, *, for_pixels: bool = False, **option
             with root.folder.open(ref.name) as opened:
                 file = ImageFile(opened, **options)
     return PictureFile(name, file.header, root.folder, ref, options, file, read_whole)
+
+
+def open_page(root: Root, ref: FileRef, page: PagePlanes, **options: Any) -> PictureFile:
+    """As `open_picture`, for a part of a file."""
+    options |= {"planes": page.planes, "all_pages": bool(page.stack.axes)}
+    if not page.planes:
+        options["frame"] = page.stack.series
+    if page.other_files:
+        files = (ref, *page.other_files)
+        root = root._replace(folder=cast(Folder, JoinedFiles(root.folder, files)))
+        options |= {"file_starts": starts_of(files), "for_pixels": False}
+    file = open_picture(root, ref, **options)
+    header = file.header
+    file.header = header._replace(
+        bands=named(header.bands, page.stack.channel_names, header.shape[2]),
+        pixel_size=page.pixel_size or header.pixel_size,
+        levels=() if page.other_files else header.levels,
+    )
+    return file
+
+
+def open_bytes(root: Root, ref: FileRef) -> BinaryIO:
+    if ref.slot:
+        return io.BytesIO(read_slot(root.folder, ref.slot))
+    return root.folder.open(ref.name)
 
 
 def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:

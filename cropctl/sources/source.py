@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cropctl.core.table import quickly_pickled
-from cropctl.core.types import Planes, Record, Role, Shape
+from cropctl.core.types import PixelSize, Planes, Record, Role, Shape
 from cropctl.dataset.sample import RasterMeta
 from cropctl.images.stacks import Stack
 from cropctl.steps.base import CropBox
@@ -62,6 +62,8 @@ class PagePlanes(NamedTuple):
 
     planes: Planes
     stack: Stack
+    other_files: tuple[FileRef, ...] = ()  # with further planes; the offsets count on through them
+    pixel_size: PixelSize | None = None  # if it may differ from that of the file's first image
 
 
 class Row(NamedTuple):
@@ -141,6 +143,8 @@ class Source(NamedTuple):
             if tile.original:
                 files.append(tile.original)
         files += self.sidecars
+        for page in self.page.values():
+            files += page.other_files
         if self.world_file:
             files.append(self.world_file)
         if self.caption_file:

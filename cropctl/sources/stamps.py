@@ -93,6 +93,11 @@ def part_stamp(of_whole: str, part: Source) -> str:
     return _hash(of_whole, part.key, part.problem)
 
 
+def files_stamp(files: Iterable[FileRef]) -> str:
+    """Of the further files that hold the planes of a stack."""
+    return _hash(_files(dict(enumerate(files))))
+
+
 def renamed_stamp(source: Source, file_key: str) -> str:
     """Of a source whose files are not named by its key."""
     return _hash(source.stamp, file_key)

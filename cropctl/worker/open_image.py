@@ -23,6 +23,7 @@ from cropctl.sources.pictures import (
 from cropctl.steps.turns import turn
 from cropctl.worker.alignment import misalignment
 from cropctl.worker.opening import OpenSource, plain_alpha
+from cropctl.worker.unread import check_layout
 
 TILES_STRETCHED_APART = WarningKind(
     "tiles_stretched_apart",
@@ -94,6 +95,8 @@ class OpenImage(OpenSource):
         elif role == "image":
             header = with_world_file(header, self.job.roots["images"], self.source.world_file)
             check_nothing_is_lost(header, self.job.roots["images"], self.source)
+        check_layout(header, file.name, given)
+        self.account_for_unread(header, file.name)
         self.warn_of(header, file.name)
         orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
         if geo and orientation != 1:
@@ -133,7 +136,7 @@ class OpenImage(OpenSource):
         given, page = self.job.config.input, self.source.page.get(role)
         options = {
             "all_pages": given.pages in ("channels", "samples"),
-            "channels_first": given.layout == "chw",
+            "channels_first": given.layout and given.layout == "chw",
         }
         open_file = partial(
             self._open,
@@ -141,7 +144,7 @@ class OpenImage(OpenSource):
             role,
             for_pixels=self._for_pixels,
             as_mask=role == "mask",
-            planes=page.planes if page else (),
+            page=page,
             **options,
         )
         file = open_file()
@@ -153,7 +156,7 @@ class OpenImage(OpenSource):
         ):
             is_gray = file.header.shape[2] == 1
             return open_file(as_mask=False) if is_gray else file  # a white bit is #ffffff, and not #010101
-        if role != "mask" and file.header.warnings and self.job.channels not in (None, file.header.shape[2]):
+        if role != "mask" and file.header.unread and self.job.channels not in (None, file.header.shape[2]):
             stacked = open_file(stack_pages=True)
             return stacked if stacked.header.shape[2] == self.job.channels else file
         return file

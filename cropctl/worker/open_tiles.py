@@ -66,7 +66,7 @@ class OpenTiles(OpenSource):
             tiles.geo,
             has_validity=marks_nodata(self.job, tiles),
             pixel_size=tiles.pixel_size,
-            stack=tiles.stack,
+            stack=tiles.stack if tiles.stack and tiles.stack.pages > 1 else None,
         )
 
     def _check_tiles_are_there(self) -> None:
@@ -102,9 +102,15 @@ class OpenTiles(OpenSource):
         return plan._replace(samples=(whole,), after_each_step=(*plan.after_each_step[:-1], (whole, 1)))
 
     def stack_to_write(self, layer: Layer) -> Stack | None:
-        stack = self.metas.get(layer.picture.role, RasterMeta()).stack
-        fits = stack and not stack.is_one_page and stack.planes * stack.samples == layer.recipe.shape[2]
-        return stack if fits and restacks(self.job.config) else None
+        meta = self.metas.get(layer.picture.role, RasterMeta())
+        stack = meta.stack
+        if not (stack and stack.axes and restacks(self.job.config)) or stack.is_one_page:
+            return None
+        if stack.planes * stack.samples != layer.recipe.shape[2]:
+            return None
+        if stack.pages == 1 and stack.samples == 1:  # a step may have reordered or mixed the channels
+            return stack._replace(channel_names=tuple(band.name for band in meta.channels.bands))
+        return stack
 
     def _input(self, number: int, tile: StoredTile) -> PlanInput:
         kind = tuple([(role, ref.expected) for role, ref in tile.files.items()])

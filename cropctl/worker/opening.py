@@ -17,7 +17,6 @@ from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Fill, Provenance
 from cropctl.images.header import Header
 from cropctl.images.mask_values import as_stored
-from cropctl.images.npy import CHANNELS_FIRST
 from cropctl.images.stacks import Stack
 from cropctl.plan import Plan, Planner
 from cropctl.plan.render import Loaded, Memo, Renderer, bands_of
@@ -28,9 +27,10 @@ from cropctl.sources.pictures import (
     NamedErrors,
     PictureFile,
     bytes_in,
+    open_page,
     open_picture,
 )
-from cropctl.sources.source import FileRef, Source
+from cropctl.sources.source import FileRef, PagePlanes, Source
 from cropctl.steps.base import CropBox
 from cropctl.worker.colors import channels_as_read, color_options
 from cropctl.worker.gaps import has_gaps_in_values, validity_from
@@ -38,6 +38,7 @@ from cropctl.worker.masks import MaskMapper
 from cropctl.worker.objects import SourceObjects, read_objects
 from cropctl.worker.painter import MaskPainter
 from cropctl.worker.tile_progress import TileProgress
+from cropctl.worker.unread import check_unread
 
 # Of a picture that is read by window: a row of samples, and the blocks across its edge.
 CACHED_ROWS = range(1024, 2561)
@@ -213,6 +214,11 @@ class OpenSource(ABC):
         """Notes a warning about one of the source's files. Threads may call it, and more than once."""
         self._warned.add((kind, file))
 
+    def account_for_unread(self, header: Header, file: str) -> None:
+        """Counts what a user's file holds besides the picture, or stops at it."""
+        if left_out := check_unread(header, file, self.job.config.input):
+            self.leave_out(left_out)
+
     def warn_of(self, header: Header, file: str) -> None:
         for kind in self.job.unspoken(header.warnings):
             self.warn(kind, file)
@@ -313,7 +319,9 @@ class OpenSource(ABC):
         return windows
 
     def _load_level(self, open_files: ExitStack, picture: Picture, level: Level) -> Array | Raster:
-        options = {"all_pages": bool(self.source.page or self._files[0, picture.role].header.stack)}
+        options: dict[str, Any] = {
+            "all_pages": bool(self.source.page or self._files[0, picture.role].header.stack)
+        }
         file = self._open(0, picture.role, for_pixels=False, planes=level.planes, **options)
         if (file.header.shape, file.header.dtype) != ((*level.size, picture.shape[2]), picture.dtype):
             raise InputError(f"{file.name} has a reduced level that is unlike its image; write it again")
@@ -334,7 +342,9 @@ class OpenSource(ABC):
         rows = min(max(min(heights, default=0) * picture.scale + 512, CACHED_ROWS[0]), CACHED_ROWS[-1])
         return bytes_in((rows, *picture.shape[1:]), picture.dtype)
 
-    def _open(self, number: int, role: Role, *, for_pixels: bool, **options: Any) -> PictureFile:
+    def _open(
+        self, number: int, role: Role, *, for_pixels: bool, page: PagePlanes | None = None, **options: Any
+    ) -> PictureFile:
         part = self.source.parts[number]
         ref = part.files[role]
         root = self.job.roots[ref.root]
@@ -343,6 +353,8 @@ class OpenSource(ABC):
             root = root._replace(label=f"{key} in {root.label}")
         if role != "mask" and not options.get("as_mask"):
             options |= color_options(self.job, self.source, role)
+        if page:
+            return open_page(root, ref, page, for_pixels=for_pixels, **options)
         return open_picture(root, ref, for_pixels=for_pixels, **options)
 
     def _stored_picture(self, role: Role, ref: FileRef) -> Picture:
@@ -380,7 +392,7 @@ class OpenSource(ABC):
     def _open_stored(self, number: int, picture: Picture, for_pixels: bool = True) -> PictureFile:
         """Opens a picture that was described from its receipt, and checks that it is as described."""
         predicted, meta = self.job.predictions, self.source.metas.get(picture.role)
-        options = {
+        options: dict[str, Any] = {
             "stack_pages": bool(predicted),  # logits may have a page for each class
             "channels_first": bool(predicted and predicted.channels_first),
             "all_pages": bool(meta and meta.stack and not predicted),  # as `untile` writes a stack
@@ -389,8 +401,9 @@ class OpenSource(ABC):
         if (file.header.shape, file.header.dtype) != (picture.shape, picture.dtype):
             found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
             raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
-        for kind in file.header.warnings if predicted else ():
-            if kind is not CHANNELS_FIRST:  # it has its tile's size, which settles that
+        if predicted:
+            self.account_for_unread(file.header, file.name)
+            for kind in file.header.warnings:
                 self.warn(kind, file.name)
         return file
 

@@ -15,7 +15,6 @@ from tests.images.support import (
     pillow_pixels,
     read,
     same_bits,
-    warned,
 )
 
 
@@ -26,7 +25,7 @@ def test_pnm_equals_pillow(pixels):
     data = by_pillow(pixels, "PPM")
     assert same_bits(read(data)[1], pillow_pixels(data, "L" if pixels.ndim == 2 else "RGB"))
     assert same_bits(read(data, as_mask=True)[1], np.atleast_3d(pixels).astype(np.uint8))
-    assert warned(read(data + data)[0]) == ["extra_frames"]
+    assert read(data + data)[0].unread == "frames"
 
 
 @pytest.mark.parametrize(

@@ -20,7 +20,6 @@ from tests.images.support import (
     photo,
     read,
     same_bits,
-    warned,
 )
 from tests.jobs import ON_WINDOWS
 
@@ -55,7 +54,7 @@ def stack(pixels, axes, **options):
 def test_declared_channels_are_all_read(options):
     data = stack(PLANES, "CYX", **options)
     header, pixels = read(data)
-    assert same_bits(pixels, np.moveaxis(PLANES, 0, 2)) and header.warnings == ()
+    assert same_bits(pixels, np.moveaxis(PLANES, 0, 2)) and not header.unread
     raster = open_raster(lambda: io.BytesIO(data), cache_bytes=0)
     assert same_bits(raster.read(slice(3, 19), slice(9, 25)), pixels[3:19, 9:25])
     for cut in len(data) // 2, len(data) * 4 // 5:
@@ -68,7 +67,7 @@ def test_of_a_hyperstack_the_first_plane_has_all_channels(axes, kind):
     planes = noise((2, 5, 20, 30))
     header, pixels = read(stack(planes, axes, **{kind: True}))
     assert same_bits(pixels, np.moveaxis(planes[0] if axes[1] == "C" else planes[:, 0], 0, 2))
-    assert warned(header) == ["extra_pages"]
+    assert header.unread == "pages"
 
 
 def test_ome_channels_keep_their_names():
@@ -77,13 +76,13 @@ def test_ome_channels_keep_their_names():
     assert [band.name for band in header.bands] == ["DAPI", "CD8", "PanCK"]
 
 
-def test_a_second_ome_image_is_warned_of():
+def test_a_second_ome_image_is_noticed():
     file = io.BytesIO()
     with tifffile.TiffWriter(file, ome=True) as writer:
         for _ in range(2):
             writer.write(PLANES, photometric="minisblack", metadata={"axes": "CYX"})
     header, _ = read(file.getvalue())
-    assert (header.shape[2], warned(header)) == (3, ["extra_pages"])
+    assert (header.shape[2], header.unread) == (3, "series")
 
 
 @pytest.mark.parametrize(
@@ -97,16 +96,16 @@ def test_a_second_ome_image_is_warned_of():
     ],
     ids=["plain", "shaped", "imagej", "imagej with one page", "ome"],
 )
-def test_other_pages_are_warned_of_or_stacked(data):
+def test_other_pages_are_noticed_or_stacked(data):
     header, pixels = read(data)
-    assert same_bits(pixels[..., 0], PLANES[0]) and warned(header) == ["extra_pages"]
+    assert same_bits(pixels[..., 0], PLANES[0]) and header.unread == "pages"
     header, pixels = read(data, stack_pages=True)
-    assert same_bits(pixels, np.moveaxis(PLANES, 0, 2)) and header.warnings == ()
+    assert same_bits(pixels, np.moveaxis(PLANES, 0, 2)) and not header.unread
 
 
 def test_pages_of_other_sizes_are_not_stacked():
-    header, _ = read(pages((PLANES[0], {}), (PLANES[1, :10, :15], {})), stack_pages=True)
-    assert (header.shape, warned(header)) == ((20, 30, 1), ["extra_pages"])
+    header, _ = read(pages((PLANES[0], {}), (PLANES[1, :18, :15], {})), stack_pages=True)
+    assert (header.shape, header.unread) == ((20, 30, 1), "odd pages")
 
 
 @pytest.mark.parametrize("nested", [False, True])
@@ -114,7 +113,7 @@ def test_a_thumbnail_that_comes_first_is_passed_over(nested):
     image = photo()
     data = pages((image[::4, ::4], {"subfiletype": 1, "subifds": int(nested)}), (image, {}))
     header, pixels = read(data)
-    assert same_bits(pixels, image) and header.warnings == ()
+    assert same_bits(pixels, image) and not header.unread
     with pytest.raises(InputError, match="TIFF"):
         decode(data[:1000])
 
@@ -131,14 +130,14 @@ def test_overviews_and_their_masks_are_no_extra_pages():
     valid = noise((600, 700), bool)
     data = by_rasterio(photo(600, 700), valid, "COG", blocksize=256, compress="deflate")
     assert len(tifffile.TiffFile(io.BytesIO(data)).pages) >= 4
-    assert read(data)[0].warnings == ()
+    assert not read(data)[0].unread
     assert np.array_equal(read(data, validity=True)[1][..., 0] == 255, valid)
 
 
-def test_a_later_page_that_is_cut_off_is_warned_of():
+def test_a_later_page_that_is_cut_off_is_noticed():
     data = pages((PLANES[0], {}), (PLANES[1, ::2, ::2], {"subfiletype": 1}))
     header, pixels = read(data[: tifffile.TiffFile(io.BytesIO(data)).pages[1].offset + 9])
-    assert same_bits(pixels[..., 0], PLANES[0]) and warned(header) == ["unreadable_pages"]
+    assert same_bits(pixels[..., 0], PLANES[0]) and header.unread == "damaged page"
 
 
 def slide(compression, description):
@@ -192,4 +191,4 @@ def test_real_slides_equal_openslides_reading(corpus):
 def test_one_plane_with_its_stacks_description_is_one_image(kind):
     description = tifffile.TiffFile(io.BytesIO(stack(PLANES, "CYX", **{kind: True}))).pages.first.description
     header, pixels = read(by_pillow(PLANES[0], "TIFF", description=description))
-    assert same_bits(pixels[..., 0], PLANES[0]) and header.warnings == ()
+    assert same_bits(pixels[..., 0], PLANES[0]) and not header.unread

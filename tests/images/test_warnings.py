@@ -24,10 +24,10 @@ def heif_in_pillow():
 
 
 @pytest.mark.parametrize("format", ["GIF", "PNG", "WEBP", "MPO", "AVIF", "HEIF"])
-def test_further_frames_are_warned_of(format):
+def test_further_frames_are_noticed(format):
     more = [Image.fromarray(~photo())]
-    assert warned(read(by_pillow(photo(), format, save_all=True, append_images=more))[0]) == ["extra_frames"]
-    assert warned(read(by_pillow(photo(), format))[0]) == []
+    assert read(by_pillow(photo(), format, save_all=True, append_images=more))[0].unread == "frames"
+    assert not read(by_pillow(photo(), format))[0].unread
 
 
 def test_a_cameras_preview_is_no_further_frame():
@@ -35,7 +35,7 @@ def test_a_cameras_preview_is_no_further_frame():
     entry = (
         data.index(b"MPF\0") + 4 + 50 + 16
     )  # the second of the entries, which follow a directory of 50 bytes
-    assert warned(read(data[:entry] + struct.pack("<I", 0x010001) + data[entry + 4 :])[0]) == []
+    assert not read(data[:entry] + struct.pack("<I", 0x010001) + data[entry + 4 :])[0].unread
 
 
 @pytest.mark.parametrize("format", ["JPEG", "PNG", "WEBP", "TIFF", "AVIF", "HEIF"])
@@ -53,7 +53,6 @@ def test_real_files_give_the_warnings_that_are_due(corpus):
     def kinds(pattern):
         return {tuple(warned(read_header(path.read_bytes()))) for path in (corpus / "data").glob(pattern)}
 
-    assert kinds("stacks/*z-series*") == kinds("stacks/stardist/*3d.tif") == {("extra_pages",)}
     for pattern in "large/dji*", "formats/jpeg/ultra-hdr.jpg", "formats/geotiff/*", "slides/*.svs":
         assert kinds(pattern) == {()}, pattern
 
@@ -62,18 +61,6 @@ def test_an_orientation_only_in_xmp_is_warned_of():
     data = by_pillow(photo(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>')
     assert Image.open(io.BytesIO(data)).getexif()[274] == 6
     assert warned(read(data)[0]) == ["stray_orientation"]
-
-
-@pytest.mark.parametrize(
-    ("shape", "expected"),
-    [
-        *[(shape, ["channels_first"]) for shape in [(4, 128, 128), (1, 40, 60), (13, 20, 24), (200, 32, 32)]],
-        *[(shape, []) for shape in [(128, 128, 4), (3, 128), (8, 8, 200), (40, 60, 103), (2, 9, 3)]],
-    ],
-    ids=str,
-)
-def test_an_array_that_looks_channels_first_is_warned_of(shape, expected):
-    assert warned(read(by_numpy(np.zeros(shape, np.uint8)))[0]) == expected
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000"])

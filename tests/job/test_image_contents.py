@@ -13,7 +13,7 @@ from rasterio.enums import ColorInterp
 
 from cropctl.worker import encoding
 from tests.images.support import GROUND, by_pillow, by_rasterio, by_tifffile, photo
-from tests.images.test_warnings import ADOBE_RGB, claiming
+from tests.images.test_warnings import claiming
 from tests.jobs import cli, load, noise, records, report, save
 from tests.labels.support import pipeline, put
 
@@ -42,31 +42,21 @@ def pages(pixels, **options):
     return by_tifffile(np.moveaxis(pixels, 2, 0), photometric="minisblack", **options)
 
 
-def test_header_warnings_name_their_files_in_run_plan_and_inspect(tmp_path):
-    frames = by_pillow(photo(), "GIF", save_all=True, append_images=[Image.fromarray(~photo())])
-    put(tmp_path, {"in/a.tif": pages(photo(channels=6)), "in/b.gif": frames})
-    put(tmp_path, {"in/c.jpg": by_pillow(photo(), "JPEG", icc_profile=ADOBE_RGB)})
-    save("in/d.npy", noise(4, 128, 128))
+def test_pnm_and_jpeg_2000_are_inputs(tmp_path):
     save("in/e.ppm", photo())
     save("in/f.jp2", photo())
-    expected = {
-        "extra_pages": ["in/a.tif"],
-        "extra_frames": ["in/b.gif"],
-        "channels_first": ["in/d.npy"],
-    }
     file = pipeline(tmp_path, "in")
     for arguments in ("inspect", "in"), ("plan", file), ("run", file):
-        assert warnings_of(*arguments) == expected
+        assert warnings_of(*arguments) == {}
     assert np.array_equal(load("out/images/e.png"), photo()) and np.array_equal(
         load("out/images/f.png"), photo()
     )
 
 
-def test_a_masks_extra_pages_are_warned_of(tmp_path):
+def test_a_masks_further_pages_stop(tmp_path):
     put(tmp_path, {"in/a.png": by_pillow(photo(), "PNG"), "masks/a.tif": pages(photo(channels=5))})
-    assert warnings_of("tile", "in", "--masks", "masks", "-o", "out", "--size", 32) == {
-        "extra_pages": ["masks/a.tif"]
-    }
+    stop = cli("tile", "in", "--masks", "masks", "-o", "out", "--size", 32, status=2)
+    assert "masks/a.tif has several pages" in stop.stderr
 
 
 def test_declared_channels_come_back_from_their_tiles(tmp_path):
@@ -75,8 +65,9 @@ def test_declared_channels_come_back_from_their_tiles(tmp_path):
     assert warnings_of("tile", "a.ome.tif", "-o", "tiles", "--size", 32) == {}
     cli("untile", "tiles", "-o", "out")
     (path,) = tmp_path.glob("out/images/*")
-    assert np.array_equal(tifffile.imread(path), photo(channels=4))
-    assert gdal(path, "descriptions") == tuple("ABCD") and ColorInterp.alpha not in gdal(path, "colorinterp")
+    assert np.array_equal(tifffile.imread(path), np.moveaxis(photo(channels=4), 2, 0))
+    tile = min(tmp_path.glob("tiles/images/*"))
+    assert gdal(tile, "descriptions") == tuple("ABCD") and ColorInterp.alpha not in gdal(tile, "colorinterp")
 
 
 def test_logits_may_have_a_page_for_each_class(tmp_path):
@@ -93,8 +84,9 @@ def test_logits_may_have_a_page_for_each_class(tmp_path):
 def test_pages_are_channels_where_data_yaml_says_so(tmp_path, declared, read):
     put(tmp_path, {"set/images/a.tif": pages(photo(channels=6)), "set/labels/a.txt": "0 .5 .5 .2 .2"})
     put(tmp_path, {"set/data.yaml": f"names: [cell]\nchannels: {declared}\ntrain: images\nval: images"})
-    warnings = warnings_of("tile", "set/images", "--labels", "set/labels", "-o", "out", "--size", 48)
-    assert ("extra_pages" in warnings) == (read == 1)
+    command = "tile", "set/images", "--labels", "set/labels", "-o", "out", "--size", 48
+    if cli(*command, status=2 if read == 1 else 0).exit_code:
+        cli(*command, "--pages", "first")
     tile = np.atleast_3d(tifffile.imread(min(tmp_path.glob("out/**/*.tif"))))
     assert np.array_equal(tile, photo(channels=6)[:, :48, :read])
 

@@ -72,17 +72,11 @@ def test_pages_as_channels():
     np.testing.assert_array_equal(load("out/images/a.npy"), np.moveaxis(pixels, 0, 2))
 
 
-def test_the_first_page_warns_unless_it_is_asked_for():
-    write_stack("in/a.tif", "plain")
-    assert "extra_pages" in warnings_of(*TILE)
-    assert not warnings_of(*TILE, "--pages", "first", "--overwrite")
-
-
 @pytest.mark.parametrize("format", ["files", "webdataset"])
 def test_masks_follow_page_by_page(format):
     write_stack("in/a.tif", "imagej")
     write_stack("masks/a.tif", "plain")
-    assert "has 6 pages but its mask" in cli(*TILE, "--pages", "samples", "--masks", "masks", status=1).stderr
+    assert "masks/a.tif has 5 pages" in cli(*TILE, "--pages", "samples", "--masks", "masks", status=1).stderr
     tifffile.imwrite("masks/a.tif", noise(6, 20, 30, np.uint16), imagej=True, metadata={"axes": "ZYX"})
     cli(*TILE, "--pages", "samples", "--masks", "masks", "--overwrite", "--format", format)
     cli("untile", "tiles", "-o", "out")

@@ -14,7 +14,6 @@ from cropctl.steps.turns import turn
 VERSION = 1  # raise it when an image would get another fingerprint, so that the kept ones are made again
 SIDE, COLOR_SIDE = 32, 8
 THUMBNAIL_BYTES = SIDE**2 + 2 * COLOR_SIDE**2  # the brightness, and then the two coarser colour planes
-_FURTHER_IMAGES = ("extra_pages", "extra_frames")
 _LEAST_DECODED_SIDE = 3 * SIDE
 _TO_YCBCR = np.array([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
 
@@ -29,7 +28,7 @@ def fingerprint_of(file: PictureFile, max_pixels: int) -> Fingerprint:
     """A JPEG is decoded at a reduced size. Raises an `InputError` for a bad file."""
     header, digest = file.header, hashlib.sha256()
     height, width, _ = header.shape
-    has_more = any(kind.name in _FURTHER_IMAGES for kind in header.warnings)
+    has_more = bool(header.unread)
     is_huge = file.is_read_by_window(max_pixels) or has_more  # two stacks may start with the same page
     for chunk in file.chunks():
         digest.update(chunk)

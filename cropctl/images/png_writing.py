@@ -35,6 +35,9 @@ def encode(pixels: Array, palette: bytes | None, profile: bytes = b"") -> bytes:
     if profile:
         chunks.append((b"iCCP", _profile_chunk(profile)))
     if palette:
+        # A mask's fill may lie past its palette, which PNG forbids.
+        if len(palette) < 3 * 256 and 3 * int(pixels.max()) >= len(palette):
+            palette = palette.ljust(3 * 256, b"\0")
         chunks.append((b"PLTE", palette))
     if pixels.itemsize == 2:
         pixels = pixels.astype(">u2", order="C")

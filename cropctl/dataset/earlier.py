@@ -18,6 +18,8 @@ _DEFAULTS_OF_VERSION_1: dict[str, Any] = {  # by place, without a step's positio
     "input.duplicates": "keep",
     "output.split_by": "source",
     "input.labels.unlabelled": "background",
+    "input.masks.fill": [0],
+    "input.exif": "apply",
 }
 
 

@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from cropctl.core.lengths import shown_length
 from cropctl.core.types import Record, Size
+from cropctl.images.ground_scale import pixel_size_on_ground
 from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added
 from cropctl.preflight.value_counts import ValueHistograms
@@ -107,8 +108,8 @@ class ImageStats:
 def _facts_of(header: Header) -> list[str]:
     """What matters of a map, a slide or a stack, in the order of `_FACTS`. It is empty for what it lacks."""
     geo, stack = header.geo, header.stack
-    size = geo.pixel_size if geo else header.pixel_size
-    unknown = "in degrees or an unknown unit" if geo and geo.affine else ""
+    size = pixel_size_on_ground(geo, header.shape[:2]) if geo else header.pixel_size
+    unknown = "unknown or uneven" if geo and geo.affine else ""
     return [
         " x ".join(dict.fromkeys(map(shown_length, size[::-1]))) if size else unknown,
         f"EPSG:{geo.epsg}" if geo and geo.epsg else "without an EPSG code" * bool(geo and geo.has_crs),

@@ -11,10 +11,12 @@ from typing import NamedTuple
 
 from cropctl.core.collector import collector_paused
 from cropctl.core.limits import check_sample_count
+from cropctl.core.types import Level
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
 from cropctl.geometry.view import View
 from cropctl.plan.joining import joined
+from cropctl.plan.render import Loaded
 from cropctl.plan.samples import PendingTest, PlanInput, SamplePlan
 from cropctl.steps.base import Branch, CropBox, Step, StepInput, first_stored_join
 
@@ -48,6 +50,7 @@ class Planner:
     def __init__(self, steps: Sequence[Step], seed: int = 0) -> None:
         self._steps, self._seed = steps, seed
         self._stored_join = first_stored_join(steps)
+        self._makes_pairs = any(step.makes_pair for step in steps)
         self._by_shape_alone = not any(step.depends_on_sample for step in steps)
         self._cache: OrderedDict[PlanInput, Plan] = OrderedDict()
         self._cached_samples = 0
@@ -110,7 +113,16 @@ class Planner:
                 raise ParameterError(problem)
             channels = (sample.root or sample.layers[0]).recipe.shape[2]
             own_key, own_boxes = key + sample.key, partial(boxes, sample)
-            given = StepInput(sample.shape, own_key, self._seed, own_boxes, sample.pixel_size, channels)
+            given = StepInput(
+                sample.shape,
+                own_key,
+                self._seed,
+                own_boxes,
+                sample.pixel_size,
+                channels,
+                _levels_of(sample),
+                has_pair and self._makes_pairs,
+            )
             branches = step.lower(given)
             check_sample_count(len(results) + len(branches))
             is_held = sample.layers[0].recipe.stage.nearest_call  # while its sample is tested and made
@@ -122,6 +134,13 @@ class Planner:
                 frame = Frame(step.tag, sample.key, size, placement, len(branches), tiling.fill)
             results += (_branched(sample, branch, frame) for branch in branches)
         return results
+
+
+def _levels_of(sample: SamplePlan) -> Sequence[Level]:
+    picture, recipe = sample.layers[0]
+    if picture.levels and isinstance(recipe.stage, Loaded) and sample.pixel_size == picture.pixel_size:
+        return picture.levels
+    return ()
 
 
 def _branched(sample: SamplePlan, branch: Branch, frame: Frame | None) -> SamplePlan:

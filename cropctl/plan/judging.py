@@ -36,7 +36,9 @@ def _sharpness(renderer: Renderer, sample: SamplePlan) -> float:
 
 
 def _valid_share(renderer: Renderer, sample: SamplePlan) -> float:
-    return sample.valid_pixels_of(sample.layers[0]).valid_share(renderer)
+    """A sample with a pair is only as good as the emptier of the two."""
+    layers = (layer for layer in sample.layers if layer.picture.role != "mask")
+    return min(sample.valid_pixels_of(layer).valid_share(renderer) for layer in layers)
 
 
 def _tissue_share(renderer: Renderer, sample: SamplePlan) -> float:

@@ -16,6 +16,8 @@ from cropctl.steps.parameters import AmountPerAxis, Paddings, PadModeValue
 
 Edge = Literal["shift", "pad", "drop", "partial"]
 
+SMALLER_THAN_TILE = "smaller than a tile"  # the reason under which such an image is counted
+
 
 def phase_windows(n: int, block: int, padding: tuple[int, int] | None, mode: PadMode) -> list[Window]:
     before, after = padding or (0, -n % block)
@@ -71,6 +73,11 @@ class Tile(Step):
     def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
         return problem_with_copies(self.mode, labels)
 
+    @property
+    def _keeps_small_images(self) -> bool:
+        """Whether the pipeline has said what becomes of a tile that overhangs."""
+        return self.edge in ("pad", "partial") or self.mode != "constant" or self.fill is not None
+
     def _stride(self, axis: int) -> int:
         if self.stride:
             return self.stride[axis]
@@ -95,6 +102,9 @@ class Tile(Step):
         return self._axis_windows(0, size[0]), self._axis_windows(1, size[1])
 
     def lower(self, sample: StepInput) -> list[Branch]:
+        is_too_small = sample.shape[0] < self.size[0] or sample.shape[1] < self.size[1]
+        if is_too_small and sample.has_made_pair and not self._keeps_small_images:
+            return [Branch((), dropped=SMALLER_THAN_TILE)]  # a model would learn to enlarge padding
         rows, columns = self.grid(sample.shape)
         check_sample_count(len(rows) * len(columns))
         return [

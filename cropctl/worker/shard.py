@@ -9,11 +9,12 @@ from typing import NamedTuple
 from cropctl.core.seeded import draw
 from cropctl.core.types import DType, Record, Role
 from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally, line_of, receipt_name, to_ranges
+from cropctl.dataset.receipts import THINNED, Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
 from cropctl.images.mask_values import ValueCounts
 from cropctl.plan.calling import in_groups
 from cropctl.sources.job import Job
+from cropctl.steps.base import Step
 from cropctl.worker.encoding import SpillBuffer
 from cropctl.worker.making import SampleRange, SourceResult, make_samples
 from cropctl.worker.spooling import Spool, SpooledSample
@@ -125,6 +126,8 @@ class _ReceiptBuilder:
         self._tally = Tally()
         self._mask_pixels = ValueCounts() if "mask" in job.roles else None
         self._warnings = Warnings()
+        self._filters_pieces = _filters_pieces(job.config.steps)
+        self._gives_sample: dict[str, bool] = {}  # by input, in such a job
         self._samples = self._largest = 0
         self._max_pixels = job.config.input.max_pixels
         self.lines: list[bytes] = []
@@ -137,6 +140,8 @@ class _ReceiptBuilder:
         if result.failure:
             record["failure"] = result.failure
         self._sources[part.source.key] = record
+        if self._filters_pieces and not (result.failure or part.source.duplicate_of):
+            self._gives_sample.setdefault(part.source.origin, False)
         if result.failure and len(part.indices) < part.total:
             self.has_partial_failure = True
         if metas := tuple(item for item in result.metas.items() if item[1] != _PLAIN):
@@ -150,6 +155,8 @@ class _ReceiptBuilder:
 
     def add_sample(self, sample: EncodedSample, slots: dict[str, Record]) -> None:
         meta = {"looks": self._meta_of[sample.key]} if sample.key in self._meta_of else {}
+        if self._filters_pieces and sample.record.get("dropped") in (None, THINNED):  # it passed the filter
+            self._gives_sample[sample.record["source"]] = True
         if not sample.pictures:
             self._tally["dropped", sample.record["dropped"]] += 1
             self.lines.append(line_of(sample.record | meta))
@@ -164,7 +171,9 @@ class _ReceiptBuilder:
         self.lines.append(line_of(sample.record | meta | {"slots": slots}))
 
     def head(self) -> Record:
+        without_sample = sorted(origin for origin, gives in self._gives_sample.items() if not gives)
         return self._head | {
+            **({"without_sample": without_sample} if without_sample else {}),
             "samples": self._samples,
             "tally": self._tally.to_record(),
             **({"mask_pixels": self._mask_pixels.to_record()} if self._mask_pixels else {}),
@@ -174,6 +183,12 @@ class _ReceiptBuilder:
             "largest": self._largest,
             "max_pixels": self._max_pixels if self._largest > self._max_pixels else None,
         }
+
+
+def _filters_pieces(steps: Sequence[Step]) -> bool:
+    """Whether a filter judges tiles or crops. One that judges whole images is meant to drop inputs."""
+    pieces_from = next((position for position, step in enumerate(steps) if step.multiplies), len(steps))
+    return any(step.drops for step in steps[pieces_from:])
 
 
 @cache

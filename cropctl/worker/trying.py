@@ -49,6 +49,15 @@ def passes_filters(worker: Worker, source: Source) -> bool:
         return False
 
 
+def drops_by_shape(worker: Worker, source: Source) -> list[str] | None:
+    """Returns why each of a source's samples is dropped, or None if one may be kept or the source is bad."""
+    try:
+        reasons = [sample.dropped for sample in worker.open(source, with_objects=False).plan.samples]
+    except InputError:
+        return None
+    return reasons if all(reasons) else None
+
+
 def try_samples(worker: Worker, part: SampleRange) -> SourceResult:
     """Makes samples only to see what becomes of them. Their bytes are not kept."""
     try:

@@ -165,6 +165,8 @@ def _config_to_inspect(given: dict[str, Any]) -> "Config":
         put_flag(raw, name, given[name], "IMAGES" if name == "images" else f"--{name.replace('_', '-')}")
     put_flag(raw, "shares", given["split"], "--split")
     put_flag(raw, "max_pixels", given["max_pixels"], "--max-pixels", ("input", "max_pixels"))
+    if given["labels"]:  # so that every image is described
+        raw.put(("input", "labels", "unlabelled"), "background", "--labels")
     for assignment in given["assignments"]:
         if not assignment.strip().startswith(("input.", "output.split", "seed")):
             raise click.UsageError(

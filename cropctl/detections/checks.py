@@ -5,6 +5,7 @@ from collections.abc import Collection
 
 from cropctl.detections.tiles import TileSet
 from cropctl.errors import PipelineError
+from cropctl.labels.misplaced import FEWEST_OUTSIDE, FRACTIONAL, MOSTLY_OUTSIDE
 from cropctl.steps.untiles import Untile
 
 # Two equal rows may be chance. A detector that has run twice doubles half of all rows.
@@ -35,6 +36,20 @@ def check_few_are_doubled(counts: Counter[str], path: str, keys: Untile) -> None
             f"{doubled:,} of the {counts['read']:,} detections in {path} come twice, as when a detector has "
             "appended to the files of an earlier run; predict into an empty folder, or keep the best of "
             "each pile with --merge nms"
+        )
+
+
+def check_most_lie_on_tiles(counts: Counter[str], path: str) -> None:
+    """Detections in other units than a tile's pixels would be merged in the wrong places, or lost."""
+    if 2 * counts[FRACTIONAL] > counts["read"]:
+        raise PipelineError(
+            f"the boxes in {path} look like fractions of their tiles, but this format counts pixels; "
+            "multiply them by the tile's width and height, or go on without them with --ignore shapes"
+        )
+    if 2 * counts[MOSTLY_OUTSIDE] > counts["read"] and counts[MOSTLY_OUTSIDE] >= FEWEST_OUTSIDE:
+        raise PipelineError(
+            f"most detections in {path} lie mostly outside their tiles; give them in each tile's own pixels "
+            "and by the format's convention, or keep only what fits with --ignore shapes"
         )
 
 

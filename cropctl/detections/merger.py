@@ -12,7 +12,12 @@ from cropctl.core.warnings import Warnings
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.receipts import MANIFEST, Tally
-from cropctl.detections.checks import check_few_are_doubled, check_none_is_thinned, check_splits_share_no_id
+from cropctl.detections.checks import (
+    check_few_are_doubled,
+    check_most_lie_on_tiles,
+    check_none_is_thinned,
+    check_splits_share_no_id,
+)
 from cropctl.detections.classes import ClassTable
 from cropctl.detections.images import merge_image
 from cropctl.detections.reading import read_detections
@@ -43,6 +48,7 @@ class MergeRequest(NamedTuple):
     task: Task | None
     flat: bool
     output: Folder
+    ignores_shapes: bool
 
 
 def find_detections(path: str, tiles: Folder, manifest: Record, output: str) -> Found | None:
@@ -82,7 +88,7 @@ class Merger:
         self.counts, self.no_room = Counter[str](), Counter[str]()
         of_other_splits = found_set.entries.keys() - {tile.name for tile in tiles.chosen}
         self.tally["ignored", "tiles of other splits"] = len(of_other_splits)
-        self.warnings = Warnings.from_records(found_set.warnings.to_records())
+        self.warnings = Warnings()
         self.warnings.update(classes.warnings)
         self._ids = self._image_ids(tiles)
         self._merged: dict[str, Annotation] = {}
@@ -120,6 +126,8 @@ class Merger:
                 self.counts.update(+counts)
                 self.warnings.update(warnings)
             advance(1)
+        if not self._request.ignores_shapes:
+            check_most_lie_on_tiles(self.counts, os.path.basename(self._request.path))
         check_few_are_doubled(self.counts, os.path.basename(self._request.path), self._request.keys)
         scored = any("score" in obj.extra for image in self._merged.values() for obj in image.objects)
         self.catalog = replace(self.catalog, scored=scored)

@@ -29,7 +29,7 @@ from cropctl.sources.inputs import files_named, folders_read
 from cropctl.sources.stamps import listings_stamp
 from cropctl.storage import open_folder, path_within
 
-_KEYS_THAT_APPLY = {"input": ("images", "classes"), "output": ("path", "labels", "task", "flat")}
+_KEYS_THAT_APPLY = {"input": ("images", "ignore", "classes"), "output": ("path", "labels", "task", "flat")}
 
 
 @collector_paused()
@@ -116,7 +116,10 @@ def _request(config: Config, options: RunOptions) -> MergeRequest:
     if path_within(keys.detections, output.path) == "":
         raise PipelineError(f"{output.path} holds the detections; choose a folder of its own for the output")
     classes, folder = keys.classes or config.input.class_names, open_folder(output.path)
-    return MergeRequest(keys, keys.detections, format, classes, output.task, output.flat, folder)
+    ignores_shapes = config.input.ignores("shapes")
+    return MergeRequest(
+        keys, keys.detections, format, classes, output.task, output.flat, folder, ignores_shapes
+    )
 
 
 def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:

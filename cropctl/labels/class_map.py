@@ -88,12 +88,11 @@ def map_classes(
         category = _merged(name, members, next(iter(posed.values())) if len(posed) == 1 else None)
         categories.append(_numbered(category, place + 1) if keep else category)
     places = {old: place for place, (_, group) in enumerate(groups) for old in group}
-    names = frozenset(catalog.names[old] for old in places)
     return ClassMap(
         _with_categories(catalog, tuple(categories)),
         tuple(map(places.get, range(len(catalog.categories)))),
         tuple(category.id for category in catalog.categories),
-        Wanted(frozenset(places) if keep else None, names if keep else None, not drops_crowds),
+        Wanted(frozenset(places) if keep else None, not drops_crowds),
         frozenset(mixed),
     )
 

@@ -11,7 +11,7 @@ from cropctl.labels.model import Object
 FRACTIONAL = "dropped: fractions of the image"
 MOSTLY_OUTSIDE = "mostly outside the image"
 
-_FEWEST_OUTSIDE = 3  # any set may have an object or two that hangs over an edge
+FEWEST_OUTSIDE = 3  # any set may have an object or two that hangs over an edge
 
 
 def are_fractions(objects: Sequence[Object], size: Size) -> bool:
@@ -45,7 +45,7 @@ def fault_of_most(surveyed: Iterable[tuple[str, Counter[str]]]) -> str | None:
             "pixels; multiply them by the image's width and height"
         )
     outside = {image: counts[MOSTLY_OUTSIDE] for image, counts in with_objects if counts[MOSTLY_OUTSIDE]}
-    if 2 * len(outside) > len(with_objects) and sum(outside.values()) >= _FEWEST_OUTSIDE:
+    if 2 * len(outside) > len(with_objects) and sum(outside.values()) >= FEWEST_OUTSIDE:
         return (
             f"most objects lie mostly outside their image, as on {next(iter(outside))}; check that the boxes "
             "follow the format's convention, and were drawn at the images' size"

@@ -100,14 +100,19 @@ class Annotation(NamedTuple):
     source_id: int | str | None = None  # of the source image in a COCO dataset, for scoring against that
     # Where objects of any class may lack labels. Only readers give these, and their `category` means nothing.
     ignored_regions: tuple[Object, ...] = ()
+    is_unlabelled: bool = False  # nobody has said what the image shows, so it is not background
 
     def to_record(self) -> dict[str, Any]:
         record: dict[str, Any] = {"objects": [obj.to_record() for obj in self.objects]}
         if self.source_id is not None:
             record["source_id"] = self.source_id
+        if self.is_unlabelled:
+            record["unlabelled"] = True
         return record | {"extra": dict(self.extra)} if self.extra else record
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Annotation":
         objects = tuple(map(Object.from_record, record["objects"]))
-        return cls(objects, record.get("extra", {}), record.get("source_id"))
+        return cls(
+            objects, record.get("extra", {}), record.get("source_id"), is_unlabelled="unlabelled" in record
+        )

@@ -64,7 +64,7 @@ class Placer:
                 objects.append(moved)
                 kept.append(index)
                 cut += not whole
-        annotation = Annotation(tuple(objects), extra, self._annotation.source_id)
+        annotation = self._annotation._replace(objects=tuple(objects), extra=extra, ignored_regions=())
         return Placed(annotation, tuple(kept), cut, tuple(too_little))
 
     def _is_enough(self, index: int, visible: float, windows: SampleWindows | None) -> bool:

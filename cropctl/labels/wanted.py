@@ -10,11 +10,7 @@ class Wanted(NamedTuple):
     """What `keep` and `crowds` leave. Classes are as the files have them, and None stands for all."""
 
     categories: frozenset[int] | None = None
-    names: frozenset[str] | None = None  # also for shapes whose class is not in the class table
     crowds: bool = True
-
-    def has_class(self, name: str) -> bool:
-        return self.names is None or name in self.names
 
     def among(self, objects: Sequence[Object]) -> Sequence[Object]:
         if self.categories is not None:

@@ -1,7 +1,7 @@
 """Gives each source its labels, and its boxes from a CSV file."""
 
 import posixpath
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -50,11 +50,13 @@ class Labelling:
             return source
         entry = self.label_set.entry(source.name) if self.label_set else None
         entry = entry and entry.shown_as(posixpath.join(self.folder_in_errors, entry.file.short))
+        if source.labels and source.labels.is_unlabelled:  # a COCO file may still give its id and size
+            entry = replace(entry or source.labels, is_unlabelled=True)
         return source._replace(labels=entry, boxes=self.boxes.get(source.name, ()))
 
     def on_own_page(self, source: Source) -> Source:
         """Gives a page of a stack only the objects that lie on its plane, if objects have planes."""
-        if not (source.labels and self.label_set and self.label_set.on_page):
+        if not (source.labels and self.label_set and self.label_set.on_page) or source.labels.is_unlabelled:
             return source
         from cropctl.labels.reading.planes import Page
 
@@ -73,7 +75,12 @@ class Labelling:
 
     def stamp_for(self, source: Source) -> object:
         entry = source.labels
-        return entry and labels_stamp(entry, self.meaning, self.label_files.get(entry.file.name))
+        if not entry:
+            return None
+        stamp = labels_stamp(entry, self.meaning, self.label_files.get(entry.file.name))
+        if entry.is_unlabelled:  # that depends on the rest of its split
+            return stamp, "unlabelled"
+        return stamp
 
 
 def read_labels(

@@ -2,7 +2,7 @@
 
 from cropctl.core.split_names import split_in, split_name
 from cropctl.core.table import Table
-from cropctl.labels.reading.label_set import LabelSet
+from cropctl.labels.reading.label_set import UNLABELLED, LabelSet
 from cropctl.sources.providers.base import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.given import GivenSplits
@@ -16,9 +16,6 @@ def without_unlabelled(
     choice = search.config.input.labels.unlabelled
     labelled = labels.entries.keys() - labels.only_listed
     if choice == "background" or all(source.name in labelled for source in sources.values()):
-        return sources
-    if not labelled:
-        search.tally.choose("no image has labels, so all are written without any")
         return sources
 
     def declared_split(source: Source) -> str | None:
@@ -34,25 +31,26 @@ def without_unlabelled(
     labelled_folders = {_folder_of(name) for name in labelled}
     labelled_splits = {declared_split(source) for source in sources.values() if source.name in labelled}
 
-    def stays(source: Source) -> bool:
-        if source.name in labelled or source.problem:
-            return True
-        split = declared_split(source)
-        # An unlabelled `train` would be trained on, and shares would deal it to the other splits too.
-        if split and split not in labelled_splits and not split_name(split).startswith("train"):
-            search.tally.choose(f"the split {split} has no labels, and is written without any")
-            return True
-        if labels.missing_file_is_background and choice is None:
-            folder = _folder_of(source.name)
-            if split:
-                return split in labelled_splits
-            return folder in labelled_folders or not _is_unlabelled_split(folder, labelled_folders)
-        return False
+    def is_background(source: Source, split: str | None) -> bool:
+        if choice or not labels.missing_file_is_background:
+            return False
+        if split:
+            return split in labelled_splits
+        folder = _folder_of(source.name)
+        return folder in labelled_folders or not _is_unlabelled_split(folder, labelled_folders)
 
     kept = Table[Source]()
     for key, source in sources.items():
-        if stays(source):
+        split = declared_split(source)
+        if source.name in labelled or source.problem or is_background(source, split):
             kept[key] = source
+        elif not labelled:
+            search.tally.choose("no image has labels, so all are written without any")
+            kept[key] = source._replace(labels=UNLABELLED)
+        # An unlabelled `train` would be trained on, and shares would deal it to the other splits too.
+        elif split and split not in labelled_splits and not split_name(split).startswith("train"):
+            search.tally.choose(f"the split {split} has no labels, and is written without any")
+            kept[key] = source._replace(labels=UNLABELLED)
         else:
             search.tally.leave_out("unlabelled images")
     return kept

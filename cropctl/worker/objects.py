@@ -26,13 +26,14 @@ class SourceObjects:
     """Objects are known by their index among those that can be written. Threads may share this."""
 
     def __init__(
-        self, job: Job, annotation: "labels.Annotation", counts: Counter[str], warnings: Warnings
+        self, job: Job, size: Size, annotation: "labels.Annotation", counts: Counter[str], warnings: Warnings
     ) -> None:
         assert job.catalog
         self.annotation = annotation
         self.warnings = warnings
         self.are_chips = not job.carries_objects
         self._job = job
+        self._size = size
         self._catalog = job.catalog
         self._counts = counts
         self._marks_ignored = _can_mark_ignored(job)
@@ -62,6 +63,8 @@ class SourceObjects:
 
     def to_paint(self) -> tuple[Sequence["labels.Object"], Sequence["labels.Object"]]:
         """Returns the objects that a painted mask gives their ids, and those that get the ignore value."""
+        if self.annotation.is_unlabelled:
+            return (), (labels.Object(0, labels.Box(0, 0, self._size[1], self._size[0])),)
         objects, crowds = self._without_crowds()
         if _crowds_key(self._job) == "drop":
             return objects, ()
@@ -208,7 +211,7 @@ def read_objects(
         from cropctl.labels.painting import with_instance_values
 
         annotation = with_instance_values(annotation, keeps_crowds)
-    return SourceObjects(job, annotation, counts, warnings)
+    return SourceObjects(job, size, annotation, counts, warnings)
 
 
 def _with_difficult_as_crowds(annotation: "labels.Annotation") -> "labels.Annotation":

@@ -95,6 +95,9 @@ def test_an_unknown_projection_is_not_guessed_at():
     geotiff((1024, 1), (2048, 4326), (3072, 32767), (3075, 2))
     put(Path(), {"map.geojson": collection(feature(on_ground(HOUSE)))})
     assert "gdalwarp" in cli(*TILE, status=2).stderr
+    Path("map.geojson").write_text(json.dumps([feature(HOUSE, objectType="annotation")]))
+    cli(*TILE)
+    assert "Undefined" in pyogrio.read_info(next(Path("out/labels").iterdir()))["crs"]
 
 
 @pytest.mark.parametrize(

@@ -113,6 +113,44 @@ def test_a_test_split_without_labels_is_written_but_never_trained_on(files):
     assert written() == {"train/a.png": 1}
 
 
+def test_a_split_without_labels_gets_no_label_files_and_no_background():
+    dataset({"train/a.txt": ROW}, images=["train/a", "train/b", "test/c"])
+    cli(*TILE, "--set", "input.masks.paint=classes")
+    cli("tile", "out", "-o", "again", "--size", 100)
+    for output, count in ("out", 2), ("again", 4):
+        assert len(list(Path(output, "train/labels").iterdir())) == count
+        assert not Path(output, "test/labels").exists()
+        cli("verify", output)
+    assert [np.unique(load(mask)).tolist() for mask in Path("out/test/masks").iterdir()] == [[255]]
+    put(Path("labels"), {"test/c.txt": ""})
+    cli(*TILE, "--set", "input.masks.paint=classes")
+    assert [np.unique(load(mask)).tolist() for mask in Path("out/test/masks").iterdir()] == [[0]]
+
+
+def test_inspect_describes_unlabelled_images_too():
+    dataset({"a.xml": voc(CAT)}, images="ab")
+    assert report("inspect", "images", "--labels", "labels")["images"] == 2
+
+
+def test_class_folders_are_no_slips():
+    dataset({}, images=["cat/a", "Cat_/b"])
+    assert report("apply", "images", "-o", "out", "--classes", "folders")["classes"] == {"Cat_": 1, "cat": 1}
+
+
+@pytest.mark.parametrize(
+    ("box", "cause"), [([0.1, 0.2, 0.5, 0.5], "fractions"), ([250, 10, 20, 20], "outside")]
+)
+def test_detections_in_other_units_stop_a_merge(box, cause):
+    dataset({"all.json": coco(BOX)})
+    cli(*TILE[:5], "tiles", "--size", 100)
+    results = [{"image_id": 1, "category_id": 1, "bbox": box, "score": n / 10} for n in (1, 2, 3)]
+    put(Path(), {"results.json": results})
+    command = "untile", "tiles", "--detections", "results.json", "-o", "out"
+    message = stop(*command)
+    assert cause in message
+    assert report(*command, *flags_in(message)[0])["objects"]["read"] == 3
+
+
 def test_a_train_split_without_labels_is_left_out():
     dataset({"instances_val.json": coco(BOX)}, images=["val/a", "train/b"])
     result = report(*TILE)

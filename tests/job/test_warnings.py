@@ -141,14 +141,6 @@ def test_a_mask_in_another_crs(crs, kinds):
     assert list(warnings_of(*TILE, "--masks=masks")) == kinds
 
 
-def test_class_folders_that_are_spelt_alike():
-    for folder in ("cat", "cat_", "dog"):
-        save(f"in/{folder}/a.png", noise(16, 16))
-    assert warnings_of(*TILE, "--classes=folders") == {"similar_classes": ["in: `cat` and `cat_`"]}
-    listed = {"input": {"images": "in", "classes": ["cat", "cat_", "dog"]}, "output": {"path": "listed"}}
-    assert cropctl.run(listed).warnings == []
-
-
 @pytest.mark.parametrize("low", ["low", "low/images"])
 def test_a_pair_whose_grid_differs(low):
     save("in/a.png", noise(509, 765))

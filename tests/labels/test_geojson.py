@@ -69,13 +69,8 @@ def read(root, files, scenes, name="labels", **options):
     read_scenes = lambda names: [scenes[name] for name in names]  # noqa: E731
     labels = opened(root, files, name, list(scenes), read_scenes=read_scenes, **options)
     resolved = {image: entry.resolve(*scenes[image][:2]) for image, entry in labels.entries.items()}
-    for result in resolved.values():
-        labels.warnings.update(result.warnings)
+    assert not any(result.warnings for result in resolved.values())
     return labels, {image: result.annotation.objects for image, result in resolved.items()}
-
-
-def warned(labels):
-    return {warning["kind"]: warning["examples"] for warning in labels.warnings.to_records()}
 
 
 @pytest.fixture
@@ -96,7 +91,7 @@ def test_features_land_on_their_pixels_with_holes_and_parts(tmp_path, without_ge
     scenes = {"a.tif": scene(tmp_path / "a.tif", transform, **tags)}
     labels, objects = read(tmp_path, {f"labels/{name}": document}, scenes)
     assert_alike(list(map(region_of, objects["a.tif"])), drawn)
-    assert (labels.catalog.names, warned(labels)) == (("object",), {})
+    assert labels.catalog.names == ("object",)
 
 
 @pytest.mark.parametrize("crs", [None, "urn:ogc:def:crs:OGC:1.3:CRS84", "EPSG:3857"])
@@ -155,7 +150,7 @@ def test_a_file_named_like_an_image_labels_only_that_one(tmp_path):
     both = collection(feature(on_ground(HOUSE)), feature(on_ground(COURT)))
     files = {"labels/may.geojson": collection(feature(on_ground(HOUSE))), "labels/june.tif.geojson": both}
     labels, objects = read(tmp_path, files, scenes)
-    assert ([len(objects[name]) for name in scenes], warned(labels)) == ([1, 2], {})
+    assert ([len(objects[name]) for name in scenes], labels.left_out) == ([1, 2], {})
     renamed = {name.replace("labels/", "other/buildings_"): content for name, content in files.items()}
     assert [len(found) for found in read(tmp_path, renamed, scenes, "other")[1].values()] == [2, 2]
 
@@ -216,7 +211,6 @@ def test_qupath_is_in_pixels(tmp_path, name, is_placed):
     found = objects["slide.ome.tif"]
     assert [labels.catalog.names[obj.category] for obj in found] == ["Tumor", "Tumor: Positive", "object"]
     assert_alike(list(map(region_of, found)), [HOUSE, small, small])
-    assert warned(labels) == {}
 
 
 def test_the_only_file_in_pixels_belongs_to_the_only_image(tmp_path):
@@ -307,7 +301,7 @@ def test_shapefile_and_geopackage(tmp_path, name, given):
     labels, objects = read(tmp_path, {}, {"a.tif": scene(tmp_path / "a.tif")}, given)
     assert_alike(list(map(region_of, objects["a.tif"])), [COURT, ISLANDS])
     assert [obj.extra for obj in objects["a.tif"]] == [{}, {"height": 2.5}]
-    assert (labels.catalog.names, warned(labels)) == (("forêt", "object"), {})
+    assert labels.catalog.names == ("forêt", "object")
 
 
 def test_the_layers_of_a_geopackage_name_the_features_without_a_class(tmp_path):

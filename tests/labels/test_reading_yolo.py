@@ -32,7 +32,7 @@ def test_every_spelling_gives_the_same_objects(tmp_path, text):
         ("set/data.yaml", "nc: 3\nnames: [no, 010, a b]"),
         ("set/pets.yml", "\ufeffnames:\r\n  2: a b\r\n  '0': no\r\n  1: 010\r\n"),
         ("set/classes.txt", "no\n010\na b"),
-        ("set/labels/classes.txt", "\ufeffno \r\n\r\n010\r\na b\r\n\r\n"),
+        ("set/labels/classes.txt", "\ufeffno \r\n010\r\na b\r\n\r\n"),
         ("set/labels/train/obj.names", "0 no\n1\t010\n2: a b\n"),
     ],
 )

@@ -55,7 +55,8 @@ class FilesWriter(ShardWriter):
             room = len(extension.encode(errors="surrogateescape")) + 1
             name = f"{file_stem(key, room, flat=flat)}.{extension}"
             slots[f"extras/{extension}"] = self._add(f"extras/{name}", data)
-        if (writer := self._settings.label_writer) and writer.folder:
+        writer = self._settings.label_writer
+        if writer and writer.folder and "unlabelled" not in sample.record:  # an empty file means background
             image = sample.pictures["image"]
             annotation = labels.Annotation.from_record(sample.record)
             if self._settings.prediction_scale and writer.suffix == ".geojson" and not sample.geo:

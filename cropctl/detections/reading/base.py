@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
-from cropctl.core.warnings import Warnings
 from cropctl.detections.classes import ClassTable
 from cropctl.detections.naming import match_tiles
 from cropctl.detections.tiles import TileSet
@@ -42,7 +41,7 @@ class DetectionInput(NamedTuple):
         self, entries: Mapping[str, LabelEntry], unmatched: list[str], task: Task, keypoint_count: int = 0
     ) -> LabelSet:
         catalog = Catalog("", tuple(self.classes.categories), task, keypoint_count)
-        return LabelSet(catalog, entries, unmatched, Warnings())
+        return LabelSet(catalog, entries, unmatched)
 
 
 def score_from(value: Any) -> float:

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cropctl.core.types import Size
-from cropctl.core.warnings import Warnings
 from cropctl.dataset import receipts
 from cropctl.detections.naming import match_tiles
 from cropctl.detections.reading.base import DetectionInput, score_from
@@ -79,7 +78,7 @@ def read_stored(tiles: TileSet) -> LabelSet:
                 name, parsed = name_in_shard(line), ParsedLabels(Annotation.from_record(line))
                 file = LabelFile(name, tiles.folder.describe(shard["receipt"]), b"", short=line["key"])
                 entries[name] = LabelEntry(name, file, partial(_as_parsed, parsed))
-    return LabelSet(tiles.catalog, entries, [], Warnings())
+    return LabelSet(tiles.catalog, entries, [])
 
 
 def _as_parsed(parsed: ParsedLabels, *_: object) -> ParsedLabels:

@@ -5,7 +5,6 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from cropctl.core.warnings import Warnings
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.reading.coco_file import CocoFile, NoObjects, key_of, read_coco_file
@@ -55,7 +54,6 @@ def read(source: LabelInput) -> LabelSet:
         catalog,
         entries,
         [f"{file.where}: {image.file_name}" for file, image in unmatched],
-        Warnings(),
         passed_over,
         strays=strays,
         only_listed=frozenset(name for name, (file, _) in matched.items() if file.name not in annotated),

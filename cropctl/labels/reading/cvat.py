@@ -4,7 +4,6 @@ import re
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.keypoints import flip_by_names
@@ -68,7 +67,6 @@ def read(source: LabelInput) -> LabelSet:
         catalog,
         entries,
         [f"{i.file.where}: {i.path}" for i in unmatched],
-        Warnings(),
         meaning={"classes": classes},
         subsets=subsets,
         strays=strays,

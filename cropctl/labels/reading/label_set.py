@@ -88,6 +88,7 @@ class LabelEntry:
     file: LabelFile = field(repr=False)
     parser: Parser = field(repr=False, hash=False)
     example: str = ""  # how a warning names these labels, if their file holds other images' too
+    is_unlabelled: bool = False  # if the image is written though nobody has labelled it
 
     def shown_as(self, path: str) -> "LabelEntry":
         """The same labels, with errors that call their file by this path."""
@@ -128,6 +129,9 @@ class LabelEntry:
             counts[MOSTLY_OUTSIDE] = outside
         for kind, count in doubts.items():
             warnings.add(kind, self.example or self.file.short, count)
+        if self.is_unlabelled:
+            annotation = annotation._replace(is_unlabelled=True)
+            counts["images without labels"] = 1
         return ResolvedLabels(annotation._replace(objects=objects), counts, warnings)
 
     def _describe_mismatch(self, size: Size, stated: Size) -> str:
@@ -139,6 +143,12 @@ class LabelEntry:
             f"are for {stated[1]}x{stated[0]}; {way_out}"
         )
 
+
+def _parse_nothing(file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
+    return ParsedLabels(Annotation())
+
+
+UNLABELLED = LabelEntry("", LabelFile("", "", b""), _parse_nothing, is_unlabelled=True)
 
 # An image that fills many shards is opened for each, and its labels must not be parsed that often.
 _SHARED_BYTES = 1 << 18
@@ -153,7 +163,6 @@ class LabelSet:
     catalog: Catalog
     entries: Mapping[str, LabelEntry] = field(repr=False)
     unmatched: list[str]  # the labels that belong to no image
-    warnings: Warnings  # about the set as a whole
     passed_over: int = 0  # files that hold something other than objects
     meaning: Mapping[str, object] = field(default_factory=dict)  # parser settings, for the stamps
     channels: int | None = None  # how many the images have, where a `data.yaml` says
@@ -232,7 +241,7 @@ class LabelInput:
             (file.name for file in matched.values()),
             {file.name: file.short for file in unmatched if recognises(file.data)},
         )
-        labels = LabelSet(catalog, entries, [file.where for file in unmatched], Warnings())
+        labels = LabelSet(catalog, entries, [file.where for file in unmatched])
         return replace(labels, meaning=meaning, strays=strays, shapes=shapes or ShapeSurvey())
 
     def strays(self, matched: Iterable[str], unmatched: Mapping[str, str]) -> list[str]:

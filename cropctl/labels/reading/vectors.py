@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from cropctl.core.names import stem_of
 from cropctl.core.types import Size
-from cropctl.core.warnings import Warnings
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
@@ -161,7 +160,6 @@ class _Reading:
             catalog,
             entries,
             [file.where for file in self._unused_files.values()] + self._unused_features,
-            Warnings(),
             meaning={"indices": indices},
             strays=strays,
             shapes=self._shapes,

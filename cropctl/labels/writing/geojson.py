@@ -8,6 +8,7 @@ import shapely
 
 from cropctl.core.quick_json import encode
 from cropctl.core.types import Shape
+from cropctl.errors import InputError
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring, points_of, signed_area
@@ -63,7 +64,10 @@ class GeoJsonWriter(LabelWriter):
 
 def _crs(geo: Geo) -> dict[str, Any]:
     """The `crs` member: a code as GDAL writes it, or else WKT, which GDAL reads there too."""
-    name = crs_of(geo) or _NO_CRS
+    try:
+        name = crs_of(geo) or _NO_CRS
+    except InputError:  # the coordinates are still right on their image, which has the CRS
+        name = _NO_CRS
     if name == LONGITUDE_LATITUDE:
         name = "urn:ogc:def:crs:OGC:1.3:CRS84"
     elif name.startswith("EPSG:"):

@@ -224,3 +224,8 @@ def test_drop_leaves_out_copies_whose_classes_differ():
     made = report(*APPLY, "--classes", "folders", "--duplicates", "drop", "--strict")
     assert made["left_out"] == {"copies whose classes differ": 2}
     assert [line["key"] for line in records("out")] == ["cat/c", "dog/e"]
+
+
+def test_one_image_cannot_fill_two_splits():
+    distinct(["a.png"])
+    assert "add images or leave `split` out" in cli(*APPLY, *SHARES, status=2).stderr

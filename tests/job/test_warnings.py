@@ -196,14 +196,6 @@ def test_jpegs_that_grow_as_png_give_a_hint_and_no_warning():
     assert report(*tile, "-o", "small", "--encode=jpeg")["hints"] == []
 
 
-def test_a_seed_that_is_advised_works_and_one_source_gets_none(tmp_path):
-    photos(tmp_path / "in", 3)
-    split = "--split=train=0.98,val=0.02"
-    seed = re.search(r"--seed (\d+)", cli(*TILE, split, status=2).stderr)[1]
-    assert report(*TILE, split, f"--seed={seed}")["splits"].keys() == {"train", "val"}
-    assert "seed" not in cli("tile", "in/00.png", "--size=8", "-o", "one", split, status=2).stderr
-
-
 @pytest.mark.parametrize("command", [TILE, ["inspect", "in"], ["plan", "p.yaml"], ["preview", "p.yaml"]])
 @pytest.mark.posix("Windows cannot hold the name")
 def test_control_characters_in_a_name_are_escaped(command):

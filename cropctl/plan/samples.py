@@ -20,7 +20,7 @@ from cropctl.plan.calling import called
 from cropctl.plan.painted import repainted
 from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stages import Resampled
-from cropctl.plan.stretching import stretched
+from cropctl.plan.stretching import Stretched, stretched
 from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.steps.backgrounds import OnWhite
 from cropctl.steps.boxes import check_widening
@@ -43,6 +43,15 @@ from cropctl.steps.operations import (
 from cropctl.steps.turns import turn
 
 ViewOf = Callable[[Shape], View]
+
+
+class AppliedStretch(NamedTuple):
+    """A `stretch` that a picture has been through. The parts of one whole find each other's by it."""
+
+    stage: Stretched
+    role: Role
+    scale: int
+    key: str  # of the sample, at that step
 
 
 class Picture(NamedTuple):
@@ -72,6 +81,7 @@ class Picture(NamedTuple):
     is_predicted: bool = False  # a user's function has made its values
     keeps_colors: bool = True
     keeps_units: bool = True
+    stretches: tuple[AppliedStretch, ...] = ()
     keeps_profile: bool = True
     opaque: float | None = None  # its alpha where nothing shows through, if a step has changed that
 
@@ -168,6 +178,9 @@ class Layer(NamedTuple):
                 picture = picture._replace(
                     keeps_units=False, keeps_profile=False, opaque=opaque(recipe.dtype)
                 )
+                assert isinstance(recipe.stage, Stretched)
+                applied = AppliedStretch(recipe.stage, picture.role, picture.scale, sample.key)
+                picture = picture._replace(stretches=(*picture.stretches, applied))
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))

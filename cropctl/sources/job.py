@@ -73,7 +73,7 @@ class Job:
         if page := source.page.get("image"):
             if page.stack.series is not None:
                 name = f"image {page.stack.series} of {name}"
-            if page.stack.is_one_page:
+            if page.stack.is_one_page and not page.stands_for_stack:
                 name = f"page {without_page(source.key)[1]} of {name}"
         return name
 

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 
+from cropctl.config.keys import Config
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Role
 from cropctl.errors import InputError
 from cropctl.images.source import ByteSource
-from cropctl.images.stacks import page_key, series_key
+from cropctl.images.stacks import page_key, series_key, without_page
 from cropctl.images.tiff_peek import may_declare_axes
 from cropctl.sources.pictures import NamedErrors, open_bytes
 from cropctl.sources.providers.base import Search
@@ -94,11 +95,34 @@ class PageFinder:
             self._search.tally.leave_out("further pages of files")
         parts = []
         for number in range(len(image.series)):
-            parts += parts_of_series(source, self._roots, contents, number, self._pages == "channels")
+            pages = parts_of_series(source, self._roots, contents, number, self._pages == "channels")
+            if len(pages) > 1 and _rejoins_stacks(self._search.config):
+                first = {role: page._replace(stands_for_stack=True) for role, page in pages[0].page.items()}
+                pages = [pages[0]._replace(key=without_page(pages[0].key)[0], page=first)]
+            parts += pages
         for part in parts:
             if part.key != source.key and (taken := self._found.get(part.key)):
                 raise InputError(f"a page of {source.name} would have the key of {taken.name}; rename one")
         return parts, stamp
+
+
+def _rejoins_stacks(config: Config) -> bool:
+    """Whether the pipeline joins all the tiles that it cuts, and is free to write the pages as one TIFF."""
+    steps, output = config.steps, config.output
+    tilings, joins = sum(bool(step.tiling) for step in steps), sum(bool(step.join) for step in steps)
+    gives_one_image = 0 < joins == tilings and all(step.tiling for step in steps if step.multiplies)
+    writes_tiff = output.writer.has_loose_files and output.encode in ("auto", "keep", "tiff")
+    return gives_one_image and writes_tiff and not config.input.labels
+
+
+def pages_of_stack(source: Source, roots: Mapping[str, Root]) -> list[Source]:
+    """Returns all the pages of the stack that a source is one page of, or stands for."""
+    page = source.page["image"]
+    key = source.key if page.stands_for_stack else without_page(source.key)[0]
+    if page.stack.series is not None:
+        key = key.removesuffix(series_key("", page.stack.series))
+    whole = source._replace(key=key, page={})
+    return parts_of_series(whole, roots, contents_by_role(whole, roots), page.stack.series or 0)
 
 
 def contents_by_role(

@@ -64,6 +64,15 @@ class PagePlanes(NamedTuple):
     stack: Stack
     other_files: tuple[FileRef, ...] = ()  # with further planes; the offsets count on through them
     pixel_size: PixelSize | None = None  # if it may differ from that of the file's first image
+    stands_for_stack: bool = False  # it is the first page, and its source is all of them
+
+
+class Peers(NamedTuple):
+    """Where the other tiles and pages of a stored sample's image or stack are recorded."""
+
+    whole: str  # its key
+    receipts: tuple[str, ...]
+    stamp: str  # changes with any of those
 
 
 class Row(NamedTuple):
@@ -111,6 +120,7 @@ class Source(NamedTuple):
     labels: "LabelEntry | None" = None
     boxes: tuple[CropBox, ...] = ()  # from a CSV file
     page: Mapping[Role, PagePlanes] = {}  # if it is one page of its files
+    peers: Peers | None = None  # if a step needs the whole that it was cut from
     row: Row = Row()
     caption_file: FileRef | None = None
     duplicate_of: str | None = None  # the key of the copy that is kept in its place

@@ -82,6 +82,8 @@ def source_stamp(source: Source, labels: object) -> str:
     if source.ground:
         footprint, anchor, held_out = source.ground
         given += ascii([scene and tuple(scene) for scene in (footprint, anchor, *held_out)])
+    if source.peers:
+        given += source.peers.stamp
     if source.boxes:
         given += ascii([tuple(box) for box in source.boxes])
     digest.update(given.encode(errors="surrogatepass"))
@@ -96,6 +98,11 @@ def part_stamp(of_whole: str, part: Source) -> str:
 def files_stamp(files: Iterable[FileRef]) -> str:
     """Of the further files that hold the planes of a stack."""
     return _hash(_files(dict(enumerate(files))))
+
+
+def receipts_stamp(of_earlier: str, sha256: str) -> str:
+    """Of some receipts of an earlier run, and one more."""
+    return _hash(of_earlier, sha256)
 
 
 def renamed_stamp(source: Source, file_key: str) -> str:

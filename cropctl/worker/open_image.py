@@ -8,7 +8,6 @@ import numpy as np
 
 from cropctl.core.lengths import metres
 from cropctl.core.types import Array, Raster, Role
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
@@ -24,12 +23,6 @@ from cropctl.steps.turns import turn
 from cropctl.worker.alignment import misalignment
 from cropctl.worker.opening import OpenSource, plain_alpha
 from cropctl.worker.unread import check_layout
-
-TILES_STRETCHED_APART = WarningKind(
-    "tiles_stretched_apart",
-    "each stored tile gets a `stretch` of its own, so the tiles of one image do not match; "
-    "stretch the images before they are tiled",
-)
 
 
 class OpenImage(OpenSource):
@@ -55,8 +48,6 @@ class OpenImage(OpenSource):
             for role, ref in files.items()
         ]
         fitted = self._fitted([self._with_scale(pictures[0]), *pictures[1:]], files)
-        if self._earlier and self._earlier.cuts and any(s.uses_whole_image for s in self.job.config.steps):
-            self.warn(TILES_STRETCHED_APART, self.name)
         for picture in fitted[1:]:
             if files[picture.role].expected:  # the run that stored it has checked it
                 continue

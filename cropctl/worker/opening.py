@@ -62,6 +62,7 @@ class OpenSource(ABC):
         self._left_out: dict[str, int] = {}
         self._choices: set[str] = set()
         self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
+        self.prepare: Callable[[OpenSource], None] | None = None  # fills `memo` before any rendering
         self.progress: TileProgress | None = None
         self._gaps: RasterMeta | None = None  # the image's, if its NoData is to become an internal mask
         self._mapper: MaskMapper | None = None
@@ -263,6 +264,8 @@ class OpenSource(ABC):
 
     @contextmanager
     def renderer(self) -> Iterator[Renderer]:
+        if self.prepare:
+            self.prepare(self)
         with ExitStack() as open_files:
             renderer = Renderer(self._loader(open_files), self.key_prefix)
             renderer.memo = self.memo

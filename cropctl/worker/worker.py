@@ -16,9 +16,11 @@ from cropctl.sources.contents import Digests
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
 from cropctl.worker.open_image import OpenImage
+from cropctl.worker.open_stack import OpenStack
 from cropctl.worker.open_tiles import OpenTiles
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.pool import Pool
+from cropctl.worker.shared_stretch import SharedStretches
 from cropctl.worker.tracing import Tracer
 
 SPILL_AFTER_BYTES = 64 << 20
@@ -71,6 +73,9 @@ class Worker:
         self._tracer = Tracer(partial(budget.claim, check=self.pool.check))
         # A huge image is opened again for each of its shards, and its percentiles take a whole pass.
         self._memo_of = lru_cache(_MOST_MEMOS)(lambda *_: Memo())
+        self._stretches = None
+        if any(step.uses_whole_image for step in job.config.steps):
+            self._stretches = SharedStretches(job, self._open)
         self._done: deque[int] = deque()
 
     @property
@@ -84,12 +89,24 @@ class Worker:
         `for_pixels` says that it will be rendered too. Without objects, labels are read only where the
         pictures depend on them: to cut chips, or to paint masks.
         """
-        if source.problem:
-            raise InputError(source.problem)
-        opened = (OpenTiles if source.tiles else OpenImage)(self.job, source, for_pixels)
-        opened.read(self.planner, self._tracer.trace, with_objects)
+        opened = self._open(source, for_pixels, with_objects)
+        if self._stretches:
+            opened.prepare = self._stretches.prepare
         if for_pixels and opened.inputs[0].pictures[0].windowed:
             opened.memo = self._memo_of(source.key, source.stamp)
+        return opened
+
+    def _open(self, source: Source, for_pixels: bool = False, with_objects: bool = False) -> OpenSource:
+        if source.problem:
+            raise InputError(source.problem)
+        opened: OpenSource
+        if source.tiles:
+            opened = OpenTiles(self.job, source, for_pixels)
+        elif source.page and source.page["image"].stands_for_stack:
+            opened = OpenStack(self.job, source, for_pixels, self.open)
+        else:
+            opened = OpenImage(self.job, source, for_pixels)
+        opened.read(self.planner, self._tracer.trace, with_objects)
         return opened
 
     def advance(self, count: int) -> None:

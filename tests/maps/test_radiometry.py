@@ -4,7 +4,7 @@ import rasterio
 
 import cropctl
 from cropctl.core.percentiles import percentiles
-from tests.jobs import cli, load, noise, report, save, warnings_of
+from tests.jobs import cli, load, noise, report, save
 from tests.maps.support import read_map, write_map
 
 DTYPES = ["uint8", "int8", "uint16", "int16", "uint32", "int32", "int64", "float16", "float32", "float64"]
@@ -87,8 +87,6 @@ def test_tiles_are_not_stretched_apart_unsaid():
     save("in/a.png", noise(32, 32))
     steps = "--step", "tile: {size: 16}", "--step", "convert: {stretch: [2, 98]}"
     assert "put it before the tiling" in cli("apply", "in", "-o", "out", *steps, status=2).stderr
-    cli("tile", "in", "-o", "tiles", "--size", 16)
-    assert "tiles_stretched_apart" in warnings_of("apply", "tiles", "-o", "out", *steps[2:])
 
 
 def test_a_flat_or_empty_band_does_not_fail():

@@ -29,6 +29,15 @@ class OutputProvider(Provider):
         return self.listing.is_cropctl_output
 
     def sources(self) -> Iterator[Source]:
+        if not any(step.uses_whole_image for step in self.search.config.steps):
+            return self._kept_samples()
+        from cropctl.sources.stored_peers import peers_by_whole, whole_of  # which imports this module
+
+        with receipts.reading(self.root.folder, MANIFEST):
+            peers = peers_by_whole(self.root.folder, self.manifest["shards"])
+        return (sample._replace(peers=peers.get(whole_of(sample) or "")) for sample in self._kept_samples())
+
+    def _kept_samples(self) -> Iterator[Source]:
         is_converted = self._is_converted_to_coco()
         positions = Counter[str | None]()  # by split
         for source, record in self.stored_samples():
@@ -73,7 +82,7 @@ class OutputProvider(Provider):
                 share_geometry(lines, shared)
                 metas = [{role: RasterMeta.from_record(own[role]) for role in own} for own in head["looks"]]
                 sources = [
-                    _source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
+                    stored_source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
                     for line in lines
                 ]
                 if "warnings" not in head:  # the first release wrote it
@@ -84,7 +93,7 @@ class OutputProvider(Provider):
             self.search.advance(0)
 
 
-def _source(line: Record, metas: Record, files: Table[Entry]) -> Source:
+def stored_source(line: Record, metas: Record, files: Table[Entry]) -> Source:
     slots = line.pop("shapes" if "dropped" in line else "slots")
     refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
     has_details = "caption" in line or "columns" in line

@@ -38,8 +38,6 @@ def meaning_of(channel: int, premultiplied: bool, parts: Iterable[Array]) -> Mea
         return "band" if hides_a_picture else "alpha"
     if 2 * opaque_values >= non_zero:
         return "alpha"
-    if (
-        premultiplied and 100 * brighter <= non_zero
-    ):  # no colour can exceed the alpha that it was multiplied by
+    if premultiplied and 100 * brighter <= non_zero:  # a colour cannot exceed its alpha
         return "alpha"
     return "coverage" if 2 * at_255 >= non_zero else "band"

@@ -13,6 +13,7 @@ from cropctl.core.warnings import WarningKind
 from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
+from cropctl.geometry.provenance import Fill
 from cropctl.images.mask_map import MaskMap
 from cropctl.images.stacks import without_page
 from cropctl.plan import Planner
@@ -34,6 +35,14 @@ class PredictionShape(NamedTuple):
     example: str  # a file that is like this
     reduction: int = 1  # in place of `scale`, if they are smaller than their tiles
     channels_first: bool = False
+
+
+class MaskRules(NamedTuple):
+    """What holds for all the masks of a job. `with_mask_rules` finds it."""
+
+    fill: Fill | None = None
+    jpeg_colours: tuple[tuple[int, ...], ...] = ()  # to which the pixels of a JPEG mask are snapped
+    objection: str | None = None  # why no run should use these masks; `inspect` and `preview` still can
 
 
 def restacks(config: Config) -> bool:
@@ -58,6 +67,8 @@ class Job:
     channels: int | None  # that the labels say the images have
     class_map: "ClassMap | None" = None  # from the classes that are read to those of the catalog
     mask_map: MaskMap | None = None
+    mask_rules: MaskRules = field(default_factory=MaskRules)
+    overrides_pixel_size: bool = False  # `input.pixel_size` holds even for images that record one
     has_captions: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)  # the type of each of a table's other columns
     member_extensions: Mapping[str, str] = field(default_factory=dict)  # see `ShardSettings` for these two

@@ -63,6 +63,11 @@ def job_stamp(
     return _hash(RESULTS_VERSION, roles, classes, extras, labels, like, shuffled_sources, *unusual)
 
 
+def stamp_with(stamp: str, *choices: object) -> str:
+    """Adds to a job's stamp the plain values that were chosen by a look at its files."""
+    return _hash(stamp, choices)
+
+
 def source_stamp(source: Source, labels: object) -> str:
     """Changes with anything that the samples of this one source depend on."""
     digest = blake2b(digest_size=12)

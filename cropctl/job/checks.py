@@ -6,28 +6,16 @@ from itertools import islice
 from cropctl.core.table import Table
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.file_names import file_stem
-from cropctl.dataset.receipts import THINNED
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
 from cropctl.sources.finding import FoundSources
 from cropctl.worker.counting import count_source
-from cropctl.worker.sorting import IN_TWO_SPLITS
 from cropctl.worker.trying import ambiguity_of
 
 CLASS_MISSING = WarningKind(
     "class_missing_from_split",
     "a class has no sample in a split, so it is not trained on or not scored; "
     "add images of it there, or leave the class out; a split by shares can also take another `seed`",
-)
-ONE_MASK_VALUE = WarningKind(
-    "one_mask_value",
-    "`input.masks.map` gives every pixel the same id, so there is nothing to learn; "
-    "compare its entries with the values that `cropctl inspect IMAGES --masks MASKS` lists",
-)
-MOSTLY_DROPPED = WarningKind(
-    "samples_mostly_dropped",
-    "every sample is dropped, or most lie in two splits; "
-    "loosen the `filter`, or make `split_by`'s region several times as wide as a sample",
 )
 
 
@@ -45,6 +33,11 @@ def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> Non
                 ambiguous[source.key] = error
     if len(ambiguous) > len(keys) / 2:
         raise PipelineError(ambiguous[min(ambiguous)])
+
+
+def stop_if_masks_are_unusable(found: FoundSources) -> None:
+    if objection := found.job.mask_rules.objection:
+        raise PipelineError(objection)
 
 
 def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:
@@ -79,15 +72,3 @@ def warn_of_missing_classes(
     for split, ids in ids_by_split.items():
         for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
             warnings.add(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")
-
-
-def warn_of_one_mask_value(warnings: Warnings, pixels_by_split: Mapping[str, Mapping[str, int]]) -> None:
-    """With `other`, a map whose entries match nothing is no error, so only its result shows it."""
-    if len(ids := set().union(*pixels_by_split.values())) == 1:
-        warnings.add(ONE_MASK_VALUE, f"the id {ids.pop()}")
-
-
-def warn_of_drops(warnings: Warnings, dropped: Mapping[str, int], kept: int) -> None:
-    for reason, count in dropped.items():
-        if reason != THINNED and (not kept or (reason == IN_TWO_SPLITS and count > kept)):
-            warnings.add(MOSTLY_DROPPED, f"{reason} {count:,}")

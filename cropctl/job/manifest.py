@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
 from cropctl.core.progress import Progress
+from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.warnings import Warnings
 from cropctl.dataset import receipts
@@ -16,10 +17,9 @@ from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
 from cropctl.errors import OutputError
 from cropctl.images.mask_values import ValueCounts
 from cropctl.job.checks import (
-    warn_of_drops,
     warn_of_missing_classes,
-    warn_of_one_mask_value,
 )
+from cropctl.job.empty_results import warn_of_inputs_without_sample
 from cropctl.job.packing import PendingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
@@ -41,6 +41,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
     mask_pixels: dict[str, ValueCounts] = defaultdict(ValueCounts)  # by split
     buckets = Counter[str]()
+    without_sample = Table[bool]()  # the inputs that some shard has dropped whole
     job.output.check_still_ours()
     if unexpected := set(names) ^ set(map(receipts.receipt_name, pending.all_receipt_numbers())):
         raise _disturbed(job, min(unexpected))
@@ -63,6 +64,8 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
                 mask_pixels[head["split"] or UNSPLIT].update(head.get("mask_pixels"))
             warnings.update(Warnings.from_records(head["warnings"]))
             failures |= {key: s["failure"] for key, s in head["sources"].items() if "failure" in s}
+            for origin in head.get("without_sample", ()):
+                without_sample[origin] = True
             if len(palettes) < MOST_PALETTES:
                 metas = (meta for by_role in head["looks"] for meta in by_role.values())
                 palettes |= {meta["palette"]: None for meta in metas if "palette" in meta}
@@ -70,9 +73,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
 
     warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
     warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
-    warn_of_drops(warnings, tally.of("dropped"), splits.total())
-    if job.mask_map:
-        warn_of_one_mask_value(warnings, _if_complete(mask_pixels))
+    warn_of_inputs_without_sample(found, names, without_sample, warnings)
     if label_writer := job.shard_settings.label_writer:
         tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
         for choice in label_writer.choices(list(+splits)):

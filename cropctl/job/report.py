@@ -6,7 +6,9 @@ from typing import Any
 from cropctl.config.keys import Config
 from cropctl.core.types import Record
 from cropctl.core.warnings import STRICT_VERDICT, describe_warning
+from cropctl.dataset.receipts import THINNED
 from cropctl.errors import InputError
+from cropctl.job.empty_results import why_all_are_dropped
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,6 +101,8 @@ def why_unfinished(config: Config, manifest: Record, notes: Record, output: str)
             f"{failed}, so {output} has no manifest.json; mend or remove them and run again, or leave them "
             "out with --on-error skip"
         )
+    if manifest.get("samples") == 0 and manifest["dropped"].keys() - {THINNED}:
+        return why_all_are_dropped(manifest["dropped"])
     if notes["warnings"] and config.on_warning == "fail":
         return STRICT_VERDICT
     return None

@@ -23,6 +23,7 @@ from cropctl.images.tiff_scale import refuse_unreadable_slide
 _PIXEL_TAGS = (256, 257, 258, 259, 262, 273, 277, 278, 279, 284, 317, 320, 322, 323, 324, 325, 338, 339, 347)
 _NEEDED_TAGS = frozenset({*_PIXEL_TAGS, *geo.NUMBER_TAGS, geo.KEY_TEXT, geo.NODATA, 42112})
 _DESCRIPTION, _CAMERA_MAKE = 270, 271
+_OME_IMAGE = re.compile(r"<(?:\w+:)?Image\b")
 _OME_FILE_NAME = re.compile(r'FileName="([^"]*)"')
 
 
@@ -137,6 +138,8 @@ def _has_further_series(tiff: TiffFile, image: TiffPage, later: "_LaterPages") -
         return False
     if len(set(_OME_FILE_NAME.findall(tiff.pages.first.description))) > 1:
         return True
+    if len(_OME_IMAGE.findall(tiff.pages.first.description)) < 2:
+        return False
     later.require_all()
     return any(series.kind == "ome" and not is_preview(series.keyframe, image) for series in tiff.series[1:])
 

@@ -41,7 +41,7 @@ class PageFinder:
             self._check_files_are_inputs(source, contents)
             if contents.continues and not contents.series:
                 return []
-            if source.problem or not self._divides(contents):
+            if source.problem or not self._divides(source, contents):
                 return [source.stamped(stamp)]
             parts, stamp = self._parts(source, contents, stamp)
         except InputError as error:
@@ -69,10 +69,13 @@ class PageFinder:
         self._has_stacks |= may_be_stack
         return may_be_stack
 
-    def _divides(self, contents: FileContents) -> bool:
+    def _divides(self, source: Source, contents: FileContents) -> bool:
         if not contents.series or not (contents.is_declared or self._pages == "samples"):
             return False
-        return contents.is_listed or (self._pages != "channels" and contents.series[0].stack.pages > 1)
+        stack = contents.series[0].stack
+        if self._pages == "channels":  # a mask's planes may have to be put in another order
+            return contents.is_listed or (len(source.files) > 1 and len(stack.axes) > 1)
+        return contents.is_listed or stack.pages > 1
 
     def _check_files_are_inputs(self, source: Source, contents: FileContents) -> None:
         """A file that is read must be listed, or a rerun would not see it change."""
@@ -172,7 +175,7 @@ def _paired(
     for role, (series, *_) in contents.items():
         stack = series[number].stack if len(series) == len(images) else None
         if stack and as_channels:
-            paired[role] = series[number]
+            paired[role] = series[number].in_order_of(image)
         elif stack and stack.pages == image.pages and stack.can_follow(image):
             paired[role] = series[number]._replace(stack=stack.following(image))
         elif series or len(images) > 1 or (image.pages > 1 and not as_channels):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from posixpath import basename, dirname, join
 from typing import NamedTuple
 
+import numpy as np
+
 from cropctl.core.types import PixelSize
 from cropctl.errors import InputError
 from cropctl.images.header import Header
@@ -25,6 +27,18 @@ class Series(NamedTuple):
     stack: Stack
     planes: Sequence[Plane]  # in the order of the stack's axes; none for a frame of an animation
     pixel_size: PixelSize | None = None
+
+    def in_order_of(self, image: Stack) -> "Series":
+        """Returns the series of a mask or a pair, with its planes in the order of its image's axes."""
+        stack = self.stack
+        order = [stack.axes.index(axis) for axis in image.axes if axis in stack.axes]
+        if not stack.is_declared or sorted(order) != list(range(len(stack.axes))) or len(order) < 2:
+            return self
+        numbers = np.arange(stack.planes).reshape(stack.shape).transpose(order)
+        return self._replace(
+            stack=stack._replace(axes="".join(stack.axes[axis] for axis in order), shape=numbers.shape),
+            planes=[self.planes[number] for number in numbers.ravel().tolist()],
+        )
 
     def part(self, numbers: Sequence[int], stack: Stack) -> PagePlanes:
         """Says how to read these planes as one picture, through the file that holds the series' first."""

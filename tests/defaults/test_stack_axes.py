@@ -131,6 +131,24 @@ def test_a_mask_is_paired_by_its_axes():
     np.testing.assert_equal(read("whole/masks/a.tif"), read("masks/a.tif"))
 
 
+def test_a_mask_is_paired_by_its_axes_as_channels_too():
+    image = write("in/a.tif", "ZT", (2, 3))
+    Path("masks").mkdir()
+    tifffile.imwrite("masks/a.tif", image.swapaxes(0, 1), imagej=True, metadata={"axes": "TZYX"})
+    cli(*APPLY, "--masks", "masks", "--pages", "channels")
+    np.testing.assert_array_equal(planes("a", "masks"), image.reshape(6, 20, 30))
+    np.testing.assert_array_equal(planes("a"), image.reshape(6, 20, 30))
+
+
+def test_arrays_with_their_channels_first_are_not_taken_for_copies():
+    for seed in range(2):
+        pixels = noise(3, 40, 50, seed=seed)
+        pixels[..., :3] = noise(3, 40, 3)
+        save(f"in/{seed}.npy", pixels)
+    cli(*APPLY, "--duplicates", "drop")
+    assert keys() == ["0", "1"]
+
+
 def test_a_mask_whose_axes_have_other_lengths_is_refused():
     write("in/a.tif", "TZ", (2, 3))
     write("masks/a.tif", "TZ", (3, 2))

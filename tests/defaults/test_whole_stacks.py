@@ -104,3 +104,10 @@ def test_a_models_results_stay_apart_where_no_tiff_is_written():
     write_fading_stack()
     run_model("negative", encode="npy")
     assert sorted(record["key"] for record in records("out")) == ["a_p0000", "a_p0001", "a_p0002"]
+
+
+def test_pages_are_not_stretched_apart_after_untile():
+    write_fading_stack()
+    cli("tile", "in", "-o", "tiles", "--size", 16)
+    stop = cli("apply", "tiles", "-o", "out", "--step", "untile: {}", *STRETCH, status=2)
+    assert "stretch the tiles first" in stop.stderr

@@ -11,7 +11,7 @@ from cropctl.core.types import Array
 from cropctl.sources.pictures import PictureFile
 from cropctl.steps.turns import turn
 
-VERSION = 1  # raise it when an image would get another fingerprint, so that the kept ones are made again
+VERSION = 2  # raise it when an image would get another fingerprint, so that the kept ones are made again
 SIDE, COLOR_SIDE = 32, 8
 THUMBNAIL_BYTES = SIDE**2 + 2 * COLOR_SIDE**2  # the brightness, and then the two coarser colour planes
 _LEAST_DECODED_SIDE = 3 * SIDE

@@ -92,7 +92,8 @@ def _fingerprints(
 ) -> Iterator[tuple[Source, Fingerprint | None]]:
     def make(source: Source) -> Fingerprint | None:
         try:
-            return fingerprint_of(open_picture(root, source.files["image"], for_pixels=True), max_pixels)
+            file = open_picture(root, source.files["image"], for_pixels=True, channels_first=None)
+            return fingerprint_of(file, max_pixels)
         except InputError:
             return None
 

@@ -92,6 +92,7 @@ class TilesProvider(OutputProvider):
         for key, runs in groupby(self._tiles_by_image().values(), itemgetter(0)):
             samples = sorted((sample for _, run in runs for sample in run), key=attrgetter("key"))
             tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
+            self._check_stretch(samples[0])
             stack = self._stack_of(samples[0])
             if lost := self._count_lost_tiles(tiles) + (_count_lost_pages(tiles, stack) if stack else 0):
                 self._lost[key] = lost
@@ -145,6 +146,16 @@ class TilesProvider(OutputProvider):
                 with_predictions(
                     tile._replace(tiles=(StoredTile(tile.files, record, False),)), self._predictions
                 )
+
+    def _check_stretch(self, tile: Source) -> None:
+        """A step after `untile` gets each page of a stack by itself."""
+        meta = tile.metas.get("image")
+        is_page = meta and meta.stack and meta.stack.is_one_page
+        if is_page and any(step.uses_whole_image for step in self.search.config.steps):
+            raise PipelineError(
+                f"a `stretch` after `untile` would differ between the pages of {tile.origin}; stretch the "
+                "tiles first, with `cropctl apply` and that step, and untile the result"
+            )
 
     def _stack_of(self, tile: Source) -> Stack | None:
         """The stack that the tile is of one page of, if this job puts that together again."""

@@ -108,6 +108,7 @@ class Dataset:
         if mask is not None and mask.shape[2] == 1:
             sample.mask = mask[..., 0]
         if (objects := record.get("objects")) is not None:
+            objects = [obj for obj in objects if not _is_ignored(obj)]  # an array of boxes cannot mark them
             sample.boxes = np.array([own["box"] for own in objects], np.float32).reshape(-1, 4)
             sample.box_ids = np.array([own["category"] for own in objects], np.int64)
         return sample
@@ -126,6 +127,10 @@ class Dataset:
             way_out = "`cropctl verify --repair` lets a rerun replace it"
             raise OutputError(f"the {role} of {key}: {cause.partition(';')[0]}; {way_out}") from None
         return pixels if pixels.flags.carray else pixels.copy()
+
+
+def _is_ignored(obj: Record) -> bool:
+    return bool(obj.get("crowd")) or obj.get("extra", {}).get("ignore") == 1
 
 
 def _object_classes(manifest: Record) -> tuple[str, ...]:

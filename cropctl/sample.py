@@ -19,7 +19,8 @@ class Sample:
     pair: Array | None = None
     """The second image, at a whole multiple of the first's size."""
     boxes: Array | None = None
-    """`(N, 4)` float32: `x0, y0, x1, y1` in pixels, as in torchvision. `box_crop` takes TensorFlow's."""
+    """`(N, 4)` float32: `x0, y0, x1, y1` in pixels, as in torchvision. `box_crop` takes TensorFlow's.
+    Crowds and ignored objects are only in `meta`."""
     box_ids: Array | None = None
     """`(N,)` int64: each box's row among those given to a `Pipeline`, or its class in a `Dataset`."""
     class_id: int | None = None

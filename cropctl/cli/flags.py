@@ -9,7 +9,7 @@ from cropctl.dataset.formats import FORMATS
 from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 
 TASKS = one_of("detect", "segment", "obb", "pose")
-task = click.option("--task", **TASKS, help="The kind of YOLO rows to write.  [default: the finest there is]")
+task = click.option("--task", **TASKS, help="The kind of YOLO rows to write.  [default: what all have]")
 _step = click.option(
     "--step",
     "steps",
@@ -102,14 +102,16 @@ of_images = options.together(
         click.option(
             "--min-visible",
             metavar="FRACTION",
-            help="How much of an object a tile must show.  [default: 0.3]",
+            help="How much of an object a tile must show.  [default: 0.3, or its largest piece]",
         ),
         click.option(
             "--map", "class_map", metavar="OLD=NEW", help="Rename classes, as car=vehicle,truck=vehicle."
         ),
         click.option("--keep", metavar="NAMES", help="The classes to keep, in id order, as vehicle,person."),
         click.option(
-            "--crowds", **one_of("keep", "drop"), help="What becomes of crowd regions.  [default: keep]"
+            "--crowds",
+            **one_of("keep", "drop"),
+            help="What becomes of crowds.  [default: marked, or left out]",
         ),
     ),
     section(

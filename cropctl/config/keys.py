@@ -191,7 +191,7 @@ class OutputConfig(Model):
     labels: WrittenFormatName | None = None
     """The labels' format, for `format: files`. By default the input's, or else COCO or GeoJSON."""
     task: Annotated[Task, choice_of(Task)] | None = None
-    """The kind of YOLO rows to write. By default the finest kind in the labels."""
+    """The kind of YOLO rows to write. By default the finest kind that all objects have, strays apart."""
     flat: bool = False
     """Whether to write no subfolders: a key's `/` becomes `__`. For `format: files`."""
     keep_empty: Share = 1.0

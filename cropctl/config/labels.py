@@ -8,7 +8,6 @@ from cropctl.core.models import BadKey, Model, PathText, Share, any_of, choice_o
 from cropctl.errors import ParameterError
 from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 from cropctl.labels.text import class_name
-from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 
 LabelFormatName = Annotated[str, choice_of(LABEL_FORMATS)]
 WrittenFormatName = Annotated[str, choice_of(WRITTEN_FORMATS)]
@@ -68,7 +67,7 @@ class LabelsConfig(Model):
 
     short_for = "path"
     path_keys = ("path",)
-    example = "{path: instances.json, min_visible: 0.3}"
+    example = "{path: instances.json, min_visible: 0.5}"
 
     path: PathText | None = None
     """A COCO, CVAT or vector file, a YOLO `data.yaml`, or a folder of label files."""
@@ -78,15 +77,16 @@ class LabelsConfig(Model):
     """By default it is recognised from the content."""
     class_field: str | None = None
     """The property that names a vector feature's class. By default `class`, or QuPath's classification."""
-    min_visible: Share = DEFAULT_MIN_VISIBLE
-    """The share of an object that a sample must show to keep it."""
+    min_visible: Share | None = None
+    """The share of an object that a sample must show to keep it. By default 0.3, or else its largest piece.
+    Below 1, an object that is larger than a sample keeps every piece."""
     map: Annotated[dict[str, str], parsed_by(_renames, _MAP)] | None = None
     """New names for classes, such as `{car: vehicle, truck: vehicle}`. Those that get one name are merged."""
     keep: Annotated[tuple[str, ...], parsed_by(_kept, _KEEP)] | None = None
     """The classes to keep, by their names after `map`, in id order. By default all."""
     crowds: Annotated[Crowds, choice_of(Crowds)] | None = None
-    """What to do with crowds and ignored regions. By default they are kept, with a warning if they would
-    pass for single objects."""
+    """Whether crowds and ignored objects are kept as ordinary ones, or dropped to become background. By
+    default they are marked where the output can do that, and otherwise left out."""
     unlabelled: Annotated[Unlabelled, choice_of(Unlabelled)] | None = None
     """What to do with images that have no labels: `drop` them, or keep them as `background`. By default they
     are dropped, except in YOLO and in a held-out split that has no labels at all."""

@@ -17,6 +17,7 @@ from cropctl.errors import PipelineError
 _DEFAULTS_OF_VERSION_1: dict[str, Any] = {  # by place, without a step's position: `steps.tile.edge`
     "input.duplicates": "keep",
     "output.split_by": "source",
+    "input.labels.min_visible": 0.3,
     "input.labels.unlabelled": "background",
     "input.masks.fill": [0],
     "input.exif": "apply",

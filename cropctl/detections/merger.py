@@ -118,13 +118,14 @@ class Merger:
     def run(self, advance: Advance) -> None:
         for key, image in self.images.items():
             try:
-                objects, counts, warnings = merge_image(image, self._found, self._request.keys)
+                objects, counts = merge_image(
+                    image, self._found, self._request.keys, self._request.ignores_shapes
+                )
             except InputError as error:
                 self.failed.append({"source": image.name, "error": str(error)})
             else:
                 self._merged[key] = Annotation(tuple(objects), source_id=self._ids[key])
                 self.counts.update(+counts)
-                self.warnings.update(warnings)
             advance(1)
         if not self._request.ignores_shapes:
             check_most_lie_on_tiles(self.counts, os.path.basename(self._request.path))

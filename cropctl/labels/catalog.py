@@ -1,5 +1,6 @@
 """The class table of a set of labels, and the other facts that hold for all its images."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
@@ -26,12 +27,15 @@ class Catalog:
 
     format: str  # the one that the labels were read from
     categories: tuple[Category, ...]
-    task: Task = "detect"  # the finest kind of object in the set
+    task: Task = "detect"  # the kind of object in the set
     keypoint_count: int = 0  # the most that an object has
     fractional: bool = False  # whether the source is VOC with decimals, which its readers then accept
     extra: Fields = field(default_factory=dict)  # COCO's `info`, `licenses` and other top-level fields
     scored: bool = False  # whether the objects are detections, each with a `score` among its extra fields
     chosen_task: Task | None = None  # `output.task`. It is not stored: the objects keep all their geometry
+    finest_task: Task | None = None  # if some objects are finer than `task`
+    # How many objects each class has of each kind, if its reader allows a mix. It is not stored.
+    shape_counts: Mapping[tuple[str, Task], int] = field(default_factory=dict, compare=False)
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -46,7 +50,9 @@ class Catalog:
 
     def to_record(self) -> dict[str, Any]:
         record = asdict(self)
-        del record["chosen_task"]
+        del record["chosen_task"], record["shape_counts"]
+        if not self.finest_task:
+            del record["finest_task"]
         if not self.scored:  # stamps hash the record, so a newer key is left out unless it is used
             del record["scored"]
         record["categories"] = [

@@ -17,8 +17,9 @@ if TYPE_CHECKING:
 class SampleWindows:
     """All the samples of one source, as boxes in its pixels. Nothing is computed until an object is cut."""
 
-    def __init__(self, samples: Sequence["SamplePlan"]) -> None:
+    def __init__(self, samples: Sequence["SamplePlan"], keeps_largest: bool = True) -> None:
         self._samples = samples
+        self._keeps_largest = keeps_largest  # not if the user has said how much of an object must show
 
     @cached_attribute
     def _edges(self) -> Array:
@@ -45,6 +46,8 @@ class SampleWindows:
         width, height = self._largest
         if extent.width > width + SLACK or extent.height > height + SLACK:
             return 0
+        if not self._keeps_largest:
+            return min_visible
         windows = self._meeting(extent)
         if not windows or any(window.holds(extent) for window in windows):
             return min_visible

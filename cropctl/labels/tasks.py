@@ -1,5 +1,7 @@
 """YOLO's tasks: which of them a set of labels can give, and what each makes of an object."""
 
+from collections import Counter
+from collections.abc import Container
 from dataclasses import replace
 
 from cropctl.core.types import Size
@@ -14,6 +16,32 @@ _NEEDS = {
     "obb": "oriented boxes, or polygons or masks to fit them to",
     "pose": "keypoints",
 }
+_STRAYS = 0.05  # of a set's objects: so few of another kind do not decide its task
+
+
+def with_usual_task(catalog: Catalog, kept: Container[str] | None) -> Catalog:
+    """Gives a newly read catalog the finest task that all its objects have, strays apart.
+
+    `kept` has the names, as they were read, of the classes that count. None stands for all.
+    """
+    counts = Counter[Task]()
+    for (name, task), count in catalog.shape_counts.items():
+        if kept is None or name in kept:
+            counts[task] += count
+    catalog = replace(catalog, shape_counts={})
+    if not counts or (usual := _usual_task(counts)) == catalog.task:
+        return catalog
+    return replace(catalog, task=usual, finest_task=catalog.task)
+
+
+def _usual_task(counts: Counter[Task]) -> Task:
+    """Any object can be a `pose` whose keypoints are unlabelled, or an `obb` that is not turned."""
+    few = _STRAYS * counts.total()
+    if counts["pose"] > few:
+        return "pose"
+    if counts["segment"] > few and counts["detect"] <= few:
+        return "segment"
+    return "obb" if counts["obb"] > few else "detect"
 
 
 def with_task(catalog: Catalog, task: Task | None, format: str) -> Catalog:
@@ -25,9 +53,10 @@ def with_task(catalog: Catalog, task: Task | None, format: str) -> Catalog:
             f"`output.task` chooses the kind of YOLO rows, but the labels are written as {format}; "
             "set `output.labels: yolo` (--labels-to yolo), or leave the task out"
         )
-    can_give = catalog.keypoint_count if task == "pose" else task == "detect" or catalog.task != "detect"
+    finest = catalog.finest_task or catalog.task
+    can_give = catalog.keypoint_count if task == "pose" else task == "detect" or finest != "detect"
     if not can_give:
-        found = "only upright boxes" if catalog.task == "detect" else "none"
+        found = "only upright boxes" if finest == "detect" else "none"
         raise PipelineError(
             f"`output.task: {task}` needs {_NEEDS[task]}, but the labels have {found}; "
             f"use `{catalog.yolo_task}`, or other labels"

@@ -7,6 +7,8 @@ from cropctl.geometry.placement import Placement
 from cropctl.labels.catalog import Catalog, Category
 from cropctl.labels.model import UNLABELLED, Annotation, Object
 
+UNSWAPPABLE = "keypoints that a mirror cannot swap"
+
 _COORDINATES = re.compile(r"box|obb|poly|point|kpts|segment|cent(er|re)", re.IGNORECASE)
 _OTHER_NUMBERS = re.compile(r"score|conf|viewpoint|visibility|_ids?$", re.IGNORECASE)
 
@@ -21,11 +23,19 @@ def without_unmovable(
     for obj in annotation.objects:
         if obj.extra:
             obj = _without_coordinate_fields(obj, left_out)
-        if is_mirrored and len(obj.keypoints) > 1 and has_unknown_sides(catalog.categories[obj.category]):
-            left_out["keypoints that a mirror cannot swap"] += sum(p.visibility > 0 for p in obj.keypoints)
-            obj = obj._replace(keypoints=(UNLABELLED,) * len(obj.keypoints))
+        if is_mirrored and cannot_be_mirrored(obj, catalog):
+            left_out[UNSWAPPABLE] += sum(point.visibility > 0 for point in obj.keypoints)
+            obj = without_keypoints(obj)
         objects.append(obj)
     return annotation._replace(objects=tuple(objects)), left_out
+
+
+def cannot_be_mirrored(obj: Object, catalog: Catalog) -> bool:
+    return len(obj.keypoints) > 1 and has_unknown_sides(catalog.categories[obj.category])
+
+
+def without_keypoints(obj: Object) -> Object:
+    return obj._replace(keypoints=(UNLABELLED,) * len(obj.keypoints))
 
 
 def has_unknown_sides(category: Category) -> bool:

@@ -113,7 +113,11 @@ def read_labels(
     if config.makes_chips and labelling.catalog:
         labelling.classes = list(labelling.catalog.names)
     if labelling.catalog:
+        from cropctl.sources.mirrors import check_mirrored_keypoints
+
+        labelling.catalog = _with_usual_task(search, labelling)
         labelling.catalog = _with_task(labelling.catalog, config)
+        check_mirrored_keypoints(labelling.catalog, config)
     elif key := _key_that_needs_labels(config):
         place = "input.labels.path" if config.input.labels else "input.labels"
         raise PipelineError(f"`{key}` needs labels to read; give their path as `{place}` (--labels)")
@@ -140,6 +144,24 @@ def _key_that_needs_labels(config: Config) -> str | None:
         "input.labels": config.input.labels,
     }
     return next(filter(given.get, given), None)
+
+
+def _with_usual_task(search: Search, labelling: Labelling) -> "labels.Catalog":
+    from cropctl.labels.tasks import with_usual_task
+
+    assert labelling.catalog
+    config, kept = search.config, None
+    if labelling.class_map and labelling.label_set:
+        places = zip(labelling.label_set.catalog.names, labelling.class_map.places, strict=True)
+        kept = {name for name, place in places if place is not None}
+    catalog = with_usual_task(labelling.catalog, kept)
+    is_yolo = (config.output.labels or written_format(catalog.format)) == "yolo"
+    writes_rows = is_yolo and config.output.writer.has_loose_files and not config.makes_chips
+    if catalog.finest_task and writes_rows and not config.output.task:
+        search.tally.choose(
+            f"--task {catalog.yolo_task}, since too few objects have the shapes for {catalog.finest_task}"
+        )
+    return catalog
 
 
 def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":

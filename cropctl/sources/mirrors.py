@@ -9,7 +9,7 @@ from cropctl.steps.turns import Flip
 
 def check_mirrored_keypoints(catalog: Catalog, config: Config) -> None:
     mirrors = sum(isinstance(step, Flip) for step in config.steps) % 2 == 1
-    writes_keypoints = not config.makes_chips and config.output.task in (None, "pose")
+    writes_keypoints = not config.makes_chips and (config.output.task or catalog.task) == "pose"
     if not mirrors or not writes_keypoints or config.input.ignores("shapes"):
         return
     described = [category for category in catalog.categories if category.keypoints or category.flip]
@@ -18,5 +18,5 @@ def check_mirrored_keypoints(catalog: Catalog, config: Config) -> None:
             raise PipelineError(
                 f"`flip` mirrors the keypoints of `{category.name}`, but nothing says which are left and "
                 "right; list each keypoint's mirror image as `flip_idx`, in data.yaml or in the COCO "
-                "category, or leave the keypoints out with --ignore shapes"
+                "category, or leave the keypoints out with --set input.ignore=shapes"
             )

@@ -25,6 +25,7 @@ from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.worker.keeping import is_copied, own_codec, quality_for
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.stack_writing import bands_by_plane
+from cropctl.worker.yolo_images import needs_pages, needs_tiff
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
 LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
@@ -59,6 +60,8 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
             codecs.append("tiff")
             continue
         requested = own_codec(opened, layer) or "auto" if wanted == "keep" else wanted
+        if wanted == "auto" and needs_tiff(opened, layer):
+            requested = "tiff"
         try:
             codecs.append(codec := _codec_for(layer, meta, requested, opened.job.config))
         except ParameterError as error:
@@ -202,13 +205,24 @@ class Encoder:
 
         pixels = self._renderer.render(recipe) if pixels is None else pixels
         valid = validity[0].render(validity[1]) if validity else None
-        if valid is not None and codec != "tiff":
+        has_pages = codec == "tiff" and needs_pages(
+            self._opened, layer
+        )  # a mask's page would pass for a band
+        if valid is not None and (codec != "tiff" or has_pages):
             pixels = _blanked(layer, pixels, valid)
         if watch:
             watch(pixels, 0)
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
-        data = encode(pixels, codec, quality=quality_for(self._opened, layer), valid=valid, **tags)
+        if has_pages:
+            from cropctl.images.tiff_band_pages import encode_band_pages
+            from cropctl.images.tiff_writing import TiffTags
+
+            data = encode_band_pages(
+                pixels, TiffTags(None, place.geo, recipe.nodata, meta.channels, place.pixel_size)
+            )
+        else:
+            data = encode(pixels, codec, quality=quality_for(self._opened, layer), valid=valid, **tags)
         return EncodedPicture(self._spill.keep(data), extension(codec), recipe.shape, recipe.dtype)
 
     def _encode_stack(

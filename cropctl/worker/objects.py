@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from cropctl import labels
 from cropctl.core.types import Record, Size
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
@@ -19,18 +18,20 @@ from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 if TYPE_CHECKING:
     from cropctl.labels.sample_windows import SampleWindows
 
-_Read = tuple["labels.Annotation", Counter[str], Warnings]
+_NO_AREA = (
+    "dropped: zero area",
+    "dropped: outside the image",
+    "ignored: features with no area on their image",
+)
+_Read = tuple["labels.Annotation", Counter[str]]
 
 
 class SourceObjects:
     """Objects are known by their index among those that can be written. Threads may share this."""
 
-    def __init__(
-        self, job: Job, size: Size, annotation: "labels.Annotation", counts: Counter[str], warnings: Warnings
-    ) -> None:
+    def __init__(self, job: Job, size: Size, annotation: "labels.Annotation", counts: Counter[str]) -> None:
         assert job.catalog
         self.annotation = annotation
-        self.warnings = warnings
         self.are_chips = not job.carries_objects
         self._job = job
         self._size = size
@@ -42,7 +43,10 @@ class SourceObjects:
             self._written, crowds = self._without_crowds()
             self._counts = counts + Counter({"dropped: crowd": len(crowds)})
         settings = job.config.input.labels
-        min_visible = settings.min_visible if settings else DEFAULT_MIN_VISIBLE
+        min_visible = settings.min_visible if settings else None
+        self._keeps_largest = min_visible is None
+        if min_visible is None:
+            min_visible = DEFAULT_MIN_VISIBLE
         self._placer = labels.Placer(annotation._replace(objects=self._written), job.catalog, min_visible)
         self._region_placer = None
         if annotation.ignored_regions and self._marks_ignored and _crowds_key(job) != "drop":
@@ -75,7 +79,7 @@ class SourceObjects:
         from cropctl.labels.sample_windows import SampleWindows
 
         if not self.are_chips:
-            self._windows = SampleWindows(samples)
+            self._windows = SampleWindows(samples, self._keeps_largest)
 
     def summary(self) -> Tally:
         """What is left out of the source, or chosen for it, whatever its samples are."""
@@ -83,8 +87,7 @@ class SourceObjects:
         tally.leave_out("crowds and ignored objects", self._counts["dropped: crowd"])
         if not self._region_placer:
             tally.leave_out("ignored regions", len(self.annotation.ignored_regions))
-        without_area = self._counts["dropped: zero area"] + self._counts["dropped: outside the image"]
-        tally.leave_out("objects with no area in their image", without_area)
+        tally.leave_out("objects with no area in their image", sum(self._counts[way] for way in _NO_AREA))
         writer = self._job.shard_settings.label_writer
         if writer and writer.writes_boxes_as_outlines(self._written):
             tally.choose("an object that has only a box gets that box as its outline")
@@ -194,9 +197,7 @@ def read_objects(
     `geo` is the georeference of the original image. `traced` are the objects in its mask, if that is traced.
     """
     name = job.show_source(source)
-    annotation, counts, warnings = (
-        _as_given(job, source, size, geo) if traced is None else _as_they_are(traced)
-    )
+    annotation, counts = _as_given(job, source, size, geo) if traced is None else _as_they_are(traced)
     if annotation.ignored_regions:
         from cropctl.labels.repair import repair
 
@@ -211,7 +212,7 @@ def read_objects(
         from cropctl.labels.painting import with_instance_values
 
         annotation = with_instance_values(annotation, keeps_crowds)
-    return SourceObjects(job, size, annotation, counts, warnings)
+    return SourceObjects(job, size, annotation, counts)
 
 
 def _with_difficult_as_crowds(annotation: "labels.Annotation") -> "labels.Annotation":
@@ -221,7 +222,7 @@ def _with_difficult_as_crowds(annotation: "labels.Annotation") -> "labels.Annota
 
 
 def _as_given(job: Job, source: Source, size: Size, geo: Geo | None) -> _Read:
-    """The objects before `map`, `keep` and `crowds`, with the counts and warnings of reading them."""
+    """The objects before `map`, `keep` and `crowds`, with the counts of reading them."""
     if source.labels:
         from cropctl.labels.wanted import EVERYTHING
 
@@ -231,9 +232,9 @@ def _as_given(job: Job, source: Source, size: Size, geo: Geo | None) -> _Read:
     given = job.config.input.labels
     if source.record and (not given or given.are_inherited):
         return _as_they_are(labels.Annotation.from_record(source.record))
-    return labels.Annotation(), Counter({"images without labels": 1}), Warnings()
+    return labels.Annotation(), Counter({"images without labels": 1})
 
 
 def _as_they_are(annotation: "labels.Annotation") -> _Read:
     """For objects that cropctl has made itself, which need no repair."""
-    return annotation, Counter(read=len(annotation.objects)), Warnings()
+    return annotation, Counter(read=len(annotation.objects))

@@ -229,8 +229,6 @@ class OpenSource(ABC):
         warnings = Warnings()
         for kind, file in self._warned:
             warnings.add(kind, file)
-        if self.objects:
-            warnings.update(self.objects.warnings)
         return warnings
 
     def check_unchanged(self, in_several_shards: bool) -> None:

@@ -68,6 +68,7 @@ def test_arrays_keep_the_largest_piece_too():
     ("box", "step", "labels"),
     [
         ([32, 40, 20, 20], {"central_crop": {"fraction": 0.5}}, {}),
+        ([40, 40, 21, 21], {"tile": {"size": 50}}, {"min_visible": 0.3}),
         ([40, 40, 90, 20], {"tile": {"size": 50}}, {"min_visible": 1}),
     ],
 )
@@ -81,6 +82,15 @@ SETS_WITH_A_CROWD = {
     "coco": {"c.json": coco(BOX, CROWD)},
     "ignore": {"c.json": coco(BOX, {"bbox": CROWD["bbox"], "ignore": 1})},
     "voc": {"a.xml": voc(("cat", 11, 11, 30, 30), ("cat", 101, 21, 160, 60, "<difficult>1</difficult>"))},
+    "labelme": {
+        "a.json": {
+            "imagePath": "a.jpg",
+            "shapes": [
+                {"label": "cat", "shape_type": "rectangle", "points": [[10, 10], [30, 30]]},
+                {"label": "__ignore__", "shape_type": "rectangle", "points": [[100, 20], [160, 60]]},
+            ],
+        }
+    },
     "visdrone": {"a.txt": "10,10,20,20,1,1,0,0\n100,20,60,40,0,0,0,0\n"},
 }
 
@@ -100,6 +110,13 @@ def test_yolo_has_no_row_for_a_crowd(crowded):
 def test_a_crowd_gives_no_chip(crowded):
     run(crowded, {"box_crop": {"boxes": "labels", "size": 8}})
     assert len(records("out")) == 1
+
+
+def test_a_dataset_gives_no_box_for_a_crowd(crowded):
+    run(crowded, format="webdataset")
+    (sample,) = cropctl.Dataset("out")
+    assert sample.boxes.tolist() == [[10, 10, 30, 30]]
+    assert sample.meta["objects"][-1]["box"] == [100, 20, 160, 60]
 
 
 def test_coco_marks_a_crowd(crowded):
@@ -172,6 +189,33 @@ def test_dotas_difficult_objects_are_trained_on():
     assert len(Path("out/labels/a.txt").read_text().splitlines()) == 1
 
 
+def test_objects_without_area_are_counted():
+    result = run({"c.json": coco(BOX, BOX, BOX, {"bbox": [300, 5, 9, 9]}, {"bbox": [30, 5, 0, 9]})})
+    assert result["left_out"] == {"objects with no area in their image": 2}
+
+
+def test_mirrored_keypoints_that_are_only_numbered_stop_the_job():
+    save("images/a.jpg", noise(*SIZE))
+    put(Path(), {"c.json": coco(BOX | {"keypoints": [12, 12, 2, 20, 20, 2]})})
+    keys, flip = {"images": "images", "labels": "c.json"}, {"flip": {"axis": "horizontal"}}
+    assert cli("run", pipeline(Path(), keys, flip), status=2).stderr.endswith("--set input.ignore=shapes\n")
+    assert not Path("out").exists()
+    assert report("run", "pipeline.yaml", "--set", "input.ignore=shapes")["left_out"] == {
+        "keypoints that a mirror cannot swap": 2
+    }
+    assert [(a["bbox"], a["num_keypoints"]) for a in annotations()] == [([170, 10, 20, 20], 0)]
+
+    cli("run", pipeline(Path(), keys, flip, {"flip": {"axis": "vertical"}}), "--overwrite")  # a half turn
+    assert annotations()[0]["keypoints"] == [188, 88, 2, 180, 80, 2]
+
+
+def test_mirrored_keypoints_with_a_flip_idx_are_swapped():
+    cat = {"id": 1, "name": "cat", "keypoints": ["p1", "p2"], "flip_idx": [1, 0]}
+    labels = coco(BOX | {"keypoints": [12, 12, 2, 20, 20, 2]}, categories=[cat])
+    run({"c.json": labels}, {"flip": {"axis": "horizontal"}})
+    assert annotations()[0]["keypoints"] == [180, 20, 2, 188, 12, 2]
+
+
 @pytest.mark.parametrize(("scale", "kept"), [(1, True), (2, False)])
 def test_coordinates_in_an_extra_field_are_left_out_once_the_pixels_move(scale, kept):
     fields = {"rbox": [20, 20, 20, 20, 0], "keypoint_scores": [0.5]}
@@ -241,6 +285,16 @@ def test_a_tile_with_only_nodata_under_its_objects_is_empty():
     label_scene(ON_DATA, ON_NODATA)
     cli("run", pipeline(Path(), PAINTED, {"tile": {"size": 30}}, keep_empty=0))
     assert list(objects_by_corner()) == [(0, 0)]
+
+
+def test_a_preview_draws_no_object_on_nodata():
+    scene("nodata")
+    keys = {"images": "images", "labels": "c.json"}
+    for name, shapes in {"one": [ON_DATA], "two": [ON_DATA, ON_NODATA], "other": [ACROSS]}.items():
+        label_scene(*shapes)
+        cli("preview", pipeline(Path(), keys), "-o", f"{name}.png")
+    assert np.array_equal(load("one.png"), load("two.png"))
+    assert not np.array_equal(load("one.png"), load("other.png"))
 
 
 def test_an_object_on_nodata_gives_no_chip():

@@ -85,7 +85,7 @@ def test_the_report_accounts_for_every_object(tmp_path, shard_size):
         "dropped: zero area": 1,
         "in no sample": 1,
     }
-    assert result["no_room"] == {"crowd flag": 1, "polygons": 1}
+    assert result["no_room"] == {"polygons": 1}
 
 
 def test_many_labels_are_parsed_once_for_all_shards_and_again_when_changed(tmp_path, monkeypatch):
@@ -283,7 +283,7 @@ def test_a_real_dataset_tiles_and_converts(corpus, tmp_path, folder, images, pat
     root, results = corpus / "data" / folder, []
     for format, path in zip(FORMATS, paths * 4, strict=False):
         options = "--labels", root / path, "--labels-to", format, "--size", 512, "--encode", "jpeg"
-        objects = report("tile", root / images, "-o", format, *options)["objects"]
+        objects = report("tile", root / images, "-o", format, *options, "--crowds", "keep")["objects"]
         assert objects["read"] == count
         results.append(objects)
         assert results[-1] == results[0]

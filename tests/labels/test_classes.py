@@ -10,7 +10,7 @@ from pycocotools.coco import COCO
 
 import cropctl
 from cropctl.errors import PipelineError
-from tests.jobs import cli, load, manifest, noise, records, report, save, tree, warnings_of
+from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 from tests.labels.support import SIZE, coco, pipeline, put, voc
 
 NAMES = ("person", "truck", "dog", "car")
@@ -237,18 +237,6 @@ def test_a_file_is_not_taken_for_the_name_of_a_class(job):
 
 
 @pytest.mark.parametrize(
-    ("dogs", "kind"),
-    [
-        ([("dog", 300, 1, 309, 9)], "objects_dropped"),
-    ],
-)
-def test_faults_are_warned_of_only_in_classes_that_are_kept(job, dogs, kind):
-    files = {"labels/a.xml": voc(("car", 1, 1, 9, 9), *dogs)}
-    assert list(warnings_of("plan", job({"keep": ["car"]}, files=files))) == []
-    assert list(warnings_of("plan", job({"map": {"dog": "pet"}, "keep": ["pet"]}, files=files))) == [kind]
-
-
-@pytest.mark.parametrize(
     ("present", "absent", "partly", "expected"),
     [
         ([1], [8, 18, 30], [1], ([1], [2])),
@@ -263,22 +251,6 @@ def test_lvis_lists_of_classes_follow_the_new_ids(tmp_path, job, present, absent
     cli("run", job(CHOICE, files={"labels/a.json": coco(*objects, categories=CATEGORIES, image=lists)}))
     [image] = COCO(tmp_path / "out/annotations.json").imgs.values()
     assert (image["neg_category_ids"], image["not_exhaustive_category_ids"]) == expected
-
-
-@pytest.mark.parametrize("flag", [{"iscrowd": 1}, {"ignore": 1}])
-@pytest.mark.parametrize("steps", [[], [{"box_crop": {"boxes": "labels", "size": 8}}]])
-def test_crowds_are_warned_of_until_a_choice_is_made(job, flag, steps):
-    files = as_coco(*annotations(CATEGORIES[:1]), *annotations(CATEGORIES[1:], **flag), categories=CATEGORIES)
-    output = {} if steps else {"labels": "yolo"}
-    unsaid, kept, dropped = (
-        report("run", job({"crowds": choice}, *steps, files=files, **output), "--overwrite")
-        for choice in (None, "keep", "drop")
-    )
-    [warning] = unsaid["warnings"]
-    assert warning["count"] == 3
-    assert "crowds=drop" in warning["advice"]
-    assert (kept["warnings"], kept["objects"]["written"]) == ([], 4)
-    assert (dropped["warnings"], dropped["objects"]["written"], dropped["objects"]["dropped"]) == ([], 1, 3)
 
 
 POSED = [

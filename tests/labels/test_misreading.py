@@ -251,22 +251,6 @@ def classes(*listed):
 
 
 @pytest.mark.parametrize(
-    ("content", "kind", "example"),
-    [
-        (coco(BOX, {"bbox": [300, 5, 9, 9]}), "objects_dropped", "c.json: a.png"),
-        (coco(BOX, {"bbox": [30, 5, 0, 9]}), "objects_dropped", "c.json: a.png"),
-        (coco(BOX | {"iscrowd": 1}), "crowds_as_objects", "images/a.png"),
-        (coco(BOX | {"ignore": 1}), "crowds_as_objects", "images/a.png"),
-        (coco(BOX, {"segmentation": [[1, 1, 9, 1, 9, 9]]}), "boxes_as_outlines", "images/a.png"),
-    ],
-)
-def test_what_could_harm_training_is_warned_of_each_time(content, kind, example):
-    first = tile({"c.json": content}, "--labels-to", "yolo", labels="c.json")
-    with_nothing_to_do = tile({}, "--labels-to", "yolo", labels="c.json", images=[])
-    assert warned(first) == warned(with_nothing_to_do) == {kind: [example]}
-
-
-@pytest.mark.parametrize(
     ("files", "options"),
     [
         ({"labels/c.json": classes("1.5", "15", "C", "C++")}, []),
@@ -296,29 +280,6 @@ def test_what_is_harmless_or_chosen_is_not_warned_of(files, options):
 def test_voc_whose_objects_are_nested_is_refused():
     nested = "<annotation><objects><object><name>cat</name></object></objects></annotation>"
     assert "inside <objects>" in failure({"labels/a.xml": nested})
-
-
-@pytest.mark.parametrize(
-    ("annotation", "step", "kinds"),
-    [
-        ({"bbox": [40, 40, 90, 20]}, {"tile": {"size": 20}}, ["objects_in_no_sample"]),
-        (BOX, {"central_crop": {"fraction": 0.2}}, []),
-        (
-            BOX | {"keypoints": [12, 12, 2, 20, 20, 2]},
-            {"flip": {"axis": "horizontal"}},
-            ["unswapped_keypoints"],
-        ),
-        (BOX | {"keypoints": [12, 12, 2, 20, 20, 2]}, {"rotate": {"degrees": 180}}, []),
-        (BOX | {"rbox": [20, 20, 20, 20, 0]}, {"resize": {"scale": 2}}, ["unmoved_fields"]),
-        (BOX | {"rbox": [20, 20, 20, 20, 0]}, {"resize": {"scale": 1}}, []),
-        (BOX | {"iscrowd": 1}, {"box_crop": {"boxes": "labels"}}, ["crowds_as_chips"]),
-    ],
-)
-def test_what_a_step_loses_is_warned_of(annotation, step, kinds):
-    save("images/a.png", noise(*SIZE))
-    put(Path(), {"c.json": coco(annotation)})
-    result = report("run", pipeline(Path(), {"images": "images", "labels": "c.json"}, step, shard_size=7))
-    assert {w["kind"]: w["count"] for w in result["warnings"]} == dict.fromkeys(kinds, 1)
 
 
 @pytest.mark.parametrize(

@@ -67,7 +67,7 @@ def test_every_shape_of_labelme(tmp_path):
         flags={"night": True},
     )
     labels = opened(tmp_path, {"a.json": document})
-    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
+    annotation = labels.entry("a.jpg").resolve(SIZE).annotation
     box, polygon, circle, turned, mask, overhanging = annotation.objects
     assert (labels.catalog.names, labels.catalog.task) == (("cat", "dog"), "segment")
     assert (box.box, box.rings, box.extra) == (Box(10, 20, 30, 40), (), {"description": "asleep"})
@@ -76,7 +76,7 @@ def test_every_shape_of_labelme(tmp_path):
     assert np.array_equal(painted(mask, SIZE), blob_at(30, 20))
     assert np.array_equal(painted(overhanging, SIZE), blob_at(97, -2))
     assert annotation.extra == {"flags": {"night": True}}
-    assert (counts["ignored: regions to ignore"], labels.shapes.without_area) == (1, 4)
+    assert (len(annotation.ignored_regions), labels.shapes.without_area) == (1, 4)
 
 
 def test_labelmes_shapes_of_one_label_and_group_are_one_object(tmp_path):
@@ -152,12 +152,11 @@ def test_a_spreadsheets_error_is_no_comment(tmp_path):
 
 def test_visdrone(tmp_path):
     labels = opened(tmp_path, {"a.txt": ROW + "1,1,5,5,0,11,0,0,\n", "b.txt": ""}, images=["a.jpg", "b.jpg"])
-    annotation, counts, warnings = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts = labels.entry("a.jpg").resolve(SIZE)
     (car,) = annotation.objects
     assert (len(labels.catalog.names), labels.catalog.names[car.category], car.category) == (10, "car", 3)
     assert (car.box, car.extra) == (Box(10, 20, 40, 60), {"truncation": 0, "occlusion": 2})
-    assert (counts["ignored: regions to ignore"], objects_of(labels, "b.jpg")) == (2, ())
-    assert not warnings
+    assert (len(annotation.ignored_regions), counts["read"], objects_of(labels, "b.jpg")) == (2, 1, ())
 
 
 @pytest.mark.parametrize(

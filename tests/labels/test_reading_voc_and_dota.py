@@ -11,7 +11,7 @@ def test_voc_counts_from_one_and_includes_both_ends(tmp_path):
         ("b", 1, 1, 200, 100), ("a", 5, 7.5, 5, 9, "<difficult/>"), ("B", 9, 9, 9, 9), ("a", 9, 9, 3, 3)
     )
     labels = opened(tmp_path, {"a.xml": "\ufeff" + text.replace("\n", "\r\n")})
-    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts = labels.entry("a.jpg").resolve(SIZE)
     assert labels.catalog.names == ("B", "a", "b")
     assert [obj.box for obj in annotation.objects] == [(0, 0, 200, 100), (4, 6.5, 5, 9), (2, 2, 9, 9)]
     assert counts == {"read": 4, "repaired": 1, "dropped: zero area": 1}
@@ -21,7 +21,7 @@ def test_voc_fields_are_kept_and_parts_are_counted(tmp_path):
     more = "<pose>Left</pose><difficult>1</difficult><tag>a</tag><tag>b</tag><part><name>hand</name></part>"
     text = voc(("a&lt;b", 1, 1, 9, 9, more), size=(0, 0), more="<owner><name>Ann</name></owner>")
     labels = opened(tmp_path, {"a.xml": text})
-    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts = labels.entry("a.jpg").resolve(SIZE)
     (obj,) = annotation.objects
     assert (labels.catalog.names, annotation.extra) == (("a<b",), {"owner": {"name": "Ann"}})
     assert (obj.difficulty, obj.extra) == (1, {"pose": "Left", "tag": ["a", "b"]})
@@ -65,7 +65,7 @@ def test_a_bad_voc_file_is_named_with_its_line(tmp_path, text, message):
 )
 def test_every_spelling_of_dota_gives_the_same_objects(tmp_path, text):
     labels = opened(tmp_path, {"a.txt": text})
-    (first, second), extra, _ = labels.entry("a.jpg").resolve(SIZE)[0]
+    (first, second), extra, *_ = labels.entry("a.jpg").resolve(SIZE)[0]
     assert (labels.catalog.names, extra) == (("Ship", "ship"), {"imagesource": "GoogleEarth", "gsd": "0.25"})
     assert (first.category, first.corners, first.difficulty) == (1, (10, 10, 30, 12, 28, 40, 8, 38), 1)
     assert (second.category, second.box, second.difficulty) == (0, (1, 1, 5, 5), 0)

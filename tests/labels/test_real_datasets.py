@@ -58,7 +58,7 @@ def test_a_dataset_tiles_and_converts(corpus, tmp_path, path, images, format, ta
     assert (labels.catalog.format, labels.catalog.task, labels.unmatched) == (format, task, [])
     counts, samples = Counter(), []
     for name, size in sizes.items():
-        annotation, own, _ = labels.entry(name).resolve(size)
+        annotation, own = labels.entry(name).resolve(size)
         counts += own
         placer = Placer(annotation, labels.catalog, 0.3)
         for *_, where in tiles(size, 400):
@@ -106,7 +106,7 @@ def test_coco_to_coco_changes_only_ids_and_repaired_objects(corpus, tmp_path):
     source = json.loads((corpus / "data" / path).read_text())
     samples, repaired = [], 0
     for name in (image["file_name"] for image in source["images"]):
-        annotation, counts, _ = labels.entry(name).resolve(size := sizes[name])
+        annotation, counts = labels.entry(name).resolve(size := sizes[name])
         repaired += counts["repaired"]
         placed = Placer(annotation, labels.catalog, 0.3).place(Placement.whole(size), size)
         samples.append((name, (*size, 3), placed.annotation))

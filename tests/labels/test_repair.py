@@ -12,7 +12,7 @@ from tests.labels.support import SIZE, coco, opened, oriented, paint, painted, p
 def test_a_bow_tie_is_repaired_and_a_box_of_no_width_dropped(tmp_path):
     bow_tie = {"segmentation": [[0, 0, 40, 40, 40, 0, 0, 40]], "bbox": [0, 0, 40, 40], "area": 0}
     labels = opened(tmp_path, {"a.json": coco(bow_tie, {"bbox": [5, 5, 0, 9]}, {"bbox": [5, 5, 9, 9]})})
-    annotation, counts, _ = labels.entry("a.jpg").resolve(SIZE)
+    annotation, counts = labels.entry("a.jpg").resolve(SIZE)
     assert counts == {"read": 3, "repaired": 1, "dropped: zero area": 1}
     repaired, plain = annotation.objects
     assert (len(repaired.polygons), repaired.area, plain.box) == (2, 800, (5, 5, 14, 14))

@@ -101,7 +101,7 @@ def test_bad_labels_are_named_and_doubtful_ones_warned_of(tmp_path):
     found = json.loads(cli(*given, "--json", status=1).stdout)
     assert [failure["source"] for failure in found["unreadable"]] == ["train/b.png"]
     assert found["labels"]["objects"] == 3
-    assert list(warnings_of(*given, status=1)) == ["class_missing_from_split", "objects_dropped"]
+    assert list(warnings_of(*given, status=1)) == ["class_missing_from_split"]
 
 
 def test_a_tiling_that_cannot_be_is_refused(dataset):

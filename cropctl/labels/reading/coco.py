@@ -12,6 +12,7 @@ from cropctl.labels.reading.coco_objects import ClassIndex, pack, parse, rotatio
 from cropctl.labels.reading.json_file import Record
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
 from cropctl.labels.reading.listed_images import Listed, match_listed
+from cropctl.labels.reading.shapes import finest_task
 from cropctl.labels.text import head_of, is_digits
 
 _COCO_KEYS = re.compile(rb'"annotations"\s*:\s*\[|"images"\s*:\s*\[\s*\{')
@@ -44,7 +45,9 @@ def read(source: LabelInput) -> LabelSet:
             name, LabelFile(file.name, file.where, data, short=file.short), parse, f"{file.short}: {name}"
         )
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
-    catalog = Catalog(source.format, categories, task, keypoint_count, extra=extra)
+    catalog = Catalog(
+        source.format, categories, task, keypoint_count, extra=extra, shape_counts=_shape_counts(files)
+    )
     strays = source.strays(
         (f"{file.name}: {image.file_name}" for file, image in matched.values()),
         {f"{f.name}: {i.file_name}": f"{f.short}: {i.file_name}" for f, i in unmatched if i.annotations},
@@ -148,6 +151,25 @@ def _task(annotations: list[Record]) -> tuple[Task, int]:
     keypoints = (annotation.get("keypoints") for annotation in annotations)
     if count := max((len(listed) // 3 for listed in keypoints if isinstance(listed, list)), default=0):
         return "pose", count
-    if any(a.get("segmentation") not in (None, [], [[]], {}, "") and not rotation_of(a) for a in annotations):
-        return "segment", 0
-    return "obb" if any(map(rotation_of, annotations)) else "detect", 0
+    return finest_task(set(map(_task_of, annotations))), 0
+
+
+def _task_of(annotation: Record) -> Task:
+    keypoints = annotation.get("keypoints")
+    if isinstance(keypoints, list) and len(keypoints) >= 3:
+        return "pose"
+    if rotation_of(annotation):
+        return "obb"
+    return "detect" if annotation.get("segmentation") in (None, [], [[]], {}, "") else "segment"
+
+
+def _shape_counts(files: list[CocoFile]) -> Counter[tuple[str, Task]]:
+    """Counts the objects by class and task. A crowd has a mask even in a set of boxes, so it is left out."""
+    counts = Counter[tuple[str, Task]]()
+    for file in files:
+        for image in file.images:
+            for annotation in image.annotations:
+                category = file.categories.get(key_of(annotation.get("category_id")))
+                if category and annotation.get("iscrowd") != 1:
+                    counts[category.name, _task_of(annotation)] += 1
+    return counts

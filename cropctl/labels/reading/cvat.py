@@ -1,11 +1,12 @@
 """Reads CVAT for images 1.1: one XML file, or several that make one set."""
 
 import re
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from cropctl.errors import InputError
-from cropctl.labels.catalog import Catalog, Category
+from cropctl.labels.catalog import Catalog, Category, Task
 from cropctl.labels.keypoints import flip_by_names
 from cropctl.labels.reading.cvat_objects import TASKS, CvatParser, name_of, pack, task_of
 from cropctl.labels.reading.label_set import LabelEntry, LabelFile, LabelInput, LabelSet
@@ -125,7 +126,18 @@ def _catalog(
     )
     task = finest_task(set(map(task_of, shapes)))
     most = max(len(category.keypoints) for category in categories) if task == "pose" else 0
-    return Catalog(source.format, categories, task, most)
+    shape_counts = Counter(kind for image in images for kind in _tasks_of_objects(image.shapes))
+    return Catalog(source.format, categories, task, most, shape_counts=shape_counts)
+
+
+def _tasks_of_objects(shapes: Iterable[Element]) -> Iterator[tuple[str, Task]]:
+    """The class and the finest task of each object. A box that is grouped with an outline is no other."""
+    groups = defaultdict[tuple[str, object], set[Task | None]](set)
+    for position, shape in enumerate(shapes):
+        group = shape.attributes.get("group_id", "0")
+        groups[name_of(shape), position if group in ("", "0") else group].add(task_of(shape))
+    for (name, _), tasks in groups.items():
+        yield name, finest_task(tasks)
 
 
 def _declared_labels(root: Element) -> list[Element]:

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from cropctl.core.collector import collector_paused
 from cropctl.core.types import Size
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog
@@ -23,11 +22,6 @@ from cropctl.labels.reading.planes import Page
 from cropctl.labels.reading.shapes import ShapeSurvey
 from cropctl.labels.repair import repair
 from cropctl.labels.wanted import EVERYTHING, Wanted
-
-OBJECTS_DROPPED = WarningKind(
-    "objects_dropped",
-    "objects with no area inside their image are left out; correct or remove them in the labels",
-)
 
 
 class LabelFile(NamedTuple):
@@ -54,7 +48,6 @@ class ParsedLabels(NamedTuple):
     annotation: Annotation
     size: Size | None = None  # the image's, where the file records it
     ignored: Sequence[str] = ()  # what was left out, once for each time
-    doubts: Sequence[WarningKind] = ()  # likewise
 
 
 class ResolvedLabels(NamedTuple):
@@ -62,7 +55,6 @@ class ResolvedLabels(NamedTuple):
 
     annotation: Annotation
     counts: Counter[str]  # of objects: read, repaired, dropped and so on
-    warnings: Warnings
 
 
 Parser = Callable[[LabelFile, Size, Geo | None], ParsedLabels]
@@ -110,7 +102,7 @@ class LabelEntry:
         if self.file.fault:
             raise InputError(self.file.fault)
         try:
-            annotation, recorded, ignored, own_doubts = self.parser(self.file, size, geo)
+            annotation, recorded, ignored = self.parser(self.file, size, geo)
             for stated in (recorded, *(obj.rle.size for obj in annotation.objects if obj.rle)):
                 if stated and stated != size:
                     raise InputError(self._describe_mismatch(size, stated))
@@ -120,19 +112,11 @@ class LabelEntry:
             raise InputError(f"{self.file.where}: on {self.image}, {error}") from None
         counts.update(f"ignored: {what}" for what in ignored)
         given = wanted.among(annotation.objects)
-        doubts, warnings = Counter(own_doubts), Warnings()
         if is_fractional:
             counts["read"] = counts[FRACTIONAL] = len(annotation.objects)
-        else:
-            doubts[OBJECTS_DROPPED] += len(given) - len(wanted.among(objects))
         if outside := count_mostly_outside(given, size):
             counts[MOSTLY_OUTSIDE] = outside
-        for kind, count in doubts.items():
-            warnings.add(kind, self.example or self.file.short, count)
-        if self.is_unlabelled:
-            annotation = annotation._replace(is_unlabelled=True)
-            counts["images without labels"] = 1
-        return ResolvedLabels(annotation._replace(objects=objects), counts, warnings)
+        return ResolvedLabels(annotation._replace(objects=objects), counts)
 
     def _describe_mismatch(self, size: Size, stated: Size) -> str:
         way_out = "correct the labels, or use the image that they were drawn on"

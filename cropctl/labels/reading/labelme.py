@@ -3,7 +3,7 @@
 import binascii
 import re
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from math import dist
@@ -57,7 +57,7 @@ def recognises(data: bytes) -> bool:
 def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     names: dict[str, set[str]] = {file.name: set() for file in source.files}
-    tasks: set[Task | None] = set()
+    shape_counts = Counter[tuple[str, Task]]()
     keypoints: dict[str, set[str]] = defaultdict(set)  # their names, by class
     survey, used = ShapeSurvey(), {file.name for file in matched.values()}
     for file in source.files:
@@ -66,23 +66,37 @@ def read(source: LabelInput) -> LabelSet:
             points = _points_by_owner(drawn)
             for owner, named in points.items():
                 keypoints[_name(drawn[owner])].update(named)
-                tasks.add("pose")
             if file.name in used:
                 _count_shapes(survey, file, drawn, sum(map(len, points.values())))
             shapes = [s for s in drawn if _kind(s) in _TASKS and _name(s) != _IGNORED]
             names[file.name] = set(map(_name, shapes))
-            tasks.update(_TASKS[_kind(shape)] for shape in shapes)
-            if max(Counter(map(_group, shapes, range(len(shapes)))).values(), default=1) > 1:
-                tasks.add("segment")
+            shape_counts.update(_tasks_of_objects(drawn, points))
     categories = []
     for category in categories_of(source, names, matched.values()):
         in_order = in_keypoint_order(keypoints.get(category.name, ()))
         categories.append(replace(category, keypoints=in_order, flip=flip_by_names(in_order)))
     most = max((len(category.keypoints) for category in categories), default=0)
-    catalog = Catalog(source.format, tuple(categories), finest_task(tasks), most)
+    task = finest_task({task for _, task in shape_counts})
+    catalog = Catalog(source.format, tuple(categories), task, most, shape_counts=shape_counts)
     indices = {name: i for i, name in enumerate(catalog.names)}
     parser = _LabelMeParser(indices, {category.name: category.keypoints for category in categories})
     return source.label_set(catalog, matched, parser, shapes=survey, indices=indices)
+
+
+def _tasks_of_objects(drawn: list[Record], with_keypoints: Collection[int]) -> Iterable[tuple[str, Task]]:
+    """The class and the finest task of each object. `with_keypoints` has the positions of shapes."""
+    objects: dict[object, tuple[str, Task]] = {}
+    for position, shape in enumerate(drawn):
+        if _kind(shape) not in _TASKS or _name(shape) == _IGNORED:
+            continue
+        group = _group(shape, position)
+        tasks: set[Task | None] = {_TASKS[_kind(shape)]}
+        if group in objects:  # several shapes make an outline
+            tasks |= {objects[group][1], "segment"}
+        if position in with_keypoints:
+            tasks.add("pose")
+        objects[group] = _name(shape), finest_task(tasks)
+    return objects.values()
 
 
 def _points_by_owner(drawn: list[Record]) -> dict[int, dict[str, int]]:
@@ -109,8 +123,9 @@ class _LabelMeParser:
     keypoint_names: Mapping[str, tuple[str, ...]]  # by class
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
-        document, groups, ignored = _document(file), defaultdict(list), []
+        document, groups = _document(file), defaultdict(list)
         points = _points_by_owner(document["shapes"])
+        regions = []
         at = "its size"
         try:
             height, width = (
@@ -119,22 +134,29 @@ class _LabelMeParser:
             for position, shape in enumerate(document["shapes"]):
                 at = f"shape {position + 1}"
                 if _name(shape) == _IGNORED:
-                    ignored.append("regions to ignore")
+                    if _kind(shape) not in _WITHOUT_AREA:
+                        regions.append(self._shape(shape, 0, size))
                 elif _kind(shape) not in _WITHOUT_AREA:
-                    obj = self._object(shape, size)._replace(extra=_fields(shape, _SHAPE_KEYS))
+                    obj = self._shape(shape, self.indices.get(_name(shape), 0), size)._replace(
+                        extra=_fields(shape, _SHAPE_KEYS)
+                    )
                     if position in points:
                         places = {name: _place(document["shapes"][n]) for name, n in points[position].items()}
                         obj = obj._replace(keypoints=keypoints_of(self.keypoint_names[_name(shape)], places))
                     groups[_group(shape, position)].append(obj)
         except ValueError as error:
             raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
-        annotation = Annotation(tuple(map(_one_object, groups.values())), _fields(document, _IMAGE_KEYS))
-        return ParsedLabels(annotation, (height, width) if height and width else None, ignored)
+        annotation = Annotation(
+            tuple(map(_one_object, groups.values())),
+            _fields(document, _IMAGE_KEYS),
+            ignored_regions=tuple(regions),
+        )
+        return ParsedLabels(annotation, (height, width) if height and width else None)
 
-    def _object(self, shape: Record, size: Size) -> Object:
+    def _shape(self, shape: Record, category: int, size: Size) -> Object:
         if (kind := _kind(shape)) not in _TASKS:
             raise ValueError(f"its `shape_type` is {show(kind)}, which LabelMe does not have")
-        category, points = self.indices[_name(shape)], flat_points(shape.get("points"))
+        points = flat_points(shape.get("points"))
         if not points or len(points) // 2 not in _POINTS.get(kind, (len(points) // 2,)):
             raise ValueError(f"it has {len(points) // 2} points, which make no {kind}")
         if kind == "rectangle":

@@ -17,7 +17,7 @@ from cropctl.labels.ground import LONGITUDE_LATITUDE, Ground
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.polygons import clip, region_of, rings_of
 from cropctl.labels.reading.features import DEGREES_OR_PIXELS, PIXELS, UNKNOWN, Feature, Polygon
-from cropctl.labels.reading.label_set import OBJECTS_DROPPED, LabelEntry, LabelFile, ParsedLabels
+from cropctl.labels.reading.label_set import LabelEntry, LabelFile, ParsedLabels
 from cropctl.labels.reading.planes import Page
 
 NO_TRANSFORM = "has no georeference, or only control points"
@@ -38,7 +38,7 @@ class VectorParser:
     page: Page | None = None  # if the image is a page of a stack
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
-        objects, doubts = [], []
+        objects = []
         ignored: list[str] = []
         for crs, rows in marshal.loads(file.data):
             try:
@@ -53,8 +53,7 @@ class VectorParser:
                     objects.append(self._object(feature, rings, cut))
                 else:
                     ignored.append("features with no area on their image")
-                    doubts.append(OBJECTS_DROPPED)
-        return ParsedLabels(Annotation(tuple(objects)), None, ignored, doubts)
+        return ParsedLabels(Annotation(tuple(objects)), None, ignored)
 
     def _on_this_page(self, features: list[Feature], ignored: list[str]) -> list[Feature]:
         planes = {feature.plane for feature in features if feature.plane}

@@ -1,6 +1,7 @@
 """Reads Pascal VOC: one XML file for each image. Its boxes count from 1 and include both ends."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from cropctl.labels.model import Annotation, Object
 from cropctl.labels.oriented import rotated
 from cropctl.labels.reading.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.reading.named_classes import categories_of
-from cropctl.labels.reading.shapes import ShapeSurvey
+from cropctl.labels.reading.shapes import ShapeSurvey, finest_task
 from cropctl.labels.reading.voc_outlines import outline_elements, ring_in
 from cropctl.labels.reading.xml_tree import Element, parse_xml
 from cropctl.labels.text import class_name, head_of, is_number, numbers, whole_number
@@ -38,7 +39,8 @@ def recognises(data: bytes) -> bool:
 def read(source: LabelInput) -> LabelSet:
     matched = source.match_files()
     names: dict[str, set[str]] = {file.name: set() for file in source.files}
-    fractional = oriented = outlined = False
+    fractional = False
+    shape_counts = Counter[tuple[str, Task]]()
     shapes = ShapeSurvey()
     for file in source.files:
         with suppress(InputError):  # it fails its own image, later
@@ -46,21 +48,21 @@ def read(source: LabelInput) -> LabelSet:
             names[file.name] = {class_name(name) for obj in objects if (name := obj.text_of("name"))}
             edges = (edge.text for obj in objects if (box := obj.find("bndbox")) for edge in box.children)
             fractional = fractional or any(is_number(edge) and float(edge) % 1 for edge in edges)
-            oriented = oriented or any(_rotated_box(obj) or _rotation(obj) for obj in objects)
+            shape_counts.update((class_name(obj.text_of("name")), _task_of(obj)) for obj in objects)
             for outline in (outline for obj in objects for outline in outline_elements(obj)):
-                if ring_in(outline):
-                    outlined = True
-                else:
+                if not ring_in(outline):
                     shapes.add_unread(f"{file.where}:{outline.line}", f"a <{outline.tag}> of another form")
     categories = categories_of(source, names, matched.values())
-    task: Task = "detect"
-    if outlined:
-        task = "segment"
-    elif oriented:
-        task = "obb"
-    catalog = Catalog(source.format, categories, task, fractional=fractional)
+    task = finest_task({task for _, task in shape_counts})
+    catalog = Catalog(source.format, categories, task, fractional=fractional, shape_counts=shape_counts)
     indices = {name: i for i, name in enumerate(catalog.names)}
     return source.label_set(catalog, matched, _VocParser(indices), shapes=shapes, indices=indices)
+
+
+def _task_of(obj: Element) -> Task:
+    if any(map(ring_in, outline_elements(obj))):
+        return "segment"
+    return "obb" if _rotated_box(obj) or _rotation(obj) else "detect"
 
 
 @dataclass(frozen=True)

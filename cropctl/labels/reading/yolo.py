@@ -1,5 +1,6 @@
 """Reads YOLO: one text file for each image, one row for each object, in fractions of the image."""
 
+from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -69,6 +70,8 @@ def read(source: LabelInput) -> LabelSet:
     )
     task, shape = _task(declared, survey), declared.keypoint_shape
     catalog = Catalog(source.format, categories, task, shape[0] if shape else 0)
+    if not (declared.task or shape):
+        catalog = replace(catalog, shape_counts=_shape_counts(survey, own, task))
     fault = "" if shape else _why_not_outlines(declared, survey)
     parser = _YoloParser(indices, task, shape, fault, declared.scored)
     meaning: dict[str, object] = {"indices": indices, "task": task, "keypoint_shape": shape}
@@ -85,6 +88,7 @@ class _Survey:
 
     ids: dict[str, set[int]] = field(default_factory=dict)  # the classes in each file
     lengths: set[int] = field(default_factory=set)  # not counting the class
+    rows: Counter[tuple[str, bool]] = field(default_factory=Counter)  # by class as written, and if long
     all_like_keypoints: bool = True  # of the long rows
     all_like_tracks: bool = True  # of the long rows that could be outlines
     has_second_track: bool = False  # a track id of 1 could be a coordinate, and one of 2 could not
@@ -101,6 +105,7 @@ def _survey(files: Sequence[LabelFile], scored: bool) -> _Survey:
                 firsts.add(first)
                 del rest[len(rest) - scored :]
                 survey.lengths.add(len(rest))
+                survey.rows[first, len(rest) > _BOX] += 1
                 if len(rest) > _BOX:
                     survey.all_like_keypoints = survey.all_like_keypoints and _is_like_keypoints(rest)
                     if survey.all_like_tracks and len(rest) % 2 == 0:
@@ -111,6 +116,14 @@ def _survey(files: Sequence[LabelFile], scored: bool) -> _Survey:
                 if (class_id := whole_number(first, "the class")) < MOST_CLASSES:
                     ids.add(class_id)
     return survey
+
+
+def _shape_counts(survey: _Survey, names: Sequence[str], long_rows: Task) -> Counter[tuple[str, Task]]:
+    counts = Counter[tuple[str, Task]]()
+    for (first, is_long), count in survey.rows.items():
+        with suppress(ValueError, IndexError):  # it fails its own image, later
+            counts[names[whole_number(first, "the class")], long_rows if is_long else "detect"] += count
+    return counts
 
 
 def _is_like_keypoints(fields: Sequence[str]) -> bool:

@@ -74,7 +74,9 @@ class LabelWriter(ABC):
 
     def writes_boxes_as_outlines(self, objects: Sequence[Object]) -> bool:
         """True if some of the objects have only a box, which must stand in for the outline of the others."""
-        if not self.holds_outlines or self.catalog.yolo_task != "segment":
+        task = self.catalog.yolo_task
+        is_fitted = task == "obb" and self.catalog.task != "obb"  # among oriented boxes, one may be upright
+        if not self.holds_outlines or not (task == "segment" or is_fitted):
             return False
         return any(not (obj.rings or obj.rle) for obj in objects)
 

@@ -102,9 +102,15 @@ class YoloWriter(LabelWriter):
 
 def _channels_of(splits: Sequence[str | None], samples: Samples) -> int:
     """The number of channels that all the samples have. A mix, such as gray and RGB, is loaded as RGB."""
-    counts = (shape[2] for split in splits for _, shape, _ in samples(split))
+    counts = (_loaded_channels(name, shape) for split in splits for name, shape, _ in samples(split))
     first = next(counts, _RGB)
     return first if first != _RGB and all(count == first for count in counts) else _RGB
+
+
+def _loaded_channels(image_name: str, shape: Shape) -> int:
+    """OpenCV drops the alpha of a PNG or a WebP, and Ultralytics would then find too few channels."""
+    has_alpha = shape[2] in (2, 4) and image_name.lower().endswith((".png", ".webp"))
+    return _RGB if has_alpha else shape[2]
 
 
 def _roles(splits: Sequence[str | None]) -> dict[str, str | None]:

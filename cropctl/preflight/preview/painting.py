@@ -18,6 +18,7 @@ from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.preflight.preview.colors import Color, Stretch, color_of, color_of_id, ids_in_color, ids_of
 from cropctl.preflight.preview.overlays import draw_objects, with_mask
 from cropctl.sources.job import Job
+from cropctl.worker.nodata_objects import DataUnderObjects, image_with_gaps
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.thinning import real_part
 
@@ -119,7 +120,12 @@ class Painter:
     def _draw_objects(self, picture: Image.Image, sample: SamplePlan) -> None:
         catalog = self._job.catalog
         assert catalog and self._opened.objects
-        objects = self._opened.objects.placed_in(sample).annotation.objects
+        placed = self._opened.objects.placed_in(sample)
+        if image := image_with_gaps(sample, self._opened.metas.get("image")):
+            placed = self._opened.objects.only_on_data(
+                placed, DataUnderObjects(image, self._renderer, {}).has_data
+            )
+        objects = placed.annotation.objects
         if writer := self._job.shard_settings.label_writer:
             objects = tuple(writer.as_written(obj, sample.shape[:2]) for obj in objects)
         draw_objects(picture, objects, sample.shape[:2])

@@ -35,9 +35,12 @@ class MaskLayout(NamedTuple):
 class MaskMap:
     """The class id of each value. The keys are spelled as `MapEntries` does."""
 
-    def __init__(self, ids: Mapping[str, int], fill: float = 0) -> None:
+    def __init__(self, ids: Mapping[str, int], fill: float = 0, transparent: int | None = None) -> None:
+        """`transparent` is the id of transparent pixels, unless `ids` has one. None ignores alpha."""
         self.ids = dict(ids)
-        self.dtype = dtype_for_ids([*ids.values(), fill])  # of the result, whatever the file's is
+        self.transparent = self.ids.get(TRANSPARENT, transparent)
+        self.output_ids = {*ids.values(), self.transparent or 0}
+        self.dtype = dtype_for_ids([*self.output_ids, fill])  # of the result, whatever the file's is
         self.is_by_colour = any(key.startswith("#") for key in ids)
 
     def nodata_after(self, nodata: float | None) -> int | None:
@@ -78,11 +81,11 @@ class MaskLookup:
     def apply(self, pixels: Array) -> Array:
         """Returns the ids, in one channel. Raises an `InputError` if a value has none."""
         ids, all_listed = self._table.apply(pixels)
-        clear = pixels[..., -1] == 0 if self.has_alpha and TRANSPARENT in self._map.ids else None
+        clear = pixels[..., -1] == 0 if self.has_alpha and self._map.transparent is not None else None
         if not all_listed and (self._other is None or self._wants_gray):
             self._check_listed(pixels, clear)
         if clear is not None:
-            ids[clear] = self._map.ids[TRANSPARENT]
+            ids[clear] = self._map.transparent
         return ids
 
     @cached_attribute

@@ -97,7 +97,7 @@ def read_labels(
     if inputs.labels:
         labelling = _read_label_files(search, inputs.labels, sources, images)
     elif config.input.labels and config.input.labels.trace:
-        labelling.catalog = traced_catalog(config, search.warnings)
+        labelling.catalog = traced_catalog(config)
     elif inherited and not config.input.ignores("labels"):
         labelling.catalog = _inherited_catalog(search, inherited)
     if labelling.catalog and (given := config.input.labels) and given.changes_classes:

@@ -1,22 +1,22 @@
 """What a job as a whole needs in order to map its masks, paint them, or trace labels from them."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_PIPELINE_BYTES
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.types import Role
 from cropctl.errors import PipelineError, why_unreadable
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.job import Job
+from cropctl.sources.source import Source
 from cropctl.storage import open_folder, split_location
+
+T = TypeVar("T")
 
 MAX_MAP_BYTES = 4 * MAX_PIPELINE_BYTES
 
-BACKGROUND_TRACED = WarningKind(
-    "background_traced",
-    "the first class is named like a background but stands for the value 1, so each class may have the name "
-    "of the one before it; remove it from `input.classes` if it is the value 0, or else add 1 to "
-    "`input.masks.background`",
-)
 _BACKGROUNDS = ("background", "bg", "void", "unlabeled", "unlabelled")
 
 
@@ -25,7 +25,10 @@ def read_mask_map(config: Config) -> MaskMap | None:
     masks = config.input.masks
     if not (masks and masks.map):
         return None
-    return MaskMap(_read_file(masks.map) if isinstance(masks.map, str) else masks.map, masks.fill[0])
+    ids = _read_file(masks.map) if isinstance(masks.map, str) else masks.map
+    background = int(masks.background[0])
+    fill = masks.fill[0] if masks.fill else background
+    return MaskMap(ids, fill, transparent=None if config.input.ignores("alpha") else background)
 
 
 def _read_file(location: str) -> dict[str, int]:
@@ -47,12 +50,21 @@ def _read_file(location: str) -> dict[str, int]:
         raise PipelineError(why_unreadable(where, error)) from None
 
 
-def traced_catalog(config: Config, warnings: Warnings) -> "labels.Catalog":
+def traced_class_names(config: Config) -> tuple[str, ...]:
+    """The names of the values 1, 2 and so on. A first name such as `background` is that of the value 0."""
+    names = config.input.class_names or ()
+    background = config.input.masks.background if config.input.masks else ()
+    if names and names[0].strip("_").lower() in _BACKGROUNDS and 1 not in background:
+        return names[1:]
+    return names
+
+
+def traced_catalog(config: Config) -> "labels.Catalog":
     """The classes of the objects that `input.labels.trace` gives."""
     from cropctl.labels.text import class_name
 
     assert config.input.labels
-    names = config.input.class_names or ()
+    names = traced_class_names(config)
     if config.input.labels.trace == "instances" and len(names) > 1:
         raise PipelineError(
             "`trace: instances` gives objects of one class, since such masks tell no classes apart; "
@@ -63,16 +75,25 @@ def traced_catalog(config: Config, warnings: Warnings) -> "labels.Catalog":
             "`trace: classes` needs the names of the masks' values 1, 2 and so on; "
             "list them as `input.classes` (--classes)"
         )
-    background = config.input.masks.background if config.input.masks else ()
-    if names and names[0].strip("_").lower() in _BACKGROUNDS and 1 not in background:
-        warnings.add(BACKGROUND_TRACED, f"`{names[0]}`")
     categories = (labels.Category(class_name(name), n) for n, name in enumerate(names or ["object"], 1))
     return labels.Catalog("coco", tuple(categories), "segment")
+
+
+def without_masks(source: Source) -> Source:
+    """Takes out the mask that a tar, a Parquet file or an earlier output brings."""
+
+    def others(by_role: Mapping[Role, T]) -> dict[Role, T]:
+        return {role: value for role, value in by_role.items() if role != "mask"}
+
+    tiles = tuple(tile._replace(files=others(tile.files)) for tile in source.tiles)
+    return source._replace(files=others(source.files), metas=others(source.metas), tiles=tiles)
 
 
 def check_masks(job: Job) -> None:
     """Checks that the job has the masks, or the labels, that its keys speak of."""
     masks, paints, traces = job.config.input.masks, job.paints, job.traces
+    if masks and masks.path and job.config.input.ignores("masks"):
+        raise PipelineError("`--ignore masks` is for masks that the input brings; leave out that, or --masks")
     if paints and traces:
         raise PipelineError("`masks.paint` and `labels.trace` each need the other's files; give one a `path`")
     if paints and not job.catalog:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cropctl import labels
 from cropctl.errors import InputError
+from cropctl.sources.masking import traced_class_names
 from cropctl.sources.source import Source
 
 if TYPE_CHECKING:
@@ -40,7 +41,7 @@ class Tracer:
                 f"{name} has {mask.shape[2]} channels, but only ids can be traced; "
                 'give its colours ids in `input.masks.map`, as in {"#000000": 0, "#0000ff": 1}'
             )
-        classes = len(given.class_names or ()) if given.labels.trace == "classes" else None
+        classes = len(traced_class_names(opened.job.config)) if given.labels.trace == "classes" else None
         background: set[float] = {value for value in opened.mask_background if isinstance(value, int)}
         # The fill is what a trainer ignores. But in a user's file, an instance may have that number.
         fill = mask.fill if classes or opened.source.record else None

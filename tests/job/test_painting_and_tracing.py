@@ -136,14 +136,6 @@ def test_a_huge_mask_is_traced_by_band_and_only_once(monkeypatch):
     assert (made.shards, len(calls)) == (6, 1)
 
 
-@pytest.mark.parametrize(("background", "warned"), [(0, True), ([0, 1], False)])
-def test_a_list_of_classes_that_starts_with_the_background_is_warned_of(background, warned):
-    given(boxes())
-    given_masks, names = {"path": "masks", "background": background}, ["_background_", "car", "road"]
-    made = run(masks=given_masks, labels={"trace": "classes"}, classes=names)
-    assert [warning["kind"] for warning in made.warnings] == ["background_traced"] * warned
-
-
 def test_the_background_of_a_palette_mask_can_be_given_as_its_colour():
     mask = Image.fromarray(boxes([0, 0, 1]))
     mask.putpalette([255, 0, 0, 255, 255, 255])

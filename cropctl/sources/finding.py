@@ -28,10 +28,12 @@ from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job
 from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import check_leftovers, refuse_unread_formats
-from cropctl.sources.masking import check_masks
+from cropctl.sources.mask_rules import with_mask_rules
+from cropctl.sources.masking import check_masks, without_masks
 from cropctl.sources.member_names import member_extensions
 from cropctl.sources.omissions import Omissions
 from cropctl.sources.pages import PageFinder
+from cropctl.sources.pixel_sizes import with_pixel_size_rule
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Inherited, Provider, Search
 from cropctl.sources.providers.folders import NOT_NAMED
@@ -180,6 +182,8 @@ def find_sources(
         underscored_folders=details.underscored_folders,
     )
     check_masks(job)
+    job = with_mask_rules(job, sources)
+    job = with_pixel_size_rule(job, sources, search.tally)
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name
     ignored = search.ignored + search.companions.ignored()
     return FoundSources(job, inputs, sources, total, ignored, search.tally, search.warnings, not_compared)
@@ -260,6 +264,8 @@ def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Rol
     captions = CaptionFiles(search, extension) if extension else None
     for source in map(captions.attached, provider.sources()) if captions else provider.sources():
         source = search.omissions.applied(source)
+        if search.config.input.ignores("masks"):
+            source = without_masks(source)
         found[source.key] = source
         roles.update(source.parts[0].files)
         extras.update(source.extras)

@@ -65,8 +65,8 @@ class MasksConfig(PairsConfig):
         tuple[int | str, ...], one_or_list(_background, any_of(INTEGER, {"type": "string"}))
     ] = (0,)
     """The values, after `map`, that count as empty and are not traced."""
-    fill: FillValue = (0,)
-    """The mask's value in padding. It is not mapped."""
+    fill: FillValue | None = None
+    """The mask's value in padding. It is not mapped. By default 255 for class ids, else the background."""
     coarse: bool = False
     """Whether a mask may be smaller than its image by a whole factor. It is then enlarged by nearest."""
 
@@ -79,7 +79,7 @@ class MasksConfig(PairsConfig):
             key = "map" if self.map else "paint"
             if any(isinstance(value, str) for value in self.background):
                 raise BadKey("background", f"after `{key}` a mask holds ids; give `background` as ids too")
-            if len(self.fill) > 1 or self.fill[0] % 1 or abs(self.fill[0]) >= 2**31:
+            if self.fill and (len(self.fill) > 1 or self.fill[0] % 1 or abs(self.fill[0]) >= 2**31):
                 raise BadKey("fill", f"after `{key}` a mask holds ids; give `fill` as one id, such as 255")
 
     def paths(self) -> dict[str, str]:

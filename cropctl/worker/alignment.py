@@ -1,46 +1,50 @@
-"""Notices a mask or a pair that has the right size, but may not lie on its image."""
+"""Checks that a mask or a pair which has the right size also lies on its image."""
 
 from collections.abc import Mapping
 
 import numpy as np
 
 from cropctl.core.types import Array, Role, Size
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.geometry.provenance import Provenance
 from cropctl.plan.samples import Picture
 
-OTHER_GROUND = WarningKind(
-    "other_ground",
-    "a mask or pair is laid on its image, although its georeference puts it elsewhere; "
-    "warp it onto the image's grid first, as gdalwarp does",
-)
-PAIR_GRIDS = WarningKind(
-    "pair_grids_differ",
-    "a pair is not a whole multiple of its image and is trimmed, so their grids differ if the image was "
-    "made by resizing it; crop the pair to a multiple of the scale, and make the image from that",
-)
+TRIMMED_PAIRS = "edges of pairs that are no whole multiple of their image"
 
 
-def misalignment(
+def is_trimmed(pair: Picture, image: Picture, earlier: Provenance | None) -> bool:
+    """Whether the pair loses rows or columns. `earlier` tells how a cropctl run made the image."""
+    height, width = image.upright_size
+    if pair.upright_size == (height * pair.scale, width * pair.scale):
+        return False
+    # That run trimmed the same ones before it reduced the image.
+    return not (earlier and all((axis.offset, axis.scale) == (0, pair.scale) for axis in earlier.placement))
+
+
+def may_be_turned_apart(picture: Picture, image: Picture) -> bool:
+    """Whether only the image has an EXIF orientation, and sizes do not show that the picture is upright."""
+    height, width = image.upright_size
+    keeps_size = image.orientation <= 4 or height == width
+    return image.orientation != 1 and picture.orientation == 1 and keeps_size
+
+
+def lies_on_other_ground(
     picture: Picture, image: Picture, metas: Mapping[Role, RasterMeta], earlier: Provenance | None
-) -> WarningKind | None:
-    """Compares a mask or a pair with its image. `earlier` tells how a cropctl run made that image."""
-    size = image.upright_size
-    if picture.upright_size != (size[0] * picture.scale, size[1] * picture.scale):
-        exact = earlier and all((axis.offset, axis.scale) == (0, picture.scale) for axis in earlier.placement)
-        return None if exact else PAIR_GRIDS
+) -> bool:
     ours, theirs = (meta.geo if (meta := metas.get(role)) else None for role in ("image", picture.role))
     if not (ours and ours.matrix and theirs and theirs.matrix):
-        return None
+        return False
     if ours.epsg and theirs.epsg and ours.epsg != theirs.epsg:
-        return OTHER_GROUND
+        return True
     if earlier:  # a receipt keeps the georeference of the original image
         ours = ours.placed(earlier.placement)
+    height, width = image.upright_size
     pixel = np.hypot(ours.matrix[0], ours.matrix[4])
-    apart = np.hypot(*(_corners(ours.matrix, size) - _corners(theirs.matrix, picture.upright_size)))
-    # PixelIsPoint alone makes half a pixel each way.
-    return OTHER_GROUND if apart.max() > 0.75 * pixel else None
+    our_corners = _corners(ours.matrix, (height, width))
+    their_corners = _corners(theirs.matrix, (height * picture.scale, width * picture.scale))
+    # PixelIsPoint alone makes half a pixel each way. A trimmed pair may be off by up to one more.
+    allowed = 1.75 if is_trimmed(picture, image, earlier) else 0.75
+    return bool(np.hypot(*(our_corners - their_corners)).max() > allowed * pixel)
 
 
 def _corners(matrix: tuple[float, ...], size: Size) -> Array:

@@ -1,36 +1,25 @@
 """A source's mask as the steps get it: read from its file or painted from its labels, and then mapped."""
 
 from collections.abc import Callable
-from functools import partial
 
 import numpy as np
 
 from cropctl.core.types import Array, DType, Raster
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.sample import RasterMeta
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.mask_map import MaskLayout, lookup_for
-from cropctl.images.mask_values import TRANSPARENT
+from cropctl.plan import Plan
 from cropctl.plan.samples import Picture
 from cropctl.sources.job import Job
 from cropctl.sources.pictures import NamedErrors
-
-TRANSPARENT_CLASS = WarningKind(
-    "transparent_class",
-    "a mask's transparent pixels get the class of the colour that is hidden under them; "
-    "give them an id of their own in `input.masks.map`, as `transparent: 0`",
-)
 
 
 class MaskMapper:
     """Applies the job's map to one mask. Raises an `InputError` if the map cannot fit its layout."""
 
-    def __init__(
-        self, job: Job, name: str, stored: Picture, meta: RasterMeta, warn: Callable[[WarningKind, str], None]
-    ) -> None:
+    def __init__(self, job: Job, name: str, stored: Picture, meta: RasterMeta) -> None:
         assert job.mask_map
-        self._map, self._background = job.mask_map, job.mask_background
-        self._naming, self._warn = NamedErrors(name), partial(warn, TRANSPARENT_CLASS, name)
+        self._map, self._naming = job.mask_map, NamedErrors(name)
         with self._naming:
             self._lookup = lookup_for(self._map, MaskLayout(stored.shape[2], stored.dtype, meta.palette))
         nodata = self._map.nodata_after(stored.nodata)
@@ -47,12 +36,7 @@ class MaskMapper:
 
     def _ids_of(self, pixels: Array) -> Array:
         with self._naming:
-            ids = self._lookup.apply(pixels)
-        if self._lookup.has_alpha and TRANSPARENT not in self._map.ids:
-            hidden = ids[pixels[..., -1] == 0]
-            if not np.isin(hidden, self._background).all():
-                self._warn()
-        return ids
+            return self._lookup.apply(pixels)
 
 
 class _MappedRaster:
@@ -64,3 +48,15 @@ class _MappedRaster:
 
     def read(self, rows: slice, columns: slice) -> Array:
         return self._ids_of(self._stored.read(rows, columns))
+
+
+def chosen_padding(job: Job, plan: Plan) -> str | None:
+    """What the summary says if a mask of this plan is padded, and the pipeline has no `fill` for it."""
+    masks, fill = job.config.input.masks, job.mask_rules.fill
+    if not fill or (masks and masks.fill):
+        return None
+    layers = (layer for sample in plan.samples if not sample.dropped for layer in sample.layers)
+    if not any(picture.role == "mask" and recipe.view.fills for picture, recipe in layers):
+        return None
+    values = ",".join(f"{value:.10g}" for value in fill)
+    return f"masks are padded with {values} (--mask-fill)"

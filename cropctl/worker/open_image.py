@@ -6,12 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from cropctl.core.lengths import metres
 from cropctl.core.types import Array, Raster, Role
 from cropctl.dataset.sample import RasterMeta
+from cropctl.errors import AmbiguousInput
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.bands import ChannelMeta
+from cropctl.images.jpeg_masks import is_lossy_jpeg
 from cropctl.plan.render import Loaded, Memo
 from cropctl.plan.samples import Picture, PlanInput, SamplePlan
 from cropctl.sources.georeferences import check_nothing_is_lost
@@ -19,9 +20,11 @@ from cropctl.sources.pictures import (
     PictureFile,
     with_world_file,
 )
+from cropctl.sources.pixel_sizes import recorded_pixel_size
 from cropctl.steps.turns import turn
-from cropctl.worker.alignment import misalignment
+from cropctl.worker.alignment import TRIMMED_PAIRS, is_trimmed, lies_on_other_ground, may_be_turned_apart
 from cropctl.worker.opening import OpenSource, plain_alpha
+from cropctl.worker.scale import check_recorded_size, pixel_size_to_assume
 from cropctl.worker.unread import check_layout
 
 
@@ -53,18 +56,42 @@ class OpenImage(OpenSource):
                 continue
             if picture.enlarged_to:  # from here on it lies on its image's grid
                 self.metas["mask"] = self.metas["mask"]._replace(geo=None, has_validity=False)
-            if kind := misalignment(picture, fitted[0], self._placed(picture.role), self._earlier):
-                self.warn(kind, self.job.show(files[picture.role]))
+            self._check_alignment(picture, fitted[0])
         return [PlanInput(fitted)]
+
+    def _check_alignment(self, picture: Picture, image: Picture) -> None:
+        """Checks a mask or a pair that fits its image's size."""
+        role, keys = picture.role, self.job.config.input
+        if keys.exif is None and may_be_turned_apart(picture, image):
+            raise AmbiguousInput(
+                f"{self.name} has an EXIF orientation and its {role} {self.name_of(role)} has none; if the "
+                f"{role} was made on the upright image, add `--set input.exif=apply`, or if on the stored "
+                "pixels, `--set input.exif=ignore`"
+            )
+        checks_ground = not keys.ignores("georeference")
+        if checks_ground and lies_on_other_ground(picture, image, self._placed(role), self._earlier):
+            raise AmbiguousInput(
+                f"{self.name} and its {role} {self.name_of(role)} lie on different ground, by their "
+                f"georeferences; warp the {role} onto the image's grid, as gdalwarp does, or lay it on "
+                "pixel for pixel with `--ignore georeference`"
+            )
+        if is_trimmed(picture, image, self._earlier):
+            self.leave_out(TRIMMED_PAIRS)
 
     def _with_scale(self, image: Picture) -> Picture:
         """Adds its pixel size, and whether it has an internal mask. A receipt has the original's size."""
         meta = self.metas.get("image", RasterMeta())
-        if given := self.job.config.input.pixel_size:
+        if not (self.job.reads_levels or self.job.config.input.pixel_size):
+            return image._replace(has_validity=True) if meta.has_validity else image
+        size = recorded_pixel_size(meta, self._earlier.source_size if self._earlier else image.upright_size)
+        if assumed := pixel_size_to_assume(self.job, size):
             placement = self._earlier.placement if self._earlier else Placement.whole((1, 1))
-            height, width = (metres(given) / abs(axis.scale) for axis in sorted(placement))
-            meta = self.metas["image"] = meta._replace(pixel_size=(height, width))
-        if size := self.job.reads_levels and meta.known_pixel_size:
+            height, width = (assumed / abs(axis.scale) for axis in sorted(placement))
+            size = height, width
+            self.metas["image"] = meta._replace(pixel_size=size)
+        elif size:
+            check_recorded_size(self.job, self.name, size)
+        if size and self.job.reads_levels:
             image = image._replace(
                 pixel_size=self._earlier.placement.pixel_size(size) if self._earlier else size
             )
@@ -80,7 +107,10 @@ class OpenImage(OpenSource):
     def _read_header(self, role: Role) -> Picture:
         given, is_mask = self.job.config.input, role == "mask"
         file = self._files[0, role] = self._open_given(role)
-        header, fill = file.header, self._mask_fill() if is_mask else None
+        header, fill = file.header, self.job.mask_rules.fill if is_mask else None
+        if is_mask and is_lossy_jpeg(header) and self.job.mask_rules.jpeg_colours:
+            self._is_jpeg_mask = True
+            self.choose("each pixel of a JPEG mask gets the nearest class")
         if given.ignores("georeference"):
             header = header._replace(geo=None)
         elif role == "image":
@@ -89,7 +119,7 @@ class OpenImage(OpenSource):
         check_layout(header, file.name, given)
         self.account_for_unread(header, file.name)
         self.warn_of(header, file.name)
-        orientation, geo = header.orientation if given.exif == "apply" else 1, header.geo
+        orientation, geo = header.orientation if given.exif != "ignore" else 1, header.geo
         if geo and orientation != 1:
             upright = turn(header.shape, orientation)
             geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))

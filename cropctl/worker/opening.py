@@ -13,9 +13,10 @@ from cropctl.core.types import Array, Level, Raster, Role, Size
 from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
-from cropctl.errors import InputError, ParameterError
-from cropctl.geometry.provenance import Fill, Provenance
+from cropctl.errors import AmbiguousInput, InputError, ParameterError
+from cropctl.geometry.provenance import Provenance
 from cropctl.images.header import Header
+from cropctl.images.jpeg_masks import snapped
 from cropctl.images.mask_values import as_stored
 from cropctl.images.stacks import Stack
 from cropctl.plan import Plan, Planner
@@ -34,7 +35,7 @@ from cropctl.sources.source import FileRef, PagePlanes, Source
 from cropctl.steps.base import CropBox
 from cropctl.worker.colors import channels_as_read, color_options
 from cropctl.worker.gaps import has_gaps_in_values, validity_from
-from cropctl.worker.masks import MaskMapper
+from cropctl.worker.masks import MaskMapper, chosen_padding
 from cropctl.worker.objects import SourceObjects, read_objects
 from cropctl.worker.painter import MaskPainter
 from cropctl.worker.tile_progress import TileProgress
@@ -65,6 +66,7 @@ class OpenSource(ABC):
         self.prepare: Callable[[OpenSource], None] | None = None  # fills `memo` before any rendering
         self.progress: TileProgress | None = None
         self._gaps: RasterMeta | None = None  # the image's, if its NoData is to become an internal mask
+        self._is_jpeg_mask = False  # a user's, whose pixels are snapped to its classes
         self._mapper: MaskMapper | None = None
         self._painter: MaskPainter | None = None
 
@@ -100,7 +102,7 @@ class OpenSource(ABC):
         """The file that a picture is made from; of several tiles, the first. None for a mask that is made."""
         role = role if role in self.source.parts[0].files or role == "mask" else "image"
         number = next((n for n, given in enumerate(self.inputs) if not given.absent), None)
-        if number is None or (role == "mask" and (self._painter or self._mapper)):
+        if number is None or (role == "mask" and (self._painter or self._mapper or self._is_jpeg_mask)):
             return None
         if (number, role) not in self._files:
             picture = next(picture for picture in self.inputs[number].pictures if picture.role == role)
@@ -134,6 +136,8 @@ class OpenSource(ABC):
             self._gaps, self.metas["image"] = meta, meta._replace(has_validity=True)
         self.plan = self.planned_by(planner)
         self._check_enlargement()
+        if choice := chosen_padding(job, self.plan):
+            self.choose(choice)
         if self.objects:
             self.objects.set_samples(self.plan.samples)
         if self._painter:
@@ -142,14 +146,16 @@ class OpenSource(ABC):
     def _paint_mask(self) -> None:
         assert self.objects
         size = self.picture("image").upright_size
-        self._painter = MaskPainter(self.job, *self.objects.to_paint(), size, self._mask_fill())
+        self._painter = MaskPainter(
+            self.job, *self.objects.to_paint(), size, self.job.mask_rules.fill or (0,)
+        )
         is_tiff = self.metas.get("image", RasterMeta()).is_tiff  # so that it can be huge, or have a place
         self._set_mask(self._painter.picture, RasterMeta(is_tiff, True, fill=self._painter.picture.fill))
 
     def _map_mask(self) -> None:
         if self.job.mask_map:
             meta = self.metas.get("mask", RasterMeta(is_mask=True))
-            self._mapper = MaskMapper(self.job, self.name_of("mask"), self.picture("mask"), meta, self.warn)
+            self._mapper = MaskMapper(self.job, self.name_of("mask"), self.picture("mask"), meta)
             self._set_mask(self._mapper.picture, self._mapper.meta)
 
     def _set_mask(self, mask: Picture, meta: RasterMeta) -> None:
@@ -298,6 +304,9 @@ class OpenSource(ABC):
         file = self._files.get((number, picture.role)) or self._open_stored(number, picture)
         if not picture.windowed:
             pixels = file.pixels(shrink)
+            if picture.role == "mask" and self._is_jpeg_mask:
+                with NamedErrors(file.name):
+                    pixels = snapped(pixels, self.job.mask_rules.jpeg_colours)
             if not self.source.record and not self.source.tiles:
                 self.warn_of(file.header, file.name)
             return pixels
@@ -362,7 +371,8 @@ class OpenSource(ABC):
         """Describes a picture from its receipt, without opening it."""
         assert ref.expected
         shape, dtype = ref.expected
-        meta, fill = self.metas.get(role) or RasterMeta(), self._mask_fill() if role == "mask" else None
+        meta = self.metas.get(role) or RasterMeta()
+        fill = self.job.mask_rules.fill if role == "mask" else None
         is_mask = role == "mask" or meta.is_mask
         channels = channels_as_read(self.job, meta, np.dtype(dtype))
         if channels != meta.channels:
@@ -411,13 +421,6 @@ class OpenSource(ABC):
     def _mismatch(self, wanted: str) -> str:
         return f"was written as {wanted}; give changed tiles as `predictions`"
 
-    def _mask_fill(self) -> Fill:
-        """The pipeline's fill. Masks that an earlier run stored keep theirs, unless their values change."""
-        masks = self.job.config.input.masks
-        if masks and (masks.path or masks.map or masks.fill != (0,)):
-            return masks.fill
-        return self.metas.get("mask", RasterMeta()).fill or (0,)
-
     def _fitted(self, pictures: Sequence[Picture], files: Mapping[Role, FileRef]) -> tuple[Picture, ...]:
         """Checks that the mask is as large as the image, and finds the whole multiple that the pair is."""
         image, *others = pictures
@@ -428,7 +431,8 @@ class OpenSource(ABC):
             own = picture.upright_size
             scale = min(own[0] // size[0], own[1] // size[1]) if picture.role == "pair" else 1
             if not scale or (own[0] // scale, own[1] // scale) != size:  # a remainder is trimmed
-                raise InputError(
+                error = AmbiguousInput if _is_turned(picture, image) else InputError
+                raise error(
                     f"{self.name} is {_shown(size)} but its {picture.role} "
                     f"{self.job.show(files[picture.role])} is {_shown(own)}; {_way_to_fit(picture, image)}"
                 )
@@ -448,11 +452,18 @@ def _is_coarser(mask: Picture, image: Picture) -> bool:
     return factor > 1 and all(abs(n * factor - full) < factor for n, full in zip(own, size, strict=True))
 
 
+def _is_turned(picture: Picture, image: Picture) -> bool:
+    """Whether the picture would fit its image, but for an EXIF orientation."""
+    (height, width), size = picture.upright_size, image.upright_size
+    return (
+        height != width and height * size[0] == width * size[1] and image.orientation != picture.orientation
+    )
+
+
 def _way_to_fit(picture: Picture, image: Picture) -> str:
     own, size = picture.upright_size, image.upright_size
-    is_turned = own[0] != own[1] and own[0] * size[0] == own[1] * size[1]
-    if is_turned and image.orientation != picture.orientation:
-        return "if it was made without regard to the EXIF orientation, set `input.exif: ignore`"
+    if _is_turned(picture, image):
+        return "if it was made without regard to the EXIF orientation, add `--set input.exif=ignore`"
     if picture.role == "mask":
         coarse = ", or set `input.masks.coarse: true` (--coarse-masks)" * _is_coarser(picture, image)
         return f"make them the same size{coarse}"

@@ -57,10 +57,6 @@ class RasterMeta(NamedTuple):
             Stack.from_record(record["stack"]) if "stack" in record else None,
         )
 
-    @property
-    def known_pixel_size(self) -> PixelSize | None:
-        return self.pixel_size or (self.geo.pixel_size if self.geo else None)
-
 
 class EncodedPicture(NamedTuple):
     """An image, mask or pair, as the bytes of a file."""

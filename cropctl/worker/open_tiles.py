@@ -7,7 +7,6 @@ import numpy as np
 
 from cropctl.core.collector import collector_paused
 from cropctl.core.dtypes import fill_values
-from cropctl.core.lengths import metres
 from cropctl.core.types import Array, PixelSize, Raster, Role
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import AmbiguousInput, InputError, ParameterError
@@ -20,10 +19,12 @@ from cropctl.plan.restacking import restacked
 from cropctl.plan.samples import Layer, Picture, PlanInput, SamplePlan
 from cropctl.sources.job import PredictionShape, restacks
 from cropctl.sources.pictures import WHOLE_BYTES, bytes_in
+from cropctl.sources.pixel_sizes import recorded_pixel_size
 from cropctl.sources.source import FileRef, StoredTile
 from cropctl.steps.untiles import Untile
 from cropctl.worker.maps import marks_nodata, palette_from, validity_of_tile
 from cropctl.worker.opening import OpenSource
+from cropctl.worker.scale import pixel_size_to_assume
 
 
 class OpenTiles(OpenSource):
@@ -141,8 +142,10 @@ class OpenTiles(OpenSource):
     @property
     def _pixel_size(self) -> PixelSize | None:
         """Of the original image."""
-        given = self.job.config.input.pixel_size
-        return (metres(given), metres(given)) if given else self._of_tiles.known_pixel_size
+        size = Provenance.from_record(self.source.tiles[0].record).source_size
+        recorded = recorded_pixel_size(self._of_tiles, size)
+        assumed = pixel_size_to_assume(self.job, recorded)
+        return (assumed, assumed) if assumed else recorded
 
     def _mismatch(self, wanted: str) -> str:
         if not (like := self.job.predictions):

@@ -19,9 +19,15 @@ from cropctl.dataset.ownership import Ownership
 from cropctl.dataset.receipts import INODES, Tally, receipt_name
 from cropctl.dataset.tile_changes import TileWatch
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
-from cropctl.job.checks import check_names_stay_apart, failures_if_all_fail, stop_if_most_are_ambiguous
+from cropctl.job.checks import (
+    check_names_stay_apart,
+    failures_if_all_fail,
+    stop_if_masks_are_unusable,
+    stop_if_most_are_ambiguous,
+)
 from cropctl.job.class_ids import check_class_ids_stay, numbered_classes
 from cropctl.job.copies import keep_usable_copies
+from cropctl.job.empty_results import stop_if_all_are_dropped
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -113,6 +119,7 @@ def _make_shards(
     if not options.rebuild and (outcome := if_up_to_date(config, earlier, stamp)):
         return outcome
     found = find_sources(config, progress, inputs, Hashing(True, options.rebuild, options.workers))
+    stop_if_masks_are_unusable(found)
     keep_usable_copies(found, options.workers, progress)
     for call in () if options.scheduler else config.calls:
         call.load()  # before any shard goes for a function that does not even import
@@ -138,6 +145,7 @@ def _update(
         if earlier and earlier.objection and existing.stale:
             raise earlier.objection
         check_names_stay_apart(found)
+        stop_if_all_are_dropped(found, executors)
         if not existing.receipt_numbers:
             stop_if_most_are_ambiguous(found, executors)
         losses = Losses(found, existing, earlier) if earlier else None

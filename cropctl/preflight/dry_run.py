@@ -11,9 +11,10 @@ from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.ownership import Ownership
 from cropctl.errors import PipelineError
-from cropctl.job.checks import stop_if_most_are_ambiguous, warn_of_missing_classes
+from cropctl.job.checks import stop_if_masks_are_unusable, stop_if_most_are_ambiguous, warn_of_missing_classes
 from cropctl.job.class_ids import check_class_ids_stay
 from cropctl.job.copies import keep_usable_copies
+from cropctl.job.empty_results import stop_if_all_are_dropped
 from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
@@ -40,6 +41,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         earlier, state = None, "taken"
         obstacles.append(str(error))
     found = find_sources(config, progress)
+    stop_if_masks_are_unusable(found)
     keep_usable_copies(found, workers, progress)
     executors = Executors(found.job, workers)
     existing = check_existing_shards(found, executors, progress, reuse=bool(earlier))
@@ -49,6 +51,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         existing = check_existing_shards(found, executors, progress, reuse=False)
     if not existing.receipt_numbers:
         stop_if_most_are_ambiguous(found, executors)
+    stop_if_all_are_dropped(found, executors)
     estimates = _Estimates(config)
     pending = pack_shards(found, existing, estimates.counts(found, workers, progress))
     if obstacle := _obstacle_to_changes(found, existing, pending, earlier):

@@ -11,7 +11,7 @@ from PIL import Image
 import cropctl
 from cropctl.images.reading import ImageFile
 from cropctl.steps import sharpness
-from tests.jobs import cli, load, manifest, noise, records, report, save, tree, warnings_of
+from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 from tests.photos.support import dropped, scenery, write
 
 
@@ -143,14 +143,6 @@ def test_untile_fills_the_tiles_that_a_filter_dropped():
     cli("untile", "out", "-o", "whole", "--encode", "npy", "--strict")
     image[:32, :32] = 0
     assert np.array_equal(load("whole/images/a.npy"), image) and not load("whole/images/flat.npy").any()
-
-
-def test_dropping_everything_is_warned_of():
-    save("in/a.png", noise(8, 8))
-    step = "filter: {min_size: 9}"
-    assert warnings_of("apply", "in", "-o", "out", "--step", step) == {
-        "samples_mostly_dropped": ["min_size 1"]
-    }
 
 
 def test_inspect_shows_the_spread_of_sharpness():

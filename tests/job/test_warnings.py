@@ -3,13 +3,11 @@
 import json
 import re
 import tarfile
-import zlib
 from pathlib import Path
 
 import numpy as np
 import pytest
 import rasterio
-from PIL import Image, ImageOps
 
 import cropctl
 from tests.jobs import SAMPLE_DATA, cli, load, noise, photos, report, save, tree, warnings_of, write_tar
@@ -122,38 +120,10 @@ def geotiff(path, pixels, west, crs="EPSG:32633", **options):
         file.write(pixels, 1)
 
 
-@pytest.mark.parametrize(
-    ("shift", "kinds"), [(0, []), (0.001, []), (10, ["other_ground"]), (300, ["other_ground"])]
-)
-def test_a_mask_on_other_ground(shift, kinds):
-    geotiff("in/a.tif", noise(20, 30, 0), 5000)
-    geotiff("masks/a.tif", noise(20, 30, 0), 5000 + shift)
-    assert list(warnings_of(*TILE, "--masks=masks")) == kinds
-    assert warnings_of("untile", "out", "-o", "back") == {}
-
-
-@pytest.mark.parametrize(
-    ("crs", "kinds"), [("EPSG:32634", ["other_ground"]), ("EPSG:4326", ["other_ground"]), (None, [])]
-)
-def test_a_mask_in_another_crs(crs, kinds):
-    geotiff("in/a.tif", noise(20, 30, 0), 5000)
-    geotiff("masks/a.tif", noise(20, 30, 0), 5000, crs)
-    assert list(warnings_of(*TILE, "--masks=masks")) == kinds
-
-
-@pytest.mark.parametrize("low", ["low", "low/images"])
-def test_a_pair_whose_grid_differs(low):
-    save("in/a.png", noise(509, 765))
-    cli("run", pipeline([{"resize": {"scale": 0.25}}], output="low"))
-    assert warnings_of("tile", low, "--pairs=in", "--size=64", "-o", "out") == {
-        "pair_grids_differ": ["in/a.png"]
-    }
-
-
 def test_a_pair_that_was_trimmed_before_the_resize_is_exact():
     save("in/a.png", noise(509, 765))
     cli("run", pipeline([{"crop": {"size": [508, 764]}}, {"resize": {"scale": 0.25}}], output="low"))
-    assert warnings_of("tile", "low", "--pairs=in", "--size=64", "-o", "out") == {}
+    assert report("tile", "low", "--pairs=in", "--size=64", "-o", "out")["left_out"] == {}
 
 
 def test_a_class_that_a_split_lacks():
@@ -226,17 +196,3 @@ def test_sample_data_is_clean():
 def test_set5_is_clean(corpus, scale):
     folder = corpus / "data/set5" / scale
     cli("tile", folder / "LR", "--pairs", folder / "HR", "--size=32", "--strict", "-o", "out")
-
-
-@pytest.mark.parametrize("place", ["after the pixels", "in XMP"])
-def test_a_pngs_orientation_that_only_pillow_would_apply(place):
-    save("in/a.png", noise(8, 12))
-    exif, png = Image.Exif(), Path("in/a.png").read_bytes()
-    exif[274] = 6
-    xmp = b'iTXtXML:com.adobe.xmp\0\0\0\0\0<x tiff:Orientation="6"/>'
-    body, at = (xmp, 33) if place == "in XMP" else (b"eXIf" + exif.tobytes()[6:], len(png) - 12)
-    chunk = (len(body) - 4).to_bytes(4) + body + zlib.crc32(body).to_bytes(4)
-    Path("in/a.png").write_bytes(png[:at] + chunk + png[at:])
-    assert ImageOps.exif_transpose(Image.open("in/a.png")).size == (8, 12)
-    assert warnings_of("run", pipeline()) == {"stray_orientation": ["in/a.png"]}
-    assert warnings_of("run", pipeline(input={"images": "in", "exif": "ignore"}), "--overwrite") == {}

@@ -1,6 +1,7 @@
 """Labels through whole jobs."""
 
 import json
+from pathlib import Path
 import random
 import tarfile
 import unicodedata
@@ -289,7 +290,8 @@ def test_a_real_dataset_tiles_and_converts(corpus, tmp_path, folder, images, pat
         assert results[-1] == results[0]
         if folder == "coco" and format == "yolo":
             break
-    assert sum(map(len, objects_by_file("coco/annotations.json").values())) == objects["written"]
+    by_split = map(objects_by_file, Path("coco").rglob("annotations.json"))
+    assert sum(len(found) for by_file in by_split for found in by_file.values()) == objects["written"]
     assert sum(len(rows(path)) for path in (tmp_path / "yolo").rglob("*.txt")) == objects["written"]
 
 
@@ -302,7 +304,7 @@ def test_real_tile_labels_paint_as_the_cut_source_does(corpus, tmp_path):
             annotation["original"] = annotation["id"]
         put(tmp_path, {f"labels/{path.name}": document})
         sources |= objects_by_file(f"labels/{path.name}")
-    options = "--size", 256, "--edge", "partial", "--min-visible", 0, "--encode", "jpeg"
+    options = "--size", 256, "--edge", "partial", "--min-visible", 0, "--encode", "jpeg", "--ignore=splits"
     cli("tile", corpus / "data/coco/images", "--labels", "labels", "-o", "out", *options)
     tiles = objects_by_file("out/annotations.json")
     differing = total = 0

@@ -231,7 +231,8 @@ LISTS = {"train.txt": "./images/train/a.png\n", "val.txt": "/home/ann/images/val
     ],
 )
 def test_the_splits_of_labels_are_kept(files, labels):
-    result = tile(files, images=["train/a", "val/b"], labels=labels)
+    save("images/val/b.png", noise(*SIZE, seed=1))
+    result = tile(files, images=["train/a"], labels=labels)
     assert (list(result["splits"]), warned(result)) == (["train", "val"], {})
 
 

@@ -1,10 +1,10 @@
 """Labels through whole jobs."""
 
 import json
-from pathlib import Path
 import random
 import tarfile
 import unicodedata
+from pathlib import Path
 
 import numpy as np
 import pytest

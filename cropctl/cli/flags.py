@@ -24,7 +24,7 @@ steps = options.together(
     click.option("--min-tissue", metavar="SHARE", help="Drop the samples with less tissue, such as 50%."),
 )
 pages = click.option(
-    "--pages", **one_of("first", "channels", "samples"), help="What a stack's pages are.  [default: first]"
+    "--pages", **one_of("first", "channels", "samples"), help="What a file's pages are.  [default: by axes]"
 )
 name = click.option("--name", metavar="PATTERN", help="Which files are images, such as '{stem}_sat'.")
 classes = click.option(

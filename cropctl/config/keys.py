@@ -135,9 +135,9 @@ class InputConfig(Model):
     color: Annotated[Colors, choice_of(Colors)] | None = None
     """`srgb` applies the images' ICC profiles. By default only CMYK's are applied, and with `stored` none."""
     pages: Annotated[Pages, choice_of(Pages)] | None = None
-    """A TIFF stack's pages are `channels`, or `samples` of their own. By default the `first` is read."""
+    """A file's pages are `samples`, `channels`, or only the `first` is read. By default its axes decide."""
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] | None = None
-    """The order of the axes in `.npy` files. By default `hwc`."""
+    """The order of the axes in `.npy` files. By default a short last or first axis is the channels."""
     pixel_size: Length | None = None
     """The size of the images' pixels, where they record none or a wrong one."""
     exif: Annotated[Exif, choice_of(Exif)] = "apply"

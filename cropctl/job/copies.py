@@ -1,11 +1,14 @@
 """`duplicates: drop`: keeps, of each group of copies, the best one that gives a sample."""
 
 from collections import defaultdict
+from functools import partial
 
+from cropctl.config.keys import OutputConfig
 from cropctl.core.progress import Progress
 from cropctl.job.executors import Executors
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Source
+from cropctl.sources.splits.sides import precedence
 from cropctl.sources.stamps import kept_stamp
 from cropctl.worker.trying import passes_filters
 
@@ -19,7 +22,7 @@ def keep_usable_copies(found: FoundSources, workers: int | None, progress: Progr
         if source.copy_rank and not (source.problem or source.page):
             groups[source.copy_rank.group].append(source)
     for copies in groups.values():
-        copies.sort(key=lambda copy: copy.copy_rank or ())
+        copies.sort(key=partial(_rank, found.job.config.output))
 
     keepers = {group: copies[0].key for group, copies in groups.items()}
     if any(step.drops for step in found.job.config.steps):
@@ -30,6 +33,13 @@ def keep_usable_copies(found: FoundSources, workers: int | None, progress: Progr
             if duplicate_of != copy.duplicate_of:
                 stamp = kept_stamp(copy, duplicate_of)
                 found.sources[copy.key] = copy._replace(duplicate_of=duplicate_of, stamp=stamp)
+
+
+def _rank(output: OutputConfig, copy: Source) -> tuple[object, ...]:
+    """Labels count for more than size, since YOLO takes a copy with no label file for background."""
+    is_drawn = copy.split is None or copy.split in dict(output.shares)
+    has_labels = bool(copy.labels and copy.labels.file.data)
+    return precedence("train" if is_drawn else copy.split), not has_labels, copy.copy_rank
 
 
 def _first_to_pass(

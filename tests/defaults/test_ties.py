@@ -12,9 +12,11 @@ import pytest
 from PIL import ImageFilter
 
 import cropctl
+from cropctl.sources.splits import copies
 from cropctl.storage.local import LocalFolder
 from tests.jobs import cli, noise, records, report, save, tree, write_tar
 from tests.photos.support import dropped, encoded, receipt_lines, scenery, write
+from tests.s3_server import s3  # noqa: F401
 
 SHARES = "--split", "train=0.6,val=0.4"
 APPLY = "apply", "in", "-o", "out"
@@ -229,3 +231,34 @@ def test_drop_leaves_out_copies_whose_classes_differ():
 def test_one_image_cannot_fill_two_splits():
     distinct(["a.png"])
     assert "add images or leave `split` out" in cli(*APPLY, *SHARES, status=2).stderr
+
+
+def test_a_buckets_etags_spare_most_downloads(s3, monkeypatch):  # noqa: F811
+    files = {f"{n:02}.bmp": picture(n, "BMP") for n in range(12)} | {"copy.bmp": picture(0, "BMP")}
+    bucket = s3.bucket(files)
+    read, whole = copies.read_bytes, set()
+    monkeypatch.setattr(copies, "read_bytes", lambda folder, ref: whole.add(ref.name) or read(folder, ref))
+    monkeypatch.delattr(copies, "_middle")
+    cli("apply", bucket, "-o", "out", *SHARES)
+    assert splits() == {name: drawn_alone(name.replace("copy", "00")) for name in files}
+    assert whole == {"00.bmp", "copy.bmp"}
+
+
+def test_copies_in_parquet_files_of_two_splits():
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    Path("in").mkdir()
+    for split, seeds in {"train": (0, 1, 2), "test": (3, 1)}.items():
+        cells = [{"bytes": picture(seed), "path": f"{row}.png"} for row, seed in enumerate(seeds)]
+        pq.write_table(pa.table({"image": cells}), f"in/{split}-00000-of-00001.parquet")
+    assert report(*APPLY)["splits"] == {"train": 2, "test": 2}
+    assert [len(found) for found in splits_by_pixels().values()] == [1] * 4
+
+
+def test_drop_keeps_the_copy_that_has_labels():
+    photo = scenery(0)
+    write("in", {"large.jpg": encoded(photo), "small.jpg": encoded(photo.reduce(2))})
+    write("labels", {"small.txt": "0 .5 .5 .2 .2", "classes.txt": "cat"})
+    cli(*APPLY, "--duplicates", "drop", "--labels", "labels")
+    assert [(line["key"], len(line["objects"])) for line in records("out")] == [("small", 1)]

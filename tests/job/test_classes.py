@@ -9,8 +9,8 @@ from tests.jobs import cli, manifest, noise, records, save
 
 
 def images(*keys):
-    for key in keys:
-        save(f"in/{key}.png", noise(4, 4))
+    for seed, key in enumerate(keys):
+        save(f"in/{key}.png", noise(4, 4, seed=seed))
 
 
 def run(classes, source="in", path="out", **output):

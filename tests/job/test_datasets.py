@@ -20,10 +20,15 @@ LABEL_IDS = np.arange(34, dtype=np.uint8)[None].repeat(4, 0)
 COLOURS = np.array([[[r, g, b] for r in (0, 255) for g in (0, 255) for b in (0, 255)]] * 4, np.uint8)
 
 
+def photo(path, *size):
+    """No two are alike, since a copy in another split would be left out."""
+    save(path, noise(*size, seed=list(path.as_posix().encode())))
+
+
 def cityscapes(root):
     for split, city in [("train", "ulm"), ("val", "lindau"), ("test", "bonn")]:
         stem = f"{split}/{city}/{city}_000000_000019"
-        save(root / f"cityscapes/leftImg8bit/{stem}_leftImg8bit.png", noise(4, 34))
+        photo(root / f"cityscapes/leftImg8bit/{stem}_leftImg8bit.png", 4, 34)
         save(root / f"cityscapes/gtFine/{stem}_gtFine_labelIds.png", LABEL_IDS)
         save(root / f"cityscapes/gtFine/{stem}_gtFine_color.png", noise(4, 34))
         put(root, {f"cityscapes/gtFine/{stem}_gtFine_polygons.json": {}})
@@ -41,21 +46,22 @@ def potsdam(root):
 
 def deepglobe(root):
     for stem in range(119, 131):
-        save(root / f"deepglobe/train/{stem}_sat.jpg", noise(4, 7))
+        photo(root / f"deepglobe/train/{stem}_sat.jpg", 4, 7)
         save(root / f"deepglobe/train/{stem}_mask.png", np.delete(COLOURS, 4, axis=1))  # it has no red
     return {}
 
 
 def loveda(root):
     for number, folder in enumerate(["Train/Rural", "Train/Urban", "Val/Rural", "Test/Rural"]):
-        for kind in ["images_png"] if "Test" in folder else ["images_png", "masks_png"]:
-            save(root / f"LoveDA/{folder}/{kind}/{number}.png", LABEL_IDS)
+        photo(root / f"LoveDA/{folder}/images_png/{number}.png", 4, 34)
+        if "Test" not in folder:
+            save(root / f"LoveDA/{folder}/masks_png/{number}.png", LABEL_IDS)
     return {"train": 2, "val": 1}
 
 
 def pascal_voc(root):
     for split, stem in [("train", "2007_000032"), ("val", "2007_000033")]:
-        save(root / f"VOC2012/JPEGImages/{stem}.jpg", noise(4, 34))
+        photo(root / f"VOC2012/JPEGImages/{stem}.jpg", 4, 34)
         save(root / f"VOC2012/SegmentationClass/{stem}.png", LABEL_IDS)
         put(
             root,
@@ -68,14 +74,14 @@ def visdrone(root):
     """Each image has an ignored region, and then one object of each class, 15 pixels apart."""
     rows = "".join(f"{15 * kind},20,10,40,{int(kind > 0)},{kind},0,0\n" for kind in range(11))
     for split, stem in [("train", "0000002_00005_d_0000014"), ("val", "0000001_02999_d_0000005")]:
-        save(root / f"VisDrone2019-DET-{split}/images/{stem}.jpg", noise(*SIZE))
+        photo(root / f"VisDrone2019-DET-{split}/images/{stem}.jpg", *SIZE)
         put(root, {f"VisDrone2019-DET-{split}/annotations/{stem}.txt": rows})
     return {"train": 1, "val": 1}
 
 
 def coco_2017(root):
     for number, split in enumerate(["train", "val", "test"]):
-        save(root / f"coco/{split}2017/{number:012}.jpg", noise(*SIZE))
+        photo(root / f"coco/{split}2017/{number:012}.jpg", *SIZE)
         labels = coco({"bbox": [1, 1, 9, 9]}, image={"file_name": f"{number:012}.jpg"})
         put(root, {f"coco/annotations/instances_{split}2017.json": json.dumps(labels)} if number < 2 else {})
     return {"train": 1, "val": 1}
@@ -83,7 +89,7 @@ def coco_2017(root):
 
 def roboflow(root):
     for split in ("train", "valid"):
-        save(root / f"set/{split}/images/{split[0]}.jpg", noise(*SIZE))
+        photo(root / f"set/{split}/images/{split[0]}.jpg", *SIZE)
         put(root, {f"set/{split}/labels/{split[0]}.txt": "0 .5 .5 .2 .2"})
     put(
         root,

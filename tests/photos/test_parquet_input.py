@@ -39,6 +39,7 @@ def test_images_classes_captions_and_splits_of_the_hub():
     cli(
         "apply",
         "hub",
+        "--duplicates=keep",  # both files hold the same photos
         "-o",
         "out",
         "--split",

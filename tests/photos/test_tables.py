@@ -94,6 +94,7 @@ def test_a_listed_image_that_is_missing_and_skipped_raises_no_false_warning():
 
 
 def test_columns_by_name_and_the_nearest_for_a_wrong_one():
+    write("in", {"b.png": encoded(noise(8, 8, seed=1), "PNG")})
     write(".", {"t.csv": "id,breed,says,fold\na,dog,x,Train\nb,dog,y,validation\n"})
     flags = "--table", "t.csv", "--image-column", "id", "--caption-column", "says", "--split-column", "fold"
     assert "did you mean `breed`" in cli(*APPLY, *flags, "--class-column", "bred", status=2).stderr

@@ -91,8 +91,6 @@ def _hint_reader(suspected: Callable[[], Iterator[Source]], folder: Folder) -> _
         return _version
     if folder.waits and _versions_are_md5(suspected, folder):
         return _version
-    if any(source.files["image"].slot for source in suspected()):
-        return _digest
     return _middle
 
 
@@ -128,7 +126,12 @@ def _version(_: Folder, ref: FileRef) -> bytes:
 
 def _middle(folder: Folder, ref: FileRef) -> bytes:
     """The start of a file is a header, and often a border, which unrelated images share."""
-    return folder.read_range(ref.name, max(ref.size - _PART_BYTES, 0) // 2, _PART_BYTES)
+    start, length = max(ref.size - _PART_BYTES, 0) // 2, min(ref.size, _PART_BYTES)
+    if not ref.slot:
+        return folder.read_range(ref.name, start, length)
+    if "offset" in ref.slot and "row_group" not in ref.slot:
+        return folder.read_range(ref.slot["file"], ref.slot["offset"] + start, length)
+    return read_bytes(folder, ref)[start : start + length]
 
 
 def _digest(folder: Folder, ref: FileRef) -> bytes:

@@ -139,9 +139,9 @@ class InputConfig(Model):
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] | None = None
     """The order of the axes in `.npy` files. By default a short last or first axis is the channels."""
     pixel_size: Length | None = None
-    """The size of the images' pixels, where they record none or a wrong one."""
-    exif: Annotated[Exif, choice_of(Exif)] = "apply"
-    """Whether to turn images upright by their EXIF orientation."""
+    """The size of the pixels of images that record none. If all record one, it replaces theirs."""
+    exif: Annotated[Exif, choice_of(Exif)] | None = None
+    """Whether to turn images upright by their orientation. By default `apply`, unless a mask casts doubt."""
     decode: Annotated[Decode, choice_of(Decode)] = "exact"
     """With `fast`, JPEGs may shrink on load before a resize."""
     max_pixels: Positive = 2**30

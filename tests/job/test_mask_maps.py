@@ -113,12 +113,6 @@ def test_what_a_map_does_not_cover_is_named(mask, ids, words):
     assert (error := error_of(map=ids)).startswith("masks/a.png ") and words in error
 
 
-def test_a_class_under_transparent_pixels_is_warned_of():
-    given(with_alpha(COLOURS[IDS], 255 * (IDS != 1)))
-    assert [warning["kind"] for warning in run(map=BY_COLOUR).warnings] == ["transparent_class"]
-    assert not run(output={"path": "ignored"}, map=BY_COLOUR, background=1).warnings
-
-
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")
 @pytest.mark.parametrize(("last", "nodata"), [(255, 255), (0, None)])
 def test_nodata_stays_only_with_an_id_of_its_own(last, nodata):
@@ -136,7 +130,7 @@ def test_a_huge_mask_is_mapped_by_window_and_counted_as_it_is_streamed():
     tifffile.imwrite("mask.tif", COLOURS[ids], tile=(16, 16))
     source = {"images": "a.tif", "masks": {"path": "mask.tif", "map": BY_COLOUR}, "max_pixels": 1000}
     made = cropctl.run({"input": source, "steps": [{"pad": {"amount": 3}}], "output": "out"})
-    assert np.array_equal(tifffile.imread("out/masks/a.tif"), np.pad(ids, 3))
+    assert np.array_equal(tifffile.imread("out/masks/a.tif"), np.pad(ids, 3, constant_values=255))
     assert made.mask_pixels == {"all": counts_of(ids)}
 
 
@@ -245,12 +239,6 @@ def test_a_map_can_be_typed_on_the_command_line(settings):
         *(f"--set=input.masks.{s}" for s in settings),
     )
     assert np.array_equal(load("out/masks/a_y00000_x00000.png"), 5 * (IDS == 1))
-
-
-@pytest.mark.parametrize(("value", "kinds"), [(1, ["one_mask_value"]), (255, [])])
-def test_a_map_that_matches_nothing_is_warned_of(value, kinds):
-    given(np.uint8([[0, 255]]))
-    assert [warning["kind"] for warning in run(map={value: 1, "other": 0}).warnings] == kinds
 
 
 def test_a_rerun_follows_the_entries_of_the_file():

@@ -172,7 +172,7 @@ def test_a_mask_drawn_without_regard_to_exif_is_explained():
     exif[274] = 6
     save("in/a.jpg", noise(11, 14), exif=exif)
     save("masks/a.png", IDS)
-    assert "`input.exif: ignore`" in only_error(tile(status=1))
+    assert "`--set input.exif=ignore`" in cli("apply", "in", "--masks", "masks", "-o", "out", status=2).stderr
 
 
 def test_a_fill_that_the_mask_cannot_hold_is_an_error():

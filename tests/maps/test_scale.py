@@ -34,7 +34,7 @@ def test_mixed_maps_come_to_one_scale():
 @pytest.mark.parametrize("kind", ["degrees", "png", "print"])
 def test_an_unknown_scale_names_the_way_out(kind):
     if kind == "degrees":
-        write_map("in/a.tif", noise(8, 8), 0.001, "EPSG:4326")
+        write_map("in/a.tif", noise(8, 8), 5.0, "EPSG:4326")
     else:
         save("in/a.png" if kind == "png" else "in/a.tif", noise(8, 8), dpi=(300, 300))
     assert "`input.pixel_size`" in cli(*APPLY, "--pixel-size", "1m", status=1).stderr

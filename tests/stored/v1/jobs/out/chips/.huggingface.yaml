@@ -1,0 +1,16 @@
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path:
+    - images/**
+    - metadata.jsonl
+  features:
+  - name: image
+    dtype: image
+  - name: label
+    dtype:
+      class_label:
+        names:
+        - cat
+        - dog

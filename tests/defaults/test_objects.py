@@ -337,3 +337,15 @@ def test_padding_before_a_resize_keeps_the_masks_fill():
     expected = np.full((256, 256), 9)
     expected[:240, :240] = np.arange(240) >= 201
     np.testing.assert_array_equal(read_band(next(Path("out/masks").iterdir()))[0], expected)
+
+
+def test_a_merge_stops_for_mirrored_keypoints_that_are_only_numbered():
+    run({"c.json": coco(BOX)}, {"flip": {"axis": "horizontal"}}, {"tile": {"size": 100}})
+    found = {"image_id": 1, "category_id": 1, "score": 0.9, **BOX, "keypoints": [12, 12, 1, 20, 20, 1]}
+    put(Path(), {"results.json": [found]})
+    merge = "untile", "out", "--detections", "results.json", "-o", "merged"
+    assert cli(*merge, status=2).stderr.endswith("--ignore shapes\n")
+    assert not Path("merged").exists()
+    cli(*merge, "--ignore", "shapes")
+    (merged,) = json.loads(Path("merged/annotations.json").read_text())["annotations"]
+    assert (merged["bbox"], merged["num_keypoints"]) == ([170, 10, 20, 20], 0)

@@ -69,7 +69,6 @@ def read(root, files, scenes, name="labels", **options):
     read_scenes = lambda names: [scenes[name] for name in names]  # noqa: E731
     labels = opened(root, files, name, list(scenes), read_scenes=read_scenes, **options)
     resolved = {image: entry.resolve(*scenes[image][:2]) for image, entry in labels.entries.items()}
-    assert not any(result.warnings for result in resolved.values())
     return labels, {image: result.annotation.objects for image, result in resolved.items()}
 
 

@@ -49,7 +49,7 @@ def test_each_object_becomes_a_sample_of_its_class(tmp_path):
     assert (first, second) == (1, 0)
     assert np.array_equal(cat, PIXELS[20:60, 10:40]) and np.array_equal(dog, PIXELS[:10, 180:])
     assert result["classes"] == {"dog": 1, "cat": 1}
-    assert result["ignored"] == {"images without a box": 1}
+    assert result["left_out"] == {"unlabelled images": 1}
     assert (result["objects"]["written"], result["objects"]["in no sample"]) == (2, 0)
 
 

@@ -231,7 +231,7 @@ def _completed(
         # Only now, so that an image which is left out has claimed its mask, and by its own key
         if placed := given.placed(source) if given else source:
             stamp = source_stamp(source, labelling.stamp_for(source))
-            yield from pages.divided(placed, stamp)
+            yield from map(labelling.on_own_page, pages.divided(placed, stamp))
 
 
 def _keys_of_files(sources: Table[Source]) -> Iterator[str]:

@@ -39,7 +39,7 @@ class Labelling:
     label_set: "labels.LabelSet | None" = None
     boxes: dict[str, tuple[CropBox, ...]] = field(default_factory=dict)
     folder_in_errors: str = ""
-    reads_first_pages: bool = False
+    pages: str | None = None  # `input.pages`
     # For the stamps:
     meaning: bytes = b""
     label_files: dict[str, Entry] = field(default_factory=dict)
@@ -60,10 +60,11 @@ class Labelling:
             return source
         from cropctl.labels.reading.planes import Page
 
-        if planes := source.page.get("image"):
+        planes = source.page.get("image")
+        if planes and planes.stack.is_one_page:
             page = Page(without_page(source.key)[1], planes.stack)
-        elif self.reads_first_pages:
-            page = Page()
+        elif self.pages in ("first", "channels"):
+            page = Page(has_all_planes=self.pages == "channels")
         else:
             return source
         return source._replace(labels=self.label_set.on_page(source.labels, page))
@@ -202,7 +203,7 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
         channels=label_set.channels,
         label_set=label_set,
         folder_in_errors=_folder_in_errors(found, config.output.path),
-        reads_first_pages=config.input.pages == "first",
+        pages=config.input.pages,
         meaning=meaning_stamp(label_set.meaning),
         label_files={entry.name: entry for entry in found.labels},
         shared_files=[entry for level in found.class_files for entry in level],

@@ -119,7 +119,7 @@ def test_a_split_without_labels_gets_no_label_files_and_no_background():
     cli("tile", "out", "-o", "again", "--size", 100)
     for output, count in ("out", 2), ("again", 4):
         assert len(list(Path(output, "train/labels").iterdir())) == count
-        assert not Path(output, "test/labels").exists()
+        assert not list(Path(output).glob("test/labels/*"))
         cli("verify", output)
     assert [np.unique(load(mask)).tolist() for mask in Path("out/test/masks").iterdir()] == [[255]]
     put(Path("labels"), {"test/c.txt": ""})
@@ -413,7 +413,7 @@ def stack(axes, shape):
 def test_qupaths_objects_lie_on_their_own_planes(axes, shape):
     stack(axes, shape)
     put(Path("labels"), {"a.geojson": [qupath(50), qupath(60, z=2, t=0), qupath(70, z=1, t=1)]})
-    cli(*TILE, "--pages", "samples", "--labels-to", "coco", "--encode", "npy")
+    cli(*TILE, "--labels-to", "coco", "--encode", "npy")
     truth = COCO("out/annotations.json")
     on_planes = {
         a["bbox"][0]: load(Path("out/images", truth.imgs[a["image_id"]]["file_name"])).max()
@@ -422,6 +422,7 @@ def test_qupaths_objects_lie_on_their_own_planes(axes, shape):
     assert (len(truth.imgs), len(truth.anns), on_planes) == (6, 3, {50: 0, 60: 2, 70: 11})
     cli(*TILE, "--pages", "first", "--overwrite")
     assert [obj["box"][0] for record in records("out") for obj in record["objects"]] == [50]
+    assert report(*TILE, "--pages", "channels", "--overwrite")["objects"]["written"] == 3
 
 
 def test_a_plain_feature_is_on_every_plane_and_one_past_the_stack_fails_it():

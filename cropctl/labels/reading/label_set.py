@@ -116,6 +116,9 @@ class LabelEntry:
             counts["read"] = counts[FRACTIONAL] = len(annotation.objects)
         if outside := count_mostly_outside(given, size):
             counts[MOSTLY_OUTSIDE] = outside
+        if self.is_unlabelled:
+            annotation = annotation._replace(is_unlabelled=True)
+            counts["images without labels"] = 1
         return ResolvedLabels(annotation._replace(objects=objects), counts)
 
     def _describe_mismatch(self, size: Size, stated: Size) -> str:

@@ -14,13 +14,13 @@ class Page(NamedTuple):
 
     number: int = 0
     stack: Stack | None = None
+    has_all_planes: bool = False  # as its channels
 
     def number_of(self, plane: Plane) -> int | None:
         """Returns the number of the page that shows a plane, or None if there is no such page."""
-        lengths = {}
-        if self.stack:
-            lengths = dict(zip(self.stack.axes, self.stack.shape, strict=True))
-            lengths.pop("C", None)
+        if self.has_all_planes:
+            return 0
+        lengths = self.stack.page_lengths if self.stack else {}
         indices = dict(zip("ZT", plane, strict=True))
         if len(lengths) == 1 and not all(plane):  # readers differ on whether plain pages are depth or time
             indices = dict.fromkeys(lengths, max(plane))

@@ -25,12 +25,7 @@ _INTEGER_TYPES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}
 # pages like the first; pages unlike it; OME's further positions or files; or a page that cannot be read.
 Unread = Literal["", "frames", "pages", "odd pages", "series", "damaged page"]
 
-STRAY_ORIENTATION = WarningKind(
-    "stray_orientation",
-    "an orientation that is only in XMP, or after a PNG's pixels, is not applied, though Pillow would apply "
-    "it; save the images upright, as Pillow's `ImageOps.exif_transpose` does, or set `input.exif: ignore`",
-)
-XMP_TURNS = re.compile(rb"tiff:Orientation(?:=[\"']|>)[2-8]")  # finds an orientation other than upright
+_XMP_ORIENTATION = re.compile(rb"tiff:Orientation(?:=[\"']|>)([1-8])")
 
 
 class ReadOptions(NamedTuple):
@@ -149,8 +144,8 @@ def last_if(has_alpha: object, channels: int) -> int | None:
     return channels - 1 if has_alpha else None
 
 
-def exif_orientation(block: bytes) -> int:
-    """Finds the orientation, 1 to 8, in an EXIF block. A missing or damaged tag means upright, as in viewers.
+def exif_orientation(block: bytes, default: int = 1) -> int:
+    """Finds the orientation, 1 to 8, in an EXIF block. A missing or damaged tag gives the `default`.
 
     Pillow's parser is not used, because it is slow and warns of damage to other tags.
     """
@@ -166,7 +161,13 @@ def exif_orientation(block: bytes) -> int:
                 return valid_orientation(value)
     except struct.error:
         pass
-    return 1
+    return default
+
+
+def xmp_orientation(packet: bytes) -> int:
+    """Finds the orientation in an XMP packet. As in Pillow, it counts only where EXIF gives none."""
+    match = _XMP_ORIENTATION.search(packet)
+    return int(match[1]) if match else 1
 
 
 def valid_orientation(value: object) -> int:

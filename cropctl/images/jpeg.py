@@ -7,19 +7,17 @@ import numpy as np
 import simplejpeg
 
 from cropctl.core.types import Array
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import InputError
 from cropctl.images.colors import cmyk_to_rgb
 from cropctl.images.header import (
     EXIF_PREFIX,
-    STRAY_ORIENTATION,
     UINT8,
     UINT16,
-    XMP_TURNS,
     Header,
     ReadOptions,
     exif_orientation,
     frames_if,
+    xmp_orientation,
 )
 from cropctl.images.source import READ_AHEAD, ByteSource, is_machine_fault
 
@@ -46,7 +44,7 @@ class JpegReader:
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
         frame = orientation = None
-        others = []  # the offset, length and start of the segments that may call for a warning
+        others = []  # the offset, length and start of the segments that are looked at later
         offset = 2
         while True:
             lead, marker, length = struct.unpack(">BBH", source.at(offset, 4))
@@ -58,7 +56,7 @@ class JpegReader:
             if marker in _FRAMES:
                 frame = marker, *struct.unpack(">BHHB", source.at(offset + 4, 6))
             elif marker == _APP1 and orientation is None and source.at(offset + 4, 6) == EXIF_PREFIX:
-                orientation = exif_orientation(source.at(offset + 4, length - 2))
+                orientation = exif_orientation(source.at(offset + 4, length - 2), default=0)
             elif marker in (_APP1, _APP2):
                 others.append((offset + 4, max(length - 2, 0), source.at(offset + 4, min(length, 34))))
             offset += 2 + length
@@ -75,11 +73,10 @@ class JpegReader:
             "jpeg",
             shape,
             UINT8 if bits <= 8 else UINT16,
-            orientation or 1,
+            orientation or _orientation_in_xmp(source, others),
             can_shrink=is_ordinary,
             # A Huffman code takes at least a bit for each block of 8 x 8 pixels.
             least_bytes=offset + height * width // 512 if process < _FIRST_ARITHMETIC_FRAME else 0,
-            warnings=_warnings(source, others, orientation is not None),
             profile=profile,
             unread=frames_if(_is_mpo(source, others)),
             is_lossless=process == _LOSSLESS_FRAME,
@@ -136,15 +133,11 @@ class JpegReader:
             raise EOFError(f"its {len(data):,} bytes have no end marker")
 
 
-def _warnings(
-    source: ByteSource, segments: list[tuple[int, int, bytes]], has_exif: bool
-) -> tuple[WarningKind, ...]:
-    """Looks through the application segments for an XMP orientation."""
-    warnings: tuple[WarningKind, ...] = ()
+def _orientation_in_xmp(source: ByteSource, segments: list[tuple[int, int, bytes]]) -> int:
     for start, length, first in segments:
-        if first.startswith(_XMP) and not has_exif and XMP_TURNS.search(source.at(start, length)):
-            warnings += (STRAY_ORIENTATION,)
-    return warnings
+        if first.startswith(_XMP):
+            return xmp_orientation(source.at(start, length))
+    return 1
 
 
 def _profile(source: ByteSource, segments: list[tuple[int, int, bytes]], is_applied: bool) -> bytes:

@@ -8,19 +8,17 @@ from contextlib import suppress
 from isal import igzip_lib, isal_zlib
 
 from cropctl.core.types import Array
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import MachineError, machine_fault
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.header import (
-    STRAY_ORIENTATION,
     UINT8,
     UINT16,
-    XMP_TURNS,
     Header,
     ReadOptions,
     exif_orientation,
     frames_if,
     last_if,
+    xmp_orientation,
 )
 from cropctl.images.source import ByteSource
 
@@ -33,6 +31,8 @@ SIGNATURE = b"\x89PNG\r\n\x1a\n"
 CHUNK_START = struct.Struct(">I4s")  # length, name
 _BEST_RATIO = 1032  # of deflate
 _LARGEST_PROFILE = 16 << 20
+_TAIL_BYTES = 72 << 10  # a photo's EXIF block has at most 64 KiB, and some text may follow it
+_XMP_KEYWORD = b"XML:com.adobe.xmp\0"
 _SAMPLES = {GRAY: 1, RGB: 3, PALETTE: 1, GRAY_ALPHA: 2, RGBA: 4}
 _BITS = {GRAY: (1, 2, 4, 8, 16), RGB: (8, 16), PALETTE: (1, 2, 4, 8), GRAY_ALPHA: (8, 16), RGBA: (8, 16)}
 
@@ -65,11 +65,10 @@ class PngReader:
             "png",
             (height, width, channels),
             UINT16 if self._bits == 16 else UINT8,
-            exif_orientation(chunks[b"eXIf"]) if b"eXIf" in chunks else 1,
+            self._orientation(chunks),
             palette if as_mask else None,
             alpha_channel=last_if(channels in (2, 4), channels),
             least_bytes=height * width * _SAMPLES[self._color] * self._bits // 8 // _BEST_RATIO,
-            warnings=_warnings(chunks),
             profile=profile,
             unread=frames_if(_has_further_frames(chunks)),
         )
@@ -122,9 +121,26 @@ class PngReader:
                 _verify(name, chunks[name], chunk[length:])
             elif name in (b"iCCP", b"cICP", b"acTL", b"fcTL"):  # damage to these harms no pixel
                 chunks[name] = self._source.at(offset + 8, length)
-            elif name == b"iTXt" and XMP_TURNS.search(self._source.at(offset + 8, length)):
-                chunks[b"turned in XMP"] = b""
+            elif name == b"iTXt" and (text := self._source.at(offset + 8, length)).startswith(_XMP_KEYWORD):
+                chunks[name] = text
             offset += 12 + length
+
+    def _orientation(self, chunks: dict[bytes, bytes]) -> int:
+        exif = chunks.get(b"eXIf") or self._exif_after_pixels()
+        in_xmp = xmp_orientation(chunks[b"iTXt"]) if b"iTXt" in chunks else 1
+        return exif_orientation(exif, default=in_xmp) if exif else in_xmp
+
+    def _exif_after_pixels(self) -> bytes:
+        """ImageMagick writes it there. One read of the file's end is quicker than a walk over every chunk."""
+        start = max(self._source.size - _TAIL_BYTES, self._first_pixels)
+        tail = self._source.at(start, self._source.size - start)
+        at = tail.rfind(b"eXIf")
+        if at < 4:
+            return b""
+        end = at + 4 + int.from_bytes(tail[at - 4 : at])
+        body = tail[at + 4 : end]
+        # Compressed pixels may hold these four letters too, but not the checksum with them.
+        return body if tail[end : end + 4] == _checksum(b"eXIf", body) else b""
 
     def _valid_transparency(self, transparency: bytes, palette: bytes | None) -> bytes:
         if palette:
@@ -144,10 +160,6 @@ class PngReader:
             if name == b"IDAT":
                 parts.append(data[offset + 8 : end])
                 _verify(name, parts[-1], self._source.at(end, 4))
-            elif (
-                name == b"eXIf" and exif_orientation(bytes(data[offset + 8 : end])) != self.header.orientation
-            ):
-                self.header = self.header._replace(warnings=(*self.header.warnings, STRAY_ORIENTATION))
             offset = end + 4
 
     def _by_libpng(self, stream: bytes | memoryview) -> Array:
@@ -174,13 +186,6 @@ def _profile(chunks: dict[bytes, bytes]) -> bytes:
         with suppress(zlib.error):  # viewers ignore a damaged profile too
             return zlib.decompressobj().decompress(chunks[b"iCCP"].partition(b"\0")[2][1:], _LARGEST_PROFILE)
     return b""
-
-
-def _warnings(chunks: dict[bytes, bytes]) -> tuple[WarningKind, ...]:
-    warnings: tuple[WarningKind, ...] = ()
-    if b"turned in XMP" in chunks and b"eXIf" not in chunks:
-        warnings += (STRAY_ORIENTATION,)
-    return warnings
 
 
 def assemble(chunks: Iterable[Chunk]) -> bytes:

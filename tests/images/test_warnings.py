@@ -57,12 +57,6 @@ def test_real_files_give_the_warnings_that_are_due(corpus):
         assert kinds(pattern) == {()}, pattern
 
 
-def test_an_orientation_only_in_xmp_is_warned_of():
-    data = by_pillow(photo(), "JPEG", xmp=b'<rdf:Description tiff:Orientation="6"/>')
-    assert Image.open(io.BytesIO(data)).getexif()[274] == 6
-    assert warned(read(data)[0]) == ["stray_orientation"]
-
-
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000"])
 def test_alpha_is_what_the_file_calls_so(format):
     assert read(by_pillow(photo(channels=4), format))[0].alpha_channel == 3

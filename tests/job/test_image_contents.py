@@ -87,8 +87,8 @@ def test_pages_are_channels_where_data_yaml_says_so(tmp_path, declared, read):
     command = "tile", "set/images", "--labels", "set/labels", "-o", "out", "--size", 48
     if cli(*command, status=2 if read == 1 else 0).exit_code:
         cli(*command, "--pages", "first")
-    tile = np.atleast_3d(tifffile.imread(min(tmp_path.glob("out/**/*.tif"))))
-    assert np.array_equal(tile, photo(channels=6)[:, :48, :read])
+    tile = tifffile.imread(min(tmp_path.glob("out/**/*.tif")))  # for YOLO, it has a page for each band
+    assert np.array_equal(tile, np.moveaxis(photo(channels=6)[:, :48, :read], 2, 0).squeeze())
 
 
 def white_stripe():

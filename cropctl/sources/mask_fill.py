@@ -52,6 +52,9 @@ def _for_painting(job: Job) -> int:
 
 def _for_map(job: Job, mask_map: MaskMap) -> int:
     ids, background = set(mask_map.ids.values()), int(job.mask_background[0])
+    lists_black = not mask_map.ids.keys().isdisjoint(("0", "#000000"))
+    if mask_map.ids.get(OTHER) == IGNORE and not lists_black:  # as in {7: 0, other: 255}
+        return IGNORE
     if len(ids | {background}) <= 2:  # here `other` may be the foreground, as in {0: 0, other: 1}
         return background
     if OTHER in mask_map.ids:

@@ -61,6 +61,8 @@ def discs(values, size=160):
         ([stripes([0, 7, 13])], ("--set", "input.masks.map=7=0,13=1,other=9"), (9,)),
         ([stripes([0, 7, 13])], ("--set", "input.masks.map=0=0,7=1,13=2"), (255,)),
         ([stripes([0, 7, 13])], ("--set", "input.masks.map=0=0,other=1"), (0,)),
+        ([stripes([0, 7, 13])], ("--set", "input.masks.map=0=0,other=255"), (0,)),
+        ([stripes([0, 7, 13])], ("--set", "input.masks.map=7=0,other=255"), (255,)),
     ],
 )
 def test_the_fill_of_a_set(masks, options, fill):

@@ -96,6 +96,7 @@ class TiffReader:
         if stack and not any(band.name for band in bands):
             bands = named(bands, stack.channel_names, channels)
         alpha = _alpha_channel(page, bands, channels) if len(pages) == 1 else None
+        has_missing_tiles = self._segments[0].missing is not None
         self.header = Header(
             "tiff",
             (*size, channels),
@@ -108,7 +109,7 @@ class TiffReader:
             alpha_channel=alpha,
             premultiplied=alpha is not None and EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
             bands=bands,
-            has_validity=mask is not None or self._nodata_pixel is not None,
+            has_validity=mask is not None or self._nodata_pixel is not None or has_missing_tiles,
             least_bytes=self._segments[0].least_bytes,
             profile=profile,
             unread_georeference=unread_georeference,
@@ -122,7 +123,7 @@ class TiffReader:
         if alpha is not None and options.judge_alpha and not options.ignore_alpha:
             self._judge_alpha(alpha)
         if options.validity:
-            if not self._nodata_pixel:
+            if not (self._nodata_pixel or has_missing_tiles):
                 raise InputError("has lost its mask of valid pixels; write it again")
             self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self.header.windowed)
 
@@ -163,6 +164,10 @@ class TiffReader:
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
         height = min(self.block_size[0], self.header.shape[0] - top)
         width = min(self.block_size[1], self.header.shape[1] - left)
+        missing = self._segments[0].missing
+        if self._validity and missing is not None:
+            is_missing = missing[top // self.block_size[0], left // self.block_size[1]]
+            return np.full((height, width, 1), 0 if is_missing else 255, np.uint8)
         parts = [segments.read(source, top, left, height, width) for segments in self._segments]
         samples = parts[0] if len(parts) == 1 else np.concatenate(parts, axis=2)
         if self._validity and self._nodata_pixel:

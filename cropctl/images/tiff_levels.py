@@ -6,6 +6,7 @@ from contextlib import suppress
 from tifffile import FILETYPE, TiffFileError, TiffPage, TiffPages
 
 from cropctl.core.types import Level, Size
+from cropctl.images.aperio import lacks_data_of
 
 
 def levels_of(channels: Sequence[TiffPage], smaller: Sequence[TiffPage], is_map: bool) -> tuple[Level, ...]:
@@ -18,7 +19,7 @@ def levels_of(channels: Sequence[TiffPage], smaller: Sequence[TiffPage], is_map:
     levels = (
         Level(_size(pages[0]), _factors(image, pages[0], is_map), tuple((page.offset, 0) for page in pages))
         for pages in groups
-        if all(_shows_the_same(image, page) for page in pages)
+        if all(_shows_the_same(image, page) and not lacks_data_of(image, page) for page in pages)
     )
     return tuple(sorted(levels, reverse=True))
 

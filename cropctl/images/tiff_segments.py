@@ -9,6 +9,7 @@ from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, TIFF, TiffPage
 
 from cropctl.core.types import Array, Size
 from cropctl.errors import InputError
+from cropctl.images.aperio import missing_tiles
 from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
 from cropctl.images.header import UINT8
 from cropctl.images.source import ByteSource
@@ -114,6 +115,9 @@ class Segments:
         layers = -(-page.imagedepth // page.tiledepth)
         self._per_plane = layers * -(-height // self._size[0]) * self._across
         self._offsets, self._counts = page.dataoffsets, page.databytecounts
+        self.missing = missing_tiles(page)
+        if self.missing is not None:  # as a sparse file has it
+            self._offsets = tuple(np.where(self.missing.ravel(), 0, self._offsets).tolist())
         if min(len(self._offsets), len(self._counts)) < self._planes * self._per_plane:
             raise ValueError(f"it lists too few strips or tiles for {width}x{height} pixels")
         ratio = _BEST_RATIOS.get(page.compression)

@@ -47,7 +47,10 @@ def _tissue_share(renderer: Renderer, sample: SamplePlan) -> float:
     if not sample.root:
         return TissueMap(renderer, recipe, ()).share_in(Placement.whole(size), size)
     tissue = renderer.memo.get(("tissue", recipe.stage), partial(TissueMap, renderer, recipe, picture.levels))
-    return tissue.share_in(sample.provenance.placement, size)
+    share = tissue.share_in(sample.provenance.placement, size)
+    if share and sample.validity:  # a reduced level may show tissue where the full size has no data
+        return min(share, _valid_share(renderer, sample))
+    return share
 
 
 _MEASURES = {"min_sharpness": _sharpness, "min_valid": _valid_share, "min_tissue": _tissue_share}

@@ -117,7 +117,7 @@ def find_sources(
         not_compared = mark_duplicates(
             search, listed.sources, used, classes, sides, hashing or Hashing(), progress
         )
-    if config.output.shares or sides.are_declared:
+    if config.output.shares or (sides.are_declared and may_stop):  # `inspect` shows a leak as it is
         from cropctl.sources.splits.ties import tie_images
 
         with progress.phase("comparing", "inputs") as advance:

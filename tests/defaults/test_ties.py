@@ -185,6 +185,8 @@ def test_a_split_that_is_all_copies_stops():
     said = cli(*APPLY, status=2).stderr
     assert said.strip().endswith("--duplicates keep") and not Path("out").exists()
     assert report(*APPLY, "--duplicates", "keep")["splits"] == {"train": 3, "val": 3}
+    described = report("inspect", "in", "--duplicates")
+    assert (described["images"], described["duplicates"]["across_splits"]) == (6, 3)
 
 
 def test_drop_keeps_the_held_out_copy_though_it_is_smaller():

@@ -276,7 +276,7 @@ def test_counts_are_by_split_and_without_padding_also_after_a_rerun(mode):
     command = "tile", "in", "--masks=masks", "-o", "out", "--size=8", "--edge=pad", f"--pad-mode={mode}"
     command += "--split=folders", "--shard-size=3"
     for name, mask in {"train/a": IDS, "val/b": IDS // 2, "train/c": IDS + 5}.items():
-        save(f"in/{name}.png", noise(11, 14))
+        save(f"in/{name}.png", noise(11, 14, seed=ord(name[-1])))
         save(f"masks/{name}.png", mask)
         made = report(*command)
     expected = {"train": counts_of(IDS, IDS + 5), "val": counts_of(IDS // 2)}

@@ -18,7 +18,7 @@ ROW = "0 .5 .5 .2 .2\n"
 def draw(pairs):
     """Saves each image with its mask, whose value is its place in `pairs`."""
     for value, (image, mask) in enumerate(pairs.items()):
-        save(image, noise(4, 4))
+        save(image, noise(4, 4, seed=value))
         if mask:
             save(mask, np.full((4, 4), value, np.uint8))
 

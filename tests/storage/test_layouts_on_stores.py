@@ -13,7 +13,7 @@ from tests.photos.support import encoded, pack, scenery
 
 def test_globs_pair_the_files_and_folders_give_the_splits(s3, tmp_path):
     for folder in ("Train/Rural", "Val/Rural"):
-        save(tmp_path / f"team/set/{folder}/images_png/0.png", noise(4, 4))
+        save(tmp_path / f"team/set/{folder}/images_png/0.png", noise(4, 4, seed=len(folder)))
         save(tmp_path / f"team/set/{folder}/masks_png/0.png", noise(4, 4, 0))
     top = f"{s3.bucket(tree(tmp_path))}/team/set"
     s3.allowed = ("team/set/",)  # the search for ImageSets looks above it too
@@ -24,7 +24,7 @@ def test_globs_pair_the_files_and_folders_give_the_splits(s3, tmp_path):
 
 def test_image_sets_are_found_beside_the_images(s3, tmp_path):
     for stem, split in [("a", "train"), ("b", "val")]:
-        save(tmp_path / f"voc/JPEGImages/{stem}.png", noise(4, 4))
+        save(tmp_path / f"voc/JPEGImages/{stem}.png", noise(4, 4, seed=ord(stem)))
         put(tmp_path, {f"voc/ImageSets/Main/{split}.txt": stem})
     images = f"{s3.bucket(tree(tmp_path))}/voc/JPEGImages"
     result = report("tile", images, "--size=4", "--split=given", "-o", tmp_path / "out")

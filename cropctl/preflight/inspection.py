@@ -122,14 +122,12 @@ def _examine(
     histograms: ValueHistograms | None, tilings: Tilings, worker: Worker, source: Source
 ) -> _Finding:
     """With `histograms` to add to, the image is decoded."""
-    finding, job, warnings = _examine_image(histograms, worker, source), worker.job, Warnings()
+    finding, job = _examine_image(histograms, worker, source), worker.job
     deep = histograms is not None
     if not finding.header:
         return finding
     if not (job.catalog or _counts_masks(job, deep) or source.problem):
-        for kind in () if source.record else job.unspoken(finding.header.warnings):
-            warnings.add(kind, job.show_source(source))
-        return finding._replace(warnings=warnings)
+        return finding
     try:
         opened = worker.open(source)
         if opened.objects:

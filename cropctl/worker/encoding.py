@@ -25,7 +25,7 @@ from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.worker.keeping import is_copied, own_codec, quality_for
 from cropctl.worker.opening import OpenSource
 from cropctl.worker.stack_writing import bands_by_plane
-from cropctl.worker.yolo_images import needs_pages, needs_tiff
+from cropctl.worker.yolo_images import is_yolo_image, needs_pages, needs_tiff
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
 LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
@@ -205,16 +205,14 @@ class Encoder:
 
         pixels = self._renderer.render(recipe) if pixels is None else pixels
         valid = validity[0].render(validity[1]) if validity else None
-        has_pages = codec == "tiff" and needs_pages(
-            self._opened, layer
-        )  # a mask's page would pass for a band
-        if valid is not None and (codec != "tiff" or has_pages):
-            pixels = _blanked(layer, pixels, valid)
+        # Ultralytics would take the page of an internal mask for a band.
+        if valid is not None and (codec != "tiff" or is_yolo_image(self._opened, layer)):
+            pixels, valid = _blanked(layer, pixels, valid), None
         if watch:
             watch(pixels, 0)
         if output.layout == "chw":
             pixels = pixels.transpose(2, 0, 1)
-        if has_pages:
+        if codec == "tiff" and needs_pages(self._opened, layer):
             from cropctl.images.tiff_band_pages import encode_band_pages
             from cropctl.images.tiff_writing import TiffTags
 

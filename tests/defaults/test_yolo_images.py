@@ -76,6 +76,17 @@ def test_pages_keep_their_place_and_an_internal_mask_is_no_page():
         assert (file.transform.c, file.crs) == (500_320, "EPSG:32633")
 
 
+def test_three_bands_get_no_page_for_a_mask_either():
+    has_data = np.arange(64) < np.full((32, 1), 50)
+    pixels = scene(noise(32, 64), has_data)
+    cli(*TILE)
+    with tifffile.TiffFile(tiles()[1]) as file:
+        (page,) = file.pages
+        np.testing.assert_array_equal(page.asarray(), (pixels * has_data[..., None])[:, 32:])
+    cli("untile", "out", "-o", "back")
+    np.testing.assert_array_equal(cropctl.Dataset("back")[0].image, pixels * has_data[..., None])
+
+
 def test_other_formats_keep_one_page():
     pixels = scene(noise(32, 64, 4))
     cli(*TILE, "--labels-to", "coco")

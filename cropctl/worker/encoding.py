@@ -165,8 +165,6 @@ class Encoder:
                 copy.writelines(file.chunks())
             return EncodedPicture(path, file.extension, recipe.shape, recipe.dtype)
         data = file.checked_bytes()
-        if not self._opened.source.record:
-            self._opened.warn_of(file.header, file.name)
         return EncodedPicture(self._spill.keep(data), file.extension, recipe.shape, recipe.dtype)
 
     def encode(

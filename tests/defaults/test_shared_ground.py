@@ -15,6 +15,8 @@ import shapely
 from affine import Affine
 from rasterio.warp import transform
 
+from cropctl.core import extras
+from cropctl.sources.splits import overlaps
 from tests.jobs import cli, noise, records, report, save, tree
 
 UTM, NEXT_ZONE, DEGREES, MERCATOR = "EPSG:32633", "EPSG:32634", "EPSG:4326", "EPSG:3857"
@@ -91,6 +93,19 @@ def test_scenes_overlap_across_the_antimeridian():
         scene(f"b{n}.tif", 20, 100 * n, crs="EPSG:32601", **place)
     cli(*TILE, *SHARES)
     assert len({(name[1], split) for name, split in scene_splits().items()}) == 6
+
+
+@pytest.mark.parametrize("crs", [NEXT_ZONE, "EPSG:32733", DEGREES, MERCATOR])
+def test_only_scenes_that_lie_near_need_proj(crs, monkeypatch):
+    for module in extras, overlaps:
+        monkeypatch.setattr(module, "find_spec", lambda name: None)
+    scene("a.tif", 0, 0, 8)
+    scene("b.tif", 0, 20_000, 8, crs)
+    assert report(*TILE, *SHARES)["samples"] == 2
+    scene("c.tif", 4, 0, 8, crs)
+    said = cli(*TILE, *SHARES, status=2).stderr
+    assert "`geo` extra" in said
+    cli(*TILE, *SHARES, *re.search("--split-by source --duplicates keep", said)[0].split(), "--overwrite")
 
 
 def test_world_files_place_scenes_too():

@@ -180,8 +180,8 @@ def test_options_of_run_start_here_and_paths_in_the_file_start_there(tmp_path):
     ],
 )
 def test_a_printed_pipeline_writes_what_the_command_does(options, tmp_path):
-    for key in ("no/a", "no/b", "010/c", "010/d"):
-        save(f"in/{key}.png", noise(21, 30))
+    for seed, key in enumerate(("no/a", "no/b", "010/c", "010/d")):
+        save(f"in/{key}.png", noise(21, 30, seed=seed))
         save(f"masks/{key}_m.png", noise(21, 30, 0))
     commands = {"tiles": ["tile", "in", *options.split()], "back": ["untile", "tiles", "--blend", "mean"]}
     for output, command in commands.items():

@@ -1,5 +1,6 @@
 """Where a scene lies on the ground, and how its pixels map to those of another scene."""
 
+import re
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,6 +15,8 @@ from cropctl.images.geo import Geo
 MARGIN = 0.51
 _POINTS_ON_AN_EDGE = 16  # a straight edge bends in another CRS
 _LONGITUDE_LATITUDE = "EPSG:4326"
+ROUGHNESS = 0.25  # degrees
+_EQUATOR_RADIUS, _UTM_RADIUS = 6_378_137, 0.9996 * 6_367_449  # metres; the second is of a meridian, as scaled
 
 
 class Footprint(NamedTuple):
@@ -63,6 +66,25 @@ def footprint_of(size: Size, geo: Geo | None) -> Footprint | None:
     if geo.affine in ((1, 0, 0, 0, 1, 0), (1, 0, 0, 0, -1, 0)):
         return None
     return Footprint((size[0], size[1]), geo.affine, _crs_of(geo))
+
+
+def rough_degrees(footprint: Footprint) -> Array | None:
+    """A scene's corners as longitude and latitude, on a sphere and without PROJ. Good to `ROUGHNESS`.
+
+    Returns None for a CRS other than WGS 84's own degrees, its UTM zones and Web Mercator.
+    """
+    x, y = footprint.to_ground(footprint.outline(bends=True)).T
+    utm = re.fullmatch("EPSG:32([67])([0-5][0-9]|60)", footprint.crs)
+    if utm:
+        across = (x - 500_000) / _UTM_RADIUS
+        along = (y - 10_000_000 if utm[1] == "7" else y) / _UTM_RADIUS
+        x = 6 * int(utm[2]) - 183 + np.degrees(np.arctan2(np.sinh(across), np.cos(along)))
+        y = np.degrees(np.arcsin(np.sin(along) / np.cosh(across)))
+    elif footprint.crs == "EPSG:3857":
+        x, y = np.degrees(x / _EQUATOR_RADIUS), np.degrees(np.arctan(np.sinh(y / _EQUATOR_RADIUS)))
+    elif footprint.crs != _LONGITUDE_LATITUDE:
+        return None
+    return np.stack([x, y], axis=1)
 
 
 def rectangle(left: float, top: float, right: float, bottom: float, *, bends: bool) -> Array:

@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from shapely.geometry.base import BaseGeometry
 from cropctl.core import extras
 from cropctl.core.types import Array
 from cropctl.errors import PipelineError
-from cropctl.sources.splits.footprints import MARGIN, Footprint, is_on_earth
+from cropctl.sources.splits.footprints import MARGIN, ROUGHNESS, Footprint, is_on_earth, rough_degrees
 from cropctl.sources.splits.scenes import Scene
 from cropctl.sources.splits.sides import precedence
 from cropctl.steps.base import Step
@@ -107,6 +108,8 @@ def _comparable(systems: list[str], scenes: Sequence[Scene], by_crs: dict[str, l
     """The coordinate systems whose scenes must be compared with each other's."""
     if len(systems) < 2:
         return []
+    if not find_spec("pyproj") and _are_far_apart(systems, scenes, by_crs):
+        return []
     first, second = (scenes[by_crs[crs][0]].source.origin for crs in systems[:2])
     try:
         extras.require("geo", f"{first} and {second} differ in their CRS, and finding their shared ground")
@@ -115,6 +118,21 @@ def _comparable(systems: list[str], scenes: Sequence[Scene], by_crs: dict[str, l
             f"{error}, or add --split-by source --duplicates keep if they share none"
         ) from None
     return [crs for crs in systems if is_on_earth(crs)]
+
+
+def _are_far_apart(systems: list[str], scenes: Sequence[Scene], by_crs: dict[str, list[int]]) -> bool:
+    """True if no two scenes of different systems can overlap. A set of many UTM zones then needs no PROJ."""
+    boxes, kinds = [], []
+    for kind, crs in enumerate(systems):
+        for position in by_crs[crs]:
+            points = rough_degrees(scenes[position].footprint)
+            if points is None:
+                return False
+            (west, south), (east, north) = points.min(axis=0) - ROUGHNESS, points.max(axis=0) + ROUGHNESS
+            for turn in (0, 360):
+                boxes.append(shapely.box(west + turn, south, east + turn, north))
+                kinds.append(kind)
+    return not any(_intersecting(np.array(boxes), np.arange(len(boxes)), np.array(kinds)))
 
 
 def _intersecting(shapes: Array, positions: Array, kinds: Array) -> Iterator[tuple[int, Array]]:

@@ -35,7 +35,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
     The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
     """
     job, failures, tally = found.job, dict(pending.failures), pending.tally.copy()
-    warnings = Warnings.from_records(found.warnings.to_records() + pending.warnings.to_records())
+    warnings = Warnings.from_records(found.warnings.to_records())
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
     class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
@@ -62,7 +62,6 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
                 by_split.setdefault(head["split"], set()).update(map(int, own.of(group)))
             if head["samples"] and "mask" in job.roles:  # the shards of earlier releases have no counts
                 mask_pixels[head["split"] or UNSPLIT].update(head.get("mask_pixels"))
-            warnings.update(Warnings.from_records(head["warnings"]))
             failures |= {key: s["failure"] for key, s in head["sources"].items() if "failure" in s}
             for origin in head.get("without_sample", ()):
                 without_sample[origin] = True

@@ -14,7 +14,6 @@ from cropctl.core.collector import collector_paused
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally, from_ranges, receipt_name
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -72,7 +71,7 @@ class PendingShards:
         self._mixes_classes = bool(found.job.classes) and not self._config.output.writer.has_loose_files
         # Of the sources that give no sample, and so will be in no receipt:
         self.failures: dict[str, str] = {}
-        self.tally, self.warnings = Tally(), Warnings()
+        self.tally = Tally()
 
     @property
     def count(self) -> int:
@@ -178,8 +177,6 @@ def pack_shards(
             pending.failures[source.key] = counted.failure
         if counted.tally:
             pending.tally.update(counted.tally)
-        if counted.warnings:
-            pending.warnings.update(counted.warnings)
         if counted.total or counted.failure:
             splits.update([bin.split for bin in counted.bins] or [source.split])
         for bucket, shape in counted.shapes:

@@ -72,7 +72,6 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         for name, counts in splits.items()
         if not counts["samples"]
     ]
-    found.warnings.update(pending.warnings)
     warn_of_missing_classes(found.warnings, found.job.classes or (), estimates.class_ids)
     result = {
         "inputs": found.total,
@@ -195,8 +194,6 @@ class _Estimates:
                     self.class_ids[source.split].add(source.class_id)
                 if estimate.tally:
                     found.tally.update(estimate.tally)
-                if estimate.warnings:
-                    found.warnings.update(estimate.warnings)
                 yield source, estimate.counted
 
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from cropctl.core.types import DType, Role, Shape
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.plan import Planner
@@ -46,7 +45,6 @@ class SourceEstimate(NamedTuple):
     layouts: Sequence[Layouts] = ()  # going in, and after each step
     coverage: Coverage = Coverage()
     unwritten: UnwrittenSamples = UnwrittenSamples()
-    warnings: Warnings | None = None
     dropped: Mapping[str, int] = {}  # by reason, where headers tell
     buckets: Mapping[str, int] = {}
     has_tests: bool = False  # of its pixels
@@ -64,7 +62,7 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
         places = counted.total
         if worker.job.carries_objects:
             opened = worker.open(source)
-            count_opened(opened)  # for its warnings
+            count_opened(opened)  # for its errors, and what it chooses
         opened.check_stored_files()
         layouts = list(_layouts(opened))
     except InputError as error:
@@ -80,7 +78,6 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
         layouts,
         Coverage.of(kept) if kept else Coverage(height * width, height * width),
         UnwrittenSamples(certain, thinned.possible.union(tested) - certain),
-        opened.warnings() if samples else None,
         Counter(reasons.values()),
         Counter(sample.bucket for sample in kept if sample.bucket),
         any(sample.tests for sample in kept),

@@ -10,7 +10,6 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, PipelineError
@@ -43,7 +42,6 @@ class _Finding(NamedTuple):
     labels: LabelStats | None = None
     has_mask: bool = False
     mask_values: dict[str, int] | None = None
-    warnings: Warnings | None = None
     sharpness: float | None = None
 
 
@@ -85,8 +83,6 @@ def inspect_images(
                 labels.add(split, finding.labels)
             if finding.has_mask:
                 masks.add(split, finding.mask_values)
-            if finding.warnings:
-                found.warnings.update(finding.warnings)
     result = {"path": found.inputs.images.where, **stats.summary(histograms)}
     if catalog := found.job.catalog:
         result["labels"] = labels.summary(catalog, tilings)
@@ -138,7 +134,7 @@ def _examine(
             finding = finding._replace(has_mask=True, mask_values=count_mask_values(worker, opened))
     except InputError as error:
         return finding._replace(failure=str(error))
-    return finding._replace(warnings=opened.warnings())
+    return finding
 
 
 def _open(job: Job, source: Source, **options: Any) -> PictureFile:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.sources.source import Source
@@ -20,7 +19,6 @@ class SampleCount(NamedTuple):
     shapes: frozenset[tuple[str, str]] = frozenset()  # bucket and words, where a shard's must all be alike
     tally: Tally | None = None  # of a source that gives no sample, and so is in no receipt
     failure: str | None = None
-    warnings: Warnings | None = None  # likewise of a source that gives no sample
     bins: Sequence[Bin] = ()  # of each sample, in a job where they are not just the source's split
 
 
@@ -40,7 +38,7 @@ def count_opened(opened: OpenSource) -> SampleCount:
         if opened.objects:
             tally.update(opened.objects.tally())
         tally["ignored", "images without a box"] = 1
-        return SampleCount(0, tally=tally, warnings=opened.warnings())
+        return SampleCount(0, tally=tally)
     job = opened.job
     if not (typical := opened.plan.typical).dropped:
         codecs_for(opened, typical)

@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from cropctl.core.table import quickly_pickled
 from cropctl.core.types import Array, Record, Role
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import THINNED, Tally
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, RasterMeta
 from cropctl.errors import InputError
@@ -60,7 +59,6 @@ class SourceResult(NamedTuple):
     metas: dict[Role, RasterMeta]
     tally: Tally
     failure: str | None = None
-    warnings: Warnings | None = None  # given once, with the source's first sample
     largest: int = 0  # the pixels in the largest picture that was read or made
     digest: str | None = None  # of its files; also given with the first sample only
 
@@ -201,7 +199,7 @@ class SampleMaker:
             return SourceResult(samples, self._metas, tally, largest=largest)
         tally.update(opened.tally())
         digest = self._worker.digests.of(opened.source)
-        return SourceResult(samples, self._metas, tally, None, opened.warnings(), largest, digest)
+        return SourceResult(samples, self._metas, tally, largest=largest, digest=digest)
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""

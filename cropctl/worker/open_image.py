@@ -118,7 +118,6 @@ class OpenImage(OpenSource):
             check_nothing_is_lost(header, self.job.roots["images"], self.source)
         check_layout(header, file.name, given)
         self.account_for_unread(header, file.name)
-        self.warn_of(header, file.name)
         orientation, geo = header.orientation if given.exif != "ignore" else 1, header.geo
         if geo and orientation != 1:
             upright = turn(header.shape, orientation)

@@ -10,7 +10,6 @@ import numpy as np
 from cropctl import labels
 from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array, Level, Raster, Role, Size
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import AmbiguousInput, InputError, ParameterError
@@ -59,7 +58,6 @@ class OpenSource(ABC):
         self.metas: dict[Role, RasterMeta] = dict(source.metas)
         self.objects: SourceObjects | None = None
         self._files: dict[tuple[int, Role], PictureFile] = {}  # those that are open, by part
-        self._warned: set[tuple[WarningKind, str]] = set()
         self._left_out: dict[str, int] = {}
         self._choices: set[str] = set()
         self.memo = Memo()  # what is learnt from all of the image; a worker may keep it for the next shard
@@ -217,25 +215,10 @@ class OpenSource(ABC):
             tally.choose(choice)
         return tally
 
-    def warn(self, kind: WarningKind, file: str) -> None:
-        """Notes a warning about one of the source's files. Threads may call it, and more than once."""
-        self._warned.add((kind, file))
-
     def account_for_unread(self, header: Header, file: str) -> None:
         """Counts what a user's file holds besides the picture, or stops at it."""
         if left_out := check_unread(header, file, self.job.config.input):
             self.leave_out(left_out)
-
-    def warn_of(self, header: Header, file: str) -> None:
-        for kind in self.job.unspoken(header.warnings):
-            self.warn(kind, file)
-
-    def warnings(self) -> Warnings:
-        """All that its headers and labels have given cause for."""
-        warnings = Warnings()
-        for kind, file in self._warned:
-            warnings.add(kind, file)
-        return warnings
 
     def check_unchanged(self, in_several_shards: bool) -> None:
         """Fails the source if a file was replaced since it was listed: its samples could be a mix of both."""
@@ -307,8 +290,6 @@ class OpenSource(ABC):
             if picture.role == "mask" and self._is_jpeg_mask:
                 with NamedErrors(file.name):
                     pixels = snapped(pixels, self.job.mask_rules.jpeg_colours)
-            if not self.source.record and not self.source.tiles:
-                self.warn_of(file.header, file.name)
             return pixels
         windows = file.windows(self._cache_bytes(picture))
         open_files.callback(windows.close)
@@ -414,8 +395,6 @@ class OpenSource(ABC):
             raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
         if predicted:
             self.account_for_unread(file.header, file.name)
-            for kind in file.header.warnings:
-                self.warn(kind, file.name)
         return file
 
     def _mismatch(self, wanted: str) -> str:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 from cropctl.core.seeded import draw
 from cropctl.core.types import DType, Record, Role
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import THINNED, Tally, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
 from cropctl.images.mask_values import ValueCounts
@@ -125,7 +124,6 @@ class _ReceiptBuilder:
         self._meta_of: dict[str, int] = {}  # by sample
         self._tally = Tally()
         self._mask_pixels = ValueCounts() if "mask" in job.roles else None
-        self._warnings = Warnings()
         self._filters_pieces = _filters_pieces(job.config.steps)
         self._gives_sample: dict[str, bool] = {}  # by input, in such a job
         self._samples = self._largest = 0
@@ -149,8 +147,6 @@ class _ReceiptBuilder:
             self._meta_of |= {sample.key: number for sample in result.samples}
         if result.tally:
             self._tally.update(result.tally)
-        if result.warnings:
-            self._warnings.update(result.warnings)
         self._largest = max(self._largest, result.largest)
 
     def add_sample(self, sample: EncodedSample, slots: dict[str, Record]) -> None:
@@ -179,7 +175,6 @@ class _ReceiptBuilder:
             **({"mask_pixels": self._mask_pixels.to_record()} if self._mask_pixels else {}),
             "sources": self._sources,
             "looks": [{role: meta.to_record() for role, meta in metas} for metas in self._metas],
-            "warnings": self._warnings.to_records(),
             "largest": self._largest,
             "max_pixels": self._max_pixels if self._largest > self._max_pixels else None,
         }

@@ -84,7 +84,7 @@ def _pickles_in(path: Path) -> Iterator[tuple[str, SourceResult]]:
 
 def spool_source(worker: Worker, task: SpoolTask) -> None:
     """Makes all of a source's samples. One that fails is left to its shards, which record why."""
-    # The part with the first sample has the source's warnings, which must be those that it gives alone.
+    # The part with the first sample has the source's counts, which must be those that it gives alone.
     first, *others = sorted(task.parts, key=lambda part: part[1][0])
     with worker.job.output.writing(), suppress(InputError), ExitStack() as stack:
         spill = SpillBuffer(own := Path(tempfile.mkdtemp(dir=task.folder)), worker.spill_bytes)

@@ -1,6 +1,6 @@
 """What all the sources of a run share. Every worker gets a copy."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +9,6 @@ from cropctl.config.keys import Config
 from cropctl.core.caching import cached_attribute
 from cropctl.core.seeded import draw_share
 from cropctl.core.types import Role
-from cropctl.core.warnings import WarningKind
 from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.output import OutputFolder
@@ -107,14 +106,6 @@ class Job:
     def mask_background(self) -> Sequence[int | str]:
         """The values of a mask that count as empty."""
         return self.config.input.masks.background if self.config.input.masks else (0,)
-
-    def unspoken(self, kinds: Iterable[WarningKind]) -> Iterator[WarningKind]:
-        """A header's warnings, without those about a choice that the pipeline spells out."""
-        given = self.config.input
-        chosen = {
-            "stray_orientation": given.exif == "ignore",
-        }
-        return (kind for kind in kinds if not chosen.get(kind.name))
 
     def may_thin(self, split: str | None, key: str) -> bool:
         """Whether `keep_empty` drops this sample, should it be empty."""

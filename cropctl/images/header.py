@@ -7,7 +7,6 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 import numpy as np
 
 from cropctl.core.types import Array, DType, Level, PixelSize, Planes, Shape, Size
-from cropctl.core.warnings import WarningKind
 from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.colors import profile_to_keep
 from cropctl.images.geo import Geo
@@ -65,7 +64,6 @@ class Header(NamedTuple):
     bands: tuple[Band, ...] = ()  # one for each channel, or none
     has_validity: bool = False  # whether the file holds a mask of its valid pixels
     least_bytes: int = 0  # a shorter file cannot hold so many pixels, however well they compress
-    warnings: tuple[WarningKind, ...] = ()  # what the file holds that is not read, or is in doubt
     profile: bytes = b""  # its ICC profile
     is_converted: bool = False  # whether an option makes the pixels other than those that Pillow would read
     is_lossless: bool = False  # set only by the formats that are usually lossy

@@ -51,7 +51,6 @@ class ImageFile:
 
                 self._reader = FrameReader(source, read_options, self._reader.header)
         self.header = self._reader.header
-        self._early_warnings = len(self.header.warnings)
         self._divisor: int | None = None  # the alpha channel, if the colours are to be divided by it
         self._to_srgb: ToSrgb | None = None
         if not (read_options.as_mask or read_options.validity):
@@ -104,15 +103,9 @@ class ImageFile:
         self._check_length()
         with self._errors:
             if isinstance(self._reader, CheckingReader) and self._reader.is_surely_whole():
-                self._note_late_warnings()
                 return self.whole()
         self.pixels()
         return self.whole()
-
-    def _note_late_warnings(self) -> None:
-        """Takes up the warnings that the reader found behind the pixels."""
-        if late := self._reader.header.warnings[self._early_warnings :]:
-            self.header = self.header._replace(warnings=self.header.warnings + late)
 
     def check_size(self, max_pixels: int) -> None:
         """Refuses an image that has too many pixels to be decoded whole, or more than its file can hold."""
@@ -145,7 +138,6 @@ class ImageFile:
                 pixels = self._reader.shrunk_pixels(shrink)
             else:
                 pixels = self._reader.pixels()
-            self._note_late_warnings()
             pixels = self.converted(pixels[:, :, None] if pixels.ndim == 2 else pixels)
             # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.
             expected = (-(-height // shrink), -(-width // shrink), channels), self.header.dtype

@@ -93,9 +93,7 @@ class PictureFile:
                 file = _read_whole(self._folder, self._ref, self._options)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
                 raise InputError("changed while it was read; run again")
-            result = read(file)
-            self.header = file.header  # reading may have added a warning
-            return result
+            return read(file)
 
     def chunks(self) -> Iterator[bytes]:
         """Yields the bytes of a file that may be larger than memory."""

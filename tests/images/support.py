@@ -85,10 +85,6 @@ def read(data, **options):
     return header, pixels
 
 
-def warned(header):
-    return [kind.name for kind in header.warnings]
-
-
 def comparable(header):
     return header._replace(nodata=repr(header.nodata))  # NaN differs from itself
 

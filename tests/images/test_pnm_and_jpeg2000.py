@@ -101,7 +101,7 @@ def test_a_sound_jpeg_2000_is_not_blamed_when_memory_runs_out(monkeypatch):
 
 def test_a_jpeg_2000_georeference_is_read():
     header, _ = read(by_rasterio(photo(), driver="JP2OpenJPEG", codec="JP2"))
-    assert header.geo == read(by_rasterio(photo()))[0].geo and header.warnings == ()
+    assert header.geo == read(by_rasterio(photo()))[0].geo
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

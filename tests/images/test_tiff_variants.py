@@ -79,7 +79,6 @@ def compare_with_gdal(data):
     np.testing.assert_array_equal(
         open_raster(lambda: io.BytesIO(data), cache_bytes=0).read(*window), pixels[window]
     )
-    assert header.warnings == ()
     return "equal"
 
 

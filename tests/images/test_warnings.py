@@ -12,7 +12,7 @@ from PIL import Image, ImageCms
 
 from cropctl.errors import InputError
 from cropctl.images.reading import ImageFile
-from tests.images.support import by_numpy, by_pillow, by_tifffile, photo, read, read_header, warned
+from tests.images.support import by_numpy, by_pillow, by_tifffile, photo, read, read_header
 
 SRGB = ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes()
 ADOBE_RGB = imagecodecs.cms_profile("adobergb")
@@ -47,14 +47,6 @@ def test_a_profile_other_than_srgb_is_kept(format):
 
 def test_wide_primaries_given_by_their_code_become_a_profile():
     assert read(imagecodecs.avif_encode(photo(), primaries=9, speed=10))[0].channels.profile
-
-
-def test_real_files_give_the_warnings_that_are_due(corpus):
-    def kinds(pattern):
-        return {tuple(warned(read_header(path.read_bytes()))) for path in (corpus / "data").glob(pattern)}
-
-    for pattern in "large/dji*", "formats/jpeg/ultra-hdr.jpg", "formats/geotiff/*", "slides/*.svs":
-        assert kinds(pattern) == {()}, pattern
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000"])

@@ -85,7 +85,7 @@ class OutputProvider(Provider):
                     stored_source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
                     for line in lines
                 ]
-                if "warnings" not in head:  # the first release wrote it
+                if head["format_version"] == 1 and "warnings" not in head:  # the first release wrote it
                     sources = list(map(_with_implied_alpha, sources))
                 names = {name for source in sources for name in _names_to_write(source)}
                 receipts.check_inside(self.root.folder, receipt, names)

@@ -198,7 +198,7 @@ def test_masks_in_tars_follow_their_images():
 
 def test_samples_are_named_as_if_their_tars_were_unpacked():
     for name in ("train/0.tar", "train/1.tar", "val/0.tar"):
-        pack(f"in/{name}", {"./a.png": png()})
+        pack(f"in/{name}", {"./a.png": png() + name.encode()})  # so that none is a copy of another
     assert run(split="folders").splits == {"train": 2, "val": 1}
     assert keys() == ["train/a_0", "train/a_1", "val/a"]
 

@@ -128,7 +128,7 @@ def test_a_pair_that_was_trimmed_before_the_resize_is_exact():
 
 def test_a_class_that_a_split_lacks():
     for name in ("train/cat/a", "train/dog/a", "val/cat/a"):
-        save(f"in/{name}.png", noise(8, 8))
+        save(f"in/{name}.png", noise(8, 8, seed=list(name.encode())))
     file = pipeline(input={"images": "in", "classes": "folders"}, output={"path": "out", "split": "folders"})
     assert warnings_of("plan", file) == warnings_of("run", file) == {"class_missing_from_split": ["val/dog"]}
 
@@ -139,7 +139,7 @@ def test_an_objects_class_that_a_split_lacks():
         "val/a": "0 .5 .5 .5 .5",
         "test/a": "",
     }.items():
-        save(f"in/{name}.png", noise(16, 16))
+        save(f"in/{name}.png", noise(16, 16, seed=len(name)))
         Path(f"labels/{name}.txt").parent.mkdir(parents=True)
         Path(f"labels/{name}.txt").write_text(rows)
     found = warnings_of(*TILE, "--labels=labels", "--classes=cat,dog", "--split=folders")
@@ -148,7 +148,7 @@ def test_an_objects_class_that_a_split_lacks():
 
 def test_predictions_that_are_strays():
     for split in ("train", "val"):
-        save(f"in/{split}/a.png", noise(16, 16))
+        save(f"in/{split}/a.png", noise(16, 16, seed=len(split)))
     cli(*TILE, "--split=folders")
     for split in ("train", "val"):
         save(f"logits/{split}/a_y00000_x00000.npy", noise(16, 16, dtype=np.float32))

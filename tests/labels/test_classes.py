@@ -131,7 +131,7 @@ def test_a_merged_class_keeps_the_fields_that_its_old_ones_share(tmp_path, job):
 def test_splits_whose_files_number_the_classes_differently_get_the_same_ids(tmp_path):
     backwards = [{"id": id, "name": name} for id, name in enumerate(NAMES[:0:-1], 1)]  # and has no person
     for split, categories in {"train": CATEGORIES, "val": backwards}.items():
-        save(tmp_path / f"images/{split}/a.png", noise(*SIZE))
+        save(tmp_path / f"images/{split}/a.png", noise(*SIZE, seed=len(split)))
         put(tmp_path, {f"labels/{split}.json": coco(*annotations(categories), categories=categories)})
     cli(
         "run",

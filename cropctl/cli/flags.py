@@ -33,12 +33,6 @@ classes = click.option(
 color = click.option(
     "--color", **one_of("stored", "srgb"), help="srgb applies ICC profiles.  [default: only CMYK]"
 )
-ignore = click.option(
-    "--ignore",
-    multiple=True,
-    metavar="WHAT",
-    help="What not to read, such as splits, captions, georeference or a column; may be repeated.",
-)
 captions = click.option("--captions", is_flag=True, help="Read the KEY.txt beside each image.")
 table = options.together(
     click.option("--table", type=PATH, help="A CSV, JSON Lines or Parquet file with a row for each image."),
@@ -64,7 +58,7 @@ of_images = options.together(
     section(
         "Images",
         name,
-        ignore,
+        options.ignore,
         color,
         pages,
         click.option("--input-pixel-size", metavar="LENGTH", help="Their pixels' size, if they record none."),
@@ -85,7 +79,7 @@ of_images = options.together(
         "Masks, pairs and labels",
         click.option("--masks", type=PATH, help="A folder with a mask for each image."),
         click.option("--mask-name", metavar="PATTERN", help="A mask's name, such as '{stem}_mask'."),
-        click.option("--mask-fill", metavar="V", help="A mask's value in padding.  [default: 0]"),
+        click.option("--mask-fill", metavar="V", help="A mask's value in padding.  [default: by the masks]"),
         click.option("--coarse-masks", is_flag=True, help="Allow masks that are smaller by a whole factor."),
         click.option("--pairs", type=PATH, help="A folder with a second image for each, at a whole scale."),
         click.option("--pair-name", metavar="PATTERN", help="A pair's name, such as '{stem}_x4'."),

@@ -88,9 +88,16 @@ OF_A_RUN = (
 assignments = click.option(
     "--set", "assignments", multiple=True, metavar="KEY=VALUE", help="Change a key, such as tile.size=256."
 )
+ignore = click.option(
+    "--ignore",
+    multiple=True,
+    metavar="WHAT",
+    help="What not to read, such as splits, captions, georeference or a column; may be repeated.",
+)
 of_a_pipeline_file = together(
     click.argument("pipeline", type=PATH),
     click.option("--input", "images", type=PATH, help="Read these images instead."),
+    ignore,
     assignments,
 )
 other_output = click.option("--output", type=PATH, help="Use this output folder instead.")
@@ -103,6 +110,8 @@ def take_pipeline(given: dict[str, Any]) -> "RawConfig":
     raw = RawConfig.from_file(given.pop("pipeline"))
     for assignment in given.pop("assignments"):
         raw.assign(assignment)
+    if words := given.pop("ignore"):
+        raw.add_ignored(words)
     if (images := given.pop("images")) is not None:
         raw.put(("input", "images"), images, "--input")
     if (output := given.pop("output", None)) is not None:

@@ -105,7 +105,7 @@ def preview(target: str, count: int | None, quiet: bool, **choices: Any) -> None
     "--duplicates", is_flag=True, help="List the images that are copies, even resized or recompressed."
 )
 @flags.name
-@flags.ignore
+@options.ignore
 @flags.classes
 @flags.table
 @flags.captions

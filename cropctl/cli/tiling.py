@@ -4,7 +4,7 @@ from typing import Any
 
 import click
 
-from cropctl.cli import flags
+from cropctl.cli import flags, options
 from cropctl.cli.building import build_and_execute
 from cropctl.cli.options import PATH, one_of
 from cropctl.cli.sections import SectionedCommand, section
@@ -65,7 +65,7 @@ def tile(**given: Any) -> None:
 @click.option("--missing", **one_of("fail", "fill"), help="For a tile that is not there.  [default: fail]")
 @click.option("--fill", metavar="V", help="The value where no tile lies.")
 @click.option("--split", metavar="NAME", help="Reassemble this split only.")
-@flags.ignore
+@options.ignore
 @section(
     "Detections, and the polygons of a map",
     click.option("--detections", type=PATH, help="A detector's output for the tiles, to merge into labels."),

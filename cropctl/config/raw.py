@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeVar
 
 import yaml
@@ -70,6 +70,13 @@ class RawConfig:
             parent[key] = child
             parent = child
         self._flags[place] = flag
+
+    def add_ignored(self, words: Sequence[str]) -> None:
+        """Applies `--ignore`, which adds to what a pipeline file ignores already."""
+        section = self._tree.get("input")
+        in_file = section.get("ignore") if isinstance(section, dict) else None
+        names = in_file if isinstance(in_file, list) else [in_file]
+        self.put(("input", "ignore"), ",".join(str(name) for name in [*names, *words] if name), "--ignore")
 
     def add_step(self, name: str) -> Place:
         """Appends a step with no parameter yet, and returns the place of those."""

@@ -142,9 +142,7 @@ def find_sources(
             sources[key] = sources[key]._replace(file_key=safe, stamp=renamed_stamp(sources[key], safe))
     search.companions.check_any_is_used()
     search.companions.warn_of_unclaimed(search.warnings)
-    grouper.warn(
-        inputs.table[1].name if inputs.table else inputs.roots["images"].label or ".", search.warnings
-    )
+    grouper.check_class_spellings(inputs.table[1].name if inputs.table else inputs.roots["images"].label)
     details.warn(sources)
     _check_steps(config, "pair" in roles, bool(labelling.catalog))
     grouper.check_splits()

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config, check_split_name
 from cropctl.core.table import Table
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.sources.classes import ImageClasses
@@ -120,9 +119,8 @@ class Grouper:
         except ParameterError as error:
             raise InputError(f"{shown}: {error}") from None
 
-    def warn(self, where: str, warnings: Warnings) -> None:
-        """Adds the warnings about classes, once every source is grouped."""
-        # A table's cells are typed one by one, where a class's folder is named once.
+    def check_class_spellings(self, where: str) -> None:
+        """Only for a table, whose cells are typed one by one. A class's folder is named once."""
         if self._classes and not self._classes.are_listed and self._config.input.table:
             from cropctl.labels.similar_classes import stop_at_similar_classes
 

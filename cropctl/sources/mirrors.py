@@ -18,5 +18,5 @@ def check_mirrored_keypoints(catalog: Catalog, config: Config) -> None:
             raise PipelineError(
                 f"`flip` mirrors the keypoints of `{category.name}`, but nothing says which are left and "
                 "right; list each keypoint's mirror image as `flip_idx`, in data.yaml or in the COCO "
-                "category, or leave the keypoints out with --set input.ignore=shapes"
+                "category, or leave the keypoints out with --ignore shapes"
             )

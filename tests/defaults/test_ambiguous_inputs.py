@@ -6,7 +6,7 @@ import pytest
 
 from cropctl.errors import AmbiguousInput
 from cropctl.worker.open_image import OpenImage
-from tests.jobs import cli, photos, report
+from tests.jobs import cli, manifest, photos, report
 
 APPLY = ["apply", "in", "-o", "out"]
 
@@ -37,6 +37,15 @@ def test_strays_are_bad_inputs(ambiguous):
     ambiguous.update(["00", "01", "02"])
     result = report(*APPLY, "--on-error=skip")
     assert (result["samples"], len(result["failed"])) == (27, 3)
+
+
+def test_ignore_adds_to_a_pipeline_file():
+    photos(Path("in"), 1)
+    Path("in/00.txt").write_text("a caption")
+    Path("p.yaml").write_text("{input: {images: in, ignore: [splits]}, output: out}")
+    assert cli("run", "p.yaml", status=2).stderr.endswith("--ignore captions\n")
+    cli("run", "p.yaml", "--ignore", "captions")
+    assert manifest("out")["pipeline"]["input"]["ignore"] == ["captions", "splits"]
 
 
 def test_ignore_may_be_repeated_or_listed():

@@ -198,9 +198,9 @@ def test_mirrored_keypoints_that_are_only_numbered_stop_the_job():
     save("images/a.jpg", noise(*SIZE))
     put(Path(), {"c.json": coco(BOX | {"keypoints": [12, 12, 2, 20, 20, 2]})})
     keys, flip = {"images": "images", "labels": "c.json"}, {"flip": {"axis": "horizontal"}}
-    assert cli("run", pipeline(Path(), keys, flip), status=2).stderr.endswith("--set input.ignore=shapes\n")
+    assert cli("run", pipeline(Path(), keys, flip), status=2).stderr.endswith("--ignore shapes\n")
     assert not Path("out").exists()
-    assert report("run", "pipeline.yaml", "--set", "input.ignore=shapes")["left_out"] == {
+    assert report("run", "pipeline.yaml", "--ignore", "shapes")["left_out"] == {
         "keypoints that a mirror cannot swap": 2
     }
     assert [(a["bbox"], a["num_keypoints"]) for a in annotations()] == [([170, 10, 20, 20], 0)]

@@ -25,8 +25,9 @@ def choose_fill(job: Job, survey: MaskSurvey) -> Fill | None:
         return (_for_map(job, job.mask_map) if job.mask_map else _for_painting(job),)
     if not (job.traces or any(step.may_pad for step in job.config.steps)):
         return None
-    if not job.mask_map and survey.picked:
-        stored = survey.picked[0].metas.get("mask")
+    first = next(survey.picked(), None)
+    if first and not job.mask_map:
+        stored = first.metas.get("mask")
         if stored and stored.fill:
             return stored.fill
     nodata = _shared_nodata(survey.masks)

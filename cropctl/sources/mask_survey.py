@@ -41,13 +41,16 @@ class MaskSurvey:
 
     def __init__(self, job: Job, sources: Table[Source]) -> None:
         self._job, self._sources = job, sources
-        keys = heapq.nsmallest(_MOST_MASKS, sources, key=partial(draw, "mask survey", 0))
-        self.picked = [sources[key] for key in keys if _has_mask(sources[key])]
+        self._keys = heapq.nsmallest(_MOST_MASKS, sources, key=partial(draw, "mask survey", 0))
+
+    def picked(self) -> Iterator[Source]:
+        """Yields them one by one, since a source may hold all the tiles of a slide."""
+        return filter(_has_mask, (self._sources[key] for key in self._keys))
 
     @property
     def may_have_jpegs(self) -> bool:
         """Judged by names alone. A mask in a tar or in a Parquet file has no name of its own."""
-        refs = (source.parts[0].files["mask"] for source in self.picked)
+        refs = (source.parts[0].files["mask"] for source in self.picked())
         return any(
             ref.slot or ref.name.lower().endswith((".jpg", ".jpeg")) for ref in refs if not ref.expected
         )
@@ -57,7 +60,7 @@ class MaskSurvey:
         masks: list[SurveyedMask] = []
         seen: set[Colour] = set()
         pixels_read = 0
-        for source in self.picked:
+        for source in self.picked():
             with suppress(InputError):
                 masks.append(_surveyed(self._open(source), self._job.config.input.max_pixels))
                 seen.update(masks[-1].colours)

@@ -13,7 +13,7 @@ from cropctl.geometry.provenance import Provenance
 from cropctl.plan.samples import SamplePlan
 
 
-class Footprint(NamedTuple):
+class SampleFootprint(NamedTuple):
     """The part of the upright source that a sample's real pixels cover."""
 
     top: float
@@ -22,7 +22,7 @@ class Footprint(NamedTuple):
     right: float
 
     @classmethod
-    def of(cls, provenance: Provenance) -> "Footprint":
+    def of(cls, provenance: Provenance) -> "SampleFootprint":
         # Clipped, since an interleaved tile's pixels stand for a whole block each.
         ends = (
             min(max(end, 0), length)
@@ -47,7 +47,7 @@ class Coverage(NamedTuple):
     @classmethod
     def of(cls, samples: Sequence[SamplePlan]) -> "Coverage":
         height, width = samples[0].provenance.source_size
-        seen = union_area(frozenset(Footprint.of(sample.provenance) for sample in samples))
+        seen = union_area(frozenset(SampleFootprint.of(sample.provenance) for sample in samples))
         pixels = sum(sample.shape[0] * sample.shape[1] for sample in samples)
         real = sum(_real_length(y) * _real_length(x) for y, x in (s.provenance.placement for s in samples))
         return cls(height * width, height * width - seen, pixels, pixels - real)
@@ -68,7 +68,7 @@ def _real_length(axis: AxisPlacement) -> int:
 
 
 @lru_cache(32)
-def union_area(footprints: Iterable[Footprint]) -> float:
+def union_area(footprints: Iterable[SampleFootprint]) -> float:
     """The area that any footprint covers, found by sweeping a line down the source."""
     first, *others = footprints
     if not others:

@@ -14,6 +14,7 @@ from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
+from cropctl.images.stacks import without_page
 from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.executors import Executors
 from cropctl.preflight.image_stats import ImageStats
@@ -56,12 +57,10 @@ def inspect_images(
     memory: int | None = None,
 ) -> Record:
     """Returns what `inspect --json` prints. `config` is a pipeline without steps."""
-    found, stats, labels, masks = (
-        find_sources(config, progress, may_stop=False),
-        ImageStats(),
-        LabelStats(),
-        MaskStats(),
-    )
+    found = find_sources(config, progress, may_stop=False)
+    stats = ImageStats()
+    labels = LabelStats()
+    masks = MaskStats()
     histograms = ValueHistograms()
     if tilings.are_given and not found.job.catalog:
         raise PipelineError("--size and --overlap compare how tiles would cut objects; add --labels")
@@ -78,7 +77,10 @@ def inspect_images(
             if finding.failure:
                 stats.unreadable[source.name] = finding.failure
             if finding.header:
-                stats.add(finding.header, source.files["image"].size, finding.moments, finding.sharpness)
+                header, file_bytes = finding.header, source.files["image"].size
+                if _is_further_page(source):  # so that its file and its stack count once
+                    header, file_bytes = header._replace(stack=None), 0
+                stats.add(header, file_bytes, finding.moments, finding.sharpness)
             if finding.labels:
                 labels.add(split, finding.labels)
             if finding.has_mask:
@@ -102,6 +104,13 @@ def _split_folders(sources: Table[Source]) -> SplitFolders | None:
         return None
     folders = SplitFolders(source.origin for source in sources.values())
     return folders if all(folders.split_of(source.origin) for source in sources.values()) else None
+
+
+def _is_further_page(source: Source) -> bool:
+    page = source.page.get("image")
+    if not page:
+        return False
+    return bool(page.stack.series or (page.stack.is_one_page and without_page(source.key)[1]))
 
 
 def _counts_masks(job: Job, deep: bool) -> bool:

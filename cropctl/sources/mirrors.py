@@ -4,11 +4,10 @@ from cropctl.config.keys import Config
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.unmovable import has_unknown_sides
-from cropctl.steps.turns import Flip
 
 
 def check_mirrored_keypoints(catalog: Catalog, config: Config) -> None:
-    mirrors = sum(isinstance(step, Flip) for step in config.steps) % 2 == 1
+    mirrors = sum(step.mirrors for step in config.steps) % 2 == 1
     writes_keypoints = not config.makes_chips and (config.output.task or catalog.task) == "pose"
     if not mirrors or not writes_keypoints or config.input.ignores("shapes"):
         return

@@ -14,7 +14,6 @@ from cropctl.sources.pictures import read_bytes
 from cropctl.sources.providers.base import Search
 from cropctl.sources.source import FileRef, Source
 
-_STEPS_THAT_MOVE_NOTHING = ("convert", "filter", "call")
 _COORDINATES = frozenset(
     {"objects", "bbox", "bboxes", "boxes", "keypoints", "polygons"}
     | {f"{axis}{gap}{end}" for axis in "xy" for gap in ("", "_") for end in ("min", "max")}
@@ -46,7 +45,7 @@ def check_all_can_follow(search: Search, sources: Table[Source], members: list[s
 def _moves_pixels(config: Config) -> bool:
     if config.stored_join:  # tiles go back to where these were true
         return False
-    return any(step.tag not in _STEPS_THAT_MOVE_NOTHING for step in config.steps)
+    return any(step.moves_pixels for step in config.steps)
 
 
 def _holds_coordinates(name: str, value: object) -> bool:

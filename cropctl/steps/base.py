@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
 from cropctl.core.models import Model
-from cropctl.core.types import Level, PixelSize, Shape
+from cropctl.core.types import Level, PixelSize, Shape, Size
 from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation, PixelTest
 
@@ -93,6 +93,20 @@ class Step(Model):
     def may_pad(self) -> bool:
         """Whether its samples may have pixels that are not the image's. Any such step has a `fill`."""
         return "fill" in type(self).model_fields
+
+    @property
+    def mirrors(self) -> bool:
+        return False
+
+    @property
+    def moves_pixels(self) -> bool:
+        """Whether coordinates on the image would no longer hold after it."""
+        return True
+
+    @property
+    def tile_size(self) -> Size | None:
+        """The size of the patches that it cuts, if it does."""
+        return None
 
     @property
     def makes_pair(self) -> bool:

@@ -107,6 +107,10 @@ class Call(Step, BatchFunction):
             changed["function"] = f"{edit((*place, 'function'), file)}:{name}"
         return self.model_copy(update=changed)
 
+    @property
+    def moves_pixels(self) -> bool:
+        return False
+
     def lower(self, sample: StepInput) -> list[Branch]:
         return only(self)
 

@@ -96,6 +96,10 @@ class Convert(Step, PixelFunction):
             return "a `stretch` must be the same for all the tiles of an image; put it before the tiling"
         return None
 
+    @property
+    def moves_pixels(self) -> bool:
+        return False
+
     def lower(self, sample: StepInput) -> list[Branch]:
         operations: list[Operation] = [] if self.nodata is None else [AssumeNodata(self.nodata)]
         operations += [PickBands(self.bands)] if self.bands else []

@@ -39,6 +39,10 @@ class SampleFilter(Step):
     def reads_levels(self) -> bool:
         return bool(self.min_tissue)
 
+    @property
+    def moves_pixels(self) -> bool:
+        return False
+
     def lower(self, sample: StepInput) -> list[Branch]:
         shorter, longer = sorted(sample.shape[:2])
         if self.min_size and shorter < self.min_size:

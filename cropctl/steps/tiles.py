@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 from cropctl.core import values
 from cropctl.core.limits import check_sample_count
 from cropctl.core.models import FillValue, SizeValue, choice_of
+from cropctl.core.types import Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
 from cropctl.steps.base import Branch, Step, StepInput, Tiling
@@ -61,6 +62,10 @@ class Tile(Step):
     @property
     def multiplies(self) -> bool:
         return True
+
+    @property
+    def tile_size(self) -> Size:
+        return self.size
 
     @property
     def tiling(self) -> Tiling:

@@ -38,6 +38,10 @@ class Flip(Step):
     axis: Annotated[FlipAxis, choice_of(FlipAxis)]
     """`horizontal` swaps left and right; `vertical` swaps top and bottom."""
 
+    @property
+    def mirrors(self) -> bool:
+        return True
+
     def lower(self, sample: StepInput) -> list[Branch]:
         return only(turn(sample.shape, 2 if self.axis == "horizontal" else 4))
 

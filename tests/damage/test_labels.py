@@ -109,8 +109,8 @@ def test_a_detection_with_a_huge_class_id(merge, class_id, status, classes):
 
 def test_a_detection_with_an_image_id_of_5000_digits_fits_no_tile(merge):
     results = [{"image_id": name, "category_id": 1, "bbox": [1, 1, 9, 9]} for name in (TILES[0], DIGITS)]
-    merge({"results.json": json.dumps(results)}, status=0)
-    assert len(json.loads(Path("out/annotations.json").read_text())["annotations"]) == 1
+    merge({"results.json": json.dumps(results)}, status=1)
+    assert not Path("out/manifest.json").exists()
 
 
 def test_a_detection_with_a_huge_score(merge):

@@ -316,7 +316,7 @@ def coco_detections():
         {"image_id": TILES[1], **plain, "segmentation": [[1, 4, 10, 5, 9, 20]], "note": {"by": "me"}},
         {"image_id": TILES[0], **plain, "segmentation": _rle(24, 24)},
         {"image_id": TILES[1], **plain, "poly": [1, 4, 10, 5, 9, 20, 2, 18]},
-        {"image_id": 1, **plain, "keypoints": [8, 8, 0.9, 20, 9, 0.4]},
+        {"image_id": TILES[0], **plain, "keypoints": [8, 8, 0.9, 20, 9, 0.4]},
     ]
     return _detections({"results.json": json.dumps(results)})
 

@@ -14,13 +14,13 @@ LEFT, RIGHT = "a_y00000_x00000", "a_y00000_x00080"  # tiles of 100, which share 
 CLASSES = ({"id": 3, "name": "cat"}, {"id": 7, "name": "dog"})
 
 
-def tiled(*options, names=("a",), labels=None):
+def tiled(*options, names=("a",), labels=None, overlap=20):
     for name in names:
         save(f"scenes/{name}.png", np.zeros(SIZE, np.uint8))
     if labels:
         put(Path(), {"truth.json": labels})
         options += "--labels", "truth.json"
-    cli("tile", "scenes", "-o", "tiles", "--size", 100, "--overlap", 20, *options)
+    cli("tile", "scenes", "-o", "tiles", "--size", 100, "--overlap", overlap, *options)
 
 
 def truth(*annotations, size=SIZE, categories=CLASSES):

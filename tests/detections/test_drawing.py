@@ -11,9 +11,9 @@ from tests.jobs import cli, load, save, tree
 RESULTS = {"r.json": [result(LEFT, 0, [20, 40, 30, 30], 0.25), result(RIGHT, 0, [40, 50, 45, 30], 0.75)]}
 
 
-def drawn(*options):
+def drawn(*options, longer=360):
     """The image part of a drawing that is 360 wide, as true where there is ink."""
-    cli("draw", "scenes", "--labels", "found", "-o", "drawn", "--longer", 360, *options)
+    cli("draw", "scenes", "--labels", "found", "-o", "drawn", "--longer", longer, *options)
     return load("drawn/a.png")[:-40].max(axis=2) > 100
 
 
@@ -35,7 +35,7 @@ def test_low_scores_are_left_out():
 def test_a_region_is_drawn_larger():
     tiled()
     merge(RESULTS)
-    columns = np.flatnonzero(drawn("--region", "110,0,60,100", "--longer", 400)[260]) / 4
+    columns = np.flatnonzero(drawn("--region", "110,0,60,100", longer=400)[260]) / 4
     assert set(np.round(columns / 5) * 5) == {10, 55}
 
 

@@ -99,7 +99,7 @@ def test_objects_come_back_once_through_a_random_chain(tmp_path, kind, seed):
 @pytest.mark.parametrize("overlap", [10, 30])
 def test_neighbours_in_a_dense_crowd_stay_apart(overlap):
     boxes = [[x, y, 13, 20] for x in range(1, 165, 7) for y in range(0, 80, 11)]  # each overlaps eight
-    tiled("--overlap", overlap, "--min-visible", 0, labels=truth(*({"bbox": box} for box in boxes)))
+    tiled("--min-visible", 0, overlap=overlap, labels=truth(*({"bbox": box} for box in boxes)))
     assert sorted(obj["bbox"] for obj in merged("tiles")) == boxes
 
 
@@ -110,7 +110,7 @@ def test_long_diagonal_neighbours_are_told_apart_by_their_outlines():
 
 
 def test_pieces_that_stop_short_of_a_seam_with_no_overlap_are_joined():
-    tiled("--overlap", 0, "--edge", "pad")
+    tiled("--edge", "pad", overlap=0)
     rows = {
         f"{LEFT}.txt": "0 .7 .2 .99 .2 .99 .4 .8 .4 .7 .3 .5",
         "a_y00000_x00100.txt": "0 0 .2 .3 .2 0 .4 .8",
@@ -147,7 +147,7 @@ def test_a_mirrored_tile_gives_left_and_right_back(tmp_path):
 
 
 def test_what_lies_in_padding_is_cut_off():
-    tiled("--overlap", 0, "--edge", "pad")
+    tiled("--edge", "pad", overlap=0)
     results = [
         result("a_y00000_x00100", bbox=[70, 10, 25, 20]),
         result("a_y00000_x00100", bbox=[85, 50, 9, 9]),

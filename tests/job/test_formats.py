@@ -23,7 +23,8 @@ def independently_read(path):
 
 @pytest.mark.slow
 def test_every_real_file_comes_out_as_expected(corpus, tmp_path):
-    result = report("run", pipeline(tmp_path, corpus / "data/formats"))
+    as_stored = "--set=input.pages=first", "--set=input.color=stored"
+    result = report("run", pipeline(tmp_path, corpus / "data/formats"), *as_stored)
     assert result["ignored"] == {"files that are not images": 1}
     files = stored(tmp_path / "out")
     assert any(name.startswith("heic/") for name in files)

@@ -85,7 +85,8 @@ def check_leftovers(output, *complete):
         if not name.startswith("manifest/"):
             assert any(data == whole.get(name) for whole in complete), name
     if "manifest.json" in found:
-        assert found in complete
+        notes = {"manifest/pipeline.json": b""}  # they may hold the time at which tiles changed
+        assert found | notes in [whole | notes for whole in complete]
 
 
 def writes_to_stop_at(format, act):
@@ -136,7 +137,7 @@ def test_a_rerun_that_is_killed_while_it_clears_old_shards_leaves_none_of_them(p
             break
         check_leftovers(output, old, new)
         cropctl.run(job)
-        notes = {"manifest/pipeline.json": b""}  # only a run that found the old manifest warns of 02.png
+        notes = {"manifest/pipeline.json": b""}  # only a run that found the old shards knows what changed
         assert tree(output) | notes == new | notes
     assert number > 20
 

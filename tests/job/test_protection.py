@@ -31,7 +31,8 @@ def test_overwrite_removes_the_old_output_and_none_of_the_users_files(tmp_path, 
         (tmp_path / "out" / name).write_text("mine")
     tile("--size=8", "--format=webdataset", "--overwrite")
     cli("tile", tmp_path / "images", "-o", tmp_path / "fresh", "--size=8", "--format=webdataset")
-    assert tree(tmp_path / "out") == tree(tmp_path / "fresh") | dict.fromkeys(own, b"mine")
+    notes = {"manifest/pipeline.json": b""}  # they say which tiles were replaced
+    assert tree(tmp_path / "out") | notes == tree(tmp_path / "fresh") | dict.fromkeys(own, b"mine") | notes
 
 
 @pytest.mark.parametrize(

@@ -93,11 +93,12 @@ def test_a_project_that_is_copied_with_its_times_is_compared_once(pairs, monkeyp
 
 
 def test_a_new_input_makes_no_other_be_read(pairs, request):
-    cli(*TILE, "-o", "out")
+    command = *TILE, "-o", "out", "--mask-fill=0"  # or else a few masks are read, to choose it
+    cli(*command)
     save("in/new.bmp", noise(16, 32))
     save("masks/new.bmp", noise(16, 32, 0))
     files_read = request.getfixturevalue("files_read")
-    assert report(*TILE, "-o", "out")["shards_written"] == 1
+    assert report(*command)["shards_written"] == 1
     assert set(files_read()) == {"new.bmp"}
 
 

@@ -33,8 +33,12 @@ def tile(tmp_path):
     """Runs a job of six images, two tiles each and two images to a shard."""
     for key in photos(tmp_path / "images", 6, (16, 32)):
         save(tmp_path / "masks" / f"{key}.png", noise(16, 32, 0))
-    arguments = ["tile", tmp_path / "images", "--masks", tmp_path / "masks", "--size=16", "--shard-size=4"]
-    return lambda *more, output="out", **how: report(*arguments, "-o", tmp_path / output, *more, **how)
+    arguments = ["tile", tmp_path / "images", "--masks", tmp_path / "masks", "--size=16"]
+
+    def run(*more, output="out", shard_size=4, **how):
+        return report(*arguments, f"--shard-size={shard_size}", "-o", tmp_path / output, *more, **how)
+
+    return run
 
 
 @pytest.mark.parametrize("changed", ["images/03.png", "masks/03.png"])
@@ -133,12 +137,12 @@ def test_an_image_that_fails_in_one_of_its_shards_is_left_out_of_all(tmp_path):
         assert tree("out") == whole
 
 
-def test_a_new_class_renumbers_the_others(tmp_path):
+def test_a_new_class_renumbers_the_others_if_that_is_allowed(tmp_path):
     job = {"input": {"images": tmp_path / "in", "classes": "folders"}, "output": tmp_path / "out"}
     photos(tmp_path / "in/dog", 1)
     cropctl.run(job)
     photos(tmp_path / "in/cat", 1)
-    cropctl.run(job)
+    cropctl.run(job, overwrite=True)
     assert {line["key"]: line["class"] for line in records(tmp_path / "out")} == {"cat/00": 0, "dog/00": 1}
 
 
@@ -180,13 +184,13 @@ def test_with_shuffle_a_change_gives_a_fresh_runs_bytes(tmp_path, tile):
 
 @pytest.mark.parametrize("more", [[], ["--shuffle"], ["--split=train=0.5,val=0.5"]])
 def test_any_shards_that_are_missing_are_made_as_they_were(tmp_path, tile, more):
-    more = [*more, "--format=webdataset", "--shard-size=3"]
-    tile(*more)
+    more = [*more, "--format=webdataset"]
+    tile(*more, shard_size=3)
     whole = tree(tmp_path / "out")
     for lost in ([0], [1, 3], [0, 2, 3]):
         for number in lost:
             (tmp_path / f"out/manifest/{number:06}.jsonl").unlink()
-        assert tile(*more)["shards_written"] == len(lost)
+        assert tile(*more, shard_size=3)["shards_written"] == len(lost)
         assert tree(tmp_path / "out") == whole
 
 

@@ -219,7 +219,7 @@ def test_real_photos_in_tars_are_within_2_of_pillow(corpus, tmp_path):
     folder = corpus / "data/coco/images"
     steps = [{"central_crop": {"fraction": 0.875}}, {"resize": {"size": 224}}, {"convert": {"color": "rgb"}}]
     output = {"path": "out", "format": "webdataset", "shard_size": 40}
-    cropctl.run({"input": str(folder), "steps": steps, "output": output})
+    cropctl.run({"input": {"images": folder, "ignore": ["splits"]}, "steps": steps, "output": output})
 
     errors = []
     for sample in webdataset.WebDataset(sorted(glob("out/*.tar")), shardshuffle=False):

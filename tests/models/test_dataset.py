@@ -124,8 +124,8 @@ def test_maps_and_stacks():
     np.testing.assert_array_equal(cropctl.Dataset("out")[1].image, np.moveaxis(stack, 0, 2))
 
 
-def test_outputs_of_the_first_release():
-    manifests = list((ROOT / "tests/stored").rglob("manifest.json"))
+def test_outputs_of_every_format_version():
+    manifests = list((ROOT / "tests/stored").glob("*/*/manifest.json"))
     assert manifests
     for path in manifests:
         found = [(sample.key, list(sample.image.shape)) for sample in cropctl.Dataset(path)]

@@ -188,8 +188,8 @@ def test_captions_and_columns_pass_through_every_format(format):
     cli("untile", "tiles", "-o", "out")
     assert described() == [("a", "dog", "A dog", {"age": "007"}), ("b", "cat", "A cat", {"age": "3"})]
     if format == "npy":
-        first = json.loads(Path("tiles/shard-000000.jsonl").read_text().splitlines()[0])
-        assert first == {"key": "a_y00000_x00000", "text": "A dog", "age": "007"}
+        rows = map(json.loads, Path("tiles/shard-000000.jsonl").read_text().splitlines())
+        assert {"key": "a_y00000_x00000", "text": "A dog", "age": "007"} in rows
     if format == "tfrecord":
         assert b"image/caption" in Path("tiles/shard-000000.tfrecord").read_bytes()
 

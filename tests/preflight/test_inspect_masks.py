@@ -13,8 +13,8 @@ NAMES = ("train/a", "train/b", "val/c")
 @pytest.fixture
 def masks(tmp_path):
     """Of ids. Only the first has a 3."""
-    for name in NAMES:
-        save(tmp_path / f"images/{name}.png", noise(20, 30))
+    for number, name in enumerate(NAMES):
+        save(tmp_path / f"images/{name}.png", noise(20, 30, seed=number))
     ids = {name: noise(20, 30, 0, seed=n) % (3 + (n == 0)) for n, name in enumerate(NAMES)}
     return {name: save(tmp_path / f"masks/{name}.png", mask) for name, mask in ids.items()}
 

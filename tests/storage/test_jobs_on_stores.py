@@ -21,8 +21,8 @@ from cropctl.storage import listing, open_folder
 from tests.jobs import ROOT, cli, load, noise, photos, process, report, save, tree
 
 
-def tile(images, output, *more, **how):
-    return report("tile", images, "--size=20", "-o", output, *more, **how)
+def tile(images, output, *more, size=20, **how):
+    return report("tile", images, f"--size={size}", "-o", output, *more, **how)
 
 
 @pytest.fixture
@@ -38,7 +38,7 @@ def test_a_job_stays_inside_the_prefixes_that_it_may_use(s3, bucket, images):
     s3.allowed = ("team/raw/", "team/masks/", "team/out/")
     arguments = f"{bucket}/{images}", f"{bucket}/team/out", "--masks", f"{bucket}/team/masks"
     assert [tile(*arguments)["shards_written"] for _ in range(2)] == [1, 0]
-    assert tile(*arguments, "--overwrite", "--size=10")["samples"] == 8
+    assert tile(*arguments, "--overwrite", size=10)["samples"] == 8
     cli("verify", f"{bucket}/team/out")
     cli("untile", f"{bucket}/team/out", "-o", f"{bucket}/team/masks/back")
     assert s3.outside == []
@@ -151,7 +151,7 @@ def check_that_a_replacement_is_redone(url, tmp_path):
         (written,) = (tmp_path / "out").rglob("*.png")
         assert np.array_equal(load(written), pixels)
     # A source in several shards is looked at again after it is read, and must not seem to have changed.
-    split = tile(url, tmp_path / "split", "--size=10", "--shard-size=1")
+    split = tile(url, tmp_path / "split", "--shard-size=1", size=10)
     assert (split["samples"], split["warnings"]) == (4, [])
 
 

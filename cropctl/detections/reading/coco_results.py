@@ -56,9 +56,7 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
     for tile, names in tiles.items():
         results = [result for name in names for result in by_name.pop(name)]
         file = results[0][0]
-        entries[tile] = LabelEntry(
-            tile, file, _ResultsParser(results, places, each), f"{file.short}: {names[0]}"
-        )
+        entries[tile] = LabelEntry(tile, file, _ResultsParser(results, places, each), shares_file=True)
     task: Task = (
         "pose" if count else "segment" if "segmentation" in keys else "obb" if "poly" in keys else "detect"
     )

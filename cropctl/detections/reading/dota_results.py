@@ -53,9 +53,7 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
             by_name[name].append((bare, line_number, place, line[len(name) :]))
     matches = source.match(by_name)
     entries = {
-        tile: LabelEntry(
-            tile, (file := by_name[name][0][0]), _TaskRowsParser(by_name[name]), f"{file.short}: {name}"
-        )
+        tile: LabelEntry(tile, by_name[name][0][0], _TaskRowsParser(by_name[name]), shares_file=True)
         for tile, name in matches.names.items()
     }
     return source.label_set(entries, matches.unmatched, "obb" if tasks[0] == "1" else "detect")

@@ -42,7 +42,7 @@ def read(source: LabelInput) -> LabelSet:
     for name, (file, image) in matched.items():
         data = pack(image, classes[file.name])
         entries[name] = LabelEntry(
-            name, LabelFile(file.name, file.where, data, short=file.short), parse, f"{file.short}: {name}"
+            name, LabelFile(file.name, file.where, data, short=file.short), parse, shares_file=True
         )
     task, keypoint_count = _task([a for file in files for image in file.images for a in image.annotations])
     catalog = Catalog(

@@ -56,7 +56,7 @@ def read(source: LabelInput) -> LabelSet:
     classes = {category.name: (i, category.keypoints) for i, category in enumerate(catalog.categories)}
     parser = CvatParser(classes)
     entries = {
-        name: LabelEntry(name, i.file._replace(data=pack(i.element)), parser, f"{i.file.short}: {i.path}")
+        name: LabelEntry(name, i.file._replace(data=pack(i.element)), parser, shares_file=True)
         for name, i in matched.items()
     }
     strays = source.strays(

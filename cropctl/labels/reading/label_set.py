@@ -79,7 +79,7 @@ class LabelEntry:
     image: str
     file: LabelFile = field(repr=False)
     parser: Parser = field(repr=False, hash=False)
-    example: str = ""  # how a warning names these labels, if their file holds other images' too
+    shares_file: bool = False  # whether its file holds the labels of other images too
     is_unlabelled: bool = False  # if the image is written though nobody has labelled it
 
     def shown_as(self, path: str) -> "LabelEntry":

@@ -103,7 +103,7 @@ def splits_by_file_name(labels: LabelSet) -> list[Split]:
     """For files that each label many images, such as `instances_val.json` or `val/labels.json`."""
     by_file = defaultdict(set)
     for image, entry in labels.entries.items():
-        if entry.example:  # the file holds the labels of other images too
+        if entry.shares_file:
             by_file[entry.file.short].add(image)
     splits = []
     for file, images in by_file.items():

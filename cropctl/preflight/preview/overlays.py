@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from cropctl.core.types import Array, Size
-from cropctl.preflight.coverage import Footprint
+from cropctl.preflight.coverage import SampleFootprint
 from cropctl.preflight.preview.colors import ACCENT, BACKGROUND, FAINT, color_of
 
 if TYPE_CHECKING:
@@ -63,11 +63,11 @@ def draw_objects(picture: Image.Image, objects: Sequence["Object"], size: Size) 
 
 
 def draw_footprints(
-    picture: Image.Image, size: Size, footprints: Iterable[Footprint], marked: Footprint | None
+    picture: Image.Image, size: Size, footprints: Iterable[SampleFootprint], marked: SampleFootprint | None
 ) -> None:
     """Shades what no sample shows, and outlines each that is large enough to leave the picture visible."""
 
-    def corners(footprint: Footprint) -> tuple[int, int, int, int]:
+    def corners(footprint: SampleFootprint) -> tuple[int, int, int, int]:
         top, bottom = (round(y * picture.height / size[0]) for y in footprint[:2])
         left, right = (round(x * picture.width / size[1]) for x in footprint[2:])
         return left, top, max(right - 1, left), max(bottom - 1, top)

@@ -11,7 +11,7 @@ from cropctl.core.types import Size
 from cropctl.errors import InputError
 from cropctl.plan.judging import Judge
 from cropctl.plan.samples import SamplePlan
-from cropctl.preflight.coverage import Footprint
+from cropctl.preflight.coverage import SampleFootprint
 from cropctl.preflight.preview.colors import BACKGROUND, FAINT
 from cropctl.preflight.preview.lettering import write
 from cropctl.preflight.preview.mosaic import CAPTION, Cell, arranged, fitted
@@ -61,7 +61,7 @@ class _Composer:
         (picture,) = self._painter.painted([self._painter.shrunk(source, size)], bare=True)
         cells = self._cells(self._samples, (max(size[0], LOWEST_PANEL), PANEL[1]))
         marked = self._marked(cells)
-        footprints = [Footprint.of(sample.provenance) for sample in self._samples]
+        footprints = [SampleFootprint.of(sample.provenance) for sample in self._samples]
         draw_footprints(picture, source.shape[:2], footprints, footprints[marked.number] if marked else None)
         before = Panel(picture, self._opened.source.name, _described([source]))
         return Scene(before, self._results(cells, marked), self._painter.legend)

@@ -10,7 +10,7 @@ from cropctl.sources.providers.base import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.copies import is_blank
 from cropctl.sources.splits.footprints import SharedGround
-from cropctl.sources.splits.scenes import Scene
+from cropctl.sources.splits.scenes import PlacedScene
 from cropctl.sources.splits.sides import Sides, precedence
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class Leaks:
                 self._keepers[copy.key] = keeper.key
                 self._search.tally.leave_out(f"images in {split_of(copy)} with a copy in {split_of(keeper)}")
 
-    def add_ground(self, scenes: Sequence[Scene], overlaps: "Overlaps") -> None:
+    def add_ground(self, scenes: Sequence[PlacedScene], overlaps: "Overlaps") -> None:
         from cropctl.sources.splits.overlaps import covered_share
 
         is_cut = any(step.multiplies for step in self._search.config.steps)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found
 
 _VOC_IMAGES = "/JPEGImages/"
+_VOC_FOLDERS = ("JPEGImages", "Annotations", "SegmentationClass", "SegmentationObject")
 
 
 class SplitLists(NamedTuple):
@@ -34,22 +35,28 @@ def find_split_lists(config: Config, listings: Mapping[str, Listing], labels: "F
     from cropctl.labels.reading.splits import VOC_TASKS, image_sets_in, split_lists_near
 
     tasks = VOC_TASKS[::-1] if "masks" in listings else VOC_TASKS
-    folders = map(open_folder, dict.fromkeys(_dataset_roots(listings, labels)))
+    roots = _dataset_roots(listings, labels, are_required=config.output.split == "given")
+    folders = map(open_folder, dict.fromkeys(roots))
     image_sets = [(folder, entry) for folder in folders for entry in image_sets_in(folder, "", tasks)]
     return SplitLists(image_sets, split_lists_near(labels) if labels else [])
 
 
-def _dataset_roots(listings: Mapping[str, Listing], labels: "Found | None") -> Iterator[str]:
+def _dataset_roots(
+    listings: Mapping[str, Listing], labels: "Found | None", are_required: bool
+) -> Iterator[str]:
     """The folders that may hold ImageSets: each path's own, and the one above it."""
     places = [listing.folder.location for listing in listings.values()]
     if labels and labels.labels:
         places.append(split_location(f"{labels.folder.location.rstrip('/')}/{labels.labels[0].name}")[0])
     for place in places:
         yield place
-        if (
-            not (archive := archive_at(place)) or archive.inner
-        ):  # what lies beside a download is no part of it
-            yield split_location(place)[0]
+        archive = archive_at(place)
+        if archive and not archive.inner:
+            continue  # what lies beside a download is no part of it
+        parent, name = split_location(place)
+        # A bucket's policy may allow only the prefixes that the job names.
+        if are_required or name in _VOC_FOLDERS or not open_folder(place).waits:
+            yield parent
     images = listings["images"]
     for name, _, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit
         if _VOC_IMAGES in name:

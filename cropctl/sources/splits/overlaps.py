@@ -14,10 +14,9 @@ from cropctl.core import extras
 from cropctl.core.types import Array
 from cropctl.errors import PipelineError
 from cropctl.sources.splits.footprints import MARGIN, ROUGHNESS, Footprint, is_on_earth, rough_degrees
-from cropctl.sources.splits.scenes import Scene
+from cropctl.sources.splits.scenes import PlacedScene
 from cropctl.sources.splits.sides import precedence
 from cropctl.steps.base import Step
-from cropctl.steps.tiles import Tile
 
 _SQUARES_ACROSS, _MOST_TILES_ACROSS = 6, 8  # of the ground and of a square, in the advice for `region`
 
@@ -29,7 +28,7 @@ class Overlaps(NamedTuple):
     held_out: dict[int, set[int]]  # for a scene, those that overlap it and whose split has precedence
 
 
-def find_overlaps(scenes: Sequence[Scene]) -> Overlaps:
+def find_overlaps(scenes: Sequence[PlacedScene]) -> Overlaps:
     is_drawn = np.array([scene.is_drawn for scene in scenes])
     splits = sorted({scene.split for scene in scenes}, key=precedence)
     ranks = np.array([splits.index(scene.split) for scene in scenes])
@@ -57,11 +56,11 @@ def covered_share(footprint: Footprint, others: Sequence[Footprint]) -> float:
     return float(whole.intersection(covered).area / whole.area)
 
 
-def region_for(scenes: Sequence[Scene], steps: Sequence[Step]) -> int | None:
+def region_for(scenes: Sequence[PlacedScene], steps: Sequence[Step]) -> int | None:
     """A side for `region` that gives overlapping scenes many squares, if their samples are small enough."""
     anchor = scenes[0].footprint
     extent = math.sqrt(shapely.union_all([_in_pixels(scene.footprint, anchor) for scene in scenes]).area)
-    sample = next((max(step.size) for step in steps if isinstance(step, Tile)), max(anchor.size))
+    sample = next((max(step.tile_size) for step in steps if step.tile_size), max(anchor.size))
     if extent < 2 * sample:
         return None
     tiles_across = round(extent / _SQUARES_ACROSS / sample)
@@ -80,7 +79,7 @@ def _roots(lower: Array, positions: Array) -> Array:
     return np.asarray(roots)
 
 
-def _overlapping(scenes: Sequence[Scene]) -> Iterator[tuple[int, Array]]:
+def _overlapping(scenes: Sequence[PlacedScene]) -> Iterator[tuple[int, Array]]:
     """Yields a scene's position with those of the scenes that it overlaps. It may come more than once."""
     by_crs = defaultdict[str, list[int]](list)
     for position, scene in enumerate(scenes):
@@ -104,7 +103,7 @@ def _overlapping(scenes: Sequence[Scene]) -> Iterator[tuple[int, Array]]:
         yield from _intersecting(np.array(shapes), np.array(positions), np.array(kinds))
 
 
-def _comparable(systems: list[str], scenes: Sequence[Scene], by_crs: dict[str, list[int]]) -> list[str]:
+def _comparable(systems: list[str], scenes: Sequence[PlacedScene], by_crs: dict[str, list[int]]) -> list[str]:
     """The coordinate systems whose scenes must be compared with each other's."""
     if len(systems) < 2:
         return []
@@ -120,7 +119,7 @@ def _comparable(systems: list[str], scenes: Sequence[Scene], by_crs: dict[str, l
     return [crs for crs in systems if is_on_earth(crs)]
 
 
-def _are_far_apart(systems: list[str], scenes: Sequence[Scene], by_crs: dict[str, list[int]]) -> bool:
+def _are_far_apart(systems: list[str], scenes: Sequence[PlacedScene], by_crs: dict[str, list[int]]) -> bool:
     """True if no two scenes of different systems can overlap. A set of many UTM zones then needs no PROJ."""
     boxes, kinds = [], []
     for kind, crs in enumerate(systems):

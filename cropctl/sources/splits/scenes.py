@@ -24,7 +24,7 @@ _LEAST_SURVEYED = 256
 _AT_ONCE = 1024
 
 
-class Scene(NamedTuple):
+class PlacedScene(NamedTuple):
     source: Source  # of stored tiles, the first stands for the scene that they were cut from
     footprint: Footprint
     split: str | None  # that the dataset declares
@@ -35,7 +35,7 @@ def scene_name(source: Source) -> str:
     return stem_of(source.origin) if source.parts[0].record else source.key
 
 
-def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[Scene]:
+def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[PlacedScene]:
     """Reads the headers that may hold a georeference. Returns the placed scenes, sorted by name."""
     if search.config.input.ignores("georeference"):
         return []
@@ -67,12 +67,12 @@ def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[Sc
     if step > 1 and not any(_placed(search, islice(candidates(), 0, None, step))):
         return []
 
-    scenes: dict[str, Scene] = {}
+    scenes: dict[str, PlacedScene] = {}
     for source, footprint in _placed(search, candidates()):
         is_drawn = sides.is_drawn(source)
         split = None if source.parts[0].record else sides.declared_split(source)
         if is_drawn or split:
-            scenes.setdefault(scene_name(source), Scene(source, footprint, split, is_drawn))
+            scenes.setdefault(scene_name(source), PlacedScene(source, footprint, split, is_drawn))
     return [scenes[name] for name in sorted(scenes)]
 
 

@@ -16,7 +16,7 @@ from cropctl.sources.splits.copies import find_copies, is_blank
 from cropctl.sources.splits.footprints import SharedGround
 from cropctl.sources.splits.leaks import Leaks
 from cropctl.sources.splits.names import wholes_of
-from cropctl.sources.splits.scenes import Scene, read_scenes, scene_name
+from cropctl.sources.splits.scenes import PlacedScene, read_scenes, scene_name
 from cropctl.sources.splits.shares import group_of
 from cropctl.sources.splits.sides import Sides
 
@@ -81,10 +81,10 @@ class _Ties:
         self._lower = Table[str]()  # by group: a group that it has joined, and whose name sorts before it
         self._has_parts = Table[bool]()  # by group: whether its name shows it to be a part of something
         self._ground: dict[str, SharedGround] = {}  # by scene
-        self._widest: Sequence[Scene] = ()  # the largest pile of overlapping scenes
+        self._widest: Sequence[PlacedScene] = ()  # the largest pile of overlapping scenes
         self.kinds: dict[str, tuple[str, str]] = {}  # the kinds of tie that were made, each with an example
 
-    def join_by_ground(self, scenes: Sequence[Scene], overlaps: "Overlaps") -> None:
+    def join_by_ground(self, scenes: Sequence[PlacedScene], overlaps: "Overlaps") -> None:
         for positions in overlaps.connected:
             anchor, *others = [scenes[position] for position in positions]
             self._widest = max(self._widest, [anchor, *others], key=len)
@@ -93,7 +93,7 @@ class _Ties:
                 if self._output.region:
                     self._ground[scene_name(scene.source)] = SharedGround(scene.footprint, anchor.footprint)
 
-    def join_by_name(self, sources: Table[Source], scenes: Sequence[Scene]) -> None:
+    def join_by_name(self, sources: Table[Source], scenes: Sequence[PlacedScene]) -> None:
         """A name is only a hint, so it gives way to the user's own groups, and to squares on the ground."""
         if self._output.split_by not in (None, "duplicates") and not self._output.region:
             return

@@ -15,7 +15,8 @@ IMAGE = np.arange(10 * 14 * 3).reshape(10, 14, 3).astype(np.uint8)
 MASK = IMAGE[..., 0] % 3
 PAIR = IMAGE.repeat(2, axis=0).repeat(2, axis=1)
 PALETTE = [0, 0, 0, 255, 0, 0, 0, 255, 0]
-OUTPUTS = [ROOT / "tests/stored/v1" / f for f in ("files", "webdataset", "npy", "parquet", "tfrecord")]
+FORMATS = ("files", "webdataset", "npy", "parquet", "tfrecord")
+OUTPUTS = [ROOT / "tests/stored" / version / name for version in ("v1", "v2") for name in FORMATS]
 
 pytestmark = pytest.mark.parametrize("output", OUTPUTS, ids=lambda path: f"{path.parent.name}-{path.name}")
 

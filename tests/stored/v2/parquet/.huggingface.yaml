@@ -1,0 +1,6 @@
+configs:
+- config_name: default
+  data_files:
+  - split: train
+    path:
+    - train/shard-*.parquet

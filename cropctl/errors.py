@@ -1,6 +1,7 @@
 """The errors that a user can cause. Each message says where, what, and how to go on."""
 
 import errno
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
@@ -62,6 +63,8 @@ def machine_fault(error: BaseException) -> MachineError | None:
     """The error to raise in place of this one, if it comes from a limit of the machine."""
     if isinstance(error, CropctlError):
         return error if isinstance(error, MachineError) else None
+    if isinstance(error, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8":
+        return MachineError(f"this machine's locale cannot spell `{error.object}`; set PYTHONUTF8=1")
     limit = _NO_MEMORY if isinstance(error, MemoryError) else _LIMITS_BY_ERRNO.get(getattr(error, "errno", 0))
     if isinstance(error, OSError | RuntimeError | ImportError):
         limit = limit or next(

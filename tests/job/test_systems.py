@@ -167,3 +167,14 @@ def test_ctrl_c_stops_the_workers_and_the_same_command_finishes():
     for output in "out", "clean":
         cli(*arguments, "-o", output)
     assert tree("out") == tree("clean")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere names are always Unicode")
+def test_a_name_that_the_locale_cannot_spell_is_an_error_with_the_way_out():
+    save("in/a.png", noise(8, 8))
+    Path("table.csv").write_text("file_name,split\na.png,épreuve\n", encoding="utf-8")
+    command = ("apply", "in", "--table", "table.csv", "--split", "given", "-o", "out")
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONCOERCECLOCALE": "0", "PYTHONUTF8": "0"}
+    assert process(*command, env=ascii_only, status=1).stderr.endswith("; set PYTHONUTF8=1\n")
+    process(*command, env=ascii_only | {"PYTHONUTF8": "1"})
+    assert Path("out/épreuve/images/a.png").exists()

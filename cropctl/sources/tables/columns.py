@@ -13,7 +13,8 @@ from cropctl.labels.text import class_name, show
 from cropctl.sources.source import Row
 
 DEFAULT_COLUMNS = {"image": "file_name", "class": "label", "caption": "text", "split": "split"}
-_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0")  # pandas writes whole numbers so, in a column that has a gap
+_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")  # pandas writes whole numbers so, in a column that has a gap
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # and `numpy.savetxt` so. `2E10` may be a well's name
 
 
 class Columns(NamedTuple):
@@ -32,7 +33,12 @@ class Columns(NamedTuple):
     def _name_in(self, record: Record, key: str) -> str | None:
         """With one spelling for the cells that mean the same, or a group would be torn apart."""
         text = self.text_in(record, key)
-        return text and class_name(whole[1] if (whole := _WHOLE_FLOAT.fullmatch(text)) else text)
+        if not text:
+            return None
+        if _SCIENTIFIC.fullmatch(text) and float(text).is_integer():
+            return str(int(float(text)))
+        whole = _WHOLE_FLOAT.fullmatch(text)
+        return class_name(whole[1] if whole else text)
 
     def row_of(self, record: Record) -> Row:
         """Raises a `ValueError` with the cause."""

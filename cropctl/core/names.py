@@ -11,6 +11,8 @@ from cropctl.core.table import Table
 
 T = TypeVar("T")
 
+COMPRESSED_EXTENSIONS = (".gz", ".bz2", ".xz", ".zst")
+
 
 def extension_of(name: str) -> str:
     """The extension with its dot, in lower case, or an empty string."""
@@ -21,7 +23,7 @@ def ending_of(name: str) -> str:
     """As `extension_of`, but a compressed file's has two parts, such as `.tar.gz`."""
     base = name.rpartition("/")[2]
     extension = extension_of(base)
-    if extension in (".gz", ".bz2", ".xz", ".zst"):
+    if extension in COMPRESSED_EXTENSIONS:
         return extension_of(stem_of(base)) + extension
     return extension
 

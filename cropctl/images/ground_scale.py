@@ -29,9 +29,9 @@ def pixel_size_on_ground(geo: Geo, size: Size) -> PixelSize | None:
     latitude = to_latitude(sum(ys) / 4)
 
     # Metres in a radian of longitude and of latitude, from the ellipsoid's radii of curvature
-    flattening = 1 - _ECCENTRICITY_SQUARED * math.sin(latitude) ** 2
-    east = _EQUATORIAL_RADIUS * math.cos(latitude) / math.sqrt(flattening)
-    north = _EQUATORIAL_RADIUS * (1 - _ECCENTRICITY_SQUARED) / flattening**1.5
+    curvature_term = 1 - _ECCENTRICITY_SQUARED * math.sin(latitude) ** 2
+    east = _EQUATORIAL_RADIUS * math.cos(latitude) / math.sqrt(curvature_term)
+    north = _EQUATORIAL_RADIUS * (1 - _ECCENTRICITY_SQUARED) / curvature_term**1.5
     if is_mercator:
         east, north = east / _EQUATORIAL_RADIUS, north * math.cos(latitude) / _EQUATORIAL_RADIUS
     else:

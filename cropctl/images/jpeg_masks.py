@@ -26,7 +26,7 @@ def class_colours(pixels: Array) -> list[Colour]:
     """Returns the colours that fill flat areas of a mask, the commonest first."""
     # A constant block of 8 x 8 has no ringing, so it even tells ids such as 0 and 1 apart.
     colours = _common(_flat_patches(pixels, side=8, spread=0), apart=0, least=8)
-    small_areas = _common(_flat_patches(pixels, side=4, spread=8), apart=NOISE, least=3)
+    small_areas = _colours_of_small_areas(pixels)
     colours += [colour for colour in small_areas if not is_near(colour, colours, NOISE)]
     return colours
 
@@ -54,7 +54,7 @@ def spelled(colour: Colour, as_gray: bool) -> str:
 
 def snapped(pixels: Array, colours: Sequence[Colour]) -> Array:
     """Gives each pixel the nearest of the colours. Raises an `AmbiguousInput` if an area has none of them."""
-    for colour in _common(_flat_patches(pixels, side=4, spread=8), apart=NOISE, least=3):
+    for colour in _colours_of_small_areas(pixels):
         if not is_near(colour, colours, NOISE):
             value = spelled(rounded(colour), is_gray(colour))
             raise AmbiguousInput(
@@ -73,6 +73,10 @@ def snapped(pixels: Array, colours: Sequence[Colour]) -> Array:
         nearest[distance < least_distance] = number
         np.minimum(least_distance, distance, out=least_distance)
     return np.asarray(table[nearest, :channels])
+
+
+def _colours_of_small_areas(pixels: Array) -> list[Colour]:
+    return _common(_flat_patches(pixels, side=4, spread=8), apart=NOISE, least=3)
 
 
 def _flat_patches(pixels: Array, side: int, spread: int) -> Array:

@@ -74,7 +74,7 @@ def layout_of(shape: tuple[int, ...]) -> Literal["hwc", "chw"] | None:
     if len(shape) != 3:
         return "hwc"
     first, middle, last = shape
-    if first <= 4 < middle == last:  # a small square image, such as (3, 16, 16)
+    if first <= 4 and middle > 4 and middle == last:  # a small square image, such as (3, 16, 16)
         return "chw"
     if last <= _MOST_CHANNELS:
         return "hwc"

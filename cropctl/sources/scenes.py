@@ -5,14 +5,12 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from cropctl.core.table import Table
-from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.geometry.placement import Placement
 from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.pictures import open_picture
 from cropctl.sources.providers.base import Search
-from cropctl.sources.sidecars import find_sidecars
+from cropctl.sources.sidecars import find_sidecars_uncounted
 from cropctl.sources.source import Source
 
 if TYPE_CHECKING:
@@ -24,10 +22,7 @@ def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) ->
     from cropctl.labels.reading.label_set import SceneHeader
 
     root, by_name = search.inputs.roots["images"], {source.name: source for source in sources.values()}
-    # The sources get their sidecars later, and those must be counted only then.
-    sidecars = find_sidecars(
-        search._replace(ignored=search.ignored.copy(), tally=Tally(), warnings=Warnings())
-    )
+    sidecars = find_sidecars_uncounted(search)
 
     def read(source: Source) -> SceneHeader:
         if source.tiles:

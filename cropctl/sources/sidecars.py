@@ -12,6 +12,8 @@ from cropctl.core.names import stem_of
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES
+from cropctl.core.warnings import Warnings
+from cropctl.dataset.receipts import Tally
 from cropctl.errors import machine_fault
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import FileRef, Source
@@ -91,6 +93,11 @@ class Sidecars:
             with NamedErrors(self._root.show(name)):
                 return bool(_MATTERS_IN_AUX_XML.search(self._root.folder.read(name)))
         return has_world_file or not name.lower().endswith(".prj")  # alone, a .prj is a shapefile's
+
+
+def find_sidecars_uncounted(search: "Search") -> Sidecars:
+    """For an early look at headers. The sources get their sidecars later, and those are counted then."""
+    return find_sidecars(search._replace(ignored=search.ignored.copy(), tally=Tally(), warnings=Warnings()))
 
 
 def find_sidecars(search: "Search") -> Sidecars:

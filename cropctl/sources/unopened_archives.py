@@ -4,7 +4,7 @@ import shlex
 from contextlib import suppress
 
 from cropctl.core.caching import cached_attribute
-from cropctl.core.names import ending_of, extension_of, stem_of
+from cropctl.core.names import COMPRESSED_EXTENSIONS, ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import EXTENSIONS
@@ -15,13 +15,12 @@ from cropctl.storage.archives import reader_of
 from cropctl.storage.archives.folder import ArchiveFolder
 from cropctl.storage.folder import Entry
 
-_COMPRESSED = (".gz", ".bz2", ".xz", ".zst")
 _ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".parquet", ".arrow", ".tfrecord", ".npz", ".h5", ".hdf5")
 _TEXT = (".csv", ".tsv", ".json", ".jsonl", ".geojson", ".txt", ".xml", ".log")
 
 
 def is_archive(name: str) -> bool:
-    if extension_of(name) in _COMPRESSED:
+    if extension_of(name) in COMPRESSED_EXTENSIONS:
         return extension_of(stem_of(name)) not in _TEXT
     return extension_of(name) in _ARCHIVES
 

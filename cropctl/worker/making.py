@@ -226,10 +226,12 @@ class SampleMaker:
 
     def _is_blanked(self, role: Role) -> bool:
         """Whether the picture has an internal mask to apply to its pixels, should its codec not hold it."""
+        meta = self._opened.metas.get(role)
+        if not (meta and meta.has_validity):
+            return False
         sample = self._opened.plan.typical
         picture = next(layer.picture for layer in sample.layers if layer.picture.role == role)
-        meta = self._opened.metas.get(role)
-        return bool(meta and meta.has_validity and not picture.is_predicted and not sample.dropped)
+        return not (picture.is_predicted or sample.dropped)
 
     def wanted(self, indices: Sequence[int]) -> list[Wanted]:
         """The images of those samples that are worth a call of the user's function."""

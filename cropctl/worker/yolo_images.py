@@ -42,5 +42,5 @@ def needs_tiff(opened: OpenSource, layer: Layer) -> bool:
             f"another loader add --encode {codec}, or else convert them before any tiling, "
             f"with --step '{_STRETCH}'"
         )
-    has_alpha = recipe.shape[2] in (2, 4) and recipe.alpha_channel == recipe.shape[2] - 1
-    return needs_pages(opened, layer) and not has_alpha  # a photo's alpha is rightly dropped as a PNG loads
+    # A photo's alpha is rightly dropped as a PNG loads.
+    return needs_pages(opened, layer) and not layer.ends_in_alpha

@@ -8,12 +8,11 @@ from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
 from cropctl.sources.inputs import check_output_is_apart
 from cropctl.sources.providers.base import Search
-from cropctl.sources.providers.folders import file_source
+from cropctl.sources.providers.folders import bad_input
 from cropctl.sources.source import Source
 from cropctl.sources.splits.declared import DeclaredSplits, find_declared_splits
 from cropctl.sources.splits.finders import SplitClues
 from cropctl.sources.splits.folders import SplitFolders
-from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelSet
@@ -89,7 +88,7 @@ class GivenSplits:
                 if name not in seen:
                     seen.add(name)
                     problem = f"{split.file} lists {name}, which is not there; add it, or remove its line"
-                    yield file_source(f"{name}//", Entry(name, 0, 0))._replace(problem=problem)
+                    yield bad_input(name, name, problem)
 
     def _short_key(self, source: Source) -> str:
         splits = self.splits_of(source)

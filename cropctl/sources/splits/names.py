@@ -43,8 +43,7 @@ def wholes_of(sources: Table[Source]) -> Iterator[tuple[Source, Whole]]:
             yield source, Whole("TCGA patient", f"{patient[1]}-{patient[2]}")
             continue
         whole = _whole_in(name)
-        # In `picture_frame/picture_frame_12`, the name is that of a class.
-        if not whole or name.rstrip("0123456789_- ").lower() == folder.rpartition("/")[2].lower() != "":
+        if not whole or _is_named_for_folder(name, folder):
             continue
         if whole.kind == _CROPPED and _FIRST_CROP.search(name):
             cropped[whole.name] = True
@@ -65,6 +64,12 @@ def wholes_of(sources: Table[Source]) -> Iterator[tuple[Source, Whole]]:
         if reused.get(whole.name):
             whole = whole._replace(name=f"{source.origin.rpartition('/')[0]}/{whole.name}")
         yield source, whole
+
+
+def _is_named_for_folder(name: str, folder: str) -> bool:
+    """In `picture_frame/picture_frame_12`, the name is that of a class, and not of a clip."""
+    folder_name = folder.rpartition("/")[2].lower()
+    return bool(folder_name) and name.rstrip("0123456789_- ").lower() == folder_name
 
 
 def _whole_in(name: str) -> Whole | None:

@@ -7,13 +7,11 @@ from typing import NamedTuple
 
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
-from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.geometry.placement import Placement
 from cropctl.sources.pictures import open_picture, with_world_file
 from cropctl.sources.providers.base import Search
-from cropctl.sources.sidecars import find_sidecars
+from cropctl.sources.sidecars import find_sidecars_uncounted
 from cropctl.sources.source import Source
 from cropctl.sources.splits.footprints import Footprint, footprint_of
 from cropctl.sources.splits.sides import Sides
@@ -39,10 +37,7 @@ def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[Pl
     """Reads the headers that may hold a georeference. Returns the placed scenes, sorted by name."""
     if search.config.input.ignores("georeference"):
         return []
-    # The sources get their sidecars later, and those must be counted only then.
-    sidecars = find_sidecars(
-        search._replace(ignored=search.ignored.copy(), tally=Tally(), warnings=Warnings())
-    )
+    sidecars = find_sidecars_uncounted(search)
 
     def candidates() -> Iterator[Source]:
         for source in sources.values():

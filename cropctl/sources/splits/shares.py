@@ -51,7 +51,7 @@ def fill_empty_splits(
     It takes the group whose draw came nearest, from a split that has another. `dealt` overrides the draws.
     """
     groups: dict[str, set[str]] = {split: set() for split, _ in output.shares}
-    for group in _usable_groups(sources, output):
+    for group in usable_groups(sources, output):
         groups[dealt.get(group) or split_of(group, output.shares, seed)].add(group)
         if all(groups.values()):
             return {}
@@ -76,7 +76,7 @@ def way_to_fill_splits(sources: Iterable[Source], output: OutputConfig) -> str:
     if output.region:
         return "make the `region` smaller, or the share larger, or set another `seed`"
     groups = set()
-    for group in _usable_groups(sources, output):
+    for group in usable_groups(sources, output):
         groups.add(group)
         if len(groups) == len(output.shares):
             return "give it a larger share, or set another `seed`"
@@ -85,7 +85,7 @@ def way_to_fill_splits(sources: Iterable[Source], output: OutputConfig) -> str:
     return f"`split_by` finds only {len(groups)} group{'s' * (len(groups) != 1)}, so choose another"
 
 
-def _usable_groups(sources: Iterable[Source], output: OutputConfig) -> Iterator[str]:
+def usable_groups(sources: Iterable[Source], output: OutputConfig) -> Iterator[str]:
     for source in sources:
         if not (source.problem or source.duplicate_of):
             with suppress(InputError):  # it fails when it is grouped

@@ -4,7 +4,6 @@ Where splits are drawn, tied images become one group. Where they are declared, `
 """
 
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cropctl.core.names import stem_of
@@ -17,7 +16,7 @@ from cropctl.sources.splits.footprints import SharedGround
 from cropctl.sources.splits.leaks import Leaks
 from cropctl.sources.splits.names import wholes_of
 from cropctl.sources.splits.scenes import PlacedScene, read_scenes, scene_name
-from cropctl.sources.splits.shares import group_of
+from cropctl.sources.splits.shares import group_of, usable_groups
 from cropctl.sources.splits.sides import Sides
 
 if TYPE_CHECKING:
@@ -190,10 +189,8 @@ class _Ties:
 
     def _some_groups(self, sources: Iterable[Source], most: int) -> set[str]:
         groups = set()
-        for source in sources:
-            if self._sides.is_drawn(source) and not (source.problem or source.duplicate_of):
-                with suppress(InputError):
-                    groups.add(group_of(source, self._output.split_by))
+        for group in usable_groups(filter(self._sides.is_drawn, sources), self._output):
+            groups.add(group)
             if len(groups) == most:
                 break
         return groups

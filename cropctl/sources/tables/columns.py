@@ -14,7 +14,8 @@ from cropctl.sources.source import Row
 
 DEFAULT_COLUMNS = {"image": "file_name", "class": "label", "caption": "text", "split": "split"}
 _WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")  # pandas writes whole numbers so, in a column that has a gap
-_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")  # and `numpy.savetxt` so. `2E10` may be a well's name
+# `numpy.savetxt` writes 2 as `2.000e+00`. The sign is required, since `2E10` may be the name of a well.
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 
 
 class Columns(NamedTuple):

@@ -26,7 +26,8 @@ class GivenBoxes:
             raise ParameterError("`boxes` must be N rows of four numbers: x0, y0, x1, y1 in pixels")
         if (backwards := np.flatnonzero((corners[:, 2:] < corners[:, :2]).any(axis=1))).size:
             raise ParameterError(
-                f"box {backwards[0]} ends before it starts; give x0, y0, x1, y1, and not a width and a height"
+                f"box {backwards[0]} ends before it starts",
+                "give x0, y0, x1, y1, and not a width and a height",
             )
         objects = tuple(labels.Object(0, Box(*row)) for row in corners.tolist())
         catalog = labels.Catalog("coco", (labels.Category("object", 1),))

@@ -71,8 +71,8 @@ def merge_detections(
     items = list(detections)
     if len(items) != len(grid):
         raise ParameterError(
-            f"the grid has {len(grid)} tiles, but detections were given for {len(items)}; "
-            "give [] for a tile that has none"
+            f"the grid has {len(grid)} tiles, but detections were given for {len(items)}",
+            "give [] for a tile that has none",
         )
     height, width = grid.shape[1:3] if len(grid.shape) == 4 else grid.shape[:2]
     windows, classes, seen = list(product(grid._rows, grid._columns)), dict[int, int](), []
@@ -82,13 +82,13 @@ def merge_detections(
         try:
             objects = _objects(_as_mapping(item), size, classes)
         except (TypeError, ValueError) as error:
-            raise ParameterError(f"tile {number}: {error}") from None
+            raise ParameterError.from_error(error, prefix=f"tile {number}: ") from None
         kept = [obj for obj in objects if keys.min_score is None or obj.extra["score"] >= keys.min_score]
         placement = Placement.windowed((height, width), (rows, columns))
         try:
             seen.append((repair(kept, size)[0], placement))
         except TooManyCrossings as error:
-            raise ParameterError(f"tile {number}: {error}") from None
+            raise ParameterError.from_error(error, prefix=f"tile {number}: ") from None
     catalog = Catalog("", tuple(Category(str(id), id) for id in classes))
     names = {key for item in items if isinstance(item, Mapping) for key in item}
     results: list[Any] = []
@@ -98,7 +98,7 @@ def merge_detections(
         try:
             merged = merge_seen(tiles, keys.merge, keys.iou)
         except TooManyPairs as error:
-            raise ParameterError(f"image {len(results)}: {error}") from None
+            raise ParameterError.from_error(error, prefix=f"image {len(results)}: ") from None
         found = _as_arrays(merged, names, list(classes))
         results.append(found if names else np.column_stack(list(found.values())))
     return results if len(grid.shape) == 4 else results[0]

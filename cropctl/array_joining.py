@@ -45,7 +45,7 @@ def untile(
     first = pixel_array(next(stream))
     if first.ndim not in (2, 3) or first.size == 0:
         raise ParameterError(
-            f"a tile must be HW, HWC or CHW, and not empty; the first has shape {first.shape}"
+            "a tile must be HW, HWC or CHW, and not empty", f"the first has shape {first.shape}"
         )
     canvas = _Canvas(grid, first, is_planar and first.ndim == 3, blend)
     for number, pixels in enumerate(chain([first], stream)):

@@ -68,7 +68,7 @@ def tile(
     array = pixel_array(image)
     if array.ndim not in (2, 3, 4) or array.size == 0:
         raise ParameterError(
-            f"an image must be HW, HWC or NHWC, and not empty; this one has shape {array.shape}"
+            "an image must be HW, HWC or NHWC, and not empty", f"this one has shape {array.shape}"
         )
     images = ImageBatch.of(array, layout)
     batch, y, is_planar = images.batch, images.y, images.channel_axis == 1

@@ -42,7 +42,7 @@ def pixel_array(x: ArrayLike) -> Array:
 def _check_padded(shape: Sequence[int]) -> None:
     if prod(max(n, 1) for n in shape) > MAX_PIXELS_IN_STEP:
         raise ParameterError(
-            f"shape {list(shape)} is past the limit of {MAX_PIXELS_IN_STEP:,} elements; pad less"
+            f"shape {list(shape)} is past the limit of {MAX_PIXELS_IN_STEP:,} elements", "pad less"
         )
 
 
@@ -59,7 +59,7 @@ class ImageBatch(NamedTuple):
         array = pixel_array(x)
         planar = named("layout", values.choice, layout, Layout) == "NCHW" and array.ndim > 2
         if array.ndim not in (2, 3, 4):
-            raise ParameterError(f"an image must have 2, 3 or 4 axes; this one has shape {array.shape}")
+            raise ParameterError("an image must have 2, 3 or 4 axes", f"this one has shape {array.shape}")
         batch = array if array.ndim == 4 else np.atleast_3d(array)[None]
         return cls(batch, 2, 1, array.ndim) if planar else cls(batch, 1, 3, array.ndim)
 
@@ -193,7 +193,7 @@ def _pixel_dtype(dtype: DTypeLike) -> Any:
     try:
         parsed = np.dtype(dtype)
     except TypeError:
-        raise ParameterError(f"dtype {dtype!r} is unknown; use float32, or leave it out") from None
+        raise ParameterError(f"dtype {dtype!r} is unknown", "use float32, or leave it out") from None
     check_dtype(parsed)
     return parsed
 
@@ -203,7 +203,7 @@ def _blocked_axes(array: Array, block: int | Sequence[int], layout: Layout) -> d
     first = 2 if named("layout", values.choice, layout, Layout) == "NCHW" else 1
     if not values.is_list(block) and array.ndim != 4:
         raise ParameterError(
-            f"one number as block needs 4 axes, not shape {array.shape}; give one for each axis"
+            f"one number as block needs 4 axes, not shape {array.shape}", "give one for each axis"
         )
     lengths = named(
         "block", values.several, block if values.is_list(block) else values.size(block), values.positive

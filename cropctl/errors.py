@@ -5,10 +5,23 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
+from typing import Self
 
 
 class CropctlError(Exception):
     """Base of every error that cropctl raises on purpose."""
+
+    def __init__(self, cause: str, remedy: str = "") -> None:
+        super().__init__(f"{cause}; {remedy}" if remedy else cause)
+        self.cause = cause  # where the fault is, and what it is
+        self.remedy = remedy
+
+    @classmethod
+    def from_error(cls, error: Exception, prefix: str = "") -> Self:
+        """Makes an error of this class from another. `prefix` says where it lies, such as in which file."""
+        if isinstance(error, CropctlError):
+            return cls(prefix + error.cause, error.remedy)
+        return cls(f"{prefix}{error}")
 
 
 class ParameterError(CropctlError, ValueError):
@@ -64,7 +77,7 @@ def machine_fault(error: BaseException) -> MachineError | None:
     if isinstance(error, CropctlError):
         return error if isinstance(error, MachineError) else None
     if isinstance(error, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8":
-        return MachineError(f"this machine's locale cannot spell `{error.object}`; set PYTHONUTF8=1")
+        return MachineError(f"this machine's locale cannot spell `{error.object}`", "set PYTHONUTF8=1")
     limit = _NO_MEMORY if isinstance(error, MemoryError) else _LIMITS_BY_ERRNO.get(getattr(error, "errno", 0))
     if isinstance(error, OSError | RuntimeError | ImportError):
         limit = limit or next(
@@ -73,14 +86,14 @@ def machine_fault(error: BaseException) -> MachineError | None:
     return MachineError(f"this machine {limit}") if limit else None
 
 
-def why_unreadable(where: str, error: OSError) -> str:
-    """Words the fault of a file that cannot be read. Raises if it is the machine's fault or the store's."""
+def unreadable(where: str, error: OSError) -> InputError:
+    """Returns the error for a file that cannot be read. Raises if the machine or the store is at fault."""
     if isinstance(error, CropctlError):
         raise error
     if fault := machine_fault(error):
         raise fault from None
-    way_out = "fetch it again" if error.errno == errno.EBADMSG else "make it readable, or remove it"
-    return f"{where} cannot be read: {error.strerror or error}; {way_out}"
+    remedy = "fetch it again" if error.errno == errno.EBADMSG else "make it readable, or remove it"
+    return InputError(f"{where} cannot be read: {error.strerror or error}", remedy)
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from cropctl.dataset import receipts
 from cropctl.dataset.index import ShardIndex
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import InputError, OutputError, ParameterError, suggest, why_unreadable
+from cropctl.errors import InputError, OutputError, ParameterError, suggest, unreadable
 from cropctl.images.reading import ImageFile
 from cropctl.sample import Sample, meta_of
 from cropctl.storage import locate, open_folder
@@ -37,8 +37,9 @@ class Dataset:
         where, manifest = folder.describe(""), receipts.read_document(folder, MANIFEST)
         if not manifest:
             raise ParameterError(
-                f"{where} has no {MANIFEST}; give the top folder of a cropctl output, and choose a split "
-                "with `split`. If its run was stopped, finish that"
+                f"{where} has no {MANIFEST}",
+                "give the top folder of a cropctl output, and choose a split "
+                "with `split`. If its run was stopped, finish that",
             )
         with receipts.reading(folder, MANIFEST):
             self.splits: tuple[str, ...] = tuple(manifest["splits"])
@@ -49,11 +50,11 @@ class Dataset:
             """The name of each of the `box_ids`."""
             if split is not None and split not in self.splits:
                 way_out = suggest(split, self.splits) if self.splits else "it has none, so leave `split` out"
-                raise ParameterError(f"{where} has no split `{split}`; {way_out}")
+                raise ParameterError(f"{where} has no split `{split}`", f"{way_out}")
             shards = [own for own in manifest["shards"] if own["samples"] and split in (None, own["split"])]
             if not manifest["shards"]:
                 raise ParameterError(
-                    f"{where} holds labels and no images; give the output of `tile` or `run`"
+                    f"{where} holds labels and no images", "give the output of `tile` or `run`"
                 )
             self._shards = list(self._map(partial(ShardIndex, folder), shards))
         self._starts, self._split = [0, *accumulate(map(len, self._shards))], split
@@ -70,7 +71,7 @@ class Dataset:
             return self._sample(shard, shard.record(self._folder, number - self._starts[position]))
         except FileNotFoundError:
             raise OutputError(
-                f"{self._folder.describe('')} has changed since it was opened; open it again"
+                f"{self._folder.describe('')} has changed since it was opened", "open it again"
             ) from None
 
     def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:
@@ -123,9 +124,9 @@ class Dataset:
                 raise InputError("is not the picture that was written")
         except (InputError, OSError) as error:
             name = self._folder.describe(slot["file"])
-            cause = why_unreadable(name, error) if isinstance(error, OSError) else f"{name} {error}"
-            way_out = "`cropctl verify --repair` lets a rerun replace it"
-            raise OutputError(f"the {role} of {key}: {cause.partition(';')[0]}; {way_out}") from None
+            cause = unreadable(name, error).cause if isinstance(error, OSError) else f"{name} {error.cause}"
+            remedy = "`cropctl verify --repair` lets a rerun replace it"
+            raise OutputError(f"the {role} of {key}: {cause}", remedy) from None
         return pixels if pixels.flags.carray else pixels.copy()
 
 

@@ -46,10 +46,10 @@ class Pipeline:
         if (position := first_stored_join(parsed)) is not None:
             raise ParameterError(f"steps[{position}].{parsed[position].tag}: needs an earlier tiling step")
         if any(step.join and step.join.predictions for step in parsed):
-            raise ParameterError("`predictions` are files, so they need `run`; for arrays, call `untile`")
+            raise ParameterError("`predictions` are files, so they need `run`", "for arrays, call `untile`")
         if any(step.join and step.join.detections for step in parsed):
             raise ParameterError(
-                "`detections` are files, so they need `run`; for arrays, call `merge_detections`"
+                "`detections` are files, so they need `run`", "for arrays, call `merge_detections`"
             )
         for position, step in enumerate(parsed):
             is_about_order = step.uses_whole_image or (step.join and any(s.drops for s in parsed[:position]))
@@ -63,7 +63,7 @@ class Pipeline:
         An HW image gives HW samples, unless a step adds channels.
         """
         if any(step.makes_pair for step in self._arguments.steps):
-            raise ParameterError("`apply` returns images alone; for `make_pair`, call the pipeline itself")
+            raise ParameterError("`apply` returns images alone", "for `make_pair`, call the pipeline itself")
         return [sample.image for sample in self._samples({"image": _checked(image, "an image")}, None, key)]
 
     def __call__(
@@ -133,7 +133,7 @@ class Pipeline:
 def _checked(given: ArrayLike, name: str) -> Array:
     pixels = pixel_array(given)
     if pixels.ndim not in (2, 3) or pixels.size == 0:
-        raise ParameterError(f"{name} must be HW or HWC, and not empty; this one has shape {pixels.shape}")
+        raise ParameterError(f"{name} must be HW or HWC, and not empty", f"this one has shape {pixels.shape}")
     return pixels
 
 
@@ -143,8 +143,8 @@ def _picture(role: Role, pixels: Array, size: Sequence[int]) -> Picture:
     scale = max(height // size[0], 1) if role == "pair" else 1
     if (height, width) != (size[0] * scale, size[1] * scale):
         raise ParameterError(
-            f"the {role} is {width}x{height} but the image is {size[1]}x{size[0]}; give it the same size"
-            f"{' or a whole multiple' * (role == 'pair')}, with its channels last"
+            f"the {role} is {width}x{height} but the image is {size[1]}x{size[0]}",
+            f"give it the same size{' or a whole multiple' * (role == 'pair')}, with its channels last",
         )
     fill = (0,) if role == "mask" else None
     return Picture(role, (height, width, channels), pixels.dtype, scale=scale, is_mask=bool(fill), fill=fill)

@@ -19,9 +19,9 @@ import cropctl
 from cropctl.cli import cropctl as commands
 from cropctl.config.keys import Config
 from cropctl.config.schema import Schema, alternatives, description_of, schema_of, schema_text
+from cropctl.core.findings import WarningKind
 from cropctl.core.lengths import LENGTH_PATTERN
 from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue, text_like
-from cropctl.core.warnings import WarningKind
 from cropctl.steps import STEPS
 
 ROOT = Path(__file__).parents[1]
@@ -163,7 +163,7 @@ def warnings_page() -> Iterator[str]:
     kinds = {value for module in modules for value in vars(module).values() if isinstance(value, WarningKind)}
     yield "# Kinds of warning"
     yield "Every `kind` that a report's `warnings` can have. [Warnings](../warnings.md) says how to use them."
-    rows = ([f"`{kind.name}`", *kind.advice.split("; ", 1)] for kind in sorted(kinds))
+    rows = ([f"`{kind.name}`", kind.problem, kind.remedy] for kind in sorted(kinds))
     yield table(("Kind", "What happens", "The way out"), rows)
 
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cropctl.core.warnings import STRICT_VERDICT, describe_warning
+from cropctl.core.findings import STRICT_VERDICT, describe_warning
 
 if TYPE_CHECKING:
     from cropctl.dataset.verify import Verification

@@ -65,7 +65,7 @@ _NOT_FORMATS = {
 
 def check_split_name(name: str) -> str:
     if not re.fullmatch(r"[^\W_][\w .+-]{0,99}", name) or name.lower() in ("manifest", "manifest.json"):
-        raise ParameterError(f"`{name}` cannot name a split's folder; use a word, such as train")
+        raise ParameterError(f"`{name}` cannot name a split's folder", "use a word, such as train")
     return name
 
 
@@ -86,7 +86,7 @@ def _split(value: Any) -> str | Shares:
     if len(dict(shares)) < len(shares) or not all(share for _, share in shares):
         raise ParameterError("each split must be named once, with a share above 0")
     if abs((total := sum(share for _, share in shares)) - 1) > 1e-6:
-        raise ParameterError(f"the shares add up to {total:g}; make them add up to 1")
+        raise ParameterError(f"the shares add up to {total:g}", "make them add up to 1")
     return shares
 
 

@@ -25,13 +25,13 @@ _KEEP = any_of(list_of(_NAME), _NAME)
 def _name(value: Any) -> str:
     """A pipeline file gives only text. From Python, `True` or `1.0` no longer shows how it was spelled."""
     if type(value) not in (str, int) or not (name := class_name(str(value))):
-        raise ParameterError(f"{value!r} is not the name of a class; give it as text, in quotes")
+        raise ParameterError(f"{value!r} is not the name of a class", "give it as text, in quotes")
     return name
 
 
 def _once_each(names: list[str]) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise ParameterError(f"lists `{repeated[0]}` twice; keep one")
+        raise ParameterError(f"lists `{repeated[0]}` twice", "keep one")
 
 
 def _renames(value: Any) -> dict[str, str]:
@@ -103,7 +103,7 @@ class LabelsConfig(Model):
 
     def check(self) -> None:
         if self.path and self.trace:
-            raise ParameterError("has both `path` and `trace`; keep one")
+            raise ParameterError("has both `path` and `trace`", "keep one")
         for key in ("format", "class_field", "unlabelled"):
             if getattr(self, key) and not self.path:
                 raise BadKey(key, f"`{key}` is for label files; give their `path`, or leave it out")

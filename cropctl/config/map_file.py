@@ -41,13 +41,15 @@ def read_map_file(data: bytes, where: str) -> dict[str, int]:
         place = where
         return entries.finished()
     except ParameterError as error:
-        raise PipelineError(f"{place} {error}") from None
+        raise PipelineError.from_error(error, prefix=f"{place} ") from None
 
 
 def _yaml_entries(data: bytes, where: str) -> Iterator[Entry]:
     tree, lines = yaml_text.parse(data, where)
     if not isinstance(tree, dict | None):
-        raise PipelineError(f'{where} is not a map; write a line for each value, as `7: 0` or `"#0000ff": 1`')
+        raise PipelineError(
+            f"{where} is not a map", 'write a line for each value, as `7: 0` or `"#0000ff": 1`'
+        )
     return ((lines.get((value,), 1), value, class_id) for value, class_id in (tree or {}).items())
 
 
@@ -55,9 +57,9 @@ def _csv_entries(data: bytes, where: str) -> Iterator[Entry]:
     try:
         header, rows = _table(io.StringIO(decode(data, where), newline="").readlines())
     except InputError as error:
-        raise PipelineError(str(error)) from None
+        raise PipelineError.from_error(error) from None
     except csv.Error as error:
-        raise PipelineError(f"{where} is not a table ({error}); check its quotes") from None
+        raise PipelineError(f"{where} is not a table ({error})", "check its quotes") from None
     if not rows:
         return
     names = [_column_name(cell) for cell in header.cells] if header else []
@@ -66,13 +68,13 @@ def _csv_entries(data: bytes, where: str) -> Iterator[Entry]:
     for number, (line, cells) in enumerate(rows):
         if len(cells) > width:
             raise PipelineError(
-                f"{where}:{line}: this row has {len(cells)} cells, for {width} columns; "
-                "put a cell that holds a comma in quotes"
+                f"{where}:{line}: this row has {len(cells)} cells, for {width} columns",
+                "put a cell that holds a comma in quotes",
             )
         if not (value := _value_in([_cell(cells, column) for column in value_columns])):
             raise PipelineError(
-                f"{where}:{line}: the row {show(' '.join(cells).strip())} has no value or colour; "
-                "give it one, or remove it"
+                f"{where}:{line}: the row {show(' '.join(cells).strip())} has no value or colour",
+                "give it one, or remove it",
             )
         yield line, value, number if id_column is None else _cell(cells, id_column)
 
@@ -134,7 +136,7 @@ def _is_data(cell: str) -> bool:
 def _columns(names: list[str], rows: Sequence[_Row], where: str) -> tuple[list[int], int | None]:
     """Finds the columns of the values, and that of the ids. Colours without one take their rows' numbers."""
     if repeated := repeated_column(names):
-        raise PipelineError(f"{where}: the column `{repeated}` comes twice; remove one")
+        raise PipelineError(f"{where}: the column `{repeated}` comes twice", "remove one")
     width = len(names) or len(rows[0].cells)
     numeric = {n for row in rows for n, cell in enumerate(row.cells[:width]) if is_number(cell)}
     choices = (*_CHANNELS, *((name,) for name in (*_COLOURS, *_VALUES)))
@@ -149,6 +151,6 @@ def _columns(names: list[str], rows: Sequence[_Row], where: str) -> tuple[list[i
     if width == 2 and values != [1] and (not names or 1 in numeric):
         return [0], 1
     raise PipelineError(
-        f"{where}: it is not clear which columns hold the values and their ids; "
-        "start the file with `value,id`, or with `r,g,b,id`"
+        f"{where}: it is not clear which columns hold the values and their ids",
+        "start the file with `value,id`, or with `r,g,b,id`",
     )

@@ -46,7 +46,7 @@ def _map(value: Any) -> str | dict[str, int]:
 
 def _background(value: Any) -> int | str:
     if value is None:  # as after an unquoted #
-        raise ParameterError('is empty; give ids, or a colour in quotes: "#ffffff"')
+        raise ParameterError("is empty", 'give ids, or a colour in quotes: "#ffffff"')
     return colour_in(value) or whole(value)
 
 
@@ -72,7 +72,7 @@ class MasksConfig(PairsConfig):
 
     def check(self) -> None:
         if self.path and self.paint:
-            raise ParameterError("has both `path` and `paint`; keep one")
+            raise ParameterError("has both `path` and `paint`", "keep one")
         if self.name != "{stem}" and not self.path:
             raise BadKey("name", "`name` is for mask files; give their `path`, or leave it out")
         if self.map or self.paint:

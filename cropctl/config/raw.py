@@ -35,15 +35,17 @@ class RawConfig:
             with open(os.path.expanduser(path), "rb") as file:
                 text = file.read(MAX_PIPELINE_BYTES + 1)
         except OSError as error:
-            raise PipelineError(f"{path}: {error.strerror}; give the path of a pipeline file") from None
+            raise PipelineError(f"{path}: {error.strerror}", "give the path of a pipeline file") from None
         if len(text) > MAX_PIPELINE_BYTES:
             raise PipelineError(
-                f"{path} is larger than the {MAX_PIPELINE_BYTES >> 10} KiB that a pipeline file may be; "
-                "put a long list of boxes in a CSV file"
+                f"{path} is larger than the {MAX_PIPELINE_BYTES >> 10} KiB that a pipeline file may be",
+                "put a long list of boxes in a CSV file",
             )
         tree, lines = yaml_text.parse(text, path)
         if not isinstance(tree, dict):
-            raise PipelineError(f"{path} is not a pipeline; it needs the keys `input`, `steps` and `output`")
+            raise PipelineError(
+                f"{path} is not a pipeline", "it needs the keys `input`, `steps` and `output`"
+            )
         return cls(tree, path, lines)
 
     def put(self, place: Place, value: Any, flag: str) -> None:
@@ -54,7 +56,7 @@ class RawConfig:
                 isinstance(key, int) and key >= len(parent)
             ):
                 raise PipelineError(
-                    f"{flag}: the pipeline has no {dotted(place[: depth + 1])}; check the key"
+                    f"{flag}: the pipeline has no {dotted(place[: depth + 1])}", "check the key"
                 )
             if depth == len(place) - 1:
                 parent[key] = value
@@ -63,7 +65,7 @@ class RawConfig:
             if child is None:
                 child = {}
             elif key == "map" and isinstance(child, str):
-                raise PipelineError(f"{flag}: this would replace the map `{child}`; add the entry there")
+                raise PipelineError(f"{flag}: this would replace the map `{child}`", "add the entry there")
             elif not isinstance(child, dict | list):  # a bare path, or a step's bare name
                 short = _short_for(place[: depth + 1])
                 child = {short: child} if short else {child: None} if depth == 1 else {}
@@ -105,7 +107,7 @@ class RawConfig:
             place.insert(1, self._position_of(place[1], flag))
         earlier_flag = self._flags.get(tuple(place), "")
         if earlier_flag.startswith("--set") and earlier_flag != flag:
-            raise PipelineError(f"{flag}: {earlier_flag} sets the same key; keep one")
+            raise PipelineError(f"{flag}: {earlier_flag} sets the same key", "keep one")
         # Anything else is taken as typed: YAML would cut `run #2` short, and refuse `*.png`.
         is_yaml = re.match(r"""\s*([\["']|\{(?!stem\})|\w+: |(null)?$)""", text)
         self.put(tuple(place), yaml_text.parse(text, flag)[0] if is_yaml else text.strip(), flag)
@@ -115,10 +117,13 @@ class RawConfig:
         names = [next(iter(s), "") if isinstance(s, dict) else str(s) for s in steps or ()]
         if names.count(name) > 1:
             raise PipelineError(
-                f"{flag}: there are several `{name}` steps; say which, as in steps.{names.index(name)}.{name}"
+                f"{flag}: there are several `{name}` steps",
+                f"say which, as in steps.{names.index(name)}.{name}",
             )
         if name not in names:
-            raise PipelineError(f"{flag}: the pipeline has no step `{name}`; {suggest(name, names or STEPS)}")
+            raise PipelineError(
+                f"{flag}: the pipeline has no step `{name}`", f"{suggest(name, names or STEPS)}"
+            )
         return names.index(name)
 
     def _where(self, place: Place) -> str:

@@ -25,7 +25,7 @@ def _regex(value: Any) -> str:
         if isinstance(value, str) and re.compile(value).groups:
             return value
     except re.error as error:
-        raise ParameterError(f"`{value}` is not a regular expression ({error}); correct it") from None
+        raise ParameterError(f"`{value}` is not a regular expression ({error})", "correct it") from None
     raise ParameterError("must be a regular expression with the wanted part in brackets, such as '^([^_]+)_'")
 
 
@@ -85,8 +85,9 @@ def _classes(value: Any) -> str | tuple[str, ...] | ClassPattern:
     names = values.class_names(value)
     if len(names) == 1 and names[0].lower().endswith((".txt", ".names", ".csv", ".json", ".yaml", ".yml")):
         raise ParameterError(
-            f"`{names[0]}` looks like a file; list the names themselves, such as cat,dog, or give a table "
-            "of the images' classes as `input.table` (--table)"
+            f"`{names[0]}` looks like a file",
+            "list the names themselves, such as cat,dog, or give a table "
+            "of the images' classes as `input.table` (--table)",
         )
     return names
 

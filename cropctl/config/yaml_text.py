@@ -49,7 +49,7 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
         raise PipelineError(f"{where}:{_explained(cause, mark)}") from None
     except yaml.YAMLError as error:
         raise PipelineError(
-            f"{where} is not YAML text ({str(error).splitlines()[0]}); save it as UTF-8"
+            f"{where} is not YAML text ({str(error).splitlines()[0]})", "save it as UTF-8"
         ) from None
     for number, line in enumerate(str(root.start_mark.buffer).splitlines() if root else (), 1):
         if _COMMENTED_COLOUR.match(line):  # valid YAML, but a whole class of a mask's map would be lost
@@ -58,7 +58,7 @@ def parse(text: bytes | str, where: str) -> tuple[Any, dict[Place, int]]:
 
 
 def _too_deep(where: str) -> PipelineError:
-    return PipelineError(f"{where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}; flatten it")
+    return PipelineError(f"{where} nests deeper than the limit of {MAX_PIPELINE_DEPTH}", "flatten it")
 
 
 def _explained(cause: str, mark: yaml.Mark | None) -> str:
@@ -86,8 +86,8 @@ class _Reader:
         self._values += 1
         if self._values > MAX_PIPELINE_VALUES:
             raise PipelineError(
-                f"{self._where} has more than {MAX_PIPELINE_VALUES:,} values "
-                "with its aliases written out; use fewer"
+                f"{self._where} has more than {MAX_PIPELINE_VALUES:,} values with its aliases written out",
+                "use fewer",
             )
         self.lines.setdefault(place, node.start_mark.line + 1)
         if isinstance(node, yaml.SequenceNode):
@@ -107,13 +107,13 @@ class _Reader:
                 merged += value.value if isinstance(value, yaml.SequenceNode) else [value]
             elif not isinstance(key, yaml.ScalarNode):
                 raise PipelineError(
-                    f"{where}: a key must be a word; put text that starts with {{ or [ in quotes"
+                    f"{where}: a key must be a word", "put text that starts with { or [ in quotes"
                 )
             elif slip := _slip_in_key(key, value, bool(node.flow_style)):
                 raise PipelineError(f"{where}: {slip}")
             elif key.value in own:
                 raise PipelineError(
-                    f"{where}: `{key.value}` is also on line {self.lines[*place, key.value]}; keep one"
+                    f"{where}: `{key.value}` is also on line {self.lines[*place, key.value]}", "keep one"
                 )
             else:
                 self.lines[*place, key.value] = key.start_mark.line + 1

@@ -13,7 +13,9 @@ from cropctl.errors import ParameterError
 
 def check_dtype(dtype: DType) -> None:
     if dtype.kind not in "buif" or dtype.itemsize > 8:
-        raise ParameterError(f"dtype {dtype} is not a pixel type; use bool, an integer type or float16 to 64")
+        raise ParameterError(
+            f"dtype {dtype} is not a pixel type", "use bool, an integer type or float16 to 64"
+        )
 
 
 @cache
@@ -61,7 +63,7 @@ def fill_values(fill: Any, dtype: DType, channels: int) -> Array:
         if not isinstance(value, int | float):
             raise ParameterError(f"fill {value!r} is not a number")
         if not holds(dtype, value):
-            raise ParameterError(f"fill {value} does not fit in {dtype.name}; choose a value that does")
+            raise ParameterError(f"fill {value} does not fit in {dtype.name}", "choose a value that does")
     return np.array([float(value) if dtype.kind == "f" else int(value) for value in values], dtype)
 
 

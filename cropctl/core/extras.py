@@ -18,6 +18,6 @@ def require(extra: str, needed_for: str) -> None:
     """Imports nothing. `needed_for` is the message's subject, such as "`format: parquet`"."""
     if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
         raise PipelineError(
-            f"{needed_for} needs the `{extra}` extra ({' and '.join(missing)} cannot be found); "
-            f'run `pip install ".[{extra}]"` in your clone of cropctl'
+            f"{needed_for} needs the `{extra}` extra ({' and '.join(missing)} cannot be found)",
+            f'run `pip install ".[{extra}]"` in your clone of cropctl',
         )

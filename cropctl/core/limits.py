@@ -62,13 +62,14 @@ def check_size(height: int, width: int) -> None:
     if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS_IN_STEP:
         raise ParameterError(
             f"a {width}x{height} result is past the limit of {MAX_SIDE:,} pixels a side and "
-            f"{MAX_PIXELS_IN_STEP:,} in all; ask for a smaller one"
+            f"{MAX_PIXELS_IN_STEP:,} in all",
+            "ask for a smaller one",
         )
 
 
 def check_sample_count(count: int) -> None:
     if count > MAX_SAMPLES_PER_IMAGE:
         raise ParameterError(
-            f"{count:,} samples from one image are past the limit of {MAX_SAMPLES_PER_IMAGE:,}; "
-            "use larger tiles, less overlap or fewer crops"
+            f"{count:,} samples from one image are past the limit of {MAX_SAMPLES_PER_IMAGE:,}",
+            "use larger tiles, less overlap or fewer crops",
         )

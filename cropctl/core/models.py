@@ -20,8 +20,8 @@ T = TypeVar("T")
 class BadKey(ParameterError):
     """An error that lies at a key of the mapping being checked, or further down."""
 
-    def __init__(self, key: str | Place, message: str) -> None:
-        super().__init__(message)
+    def __init__(self, key: str | Place, cause: str, remedy: str = "") -> None:
+        super().__init__(cause, remedy)
         self.place = key if isinstance(key, tuple) else (key,)
 
 
@@ -94,7 +94,7 @@ class Model(BaseModel):
         """Checks that at most one of `keys` is given, and exactly one if `required`."""
         given = [key for key in keys if getattr(self, key) is not None and getattr(self, key) is not False]
         if len(given) > 1:
-            raise ParameterError(f"has both `{given[0]}` and `{given[1]}`; keep one")
+            raise ParameterError(f"has both `{given[0]}` and `{given[1]}`", "keep one")
         if required and not given:
             raise ParameterError(f"needs one of {', '.join(f'`{key}`' for key in keys)}")
 
@@ -165,9 +165,9 @@ Wholes = Annotated[tuple[int, ...], one_or_list(values.whole, INTEGER)]
 
 def path_text(value: Any) -> str:
     if value is None:
-        raise ParameterError('is empty; give a path (for the home folder, write "~" in quotes)')
+        raise ParameterError("is empty", 'give a path (for the home folder, write "~" in quotes)')
     if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
-        raise ParameterError(f"{value!r} is not a path; give one, in quotes if it has brackets or braces")
+        raise ParameterError(f"{value!r} is not a path", "give one, in quotes if it has brackets or braces")
     return os.fspath(value)
 
 

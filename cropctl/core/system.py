@@ -151,7 +151,7 @@ def private_temporary_folder() -> Path:
     private = Path(tempfile.gettempdir(), f"cropctl-{os.getuid()}")
     private.mkdir(mode=0o700, exist_ok=True)
     if private.lstat().st_uid != os.getuid():
-        raise OutputError(f"{private} belongs to another user; set TMPDIR to a folder of your own")
+        raise OutputError(f"{private} belongs to another user", "set TMPDIR to a folder of your own")
     return private
 
 

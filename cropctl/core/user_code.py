@@ -20,11 +20,8 @@ class UserCodeError(CropctlError):
     """The user's code has failed. That is no fault of an input, so `on_error: skip` does not apply."""
 
     def __init__(self, message: str, user_traceback: str = "") -> None:
-        super().__init__(message, user_traceback)
+        super().__init__(message)
         self.user_traceback = user_traceback
-
-    def __str__(self) -> str:
-        return str(self.args[0])
 
 
 @contextmanager
@@ -51,14 +48,16 @@ def function_in(path: str, name: str, versions: Versions) -> Callable[..., Any]:
         module = _modules[path][1]
     if not callable(function := getattr(module, name, None)):
         names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise PipelineError(f"{path} has no function `{name}`; {suggest(name, names) if names else 'add it'}")
+        raise PipelineError(
+            f"{path} has no function `{name}`", f"{suggest(name, names) if names else 'add it'}"
+        )
     return function  # type: ignore[no-any-return]
 
 
 def _imported(path: str, changed: set[str]) -> ModuleType:
     """Runs the source itself, since cached bytecode would miss an edit within the same second."""
     if not os.path.isfile(path):
-        raise PipelineError(f"{path} does not exist; check the path in `function`")
+        raise PipelineError(f"{path} does not exist", "check the path in `function`")
     for name, own in list(sys.modules.items()) if path in _modules else ():
         if vars(own).get("__file__") in changed:
             del sys.modules[name]

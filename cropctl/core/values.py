@@ -37,7 +37,7 @@ def number(value: Any) -> int | float:
             top, slash, bottom = text.partition("/")
             return float(top) / float(bottom) if slash else float(top)
         if re.fullmatch(r"-?\d+,\d+", text):
-            raise ParameterError(f"`{text}` is not a number; write decimals with a point, and lists in [ ]")
+            raise ParameterError(f"`{text}` is not a number", "write decimals with a point, and lists in [ ]")
     raise ParameterError(f"{_shown(value)} is not a number")
 
 
@@ -79,7 +79,7 @@ def per_axis(value: Any, parse: Callable[[Any], T]) -> tuple[T, T]:
     if isinstance(value, str) and (match := _WIDTH_BY_HEIGHT.fullmatch(value)):
         return parse(match[2]), parse(match[1])
     if isinstance(value, str) and re.search(r"\d\s*[,:*x ]\s*\d", value) and not value.endswith("%"):
-        raise ParameterError(f"`{value}` is not a size; write 512, [height, width] or WIDTHxHEIGHT")
+        raise ParameterError(f"`{value}` is not a size", "write 512, [height, width] or WIDTHxHEIGHT")
     both = several(value, parse)
     if is_list(value) and len(both) != 2:
         raise ParameterError(f"{list(value)} must be one number, [height, width] or WIDTHxHEIGHT")
@@ -98,7 +98,9 @@ def pixels_or_percent(value: Any) -> int | str:
             raise ParameterError(f"{value} must be at least 0%")
         return f"{percent:.12g}%"
     if 0 < number(value) < 1:
-        raise ParameterError(f"{value} is not whole pixels; for a share, write {finite(value) * 100:.12g}%")
+        raise ParameterError(
+            f"{value} is not whole pixels", f"for a share, write {finite(value) * 100:.12g}%"
+        )
     return whole(value, 0)
 
 
@@ -121,7 +123,7 @@ def class_names(value: Any) -> tuple[str, ...]:
         raise ParameterError("must be a list of names in id order, such as [cat, dog]")
     names = tuple(map(str, value))
     if repeated := [name for name in set(names) if names.count(name) > 1]:
-        raise ParameterError(f"lists `{min(repeated)}` twice; each class has one id")
+        raise ParameterError(f"lists `{min(repeated)}` twice", "each class has one id")
     return names
 
 
@@ -133,7 +135,7 @@ def names_in(choices: Any) -> list[str]:
 def choice(value: T, choices: Any) -> T:
     """Checks that the value is one of the names in `choices`."""
     if not isinstance(value, str) or value not in names_in(choices):
-        raise ParameterError(f"{_shown(value)} is unknown; {suggest(value, names_in(choices))}")
+        raise ParameterError(f"{_shown(value)} is unknown", f"{suggest(value, names_in(choices))}")
     return cast(T, value)
 
 
@@ -142,7 +144,7 @@ def named(name: str, parse: Callable[..., T], *arguments: Any) -> T:
     try:
         return parse(*arguments)
     except ParameterError as error:
-        raise ParameterError(f"{name}: {error}") from None
+        raise ParameterError.from_error(error, prefix=f"{name}: ") from None
 
 
 def _shown(value: Any) -> str:

@@ -78,7 +78,8 @@ def find_earlier_run(
     if has_shards and not overwrite and recorded:
         objection = PipelineError(
             f"{output.folder.describe('')} holds the output of another pipeline "
-            f"({'; '.join(changes.values())}); add --overwrite to replace it, or choose another output"
+            f"({'; '.join(changes.values())})",
+            "add --overwrite to replace it, or choose another output",
         )
     if recorded and all(place in paths for place in changes):
         return EarlierRun(output, notes, manifest, has_other_paths=True, objection=objection)
@@ -87,12 +88,14 @@ def find_earlier_run(
     if has_shards and not overwrite:
         raise PipelineError(
             f"{output.folder.describe(IDENTITY)} is missing or damaged, so the shards there may be of "
-            "another pipeline; add --overwrite to replace them, or choose another output"
+            "another pipeline",
+            "add --overwrite to replace them, or choose another output",
         )
     if not (recorded or has_shards) and (foreign := output.folder.existing([MANIFEST, IDENTITY]) + names):
         raise PipelineError(
             f"{output.folder.describe(foreign[0])} is not part of a cropctl output that can be read, and "
-            "will not be replaced; move it, or choose another output"
+            "will not be replaced",
+            "move it, or choose another output",
         )
     return None
 

@@ -8,8 +8,8 @@ from itertools import accumulate
 
 import numpy as np
 
+from cropctl.core.findings import Findings, WarningKind
 from cropctl.core.names import folded
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.storage.folder import Folder
 
 MAX_NAME_BYTES = 255
@@ -17,7 +17,8 @@ MAX_NAME_BYTES = 255
 UNPORTABLE_NAMES = WarningKind(
     "unportable_names",
     "files get names that Windows or a disk that ignores case cannot hold, so the output cannot be copied "
-    "there whole; rename those inputs, or use `format: webdataset`",
+    "there whole",
+    "rename those inputs, or use `format: webdataset`",
 )
 
 # Windows's forbidden letters, bytes that are not UTF-8, and the place before the name of a device.
@@ -38,7 +39,7 @@ def file_stem(key: str, extension_bytes: int = 5, *, flat: bool = False) -> str:
 
 
 def safe_keys(
-    keys: Callable[[], Iterable[str]], output: Folder, flat: bool, warnings: Warnings
+    keys: Callable[[], Iterable[str]], output: Folder, flat: bool, findings: Findings
 ) -> dict[str, str]:
     """For each key that the output's disk cannot hold, the text that stands for it in file names.
 
@@ -51,7 +52,7 @@ def safe_keys(
     if not renamed or output.needs_safe_names():
         return renamed
     for key in renamed:
-        warnings.add(UNPORTABLE_NAMES, key)
+        findings.warn(UNPORTABLE_NAMES, key)
     return {}
 
 

@@ -46,6 +46,6 @@ class ShardIndex:
 
     def _parsed(self, folder: Folder, line: bytes, checksum: int) -> Record:
         if crc32(line) != checksum:
-            raise OutputError(f"{folder.describe('')} has changed since it was opened; open it again")
+            raise OutputError(f"{folder.describe('')} has changed since it was opened", "open it again")
         record: Record = quick_json.decode(line)
         return record

@@ -55,8 +55,8 @@ class OutputFolder:
             ):  # shards wait in TMPDIR for their upload
                 raise no_temporary_space(error) from None
             raise machine_fault(error) or OutputError(
-                f"{self.folder.describe('')} cannot be written: {error.strerror or error}; "
-                "mend that, and the same command will go on from here"
+                f"{self.folder.describe('')} cannot be written: {error.strerror or error}",
+                "mend that, and the same command will go on from here",
             ) from None
 
     @contextmanager
@@ -97,7 +97,8 @@ class OutputFolder:
                 return
         raise OutputError(
             f"{self.folder.describe('')} was deleted, or taken over by another run, while this one was "
-            "writing it; run again"
+            "writing it",
+            "run again",
         )
 
     @contextmanager
@@ -244,8 +245,8 @@ class OutputFolder:
             if not (was_lost and is_as_written(self.folder, file, listed[file])):
                 self.check_still_ours()
                 raise OutputError(
-                    f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl "
-                    "wrote it; move it, or choose another output"
+                    f"{self.folder.describe(file)} is in the way, and no receipt shows that cropctl wrote it",
+                    "move it, or choose another output",
                 )
 
     def _check_names_stay_apart(self, names: Collection[str]) -> None:
@@ -255,7 +256,8 @@ class OutputFolder:
             name = next(name for name in names if last[folded(name)] != name)
             raise OutputError(
                 f"{self.folder.describe(name)} and {last[folded(name)]} would be one file, since the disk "
-                "ignores case; rename the class or the input that differs only in case"
+                "ignores case",
+                "rename the class or the input that differs only in case",
             )
 
     def _publish(self, *batches: Mapping[str, Path]) -> None:

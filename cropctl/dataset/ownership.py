@@ -84,7 +84,8 @@ class Ownership:
             if changed and is_trusted:
                 raise PipelineError(
                     f"{self._folder.describe(changed[0])} has been changed since cropctl wrote it, and this "
-                    "run would replace it; copy it elsewhere if you need it, and add --overwrite"
+                    "run would replace it",
+                    "copy it elsewhere if you need it, and add --overwrite",
                 )
             not_ours.update(changed)
         return not_ours
@@ -102,7 +103,8 @@ class Ownership:
         if read_as := self.inputs.find(self._folder, name):
             raise PipelineError(
                 f"{described_as_input(self._folder.describe(name), read_as)}, but also a part of the output "
-                "that this run would replace; choose another output"
+                "that this run would replace",
+                "choose another output",
             )
 
     def _changed(self, files: Mapping[str, Record]) -> list[str]:

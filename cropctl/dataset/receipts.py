@@ -4,10 +4,9 @@ import hashlib
 import json
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, Literal, cast
+from typing import Any
 
 from cropctl.core import quick_json
 from cropctl.core.types import Record
@@ -27,42 +26,6 @@ INODES = "inodes"  # a key of the notes: by receipt, a stamp of the inodes of th
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 
 _CHECKSUM = b',"crc32":'
-
-
-Group = Literal[
-    "choices", "classes", "dropped", "ignored", "left_out", "no_room", "object_classes", "objects"
-]
-
-
-class Tally(Counter[tuple[Group, str]]):
-    """Counts for the report, by its section and what was counted: `("objects", "cut")`."""
-
-    def count(self, group: Group, counts: Mapping[str, int]) -> None:
-        for what, count in counts.items():
-            self[group, what] += count
-
-    def leave_out(self, what: str, count: int = 1) -> None:
-        """Counts data that a rule keeps from the output. `what` is a plural, such as `crowd regions`."""
-        self["left_out", what] += count
-
-    def choose(self, choice: str) -> None:
-        """Notes what was decided for the user, in a few words that hold for any number of files."""
-        self["choices", choice] = 1
-
-    def of(self, group: Group) -> dict[str, int]:
-        """One section's counts that are above 0, sorted by name."""
-        return {what: n for (own, what), n in sorted(self.items()) if own == group and n > 0}
-
-    def for_summary(self) -> Record:
-        """The report's `left_out` and `choices`."""
-        return {"left_out": self.of("left_out"), "choices": list(self.of("choices"))}
-
-    def to_record(self) -> Record:
-        return {f"{group}/{what}": n for (group, what), n in sorted(self.items()) if n > 0}
-
-    @classmethod
-    def from_record(cls, record: Record) -> "Tally":
-        return cls({cast(Any, tuple(name.split("/", 1))): count for name, count in record.items()})
 
 
 def receipt_name(number: int) -> str:
@@ -116,8 +79,8 @@ def reading(folder: Folder, name: str) -> Iterator[None]:
         yield
     except (json.JSONDecodeError, UnicodeDecodeError, LookupError, TypeError, AttributeError) as error:
         raise DamagedRecord(
-            f"{folder.describe(name)} is damaged, or is not cropctl's ({error}); "
-            "`cropctl verify --repair` lets a rerun replace it"
+            f"{folder.describe(name)} is damaged, or is not cropctl's ({error})",
+            "`cropctl verify --repair` lets a rerun replace it",
         ) from None
 
 
@@ -126,7 +89,8 @@ def _versioned(folder: Folder, name: str, text: bytes) -> Record:
     if record["format_version"] > FORMAT_VERSION:
         raise OutputError(
             f"{folder.describe(name)} has format version {record['format_version']}, but this cropctl reads "
-            f"up to {FORMAT_VERSION}; upgrade cropctl"
+            f"up to {FORMAT_VERSION}",
+            "upgrade cropctl",
         )
     return record
 
@@ -164,7 +128,7 @@ def read_checked(folder: Folder, name: str, sha256: str | None = None) -> tuple[
         try:
             content = folder.read(name)
         except FileNotFoundError:
-            raise DamagedRecord(f"{folder.describe(name)} is missing; a rerun will replace it") from None
+            raise DamagedRecord(f"{folder.describe(name)} is missing", "a rerun will replace it") from None
         first, _, lines = content.partition(b"\n")
         head, own_sha256 = _head(folder, name, first), hashlib.sha256(content).hexdigest()
         checksum = zlib.crc32(lines, zlib.crc32(first.rpartition(_CHECKSUM)[0]))
@@ -193,8 +157,8 @@ def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None
     for name in () if is_inside("/".join(names)) else names:  # one search is far quicker than many
         if not is_inside(name):
             raise DamagedRecord(
-                f"{folder.describe(record_name)} names {name!r}, which is not inside the output; "
-                "`cropctl verify --repair` lets a rerun replace it"
+                f"{folder.describe(record_name)} names {name!r}, which is not inside the output",
+                "`cropctl verify --repair` lets a rerun replace it",
             )
 
 

@@ -48,6 +48,6 @@ def read_slot(folder: Folder, slot: Record) -> bytes:
         try:
             pixels = np.load(io.BytesIO(data)).transpose(1, 2, 0)
         except (ValueError, EOFError) as error:
-            raise InputError(f"is not a (C, H, W) array ({error}); make it again") from None
+            raise InputError(f"is not a (C, H, W) array ({error})", "make it again") from None
         data = npy.header(pixels.shape, pixels.dtype) + pixels.tobytes()
     return data

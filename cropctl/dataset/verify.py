@@ -36,7 +36,9 @@ def verify(location: str, repair: bool, progress: Progress) -> Verification:
     output = OutputFolder(open_folder(location.removesuffix(f"/{MANIFEST}")))
     result = Verification(output.folder.describe(""))
     if not output.folder.existing([MANIFEST, IDENTITY]):
-        raise PipelineError(f"{result.output} is not a cropctl output; give the folder that holds {MANIFEST}")
+        raise PipelineError(
+            f"{result.output} is not a cropctl output", f"give the folder that holds {MANIFEST}"
+        )
     with output.locked() if repair else nullcontext():
         damaged = dict(_damaged(output, result, progress))
         result.shards_to_redo = len(damaged.keys() - {DATASET})

@@ -24,7 +24,8 @@ def check_none_is_thinned(tiles: TileSet, keys: Untile) -> None:
         way_out = f"merge a whole split with --split {whole_splits[0]}"
     raise PipelineError(
         f"`keep_empty` has left tiles of {thinned[0]} out of {tiles.where}, so false alarms there would not "
-        f"be counted; {way_out}, or accept that with --missing fill"
+        "be counted",
+        f"{way_out}, or accept that with --missing fill",
     )
 
 
@@ -34,8 +35,8 @@ def check_few_are_doubled(counts: Counter[str], path: str, keys: Untile) -> None
     if keys.merge == "seams" and doubled >= _FEWEST_DOUBLED and doubled > _MOST_DOUBLED * counts["read"]:
         raise PipelineError(
             f"{doubled:,} of the {counts['read']:,} detections in {path} come twice, as when a detector has "
-            "appended to the files of an earlier run; predict into an empty folder, or keep the best of "
-            "each pile with --merge nms"
+            "appended to the files of an earlier run",
+            "predict into an empty folder, or keep the best of each pile with --merge nms",
         )
 
 
@@ -43,13 +44,14 @@ def check_most_lie_on_tiles(counts: Counter[str], path: str) -> None:
     """Detections in other units than a tile's pixels would be merged in the wrong places, or lost."""
     if 2 * counts[FRACTIONAL] > counts["read"]:
         raise PipelineError(
-            f"the boxes in {path} look like fractions of their tiles, but this format counts pixels; "
-            "multiply them by the tile's width and height, or go on without them with --ignore shapes"
+            f"the boxes in {path} look like fractions of their tiles, but this format counts pixels",
+            "multiply them by the tile's width and height, or go on without them with --ignore shapes",
         )
     if 2 * counts[MOSTLY_OUTSIDE] > counts["read"] and counts[MOSTLY_OUTSIDE] >= FEWEST_OUTSIDE:
         raise PipelineError(
-            f"most detections in {path} lie mostly outside their tiles; give them in each tile's own pixels "
-            "and by the format's convention, or keep only what fits with --ignore shapes"
+            f"most detections in {path} lie mostly outside their tiles",
+            "give them in each tile's own pixels "
+            "and by the format's convention, or keep only what fits with --ignore shapes",
         )
 
 
@@ -63,6 +65,6 @@ def check_splits_share_no_id(tiles: TileSet, detected: Collection[str]) -> None:
         likeliest = max(splits, key=splits.__getitem__, default=tile.split)
         raise PipelineError(
             f"the splits {split_by_id[tile.source_id]} and {tile.split} of {tiles.where} both have an image "
-            f"with the id {tile.source_id}, so one file of results cannot be scored against them; "
-            f"merge one at a time, as with --split {likeliest}"
+            f"with the id {tile.source_id}, so one file of results cannot be scored against them",
+            f"merge one at a time, as with --split {likeliest}",
         )

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from cropctl.core.warnings import WarningKind, Warnings
+from cropctl.core.findings import Findings, WarningKind
 from cropctl.detections.tiles import TileSet
 from cropctl.errors import PipelineError
 from cropctl.labels.catalog import Category
@@ -13,7 +13,7 @@ from cropctl.labels.text import class_name, one_word
 
 NEW_CLASSES = WarningKind(
     "new_classes",
-    "detections have classes that the tiles' labels lack, which are added with new ids; "
+    "detections have classes that the tiles' labels lack, which are added with new ids",
     "if they are other names for the same classes, spell them as the tiles do",
 )
 _MOST_NAMES_SHOWN = 20
@@ -38,7 +38,7 @@ class ClassTable:
     ) -> None:
         self._tiles, self.listed, self._offset, self._by_position = tiles, listed, offset, by_position
         self.categories = list(tiles.catalog.categories) if tiles.catalog else []
-        self.warnings = Warnings()
+        self.findings = Findings()
 
     def places_of(self, named: Iterable[Category]) -> list[int]:
         """Finds classes by their names, and adds those that the table lacks."""
@@ -54,7 +54,7 @@ class ClassTable:
 
     def _add(self, category: Category) -> int:
         if self._tiles.catalog:
-            self.warnings.add(NEW_CLASSES, category.name)
+            self.findings.warn(NEW_CLASSES, category.name)
             ids = (id for c in self.categories for id in (c.id, c.source_id) if isinstance(id, int))
             category = replace(category, id=max(ids, default=0) + 1)
         self.categories.append(category)
@@ -95,7 +95,8 @@ class ClassTable:
         if tiles.has_loose_files and len(places) > 1 and ids:
             raise PipelineError(
                 f"{next(iter(ids.values()))} has a class id, but the label files in {tiles.where} have only "
-                f"names; give the model's classes in the order of their ids, as in {by_name}"
+                "names",
+                f"give the model's classes in the order of their ids, as in {by_name}",
             )
         return [coco, *counted] if tiles.catalog and tiles.catalog.format == "coco" else counted
 
@@ -114,8 +115,9 @@ class ClassTable:
             less = f" (less the offset, {id})" if self._offset else ""
             raise PipelineError(
                 f"{ids[id]}: the class id {id + (self._offset or 0)}{less} is not one of the "
-                f"{nearest.meaning}; if the model counts from another number, give that as --class-offset, "
-                "and if it has other classes, name them with --classes"
+                f"{nearest.meaning}",
+                "if the model counts from another number, give that as --class-offset, "
+                "and if it has other classes, name them with --classes",
             )
         first, *others = fitting
         for other in others if self._offset is None else ():
@@ -125,7 +127,7 @@ class ClassTable:
                     for n in (first, other)
                 )
                 raise PipelineError(
-                    f"{ids[id]}: the class id {id} could be {either}, or {other_way}; say which it is"
+                    f"{ids[id]}: the class id {id} could be {either}, or {other_way}", "say which it is"
                 )
         return first
 

@@ -39,7 +39,7 @@ def merge_image(image: TiledImage, found: LabelSet, keys: Untile, ignores_shapes
         merged = merge(seen, keys.merge, keys.iou)
     except TooManyPairs as error:
         fullest = per_file.most_common(1)[0][0]
-        raise InputError(f"{fullest}: on {image.name}, {error}") from None
+        raise InputError.from_error(error, prefix=f"{fullest}: on {image.name}, ") from None
     counts.update(merged=sum(len(tile.objects) for tile in seen) - len(merged), written=len(merged))
     return MergedImage(merged, counts)
 
@@ -54,8 +54,9 @@ def _mirrorable(
             if not ignores_shapes:
                 raise PipelineError(
                     f"the tiles are mirrored, but nothing says which keypoints of "
-                    f"`{catalog.names[obj.category]}` are left and right; give the labels a `flip_idx` and "
-                    "tile again, or leave the keypoints out with --ignore shapes"
+                    f"`{catalog.names[obj.category]}` are left and right",
+                    "give the labels a `flip_idx` and "
+                    "tile again, or leave the keypoints out with --ignore shapes",
                 )
             counts[f"ignored: {UNSWAPPABLE}"] += sum(point.visibility > 0 for point in obj.keypoints)
             obj = without_keypoints(obj)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from cropctl.core.findings import Findings
 from cropctl.core.progress import Advance
 from cropctl.core.types import Record
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.formats import writer_for
-from cropctl.dataset.receipts import MANIFEST, Tally
+from cropctl.dataset.receipts import MANIFEST
 from cropctl.detections.checks import (
     check_few_are_doubled,
     check_most_lie_on_tiles,
@@ -61,8 +61,9 @@ def find_detections(path: str, tiles: Folder, manifest: Record, output: str) -> 
     found = find_labels(path, None, output=output)
     if not found.labels:
         raise PipelineError(
-            f"{found.folder.describe(found.name)} holds no detections that cropctl knows; give the text or "
-            "JSON files that the detector wrote (for Ultralytics, predict with `save_txt save_conf`)"
+            f"{found.folder.describe(found.name)} holds no detections that cropctl knows",
+            "give the text or "
+            "JSON files that the detector wrote (for Ultralytics, predict with `save_txt save_conf`)",
         )
     return found
 
@@ -84,16 +85,15 @@ class Merger:
         self.catalog = self._catalog_to_write(tiles)
         self.failed = [_without_tile(name, tiles) for name in found_set.unmatched]
         self.inputs = len(self.images) + len(self.failed)
-        self.tally = Tally()
+        self.findings = Findings()
         self.counts, self.no_room = Counter[str](), Counter[str]()
         of_other_splits = found_set.entries.keys() - {tile.name for tile in tiles.chosen}
-        self.tally["ignored", "tiles of other splits"] = len(of_other_splits)
-        self.warnings = Warnings()
-        self.warnings.update(classes.warnings)
+        self.findings.ignore("tiles of other splits", len(of_other_splits))
+        self.findings.update(classes.findings)
         self._ids = self._image_ids(tiles)
         self._merged: dict[str, Annotation] = {}
         named = self.images if results_writer(request.format, self.catalog).folder else {}
-        self._file_keys = safe_keys(named.keys, request.output, request.flat, self.warnings)
+        self._file_keys = safe_keys(named.keys, request.output, request.flat, self.findings)
 
     def _catalog_to_write(self, tiles: TileSet) -> Catalog:
         own = self._found.catalog
@@ -112,7 +112,7 @@ class Merger:
             check_splits_share_no_id(tiles, self._found.entries.keys())
             has_kept_any = any(old == new for old, new in zip(source_ids, ids, strict=True))
             if tiles.catalog and tiles.catalog.format == "coco" and not has_kept_any:
-                self.tally.choose("new image ids, since the tiles do not record distinct ones")
+                self.findings.choose("new image ids, since the tiles do not record distinct ones")
         return dict(zip(self.images, ids, strict=True))
 
     def run(self, advance: Advance) -> None:

@@ -34,8 +34,8 @@ def _match(names: Sequence[str], tiles: Sequence[StoredPlace]) -> Matches:
 def _with_way_out(error: PipelineError) -> PipelineError:
     cause = str(error).rpartition("; ")[0]
     if cause.startswith("both "):
-        return PipelineError(f"{cause}; give the detections of one run only")
-    return PipelineError(f"{cause}; tile with --flat, which gives each tile a base name of its own")
+        return PipelineError(f"{cause}", "give the detections of one run only")
+    return PipelineError(f"{cause}", "tile with --flat, which gives each tile a base name of its own")
 
 
 def none_fits(where: str, name: str, tiles: TileSet) -> PipelineError:
@@ -43,5 +43,6 @@ def none_fits(where: str, name: str, tiles: TileSet) -> PipelineError:
     split = f" of the split `{tiles.split}`" if tiles.split else ""
     return PipelineError(
         f"{where}: no detection names a tile{split}: they are named like {name}, and the tiles like "
-        f"{example}; give the detections that were made on these tiles"
+        f"{example}",
+        "give the detections that were made on these tiles",
     )

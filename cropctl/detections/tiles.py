@@ -57,7 +57,7 @@ class TileSet:
         self.where = folder.describe("")
         if split is not None and split not in (splits := manifest["splits"]):
             way_out = suggest(split, splits) if splits else "it has none, so leave `split` out"
-            raise PipelineError(f"{self.where} has no split `{split}`; {way_out}")
+            raise PipelineError(f"{self.where} has no split `{split}`", f"{way_out}")
         self.by_name: dict[str, StoredPlace] = {}  # of every split
         self._images: dict[str, TiledImage] = {}
         with receipts.reading(folder, MANIFEST):
@@ -147,6 +147,6 @@ def read_manifest(folder: Folder) -> Record:
     if manifest := receipts.read_document(folder, MANIFEST):
         return manifest
     raise PipelineError(
-        f"{folder.describe('')} has no {MANIFEST}, so nothing says where the tiles lie; give the output of "
-        "`cropctl tile`, and finish that run if it was stopped"
+        f"{folder.describe('')} has no {MANIFEST}, so nothing says where the tiles lie",
+        "give the output of `cropctl tile`, and finish that run if it was stopped",
     )

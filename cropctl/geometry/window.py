@@ -57,7 +57,7 @@ class Window(NamedTuple):
         if self.mode == "constant":
             return np.where((wanted >= 0) & (wanted < n), wanted, -1)
         if n == 0:
-            raise ParameterError(f"an empty axis has nothing to pad with in mode {self.mode}; use constant")
+            raise ParameterError(f"an empty axis has nothing to pad with in mode {self.mode}", "use constant")
         if self.mode == "edge":
             return wanted.clip(0, n - 1)
         if self.mode == "wrap":

@@ -23,7 +23,7 @@ class BmpReader(PillowReader):
         image = _Bitmap(source.as_file())
         bits = source.at(24 if source.at(14, 1) == _OS2_HEADER else 28, 1)[0]
         if bits == 4 and image.tile[0].codec_name != "raw" and int(PIL.__version__.partition(".")[0]) < 13:
-            raise InputError("is an RLE4 BMP, which Pillow misreads before version 13; upgrade Pillow")
+            raise InputError("is an RLE4 BMP, which Pillow misreads before version 13", "upgrade Pillow")
         image.restore_gray_palette(bits)
         palette = None
         if image.mode == "P" and image.palette:

@@ -61,7 +61,7 @@ def _crs_of(geo: Geo) -> str:
     try:
         require("geo", "reading an image's CRS that no EPSG code describes")
     except PipelineError as error:
-        raise InputError(str(error)) from None
+        raise InputError.from_error(error) from None
     from pyproj.exceptions import CRSError
 
     try:
@@ -70,8 +70,8 @@ def _crs_of(geo: Geo) -> str:
         return str(_spelled_out(keys).to_wkt())
     except (CRSError, KeyError, TypeError, ValueError):
         raise InputError(
-            "the image's CRS has no EPSG code, and its keys do not describe one that cropctl knows; "
-            "warp the image, as `gdalwarp -t_srs EPSG:CODE` does"
+            "the image's CRS has no EPSG code, and its keys do not describe one that cropctl knows",
+            "warp the image, as `gdalwarp -t_srs EPSG:CODE` does",
         ) from None
 
 

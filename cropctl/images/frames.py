@@ -32,7 +32,7 @@ class FrameReader:
 
     def __init__(self, source: ByteSource, options: ReadOptions, first: Header) -> None:
         if options.as_mask:
-            raise InputError("is an animation, whose frames hold colours and not ids; save it as a TIFF")
+            raise InputError("is an animation, whose frames hold colours and not ids", "save it as a TIFF")
         self._image, self._frame = _open(source), options.frame or 0
         channels = first.shape[2]
         self._mode = next(mode for mode, count in _CHANNELS.items() if count == channels)

@@ -21,8 +21,8 @@ class HeicReader:
             import pillow_heif
         except ModuleNotFoundError:
             raise InputError(
-                "is a HEIC image, which needs the `heic` extra; "
-                "run `pip install '.[heic]'` in a clone of cropctl"
+                "is a HEIC image, which needs the `heic` extra",
+                "run `pip install '.[heic]'` in a clone of cropctl",
             ) from None
         self._as_mask = options.as_mask
         file = pillow_heif.open_heif(

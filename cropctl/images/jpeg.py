@@ -66,7 +66,7 @@ class JpegReader:
         self._scan, self._is_progressive = offset, process == _PROGRESSIVE_FRAME
         is_ordinary = bits == 8 and process != _LOSSLESS_FRAME
         if self._components not in ((1, 3, 4) if is_ordinary else (1, 3)):
-            raise InputError(f"is a {bits}-bit JPEG of {self._components} components; convert it to TIFF")
+            raise InputError(f"is a {bits}-bit JPEG of {self._components} components", "convert it to TIFF")
         shape, self.has_inks = (height, width, min(self._components, 3)), self._components == 4
         profile = _profile(source, others, options.to_srgb or options.apply_inks) if others else b""
         self.header = Header(

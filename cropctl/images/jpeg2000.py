@@ -132,7 +132,7 @@ def _describe(source: ByteSource, start: int) -> _Codestream:
     is_ycbcr = count == 3 and components[1:3] == b"\1\1" and components[4] == components[7] == 2
     bits = (components[0] & 0x7F) + 1
     if len(depths) > 1 or bits > 32 or not (steps == {1} or is_ycbcr):
-        raise InputError("is a JPEG 2000 whose channels differ in depth or size; convert it to TIFF")
+        raise InputError("is a JPEG 2000 whose channels differ in depth or size", "convert it to TIFF")
     dtype = np.dtype(f"{'i' if components[0] & 0x80 else 'u'}{1 if bits <= 8 else 2 if bits <= 16 else 4}")
     return _Codestream((bottom - top, right - left, count), dtype, bits, is_ycbcr)
 
@@ -140,7 +140,7 @@ def _describe(source: ByteSource, start: int) -> _Codestream:
 def _palette(box: bytes) -> Array:
     entries, columns = struct.unpack_from(">HB", box)
     if set(box[3 : 3 + columns]) != {7}:
-        raise InputError("is a JPEG 2000 whose palette is not of 8 bits; convert it to TIFF")
+        raise InputError("is a JPEG 2000 whose palette is not of 8 bits", "convert it to TIFF")
     return np.frombuffer(box, np.uint8, entries * columns, 3 + columns).reshape(entries, columns)
 
 

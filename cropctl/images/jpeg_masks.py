@@ -58,8 +58,8 @@ def snapped(pixels: Array, colours: Sequence[Colour]) -> Array:
         if not is_near(colour, colours, NOISE):
             value = spelled(rounded(colour), is_gray(colour))
             raise AmbiguousInput(
-                f"is a JPEG with a further class, of about {value}; give every class an id, as in "
-                "`--set input.masks.map=0=0,128=1,255=2`"
+                f"is a JPEG with a further class, of about {value}",
+                "give every class an id, as in `--set input.masks.map=0=0,128=1,255=2`",
             )
     table, channels = np.array(colours, np.uint8), pixels.shape[2]
     if all(map(is_gray, colours)):  # a table of 256 grays is far quicker, and these are the usual masks

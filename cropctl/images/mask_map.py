@@ -64,10 +64,11 @@ class MaskLookup:
         if channels > 4 or (channels > 2 and self._dtype != UINT8):
             raise InputError(
                 f"has {channels} channels of {self._dtype}, but `input.masks.map` takes one channel of ids, "
-                "or 8-bit colours; save the masks so"
+                "or 8-bit colours",
+                "save the masks so",
             )
         if mask_map.is_by_colour and self._dtype != UINT8:
-            raise InputError(f"holds {self._dtype} ids, but `input.masks.map` lists colours; list its ids")
+            raise InputError(f"holds {self._dtype} ids, but `input.masks.map` lists colours", "list its ids")
         self.has_alpha = channels in (2, 4)
         self._channels = channels - self.has_alpha
         self._other = mask_map.ids.get(OTHER)

@@ -27,7 +27,7 @@ def colour_in(value: Any) -> str | None:
     if not (match := _TRIPLE.fullmatch(text)):
         return None
     if max(levels := [int(level[:9]) for level in match.groups()]) > 255:
-        raise ParameterError(f"`{text}` is not a colour; give red, green and blue from 0 to 255")
+        raise ParameterError(f"`{text}` is not a colour", "give red, green and blue from 0 to 255")
     return f"#{bytes(levels).hex()}"
 
 
@@ -49,19 +49,19 @@ class MapEntries:
         try:
             class_id = values.whole(class_id)
         except ParameterError as error:
-            raise ParameterError(f"{error}; give `{key}` a class id, such as 1") from None
+            raise ParameterError(f"{error}", f"give `{key}` a class id, such as 1") from None
         if abs(class_id) >= 2**31:
-            raise ParameterError(f"{class_id} is too large for a class id; keep it within int32")
+            raise ParameterError(f"{class_id} is too large for a class id", "keep it within int32")
         if (earlier := self._ids.setdefault(key, class_id)) != class_id:
-            raise ParameterError(f"`{key}` has two ids, {earlier} and {class_id}; keep one")
+            raise ParameterError(f"`{key}` has two ids, {earlier} and {class_id}", "keep one")
         if key not in (OTHER, TRANSPARENT):
             self._first_value = first = self._first_value or key
             if first.startswith("#") != key.startswith("#"):
-                raise ParameterError(f"of `{first}` and `{key}`, only one is a colour; use one kind")
+                raise ParameterError(f"of `{first}` and `{key}`, only one is a colour", "use one kind")
 
     def finished(self) -> dict[str, int]:
         if not self._ids.keys() - {OTHER}:
-            raise ParameterError('lists no value; add some, with any colour in quotes: {"#0000ff": 1}')
+            raise ParameterError("lists no value", 'add some, with any colour in quotes: {"#0000ff": 1}')
         return self._ids
 
 
@@ -72,7 +72,7 @@ def _key(key: Any) -> str:
     if colour := colour_in(key):
         return colour
     if re.fullmatch(r"0[0-9]{5}|[0-9]*[a-f][0-9a-f]*", text) and len(text) == 6:
-        raise ParameterError(f'`{key}` looks like a colour; write it as "#{text}"')
+        raise ParameterError(f"`{key}` looks like a colour", f'write it as "#{text}"')
     if value_and_id := re.fullmatch(r"(\w+):(\S+)", text):
         raise ParameterError(
             f"`{key}` needs a space after its colon, as in `{': '.join(value_and_id.groups())}`"
@@ -81,7 +81,8 @@ def _key(key: Any) -> str:
         return str(values.whole(key))
     except ParameterError:
         raise ParameterError(
-            f'`{key}` is not a value of a mask; write a whole number, a colour such as "#0000ff", or `other`'
+            f"`{key}` is not a value of a mask",
+            'write a whole number, a colour such as "#0000ff", or `other`',
         ) from None
 
 

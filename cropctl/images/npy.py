@@ -29,9 +29,9 @@ class NpyReader:
         shape, self._column_major, self._stored = _parse(source.at(0, self._start))
         if self._stored.kind not in "biuf" or self._stored.itemsize > 8:
             content = "pickled objects" if self._stored.hasobject else f"{self._stored} values"
-            raise InputError(f"holds {content}, not pixels; save an array of integers or floats")
+            raise InputError(f"holds {content}, not pixels", "save an array of integers or floats")
         if len(shape) not in (2, 3):
-            raise InputError(f"holds an array of shape {shape}; save each image as (H, W) or (H, W, C)")
+            raise InputError(f"holds an array of shape {shape}", "save each image as (H, W) or (H, W, C)")
         self._is_planar = bool(options.channels_first) and len(shape) == 3
         if options.channels_first is None:
             self._is_planar = layout_of(shape) == "chw"

@@ -97,8 +97,8 @@ class PngReader:
             return self._by_libpng(stream)  # which says whether the file is at fault
         except Exception as error:
             raise machine_fault(error) or MachineError(
-                f"this machine cannot compile or load the PNG kernel ({type(error).__name__}: {error}); "
-                "set NUMBA_CACHE_DIR to an empty, writable folder, or install cropctl again"
+                f"this machine cannot compile or load the PNG kernel ({type(error).__name__}: {error})",
+                "set NUMBA_CACHE_DIR to an empty, writable folder, or install cropctl again",
             ) from error
         samples = rows if self._bits == 8 else rows.view(">u2").astype(UINT16)
         return samples.reshape(height, width, channels)

@@ -60,7 +60,7 @@ class ImageFile:
             self.header = self.header._replace(is_converted=True)
         if min(self.header.shape) < 1:
             height, width, channels = self.header.shape
-            raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels); remove it")
+            raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels)", "remove it")
 
     def _choose_alpha(self, options: ReadOptions) -> None:
         header = self.header
@@ -112,8 +112,8 @@ class ImageFile:
         height, width, _ = self.header.shape
         if height * width > max_pixels:
             raise InputError(
-                f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole; "
-                "raise `input.max_pixels`, or store it as a tiled TIFF"
+                f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole",
+                "raise `input.max_pixels`, or store it as a tiled TIFF",
             )
         self._check_length()
 
@@ -159,7 +159,7 @@ def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: 
     with opener() as file:
         image = ImageFile(file, **options)
     if not (image.header.windowed and isinstance(image._reader, BlockReader)):
-        raise InputError("cannot be read by window; store it as a tiled TIFF")
+        raise InputError("cannot be read by window", "store it as a tiled TIFF")
     image._check_length()
     return BlockRaster(image._reader, image._format.name, opener, cache_bytes)
 
@@ -174,13 +174,13 @@ def _format_of(source: ByteSource) -> ImageFormat:
     if format:
         return format
     if not start:
-        raise InputError("is empty; copy it again or remove it")
+        raise InputError("is empty", "copy it again or remove it")
     if start.startswith(b"version https://git-lfs"):
-        raise InputError("is a Git LFS pointer, not an image; run `git lfs pull`")
+        raise InputError("is a Git LFS pointer, not an image", "run `git lfs pull`")
     *names, last = (format.name.removesuffix(" file") for format in FORMATS)
     raise InputError(
-        f"is not an image that cropctl reads (it starts with {start[:12]!r}); "
-        f"remove it, or convert it to {', '.join(names)} or {last}"
+        f"is not an image that cropctl reads (it starts with {start[:12]!r})",
+        f"remove it, or convert it to {', '.join(names)} or {last}",
     )
 
 

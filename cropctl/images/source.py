@@ -109,7 +109,7 @@ class DecodingErrors:
             state = "truncated" if isinstance(error, EOFError) else "corrupt"
             cause = " ".join(str(error).split())[:200] or type(error).__name__
             raise InputError(
-                f"is a {state} {self._format_name} ({cause}); copy it again or remove it"
+                f"is a {state} {self._format_name} ({cause})", "copy it again or remove it"
             ) from error
 
 

@@ -42,19 +42,19 @@ class TiffReader:
             return
         if page.dtype is None or page.dtype.kind not in "biuf":
             content = page.dtype or f"{page.bitspersample}-bit"
-            raise InputError(f"is a TIFF of {content} samples; convert it to integers or floats")
+            raise InputError(f"is a TIFF of {content} samples", "convert it to integers or floats")
         if (
             page.photometric in (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
             and page.offset != page.parent.pages.first.offset
         ):
-            raise InputError("is a camera's raw file, not a finished image; develop it to TIFF or JPEG")
+            raise InputError("is a camera's raw file, not a finished image", "develop it to TIFF or JPEG")
 
         ground = _georeference(described, source)
         profile = bytes(described.tags.valueof(_ICC_PROFILE, b""))
         unread_georeference = "RPCs" if _RPC in described.tags else ""
         if _needs_libtiff(page):
             if planes or options.planes:
-                raise InputError("is a stack of YCbCr or CIELAB pages; save it as RGB")
+                raise InputError("is a stack of YCbCr or CIELAB pages", "save it as RGB")
             source.require(max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=False)), default=0))
             self._for_libtiff = page
             self.header = Header(
@@ -91,7 +91,7 @@ class TiffReader:
             self._nodata_pixel = NodataPixel((nodata,) * (blank.shape[2] - len(page.extrasamples)))
         if self._colors.is_unconverted:
             space = getattr(page.photometric, "name", page.photometric)
-            raise InputError(f"is a TIFF whose {space} colours cannot be converted; save it as RGB")
+            raise InputError(f"is a TIFF whose {space} colours cannot be converted", "save it as RGB")
         bands = _bands(pages, described, channels)
         if stack and not any(band.name for band in bands):
             bands = named(bands, stack.channel_names, channels)
@@ -124,7 +124,7 @@ class TiffReader:
             self._judge_alpha(alpha)
         if options.validity:
             if not (self._nodata_pixel or has_missing_tiles):
-                raise InputError("has lost its mask of valid pixels; write it again")
+                raise InputError("has lost its mask of valid pixels", "write it again")
             self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self.header.windowed)
 
     def _judge_alpha(self, channel: int) -> None:
@@ -178,7 +178,9 @@ class TiffReader:
         self._segments = [Segments(page, self._source, blank) for page in pages]
         self.block_size = self._segments[0].block_size
         if any(segments.block_size != self.block_size for segments in self._segments):
-            raise InputError("is a TIFF whose channels differ in their strips or tiles; save them all alike")
+            raise InputError(
+                "is a TIFF whose channels differ in their strips or tiles", "save them all alike"
+            )
 
     def _fits_a_window(self, pixel_bytes: int) -> bool:
         return self.block_size[0] * self.block_size[1] * pixel_bytes <= MAX_WINDOWED_BLOCK_BYTES
@@ -188,7 +190,7 @@ class TiffReader:
 
         if len(page.treeindex) > 1:
             raise InputError(
-                "is a TIFF whose YCbCr or CIELAB image is nested in its thumbnail; save it as RGB"
+                "is a TIFF whose YCbCr or CIELAB image is nested in its thumbnail", "save it as RGB"
             )
         check_subsampled(page, self._source)
         rgb = imagecodecs.tiff_decode(self._source.whole(), page.index, asrgb=True)[:, :, :3]

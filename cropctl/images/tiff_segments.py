@@ -37,7 +37,7 @@ class Segments:
         if page.compression not in TIFF.DECOMPRESSORS:
             name = getattr(page.compression, "name", page.compression)
             raise InputError(
-                f"is a TIFF with compression {name}, which cannot be decoded; save it with deflate"
+                f"is a TIFF with compression {name}, which cannot be decoded", "save it with deflate"
             )
         source.require(max(map(add, page.dataoffsets, page.databytecounts), default=0))
         self.dtype = UINT8 if page.dtype == bool else page.dtype

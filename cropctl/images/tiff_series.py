@@ -106,7 +106,7 @@ def _planes_of(pixels: "Element", stack: Stack, this_file: str | None, page_coun
             planes[first + step] = ListedPlane(file, int(run.get("IFD", 0)) + step)
     if len(planes) < stack.planes:
         raise InputError(
-            f"declares {stack.planes:,} planes but holds {len(planes):,}; write it again, "
-            "or read only its first with --pages first"
+            f"declares {stack.planes:,} planes but holds {len(planes):,}",
+            "write it again, or read only its first with --pages first",
         )
     return [planes[number] for number in range(stack.planes)]

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from itertools import islice
 
+from cropctl.core.findings import Findings, WarningKind
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset.file_names import file_stem
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -14,7 +14,7 @@ from cropctl.worker.trying import ambiguity_of
 
 CLASS_MISSING = WarningKind(
     "class_missing_from_split",
-    "a class has no sample in a split, so it is not trained on or not scored; "
+    "a class has no sample in a split, so it is not trained on or not scored",
     "add images of it there, or leave the class out; a split by shares can also take another `seed`",
 )
 
@@ -59,16 +59,17 @@ def check_names_stay_apart(found: FoundSources) -> None:
         if other := seen.get(name):
             raise PipelineError(
                 f"{other} and {job.show_source(source)} would be written to the same file, since "
-                "`flat` writes / as __; rename one, or use `format: webdataset`"
+                "`flat` writes / as __",
+                "rename one, or use `format: webdataset`",
             )
         seen[name] = job.show_source(source)
 
 
 def warn_of_missing_classes(
-    warnings: Warnings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
+    findings: Findings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
 ) -> None:
     """Warns of each class that some split has and another lacks."""
     everywhere = set().union(*ids_by_split.values())
     for split, ids in ids_by_split.items():
         for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
-            warnings.add(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")
+            findings.warn(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")

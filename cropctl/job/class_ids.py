@@ -45,7 +45,8 @@ def check_class_ids_stay(found: FoundSources, earlier: EarlierRun) -> None:
         way_out += f", or keep their ids with --set {shlex.quote(assignment)}"
     raise PipelineError(
         f"{cause} would move the classes of {found.job.output.folder.describe('')}: `{name}` has the id "
-        f"{old_id}, and would get {new_ids[name]}; {way_out}"
+        f"{old_id}, and would get {new_ids[name]}",
+        f"{way_out}",
     )
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping
 
+from cropctl.core.findings import Findings, WarningKind
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.dataset import receipts
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -14,7 +14,7 @@ from cropctl.worker.trying import drops_by_shape
 
 NO_SAMPLE = WarningKind(
     "input_without_sample",
-    "an input gives no sample, since `filter` drops every piece of it; "
+    "an input gives no sample, since `filter` drops every piece of it",
     "look at it with `cropctl preview`, and loosen the filter or remove the input",
 )
 
@@ -45,7 +45,7 @@ def why_all_are_dropped(dropped: Mapping[str, int]) -> str:
 
 
 def warn_of_inputs_without_sample(
-    found: FoundSources, receipt_names: Iterable[str], suspects: Table[bool], warnings: Warnings
+    found: FoundSources, receipt_names: Iterable[str], suspects: Table[bool], findings: Findings
 ) -> None:
     """`suspects` are the inputs that gave nothing in some shard. They may have samples in another."""
     if not suspects:
@@ -58,4 +58,4 @@ def warn_of_inputs_without_sample(
                 suspects[origin] = False
     for origin, has_no_sample in suspects.items():
         if has_no_sample:
-            warnings.add(NO_SAMPLE, found.job.roots["images"].show(origin))
+            findings.warn(NO_SAMPLE, found.job.roots["images"].show(origin))

@@ -93,8 +93,8 @@ class Losses:
         else:
             return
         raise PipelineError(
-            f"{self.gone:,} of the {total:,} inputs of {job.output.folder.describe('')} are gone, {what}; "
-            "mount or restore them, or add --overwrite to delete their samples too"
+            f"{self.gone:,} of the {total:,} inputs of {job.output.folder.describe('')} are gone, {what}",
+            "mount or restore them, or add --overwrite to delete their samples too",
         )
 
     def _gone_folder(self) -> str | None:

@@ -4,16 +4,16 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 
+from cropctl.core.findings import Findings, Section
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.core.warnings import Warnings
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.formats.writer import WholeOutput
 from cropctl.dataset.output import stage
 from cropctl.dataset.ownership import Ownership
-from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST, Group, Tally
+from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
 from cropctl.errors import OutputError
 from cropctl.images.mask_values import ValueCounts
 from cropctl.job.checks import (
@@ -34,11 +34,11 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
 
     The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
     """
-    job, failures, tally = found.job, dict(pending.failures), pending.tally.copy()
-    warnings = Warnings.from_records(found.warnings.to_records())
+    job, failures, findings = found.job, dict(pending.failures), found.findings.copy()
+    findings.update(pending.findings)
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
-    class_ids: dict[Group, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
+    class_ids: dict[Section, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
     mask_pixels: dict[str, ValueCounts] = defaultdict(ValueCounts)  # by split
     buckets = Counter[str]()
     without_sample = Table[bool]()  # the inputs that some shard has dropped whole
@@ -57,7 +57,7 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
             shards.append(shard | {"files": list(head["files"])} if lists_files else shard)
             size += sum(file["bytes"] for file in head["files"].values())
             splits[head["split"]] += head["samples"]
-            tally.update(own := Tally.from_record(head["tally"]))
+            findings.update(own := Findings.from_tally(head["tally"]))
             for group, by_split in class_ids.items():
                 by_split.setdefault(head["split"], set()).update(map(int, own.of(group)))
             if head["samples"] and "mask" in job.roles:  # the shards of earlier releases have no counts
@@ -70,14 +70,15 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
                 palettes |= {meta["palette"]: None for meta in metas if "palette" in meta}
             advance(1)
 
-    warn_of_missing_classes(warnings, job.classes or (), class_ids["classes"])
-    warn_of_missing_classes(warnings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
-    warn_of_inputs_without_sample(found, names, without_sample, warnings)
+    warn_of_missing_classes(findings, job.classes or (), class_ids["classes"])
+    warn_of_missing_classes(findings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
+    warn_of_inputs_without_sample(found, names, without_sample, findings)
     if label_writer := job.shard_settings.label_writer:
-        tally.count("no_room", Counter(label_writer.no_room_in_catalog()))
+        findings.count_all("no_room", Counter(label_writer.no_room_in_catalog()))
         for choice in label_writer.choices(list(+splits)):
-            tally.choose(choice)
-    objects = tally.of("objects")
+            findings.choose(choice)
+    class_counts = findings.of("classes")
+    objects = findings.of("objects")
     if job.catalog:
         objects = dict.fromkeys(_OBJECT_COUNTS, 0) | objects
         objects["dropped"] = sum(n for what, n in objects.items() if what.startswith("dropped:"))
@@ -90,18 +91,18 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
         "bytes": size,
         "splits": {split: splits[split] for split in sorted(filter(None, +splits))},
         "classes": job.classes,
-        "class_counts": [tally["classes", str(number)] for number in range(len(job.classes or ()))],
+        "class_counts": [class_counts.get(str(number), 0) for number in range(len(job.classes or ()))],
         "palettes": [list(bytes.fromhex(palette)) for palette in list(palettes)[:MOST_PALETTES]],
         **({"mask_pixels": _if_complete(mask_pixels)} if mask_pixels else {}),
         **({"buckets": dict(sorted((+buckets).items()))} if buckets else {}),
         "catalog": job.catalog.to_record() if job.catalog and job.carries_objects else None,
-        "dropped": tally.of("dropped"),
+        "dropped": findings.of("dropped"),
         "objects": objects,
-        "no_room": tally.of("no_room"),
+        "no_room": findings.of("no_room"),
         "failed": found.failed(failures),
         "shards": shards,
     }
-    notes = {**found.remarks(tally), "warnings": warnings.to_records()}
+    notes = findings.remarks()
     return manifest, notes | {"jpeg_bytes": _jpeg_bytes_stored_as_png(found, manifest)}
 
 
@@ -114,7 +115,8 @@ def _if_complete(by_split: Mapping[str, ValueCounts]) -> Record:
 def _disturbed(job: Job, receipt: str) -> OutputError:
     return OutputError(
         f"the shard of {job.output.folder.describe(receipt)} is not as this run planned it, so something "
-        "else has deleted or written files there meanwhile; run again"
+        "else has deleted or written files there meanwhile",
+        "run again",
     )
 
 

@@ -89,15 +89,15 @@ def _request(config: Config, options: RunOptions) -> MergeRequest:
     for section, applying in _KEYS_THAT_APPLY.items():
         for key in (key for key in settings[section] if key not in applying):
             raise PipelineError(
-                f"`{section}.{key}` does not apply to `detections`, which give labels only; leave it out"
+                f"`{section}.{key}` does not apply to `detections`, which give labels only", "leave it out"
             )
     if len(config.steps) > 1:
         raise PipelineError(
-            "no step can follow a merge of `detections`, which gives labels only; use a second run"
+            "no step can follow a merge of `detections`, which gives labels only", "use a second run"
         )
     if options.scheduler:
         raise PipelineError(
-            "a merge of `detections` reads no pixel, and runs in one process; leave --scheduler out"
+            "a merge of `detections` reads no pixel, and runs in one process", "leave --scheduler out"
         )
     if config.input.classes == "folders":
         raise PipelineError("`classes` must name the detector's classes, in id order, such as [cat, dog]")
@@ -106,15 +106,17 @@ def _request(config: Config, options: RunOptions) -> MergeRequest:
         ("classes", "input.classes", keys.classes, config.input.classes),
     ):
         if given and also and given != also:
-            raise PipelineError(f"`untile.{own}` and `{other}` differ; keep one")
+            raise PipelineError(f"`untile.{own}` and `{other}` differ", "keep one")
     try:
         format = values.named(
             "labels_to", values.choice, keys.labels_to or output.labels or "coco", WRITTEN_FORMATS
         )
     except ParameterError as error:
-        raise PipelineError(str(error)) from None
+        raise PipelineError.from_error(error) from None
     if path_within(keys.detections, output.path) == "":
-        raise PipelineError(f"{output.path} holds the detections; choose a folder of its own for the output")
+        raise PipelineError(
+            f"{output.path} holds the detections", "choose a folder of its own for the output"
+        )
     classes, folder = keys.classes or config.input.class_names, open_folder(output.path)
     ignores_shapes = config.input.ignores("shapes")
     return MergeRequest(
@@ -137,11 +139,7 @@ def _summarise(config: Config, merger: Merger) -> tuple[Record, Record]:
         "objects": dict(counts),
         "no_room": dict(sorted(merger.no_room.items())),
     }
-    return manifest, {
-        "ignored": merger.tally.of("ignored"),
-        **merger.tally.for_summary(),
-        "warnings": merger.warnings.to_records(),
-    }
+    return manifest, merger.findings.remarks()
 
 
 def _publish(

@@ -11,10 +11,11 @@ from operator import itemgetter
 from pathlib import Path
 
 from cropctl.core.collector import collector_paused
+from cropctl.core.findings import Findings
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
-from cropctl.dataset.receipts import Tally, from_ranges, receipt_name
+from cropctl.dataset.receipts import from_ranges, receipt_name
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
 from cropctl.job.executors.base import BATCH_SIZE
@@ -71,7 +72,7 @@ class PendingShards:
         self._mixes_classes = bool(found.job.classes) and not self._config.output.writer.has_loose_files
         # Of the sources that give no sample, and so will be in no receipt:
         self.failures: dict[str, str] = {}
-        self.tally = Tally()
+        self.findings = Findings()
 
     @property
     def count(self) -> int:
@@ -175,8 +176,8 @@ def pack_shards(
             pending.add(source, counted)
         if counted.failure:
             pending.failures[source.key] = counted.failure
-        if counted.tally:
-            pending.tally.update(counted.tally)
+        if counted.findings:
+            pending.findings.update(counted.findings)
         if counted.total or counted.failure:
             splits.update([bin.split for bin in counted.bins] or [source.split])
         for bucket, shape in counted.shapes:
@@ -188,14 +189,14 @@ def pack_shards(
             for key, shape in sorted((key, shape) for shape, key in mixed.items())[:2]
         )
         raise PipelineError(
-            f"`format: {output.format}` stacks samples, so they must be alike, but {first} and {second}; "
-            "add a `resize`, `central_crop` or `convert` step, or choose another format"
+            f"`format: {output.format}` stacks samples, so they must be alike, but {first} and {second}",
+            "add a `resize`, `central_crop` or `convert` step, or choose another format",
         )
     for split, share in output.shares:
         if split not in splits:
             raise PipelineError(
-                f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} "
-                f"inputs; {way_to_fill_splits(found.sources.values(), output)}"
+                f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} inputs",
+                f"{way_to_fill_splits(found.sources.values(), output)}",
             )
     return pending
 

@@ -34,7 +34,8 @@ def check_inputs_lie_elsewhere(
             if listing.is_whole_folder and path_within(listing.folder.location, place) is not None:
                 raise PipelineError(
                     f"{output.folder.describe(folder)} leads into {listing.where}, which holds the {root} "
-                    f"to read; {_WAY_OUT}"
+                    "to read",
+                    f"{_WAY_OUT}",
                 )
     if is_first_run:  # later these folders are full of samples, and no input is deleted anyway
         check_folders_hold_no_input(output, folders, ownership.inputs)
@@ -46,7 +47,8 @@ def check_folders_hold_no_input(output: OutputFolder, folders: Iterable[str], in
             if read_as := inputs.find(output.folder, entry.name):
                 raise PipelineError(
                     f"{described_as_input(output.folder.describe(entry.name), read_as)}, and the output "
-                    f"would be written to {output.folder.describe(folder)} too; {_WAY_OUT}"
+                    f"would be written to {output.folder.describe(folder)} too",
+                    f"{_WAY_OUT}",
                 )
 
 

@@ -4,8 +4,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cropctl.config.keys import Config
+from cropctl.core.findings import STRICT_VERDICT, describe_warning
 from cropctl.core.types import Record
-from cropctl.core.warnings import STRICT_VERDICT, describe_warning
 from cropctl.dataset.receipts import THINNED
 from cropctl.errors import InputError
 from cropctl.job.empty_results import why_all_are_dropped
@@ -112,10 +112,11 @@ class InputsFailed(InputError):
     """Some inputs are bad, or gave a warning under `on_warning: fail`. No manifest was written."""
 
     def __init__(self, report: Report, verdict: str = "") -> None:
-        super().__init__(report, verdict)
+        super().__init__(verdict)
+        self.args = report, verdict  # for pickle
         self.report = report
         """Its `failed` names each bad input, and its `warnings` each warning."""
 
     def __str__(self) -> str:
         errors = [failure["error"] for failure in self.report.failed]
-        return "\n".join([*errors, *map(describe_warning, self.report.warnings), self.args[1]])
+        return "\n".join([*errors, *map(describe_warning, self.report.warnings), self.cause])

@@ -16,7 +16,7 @@ from cropctl.core.types import Record
 from cropctl.dataset.earlier import EarlierRun, find_earlier_run
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.ownership import Ownership
-from cropctl.dataset.receipts import INODES, Tally, receipt_name
+from cropctl.dataset.receipts import INODES, receipt_name
 from cropctl.dataset.tile_changes import TileWatch
 from cropctl.errors import InputError, PipelineError, naming_machine_limits
 from cropctl.job.checks import (
@@ -201,7 +201,7 @@ def _stop_before_harm(
         )
     if not failures:
         return None
-    notes = {**found.remarks(Tally()), "warnings": found.warnings.to_records()}
+    notes = found.findings.remarks()
     return Outcome(nothing_made(found.total, found.failed(failures)), notes, verdict=verdict)
 
 
@@ -237,8 +237,8 @@ def _finish(
     if empty := sorted(splits - manifest["splits"].keys()):
         job.output.begin(notes, [], ownership)
         raise InputError(
-            f"the split `{empty[0]}` has no sample, since all were empty, were dropped or failed; "
-            "raise `keep_empty`, loosen any `filter`, or give it a larger share"
+            f"the split `{empty[0]}` has no sample, since all were empty, were dropped or failed",
+            "raise `keep_empty`, loosen any `filter`, or give it a larger share",
         )
     write_manifest(job, manifest, notes, earlier, ownership)
 

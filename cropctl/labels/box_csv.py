@@ -27,10 +27,10 @@ def read_box_csv(data: bytes, where: str) -> dict[str, list[CsvBox]]:
         try:
             image, box = _read_row(cells, columns, file.header.delimiter)
         except ValueError as error:
-            raise PipelineError(f"{where}:{line}: {error}") from None
+            raise PipelineError.from_error(error, prefix=f"{where}:{line}: ") from None
         boxes.setdefault(image, []).append(box)
     if not boxes:
-        raise PipelineError(f"{where} has a header but no box; add a row for each box")
+        raise PipelineError(f"{where} has a header but no box", "add a row for each box")
     return boxes
 
 
@@ -38,12 +38,12 @@ def _columns_in(header: CsvHeader, where: str) -> list[str]:
     columns = list(map(str.lower, header.names))
     if missing := [column for column in _REQUIRED if column not in columns]:
         raise PipelineError(
-            f"{where}:{header.line}: the header has no column {', '.join(missing)}; "
-            f"start the file with `{','.join(_REQUIRED)}`, and `class` if the boxes have one"
+            f"{where}:{header.line}: the header has no column {', '.join(missing)}",
+            f"start the file with `{','.join(_REQUIRED)}`, and `class` if the boxes have one",
         )
     for column in (*_REQUIRED, "class"):
         if columns.count(column) > 1:
-            raise PipelineError(f"{where}:{header.line}: the column `{column}` comes twice; remove one")
+            raise PipelineError(f"{where}:{header.line}: the column `{column}` comes twice", "remove one")
     return columns
 
 

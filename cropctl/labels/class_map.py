@@ -54,7 +54,8 @@ class ClassMap:
         if count and (count != named if named else count > most > 0):
             raise InputError(
                 f"{name} has an object with {count} keypoints, but after `map` and `keep` a "
-                f"`{category.name}` has {named or most}; name its class's keypoints, and do not merge it"
+                f"`{category.name}` has {named or most}",
+                "name its class's keypoints, and do not merge it",
             )
         return obj
 
@@ -82,7 +83,8 @@ def map_classes(
                 first, second, *_ = posed.values()
                 raise PipelineError(
                     f"`input.labels.map` makes one class of `{first.name}` and `{second.name}`, which have "
-                    "different keypoints; leave them apart, or write YOLO without keypoints (--task detect)"
+                    "different keypoints",
+                    "leave them apart, or write YOLO without keypoints (--task detect)",
                 )
             mixed.add(place)
         category = _merged(name, members, next(iter(posed.values())) if len(posed) == 1 else None)
@@ -105,8 +107,8 @@ def _check_names(names: Sequence[str], renames: Mapping[str, str], keep: Sequenc
     for name in keep:
         if name in renames and name not in new_names:
             raise PipelineError(
-                f"`input.labels.keep` lists `{name}`, which `map` has made `{renames[name]}` by then; "
-                "list the new name"
+                f"`input.labels.keep` lists `{name}`, which `map` has made `{renames[name]}` by then",
+                "list the new name",
             )
         if name not in new_names:
             raise _no_such_class("keep", name, list(new_names))
@@ -116,7 +118,9 @@ def _no_such_class(key: str, name: str, names: Sequence[str]) -> PipelineError:
     way_out = suggest(name, names) if names else "they have no class at all, so leave it out"
     if name.isdecimal() and not any(map(str.isdecimal, names)):
         way_out = f"give names, not ids: {way_out}"
-    return PipelineError(f"`input.labels.{key}` names the class `{name}`, which the labels lack; {way_out}")
+    return PipelineError(
+        f"`input.labels.{key}` names the class `{name}`, which the labels lack", f"{way_out}"
+    )
 
 
 def _groups(

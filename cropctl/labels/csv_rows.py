@@ -29,7 +29,7 @@ class CsvFile:
         try:
             self._lines, self._where = io.StringIO(decode(data, where), newline="").readlines(), where
         except InputError as error:
-            raise PipelineError(str(error)) from None
+            raise PipelineError.from_error(error) from None
         self.header = max(
             self._readings(delimiters),
             key=lambda header: (
@@ -61,7 +61,7 @@ class CsvFile:
                     yield line, cells
                 line = start + reader.line_num + 1
         except csv.Error as error:
-            raise PipelineError(f"{self._where}:{line}: {error}; check the quotes on this line") from None
+            raise PipelineError(f"{self._where}:{line}: {error}", "check the quotes on this line") from None
 
 
 def _cells_in(line: str, delimiter: str) -> list[str]:

@@ -64,5 +64,5 @@ def _transformer(source: str, target: str) -> Any:
         return Transformer.from_crs(source, target, always_xy=True)
     except ProjError:
         raise InputError(
-            f"no way is known from the CRS {name} to the image's {target_name}; correct the labels' CRS"
+            f"no way is known from the CRS {name} to the image's {target_name}", "correct the labels' CRS"
         ) from None

@@ -171,8 +171,8 @@ def _only(name: _Path, found: list[_Path]) -> _Path:
     first, *others = sorted(found)
     if others:
         raise PipelineError(
-            f"{name.text} fits both the images {first.text} and {others[0].text}; "
-            "give the labels the same folders and names as the images, or leave one image out"
+            f"{name.text} fits both the images {first.text} and {others[0].text}",
+            "give the labels the same folders and names as the images, or leave one image out",
         )
     return first
 
@@ -185,7 +185,7 @@ def _strongest(claims: Iterable[_Claim]) -> dict[str, _Claim]:
         rivals.sort(key=lambda claim: claim.strength, reverse=True)
         if len(rivals) > 1 and rivals[0].strength == rivals[1].strength:
             raise PipelineError(
-                f"both {rivals[0].name.text} and {rivals[1].name.text} fit the image {image}; "
-                "give only the labels that belong to these images"
+                f"both {rivals[0].name.text} and {rivals[1].name.text} fit the image {image}",
+                "give only the labels that belong to these images",
             )
     return {image: rivals[0] for image, rivals in by_image.items()}

@@ -50,8 +50,8 @@ def stop_at_similar_classes(names: Sequence[str], where: str) -> None:
     """For the classes of whole images and of a CSV file's boxes, which no key renames."""
     if groups := similar_names(names):
         raise PipelineError(
-            f"{_describe(groups[0], where)}; spell them alike there, or keep them apart with "
-            f"{classes_flag(names)}"
+            f"{_describe(groups[0], where)}",
+            f"spell them alike there, or keep them apart with {classes_flag(names)}",
         )
 
 
@@ -77,8 +77,9 @@ def stop_at_similar_object_classes(
         if name in renames or new_name in merges:
             merged[name] = merges.get(new_name, new_name)
     raise PipelineError(
-        f"{_describe(doubted[0], where)}; keep them apart with {classes_flag(names)}, or merge them with "
-        f"{_set_flag('input.labels.map', merged)}"
+        f"{_describe(doubted[0], where)}",
+        f"keep them apart with {classes_flag(names)}, or merge them with "
+        f"{_set_flag('input.labels.map', merged)}",
     )
 
 

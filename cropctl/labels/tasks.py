@@ -50,16 +50,16 @@ def with_task(catalog: Catalog, task: Task | None, format: str) -> Catalog:
         return catalog
     if format != "yolo":
         raise PipelineError(
-            f"`output.task` chooses the kind of YOLO rows, but the labels are written as {format}; "
-            "set `output.labels: yolo` (--labels-to yolo), or leave the task out"
+            f"`output.task` chooses the kind of YOLO rows, but the labels are written as {format}",
+            "set `output.labels: yolo` (--labels-to yolo), or leave the task out",
         )
     finest = catalog.finest_task or catalog.task
     can_give = catalog.keypoint_count if task == "pose" else task == "detect" or finest != "detect"
     if not can_give:
         found = "only upright boxes" if finest == "detect" else "none"
         raise PipelineError(
-            f"`output.task: {task}` needs {_NEEDS[task]}, but the labels have {found}; "
-            f"use `{catalog.yolo_task}`, or other labels"
+            f"`output.task: {task}` needs {_NEEDS[task]}, but the labels have {found}",
+            f"use `{catalog.yolo_task}`, or other labels",
         )
     return replace(catalog, chosen_task=task)
 

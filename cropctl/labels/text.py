@@ -41,7 +41,7 @@ def decode(data: bytes, where: str) -> str:
         return data.decode("utf-8-sig")
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"{where}:{line}: this is not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{where}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None
 
 
 def lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:

@@ -41,7 +41,7 @@ class Plan(NamedTuple):
 
 
 def _no_boxes(_: SamplePlan) -> Sequence[CropBox]:
-    raise ParameterError("boxes from a file or from labels need a job; give a list of boxes, or use `run`")
+    raise ParameterError("boxes from a file or from labels need a job", "give a list of boxes, or use `run`")
 
 
 class Planner:
@@ -94,7 +94,7 @@ class Planner:
                 else:
                     samples = self._lower(samples, step, key, boxes)
             except ParameterError as error:
-                raise ParameterError(f"steps[{position}].{step.tag}: {error}") from None
+                raise ParameterError.from_error(error, prefix=f"steps[{position}].{step.tag}: ") from None
             kept = [sample for sample in samples if not sample.dropped]
             history.append((kept[0] if kept else None, len(kept)))
             if kept:

@@ -39,9 +39,9 @@ def joined(samples: Sequence[SamplePlan], step: Untile, stored: bool) -> list[Sa
     """
     cuts = samples[0].provenance.cuts if samples else ()
     if step.last_phases_only and samples and not (cuts and cuts[-1].frame.is_interleaved):
-        raise ParameterError("the samples were not last cut by `space_to_batch`; use `untile`")
+        raise ParameterError("the samples were not last cut by `space_to_batch`", "use `untile`")
     if samples and not (cuts or step.source_frame or step.predictions):
-        raise ParameterError("there are no tiles to reassemble; `source_frame` undoes crops and resizes")
+        raise ParameterError("there are no tiles to reassemble", "`source_frame` undoes crops and resizes")
     joiner = _Joiner(step)
     if _needs_coverage(step):
         samples = list(map(_with_coverage, samples))
@@ -196,7 +196,7 @@ def _decided(layer: Layer, covered: Recipe | None, step: Untile) -> Layer:
     height, width, channels = layer.recipe.shape
     if step.argmax and channels == 1:
         raise ParameterError(
-            "`argmax` needs one channel a class, but there is only one; leave it out, or give a `threshold`"
+            "`argmax` needs one channel a class, but there is only one", "leave it out, or give a `threshold`"
         )
     dtype = np.min_scalar_type(channels - 1 if step.argmax else 1)
     shape, fill = (height, width, 1 if step.argmax else channels), fill_values(step.fill or 0, dtype, 1)

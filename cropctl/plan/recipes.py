@@ -131,7 +131,7 @@ def computed(recipe: Recipe, function: PixelFunction, can_mark_nodata: bool = Tr
         return recipe
     channels, dtype = function.result(recipe.shape[2], recipe.dtype)
     if nodata is not None and not holds(dtype, nodata):
-        raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
+        raise ParameterError(f"nodata {nodata} does not fit in {dtype}", "choose a value that does")
     is_normalised = dtype.kind == "f" and not function.keeps_units()
     if nodata is None and recipe.nodata is not None and is_normalised and not can_mark_nodata:
         nodata = 0.0  # a model would take -9999 or NaN for data

@@ -159,14 +159,14 @@ class Layer(NamedTuple):
             case PickChannels(window):
                 if window.overhangs(recipe.shape[2]):
                     raise ParameterError(
-                        f"the {picture.role} has only {recipe.shape[2]} channels; crop fewer"
+                        f"the {picture.role} has only {recipe.shape[2]} channels", "crop fewer"
                     )
                 kept = range(window.start, window.start + window.length)
                 return self._with_channels(kept, recipes.moved(recipe, {2: window}))
             case PickBands(bands):
                 if max(bands) >= recipe.shape[2]:
                     raise ParameterError(
-                        f"the {picture.role} has no band {max(bands)}; count its {recipe.shape[2]} from 0"
+                        f"the {picture.role} has no band {max(bands)}", f"count its {recipe.shape[2]} from 0"
                     )
                 picked = recipe._replace(view=recipe.view.pick_channels(np.array(bands)))
                 return Layer(picture._replace(keeps_colors=False), recipe)._with_channels(bands, picked)
@@ -248,8 +248,8 @@ class Layer(NamedTuple):
             return window
         if window.mode == "reflect" and window.overhangs(n // scale):
             raise ParameterError(
-                f"`reflect` would mirror the image and its x{scale} pair about different lines; "
-                "use `symmetric`"
+                f"`reflect` would mirror the image and its x{scale} pair about different lines",
+                "use `symmetric`",
             )
         return window.magnified(scale)
 

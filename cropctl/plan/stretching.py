@@ -73,6 +73,6 @@ def stretched(valid_pixels: ValidPixels, stretch: PercentileStretch, can_mark_no
         is_kept = holds(dtype, source.nodata) and (can_mark_nodata or dtype.kind != "f")
         nodata = source.nodata if is_kept else 0
     elif nodata is not None and not holds(dtype, nodata):
-        raise ParameterError(f"nodata {nodata} does not fit in {dtype}; choose a value that does")
+        raise ParameterError(f"nodata {nodata} does not fit in {dtype}", "choose a value that does")
     stage = Stretched(source.shape, dtype, valid_pixels, stretch.percents, nodata)
     return Recipe.of(stage, nodata, source.alpha_channel)

@@ -72,11 +72,12 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         for name, counts in splits.items()
         if not counts["samples"]
     ]
-    warn_of_missing_classes(found.warnings, found.job.classes or (), estimates.class_ids)
+    found.findings.update(pending.findings)
+    warn_of_missing_classes(found.findings, found.job.classes or (), estimates.class_ids)
     result = {
         "inputs": found.total,
         "failed": found.failed(failures),
-        "warnings": found.warnings.to_records(),
+        "warnings": found.findings.warning_records(),
     }
     names = ["input", *(step.tag for step in config.steps)]
     return {
@@ -94,7 +95,7 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "dropped": dict(sorted(estimates.dropped.items())),
         "buckets": dict(sorted(estimates.buckets.items())),
         **estimates.coverage.shares(),
-        **found.remarks(pending.tally),
+        **found.findings.remarks(),
         "state": state,
         "shards_to_keep": len(existing.receipt_numbers),
         "shards_to_write": in_all["to write"] or pending.count,  # some hold only what is dropped
@@ -192,8 +193,8 @@ class _Estimates:
                     self.unwritten[source.key] = estimate.unwritten
                 if source.class_id is not None and not estimate.counted.failure:
                     self.class_ids[source.split].add(source.class_id)
-                if estimate.tally:
-                    found.tally.update(estimate.tally)
+                if estimate.findings:
+                    found.findings.update(estimate.findings)
                 yield source, estimate.counted
 
 

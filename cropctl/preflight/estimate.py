@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from cropctl.core.findings import Findings
 from cropctl.core.types import DType, Role, Shape
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError
 from cropctl.plan import Planner
 from cropctl.plan.samples import SamplePlan
@@ -48,7 +48,7 @@ class SourceEstimate(NamedTuple):
     dropped: Mapping[str, int] = {}  # by reason, where headers tell
     buckets: Mapping[str, int] = {}
     has_tests: bool = False  # of its pixels
-    tally: Tally | None = None  # what its headers and labels have left out or chosen
+    findings: Findings | None = None  # what its headers and labels have left out or chosen
 
 
 def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
@@ -81,7 +81,7 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
         Counter(reasons.values()),
         Counter(sample.bucket for sample in kept if sample.bucket),
         any(sample.tests for sample in kept),
-        opened.tally() if samples else None,
+        opened.findings() if samples else None,
     )
 
 

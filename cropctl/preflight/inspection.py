@@ -10,7 +10,6 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
@@ -63,7 +62,7 @@ def inspect_images(
     masks = MaskStats()
     histograms = ValueHistograms()
     if tilings.are_given and not found.job.catalog:
-        raise PipelineError("--size and --overlap compare how tiles would cut objects; add --labels")
+        raise PipelineError("--size and --overlap compare how tiles would cut objects", "add --labels")
     counts_by_split = found.job.catalog or _counts_masks(found.job, deep)
     folders = _split_folders(found.sources) if counts_by_split else None
     total = sum(_weight(deep, source) for source in found.sources.values()) if deep else found.total
@@ -88,14 +87,14 @@ def inspect_images(
     result = {"path": found.inputs.images.where, **stats.summary(histograms)}
     if catalog := found.job.catalog:
         result["labels"] = labels.summary(catalog, tilings)
-        warn_of_missing_classes(found.warnings, catalog.names, {} if folders else labels.ids_by_split())
+        warn_of_missing_classes(found.findings, catalog.names, {} if folders else labels.ids_by_split())
     if _counts_masks(found.job, deep):
         result |= masks.summary()
     if duplicates:
         from cropctl.preflight.duplicate_stats import duplicate_stats
 
         result["duplicates"] = duplicate_stats(found, workers, progress)
-    return result | {**found.remarks(Tally()), "warnings": found.warnings.to_records()}
+    return result | found.findings.remarks()
 
 
 def _split_folders(sources: Table[Source]) -> SplitFolders | None:

@@ -2,9 +2,9 @@
 
 from itertools import chain
 
+from cropctl.core.findings import WarningKind
 from cropctl.core.names import extension_of, normalised, stem_of
 from cropctl.core.table import Table
-from cropctl.core.warnings import WarningKind
 from cropctl.errors import PipelineError
 from cropctl.sources.providers.base import Search
 from cropctl.sources.source import FileRef, Source
@@ -12,7 +12,8 @@ from cropctl.storage.folder import Entry
 
 WITHOUT_CAPTION = WarningKind(
     "images_without_caption",
-    "images have no caption, or an empty one, while others have; write their captions, or move them away",
+    "images have no caption, or an empty one, while others have",
+    "write their captions, or move them away",
 )
 
 
@@ -34,8 +35,8 @@ class CaptionFiles:
             name = normalised(source.name)
             if entry := self._files.get(name) or self._files.get(stem_of(name)):
                 ref = FileRef("images", *entry)
-                self._search.ignored["files that are not images"] -= (
-                    self._search.inputs.images.is_whole_folder
+                self._search.findings.ignore(
+                    "files that are not images", -self._search.inputs.images.is_whole_folder
                 )
         self._is_used |= bool(ref) or source.row.caption is not None
         return source._replace(caption_file=ref, extras=extras) if ref else source
@@ -43,9 +44,9 @@ class CaptionFiles:
     def check_any_is_used(self) -> None:
         if not self._is_used:
             raise PipelineError(
-                f"no image in {self._search.inputs.images.where} has a {self._extension} file "
-                "beside it; give their extension as `input.captions` (--caption-extension), or a table of "
-                "them as `input.table` (--table)"
+                f"no image in {self._search.inputs.images.where} has a {self._extension} file beside it",
+                "give their extension as `input.captions` (--caption-extension), or a table of "
+                "them as `input.table` (--table)",
             )
 
 

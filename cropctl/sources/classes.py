@@ -161,8 +161,8 @@ class ImageClasses:
             self._ids = numbers  # the table has ids, and the list names them
         for name in sorted(found - self._ids.keys()):
             raise PipelineError(
-                f"the images have a {rule.called} `{name}`, which `input.classes` does not list; "
-                f"add it, or {suggest(name, listed)}"
+                f"the images have a {rule.called} `{name}`, which `input.classes` does not list",
+                f"add it, or {suggest(name, listed)}",
             )
 
     def id_of(self, source: Source, shown: str) -> int | None:
@@ -197,8 +197,8 @@ def find_classes(
     listed = () if config.input.labels or config.box_source else config.input.class_names or ()
     if has_objects and listed:
         raise PipelineError(
-            "`input.classes` cannot renumber the labels of an earlier run; give it to that run, or write "
-            "`folders` for a class for each image"
+            "`input.classes` cannot renumber the labels of an earlier run",
+            "give it to that run, or write `folders` for a class for each image",
         )
     rule: ClassRule
     if isinstance(wanted, ClassPattern):

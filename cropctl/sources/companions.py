@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.caching import cached_attribute
+from cropctl.core.findings import Findings, WarningKind
 from cropctl.core.names import NameIndex, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
-from cropctl.core.warnings import WarningKind, Warnings
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
 from cropctl.sources.inputs import Inputs
@@ -26,11 +26,13 @@ _FEW_FOLDERS = 4  # as many as a dataset's splits might be
 
 UNUSED_COMPANIONS = WarningKind(
     "masks_without_image",
-    "masks or pairs belong to no image, which may be missing or misnamed; add the images, or move these away",
+    "masks or pairs belong to no image, which may be missing or misnamed",
+    "add the images, or move these away",
 )
 UNUSED_PREDICTIONS = WarningKind(
     "predictions_without_tile",
-    "predictions name no tile, and are not used; predict again on these tiles, into an empty folder",
+    "predictions name no tile, and are not used",
+    "predict again on these tiles, into an empty folder",
 )
 
 
@@ -87,7 +89,7 @@ class CompanionFolder:
             )
             if images.is_cropctl_output:
                 way_out = f"give the {self._kind}s a folder of their own"
-            raise PipelineError(f"{images.where} holds both the images and their {self._kind}s; {way_out}")
+            raise PipelineError(f"{images.where} holds both the images and their {self._kind}s", f"{way_out}")
         if images.is_one_file or ours.text == theirs.text or theirs.strictness > ours.strictness:
             for entry in images:
                 names[entry.name] = theirs.fits(entry.name)
@@ -130,7 +132,7 @@ class CompanionFolder:
                 self.is_used = True
         if len(found) > 1:
             first, second, *_ = sorted(self._root.show(ref.name) for ref in found)
-            raise InputError(f"{owner} has two {self._kind}s, {first} and {second}; remove one")
+            raise InputError(f"{owner} has two {self._kind}s, {first} and {second}", "remove one")
         return found[0] if found else None
 
     def unclaimed_files(self) -> Iterator[str]:
@@ -208,13 +210,13 @@ class Companions(NamedTuple):
         for role in ROLES[1:]:
             if (folder := self.folders.get(role)) and not folder.is_used and (advice := folder.advice()):
                 raise PipelineError(
-                    f"no image in {self.images.where} finds its {role} in {folder.listing.where}; {advice}"
+                    f"no image in {self.images.where} finds its {role} in {folder.listing.where}", f"{advice}"
                 )
 
-    def warn_of_unclaimed(self, warnings: Warnings) -> None:
+    def warn_of_unclaimed(self, findings: Findings) -> None:
         for kind, folder in self.folders.items():
             for name in folder.unclaimed_files() if folder.are_all_wanted else ():
-                warnings.add(UNUSED_PREDICTIONS if kind == "prediction" else UNUSED_COMPANIONS, name)
+                findings.warn(UNUSED_PREDICTIONS if kind == "prediction" else UNUSED_COMPANIONS, name)
 
     def ignored(self) -> Counter[str]:
         """Counts the files that no image took. Each is counted once, even where kinds share a folder."""

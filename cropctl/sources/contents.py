@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from xxhash import xxh3_128, xxh3_128_digest
 
-from cropctl.errors import InputError, why_unreadable
+from cropctl.errors import InputError, unreadable
 from cropctl.sources.pictures import READ_AT_ONCE_BYTES, read_bytes
 from cropctl.sources.source import FileRef, Root, Source
 from cropctl.storage.folder import Folder
@@ -64,6 +64,6 @@ class Digests:
         except InputError:
             return None
         except OSError as error:
-            why_unreadable(file.name, error)  # raises, unless the file itself is at fault
+            unreadable(file.name, error)  # raises, unless the file itself is at fault
             return None
         return digest if now and now.inode_stamp == file.inode_stamp else None

@@ -35,7 +35,7 @@ def listed_sources(search: Search, provider: Provider, found: Table[Source]) -> 
         if table.lists(source):
             listed[source.key] = table.with_row(source)
         else:
-            search.ignored["images that the table does not list"] += 1
+            search.findings.ignore("images that the table does not list")
     return ListedSources(listed, list(table.missing_images()), table.class_names or ())
 
 
@@ -53,9 +53,9 @@ def mark_duplicates(
 
     config, root = search.config, search.inputs.roots["images"]
     if config.stored_join:
-        raise PipelineError("duplicates are found among whole images; look for them in a second run")
+        raise PipelineError("duplicates are found among whole images", "look for them in a second run")
     duplicates = find_duplicates(used, root, config.input.max_pixels, hashing, progress)
-    search.ignored["huge images and stacks, compared only as files"] += duplicates.by_bytes_only
+    search.findings.ignore("huge images and stacks, compared only as files", duplicates.by_bytes_only)
     groups = [[sources[key] for key in keys] for keys in duplicates.groups]
     if config.input.duplicates == "drop":
         for number, copies in enumerate(groups):
@@ -76,7 +76,7 @@ def _all_but_best_dropped(
     marked = [best, *(copy._replace(duplicate_of=best.key) for copy in others)]
     names = {classes.name_in(copy) if classes else copy.class_id for copy in copies}
     if len(names - {None}) > 1:  # one of the labels is wrong, and nothing shows which
-        search.tally.leave_out("copies whose classes differ", len(copies))
+        search.findings.leave_out("copies whose classes differ", len(copies))
         return [best._replace(duplicate_of=others[0].key), *marked[1:]]
     return [copy._replace(copy_rank=CopyRank(group, place)) for place, copy in enumerate(marked)]
 
@@ -115,4 +115,4 @@ class Details:
     def warn(self, sources: Table[Source]) -> None:
         for source in sources.values() if self.has_captions else ():
             if not (has_caption(source) or source.problem):
-                self._search.warnings.add(WITHOUT_CAPTION, self._name_of(source))
+                self._search.findings.warn(WITHOUT_CAPTION, self._name_of(source))

@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.collector import collector_paused
+from cropctl.core.findings import Findings
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Role
-from cropctl.core.warnings import Warnings
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.output import OutputFolder
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import EXTENSIONS
 from cropctl.sources.captions import CaptionFiles
@@ -56,17 +55,8 @@ class FoundSources(NamedTuple):
     inputs: Inputs
     sources: Table[Source]  # by key
     total: int
-    ignored: Counter[str]  # what was found and will not be read, by kind
-    tally: Tally  # what the rules have left out or chosen so far
-    warnings: Warnings  # those that names and label files show
+    findings: Findings  # so far
     not_compared: int  # images that may yet be duplicates, since they were not hashed
-
-    def remarks(self, later: Tally) -> Record:
-        """The report's `ignored`, `left_out` and `choices`, with those that headers and labels gave later."""
-        tally = self.tally.copy()
-        tally.update(later)
-        tally.count("ignored", self.ignored)
-        return {"ignored": tally.of("ignored"), **tally.for_summary()}
 
     def failed(self, failures: dict[str, str]) -> list[Record]:
         """Turns errors by key into the list that reports and manifests have."""
@@ -89,10 +79,10 @@ def find_sources(
     """
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
-        tally = Tally()
-        omissions = Omissions(config, tally, may_stop)
+        findings = Findings()
+        omissions = Omissions(config, findings, may_stop)
         companions = find_companions(config, inputs)
-        search = Search(config, inputs, companions, Counter(), tally, Warnings(), advance, set(), omissions)
+        search = Search(config, inputs, companions, findings, advance, set(), omissions)
         provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
         _check_name_pattern(provider, search)
         found, roles, extras = _gather(provider, search)
@@ -124,7 +114,7 @@ def find_sources(
             tie_images(search._replace(advance=advance), listed.sources, sides)
     with progress.phase("completing", "inputs") as advance:
         grouper, details = Grouper(config, listed.sources, given, classes), Details(search, provider)
-        grouper.fill_empty_splits(listed.sources, search.tally)
+        grouper.fill_empty_splits(listed.sources, search.findings)
         sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
         missing = chain(listed.missing, given.missing_images() if given else ())
         for source in chain(
@@ -138,10 +128,10 @@ def find_sources(
     output = OutputFolder(open_folder(config.output.path))
     if config.output.writer.has_loose_files:
         keys = partial(_keys_of_files, sources)
-        for key, safe in safe_keys(keys, output.folder, config.output.flat, search.warnings).items():
+        for key, safe in safe_keys(keys, output.folder, config.output.flat, search.findings).items():
             sources[key] = sources[key]._replace(file_key=safe, stamp=renamed_stamp(sources[key], safe))
     search.companions.check_any_is_used()
-    search.companions.warn_of_unclaimed(search.warnings)
+    search.companions.warn_of_unclaimed(search.findings)
     grouper.check_class_spellings(inputs.table[1].name if inputs.table else inputs.roots["images"].label)
     details.warn(sources)
     _check_steps(config, "pair" in roles, bool(labelling.catalog))
@@ -181,10 +171,10 @@ def find_sources(
     )
     check_masks(job)
     job = with_mask_rules(job, sources)
-    job = with_pixel_size_rule(job, sources, search.tally)
+    job = with_pixel_size_rule(job, sources, search.findings)
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name
-    ignored = search.ignored + search.companions.ignored()
-    return FoundSources(job, inputs, sources, total, ignored, search.tally, search.warnings, not_compared)
+    search.findings.count_all("ignored", search.companions.ignored())
+    return FoundSources(job, inputs, sources, total, search.findings, not_compared)
 
 
 def _with_leftovers(
@@ -241,7 +231,8 @@ def _check_name_pattern(provider: Provider, search: Search) -> None:
     if not (provider.takes_name_pattern or search.companions.naming.pattern.is_bare):
         raise PipelineError(
             f"`input.name` chooses among image files, but {search.inputs.images.where} holds samples that "
-            "are packed already; leave `name` out"
+            "are packed already",
+            "leave `name` out",
         )
 
 
@@ -251,7 +242,8 @@ def _nothing_is_so_named(search: Search) -> PipelineError:
     advice = next(filter(None, (folder.advice() for folder in search.companions.folders.values())), None)
     return PipelineError(
         f'no file in {images.where} fits `input.name: "{search.config.input.name}"`, as they are named like '
-        f"{example}; {advice or 'correct the pattern, and mind its letter case'}"
+        f"{example}",
+        f"{advice or 'correct the pattern, and mind its letter case'}",
     )
 
 
@@ -269,11 +261,11 @@ def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Rol
         extras.update(source.extras)
         search.advance(1)
     if not found:
-        if search.ignored[NOT_NAMED]:
+        if NOT_NAMED in search.findings.of("ignored"):
             raise _nothing_is_so_named(search)
         refuse_unread_formats(search)
         search.omissions.raise_stops()
-        ignored = search.ignored + search.companions.ignored()
+        ignored = Counter(search.findings.of("ignored")) + search.companions.ignored()
         others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
         others = others and f" (ignored: {others})"
         packed = min((e.name for e in search.inputs.images if reader_of(e.name)), default=None)
@@ -282,7 +274,7 @@ def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Rol
             if packed
             else "check the path"
         )
-        raise PipelineError(f"{search.inputs.images.where} holds no images{others}; {way_out}")
+        raise PipelineError(f"{search.inputs.images.where} holds no images{others}", f"{way_out}")
     if captions:
         captions.check_any_is_used()
     return found, [role for role in ROLES if role in roles], sorted(extras)
@@ -302,7 +294,7 @@ def _class_names(search: Search, classes: ImageClasses | None, inherited: Inheri
     if not classes:
         return None if search.config.input.ignores("classes") else inherited.classes
     for split in classes.splits_without:
-        search.tally.choose(f"no image of `{split}` has a class, so they are written with none")
+        search.findings.choose(f"no image of `{split}` has a class, so they are written with none")
     return classes.names
 
 

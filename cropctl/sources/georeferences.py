@@ -31,14 +31,14 @@ def check_nothing_is_lost(header: Header, root: Root, source: Source) -> None:
     image = root.show(source.files["image"].name)
     if header.unread_georeference and not _is_placed(header):
         raise AmbiguousInput(
-            f"{image} is georeferenced only by {header.unread_georeference}, which cropctl does not read; "
-            f"make a GeoTIFF with `gdalwarp IMAGE OUT.tif`, {_WAY_ON}"
+            f"{image} is georeferenced only by {header.unread_georeference}, which cropctl does not read",
+            f"make a GeoTIFF with `gdalwarp IMAGE OUT.tif`, {_WAY_ON}",
         )
     for sidecar in source.sidecars:
         if lost := _only_in_sidecar(header, root, sidecar.name):
             raise AmbiguousInput(
-                f"{root.show(sidecar.name)} holds the {lost} of {image}, but cropctl does not read it; "
-                f"make a GeoTIFF with `{_gdal_command(sidecar.name)} IMAGE OUT.tif`, {_WAY_ON}"
+                f"{root.show(sidecar.name)} holds the {lost} of {image}, but cropctl does not read it",
+                f"make a GeoTIFF with `{_gdal_command(sidecar.name)} IMAGE OUT.tif`, {_WAY_ON}",
             )
 
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from cropctl.config.keys import Config, check_split_name
+from cropctl.core.findings import Findings
 from cropctl.core.table import Table
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.sources.classes import ImageClasses
 from cropctl.sources.inputs import Inputs
@@ -51,14 +51,14 @@ class Grouper:
         self._is_plain = not (config.output.split or given or classes or config.input.ignore)
         self._splits: set[str | None] = set()
 
-    def fill_empty_splits(self, sources: Table[Source], tally: Tally) -> None:
+    def fill_empty_splits(self, sources: Table[Source], findings: Findings) -> None:
         """Gives a group to each split that the shares have left empty by chance."""
         if self._output.region or not self._output.shares:
             return
         drawn = (source for source in sources.values() if not self._given or self._given.is_divided(source))
         moved = fill_empty_splits(drawn, self._output, self._config.seed, self._dealt)
         for group, split in moved.items():
-            tally.choose(f"the draw left `{split}` empty, so it takes {group or '.'}")
+            findings.choose(f"the draw left `{split}` empty, so it takes {group or '.'}")
         self._dealt.update(moved)
 
     def _stratified(self, sources: Table[Source]) -> dict[str, str]:
@@ -74,8 +74,8 @@ class Grouper:
                 counts[_NO_CLASS if class_id is None else class_id] += not source.duplicate_of
         if groups and all(counts.keys() == {_NO_CLASS} for counts in groups.values()):
             raise PipelineError(
-                "`stratify` needs a class for each image; give them with `input.classes` (--classes), or as "
-                "`input.table.class` (--class-column)"
+                "`stratify` needs a class for each image",
+                "give them with `input.classes` (--classes), or as `input.table.class` (--class-column)",
             )
         makeups = {name: tuple(sorted((+counts).items())) for name, counts in groups.items()}
         return stratified(makeups, self._output.shares, self._config.seed)
@@ -113,11 +113,11 @@ class Grouper:
             return None if self._config.input.ignores("splits") else source.split
         folder, slash, _ = source.origin.partition("/")
         if not slash:
-            raise InputError(f"{shown} is in no split's folder; move it into one, such as train/")
+            raise InputError(f"{shown} is in no split's folder", "move it into one, such as train/")
         try:
             return check_split_name(folder)
         except ParameterError as error:
-            raise InputError(f"{shown}: {error}") from None
+            raise InputError.from_error(error, prefix=f"{shown}: ") from None
 
     def check_class_spellings(self, where: str) -> None:
         """Only for a table, whose cells are typed one by one. A class's folder is named once."""
@@ -131,12 +131,13 @@ class Grouper:
         output = self._output
         if output.split == "folders" and "images" in self._splits:
             raise PipelineError(
-                "`split: folders` takes the first folders for splits, and one is `images`; "
-                "give that folder as the images, or set `split: given`"
+                "`split: folders` takes the first folders for splits, and one is `images`",
+                "give that folder as the images, or set `split: given`",
             )
         splits = sorted(dict(output.shares) or filter(None, self._splits))
         if output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
             raise PipelineError(
                 f"`keep_empty` thins the split `{THINNED_SPLIT}` only, but the splits are "
-                f"{', '.join(splits)}; name one `{THINNED_SPLIT}`, or leave `keep_empty` out"
+                f"{', '.join(splits)}",
+                f"name one `{THINNED_SPLIT}`, or leave `keep_empty` out",
             )

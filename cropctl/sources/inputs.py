@@ -84,7 +84,7 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
             is_images = root == "images"  # a tar that is given as those is a WebDataset
             listing = listings[root] = list_location(location, config.output.path, advance, not is_images)
             if not (listing.count or os.path.isdir(native(listing.folder.location))):
-                raise PipelineError(f"{listing.where} does not exist; check the path of the {root}")
+                raise PipelineError(f"{listing.where} does not exist", f"check the path of the {root}")
             if root != "predictions":
                 captions = config.input.caption_extension if is_images else None
                 sidecars[root] = unlisted_sidecars(listing, location, config.output.path, advance, captions)
@@ -138,8 +138,8 @@ def check_output_is_apart(config: Config, declared_splits: Sequence[str] = ()) -
         if first in written if inside else not first or any(map(glob_matcher(first), written)):
             where = open_folder(output.path).describe(inside)
             raise PipelineError(
-                f"{where} holds the {root} to read, and the output would be written there too; "
-                "choose a folder of its own for the output"
+                f"{where} holds the {root} to read, and the output would be written there too",
+                "choose a folder of its own for the output",
             )
 
 
@@ -167,5 +167,5 @@ def _find_file(location: str | None, way_out: str) -> tuple[Folder, Entry] | Non
     parent, name = split_location(location)
     folder = open_folder(parent)
     if not (entry := folder.stat(name)):
-        raise PipelineError(f"{folder.describe(name)} does not exist; {way_out}")
+        raise PipelineError(f"{folder.describe(name)} does not exist", f"{way_out}")
     return folder, entry

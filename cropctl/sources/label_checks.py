@@ -21,20 +21,20 @@ _FEW_STRAYS = 2
 
 def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
     """Counts the shapes that become no object. Stops if most have no area, or if any is unknown."""
-    search.tally.leave_out("points and lines", shapes.without_area)
-    search.tally.leave_out("shapes that cannot be read", shapes.unread)
+    search.findings.leave_out("points and lines", shapes.without_area)
+    search.findings.leave_out("shapes that cannot be read", shapes.unread)
     if search.config.input.ignores("shapes"):
         return
     if shapes.unread:
         raise PipelineError(
-            f"{shapes.first_unread}, which cropctl cannot read; draw such shapes as boxes or polygons, or go "
-            "on without them with --ignore shapes"
+            f"{shapes.first_unread}, which cropctl cannot read",
+            "draw such shapes as boxes or polygons, or go on without them with --ignore shapes",
         )
     if shapes.without_area > shapes.with_area:
         raise PipelineError(
             f"{shapes.without_area:,} of the {shapes.without_area + shapes.with_area:,} shapes are points or "
-            f"lines, which have no area, as in {shapes.first_without_area}; turn them into polygons, or go "
-            "on without them with --ignore shapes"
+            f"lines, which have no area, as in {shapes.first_without_area}",
+            "turn them into polygons, or go on without them with --ignore shapes",
         )
 
 
@@ -44,9 +44,10 @@ def check_names_fit(labels: LabelSet, images: list[str], where: str) -> None:
     if min(len(labels.strays), len(without_labels)) > max(_FEW_STRAYS, len(images) / 4):
         raise PipelineError(
             f"{where}: {len(labels.strays):,} sets of labels fit no image, such as {labels.strays[0]}, while "
-            f"{len(without_labels):,} images have none, such as {without_labels[0]}; correct their names, "
+            f"{len(without_labels):,} images have none, such as {without_labels[0]}",
+            "correct their names, "
             "keep those images with --set input.labels.unlabelled=background, or leave them out with "
-            "--set input.labels.unlabelled=drop"
+            "--set input.labels.unlabelled=drop",
         )
 
 

@@ -60,7 +60,8 @@ class LabelMatcher:
         if pattern and pattern != self._pattern.text:
             raise PipelineError(
                 f"the labels are named like {posixpath.basename(min(named))}, and the images like "
-                f'{min(images)}; set `input.name: "{pattern}"` (--name)'
+                f"{min(images)}",
+                f'set `input.name: "{pattern}"` (--name)',
             )
 
 
@@ -68,7 +69,7 @@ def _by_short_name(names: list[str], shortened: Callable[[str], str]) -> dict[st
     by_short_name: dict[str, str] = {}
     for name in names:
         if (other := by_short_name.setdefault(shortened(name), name)) != name:
-            raise PipelineError(f"{other} and {name} stand for the same image; remove or rename one")
+            raise PipelineError(f"{other} and {name} stand for the same image", "remove or rename one")
     return by_short_name
 
 

@@ -10,7 +10,7 @@ from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.errors import PipelineError, suggest, why_unreadable
+from cropctl.errors import PipelineError, suggest, unreadable
 from cropctl.images.stacks import without_page
 from cropctl.labels.formats import LABEL_FORMATS, written_format
 from cropctl.sources.masking import traced_catalog
@@ -93,7 +93,7 @@ def read_labels(
     """
     config, inputs, labelling = search.config, search.inputs, Labelling(of_map)
     if config.input.ignores("labels") and config.input.labels:
-        raise PipelineError("`input.labels` is given, but `input.ignore` has `labels`; keep one")
+        raise PipelineError("`input.labels` is given, but `input.ignore` has `labels`", "keep one")
     images = [source.name for source in sources.values()] if inputs.labels or inputs.box_file else []
     if inputs.labels:
         labelling = _read_label_files(search, inputs.labels, sources, images)
@@ -121,7 +121,7 @@ def read_labels(
         check_mirrored_keypoints(labelling.catalog, config)
     elif key := _key_that_needs_labels(config):
         place = "input.labels.path" if config.input.labels else "input.labels"
-        raise PipelineError(f"`{key}` needs labels to read; give their path as `{place}` (--labels)")
+        raise PipelineError(f"`{key}` needs labels to read", f"give their path as `{place}` (--labels)")
     return labelling
 
 
@@ -131,8 +131,8 @@ def _inherited_catalog(search: Search, record: Record) -> "labels.Catalog":
     are_for_labels = config.makes_chips or (config.input.labels and not config.box_source)
     if are_for_labels and config.input.class_names not in (None, catalog.names):
         raise PipelineError(
-            f"the labels in {search.inputs.images.where} have their class ids already; "
-            "move `input.classes` to the pipeline that made it, or reorder them with `input.labels.keep`"
+            f"the labels in {search.inputs.images.where} have their class ids already",
+            "move `input.classes` to the pipeline that made it, or reorder them with `input.labels.keep`",
         )
     return catalog
 
@@ -159,7 +159,7 @@ def _with_usual_task(search: Search, labelling: Labelling) -> "labels.Catalog":
     is_yolo = (config.output.labels or written_format(catalog.format)) == "yolo"
     writes_rows = is_yolo and config.output.writer.has_loose_files and not config.makes_chips
     if catalog.finest_task and writes_rows and not config.output.task:
-        search.tally.choose(
+        search.findings.choose(
             f"--task {catalog.yolo_task}, since too few objects have the shapes for {catalog.finest_task}"
         )
     return catalog
@@ -174,7 +174,7 @@ def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
         why = (
             "a chip has only a class" if config.makes_chips else "in shards, objects keep all their geometry"
         )
-        raise PipelineError(f"`output.task` chooses the kind of YOLO rows, but {why}; leave the task out")
+        raise PipelineError(f"`output.task` chooses the kind of YOLO rows, but {why}", "leave the task out")
     return with_task(catalog, task, config.output.labels or written_format(catalog.format))
 
 
@@ -193,11 +193,11 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
         matcher=LabelMatcher(config),
         read_scenes=partial(read_scenes, search, sources),
     )
-    search.ignored["labels without an image"] += len(label_set.unmatched)
-    search.ignored["label files without objects"] += label_set.passed_over
-    search.tally.count("left_out", label_set.left_out)
+    search.findings.ignore("labels without an image", len(label_set.unmatched))
+    search.findings.ignore("label files without objects", label_set.passed_over)
+    search.findings.count_all("left_out", label_set.left_out)
     for choice in label_set.choices:
-        search.tally.choose(choice)
+        search.findings.choose(choice)
     return Labelling(
         label_set.catalog,
         channels=label_set.channels,
@@ -255,14 +255,15 @@ def _read_boxes(
     try:
         rows = labels.read_box_csv(folder.read(file.name), where)
     except OSError as error:
-        raise PipelineError(why_unreadable(where, error)) from None
+        raise PipelineError.from_error(unreadable(where, error)) from None
     matches = LabelMatcher(search.config)(rows, images, search.inputs.images.folder.location)
     if not matches.names:
         raise PipelineError(
             f"{where} has boxes for none of the images: it names {matches.unmatched[0]}, and the images "
-            f"are named like {images[0]}; check that both are of the same dataset"
+            f"are named like {images[0]}",
+            "check that both are of the same dataset",
         )
-    search.ignored["boxes without an image"] += sum(len(rows[name]) for name in matches.unmatched)
+    search.findings.ignore("boxes without an image", sum(len(rows[name]) for name in matches.unmatched))
     used = {box.name: image for image, boxes in rows.items() for box in boxes}
     classes = _box_classes(used, search.config.input.class_names or (), where)
     if classes and not search.config.input.class_names:
@@ -280,10 +281,12 @@ def _box_classes(used: dict[str | None, str], given: tuple[str, ...], where: str
 
     listed, names = list(map(class_name, given)), sorted(filter(None, used))
     if names and None in used:
-        raise PipelineError(f"{where} gives no class to a box of `{used[None]}`; give every box one, or none")
+        raise PipelineError(
+            f"{where} gives no class to a box of `{used[None]}`", "give every box one, or none"
+        )
     if listed and (unlisted := [name for name in names if name not in listed]):
         raise PipelineError(
-            f"{where} has the class `{unlisted[0]}`, which `input.classes` does not list; "
-            f"add it, or {suggest(unlisted[0], listed)}"
+            f"{where} has the class `{unlisted[0]}`, which `input.classes` does not list",
+            f"add it, or {suggest(unlisted[0], listed)}",
         )
     return (listed or names) if names else None

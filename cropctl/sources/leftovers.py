@@ -123,7 +123,7 @@ def _unread_image(search: Search, name: str, found: Table[Source]) -> list[Sourc
     is_chosen = not search.inputs.table and search.companions.naming.pattern.fits(name)
     is_mosaic = ending == ".vrt"  # it only points to other files
     if has_twin or is_mosaic or not is_chosen:
-        search.tally.leave_out("files in image formats that are not read")
+        search.findings.leave_out("files in image formats that are not read")
         return []
     shown = search.inputs.roots["images"].show(name)
     return [bad_input(name, name, f"{shown} {UNREAD_FORMATS[ending].refusal}, or add --ignore {ending}")]
@@ -154,7 +154,7 @@ class _UnreadCaptions:
         are_labels = bool(_NUMBERS.fullmatch(_start_of(search, self._first.name)))
         has_chosen_labels = wanted.labels or wanted.ignores("labels")
         if are_strays or wanted.ignores("captions") or wanted.captions or (are_labels and has_chosen_labels):
-            search.tally.leave_out("text files beside images", self._count)
+            search.findings.leave_out("text files beside images", self._count)
             return
         example = search.inputs.roots["images"].show(self._first.name)
         problem = f"{self._count:,} images have a text file that would be lost, such as {example}"
@@ -180,7 +180,7 @@ def _judge_tables(search: Search, files: list[Entry]) -> None:
     if not tables:
         return
     if search.inputs.table or search.config.input.ignores("table"):
-        search.tally.leave_out("metadata files", len(tables))
+        search.findings.leave_out("metadata files", len(tables))
         return
     path = search.inputs.images.folder.describe(tables[0])
     problem = f"{path} describes the images, and would not reach the output"

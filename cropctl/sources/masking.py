@@ -7,7 +7,7 @@ from cropctl import labels
 from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.types import Role
-from cropctl.errors import PipelineError, why_unreadable
+from cropctl.errors import PipelineError, unreadable
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source
@@ -38,16 +38,16 @@ def _read_file(location: str) -> dict[str, int]:
     folder = open_folder(parent)
     where = folder.describe(name)
     if not (entry := folder.stat(name)):
-        raise PipelineError(f"{where} does not exist; `map` is a file, or values with their ids: {{7: 0}}")
+        raise PipelineError(f"{where} does not exist", "`map` is a file, or values with their ids: {7: 0}")
     if entry.size > MAX_MAP_BYTES:
         raise PipelineError(
-            f"{where} is larger than the {MAX_MAP_BYTES >> 20} MiB that a map may be; "
-            "give the values that share an id as `other`"
+            f"{where} is larger than the {MAX_MAP_BYTES >> 20} MiB that a map may be",
+            "give the values that share an id as `other`",
         )
     try:
         return read_map_file(folder.read(name), where)
     except OSError as error:
-        raise PipelineError(why_unreadable(where, error)) from None
+        raise PipelineError.from_error(unreadable(where, error)) from None
 
 
 def traced_class_names(config: Config) -> tuple[str, ...]:
@@ -67,13 +67,13 @@ def traced_catalog(config: Config) -> "labels.Catalog":
     names = traced_class_names(config)
     if config.input.labels.trace == "instances" and len(names) > 1:
         raise PipelineError(
-            "`trace: instances` gives objects of one class, since such masks tell no classes apart; "
-            "list one name in `input.classes`, or use `trace: classes`"
+            "`trace: instances` gives objects of one class, since such masks tell no classes apart",
+            "list one name in `input.classes`, or use `trace: classes`",
         )
     if config.input.labels.trace == "classes" and not names:
         raise PipelineError(
-            "`trace: classes` needs the names of the masks' values 1, 2 and so on; "
-            "list them as `input.classes` (--classes)"
+            "`trace: classes` needs the names of the masks' values 1, 2 and so on",
+            "list them as `input.classes` (--classes)",
         )
     categories = (labels.Category(class_name(name), n) for n, name in enumerate(names or ["object"], 1))
     return labels.Catalog("coco", tuple(categories), "segment")
@@ -93,11 +93,15 @@ def check_masks(job: Job) -> None:
     """Checks that the job has the masks, or the labels, that its keys speak of."""
     masks, paints, traces = job.config.input.masks, job.paints, job.traces
     if masks and masks.path and job.config.input.ignores("masks"):
-        raise PipelineError("`--ignore masks` is for masks that the input brings; leave out that, or --masks")
+        raise PipelineError(
+            "`--ignore masks` is for masks that the input brings", "leave out that, or --masks"
+        )
     if paints and traces:
-        raise PipelineError("`masks.paint` and `labels.trace` each need the other's files; give one a `path`")
+        raise PipelineError(
+            "`masks.paint` and `labels.trace` each need the other's files", "give one a `path`"
+        )
     if paints and not job.catalog:
-        raise PipelineError("`paint` needs labels to paint; give their path as `input.labels` (--labels)")
+        raise PipelineError("`paint` needs labels to paint", "give their path as `input.labels` (--labels)")
     if (masks or traces) and "mask" not in job.roles:
         key = "`trace`" if traces else "`input.masks`"
-        raise PipelineError(f"{key} needs masks; give their folder as `input.masks.path` (--masks)")
+        raise PipelineError(f"{key} needs masks", "give their folder as `input.masks.path` (--masks)")

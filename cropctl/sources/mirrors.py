@@ -16,6 +16,7 @@ def check_mirrored_keypoints(catalog: Catalog, config: Config) -> None:
         if has_unknown_sides(category) and (len(category.keypoints) or catalog.keypoint_count) > 1:
             raise PipelineError(
                 f"`flip` mirrors the keypoints of `{category.name}`, but nothing says which are left and "
-                "right; list each keypoint's mirror image as `flip_idx`, in data.yaml or in the COCO "
-                "category, or leave the keypoints out with --ignore shapes"
+                "right",
+                "list each keypoint's mirror image as `flip_idx`, in data.yaml or in the COCO "
+                "category, or leave the keypoints out with --ignore shapes",
             )

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING, get_args
 
 from cropctl.config.keys import Config, Ignorable
+from cropctl.core.findings import Findings
 from cropctl.core.names import ending_of, extension_of, stem_of
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import PipelineError, suggest
 from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.storage.listing import Listing
@@ -23,17 +23,19 @@ class Omissions:
     Without `may_stop`, as in `inspect`, which writes nothing, a stop becomes a line of the summary.
     """
 
-    def __init__(self, config: Config, tally: Tally, may_stop: bool) -> None:
-        self._input, self._tally = config.input, tally
+    def __init__(self, config: Config, findings: Findings, may_stop: bool) -> None:
+        self._input, self._findings = config.input, findings
         self._may_stop = may_stop
         self._names = set(config.input.ignore).difference(_FIXED_WORDS)
         self._stops: dict[str, str] = {}  # by the word that `--ignore` takes
         self._members: set[str] = set()
         self.columns: set[str] = set()  # all that were seen, ignored or not
         if config.input.ignores("captions") and config.input.captions:
-            raise PipelineError("--ignore captions contradicts `input.captions` (--captions); leave one out")
+            raise PipelineError(
+                "--ignore captions contradicts `input.captions` (--captions)", "leave one out"
+            )
         if config.input.ignores("table") and config.input.table and config.input.table.path:
-            raise PipelineError("--ignore table contradicts `input.table` (--table); leave one out")
+            raise PipelineError("--ignore table contradicts `input.table` (--table)", "leave one out")
 
     def keeps_column(self, name: str) -> bool:
         self.columns.add(name)
@@ -90,7 +92,7 @@ class Omissions:
         flags = " ".join(f"--ignore {shlex.quote(word)}" for word in sorted(self._stops))
         if not self._may_stop:
             for word in self._stops:
-                self._tally.choose(f"a run would stop without --ignore {shlex.quote(word)}")
+                self._findings.choose(f"a run would stop without --ignore {shlex.quote(word)}")
         elif len(problems) == 1:
             raise PipelineError(f"{problems[0]}, or add {flags}")
         elif problems:
@@ -111,7 +113,8 @@ class Omissions:
                 choices = [*_FIXED_WORDS, *sorted(known | endings)]
                 raise PipelineError(
                     f"`input.ignore` (--ignore) has `{name}`, which is no column, member or kind of file in "
-                    f"{images.where}; {suggest(name, choices)}"
+                    f"{images.where}",
+                    f"{suggest(name, choices)}",
                 )
 
 

@@ -86,7 +86,8 @@ class PageFinder:
             if not self._found.get(stem_of(name)):
                 raise InputError(
                     f"{self._roots['images'].show(source.name)} has some of its planes in {name}, which is "
-                    "not among the inputs; give the folder that holds both, or add --pages first"
+                    "not among the inputs",
+                    "give the folder that holds both, or add --pages first",
                 )
 
     def _parts(self, source: Source, image: FileContents, stamp: str) -> tuple[list[Source], str]:
@@ -95,7 +96,7 @@ class PageFinder:
         if other_files:
             stamp += files_stamp(other_files)
         if image.has_odd_pages:
-            self._search.tally.leave_out("further pages of files")
+            self._search.findings.leave_out("further pages of files")
         parts = []
         for number in range(len(image.series)):
             pages = parts_of_series(source, self._roots, contents, number, self._pages == "channels")
@@ -105,7 +106,7 @@ class PageFinder:
             parts += pages
         for part in parts:
             if part.key != source.key and (taken := self._found.get(part.key)):
-                raise InputError(f"a page of {source.name} would have the key of {taken.name}; rename one")
+                raise InputError(f"a page of {source.name} would have the key of {taken.name}", "rename one")
         return parts, stamp
 
 
@@ -182,8 +183,9 @@ def _paired(
             ours, theirs = _described(images, number), _described(series, number)
             name, other = (roots[source.files[r].root].show(source.files[r].name) for r in ("image", role))
             raise InputError(
-                f"{name} has {ours} but its {role} {other} has {theirs}; give it the same, or keep the image "
-                "whole with --pages channels, or read its first page with --pages first"
+                f"{name} has {ours} but its {role} {other} has {theirs}",
+                "give it the same, or keep the image "
+                "whole with --pages channels, or read its first page with --pages first",
             )
     return paired
 

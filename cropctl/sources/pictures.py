@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar, cast
 from cropctl.core.names import extension_of
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import AmbiguousInput, InputError, why_unreadable
+from cropctl.errors import AmbiguousInput, InputError, unreadable
 from cropctl.images.bands import named
 from cropctl.images.geo import Geo
 from cropctl.images.header import Header
@@ -42,11 +42,11 @@ class NamedErrors:
 
     def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
         if isinstance(error, AmbiguousInput):
-            raise AmbiguousInput(f"{self._name} {error}") from None
+            raise AmbiguousInput.from_error(error, prefix=f"{self._name} ") from None
         if isinstance(error, InputError):
-            raise InputError(f"{self._name} {error}") from None
+            raise InputError.from_error(error, prefix=f"{self._name} ") from None
         if isinstance(error, OSError):
-            raise InputError(why_unreadable(self._name, error)) from None
+            raise unreadable(self._name, error) from None
 
 
 @dataclass(slots=True)
@@ -92,7 +92,7 @@ class PictureFile:
             else:
                 file = _read_whole(self._folder, self._ref, self._options)
             if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
-                raise InputError("changed while it was read; run again")
+                raise InputError("changed while it was read", "run again")
             return read(file)
 
     def chunks(self) -> Iterator[bytes]:
@@ -161,8 +161,8 @@ def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
         geo = (header.geo or Geo()).with_world_file(root.folder.read(ref.name))
         if not geo:
             raise InputError(
-                "is not a world file, which holds a transform as six numbers; "
-                "fix or remove it, or go without with --ignore georeference"
+                "is not a world file, which holds a transform as six numbers",
+                "fix or remove it, or go without with --ignore georeference",
             )
     return header._replace(geo=geo)
 

@@ -3,9 +3,9 @@
 import math
 from dataclasses import replace
 
+from cropctl.core.findings import Findings
 from cropctl.core.table import Table
 from cropctl.core.types import PixelSize, Size
-from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
@@ -28,17 +28,17 @@ def is_recorded(size: PixelSize | None) -> bool:
     return size is not None and not all(math.isclose(side, 1e-3, rel_tol=1e-4) for side in size)
 
 
-def with_pixel_size_rule(job: Job, sources: Table[Source], tally: Tally) -> Job:
+def with_pixel_size_rule(job: Job, sources: Table[Source], findings: Findings) -> Job:
     """If every image records a size, the user can only mean that those are wrong."""
     if not (length := job.config.input.pixel_size):
         return job
     overrides = not any(_records_none(job, source) for source in sources.values())
     if overrides:
-        tally.choose(
+        findings.choose(
             f"pixels are {length} in place of the size that every image records (--input-pixel-size)"
         )
     else:
-        tally.choose(f"pixels are {length} only in the images that record no size (--input-pixel-size)")
+        findings.choose(f"pixels are {length} only in the images that record no size (--input-pixel-size)")
     return replace(job, overrides_pixel_size=overrides, stamp=stamp_with(job.stamp, overrides))
 
 

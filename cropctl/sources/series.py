@@ -103,7 +103,7 @@ def _listed_contents(root: Root, ref: FileRef) -> FileContents:
                 files[name] = file, page_offsets(opened)
         file, offsets = files[name]
         if not 0 <= page < len(offsets):
-            raise InputError(f"{root.show(file.name)} lacks its page {page}; copy it again")
+            raise InputError(f"{root.show(file.name)} lacks its page {page}", "copy it again")
         return Plane(file, offsets[page])
 
     with NamedErrors(root.show(ref.name)), open_bytes(root, ref) as opened:
@@ -129,7 +129,7 @@ def _file_beside(root: Root, ref: FileRef, name: str) -> FileRef:
             entry = root.folder.stat(join(dirname(ref.name), name))
     if not entry:
         raise InputError(
-            f"{root.show(ref.name)} has some of its planes in {name}, which is not beside it; copy that "
-            "file too, or read only this one with --pages first"
+            f"{root.show(ref.name)} has some of its planes in {name}, which is not beside it",
+            "copy that file too, or read only this one with --pages first",
         )
     return FileRef(ref.root, *entry)

@@ -8,12 +8,11 @@ from collections.abc import Iterator
 from itertools import chain
 from typing import TYPE_CHECKING
 
+from cropctl.core.findings import Findings
 from cropctl.core.names import stem_of
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES
-from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally
 from cropctl.errors import machine_fault
 from cropctl.sources.pictures import NamedErrors
 from cropctl.sources.source import FileRef, Source
@@ -69,7 +68,7 @@ class Sidecars:
             if self._matters(entry.name, has_world_file=bool(world)):
                 source = source._replace(sidecars=(*source.sidecars, FileRef("images", *entry)))
         if world and self._search.inputs.images.is_whole_folder:
-            self._search.ignored["files that are not images"] -= 1
+            self._search.findings.ignore("files that are not images", -1)
         return source._replace(world_file=FileRef("images", *world)) if world else source
 
     def attached_to_companions(self, source: Source) -> Source:
@@ -83,9 +82,9 @@ class Sidecars:
             is_the_images = folder.place == "" and source.world_file and source.world_file[1:5] == world
             if world and not is_the_images:
                 found[role] = FileRef(f"{role}s", *world)
-                self._search.ignored[f"world files of {role}s"] += 1
+                self._search.findings.ignore(f"world files of {role}s")
                 counted_in = folder.listing if folder.place is None else self._search.inputs.images
-                self._search.ignored["files that are not images"] -= counted_in.is_whole_folder
+                self._search.findings.ignore("files that are not images", -counted_in.is_whole_folder)
         return source._replace(other_world_files=found) if found else source
 
     def _matters(self, name: str, has_world_file: bool) -> bool:
@@ -97,7 +96,7 @@ class Sidecars:
 
 def find_sidecars_uncounted(search: "Search") -> Sidecars:
     """For an early look at headers. The sources get their sidecars later, and those are counted then."""
-    return find_sidecars(search._replace(ignored=search.ignored.copy(), tally=Tally(), warnings=Warnings()))
+    return find_sidecars(search._replace(findings=Findings()))
 
 
 def find_sidecars(search: "Search") -> Sidecars:

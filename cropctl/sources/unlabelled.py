@@ -45,14 +45,14 @@ def without_unlabelled(
         if source.name in labelled or source.problem or is_background(source, split):
             kept[key] = source
         elif not labelled:
-            search.tally.choose("no image has labels, so all are written without any")
+            search.findings.choose("no image has labels, so all are written without any")
             kept[key] = source._replace(labels=UNLABELLED)
         # An unlabelled `train` would be trained on, and shares would deal it to the other splits too.
         elif split and split not in labelled_splits and not split_name(split).startswith("train"):
-            search.tally.choose(f"the split {split} has no labels, and is written without any")
+            search.findings.choose(f"the split {split} has no labels, and is written without any")
             kept[key] = source._replace(labels=UNLABELLED)
         else:
-            search.tally.leave_out("unlabelled images")
+            search.findings.leave_out("unlabelled images")
     return kept
 
 

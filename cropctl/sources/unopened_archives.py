@@ -34,7 +34,7 @@ class UnopenedArchives:
 
     def judge(self, entry: Entry) -> None:
         if self._has_nothing_new(entry.name):
-            self._search.tally.leave_out("archives that hold no further images")
+            self._search.findings.leave_out("archives that hold no further images")
             return
         ending, path = ending_of(entry.name), self._folder.describe(entry.name)
         way_out = "unpack it"

@@ -4,7 +4,7 @@ import uuid
 from typing import NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.errors import PipelineError, why_unreadable
+from cropctl.errors import PipelineError, unreadable
 from cropctl.sources.contents import digest_of_file
 from cropctl.storage import open_folder, split_location
 from cropctl.storage.folder import Entry, Folder
@@ -25,7 +25,7 @@ class CallFiles(NamedTuple):
                 try:
                     versions.append(digest_of_file(folder, file.name))
                 except OSError as error:
-                    raise PipelineError(why_unreadable(folder.describe(file.name), error)) from None
+                    raise PipelineError.from_error(unreadable(folder.describe(file.name), error)) from None
         return versions
 
 
@@ -48,7 +48,7 @@ def _files_at(location: str, output: str) -> list[tuple[Folder, Entry]]:
     entries = sorted(entry for entry in folder.walk() if "__pycache__/" not in entry.name)
     if not entries:
         raise PipelineError(
-            f"{above.describe(name)} does not exist; check the paths of `call`, "
-            "which start from the pipeline's folder"
+            f"{above.describe(name)} does not exist",
+            "check the paths of `call`, which start from the pipeline's folder",
         )
     return [(folder, entry) for entry in entries]

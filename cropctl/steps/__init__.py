@@ -44,7 +44,7 @@ def _parse_step(given: Any) -> Any:
 
 def _step_list(given: Any) -> Any:
     if given is not None and not isinstance(given, list | tuple):
-        raise ParameterError("must be a list; start each step with `- `")
+        raise ParameterError("must be a list", "start each step with `- `")
     return given or ()
 
 

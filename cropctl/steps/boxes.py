@@ -35,7 +35,7 @@ def box_windows(corners: Corners, size: Sequence[int]) -> tuple[Window, Window]:
         pixels = np.floor(np.array(corners, np.float32) * last + np.float32(0.5))
     if not (np.abs(pixels) <= MAX_SIDE).all():
         raise ParameterError(
-            f"box {list(corners)} lies far outside; coordinates run from 0 to 1, not in pixels"
+            f"box {list(corners)} lies far outside", "coordinates run from 0 to 1, not in pixels"
         )
     y0, x0, y1, x1 = map(int, pixels)
     rows, columns = (Window(a, abs(b - a) + 1, 1 if b >= a else -1) for a, b in ((y0, y1), (x0, x1)))
@@ -44,14 +44,16 @@ def box_windows(corners: Corners, size: Sequence[int]) -> tuple[Window, Window]:
 
 def check_widening(old: DType, new: DType) -> None:
     if not (np.can_cast(old, new) or new == np.float32):
-        raise ParameterError(f"dtype {new} cannot hold {old}; use float32, or a `convert` step with `scale`")
+        raise ParameterError(
+            f"dtype {new} cannot hold {old}", "use float32, or a `convert` step with `scale`"
+        )
 
 
 def _boxes_or_their_source(value: Any) -> tuple[Corners, ...] | str:
     if isinstance(value, str | os.PathLike):
         return os.fspath(value)
     if not (boxes := box_list(value)):
-        raise ParameterError("is empty; give at least one [y0, x0, y1, x1]")
+        raise ParameterError("is empty", "give at least one [y0, x0, y1, x1]")
     return boxes
 
 

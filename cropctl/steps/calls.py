@@ -36,7 +36,7 @@ def _function(value: Any) -> str:
     if not (isinstance(value, NamedCallable) or (file.endswith(".py") and name.isidentifier())):
         raise ParameterError(f"`{value}` must be a Python file and a name in it, such as model.py:predict")
     if "://" in file:
-        raise ParameterError("code is not fetched from a URL; copy the file to this machine")
+        raise ParameterError("code is not fetched from a URL", "copy the file to this machine")
     return value if isinstance(value, NamedCallable) else str(value)
 
 

@@ -66,21 +66,21 @@ class Convert(Step, PixelFunction):
 
     def check(self) -> None:
         if self.background and not self.color:
-            raise ParameterError("`background` needs a `color`; add `color: rgb`")
+            raise ParameterError("`background` needs a `color`", "add `color: rgb`")
         if self.background and len(self.background) not in (1, 3):
             raise ParameterError(f"background {list(self.background)} must be one number or [r, g, b]")
         if self.std and 0 in self.std:
-            raise ParameterError("std 0 would divide by zero; give the channels' standard deviations")
+            raise ParameterError("std 0 would divide by zero", "give the channels' standard deviations")
         if self.mean and self.std and self.dtype and np.dtype(self.dtype).kind != "f":
             raise ParameterError(
-                f"`mean` and `std` give values around 0, of which {self.dtype} would keep only a few; "
-                f"leave out `dtype`, or add a second step, `convert: {{scale: 255, dtype: {self.dtype}}}`"
+                f"`mean` and `std` give values around 0, of which {self.dtype} would keep only a few",
+                f"leave out `dtype`, or add a second step, `convert: {{scale: 255, dtype: {self.dtype}}}`",
             )
         if not self.settings():
             raise ParameterError(f"needs one of `{'`, `'.join(type(self).model_fields)}`")
         if self.stretch and self.normalises:
             raise ParameterError(
-                "`stretch` takes the place of `scale`, `mean` and `std`; give those a later `convert`"
+                "`stretch` takes the place of `scale`, `mean` and `std`", "give those a later `convert`"
             )
         if self.bands is not None and min(self.bands, default=-1) < 0:
             raise ParameterError("`bands` must list channels, counted from 0, such as [2, 1, 0]")
@@ -120,15 +120,15 @@ class Convert(Step, PixelFunction):
     def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
         if self.color and channels > 4:
             raise ParameterError(
-                f"`color` cannot tell which of {channels} channels are colours; "
-                "choose them, as in `bands: [2, 1, 0]`"
+                f"`color` cannot tell which of {channels} channels are colours",
+                "choose them, as in `bands: [2, 1, 0]`",
             )
         channels = CHANNELS[self.color] if self.color else channels
         self._check_lengths(channels)
         new = np.dtype(self.dtype or ("float32" if self.normalises else dtype))
         if self.dtype and not self.scale and not np.can_cast(np.float32 if new == np.float32 else dtype, new):
             raise ParameterError(
-                f"dtype {new} is too narrow for {dtype}; add a `scale` (`scale: 1` just rounds and clips)"
+                f"dtype {new} is too narrow for {dtype}", "add a `scale` (`scale: 1` just rounds and clips)"
             )
         return channels, new
 
@@ -136,7 +136,7 @@ class Convert(Step, PixelFunction):
         for name in ("scale", "mean", "std"):
             if (given := getattr(self, name)) and len(given) not in (1, channels):
                 raise ParameterError(
-                    f"`{name}` has {len(given)} numbers for {channels} channels; give one, or set `color`"
+                    f"`{name}` has {len(given)} numbers for {channels} channels", "give one, or set `color`"
                 )
 
     def alpha_after(self, alpha_channel: int | None) -> int | None:

@@ -30,7 +30,7 @@ def central_window(n: int, fraction: float) -> Window:
         raise ParameterError(f"fraction {fraction} must be above 0 and at most 1")
     start = int((n - n * fraction) / 2)  # float64: in float32, 25 at 0.6 would start at 4
     if n <= 2 * start:
-        raise ParameterError(f"fraction {fraction} leaves nothing of {n} pixels; raise it")
+        raise ParameterError(f"fraction {fraction} leaves nothing of {n} pixels", "raise it")
     return Window(start, n - 2 * start)
 
 
@@ -72,8 +72,8 @@ def check_inside(windows: dict[int, Window], shape: tuple[int, ...]) -> None:
     for axis, (start, length, *_) in windows.items():
         if start + length > shape[axis]:
             raise ParameterError(
-                f"offset {start} plus size {length} is past the {shape[axis]} of axis {axis}; "
-                "crop less, or pad first"
+                f"offset {start} plus size {length} is past the {shape[axis]} of axis {axis}",
+                "crop less, or pad first",
             )
 
 
@@ -81,8 +81,8 @@ def trimmed_to_multiple(size: Size, multiple: Size) -> Move:
     """Takes the remainder from the bottom and the right."""
     if size[0] < multiple[0] or size[1] < multiple[1]:
         raise ParameterError(
-            f"{size[1]}x{size[0]} is smaller than {multiple[1]}x{multiple[0]}, so nothing would be left; "
-            f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`"
+            f"{size[1]}x{size[0]} is smaller than {multiple[1]}x{multiple[0]}, so nothing would be left",
+            f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`",
         )
     rows, columns = (Window(0, n - n % step) for n, step in zip(size, multiple, strict=True))
     return Move((rows, columns))
@@ -135,10 +135,10 @@ class Crop(Step):
         if self.size is None:
             if self.settings().keys() != {"multiple_of"}:
                 raise ParameterError(
-                    "`multiple_of` trims the bottom and right; leave out `offset` and `axis`"
+                    "`multiple_of` trims the bottom and right", "leave out `offset` and `axis`"
                 )
         elif any(window.length == 0 for window in crop_spans(3, self.size, self.offset, self.axis).values()):
-            raise ParameterError("size 0 leaves nothing; raise it")
+            raise ParameterError("size 0 leaves nothing", "raise it")
 
     def lower(self, sample: StepInput) -> list[Branch]:
         if self.size is None:

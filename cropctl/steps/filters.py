@@ -51,8 +51,8 @@ class SampleFilter(Step):
             return [Branch((), dropped="max_aspect")]
         if self.min_tissue and sample.source_channels not in (3, 4):
             raise ParameterError(
-                f"`min_tissue` goes by colour, so it needs RGB, not {sample.source_channels} channels; "
-                "give a tissue mask as the mask, with `keep_empty: 0`"
+                f"`min_tissue` goes by colour, so it needs RGB, not {sample.source_channels} channels",
+                "give a tissue mask as the mask, with `keep_empty: 0`",
             )
         tests = (PixelTest(key, least) for key in _OF_PIXELS if (least := getattr(self, key)))
         return [Branch((), tests=tuple(tests))]

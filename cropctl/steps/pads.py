@@ -10,7 +10,7 @@ from cropctl.steps.parameters import PadModeValue, Sides
 
 def pad_window(n: int, before: int, after: int, mode: PadMode, least: int = 0) -> Window:
     if n + before + after < least:
-        raise ParameterError(f"padding [{before}, {after}] leaves nothing of {n} pixels; crop less")
+        raise ParameterError(f"padding [{before}, {after}] leaves nothing of {n} pixels", "crop less")
     return Window(-before, n + before + after, 1, mode)
 
 
@@ -50,8 +50,8 @@ class Pad(Step):
         height, width, _ = sample.shape
         if self.size and (height > self.size[0] or width > self.size[1]):
             raise ParameterError(
-                f"{width}x{height} is larger than size {self.size[1]}x{self.size[0]}; "
-                "resize first, or use `central_crop`, which both crops and pads"
+                f"{width}x{height} is larger than size {self.size[1]}x{self.size[0]}",
+                "resize first, or use `central_crop`, which both crops and pads",
             )
 
         def window(axis: int, n: int) -> Window:

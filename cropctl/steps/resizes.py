@@ -37,7 +37,8 @@ def _at_pixel_size(sample: StepInput, wanted: float) -> Size:
     if not sample.pixel_size:
         raise ParameterError(
             "the image records no size of its pixels, or one in an unknown unit, or spans too many degrees "
-            "to have one; give it as `input.pixel_size` (--input-pixel-size), or warp a map to a local CRS"
+            "to have one",
+            "give it as `input.pixel_size` (--input-pixel-size), or warp a map to a local CRS",
         )
     lengths = (round(n * own / wanted, 6) for n, own in zip(sample.shape, sample.pixel_size, strict=False))
     height, width = (max(int(length + 0.5), 1) for length in lengths)
@@ -82,7 +83,7 @@ class Resize(Step):
     def check(self) -> None:
         self.one_of("size", "shorter", "longer", "scale", "pixel_size")
         if self.scale and not self.upscale:
-            raise ParameterError("a `scale` says itself whether to enlarge; leave `upscale` out")
+            raise ParameterError("a `scale` says itself whether to enlarge", "leave `upscale` out")
 
     @property
     def multiplies(self) -> bool:

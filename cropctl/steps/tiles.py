@@ -24,8 +24,8 @@ def phase_windows(n: int, block: int, padding: tuple[int, int] | None, mode: Pad
     before, after = padding or (0, -n % block)
     if (before + n + after) % block:
         raise ParameterError(
-            f"{n} pixels padded by [{before}, {after}] do not divide by block {block}; "
-            "leave `paddings` out to pad the least that is needed"
+            f"{n} pixels padded by [{before}, {after}] do not divide by block {block}",
+            "leave `paddings` out to pad the least that is needed",
         )
     return [Window(phase - before, (before + n + after) // block, block, mode) for phase in range(block)]
 
@@ -56,7 +56,7 @@ class Tile(Step):
                 raise ParameterError(f"overlap {self.overlap[axis]} must be smaller than size {size}")
             if self._stride(axis) > size:
                 raise ParameterError(
-                    f"stride {self._stride(axis)} would leave gaps; keep it within size {size}"
+                    f"stride {self._stride(axis)} would leave gaps", f"keep it within size {size}"
                 )
 
     @property
@@ -102,7 +102,8 @@ class Tile(Step):
         if self.edge == "drop" and (size[0] < self.size[0] or size[1] < self.size[1]):
             raise ParameterError(
                 f"{size[1]}x{size[0]} is smaller than one {self.size[1]}x{self.size[0]} tile, "
-                "so `edge: drop` leaves nothing; use `shift` or `pad`"
+                "so `edge: drop` leaves nothing",
+                "use `shift` or `pad`",
             )
         return self._axis_windows(0, size[0]), self._axis_windows(1, size[1])
 

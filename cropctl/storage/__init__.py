@@ -110,11 +110,11 @@ def _check_url(url: str) -> None:
     shown = without_credentials(url)
     if has_query(url):
         raise PipelineError(
-            f"{shown} has a query, which would become part of its files' names; "
-            "leave it out, and give any credentials through the environment"
+            f"{shown} has a query, which would become part of its files' names",
+            "leave it out, and give any credentials through the environment",
         )
     if url.startswith(_S3) and shown != url:
         raise PipelineError(
-            f"{shown} has credentials in it, which S3 does not take from a URL; "
-            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead"
+            f"{shown} has credentials in it, which S3 does not take from a URL",
+            "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead",
         )

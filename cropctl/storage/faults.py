@@ -62,29 +62,30 @@ def _translate(error: Exception, url: str) -> tuple[Exception, bool]:
         return fault, False
     if "NoCredentialsError" in types:
         return AccessRefused(
-            f"{where}: no credentials were found; set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
-            "AWS_SECRET_ACCESS_KEY, or for a public bucket FSSPEC_S3_ANON=true"
+            f"{where}: no credentials were found",
+            "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and "
+            "AWS_SECRET_ACCESS_KEY, or for a public bucket FSSPEC_S3_ANON=true",
         ), False
     if status == 416:
         return PastTheEnd(), False
     if code == "InvalidObjectState":
         return OSError(errno.EIO, "it is archived; restore it first", where), False
     if code == "NoSuchBucket":
-        return StorageError(f"{where}: there is no such bucket; create it, or check the endpoint"), False
+        return StorageError(f"{where}: there is no such bucket", "create it, or check the endpoint"), False
     if status in (401, 403) or code in _REFUSAL_CODES or types & _REFUSAL_TYPES:
         return AccessRefused(
-            f"{where}: access is refused ({said}); check the credentials and what they may do"
+            f"{where}: access is refused ({said})", "check the credentials and what they may do"
         ), False
     if status in (408, 429, 500, 502, 503, 504) or code in _TEMPORARY_CODES or types & _TEMPORARY_TYPES:
         tries = len(WAITS) + 1
         return StorageError(
-            f"{where} failed {tries} times ({said}); check the endpoint and the network, and run again"
+            f"{where} failed {tries} times ({said})", "check the endpoint and the network, and run again"
         ), True
     # fsspec's HTTP client reports any failure as a missing file, with the real one as its cause.
     is_other_failure = status not in (404, 410) and (status or "ClientError" in types)
     if isinstance(error, FileNotFoundError | NotADirectoryError) and not is_other_failure:
         return FileNotFoundError(errno.ENOENT, "No such file", where), False
-    return StorageError(f"{where} cannot be used ({said}); check the URL and the store's settings"), False
+    return StorageError(f"{where} cannot be used ({said})", "check the URL and the store's settings"), False
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

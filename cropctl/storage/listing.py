@@ -116,9 +116,9 @@ def list_location(location: str, apart_from: str | None, advance: Advance, opens
             raise
         said = f"{slashed(str(error.filename or where))} cannot be listed: {error.strerror or error}"
         if error.errno in _FAILING_DISK:
-            raise StorageError(f"{said}; check the disk or the mount, and run again") from None
+            raise StorageError(f"{said}", "check the disk or the mount, and run again") from None
         raise machine_fault(error) or PipelineError(
-            f"{said}; make it readable, or move it out of the input"
+            f"{said}", "make it readable, or move it out of the input"
         ) from None
 
 

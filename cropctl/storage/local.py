@@ -176,7 +176,8 @@ class LocalFolder(Folder):
             lock.acquire()
         except Timeout:
             raise OutputError(
-                f"{self.describe('')} is in use by another cropctl run; wait for it, or choose another output"
+                f"{self.describe('')} is in use by another cropctl run",
+                "wait for it, or choose another output",
             ) from None
         except OSError as error:
             if error.errno not in _NO_LOCKS:  # some cluster file systems have none, and must still work

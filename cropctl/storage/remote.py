@@ -49,10 +49,13 @@ class RemoteFolder(Folder):
         try:
             fsspec.get_filesystem_class(protocol)
         except ImportError as error:
-            raise PipelineError(f"{self.describe('')} needs another package: {error}") from None
+            raise PipelineError.from_error(
+                error, prefix=f"{self.describe('')} needs another package: "
+            ) from None
         except ValueError:
             raise PipelineError(
-                f"{self.describe('')}: fsspec knows no protocol `{protocol}`; use a path, or a URL such as s3://bucket/folder"
+                f"{self.describe('')}: fsspec knows no protocol `{protocol}`",
+                "use a path, or a URL such as s3://bucket/folder",
             ) from None
 
     def __reduce__(self) -> tuple[Any, ...]:

@@ -86,8 +86,8 @@ class S3Folder(RemoteFolder):
                 if error["Code"] != "NoSuchKey":
                     name = error["Key"].removeprefix(self._prefix(""))
                     raise StorageError(
-                        f"{self.describe(name)} cannot be deleted ({error['Code']}); "
-                        "check the credentials and what they may do"
+                        f"{self.describe(name)} cannot be deleted ({error['Code']})",
+                        "check the credentials and what they may do",
                     )
 
     def _is_absent(self, name: str) -> bool:

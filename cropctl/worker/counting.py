@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from cropctl.dataset.receipts import Tally
+from cropctl.core.findings import Findings
 from cropctl.errors import InputError
 from cropctl.sources.source import Source
 from cropctl.worker.encoding import codecs_for
@@ -17,7 +17,7 @@ class SampleCount(NamedTuple):
 
     total: int
     shapes: frozenset[tuple[str, str]] = frozenset()  # bucket and words, where a shard's must all be alike
-    tally: Tally | None = None  # of a source that gives no sample, and so is in no receipt
+    findings: Findings | None = None  # of a source that gives no sample, and so is in no receipt
     failure: str | None = None
     bins: Sequence[Bin] = ()  # of each sample, in a job where they are not just the source's split
 
@@ -34,11 +34,11 @@ def count_opened(opened: OpenSource) -> SampleCount:
     """Raises an `InputError` if the samples cannot be stored."""
     samples = opened.plan.samples
     if not samples:
-        tally = opened.tally()
+        findings = opened.findings()
         if opened.objects:
-            tally.update(opened.objects.tally())
-        tally["ignored", "images without a box"] = 1
-        return SampleCount(0, tally=tally)
+            findings.update(opened.objects.findings())
+        findings.ignore("images without a box")
+        return SampleCount(0, findings=findings)
     job = opened.job
     if not (typical := opened.plan.typical).dropped:
         codecs_for(opened, typical)

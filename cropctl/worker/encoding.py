@@ -65,7 +65,7 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
         try:
             codecs.append(codec := _codec_for(layer, meta, requested, opened.job.config))
         except ParameterError as error:
-            raise InputError(f"{opened.name_of(role)} {error}") from None
+            raise InputError.from_error(error, prefix=f"{opened.name_of(role)} ") from None
         if meta.has_validity and codec != "tiff" and not layer.picture.is_predicted:
             opened.choose(BLANKED)
     return codecs
@@ -105,13 +105,15 @@ def _codec_for(layer: Layer, meta: RasterMeta, requested: Codec | Literal["auto"
             way_out = f"{advice}, or {way_out}" if recipe.dtype != bool else advice
         raise ParameterError(
             f"has {channels}-channel {recipe.dtype} pixels that would be stored as .npy, which "
-            f"{writer.cannot_hold_npy} cannot hold; {way_out}, or choose another format"
+            f"{writer.cannot_hold_npy} cannot hold",
+            f"{way_out}, or choose another format",
         )
     if is_past_limit and not is_streamed(layer, codec, config):
         way_out = "`layout: hwc`" if codec == "npy" else "`encode: tiff`"
         raise ParameterError(
             f"gives a {width}x{height} sample, more than the {config.input.max_pixels:,} pixels that may be "
-            f"encoded whole; raise `input.max_pixels`, or write it with {way_out}"
+            "encoded whole",
+            f"raise `input.max_pixels`, or write it with {way_out}",
         )
     return codec
 

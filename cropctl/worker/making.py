@@ -7,9 +7,10 @@ from functools import partial
 from itertools import chain, takewhile
 from typing import Any, NamedTuple
 
+from cropctl.core.findings import Findings
 from cropctl.core.table import quickly_pickled
 from cropctl.core.types import Array, Record, Role
-from cropctl.dataset.receipts import THINNED, Tally
+from cropctl.dataset.receipts import THINNED
 from cropctl.dataset.sample import EncodedPicture, EncodedSample, RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
@@ -57,13 +58,13 @@ class SourceResult(NamedTuple):
 
     samples: list[EncodedSample]
     metas: dict[Role, RasterMeta]
-    tally: Tally
+    findings: Findings
     failure: str | None = None
     largest: int = 0  # the pixels in the largest picture that was read or made
     digest: str | None = None  # of its files; also given with the first sample only
 
 
-_Made = tuple[EncodedSample | None, Tally | None, Sequence[int]]
+_Made = tuple[EncodedSample | None, Findings | None, Sequence[int]]
 
 
 def make_samples(worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer) -> list[SourceResult]:
@@ -79,9 +80,9 @@ def _open(worker: Worker, part: SampleRange) -> OpenSource | SourceResult:
     try:
         opened = worker.open(part.source, for_pixels=True)
         if len(opened.plan.samples) != part.total:
-            raise InputError(f"{opened.name} changed during the run; run again")
+            raise InputError(f"{opened.name} changed during the run", "run again")
     except InputError as error:
-        return SourceResult([], {}, Tally(), str(error))
+        return SourceResult([], {}, Findings(), str(error))
     return opened
 
 
@@ -94,14 +95,14 @@ def _make(
         with worker.budget.claim(_bytes_needed(opened), worker.pool.check), ExitStack() as open_files:
             return SampleMaker(worker, opened, spill, open_files).make(indices)
     except InputError as error:
-        return SourceResult([], {}, Tally(), str(error))
+        return SourceResult([], {}, Findings(), str(error))
 
 
 @contextmanager
 def making(worker: Worker, part: SampleRange, spill: SpillBuffer) -> Iterator["SampleMaker"]:
     """Opens a source for any of its samples. Unlike `make_samples`, it raises an `InputError`."""
     if isinstance(opened := _open(worker, part), SourceResult):
-        raise InputError(opened.failure)
+        raise InputError(opened.failure or "")
     with worker.budget.claim(_bytes_needed(opened), worker.pool.check), ExitStack() as open_files:
         yield SampleMaker(worker, opened, spill, open_files)
 
@@ -177,11 +178,11 @@ class SampleMaker:
 
     def result(self, indices: Sequence[int], made: Iterable[tuple[Any, ...]]) -> SourceResult:
         """Sums up what `samples` gave for these indices."""
-        opened, samples, tally, seen = self._opened, [], Tally(), set[int]()
-        for sample, own_tally, own_objects in made:
+        opened, samples, findings, seen = self._opened, [], Findings(), set[int]()
+        for sample, own_findings, own_objects in made:
             samples += [sample] if sample else []
-            if own_tally:
-                tally.update(own_tally)
+            if own_findings:
+                findings.update(own_findings)
                 seen.update(own_objects)
         if opened.progress:
             opened.progress.finish()
@@ -192,14 +193,14 @@ class SampleMaker:
                 for index, sample in enumerate(opened.plan.samples)
                 if index not in here and not destination_of(opened, sample)[1]
             ]
-            tally.update(opened.objects.tally(seen, others))
+            findings.update(opened.objects.findings(seen, others))
         opened.check_unchanged(in_several_shards=len(indices) < len(opened.plan.samples))
         largest = max(opened.plan.largest, opened.input_pixels())
         if indices[0] > 0:
-            return SourceResult(samples, self._metas, tally, largest=largest)
-        tally.update(opened.tally())
+            return SourceResult(samples, self._metas, findings, largest=largest)
+        findings.update(opened.findings())
         digest = self._worker.digests.of(opened.source)
-        return SourceResult(samples, self._metas, tally, largest=largest, digest=digest)
+        return SourceResult(samples, self._metas, findings, largest=largest, digest=digest)
 
     def _metas_after_steps(self) -> dict[Role, RasterMeta]:
         """What the receipt will say of each picture, for a later run to inherit."""
@@ -278,7 +279,7 @@ class SampleMaker:
 
     def _add_objects(
         self, record: Record, sample: SamplePlan, rendered: dict[Role, Array]
-    ) -> tuple[Tally | None, Sequence[int]]:
+    ) -> tuple[Findings | None, Sequence[int]]:
         objects = self._opened.objects
         if not objects:
             return None, ()
@@ -304,13 +305,13 @@ class SampleMaker:
 
     def _encoded(
         self, sample: SamplePlan, index: int, record: Record
-    ) -> tuple[EncodedSample, Tally | None, Sequence[int]]:
+    ) -> tuple[EncodedSample, Findings | None, Sequence[int]]:
         opened, key, class_id = self._opened, record["key"], record.get("class")
         label_writer, provenance = self._job.shard_settings.label_writer, opened.provenance_of(sample)
         rendered: dict[Role, Array] = {}
-        tally, seen = self._add_objects(record, sample, rendered)
+        findings, seen = self._add_objects(record, sample, rendered)
         if opened.source.tiles and self._job.config.traces_map:
-            tally = self._trace(sample, index, record)
+            findings = self._trace(sample, index, record)
 
         codecs = codecs_for(opened, sample)
         may_thin = not seen and self._job.may_thin(record.get("split"), key)
@@ -341,16 +342,18 @@ class SampleMaker:
         geo = self._geo(sample.layers[0], provenance) if label_writer else None
         mask_pixels = counts.by_value if counts else None
         file_key = opened.source.file_key and opened.source.file_key + key.removeprefix(opened.source.key)
-        return EncodedSample(key, pictures, record, extras, geo, mask_pixels, file_key), tally, seen
+        return EncodedSample(key, pictures, record, extras, geo, mask_pixels, file_key), findings, seen
 
-    def _trace(self, sample: SamplePlan, index: int, record: Record) -> Tally:
+    def _trace(self, sample: SamplePlan, index: int, record: Record) -> Findings:
         """Puts the polygons of a map into its record, and returns their counts."""
         mask = self._validity.get("image")
         valid = bands_in(mask.renderer, mask.recipes[index]) if mask else None
         bands = bands_in(self._renderer, sample.layers[0].recipe)
         traced = traced_map(self._job, self._opened.source.origin, bands, valid)
         record |= traced.to_record()
-        return Tally({("objects", way): len(traced.objects) for way in ("read", "written")})
+        findings = Findings()
+        findings.count_all("objects", dict.fromkeys(("read", "written"), len(traced.objects)))
+        return findings
 
     def _place(self, layer: Layer, provenance: Provenance) -> PicturePlace:
         size, scale = self._metas["image"].pixel_size, layer.picture.scale

@@ -58,4 +58,4 @@ def traced_map(
     try:
         return labels.Annotation(tuple(trace_objects(bands, {0, *(join.fill or ())}, len(job.catalog.names))))
     except Untraceable as error:
-        raise InputError(f"the map of {name} {error}") from None
+        raise InputError.from_error(error, prefix=f"the map of {name} ") from None

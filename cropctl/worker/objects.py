@@ -5,8 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING
 
 from cropctl import labels
+from cropctl.core.findings import Findings
 from cropctl.core.types import Record, Size
-from cropctl.dataset.receipts import Tally
 from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
 from cropctl.plan.samples import SamplePlan
@@ -81,17 +81,17 @@ class SourceObjects:
         if not self.are_chips:
             self._windows = SampleWindows(samples, self._keeps_largest)
 
-    def summary(self) -> Tally:
+    def summary(self) -> Findings:
         """What is left out of the source, or chosen for it, whatever its samples are."""
-        tally = Tally()
-        tally.leave_out("crowds and ignored objects", self._counts["dropped: crowd"])
+        findings = Findings()
+        findings.leave_out("crowds and ignored objects", self._counts["dropped: crowd"])
         if not self._region_placer:
-            tally.leave_out("ignored regions", len(self.annotation.ignored_regions))
-        tally.leave_out("objects with no area in their image", sum(self._counts[way] for way in _NO_AREA))
+            findings.leave_out("ignored regions", len(self.annotation.ignored_regions))
+        findings.leave_out("objects with no area in their image", sum(self._counts[way] for way in _NO_AREA))
         writer = self._job.shard_settings.label_writer
         if writer and writer.writes_boxes_as_outlines(self._written):
-            tally.choose("an object that has only a box gets that box as its outline")
-        return tally
+            findings.choose("an object that has only a box gets that box as its outline")
+        return findings
 
     def placed_in(self, sample: SamplePlan) -> "labels.Placed":
         placed = self._placer.place(sample.provenance.placement, sample.shape[:2], self._windows)
@@ -111,35 +111,36 @@ class SourceObjects:
         sample: SamplePlan,
         writer: "labels.LabelWriter | None",
         has_data: Callable[["labels.Object"], bool] | None = None,
-    ) -> tuple[Tally, Sequence[int]]:
+    ) -> tuple[Findings, Sequence[int]]:
         """Puts a sample's objects into its record. Returns their counts, and which objects they are.
 
         `has_data` tells whether the sample's image holds any data under an object.
         """
         from cropctl.labels.unmovable import without_unmovable
 
+        findings = Findings()
         if self.are_chips:
-            return Tally({("objects", "written"): 1}), ()
-        tally = Tally()
+            findings.count("objects", "written")
+            return findings, ()
         placed = self.placed_in(sample)
         if has_data:
             count = len(placed.kept)
             placed = self.only_on_data(placed, has_data)
-            tally.leave_out("objects on NoData", count - len(placed.kept))
+            findings.leave_out("objects on NoData", count - len(placed.kept))
         annotation = placed.annotation
         placement = sample.provenance.placement
         if annotation.objects and placement != Placement.whole(sample.shape[:2]):
             annotation, left_out = without_unmovable(annotation, placement, self._catalog)
-            tally.count("left_out", left_out)
-        tally.count("objects", {"written": len(placed.kept), "cut": placed.cut})
+            findings.count_all("left_out", left_out)
+        findings.count_all("objects", {"written": len(placed.kept), "cut": placed.cut})
         for obj in annotation.objects:
-            tally["object_classes", str(obj.category)] += 1
+            findings.count("object_classes", str(obj.category))
         if writer:
-            tally.count("no_room", writer.no_room(annotation))
+            findings.count_all("no_room", writer.no_room(annotation))
         if self._region_placer:
             annotation = annotation._replace(objects=annotation.objects + self._region_marks(sample))
         record |= annotation.to_record()
-        return tally, placed.kept
+        return findings, placed.kept
 
     def only_on_data(
         self, placed: "labels.Placed", has_data: Callable[["labels.Object"], bool]
@@ -165,7 +166,7 @@ class SourceObjects:
         regions = placed.annotation.objects
         return tuple(region._replace(category=n, crowd=True) for region in regions for n in classes)
 
-    def tally(self, seen: Collection[int] = (), other_samples: Sequence[SamplePlan] = ()) -> Tally:
+    def findings(self, seen: Collection[int] = (), other_samples: Sequence[SamplePlan] = ()) -> Findings:
         """The counts of the whole source. `seen` are the objects in all samples but `other_samples`."""
         if self.are_chips:
             shown = set(self._chipped)
@@ -174,10 +175,11 @@ class SourceObjects:
             for sample in other_samples:
                 if len(shown) < len(self._written):
                     shown.update(self.placed_in(sample).kept)
-        tally = Tally({("objects", "in no sample"): len(self._written) - len(shown)})
-        tally.count("objects", self._counts)
-        tally.leave_out("objects that no sample shows enough of", len(self._too_little - shown))
-        return tally
+        findings = Findings()
+        findings.count("objects", "in no sample", len(self._written) - len(shown))
+        findings.count_all("objects", self._counts)
+        findings.leave_out("objects that no sample shows enough of", len(self._too_little - shown))
+        return findings
 
 
 def _crowds_key(job: Job) -> str | None:

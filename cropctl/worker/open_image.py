@@ -64,16 +64,18 @@ class OpenImage(OpenSource):
         role, keys = picture.role, self.job.config.input
         if keys.exif is None and may_be_turned_apart(picture, image):
             raise AmbiguousInput(
-                f"{self.name} has an EXIF orientation and its {role} {self.name_of(role)} has none; if the "
+                f"{self.name} has an EXIF orientation and its {role} {self.name_of(role)} has none",
+                "if the "
                 f"{role} was made on the upright image, add `--set input.exif=apply`, or if on the stored "
-                "pixels, `--set input.exif=ignore`"
+                "pixels, `--set input.exif=ignore`",
             )
         checks_ground = not keys.ignores("georeference")
         if checks_ground and lies_on_other_ground(picture, image, self._placed(role), self._earlier):
             raise AmbiguousInput(
                 f"{self.name} and its {role} {self.name_of(role)} lie on different ground, by their "
-                f"georeferences; warp the {role} onto the image's grid, as gdalwarp does, or lay it on "
-                "pixel for pixel with `--ignore georeference`"
+                "georeferences",
+                f"warp the {role} onto the image's grid, as gdalwarp does, or lay it on "
+                "pixel for pixel with `--ignore georeference`",
             )
         if is_trimmed(picture, image, self._earlier):
             self.leave_out(TRIMMED_PAIRS)

@@ -75,7 +75,8 @@ class OpenTiles(OpenSource):
             if tile.original and tile.original.version == 0 and not tile.absent:
                 raise AmbiguousInput(
                     f"{self.job.show(tile.original)} is gone, and only the tiles show where the map must "
-                    "mark NoData; tile again, or leave it unmarked with --ignore masks"
+                    "mark NoData",
+                    "tile again, or leave it unmarked with --ignore masks",
                 )
 
     def load_validity(self, open_files: ExitStack, number: int, role: Role) -> Array | Raster | None:
@@ -170,4 +171,4 @@ class OpenTiles(OpenSource):
         try:
             return np.full(picture.shape, fill_values(fill, picture.dtype, picture.shape[2]), picture.dtype)
         except ParameterError as error:
-            raise InputError(f"{self.name}: {error}") from None
+            raise InputError.from_error(error, prefix=f"{self.name}: ") from None

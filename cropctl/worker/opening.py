@@ -9,8 +9,8 @@ import numpy as np
 
 from cropctl import labels
 from cropctl.core.caching import cached_attribute
+from cropctl.core.findings import Findings
 from cropctl.core.types import Array, Level, Raster, Role, Size
-from cropctl.dataset.receipts import Tally
 from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
@@ -192,7 +192,8 @@ class OpenSource(ABC):
             )
             raise InputError(
                 f"{self.name} would give a {_shown(recipe.shape[:2])} sample of "
-                f"{recipe.nbytes / 1e9:,.1f} GB; check the steps, or raise `input.max_pixels`"
+                f"{recipe.nbytes / 1e9:,.1f} GB",
+                "check the steps, or raise `input.max_pixels`",
             )
 
     def input_pixels(self) -> int:
@@ -200,20 +201,20 @@ class OpenSource(ABC):
         return sum(max(p.shape[0] * p.shape[1] for p in given.pictures) for given in self.inputs)
 
     def leave_out(self, what: str, count: int = 1) -> None:
-        """As `Tally.leave_out`, for the whole source. Threads may call it, and more than once."""
+        """As `Findings.leave_out`, for the whole source. Threads may call it, and more than once."""
         self._left_out[what] = count
 
     def choose(self, choice: str) -> None:
-        """As `Tally.choose`. Threads may call it, and more than once."""
+        """As `Findings.choose`. Threads may call it, and more than once."""
         self._choices.add(choice)
 
-    def tally(self) -> Tally:
+    def findings(self) -> Findings:
         """What has been left out of it, and chosen for it."""
-        tally = self.objects.summary() if self.objects else Tally()
-        tally.count("left_out", self._left_out)
+        findings = self.objects.summary() if self.objects else Findings()
+        findings.count_all("left_out", self._left_out)
         for choice in self._choices:
-            tally.choose(choice)
-        return tally
+            findings.choose(choice)
+        return findings
 
     def account_for_unread(self, header: Header, file: str) -> None:
         """Counts what a user's file holds besides the picture, or stops at it."""
@@ -231,13 +232,13 @@ class OpenSource(ABC):
             with NamedErrors(self.job.show(ref)):
                 now = folder.stat(ref.name)
                 if not now or now.version != ref.version or not (ref.slot or now.size == ref.size):
-                    raise InputError("changed during the run; run again")
+                    raise InputError("changed during the run", "run again")
 
     def planned_by(self, planner: Planner, inputs: Sequence[PlanInput] = ()) -> Plan:
         try:
             return self._finished(planner.plan(inputs or self.inputs, self.key_prefix, self._boxes))
         except ParameterError as error:
-            raise InputError(f"{self.name}: {error}") from None
+            raise InputError.from_error(error, prefix=f"{self.name}: ") from None
 
     def _finished(self, plan: Plan) -> Plan:
         return plan
@@ -315,7 +316,7 @@ class OpenSource(ABC):
         }
         file = self._open(0, picture.role, for_pixels=False, planes=level.planes, **options)
         if (file.header.shape, file.header.dtype) != ((*level.size, picture.shape[2]), picture.dtype):
-            raise InputError(f"{file.name} has a reduced level that is unlike its image; write it again")
+            raise InputError(f"{file.name} has a reduced level that is unlike its image", "write it again")
         if not file.header.windowed:
             return file.pixels()
         windows = file.windows(self._cache_bytes(picture) * level.size[1] // picture.shape[1])

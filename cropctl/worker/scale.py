@@ -24,6 +24,6 @@ def check_recorded_size(job: Job, name: str, recorded: PixelSize) -> None:
         if wanted and min(recorded) > _MOST_ENLARGEMENT * metres(wanted):
             raise AmbiguousInput(
                 f"{name} records pixels of {shown_length(min(recorded))}, so pixels of {wanted} would "
-                f"enlarge it {min(recorded) / metres(wanted):,.0f} times; check the unit, or give the true "
-                f"size, as in `--input-pixel-size {wanted}`"
+                f"enlarge it {min(recorded) / metres(wanted):,.0f} times",
+                f"check the unit, or give the true size, as in `--input-pixel-size {wanted}`",
             )

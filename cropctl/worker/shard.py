@@ -6,9 +6,10 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
+from cropctl.core.findings import Findings
 from cropctl.core.seeded import draw
 from cropctl.core.types import DType, Record, Role
-from cropctl.dataset.receipts import THINNED, Tally, line_of, receipt_name, to_ranges
+from cropctl.dataset.receipts import THINNED, line_of, receipt_name, to_ranges
 from cropctl.dataset.sample import EncodedSample, RasterMeta
 from cropctl.images.mask_values import ValueCounts
 from cropctl.plan.calling import in_groups
@@ -122,7 +123,7 @@ class _ReceiptBuilder:
         self._sources: dict[str, Record] = {}
         self._metas: dict[tuple[tuple[Role, RasterMeta], ...], int] = {}  # most sources of a set share theirs
         self._meta_of: dict[str, int] = {}  # by sample
-        self._tally = Tally()
+        self._findings = Findings()
         self._mask_pixels = ValueCounts() if "mask" in job.roles else None
         self._filters_pieces = _filters_pieces(job.config.steps)
         self._gives_sample: dict[str, bool] = {}  # by input, in such a job
@@ -145,8 +146,8 @@ class _ReceiptBuilder:
         if metas := tuple(item for item in result.metas.items() if item[1] != _PLAIN):
             number = self._metas.setdefault(metas, len(self._metas))
             self._meta_of |= {sample.key: number for sample in result.samples}
-        if result.tally:
-            self._tally.update(result.tally)
+        if result.findings:
+            self._findings.update(result.findings)
         self._largest = max(self._largest, result.largest)
 
     def add_sample(self, sample: EncodedSample, slots: dict[str, Record]) -> None:
@@ -154,7 +155,7 @@ class _ReceiptBuilder:
         if self._filters_pieces and sample.record.get("dropped") in (None, THINNED):  # it passed the filter
             self._gives_sample[sample.record["source"]] = True
         if not sample.pictures:
-            self._tally["dropped", sample.record["dropped"]] += 1
+            self._findings.count("dropped", sample.record["dropped"])
             self.lines.append(line_of(sample.record | meta))
             return
         for role, picture in sample.pictures.items():
@@ -163,7 +164,7 @@ class _ReceiptBuilder:
         if self._mask_pixels:
             self._mask_pixels.update(sample.mask_pixels)
         if sample.class_id is not None:
-            self._tally["classes", str(sample.class_id)] += 1
+            self._findings.count("classes", str(sample.class_id))
         self.lines.append(line_of(sample.record | meta | {"slots": slots}))
 
     def head(self) -> Record:
@@ -171,7 +172,7 @@ class _ReceiptBuilder:
         return self._head | {
             **({"without_sample": without_sample} if without_sample else {}),
             "samples": self._samples,
-            "tally": self._tally.to_record(),
+            "tally": self._findings.to_tally(),
             **({"mask_pixels": self._mask_pixels.to_record()} if self._mask_pixels else {}),
             "sources": self._sources,
             "looks": [{role: meta.to_record() for role, meta in metas} for metas in self._metas],

@@ -38,8 +38,8 @@ class Tracer:
         assert given.labels
         if mask.shape[2] > 1:
             raise InputError(
-                f"{name} has {mask.shape[2]} channels, but only ids can be traced; "
-                'give its colours ids in `input.masks.map`, as in {"#000000": 0, "#0000ff": 1}'
+                f"{name} has {mask.shape[2]} channels, but only ids can be traced",
+                'give its colours ids in `input.masks.map`, as in {"#000000": 0, "#0000ff": 1}',
             )
         classes = len(traced_class_names(opened.job.config)) if given.labels.trace == "classes" else None
         background: set[float] = {value for value in opened.mask_background if isinstance(value, int)}
@@ -50,7 +50,7 @@ class Tracer:
             with self._claim(opened.mask_bytes):
                 return labels.Annotation(tuple(trace_objects(opened.mask_bands(), background, classes)))
         except Untraceable as error:
-            raise InputError(f"{name} {error}") from None
+            raise InputError.from_error(error, prefix=f"{name} ") from None
 
 
 def _identity(source: Source) -> tuple[str, str]:

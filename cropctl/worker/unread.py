@@ -18,21 +18,22 @@ def check_unread(header: Header, name: str, config: InputConfig) -> str | None:
         return FURTHER_PAGES
     if header.unread == "damaged page":
         raise InputError(
-            f"{name} has a later page, which may be its mask, that is cut off or damaged; copy it again, "
-            "or read its first page with --pages first"
+            f"{name} has a later page, which may be its mask, that is cut off or damaged",
+            "copy it again, or read its first page with --pages first",
         )
     if config.pages == "samples":
         raise AmbiguousInput(
-            f"{name} has further pages that cannot be samples here; to read the first, add --pages first"
+            f"{name} has further pages that cannot be samples here", "to read the first, add --pages first"
         )
     if header.unread == "odd pages":
         raise AmbiguousInput(
-            f"{name} has pages of different sizes or types; to read each as an image, or only the first, "
-            "add --pages samples or --pages first"
+            f"{name} has pages of different sizes or types",
+            "to read each as an image, or only the first, add --pages samples or --pages first",
         )
     raise AmbiguousInput(
-        f"{name} has several pages, which may be slices or channels; to read each as an image, all as "
-        "channels, or only the first, add --pages samples, --pages channels or --pages first"
+        f"{name} has several pages, which may be slices or channels",
+        "to read each as an image, all as "
+        "channels, or only the first, add --pages samples, --pages channels or --pages first",
     )
 
 
@@ -41,6 +42,6 @@ def check_layout(header: Header, name: str, config: InputConfig) -> None:
     if header.format != "npy" or config.layout or header.is_converted or layout_of(header.shape):
         return
     raise AmbiguousInput(
-        f"{name} has the shape {header.shape}, which does not show where its channels or slices are; if they "
-        "come first or last, add --set input.layout=chw or --set input.layout=hwc"
+        f"{name} has the shape {header.shape}, which does not show where its channels or slices are",
+        "if they come first or last, add --set input.layout=chw or --set input.layout=hwc",
     )

@@ -38,9 +38,10 @@ def needs_tiff(opened: OpenSource, layer: Layer) -> bool:
     if recipe.dtype != np.uint8:
         codec = "npy" if recipe.dtype == bool else "tiff"
         raise AmbiguousInput(
-            f"{opened.name} gives {recipe.dtype} pixels, but Ultralytics trains on uint8; to keep them for "
+            f"{opened.name} gives {recipe.dtype} pixels, but Ultralytics trains on uint8",
+            "to keep them for "
             f"another loader add --encode {codec}, or else convert them before any tiling, "
-            f"with --step '{_STRETCH}'"
+            f"with --step '{_STRETCH}'",
         )
     # A photo's alpha is rightly dropped as a PNG loads.
     return needs_pages(opened, layer) and not layer.ends_in_alpha

@@ -10,7 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cropctl
-from cropctl.core.warnings import Warnings
+from cropctl.core.findings import Findings
 from cropctl.dataset.file_names import safe_keys
 from cropctl.storage import LocalFolder
 from tests.jobs import cli, load, noise, records, report, save, tree, warnings_of, write_tar
@@ -129,7 +129,7 @@ KEYS = st.sets(
 @pytest.mark.filterwarnings("ignore:.*is_reserved:DeprecationWarning")
 @given(KEYS)
 def test_any_keys_get_distinct_names_that_any_disk_holds(keys):
-    safe = safe_keys(keys.__iter__, StrictFolder("."), False, Warnings())
+    safe = safe_keys(keys.__iter__, StrictFolder("."), False, Findings())
     names = {f"{safe.get(key, key)}.png" for key in keys}
     assert len(names) == len(keys)
     check_any_disk_holds(names)

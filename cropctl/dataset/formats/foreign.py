@@ -28,12 +28,14 @@ def list_tar(folder: Folder, name: str) -> dict[str, dict[str, Record]]:
             continue
         key = _key("/".join([*folders, stem]))
         if {".", ".."} & set(key.split("/")):
-            raise InputError(f"has a member {path!r} whose name leads out of it; pack it again")
+            raise InputError(f"has a member {path!r} whose name leads out of it", "pack it again")
         if member.version == 0:
-            raise InputError(f"has a link {path!r} that leads to no member; pack it again with --dereference")
+            raise InputError(
+                f"has a link {path!r} that leads to no member", "pack it again with --dereference"
+            )
         members = samples.setdefault(key, {})
         if extension.lower() in members:
-            raise InputError(f"has two members named {path!r}; pack it again with one of them")
+            raise InputError(f"has two members named {path!r}", "pack it again with one of them")
         members[extension.lower()] = {"file": name, "offset": member.place, "length": member.size}
     return samples
 
@@ -50,13 +52,14 @@ def _members(folder: Folder, name: str) -> Iterator[tuple[str, Member]]:
     with folder.open(name) as file:
         if file.read(8).startswith(_COMPRESSED):
             raise InputError(
-                "is compressed, so its members cannot be read one by one; decompress it to a plain .tar, "
-                "or give it alone as the images if it is a .tar.gz of image files"
+                "is compressed, so its members cannot be read one by one",
+                "decompress it to a plain .tar, "
+                "or give it alone as the images if it is a .tar.gz of image files",
             )
         try:
             for member in tar_members(file):
                 if member.type == tarfile.GNUTYPE_SPARSE:
-                    raise InputError(f"has a sparse member {member.name!r}; pack it again without --sparse")
+                    raise InputError(f"has a sparse member {member.name!r}", "pack it again without --sparse")
                 if member.islnk():
                     tree.add_hard_link(member.name, member.linkname)
                 elif member.issym():
@@ -66,7 +69,7 @@ def _members(folder: Folder, name: str) -> Iterator[tuple[str, Member]]:
                     tree.add_file(member.name, stored)
                     yield member.name, stored
         except tarfile.TarError as error:
-            raise InputError(f"is not a tar, or is cut short ({error}); fetch or pack it again") from None
+            raise InputError(f"is not a tar, or is cut short ({error})", "fetch or pack it again") from None
     try:
         yield from tree.linked_members("")
     except PipelineError as error:  # one bad shard does not stop the others

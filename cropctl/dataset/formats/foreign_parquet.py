@@ -46,7 +46,8 @@ class ForeignParquet:
         if self._row_count > most_parquet_rows(file_size):
             raise InputError(
                 f"has {self._row_count:,} rows, past the limit of {most_parquet_rows(file_size):,} for a "
-                "file of its size; if that is right, write it again without compression"
+                "file of its size",
+                "if that is right, write it again without compression",
             )
         self._check_unpacked(sum(group.total_byte_size for group in groups))
         self.file_columns = {f.name: path for f in fields if (path := _path_of_bytes(f))}  # such as images
@@ -111,8 +112,8 @@ class ForeignParquet:
     def _check_unpacked(self, size: int) -> None:
         if size > self._limit:
             raise InputError(
-                f"unpacks to more than {self._limit:,} bytes, the limit for a file of its size; "
-                "if that is right, write it again without compression"
+                f"unpacks to more than {self._limit:,} bytes, the limit for a file of its size",
+                "if that is right, write it again without compression",
             )
 
 
@@ -147,7 +148,7 @@ def read_cell(folder: Folder, slot: Record) -> bytes:
     with suppress(LookupError):
         if span := cells.spans(folder, slot["file"], slot["column"])[slot["row"]]:
             return cells.store.read(*span)
-    raise InputError("changed during the run; run again")
+    raise InputError("changed during the run", "run again")
 
 
 @contextmanager
@@ -170,7 +171,7 @@ def _naming_damage(most_bytes: int) -> Iterator[None]:
 
 
 def _damage(cause: str) -> InputError:
-    return InputError(f"is not Parquet, or is damaged ({cause}); fetch it again")
+    return InputError(f"is not Parquet, or is damaged ({cause})", "fetch it again")
 
 
 def _unpacked_size(column: Any) -> int:
@@ -189,8 +190,8 @@ def _rows_of(batch: Any) -> list[Record]:
             columns.append(column.to_pylist())
         except (ValueError, OverflowError) as error:  # such as a date after the year 9999
             raise InputError(
-                f"has a value in the column {name!r} that cannot be read ({str(error)[:120]}); "
-                "correct it, or remove the column"
+                f"has a value in the column {name!r} that cannot be read ({str(error)[:120]})",
+                "correct it, or remove the column",
             ) from None
     return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
@@ -202,7 +203,7 @@ def _check_fields(fields: Iterable[Any], depth: int = 1) -> None:
     names = set()
     for field in fields:
         if field.name in names:
-            raise InputError(f"has two columns named {field.name!r}; remove or rename one")
+            raise InputError(f"has two columns named {field.name!r}", "remove or rename one")
         names.add(field.name)
         if field.type.num_fields:
             _check_fields(_inner_fields(field.type), depth + 1)

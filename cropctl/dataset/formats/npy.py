@@ -94,7 +94,7 @@ class NpyWriter(ShardWriter):
         stack = self._stacks[name]
         slot = copy_to_slot(chunks, stack.file.write, name, stack.file.tell())
         if row != stack.row or slot["length"] != prod(shape) * dtype.itemsize:
-            raise OutputError(f"{name}: an input changed its shape during the run; run again")
+            raise OutputError(f"{name}: an input changed its shape during the run", "run again")
         return slot | {"raw": True}
 
     def close(self) -> dict[str, Staged]:

@@ -155,8 +155,8 @@ class ShardWriter(ABC):
         size = sum(size_of(picture.payload) for picture in sample.pictures.values())
         if size > limit:
             raise OutputError(
-                f"{sample.key} takes {size:,} bytes, but a sample in {format} holds {limit:,}; "
-                "add a `tile` or `resize` step, or use `format: webdataset`"
+                f"{sample.key} takes {size:,} bytes, but a sample in {format} holds {limit:,}",
+                "add a `tile` or `resize` step, or use `format: webdataset`",
             )
 
     def _file(self, name: str) -> StagedFile:

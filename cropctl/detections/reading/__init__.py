@@ -34,7 +34,7 @@ def read_detections(source: DetectionInput) -> LabelSet:
             claims.append((reader, own))
     if len(claims) > 1:
         kinds = " and ".join(own[0].where for _, own in claims)
-        raise PipelineError(f"{source.where} holds detections of several kinds, such as {kinds}; give one")
+        raise PipelineError(f"{source.where} holds detections of several kinds, such as {kinds}", "give one")
     found = claims[0][0].read(source, claims[0][1]) if claims else label_files.read(source)
     names = [*found.unmatched, *found.entries]
     if names and not any(tile.name in found.entries for tile in source.tiles.chosen):

@@ -35,7 +35,7 @@ class DetectionInput(NamedTuple):
         try:
             return match_tiles(self.tiles, names)
         except PipelineError as error:
-            raise PipelineError(f"{self.where}: {error}") from None
+            raise PipelineError.from_error(error, prefix=f"{self.where}: ") from None
 
     def label_set(
         self, entries: Mapping[str, LabelEntry], unmatched: list[str], task: Task, keypoint_count: int = 0

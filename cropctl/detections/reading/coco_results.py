@@ -42,7 +42,7 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
                 class_id = record["category_id"] = _class_id(record)
                 by_name[_name_of(record)].append((bare, number, record))
             except ValueError as error:
-                raise InputError(f"{file.where}: result {number}: {error}; correct or remove it") from None
+                raise InputError(f"{file.where}: result {number}: {error}", "correct or remove it") from None
             if class_id not in used:
                 used[class_id] = f"{file.where}: result {number}"
             keys.update(record if record.keys() <= _PLAIN else (key for key in record if record[key]))
@@ -66,7 +66,9 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
 def _records(file: LabelFile) -> Iterator[tuple[int, Record]]:
     for number, record in enumerate(parse_json(file), 1):
         if not isinstance(record, dict):
-            raise InputError(f"{file.where}: result {number} is {show(record)}, not a JSON object; remove it")
+            raise InputError(
+                f"{file.where}: result {number} is {show(record)}, not a JSON object", "remove it"
+            )
         yield number, record
 
 
@@ -107,8 +109,8 @@ def _tiles_of(source: DetectionInput, names: list[str]) -> tuple[dict[str, list[
             splits = {source.tiles.by_name[tile].split for tile in fitting}
             way_out = "say which split they are for with --split" if splits - {None} else ""
             raise PipelineError(
-                f"{source.where}: the `image_id` {name} fits both {fitting[0]} and {fitting[1]}; "
-                f"{way_out if len(splits) > 1 else 'give each result the `file_name` of its tile'}"
+                f"{source.where}: the `image_id` {name} fits both {fitting[0]} and {fitting[1]}",
+                f"{way_out if len(splits) > 1 else 'give each result the `file_name` of its tile'}",
             )
         (tiles.setdefault(fitting[0], []) if fitting else unmatched).append(name)
     return tiles, unmatched
@@ -138,7 +140,7 @@ class _ResultsParser:
                 objects.append(self._object(record))
             except ValueError as error:
                 raise InputError(
-                    f"{own_file.where}: result {number}: {error}; correct or remove it"
+                    f"{own_file.where}: result {number}: {error}", "correct or remove it"
                 ) from None
         self.results.clear()  # a tile is read once, and a million records take much memory
         return without_doubles(objects)

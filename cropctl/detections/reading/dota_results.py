@@ -33,7 +33,9 @@ def claimed(files: Sequence[LabelFile]) -> list[LabelFile]:
 def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
     tasks, words = zip(*(_FILE.findall(posixpath.basename(file.name))[0] for file in files), strict=True)
     if len(set(tasks)) > 1:
-        raise PipelineError(f"{source.where} holds both Task1 and Task2 files; give one, as in 'Task1_*.txt'")
+        raise PipelineError(
+            f"{source.where} holds both Task1 and Task2 files", "give one, as in 'Task1_*.txt'"
+        )
     source.classes.places_of(Category(name, i) for i, name in enumerate(source.classes.listed or (), 1))
     first = len(source.classes.categories) + 1
     places = source.classes.places_of(Category(class_name(unquote(w)), i) for i, w in enumerate(words, first))
@@ -48,7 +50,8 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
             if len(rest) < length - 1 or (len(name.split()) > 1 and not may_have_spaces):
                 raise InputError(
                     f"{file.where}:{line_number}: this row has {len(line.split())} values, but must be "
-                    f"`{form}`; correct or remove it"
+                    f"`{form}`",
+                    "correct or remove it",
                 )
             by_name[name].append((bare, line_number, place, line[len(name) :]))
     matches = source.match(by_name)
@@ -70,7 +73,7 @@ class _TaskRowsParser:
             try:
                 points, extra = numbers(coordinates), {"score": score_from(score)}
             except ValueError as error:
-                raise InputError(f"{own_file.where}:{line_number}: {error}; correct or remove it") from None
+                raise InputError(f"{own_file.where}:{line_number}: {error}", "correct or remove it") from None
             objects.append(
                 Object(place, Box.around([points]), corners=points * (len(points) == 8), extra=extra)
             )

@@ -58,7 +58,7 @@ class _AsDetections:
                 annotation=Annotation(tuple(map(self._detection, parsed.annotation.objects)))
             )
         except ValueError as error:
-            raise InputError(f"{file.where}: an object is faulty: {error}; correct or remove it") from None
+            raise InputError(f"{file.where}: an object is faulty: {error}", "correct or remove it") from None
 
     def _detection(self, obj: Object) -> Object:
         extra = {**obj.extra, "score": score_from(obj.extra["score"])} if "score" in obj.extra else obj.extra
@@ -69,7 +69,7 @@ def read_stored(tiles: TileSet) -> LabelSet:
     """The tiles' own labels, from the receipts of an output that has no label files."""
     if not tiles.catalog:
         raise PipelineError(
-            f"{tiles.where} has no labels; give the path of the detections that a model wrote"
+            f"{tiles.where} has no labels", "give the path of the detections that a model wrote"
         )
     entries = {}
     for shard in tiles.manifest["shards"]:

@@ -36,8 +36,8 @@ def read(source: DetectionInput, files: list[LabelFile]) -> LabelSet:
         shape = shape_of(sample, source.keys.read_as, source.keys.kpt_shape, list(_likely(source, declared)))
     except Unclear as doubt:
         raise PipelineError(
-            f"{source.where}: all rows have the same length, and {doubt}; say which with "
-            "--read-as segment, or --read-as pose"
+            f"{source.where}: all rows have the same length, and {doubt}",
+            "say which with --read-as segment, or --read-as pose",
         ) from None
     places = source.classes.places_by_id(used, starts=(0,), names=_names(source, declared, shape))
     parser = _PredictionsParser(places, shape)
@@ -95,7 +95,8 @@ def _names(source: DetectionInput, declared: ClassFile, shape: RowShape) -> Sequ
     if own and declared.names not in ((), own.names):
         raise PipelineError(
             f"{declared.where} has other classes than the tiles' labels, so the class ids in "
-            f"{source.where} could mean either; give their names in the order of the ids with --classes"
+            f"{source.where} could mean either",
+            "give their names in the order of the ids with --classes",
         )
     return declared.names
 
@@ -111,7 +112,7 @@ class _PredictionsParser:
             try:
                 objects.append(self._object(split_row(line), *size))
             except ValueError as error:
-                raise InputError(f"{file.where}:{line_number}: {error}; correct or remove it") from None
+                raise InputError(f"{file.where}:{line_number}: {error}", "correct or remove it") from None
         return without_doubles(objects)
 
     def _object(self, fields: list[str], height: int, width: int) -> Object:

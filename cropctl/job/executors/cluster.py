@@ -40,8 +40,8 @@ class Cluster(Executor):
             self._client: Any = Client(self._given_address, timeout=CONNECT_SECONDS, set_as_default=False)
         except (OSError, ValueError, TypeError, RuntimeError) as error:
             raise PipelineError(
-                f"no Dask scheduler answers at {self._address} ({type(error).__name__}); "
-                "give its address as tcp://HOST:8786"
+                f"no Dask scheduler answers at {self._address} ({type(error).__name__})",
+                "give its address as tcp://HOST:8786",
             ) from None
         try:
             self._check_workers(landmarks)
@@ -64,14 +64,14 @@ class Cluster(Executor):
         try:
             self._client.wait_for_workers(1, timeout=FIRST_WORKER_SECONDS)
         except TimeoutError:
-            raise PipelineError(f"the cluster at {self._address} has no workers; start some") from None
+            raise PipelineError(f"the cluster at {self._address} has no workers", "start some") from None
         self._check_pythons()
         versions: Mapping[str, str] = self._client.run(version)
         named = {f"the worker {address}": found for address, found in versions.items()}
         for machine, found in (named | {"the scheduler": self._client.run_on_scheduler(version)}).items():
             if found != f"cropctl {__version__}":
                 raise PipelineError(
-                    f"{machine} has {found}, but this is cropctl {__version__}; install the same there"
+                    f"{machine} has {found}, but this is cropctl {__version__}", "install the same there"
                 )
         for address, fault in self._client.run(fault_here, self._assignment.job, landmarks).items():
             if fault:
@@ -84,8 +84,8 @@ class Cluster(Executor):
         for machine, found in (workers | {"the scheduler": versions["scheduler"]}).items():
             if (python := ".".join(found["host"]["python"].split(".")[:2])) != own:
                 raise PipelineError(
-                    f"{machine} runs Python {python}, but this command runs Python {own}; "
-                    "use the same version for both"
+                    f"{machine} runs Python {python}, but this command runs Python {own}",
+                    "use the same version for both",
                 )
 
     def _submit(self, task: Task[T, R], item: T) -> Future[Any]:
@@ -99,11 +99,11 @@ class Cluster(Executor):
             result, progress = future.result()
         except KilledWorker:
             raise OutputError(
-                f"a shard has killed several workers; give them more memory, and {way_out}"
+                "a shard has killed several workers", f"give them more memory, and {way_out}"
             ) from None
         except CancelledError:
             raise OutputError(
-                f"the scheduler at {self._address} was lost; once it is back, {way_out}"
+                f"the scheduler at {self._address} was lost", f"once it is back, {way_out}"
             ) from None
 
         self._progress += progress

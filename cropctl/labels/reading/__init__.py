@@ -32,7 +32,8 @@ def open_labels(
         if class_field and not LABEL_FORMATS[format].has_properties:
             raise PipelineError(
                 f"{where} holds {format} labels, but `class_field` is for the properties of GeoJSON, "
-                "Shapefile and GeoPackage; leave it out, or choose one of those with the labels' `format`"
+                "Shapefile and GeoPackage",
+                "leave it out, or choose one of those with the labels' `format`",
             )
         class_files = list(map(found.load, found.class_files))
         listed = None if classes is None else tuple(map(class_name, classes))
@@ -51,7 +52,7 @@ def open_labels(
         with collector_paused():
             labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
-        raise PipelineError(str(error)) from None
+        raise PipelineError.from_error(error) from None
     return labels
 
 
@@ -65,5 +66,5 @@ def _load(found: Found, where: str) -> Recognised:
         return recognised
     own = [entry for entry in found.labels if suffix_of(entry.name) in (suffix, *binary[suffix])]
     if not any(suffix_of(entry.name) == suffix for entry in own):
-        raise PipelineError(f"{where} is not a {suffix} file; check the path and the labels' `format`")
+        raise PipelineError(f"{where} is not a {suffix} file", "check the path and the labels' `format`")
     return recognised._replace(files=found.load(own))

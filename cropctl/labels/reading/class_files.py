@@ -65,8 +65,8 @@ def nearest_class_file(levels: Sequence[Sequence[LabelFile]]) -> ClassFile:
     for other in nearest[1:]:
         if other.names != nearest[0].names:
             raise InputError(
-                f"{nearest[0].where} and {other.where} name different classes; "
-                "give the right YAML file as the labels' path, or remove one of the two"
+                f"{nearest[0].where} and {other.where} name different classes",
+                "give the right YAML file as the labels' path, or remove one of the two",
             )
     if not any(is_yaml(found.where) for found in nearest):
         nearest += [found for level in read for found in level if found.names == nearest[0].names]
@@ -77,7 +77,7 @@ def dataset_layout(file: LabelFile) -> DatasetLayout:
     """Reads the paths of a `data.yaml` that the user named."""
     document = _YamlFile(file)
     if not document.keys.keys() & {"names", "nc"}:
-        raise InputError(f"{file.where} has no `names`; give a YOLO data.yaml, or the folder of the labels")
+        raise InputError(f"{file.where} has no `names`", "give a YOLO data.yaml, or the folder of the labels")
     return document.layout()
 
 
@@ -111,7 +111,7 @@ def _refuse_odd_spaces(file: LabelFile) -> None:
         if match := _ODD_SPACE_IN_SYNTAX.search(_QUOTED_OR_COMMENT.sub(lambda m: '""' if m[1] else "", line)):
             name = unicodedata.name(re.findall(_ODD, match[0])[0]).lower()
             raise InputError(
-                f"{file.where}:{number}: this line has a {name}; type a plain space in its place"
+                f"{file.where}:{number}: this line has a {name}", "type a plain space in its place"
             )
 
 
@@ -128,11 +128,11 @@ class _YamlFile:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             raise InputError(
-                f"{file.where}:{line}: this is not valid YAML: {error.problem}; "
-                "write `key: value`, and indent with plain spaces"
+                f"{file.where}:{line}: this is not valid YAML: {error.problem}",
+                "write `key: value`, and indent with plain spaces",
             ) from None
         except yaml.YAMLError:
-            raise InputError(f"{file.where} is not UTF-8 text; save the file as UTF-8") from None
+            raise InputError(f"{file.where} is not UTF-8 text", "save the file as UTF-8") from None
         pairs = self._pairs(root) if isinstance(root, yaml.MappingNode) else {}
         self.keys = {key: node for key, node in pairs.items() if not node.tag.endswith(":null")}
 

@@ -93,7 +93,7 @@ def _merge_categories(
                 merged[key] = replace(category, id=first.id)
             elif category.keypoints not in ((), first.keypoints):
                 raise PipelineError(
-                    f"{file.where} gives `{category.name}` other keypoints than another file; give only one"
+                    f"{file.where} gives `{category.name}` other keypoints than another file", "give only one"
                 )
     if listed:
         merged = {(name, 0): merged.get((name, 0), Category(name, "")) for name in listed}

@@ -51,11 +51,12 @@ def read_coco_file(file: LabelFile) -> CocoFile:
     for position, annotation in enumerate(_records(document, "annotations", where)):
         if "segments_info" in annotation or ("caption" in annotation and "category_id" not in annotation):
             kind = "panoptic segments" if "segments_info" in annotation else "captions"
-            raise NoObjects(f"{where} holds {kind}, not objects; give a file in COCO's detection format")
+            raise NoObjects(f"{where} holds {kind}, not objects", "give a file in COCO's detection format")
         if (image := images.get(key_of(annotation.get("image_id")))) is None:
             raise InputError(
                 f"{where}: annotation {annotation.get('id', f'number {position + 1}')} has the `image_id` "
-                f"{show(annotation.get('image_id'))}, which `images` does not list; add it or remove them"
+                f"{show(annotation.get('image_id'))}, which `images` does not list",
+                "add it or remove them",
             )
         image.annotations.append(annotation)
     extra = {k: v for k, v in document.items() if k not in ("images", "categories", "annotations")}
@@ -69,8 +70,8 @@ def _parse(file: LabelFile) -> Record:
     if not isinstance(document, dict) or "images" not in document:
         refuse_known_format(file)
         raise InputError(
-            f"{file.where} is not a COCO dataset, which has `images`, `annotations` and `categories`; "
-            "a list of results or a labelling tool's own file must be exported as one first"
+            f"{file.where} is not a COCO dataset, which has `images`, `annotations` and `categories`",
+            "a list of results or a labelling tool's own file must be exported as one first",
         )
     return document
 
@@ -86,9 +87,9 @@ def _by_id(document: Record, key: str, where: str) -> dict[str, Record]:
     by_id: dict[str, Record] = {}
     for position, record in enumerate(_records(document, key, where)):
         if not isinstance(record.get("id"), int | float | str):
-            raise InputError(f"{where}: {key}[{position}] has no `id`; give each one of its own")
+            raise InputError(f"{where}: {key}[{position}] has no `id`", "give each one of its own")
         if (id := key_of(record["id"])) in by_id and by_id[id] != record:
-            raise InputError(f"{where}: two `{key}` have the id {id}; give each one of its own")
+            raise InputError(f"{where}: two `{key}` have the id {id}", "give each one of its own")
         by_id[id] = record
     return by_id
 
@@ -96,14 +97,14 @@ def _by_id(document: Record, key: str, where: str) -> dict[str, Record]:
 def _file_name(record: Record, where: str) -> str:
     name = record.get("file_name") or record.get("coco_url")  # LVIS has only the address
     if not isinstance(name, str | int):
-        raise InputError(f"{where}: image {record['id']} has no `file_name`; add it")
+        raise InputError(f"{where}: image {record['id']} has no `file_name`", "add it")
     return str(name)
 
 
 def _category(record: Record, where: str) -> Category:
     id, name, keypoints = record["id"], record.get("name"), record.get("keypoints") or []
     if not isinstance(name, str | int | float) or not str(name).strip():
-        raise InputError(f"{where}: category {id} has no `name`; add it")
+        raise InputError(f"{where}: category {id} has no `name`", "add it")
     if not isinstance(keypoints, list):
         raise InputError(f"{where}: the `keypoints` of category {id} must be a list of names")
     names = tuple(map(str, keypoints))

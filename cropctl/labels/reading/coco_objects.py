@@ -49,7 +49,7 @@ def parse(file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
             at = f"annotation {record['id']}" if "id" in record else f"object {number} of image {image['id']}"
             objects.append(object_of(record, classes))
     except ValueError as error:
-        raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
+        raise InputError(f"{file.where}: {at}: {error}", "correct or remove it") from None
     extra = {key: value for key, value in image.items() if key not in IMAGE_KEYS}
     annotation = Annotation(tuple(objects), extra, image["id"])
     return ParsedLabels(annotation, (height, width) if height and width else None)

@@ -96,12 +96,12 @@ def _root(file: LabelFile) -> Element:
         raise InputError(f"{file.where}:{root.line}: CVAT's XML starts with <annotations>, not <{root.tag}>")
     if track := root.find("track"):
         raise InputError(
-            f"{file.where}:{track.line}: this is CVAT for video, whose tracks cropctl does not read; "
-            "export it as CVAT for images 1.1"
+            f"{file.where}:{track.line}: this is CVAT for video, whose tracks cropctl does not read",
+            "export it as CVAT for images 1.1",
         )
     for image in root.find_all("image"):
         if not image.attributes.get("name"):
-            raise InputError(f"{file.where}:{image.line}: this <image> has no `name`; add it")
+            raise InputError(f"{file.where}:{image.line}: this <image> has no `name`", "add it")
     return root
 
 

@@ -69,7 +69,9 @@ class CvatParser:
                 elif at.tag == "tag":
                     tags.append({"label": name_of(at), **_fields(at)})
         except ValueError as error:
-            raise InputError(f"{file.where}:{at.line}: {error}; correct or remove this <{at.tag}>") from None
+            raise InputError(
+                f"{file.where}:{at.line}: {error}", f"correct or remove this <{at.tag}>"
+            ) from None
         objects = tuple(obj for parts in groups.values() for obj in _objects_of_group(parts))
         annotation = Annotation(objects, {"tags": tags} if tags else {})
         return ParsedLabels(annotation, (height, width) if height and width else None)

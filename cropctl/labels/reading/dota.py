@@ -97,7 +97,7 @@ def _rows(file: LabelFile) -> Iterator[_DotaRow | re.Match[str]]:
         try:
             yield _HEADER.fullmatch(line) or _row(split_row(line))
         except ValueError as error:
-            raise InputError(f"{file.where}:{line_number}: {error}") from None
+            raise InputError.from_error(error, prefix=f"{file.where}:{line_number}: ") from None
 
 
 def _row(fields: list[str]) -> _DotaRow:

@@ -60,7 +60,7 @@ def features_of(records: Iterable[Any], class_field: str | None, where: str) -> 
         for record in _with_children(records):
             features.append(_feature(len(features) + 1, record, class_field))
     except ValueError as error:
-        raise InputError(f"{where}: feature {len(features) + 1}: {error}; correct or remove it") from None
+        raise InputError(f"{where}: feature {len(features) + 1}: {error}", "correct or remove it") from None
     return features
 
 

@@ -10,7 +10,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from cropctl.core.names import stem_of
-from cropctl.errors import InputError, PipelineError, why_unreadable
+from cropctl.errors import InputError, PipelineError, unreadable
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.reading.class_files import (
     LIKELY_CLASS_LISTS,
@@ -62,7 +62,7 @@ class Found(NamedTuple):
                 data = b"" if suffix_of(entry.name) in unread else self.folder.read(entry.name)
                 return LabelFile(entry.name, where, data, short=short)
             except OSError as error:
-                return LabelFile(entry.name, where, b"", why_unreadable(where, error), short)
+                return LabelFile(entry.name, where, b"", str(unreadable(where, error)), short)
 
         with ThreadPoolExecutor(_READERS) as pool:
             shares = [entries[i::_READERS] for i in range(min(_READERS, len(entries)))]
@@ -91,14 +91,16 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
         if file and format and suffix_of(name) in _ALL_SUFFIXES - _SUFFIXES[format]:
             raise PipelineError(
                 f"{folder.describe(name)} is not a {LABEL_FORMATS[format].suffix} file, as {format} labels "
-                "are; the labels' `format` is the one to read, and `output.labels` (--labels-to) the one "
-                "to write"
+                "are",
+                "the labels' `format` is the one to read, and `output.labels` (--labels-to) the one to write",
             )
         start, listing = (name, [file]) if file else _list_matching(folder, name, pattern)
         if not listing:
             if name:
                 folder.stat(name)  # if it is a file that was refused, this says so
-            raise PipelineError(f"{folder.describe(name)} does not exist or is empty; check the labels' path")
+            raise PipelineError(
+                f"{folder.describe(name)} does not exist or is empty", "check the labels' path"
+            )
         labels, class_files = listing if file else _labels_among(listing, format), []
         if any(suffix_of(entry.name) == ".txt" for entry in labels):
             beside = posixpath.dirname(name) if file else start
@@ -106,9 +108,9 @@ def find_labels(location: str, format: str | None, images_in: str = "", output: 
         labels = labels + _sidecars(folder, labels, [] if file or WILDCARD.search(pattern) else listing)
         return Found(folder, name, posixpath.dirname(start), labels, class_files, format)
     except OSError as error:
-        raise PipelineError(why_unreadable(folder.describe(name), error)) from None
+        raise PipelineError.from_error(unreadable(folder.describe(name), error)) from None
     except InputError as error:
-        raise PipelineError(str(error)) from None
+        raise PipelineError.from_error(error) from None
 
 
 def files_at(folder: Folder, places: Iterable[PurePosixPath], names: Sequence[str]) -> list[Entry]:
@@ -190,8 +192,8 @@ def _find_for_yaml(
         if not root.startswith(("/", "..")) and (labels := _labels_among(_list(folder, root), _YAML_FORMAT)):
             return Found(folder, file.name, root, labels, [[file]], _YAML_FORMAT)
     raise PipelineError(
-        f"{where} has no .txt label file beside or below it, or under its `path`; correct `path`, "
-        "or give the folder of the labels, with their names in `input.classes`"
+        f"{where} has no .txt label file beside or below it, or under its `path`",
+        "correct `path`, or give the folder of the labels, with their names in `input.classes`",
     )
 
 

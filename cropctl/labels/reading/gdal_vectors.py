@@ -53,7 +53,7 @@ def _layers(file: LabelFile, parts: dict[str, LabelFile], source: LabelInput) ->
     if fault := next((part.fault for part in parts.values() if part.fault), ""):
         raise InputError(fault)
     if not file.data.startswith(_SIGNATURES[suffix]):
-        raise InputError(f"{file.where} is not a {source.format}, whatever its name says; export it again")
+        raise InputError(f"{file.where} is not a {source.format}, whatever its name says", "export it again")
     if suffix == ".shp":
         _check_shapefile(file, parts)
     with TemporaryDirectory() as scratch, warnings.catch_warnings():
@@ -67,16 +67,16 @@ def _layers(file: LabelFile, parts: dict[str, LabelFile], source: LabelInput) ->
             return list(_read_layers(Path(scratch, _NAME + suffix), file, source.class_field))
         except (DataSourceError, DataLayerError, UnicodeError, shapely.errors.ShapelyError) as error:
             cause = str(error).replace(str(Path(scratch, _NAME)), stem_of(file.short)).rstrip(".")
-            raise InputError(f"{file.where} cannot be read: {cause}; export it again") from None
+            raise InputError(f"{file.where} cannot be read: {cause}", "export it again") from None
 
 
 def _check_shapefile(file: LabelFile, parts: dict[str, LabelFile]) -> None:
     """Without a word, GDAL would read such a file as features with no shape or no class."""
     for suffix in ".shx", ".dbf":
         if suffix not in parts or not parts[suffix].data:
-            raise InputError(f"{file.where} has no {suffix} file beside it; copy all the Shapefile's files")
+            raise InputError(f"{file.where} has no {suffix} file beside it", "copy all the Shapefile's files")
     if len(file.data) < 2 * int.from_bytes(file.data[24:28]):  # its length, in words of 16 bits
-        raise InputError(f"{file.where} is cut short; copy it again")
+        raise InputError(f"{file.where} is cut short", "copy it again")
 
 
 def _read_layers(path: Path, file: LabelFile, class_field: str | None) -> Iterator[VectorLayer]:
@@ -84,7 +84,7 @@ def _read_layers(path: Path, file: LabelFile, class_field: str | None) -> Iterat
 
     titles = [title for title, geometry in pyogrio.list_layers(path) if geometry]
     if not titles:
-        raise InputError(f"{file.where} has no layer of features; give a file that has one")
+        raise InputError(f"{file.where} has no layer of features", "give a file that has one")
     for title in titles:
         meta, _, shapes, columns = pyogrio.raw.read(path, layer=title, force_2d=True, datetime_as_string=True)
         shown = title if len(titles) > 1 else ""

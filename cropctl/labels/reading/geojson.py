@@ -33,7 +33,7 @@ def _layer(file: LabelFile, class_field: str | None) -> VectorLayer:
     is_one = is_object and document.keys() & {"geometry", "coordinates", "geometries"}
     records = [document] if is_one else document.get("features") if is_object else document
     if not isinstance(records, list):
-        raise InputError(f"{file.where} is not GeoJSON, which has a list of `features`; export it again")
+        raise InputError(f"{file.where} is not GeoJSON, which has a list of `features`", "export it again")
     features = features_of(_emptying(records), class_field, file.where)
     if is_object and document.get("crs") is not None:  # to GDAL, null is the same as none
         return VectorLayer(file, _stated_crs(document["crs"], file.where), features)
@@ -54,8 +54,8 @@ def _stated_crs(crs: Any, where: str) -> str:
         name = f"EPSG:{properties['code']}" if "code" in properties else properties.get("name")
     if not isinstance(name, str):
         raise InputError(
-            f"{where}: its `crs` is {show(crs)}, which names no CRS; "
-            'give it as {"type": "name", "properties": {"name": "EPSG:32616"}}, with your own code'
+            f"{where}: its `crs` is {show(crs)}, which names no CRS",
+            'give it as {"type": "name", "properties": {"name": "EPSG:32616"}}, with your own code',
         )
     name = name.strip()
     if name.startswith(("LOCAL_CS[", "ENGCRS[")):  # it has no place on the Earth

@@ -18,11 +18,11 @@ def parse_json(file: LabelFile) -> Any:
         document = json.loads(file.data, parse_constant=lambda _: None)  # NaN is not JSON; null is
     except json.JSONDecodeError as error:
         cause = f"this is not valid JSON: {error.msg} at column {error.colno}"
-        raise InputError(f"{file.where}:{error.lineno}: {cause}; correct it, or export it again") from None
+        raise InputError(f"{file.where}:{error.lineno}: {cause}", "correct it, or export it again") from None
     except UnicodeDecodeError:
-        raise InputError(f"{file.where} is not UTF-8 text; save the file as UTF-8") from None
+        raise InputError(f"{file.where} is not UTF-8 text", "save the file as UTF-8") from None
     except ValueError:  # Python's bound on the digits of an integer
-        raise InputError(f"{file.where} has a number of thousands of digits; correct it") from None
+        raise InputError(f"{file.where} has a number of thousands of digits", "correct it") from None
     except RecursionError:
         raise InputError(f"{file.where} {TOO_DEEP}") from None
     if nests_too_deep(document):

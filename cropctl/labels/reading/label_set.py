@@ -109,7 +109,7 @@ class LabelEntry:
             is_fractional = are_fractions(annotation.objects, size)
             objects, counts = repair(() if is_fractional else annotation.objects, size)
         except TooManyCrossings as error:
-            raise InputError(f"{self.file.where}: on {self.image}, {error}") from None
+            raise InputError.from_error(error, prefix=f"{self.file.where}: on {self.image}, ") from None
         counts.update(f"ignored: {what}" for what in ignored)
         given = wanted.among(annotation.objects)
         if is_fractional:
@@ -187,7 +187,7 @@ class LabelInput:
         try:
             return self.matcher(named, self.images, self.images_in)
         except PipelineError as error:
-            raise PipelineError(f"{self.where}: {error}") from None
+            raise PipelineError.from_error(error, prefix=f"{self.where}: ") from None
 
     def match(self, named: Iterable[str], shown: Callable[[str], str] = str) -> Matches:
         """Pairs names with images. It is an error if no name fits any image."""
@@ -200,7 +200,8 @@ class LabelInput:
             )
             raise PipelineError(
                 f"{self.where}: the labels belong to none of the images: {example}, and the images are "
-                f"named like {min(self.images)}; check that both paths are of the same dataset"
+                f"named like {min(self.images)}",
+                "check that both paths are of the same dataset",
             )
         return matches
 
@@ -253,7 +254,7 @@ class LabelInput:
             return own
         for name in sorted(used.keys() - set(self.classes)):
             raise PipelineError(
-                f"{used[name]} has objects of the class `{name}`, which `input.classes` does not list; "
-                f"add it, or {suggest(name, self.classes)}"
+                f"{used[name]} has objects of the class `{name}`, which `input.classes` does not list",
+                f"add it, or {suggest(name, self.classes)}",
             )
         return self.classes

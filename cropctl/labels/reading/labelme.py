@@ -145,7 +145,7 @@ class _LabelMeParser:
                         obj = obj._replace(keypoints=keypoints_of(self.keypoint_names[_name(shape)], places))
                     groups[_group(shape, position)].append(obj)
         except ValueError as error:
-            raise InputError(f"{file.where}: {at}: {error}; correct or remove it") from None
+            raise InputError(f"{file.where}: {at}: {error}", "correct or remove it") from None
         annotation = Annotation(
             tuple(map(_one_object, groups.values())),
             _fields(document, _IMAGE_KEYS),
@@ -201,7 +201,7 @@ def _document(file: LabelFile) -> Record:
     document = parse_json(file)
     shapes = document.get("shapes") if isinstance(document, dict) else None
     if not isinstance(shapes, list) or not all(isinstance(shape, dict) for shape in shapes):
-        raise InputError(f"{file.where} is not a LabelMe file, which has a list of `shapes`; save it again")
+        raise InputError(f"{file.where} is not a LabelMe file, which has a list of `shapes`", "save it again")
     return dict(document)
 
 

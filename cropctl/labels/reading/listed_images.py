@@ -47,8 +47,8 @@ def match_listed(
         if len(named[name]) > 1:
             first, second = named[name][:2]
             raise PipelineError(
-                f"{image_name} has labels twice, as {first.where} and {second.where}; "
-                f"give one file that lists each image once, or a pattern such as '{pattern}'"
+                f"{image_name} has labels twice, as {first.where} and {second.where}",
+                f"give one file that lists each image once, or a pattern such as '{pattern}'",
             )
     unmatched = [image.record for name in matches.unmatched for image in named[name]]
     return {image: named[name][0].record for image, name in matches.names.items()}, unmatched

@@ -37,4 +37,4 @@ def refuse_known_format(file: LabelFile) -> None:
     """Raises an `InputError` that names the file's format, if it is one of those above."""
     for what, pattern, way_out in _KNOWN:
         if re.search(pattern, file.data[:_HEAD] + b"\n"):
-            raise InputError(f"{file.where} is {what}, which cropctl does not read; {way_out}")
+            raise InputError(f"{file.where} is {what}, which cropctl does not read", f"{way_out}")

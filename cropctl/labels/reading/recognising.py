@@ -33,14 +33,18 @@ def recognise(files: list[LabelFile], where: str, format: str | None) -> Recogni
     if format is None and len(found) > 1:
         kinds = " and ".join(f"{kind} ({group[0].where})" for kind, group in found.items())
         flags = " or ".join(f"--labels-format {kind}" for kind in found)
-        raise PipelineError(f"{where} holds labels as {kinds}; choose one with the labels' `format`: {flags}")
+        raise PipelineError(
+            f"{where} holds labels as {kinds}", f"choose one with the labels' `format`: {flags}"
+        )
     if not found or (format and format not in found):
         for file in files[:_SAMPLE]:
             refuse_known_format(file)
     format = format or next(iter(found), None) or _format_by_suffix(files, where)
     if format not in found:
         if not files:
-            raise PipelineError(f"{where} holds no {format} labels; check the path and the labels' `format`")
+            raise PipelineError(
+                f"{where} holds no {format} labels", "check the path and the labels' `format`"
+            )
         return Recognised(format, files)
     found[format] += (file for file in undecided if suffix_of(file.name) in LABEL_FORMATS[format].suffixes)
     return Recognised(format, sorted(found[format]))
@@ -88,7 +92,9 @@ def _format_by_suffix(files: list[LabelFile], where: str) -> str:
     if len(suffixes) == 1 and (candidates := _formats_with(suffixes.pop())):
         return candidates[0]
     known = ", ".join(f"{name} ({format.suffix})" for name, format in LABEL_FORMATS.items())
-    raise PipelineError(f"{where} holds no labels that cropctl knows; give a data.yaml, or files of {known}")
+    raise PipelineError(
+        f"{where} holds no labels that cropctl knows", f"give a data.yaml, or files of {known}"
+    )
 
 
 def _is_a_list(file: LabelFile) -> bool:

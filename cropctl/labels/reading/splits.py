@@ -63,7 +63,8 @@ def splits_in_yaml(
         elif needs_lists:
             raise PipelineError(
                 f"{found.folder.describe(layout.file)} lists the images of `{name}` in {path}, which does "
-                "not exist; correct that path, or remove the line"
+                "not exist",
+                "correct that path, or remove the line",
             )
     folders = [pair for pair in paths if not _is_list(pair[1])]
     return _in_folders(found, layout, folders, images) + _in_lists(lists, images)

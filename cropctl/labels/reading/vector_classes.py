@@ -42,7 +42,8 @@ class ClassSurvey:
             way_out = suggest(source.class_field, others) if others else "leave it out"
             raise PipelineError(
                 f"{source.where}: no feature has a value for `{source.class_field}`, the labels' "
-                f"`class_field`; {way_out}"
+                "`class_field`",
+                f"{way_out}",
             )
 
     def likely_class_field(self, source: LabelInput) -> str | None:
@@ -54,6 +55,7 @@ class ClassSurvey:
             named = " and ".join(f"`{key}`" for key in keys)
             flags = " or ".join(f"--set {shlex.quote(f'input.labels.class_field={key}')}" for key in keys)
             raise PipelineError(
-                f"{source.where}: the properties {named} could each name the classes; choose one with {flags}"
+                f"{source.where}: the properties {named} could each name the classes",
+                f"choose one with {flags}",
             )
         return keys[0] if keys else None

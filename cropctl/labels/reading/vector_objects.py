@@ -45,7 +45,7 @@ class VectorParser:
                 features = self._on_this_page([Feature(*row) for row in rows], ignored)
                 ground = _ground(crs, features, size, geo)
             except InputError as error:
-                raise InputError(f"{file.where}: {error}") from None
+                raise InputError.from_error(error, prefix=f"{file.where}: ") from None
             outlines = outlines_on(size, ground, features) if ground else map(_as_drawn, features)
             for feature, (rings, cut) in zip(features, outlines, strict=True):
                 ignored += ["nuclei"] * feature.has_nucleus
@@ -64,8 +64,8 @@ class VectorParser:
         beyond = [plane for plane in sorted(planes) if numbers[plane] is None]
         if beyond and page.stack:
             raise InputError(
-                f"it has objects at z {beyond[0][0]}, t {beyond[0][1]}, which is no plane of their image; "
-                "use the stack that they were drawn on"
+                f"it has objects at z {beyond[0][0]}, t {beyond[0][1]}, which is no plane of their image",
+                "use the stack that they were drawn on",
             )
         kept = [f for f in features if f.plane is None or numbers[f.plane] == page.number]
         if not page.stack:
@@ -101,8 +101,8 @@ def _ground(crs: str, features: Sequence[Feature], size: Size, geo: Geo | None) 
         if crs in (UNKNOWN, DEGREES_OR_PIXELS):
             return None
         raise InputError(
-            f"its features lie on the ground, but their image {NO_TRANSFORM}; "
-            "give the image as a GeoTIFF or with a world file, or the features in pixels and with no `crs`"
+            f"its features lie on the ground, but their image {NO_TRANSFORM}",
+            "give the image as a GeoTIFF or with a world file, or the features in pixels and with no `crs`",
         )
     ground = ground_of(geo, crs)
     is_on_ground = crs != UNKNOWN or any(rings for rings, _ in outlines_on(size, ground, features))

@@ -36,7 +36,9 @@ class FeatureIndex:
             try:
                 members = group.on_image(size, geo)
             except InputError as error:
-                raise InputError(f"{self._layers[group.members[0][0]].file.where}: {error}") from None
+                raise InputError.from_error(
+                    error, prefix=f"{self._layers[group.members[0][0]].file.where}: "
+                ) from None
             is_covered = is_covered or members is not None
             for position, feature in members or ():
                 found[position].append(feature)

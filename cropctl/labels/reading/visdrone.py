@@ -73,7 +73,7 @@ def _rows(file: LabelFile) -> Iterator[_VisDroneRow]:
         try:
             yield _row(split_row(line))
         except ValueError as error:
-            raise InputError(f"{file.where}:{line_number}: {error}") from None
+            raise InputError.from_error(error, prefix=f"{file.where}:{line_number}: ") from None
 
 
 def _row(fields: list[str]) -> _VisDroneRow:

@@ -78,7 +78,7 @@ class _VocParser:
             for at in elements:
                 objects.append(self._object(at))
         except ValueError as error:
-            raise InputError(f"{file.where}:{at.line}: {error}") from None
+            raise InputError.from_error(error, prefix=f"{file.where}:{at.line}: ") from None
         unread = [
             f"<{child.tag}>"
             for element in elements
@@ -157,8 +157,8 @@ def _root(file: LabelFile) -> Element:
     for child in root.children:
         if child.tag != "object" and (nested := child.find("object")) and nested.children:
             raise InputError(
-                f"{file.where}:{nested.line}: this <object> is inside <{child.tag}>, where VOC has none; "
-                "convert the labels to plain VOC, or to COCO"
+                f"{file.where}:{nested.line}: this <object> is inside <{child.tag}>, where VOC has none",
+                "convert the labels to plain VOC, or to COCO",
             )
     return root
 

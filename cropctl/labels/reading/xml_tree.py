@@ -60,7 +60,7 @@ def parse_xml(data: bytes, where: str) -> Element:
             element.text += text
 
     def refuse_entity(name: str, *_details: object) -> None:
-        raise InputError(f"cropctl does not expand the XML entity `{name}`; write its text in its place")
+        raise InputError(f"cropctl does not expand the XML entity `{name}`", "write its text in its place")
 
     parser.buffer_text = True
     parser.StartElementHandler, parser.EndElementHandler, parser.CharacterDataHandler = start, end, add_text
@@ -69,9 +69,9 @@ def parse_xml(data: bytes, where: str) -> Element:
         parser.Parse(data, True)
     except expat.ExpatError as error:
         cause = f"this is not valid XML: {expat.ErrorString(error.code)}"
-        raise InputError(f"{where}:{error.lineno}: {cause}; correct it, and save it as UTF-8") from None
+        raise InputError(f"{where}:{error.lineno}: {cause}", "correct it, and save it as UTF-8") from None
     except InputError as error:
-        raise InputError(f"{where}:{parser.CurrentLineNumber}: {error}") from None
+        raise InputError.from_error(error, prefix=f"{where}:{parser.CurrentLineNumber}: ") from None
     except (ValueError, LookupError) as error:  # an encoding that expat does not have
-        raise InputError(f"{where}:1: {error}; save the file as UTF-8, and declare it so") from None
+        raise InputError(f"{where}:1: {error}", "save the file as UTF-8, and declare it so") from None
     return open_elements[0].children[0]

@@ -182,7 +182,7 @@ class _YoloParser:
                 obj = self._object(fields, size)
                 objects.append(obj._replace(extra=extra) if extra else obj)
             except ValueError as error:
-                raise InputError(f"{file.where}:{line_number}: {error}") from None
+                raise InputError.from_error(error, prefix=f"{file.where}:{line_number}: ") from None
         return ParsedLabels(Annotation(tuple(objects)))
 
     def _object(self, fields: list[str], size: Size) -> Object:

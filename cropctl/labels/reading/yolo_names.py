@@ -25,8 +25,8 @@ def reconcile_class_list(
     if needed > count and (may_be_anything or is_empty) and not listed:
         names = [*declared.names, *map(str, range(count, needed))]
         raise InputError(
-            f"{declared.where} names {count} of the {needed} classes that the labels use; complete it, or "
-            f"name the others by their ids with {classes_flag(names)}"
+            f"{declared.where} names {count} of the {needed} classes that the labels use",
+            f"complete it, or name the others by their ids with {classes_flag(names)}",
         )
     return declared
 
@@ -49,7 +49,7 @@ def _names_despite_blanks(
     way_out = f"let each hold an id with {classes_flag(counting)}"
     if highest < len(skipping):
         way_out += f", or skip them with {classes_flag(skipping)}"
-    raise InputError(f"{declared.where} has blank lines, which tools count differently; {way_out}")
+    raise InputError(f"{declared.where} has blank lines, which tools count differently", f"{way_out}")
 
 
 def _is_double_spaced(blanks: set[int], lines: int) -> bool:

@@ -24,7 +24,8 @@ class DotaWriter(LabelWriter):
             if names.setdefault(word, name) != name:
                 raise PipelineError(
                     f"DOTA has no spaces in a class name, so `{names[word]}` and `{name}` would both be "
-                    f"`{word}`; rename one, or write another format"
+                    f"`{word}`",
+                    "rename one, or write another format",
                 )
 
     def sample_file(

@@ -29,7 +29,7 @@ class VocWriter(LabelWriter):
         super().__init__(format, catalog)
         for name in filter(_FORBIDDEN.search, catalog.names):
             raise PipelineError(
-                f"XML cannot hold the class name {name!r}; rename it, or write another format"
+                f"XML cannot hold the class name {name!r}", "rename it, or write another format"
             )
 
     def sample_file(

@@ -89,7 +89,7 @@ def _count_matches(found: FoundSources, patterns: Sequence[str]) -> int:
         if not next(_matching(found, [pattern]), None):
             example = next(found.sources.values()).origin
             raise ParameterError(
-                f"--only {pattern} matches no input; give a path within the images, such as {example}"
+                f"--only {pattern} matches no input", f"give a path within the images, such as {example}"
             )
     return sum(1 for _ in _matching(found, patterns)) if patterns else found.total
 
@@ -113,4 +113,4 @@ def _first_drawn(
 def _check_bands(opened: OpenSource, bands: Sequence[int]) -> None:
     channels = opened.inputs[0].pictures[0].shape[2]
     if bands and max(bands) >= channels:
-        raise InputError(f"{opened.name} has no band {max(bands)}; give --bands from 0 to {channels - 1}")
+        raise InputError(f"{opened.name} has no band {max(bands)}", f"give --bands from 0 to {channels - 1}")

@@ -43,7 +43,7 @@ def draw(config: Config, folder: str, choices: PreviewOptions, look: Look, progr
     found = find_sources(config, progress, may_stop=False)  # a drawing loses nothing
     failures, shown = list[str](), 0
     drawing = partial(_drawing, bands=choices.bands, look=look, progress=progress)
-    safe = safe_keys(found.sources.__iter__, open_folder(locate(folder, "")), False, found.warnings)
+    safe = safe_keys(found.sources.__iter__, open_folder(locate(folder, "")), False, found.findings)
     for source, picture in each_drawn(found, choices, drawing, failures, progress):
         target = os.path.join(
             os.path.expanduser(folder), f"{file_stem(safe.get(source.key, source.key))}.png"

@@ -21,20 +21,20 @@ SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be 
 
 def check_target(target: str, config: Config, inputs: Inputs, overwrite: bool) -> None:
     if is_url(target) or not target.lower().endswith(".png") or os.path.isdir(target):
-        raise ParameterError(f"{target}: the preview is a PNG file on this machine; write `-o preview.png`")
+        raise ParameterError(f"{target}: the preview is a PNG file on this machine", "write `-o preview.png`")
     path = absolute(target)
     for root, location in folders_read(config).items():
         matches_glob = not os.path.exists(location) and fnmatchcase(path, location)
         if path_within(location, path) is not None or matches_glob:
             raise ParameterError(
-                f"{target} lies among the {root} that the pipeline reads; write the preview elsewhere"
+                f"{target} lies among the {root} that the pipeline reads", "write the preview elsewhere"
             )
     parent, name = split_location(path)
     if read_as := input_files(config, inputs).find(open_folder(parent), name):
-        raise ParameterError(f"{described_as_input(target, read_as)}; write the preview elsewhere")
+        raise ParameterError(f"{described_as_input(target, read_as)}", "write the preview elsewhere")
     if os.path.lexists(native(path)) and not overwrite and not _is_a_sheet(native(path)):
         raise ParameterError(
-            f"{target} exists, and is not a preview; choose another name, or add --overwrite"
+            f"{target} exists, and is not a preview", "choose another name, or add --overwrite"
         )
 
 
@@ -62,4 +62,4 @@ def save(sheet: Image.Image, target: str, compact: bool) -> None:
         finally:
             unfinished.unlink(missing_ok=True)
     except OSError as error:
-        raise OutputError(f"{target} cannot be written: {error.strerror}; choose another place") from None
+        raise OutputError(f"{target} cannot be written: {error.strerror}", "choose another place") from None

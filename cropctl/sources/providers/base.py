@@ -1,17 +1,15 @@
 """What a kind of input must answer."""
 
 from abc import ABC, abstractmethod
-from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from cropctl import labels
 from cropctl.config.keys import Config
+from cropctl.core.findings import Findings
 from cropctl.core.progress import Advance
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
-from cropctl.core.warnings import Warnings
-from cropctl.dataset.receipts import Tally
 from cropctl.sources.companions import Companions
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.job import PredictionShape
@@ -25,9 +23,7 @@ class Search(NamedTuple):
     config: Config
     inputs: Inputs
     companions: Companions
-    ignored: Counter[str]  # add to it whatever is seen and harmlessly left out
-    tally: Tally  # to this what a rule leaves out or chooses, for the summary
-    warnings: Warnings  # and to this a fact about the data that could harm training
+    findings: Findings
     advance: Advance  # call it with 0 during long work, to keep the progress bar alive
     read_files: set[str]  # add to it the images' files that are no images, and yet are read
     omissions: Omissions  # ask it which columns and members to keep, and tell it what would be lost

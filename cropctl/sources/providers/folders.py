@@ -33,7 +33,7 @@ class FolderProvider(Provider):
         images, folders = Table[_Row](), set()
         for row in self.listing.rows():
             if self.is_tar(name := row[0]):
-                self.search.ignored["tars beside image files"] += 1
+                self.search.findings.ignore("tars beside image files")
             elif self.count_unless_image(name):
                 stem = stem_of(name)
                 images[f"{stem}\0{name[len(stem) + 1 :]}"] = stem, *row
@@ -67,11 +67,11 @@ class FolderProvider(Provider):
     def count_unless_image(self, name: str) -> bool:
         """Returns whether the file is an image. If it is nothing to read at all, it is counted as ignored."""
         if reason := self.listing.why_ignored(name, EXTENSIONS):
-            self.search.ignored[reason] += 1
+            self.search.findings.ignore(reason)
         if reason or self.search.companions.is_companion(name):
             return False
         if not (fits := self.search.companions.naming.pattern.fits(name)):
-            self.search.ignored[NOT_NAMED] += 1
+            self.search.findings.ignore(NOT_NAMED)
         return fits
 
 

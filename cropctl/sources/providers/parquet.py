@@ -77,7 +77,7 @@ class ParquetProvider(FolderProvider):
                     "output; write each file to a column of its own",
                 )
             if not (image := self._image_column(file, wanted.pop("image", None), where)):
-                self.search.tally.leave_out("Parquet files without images")
+                self.search.findings.leave_out("Parquet files without images")
                 return
             columns = find_columns(wanted, file.plain_columns, file.class_names, where)
             self._note_columns(file, columns.by_key.get("class"))
@@ -92,24 +92,28 @@ class ParquetProvider(FolderProvider):
                 try:
                     row = columns.row_of(record)
                 except ValueError as error:
-                    raise InputError(f"has a bad row {number + 1}: {error}") from None
+                    raise InputError.from_error(error, prefix=f"has a bad row {number + 1}: ") from None
                 yield source._replace(row=row._replace(split=row.split or _split_named_by(entry.name)))
 
     def _image_column(self, file: "ForeignParquet", given: str | None, where: str) -> str | None:
         columns = list(file.file_columns)
         if given and given not in columns:
-            raise PipelineError(f"{where} has no column of images `{given}`; {suggest(given, columns)}")
+            raise PipelineError(f"{where} has no column of images `{given}`", f"{suggest(given, columns)}")
         images = [column for column in columns if column not in ROLES[1:]]
         if not given and "image" not in images and len(images) > 1:
             raise PipelineError(
-                f"{where} has files in the columns {', '.join(images)}; "
-                "name that of the images as `input.table.image` (--image-column)"
+                f"{where} has files in the columns {', '.join(images)}",
+                "name that of the images as `input.table.image` (--image-column)",
             )
         return given or ("image" if "image" in images else next(iter(images), None))
 
     def _note_columns(self, file: "ForeignParquet", of_classes: str | None) -> None:
         for column in file.class_names.keys() - {of_classes}:
-            self.search.ignored[f"class names of the column `{column}`"] = len(file.class_names[column])
+            self.search.findings.ignore(
+                f"class names of the column `{column}`",
+                len(file.class_names[column])
+                - self.search.findings.of("ignored").get(f"class names of the column `{column}`", 0),
+            )
 
     def _files_in(self, entry: Entry, column: str) -> Iterator[tuple[FileRef, str] | None]:
         """Yields each row's file with its extension. They are unpacked now, so that workers share them."""

@@ -93,8 +93,8 @@ def _describe(ref: FileRef, root: Root) -> PredictionShape:
                     factors[0], channels, header.dtype.name, header.palette, name, factors[1], channels_first
                 )
     raise InputError(
-        f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}; "
-        "predict at the tile's size, or at a whole multiple or fraction of it"
+        f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}",
+        "predict at the tile's size, or at a whole multiple or fraction of it",
     )
 
 
@@ -119,7 +119,7 @@ def map_catalog(join: Untile, like: PredictionShape, of_tiles: Sequence[str]) ->
     names = names[1:] if len(names) - 1 == count else names  # the first is the background's
     if names and count not in (None, len(names)):
         raise PipelineError(
-            f"the map has {count} classes besides 0, but `classes` lists {len(names)}; name each"
+            f"the map has {count} classes besides 0, but `classes` lists {len(names)}", "name each"
         )
     names = names or [str(value) for value in range(1, (count or 255) + 1)]
     return labels.Catalog(
@@ -131,5 +131,6 @@ def check_is_map(join: Untile, like: PredictionShape, key: str) -> None:
     if not (join.argmax or (like.channels == 1 and (join.decides or np.dtype(like.dtype).kind != "f"))):
         raise PipelineError(
             f"`{key}` is for a map of classes, but {like.example} has {like.channels} channels of "
-            f"{like.dtype}; add --argmax, or for one channel --threshold"
+            f"{like.dtype}",
+            "add --argmax, or for one channel --threshold",
         )

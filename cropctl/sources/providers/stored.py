@@ -61,8 +61,8 @@ class OutputProvider(Provider):
     def manifest(self) -> Record:
         if not (manifest := receipts.read_document(self.root.folder, MANIFEST)):
             raise PipelineError(
-                f"{self.listing.where} is a cropctl output with no {MANIFEST}, so samples may be "
-                "missing; finish it with the command that began it"
+                f"{self.listing.where} is a cropctl output with no {MANIFEST}, so samples may be missing",
+                "finish it with the command that began it",
             )
         return manifest
 

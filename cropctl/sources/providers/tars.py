@@ -78,7 +78,7 @@ class TarsProvider(FolderProvider):
                 shown = f"{key} in {self.root.show(tar.name)}"
                 yield bad_input(f"{tar.name}/{key}", folder + key, f"{shown} {problem}")
             else:
-                self.search.ignored["files in tars that belong to no image"] += 1
+                self.search.findings.ignore("files in tars that belong to no image")
 
 
 def _missing_image(key: str, members: Collection[str], usual_members: set[str]) -> str | None:

@@ -38,18 +38,19 @@ class TilesProvider(OutputProvider):
             return False
         if config.detections:
             raise PipelineError(
-                "a merge of detections has no samples to plan or preview; run it, which reads no pixel, and "
-                "look at the result with `cropctl draw`"
+                "a merge of detections has no samples to plan or preview",
+                "run it, which reads no pixel, and look at the result with `cropctl draw`",
             )
         if not self.listing.is_cropctl_output:
             raise PipelineError(
-                f"{self.listing.where} is not a cropctl output, so nothing says where its tiles belong; give "
-                "the folder that holds manifest.json and manifest/, and a model's files as `predictions`"
+                f"{self.listing.where} is not a cropctl output, so nothing says where its tiles belong",
+                "give "
+                "the folder that holds manifest.json and manifest/, and a model's files as `predictions`",
             )
         if added := [key for key in ("masks", "pairs", "labels") if getattr(config.input, key)]:
             raise PipelineError(
-                f"`input.{added[0]}` cannot be added to tiles as they are reassembled; give them to a second "
-                "run, or give a file for each tile as `predictions`"
+                f"`input.{added[0]}` cannot be added to tiles as they are reassembled",
+                "give them to a second run, or give a file for each tile as `predictions`",
             )
         return True
 
@@ -80,13 +81,14 @@ class TilesProvider(OutputProvider):
 
     def sources(self) -> Iterator[Source]:
         if self.manifest.get("catalog"):
-            self.search.ignored["objects in the tiles"] += self.manifest["objects"]["written"]
+            self.search.findings.ignore("objects in the tiles", self.manifest["objects"]["written"])
         # Whole images lie side by side, but those that are cut again must not leak out of their splits.
         keeps_split = any(step.multiplies for step in self.search.config.steps)
         if keeps_split and self._is_split_by_region and not self._join.split:
             raise PipelineError(
                 f"the images in {self.listing.where} lie in several splits each, so their new samples would "
-                "have none; untile them first, and split them again in a second run"
+                "have none",
+                "untile them first, and split them again in a second run",
             )
         self._lost: dict[str, int] = {}  # by image
         for key, runs in groupby(self._tiles_by_image().values(), itemgetter(0)):
@@ -130,14 +132,14 @@ class TilesProvider(OutputProvider):
         join, where, splits = self._join, self.listing.where, self.manifest["splits"]
         if join.split is not None and join.split not in splits:
             way_out = suggest(join.split, splits) if splits else "it has none, so leave `split` out"
-            raise PipelineError(f"{where} has no split `{join.split}`; {way_out}")
+            raise PipelineError(f"{where} has no split `{join.split}`", f"{way_out}")
         for tile, record in self.stored_samples():
             if join.split in (None, tile.split):
                 cuts = self._cuts_to_undo(record)
                 if not (cuts or join.source_frame or join.predictions or is_filtered(record)):
                     raise PipelineError(
-                        f"{where} holds no tiles to reassemble; to undo its crops and resizes, "
-                        "add --source-frame"
+                        f"{where} holds no tiles to reassemble",
+                        "to undo its crops and resizes, add --source-frame",
                     )
                 key = cuts[0]["key"] if cuts else tile.key
                 key = without_page(key)[0] if self._stack_of(tile) else key
@@ -153,8 +155,8 @@ class TilesProvider(OutputProvider):
         is_page = meta and meta.stack and meta.stack.is_one_page
         if is_page and any(step.uses_whole_image for step in self.search.config.steps):
             raise PipelineError(
-                f"a `stretch` after `untile` would differ between the pages of {tile.origin}; stretch the "
-                "tiles first, with `cropctl apply` and that step, and untile the result"
+                f"a `stretch` after `untile` would differ between the pages of {tile.origin}",
+                "stretch the tiles first, with `cropctl apply` and that step, and untile the result",
             )
 
     def _stack_of(self, tile: Source) -> Stack | None:
@@ -187,13 +189,13 @@ class TilesProvider(OutputProvider):
             more = f", like {len(absent) - 1:,} more of its image" if absent[1:] else ""
             if self._predictions and "dropped" not in absent[0]:
                 name = self._predictions.expected_name(key)
-                raise InputError(f"the tile {key} has no prediction {name}{more}; add it, {_OR_FILL}")
+                raise InputError(f"the tile {key} has no prediction {name}{more}", f"add it, {_OR_FILL}")
             way_out = "choose another --split" if "split" in absent[0] else "tile without it"
-            raise InputError(f"the tile {key} was thinned by `keep_empty`{more}; {way_out}, {_OR_FILL}")
+            raise InputError(f"the tile {key} was thinned by `keep_empty`{more}", f"{way_out}, {_OR_FILL}")
         if lost := self._lost.get(source.key):
             raise InputError(
-                f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on; "
-                f"tile it again, {_OR_FILL}"
+                f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on",
+                f"tile it again, {_OR_FILL}",
             )
         return source
 

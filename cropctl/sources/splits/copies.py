@@ -17,7 +17,7 @@ from cropctl.core.progress import Advance
 from cropctl.core.system import usable_cores
 from cropctl.core.table import Table
 from cropctl.core.types import Array
-from cropctl.errors import InputError, why_unreadable
+from cropctl.errors import InputError, unreadable
 from cropctl.sources.contents import digest_of_file
 from cropctl.sources.pictures import READ_AT_ONCE_BYTES, open_picture, read_bytes
 from cropctl.sources.source import FileRef, Root, Source
@@ -147,7 +147,7 @@ def _read_or_nothing(read: _Reader, folder: Folder, ref: FileRef) -> bytes:
     except InputError:
         return b""
     except OSError as error:
-        why_unreadable(ref.name, error)  # raises, unless the file itself is at fault
+        unreadable(ref.name, error)  # raises, unless the file itself is at fault
         return b""
 
 

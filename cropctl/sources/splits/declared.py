@@ -50,8 +50,9 @@ def find_declared_splits(clues: SplitClues) -> DeclaredSplits | None:
         raise PipelineError(
             f"`split: given` finds no split for the images in {clues.search.inputs.images.where}: no "
             "data.yaml, ImageSets, subset or folder such as train/ names one, nor a table's column "
-            "(--split-column); use `split: folders` if their first folders are the splits, or give shares "
-            "such as {train: 0.8, val: 0.2}"
+            "(--split-column)",
+            "use `split: folders` if their first folders are the splits, or give shares "
+            "such as {train: 0.8, val: 0.2}",
         )
     return None
 
@@ -118,7 +119,8 @@ def _refuse_lists_of_other_images(clues: SplitClues, lists: Sequence[Split]) -> 
         if split.missing:
             raise PipelineError(
                 f"{split.file} lists none of the images: it has {split.missing[0]}, and they are named "
-                f"like {next(clues.sources.values()).name}; correct the list, or the images' path"
+                f"like {next(clues.sources.values()).name}",
+                "correct the list, or the images' path",
             )
 
 

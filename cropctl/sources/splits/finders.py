@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from cropctl.core.split_names import split_in
 from cropctl.core.table import Table
-from cropctl.errors import PipelineError, why_unreadable
+from cropctl.errors import PipelineError, unreadable
 from cropctl.labels import LabelSet, Matches
 from cropctl.labels.reading import splits
 from cropctl.labels.reading.label_set import LabelFile
@@ -81,7 +81,7 @@ def _from_image_sets(clues: SplitClues) -> Declaration | None:
         try:
             files.append(LabelFile(entry.name, where, folder.read(entry.name), short=entry.name))
         except OSError as error:
-            raise PipelineError(why_unreadable(where, error)) from None
+            raise PipelineError.from_error(unreadable(where, error)) from None
     if not files:
         return None
     return Declaration("ImageSets", splits.splits_in_image_sets(files, clues.image_names()))

@@ -57,7 +57,7 @@ class GivenSplits:
         """Raises an `InputError` for an image in two splits, which would leak from one into the other."""
         first, second, *_ = *self.splits_of(source), None, None
         if second:
-            raise InputError(f"{shown} is in both the splits {first} and {second}; take it out of one")
+            raise InputError(f"{shown} is in both the splits {first} and {second}", "take it out of one")
         return first
 
     def is_divided(self, source: Source) -> bool:
@@ -69,10 +69,10 @@ class GivenSplits:
         splits = self.splits_of(source)
         # A tar that cannot be read stays, so that it fails.
         if not (splits or source.key.endswith("/")):
-            self._search.tally.leave_out(IN_NO_SPLIT)
+            self._search.findings.leave_out(IN_NO_SPLIT)
             return None
         if self._declared.lists and len(splits) < len(self._declared.splits_of(source)):
-            self._search.tally.leave_out(f"training images that are also in {splits[0]}")
+            self._search.findings.leave_out(f"training images that are also in {splits[0]}")
         return source._replace(key=self._short_key(source)) if self._shortens_keys else source
 
     def missing_images(self) -> Iterator[Source]:
@@ -82,7 +82,7 @@ class GivenSplits:
         for split in self._declared.lists:
             # Whoever gives a glob, or the folder of one split, has chosen to leave the rest out.
             if not (split.images and images.is_whole_folder):
-                self._search.ignored["listed images that are not there"] += len(split.missing)
+                self._search.findings.ignore("listed images that are not there", len(split.missing))
                 continue
             for name in split.missing:
                 if name not in seen:
@@ -118,19 +118,21 @@ class GivenSplits:
             return
         raise PipelineError(
             f"{self._search.inputs.images.where} has the splits {', '.join(self.names)} (by "
-            f"{self._declared.where}), and {fault}; keep them with --split given, or pool all the images "
-            "and draw new splits with --ignore splits"
+            f"{self._declared.where}), and {fault}",
+            "keep them with --split given, or pool all the images and draw new splits with --ignore splits",
         )
 
     def _note_choices(self) -> None:
-        tally, where = self._search.tally, self._declared.where
+        findings, where = self._search.findings, self._declared.where
         if self.divided:
             kept = [name for name in self.names if name not in self.divided]
             choice = f"the shares divide only {', '.join(self.divided)}"
             if kept:
                 choice += f", and {', '.join(kept)} is kept whole"
-            tally.choose(f"{choice} (by {where}; --ignore splits pools them)")
+            findings.choose(f"{choice} (by {where}; --ignore splits pools them)")
         elif not self._search.config.output.split:
-            tally.choose(f"the dataset's splits are kept (by {where}; --ignore splits merges them)")
+            findings.choose(f"the dataset's splits are kept (by {where}; --ignore splits merges them)")
         for name, twin in self._declared.repeats:
-            tally.choose(f"`{name}` has the very images of `{twin}`, so they are written once, as `{twin}`")
+            findings.choose(
+                f"`{name}` has the very images of `{twin}`, so they are written once, as `{twin}`"
+            )

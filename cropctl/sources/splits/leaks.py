@@ -42,7 +42,9 @@ class Leaks:
         for copy in copies:
             if split_of(copy) != split_of(keeper):
                 self._keepers[copy.key] = keeper.key
-                self._search.tally.leave_out(f"images in {split_of(copy)} with a copy in {split_of(keeper)}")
+                self._search.findings.leave_out(
+                    f"images in {split_of(copy)} with a copy in {split_of(keeper)}"
+                )
 
     def add_ground(self, scenes: Sequence[PlacedScene], overlaps: "Overlaps") -> None:
         from cropctl.sources.splits.overlaps import covered_share
@@ -56,7 +58,7 @@ class Leaks:
             self._ground[source.key] = SharedGround(footprint, held_out=held_out)
             self._lost[source.key] = covered_share(footprint, held_out) if is_cut else 1.0
             for other_split in sorted({str(scenes[other].split) for other in others}):
-                self._search.tally.choose(
+                self._search.findings.choose(
                     f"samples of {split} that lie on the ground of {other_split} are dropped "
                     "(--duplicates keep keeps them)"
                 )
@@ -92,6 +94,6 @@ class Leaks:
             if lost[split] > _MOST_LOST * images[split]:
                 raise PipelineError(
                     f"nearly all of the split `{split}` of {self._search.inputs.images.where} has the files "
-                    f"or the ground of another split, as {examples[split]} has, so scores would be too good; "
-                    "if that is meant, keep it with --duplicates keep"
+                    f"or the ground of another split, as {examples[split]} has, so scores would be too good",
+                    "if that is meant, keep it with --duplicates keep",
                 )

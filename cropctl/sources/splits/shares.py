@@ -32,13 +32,13 @@ def group_of(source: Source, split_by: str | SplitGroups | None) -> str:
     if split_by.pattern:
         if not (group := first_group(re.compile(split_by.pattern), source.origin)):
             raise InputError(
-                f"does not fit `split_by`'s pattern `{split_by.pattern}`; rename it, or correct that"
+                f"does not fit `split_by`'s pattern `{split_by.pattern}`", "rename it, or correct that"
             )
         return group
     value = source.row.columns.get(split_by.column or "")  # as an earlier run has stored it
     if not (group := source.row.group or ("" if value is None else str(value).strip())):
         raise InputError(
-            f"has no `{split_by.column}`, so its split is not known; give it one in `input.table`"
+            f"has no `{split_by.column}`, so its split is not known", "give it one in `input.table`"
         )
     return group
 

@@ -160,9 +160,9 @@ class _Ties:
     def note_choices(self) -> None:
         for kind in self.kinds:
             if self._output.region:
-                self._search.tally.choose(f"{kind} share the squares of `region`")
+                self._search.findings.choose(f"{kind} share the squares of `region`")
             else:
-                self._search.tally.choose(f"{kind} stay in one split (--split-by source draws each alone)")
+                self._search.findings.choose(f"{kind} stay in one split (--split-by source draws each alone)")
 
     def check_enough_groups(self, sources: Table[Source]) -> None:
         """Stops if it is the ties that leave a split with no group."""
@@ -184,7 +184,8 @@ class _Ties:
         ways.append("let them lie in different splits with --split-by source")
         raise PipelineError(
             f"the {needed} splits need as many groups of images, but {self._search.inputs.images.where} "
-            f"gives only {len(groups)}, since one split must hold {reasons}; {', or '.join(ways)}"
+            f"gives only {len(groups)}, since one split must hold {reasons}",
+            f"{', or '.join(ways)}",
         )
 
     def _some_groups(self, sources: Iterable[Source], most: int) -> set[str]:

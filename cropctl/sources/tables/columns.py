@@ -99,9 +99,9 @@ def find_columns(
         name = given or DEFAULT_COLUMNS[key]
         alike = [name] if name in names else [own for own in names if column_key(own) == column_key(name)]
         if len(alike) > 1:
-            raise PipelineError(f"{where} has both the columns `{alike[0]}` and `{alike[1]}`; rename one")
+            raise PipelineError(f"{where} has both the columns `{alike[0]}` and `{alike[1]}`", "rename one")
         if alike:
             found[key] = alike[0]
         elif given:
-            raise PipelineError(f"{where} has no column `{given}`; {suggest(given, names)}")
+            raise PipelineError(f"{where} has no column `{given}`", f"{suggest(given, names)}")
     return Columns(found, class_names.get(found.get("class", "")))

@@ -21,7 +21,7 @@ class TableFile(NamedTuple):
 def read_table(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
     """`wanted` are the columns by which a header is known. Raises a `PipelineError` that names the line."""
     if data.startswith((b"PK\3\4", b"\xd0\xcf\x11\xe0")):
-        raise PipelineError(f"{where} is a workbook or an archive; save the sheet as CSV, in UTF-8")
+        raise PipelineError(f"{where} is a workbook or an archive", "save the sheet as CSV, in UTF-8")
     return _READERS.get(extension_of(where), _read_csv)(data, where, wanted)
 
 
@@ -30,15 +30,15 @@ def _read_csv(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
     file = CsvFile(data, where, wanted)
     line, delimiter, names, _ = file.header
     if repeated := repeated_column(names):
-        raise PipelineError(f"{where}:{line}: the column `{repeated}` comes twice; remove or rename one")
+        raise PipelineError(f"{where}:{line}: the column `{repeated}` comes twice", "remove or rename one")
     names = [name or f"column {number}" for number, name in enumerate(names, 1)]  # such as pandas' index
 
     def records() -> Iterator[tuple[int, Record]]:
         for line, cells in file.rows(keep_spaces=True):
             if any(cell.strip() for cell in cells[len(names) :]):
                 raise PipelineError(
-                    f"{where}:{line}: the header has {len(names)} columns and this row has {len(cells)}; "
-                    f"put a cell that holds {delimiter!r} in quotes"
+                    f"{where}:{line}: the header has {len(names)} columns and this row has {len(cells)}",
+                    f"put a cell that holds {delimiter!r} in quotes",
                 )
             named = zip(names, cells, file.header.names, strict=False)
             yield line, {name: cell for name, cell, title in named if title or cell}
@@ -50,7 +50,7 @@ def _read_json_lines(data: bytes, where: str, wanted: Collection[str]) -> TableF
     try:
         lines = io.StringIO(decode(data, where), newline="")  # `splitlines` would cut a caption at U+2028
     except InputError as error:
-        raise PipelineError(str(error)) from None
+        raise PipelineError.from_error(error) from None
     records = [(n, _json_record(line, f"{where}:{n}")) for n, line in enumerate(lines, 1) if line.strip()]
     return TableFile(list({name: None for _, record in records for name in record}), records)
 
@@ -62,8 +62,8 @@ def _json_record(line: str, where: str) -> Record:
     except (ValueError, RecursionError):
         pass
     raise PipelineError(
-        f"{where}: {show(line.strip())} is not a JSON object; write each image's on a line of its own, as "
-        '{"file_name": "a.jpg", "text": "A cat"}'
+        f"{where}: {show(line.strip())} is not a JSON object",
+        'write each image\'s on a line of its own, as {"file_name": "a.jpg", "text": "A cat"}',
     )
 
 
@@ -74,7 +74,7 @@ def _read_parquet(data: bytes, where: str, wanted: Collection[str]) -> TableFile
         file = ForeignParquet(io.BytesIO(data), where)
         return TableFile(file.plain_columns, list(enumerate(file.records(), 1)), file.class_names)
     except InputError as error:
-        raise PipelineError(f"{where} {error}") from None
+        raise PipelineError.from_error(error, prefix=f"{where} ") from None
 
 
 _READERS: dict[str, Callable[[bytes, str, Collection[str]], TableFile]] = {

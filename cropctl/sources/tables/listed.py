@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from cropctl.core.table import Table
-from cropctl.errors import PipelineError, why_unreadable
+from cropctl.errors import PipelineError, unreadable
 from cropctl.sources.label_names import LabelMatcher
 from cropctl.sources.providers.base import Search
 from cropctl.sources.providers.folders import file_source
@@ -31,7 +31,7 @@ class ImageTable:
             names = [given or DEFAULT_COLUMNS[key] for key, given in wanted.items()]
             file = read_table(folder.read(entry.name), self._where, names)
         except OSError as error:
-            raise PipelineError(why_unreadable(self._where, error)) from None
+            raise PipelineError.from_error(unreadable(self._where, error)) from None
         file = search.omissions.applied_to_table(file)
         columns = find_columns(wanted, file.columns, file.class_names, self._where)
         self.class_names, self._rows = columns.class_names, self._read_rows(file, columns)
@@ -40,8 +40,8 @@ class ImageTable:
     def _read_rows(self, file: TableFile, columns: Columns) -> dict[str, _NumberedRow]:
         if "image" not in columns.by_key:
             raise PipelineError(
-                f"{self._where} has no column `file_name`, but {', '.join(file.columns[:12]) or 'none'}; "
-                "name that of the images, as in `table: {path: FILE, image: id}` (--image-column)"
+                f"{self._where} has no column `file_name`, but {', '.join(file.columns[:12]) or 'none'}",
+                "name that of the images, as in `table: {path: FILE, image: id}` (--image-column)",
             )
         rows: dict[str, _NumberedRow] = {}
         for line, record in file.records:
@@ -54,10 +54,10 @@ class ImageTable:
                         f"{image} has another row, on line {first.line}; keep one for each image"
                     )
             except ValueError as error:
-                raise PipelineError(f"{self._where}:{line}: {error}") from None
-            self._search.ignored["repeated rows of the table"] += first.line != line
+                raise PipelineError.from_error(error, prefix=f"{self._where}:{line}: ") from None
+            self._search.findings.ignore("repeated rows of the table", first.line != line)
         if not rows:
-            raise PipelineError(f"{self._where} lists no image; add a row for each")
+            raise PipelineError(f"{self._where} lists no image", "add a row for each")
         return rows
 
     def _match(self, images: list[str]) -> tuple[dict[str, str], list[str]]:
@@ -69,7 +69,8 @@ class ImageTable:
         if not names:
             raise PipelineError(
                 f"{self._where} lists none of the images: it has {missing[0]}, and they are named like "
-                f"{images[0]}; check the images' path, and the column that is read (--image-column)"
+                f"{images[0]}",
+                "check the images' path, and the column that is read (--image-column)",
             )
         return names, missing
 

@@ -62,7 +62,7 @@ class Archive(ABC):
             )
 
     def _refusal(self, cause: str, way_out: str) -> PipelineError:
-        return PipelineError(f"{self._where} {cause}; {way_out}")
+        return PipelineError(f"{self._where} {cause}", f"{way_out}")
 
 
 def seekable(fetch: Fetch, size: int) -> BinaryIO:

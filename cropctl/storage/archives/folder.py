@@ -33,7 +33,7 @@ class ArchiveFolder(Folder):
     @cached_attribute
     def _archive(self) -> Archive:
         if not (file := self.parent.stat(self.name)):
-            raise PipelineError(f"{self.parent.describe(self.name)} is gone; put it back, and run again")
+            raise PipelineError(f"{self.parent.describe(self.name)} is gone", "put it back, and run again")
         with _opening:
             if not (archive := _open_archives.get((self.top, file))):
                 reader = resolve_name(f"cropctl.storage.archives.{reader_of(self.name)}")
@@ -86,6 +86,6 @@ class ArchiveFolder(Folder):
         return member
 
     def _refuse_to_write(self, *_: object) -> NoReturn:
-        raise PipelineError(f"{self.describe('')} is in an archive, which is only read; choose a folder")
+        raise PipelineError(f"{self.describe('')} is in an archive, which is only read", "choose a folder")
 
     scratch = publish = rename = remove = lock = _refuse_to_write  # type: ignore[assignment]

@@ -45,7 +45,7 @@ class LinkTree:
         paths = [*files, *self._links, *((*_path(name), "") for name in self._folders)]
         texts = [*map("/".join, paths), *self._links.values()]
         if max(map(len, texts)) > MAX_PATH_LENGTH:
-            raise PipelineError(f"{where} has a path or a link that is too long to unpack; pack it again")
+            raise PipelineError(f"{where} has a path or a link that is too long to unpack", "pack it again")
         self._index_folders(paths)
         # Each has its name, what that stands for, and the folders that links have led into on the way.
         waiting = [(link, link, frozenset[_Path]()) for link in self._links]
@@ -54,7 +54,7 @@ class LinkTree:
             count += len(shown)
             if count > limit:
                 raise PipelineError(
-                    f"{where} has links that multiply its names past the limit; pack it again without them"
+                    f"{where} has links that multiply its names past the limit", "pack it again without them"
                 )
             real = self._resolved(path, files)
             name = "/".join(shown)

@@ -10,10 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from cropctl.core.types import Array
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.colors import stretched
 from cropctl.images.containers import boxes, children
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions, exif_orientation, frames_if, last_if
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 
 _HIGH_DEPTH, _TWELVE_BITS, _MONOCHROME = 0x40, 0x20, 0x10  # in the third byte of av1C
@@ -61,10 +63,12 @@ class AvifReader:
         )
         self.header = Header(
             "avif",
-            (height, width, channels),
-            UINT8 if self._bits == 8 else UINT16,
-            _ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
-            alpha_channel=last_if(has_alpha, channels),
+            PictureInfo(
+                (height, width, channels),
+                UINT8 if self._bits == 8 else UINT16,
+                orientation=_ORIENTATIONS[mirror][own.get(b"irot", b"\0")[0] & 3],
+                channels=ChannelMeta(alpha=last_if(has_alpha, channels)),
+            ),
             unread=frames_if(has_more),
             profile=profile,
         )
@@ -89,10 +93,12 @@ class AvifReader:
         profile = image.info.get("icc_profile", b"")
         self.header = Header(
             "avif",
-            shape,
-            UINT8,
-            exif_orientation(image.info.get("exif", b"")),
-            alpha_channel=last_if("A" in image.getbands(), shape[2]),
+            PictureInfo(
+                shape,
+                UINT8,
+                orientation=exif_orientation(image.info.get("exif", b"")),
+                channels=ChannelMeta(alpha=last_if("A" in image.getbands(), shape[2])),
+            ),
             unread=frames_if(image.n_frames > 1),
             profile=profile,
         )

@@ -38,11 +38,11 @@ class BlockRaster:
 
     @property
     def shape(self) -> Shape:
-        return self._reader.header.shape
+        return self._reader.header.info.shape
 
     @property
     def dtype(self) -> DType:
-        return self._reader.header.dtype
+        return self._reader.header.info.dtype
 
     def read(self, rows: slice, columns: slice) -> Array:
         top, bottom, _ = rows.indices(self.shape[0])

@@ -16,7 +16,7 @@ _CHANNELS = {"L": 1, "LA": 2, "RGB": 3, "RGBA": 4}
 
 def count_frames(file: BinaryIO, first: Header) -> int:
     """Returns 1 where the further frames cannot be read without loss. `first` describes the first frame."""
-    if first.dtype != UINT8 or first.format not in ("gif", "png", "webp", "jpeg", "avif"):
+    if first.info.dtype != UINT8 or first.format not in ("gif", "png", "webp", "jpeg", "avif"):
         return 1
     source = ByteSource(file)
     with DecodingErrors(first.format.upper(), source):
@@ -34,7 +34,7 @@ class FrameReader:
         if options.as_mask:
             raise InputError("is an animation, whose frames hold colours and not ids", "save it as a TIFF")
         self._image, self._frame = _open(source), options.frame or 0
-        channels = first.shape[2]
+        channels = first.info.shape[2]
         self._mode = next(mode for mode, count in _CHANNELS.items() if count == channels)
         self.header = first._replace(unread="", is_converted=True, can_shrink=False, least_bytes=0)
         if first.format == "gif" and channels < 3:  # a later frame may bring colours
@@ -42,11 +42,11 @@ class FrameReader:
         if first.format == "jpeg":  # each picture of an MPO file has its own size and orientation
             self._image.seek(self._frame)
             orientation = valid_orientation(self._image.getexif().get(ORIENTATION_TAG))
-            self.header = self.header._replace(orientation=orientation)
+            self.header = self.header.with_info(orientation=orientation)
         channels = _CHANNELS[self._mode]
-        self.header = self.header._replace(
+        self.header = self.header.with_info(
             shape=(self._image.height, self._image.width, channels),
-            alpha_channel=last_if("A" in self._mode, channels),
+            channels=first.info.channels._replace(alpha=last_if("A" in self._mode, channels)),
         )
 
     def pixels(self) -> Array:

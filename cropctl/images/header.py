@@ -2,16 +2,13 @@
 
 import re
 import struct
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Level, PixelSize, Planes, Shape, Size
-from cropctl.images.bands import Band, ChannelMeta
-from cropctl.images.colors import profile_to_keep
-from cropctl.images.geo import Geo
+from cropctl.core.types import Array, DType, Planes, Size
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
-from cropctl.images.stacks import Stack
 
 UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
@@ -47,37 +44,24 @@ class ReadOptions(NamedTuple):
 
 
 class Header(NamedTuple):
-    """Describes the array that decoding will give. That array is as stored, not yet turned upright."""
+    """What a reader learns before it decodes: the picture's description, and facts of the file itself."""
 
     format: str
-    shape: Shape
-    dtype: DType
-    orientation: int = 1  # as in EXIF, 1 to 8
-    palette: bytes | None = None  # RGB triples, for a palette image that is read as a mask
-    geo: Geo | None = None
-    nodata: float | None = None
-    windowed: bool = False  # whether it can be read by window; if so, its reader is a `BlockReader`
-    can_shrink: bool = False  # whether it can be decoded smaller; if so, its reader is a `ShrinkingReader`
-    alpha_channel: int | None = None  # only where the file calls a channel alpha
-    premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
+    info: PictureInfo  # of the array that decoding will give, which is not yet turned upright
+    has_blocks: bool = False  # it can be read by window, so its reader is a `BlockReader`
+    can_shrink: bool = False  # it can be decoded smaller, so its reader is a `ShrinkingReader`
     has_false_alpha: bool = False  # the file calls a channel alpha, but its values show that it is a band
-    bands: tuple[Band, ...] = ()  # one for each channel, or none
-    has_validity: bool = False  # whether the file holds a mask of its valid pixels
     least_bytes: int = 0  # a shorter file cannot hold so many pixels, however well they compress
-    profile: bytes = b""  # its ICC profile
-    is_converted: bool = False  # whether an option makes the pixels other than those that Pillow would read
+    profile: bytes = b""  # its ICC profile, even if that is sRGB
+    is_converted: bool = False  # an option makes the pixels other than those that Pillow would read
     is_lossless: bool = False  # set only by the formats that are usually lossy
-    pixel_size: PixelSize | None = None  # as a slide or a microscope records it; a map's is in `geo`
-    levels: tuple[Level, ...] = ()  # the finest first
-    stack: Stack | None = None  # if its channels are several pages
-    planes: Planes = ()  # of that stack, with `all_pages`
+    planes: Planes = ()  # of its stack, with `all_pages`
     unread: Unread = ""
     unread_georeference: str = ""  # the kind, if the file has one that is not read: RPCs or GML
 
-    @property
-    def channels(self) -> ChannelMeta:
-        profile = profile_to_keep(self.profile, self.shape[2])
-        return ChannelMeta(self.alpha_channel, self.premultiplied, self.bands, profile)
+    def with_info(self, **changes: Any) -> "Header":
+        """Returns the header with these fields of its `info` changed."""
+        return self._replace(info=self.info._replace(**changes))
 
 
 class Reader(Protocol):

@@ -7,9 +7,11 @@ import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.colors import stretched
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions, frames_if, last_if
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 
 
@@ -39,10 +41,14 @@ class HeicReader:
         )
         self.header = Header(
             "heic",
-            (height, width, len(channels)),
-            UINT8 if self._bits <= 8 else UINT16,
-            alpha_channel=last_if(self._image.has_alpha, len(channels)),
-            premultiplied=self._image.premultiplied_alpha,
+            PictureInfo(
+                (height, width, len(channels)),
+                UINT8 if self._bits <= 8 else UINT16,
+                channels=ChannelMeta(
+                    alpha=last_if(self._image.has_alpha, len(channels)),
+                    premultiplied=self._image.premultiplied_alpha,
+                ),
+            ),
             unread=frames_if(len(file) > 1),
             profile=profile,
         )

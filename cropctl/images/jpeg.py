@@ -19,6 +19,7 @@ from cropctl.images.header import (
     frames_if,
     xmp_orientation,
 )
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import READ_AHEAD, ByteSource, is_machine_fault
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
@@ -71,9 +72,11 @@ class JpegReader:
         profile = _profile(source, others, options.to_srgb or options.apply_inks) if others else b""
         self.header = Header(
             "jpeg",
-            shape,
-            UINT8 if bits <= 8 else UINT16,
-            orientation or _orientation_in_xmp(source, others),
+            PictureInfo(
+                shape,
+                UINT8 if bits <= 8 else UINT16,
+                orientation=orientation or _orientation_in_xmp(source, others),
+            ),
             can_shrink=is_ordinary,
             # A Huffman code takes at least a bit for each block of 8 x 8 pixels.
             least_bytes=offset + height * width // 512 if process < _FIRST_ARITHMETIC_FRAME else 0,
@@ -99,7 +102,7 @@ class JpegReader:
         data = self._source.whole()
         if factor >= 4 and self._is_progressive:
             data = without_refinements(data)
-        height, width, _ = self.header.shape
+        height, width, _ = self.header.info.shape
         height, width = -(-height // factor), -(-width // factor)
         least = (0, 0) if factor == 1 else (height, width)
         try:

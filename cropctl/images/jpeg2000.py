@@ -8,10 +8,12 @@ import numpy as np
 
 from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import InputError
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.colors import cmyk_to_rgb, stretched, ycbcr_to_rgb
 from cropctl.images.containers import boxes, children
 from cropctl.images.geo import Geo
 from cropctl.images.header import UINT8, Header, ReadOptions, frames_if
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 
 _CODESTREAM = b"\xff\x4f\xff\x51"
@@ -60,12 +62,13 @@ class Jpeg2000Reader:
         profile = color if method in (2, 3) else b""
         self.header = Header(
             "jpeg2000",
-            (height, width, len(kinds)),
-            dtype,
-            palette=palette,
-            geo=geo,
-            alpha_channel=alpha,
-            premultiplied=_PREMULTIPLIED_ALPHA in kinds,
+            PictureInfo(
+                (height, width, len(kinds)),
+                dtype,
+                palette=palette,
+                geo=geo,
+                channels=ChannelMeta(alpha=alpha, premultiplied=_PREMULTIPLIED_ALPHA in kinds),
+            ),
             profile=profile,
             unread=frames_if(len(streams) > 1),
             unread_georeference="GML" if b"gml.data" in top else "",
@@ -158,4 +161,4 @@ def _georeference(geotiff: bytes) -> Geo | None:
     """A GeoJP2 file holds its georeference as a GeoTIFF of one pixel."""
     from cropctl.images.tiff import TiffReader
 
-    return TiffReader(ByteSource(geotiff), ReadOptions()).header.geo
+    return TiffReader(ByteSource(geotiff), ReadOptions()).header.info.geo

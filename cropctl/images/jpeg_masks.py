@@ -19,7 +19,7 @@ _MOST_CLASSES = 32
 
 
 def is_lossy_jpeg(header: Header) -> bool:
-    return header.format == "jpeg" and header.dtype == UINT8 and not header.is_lossless
+    return header.format == "jpeg" and header.info.dtype == UINT8 and not header.is_lossless
 
 
 def class_colours(pixels: Array) -> list[Colour]:

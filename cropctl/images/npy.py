@@ -14,6 +14,7 @@ from cropctl.core.types import Array, DType, Shape
 from cropctl.errors import InputError
 from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import Header, ReadOptions
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 
 _MOST_CHANNELS = 16  # that an axis may have, to be taken for the channels
@@ -42,22 +43,21 @@ class NpyReader:
         native = self._stored.newbyteorder("=")
         self.header = Header(
             "npy",
-            (height, width, channels),
-            native,
-            windowed=not self._column_major,
+            PictureInfo((height, width, channels), native),
             is_converted=self._is_planar,
+            has_blocks=not self._column_major,
         )
 
     def pixels(self) -> Array:
-        shape = self.header.shape
+        shape = self.header.info.shape
         values = np.frombuffer(self._source.whole(), self._stored, math.prod(shape), self._start)
         stored = (shape[2], *shape[:2]) if self._is_planar else shape
         pixels = values.reshape(stored, order="F" if self._column_major else "C")
         pixels = np.moveaxis(pixels, 0, 2) if self._is_planar else pixels
-        return np.require(pixels, self.header.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+        return np.require(pixels, self.header.info.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
-        height, width, channels = self.header.shape
+        height, width, channels = self.header.info.shape
         rows = min(self.block_size[0], height - top)
         planes = channels if self._is_planar else 1
         row_bytes = self._row_bytes // planes
@@ -66,7 +66,7 @@ class NpyReader:
         )
         blocks = [np.frombuffer(data, self._stored).reshape(rows, width, -1) for data in parts]
         pixels = blocks[0] if planes == 1 else np.concatenate(blocks, axis=2)
-        return pixels.astype(self.header.dtype, copy=False)
+        return pixels.astype(self.header.info.dtype, copy=False)
 
 
 def layout_of(shape: tuple[int, ...]) -> Literal["hwc", "chw"] | None:

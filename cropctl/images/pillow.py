@@ -4,8 +4,10 @@ import numpy as np
 from PIL.ImageFile import ImageFile
 
 from cropctl.core.types import Array
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.colors import color_table
 from cropctl.images.header import UINT8, Header, last_if
+from cropctl.images.info import PictureInfo
 
 
 class PillowReader:
@@ -33,10 +35,12 @@ class PillowReader:
         channels = len(image.getbands()) if self._table is None else self._table.shape[1]
         self.header = Header(
             name,
-            (image.height, image.width, channels),
-            UINT8,
-            palette=palette if as_mask else None,
-            alpha_channel=last_if(channels in (2, 4), channels),
+            PictureInfo(
+                (image.height, image.width, channels),
+                UINT8,
+                palette=palette if as_mask else None,
+                channels=ChannelMeta(alpha=last_if(channels in (2, 4), channels)),
+            ),
             least_bytes=least_bytes,
         )
 

@@ -9,6 +9,7 @@ from isal import igzip_lib, isal_zlib
 
 from cropctl.core.types import Array
 from cropctl.errors import MachineError, machine_fault
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.coded_colors import coded_profile
 from cropctl.images.header import (
     UINT8,
@@ -20,6 +21,7 @@ from cropctl.images.header import (
     last_if,
     xmp_orientation,
 )
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 
 GRAY, RGB, PALETTE, GRAY_ALPHA, RGBA = 0, 2, 3, 4, 6
@@ -63,11 +65,13 @@ class PngReader:
         profile = _profile(chunks)
         self.header = Header(
             "png",
-            (height, width, channels),
-            UINT16 if self._bits == 16 else UINT8,
-            self._orientation(chunks),
-            palette if as_mask else None,
-            alpha_channel=last_if(channels in (2, 4), channels),
+            PictureInfo(
+                (height, width, channels),
+                UINT16 if self._bits == 16 else UINT8,
+                orientation=self._orientation(chunks),
+                palette=palette if as_mask else None,
+                channels=ChannelMeta(alpha=last_if(channels in (2, 4), channels)),
+            ),
             least_bytes=height * width * _SAMPLES[self._color] * self._bits // 8 // _BEST_RATIO,
             profile=profile,
             unread=frames_if(_has_further_frames(chunks)),
@@ -81,7 +85,7 @@ class PngReader:
         stream = self._compressed_rows()
         if self._bits < 8 or self._interlace or self._color_chunks:
             return self._by_libpng(stream)
-        height, width, channels = self.header.shape
+        height, width, channels = self.header.info.shape
         pixel_bytes = channels * self._bits // 8
         size = height * (1 + width * pixel_bytes)
         # The limit stops a file that inflates without end. The spare byte lets it reach the checksum.
@@ -169,7 +173,7 @@ class PngReader:
         """
         import imagecodecs
 
-        height, width, _ = self.header.shape
+        height, width, _ = self.header.info.shape
         color = GRAY if self._color == PALETTE and self._as_mask else self._color
         description = IHDR.pack(width, height, self._bits, color, 0, 0, self._interlace)
         pixels = imagecodecs.png_decode(

@@ -10,6 +10,7 @@ import numpy as np
 
 from cropctl.core.types import Array
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions, frames_if
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import READ_AHEAD, ByteSource
 
 _COMMENT = rb"#[^\r\n]*+"
@@ -41,13 +42,13 @@ class PnmReader:
             self._length = height * -(-width // 8) if self._is_bitmap else math.prod(shape) * dtype.itemsize
         end = self._start + self._length
         has_more = not self._is_text and end + 2 < source.size and source.at(end, 2) == start[:2]
-        self.header = Header("pnm", shape, dtype, least_bytes=end, unread=frames_if(has_more))
+        self.header = Header("pnm", PictureInfo(shape, dtype), least_bytes=end, unread=frames_if(has_more))
 
     def pixels(self) -> Array:
         samples = self._from_text() if self._is_text else self._from_binary()
         if samples.max() > self._largest:
             raise ValueError(f"it holds {samples.max()}, but declares {self._largest} as its largest value")
-        samples = samples.astype(self.header.dtype, copy=False).reshape(self.header.shape)
+        samples = samples.astype(self.header.info.dtype, copy=False).reshape(self.header.info.shape)
         if self._is_bitmap:
             samples = 1 - samples  # the file has 1 for black
         full = np.iinfo(samples.dtype).max
@@ -59,9 +60,9 @@ class PnmReader:
     def _from_binary(self) -> Array:
         data = self._source.at(self._start, self._length)
         if self._is_bitmap:
-            height, width, _ = self.header.shape
+            height, width, _ = self.header.info.shape
             return np.unpackbits(np.frombuffer(data, np.uint8).reshape(height, -1), axis=1, count=width)
-        return np.frombuffer(data, self.header.dtype.newbyteorder(">"))
+        return np.frombuffer(data, self.header.info.dtype.newbyteorder(">"))
 
     def _from_text(self) -> Array:
         text = re.sub(_COMMENT, b"", self._source.whole()[self._start :])

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images.colors import profile_suits, unpremultiplied
+from cropctl.images.colors import profile_suits, profile_to_keep, unpremultiplied
 from cropctl.images.header import (
     UINT8,
     UINT16,
@@ -58,17 +58,21 @@ class ImageFile:
             self._choose_profile(read_options)
         if options.get("stack_pages") or options.get("planes"):
             self.header = self.header._replace(is_converted=True)
-        if min(self.header.shape) < 1:
-            height, width, channels = self.header.shape
+        if min(self.header.info.shape) < 1:
+            height, width, channels = self.header.info.shape
             raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels)", "remove it")
 
     def _choose_alpha(self, options: ReadOptions) -> None:
         header = self.header
         if options.ignore_alpha:
-            self.header = header._replace(alpha_channel=None, premultiplied=False)
-        elif header.premultiplied and (options.straight_alpha or header.format != "tiff"):
-            self._divisor = header.alpha_channel
-            self.header = header._replace(premultiplied=False, is_converted=True)
+            self.header = header.with_info(
+                channels=header.info.channels._replace(alpha=None, premultiplied=False)
+            )
+        elif header.info.channels.premultiplied and (options.straight_alpha or header.format != "tiff"):
+            self._divisor = header.info.channels.alpha
+            self.header = header.with_info(
+                channels=header.info.channels._replace(premultiplied=False)
+            )._replace(is_converted=True)
 
     def _choose_profile(self, options: ReadOptions) -> None:
         header = self.header
@@ -79,8 +83,8 @@ class ImageFile:
             is_applied = (options.to_srgb or options.apply_inks) and profile[16:20] == b"CMYK"
         else:
             # A converted NoData value would pass for data.
-            can_convert = header.dtype in (UINT8, UINT16) and header.nodata is None
-            is_applied = options.to_srgb and can_convert and profile_suits(profile, header.shape[2])
+            can_convert = header.info.dtype in (UINT8, UINT16) and header.info.nodata is None
+            is_applied = options.to_srgb and can_convert and profile_suits(profile, header.info.shape[2])
         if is_applied:
             from cropctl.images.profiles import converter_for
 
@@ -88,6 +92,8 @@ class ImageFile:
         if self._to_srgb:
             # A copy of a CMYK file brings its profile along, so only sRGB that was asked for rules one out.
             self.header = header._replace(profile=b"", is_converted=header.is_converted or options.to_srgb)
+        elif kept := profile_to_keep(header.profile, header.info.shape[2]):
+            self.header = header.with_info(channels=header.info.channels._replace(profile=kept))
 
     def converted(self, pixels: Array) -> Array:
         """Does to a window of the image what `pixels` does to all of it."""
@@ -109,7 +115,7 @@ class ImageFile:
 
     def check_size(self, max_pixels: int) -> None:
         """Refuses an image that has too many pixels to be decoded whole, or more than its file can hold."""
-        height, width, _ = self.header.shape
+        height, width, _ = self.header.info.shape
         if height * width > max_pixels:
             raise InputError(
                 f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole",
@@ -120,7 +126,7 @@ class ImageFile:
     def _check_length(self) -> None:
         """Refuses a file that is too short for its pixels, before any memory is taken for them."""
         if self._file_bytes < self.header.least_bytes:
-            height, width, _ = self.header.shape
+            height, width, _ = self.header.info.shape
             with self._errors:
                 raise EOFError(f"its {self._file_bytes:,} bytes cannot hold {width}x{height} pixels")
 
@@ -129,7 +135,7 @@ class ImageFile:
 
         If its header says `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
         """
-        height, width, channels = self.header.shape
+        height, width, channels = self.header.info.shape
         self._check_length()
         with self._errors:
             if self._to_srgb and isinstance(self._reader, InkReader):
@@ -140,10 +146,10 @@ class ImageFile:
                 pixels = self._reader.pixels()
             pixels = self.converted(pixels[:, :, None] if pixels.ndim == 2 else pixels)
             # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.
-            expected = (-(-height // shrink), -(-width // shrink), channels), self.header.dtype
+            expected = (-(-height // shrink), -(-width // shrink), channels), self.header.info.dtype
             if (pixels.shape, pixels.dtype) != expected:
                 raise ValueError(
-                    f"it declares {self.header.dtype} {self.header.shape} "
+                    f"it declares {self.header.info.dtype} {self.header.info.shape} "
                     f"but holds {pixels.dtype} {pixels.shape}"
                 )
         return pixels
@@ -158,7 +164,7 @@ def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: 
 
     with opener() as file:
         image = ImageFile(file, **options)
-    if not (image.header.windowed and isinstance(image._reader, BlockReader)):
+    if not (image.header.has_blocks and isinstance(image._reader, BlockReader)):
         raise InputError("cannot be read by window", "store it as a tiled TIFF")
     image._check_length()
     return BlockRaster(image._reader, image._format.name, opener, cache_bytes)

@@ -6,8 +6,9 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TIFF, TiffPage
 from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
-from cropctl.images.bands import GDAL_METADATA, Band, named, with_gdal_metadata
+from cropctl.images.bands import GDAL_METADATA, Band, ChannelMeta, named, with_gdal_metadata
 from cropctl.images.header import ORIENTATION_TAG, UINT8, Header, ReadOptions, valid_orientation
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 from cropctl.images.tiff_alpha import meaning_of
 from cropctl.images.tiff_colors import TiffColors
@@ -38,7 +39,11 @@ class TiffReader:
         if options.validity and mask is not None:
             self._nodata_pixel = NodataPixel((0,) * mask.samplesperpixel)
             self._lay_out([mask], 0)
-            self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self._fits_a_window(1))
+            self.header = Header(
+                "tiff",
+                PictureInfo((*size, 1), UINT8, orientation=orientation),
+                has_blocks=self._fits_a_window(1),
+            )
             return
         if page.dtype is None or page.dtype.kind not in "biuf":
             content = page.dtype or f"{page.bitspersample}-bit"
@@ -59,14 +64,16 @@ class TiffReader:
             self._for_libtiff = page
             self.header = Header(
                 "tiff",
-                (*size, 3),
-                UINT8,
-                orientation,
-                geo=ground,
-                has_validity=mask is not None,
+                PictureInfo(
+                    (*size, 3),
+                    UINT8,
+                    orientation=orientation,
+                    geo=ground,
+                    has_validity=mask is not None,
+                    pixel_size=pixel_size_of(described),
+                ),
                 profile=profile,
                 unread_georeference=unread_georeference,
-                pixel_size=pixel_size_of(described),
                 unread=unread,
             )
             return
@@ -99,71 +106,82 @@ class TiffReader:
         has_missing_tiles = self._segments[0].missing is not None
         self.header = Header(
             "tiff",
-            (*size, channels),
-            pixel.dtype,
-            orientation,
-            self._colors.palette if len(pages) == 1 else None,
-            ground,
-            kept_nodata,
-            windowed=self._fits_a_window(pixel.nbytes),
-            alpha_channel=alpha,
-            premultiplied=alpha is not None and EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
-            bands=bands,
-            has_validity=mask is not None or self._nodata_pixel is not None or has_missing_tiles,
+            PictureInfo(
+                (*size, channels),
+                pixel.dtype,
+                orientation=orientation,
+                palette=self._colors.palette if len(pages) == 1 else None,
+                geo=ground,
+                nodata=kept_nodata,
+                has_validity=mask is not None or self._nodata_pixel is not None or has_missing_tiles,
+                pixel_size=pixel_size_of(described),
+                levels=levels_of(
+                    pages, [page for page in previews if not _needs_libtiff(page)], bool(ground)
+                ),
+                stack=stack,
+                channels=ChannelMeta(
+                    alpha=alpha,
+                    premultiplied=alpha is not None and EXTRASAMPLE.ASSOCALPHA in page.extrasamples,
+                    bands=bands,
+                ),
+            ),
             least_bytes=self._segments[0].least_bytes,
             profile=profile,
             unread_georeference=unread_georeference,
             is_converted=bool(planes),
-            pixel_size=pixel_size_of(described),
-            levels=levels_of(pages, [page for page in previews if not _needs_libtiff(page)], bool(ground)),
-            stack=stack,
             planes=planes,
             unread=unread,
+            has_blocks=self._fits_a_window(pixel.nbytes),
         )
         if alpha is not None and options.judge_alpha and not options.ignore_alpha:
             self._judge_alpha(alpha)
         if options.validity:
             if not (self._nodata_pixel or has_missing_tiles):
                 raise InputError("has lost its mask of valid pixels", "write it again")
-            self.header = Header("tiff", (*size, 1), UINT8, orientation, windowed=self.header.windowed)
+            self.header = Header(
+                "tiff",
+                PictureInfo((*size, 1), UINT8, orientation=orientation),
+                has_blocks=self.header.has_blocks,
+            )
 
     def _judge_alpha(self, channel: int) -> None:
         header, segments = self.header, self._segments[0]
         if (
-            not header.windowed
+            not header.has_blocks
             or self._source.size < header.least_bytes
-            or segments.samples != header.shape[2]
+            or segments.samples != header.info.shape[2]
         ):
             return  # a strip is too large to try, or the colours come from a palette or from inks
-        if header.bands and header.bands[channel].color.lower() == "alpha":
+        if header.info.channels.bands and header.info.channels.bands[channel].color.lower() == "alpha":
             return  # no program writes that by default
-        parts = map(self._colors, segments.spread_over(self._source, header.shape[:2]))
-        meaning = meaning_of(channel, header.premultiplied, parts)
+        parts = map(self._colors, segments.spread_over(self._source, header.info.shape[:2]))
+        meaning = meaning_of(channel, header.info.channels.premultiplied, parts)
         if meaning == "alpha":
             return
-        self.header = header._replace(
-            alpha_channel=None, premultiplied=False, has_false_alpha=meaning == "band"
+        self.header = header.with_info(
+            channels=header.info.channels._replace(alpha=None, premultiplied=False)
         )
-        if meaning == "coverage" and not header.has_validity:
+        self.header = self.header._replace(has_false_alpha=meaning == "band")
+        if meaning == "coverage" and not header.info.has_validity:
             self._nodata_pixel = NodataPixel((0,), channel)
-            self.header = self.header._replace(has_validity=True)
+            self.header = self.header.with_info(has_validity=True)
 
     def pixels(self) -> Array:
         if self._for_libtiff:
             return self._rgb_by_libtiff(self._for_libtiff)
-        height, width, _ = self.header.shape
+        height, width, _ = self.header.info.shape
         rows, columns = self.block_size
         if rows >= height and columns >= width:
             return self.read_block(self._source, 0, 0)
-        pixels = np.empty(self.header.shape, self.header.dtype)
+        pixels = np.empty(self.header.info.shape, self.header.info.dtype)
         for top in range(0, height, rows):
             for left in range(0, width, columns):
                 pixels[top : top + rows, left : left + columns] = self.read_block(self._source, top, left)
         return pixels
 
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
-        height = min(self.block_size[0], self.header.shape[0] - top)
-        width = min(self.block_size[1], self.header.shape[1] - left)
+        height = min(self.block_size[0], self.header.info.shape[0] - top)
+        width = min(self.block_size[1], self.header.info.shape[1] - left)
         missing = self._segments[0].missing
         if self._validity and missing is not None:
             is_missing = missing[top // self.block_size[0], left // self.block_size[1]]
@@ -195,7 +213,7 @@ class TiffReader:
         check_subsampled(page, self._source)
         rgb = imagecodecs.tiff_decode(self._source.whole(), page.index, asrgb=True)[:, :, :3]
         # libtiff applies the mirrors of the orientation, but not its transpose. This undoes them.
-        down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(self.header.orientation - 1) % 4]
+        down, across = ((1, 1), (1, -1), (-1, -1), (-1, 1))[(self.header.info.orientation - 1) % 4]
         return np.ascontiguousarray(rgb[::down, ::across])
 
 

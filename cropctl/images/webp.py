@@ -6,7 +6,9 @@ from collections.abc import Iterator
 from itertools import islice
 
 from cropctl.core.types import Array
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.header import UINT8, Header, ReadOptions, exif_orientation, frames_if, last_if
+from cropctl.images.info import PictureInfo
 from cropctl.images.source import ByteSource
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
@@ -52,10 +54,9 @@ class WebpReader:
         shape = height, width, 4 if has_alpha else 3
         self.header = Header(
             "webp",
-            shape,
-            UINT8,
-            orientation,
-            alpha_channel=last_if(has_alpha, 4),
+            PictureInfo(
+                shape, UINT8, orientation=orientation, channels=ChannelMeta(alpha=last_if(has_alpha, 4))
+            ),
             unread=frames_if(is_animated),
             profile=profile,
             is_lossless=is_lossless,
@@ -67,7 +68,7 @@ class WebpReader:
     def pixels(self) -> Array:
         import imagecodecs
 
-        return imagecodecs.webp_decode(self._source.whole(), 0, hasalpha=self.header.shape[2] == 4)
+        return imagecodecs.webp_decode(self._source.whole(), 0, hasalpha=self.header.info.shape[2] == 4)
 
     def _chunk(self, wanted: bytes) -> bytes:
         return self._source.at(*next(self._chunks(wanted), (0, 0)))

@@ -45,16 +45,16 @@ class ImageStats:
     def add(
         self, header: Header, file_bytes: int, moments: Sequence[Moments], sharpness: float | None
     ) -> None:
-        height, width, channels = header.shape
-        if header.orientation > 4:
+        height, width, channels = header.info.shape
+        if header.info.orientation > 4:
             height, width = width, height
         self._bytes += file_bytes
         self._pixels += height * width
-        self._georeferenced += bool(header.geo)
+        self._georeferenced += bool(header.info.geo)
         self._formats[header.format] += 1
-        self._dtypes[dtype := header.dtype.name] += 1
+        self._dtypes[dtype := header.info.dtype.name] += 1
         self._channels[channels] += 1
-        self._orientations[header.orientation] += 1
+        self._orientations[header.info.orientation] += 1
         self._heights[height] += 1
         self._widths[width] += 1
         if len(self._sizes) < MOST_SIZES or (height, width) in self._sizes:
@@ -107,14 +107,16 @@ class ImageStats:
 
 def _facts_of(header: Header) -> list[str]:
     """What matters of a map, a slide or a stack, in the order of `_FACTS`. It is empty for what it lacks."""
-    geo, stack = header.geo, header.stack
-    size = pixel_size_on_ground(geo, header.shape[:2]) if geo else header.pixel_size
+    geo, stack = header.info.geo, header.info.stack
+    size = pixel_size_on_ground(geo, header.info.shape[:2]) if geo else header.info.pixel_size
     unknown = "unknown or uneven" if geo and geo.affine else ""
     return [
         " x ".join(dict.fromkeys(map(shown_length, size[::-1]))) if size else unknown,
         f"EPSG:{geo.epsg}" if geo and geo.epsg else "without an EPSG code" * bool(geo and geo.has_crs),
-        "internal mask" * header.has_validity if header.nodata is None else f"{header.nodata:g}",
-        " ".join(f"1/{level.factors[1]:.3g}" for level in header.levels),
+        "internal mask" * header.info.has_validity
+        if header.info.nodata is None
+        else f"{header.info.nodata:g}",
+        " ".join(f"1/{level.factors[1]:.3g}" for level in header.info.levels),
         " ".join(f"{axis}={n}" for axis, n in zip(stack.axes, stack.shape, strict=True)) if stack else "",
     ]
 

@@ -78,7 +78,7 @@ def inspect_images(
             if finding.header:
                 header, file_bytes = finding.header, source.files["image"].size
                 if _is_further_page(source):  # so that its file and its stack count once
-                    header, file_bytes = header._replace(stack=None), 0
+                    header, file_bytes = header.with_info(stack=None), 0
                 stats.add(header, file_bytes, finding.moments, finding.sharpness)
             if finding.labels:
                 labels.add(split, finding.labels)
@@ -163,10 +163,10 @@ def _described(job: Job, source: Source, header: Header) -> Header:
     """Adds what a world file says, and the stack that the image is the first page of."""
     header = georeferenced(header, job.roots["images"], source, job.config.input)
     if page := source.page.get("image"):
-        return header._replace(stack=page.stack)
+        return header.with_info(stack=page.stack)
     if header.unread == "pages":
         with suppress(InputError):
-            return header._replace(stack=_open(job, source, all_pages=True).header.stack)
+            return header.with_info(stack=_open(job, source, all_pages=True).header.info.stack)
     return header
 
 
@@ -182,7 +182,7 @@ def _examine_image(histograms: ValueHistograms | None, worker: Worker, source: S
         if not histograms:
             return _Finding(header)
         meta = source.metas.get("image")  # a shard cannot hold NoData, but its receipt does
-        nodata = meta.nodata if meta else header.nodata
+        nodata = meta.nodata if meta else header.info.nodata
         if by_window:
             moments: list[Moments] = []
             for own, share in _moments_by_window(worker, file, nodata, histograms):
@@ -190,10 +190,12 @@ def _examine_image(histograms: ValueHistograms | None, worker: Worker, source: S
                 worker.advance(done := int(share * ref.size))
                 unreported -= done
             return _Finding(header, moments)
-        with worker.budget.claim(2 * bytes_in(header.shape, header.dtype), worker.pool.check):
+        with worker.budget.claim(2 * bytes_in(header.info.shape, header.info.dtype), worker.pool.check):
             histograms.add(pixels := file.pixels(), nodata)
             return _Finding(
-                header, moments_of(pixels, nodata), sharpness=sharpness(pixels.__getitem__, header.shape[:2])
+                header,
+                moments_of(pixels, nodata),
+                sharpness=sharpness(pixels.__getitem__, header.info.shape[:2]),
             )
     except InputError as error:
         return _Finding(None, failure=str(error))
@@ -205,7 +207,7 @@ def _moments_by_window(
     worker: Worker, file: PictureFile, nodata: float | None, histograms: ValueHistograms
 ) -> Iterator[tuple[list[Moments], float]]:
     """Yields the moments of each window of a large image, with that window's share of the work."""
-    (height, width, channels), dtype = file.header.shape, file.header.dtype
+    (height, width, channels), dtype = file.header.info.shape, file.header.info.dtype
     columns = max(WINDOW_BYTES // bytes_in((WINDOW_ROWS, 1, channels), dtype), 1)
     cache_bytes = bytes_in((2 * WINDOW_ROWS, width, channels), dtype)  # a strip spans a whole row of windows
 

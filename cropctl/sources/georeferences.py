@@ -17,7 +17,7 @@ _WAY_ON = "or go without with --ignore georeference"
 def georeferenced(header: Header, root: Root, source: Source, config: InputConfig) -> Header:
     """Returns the image's header with its world file's transform, or with no georeference if ignored."""
     if config.ignores("georeference"):
-        return header._replace(geo=None)
+        return header.with_info(geo=None)
     return with_world_file(header, root, source.world_file)
 
 
@@ -57,7 +57,7 @@ def _only_in_sidecar(header: Header, root: Root, name: str) -> str | None:
         with NamedErrors(root.show(name)):
             return _only_in_aux_xml(header, root.folder.read(name))
     if extension == "msk":
-        return None if header.has_validity else "mask of valid pixels"
+        return None if header.info.has_validity else "mask of valid pixels"
     if extension == "prj":
         return None if _has_crs(header) else "CRS"
     return None if _is_placed(header) else "georeference"
@@ -76,11 +76,11 @@ def _only_in_aux_xml(header: Header, content: bytes) -> str | None:
         return "georeference"
     if dataset.findtext("SRS") and not _has_crs(header):
         return "CRS"
-    bands = header.bands or (Band(),) * header.shape[2]
+    bands = header.info.channels.bands or (Band(),) * header.info.shape[2]
     for number, band in enumerate(bands, 1):
         path = f"PAMRasterBand[@band='{number}']"
-        nodata = parse_nodata(dataset.findtext(f"{path}/NoDataValue", ""), header.dtype)
-        if nodata is not None and repr(nodata) != repr(header.nodata) and not header.has_validity:
+        nodata = parse_nodata(dataset.findtext(f"{path}/NoDataValue", ""), header.info.dtype)
+        if nodata is not None and repr(nodata) != repr(header.info.nodata) and not header.info.has_validity:
             return "NoData value"
         for tag, value in ("Scale", band.scale), ("Offset", band.offset):
             text = dataset.findtext(f"{path}/{tag}")
@@ -90,9 +90,9 @@ def _only_in_aux_xml(header: Header, content: bytes) -> str | None:
 
 
 def _gdal_transform(header: Header) -> tuple[float, ...]:
-    if not (header.geo and header.geo.affine):
+    if not (header.info.geo and header.info.geo.affine):
         return (0, 1, 0, 0, 0, 1)
-    a, b, c, d, e, f = header.geo.affine
+    a, b, c, d, e, f = header.info.geo.affine
     return c, a, b, f, d, e
 
 
@@ -105,8 +105,8 @@ def _are_close(text: str, numbers: tuple[float, ...]) -> bool:
 
 
 def _is_placed(header: Header) -> bool:
-    return bool(header.geo and header.geo.is_placed)
+    return bool(header.info.geo and header.info.geo.is_placed)
 
 
 def _has_crs(header: Header) -> bool:
-    return bool(header.geo and header.geo.has_crs)
+    return bool(header.info.geo and header.info.geo.has_crs)

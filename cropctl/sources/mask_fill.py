@@ -66,8 +66,8 @@ def _for_map(job: Job, mask_map: MaskMap) -> int:
 
 
 def _shared_nodata(masks: Sequence[SurveyedMask]) -> float | None:
-    spellings = {repr(mask.header.nodata) for mask in masks}  # NaN is not equal to itself
-    return masks[0].header.nodata if len(spellings) == 1 else None
+    spellings = {repr(mask.header.info.nodata) for mask in masks}  # NaN is not equal to itself
+    return masks[0].header.info.nodata if len(spellings) == 1 else None
 
 
 def _hold_class_ids(masks: Sequence[SurveyedMask]) -> bool:
@@ -95,8 +95,8 @@ def _are_instances(values_by_mask: Sequence[set[int]]) -> bool:
 
 
 def _background(background: Sequence[int | str], header: Header) -> Fill:
-    channels = header.shape[2]
-    first = next(iter(as_stored(background, channels, header.palette)), 0)
+    channels = header.info.shape[2]
+    first = next(iter(as_stored(background, channels, header.info.palette)), 0)
     if isinstance(first, str):
         return (*levels_of(first), 255)[:channels]
     return (first,)

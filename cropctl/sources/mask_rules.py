@@ -102,7 +102,7 @@ def _one_id_for_all(mask_map: MaskMap, survey: MaskSurvey, jpeg_colours: Sequenc
     unused_id = next(n for n in range(len(mask_map.ids) + 2) if n not in mask_map.output_ids)
     marking = MaskMap(mask_map.ids | {OTHER: unused_id}, transparent=mask_map.transparent)
     for header, pixels in survey.all_pixels():
-        layout = MaskLayout(header.shape[2], header.dtype, header.palette)
+        layout = MaskLayout(header.info.shape[2], header.info.dtype, header.info.palette)
         try:
             if is_lossy_jpeg(header):
                 pixels = snapped(pixels, jpeg_colours)

@@ -64,7 +64,7 @@ class MaskSurvey:
             with suppress(InputError):
                 masks.append(_surveyed(self._open(source), self._job.config.input.max_pixels))
                 seen.update(masks[-1].colours)
-                pixels_read += masks[-1].header.shape[0] * masks[-1].header.shape[1]
+                pixels_read += masks[-1].header.info.shape[0] * masks[-1].header.info.shape[1]
                 has_read_enough = len(masks) >= _ENOUGH_MASKS or pixels_read >= _MOST_PIXELS
                 if has_read_enough and (len(seen) > 1 or not masks[-1].colours):
                     break
@@ -86,7 +86,7 @@ class MaskSurvey:
         open_file = partial(open_picture, root, ref, planes=planes, channels_first=channels_first)
         file = open_file(as_mask=True)
         is_by_colour = self._job.mask_map and self._job.mask_map.is_by_colour
-        if is_by_colour and file.header.shape[2] == 1 and not file.header.palette:
+        if is_by_colour and file.header.info.shape[2] == 1 and not file.header.info.palette:
             return open_file()  # a white bit is #ffffff, and not #010101
         return file
 
@@ -97,14 +97,14 @@ def _has_mask(source: Source) -> bool:
 
 def _surveyed(file: PictureFile, max_pixels: int) -> SurveyedMask:
     header = file.header
-    if header.dtype != UINT8 or header.shape[2] > 4:
+    if header.info.dtype != UINT8 or header.info.shape[2] > 4:
         return SurveyedMask(header, [])
     colours: dict[Colour, None] = {}
     pixels_read = 0
     for piece in _pieces(file, max_pixels):
         if is_lossy_jpeg(header):
             colours |= dict.fromkeys(class_colours(piece))
-        elif counted := kernels.count_values(piece[..., : 3 if header.shape[2] > 2 else 1], 256):
+        elif counted := kernels.count_values(piece[..., : 3 if header.info.shape[2] > 2 else 1], 256):
             colours |= dict.fromkeys(tuple((value * 3)[:3]) for value in counted[0].tolist())
         else:
             return SurveyedMask(header, [])
@@ -119,7 +119,7 @@ def _pieces(file: PictureFile, max_pixels: int) -> Iterator[Array]:
     if not file.is_read_by_window(max_pixels):
         yield file.pixels()
         return
-    height, width, _ = file.header.shape
+    height, width, _ = file.header.info.shape
     with closing(file.windows(_CACHE_BYTES)) as raster:
         tops = sorted(range(0, height, _WINDOW), key=lambda top: draw("mask survey", 0, str(top)))
         for top, left in product(tops, range(0, width, _WINDOW)):

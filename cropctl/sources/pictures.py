@@ -63,10 +63,13 @@ class PictureFile:
 
     def is_read_by_window(self, max_pixels: int) -> bool:
         """Whether it is too large to decode whole. If so, and its format has no windows, it is refused."""
-        height, width, _ = self.header.shape
-        if height * width <= max_pixels and bytes_in(self.header.shape, self.header.dtype) <= WHOLE_BYTES:
+        height, width, _ = self.header.info.shape
+        if (
+            height * width <= max_pixels
+            and bytes_in(self.header.info.shape, self.header.info.dtype) <= WHOLE_BYTES
+        ):
             return False
-        if self.header.windowed and not self._ref.slot:
+        if self.header.has_blocks and not self._ref.slot:
             return True
         with NamedErrors(self.name):
             self._file.check_size(max_pixels)
@@ -91,7 +94,10 @@ class PictureFile:
                 file = ImageFile(open_files.enter_context(self._folder.open(self._ref.name)), **self._options)
             else:
                 file = _read_whole(self._folder, self._ref, self._options)
-            if (file.header.shape, file.header.dtype) != (self.header.shape, self.header.dtype):
+            if (file.header.info.shape, file.header.info.dtype) != (
+                self.header.info.shape,
+                self.header.info.dtype,
+            ):
                 raise InputError("changed while it was read", "run again")
             return read(file)
 
@@ -139,10 +145,12 @@ def open_page(root: Root, ref: FileRef, page: PagePlanes, **options: Any) -> Pic
         options |= {"file_starts": starts_of(files), "for_pixels": False}
     file = open_picture(root, ref, **options)
     header = file.header
-    file.header = header._replace(
-        bands=named(header.bands, page.stack.channel_names, header.shape[2]),
-        pixel_size=page.pixel_size or header.pixel_size,
-        levels=() if page.other_files else header.levels,
+    file.header = header.with_info(
+        channels=header.info.channels._replace(
+            bands=named(header.info.channels.bands, page.stack.channel_names, header.info.shape[2])
+        ),
+        pixel_size=page.pixel_size or header.info.pixel_size,
+        levels=() if page.other_files else header.info.levels,
     )
     return file
 
@@ -155,16 +163,16 @@ def open_bytes(root: Root, ref: FileRef) -> BinaryIO:
 
 def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
     """Adds a world file's transform to a header. As in GDAL, one that is in the image itself wins."""
-    if not ref or (header.geo and header.geo.is_placed):
+    if not ref or (header.info.geo and header.info.geo.is_placed):
         return header
     with NamedErrors(root.show(ref.name)):
-        geo = (header.geo or Geo()).with_world_file(root.folder.read(ref.name))
+        geo = (header.info.geo or Geo()).with_world_file(root.folder.read(ref.name))
         if not geo:
             raise InputError(
                 "is not a world file, which holds a transform as six numbers",
                 "fix or remove it, or go without with --ignore georeference",
             )
-    return header._replace(geo=geo)
+    return header.with_info(geo=geo)
 
 
 def read_bytes(folder: Folder, ref: FileRef) -> bytes:

@@ -55,6 +55,6 @@ def _records_none(job: Job, source: Source) -> bool:
         header = open_picture(job.roots[ref.root], ref).header
     except InputError:
         return False  # it fails by itself, when its turn comes
-    if header.geo and not job.config.input.ignores("georeference"):
-        return not is_recorded(pixel_size_on_ground(header.geo, header.shape[:2]))
-    return not is_recorded(header.pixel_size)
+    if header.info.geo and not job.config.input.ignores("georeference"):
+        return not is_recorded(pixel_size_on_ground(header.info.geo, header.info.shape[:2]))
+    return not is_recorded(header.info.pixel_size)

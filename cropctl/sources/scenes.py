@@ -38,7 +38,7 @@ def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) ->
             header = georeferenced(open_picture(root, ref).header, root, source, search.config.input)
         except InputError as error:
             return SceneHeader((0, 0), None, str(error))
-        return SceneHeader(header.shape[:2], header.geo, is_transposed=header.orientation > 4)
+        return SceneHeader(header.info.shape[:2], header.info.geo, is_transposed=header.info.orientation > 4)
 
     scenes = []
     with ThreadPoolExecutor(1 + root.folder.waits) as pool:

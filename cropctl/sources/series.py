@@ -66,15 +66,15 @@ def contents_of(root: Root, ref: FileRef) -> FileContents:
     header = open_picture(root, ref, all_pages=True).header
     if header.unread and header.format != "tiff":
         return _frames(root, ref, header)
-    is_declared = bool(header.stack and header.stack.is_declared)
+    is_declared = bool(header.info.stack and header.info.stack.is_declared)
     if header.unread == "series":
         return _listed_contents(root, ref)
     if header.unread in ("odd pages", "frames") and not is_declared:
         return _listed_contents(root, ref)._replace(is_declared=False)
-    if not header.stack:
+    if not header.info.stack:
         return FileContents()
     planes = [Plane(ref, offset, shift) for offset, shift in header.planes]
-    return FileContents([Series(header.stack, planes)], is_declared, has_odd_pages=bool(header.unread))
+    return FileContents([Series(header.info.stack, planes)], is_declared, has_odd_pages=bool(header.unread))
 
 
 def _frames(root: Root, ref: FileRef, first: Header) -> FileContents:

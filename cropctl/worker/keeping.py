@@ -18,9 +18,9 @@ def is_copied(opened: OpenSource, layer: Layer) -> bool:
         return False
     if not recipe.view.is_crop or (recipe.shape, recipe.dtype) != (stage.shape, stage.dtype):
         return False
-    if not (header := _header(opened, layer)) or header.orientation != 1 or header.is_converted:
+    if not (header := _header(opened, layer)) or header.info.orientation != 1 or header.is_converted:
         return False
-    is_colored_in_shard = header.palette and not job.config.output.writer.has_loose_files
+    is_colored_in_shard = header.info.palette and not job.config.output.writer.has_loose_files
     is_unfit = header.format == "npy" and job.config.output.writer.cannot_hold_npy
     return not (is_colored_in_shard or is_unfit or _has_ground_apart(opened, header))
 
@@ -50,4 +50,4 @@ def _header(opened: OpenSource, layer: Layer) -> Header | None:
 
 def _has_ground_apart(opened: OpenSource, header: Header) -> bool:
     """Whether a world file or a receipt gives the georeference, which only a new TIFF would carry along."""
-    return header.format != "tiff" and not header.geo and any(meta.geo for meta in opened.metas.values())
+    return header.format != "tiff" and not header.info.geo and any(meta.geo for meta in opened.metas.values())

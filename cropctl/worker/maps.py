@@ -39,7 +39,7 @@ def validity_of_tile(job: Job, ref: FileRef, meta: RasterMeta, size: Size) -> Ar
     root = job.roots[ref.root]
     file = open_picture(root, ref, for_pixels=True)
     valid = has_data(file.pixels(), meta)
-    if file.header.has_validity:
+    if file.header.info.has_validity:
         valid &= open_picture(root, ref, validity=True).pixels() != 0
     rows, columns = (nearest_indices(valid.shape[axis], size[axis]) for axis in (0, 1))
     return np.asarray(valid[rows][:, columns] * np.uint8(255))

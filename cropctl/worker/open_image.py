@@ -104,7 +104,7 @@ class OpenImage(OpenSource):
         if not (ref := self.source.other_world_files.get(role)):
             return self.metas
         header = with_world_file(self._files[0, role].header, self.job.roots[ref.root], ref)
-        return {**self.metas, role: self.metas[role]._replace(geo=header.geo)}
+        return {**self.metas, role: self.metas[role]._replace(geo=header.info.geo)}
 
     def _read_header(self, role: Role) -> Picture:
         given, is_mask = self.job.config.input, role == "mask"
@@ -114,38 +114,38 @@ class OpenImage(OpenSource):
             self._is_jpeg_mask = True
             self.choose("each pixel of a JPEG mask gets the nearest class")
         if given.ignores("georeference"):
-            header = header._replace(geo=None)
+            header = header.with_info(geo=None)
         elif role == "image":
             header = with_world_file(header, self.job.roots["images"], self.source.world_file)
             check_nothing_is_lost(header, self.job.roots["images"], self.source)
         check_layout(header, file.name, given)
         self.account_for_unread(header, file.name)
-        orientation, geo = header.orientation if given.exif != "ignore" else 1, header.geo
+        orientation, geo = header.info.orientation if given.exif != "ignore" else 1, header.info.geo
         if geo and orientation != 1:
-            upright = turn(header.shape, orientation)
-            geo = geo.placed(Placement.windowed(header.shape[:2], upright.windows, upright.transposed))
-        size = header.pixel_size if role == "image" and not geo else None
+            upright = turn(header.info.shape, orientation)
+            geo = geo.placed(Placement.windowed(header.info.shape[:2], upright.windows, upright.transposed))
+        size = header.info.pixel_size if role == "image" and not geo else None
         if header.has_false_alpha:
             self.choose("a TIFF's alpha that is mostly not opaque is read as a band, such as infrared")
         is_tiff = header.format == "tiff" or geo is not None
-        channels = ChannelMeta(bands=header.bands) if is_mask else header.channels
+        channels = ChannelMeta(bands=header.info.channels.bands) if is_mask else header.info.channels
         meta = self.metas[role] = RasterMeta(
-            is_tiff, is_mask, header.palette, geo, header.nodata, fill, channels, header.has_validity,
+            is_tiff, is_mask, header.info.palette, geo, header.info.nodata, fill, channels, header.info.has_validity,
             pixel_size=(size[1], size[0]) if size and orientation > 4 else size,
-            stack=page.stack if (page := self.source.page.get(role)) else header.stack,
+            stack=page.stack if (page := self.source.page.get(role)) else header.info.stack,
         )  # fmt: skip
         # With levels, much of the full size may never be needed.
         uses_levels = self.job.reads_levels and role == "image" and not self.source.files[role].slot
-        levels = header.levels if uses_levels else ()
+        levels = header.info.levels if uses_levels else ()
         return Picture(
             role,
-            header.shape,
-            header.dtype,
+            header.info.shape,
+            header.info.dtype,
             orientation,
-            header.nodata,
+            header.info.nodata,
             is_mask=is_mask,
             fill=fill,
-            windowed=file.is_read_by_window(given.max_pixels) or bool(levels and header.windowed),
+            windowed=file.is_read_by_window(given.max_pixels) or bool(levels and header.has_blocks),
             levels=levels,
             may_shrink=given.decode == "fast" and role == "image" and header.can_shrink,
             alpha_channel=plain_alpha(meta),
@@ -174,13 +174,17 @@ class OpenImage(OpenSource):
             role == "mask"
             and self.job.mask_map
             and self.job.mask_map.is_by_colour
-            and not file.header.palette
+            and not file.header.info.palette
         ):
-            is_gray = file.header.shape[2] == 1
+            is_gray = file.header.info.shape[2] == 1
             return open_file(as_mask=False) if is_gray else file  # a white bit is #ffffff, and not #010101
-        if role != "mask" and file.header.unread and self.job.channels not in (None, file.header.shape[2]):
+        if (
+            role != "mask"
+            and file.header.unread
+            and self.job.channels not in (None, file.header.info.shape[2])
+        ):
             stacked = open_file(stack_pages=True)
-            return stacked if stacked.header.shape[2] == self.job.channels else file
+            return stacked if stacked.header.info.shape[2] == self.job.channels else file
         return file
 
     def _loader(self, open_files: ExitStack) -> Callable[[Loaded], Array | Raster]:

@@ -301,23 +301,26 @@ class OpenSource(ABC):
         if self._gaps and role == "image":
             image = self._load_file(open_files, number, self._in_files[number].pictures[0], 1)
             return validity_from(image, self._gaps)
-        if not self._open(number, role, for_pixels=False).header.has_validity:
+        if not self._open(number, role, for_pixels=False).header.info.has_validity:
             return None
         file = self._open(number, role, for_pixels=False, validity=True)
         if not file.is_read_by_window(self.job.config.input.max_pixels):
             return file.pixels()
-        windows = file.windows(CACHED_ROWS[-1] * file.header.shape[1])
+        windows = file.windows(CACHED_ROWS[-1] * file.header.info.shape[1])
         open_files.callback(windows.close)
         return windows
 
     def _load_level(self, open_files: ExitStack, picture: Picture, level: Level) -> Array | Raster:
         options: dict[str, Any] = {
-            "all_pages": bool(self.source.page or self._files[0, picture.role].header.stack)
+            "all_pages": bool(self.source.page or self._files[0, picture.role].header.info.stack)
         }
         file = self._open(0, picture.role, for_pixels=False, planes=level.planes, **options)
-        if (file.header.shape, file.header.dtype) != ((*level.size, picture.shape[2]), picture.dtype):
+        if (file.header.info.shape, file.header.info.dtype) != (
+            (*level.size, picture.shape[2]),
+            picture.dtype,
+        ):
             raise InputError(f"{file.name} has a reduced level that is unlike its image", "write it again")
-        if not file.header.windowed:
+        if not file.header.has_blocks:
             return file.pixels()
         windows = file.windows(self._cache_bytes(picture) * level.size[1] // picture.shape[1])
         open_files.callback(windows.close)
@@ -391,8 +394,10 @@ class OpenSource(ABC):
             "all_pages": bool(meta and meta.stack and not predicted),  # as `untile` writes a stack
         }
         file = self._open(number, picture.role, for_pixels=for_pixels, as_mask=picture.is_mask, **options)
-        if (file.header.shape, file.header.dtype) != (picture.shape, picture.dtype):
-            found, wanted = (f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header, picture))
+        if (file.header.info.shape, file.header.info.dtype) != (picture.shape, picture.dtype):
+            found, wanted = (
+                f"{_shown(p.shape[:2])}x{p.shape[2]} {p.dtype}" for p in (file.header.info, picture)
+            )
             raise InputError(f"{file.name} is {found}, but {self._mismatch(wanted)}")
         if predicted:
             self.account_for_unread(file.header, file.name)

@@ -39,9 +39,9 @@ def check_unread(header: Header, name: str, config: InputConfig) -> str | None:
 
 def check_layout(header: Header, name: str, config: InputConfig) -> None:
     """Stops at an array in which no axis looks like the channels."""
-    if header.format != "npy" or config.layout or header.is_converted or layout_of(header.shape):
+    if header.format != "npy" or config.layout or header.is_converted or layout_of(header.info.shape):
         return
     raise AmbiguousInput(
-        f"{name} has the shape {header.shape}, which does not show where its channels or slices are",
+        f"{name} has the shape {header.info.shape}, which does not show where its channels or slices are",
         "if they come first or last, add --set input.layout=chw or --set input.layout=hwc",
     )

@@ -81,12 +81,12 @@ def read(data, **options):
     """`decode`, checking on the way that `read_header` agrees with it."""
     header, pixels = decode(data, **options)
     assert comparable(read_header(io.BytesIO(data), **options)) == comparable(header)
-    assert (pixels.shape, pixels.dtype) == (header.shape, header.dtype)
+    assert (pixels.shape, pixels.dtype) == (header.info.shape, header.info.dtype)
     return header, pixels
 
 
 def comparable(header):
-    return header._replace(nodata=repr(header.nodata))  # NaN differs from itself
+    return header.with_info(nodata=repr(header.info.nodata))  # NaN differs from itself
 
 
 def same_bits(a, b):

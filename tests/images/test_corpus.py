@@ -28,7 +28,7 @@ def test_every_format_reads_as_expected(corpus):
         header, stored = decode(path.read_bytes())
         with path.open("rb") as file:
             assert comparable(read_header(file)) == comparable(header), path
-        assert_as_expected(upright(stored, header.orientation), expected, str(path))
+        assert_as_expected(upright(stored, header.info.orientation), expected, str(path))
 
 
 def test_palette_files_give_their_indices_as_masks(corpus):
@@ -37,7 +37,7 @@ def test_palette_files_give_their_indices_as_masks(corpus):
     for path, expected in files.items():
         header, indices = decode(path.read_bytes(), as_mask=True)
         assert digest(indices) == expected["sha256_palette_indices"], path
-        colors = np.frombuffer(header.palette, np.uint8).reshape(-1, 3)[indices[..., 0]]
+        colors = np.frombuffer(header.info.palette, np.uint8).reshape(-1, 3)[indices[..., 0]]
         assert np.array_equal(colors, decode(path.read_bytes())[1][..., :3]), path
 
 
@@ -46,9 +46,9 @@ def test_windows_of_real_tiffs_equal_the_whole(corpus):
     windowed = 0
     for path in paths:
         header, whole = decode(path.read_bytes())
-        if header.windowed:
+        if header.has_blocks:
             windowed += 1
-            height, width, _ = header.shape
+            height, width, _ = header.info.shape
             window = slice(height // 3, height), slice(width // 5, width - width // 4)
             raster = open_raster(lambda path=path: path.open("rb"), cache_bytes=1 << 20)
             np.testing.assert_array_equal(raster.read(*window), whole[window], err_msg=str(path))

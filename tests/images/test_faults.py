@@ -67,7 +67,7 @@ def test_a_damaged_file_is_read_or_refused_with_a_way_out(name):
             assert result.startswith(("is ", "has ", "holds "))
             assert "; " in result
         else:
-            assert result.shape == read_header(io.BytesIO(data)).shape
+            assert result.shape == read_header(io.BytesIO(data)).info.shape
 
 
 @pytest.mark.parametrize(

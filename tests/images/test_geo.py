@@ -90,7 +90,7 @@ def test_a_record_round_trips_through_strict_json(ground):
 @pytest.mark.parametrize("alpha", ["yes", "unspecified"])
 def test_a_fourth_band_is_alpha_only_if_it_was(alpha):
     header, pixels = read(geotiff(GROUNDS["north up"], channels=4, photometric="rgb", alpha=alpha))
-    with opened(encode(pixels, "tiff", geo=header.geo, channels=header.channels)) as dataset:
+    with opened(encode(pixels, "tiff", geo=header.info.geo, channels=header.info.channels)) as dataset:
         assert (dataset.colorinterp[3] == ColorInterp.alpha) == (alpha == "yes")
 
 
@@ -101,12 +101,12 @@ def test_tiles_of_real_files_keep_place_values_and_nodata(corpus):
     for path in paths:
         data = path.read_bytes()
         header, pixels = decode(data, as_mask=True)
-        height, width, _ = header.shape
+        height, width, _ = header.info.shape
         top, left = height // 2, width // 3
-        geo = header.geo.placed(Placement.windowed((height, width), [Window(top, 50), Window(left, 50)]))
+        geo = header.info.geo.placed(Placement.windowed((height, width), [Window(top, 50), Window(left, 50)]))
         assert_lies(data, geo, Affine.translation(left, top))
         window = np.s_[top : top + 50, left : left + 50]
-        tile = encode(pixels[window], "tiff", geo=geo, nodata=header.nodata, palette=header.palette)
+        tile = encode(pixels[window], "tiff", geo=geo, nodata=header.info.nodata, palette=header.info.palette)
         with opened(data) as source, opened(tile) as sample:
             np.testing.assert_equal(sample.nodata, source.nodata, err_msg=str(path))
             tolerance = 0 if source.profile.get("compress") != "jpeg" else 30  # GDAL has another libjpeg

@@ -45,7 +45,7 @@ def test_shrinking_on_load_equals_pillows_draft(factor, damage):
     header, pixels = decode(data, shrink=factor)
     image = Image.open(io.BytesIO(data))
     image.draft(None, (131 // factor, 99 // factor))
-    assert header.shape == (99, 131, 3)
+    assert header.info.shape == (99, 131, 3)
     assert pixels.shape == (-(-99 // factor), -(-131 // factor), 3)
     assert same_bits(pixels, np.asarray(image))
 
@@ -72,7 +72,7 @@ def test_the_header_skips_large_segments_unread():
             return super().read(size)
 
     file = Counting(by_pillow(noise((300, 400, 3)), "JPEG", icc_profile=bytes(200_000)))
-    assert read_header(file).shape == (300, 400, 3)
+    assert read_header(file).info.shape == (300, 400, 3)
     assert file.count < 30_000
 
 

@@ -37,7 +37,7 @@ def test_orientation_is_reported_and_not_applied(format, orientation):
     exif[274] = orientation
     data = by_pillow(photo(16, 24), format, exif=exif)
     header, pixels = read(data)
-    assert (header.orientation, header.shape) == (orientation, (16, 24, 3))
+    assert (header.info.orientation, header.info.shape) == (orientation, (16, 24, 3))
     expected = np.asarray(ImageOps.exif_transpose(Image.open(io.BytesIO(data))))
     np.testing.assert_allclose(upright(pixels, orientation), expected.astype(int), atol=2)
 
@@ -82,7 +82,7 @@ def test_palettes_give_colours_or_indices(format):
     assert same_bits(read(data)[1], colors[indices[..., 0]])
     header, mask = read(data, as_mask=True)
     assert same_bits(mask, indices)
-    assert header.palette == colors.tobytes()
+    assert header.info.palette == colors.tobytes()
 
 
 def test_gif_transparency_is_alpha_but_not_in_a_mask():
@@ -157,7 +157,7 @@ def test_heic_keeps_depth_and_channels(mode, channels):
     pixels = photo(channels=channels) * scale
     data = heic_file(pixels, mode)
     header, decoded = read(data)
-    assert (header.format, header.dtype) == ("heic", pixels.dtype)
+    assert (header.format, header.info.dtype) == ("heic", pixels.dtype)
     np.testing.assert_allclose(decoded, pixels.astype(int), atol=3 * int(scale))
     for cut in 40, len(data) // 2, len(data) - 1:
         with pytest.raises(InputError, match="HEIC"):
@@ -168,7 +168,9 @@ def test_heic_comes_upright():
     exif = Image.Exif()
     exif[274] = 6
     header, pixels = read(heic_file(photo(), "RGB", exif=exif.tobytes()))
-    np.testing.assert_allclose(upright(pixels, header.orientation), upright(photo(), 6).astype(int), atol=3)
+    np.testing.assert_allclose(
+        upright(pixels, header.info.orientation), upright(photo(), 6).astype(int), atol=3
+    )
 
 
 def test_heic_without_the_extra_gives_the_install_command(monkeypatch):
@@ -185,7 +187,7 @@ def test_npy_comes_in_native_order(shape, dtype, order):
     header, pixels = read(by_numpy(array))
     assert same_bits(pixels, np.atleast_3d(array).astype(array.dtype.newbyteorder("=")))
     assert pixels.flags.c_contiguous
-    assert header.windowed == (order == "C")
+    assert header.has_blocks == (order == "C")
 
 
 @pytest.mark.filterwarnings("error")

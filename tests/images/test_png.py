@@ -101,7 +101,7 @@ def test_a_palette_gives_colours_or_indices(bits, interlace):
     assert np.array_equal(read(clear)[1][..., 3:], np.where(indices == 0, 7, 255))
     header, mask = read(clear, as_mask=True)
     assert same_bits(mask, indices)
-    assert header.palette == colors.tobytes()
+    assert header.info.palette == colors.tobytes()
 
 
 @pytest.mark.parametrize("channels", [1, 3])

@@ -83,7 +83,7 @@ def test_a_jpeg_2000_palette_gives_colours_or_indices():
         data = file.read()
     assert same_bits(read(data)[1], colors[indices[..., 0]])
     header, mask = read(data, as_mask=True)
-    assert same_bits(mask, indices) and header.palette == colors.tobytes()
+    assert same_bits(mask, indices) and header.info.palette == colors.tobytes()
 
 
 def test_a_sound_jpeg_2000_is_not_blamed_when_memory_runs_out(monkeypatch):
@@ -101,7 +101,7 @@ def test_a_sound_jpeg_2000_is_not_blamed_when_memory_runs_out(monkeypatch):
 
 def test_a_jpeg_2000_georeference_is_read():
     header, _ = read(by_rasterio(photo(), driver="JP2OpenJPEG", codec="JP2"))
-    assert header.geo == read(by_rasterio(photo()))[0].geo
+    assert header.info.geo == read(by_rasterio(photo()))[0].geo
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

@@ -28,7 +28,7 @@ def test_every_layout_gives_height_width_channels(layout, dtype, planar):
     stored, config = (np.moveaxis(pixels, 2, 0), "separate") if planar else (pixels, "contig")
     header, decoded = read(by_tifffile(stored, photometric="minisblack", planarconfig=config, **layout))
     assert same_bits(decoded, pixels)
-    assert header.windowed
+    assert header.has_blocks
 
 
 @pytest.mark.parametrize("options", [{}, {"volumetric": True}, {"volumetric": True, "tile": (2, 16, 16)}])
@@ -56,7 +56,7 @@ def test_gray_is_scaled_and_inverted_for_images_only(bits, white_is_zero):
 
     header, pixels = read(data)
     assert same_bits(pixels, shown(stored))
-    assert header.nodata == shown(1)
+    assert header.info.nodata == shown(1)
     assert same_bits(read(data, as_mask=True)[1], stored)
 
 
@@ -67,7 +67,7 @@ def test_a_colour_map_gives_colours_or_indices(scale):
     assert same_bits(read(data)[1], colors[indices])
     header, mask = read(data, as_mask=True)
     assert same_bits(mask[..., 0], indices)
-    assert header.palette == colors.tobytes()
+    assert header.info.palette == colors.tobytes()
 
 
 @pytest.mark.parametrize(
@@ -88,7 +88,7 @@ def test_ycbcr_becomes_rgb_as_stored(orientation):
         stored, photometric="ycbcr", subsampling=(1, 1), extratags=[(274, "H", 1, orientation)]
     )
     header, pixels = read(data)
-    assert (header.orientation, header.windowed) == (orientation, False)
+    assert (header.info.orientation, header.has_blocks) == (orientation, False)
     np.testing.assert_allclose(pixels, photo().astype(int), atol=3)
 
 
@@ -137,8 +137,8 @@ def test_left_out_tiles_are_nodata():
 )
 def test_nodata_is_what_the_dtype_holds(dtype, text, expected, caplog):
     header, pixels = read(by_tifffile(np.zeros((2, 2), dtype), extratags=[(42113, "s", 0, text)]))
-    assert (header.nodata, header.geo) == (expected, None)
-    assert read(encode(pixels, "tiff", nodata=header.nodata))[0].nodata == expected
+    assert (header.info.nodata, header.info.geo) == (expected, None)
+    assert read(encode(pixels, "tiff", nodata=header.info.nodata))[0].nodata == expected
     assert not caplog.records
 
 

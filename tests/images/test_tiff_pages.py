@@ -73,7 +73,7 @@ def test_of_a_hyperstack_the_first_plane_has_all_channels(axes, kind):
 def test_ome_channels_keep_their_names():
     metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "CD8", "PanCK"]}}
     header, _ = read(by_tifffile(PLANES, ome=True, photometric="minisblack", metadata=metadata))
-    assert [band.name for band in header.bands] == ["DAPI", "CD8", "PanCK"]
+    assert [band.name for band in header.info.channels.bands] == ["DAPI", "CD8", "PanCK"]
 
 
 def test_a_second_ome_image_is_noticed():
@@ -82,7 +82,7 @@ def test_a_second_ome_image_is_noticed():
         for _ in range(2):
             writer.write(PLANES, photometric="minisblack", metadata={"axes": "CYX"})
     header, _ = read(file.getvalue())
-    assert (header.shape[2], header.unread) == (3, "series")
+    assert (header.info.shape[2], header.unread) == (3, "series")
 
 
 @pytest.mark.parametrize(
@@ -105,7 +105,7 @@ def test_other_pages_are_noticed_or_stacked(data):
 
 def test_pages_of_other_sizes_are_not_stacked():
     header, _ = read(pages((PLANES[0], {}), (PLANES[1, :18, :15], {})), stack_pages=True)
-    assert (header.shape, header.unread) == ((20, 30, 1), "odd pages")
+    assert (header.info.shape, header.unread) == ((20, 30, 1), "odd pages")
 
 
 @pytest.mark.parametrize("nested", [False, True])

@@ -69,11 +69,11 @@ def compare_with_gdal(data):
             assert np.abs(pixels * 1.0 - expected).mean() < (2 if gdal.photometric else 0.1)
         else:
             np.testing.assert_array_equal(pixels, expected)
-        np.testing.assert_equal(header.nodata, gdal.nodata)
+        np.testing.assert_equal(header.info.nodata, gdal.nodata)
         alphas = [band for band, color in enumerate(gdal.colorinterp) if color == ColorInterp.alpha]
-        assert [header.alpha_channel] == (alphas or [None])
-        assert header.has_validity == (gdal.mask_flag_enums[0] == [MaskFlags.per_dataset])
-        if header.has_validity:
+        assert [header.info.channels.alpha] == (alphas or [None])
+        assert header.info.has_validity == (gdal.mask_flag_enums[0] == [MaskFlags.per_dataset])
+        if header.info.has_validity:
             np.testing.assert_array_equal(ImageFile(data, validity=True).pixels()[..., 0], gdal.read_masks(1))
     window = np.s_[9:35, 11:50]
     np.testing.assert_array_equal(

@@ -56,7 +56,7 @@ class Store:
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_threads_read_overlapping_tiles_and_each_block_once(layout):
     store = Store(LAYOUTS[layout]())
-    assert read_header(io.BytesIO(store.data)).windowed
+    assert read_header(io.BytesIO(store.data)).has_blocks
     raster = open_raster(store, cache_bytes=16 << 20)
     assert (raster.shape, raster.dtype) == (PIXELS.shape, PIXELS.dtype)
     store.reads.clear()
@@ -132,6 +132,6 @@ def test_other_files_are_not_windowed():
         iter([b"x"]), shape=(20_000, 20_000), dtype="u1", rowsperstrip=20_000, compression="zlib"
     )
     for data in one_huge_strip, by_pillow(noise((9, 9, 3)), "PNG"):
-        assert not read_header(io.BytesIO(data)).windowed
+        assert not read_header(io.BytesIO(data)).has_blocks
         with pytest.raises(InputError, match="by window"):
             open_raster(Store(data), cache_bytes=0)

@@ -154,7 +154,7 @@ def test_a_large_tiff_is_a_tiled_bigtiff_with_its_tags():
         file, pixels.shape, pixels.dtype, bands_of(pixels), "tiff", palette=palette, geo=geo, nodata=7
     )
     header, _ = read(file.getvalue(), as_mask=True)
-    assert (header.palette, header.geo, header.nodata) == (palette, geo, 7)
+    assert (header.info.palette, header.info.geo, header.info.nodata) == (palette, geo, 7)
     tiff = tifffile.TiffFile(io.BytesIO(file.getvalue()))
     assert tiff.is_bigtiff
     assert tiff.pages.first.is_tiled

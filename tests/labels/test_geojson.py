@@ -38,7 +38,7 @@ def scene(path, transform=NORTH_UP, crs=UTM, size=SIZE, **tags):
         dataset.update_tags(**tags)
         dataset.write(np.ones((1, *size), np.uint8))
     header = ImageFile(Path(path).read_bytes()).header
-    return SceneHeader(header.shape[:2], header.geo)
+    return SceneHeader(header.info.shape[:2], header.info.geo)
 
 
 def on_ground(region, transform=NORTH_UP):

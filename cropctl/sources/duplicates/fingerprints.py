@@ -27,7 +27,7 @@ class Fingerprint(NamedTuple):
 def fingerprint_of(file: PictureFile, max_pixels: int) -> Fingerprint:
     """A JPEG is decoded at a reduced size. Raises an `InputError` for a bad file."""
     header, digest = file.header, hashlib.sha256()
-    height, width, _ = header.shape
+    height, width, _ = header.info.shape
     has_more = bool(header.unread)
     is_huge = file.is_read_by_window(max_pixels) or has_more  # two stacks may start with the same page
     for chunk in file.chunks():
@@ -36,13 +36,13 @@ def fingerprint_of(file: PictureFile, max_pixels: int) -> Fingerprint:
         return Fingerprint(height * width, digest.digest(), b"")
     factors = (n for n in (8, 4, 2) if header.can_shrink and min(height, width) >= n * _LEAST_DECODED_SIDE)
     shrink = next(factors, 1)
-    image = _as_shown(file.pixels(shrink), header.alpha_channel)
+    image = _as_shown(file.pixels(shrink), header.info.channels.alpha)
     # A reduced JPEG is rounded up to whole pixels, which would shift the thumbnail if they all counted.
     small = image.resize((SIDE, SIDE), Image.Resampling.BILINEAR, (0, 0, width / shrink, height / shrink), 3)
     return Fingerprint(
         height * width,
         digest.digest(),
-        _planes(_upright(np.asarray(small.convert("RGB")), header.orientation)),
+        _planes(_upright(np.asarray(small.convert("RGB")), header.info.orientation)),
     )
 
 

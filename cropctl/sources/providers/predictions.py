@@ -78,19 +78,25 @@ def _describe(ref: FileRef, root: Root) -> PredictionShape:
     assert ref.expected
     (tile_height, tile_width, _), _ = ref.expected
     header = open_picture(root, ref, as_mask=True, stack_pages=True).header
-    if not header.palette:
+    if not header.info.palette:
         header = open_picture(root, ref, stack_pages=True).header
-    tile, (height, width, _) = (tile_height, tile_width), header.shape
-    readings = {False: header.shape}
-    if header.format == "npy" and header.shape[2] > 1:
-        readings[True] = (*header.shape[1:], header.shape[0])
+    tile, (height, width, _) = (tile_height, tile_width), header.info.shape
+    readings = {False: header.info.shape}
+    if header.format == "npy" and header.info.shape[2] > 1:
+        readings[True] = (*header.info.shape[1:], header.info.shape[0])
     # A reduction is tried last, since a few channels may pass for a short side.
     for factors_of in (_magnification, _reduction):
         for channels_first, (*size, channels) in readings.items():
             if factors := factors_of(size, tile):
                 name = root.show(ref.name)
                 return PredictionShape(
-                    factors[0], channels, header.dtype.name, header.palette, name, factors[1], channels_first
+                    factors[0],
+                    channels,
+                    header.info.dtype.name,
+                    header.info.palette,
+                    name,
+                    factors[1],
+                    channels_first,
                 )
     raise InputError(
         f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}",

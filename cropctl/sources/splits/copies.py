@@ -64,7 +64,7 @@ def is_blank(source: Source, root: Root) -> bool:
     """Whether the image has one colour, apart from any padding. Unrelated scans share such slices."""
     try:
         file = open_picture(root, source.files["image"], for_pixels=True, all_pages=True)
-        if file.header.shape[0] * file.header.shape[1] > _MOST_BLANK_PIXELS:
+        if file.header.info.shape[0] * file.header.info.shape[1] > _MOST_BLANK_PIXELS:
             return False
         pixels = np.nan_to_num(file.pixels())
     except InputError:

@@ -84,9 +84,9 @@ def _placed(search: Search, sources: Iterator[Source]) -> Iterator[tuple[Source,
             header = with_world_file(header, root, source.world_file)
         except InputError:
             return None  # it fails when its turn comes
-        size, geo = header.shape[:2], header.geo
-        if geo and header.orientation != 1 and search.config.input.exif != "ignore":
-            upright = turn(size, header.orientation)
+        size, geo = header.info.shape[:2], header.info.geo
+        if geo and header.info.orientation != 1 and search.config.input.exif != "ignore":
+            upright = turn(size, header.info.orientation)
             geo = geo.placed(Placement.windowed(size, upright.windows, upright.transposed))
             if upright.transposed:
                 size = size[1], size[0]

@@ -11,12 +11,13 @@ from cropctl.arrays import pixel_array
 from cropctl.core.models import Model, Whole, validated
 from cropctl.core.types import Array, Role
 from cropctl.errors import ParameterError
+from cropctl.images.info import PictureInfo
 from cropctl.images.npy import looks_channels_first
 from cropctl.plan import Planner
 from cropctl.plan.calling import batch_size_of, called_together, in_batches
 from cropctl.plan.judging import Judge
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Picture, PlanInput, SamplePlan
+from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sample import Sample, meta_of
 from cropctl.steps import Steps
 from cropctl.steps.base import first_stored_join
@@ -137,7 +138,7 @@ def _checked(given: ArrayLike, name: str) -> Array:
     return pixels
 
 
-def _picture(role: Role, pixels: Array, size: Sequence[int]) -> Picture:
+def _picture(role: Role, pixels: Array, size: Sequence[int]) -> PictureInfo:
     """Describes an array that goes with an image of `size`."""
     height, width, channels = pixels.shape
     scale = max(height // size[0], 1) if role == "pair" else 1
@@ -147,7 +148,9 @@ def _picture(role: Role, pixels: Array, size: Sequence[int]) -> Picture:
             f"give it the same size{' or a whole multiple' * (role == 'pair')}, with its channels last",
         )
     fill = (0,) if role == "mask" else None
-    return Picture(role, (height, width, channels), pixels.dtype, scale=scale, is_mask=bool(fill), fill=fill)
+    return PictureInfo(
+        (height, width, channels), pixels.dtype, role=role, scale=scale, is_mask=bool(fill), fill=fill
+    )
 
 
 def _rendered(
@@ -155,7 +158,7 @@ def _rendered(
 ) -> Sample:
     """Each picture gets the byte order and the number of axes that it came with."""
     made = {}
-    for picture, recipe in plan.layers:
+    for picture, recipe, _ in plan.layers:
         pixels, like = renderer.render_new(recipe), given.get(picture.role, given["image"])
         if pixels.dtype == like.dtype.newbyteorder("="):
             pixels = pixels.astype(like.dtype, copy=False)

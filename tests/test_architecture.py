@@ -12,7 +12,7 @@ from cropctl.dataset.formats import FORMATS
 from cropctl.dataset.formats.writer import ShardWriter, chunks_of, copy_to_slot
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider
-from cropctl.sources.source import FileRef, Source
+from cropctl.sources.source import file_source
 from cropctl.steps import STEPS
 from cropctl.steps.base import Step, only
 from tests.jobs import ROOT, cli, load, noise, photos, report, save
@@ -47,7 +47,7 @@ class ListProvider(Provider):
 
     def sources(self):
         for number, name in enumerate(self.root.folder.read("list.txt").decode().split()):
-            yield Source(f"n{number}", name, name, {"image": FileRef("images", *self.root.folder.stat(name))})
+            yield file_source(f"n{number}", self.root.folder.stat(name))
 
 
 def test_a_toy_kind_of_input(tmp_path, monkeypatch):
@@ -119,7 +119,7 @@ def test_files_are_deleted_and_renamed_only_where_the_rule_of_ownership_is_kept(
         # Scratch files and caches, in folders that they have made
         "dataset/formats/writer.py",
         "kernels/cache_checks.py",
-        "worker/spooling.py",
+        "job/worker/spool.py",
         # The one file that the user names, after `check_target`
         "preflight/preview/target.py",
     }

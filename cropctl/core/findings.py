@@ -1,6 +1,6 @@
 """`Findings`: the one collector of all that a job has to tell its user, besides an error that stops it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, cast
 
 from cropctl.core.types import Record
@@ -71,10 +71,15 @@ class Findings:
         for kind, warning in other._warnings.items():
             self._add_warning(kind, warning)
 
+    @classmethod
+    def sum(cls, parts: Iterable["Findings"]) -> "Findings":
+        total = cls()
+        for findings in parts:
+            total.update(findings)
+        return total
+
     def copy(self) -> "Findings":
-        findings = Findings()
-        findings.update(self)
-        return findings
+        return Findings.sum([self])
 
     def of(self, section: Section) -> dict[str, int]:
         """Returns one section's counts that are above 0, sorted by name."""

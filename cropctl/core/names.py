@@ -1,11 +1,10 @@
-"""File names: their parts, and finding the file that a name stands for.
-
-Masks, pairs, predictions and labels each have their own rule for which names to try. All look them up here.
-"""
+"""File names: their parts, and the one rule by which a name finds its file."""
 
 import unicodedata
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
+from urllib.parse import unquote
 
 from cropctl.core.table import Table
 
@@ -15,7 +14,7 @@ COMPRESSED_EXTENSIONS = (".gz", ".bz2", ".xz", ".zst")
 
 
 def extension_of(name: str) -> str:
-    """The extension with its dot, in lower case, or an empty string."""
+    """Returns the extension with its dot, in lower case, or an empty string."""
     return name[name.rfind(".") :].lower() if "." in name else ""
 
 
@@ -29,40 +28,96 @@ def ending_of(name: str) -> str:
 
 
 def stem_of(name: str) -> str:
-    """The relative path without its extension."""
+    """Returns the relative path without its extension."""
     stem, dot, extension = name.rpartition(".")
-    return stem if dot and stem and "/" not in extension and not stem.endswith("/") else name
+    has_extension = dot and stem and "/" not in extension and not stem.endswith("/")
+    return stem if has_extension else name
 
 
 def normalised(name: str) -> str:
-    """One spelling for names that look the same: macOS stores an accent apart from its letter."""
+    """Returns one spelling for names that look the same: macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", name)
 
 
 def folded(name: str) -> str:
-    """One spelling for the names that a disk which ignores case takes for one."""
-    return name.lower() if name.isascii() else normalised(normalised(name).upper().casefold())
+    """Returns one spelling for the names that a disk which ignores case takes for one."""
+    if name.isascii():
+        return name.lower()
+    return normalised(normalised(name).upper().casefold())
+
+
+def plain_spelling(name: str) -> str:
+    """Returns a name without percent-encoding or stray spaces, which labelling tools add and remove."""
+    return " ".join(normalised(unquote(name)).split())
 
 
 class NameIndex(Generic[T]):
-    """Files by the names under which they can be found. Several files may share a name."""
+    """Files by the names under which they can be found. Several files may share a name.
 
-    def __init__(self, *, may_move_to_disk: bool = False) -> None:
+    With `wanted_names`, which lists every name that will be looked up, a name that has no file may take one
+    that differs only as `plain_spelling` allows. No file is taken that two of those names would fit.
+    """
+
+    def __init__(
+        self, *, may_move_to_disk: bool = False, wanted_names: Callable[[], Iterable[str]] | None = None
+    ) -> None:
         self._files: Table[list[T]] | dict[str, list[T]] = Table() if may_move_to_disk else {}
+        self._wanted_names = wanted_names
+        self._odd_names: dict[str, set[str]] = defaultdict(set)  # by their plain spelling
+        self._wanted_by_spelling: Table[set[str]] | None = None
 
     def add(self, name: str, file: T) -> None:
         name = normalised(name)
         files = self._files.get(name) or []
         files.append(file)
         self._files[name] = files
+        if self._wanted_names and ("%" in name or " " in name):
+            plain = plain_spelling(name)
+            if plain != name:
+                self._odd_names[plain].add(name)
 
     def find(self, names: Iterable[str], *preferences: Callable[[T], bool]) -> list[T]:
-        """The files under the first of `names` that has any.
+        """Returns the files under the first of `names` that has any.
 
         If there are several, the first of `preferences` that some of them meet narrows them down. More than
         one result means that the name is ambiguous.
         """
-        found = next(filter(None, map(self._files.get, map(normalised, names))), [])
+        found = self._first_found(names)
         if len(found) < 2:
             return found
-        return next(filter(None, ([file for file in found if meets(file)] for meets in preferences)), found)
+        for is_preferred in preferences:
+            preferred = [file for file in found if is_preferred(file)]
+            if preferred:
+                return preferred
+        return found
+
+    def _first_found(self, names: Iterable[str]) -> list[T]:
+        tried = []
+        for name in map(normalised, names):
+            if files := self._files.get(name):
+                return files
+            tried.append(name)
+        if self._wanted_names:
+            for name in tried:
+                if files := self._spelled_otherwise(name):
+                    return files
+        return []
+
+    def _spelled_otherwise(self, name: str) -> list[T]:
+        plain = plain_spelling(name)
+        files: list[T] = []
+        for spelling in {plain, *self._odd_names.get(plain, ())} - {name}:
+            files += self._files.get(spelling) or []
+        if files and self._names_that_want(plain) == {name}:
+            return files
+        return []
+
+    def _names_that_want(self, plain: str) -> set[str]:
+        """Returns the wanted names that have this spelling. Few sets ever need the pass that lists them."""
+        if self._wanted_by_spelling is None:
+            assert self._wanted_names
+            self._wanted_by_spelling = Table()
+            for name in map(normalised, self._wanted_names()):
+                spelling = plain_spelling(name)
+                self._wanted_by_spelling[spelling] = {name, *(self._wanted_by_spelling.get(spelling) or ())}
+        return self._wanted_by_spelling.get(plain) or set()

@@ -41,11 +41,6 @@ def listed_in(manifest: Record) -> list[Record]:
     return [*manifest["shards"], *([manifest["dataset"]] if "dataset" in manifest else [])]
 
 
-def is_filtered(line: Record) -> bool:
-    """Whether a sample was dropped for what it is, and so is not missing, as a thinned one is."""
-    return bool(line.get("dropped", THINNED) != THINNED)
-
-
 def line_of(record: Record) -> bytes:
     return quick_json.encode(record) + b"\n"
 

@@ -10,10 +10,11 @@ from cropctl.core.types import Record, Size
 from cropctl.dataset import receipts
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.receipts import MANIFEST
-from cropctl.dataset.sample import RasterMeta
+from cropctl.dataset.stored import is_filtered
 from cropctl.errors import PipelineError, suggest
 from cropctl.geometry.placement import Placement
 from cropctl.images.geo import Geo
+from cropctl.images.info import PictureInfo
 from cropctl.images.stacks import page_key, series_key, without_page
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.writing.coco_ids import ImageId, image_ids
@@ -102,9 +103,12 @@ class TileSet:
     def _add_shard(self, shard: Record) -> None:
         head, lines = receipts.read_receipt(self.folder, shard["receipt"], shard["sha256"])
         receipts.check_inside(self.folder, shard["receipt"], (line["source"] for line in lines))
-        metas = [RasterMeta.from_record(looks.get("image", {})) for looks in head["looks"]]
+        metas = [
+            PictureInfo.from_record("image", (0, 0, 0), "uint8", looks.get("image", {}))
+            for looks in head["looks"]
+        ]
         for line in lines:
-            if receipts.is_filtered(line) and "cuts" not in line:  # a whole image, which no detector has seen
+            if is_filtered(line) and "cuts" not in line:  # a whole image, which no detector has seen
                 continue
             slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
             meta = metas[line["looks"]] if "looks" in line else RasterMeta()
@@ -114,7 +118,7 @@ class TileSet:
                 image = self._images.setdefault(image.name, image)
                 image.geo = image.geo or geo
             if "dropped" in line:
-                image.thinned += not receipts.is_filtered(line)
+                image.thinned += not is_filtered(line)
                 continue
             name = slot["file"] if self.has_loose_files else name_in_shard(line)
             placement = Placement.from_record(line["placement"])

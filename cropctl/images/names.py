@@ -37,13 +37,13 @@ FORMATS = (
 EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions.split())
 
 # These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
-NEWER_EXTENSIONS = frozenset({".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
+TWIN_EXTENSIONS = frozenset({".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
 
 Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]  # the formats that cropctl writes
 
 BAND_ROWS = 512  # a very large image is written in bands of this height
 
-_WRITTEN_AS = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
+EXTENSION_OF_CODEC = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
 
 
 def extension_by_content(start: bytes) -> str | None:
@@ -53,7 +53,7 @@ def extension_by_content(start: bytes) -> str | None:
 
 
 def extension(codec: Codec) -> str:
-    return _WRITTEN_AS[codec]
+    return EXTENSION_OF_CODEC[codec]
 
 
 # Such a file may be a sound JPEG or TIFF, but it is then only a preview of the slide.

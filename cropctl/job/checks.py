@@ -1,25 +1,31 @@
-"""Checks on a job as a whole: what a run must notice before it deletes shards, and in what it has made."""
+"""What `prepare` checks of a job as a whole, before anything is written or deleted."""
 
-from collections.abc import Mapping, Sequence
-from itertools import islice
+import json
+import shlex
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, islice
 
-from cropctl.core.findings import Findings, WarningKind
+from cropctl.config.keys import Config
+from cropctl.config.tables import ClassPattern
 from cropctl.core.table import Table
+from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.file_names import file_stem
+from cropctl.dataset.output import OutputFolder
+from cropctl.dataset.ownership import InputFiles, Ownership, described_as_input
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
+from cropctl.job.pending import PendingShards
+from cropctl.job.report import why_all_are_dropped
+from cropctl.job.worker.trials import ambiguity_of, count_source, drops_by_shape
 from cropctl.sources.finding import FoundSources
-from cropctl.worker.counting import count_source
-from cropctl.worker.trying import ambiguity_of
-
-CLASS_MISSING = WarningKind(
-    "class_missing_from_split",
-    "a class has no sample in a split, so it is not trained on or not scored",
-    "add images of it there, or leave the class out; a split by shares can also take another `seed`",
-)
-
+from cropctl.sources.inputs import Inputs, files_named
+from cropctl.sources.job import Job
+from cropctl.storage import path_within
 
 _MOST_SURVEYED = 9  # sources, whose headers are read before a first run
+_FORMATS_WITH_IDS = ("coco", "yolo", "visdrone")
+_WAY_OUT = "choose a folder of its own for the output"
 
 
 def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> None:
@@ -35,9 +41,18 @@ def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> Non
         raise PipelineError(ambiguous[min(ambiguous)])
 
 
-def stop_if_masks_are_unusable(found: FoundSources) -> None:
-    if objection := found.job.mask_rules.objection:
-        raise PipelineError(objection)
+def stop_if_all_are_dropped(found: FoundSources, executors: Executors) -> None:
+    """Reads headers until it meets a source that may give a sample, which is usually the first."""
+    if not any(step.drops or step.makes_pair for step in found.job.config.steps):
+        return
+    dropped = Counter[str]()
+    with executors._replace(cluster=None).for_work() as executor:
+        for _, reasons in executor.map(drops_by_shape, found.sources.values(), lambda _: None):
+            if reasons is None:
+                return
+            dropped.update(reasons)
+    if dropped:
+        raise PipelineError(why_all_are_dropped(dropped))
 
 
 def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:
@@ -65,11 +80,96 @@ def check_names_stay_apart(found: FoundSources) -> None:
         seen[name] = job.show_source(source)
 
 
-def warn_of_missing_classes(
-    findings: Findings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
+def numbered_classes(found: FoundSources) -> Sequence[str]:
+    """Returns the classes in id order, if the ids depend on which classes the inputs happen to have."""
+    job, config = found.job, found.job.config
+    if job.classes and not config.makes_chips:
+        is_chosen_here = config.input.classes or config.input.table or config.box_source
+        if is_chosen_here or not found.inputs.images.is_cropctl_output:
+            return job.classes
+    elif job.catalog and found.inputs.labels and job.catalog.format not in _FORMATS_WITH_IDS:
+        return job.catalog.names
+    return ()
+
+
+def check_class_ids_stay(found: FoundSources, earlier: EarlierRun) -> None:
+    """Raises a `PipelineError` if a class of the earlier run would get another id."""
+    old, new = earlier.classes, numbered_classes(found)
+    if list(new[: len(old)]) == old:
+        return
+    is_version_1 = (earlier.notes or earlier.manifest or {}).get("format_version") == 1
+    if is_version_1 and all(name.isdecimal() and int(name) == number for number, name in enumerate(new)):
+        return  # that version renumbered integer labels, which the rerun corrects
+    new_ids = {name: number for number, name in enumerate(new)}
+    moved = [(name, number) for number, name in enumerate(old) if new_ids.get(name, number) != number]
+    if not moved:
+        return
+    name, old_id = moved[0]
+    added = sorted(set(new) - set(old), key=new_ids.__getitem__)
+    cause = f"the new class `{added[0]}`" if added else "a class that is gone"
+    way_out = "number them afresh with --overwrite"
+    if _can_be_listed(found):
+        assignment = f"input.classes={json.dumps([*old, *added], ensure_ascii=False)}"
+        way_out += f", or keep their ids with --set {shlex.quote(assignment)}"
+    raise PipelineError(
+        f"{cause} would move the classes of {found.job.output.folder.describe('')}: `{name}` has the id "
+        f"{old_id}, and would get {new_ids[name]}",
+        f"{way_out}",
+    )
+
+
+def _can_be_listed(found: FoundSources) -> bool:
+    """False if `input.classes` is needed for something else, or would name other classes."""
+    config = found.job.config
+    if isinstance(config.input.classes, ClassPattern):
+        return False
+    if labels := config.input.labels:
+        are_of_images = found.job.classes and not config.makes_chips
+        return not (are_of_images or labels.changes_classes)
+    return True
+
+
+def input_files(config: Config, inputs: Inputs) -> InputFiles:
+    return InputFiles(lambda: chain(files_named(config), inputs.files()))
+
+
+def check_inputs_lie_elsewhere(
+    found: FoundSources, pending: PendingShards, ownership: Ownership, is_first_run: bool
 ) -> None:
-    """Warns of each class that some split has and another lacks."""
-    everywhere = set().union(*ids_by_split.values())
-    for split, ids in ids_by_split.items():
-        for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
-            findings.warn(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")
+    """Refuses to write among the inputs, where links hide that from `check_output_is_apart`."""
+    output = found.job.output
+    folders = list(_folders_written(found.job, pending))
+    for folder in folders:
+        place = f"{output.folder.location}/{folder}"
+        if path_within(output.folder.location, place) is not None:  # listings leave the output out
+            continue
+        for root, listing in found.inputs.listings.items():
+            if listing.is_whole_folder and path_within(listing.folder.location, place) is not None:
+                raise PipelineError(
+                    f"{output.folder.describe(folder)} leads into {listing.where}, which holds the {root} "
+                    "to read",
+                    f"{_WAY_OUT}",
+                )
+    if is_first_run:  # later these folders are full of samples, and no input is deleted anyway
+        check_folders_hold_no_input(output, folders, ownership.inputs)
+
+
+def check_folders_hold_no_input(output: OutputFolder, folders: Iterable[str], inputs: InputFiles) -> None:
+    for folder in folders:
+        for entry in output.folder.walk(folder):
+            if read_as := inputs.find(output.folder, entry.name):
+                raise PipelineError(
+                    f"{described_as_input(output.folder.describe(entry.name), read_as)}, and the output "
+                    f"would be written to {output.folder.describe(folder)} too",
+                    f"{_WAY_OUT}",
+                )
+
+
+def _folders_written(job: Job, pending: PendingShards) -> Iterator[str]:
+    """Yields the output's subfolders that the pending shards put their files in."""
+    names = job.config.output.writer.folders(job.shard_settings)
+    for split in sorted({split or "" for split, _ in pending.samples}):
+        if split and not names:
+            yield split
+        for name in names:
+            yield f"{split}/{name}" if split else name

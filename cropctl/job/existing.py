@@ -11,11 +11,11 @@ from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.receipts import INODES, DamagedRecord, from_ranges
 from cropctl.job.executors import Executors
+from cropctl.job.worker.samples import SampleRange
+from cropctl.job.worker.trials import digest_of, failure_of
 from cropctl.sources.finding import FoundSources
-from cropctl.sources.source import Source
+from cropctl.sources.source import Source, all_files
 from cropctl.sources.stamps import inodes_stamp
-from cropctl.worker.making import SampleRange
-from cropctl.worker.trying import digest_of, failure_of
 
 
 class DoneSamples(NamedTuple):
@@ -123,7 +123,7 @@ def _unchanged_sources(found: FoundSources, head: Record) -> list[Source] | None
         source = found.sources.get(key)
         if not source or source.stamp != record["stamp"]:
             return None
-        if any(file.version == "" for file in source.all_files()):
+        if any(file.version == "" for file in all_files(source)):
             return None
         sources.append(source)
     return sources

@@ -13,9 +13,9 @@ from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
 from cropctl.job.executors.base import BATCH_SIZE
 from cropctl.job.existing import ExistingShards
+from cropctl.job.worker.trials import Suspect, damage_of
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Source
-from cropctl.worker.trying import Suspect, damage_of
 
 
 class Losses:

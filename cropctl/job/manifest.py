@@ -2,9 +2,9 @@
 
 import json
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from cropctl.core.findings import Findings, Section
+from cropctl.core.findings import Findings, Section, WarningKind
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
@@ -16,11 +16,7 @@ from cropctl.dataset.ownership import Ownership
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
 from cropctl.errors import OutputError
 from cropctl.images.mask_values import ValueCounts
-from cropctl.job.checks import (
-    warn_of_missing_classes,
-)
-from cropctl.job.empty_results import warn_of_inputs_without_sample
-from cropctl.job.packing import PendingShards
+from cropctl.job.pending import PendingShards
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
 
@@ -28,13 +24,24 @@ MOST_PALETTES = 64  # in the manifest; receipts have them all
 UNSPLIT = "all"  # stands for the split, where there is none
 _OBJECT_COUNTS = ("read", "written", "cut", "repaired", "dropped", "in no sample")
 
+CLASS_MISSING = WarningKind(
+    "class_missing_from_split",
+    "a class has no sample in a split, so it is not trained on or not scored",
+    "add images of it there, or leave the class out; a split by shares can also take another `seed`",
+)
+NO_SAMPLE = WarningKind(
+    "input_without_sample",
+    "an input gives no sample, since `filter` drops every piece of it",
+    "look at it with `cropctl preview`, and loosen the filter or remove the input",
+)
+
 
 def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -> tuple[Record, Record]:
     """Returns the manifest, and the notes that go beside it. Every shard that was planned must be there.
 
     The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
     """
-    job, failures, findings = found.job, dict(pending.failures), found.findings.copy()
+    job, failures, findings = found.job, dict(pending.findings.failures), found.findings.copy()
     findings.update(pending.findings)
     shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
     names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
@@ -184,3 +191,30 @@ def _write_dataset_files(job: Job, manifest: Record) -> None:
         files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
         if files:
             job.output.commit(DATASET, {}, [], files, scratch)
+
+
+def warn_of_missing_classes(
+    findings: Findings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
+) -> None:
+    """Warns of each class that some split has and another lacks."""
+    everywhere = set().union(*ids_by_split.values())
+    for split, ids in ids_by_split.items():
+        for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
+            findings.warn(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")
+
+
+def warn_of_inputs_without_sample(
+    found: FoundSources, receipt_names: Iterable[str], suspects: Table[bool], findings: Findings
+) -> None:
+    """`suspects` are the inputs that gave nothing in some shard. They may have samples in another."""
+    if not suspects:
+        return
+    for name in receipt_names:
+        head, _, _ = receipts.read_checked(found.job.output.folder, name)
+        origins = {found.sources[key].origin for key in head["sources"]}
+        for origin in origins.difference(head.get("without_sample", ())):
+            if suspects.get(origin):
+                suspects[origin] = False
+    for origin, has_no_sample in suspects.items():
+        if has_no_sample:
+            findings.warn(NO_SAMPLE, found.job.roots["images"].show(origin))

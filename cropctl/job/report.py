@@ -1,14 +1,48 @@
-"""The report of a run."""
+"""What every kind of job is told, what it answers, and the report that the user gets of it."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.findings import STRICT_VERDICT, describe_warning
 from cropctl.core.types import Record
-from cropctl.dataset.receipts import THINNED
+from cropctl.dataset.earlier import EarlierRun
+from cropctl.dataset.receipts import IDENTITY, THINNED
 from cropctl.errors import InputError
-from cropctl.job.empty_results import why_all_are_dropped
+from cropctl.steps.tiles import SMALLER_THAN_TILE
+
+
+class RunOptions(NamedTuple):
+    """How to run. None of these changes a byte of the output."""
+
+    workers: int | None = None
+    overwrite: bool = False
+    rebuild: bool = False
+    scheduler: str | None = None
+    memory: int | None = None
+    owns_process: bool = False  # so it may fork or spawn, which not every program that imports it survives
+
+
+class Outcome(NamedTuple):
+    manifest: Record  # whether or not it was written
+    notes: Record
+    shards_written: int = 0
+    shards_removed: int = 0
+    up_to_date: bool = False
+    inputs_gone: int = 0
+    verdict: str | None = None  # why it has failed, where the manifest and the notes do not show that
+
+
+def if_up_to_date(config: Config, earlier: EarlierRun | None, stamp: str | None) -> Outcome | None:
+    """The earlier run's outcome, if no input has changed. One that failed is always tried again."""
+    if not (earlier and earlier.manifest) or earlier.manifest["failed"]:
+        return None
+    if stamp is None or earlier.notes.get("inputs") != stamp or not earlier.is_complete:
+        return None
+    if earlier.has_other_paths:
+        earlier.output.write_document(IDENTITY, earlier.notes | {"pipeline": config.identity()})
+    return Outcome(earlier.manifest, earlier.notes, up_to_date=True)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -67,21 +101,45 @@ class Report:
         return asdict(self)
 
 
-def report_of(manifest: Record, notes: Record, **of_this_run: Any) -> Report:
-    """Builds the report from a manifest, the notes beside it, and what only this run knows."""
-    same = ("inputs", "samples", "bytes", "splits", "dropped", "objects", "no_room", "failed")
+def report_of(config: Config, outcome: Outcome, output: str, seconds: float) -> Report:
+    manifest = outcome.manifest
+    notes = outcome.notes
     return Report(
+        output=output,
+        inputs=manifest["inputs"],
+        samples=manifest["samples"],
         shards=sum(bool(shard["samples"]) for shard in manifest["shards"]),
+        shards_written=outcome.shards_written,
+        shards_removed=outcome.shards_removed,
+        bytes=manifest["bytes"],
+        seconds=round(seconds, 3),
+        splits=manifest["splits"],
         classes=dict(zip(manifest["classes"] or (), manifest["class_counts"], strict=True)),
+        dropped=manifest["dropped"],
         ignored=notes["ignored"],
+        objects=manifest["objects"],
+        no_room=manifest["no_room"],
+        failed=manifest["failed"],
         left_out=notes["left_out"],
         choices=notes["choices"],
         warnings=notes["warnings"],
+        hints=_hints(config, outcome),
         mask_pixels=manifest.get("mask_pixels", {}),
         buckets=manifest.get("buckets", {}),
-        **{key: manifest[key] for key in same},
-        **of_this_run,
+        up_to_date=outcome.up_to_date,
+        inputs_gone=outcome.inputs_gone,
     )
+
+
+def _hints(config: Config, outcome: Outcome) -> list[str]:
+    jpeg_bytes = outcome.notes.get("jpeg_bytes")
+    if not jpeg_bytes or "encode" in config.output.model_fields_set:
+        return []
+    growth = outcome.manifest["bytes"] / jpeg_bytes
+    return [
+        f"as lossless PNG the output is {growth:.1f} times the size of its JPEGs; `encode: jpeg` is smaller, "
+        "and `encode: keep` copies those that no step changes"
+    ]
 
 
 def nothing_made(inputs: int, failed: list[Record]) -> Record:
@@ -106,6 +164,17 @@ def why_unfinished(config: Config, manifest: Record, notes: Record, output: str)
     if notes["warnings"] and config.on_warning == "fail":
         return STRICT_VERDICT
     return None
+
+
+def why_all_are_dropped(dropped: Mapping[str, int]) -> str:
+    counts = ", ".join(f"{reason} {count:,}" for reason, count in sorted(dropped.items()))
+    way_out = "loosen the `filter`"
+    if SMALLER_THAN_TILE in dropped:
+        way_out = (
+            "after `make_pair`, sizes count the small image's pixels, so divide the tile's size by the "
+            "scale, or pad with `--edge pad`"
+        )
+    return f"every sample is dropped ({counts}); {way_out}"
 
 
 class InputsFailed(InputError):

@@ -108,7 +108,7 @@ class Planner:
             if sample.dropped:
                 results.append(sample)
                 continue
-            has_pair = any(picture.role == "pair" for picture, _ in sample.layers)
+            has_pair = any(layer.picture.role == "pair" for layer in sample.layers)
             if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
                 raise ParameterError(problem)
             channels = (sample.root or sample.layers[0]).recipe.shape[2]
@@ -137,7 +137,7 @@ class Planner:
 
 
 def _levels_of(sample: SamplePlan) -> Sequence[Level]:
-    picture, recipe = sample.layers[0]
+    picture, recipe, _ = sample.layers[0]
     if picture.levels and isinstance(recipe.stage, Loaded) and sample.pixel_size == picture.pixel_size:
         return picture.levels
     return ()

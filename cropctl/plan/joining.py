@@ -80,7 +80,7 @@ class _Joiner:
         if self._step.decides:
             image = _decided(image, others.pop().recipe if _needs_coverage(self._step) else None, self._step)
         layers, provenance = [image, *others], sample.provenance
-        if image.picture.is_predicted and not provenance.cuts:
+        if image.changes.is_predicted and not provenance.cuts:
             image.recipe.stage.shared = True  # later steps may read it in any order, and twice
         if self._step.source_frame:
             layers = [self._in_source(layer, provenance) for layer in layers]
@@ -92,7 +92,7 @@ class _Joiner:
         return SamplePlan(sample.key, tuple(layers), provenance, sample.class_id, False, magnification)
 
     def _is_predicted(self, layer: Layer) -> bool:
-        return bool(self._step.predictions) or layer.picture.is_predicted
+        return bool(self._step.predictions) or layer.changes.is_predicted
 
     def _holds_ids(self, layer: Layer) -> bool:
         predicted = self._is_predicted(layer) and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
@@ -183,7 +183,9 @@ def _with_coverage(tile: SamplePlan) -> SamplePlan:
     """Adds a mask of ones, which is joined as any mask is, and so ends as 0 where no tile lies."""
     image = tile.layers[0]
     ones = Constant((*image.recipe.shape[:2], 1), np.dtype(np.uint8), int(not tile.absent))
-    coverage = Layer(image.picture._replace(role="mask", is_mask=True, fill=(0,)), Recipe.of(ones))
+    coverage = Layer(
+        image.picture._replace(role="mask", is_mask=True, fill=(0,)), Recipe.of(ones), image.changes
+    )
     return tile._replace(layers=(*tile.layers, coverage))
 
 
@@ -201,4 +203,6 @@ def _decided(layer: Layer, covered: Recipe | None, step: Untile) -> Layer:
     dtype = np.min_scalar_type(channels - 1 if step.argmax else 1)
     shape, fill = (height, width, 1 if step.argmax else channels), fill_values(step.fill or 0, dtype, 1)
     stage = Decided(shape, dtype, layer.recipe, step.threshold, covered, fill)
-    return Layer(layer.picture._replace(is_mask=True, kept_channels=None), Recipe.of(stage))
+    return Layer(
+        layer.picture._replace(is_mask=True), Recipe.of(stage), layer.changes._replace(kept_channels=None)
+    )

@@ -43,7 +43,7 @@ def _valid_share(renderer: Renderer, sample: SamplePlan) -> float:
 
 def _tissue_share(renderer: Renderer, sample: SamplePlan) -> float:
     """An image that was joined from tiles has no source to look at, so its own pixels are judged."""
-    size, (picture, recipe) = sample.shape[:2], sample.root or sample.layers[0]
+    size, (picture, recipe, _) = sample.shape[:2], sample.root or sample.layers[0]
     if not sample.root:
         return TissueMap(renderer, recipe, ()).share_in(Placement.whole(size), size)
     tissue = renderer.memo.get(("tissue", recipe.stage), partial(TissueMap, renderer, recipe, picture.levels))

@@ -25,12 +25,12 @@ class Restacked(Stage):
 
 def restacked(pages: Mapping[int, Layer], planes_by_page: Array, samples: int) -> Layer:
     """`planes_by_page` has the place of each page's planes. A page that is not there is a gap."""
-    picture, first = next(iter(pages.values()))
+    picture, first, changes = next(iter(pages.values()))
     height, width, _ = first.shape
     fill = recipes.fill_for(first, picture.fill)[0].item()
     planes = [Recipe.of(Constant((height, width, samples), first.dtype, fill))] * planes_by_page.size
-    for page, (_, recipe) in pages.items():
+    for page, (_, recipe, _) in pages.items():
         for channel, place in enumerate(planes_by_page[page].tolist()):
             planes[place] = recipes.moved(recipe, {2: Window(channel * samples, samples)})
     stage = Restacked((height, width, samples * len(planes)), first.dtype, planes)
-    return Layer(picture._replace(kept_channels=None), Recipe.of(stage, first.nodata))
+    return Layer(picture, Recipe.of(stage, first.nodata), changes._replace(kept_channels=None))

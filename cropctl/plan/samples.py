@@ -8,13 +8,14 @@ import numpy as np
 
 from cropctl.core.dtypes import holds, opaque, round_to
 from cropctl.core.limits import check_size
-from cropctl.core.types import DType, Level, PixelSize, Role, Shape, Size
+from cropctl.core.types import PixelSize, Role, Shape, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.provenance import Cut, Fill, Frame, Provenance
+from cropctl.geometry.provenance import Cut, Frame, Provenance
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
+from cropctl.images.info import PictureInfo
 from cropctl.plan import recipes
 from cropctl.plan.calling import called
 from cropctl.plan.painted import repainted
@@ -54,47 +55,28 @@ class AppliedStretch(NamedTuple):
     key: str  # of the sample, at that step
 
 
-class Picture(NamedTuple):
-    """All that a plan needs to know of an image, a mask or a pair."""
+class Changes(NamedTuple):
+    """What the steps have done to a picture's channels and values."""
 
-    role: Role
-    shape: Shape  # as stored
-    dtype: DType
-    orientation: int = 1
-    nodata: float | None = None
-    scale: int = 1  # how many of its pixels lie along one pixel of the image
-    is_mask: bool = False  # holds ids, which must not be mixed or converted
-    fill: Fill | None = None  # what a mask is padded with
-    windowed: bool = False  # it is too large to decode whole
-    may_shrink: bool = False  # a JPEG under `decode: fast`
-    alpha_channel: int | None = None  # only if its file calls a channel so
-    pixel_size: PixelSize | None = None  # of the source that its provenance refers to
-    levels: tuple[Level, ...] = ()
-    has_validity: bool = False  # its file holds a mask of the valid pixels
-    enlarged_to: Size | None = None  # if it is coarser than its image or tile
-    enlarging: Filter = "nearest"
-    is_painted: bool = False  # a mask that is made from outlines, which can be painted at any scale
-    declares_alpha: bool = False  # without an `alpha_channel` it has none; an array may have it unsaid
-    can_mark_nodata: bool = True  # whether whoever gets its samples will be told their NoData value
-    # The steps note here what has become of the file's channels.
     kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
     is_predicted: bool = False  # a user's function has made its values
     keeps_colors: bool = True
     keeps_units: bool = True
-    stretches: tuple[AppliedStretch, ...] = ()
     keeps_profile: bool = True
+    stretches: tuple[AppliedStretch, ...] = ()
     opaque: float | None = None  # its alpha where nothing shows through, if a step has changed that
 
-    @property
-    def upright_size(self) -> Size:
-        height, width, _ = self.shape
-        return self.enlarged_to or ((width, height) if self.orientation > 4 else (height, width))
+
+UNCHANGED = Changes()
 
 
 class PlanInput(NamedTuple):
-    """A sample as it enters the steps. A stored tile brings its key and its provenance."""
+    """A sample as it enters the steps. A stored tile brings its key and its provenance.
 
-    pictures: tuple[Picture, ...]
+    The image's `pixel_size` is that of the source which the provenance refers to.
+    """
+
+    pictures: tuple[PictureInfo, ...]
     key: str = ""
     provenance: Provenance | None = None
     absent: bool = False  # a tile that has no pixels: it was thinned, or has no prediction
@@ -104,15 +86,16 @@ class PlanInput(NamedTuple):
 class Layer(NamedTuple):
     """One picture on its way through the steps."""
 
-    picture: Picture
+    picture: PictureInfo
     recipe: Recipe
+    changes: Changes = UNCHANGED
 
     @classmethod
-    def load(cls, picture: Picture, number: int, size: Size, view_of: ViewOf = View.of) -> "Layer":
+    def load(cls, picture: PictureInfo, number: int, size: Size, view_of: ViewOf = View.of) -> "Layer":
         """Starts a layer: sets the picture upright, and trims a pair that is a few pixels too large."""
         check_size(*picture.shape[:2])
         stage = Loaded(picture.shape, picture.dtype, number, picture.role, picture.windowed)
-        recipe = Recipe(stage, view_of(stage.shape), stage.dtype, picture.nodata, picture.alpha_channel)
+        recipe = Recipe(stage, view_of(stage.shape), stage.dtype, picture.nodata, picture.weighting_alpha)
         if picture.orientation != 1 or picture.scale != 1:
             upright = turn(picture.shape, picture.orientation)
             windows = dict(enumerate(upright.windows))
@@ -124,17 +107,17 @@ class Layer(NamedTuple):
         return cls(picture, recipe)
 
     @classmethod
-    def validity_of(cls, image: Picture, number: int, size: Size) -> "Layer":
+    def validity_of(cls, image: PictureInfo, number: int, size: Size) -> "Layer":
         """Starts the layer of an image's internal mask, which follows the steps as any mask does."""
         shape = (*image.shape[:2], 1)
-        picture = Picture("image", shape, np.dtype(np.uint8), image.orientation, is_mask=True, fill=(0,))
-        picture, recipe = cls.load(picture._replace(windowed=image.windowed), number, size)
+        picture = PictureInfo(shape, np.dtype(np.uint8), image.orientation, is_mask=True, fill=(0,))
+        picture, recipe, _ = cls.load(picture._replace(windowed=image.windowed), number, size)
         assert isinstance(recipe.stage, Loaded)
         return cls(picture, recipe._replace(stage=replace(recipe.stage, is_validity=True)))
 
     def after(self, operation: Operation, sample: "SamplePlan") -> "Layer":
         """`sample` is the one that the layer is of, before the operation."""
-        picture, recipe = self
+        picture, recipe, changes = self
         match operation:
             case Move(windows, fill, transposed):
                 if fill and not picture.is_mask:  # refused even by an image that needs no padding
@@ -169,18 +152,20 @@ class Layer(NamedTuple):
                         f"the {picture.role} has no band {max(bands)}", f"count its {recipe.shape[2]} from 0"
                     )
                 picked = recipe._replace(view=recipe.view.pick_channels(np.array(bands)))
-                return Layer(picture._replace(keeps_colors=False), recipe)._with_channels(bands, picked)
+                return Layer(picture, recipe, changes._replace(keeps_colors=False))._with_channels(
+                    bands, picked
+                )
             case AssumeNodata(value):
                 if recipe.nodata is None and holds(recipe.dtype, value):
                     recipe = recipe._replace(nodata=value)
             case PercentileStretch():
                 recipe = stretched(sample.valid_pixels_of(self), operation, picture.can_mark_nodata)
-                picture = picture._replace(
+                changes = changes._replace(
                     keeps_units=False, keeps_profile=False, opaque=opaque(recipe.dtype)
                 )
                 assert isinstance(recipe.stage, Stretched)
                 applied = AppliedStretch(recipe.stage, picture.role, picture.scale, sample.key)
-                picture = picture._replace(stretches=(*picture.stretches, applied))
+                changes = changes._replace(stretches=(*changes.stretches, applied))
             case Widen(dtype):
                 check_widening(recipe.dtype, np.dtype(dtype))
                 recipe = recipes.widened(recipe, np.dtype(dtype))
@@ -194,7 +179,7 @@ class Layer(NamedTuple):
                 return self._computed(operation)
             case _:
                 raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
-        return Layer(picture, recipe)
+        return Layer(picture, recipe, changes)
 
     @property
     def ends_in_alpha(self) -> bool:
@@ -206,41 +191,40 @@ class Layer(NamedTuple):
         """The last channel alone, to follow the steps as any mask does."""
         view = self.recipe.view.pick_channels(np.array([self.recipe.shape[2] - 1]))
         picture = self.picture._replace(is_mask=True, fill=(0,), levels=())
-        return Layer(picture, self.recipe._replace(view=view, nodata=None, alpha_channel=None))
+        return Layer(picture, self.recipe._replace(view=view, nodata=None, alpha_channel=None), self.changes)
 
     @property
     def _opaque(self) -> float:
-        return self.picture.opaque or opaque(self.picture.dtype)
+        return self.changes.opaque or opaque(self.picture.dtype)
 
     def _computed(self, function: PixelFunction) -> "Layer":
-        picture, channels = self.picture, self.recipe.shape[2]
-        recipe = recipes.computed(self.recipe, function, picture.can_mark_nodata)
-        picture = picture._replace(
-            kept_channels=picture.kept_channels if function.keeps_channels(channels) else None,
-            keeps_units=picture.keeps_units and function.keeps_units(),
-            keeps_profile=picture.keeps_profile and function.keeps_profile(),
+        channels = self.recipe.shape[2]
+        recipe = recipes.computed(self.recipe, function, self.picture.can_mark_nodata)
+        changes = self.changes._replace(
+            kept_channels=self.changes.kept_channels if function.keeps_channels(channels) else None,
+            keeps_units=self.changes.keeps_units and function.keeps_units(),
+            keeps_profile=self.changes.keeps_profile and function.keeps_profile(),
         )
         if recipe.alpha_channel is not None:
             white = round_to(np.full((1, 1, channels), self._opaque), self.recipe.dtype)
-            picture = picture._replace(opaque=function.apply(white)[0, 0, recipe.alpha_channel].item())
-        return Layer(picture, recipe)
+            changes = changes._replace(opaque=function.apply(white)[0, 0, recipe.alpha_channel].item())
+        return Layer(self.picture, recipe, changes)
 
     def called(self, function: BatchFunction, key: str) -> "Layer":
         """Nothing that was known of the values holds after a user's function."""
-        picture = self.picture._replace(
-            is_mask=False, kept_channels=None, is_predicted=True, keeps_profile=False, declares_alpha=False
-        )
-        return Layer(picture, called(self.recipe, function, key))
+        picture = self.picture._replace(is_mask=False, declares_alpha=False)
+        changes = self.changes._replace(kept_channels=None, is_predicted=True, keeps_profile=False)
+        return Layer(picture, called(self.recipe, function, key), changes)
 
     def _with_channels(self, kept: Sequence[int], picked: Recipe) -> "Layer":
         """Notes which of the layer's channels `picked` has."""
-        picture, alpha = self.picture, self.recipe.alpha_channel
+        changes, alpha = self.changes, self.recipe.alpha_channel
         alpha = kept.index(alpha) if alpha is not None and alpha in kept and len(kept) > 1 else None
         if list(kept[:3]) != list(range(len(kept[:3]))):
-            picture = picture._replace(keeps_profile=False)
-        if (earlier := picture.kept_channels) is not None:
-            picture = picture._replace(kept_channels=tuple(earlier[n] if earlier else n for n in kept))
-        return Layer(picture, picked._replace(alpha_channel=alpha))
+            changes = changes._replace(keeps_profile=False)
+        if (earlier := changes.kept_channels) is not None:
+            changes = changes._replace(kept_channels=tuple(earlier[n] if earlier else n for n in kept))
+        return Layer(self.picture, picked._replace(alpha_channel=alpha), changes)
 
     def _magnified(self, window: Window, n: int) -> Window:
         scale = self.picture.scale
@@ -259,7 +243,7 @@ class Layer(NamedTuple):
         self.recipe.stage.shared = not (self.picture.windowed and self.picture.levels)
         if call := self.recipe.stage.nearest_call:
             call.shared = True
-        return Layer(self.picture._replace(may_shrink=False), self.recipe)
+        return self._replace(picture=self.picture._replace(may_shrink=False))
 
 
 @dataclass(frozen=True, eq=False)
@@ -345,7 +329,7 @@ class SamplePlan(NamedTuple):
 
     def _reduced(self, scale: int, filter: Filter) -> "SamplePlan":
         whole, (height, width, _) = self.shared(), self.shape
-        picture, recipe = whole.layers[0]
+        picture, recipe, changes = whole.layers[0]
         reduced = whole.after(Resample((height // scale, width // scale), filter))
-        pair = Layer(picture._replace(role="pair", scale=scale), recipe)
+        pair = Layer(picture._replace(role="pair", scale=scale), recipe, changes)
         return reduced._replace(layers=(*reduced.layers, pair))

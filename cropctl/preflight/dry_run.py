@@ -2,70 +2,58 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import partial
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import DType, Record, Role
 from cropctl.dataset import receipts
-from cropctl.dataset.earlier import EarlierRun, find_earlier_run
-from cropctl.dataset.ownership import Ownership
+from cropctl.dataset.earlier import find_earlier_run
 from cropctl.errors import PipelineError
-from cropctl.job.checks import stop_if_masks_are_unusable, stop_if_most_are_ambiguous, warn_of_missing_classes
-from cropctl.job.class_ids import check_class_ids_stay
-from cropctl.job.copies import keep_usable_copies
-from cropctl.job.empty_results import stop_if_all_are_dropped
 from cropctl.job.executors import Executors
-from cropctl.job.existing import ExistingShards, check_existing_shards
-from cropctl.job.losses import Losses
-from cropctl.job.packing import PendingShards, pack_shards
-from cropctl.job.protection import check_inputs_lie_elsewhere, input_files
-from cropctl.job.report import why_unfinished
-from cropctl.job.running import open_output
+from cropctl.job.existing import ExistingShards
+from cropctl.job.manifest import warn_of_missing_classes
+from cropctl.job.pending import PendingShards
+from cropctl.job.prepare import DryRun, find_usable_sources, open_output, prepare
+from cropctl.job.report import RunOptions, why_unfinished
+from cropctl.job.worker.trials import SampleCount
 from cropctl.preflight.coverage import Coverage
 from cropctl.preflight.estimate import Layouts, UnwrittenSamples, estimate_source
-from cropctl.sources.finding import FoundSources, find_sources
+from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Source
-from cropctl.worker.counting import SampleCount
 
 
 def dry_run(config: Config, progress: Progress, workers: int | None = None) -> Record:
     """Returns what `plan --json` prints. Keys that a run's report has too mean the same here."""
-    output, obstacles = open_output(config), []
+    output = open_output(config)
+    obstacles = []
+    options = RunOptions(workers)
     try:
-        earlier, state = (
-            find_earlier_run(output, config.identity(), config.inputs_named(), overwrite=False),
-            "new",
-        )
+        earlier = find_earlier_run(output, config.identity(), config.inputs_named(), overwrite=False)
     except PipelineError as error:
-        earlier, state = None, "taken"
         obstacles.append(str(error))
-    found = find_sources(config, progress)
-    stop_if_masks_are_unusable(found)
-    keep_usable_copies(found, workers, progress)
-    executors = Executors(found.job, workers)
-    existing = check_existing_shards(found, executors, progress, reuse=bool(earlier))
-    if earlier and earlier.objection and existing.stale:
-        obstacles.append(str(earlier.objection))
-        earlier, state = None, "taken"
-        existing = check_existing_shards(found, executors, progress, reuse=False)
-    if not existing.receipt_numbers:
-        stop_if_most_are_ambiguous(found, executors)
-    stop_if_all_are_dropped(found, executors)
+        earlier = None
+        options = options._replace(overwrite=True)  # which that error asks for
+    found = find_usable_sources(config, workers, progress)
     estimates = _Estimates(config)
-    pending = pack_shards(found, existing, estimates.counts(found, workers, progress))
-    if obstacle := _obstacle_to_changes(found, existing, pending, earlier):
-        obstacles.append(obstacle)
-    if earlier and (pending.count or existing.stale):
+    count = partial(estimates.counts, found, workers, progress)
+    prepared = prepare(
+        found, earlier, options, Executors(found.job, workers), progress, DryRun(count, obstacles)
+    )
+    existing, pending = prepared.existing, prepared.pending
+    if not prepared.earlier:
+        state = "taken" if earlier or options.overwrite else "new"
+    elif pending.count or existing.stale:
         state = "out of date"
-    elif earlier:
-        state = "up to date" if earlier.is_complete else "unfinished"
+    else:
+        state = "up to date" if prepared.earlier.is_complete else "unfinished"
 
     by_split = _count_by_split(found, existing, pending, estimates.unwritten)
     for counts in by_split.values() if found.not_compared else ():  # any image may be a copy
         counts["uncertain"] = counts["samples"]
     splits = {name: by_split[name] for name in sorted(filter(None, by_split))}
-    in_all, failures = sum(by_split.values(), Counter[str]()), existing.failures | pending.failures
+    in_all, failures = sum(by_split.values(), Counter[str]()), existing.failures | pending.findings.failures
     emptied = [
         f"the split `{name}` has no sample, since all are empty, are dropped or fail; "
         "raise `keep_empty`, loosen any `filter`, or give it a larger share"
@@ -103,26 +91,6 @@ def dry_run(config: Config, progress: Progress, workers: int | None = None) -> R
         "obstacles": obstacles + emptied,
         "will_fail": bool(emptied or why_unfinished(config, result, result, "")),
     }
-
-
-def _obstacle_to_changes(
-    found: FoundSources, existing: ExistingShards, pending: PendingShards, earlier: EarlierRun | None
-) -> str | None:
-    """Why a run would refuse to delete the stale shards, or to write the pending ones."""
-    if not (existing.stale or pending.count):
-        return None
-    output = found.job.output
-    # Another pipeline's output needs --overwrite, which is an obstacle of its own.
-    ownership = Ownership(output.folder, input_files(found.job.config, found.inputs), overwrite=not earlier)
-    try:
-        if earlier:
-            Losses(found, existing, earlier).check_few_are_gone()
-            check_class_ids_stay(found, earlier)
-        check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not earlier)
-        ownership.check_clearing(output.receipts_to_clear(existing.stale))
-    except PipelineError as error:
-        return str(error)
-    return None
 
 
 def _undecided(found: FoundSources, has_tests: bool, is_uncertain: bool) -> Iterator[str]:

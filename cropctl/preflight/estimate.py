@@ -7,14 +7,14 @@ from typing import NamedTuple
 from cropctl.core.findings import Findings
 from cropctl.core.types import DType, Role, Shape
 from cropctl.errors import InputError
+from cropctl.job.worker.bins import destination_of
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.trials import SampleCount, count_opened
+from cropctl.job.worker.worker import Worker
 from cropctl.plan import Planner
 from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import Coverage
 from cropctl.sources.source import Source
-from cropctl.worker.counting import SampleCount, count_opened
-from cropctl.worker.opening import OpenSource
-from cropctl.worker.sorting import destination_of
-from cropctl.worker.worker import Worker
 
 
 class Layouts(NamedTuple):
@@ -27,7 +27,7 @@ class Layouts(NamedTuple):
     def of(cls, samples: Iterable[SamplePlan], count: int) -> "Layouts":
         return cls(
             count,
-            frozenset((p.role, r.shape, r.dtype) for s in samples if not s.dropped for p, r in s.layers),
+            frozenset((p.role, r.shape, r.dtype) for s in samples if not s.dropped for p, r, _ in s.layers),
         )
 
 
@@ -63,7 +63,9 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
         if worker.job.carries_objects:
             opened = worker.open(source)
             count_opened(opened)  # for its errors, and what it chooses
-        opened.check_stored_files()
+        for pictures in opened.parts:
+            for picture in pictures.values():
+                picture.check_header()
         layouts = list(_layouts(opened))
     except InputError as error:
         failed = UnwrittenSamples(frozenset(range(places)))

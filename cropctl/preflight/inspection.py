@@ -4,18 +4,22 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import Header
+from cropctl.images.mask_values import ValueCounts
 from cropctl.images.stacks import without_page
-from cropctl.job.checks import warn_of_missing_classes
 from cropctl.job.executors import Executors
+from cropctl.job.manifest import warn_of_missing_classes
+from cropctl.job.worker.colors import stored_read_options
+from cropctl.job.worker.features.masks import mask_bands
+from cropctl.job.worker.pictures import Loader, Picture
+from cropctl.job.worker.worker import Worker
 from cropctl.preflight.image_stats import ImageStats
 from cropctl.preflight.label_stats import LabelStats, Tilings
 from cropctl.preflight.mask_stats import MaskStats
@@ -24,13 +28,10 @@ from cropctl.preflight.value_counts import ValueHistograms
 from cropctl.sources.finding import find_sources
 from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import PictureFile, bytes_in, open_page, open_picture
-from cropctl.sources.source import Source
+from cropctl.sources.picture_files import PictureFile, open_page
+from cropctl.sources.source import BadInput, Source
 from cropctl.sources.splits.folders import SplitFolders
 from cropctl.steps.sharpness import sharpness
-from cropctl.worker.colors import color_options
-from cropctl.worker.mask_counts import count_mask_values
-from cropctl.worker.worker import Worker
 
 WINDOW_ROWS, WINDOW_BYTES = 512, 8 << 20
 
@@ -106,7 +107,7 @@ def _split_folders(sources: Table[Source]) -> SplitFolders | None:
 
 
 def _is_further_page(source: Source) -> bool:
-    page = source.page.get("image")
+    page = source.pages.get("image")
     if not page:
         return False
     return bool(page.stack.series or (page.stack.is_one_page and without_page(source.key)[1]))
@@ -139,30 +140,41 @@ def _examine(
             labels = LabelStats.of_image(opened.objects.annotation.objects, size, tilings)
             finding = finding._replace(labels=labels)
         if _counts_masks(job, deep):
-            finding = finding._replace(has_mask=True, mask_values=count_mask_values(worker, opened))
+            finding = finding._replace(
+                has_mask=True, mask_values=_count_values(worker, opened.pictures["mask"])
+            )
     except InputError as error:
         return finding._replace(failure=str(error))
     return finding
 
 
-def _open(job: Job, source: Source, **options: Any) -> PictureFile:
-    given, ref, page = job.config.input, source.files["image"], source.page.get("image")
-    is_stored_stack = bool(source.record and source.metas.get("image", RasterMeta()).stack)
-    options = {"all_pages": is_stored_stack or given.pages in ("channels", "samples"), **options}
-    options |= color_options(job, source, "image")
-    open_file = partial(open_page, page=page) if page else open_picture
-    return open_file(
-        job.roots[ref.root],
-        ref,
-        channels_first=False if source.record else given.layout and given.layout == "chw",
-        **options,
-    )
+def _count_values(worker: Worker, mask: Picture) -> dict[str, int] | None:
+    """Returns the pixels of each value in a whole mask, after `map`, or None if there are too many values."""
+    counts = ValueCounts()
+    with worker.budget.claim(mask.bytes_needed(Loader()), worker.pool.check):
+        for band in mask_bands(mask):
+            worker.pool.check()
+            counts.add(band)
+    return counts.to_record()
+
+
+def _open(job: Job, source: Source, *, for_pixels: bool = False, all_pages: bool = False) -> PictureFile:
+    ref = source.files["image"]
+    root = job.roots[ref.root]
+    options = job.read_options["image"]
+    if ref.info:
+        options = stored_read_options(job, ref.info._replace(is_mask=False))
+    if all_pages:
+        options = options._replace(all_pages=True)
+    if page := source.pages.get("image"):
+        return open_page(root, ref, page, options, for_pixels=for_pixels)
+    return PictureFile(root, ref, options, for_pixels=for_pixels)
 
 
 def _described(job: Job, source: Source, header: Header) -> Header:
     """Adds what a world file says, and the stack that the image is the first page of."""
     header = georeferenced(header, job.roots["images"], source, job.config.input)
-    if page := source.page.get("image"):
+    if page := source.pages.get("image"):
         return header.with_info(stack=page.stack)
     if header.unread == "pages":
         with suppress(InputError):
@@ -174,15 +186,14 @@ def _examine_image(histograms: ValueHistograms | None, worker: Worker, source: S
     job, ref, deep = worker.job, source.files["image"], histograms is not None
     unreported = _weight(deep, source)
     try:
-        if source.problem and source.key.endswith("/"):  # it stands for a bad tar, or a row with no image
+        if source.problem and isinstance(source.content, BadInput):
             raise InputError(source.problem)
         file = _open(job, source, for_pixels=deep)
         header = _described(job, source, file.header)
         by_window = file.is_read_by_window(job.config.input.max_pixels)
         if not histograms:
             return _Finding(header)
-        meta = source.metas.get("image")  # a shard cannot hold NoData, but its receipt does
-        nodata = meta.nodata if meta else header.info.nodata
+        nodata = (ref.info or header.info).nodata  # a shard cannot hold NoData, but its receipt does
         if by_window:
             moments: list[Moments] = []
             for own, share in _moments_by_window(worker, file, nodata, histograms):
@@ -190,7 +201,7 @@ def _examine_image(histograms: ValueHistograms | None, worker: Worker, source: S
                 worker.advance(done := int(share * ref.size))
                 unreported -= done
             return _Finding(header, moments)
-        with worker.budget.claim(2 * bytes_in(header.info.shape, header.info.dtype), worker.pool.check):
+        with worker.budget.claim(2 * header.info.nbytes, worker.pool.check):
             histograms.add(pixels := file.pixels(), nodata)
             return _Finding(
                 header,
@@ -208,8 +219,8 @@ def _moments_by_window(
 ) -> Iterator[tuple[list[Moments], float]]:
     """Yields the moments of each window of a large image, with that window's share of the work."""
     (height, width, channels), dtype = file.header.info.shape, file.header.info.dtype
-    columns = max(WINDOW_BYTES // bytes_in((WINDOW_ROWS, 1, channels), dtype), 1)
-    cache_bytes = bytes_in((2 * WINDOW_ROWS, width, channels), dtype)  # a strip spans a whole row of windows
+    columns = max(WINDOW_BYTES // (WINDOW_ROWS * channels * dtype.itemsize), 1)
+    cache_bytes = 2 * WINDOW_ROWS * width * channels * dtype.itemsize  # a strip spans a whole row of windows
 
     def of_window(corner: tuple[int, int]) -> list[Moments]:
         top, left = corner

@@ -3,16 +3,24 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
+from cropctl.core.findings import WarningKind
 from cropctl.core.names import stem_of
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.dataset.columns import ColumnTypes
 from cropctl.errors import PipelineError
-from cropctl.sources.captions import WITHOUT_CAPTION, has_caption
+from cropctl.sources.attachments import CAPTION, has_caption
 from cropctl.sources.classes import ImageClasses
-from cropctl.sources.providers.base import Provider, Search
+from cropctl.sources.providers.base import Provider
+from cropctl.sources.search import Search
 from cropctl.sources.source import CopyRank, Hashing, Source
 from cropctl.sources.splits.sides import Sides, precedence
+
+WITHOUT_CAPTION = WarningKind(
+    "images_without_caption",
+    "images have no caption, or an empty one, while others have",
+    "write their captions, or move them away",
+)
 
 
 class ListedSources(NamedTuple):
@@ -106,7 +114,7 @@ class Details:
         self.underscored_folders = 0  # the most in one key, which a dataset card must name
 
     def add(self, source: Source) -> None:
-        self.has_captions |= bool(source.caption_file) or source.row.caption is not None
+        self.has_captions |= CAPTION in source.attachments or source.row.caption is not None
         self.columns.add(source.row.columns)
         if "__" in source.key:
             folders = f"/{source.key}".rpartition("/")[0]

@@ -1,8 +1,7 @@
-"""Finds a job's sources. `run`, `plan`, `preview` and `inspect` all start here."""
+"""`find_sources`: from the listed files to a job and its sources. Every command starts here."""
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import suppress
 from functools import partial
 from itertools import chain
 from pkgutil import resolve_name
@@ -11,35 +10,32 @@ from typing import TYPE_CHECKING, NamedTuple
 from cropctl.config.keys import Config
 from cropctl.core.collector import collector_paused
 from cropctl.core.findings import Findings
-from cropctl.core.progress import Progress
+from cropctl.core.progress import Advance, Progress
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Role
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.output import OutputFolder
 from cropctl.errors import InputError, PipelineError
-from cropctl.images.names import EXTENSIONS
-from cropctl.sources.captions import CaptionFiles
+from cropctl.sources.attachments import ATTACHMENTS, Attachment
 from cropctl.sources.classes import ImageClasses, find_classes
-from cropctl.sources.companions import find_companions
 from cropctl.sources.describing import Details, ListedSources, listed_sources, mark_duplicates
 from cropctl.sources.grouping import Grouper, may_declare_splits
 from cropctl.sources.inputs import Inputs, list_inputs
-from cropctl.sources.job import Job
+from cropctl.sources.job import Job, PredictionShape
 from cropctl.sources.labelling import Labelling, read_labels
 from cropctl.sources.leftovers import check_leftovers, refuse_unread_formats
 from cropctl.sources.mask_rules import with_mask_rules
 from cropctl.sources.masking import check_masks, without_masks
 from cropctl.sources.member_names import member_extensions
-from cropctl.sources.omissions import Omissions
-from cropctl.sources.pages import PageFinder
+from cropctl.sources.pages import TIFF_EXTENSIONS, PageFinder
 from cropctl.sources.pixel_sizes import with_pixel_size_rule
 from cropctl.sources.providers import PROVIDERS
-from cropctl.sources.providers.base import Inherited, Provider, Search
+from cropctl.sources.providers.base import Provider
 from cropctl.sources.providers.folders import NOT_NAMED
-from cropctl.sources.sidecars import find_sidecars
-from cropctl.sources.source import Hashing, Source
+from cropctl.sources.search import Search
+from cropctl.sources.source import NO_ROW, Hashing, Source
 from cropctl.sources.splits.sides import Sides
-from cropctl.sources.stamps import job_stamp, renamed_stamp, source_stamp
+from cropctl.sources.stamps import job_stamp, source_stamp, stamp_with
 from cropctl.sources.unmoved import check_all_can_follow
 from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
@@ -55,12 +51,43 @@ class FoundSources(NamedTuple):
     inputs: Inputs
     sources: Table[Source]  # by key
     total: int
-    findings: Findings  # so far
+    findings: Findings  # what names and label files have shown
     not_compared: int  # images that may yet be duplicates, since they were not hashed
 
     def failed(self, failures: dict[str, str]) -> list[Record]:
         """Turns errors by key into the list that reports and manifests have."""
         return [{"source": self.sources[key].origin, "error": failures[key]} for key in sorted(failures)]
+
+
+class _Gathered(NamedTuple):
+    """All that the provider has yielded, with its attachments."""
+
+    provider: Provider
+    attachments: list[Attachment]
+    sources: Table[Source]
+    roles: list[Role]  # the pictures for which any source has a file
+    extras: list[str]  # every extension in the sources' `extras`
+    has_tiffs: bool
+
+
+class _Matched(NamedTuple):
+    """The sources that the job reads, and the labels, splits and classes that they are to get."""
+
+    listed: ListedSources
+    labelling: Labelling
+    given_splits: "GivenSplits | None"
+    classes: ImageClasses | None
+    predictions: PredictionShape | None
+
+
+class _Completed(NamedTuple):
+    """The finished sources."""
+
+    sources: Table[Source]
+    total: int
+    combined_stamp: int  # changes with any source's stamp
+    grouper: Grouper
+    details: Details
 
 
 @collector_paused()
@@ -71,7 +98,7 @@ def find_sources(
     hashing: Hashing | None = None,
     may_stop: bool = True,
 ) -> FoundSources:
-    """Gives each image its key, split, class, caption, labels, mask and pair.
+    """Gives each image its key, mask, pair, caption, labels, split and class.
 
     Pass `inputs` if they are listed already. A fault of the whole job is raised. A fault of one source
     becomes its `problem`. Only `hashing` can let it decode an image. Without `may_stop`, it is no fault
@@ -79,89 +106,291 @@ def find_sources(
     """
     inputs = inputs or list_inputs(config, progress)
     with progress.phase("matching", "inputs") as advance:
-        findings = Findings()
-        omissions = Omissions(config, findings, may_stop)
-        companions = find_companions(config, inputs)
-        search = Search(config, inputs, companions, findings, advance, set(), omissions)
-        provider: Provider = next(p for name in PROVIDERS if (p := resolve_name(name)(search)).claims())
-        _check_name_pattern(provider, search)
-        found, roles, extras = _gather(provider, search)
-        inherited, listed = provider.inherited(), listed_sources(search, provider, found)
-        listed = _with_leftovers(search, found, listed, extras)
-        predictions = provider.prediction_shape(found)
-        traced = provider.map_catalog(predictions) if predictions and config.traces_map else None
-        labelling = read_labels(search, found, inherited.catalog, traced)
-        given = _given_splits(search, provider, listed.sources, labelling)
-        if labelling.label_set:
-            from cropctl.sources.unlabelled import without_unlabelled
+        search = Search.start(config, inputs, advance, may_stop)
+        gathered = _gather(search)
+        matched = _match(search, gathered)
+    not_compared = _compare(search, matched, hashing or Hashing(), progress, may_stop)
+    with progress.phase("completing", "inputs") as advance:
+        completed = _complete(search, gathered, matched, advance)
+    _check_as_a_whole(search, gathered, matched, completed)
+    job = _job_for(search, gathered, matched, completed)
+    search.findings.count_all("ignored", search.count_unclaimed())
+    return FoundSources(job, inputs, completed.sources, completed.total, search.findings, not_compared)
 
-            labelled = without_unlabelled(search, listed.sources, labelling.label_set, given)
-            listed = listed._replace(sources=labelled)
-        named = listed.class_names or inherited.named_classes
-        has_rows = provider.takes_columns or bool(inputs.table)
-        has_objects = bool(inherited.catalog and labelling.catalog)
-        classes = find_classes(config, listed.sources, given, named, has_objects, has_rows)
-    not_compared, sides = 0, Sides(config.output, given)
-    if config.needs_duplicates:
-        used = (source for source in listed.sources.values() if not given or given.splits_of(source))
-        not_compared = mark_duplicates(
-            search, listed.sources, used, classes, sides, hashing or Hashing(), progress
+
+def _gather(search: Search) -> _Gathered:
+    """Collects the sources of the provider that claims the input, each with its attachments."""
+    provider = _choose_provider(search)
+    attachments = [attachment_class(search) for attachment_class in ATTACHMENTS]
+    attachments = [attachment for attachment in attachments if attachment.is_wanted()]
+    ignores_masks = search.config.input.ignores("masks")
+    sources = Table[Source]()
+    roles = {"image", *search.companions.folders}
+    extras: set[str] = set()
+    has_tiffs = False
+    for source in provider.sources():
+        for attachment in attachments:
+            try:
+                source = attachment.attach(source)
+            except InputError as error:
+                source = source.with_problem(error)
+        if source.extras or source.row is not NO_ROW:
+            source = search.omissions.applied(source)
+        if ignores_masks:
+            source = without_masks(source)
+        sources[source.key] = source
+        roles.update(source.content.files)
+        extras.update(source.extras)
+        has_tiffs |= source.name.lower().endswith(TIFF_EXTENSIONS)
+        search.advance(1)
+    if not sources:
+        raise _no_images(search)
+    for attachment in attachments:
+        attachment.check()
+    ordered_roles = [role for role in ROLES if role in roles]
+    return _Gathered(provider, attachments, sources, ordered_roles, sorted(extras), has_tiffs)
+
+
+def _choose_provider(search: Search) -> Provider:
+    for name in PROVIDERS:
+        provider: Provider = resolve_name(name)(search)
+        if provider.claims():
+            break
+    if not (provider.takes_name_pattern or search.companions.naming.pattern.is_bare):
+        raise PipelineError(
+            f"`input.name` chooses among image files, but {search.inputs.images.where} holds samples that "
+            "are packed already",
+            "leave `name` out",
         )
+    return provider
+
+
+def _no_images(search: Search) -> PipelineError:
+    """Returns the error for an input without sources, unless a more telling one is raised on the way."""
+    images = search.inputs.images
+    ignored = Counter(search.findings.of("ignored"))
+    if NOT_NAMED in ignored:
+        return _nothing_fits_the_pattern(search)
+    refuse_unread_formats(search)
+    search.omissions.raise_stops()
+    ignored += search.count_unclaimed()
+    cause = f"{images.where} holds no images"
+    if ignored:
+        cause += f" (ignored: {', '.join(f'{what} {count:,}' for what, count in ignored.items())})"
+    archives = [entry.name for entry in images if reader_of(entry.name)]
+    if archives:
+        example = images.folder.describe(min(archives))
+        return PipelineError(cause, f"give one archive as the path, such as {example}")
+    return PipelineError(cause, "check the path")
+
+
+def _nothing_fits_the_pattern(search: Search) -> PipelineError:
+    example = min(name for name, _, _, _ in search.files.pictures("images"))
+    cause = (
+        f'no file in {search.inputs.images.where} fits `input.name: "{search.config.input.name}"`, '
+        f"as they are named like {example}"
+    )
+    for folder in search.companions.folders.values():
+        if advice := folder.advice():
+            return PipelineError(cause, advice)
+    return PipelineError(cause, "correct the pattern, and mind its letter case")
+
+
+def _match(search: Search, gathered: _Gathered) -> _Matched:
+    """Reads what describes the set as a whole: its table, labels, declared splits and classes."""
+    config = search.config
+    provider = gathered.provider
+    inherited = provider.inherited()
+    listed = listed_sources(search, provider, gathered.sources)
+
+    search.omissions.check_names(search.inputs.images)
+    bad_inputs = check_leftovers(search, gathered.sources, listed.sources)
+    listed = listed._replace(missing=[*listed.missing, *bad_inputs])
+    check_all_can_follow(search, listed.sources, gathered.extras)
+    search.omissions.raise_stops()
+
+    predictions = provider.prediction_shape(gathered.sources)
+    map_catalog = provider.map_catalog(predictions) if predictions and config.traces_map else None
+    labelling = read_labels(search, gathered.sources, inherited.catalog, map_catalog)
+
+    given_splits = None
+    if may_declare_splits(config, search.inputs, are_loose_files=provider.takes_name_pattern):
+        from cropctl.sources.splits.given import find_given_splits  # it brings the readers of labels
+
+        given_splits = find_given_splits(search, listed.sources, labelling.label_set)
+    if labelling.label_set:
+        from cropctl.sources.unlabelled import without_unlabelled
+
+        labelled = without_unlabelled(search, listed.sources, labelling.label_set, given_splits)
+        listed = listed._replace(sources=labelled)
+
+    classes = find_classes(
+        config,
+        listed.sources,
+        given_splits,
+        named=listed.class_names or inherited.named_classes,
+        has_objects=bool(inherited.catalog and labelling.catalog),
+        has_rows=provider.takes_columns or bool(search.inputs.table),
+    )
+    return _Matched(listed, labelling, given_splits, classes, predictions)
+
+
+def _compare(search: Search, matched: _Matched, hashing: Hashing, progress: Progress, may_stop: bool) -> int:
+    """Marks duplicates, and ties the images that must share a split. Returns how many were not hashed."""
+    config = search.config
+    sources = matched.listed.sources
+    given_splits = matched.given_splits
+    sides = Sides(config.output, given_splits)
+    not_compared = 0
+    if config.needs_duplicates:
+        used = (source for source in sources.values() if not given_splits or given_splits.splits_of(source))
+        not_compared = mark_duplicates(search, sources, used, matched.classes, sides, hashing, progress)
     if config.output.shares or (sides.are_declared and may_stop):  # `inspect` shows a leak as it is
         from cropctl.sources.splits.ties import tie_images
 
         with progress.phase("comparing", "inputs") as advance:
-            tie_images(search._replace(advance=advance), listed.sources, sides)
-    with progress.phase("completing", "inputs") as advance:
-        grouper, details = Grouper(config, listed.sources, given, classes), Details(search, provider)
-        grouper.fill_empty_splits(listed.sources, search.findings)
-        sources, total, xor = Table[Source](), 0, 0  # `xor` combines all the stamps
-        missing = chain(listed.missing, given.missing_images() if given else ())
-        for source in chain(
-            _completed(search, provider, found, listed, roles, labelling, grouper, given), missing
-        ):
-            sources[source.key] = source
-            total, xor = total + 1, xor ^ int(source.stamp or "0", 16)
-            details.add(source)
-            advance(1)
+            tie_images(search._replace(advance=advance), sources, sides)
+    return not_compared
 
-    output = OutputFolder(open_folder(config.output.path))
-    if config.output.writer.has_loose_files:
-        keys = partial(_keys_of_files, sources)
-        for key, safe in safe_keys(keys, output.folder, config.output.flat, search.findings).items():
-            sources[key] = sources[key]._replace(file_key=safe, stamp=renamed_stamp(sources[key], safe))
+
+def _complete(search: Search, gathered: _Gathered, matched: _Matched, advance: Advance) -> _Completed:
+    """Gives each source its split, class, labels and stamp, and adds the inputs that only fail."""
+    given_splits = matched.given_splits
+    grouper = Grouper(search.config, matched.listed.sources, given_splits, matched.classes)
+    grouper.fill_empty_splits(matched.listed.sources, search.findings)
+    details = Details(search, gathered.provider)
+    all_sources = chain(
+        _completed_sources(search, gathered, matched, grouper),
+        matched.listed.missing,
+        given_splits.missing_images() if given_splits else (),
+    )
+    sources = Table[Source]()
+    total = 0
+    combined_stamp = 0
+    for source in all_sources:
+        sources[source.key] = source
+        total += 1
+        combined_stamp ^= int(source.stamp or "0", 16)
+        if source.attachments or source.row is not NO_ROW or "__" in source.key:
+            details.add(source)
+        advance(1)
+    if search.config.output.writer.has_loose_files:
+        _give_safe_file_names(search, sources)
+    return _Completed(sources, total, combined_stamp, grouper, details)
+
+
+def _completed_sources(
+    search: Search, gathered: _Gathered, matched: _Matched, grouper: Grouper
+) -> Iterator[Source]:
+    """Yields the sources that the job reads. A stack gives one for each of its pages."""
+    provider = gathered.provider
+    labelling = matched.labelling
+    completions: list[Callable[[Source], Source]] = []
+    if grouper.has_rules:
+        completions.append(partial(grouper.grouped, name_of=provider.name_of))
+    if labelling.has_files:
+        completions.append(labelling.labelled)
+    if provider.may_lack_files(gathered.roles):
+        completions.append(partial(_checked_for_files, provider, gathered.roles))
+    pages = None
+    if gathered.has_tiffs or search.config.input.pages:
+        pages = PageFinder(search, gathered.sources, labelling.channels)
+
+    for source in matched.listed.sources.values():
+        for complete in completions:
+            try:
+                source = complete(source)
+            except InputError as error:  # it is still completed, so that it has its split
+                source = source.with_problem(error)
+        placed = matched.given_splits.placed(source) if matched.given_splits else source
+        if not placed:
+            continue
+        grouper.splits_seen.add(source.split)
+        stamp = source_stamp(source, labelling.stamp_for(source) if source.labels else None)
+        # As `_replace(stamp=stamp)`, in a fifth of the time
+        placed = tuple.__new__(Source, (*placed[:-1], stamp))
+        if pages:
+            yield from map(labelling.on_own_page, pages.divided(placed))
+        else:
+            yield placed
+
+
+def _checked_for_files(provider: Provider, roles: Sequence[Role], source: Source) -> Source:
+    provider.check_files(source, roles)
+    return source
+
+
+def _give_safe_file_names(search: Search, sources: Table[Source]) -> None:
+    """Gives a `file_key` to each source whose key the output's disk cannot hold as a name."""
+
+    def keys() -> Iterator[str]:
+        return (key for key in sources if not key.endswith("/"))  # a bad input names no file
+
+    output = search.config.output
+    for key, file_key in safe_keys(keys, open_folder(output.path), output.flat, search.findings).items():
+        source = sources[key]
+        sources[key] = source._replace(file_key=file_key, stamp=stamp_with(source.stamp, file_key))
+
+
+def _check_as_a_whole(search: Search, gathered: _Gathered, matched: _Matched, completed: _Completed) -> None:
+    """Raises the errors, and gives the warnings, that need all the sources."""
+    config = search.config
+    inputs = search.inputs
     search.companions.check_any_is_used()
-    search.companions.warn_of_unclaimed(search.findings)
-    grouper.check_class_spellings(inputs.table[1].name if inputs.table else inputs.roots["images"].label)
-    details.warn(sources)
-    _check_steps(config, "pair" in roles, bool(labelling.catalog))
-    grouper.check_splits()
-    class_names = labelling.classes or _class_names(search, classes, inherited)
-    roles, columns = _with_made_pictures(config, roles), details.columns.by_name()
-    in_shards = class_names
-    if classes and not (labelling.classes or config.output.writer.lists_classes):
-        in_shards = ()  # each source's stamp has its own class, so a further class redoes no shard
-    meaning = labelling.stamp
-    if inputs.mask_map:
-        meaning += f" {sorted(inputs.mask_map.ids.items())}"
-    if details.has_captions or columns:
-        meaning += f" {details.has_captions} {columns}"
-    if config.calls:
-        meaning += f" {inputs.calls.versions()}"
-    members = member_extensions(config, sources, inputs.roots)
-    if members:
-        meaning += f" {members}"
-    job = Job(
-        config,
-        inputs.roots,
-        output,
+    for folder in search.companions.folders.values():
+        folder.warn_of_unclaimed(search.findings)
+    completed.grouper.check_class_spellings(
+        inputs.table[1].name if inputs.table else inputs.roots["images"].label
+    )
+    completed.details.warn(completed.sources)
+    # The pipeline alone cannot show this, since an input may bring its own pairs and labels.
+    for position, step in enumerate(config.steps):
+        if problem := config.cannot_carry(
+            position, "pair" in gathered.roles, bool(matched.labelling.catalog)
+        ):
+            raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
+    completed.grouper.check_splits()
+
+
+def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: _Completed) -> Job:
+    """Puts together what all the sources share. This may read a few masks and headers."""
+    config = search.config
+    inputs = search.inputs
+    labelling = matched.labelling
+    details = completed.details
+    roles = _with_made_pictures(config, gathered.roles)
+    class_names = labelling.classes or _class_names(search, gathered.provider, matched.classes)
+    columns = details.columns.by_name()
+    members = member_extensions(config, completed.sources, inputs.roots)
+
+    classes_in_shards = class_names
+    if matched.classes and not (labelling.classes or config.output.writer.lists_classes):
+        classes_in_shards = ()  # each source's stamp has its own class, so a further class redoes no shard
+    stamp = job_stamp(
         roles,
-        class_names,
-        labelling.catalog,
-        extras,
-        predictions,
-        job_stamp(roles, in_shards, extras, meaning, predictions, config.output.shuffle and xor),
-        labelling.channels,
+        classes_in_shards,
+        gathered.extras,
+        matched.predictions,
+        labelling.stamp,
+        sorted(inputs.mask_map.ids.items()) if inputs.mask_map else None,
+        details.has_captions,
+        columns,
+        inputs.calls.versions(),
+        members,
+        completed.combined_stamp if config.output.shuffle else None,  # then each shard depends on them all
+    )
+    job = Job(
+        config=config,
+        roots=inputs.roots,
+        output=OutputFolder(open_folder(config.output.path)),
+        roles=roles,
+        classes=class_names,
+        catalog=labelling.catalog,
+        extras=gathered.extras,
+        predictions=matched.predictions,
+        stamp=stamp,
+        channels=labelling.channels,
+        attachments=[type(attachment) for attachment in gathered.attachments],
         class_map=labelling.class_map,
         mask_map=inputs.mask_map,
         has_captions=details.has_captions,
@@ -170,145 +399,27 @@ def find_sources(
         underscored_folders=details.underscored_folders,
     )
     check_masks(job)
-    job = with_mask_rules(job, sources)
-    job = with_pixel_size_rule(job, sources, search.findings)
+    job = with_mask_rules(job, completed.sources)
+    job = with_pixel_size_rule(job, completed.sources, search.findings)
     _ = job.shard_settings  # raises if the labels' format cannot spell a class name
-    search.findings.count_all("ignored", search.companions.ignored())
-    return FoundSources(job, inputs, sources, total, search.findings, not_compared)
+    return job
 
 
-def _with_leftovers(
-    search: Search, found: Table[Source], listed: ListedSources, extras: list[str]
-) -> ListedSources:
-    """Stops for what would be lost or put out of place. Adds the files that are bad inputs."""
-    search.omissions.check_names(search.inputs.images)
-    failing = check_leftovers(search, found, listed.sources)
-    check_all_can_follow(search, listed.sources, extras)
-    search.omissions.raise_stops()
-    return listed._replace(missing=[*listed.missing, *failing])
-
-
-def _completed(
-    search: Search,
-    provider: Provider,
-    found: Table[Source],
-    listed: ListedSources,
-    roles: Sequence[Role],
-    labelling: Labelling,
-    grouper: Grouper,
-    given: "GivenSplits | None",
-) -> Iterator[Source]:
-    """Yields the sources that the job reads, each with all its files, its split, its class and its stamp."""
-    sidecars, pages = find_sidecars(search), PageFinder(search, found, labelling.channels)
-    with_files = partial(provider.with_all_files, roles=roles)
-    completions: Sequence[Callable[[Source], Source]] = (
-        partial(grouper.grouped, name_of=provider.name_of),
-        labelling.labelled,
-        *([sidecars.attached, with_files, sidecars.attached_to_companions] if sidecars else [with_files]),
-    )
-    for key, own in found.items():
-        if not (source := own if listed.sources is found else listed.sources.get(key)):
-            with suppress(InputError):
-                with_files(own)  # so that its mask is no stray
-            continue
-        for complete in completions:
-            try:
-                source = complete(source)
-            except InputError as error:  # it is still completed, so that it has its split and claims its mask
-                source = source._replace(problem=source.problem or str(error))
-        # Only now, so that an image which is left out has claimed its mask, and by its own key
-        if placed := given.placed(source) if given else source:
-            stamp = source_stamp(source, labelling.stamp_for(source))
-            yield from map(labelling.on_own_page, pages.divided(placed, stamp))
-
-
-def _keys_of_files(sources: Table[Source]) -> Iterator[str]:
-    """Leaves out the keys that end in a slash. They stand for bad inputs, and name no file."""
-    return (key for key in sources if not key.endswith("/"))
-
-
-def _check_name_pattern(provider: Provider, search: Search) -> None:
-    if not (provider.takes_name_pattern or search.companions.naming.pattern.is_bare):
-        raise PipelineError(
-            f"`input.name` chooses among image files, but {search.inputs.images.where} holds samples that "
-            "are packed already",
-            "leave `name` out",
-        )
-
-
-def _nothing_is_so_named(search: Search) -> PipelineError:
-    images = search.inputs.images
-    example = min(entry.name for entry in images if not images.why_ignored(entry.name, EXTENSIONS))
-    advice = next(filter(None, (folder.advice() for folder in search.companions.folders.values())), None)
-    return PipelineError(
-        f'no file in {images.where} fits `input.name: "{search.config.input.name}"`, as they are named like '
-        f"{example}",
-        f"{advice or 'correct the pattern, and mind its letter case'}",
-    )
-
-
-def _gather(provider: Provider, search: Search) -> tuple[Table[Source], list[Role], list[str]]:
-    """Collects the provider's sources. Returns them with the roles and the extras that any of them has."""
-    found, roles, extras = Table[Source](), {"image", *search.companions.folders}, set[str]()
-    extension = search.config.input.caption_extension
-    captions = CaptionFiles(search, extension) if extension else None
-    for source in map(captions.attached, provider.sources()) if captions else provider.sources():
-        source = search.omissions.applied(source)
-        if search.config.input.ignores("masks"):
-            source = without_masks(source)
-        found[source.key] = source
-        roles.update(source.parts[0].files)
-        extras.update(source.extras)
-        search.advance(1)
-    if not found:
-        if NOT_NAMED in search.findings.of("ignored"):
-            raise _nothing_is_so_named(search)
-        refuse_unread_formats(search)
-        search.omissions.raise_stops()
-        ignored = Counter(search.findings.of("ignored")) + search.companions.ignored()
-        others = ", ".join(f"{what} {count:,}" for what, count in ignored.items())
-        others = others and f" (ignored: {others})"
-        packed = min((e.name for e in search.inputs.images if reader_of(e.name)), default=None)
-        way_out = (
-            f"give one archive as the path, such as {search.inputs.images.folder.describe(packed)}"
-            if packed
-            else "check the path"
-        )
-        raise PipelineError(f"{search.inputs.images.where} holds no images{others}", f"{way_out}")
-    if captions:
-        captions.check_any_is_used()
-    return found, [role for role in ROLES if role in roles], sorted(extras)
-
-
-def _given_splits(
-    search: Search, provider: Provider, sources: Table[Source], labelling: Labelling
-) -> "GivenSplits | None":
-    if not may_declare_splits(search.config, search.inputs, are_loose_files=provider.takes_name_pattern):
+def _class_names(search: Search, provider: Provider, classes: ImageClasses | None) -> Sequence[str] | None:
+    if search.config.input.ignores("classes"):
         return None
-    from cropctl.sources.splits.given import find_given_splits  # it brings the readers of labels
-
-    return find_given_splits(search, sources, labelling.label_set)
-
-
-def _class_names(search: Search, classes: ImageClasses | None, inherited: Inherited) -> Sequence[str] | None:
     if not classes:
-        return None if search.config.input.ignores("classes") else inherited.classes
+        return provider.inherited().classes
     for split in classes.splits_without:
         search.findings.choose(f"no image of `{split}` has a class, so they are written with none")
     return classes.names
 
 
 def _with_made_pictures(config: Config, roles: Sequence[Role]) -> list[Role]:
-    """The pictures of the job's samples, given those that its sources have files for."""
-    made = {
-        "mask": config.input.masks and config.input.masks.paint,
-        "pair": any(s.makes_pair for s in config.steps),
-    }
-    return [role for role in ROLES if role in roles or made.get(role)]
-
-
-def _check_steps(config: Config, has_pairs: bool, has_labels: bool) -> None:
-    """Checks what the pipeline alone cannot show: an input may bring its own pairs and labels."""
-    for position, step in enumerate(config.steps):
-        if problem := config.cannot_carry(position, has_pairs, has_labels):
-            raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
+    """Returns the pictures of the job's samples, given those that its sources have files for."""
+    all_roles = set(roles)
+    if config.input.masks and config.input.masks.paint:
+        all_roles.add("mask")
+    if any(step.makes_pair for step in config.steps):
+        all_roles.add("pair")
+    return [role for role in ROLES if role in all_roles]

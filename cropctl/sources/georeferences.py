@@ -4,21 +4,71 @@ import math
 from xml.etree import ElementTree
 
 from cropctl.config.keys import InputConfig
-from cropctl.errors import AmbiguousInput
+from cropctl.core.names import extension_of, stem_of
+from cropctl.errors import AmbiguousInput, InputError
+from cropctl.geometry.placement import Placement
 from cropctl.images.bands import Band
-from cropctl.images.geo import parse_nodata
+from cropctl.images.geo import Geo, parse_nodata
 from cropctl.images.header import Header
-from cropctl.sources.pictures import NamedErrors, with_world_file
-from cropctl.sources.source import Root, Source
+from cropctl.images.info import PictureInfo
+from cropctl.sources.picture_files import NamedErrors
+from cropctl.sources.source import FileRef, Root, Source
+from cropctl.steps.turns import turn
 
+SIDECAR_ENDINGS = ("w", ".wld", ".prj", ".aux.xml", ".msk", ".tab", ".rpb")
+
+_SIDECAR = "sidecar"
 _WAY_ON = "or go without with --ignore georeference"
+
+
+def world_file_names(image: str) -> list[str]:
+    """Returns the names that an image's world file may have, in GDAL's order: a.tfw, a.tifw and a.wld."""
+    stem = stem_of(image)
+    extension = image[len(stem) + 1 :].lower()
+    return [f"{stem}.{extension[:1]}{extension[-1:]}w", f"{stem}.{extension}w", f"{stem}.wld"]
+
+
+def other_sidecar_names(image: str) -> list[str]:
+    stem = stem_of(image)
+    return [f"{image}.aux.xml", f"{image}.msk", f"{stem}.prj", f"{stem}.tab", f"{stem}.rpb"]
+
+
+def world_file_kind(role: str) -> str:
+    """Returns the kind under which a source's `attachments` have the world file of one picture."""
+    return f"world file of the {role}"
+
+
+def sidecar_kind(name: str) -> str:
+    """Returns the kind under which a source's `attachments` have a file such as a .prj."""
+    return f"{_SIDECAR} {extension_of(name)}"
 
 
 def georeferenced(header: Header, root: Root, source: Source, config: InputConfig) -> Header:
     """Returns the image's header with its world file's transform, or with no georeference if ignored."""
     if config.ignores("georeference"):
         return header.with_info(geo=None)
-    return with_world_file(header, root, source.world_file)
+    return with_world_file(header, root, source.attachments.get(world_file_kind("image")))
+
+
+def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
+    """Adds a world file's transform to a header. As in GDAL, one that is in the image itself wins."""
+    if not ref or _is_placed(header):
+        return header
+    with NamedErrors(root.show(ref.name)):
+        geo = (header.info.geo or Geo()).with_world_file(root.folder.read(ref.name))
+        if not geo:
+            raise InputError(
+                "is not a world file, which holds a transform as six numbers", f"fix or remove it, {_WAY_ON}"
+            )
+    return header.with_info(geo=geo)
+
+
+def upright_geo(info: PictureInfo) -> Geo | None:
+    """Returns the georeference of a file's picture once its orientation has been applied."""
+    if not info.geo or info.orientation == 1:
+        return info.geo
+    upright = turn(info.shape, info.orientation)
+    return info.geo.placed(Placement.windowed(info.shape[:2], upright.windows, upright.transposed))
 
 
 def check_nothing_is_lost(header: Header, root: Root, source: Source) -> None:
@@ -26,15 +76,15 @@ def check_nothing_is_lost(header: Header, root: Root, source: Source) -> None:
 
     A sidecar that only repeats the image's own tags, as ArcGIS writes them, loses nothing.
     """
-    if not (header.unread_georeference or source.sidecars):
-        return
     image = root.show(source.files["image"].name)
     if header.unread_georeference and not _is_placed(header):
         raise AmbiguousInput(
             f"{image} is georeferenced only by {header.unread_georeference}, which cropctl does not read",
             f"make a GeoTIFF with `gdalwarp IMAGE OUT.tif`, {_WAY_ON}",
         )
-    for sidecar in source.sidecars:
+    for kind, sidecar in source.attachments.items():
+        if not kind.startswith(_SIDECAR):
+            continue
         if lost := _only_in_sidecar(header, root, sidecar.name):
             raise AmbiguousInput(
                 f"{root.show(sidecar.name)} holds the {lost} of {image}, but cropctl does not read it",

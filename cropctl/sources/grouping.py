@@ -12,7 +12,7 @@ from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.sources.classes import ImageClasses
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.job import THINNED_SPLIT
-from cropctl.sources.pictures import NamedErrors
+from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import has_split_folder
 from cropctl.sources.splits.shares import fill_empty_splits, group_of, split_of
@@ -48,8 +48,8 @@ class Grouper:
     ) -> None:
         self._config, self._output, self._given, self._classes = config, config.output, given, classes
         self._dealt = self._stratified(sources) if config.output.stratify else {}
-        self._is_plain = not (config.output.split or given or classes or config.input.ignore)
-        self._splits: set[str | None] = set()
+        self.has_rules = bool(config.output.split or given or classes or config.input.ignore)
+        self.splits_seen: set[str | None] = set()
 
     def fill_empty_splits(self, sources: Table[Source], findings: Findings) -> None:
         """Gives a group to each split that the shares have left empty by chance."""
@@ -82,14 +82,10 @@ class Grouper:
 
     def grouped(self, source: Source, name_of: Callable[[Source], str]) -> Source:
         """Returns the source with its split and class. Raises an `InputError` if it cannot have them."""
-        if self._is_plain:
-            self._splits.add(source.split)
-            return source
         shown = name_of(source)
         split = self._split_of(source, shown)
         if self._given and not self._given.splits_of(source):
             return source
-        self._splits.add(split)
         return source._replace(split=split, class_id=self._class_of(source, shown))
 
     def _class_of(self, source: Source, shown: str) -> int | None:
@@ -129,12 +125,12 @@ class Grouper:
     def check_splits(self) -> None:
         """Checks the splits that came out, once every source is grouped."""
         output = self._output
-        if output.split == "folders" and "images" in self._splits:
+        if output.split == "folders" and "images" in self.splits_seen:
             raise PipelineError(
                 "`split: folders` takes the first folders for splits, and one is `images`",
                 "give that folder as the images, or set `split: given`",
             )
-        splits = sorted(dict(output.shares) or filter(None, self._splits))
+        splits = sorted(dict(output.shares) or filter(None, self.splits_seen))
         if output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
             raise PipelineError(
                 f"`keep_empty` thins the split `{THINNED_SPLIT}` only, but the splits are "

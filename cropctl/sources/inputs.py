@@ -8,13 +8,14 @@ from posixpath import relpath
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.core.progress import Progress
+from cropctl.core.names import stem_of
+from cropctl.core.progress import Advance, Progress
 from cropctl.core.system import native
 from cropctl.dataset.receipts import MANIFEST
-from cropctl.errors import PipelineError
+from cropctl.errors import PipelineError, machine_fault
 from cropctl.images.mask_map import MaskMap
+from cropctl.sources.georeferences import SIDECAR_ENDINGS, other_sidecar_names, world_file_names
 from cropctl.sources.masking import read_mask_map
-from cropctl.sources.sidecars import unlisted_sidecars
 from cropctl.sources.source import Root
 from cropctl.sources.splits.lists import SplitLists, find_split_lists
 from cropctl.sources.stamps import listings_stamp
@@ -56,6 +57,15 @@ class Inputs(NamedTuple):
         settings = (max_pixels, self.mask_map.ids) if self.mask_map else (max_pixels,)
         return listings_stamp(self.listings.values(), files, *settings, *self.calls.names)
 
+    def label_and_table_files(self) -> Iterator[tuple[Folder, Entry]]:
+        """Yields the files that are read before any image: labels, class lists, boxes and the table."""
+        for file in (self.box_file, self.table):
+            if file:
+                yield file
+        if self.labels:
+            for entry in chain(self.labels.labels, *self.labels.class_files):
+                yield self.labels.folder, entry
+
     def files(self) -> Iterator[tuple[Folder, str]]:
         """Yields every file that was listed, as its folder and its name."""
         for root, listing in self.listings.items():
@@ -87,7 +97,7 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
                 raise PipelineError(f"{listing.where} does not exist", f"check the path of the {root}")
             if root != "predictions":
                 captions = config.input.caption_extension if is_images else None
-                sidecars[root] = unlisted_sidecars(listing, location, config.output.path, advance, captions)
+                sidecars[root] = _unlisted_sidecars(listing, location, config.output.path, advance, captions)
     endings = [word.lower() for word in config.input.ignore if word.startswith(".")]
     listings["images"].ignored_endings = tuple(endings)
     labels = _list_labels(config, listings["images"])
@@ -169,3 +179,36 @@ def _find_file(location: str | None, way_out: str) -> tuple[Folder, Entry] | Non
     if not (entry := folder.stat(name)):
         raise PipelineError(f"{folder.describe(name)} does not exist", f"{way_out}")
     return folder, entry
+
+
+def _unlisted_sidecars(
+    pictures: Listing, location: str, output: str, advance: Advance, captions: str | None
+) -> list[Entry]:
+    """Finds the sidecars that the listing of one file or of a glob has passed over.
+
+    `captions` is their extension, if they are wanted too.
+    """
+    if pictures.is_one_file:
+        return list(_beside_one_file(pictures, captions))
+    if pictures.is_whole_folder or location.endswith("*"):
+        return []
+    folder, slash, _ = location.rpartition("/")
+    endings = (*SIDECAR_ENDINGS, captions) if captions else SIDECAR_ENDINGS
+    last_letters = "".join(sorted({ending[-1] for ending in endings}))
+    listing = list_location(f"{folder}{slash}*.*[{last_letters}{last_letters.upper()}]", output, advance)
+    return [entry for entry in listing if entry.name.lower().endswith(endings)]
+
+
+def _beside_one_file(images: Listing, captions: str | None) -> Iterator[Entry]:
+    image = next(iter(images)).name
+    texts = [image + captions, stem_of(image) + captions] if captions else []
+    for name in world_file_names(image) + other_sidecar_names(image) + texts:
+        stem = stem_of(name)
+        try:
+            entry = images.folder.stat(name) or images.folder.stat(stem + name[len(stem) :].upper())
+        except OSError as error:
+            if fault := machine_fault(error):
+                raise fault from None
+            return  # a store may allow access to the one file alone
+        if entry:
+            yield entry

@@ -10,16 +10,19 @@ from cropctl.core.caching import cached_attribute
 from cropctl.core.seeded import draw_share
 from cropctl.core.types import Role
 from cropctl.dataset.columns import FlatColumns
-from cropctl.dataset.formats.writer import ShardSettings
+from cropctl.dataset.formats.writer import ShardSettings, ShardWriter
 from cropctl.dataset.output import OutputFolder
 from cropctl.geometry.provenance import Fill
+from cropctl.images.header import ReadOptions
 from cropctl.images.mask_map import MaskMap
 from cropctl.images.stacks import without_page
+from cropctl.labels.formats import written_format
 from cropctl.plan import Planner
-from cropctl.sources.source import FileRef, Root, Source
+from cropctl.sources.source import FileRef, Root, Source, StoredTiles
 
 if TYPE_CHECKING:
     from cropctl.labels.class_map import ClassMap
+    from cropctl.sources.attachments import Attachment
 
 THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
 
@@ -44,6 +47,15 @@ class MaskRules(NamedTuple):
     objection: str | None = None  # why no run should use these masks; `inspect` and `preview` still can
 
 
+class CodecSettings(NamedTuple):
+    """All of a pipeline that the choice of a codec depends on."""
+
+    writer: type[ShardWriter]
+    encode: str
+    layout: str
+    max_pixels: int
+
+
 def restacks(config: Config) -> bool:
     """Whether `untile` gives stacks back. It must be the last step, and be free to write TIFF files."""
     output, is_last = config.output, config.stored_join and config.steps[-1] is config.stored_join
@@ -64,6 +76,7 @@ class Job:
     predictions: PredictionShape | None
     stamp: str  # changes with anything that every shard depends on
     channels: int | None  # that the labels say the images have
+    attachments: "Sequence[type[Attachment]]" = ()
     class_map: "ClassMap | None" = None  # from the classes that are read to those of the catalog
     mask_map: MaskMap | None = None
     mask_rules: MaskRules = field(default_factory=MaskRules)
@@ -77,10 +90,10 @@ class Job:
         return self.roots[ref.root].show(ref.name)
 
     def show_source(self, source: Source) -> str:
-        if source.tiles:
+        if isinstance(source.content, StoredTiles):
             return f"the tiles of {source.origin}"
         name = self.roots["images"].show_picture(source.files["image"], source.key)
-        if page := source.page.get("image"):
+        if page := source.pages.get("image"):
             if page.stack.series is not None:
                 name = f"image {page.stack.series} of {name}"
             if page.stack.is_one_page and not page.stands_for_stack:
@@ -161,6 +174,43 @@ class Job:
         """Whether a TIFF's premultiplied colours can stay as they are."""
         changes_values = not all(step.keeps_values for step in self.config.steps)
         return self.writes_tiff and not changes_values and self.config.input.color != "srgb"
+
+    @cached_attribute
+    def read_options(self) -> Mapping[Role, ReadOptions]:
+        """How the files of each role are read."""
+        config = self.config.input
+        layout = ReadOptions(
+            all_pages=config.pages in ("channels", "samples"),
+            channels_first=None if config.layout is None else config.layout == "chw",
+        )
+        joins_tiles = bool(
+            self.config.stored_join
+        )  # they are joined with the pixels that they were written with
+        colors = layout._replace(
+            to_srgb=config.color == "srgb",
+            apply_inks=config.color == "srgb" or (config.color is None and not joins_tiles),
+            judge_alpha=not joins_tiles,
+            ignore_alpha=config.ignores("alpha"),
+            straight_alpha=not self.keeps_premultiplied,
+        )
+        return {"image": colors, "mask": layout._replace(as_mask=True), "pair": colors}
+
+    @cached_attribute
+    def codec_settings(self) -> CodecSettings:
+        output = self.config.output
+        return CodecSettings(output.writer, output.encode, output.layout, self.config.input.max_pixels)
+
+    @cached_attribute
+    def writes_yolo(self) -> bool:
+        """True if the output is a dataset for Ultralytics."""
+        if not (self.catalog and self.shard_settings.label_writer):
+            return False
+        return (self.config.output.labels or written_format(self.catalog.format)) == "yolo"
+
+    @cached_attribute
+    def has_pixel_tests(self) -> bool:
+        """True if a step may drop a sample for its pixels."""
+        return any(step.drops for step in self.config.steps)
 
     @cached_attribute
     def makes_pairs(self) -> bool:

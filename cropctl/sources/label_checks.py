@@ -10,8 +10,8 @@ from cropctl.labels.misplaced import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
 from cropctl.labels.reading.label_set import LabelSet
 from cropctl.labels.reading.shapes import ShapeSurvey
 from cropctl.labels.wanted import Wanted
-from cropctl.sources.providers.base import Search
 from cropctl.sources.scenes import read_scenes
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 
 _MOST_SURVEYED = 9  # images

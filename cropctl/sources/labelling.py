@@ -14,8 +14,8 @@ from cropctl.errors import PipelineError, suggest, unreadable
 from cropctl.images.stacks import without_page
 from cropctl.labels.formats import LABEL_FORMATS, written_format
 from cropctl.sources.masking import traced_catalog
-from cropctl.sources.providers.base import Search
 from cropctl.sources.scenes import read_scenes
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.steps.base import CropBox
@@ -45,9 +45,11 @@ class Labelling:
     label_files: dict[str, Entry] = field(default_factory=dict)
     shared_files: list[Entry] = field(default_factory=list)  # those that concern every image
 
+    @property
+    def has_files(self) -> bool:
+        return bool(self.label_set or self.boxes)
+
     def labelled(self, source: Source) -> Source:
-        if not (self.label_set or self.boxes):
-            return source
         entry = self.label_set.entry(source.name) if self.label_set else None
         entry = entry and entry.shown_as(posixpath.join(self.folder_in_errors, entry.file.short))
         if source.labels and source.labels.is_unlabelled:  # a COCO file may still give its id and size
@@ -60,7 +62,7 @@ class Labelling:
             return source
         from cropctl.labels.reading.planes import Page
 
-        planes = source.page.get("image")
+        planes = source.pages.get("image")
         if planes and planes.stack.is_one_page:
             page = Page(without_page(source.key)[1], planes.stack)
         elif self.pages in ("first", "channels"):

@@ -7,17 +7,15 @@ import re
 import shlex
 from collections.abc import Iterator
 from contextlib import suppress
-from itertools import chain, islice
+from itertools import islice
 
 from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.errors import PipelineError
-from cropctl.images.names import EXTENSIONS
 from cropctl.images.unread_formats import SIGNATURE_BYTES, UNREAD_FORMATS, ZARR, unread_format_by_content
-from cropctl.sources.captions import has_caption
-from cropctl.sources.providers.base import Search
-from cropctl.sources.providers.folders import bad_input
-from cropctl.sources.source import Source
+from cropctl.sources.attachments import has_caption
+from cropctl.sources.search import Search
+from cropctl.sources.source import Source, bad_input
 from cropctl.sources.unopened_archives import UnopenedArchives, is_archive
 from cropctl.storage.folder import Entry
 
@@ -83,10 +81,10 @@ def _broken_links(search: Search) -> Iterator[Source]:
         if listing.where in places or listing.is_one_file:
             continue
         places.add(listing.where)
-        for name, _, version, _ in listing.rows():
-            if version != 0 or extension_of(name) in EXTENSIONS or listing.why_ignored(name):
+        for (name, _, version, _), _ in search.files.unclaimed(root):
+            if version != 0 or listing.why_ignored(name):
                 continue
-            if extension_of(name) == search.config.input.caption_extension or name in search.read_files:
+            if extension_of(name) == search.config.input.caption_extension:
                 continue
             problem = (
                 f"{inputs.roots[root].show(name)} is a link that leads nowhere; "
@@ -97,23 +95,15 @@ def _broken_links(search: Search) -> Iterator[Source]:
 
 def _unused_files(search: Search) -> Iterator[Entry]:
     """Yields the files in the images' folder that are no pictures, and that nothing else reads."""
-    inputs, listing = search.inputs, search.inputs.images
-    if listing.is_one_file or listing.is_cropctl_output:
+    listing = search.inputs.images
+    if listing.is_cropctl_output:
         return
-    read_elsewhere = set()
-    for folder, entry in filter(None, (inputs.box_file, inputs.table)):
-        read_elsewhere.add(f"{folder.location}/{entry.name}")
-    if labels := inputs.labels:
-        for entry in chain(labels.labels, *labels.class_files):
-            read_elsewhere.add(f"{labels.folder.location.rstrip('/')}/{entry.name}")
-    for row in listing.rows():
-        name, _, version, _ = row
-        if extension_of(name) in EXTENSIONS or version == 0 or name in search.read_files:
-            continue
-        if listing.why_ignored(name) or search.companions.is_companion(name):
-            continue
-        if f"{listing.folder.location}/{name}" not in read_elsewhere:
-            yield Entry(*row)
+    for entry, _ in search.files.unclaimed("images"):
+        is_broken_link = entry.version == 0
+        if not (
+            is_broken_link or listing.why_ignored(entry.name) or search.companions.is_companion(entry.name)
+        ):
+            yield entry
 
 
 def _unread_image(search: Search, name: str, found: Table[Source]) -> list[Source]:

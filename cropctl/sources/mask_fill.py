@@ -27,7 +27,7 @@ def choose_fill(job: Job, survey: MaskSurvey) -> Fill | None:
         return None
     first = next(survey.picked(), None)
     if first and not job.mask_map:
-        stored = first.metas.get("mask")
+        stored = first.files["mask"].info
         if stored and stored.fill:
             return stored.fill
     nodata = _shared_nodata(survey.masks)

@@ -13,10 +13,10 @@ from cropctl.core.seeded import draw
 from cropctl.core.table import Table
 from cropctl.core.types import Array
 from cropctl.errors import InputError
-from cropctl.images.header import UINT8, Header
+from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.jpeg_masks import Colour, class_colours, is_lossy_jpeg
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import PictureFile, open_picture
+from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import Source
 
 _ENOUGH_MASKS = 24
@@ -50,10 +50,8 @@ class MaskSurvey:
     @property
     def may_have_jpegs(self) -> bool:
         """Judged by names alone. A mask in a tar or in a Parquet file has no name of its own."""
-        refs = (source.parts[0].files["mask"] for source in self.picked())
-        return any(
-            ref.slot or ref.name.lower().endswith((".jpg", ".jpeg")) for ref in refs if not ref.expected
-        )
+        refs = (source.files["mask"] for source in self.picked())
+        return any(ref.slot or ref.name.lower().endswith((".jpg", ".jpeg")) for ref in refs if not ref.info)
 
     @cached_attribute
     def masks(self) -> list[SurveyedMask]:
@@ -79,20 +77,20 @@ class MaskSurvey:
                     yield file.header, piece
 
     def _open(self, source: Source) -> PictureFile:
-        ref, page = source.parts[0].files["mask"], source.page.get("mask")
+        ref, page = source.files["mask"], source.pages.get("mask")
         planes = page.planes if page else ()
         channels_first = self._job.config.input.layout == "chw"
         root = self._job.roots[ref.root]
-        open_file = partial(open_picture, root, ref, planes=planes, channels_first=channels_first)
-        file = open_file(as_mask=True)
+        options = ReadOptions(planes=planes, channels_first=channels_first)
+        file = PictureFile(root, ref, options._replace(as_mask=True))
         is_by_colour = self._job.mask_map and self._job.mask_map.is_by_colour
         if is_by_colour and file.header.info.shape[2] == 1 and not file.header.info.palette:
-            return open_file()  # a white bit is #ffffff, and not #010101
+            return PictureFile(root, ref, options)  # a white bit is #ffffff, and not #010101
         return file
 
 
 def _has_mask(source: Source) -> bool:
-    return "mask" in source.parts[0].files and not source.problem
+    return "mask" in source.files and not source.problem
 
 
 def _surveyed(file: PictureFile, max_pixels: int) -> SurveyedMask:

@@ -10,7 +10,7 @@ from cropctl.core.types import Role
 from cropctl.errors import PipelineError, unreadable
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.job import Job
-from cropctl.sources.source import Source
+from cropctl.sources.source import Source, StoredTiles
 from cropctl.storage import open_folder, split_location
 
 T = TypeVar("T")
@@ -85,8 +85,10 @@ def without_masks(source: Source) -> Source:
     def others(by_role: Mapping[Role, T]) -> dict[Role, T]:
         return {role: value for role, value in by_role.items() if role != "mask"}
 
-    tiles = tuple(tile._replace(files=others(tile.files)) for tile in source.tiles)
-    return source._replace(files=others(source.files), metas=others(source.metas), tiles=tiles)
+    if not isinstance(source.content, StoredTiles):
+        return source.with_files(others(source.files))
+    tiles = tuple(tile._replace(files=others(tile.files)) for tile in source.content.tiles)
+    return source._replace(content=StoredTiles(tiles))
 
 
 def check_masks(job: Job) -> None:

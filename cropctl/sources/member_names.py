@@ -13,8 +13,8 @@ from cropctl.core.table import Table
 from cropctl.core.types import Role
 from cropctl.errors import InputError
 from cropctl.images.names import extension_by_content
-from cropctl.sources.pictures import read_bytes
-from cropctl.sources.source import FileRef, Root, Source
+from cropctl.sources.picture_files import read_bytes
+from cropctl.sources.source import FileRef, Root, Source, StoredTiles
 
 _SOURCES_SEEN = 16
 _SIGNATURE_BYTES = 64
@@ -26,7 +26,11 @@ def member_extensions(config: Config, sources: Table[Source], roots: Mapping[str
     if config.output.encode != "keep" or not config.output.writer.names_members_by_codec:
         return {}
     # Those of the lowest hashes come from all over the set, and seldom change as it grows.
-    usable = (key for key, source in sources.items() if not source.problem)
+    usable = (
+        key
+        for key, source in sources.items()
+        if not (source.problem or isinstance(source.content, StoredTiles))
+    )
     keys = heapq.nsmallest(_SOURCES_SEEN, usable, key=lambda key: crc32(key.encode(errors="replace")))
     seen: dict[Role, set[str]] = {}
     for key in keys:

@@ -10,13 +10,13 @@ from cropctl.errors import InputError
 from cropctl.images.source import ByteSource
 from cropctl.images.stacks import page_key, series_key, without_page
 from cropctl.images.tiff_peek import may_declare_axes
-from cropctl.sources.pictures import NamedErrors, open_bytes
-from cropctl.sources.providers.base import Search
+from cropctl.sources.picture_files import NamedErrors, open_bytes
+from cropctl.sources.search import Search
 from cropctl.sources.series import FileContents, Series, contents_of
-from cropctl.sources.source import Root, Source
-from cropctl.sources.stamps import files_stamp, part_stamp
+from cropctl.sources.source import ImageFiles, Root, Source
+from cropctl.sources.stamps import files_stamp, stamp_with
 
-_TIFF_EXTENSIONS = (".tif", ".tiff", ".btf", ".tf8")
+TIFF_EXTENSIONS = (".tif", ".tiff", ".btf", ".tf8")
 _MOST_REMOTE_PEEKS = 8  # in a row that find no stack
 
 
@@ -30,30 +30,31 @@ class PageFinder:
         self._remote_peeks = 0
         self._has_stacks = False
 
-    def divided(self, source: Source, stamp: str) -> list[Source]:
-        """Returns the source's parts with their stamps, given its own. A plain image stays as it is."""
-        if source.record or source.tiles:
-            return [source.stamped(stamp)]
+    def divided(self, source: Source) -> list[Source]:
+        """Returns the source's parts with their stamps. A plain image stays as it is."""
+        stamp = source.stamp
+        if not isinstance(source.content, ImageFiles):
+            return [source]
         try:
             if not self._may_have_parts(source):
-                return [source.stamped(stamp)]
+                return [source]
             contents = contents_of(self._roots[source.files["image"].root], source.files["image"])
             self._check_files_are_inputs(source, contents)
             if contents.continues and not contents.series:
                 return []
             if source.problem or not self._divides(source, contents):
-                return [source.stamped(stamp)]
+                return [source]
             parts, stamp = self._parts(source, contents, stamp)
         except InputError as error:
-            parts = [source._replace(problem=source.problem or str(error))]
-        return [part.stamped(part_stamp(stamp, part)) for part in parts]
+            parts = [source.with_problem(error)]
+        return [part._replace(stamp=stamp_with(stamp, part.key, part.problem)) for part in parts]
 
     def _may_have_parts(self, source: Source) -> bool:
         if self._pages == "first" or "image" not in source.files:
             return False
         if self._pages == "samples":
             return True
-        if self._pages_are_labelled_channels or not source.name.lower().endswith(_TIFF_EXTENSIONS):
+        if self._pages_are_labelled_channels or not source.name.lower().endswith(TIFF_EXTENSIONS):
             return False
         ref = source.files["image"]
         is_on_disk = ref.inode_stamp and not ref.slot
@@ -101,8 +102,12 @@ class PageFinder:
         for number in range(len(image.series)):
             pages = parts_of_series(source, self._roots, contents, number, self._pages == "channels")
             if len(pages) > 1 and _rejoins_stacks(self._search.config):
-                first = {role: page._replace(stands_for_stack=True) for role, page in pages[0].page.items()}
-                pages = [pages[0]._replace(key=without_page(pages[0].key)[0], page=first)]
+                first = {role: page._replace(stands_for_stack=True) for role, page in pages[0].pages.items()}
+                pages = [
+                    pages[0]._replace(
+                        key=without_page(pages[0].key)[0], content=ImageFiles(source.files, first)
+                    )
+                ]
             parts += pages
         for part in parts:
             if part.key != source.key and (taken := self._found.get(part.key)):
@@ -121,11 +126,11 @@ def _rejoins_stacks(config: Config) -> bool:
 
 def pages_of_stack(source: Source, roots: Mapping[str, Root]) -> list[Source]:
     """Returns all the pages of the stack that a source is one page of, or stands for."""
-    page = source.page["image"]
+    page = source.pages["image"]
     key = source.key if page.stands_for_stack else without_page(source.key)[0]
     if page.stack.series is not None:
         key = key.removesuffix(series_key("", page.stack.series))
-    whole = source._replace(key=key, page={})
+    whole = source._replace(key=key, content=ImageFiles(source.files))
     return parts_of_series(whole, roots, contents_by_role(whole, roots), page.stack.series or 0)
 
 
@@ -152,13 +157,13 @@ def parts_of_series(
     key = source.key if image.series is None else series_key(source.key, image.series)
     if as_channels or image.pages == 1:
         whole = {role: one.part(range(one.stack.planes), one.stack) for role, one in series.items()}
-        return [source._replace(key=key, page=whole)]
+        return [source._replace(key=key, content=ImageFiles(source.files, whole))]
     planes = {role: one.stack.planes_by_page().tolist() for role, one in series.items()}
     stacks = {role: one.stack._replace(is_one_page=True) for role, one in series.items()}
     pages = []
     for page in range(image.pages):
         parts = {role: one.part(planes[role][page], stacks[role]) for role, one in series.items()}
-        pages.append(source._replace(key=page_key(key, page), page=parts))
+        pages.append(source._replace(key=page_key(key, page), content=ImageFiles(source.files, parts)))
     return pages
 
 

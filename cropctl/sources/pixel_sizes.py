@@ -6,21 +6,21 @@ from dataclasses import replace
 from cropctl.core.findings import Findings
 from cropctl.core.table import Table
 from cropctl.core.types import PixelSize, Size
-from cropctl.dataset.sample import RasterMeta
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.ground_scale import pixel_size_on_ground
+from cropctl.images.info import PictureInfo
 from cropctl.sources.job import Job
-from cropctl.sources.pictures import open_picture
+from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import stamp_with
 
 
-def recorded_pixel_size(meta: RasterMeta, size: Size) -> PixelSize | None:
+def recorded_pixel_size(info: PictureInfo, size: Size) -> PixelSize | None:
     """`size` is that of the upright original, on which the latitude of a map's centre depends."""
-    if meta.pixel_size or not meta.geo:
-        return meta.pixel_size
-    return pixel_size_on_ground(meta.geo, size)
+    if info.pixel_size or not info.geo:
+        return info.pixel_size
+    return pixel_size_on_ground(info.geo, size)
 
 
 def is_recorded(size: PixelSize | None) -> bool:
@@ -45,14 +45,12 @@ def with_pixel_size_rule(job: Job, sources: Table[Source], findings: Findings) -
 def _records_none(job: Job, source: Source) -> bool:
     if source.problem:
         return False
-    part = source.parts[0]
-    if part.record:
-        meta = source.metas.get("image")
-        size = Provenance.from_record(part.record).source_size
-        return not (meta and is_recorded(recorded_pixel_size(meta, size)))
-    ref = part.files["image"]
+    ref = source.files["image"]
+    if source.record and ref.info:
+        size = Provenance.from_record(source.record).source_size
+        return not is_recorded(recorded_pixel_size(ref.info, size))
     try:
-        header = open_picture(job.roots[ref.root], ref).header
+        header = PictureFile(job.roots[ref.root], ref).header
     except InputError:
         return False  # it fails by itself, when its turn comes
     if header.info.geo and not job.config.input.ignores("georeference"):

@@ -8,10 +8,9 @@ from cropctl.core.table import Table
 from cropctl.errors import InputError
 from cropctl.geometry.placement import Placement
 from cropctl.sources.georeferences import georeferenced
-from cropctl.sources.pictures import open_picture
-from cropctl.sources.providers.base import Search
-from cropctl.sources.sidecars import find_sidecars_uncounted
-from cropctl.sources.source import Source
+from cropctl.sources.picture_files import PictureFile
+from cropctl.sources.search import Search
+from cropctl.sources.source import Source, StoredTiles
 
 if TYPE_CHECKING:
     from cropctl.labels.reading.label_set import SceneHeader
@@ -22,27 +21,26 @@ def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) ->
     from cropctl.labels.reading.label_set import SceneHeader
 
     root, by_name = search.inputs.roots["images"], {source.name: source for source in sources.values()}
-    sidecars = find_sidecars_uncounted(search)
 
     def read(source: Source) -> SceneHeader:
-        if source.tiles:
+        if isinstance(source.content, StoredTiles):
             return SceneHeader((0, 0), None)
         ref = source.files["image"]
-        if source.record and ref.expected:  # a receipt keeps the georeference of the original image
-            geo = meta.geo if (meta := source.metas.get("image")) else None
+        if source.record and ref.info:  # a receipt keeps the georeference of the original image
+            geo = ref.info.geo
             if search.config.input.ignores("georeference"):
                 geo = None
             placement = Placement.from_record(source.record["placement"])
-            return SceneHeader(ref.expected[0][:2], geo and geo.placed(placement))
+            return SceneHeader(ref.info.shape[:2], geo and geo.placed(placement))
         try:
-            header = georeferenced(open_picture(root, ref).header, root, source, search.config.input)
+            header = georeferenced(PictureFile(root, ref).header, root, source, search.config.input)
         except InputError as error:
             return SceneHeader((0, 0), None, str(error))
         return SceneHeader(header.info.shape[:2], header.info.geo, is_transposed=header.info.orientation > 4)
 
     scenes = []
     with ThreadPoolExecutor(1 + root.folder.waits) as pool:
-        for scene in pool.map(read, (sidecars.attached(by_name[name]) for name in names)):
+        for scene in pool.map(read, (by_name[name] for name in names)):
             scenes.append(scene)
             search.advance(0)
     return scenes

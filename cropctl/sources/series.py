@@ -8,10 +8,9 @@ import numpy as np
 
 from cropctl.core.types import PixelSize
 from cropctl.errors import InputError
-from cropctl.images.header import Header
+from cropctl.images.header import Header, ReadOptions
 from cropctl.images.stacks import Stack
-from cropctl.sources.joined_files import starts_of
-from cropctl.sources.pictures import NamedErrors, open_bytes, open_picture
+from cropctl.sources.picture_files import NamedErrors, PictureFile, open_bytes, starts_of
 from cropctl.sources.source import FileRef, PagePlanes, Root
 
 
@@ -63,7 +62,7 @@ class FileContents(NamedTuple):
 
 
 def contents_of(root: Root, ref: FileRef) -> FileContents:
-    header = open_picture(root, ref, all_pages=True).header
+    header = PictureFile(root, ref, ReadOptions(all_pages=True)).header
     if header.unread and header.format != "tiff":
         return _frames(root, ref, header)
     is_declared = bool(header.info.stack and header.info.stack.is_declared)

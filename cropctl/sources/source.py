@@ -1,14 +1,14 @@
-"""What a job reads, described so that it can be sent to any worker."""
+"""`Source`: what one plan is made for, described so that it can be sent to any worker."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from cropctl.core.table import quickly_pickled
-from cropctl.core.types import PixelSize, Planes, Record, Role, Shape
-from cropctl.dataset.sample import RasterMeta
+from cropctl.core.types import PixelSize, Planes, Record, Role
+from cropctl.images.info import PictureInfo
 from cropctl.images.stacks import Stack
 from cropctl.steps.base import CropBox
-from cropctl.storage.folder import Folder
+from cropctl.storage.folder import EntryRow, Folder
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelEntry
@@ -27,7 +27,7 @@ class FileRef(NamedTuple):
     version: int | str
     inode_stamp: int = 0
     slot: Record | None = None  # where the bytes lie, if the file is a shard or a tar
-    expected: tuple[Shape, str] | None = None  # the shape and dtype, if a receipt gives them
+    info: PictureInfo | None = None  # what a receipt says of the picture, if an earlier run stored it
 
 
 class Root(NamedTuple):
@@ -47,16 +47,6 @@ class Root(NamedTuple):
         return f"{key} in {self.show(ref.name)}" if ref.slot else self.show(ref.name)
 
 
-@quickly_pickled
-class StoredTile(NamedTuple):
-    """A tile that an earlier run wrote, or a model's prediction for it."""
-
-    files: Mapping[Role, FileRef]
-    record: Record  # its line in that run's receipt
-    absent: bool  # it was thinned, or has no prediction
-    original: FileRef | None = None  # the tile's own image, if a prediction stands in its place
-
-
 class PagePlanes(NamedTuple):
     """Where one page of a stack lies in its file."""
 
@@ -67,12 +57,58 @@ class PagePlanes(NamedTuple):
     stands_for_stack: bool = False  # it is the first page, and its source is all of them
 
 
+@quickly_pickled
+class ImageFiles(NamedTuple):
+    """The content of most sources: a user's image with its mask and pair, as files or in a tar."""
+
+    files: Mapping[Role, FileRef]
+    pages: Mapping[Role, PagePlanes] = {}  # if it is one page of those files
+
+
 class Peers(NamedTuple):
     """Where the other tiles and pages of a stored sample's image or stack are recorded."""
 
-    whole: str  # its key
+    whole: str  # the key of that image or stack
     receipts: tuple[str, ...]
-    stamp: str  # changes with any of those
+    stamp: str  # changes with any of those receipts
+
+
+@quickly_pickled
+class StoredImage(NamedTuple):
+    """The content of a source that is a sample of an earlier run."""
+
+    files: Mapping[Role, FileRef]
+    record: Record  # its line in that run's receipt
+    peers: Peers | None = None  # if a step needs the whole that it was cut from
+
+
+@quickly_pickled
+class StoredTile(NamedTuple):
+    """A tile that an earlier run wrote, or a model's prediction for it."""
+
+    files: Mapping[Role, FileRef]
+    record: Record  # its line in that run's receipt
+    absent: bool  # it was thinned, or has no prediction
+    original: FileRef | None = None  # the tile's own image, if a prediction stands in its place
+
+
+class StoredTiles(NamedTuple):
+    """The content of a source that `untile` joins: all the tiles of one image."""
+
+    tiles: tuple[StoredTile, ...]
+    mask_palette: bytes | None = None  # of the tiles' masks, for a map that is predicted
+
+    @property
+    def files(self) -> Mapping[Role, FileRef]:
+        """The first tile's files, which the others are like."""
+        return self.tiles[0].files
+
+
+class BadInput(NamedTuple):
+    """The content of a source that only fails: a link that leads nowhere, a missing image, a damaged tar."""
+
+    files: Mapping[Role, FileRef]  # the file that is at fault, as the `image`
+    is_container: bool = False  # it is a whole tar or Parquet file
 
 
 class Row(NamedTuple):
@@ -83,6 +119,9 @@ class Row(NamedTuple):
     split: str | None = None
     group: str | None = None  # that `split_by` keeps together
     columns: Mapping[str, Any] = {}  # all the others, which travel with each sample
+
+
+NO_ROW = Row()
 
 
 class CopyRank(NamedTuple):
@@ -102,27 +141,19 @@ class Hashing(NamedTuple):
 
 @quickly_pickled
 class Source(NamedTuple):
-    """What one plan is made for: an image with its mask, pair and labels, or all the tiles of one image."""
+    """One input of a job: its pixels' files, and all else that is known of it before they are opened."""
 
     key: str
     name: str  # its relative path, by which masks and labels are found
     origin: str  # the relative path of the image that it was first made from
-    files: Mapping[Role, FileRef]
-    record: Record | None = None  # its line in a receipt, if an earlier run made it
-    tiles: tuple[StoredTile, ...] = ()  # in place of `files` and `record`, for `untile`
-    metas: Mapping[Role, RasterMeta] = {}  # from that earlier run
+    content: ImageFiles | StoredImage | StoredTiles | BadInput
     extras: Mapping[str, FileRef] = {}  # the other members of its tar, by extension
-    world_file: FileRef | None = None
-    sidecars: tuple[FileRef, ...] = ()  # such as a .prj, which must say no more than the image does
-    other_world_files: Mapping[Role, FileRef] = {}  # of its mask and pair, to check that they lie on it
+    attachments: Mapping[str, FileRef] = {}  # the files that an `Attachment` has claimed for it, by kind
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None
     boxes: tuple[CropBox, ...] = ()  # from a CSV file
-    page: Mapping[Role, PagePlanes] = {}  # if it is one page of its files
-    peers: Peers | None = None  # if a step needs the whole that it was cut from
-    row: Row = Row()
-    caption_file: FileRef | None = None
+    row: Row = NO_ROW
     duplicate_of: str | None = None  # the key of the copy that is kept in its place
     copy_rank: CopyRank | None = None
     tied_to: str | None = None  # the group that its split is drawn for, if that is not its own
@@ -131,32 +162,73 @@ class Source(NamedTuple):
     problem: str | None = None  # why it fails, if names alone show that
     stamp: str = ""  # changes with anything that its samples depend on
 
-    def stamped(self, stamp: str) -> "Source":
-        """As `_replace`, in a fifth of the time."""
-        return tuple.__new__(Source, (*self[:-1], stamp))
+    @property
+    def files(self) -> Mapping[Role, FileRef]:
+        """The files of its image, mask and pair. Of tiles, those of the first."""
+        return self.content.files
 
     @property
-    def parts(self) -> "Sequence[Source | StoredTile]":
-        """Whatever has its `files`: its tiles, or else itself."""
-        return self.tiles or (self,)
+    def pages(self) -> Mapping[Role, PagePlanes]:
+        """Where each picture lies in its file. It is empty unless the source is a part of a stack."""
+        return self.content.pages if isinstance(self.content, ImageFiles) else {}
+
+    @property
+    def record(self) -> Record | None:
+        """Its line in a receipt, if an earlier run made it. Of tiles, that of the first."""
+        if isinstance(self.content, StoredImage):
+            return self.content.record
+        if isinstance(self.content, StoredTiles):
+            return self.content.tiles[0].record
+        return None
 
     @property
     def is_container(self) -> bool:
-        """Whether it stands for a whole tar or Parquet file, which could not be read. Its key is `NAME/`."""
-        return self.key.endswith("/") and not self.key.endswith("//")
+        """True if it stands for a whole tar or Parquet file, which could not be read."""
+        return isinstance(self.content, BadInput) and self.content.is_container
 
-    def all_files(self) -> list[FileRef]:
-        """Lists every file that a worker reads for it. Labels and boxes are read beforehand."""
-        files = [*self.files.values(), *self.extras.values(), *self.other_world_files.values()]
-        for tile in self.tiles:
+    def with_files(self, files: Mapping[Role, FileRef]) -> "Source":
+        """Returns the source with other files for its pictures. Each of several tiles has its own."""
+        assert not isinstance(self.content, StoredTiles)
+        return self._replace(content=self.content._replace(files=files))
+
+    def with_attachment(self, kind: str, file: FileRef) -> "Source":
+        return self._replace(attachments={**self.attachments, kind: file})
+
+    def with_problem(self, error: Exception) -> "Source":
+        """Returns the source as one that fails. Of several errors, the first is reported."""
+        return self._replace(problem=self.problem or str(error))
+
+
+def all_files(source: Source) -> list[FileRef]:
+    """Lists every file that a worker reads for a source. Labels and boxes are read beforehand."""
+    content = source.content
+    files: list[FileRef] = []
+    if isinstance(content, StoredTiles):
+        for tile in content.tiles:
             files += tile.files.values()
             if tile.original:
                 files.append(tile.original)
-        files += self.sidecars
-        for page in self.page.values():
+    else:
+        files += content.files.values()
+    if isinstance(content, ImageFiles):
+        for page in content.pages.values():
             files += page.other_files
-        if self.world_file:
-            files.append(self.world_file)
-        if self.caption_file:
-            files.append(self.caption_file)
-        return files
+    return [*files, *source.extras.values(), *source.attachments.values()]
+
+
+def file_source(key: str, file: EntryRow) -> Source:
+    """Returns the source of one image file in the images' folder."""
+    return Source(key, file[0], file[0], ImageFiles({"image": FileRef("images", *file)}))
+
+
+def bad_input(key: str, name: str, problem: str) -> Source:
+    """Returns a source that only fails. Two slashes end its key, so that no image can have that."""
+    content = BadInput({"image": FileRef("images", name, 0, 0)})
+    return Source(f"{key}//", name, name, content, problem=problem)
+
+
+def bad_container(file: EntryRow, error: Exception) -> Source:
+    """Returns the source that fails for a tar or a Parquet file that cannot be read."""
+    name = file[0]
+    content = BadInput({"image": FileRef("images", *file)}, is_container=True)
+    return Source(f"{name}/", name, name, content, problem=str(error))

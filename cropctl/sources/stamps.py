@@ -1,25 +1,31 @@
-"""Stamps: the hashes by which a rerun sees what has changed.
+"""Stamps and digests: the hashes by which a rerun sees what has changed.
 
-Receipts store them, so whatever is hashed is part of the stored format. It is all spelled out here, as plain
-values, so that renaming a class or adding a field changes no stamp.
+A stamp covers sizes, times and settings. A digest covers the bytes of a source's files, and tells a file that
+was replaced from one that was only copied. Receipts store both, so whatever is hashed is spelled out here as
+plain values: renaming a class or adding a field must change no hash.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
-from xxhash import xxh3_128_intdigest
+from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_intdigest
 
 from cropctl.core import quick_json
-from cropctl.sources.job import PredictionShape
-from cropctl.sources.source import FileRef, Source
-from cropctl.storage.folder import Entry
+from cropctl.errors import InputError, unreadable
+from cropctl.sources.picture_files import READ_AT_ONCE_BYTES, read_bytes
+from cropctl.sources.source import FileRef, ImageFiles, Root, Source, StoredImage, StoredTiles, all_files
+from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing
 
 if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelEntry
+    from cropctl.sources.job import PredictionShape
 
 RESULTS_VERSION = 3  # raise it when a release corrects a result, so that reruns redo their shards
+
+_MOST_STACKS = 64  # whose digests are remembered
 
 
 def listings_stamp(
@@ -42,82 +48,62 @@ def listings_stamp(
 
 def inodes_stamp(sources: Iterable[Source]) -> str | None:
     """Changes when a file of these sources is replaced or copied. It is None if no file is on a disk."""
-    stamps = []
-    for source in sources:
-        stamps.append([file.inode_stamp for file in source.all_files()])
-    return _hash(stamps) if any(map(any, stamps)) else None
+    stamps = [file.inode_stamp for source in sources for file in all_files(source)]
+    return _hash(stamps) if any(stamps) else None
 
 
 def job_stamp(
     roles: Sequence[str],
     classes: Sequence[str] | None,
     extras: Sequence[str],
-    labels: str,
-    predictions: PredictionShape | None,
-    shuffled_sources: int,
+    predictions: "PredictionShape | None",
+    *settings: object,
 ) -> str:
-    """Changes with anything that every shard depends on. A shuffled shard depends on all the sources."""
-    like = predictions and (predictions.scale, predictions.channels, predictions.dtype, predictions.palette)
-    newer = (predictions.reduction, predictions.channels_first) if predictions else (1, False)
-    unusual = newer if newer != (1, False) else ()  # so that the usual stamp stays that of earlier releases
-    return _hash(RESULTS_VERSION, roles, classes, extras, labels, like, shuffled_sources, *unusual)
+    """Changes with anything that every shard depends on. `settings` are plain values."""
+    layout = None
+    if predictions:
+        layout = (
+            predictions.scale,
+            predictions.reduction,
+            predictions.channels,
+            predictions.channels_first,
+            predictions.dtype,
+            predictions.palette,
+        )
+    return _hash(RESULTS_VERSION, roles, classes, extras, layout, settings)
 
 
-def stamp_with(stamp: str, *choices: object) -> str:
-    """Adds to a job's stamp the plain values that were chosen by a look at its files."""
-    return _hash(stamp, choices)
+def stamp_with(stamp: str, *values: object) -> str:
+    """Returns a stamp that also changes with these plain values."""
+    return _hash(stamp, values)
 
 
 def source_stamp(source: Source, labels: object) -> str:
-    """Changes with anything that the samples of this one source depend on."""
-    digest = blake2b(digest_size=12)
-    for part in source.parts:
-        digest.update(quick_json.encode((_files(part.files), part.record)))
-    given = f"{source.name}\0{source.split}\0{source.class_id}\0{source.problem}\0{labels!a}"
-    row, beside = source.row, (source.world_file, source.caption_file, *source.sidecars)
-    has_details = row.caption is not None or row.columns or source.duplicate_of
-    if has_details or source.metas or source.extras or source.other_world_files or any(beside):
-        metas = {role: meta.to_record() for role, meta in source.metas.items()}
-        files = _files(source.extras), _files(source.other_world_files), _files(dict(enumerate(beside)))
-        given += ascii((metas, files, row.caption, dict(row.columns), source.duplicate_of))
-    if row.class_name:
-        given += ascii(row.class_name)
-    if source.tied_to and not source.split:  # it then names the squares of `region`
-        given += ascii(source.tied_to)
+    """Changes with anything that the samples of this one source depend on. `labels` is a `labels_stamp`."""
+    content = source.content
+    row = source.row
+    values: list[object] = [source.name, source.split, source.class_id, source.problem, source.duplicate_of]
+    values += [row.class_name, row.caption, row.columns, labels, source.boxes]
+    values.append(None if source.split else source.tied_to)  # it then names the squares of `region`
+    values.append(_plain_files(content.files, source.extras, source.attachments))
     if source.ground:
         footprint, anchor, held_out = source.ground
-        given += ascii([scene and tuple(scene) for scene in (footprint, anchor, *held_out)])
-    if source.peers:
-        given += source.peers.stamp
-    if source.boxes:
-        given += ascii([tuple(box) for box in source.boxes])
-    digest.update(given.encode(errors="surrogatepass"))
+        values.append(ascii([scene and tuple(scene) for scene in (footprint, anchor, *held_out)]))
+    if isinstance(content, StoredImage):
+        values += [content.record, content.peers and content.peers.stamp]
+    if not isinstance(content, ImageFiles):
+        values.append([file.info.to_record() for file in content.files.values() if file.info])
+
+    digest = blake2b(quick_json.encode(values), digest_size=12)
+    if isinstance(content, StoredTiles):
+        for tile in content.tiles:
+            digest.update(quick_json.encode((_plain_files(tile.files), tile.record)))
     return digest.hexdigest()
 
 
-def part_stamp(of_whole: str, part: Source) -> str:
-    """Of one page of a stack, which depends on all that the stack does."""
-    return _hash(of_whole, part.key, part.problem)
-
-
 def files_stamp(files: Iterable[FileRef]) -> str:
-    """Of the further files that hold the planes of a stack."""
-    return _hash(_files(dict(enumerate(files))))
-
-
-def receipts_stamp(of_earlier: str, sha256: str) -> str:
-    """Of some receipts of an earlier run, and one more."""
-    return _hash(of_earlier, sha256)
-
-
-def renamed_stamp(source: Source, file_key: str) -> str:
-    """Of a source whose files are not named by its key."""
-    return _hash(source.stamp, file_key)
-
-
-def kept_stamp(source: Source, duplicate_of: str | None) -> str:
-    """Of a source whose group of copies keeps another than its best."""
-    return _hash(source.stamp, duplicate_of)
+    """Changes with the further files that hold the planes of a stack."""
+    return _hash(_plain_files({file.name: file for file in files}))
 
 
 def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> str:
@@ -126,7 +112,7 @@ def catalog_stamp(catalog: "Catalog | None", shared_files: Iterable[Entry]) -> s
 
 
 def meaning_stamp(meaning: Mapping[str, object]) -> bytes:
-    """Of `LabelSet.meaning`: the same label file gives other objects under other classes."""
+    """Changes with `LabelSet.meaning`: the same label file gives other objects under other classes."""
     return _hash(dict(meaning)).encode()
 
 
@@ -136,9 +122,70 @@ def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> obj
     return content, file and (file.size, file.version)
 
 
-def _files(files: Mapping[Any, FileRef | None]) -> dict[str, object]:
-    return {kind: (f.root, f.name, f.size, f.version, f.slot, f.expected) for kind, f in files.items() if f}
+def _plain_files(*groups: Mapping[Any, FileRef]) -> list[object]:
+    plain: list[object] = []
+    for files in groups:
+        for kind, file in files.items():
+            plain.append((kind, file.root, file.name, file.size, file.version, file.slot))
+    return plain
 
 
 def _hash(*plain_values: object) -> str:
     return blake2b(ascii(plain_values).encode(), digest_size=12).hexdigest()
+
+
+def digest_of_file(folder: Folder, name: str) -> bytes:
+    """Hashes a file that may be larger than memory."""
+    digest = xxh3_128()
+    with folder.open(name) as file:
+        while chunk := file.read(READ_AT_ONCE_BYTES):
+            digest.update(chunk)
+    return digest.digest()
+
+
+class Digests:
+    """Makes the digests of a job's sources."""
+
+    def __init__(self, roots: Mapping[str, Root]) -> None:
+        self._roots = roots
+        # Each page of a stack is a source of the same file.
+        self._of_stack: Callable[..., bytes | None] = lru_cache(_MOST_STACKS)(self._of_bytes)
+
+    def of(self, source: Source, in_memory: Mapping[tuple[str, str], bytes] = {}) -> str | None:
+        """Returns None if a file cannot be read, has no version, or is no longer the one that was listed.
+
+        `in_memory` has the bytes of whole files that were read already, by root and name.
+        """
+        is_stack = isinstance(source.content, ImageFiles) and bool(source.content.pages)
+        digest = xxh3_128()
+        for file in all_files(source):
+            if file.version == "":
+                return None
+            is_checked_when_read = file.slot and "crc32" in file.slot
+            if is_checked_when_read or not file.inode_stamp:  # so its version can be trusted, or has to be
+                file_digest: bytes | None = b"%a" % ((file.size, file.version),)
+            elif is_stack and not file.slot:
+                file_digest = self._of_stack(file)
+            else:
+                file_digest = self._of_bytes(file, in_memory.get((file.root, file.name)))
+            if file_digest is None:
+                return None
+            digest.update(file_digest)
+        return digest.hexdigest()
+
+    def _of_bytes(self, file: FileRef, data: bytes | None = None) -> bytes | None:
+        folder = self._roots[file.root].folder
+        try:
+            if data is not None:
+                digest = xxh3_128_digest(data)
+            elif file.slot or file.size <= READ_AT_ONCE_BYTES:
+                digest = xxh3_128_digest(read_bytes(folder, file))
+            else:
+                digest = digest_of_file(folder, file.name)
+            now = folder.stat(file.name)
+        except InputError:
+            return None
+        except OSError as error:
+            unreadable(file.name, error)  # raises, unless the file itself is at fault
+            return None
+        return digest if now and now.inode_stamp == file.inode_stamp else None

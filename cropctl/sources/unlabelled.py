@@ -3,7 +3,7 @@
 from cropctl.core.split_names import split_in, split_name
 from cropctl.core.table import Table
 from cropctl.labels.reading.label_set import UNLABELLED, LabelSet
-from cropctl.sources.providers.base import Search
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.given import GivenSplits
 

@@ -10,8 +10,8 @@ from cropctl.core.names import extension_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError
 from cropctl.images.names import EXTENSIONS
-from cropctl.sources.pictures import read_bytes
-from cropctl.sources.providers.base import Search
+from cropctl.sources.picture_files import read_bytes
+from cropctl.sources.search import Search
 from cropctl.sources.source import FileRef, Source
 
 _COORDINATES = frozenset(

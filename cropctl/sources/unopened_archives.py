@@ -9,7 +9,7 @@ from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import EXTENSIONS
 from cropctl.images.unread_formats import UNREAD_FORMATS
-from cropctl.sources.providers.base import Search
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.storage.archives import reader_of
 from cropctl.storage.archives.folder import ArchiveFolder

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.errors import PipelineError, unreadable
-from cropctl.sources.contents import digest_of_file
+from cropctl.sources.stamps import digest_of_file
 from cropctl.storage import open_folder, split_location
 from cropctl.storage.folder import Entry, Folder
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from cropctl.errors import AmbiguousInput
-from cropctl.worker.open_image import OpenImage
+from cropctl.job.worker.open_source import OpenImage
 from tests.jobs import cli, manifest, photos, report
 
 APPLY = ["apply", "in", "-o", "out"]
@@ -16,14 +16,14 @@ def ambiguous(monkeypatch):
     """The keys of the images, out of 30, that are taken to have two readings."""
     photos(Path("in"), 30)
     keys = set()
-    read_inputs = OpenImage._read_inputs
+    plan_inputs = OpenImage._plan_inputs
 
     def read_or_refuse(opened):
         if opened.source.key in keys:
             raise AmbiguousInput(f"{opened.name} has two readings; add --this")
-        return read_inputs(opened)
+        return plan_inputs(opened)
 
-    monkeypatch.setattr(OpenImage, "_read_inputs", read_or_refuse)
+    monkeypatch.setattr(OpenImage, "_plan_inputs", read_or_refuse)
     return keys
 
 

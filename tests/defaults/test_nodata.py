@@ -8,7 +8,7 @@ import rasterio
 import tifffile
 
 import cropctl
-from cropctl.worker import encoding
+from cropctl.job.worker import encoding
 from tests.images.support import GROUND, by_rasterio, by_tifffile, photo
 from tests.jobs import cli, load, noise, report, save
 from tests.labels.support import put

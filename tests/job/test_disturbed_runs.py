@@ -16,7 +16,7 @@ import cropctl
 from cropctl.core import table
 from cropctl.dataset.output import OutputFolder
 from cropctl.images.reading import ImageFile
-from cropctl.job import running
+from cropctl.job import run as running
 from cropctl.job.executors import Executors
 from cropctl.storage.folder import StorageError
 from cropctl.storage.local import LocalFolder

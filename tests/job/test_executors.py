@@ -17,7 +17,7 @@ from distributed import Client, LocalCluster
 import cropctl
 from cropctl.job.executors import processes_for
 from cropctl.job.executors.base import Threads
-from cropctl.worker.shard import write_shard
+from cropctl.job.worker.shard import write_shard
 from tests.jobs import COMMAND, ON_WINDOWS, SAMPLE_DATA, cli, photos, tree
 from tests.photos.support import encoded, pack, scenery
 

@@ -11,7 +11,7 @@ from affine import Affine
 from PIL import Image
 from rasterio.enums import ColorInterp
 
-from cropctl.worker import encoding
+from cropctl.job.worker import encoding
 from tests.images.support import GROUND, by_pillow, by_rasterio, by_tifffile, photo
 from tests.images.test_warnings import claiming
 from tests.jobs import cli, load, noise, records, report, save

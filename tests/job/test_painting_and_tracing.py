@@ -13,9 +13,8 @@ from rasterio import features
 
 import cropctl
 from cropctl.errors import PipelineError
+from cropctl.job.worker.features import masks, outlines
 from cropctl.labels import tracing
-from cropctl.worker import opening, painter
-from cropctl.worker import tracing as tracers
 from tests.jobs import cli, load, noise, records, report, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -57,7 +56,7 @@ def given(mask):
 @pytest.mark.parametrize("format", ["files", "webdataset", "npy", "parquet", "tfrecord"])
 @pytest.mark.parametrize("paint", ["classes", "instances"])
 def test_painted_tiles_join_to_the_whole_mask(paint, format, monkeypatch):
-    monkeypatch.setattr(painter, "WHOLE_PIXELS", 0)
+    monkeypatch.setattr(outlines, "WHOLE_PIXELS", 0)
     expected = boxes([1, 2, 3] if paint == "instances" else None)
     run(TILES, {"path": "out", "format": format}, labels="labels.json", masks={"paint": paint})
     cli("untile", "out", "-o", "back")
@@ -123,8 +122,8 @@ def test_a_turned_mask_of_colours_is_traced_upright_without_its_background():
 
 
 def test_a_huge_mask_is_traced_by_band_and_only_once(monkeypatch):
-    monkeypatch.setattr(opening, "MASK_BAND_PIXELS", 100)
-    monkeypatch.setattr(tracers, "_HUGE_PIXELS", 100)
+    monkeypatch.setattr(masks, "MASK_BAND_PIXELS", 100)
+    monkeypatch.setattr(outlines, "HUGE_PIXELS", 100)
     calls, trace = [], tracing.trace_objects
     monkeypatch.setattr(tracing, "trace_objects", lambda *given: calls.append(1) or trace(*given))
     tifffile.imwrite("a.tif", noise(24, 32), tile=(16, 16))

@@ -2,8 +2,8 @@ import threading
 
 import pytest
 
-from cropctl.worker.pool import Pool, Stopped
-from cropctl.worker.worker import MemoryBudget
+from cropctl.job.worker.pool import Pool, Stopped
+from cropctl.job.worker.worker import MemoryBudget
 
 
 @pytest.fixture

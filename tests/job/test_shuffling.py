@@ -69,7 +69,7 @@ def test_the_bytes_are_those_of_shards_that_make_their_own_samples(monkeypatch, 
     os.truncate("data/images/harbour/01.jpg", 9000)
     given = "data/images", "--labels=data/instances.json", "--masks=data/masks", "--on-error=skip"
     how = "--size=200", "--shuffle", "--shard-size=20", "--keep-empty=0.5", f"--format={format}"
-    monkeypatch.setattr("cropctl.worker.worker.SPILL_AFTER_BYTES", spill_bytes)
+    monkeypatch.setattr("cropctl.job.worker.worker.SPILL_AFTER_BYTES", spill_bytes)
     cli("tile", *given, *how, "-o", "spooled")
     monkeypatch.setattr(Threads, "is_local", False)
     cli("tile", *given, *how, "-o", "direct")

@@ -11,6 +11,7 @@ import yaml
 from PIL import Image
 
 import cropctl
+from cropctl.job.worker.features.pixels import TileProgress
 from tests.jobs import cli, load, manifest, noise, photos, records, report, save, tree
 
 FORMATS = ["files", "webdataset", "npy"]
@@ -247,6 +248,7 @@ def test_untile_counts_its_progress_in_tiles(monkeypatch):
     save("masks/a.png", noise(20, 30, 0))
     cli("tile", "in", "--masks=masks", "-o", "tiles", "--size=10")
     counted = []
-    monkeypatch.setattr("cropctl.worker.worker.Worker.advance", lambda _, count: counted.append(count))
+    start = TileProgress.__init__
+    monkeypatch.setattr(TileProgress, "__init__", lambda self, _, opened: start(self, counted.append, opened))
     cli("untile", "tiles", "-o", "back", "--workers=1")
     assert list(filter(None, counted)) == [1] * 6

@@ -56,7 +56,7 @@ def pipeline(code, *steps, output=None, **settings):
 def test_each_tile_is_called_once_in_full_batches(batch, streamed, monkeypatch):
     if streamed:
         monkeypatch.setattr("cropctl.plan.render.KEPT_BYTES", 0)
-        monkeypatch.setattr("cropctl.worker.encoding.STREAMED_BYTES", 0)
+        monkeypatch.setattr("cropctl.job.worker.encoding.STREAMED_BYTES", 0)
     pixels, model = save("in/a.npy", noise(1204, 40)), Recorder()
     run(TILE, {"call": {"function": model, "batch": batch}}, "untile", encode="npy")
     np.testing.assert_array_equal(load("out/images/a.npy"), 255 - pixels)

@@ -4,9 +4,10 @@ import numpy as np
 from hypothesis import strategies as st
 
 from cropctl.geometry.provenance import Provenance
+from cropctl.images.info import PictureInfo
 from cropctl.plan import Planner
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Picture, PlanInput
+from cropctl.plan.samples import PlanInput
 from cropctl.steps import STEPS
 
 MOVED_DTYPES = ["?", "u1", "i1", "u2", "i2", "u4", "i4", "u8", "i8", "f2", "f4", "f8", ">u2", ">f4"]
@@ -80,7 +81,7 @@ def planner(steps):
 
 
 def picture(pixels, role="image", **details):
-    return Picture(role, pixels.shape, pixels.dtype, **{"is_mask": role == "mask", **details})
+    return PictureInfo(pixels.shape, pixels.dtype, role=role, **{"is_mask": role == "mask", **details})
 
 
 def render(steps, image, mask=None, pair=None, *, mask_fill=None, **details):

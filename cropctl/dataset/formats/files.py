@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import partial
 from glob import escape
 from pathlib import Path
+from typing import Literal
 
 from cropctl import labels
 from cropctl.core import quick_json
@@ -12,6 +13,7 @@ from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats import card
 from cropctl.dataset.formats.writer import (
     DatasetFiles,
+    PictureToStore,
     ShardSettings,
     ShardWriter,
     Staged,
@@ -21,18 +23,31 @@ from cropctl.dataset.formats.writer import (
 )
 from cropctl.dataset.sample import EncodedSample, Payload
 from cropctl.geometry.placement import Placement
+from cropctl.images.names import Codec
+from cropctl.images.writing import choose_codec
 
 METADATA = "metadata.jsonl"
 
 
 class FilesWriter(ShardWriter):
     has_loose_files = True
-    large_codec = "tiff"
     top_names = ("images", "masks", "pairs", "labels", "labelTxt", "predictions", "extras")
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
         self._staged: dict[str, Staged] = {}
+
+    @classmethod
+    def choose_codec(cls, requested: Codec | Literal["auto"], picture: PictureToStore) -> Codec:
+        codec = choose_codec(
+            requested,
+            picture.shape,
+            picture.dtype,
+            in_shard=False,
+            from_tiff=picture.is_tiff,
+            is_mask=picture.is_mask,
+        )
+        return "tiff" if codec == "png" and picture.is_too_large_for_png else codec
 
     @classmethod
     def folders(cls, settings: ShardSettings) -> list[str]:

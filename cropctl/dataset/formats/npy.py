@@ -9,7 +9,7 @@ from functools import lru_cache
 from itertools import chain
 from math import prod
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -19,6 +19,7 @@ from cropctl.core.types import DType, Record
 from cropctl.dataset.formats import webdataset
 from cropctl.dataset.formats.writer import (
     SHARD_BUFFER_BYTES,
+    PictureToStore,
     ShardSettings,
     ShardWriter,
     Staged,
@@ -27,6 +28,7 @@ from cropctl.dataset.formats.writer import (
 )
 from cropctl.dataset.sample import EncodedSample
 from cropctl.errors import OutputError
+from cropctl.images.names import Codec
 
 NO_CLASS = -1
 
@@ -65,6 +67,10 @@ class NpyWriter(ShardWriter):
         super().__init__(scratch, folder, number, settings)
         self._stacks: dict[str, _Stack] = {}
         self._classes: list[int] = []
+
+    @classmethod
+    def choose_codec(cls, requested: Codec | Literal["auto"], picture: PictureToStore) -> Codec:
+        return "npy"
 
     def write(self, sample: EncodedSample) -> dict[str, Record]:
         slots = {}

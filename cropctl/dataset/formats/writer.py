@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 from isal.isal_zlib import crc32
 
 from cropctl.core.system import start_writing_out
-from cropctl.core.types import Record
+from cropctl.core.types import DType, Record, Shape
 from cropctl.dataset.columns import FlatColumns
 from cropctl.dataset.sample import EncodedSample, Payload
 from cropctl.errors import OutputError
+from cropctl.images.names import Codec
+from cropctl.images.writing import choose_codec
 
 if TYPE_CHECKING:
     from cropctl.labels import LabelWriter
@@ -104,6 +106,17 @@ class WholeOutput(NamedTuple):
     settings: ShardSettings
 
 
+class PictureToStore(NamedTuple):
+    """What a writer needs to know of a picture to choose its codec."""
+
+    shape: Shape
+    dtype: DType
+    is_mask: bool
+    is_tiff: bool  # its file was, or it has a georeference
+    would_pass_for_alpha: bool  # it has two or four channels, and the last is no alpha
+    is_too_large_for_png: bool  # and the user has not asked for PNG
+
+
 class ShardWriter(ABC):
     """Writes one shard's files into `scratch`. `folder` is its split's folder with a slash, or empty.
 
@@ -117,7 +130,6 @@ class ShardWriter(ABC):
     lists_classes: ClassVar[bool] = False  # every shard has the names of all the classes
     names_members_by_codec: ClassVar[bool] = False  # so that a reader sees two codecs as two columns
     cannot_hold_npy: ClassVar[str | None] = None  # the part of the format that cannot, in words for an error
-    large_codec: ClassVar[Literal["tiff", "npy"]] = "npy"  # what `auto` takes for an image too large for PNG
     top_names: ClassVar[Sequence[str]] = ("shard-000000.tar", "shard-000000.npy")  # which no input may match
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
@@ -137,6 +149,19 @@ class ShardWriter(ABC):
         """Closes whatever is still open, after a failure too."""
         for file in self._open.values():
             file.abandon()
+
+    @classmethod
+    def choose_codec(cls, requested: Codec | Literal["auto"], picture: PictureToStore) -> Codec:
+        """Returns the codec for a picture. The `ParameterError` if there is none follows the file's name."""
+        codec = choose_codec(
+            requested, picture.shape, picture.dtype, in_shard=True, from_tiff=False, is_mask=picture.is_mask
+        )
+        if codec != "png":
+            return codec
+        # The loaders of shards drop a PNG's alpha.
+        if picture.would_pass_for_alpha and requested == "auto" and not cls.cannot_hold_npy:
+            return "npy"
+        return "npy" if picture.is_too_large_for_png else "png"
 
     @classmethod
     def folders(cls, settings: ShardSettings) -> list[str]:

@@ -8,8 +8,8 @@ from itertools import islice
 from typing import Any, Self, TypeVar
 
 from cropctl.core.progress import Advance
+from cropctl.job.worker.worker import MemoryBudget, Worker
 from cropctl.sources.job import Job
-from cropctl.worker.worker import MemoryBudget, Worker
 
 T = TypeVar("T")
 R = TypeVar("R")

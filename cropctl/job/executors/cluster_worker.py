@@ -9,10 +9,10 @@ from distributed import get_worker
 
 from cropctl.core.system import keep_buffers
 from cropctl.errors import CropctlError
+from cropctl.job.worker.worker import MemoryBudget, Worker
 from cropctl.sources.job import Job
 from cropctl.storage import portable
 from cropctl.storage.folder import Folder
-from cropctl.worker.worker import MemoryBudget, Worker
 
 Landmarks = list[tuple[Folder, str]]  # files that a worker must see
 

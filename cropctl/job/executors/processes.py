@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 from cropctl.core import system
 from cropctl.errors import MachineError, OutputError, naming_machine_limits
 from cropctl.job.executors.base import POLL_SECONDS, Executor, R, T, Task
+from cropctl.job.worker.worker import MemoryBudget, Worker
 from cropctl.sources.job import Job
-from cropctl.worker.worker import MemoryBudget, Worker
 
 _KILLED = (
     "a worker process was killed, perhaps for want of memory; "

@@ -11,15 +11,15 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.system import usable_cores
 from cropctl.errors import InputError, ParameterError
-from cropctl.job.copies import keep_usable_copies
+from cropctl.job.prepare import keep_usable_copies
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.trials import count_opened
+from cropctl.job.worker.worker import MemoryBudget, Worker
 from cropctl.preflight.preview.scene import scene_of
 from cropctl.preflight.preview.sheet import sheet_of
 from cropctl.preflight.preview.target import check_target, save
 from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.source import Source
-from cropctl.worker.counting import count_opened
-from cropctl.worker.opening import OpenSource
-from cropctl.worker.worker import MemoryBudget, Worker
 
 MOST_FAILURES = 5  # in the search for one row
 

@@ -13,6 +13,8 @@ from cropctl.config.keys import Config
 from cropctl.core.progress import Progress
 from cropctl.core.types import Size
 from cropctl.dataset.file_names import file_stem, safe_keys
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.worker import Worker
 from cropctl.labels import Object
 from cropctl.labels.box import Box, points_of
 from cropctl.preflight.preview.choosing import Previewed, PreviewOptions, each_drawn
@@ -25,8 +27,6 @@ from cropctl.preflight.preview.sheet import FOOTING, write_swatches
 from cropctl.preflight.preview.target import check_target, save
 from cropctl.sources.finding import find_sources
 from cropctl.storage import locate, open_folder
-from cropctl.worker.opening import OpenSource
-from cropctl.worker.worker import Worker
 
 _CAPTION, _MARGIN = 12, 8
 _NARROWEST = 480  # a small image is enlarged, so that captions and the legend have room

@@ -8,9 +8,12 @@ from PIL import Image
 
 from cropctl.core.progress import Progress
 from cropctl.core.types import Array, DType, Role, Size
-from cropctl.dataset.sample import RasterMeta
 from cropctl.geometry.placement import Placement
 from cropctl.images.mask_values import where_background
+from cropctl.job.worker.features.objects import DataUnderObjects
+from cropctl.job.worker.features.pixels import real_part
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.validity import image_with_gaps
 from cropctl.plan import recipes
 from cropctl.plan.joining import looks_like_ids
 from cropctl.plan.render import Recipe, Renderer
@@ -18,9 +21,6 @@ from cropctl.plan.samples import Layer, SamplePlan
 from cropctl.preflight.preview.colors import Color, Stretch, color_of, color_of_id, ids_in_color, ids_of
 from cropctl.preflight.preview.overlays import draw_objects, with_mask
 from cropctl.sources.job import Job
-from cropctl.worker.nodata_objects import DataUnderObjects, image_with_gaps
-from cropctl.worker.opening import OpenSource
-from cropctl.worker.thinning import real_part
 
 Legend = dict[tuple[str, int], tuple[str, Color]]  # by kind and number, the order in which it is shown
 MOST_IDS = 64
@@ -83,7 +83,10 @@ class Painter:
         layers = {layer.picture.role: layer for layer in sample.layers}
         rgb = self._in_color(layers["image"], pixels["image"], peers)
         if "mask" in pixels:
-            mask, background = pixels["mask"], self._opened.mask_background
+            mask, background = (
+                pixels["mask"],
+                self._opened.pictures["mask"].background(self._opened.job.mask_background),
+            )
             colors = self._ids_in_color("mask", mask, background)
             rgb = with_mask(rgb, mask, colors, where_background(mask, background))
         picture = Image.fromarray(rgb)
@@ -100,7 +103,7 @@ class Painter:
 
     def _ids_in_color(self, role: Role, mask: Array, background: Sequence[int | str] = (0,)) -> Array:
         """Returns the mask as RGB, and adds its ids to the legend."""
-        palette = self._opened.metas.get(role, RasterMeta()).palette
+        palette = self._opened.infos[role].palette
         for value in map(int, np.unique(ids_of(mask))[:MOST_IDS]) if mask.shape[2] < 3 else ():
             if value not in background:
                 self.legend["mask", value] = str(value), color_of_id(value, palette, background)
@@ -121,10 +124,8 @@ class Painter:
         catalog = self._job.catalog
         assert catalog and self._opened.objects
         placed = self._opened.objects.placed_in(sample)
-        if image := image_with_gaps(sample, self._opened.metas.get("image")):
-            placed = self._opened.objects.only_on_data(
-                placed, DataUnderObjects(image, self._renderer, {}).has_data
-            )
+        if image := image_with_gaps(sample, self._opened.infos["image"]):
+            placed = self._opened.objects.only_on_data(placed, DataUnderObjects(image, self._renderer, {}))
         objects = placed.annotation.objects
         if writer := self._job.shard_settings.label_writer:
             objects = tuple(writer.as_written(obj, sample.shape[:2]) for obj in objects)

@@ -9,6 +9,12 @@ from PIL import Image
 from cropctl.core.progress import Progress
 from cropctl.core.types import Size
 from cropctl.errors import InputError
+from cropctl.job.worker.bins import destination_of
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.open_tiles import OpenTiles
+from cropctl.job.worker.samples import SampleRange
+from cropctl.job.worker.trials import try_samples
+from cropctl.job.worker.worker import Worker
 from cropctl.plan.judging import Judge
 from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import SampleFootprint
@@ -17,11 +23,6 @@ from cropctl.preflight.preview.lettering import write
 from cropctl.preflight.preview.mosaic import CAPTION, Cell, arranged, fitted
 from cropctl.preflight.preview.overlays import draw_footprints, mark, strike_out
 from cropctl.preflight.preview.painting import Legend, Painter
-from cropctl.worker.making import SampleRange
-from cropctl.worker.opening import OpenSource
-from cropctl.worker.sorting import destination_of
-from cropctl.worker.trying import try_samples
-from cropctl.worker.worker import Worker
 
 PANEL: Size = (440, 600)
 LOWEST_PANEL = 200
@@ -45,7 +46,7 @@ def scene_of(worker: Worker, opened: OpenSource, bands: Sequence[int], progress:
         composer = _Composer(
             worker, opened, Painter(worker.job, opened, renderer, bands, progress), Judge(renderer)
         )
-        return composer.joining() if opened.source.tiles else composer.cutting()
+        return composer.joining() if isinstance(opened, OpenTiles) else composer.cutting()
 
 
 class _Composer:
@@ -142,7 +143,7 @@ class _Composer:
 
 
 def _abreast(samples: Sequence[SamplePlan]) -> int:
-    return 1 + any(picture.role == "pair" for sample in samples for picture, _ in sample.layers)
+    return 1 + any(picture.role == "pair" for sample in samples for picture, _, _ in sample.layers)
 
 
 def _counted(count: int, noun: str) -> str:
@@ -160,5 +161,7 @@ def _described(samples: Sequence[SamplePlan]) -> str:
     words = [f"{width}x{height}" if alike else "mixed sizes"]
     if (channels, dtype.name) != (3, "uint8"):
         words.append(f"{_counted(channels, 'channel')} of {dtype}")
-    words += (f"pair {r.shape[1]}x{r.shape[0]}" for picture, r in others if picture.role == "pair" and alike)
+    words += (
+        f"pair {r.shape[1]}x{r.shape[0]}" for picture, r, _ in others if picture.role == "pair" and alike
+    )
     return " · ".join(words)

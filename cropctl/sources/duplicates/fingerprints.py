@@ -8,7 +8,7 @@ from PIL import Image
 
 from cropctl.core.dtypes import opaque
 from cropctl.core.types import Array
-from cropctl.sources.pictures import PictureFile
+from cropctl.sources.picture_files import PictureFile
 from cropctl.steps.turns import turn
 
 VERSION = 2  # raise it when an image would get another fingerprint, so that the kept ones are made again

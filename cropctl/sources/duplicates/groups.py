@@ -14,10 +14,11 @@ from cropctl.core.progress import Progress
 from cropctl.core.system import usable_cores
 from cropctl.core.types import Array
 from cropctl.errors import InputError, no_temporary_space
+from cropctl.images.header import ReadOptions
 from cropctl.sources.duplicates.fingerprints import THUMBNAIL_BYTES, Fingerprint, fingerprint_of
 from cropctl.sources.duplicates.kept import KeptFingerprints
 from cropctl.sources.duplicates.matching import group_thumbnails, join
-from cropctl.sources.pictures import open_picture
+from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import Hashing, Root, Source
 
 _AT_ONCE = 512
@@ -92,7 +93,7 @@ def _fingerprints(
 ) -> Iterator[tuple[Source, Fingerprint | None]]:
     def make(source: Source) -> Fingerprint | None:
         try:
-            file = open_picture(root, source.files["image"], for_pixels=True, channels_first=None)
+            file = PictureFile(root, source.files["image"], ReadOptions(channels_first=None), for_pixels=True)
             return fingerprint_of(file, max_pixels)
         except InputError:
             return None

@@ -6,18 +6,17 @@ from operator import itemgetter
 
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
-from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
+from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS
 from cropctl.sources.providers.base import Provider
-from cropctl.sources.source import FileRef, Source
-from cropctl.storage.folder import EntryRow
+from cropctl.sources.source import Source, file_source
+from cropctl.storage.folder import Entry, EntryRow
 
-Candidates = Table[tuple[Source, str]]  # sorted by key; each with what tells it from others of that key
-
-_Row = tuple[str, str, int, int | str, int]  # a stem, and then the file's entry
-
-_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
+# The key that a source would have, what tells it from others of that key, and the source
+Candidate = tuple[str, str, Source]
 
 NOT_NAMED = "files that do not fit `input.name`"
+
+_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
 
 class FolderProvider(Provider):
@@ -29,74 +28,93 @@ class FolderProvider(Provider):
         return True
 
     def sources(self) -> Iterator[Source]:
+        for tar in self.tars():
+            self.search.files.claim(self.root.folder, tar.name)
+            self.search.findings.ignore("tars beside image files")
         # Plain rows, as they come in no order and so are pickled one by one. Each has its stem first.
-        images, folders = Table[_Row](), set()
-        for row in self.listing.rows():
-            if self.is_tar(name := row[0]):
-                self.search.findings.ignore("tars beside image files")
-            elif self.count_unless_image(name):
-                stem = stem_of(name)
-                images[f"{stem}\0{name[len(stem) + 1 :]}"] = stem, *row
-                if "." in stem:
-                    folders.add(name.rpartition("/")[0])
-        return with_distinct_keys(self._candidates(images), _stems_of_folders_named_as_images(folders))
+        images = Table[tuple[str, EntryRow]]()
+        dotted_folders = set()
+        for row in self._image_files():
+            name = row[0]
+            stem = stem_of(name)
+            images[f"{stem}\0{name[len(stem) + 1 :]}"] = stem, row
+            if "." in stem:
+                dotted_folders.add(name.rpartition("/")[0])
+        return with_distinct_keys(self._candidates(images), _stems_of_folders_named_as_images(dotted_folders))
 
-    def _candidates(self, images: Table[_Row]) -> Iterator[tuple[Source, str]]:
+    def _image_files(self) -> Iterator[EntryRow]:
+        pictures = self.search.files.pictures("images")
+        companions = self.search.companions
+        if companions.naming.pattern.is_bare and not companions.folders:
+            return pictures
+        return filter(self._is_image, pictures)
+
+    def _is_image(self, picture: EntryRow) -> bool:
+        companions = self.search.companions
+        if companions.is_companion(picture[0]):
+            return False
+        if not companions.naming.pattern.fits(picture[0]):
+            self.search.findings.ignore(NOT_NAMED)
+            return False
+        return True
+
+    def _candidates(self, images: Table[tuple[str, EntryRow]]) -> Iterator[Candidate]:
         for stem, group in groupby(images.values(), itemgetter(0)):
-            if len(rivals := list(group)) > 1:
-                self._check_twins([row[1] for row in rivals])
-            for _, name, size, version, inode_stamp in rivals:
-                key = stem if stem.strip(".") else extension_of(name)[1:] or "_"  # `..` names no file
-                yield file_source(key, (name, size, version, inode_stamp)), name[len(stem) + 1 :]
+            rivals = list(group)
+            if len(rivals) > 1:
+                self._check_twins([row[0] for _, row in rivals])
+            for _, row in rivals:
+                name = row[0]
+                key = stem
+                if not stem.strip("."):  # `..` names no file
+                    key = extension_of(name)[1:] or "_"
+                yield key, name[len(stem) + 1 :], file_source(key, row)
 
     def _check_twins(self, names: list[str]) -> None:
         """Stops for a.pgm beside a.jpg: either may be the sample, and the other its depth map or preview."""
-        common = [name for name in names if extension_of(name) not in NEWER_EXTENSIONS]
-        if not common:
+        photos = [name for name in names if extension_of(name) not in TWIN_EXTENSIONS]
+        if not photos:
             return
-        for name in set(names).difference(common):
+        for name in set(names).difference(photos):
             self.search.omissions.stop_for(
                 extension_of(name),
-                f"{self.root.show(name)} has the stem of {self.root.show(common[0])}, so one may be the "
-                f"other's original, preview or depth map; read it with --ignore {extension_of(common[0])}",
+                f"{self.root.show(name)} has the stem of {self.root.show(photos[0])}, so one may be the "
+                f"other's original, preview or depth map; read it with --ignore {extension_of(photos[0])}",
             )
 
-    def is_tar(self, name: str) -> bool:
-        return name.lower().endswith(_TAR_ENDINGS) and not self.listing.why_ignored(name)
+    def tars(self) -> list[Entry]:
+        return self.files_ending_in(_TAR_ENDINGS)
 
-    def count_unless_image(self, name: str) -> bool:
-        """Returns whether the file is an image. If it is nothing to read at all, it is counted as ignored."""
-        if reason := self.listing.why_ignored(name, EXTENSIONS):
-            self.search.findings.ignore(reason)
-        if reason or self.search.companions.is_companion(name):
+    def files_ending_in(self, endings: tuple[str, ...]) -> list[Entry]:
+        """Returns the listed files of a kind that is no picture, without those that are hidden or ignored."""
+        files = iter(self.listing) if self.listing.is_one_file else self.search.files.listed_others("images")
+        found = []
+        for entry in files:
+            if entry.name.lower().endswith(endings) and not self.listing.why_ignored(entry.name):
+                found.append(entry)
+        return found
+
+    def has_image_files(self) -> bool:
+        """True if the listing has a picture that is no mask and no pair. One file is asked by its ending."""
+        if self.listing.is_one_file:
             return False
-        if not (fits := self.search.companions.naming.pattern.fits(name)):
-            self.search.findings.ignore(NOT_NAMED)
-        return fits
+        is_companion = self.search.companions.is_companion
+        return not all(is_companion(name) for name, _, _, _ in self.search.files.pictures("images"))
 
 
-def file_source(key: str, file: EntryRow) -> Source:
-    return Source(key, file[0], file[0], {"image": FileRef("images", *file)})
-
-
-def bad_input(key: str, name: str, problem: str) -> Source:
-    """A source that only fails. Two slashes end its key, so that no image can have that."""
-    return file_source(f"{key}//", (name, 0, 0, 0))._replace(problem=problem)
-
-
-def with_distinct_keys(candidates: Iterable[tuple[Source, str]], taken: set[str]) -> Iterator[Source]:
+def with_distinct_keys(candidates: Iterable[Candidate], taken: set[str]) -> Iterator[Source]:
     """Lengthens the keys that several sources share, or that are `taken`: a.jpg and a.png give a_jpg, a_png.
 
-    A longer key sorts after the shared one, so a file that really has that name is still to come, and will
-    find it taken.
+    The candidates come sorted by key. A longer key sorts after the shared one, so a file that really has
+    that name is still to come, and will find it taken.
     """
-    for shared, group in groupby(candidates, lambda candidate: candidate[0].key):
+    for shared_key, group in groupby(candidates, itemgetter(0)):
         rivals = list(group)
-        if len(rivals) == 1 and shared not in taken:
-            yield rivals[0][0]
+        if len(rivals) == 1 and shared_key not in taken:
+            yield rivals[0][2]
             continue
-        for source, distinction in rivals:
-            key = f"{shared}_{distinction}"
+        for _, distinction, source in rivals:
+            key = f"{shared_key}_{distinction}"
             while key in taken:
                 key += "_"
             taken.add(key)
@@ -104,6 +122,10 @@ def with_distinct_keys(candidates: Iterable[tuple[Source, str]], taken: set[str]
 
 
 def _stems_of_folders_named_as_images(folders: set[str]) -> set[str]:
-    """Keys to avoid: the sample of a.jpg cannot be written as a.png where a folder has that name."""
-    paths = (path for folder in folders for path in accumulate(folder.split("/"), "{}/{}".format))
-    return {stem_of(path) for path in paths if extension_of(path) in EXTENSIONS}
+    """Returns keys to avoid: the sample of a.jpg cannot be written as a.png where a folder has that name."""
+    stems = set()
+    for folder in folders:
+        for path in accumulate(folder.split("/"), "{}/{}".format):
+            if extension_of(path) in EXTENSIONS:
+                stems.add(stem_of(path))
+    return stems

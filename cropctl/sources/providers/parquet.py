@@ -6,13 +6,15 @@ from typing import TYPE_CHECKING
 
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.split_names import split_in
+from cropctl.core.table import Table
 from cropctl.core.types import ROLES
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.names import EXTENSIONS, extension_by_content
-from cropctl.sources.pictures import NamedErrors
+from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.providers.base import Inherited
-from cropctl.sources.providers.folders import Candidates, FolderProvider, file_source, with_distinct_keys
-from cropctl.sources.source import FileRef, Source
+from cropctl.sources.providers.folders import Candidate, FolderProvider, with_distinct_keys
+from cropctl.sources.search import Search
+from cropctl.sources.source import FileRef, ImageFiles, Source, bad_container, file_source
 from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
@@ -26,38 +28,35 @@ class ParquetProvider(FolderProvider):
 
     takes_name_pattern = False
     takes_columns = True
-    _class_names: tuple[str, ...] = ()
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._class_names: tuple[str, ...] = ()
+        self._unused_class_names: dict[str, int] = {}  # every file repeats them, so they are counted once
 
     def claims(self) -> bool:
         """Parquet is read only where there is no image file and no tar."""
-        names = (entry.name for entry in self.listing if not self.listing.why_ignored(entry.name))
-        others = (name for name in names if extension_of(name) in EXTENSIONS or self.is_tar(name))
-        is_alone = all(map(self.search.companions.is_companion, others))
-        return is_alone and any(self._is_parquet(entry.name) for entry in self.listing)
-
-    def _is_parquet(self, name: str) -> bool:
-        return extension_of(name) == ".parquet" and not self.listing.why_ignored(name)
+        return bool(self.files_ending_in((".parquet",))) and not (self.tars() or self.has_image_files())
 
     def inherited(self) -> Inherited:
         return Inherited(named_classes=self._class_names)
 
     def sources(self) -> Iterator[Source]:
-        rows = Candidates()
-        for entry in sorted(self.listing):
-            if not self._is_parquet(entry.name):
-                self.count_unless_image(entry.name)
-                continue
-            self.search.read_files.add(entry.name)
+        candidates = Table[Candidate]()
+        for entry in sorted(self.files_ending_in((".parquet",))):
+            self.search.files.claim(self.root.folder, entry.name)
             try:
                 with NamedErrors(self.root.show(entry.name)):
                     sources = list(self._rows_in(entry))
             except InputError as error:
-                yield file_source(f"{entry.name}/", entry)._replace(problem=str(error))  # a key of its own
+                yield bad_container(entry, error)
                 continue
             for number, source in enumerate(sources):
-                rows[f"{source.key}\0{entry.name}\0{number:012}"] = source, _place_of(entry, number)
+                order = f"{source.key}\0{entry.name}\0{number:012}"
+                candidates[order] = source.key, _place_of(entry, number), source
             self.search.advance(0)
-        yield from with_distinct_keys(rows.values(), set())
+        self.search.findings.count_all("ignored", self._unused_class_names)
+        yield from with_distinct_keys(candidates.values(), set())
 
     def _rows_in(self, entry: Entry) -> Iterator[Source]:
         from cropctl.dataset.formats.foreign_parquet import ForeignParquet
@@ -109,11 +108,7 @@ class ParquetProvider(FolderProvider):
 
     def _note_columns(self, file: "ForeignParquet", of_classes: str | None) -> None:
         for column in file.class_names.keys() - {of_classes}:
-            self.search.findings.ignore(
-                f"class names of the column `{column}`",
-                len(file.class_names[column])
-                - self.search.findings.of("ignored").get(f"class names of the column `{column}`", 0),
-            )
+            self._unused_class_names[f"class names of the column `{column}`"] = len(file.class_names[column])
 
     def _files_in(self, entry: Entry, column: str) -> Iterator[tuple[FileRef, str] | None]:
         """Yields each row's file with its extension. They are unpacked now, so that workers share them."""
@@ -145,7 +140,7 @@ class ParquetProvider(FolderProvider):
         files = {role: others.pop(role)[0] for role in ROLES[1:] if role in others}
         extras = {re.sub(r"\W", "_", column) + extension: ref for column, (ref, extension) in others.items()}
         name = base if extension_of(base) in EXTENSIONS else key + own[1]
-        return Source(key, name, name, {"image": own[0], **files}, extras=extras)
+        return Source(key, name, name, ImageFiles({"image": own[0], **files}), extras=extras)
 
 
 def _place_of(entry: Entry, number: int) -> str:

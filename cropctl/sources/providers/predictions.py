@@ -14,27 +14,46 @@ from cropctl.core.types import Record, Size
 from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats.webdataset import escape
 from cropctl.errors import InputError, PipelineError
+from cropctl.images.header import ReadOptions
 from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.sources.companions import ANY_TAG, CompanionFolder
 from cropctl.sources.job import PredictionShape
-from cropctl.sources.pictures import open_picture
-from cropctl.sources.source import FileRef, Root, Source, StoredTile
+from cropctl.sources.picture_files import PictureFile
+from cropctl.sources.source import FileRef, Root, Source, StoredTile, StoredTiles
 from cropctl.steps.untiles import Untile
 
 VOTERS = 9  # so that one odd file at the start does not put the blame on all the others
 
 
-def with_predictions(source: Source, found: CompanionFolder) -> Source:
-    """Replaces each tile's image by its prediction. The file's `expected` shape stays that of the tile."""
-    tiles, problem = [], None
-    for files, record, *_ in source.tiles:
-        try:
-            ref = found.claim(f"the tile {record['key']}", _names_for(record, files["image"], found))
-        except InputError as error:
-            ref, problem = None, problem or str(error)
-        image = ref._replace(expected=files["image"].expected) if ref else files["image"]
-        tiles.append(StoredTile({"image": image}, record, not ref, files["image"]))
-    return source._replace(tiles=tuple(tiles), extras={}, problem=problem)
+def with_predictions(source: Source, folder: CompanionFolder) -> Source:
+    """Replaces each tile's image by its prediction. The file's `info` stays that of the tile."""
+    assert isinstance(source.content, StoredTiles)
+    tiles = []
+    for tile in source.content.tiles:
+        image = tile.files["image"]
+        found = claim_prediction(tile, folder)
+        if len(found) == 1:
+            prediction = found[0]._replace(info=image.info)
+            tiles.append(StoredTile({"image": prediction}, tile.record, absent=False, original=image))
+            continue
+        tiles.append(StoredTile({"image": image}, tile.record, absent=True, original=image))
+        if found:
+            source = source.with_problem(folder.too_many(f"the tile {tile.record['key']}", found))
+    assert isinstance(source.content, StoredTiles)
+    return source._replace(content=source.content._replace(tiles=tuple(tiles)), extras={})
+
+
+def claim_prediction(tile: StoredTile, folder: CompanionFolder) -> list[FileRef]:
+    """Returns the files that are named for a tile. There should be one."""
+    return folder.files.claim(_names_for(tile.record, tile.files["image"], folder))
+
+
+def _predicted_files(sources: Table[Source]) -> Iterator[FileRef]:
+    for source in sources.values():
+        assert isinstance(source.content, StoredTiles)
+        for tile in source.content.tiles:
+            if not tile.absent:
+                yield tile.files["image"]
 
 
 def _names_for(tile: Record, image: FileRef, found: CompanionFolder) -> Iterator[str]:
@@ -52,9 +71,8 @@ def _names_for(tile: Record, image: FileRef, found: CompanionFolder) -> Iterator
 
 def usual_prediction(sources: Table[Source], found: CompanionFolder, root: Root) -> PredictionShape:
     """Reads the headers of the first few predictions, and returns what most of them are like."""
-    refs = (tile.files["image"] for source in sources.values() for tile in source.tiles if not tile.absent)
     votes, faults = [], []
-    for ref in islice(refs, VOTERS):
+    for ref in islice(_predicted_files(sources), VOTERS):
         try:
             votes.append(_describe(ref, root))
         except InputError as fault:
@@ -70,16 +88,16 @@ def _layout(like: PredictionShape) -> PredictionShape:
 
 
 def _none_found(first: Source, found: CompanionFolder) -> InputError:
-    name = found.expected_name(first.tiles[0].record["key"])
+    name = found.expected_name((first.record or {})["key"])
     return InputError(first.problem or f"no tile has a prediction; name each as its tile is, such as {name}")
 
 
 def _describe(ref: FileRef, root: Root) -> PredictionShape:
-    assert ref.expected
-    (tile_height, tile_width, _), _ = ref.expected
-    header = open_picture(root, ref, as_mask=True, stack_pages=True).header
+    assert ref.info
+    tile_height, tile_width, _ = ref.info.shape
+    header = PictureFile(root, ref, ReadOptions(as_mask=True, stack_pages=True)).header
     if not header.info.palette:
-        header = open_picture(root, ref, stack_pages=True).header
+        header = PictureFile(root, ref, ReadOptions(stack_pages=True)).header
     tile, (height, width, _) = (tile_height, tile_width), header.info.shape
     readings = {False: header.info.shape}
     if header.format == "npy" and header.info.shape[2] > 1:

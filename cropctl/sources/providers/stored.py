@@ -1,25 +1,22 @@
 """The output of an earlier run, in any format."""
 
-from collections import Counter
-from collections.abc import Iterator
-from functools import lru_cache
-from typing import Any
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping
 
 from cropctl.core.caching import cached_attribute
 from cropctl.core.names import normalised
 from cropctl.core.table import Table
-from cropctl.core.types import ROLES, Record, Shape
-from cropctl.dataset import receipts
+from cropctl.core.types import Record
 from cropctl.dataset.receipts import MANIFEST
-from cropctl.dataset.sample import RasterMeta
 from cropctl.dataset.slots import is_plain_file
+from cropctl.dataset.stored import StoredOutput, StoredSample, read_samples
 from cropctl.errors import PipelineError
-from cropctl.geometry.provenance import share_geometry
+from cropctl.images.info import PictureInfo
+from cropctl.images.stacks import without_page
 from cropctl.sources.providers.base import Inherited, Provider
-from cropctl.sources.source import FileRef, Row, Source
-from cropctl.storage.folder import Entry
-
-_NO_ROW = Row()
+from cropctl.sources.source import NO_ROW, FileRef, Peers, Row, Source, StoredImage
+from cropctl.sources.stamps import stamp_with
+from cropctl.storage.folder import Entry, Folder
 
 
 class OutputProvider(Provider):
@@ -28,116 +25,113 @@ class OutputProvider(Provider):
     def claims(self) -> bool:
         return self.listing.is_cropctl_output
 
-    def sources(self) -> Iterator[Source]:
-        if not any(step.uses_whole_image for step in self.search.config.steps):
-            return self._kept_samples()
-        from cropctl.sources.stored_peers import peers_by_whole, whole_of  # which imports this module
-
-        with receipts.reading(self.root.folder, MANIFEST):
-            peers = peers_by_whole(self.root.folder, self.manifest["shards"])
-        return (sample._replace(peers=peers.get(whole_of(sample) or "")) for sample in self._kept_samples())
-
-    def _kept_samples(self) -> Iterator[Source]:
-        is_converted = self._is_converted_to_coco()
-        positions = Counter[str | None]()  # by split
-        for source, record in self.stored_samples():
-            if "dropped" in record:
-                continue
-            positions[source.split] += 1
-            if is_converted and "cuts" not in record:
-                # So that detections on its tiles can be scored against this output's `annotations.json`.
-                record["source_id"] = positions[source.split]
-            yield source
-
-    def _is_converted_to_coco(self) -> bool:
-        catalog = self.manifest.get("catalog")
-        written_as = self.manifest["pipeline"].get("output", {}).get("labels")
-        return bool(catalog and catalog["format"] != "coco" and written_as == "coco")
-
-    def inherited(self) -> Inherited:
-        return Inherited(self.manifest.get("classes"), self.manifest.get("catalog"))
-
     @cached_attribute
-    def manifest(self) -> Record:
-        if not (manifest := receipts.read_document(self.root.folder, MANIFEST)):
+    def output(self) -> StoredOutput:
+        output = StoredOutput.open(self.root.folder)
+        if not output:
             raise PipelineError(
                 f"{self.listing.where} is a cropctl output with no {MANIFEST}, so samples may be missing",
                 "finish it with the command that began it",
             )
-        return manifest
+        return output
 
-    def stored_samples(self) -> Iterator[tuple[Source, Record]]:
-        """Yields every sample in the receipts with its line there, including those that were thinned."""
-        files: Table[Entry] = Table()
-        for entry in self.listing:
-            files[entry.name] = entry
-            if (name := normalised(entry.name)) != entry.name and not files.get(name):
-                files[name] = entry  # some disks give a name back with its accents apart
-        with receipts.reading(self.root.folder, MANIFEST):
-            shards = [(shard["receipt"], shard["sha256"]) for shard in self.manifest["shards"]]
-        shared: dict[object, Any] = {}
-        for receipt, sha256 in shards:
-            head, lines = receipts.read_receipt(self.root.folder, receipt, sha256)
-            with receipts.reading(self.root.folder, receipt):
-                share_geometry(lines, shared)
-                metas = [{role: RasterMeta.from_record(own[role]) for role in own} for own in head["looks"]]
-                sources = [
-                    stored_source(line, metas[line.pop("looks")] if "looks" in line else {}, files)
-                    for line in lines
-                ]
-                if head["format_version"] == 1 and "warnings" not in head:  # the first release wrote it
-                    sources = list(map(_with_implied_alpha, sources))
-                names = {name for source in sources for name in _names_to_write(source)}
-                receipts.check_inside(self.root.folder, receipt, names)
-            yield from zip(sources, lines, strict=True)
+    def inherited(self) -> Inherited:
+        return Inherited(self.output.classes, self.output.catalog)
+
+    def sources(self) -> Iterator[Source]:
+        peers = Table[Peers]()
+        if any(step.uses_whole_image for step in self.search.config.steps):
+            peers = self._peers_by_whole()
+        is_converted = self._is_converted_to_coco()
+        positions = Counter[str | None]()  # by split
+        for sample in self.stored_samples():
+            if sample.dropped:
+                continue
+            positions[sample.split] += 1
+            if is_converted and "cuts" not in sample.record:
+                # So that detections on its tiles can be scored against this output's `annotations.json`.
+                sample.record["source_id"] = positions[sample.split]
+            yield stored_source(sample, self.listed_files, peers.get(whole_of(sample)) if peers else None)
+
+    def stored_samples(self) -> Iterator[StoredSample]:
+        """Yields every sample in the receipts, with those that were dropped."""
+        for shard in self.output.shards:
+            yield from self.output.samples_of(shard)
             self.search.advance(0)
 
+    @cached_attribute
+    def listed_files(self) -> Table[Entry]:
+        files = Table[Entry]()
+        for entry in self.listing:
+            files[entry.name] = entry
+            name = normalised(entry.name)
+            if name != entry.name and not files.get(name):
+                files[name] = entry  # some disks give a name back with its accents apart
+        return files
 
-def stored_source(line: Record, metas: Record, files: Table[Entry]) -> Source:
-    slots = line.pop("shapes" if "dropped" in line else "slots")
-    refs = {kind: _ref(slot, files) for kind, slot in slots.items()}
-    has_details = "caption" in line or "columns" in line
+    def _is_converted_to_coco(self) -> bool:
+        catalog = self.output.catalog
+        return bool(
+            catalog and catalog["format"] != "coco" and self.output.output_setting("labels") == "coco"
+        )
+
+    def _peers_by_whole(self) -> Table[Peers]:
+        """Finds the stored samples that were cut from one image or stack, which must share a `stretch`."""
+        peers = Table[Peers]()
+        for shard in self.output.shards:
+            for whole in parts_in_receipt(self.root.folder, shard.receipt):
+                known = peers.get(whole) or Peers(whole, (), "")
+                stamp = stamp_with(known.stamp, shard.sha256)
+                peers[whole] = Peers(whole, (*known.receipts, shard.receipt), stamp)
+        return peers
+
+
+def stored_source(sample: StoredSample, listed: Table[Entry], peers: Peers | None = None) -> Source:
+    """Returns the source of a stored sample. `listed` has the output's files, by name."""
+    record = sample.record
+    files = {role: _file_ref(slot, info, listed) for role, (info, slot) in sample.pictures.items()}
+    row = NO_ROW
+    if "caption" in record or "columns" in record:
+        row = Row(caption=record.get("caption"), columns=record.get("columns", {}))
     return Source(
-        key=line["key"],
-        name=f"{line['key']}.png",
-        origin=line["source"],
-        files={role: refs[role] for role in ROLES if role in refs},
-        record=line,
-        metas={role: metas[role] for role in ROLES if role in metas},
-        extras={kind.removeprefix("extras/"): ref for kind, ref in refs.items() if kind not in ROLES},
-        split=line.get("split"),
-        class_id=line.get("class"),
-        row=Row(caption=line.get("caption"), columns=line.get("columns", {})) if has_details else _NO_ROW,
+        key=sample.key,
+        name=f"{sample.key}.png",
+        origin=sample.origin,
+        content=StoredImage(files, record, peers),
+        extras={extension: _file_ref(slot, None, listed) for extension, slot in sample.extras.items()},
+        split=sample.split,
+        class_id=record.get("class"),
+        row=row,
     )
 
 
-def _with_implied_alpha(source: Source) -> Source:
-    """The first release marked a second or fourth channel of a TIFF as alpha, but not in its receipt."""
-    metas = dict(source.metas)
-    for role, meta in source.metas.items():
-        (_, _, channels), dtype = source.files[role].expected or ((0, 0, 0), "")
-        if meta.is_tiff and not meta.geo and channels in (2, 4) and dtype.startswith("uint"):
-            metas[role] = meta._replace(channels=meta.channels._replace(alpha=channels - 1))
-    return source._replace(metas=metas)
-
-
-def _ref(slot: Record, files: Table[Entry]) -> FileRef:
+def _file_ref(slot: Record, info: PictureInfo | None, listed: Table[Entry]) -> FileRef:
     name = slot.get("file", "")
-    entry = files.get(name) or files.get(normalised(name)) or Entry(name, 0, 0)  # if gone, it fails when read
-    expected = _expected(slot["dtype"], *slot["shape"]) if "shape" in slot else None
+    entry = listed.get(name) or listed.get(normalised(name))
+    if not entry:
+        entry = Entry(name, 0, 0)  # it is gone, and fails when it is read
     if is_plain_file(slot):
-        return FileRef("images", *entry, None, expected)
-    return FileRef("images", *entry._replace(size=slot.get("length", entry.size)), slot, expected)
+        return FileRef("images", *entry, None, info)
+    size = slot.get("length", entry.size)
+    return FileRef("images", entry.name, size, entry.version, entry.inode_stamp, slot, info)
 
 
-@lru_cache(256)  # so that tiles share one
-def _expected(dtype: str, height: int, width: int, channels: int) -> tuple[Shape, str]:
-    return (height, width, channels), dtype
+def whole_of(sample: StoredSample) -> str:
+    """Returns the key of the image or stack that a stored tile or page is a part of, or an empty string."""
+    cuts = sample.record.get("cuts")
+    key: str = cuts[0]["key"] if cuts else sample.key
+    stack = sample.pictures["image"].info.stack
+    if stack and stack.is_one_page:
+        return without_page(key)[0]
+    return key if cuts else ""
 
 
-def _names_to_write(source: Source) -> Iterator[str]:
-    """The text in a receipt, besides the key, that becomes part of a path in the new output."""
-    yield from (cut["key"] for cut in (source.record or {}).get("cuts", ()))
-    yield from (f"{source.key}.{extension}" for extension in source.extras)
-    if source.split is not None:
-        yield source.split
+def parts_in_receipt(folder: Folder, receipt: str) -> Mapping[str, list[Source]]:
+    """Returns a shard's tiles and pages, by the key of their whole."""
+    parts = defaultdict(list)
+    unlisted = Table[Entry]()
+    for sample in read_samples(folder, receipt):
+        whole = whole_of(sample)
+        if whole and not sample.dropped:
+            parts[whole].append(stored_source(sample, unlisted))
+    return dict(parts)

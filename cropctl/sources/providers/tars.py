@@ -3,19 +3,14 @@
 from collections.abc import Collection, Iterable, Iterator
 
 from cropctl.core.names import ending_of, extension_of, stem_of
+from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
 from cropctl.errors import InputError
-from cropctl.images.names import EXTENSIONS, NEWER_EXTENSIONS
+from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS
 from cropctl.images.unread_formats import UNREAD_FORMATS
-from cropctl.sources.pictures import NamedErrors
-from cropctl.sources.providers.folders import (
-    Candidates,
-    FolderProvider,
-    bad_input,
-    file_source,
-    with_distinct_keys,
-)
-from cropctl.sources.source import FileRef, Source
+from cropctl.sources.picture_files import NamedErrors
+from cropctl.sources.providers.folders import Candidate, FolderProvider, with_distinct_keys
+from cropctl.sources.source import FileRef, ImageFiles, Source, bad_container, bad_input
 from cropctl.storage.folder import Entry
 
 
@@ -26,26 +21,20 @@ class TarsProvider(FolderProvider):
 
     def claims(self) -> bool:
         """Tars are read only where there is no image file."""
-        others = (entry.name for entry in self.listing if not self.is_tar(entry.name))
-        pictures = (name for name in others if not self.listing.why_ignored(name, EXTENSIONS))
-        no_images = all(map(self.search.companions.is_companion, pictures))
-        return no_images and any(self.is_tar(entry.name) for entry in self.listing)
+        return bool(self.tars()) and not self.has_image_files()
 
     def sources(self) -> Iterator[Source]:
-        samples = Candidates()
-        for entry in self.listing:
-            if not self.is_tar(entry.name):
-                self.count_unless_image(entry.name)
-                continue
-            self.search.read_files.add(entry.name)
+        candidates = Table[Candidate]()
+        for tar in self.tars():
+            self.search.files.claim(self.root.folder, tar.name)
+            distinction = stem_of(tar.name).rpartition("/")[2]
             try:
-                distinction = stem_of(entry.name).rpartition("/")[2]
-                for number, sample in enumerate(self._samples_in(entry)):
-                    samples[f"{sample.key}\0{entry.name}\0{number:012}"] = sample, distinction
+                for number, sample in enumerate(self._samples_in(tar)):
+                    candidates[f"{sample.key}\0{tar.name}\0{number:012}"] = sample.key, distinction, sample
                     self.search.advance(0)
             except InputError as error:
-                yield file_source(f"{entry.name}/", entry)._replace(problem=str(error))  # a key of its own
-        yield from with_distinct_keys(samples.values(), set())
+                yield bad_container(tar, error)
+        yield from with_distinct_keys(candidates.values(), set())
 
     def _samples_in(self, tar: Entry) -> Iterator[Source]:
         """A bad tar raises an `InputError` before it gives any sample."""
@@ -71,7 +60,7 @@ class TarsProvider(FolderProvider):
             files = {role: extras.pop(extension) for role, extension in pictures.items()}
             key = folder + key.replace("\0", "_")
             name = f"{key}.{pictures['image'].rpartition('.')[2]}"
-            yield Source(key, name, name, files, extras=extras)
+            yield Source(key, name, name, ImageFiles(files), extras=extras)
         for key, members in imageless.items():
             if problem := _missing_image(key, members, usual_members):
                 key = key.replace("\0", "_")
@@ -109,4 +98,4 @@ def _pictures_among(extensions: Iterable[str]) -> dict[Role, str]:
 
 def _unlikeliness(member: str) -> tuple[bool, bool, bool]:
     """`jpg` is likelier to be the image than `depth.png`, and either is likelier than an array or a PGM."""
-    return extension_of(f".{member}") in NEWER_EXTENSIONS, member.endswith("npy"), "." in member
+    return extension_of(f".{member}") in TWIN_EXTENSIONS, member.endswith("npy"), "." in member

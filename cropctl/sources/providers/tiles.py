@@ -9,21 +9,23 @@ from cropctl import labels
 from cropctl.core.caching import cached_attribute
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
-from cropctl.dataset.receipts import is_filtered
+from cropctl.dataset.stored import is_filtered
 from cropctl.dataset.tile_changes import TileChanges, outdated
 from cropctl.errors import InputError, PipelineError, suggest
+from cropctl.images.info import PictureInfo
 from cropctl.images.stacks import Stack, without_page
 from cropctl.sources.companions import CompanionFolder
 from cropctl.sources.job import PredictionShape, restacks
 from cropctl.sources.providers.base import Inherited
 from cropctl.sources.providers.predictions import (
     check_is_map,
+    claim_prediction,
     map_catalog,
     usual_prediction,
     with_predictions,
 )
-from cropctl.sources.providers.stored import OutputProvider
-from cropctl.sources.source import Source, StoredTile
+from cropctl.sources.providers.stored import OutputProvider, stored_source
+from cropctl.sources.source import Source, StoredImage, StoredTile, StoredTiles
 from cropctl.steps.untiles import Untile
 
 _OR_FILL = "or add `--missing fill` to leave a gap"
@@ -44,14 +46,14 @@ class TilesProvider(OutputProvider):
         if not self.listing.is_cropctl_output:
             raise PipelineError(
                 f"{self.listing.where} is not a cropctl output, so nothing says where its tiles belong",
-                "give "
-                "the folder that holds manifest.json and manifest/, and a model's files as `predictions`",
+                "give the folder that holds manifest.json and manifest/, and a model's files as `predictions`",
             )
-        if added := [key for key in ("masks", "pairs", "labels") if getattr(config.input, key)]:
-            raise PipelineError(
-                f"`input.{added[0]}` cannot be added to tiles as they are reassembled",
-                "give them to a second run, or give a file for each tile as `predictions`",
-            )
+        for key in ("masks", "pairs", "labels"):
+            if getattr(config.input, key):
+                raise PipelineError(
+                    f"`input.{key}` cannot be added to tiles as they are reassembled",
+                    "give them to a second run, or give a file for each tile as `predictions`",
+                )
         return True
 
     @cached_attribute
@@ -60,9 +62,13 @@ class TilesProvider(OutputProvider):
         assert join
         return join
 
-    @property
+    @cached_attribute
     def _predictions(self) -> CompanionFolder | None:
         return self.search.companions.folders.get("prediction")
+
+    @cached_attribute
+    def _restacks(self) -> bool:
+        return restacks(self.search.config)
 
     @cached_attribute
     def _changes(self) -> TileChanges:
@@ -70,18 +76,23 @@ class TilesProvider(OutputProvider):
 
     @cached_attribute
     def _is_split_by_region(self) -> bool:
-        split_by = self.manifest["pipeline"].get("output", {}).get("split_by")
+        split_by = self.output.output_setting("split_by")
         return isinstance(split_by, dict) and "region" in split_by
 
+    @cached_attribute
+    def _lost_tiles(self) -> dict[str, int]:
+        """How many of each image's tiles are in no receipt. `sources` fills it."""
+        return {}
+
     def inherited(self) -> Inherited:
-        return Inherited(self.manifest.get("classes"))
+        return Inherited(self.output.classes)
 
     def name_of(self, source: Source) -> str:
         return source.origin
 
     def sources(self) -> Iterator[Source]:
-        if self.manifest.get("catalog"):
-            self.search.findings.ignore("objects in the tiles", self.manifest["objects"]["written"])
+        if self.output.catalog:
+            self.search.findings.ignore("objects in the tiles", self.output.object_counts["written"])
         # Whole images lie side by side, but those that are cut again must not leak out of their splits.
         keeps_split = any(step.multiplies for step in self.search.config.steps)
         if keeps_split and self._is_split_by_region and not self._join.split:
@@ -90,37 +101,52 @@ class TilesProvider(OutputProvider):
                 "have none",
                 "untile them first, and split them again in a second run",
             )
-        self._lost: dict[str, int] = {}  # by image
         for key, runs in groupby(self._tiles_by_image().values(), itemgetter(0)):
             samples = sorted((sample for _, run in runs for sample in run), key=attrgetter("key"))
-            tiles = tuple(StoredTile(s.files, s.record, "dropped" in s.record) for s in samples if s.record)
-            self._check_stretch(samples[0])
-            stack = self._stack_of(samples[0])
-            if lost := self._count_lost_tiles(tiles) + (_count_lost_pages(tiles, stack) if stack else 0):
-                self._lost[key] = lost
-            # A filtered tile is a gap, and may not have gone through the later steps.
-            whole = next((s for s in samples if s.record and not is_filtered(s.record)), None)
-            if not (whole or any("cuts" in tile.record for tile in tiles)):
-                continue  # a whole image was filtered, so nothing of it is there
-            tiles = tuple(tile for tile in tiles if not is_filtered(tile.record)) or tiles[:1]
-            samples[0] = whole or samples[0]
-            split = samples[0].split if keeps_split else None
-            source = samples[0]._replace(key=key, name=key, files={}, record=None, tiles=tiles, split=split)
+            source = self._joined(key, samples)
+            if not source:
+                continue
+            if not keeps_split:
+                source = source._replace(split=None)
             yield self._predicted(source, self._predictions) if self._predictions else source
 
+    def _joined(self, key: str, samples: list[Source]) -> Source | None:
+        """Returns the source of an image's tiles, or None if a filter has left nothing of the image."""
+        tiles = [_as_tile(sample) for sample in samples]
+        info = _image_info(tiles[0])
+        self._check_stretch(info, samples[0].origin)
+        lost = self._count_lost_tiles(tiles)
+        if stack := self._parent_stack(info):
+            lost += _count_lost_pages(tiles, stack)
+        if lost:
+            self._lost_tiles[key] = lost
+
+        # A filtered tile is a gap, and may not have gone through the later steps.
+        numbers = [number for number, tile in enumerate(tiles) if not is_filtered(tile.record)]
+        if not numbers:
+            if not any("cuts" in tile.record for tile in tiles):
+                return None
+            numbers = [0]
+        first = samples[numbers[0]]
+        mask = first.files.get("mask")
+        palette = mask.info.palette if mask and mask.info else None
+        content = StoredTiles(tuple(tiles[number] for number in numbers), palette)
+        return first._replace(key=key, name=key, content=content)
+
     def _predicted(self, source: Source, predictions: CompanionFolder) -> Source:
-        predicted = with_predictions(source, predictions)
+        source = with_predictions(source, predictions)
         if predictions.place is not None:  # files in the tiles' own output were written with them
-            return predicted
-        for tile in predicted.tiles:
+            return source
+        assert isinstance(source.content, StoredTiles)
+        for tile in source.content.tiles:
             file = tile.files["image"]
             if not tile.absent and self._changes.is_after(source.origin, file.version):
                 name = self.search.inputs.roots["predictions"].show(file.name)
                 raise PipelineError(outdated(name, source.origin))
-        return predicted
+        return source
 
     def _tiles_by_image(self) -> Table[tuple[str, list[Source]]]:
-        """Runs of tiles with the key of their image, sorted so that the runs of an image are adjacent."""
+        """Returns runs of tiles with the key of their image, sorted so that an image's runs are adjacent."""
         runs: Table[tuple[str, list[Source]]] = Table()
         for number, (key, group) in enumerate(groupby(self._tiles_to_join(), itemgetter(0))):
             run = [tile for _, tile in group]
@@ -129,87 +155,110 @@ class TilesProvider(OutputProvider):
 
     def _tiles_to_join(self) -> Iterator[tuple[str, Source]]:
         """Yields each tile with the key of its image."""
-        join, where, splits = self._join, self.listing.where, self.manifest["splits"]
+        join = self._join
+        where = self.listing.where
+        splits = self.output.splits
         if join.split is not None and join.split not in splits:
-            way_out = suggest(join.split, splits) if splits else "it has none, so leave `split` out"
-            raise PipelineError(f"{where} has no split `{join.split}`", f"{way_out}")
-        for tile, record in self.stored_samples():
-            if join.split in (None, tile.split):
-                cuts = self._cuts_to_undo(record)
-                if not (cuts or join.source_frame or join.predictions or is_filtered(record)):
-                    raise PipelineError(
-                        f"{where} holds no tiles to reassemble",
-                        "to undo its crops and resizes, add --source-frame",
-                    )
-                key = cuts[0]["key"] if cuts else tile.key
-                key = without_page(key)[0] if self._stack_of(tile) else key
-                yield key, tile
-            elif self._predictions:  # its prediction is not needed, but it is no stray either
-                with_predictions(
-                    tile._replace(tiles=(StoredTile(tile.files, record, False),)), self._predictions
+            remedy = suggest(join.split, splits) if splits else "it has none, so leave `split` out"
+            raise PipelineError(f"{where} has no split `{join.split}`", remedy)
+        for sample in self.stored_samples():
+            tile = stored_source(sample, self.listed_files)
+            if join.split not in (None, sample.split):
+                if self._predictions:  # its prediction is not needed, but it is no stray either
+                    claim_prediction(_as_tile(tile), self._predictions)
+                continue
+            cuts = self._cuts_to_undo(sample.record)
+            if not (cuts or join.source_frame or join.predictions or is_filtered(sample.record)):
+                raise PipelineError(
+                    f"{where} holds no tiles to reassemble",
+                    "to undo its crops and resizes, add --source-frame",
                 )
+            key = cuts[0]["key"] if cuts else sample.key
+            if self._parent_stack(sample.pictures["image"].info):
+                key = without_page(key)[0]
+            yield key, tile
 
-    def _check_stretch(self, tile: Source) -> None:
+    def _check_stretch(self, info: PictureInfo, origin: str) -> None:
         """A step after `untile` gets each page of a stack by itself."""
-        meta = tile.metas.get("image")
-        is_page = meta and meta.stack and meta.stack.is_one_page
+        is_page = info.stack and info.stack.is_one_page
         if is_page and any(step.uses_whole_image for step in self.search.config.steps):
             raise PipelineError(
-                f"a `stretch` after `untile` would differ between the pages of {tile.origin}",
+                f"a `stretch` after `untile` would differ between the pages of {origin}",
                 "stretch the tiles first, with `cropctl apply` and that step, and untile the result",
             )
 
-    def _stack_of(self, tile: Source) -> Stack | None:
-        """The stack that the tile is of one page of, if this job puts that together again."""
-        stack = meta.stack if (meta := tile.metas.get("image")) else None
-        return stack if stack and stack.is_one_page and restacks(self.search.config) else None
+    def _parent_stack(self, info: PictureInfo) -> Stack | None:
+        """Returns the tile's parent stack, if this job rebuilds stacks."""
+        if info.stack and info.stack.is_one_page and self._restacks:
+            return info.stack
+        return None
 
     def _cuts_to_undo(self, record: Record) -> list[Record]:
-        """The tilings in a tile's receipt line that this job undoes, the earliest first."""
+        """Returns the tilings in a tile's receipt line that this job undoes, the earliest first."""
         cuts: list[Record] = record.get("cuts", [])
         return cuts[-1:] if self._join.last_phases_only else cuts
 
     def prediction_shape(self, sources: Table[Source]) -> PredictionShape | None:
         if not self._predictions:
             return None
-        like = usual_prediction(sources, self._predictions, self.search.inputs.roots["predictions"])
+        shape = usual_prediction(sources, self._predictions, self.search.inputs.roots["predictions"])
         if self._join.palette:
-            check_is_map(self._join, like, "palette")
-        return like
+            check_is_map(self._join, shape, "palette")
+        return shape
 
-    def map_catalog(self, like: PredictionShape) -> "labels.Catalog":
-        catalog = self.manifest.get("catalog")
-        return map_catalog(self._join, like, labels.Catalog.from_record(catalog).names if catalog else ())
+    def map_catalog(self, shape: PredictionShape) -> "labels.Catalog":
+        catalog = self.output.catalog
+        return map_catalog(self._join, shape, labels.Catalog.from_record(catalog).names if catalog else ())
 
-    def with_all_files(self, source: Source, roles: Sequence[Role]) -> Source:
-        if self._join.missing == "fill":
-            return source
-        if absent := [tile.record for tile in source.tiles if tile.absent and not is_filtered(tile.record)]:
-            key = absent[0]["key"]
-            more = f", like {len(absent) - 1:,} more of its image" if absent[1:] else ""
-            if self._predictions and "dropped" not in absent[0]:
-                name = self._predictions.expected_name(key)
-                raise InputError(f"the tile {key} has no prediction {name}{more}", f"add it, {_OR_FILL}")
-            way_out = "choose another --split" if "split" in absent[0] else "tile without it"
-            raise InputError(f"the tile {key} was thinned by `keep_empty`{more}", f"{way_out}, {_OR_FILL}")
-        if lost := self._lost.get(source.key):
+    def may_lack_files(self, roles: Sequence[Role]) -> bool:
+        return self._join.missing != "fill"
+
+    def check_files(self, source: Source, roles: Sequence[Role]) -> None:
+        assert isinstance(source.content, StoredTiles)
+        absent = [
+            tile.record for tile in source.content.tiles if tile.absent and not is_filtered(tile.record)
+        ]
+        if absent:
+            raise self._absent_tile(absent[0], others=len(absent) - 1)
+        if lost := self._lost_tiles.get(source.key):
             raise InputError(
                 f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on",
                 f"tile it again, {_OR_FILL}",
             )
-        return source
+
+    def _absent_tile(self, record: Record, others: int) -> InputError:
+        key = record["key"]
+        more = f", like {others:,} more of its image" if others else ""
+        if self._predictions and "dropped" not in record:
+            name = self._predictions.expected_name(key)
+            return InputError(f"the tile {key} has no prediction {name}{more}", f"add it, {_OR_FILL}")
+        remedy = "choose another --split" if "split" in record else "tile without it"
+        return InputError(f"the tile {key} was thinned by `keep_empty`{more}", f"{remedy}, {_OR_FILL}")
 
     def _count_lost_tiles(self, tiles: Sequence[StoredTile]) -> int:
-        """How many tiles were once cut from their image, and are in no receipt now."""
+        """Counts the tiles that were once cut from their image, and are in no receipt now."""
         if self._join.split and self._is_split_by_region:  # the others lie in other splits
             return 0
         seen: dict[tuple[str, int], set[tuple[int, ...]]] = defaultdict(set)
         for tile in tiles:
             for cut in self._cuts_to_undo(tile.record):
                 seen[cut["key"], cut["tiles"]].add(tuple(chain(*cut["windows"])))
-        return sum(made - len(windows) for (_, made), windows in seen.items())
+        return sum(cut_count - len(windows) for (_, cut_count), windows in seen.items())
+
+
+def _as_tile(sample: Source) -> StoredTile:
+    assert isinstance(sample.content, StoredImage)
+    files, record, _ = sample.content
+    return StoredTile(files, record, absent="dropped" in record)
+
+
+def _image_info(tile: StoredTile) -> PictureInfo:
+    info = tile.files["image"].info
+    assert info
+    return info
 
 
 def _count_lost_pages(tiles: Sequence[StoredTile], stack: Stack) -> int:
-    """How many of a stack's pages are in no receipt. Each counts as one tile."""
-    return len(stack.planes_by_page()) - len({without_page(tile.record["key"])[1] for tile in tiles})
+    """Counts the pages of a stack that are in no receipt. Each counts as one tile."""
+    pages = {without_page(tile.record["key"])[1] for tile in tiles}
+    return len(stack.planes_by_page()) - len(pages)

@@ -18,9 +18,10 @@ from cropctl.core.system import usable_cores
 from cropctl.core.table import Table
 from cropctl.core.types import Array
 from cropctl.errors import InputError, unreadable
-from cropctl.sources.contents import digest_of_file
-from cropctl.sources.pictures import READ_AT_ONCE_BYTES, open_picture, read_bytes
-from cropctl.sources.source import FileRef, Root, Source
+from cropctl.images.header import ReadOptions
+from cropctl.sources.picture_files import READ_AT_ONCE_BYTES, PictureFile, read_bytes
+from cropctl.sources.source import FileRef, Root, Source, StoredTiles
+from cropctl.sources.stamps import digest_of_file
 from cropctl.storage.archives.folder import ArchiveFolder
 from cropctl.storage.folder import Folder
 
@@ -63,7 +64,7 @@ def find_copies(sources: Table[Source], root: Root, advance: Advance) -> Iterato
 def is_blank(source: Source, root: Root) -> bool:
     """Whether the image has one colour, apart from any padding. Unrelated scans share such slices."""
     try:
-        file = open_picture(root, source.files["image"], for_pixels=True, all_pages=True)
+        file = PictureFile(root, source.files["image"], ReadOptions(all_pages=True), for_pixels=True)
         if file.header.info.shape[0] * file.header.info.shape[1] > _MOST_BLANK_PIXELS:
             return False
         pixels = np.nan_to_num(file.pixels())
@@ -75,7 +76,11 @@ def is_blank(source: Source, root: Root) -> bool:
 
 
 def _with_files(sources: Table[Source]) -> Iterator[Source]:
-    return (source for source in sources.values() if source.files and not source.problem)
+    return (
+        source
+        for source in sources.values()
+        if not (isinstance(source.content, StoredTiles) or source.problem)
+    )
 
 
 def _repeated(values: Array) -> Array:

@@ -12,7 +12,7 @@ from cropctl.labels.reading import splits
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.reading.splits import ImageNames, Split
 from cropctl.sources.label_names import LabelMatcher
-from cropctl.sources.providers.base import Search
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.folders import SplitFolders, split_of_own_folder
 

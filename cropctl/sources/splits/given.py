@@ -7,9 +7,8 @@ from cropctl.core.split_names import split_name
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
 from cropctl.sources.inputs import check_output_is_apart
-from cropctl.sources.providers.base import Search
-from cropctl.sources.providers.folders import bad_input
-from cropctl.sources.source import Source
+from cropctl.sources.search import Search
+from cropctl.sources.source import BadInput, Source, bad_input
 from cropctl.sources.splits.declared import DeclaredSplits, find_declared_splits
 from cropctl.sources.splits.finders import SplitClues
 from cropctl.sources.splits.folders import SplitFolders
@@ -68,7 +67,7 @@ class GivenSplits:
         """Returns the source with the key that the output has, or None if it is in no split."""
         splits = self.splits_of(source)
         # A tar that cannot be read stays, so that it fails.
-        if not (splits or source.key.endswith("/")):
+        if not (splits or isinstance(source.content, BadInput)):
             self._search.findings.leave_out(IN_NO_SPLIT)
             return None
         if self._declared.lists and len(splits) < len(self._declared.splits_of(source)):
@@ -92,7 +91,7 @@ class GivenSplits:
 
     def _short_key(self, source: Source) -> str:
         splits = self.splits_of(source)
-        if len(splits) != 1 or source.record or source.tiles:  # receipts refer to a stored sample by its key
+        if len(splits) != 1 or source.record:  # receipts refer to a stored sample by its key
             return source.key
         above, below = self.folders.around(source.key, splits[0])
         return "/".join(above + below)

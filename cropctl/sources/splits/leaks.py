@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from cropctl.core.table import Table
 from cropctl.errors import PipelineError
-from cropctl.sources.providers.base import Search
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.copies import is_blank
 from cropctl.sources.splits.footprints import SharedGround

@@ -8,14 +8,12 @@ from typing import NamedTuple
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError
-from cropctl.geometry.placement import Placement
-from cropctl.sources.pictures import open_picture, with_world_file
-from cropctl.sources.providers.base import Search
-from cropctl.sources.sidecars import find_sidecars_uncounted
+from cropctl.sources.georeferences import georeferenced, upright_geo, world_file_kind
+from cropctl.sources.picture_files import PictureFile
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.footprints import Footprint, footprint_of
 from cropctl.sources.splits.sides import Sides
-from cropctl.steps.turns import turn
 
 _MAY_BE_PLACED = (".tif", ".tiff", ".btf", ".tf8", ".jp2")
 _LEAST_SURVEYED = 256
@@ -30,28 +28,24 @@ class PlacedScene(NamedTuple):
 
 
 def scene_name(source: Source) -> str:
-    return stem_of(source.origin) if source.parts[0].record else source.key
+    return stem_of(source.origin) if source.record else source.key
 
 
 def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[PlacedScene]:
     """Reads the headers that may hold a georeference. Returns the placed scenes, sorted by name."""
     if search.config.input.ignores("georeference"):
         return []
-    sidecars = find_sidecars_uncounted(search)
 
     def candidates() -> Iterator[Source]:
         for source in sources.values():
             if source.problem:
                 continue
-            if sidecars:
-                try:
-                    source = sidecars.attached(source)
-                except InputError:
-                    continue  # it fails when its turn comes
-            if source.parts[0].record:
-                if "image" in source.metas and source.metas["image"].geo:
+            if stored := source.files["image"].info:
+                if stored.geo:
                     yield source
-            elif source.world_file or source.name.lower().endswith(_MAY_BE_PLACED):
+            elif world_file_kind("image") in source.attachments or source.name.lower().endswith(
+                _MAY_BE_PLACED
+            ):
                 yield source
 
     count = sum(1 for _ in candidates())
@@ -65,7 +59,7 @@ def read_scenes(search: Search, sources: Table[Source], sides: Sides) -> list[Pl
     scenes: dict[str, PlacedScene] = {}
     for source, footprint in _placed(search, candidates()):
         is_drawn = sides.is_drawn(source)
-        split = None if source.parts[0].record else sides.declared_split(source)
+        split = None if source.record else sides.declared_split(source)
         if is_drawn or split:
             scenes.setdefault(scene_name(source), PlacedScene(source, footprint, split, is_drawn))
     return [scenes[name] for name in sorted(scenes)]
@@ -75,22 +69,16 @@ def _placed(search: Search, sources: Iterator[Source]) -> Iterator[tuple[Source,
     root = search.inputs.roots["images"]
 
     def read(source: Source) -> Footprint | None:
-        record = source.parts[0].record
-        if record:  # a receipt keeps the size and the georeference of the original image
-            meta = source.metas.get("image")
-            return footprint_of(record["source_size"], meta.geo if meta else None)
+        ref = source.files["image"]
+        if source.record and ref.info:  # a receipt keeps the size and the georeference of the original image
+            return footprint_of(source.record["source_size"], ref.info.geo)
         try:
-            header = open_picture(root, source.files["image"]).header
-            header = with_world_file(header, root, source.world_file)
+            info = georeferenced(PictureFile(root, ref).header, root, source, search.config.input).info
         except InputError:
             return None  # it fails when its turn comes
-        size, geo = header.info.shape[:2], header.info.geo
-        if geo and header.info.orientation != 1 and search.config.input.exif != "ignore":
-            upright = turn(size, header.info.orientation)
-            geo = geo.placed(Placement.windowed(size, upright.windows, upright.transposed))
-            if upright.transposed:
-                size = size[1], size[0]
-        return footprint_of(size, geo)
+        if search.config.input.exif == "ignore":
+            info = info._replace(orientation=1)
+        return footprint_of(info.upright_size, upright_geo(info))
 
     with ThreadPoolExecutor(1 + root.folder.waits) as pool:
         read_all = pool.map if root.folder.waits else map

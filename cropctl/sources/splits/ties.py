@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
-from cropctl.sources.providers.base import Search
+from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.copies import find_copies, is_blank
 from cropctl.sources.splits.footprints import SharedGround

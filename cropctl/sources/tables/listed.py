@@ -6,12 +6,10 @@ from typing import NamedTuple
 from cropctl.core.table import Table
 from cropctl.errors import PipelineError, unreadable
 from cropctl.sources.label_names import LabelMatcher
-from cropctl.sources.providers.base import Search
-from cropctl.sources.providers.folders import file_source
-from cropctl.sources.source import Row, Source
+from cropctl.sources.search import Search
+from cropctl.sources.source import Row, Source, bad_input
 from cropctl.sources.tables.columns import DEFAULT_COLUMNS, Columns, find_columns, wanted_columns
 from cropctl.sources.tables.files import TableFile, read_table
-from cropctl.storage.folder import Entry
 
 
 class _NumberedRow(NamedTuple):
@@ -99,4 +97,4 @@ class ImageTable:
                 f"{self._name}:{self._rows[name].line}: {name} is not in "
                 f"{self._search.inputs.roots['images'].label or 'the images'}; add it, or remove the row"
             )
-            yield file_source(f"{name}//", Entry(name, 0, 0))._replace(problem=problem)  # a key of its own
+            yield bad_input(name, name, problem)

@@ -1,0 +1,332 @@
+"""Chooses how each picture of a sample is stored, and turns its pixels into those bytes."""
+
+import itertools
+import threading
+from collections.abc import Callable, Iterator
+from functools import lru_cache, partial
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from cropctl.config.keys import Config
+from cropctl.core.types import Array, DType, PixelSize, Shape
+from cropctl.dataset.formats.writer import PictureToStore
+from cropctl.dataset.sample import EncodedPicture, EncodedSample, Payload
+from cropctl.errors import InputError, ParameterError
+from cropctl.geometry.window import Window
+from cropctl.images.bands import ChannelMeta
+from cropctl.images.geo import Geo
+from cropctl.images.info import PictureInfo
+from cropctl.images.names import BAND_ROWS, EXTENSION_OF_CODEC, Codec
+from cropctl.images.stacks import Stack
+from cropctl.images.writing import conversion_advice, encode, lossless_codec, write_large
+from cropctl.job.worker import codec_rules
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.plan.recipes import fill_for, moved
+from cropctl.plan.render import KEPT_BYTES, Recipe, Renderer, bands_of
+from cropctl.plan.restacking import Restacked
+from cropctl.plan.samples import Layer, SamplePlan
+from cropctl.sources.job import CodecSettings
+
+STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band
+LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and none by window
+LARGEST_PLAIN_MAP = 512  # a georeferenced prediction with a longer side is tiled, and has overviews
+
+BLANKED = "pixels outside an internal mask are written as NoData or 0, since only TIFF can hold the mask"
+
+Watcher = Callable[[Array, int], None]  # is shown each band of a picture, with the number of its top row
+
+
+def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
+    """Chooses a codec for each of a sample's pictures.
+
+    None stands for a file that is copied. Raises an `InputError` if no codec can hold a picture.
+    """
+    codecs: list[Codec | None] = []
+    for layer in sample.layers:
+        codecs.append(_codec_for(opened, layer))
+    return codecs
+
+
+def _codec_for(opened: OpenSource, layer: Layer) -> Codec | None:
+    config = opened.job.config
+    picture, recipe, changes = layer
+    requested = config.output.encode
+    if requested == "keep" and codec_rules.can_be_copied(opened, layer):
+        return None
+    info = opened.infos[picture.role]
+    if info.stack and opened.stack_to_write(layer) and recipe.dtype != bool:
+        return "tiff"
+    if requested == "keep":
+        requested = codec_rules.kept_codec(opened, layer) or "auto"
+    elif requested == "auto" and opened.job.writes_yolo and codec_rules.yolo_needs_tiff(opened, layer):
+        requested = "tiff"
+
+    try:
+        codec = _checked_codec(
+            opened.job.codec_settings,
+            requested,
+            recipe.shape,
+            recipe.dtype,
+            picture.is_mask,
+            info.is_tiff,
+            recipe.alpha_channel is not None,
+        )
+    except ParameterError as error:
+        raise InputError.from_error(error, prefix=f"{opened.name_of(picture.role)} ") from None
+    if info.has_validity and codec != "tiff" and not changes.is_predicted:
+        opened.choose(BLANKED)
+    return codec
+
+
+@lru_cache(1024)  # the samples of a job are mostly alike
+def _checked_codec(
+    settings: CodecSettings,
+    requested: Codec | Literal["auto"],
+    shape: Shape,
+    dtype: DType,
+    is_mask: bool,
+    is_tiff: bool,
+    has_alpha: bool,
+) -> Codec:
+    """Has the writer choose. The `ParameterError` if its choice will not do follows the file's name."""
+    height, width, channels = shape
+    is_past_limit = height * width > settings.max_pixels
+    is_huge = is_past_limit or height * width * channels * dtype.itemsize > LARGEST_AUTO_PNG_BYTES
+    picture = PictureToStore(
+        shape,
+        dtype,
+        is_mask,
+        is_tiff,
+        would_pass_for_alpha=channels in (2, 4) and not (has_alpha or is_mask),
+        is_too_large_for_png=is_huge and settings.encode != "png",
+    )
+    codec = settings.writer.choose_codec(requested, picture)
+    if codec == "npy" and settings.writer.cannot_hold_npy:
+        raise ParameterError(
+            f"has {channels}-channel {dtype} pixels that would be stored as .npy, which "
+            f"{settings.writer.cannot_hold_npy} cannot hold",
+            f"{_way_to_avoid_npy(picture, settings)}, or choose another format",
+        )
+    if is_past_limit and not (codec in ("tiff", "npy") and settings.layout == "hwc"):
+        setting = "`layout: hwc`" if codec == "npy" else "`encode: tiff`"
+        raise ParameterError(
+            f"gives a {width}x{height} sample, more than the {settings.max_pixels:,} pixels that may be "
+            "encoded whole",
+            f"raise `input.max_pixels`, or write it with {setting}",
+        )
+    return codec
+
+
+def _way_to_avoid_npy(picture: PictureToStore, settings: CodecSettings) -> str:
+    channels = picture.shape[2]
+    other_codec = f"set `encode: {lossless_codec(channels, picture.dtype)}`"
+    if picture.is_mask or settings.encode == "npy":
+        return other_codec
+    conversion = conversion_advice("png", channels, picture.dtype, to_uint8=True)
+    return conversion if picture.dtype == bool else f"{conversion}, or {other_codec}"
+
+
+def is_streamed(layer: Layer, codec: Codec | None, config: Config) -> bool:
+    """True if the picture is too large to hold, and is written to a file band by band."""
+    if codec not in ("tiff", "npy", None) or config.output.layout != "hwc":
+        return False
+    height, width, _ = layer.recipe.shape
+    return layer.recipe.nbytes > STREAMED_BYTES or height * width > config.input.max_pixels
+
+
+class SpillBuffer:
+    """Where encoded pictures wait for their turn in a shard: in memory up to `room` bytes, then on disk."""
+
+    def __init__(self, folder: Path, room: int) -> None:
+        self._folder = folder
+        self._room = room
+        self._numbers = itertools.count()
+        self._lock = threading.Lock()
+
+    def new_path(self) -> Path:
+        return self._folder / f"spill-{next(self._numbers)}"
+
+    def keep(self, data: bytes) -> Payload:
+        with self._lock:
+            if len(data) <= self._room:
+                self._room -= len(data)
+                return data
+        path = self.new_path()
+        path.write_bytes(data)
+        return path
+
+    def release(self, sample: EncodedSample) -> None:
+        """Gives back the room of a sample that has been written."""
+        with self._lock:
+            for picture in sample.pictures.values():
+                if isinstance(picture.payload, bytes):
+                    self._room += len(picture.payload)
+
+
+class PictureToEncode(NamedTuple):
+    """One picture of a sample, with all that goes into its file."""
+
+    layer: Layer
+    info: PictureInfo  # after the steps
+    pixels: Array | None  # if they have been rendered already
+    watch: Watcher | None
+    validity: tuple[Renderer, Recipe] | None = None  # its mask of valid pixels
+    geo: Geo | None = None  # where this sample lies, for a TIFF
+    pixel_size: PixelSize | None = None  # likewise
+
+
+class Encoder:
+    """Encodes the pictures of one source's samples."""
+
+    def __init__(self, opened: OpenSource, renderer: Renderer, spill: SpillBuffer) -> None:
+        self._opened = opened
+        self._config = opened.job.config
+        self._renderer = renderer
+        self._spill = spill
+
+    def encode(self, picture: PictureToEncode, codec: Codec | None) -> EncodedPicture:
+        """Renders and encodes one picture. With no codec, its file is copied."""
+        layer = picture.layer
+        if codec is None:
+            return self._copied(picture)
+        if codec == "tiff" and (stack := self._opened.stack_to_write(layer)):
+            payload: Payload = self._stack_file(picture, stack)
+        elif (codec == "tiff" or codec == "npy") and self._is_written_in_bands(picture, codec):
+            payload = self._large_file(picture, codec)
+        else:
+            payload = self._spill.keep(self._encoded_whole(picture, codec))
+        return EncodedPicture(payload, EXTENSION_OF_CODEC[codec], layer.recipe.shape, layer.recipe.dtype)
+
+    def _encoded_whole(self, picture: PictureToEncode, codec: Codec) -> bytes:
+        opened = self._opened
+        output = self._config.output
+        layer = picture.layer
+        pixels = self._renderer.render(layer.recipe) if picture.pixels is None else picture.pixels
+        valid = None
+        if picture.validity:
+            validity_renderer, validity_recipe = picture.validity
+            valid = validity_renderer.render(validity_recipe)
+            # Ultralytics would take the page of an internal mask for a band.
+            if codec != "tiff" or codec_rules.is_yolo_image(opened, layer):
+                pixels = _blanked(layer, pixels, valid)
+                valid = None
+        if picture.watch:
+            picture.watch(pixels, 0)
+        if output.layout == "chw":
+            pixels = pixels.transpose(2, 0, 1)
+
+        if codec == "tiff" and codec_rules.needs_band_pages(opened, layer):
+            from cropctl.images.tiff_band_pages import encode_band_pages
+            from cropctl.images.tiff_writing import TiffTags
+
+            tags = TiffTags(None, picture.geo, layer.recipe.nodata, picture.info.channels, picture.pixel_size)
+            return encode_band_pages(pixels, tags)
+        return encode(
+            pixels,
+            codec,
+            quality=codec_rules.kept_quality(opened, layer) if output.encode == "keep" else output.quality,
+            palette=picture.info.palette and self._palette(picture),
+            geo=picture.geo,
+            nodata=layer.recipe.nodata,
+            channels=picture.info.channels,
+            pixel_size=picture.pixel_size,
+            valid=valid,
+        )
+
+    def _palette(self, picture: PictureToEncode) -> bytes | None:
+        """In shards a mask is gray: their readers would turn a palette's indices into colours."""
+        if self._config.output.writer.has_loose_files and picture.layer.picture.is_mask:
+            return picture.info.palette
+        return None
+
+    def _copied(self, picture: PictureToEncode) -> EncodedPicture:
+        """Takes a picture's file as it is, once it is known not to be cut short."""
+        info, recipe, _ = picture.layer
+        file = self._opened.original_file(info.role)
+        assert file
+        if picture.watch or info.windowed:
+            for _ in _watched(bands_in(self._renderer, recipe), picture.watch):
+                pass
+        if not info.windowed:
+            payload = self._spill.keep(file.checked_bytes())
+            return EncodedPicture(payload, file.extension, recipe.shape, recipe.dtype)
+        path = self._spill.new_path()
+        with path.open("xb") as copy:
+            copy.writelines(file.chunks())
+        return EncodedPicture(path, file.extension, recipe.shape, recipe.dtype)
+
+    def _is_written_in_bands(self, picture: PictureToEncode, codec: Codec) -> bool:
+        return self._is_large_map(picture) or is_streamed(picture.layer, codec, self._config)
+
+    def _is_large_map(self, picture: PictureToEncode) -> bool:
+        is_map = self._opened.job.predictions and picture.geo
+        return bool(is_map) and max(picture.layer.recipe.shape[:2]) > LARGEST_PLAIN_MAP
+
+    def _large_file(self, picture: PictureToEncode, codec: Literal["tiff", "npy"]) -> Path:
+        recipe = picture.layer.recipe
+        bands = bands_in(self._renderer, recipe)
+        if picture.validity and codec != "tiff":
+            bands = map(partial(_blanked, picture.layer), bands, bands_in(*picture.validity))
+        path = self._spill.new_path()
+        with path.open("xb") as file:
+            write_large(
+                file,
+                recipe.shape,
+                recipe.dtype,
+                _watched(bands, picture.watch),
+                codec,
+                palette=self._palette(picture),
+                geo=picture.geo,
+                nodata=recipe.nodata,
+                channels=picture.info.channels,
+                pixel_size=picture.pixel_size,
+                valid=bands_in(*picture.validity) if picture.validity else None,
+                map=self._renderer.map,
+                with_overviews=self._is_large_map(picture),
+            )
+        return path
+
+    def _stack_file(self, picture: PictureToEncode, stack: Stack) -> Path:
+        from cropctl.images.tiff_stacks import write_stack
+        from cropctl.images.tiff_writing import TiffTags
+
+        recipe = picture.layer.recipe
+
+        def bands() -> Iterator[Array]:
+            for plane in _planes_of(recipe, stack.samples):
+                yield from _watched(bands_in(self._renderer, plane), picture.watch)
+
+        palette = self._palette(picture) if recipe.dtype == np.uint8 and stack.samples == 1 else None
+        tags = TiffTags(palette, picture.geo, recipe.nodata, ChannelMeta(), picture.pixel_size)
+        path = self._spill.new_path()
+        with path.open("xb") as file:
+            write_stack(file, recipe.shape[:2], recipe.dtype, bands(), stack, tags)
+        return path
+
+
+def bands_in(renderer: Renderer, recipe: Recipe) -> Iterator[Array]:
+    """Renders a picture band by band, from the top."""
+    for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS):
+        yield renderer.render(recipe, rows)
+
+
+def _watched(bands: Iterator[Array], watch: Watcher | None) -> Iterator[Array]:
+    for number, band in enumerate(bands):
+        if watch:
+            watch(band, number * BAND_ROWS)
+        yield band
+
+
+def _planes_of(recipe: Recipe, samples: int) -> list[Recipe]:
+    """Returns the planes of a stack that has been put together. A plane has so many `samples`."""
+    if isinstance(recipe.stage, Restacked):
+        return recipe.stage.planes
+    recipe.stage.shared = recipe.nbytes <= KEPT_BYTES  # or all planes are blended again for each
+    return [moved(recipe, {2: Window(first, samples)}) for first in range(0, recipe.shape[2], samples)]
+
+
+def _blanked(layer: Layer, pixels: Array, valid: Array) -> Array:
+    """Makes masked pixels NoData or 0, or a mask's fill. What a file holds there is often noise."""
+    return np.where(valid != 0, pixels, fill_for(layer.recipe, layer.picture.fill))

@@ -1,0 +1,67 @@
+"""`Feature`: a part of the work on one source that only some jobs have."""
+
+from collections.abc import Mapping, Sequence
+
+from cropctl.core.findings import Findings
+from cropctl.core.types import Array, Record, Role
+from cropctl.images.mask_values import ValueCounts
+from cropctl.images.names import Codec
+from cropctl.job.worker.encoding import Watcher
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.validity import ValidityMask
+from cropctl.plan.render import Renderer
+from cropctl.plan.samples import SamplePlan
+
+
+class Draft:
+    """A sample that is about to be encoded. Features add to it, or drop it."""
+
+    def __init__(
+        self,
+        index: int,
+        sample: SamplePlan,
+        record: Record,
+        codecs: Sequence[Codec | None],
+        renderer: Renderer,
+        validity: Mapping[Role, ValidityMask],
+    ) -> None:
+        self.index = index  # among its source's samples
+        self.sample = sample
+        self.record = record  # its line in the receipt
+        self.codecs = codecs  # of each layer
+        self.renderer = renderer
+        self.validity = validity  # the internal masks of its source's pictures
+
+        # Features set these.
+        self.dropped = ""  # why it is not to be written
+        self.rendered: dict[Role, Array] = {}  # pixels that were looked at, and need not be made again
+        self.watchers: dict[Role, Watcher] = {}  # are shown a picture's pixels as those are encoded
+        self.findings: Findings | None = None
+        self.objects_shown: Sequence[int] = ()  # by their index among the source's objects
+        self.mask_counts: ValueCounts | None = None
+
+
+class Feature:
+    """One is made for each source that is opened. It overrides the moments at which it acts.
+
+    At any of them, an `InputError` makes the source fail.
+    """
+
+    def __init__(self, opened: OpenSource) -> None:
+        self.opened = opened
+        self.job = opened.job
+
+    def before_planning(self) -> None:
+        """The headers are read. This is the moment to add or replace one of `opened.pictures`."""
+
+    def after_planning(self) -> None:
+        """`opened.plan` is made. `plan` and `inspect` get no further."""
+
+    def before_rendering(self) -> None:
+        """Pixels are about to be loaded."""
+
+    def on_sample(self, draft: Draft) -> None:
+        """A sample is about to be encoded. Threads call this for several samples at once."""
+
+    def after_samples(self) -> None:
+        """All of the source's samples for one shard are made."""

@@ -1,0 +1,173 @@
+"""What the headers of a source's files must show: one reading each, and a mask and pair that lie on the image."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cropctl.config.keys import InputConfig
+from cropctl.core.types import Array, Size
+from cropctl.errors import AmbiguousInput, InputError
+from cropctl.geometry.provenance import Provenance
+from cropctl.images.geo import Geo
+from cropctl.images.header import Header
+from cropctl.images.info import PictureInfo
+from cropctl.images.npy import layout_of
+
+if TYPE_CHECKING:
+    from cropctl.job.worker.open_source import OpenSource
+
+TRIMMED_PAIRS = "edges of pairs that are no whole multiple of their image"
+
+
+def check_unread(header: Header, name: str, config: InputConfig) -> str:
+    """Decides about a file that holds more than the picture which is read from it.
+
+    Raises an error if the user must choose. Otherwise returns the summary's words for what is left out.
+    """
+    if header.unread == "frames":
+        return "further frames of files"
+    if config.pages == "first":
+        return "further pages of files"
+    if header.unread == "damaged page":
+        raise InputError(
+            f"{name} has a later page, which may be its mask, that is cut off or damaged",
+            "copy it again, or read its first page with --pages first",
+        )
+    if config.pages == "samples":
+        raise AmbiguousInput(
+            f"{name} has further pages that cannot be samples here", "to read the first, add --pages first"
+        )
+    if header.unread == "odd pages":
+        raise AmbiguousInput(
+            f"{name} has pages of different sizes or types",
+            "to read each as an image, or only the first, add --pages samples or --pages first",
+        )
+    raise AmbiguousInput(
+        f"{name} has several pages, which may be slices or channels",
+        "to read each as an image, all as channels, or only the first, "
+        "add --pages samples, --pages channels or --pages first",
+    )
+
+
+def check_layout(header: Header, name: str, config: InputConfig) -> None:
+    """Stops at an .npy array in which no axis looks like the channels."""
+    if config.layout or header.is_converted or layout_of(header.info.shape):
+        return
+    raise AmbiguousInput(
+        f"{name} has the shape {header.info.shape}, which does not show where its channels or slices are",
+        "if they come first or last, add --set input.layout=chw or --set input.layout=hwc",
+    )
+
+
+def fitted(opened: "OpenSource", picture: PictureInfo, image: PictureInfo, name: str) -> PictureInfo:
+    """Checks that a mask is as large as its image, or finds the whole multiple that a pair is."""
+    masks = opened.job.config.input.masks
+    size = image.upright_size
+    if picture.role == "mask" and masks and masks.coarse and _is_coarser(picture, image):
+        # From here on it lies on its image's grid.
+        return picture._replace(enlarged_to=size, geo=None, has_validity=False)
+    height, width = picture.upright_size
+    scale = min(height // size[0], width // size[1]) if picture.role == "pair" else 1
+    if scale and (height // scale, width // scale) == size:  # a remainder is trimmed
+        return picture._replace(scale=scale)
+    cause = f"{opened.name} is {size[1]}x{size[0]} but its {picture.role} {name} is {width}x{height}"
+    if _is_turned(picture, image):
+        raise AmbiguousInput(
+            cause, "if it was made without regard to the EXIF orientation, add `--set input.exif=ignore`"
+        )
+    raise InputError(cause, _way_to_fit(picture, image))
+
+
+def _is_coarser(mask: PictureInfo, image: PictureInfo) -> bool:
+    """True if the mask is the image's size over a whole factor, rounded either way."""
+    factor = round(max(image.upright_size) / max(mask.upright_size))
+    sides = zip(mask.upright_size, image.upright_size, strict=True)
+    return factor > 1 and all(abs(side * factor - image_side) < factor for side, image_side in sides)
+
+
+def _is_turned(picture: PictureInfo, image: PictureInfo) -> bool:
+    """True if the picture would fit its image, but for an EXIF orientation."""
+    height, width = picture.upright_size
+    image_height, image_width = image.upright_size
+    is_transposed = height != width and height * image_height == width * image_width
+    return is_transposed and image.orientation != picture.orientation
+
+
+def _way_to_fit(picture: PictureInfo, image: PictureInfo) -> str:
+    if picture.role == "mask" and _is_coarser(picture, image):
+        return "make them the same size, or set `input.masks.coarse: true` (--coarse-masks)"
+    if picture.role == "mask":
+        return "make them the same size"
+    if all(
+        side < image_side for side, image_side in zip(picture.upright_size, image.upright_size, strict=True)
+    ):
+        return "give the smaller one as the image, and the larger as its pair"
+    return "a pair must be the same whole multiple of its image on both axes"
+
+
+def check_alignment(
+    opened: "OpenSource", picture: PictureInfo, image: PictureInfo, earlier: Provenance | None
+) -> None:
+    """Checks that a mask or a pair of the right size also lies on its image.
+
+    `earlier` tells how a cropctl run made the image, if one did.
+    """
+    role = picture.role
+    if opened.job.config.input.exif is None and _may_be_turned_apart(picture, image):
+        raise AmbiguousInput(
+            f"{opened.name} has an EXIF orientation and its {role} {opened.name_of(role)} has none",
+            f"if the {role} was made on the upright image, add `--set input.exif=apply`, or if on the stored "
+            "pixels, `--set input.exif=ignore`",
+        )
+    is_trimmed = _is_trimmed(picture, image, earlier)
+    if image.geo and picture.geo and _lies_on_other_ground(picture, image, earlier, is_trimmed):
+        raise AmbiguousInput(
+            f"{opened.name} and its {role} {opened.name_of(role)} lie on different ground, by their "
+            "georeferences",
+            f"warp the {role} onto the image's grid, as gdalwarp does, or lay it on "
+            "pixel for pixel with `--ignore georeference`",
+        )
+    if is_trimmed:
+        opened.leave_out(TRIMMED_PAIRS)
+
+
+def _may_be_turned_apart(picture: PictureInfo, image: PictureInfo) -> bool:
+    """True if only the image has an EXIF orientation, and sizes do not show that the picture is upright."""
+    height, width = image.upright_size
+    keeps_size = image.orientation <= 4 or height == width
+    return image.orientation != 1 and picture.orientation == 1 and keeps_size
+
+
+def _is_trimmed(pair: PictureInfo, image: PictureInfo, earlier: Provenance | None) -> bool:
+    """True if the pair loses rows or columns."""
+    height, width = image.upright_size
+    if pair.upright_size == (height * pair.scale, width * pair.scale):
+        return False
+    # The earlier run trimmed the same ones before it reduced the image.
+    return not (earlier and all((axis.offset, axis.scale) == (0, pair.scale) for axis in earlier.placement))
+
+
+def _lies_on_other_ground(
+    picture: PictureInfo, image: PictureInfo, earlier: Provenance | None, is_trimmed: bool
+) -> bool:
+    image_geo = image.geo or Geo()
+    geo = picture.geo or Geo()
+    if not (image_geo.matrix and geo.matrix):
+        return False
+    if image_geo.epsg and geo.epsg and image_geo.epsg != geo.epsg:
+        return True
+    if earlier:  # a receipt keeps the georeference of the original image
+        image_geo = image_geo.placed(earlier.placement)
+    height, width = image.upright_size
+    image_corners = _corners(image_geo.matrix, (height, width))
+    corners = _corners(geo.matrix, (height * picture.scale, width * picture.scale))
+    pixel = np.hypot(image_geo.matrix[0], image_geo.matrix[4])
+    # PixelIsPoint alone makes half a pixel each way. A trimmed pair may be off by up to one more.
+    allowed = 1.75 if is_trimmed else 0.75
+    return bool(np.hypot(*(image_corners - corners)).max() > allowed * pixel)
+
+
+def _corners(matrix: tuple[float, ...], size: Size) -> Array:
+    """Returns the x and y on the ground of three corners of a picture."""
+    pixels = np.array([[0, size[1], 0], [0, 0, size[0]], [0, 0, 0], [1, 1, 1]])
+    return np.asarray(np.reshape(matrix, (4, 4))[:2] @ pixels)

@@ -1,0 +1,215 @@
+"""Attachments: what belongs to an image and lies in a file of its own, such as a caption or a mask.
+
+To add one, write an `Attachment`, and list it in `ATTACHMENTS` at the end of this file.
+"""
+
+import re
+from collections.abc import Iterator, Mapping
+
+from cropctl.core.limits import MAX_CAPTION_BYTES
+from cropctl.core.names import extension_of, stem_of
+from cropctl.core.types import ROLES, Record
+from cropctl.errors import InputError, PipelineError
+from cropctl.sources.companions import COMPANION_ROLES
+from cropctl.sources.file_index import NamedFiles
+from cropctl.sources.georeferences import (
+    SIDECAR_ENDINGS,
+    other_sidecar_names,
+    sidecar_kind,
+    world_file_kind,
+    world_file_names,
+)
+from cropctl.sources.picture_files import NamedErrors, read_bytes
+from cropctl.sources.search import Search
+from cropctl.sources.source import FileRef, ImageFiles, Root, Source, StoredImage
+
+CAPTION = "caption"  # its kind among a source's `attachments`
+
+# An .aux.xml with none of these holds only statistics, which GIS programs leave beside whatever they open.
+_MATTERS_IN_AUX_XML = re.compile(
+    rb'<(?:SRS|GeoTransform|GCPList|NoDataValue|Scale|Offset|GeodataXform)\b|"RPC"'
+)
+
+
+class Attachment:
+    """Finds one kind of file for each source. A job has only those attachments that are `is_wanted`.
+
+    A file that it claims is not counted as ignored. One that it puts into the source's `attachments` is
+    also watched: if that file changes, a rerun redoes the source.
+    """
+
+    def __init__(self, search: Search) -> None:
+        self.search = search
+
+    def is_wanted(self) -> bool:
+        """True if the job has any use for this attachment."""
+        raise NotImplementedError
+
+    def attach(self, source: Source) -> Source:
+        """Returns the source with its file. An `InputError` makes this one source fail."""
+        raise NotImplementedError
+
+    def check(self) -> None:
+        """Is called once every source has been through `attach`. A `PipelineError` stops the job."""
+
+    @staticmethod
+    def fields(source: Source, roots: Mapping[str, Root]) -> Record:
+        """Reads the file, in a worker. Returns what the record of each of the source's samples gains."""
+        return {}
+
+
+def is_loose_file(source: Source) -> bool:
+    """True if the source's image is a user's file of its own, so that other files can lie beside it."""
+    return isinstance(source.content, ImageFiles) and not source.files["image"].slot
+
+
+class Captions(Attachment):
+    """`input.captions`: the text in `a.txt` or `a.jpg.txt`, beside `a.jpg` or in its tar."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._extension = search.config.input.caption_extension or ""
+        self._is_used = False
+        self._files = search.files.named("images", self._wanted_names)
+        if self._extension:
+            for entry in search.files.other_files("images"):
+                if extension_of(entry.name) == self._extension:
+                    self._files.add(entry, stem_of(entry.name))
+
+    def is_wanted(self) -> bool:
+        return bool(self._extension)
+
+    def attach(self, source: Source) -> Source:
+        member = self._extension.removeprefix(".")
+        if member in source.extras:
+            extras = dict(source.extras)
+            source = source.with_attachment(CAPTION, extras.pop(member))._replace(extras=extras)
+        elif is_loose_file(source):
+            for file in self._files.claim([source.name, stem_of(source.name)]):
+                source = source.with_attachment(CAPTION, file)
+        if CAPTION in source.attachments or source.row.caption is not None:
+            self._is_used = True
+        return source
+
+    def check(self) -> None:
+        if not self._is_used:
+            raise PipelineError(
+                f"no image in {self.search.inputs.images.where} has a {self._extension} file beside it",
+                "give their extension as `input.captions` (--caption-extension), or a table of "
+                "them as `input.table` (--table)",
+            )
+
+    @staticmethod
+    def fields(source: Source, roots: Mapping[str, Root]) -> Record:
+        file = source.attachments.get(CAPTION)
+        if not file:
+            return {}
+        root = roots[file.root]
+        with NamedErrors(root.show_picture(file, f"the caption of {source.key}")):
+            if file.size > MAX_CAPTION_BYTES:
+                raise InputError(f"is longer than the {MAX_CAPTION_BYTES:,} bytes of a caption", "shorten it")
+            try:
+                return {"caption": read_bytes(root.folder, file).decode("utf-8-sig")}
+            except UnicodeDecodeError:
+                raise InputError("is not UTF-8 text", "save it as UTF-8") from None
+
+    def _wanted_names(self) -> Iterator[str]:
+        for name, _, _, _ in self.search.files.pictures("images"):
+            yield name
+            yield stem_of(name)
+
+
+def has_caption(source: Source) -> bool:
+    """True if the source has a caption that is not empty, from a file or from a table."""
+    if file := source.attachments.get(CAPTION):
+        return file.size > 0
+    return bool(source.row.caption)
+
+
+class MasksAndPairs(Attachment):
+    """`input.masks` and `input.pairs`. They become further pictures of the source, among its `files`."""
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        folders = search.companions.folders
+        self._folders = {role: folders[role] for role in COMPANION_ROLES if role in folders}
+
+    def is_wanted(self) -> bool:
+        return bool(self._folders)
+
+    def attach(self, source: Source) -> Source:
+        """An image with no file, or with two, fails later: it may yet be left out for another reason."""
+        if not isinstance(source.content, ImageFiles | StoredImage):
+            return source
+        files = dict(source.files)
+        for role, folder in self._folders.items():
+            files.pop(role, None)  # the one that a tar or an earlier run brings
+            found = folder.claim_for(source)
+            if len(found) == 1:
+                files[role] = found[0]
+        return source.with_files({role: files[role] for role in ROLES if role in files})
+
+
+class Sidecars(Attachment):
+    """The files beside an image that say where it lies. `georeferences.py` reads and judges them.
+
+    The world file of a mask or a pair is only checked against its image's place.
+    """
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._files: dict[str, NamedFiles] = {}  # by root
+        if search.config.input.ignores("georeference"):
+            return
+        for root in search.inputs.sidecars:
+            files = search.files.named(root)
+            for entry in search.files.other_files(root):
+                name = entry.name.lower()  # as GDAL finds them
+                if name.endswith(SIDECAR_ENDINGS):
+                    files.add(entry, name)
+            if files:
+                self._files[root] = files
+
+    def is_wanted(self) -> bool:
+        return bool(self._files)
+
+    def attach(self, source: Source) -> Source:
+        if "images" in self._files and is_loose_file(source):
+            source = self._with_sidecars_of_image(source, self._files["images"])
+        for role in COMPANION_ROLES:
+            files = self._files.get(f"{role}s")
+            if not (files and role in source.files):
+                continue
+            found = files.claim(world_file_names(source.files[role].name.lower()))
+            if found and not self._is_of_image(source, role, found[0]):
+                source = source.with_attachment(world_file_kind(role), found[0])
+                self.search.findings.ignore(f"world files of {role}s")
+        return source
+
+    def _with_sidecars_of_image(self, source: Source, files: NamedFiles) -> Source:
+        image = source.files["image"].name.lower()
+        world_files = files.claim(world_file_names(image))
+        if world_files:
+            source = source.with_attachment(world_file_kind("image"), world_files[0])
+        for name in other_sidecar_names(image):
+            for file in files.find([name]):
+                if self._matters(file, has_world_file=bool(world_files)):
+                    source = source.with_attachment(sidecar_kind(name), file)
+        return source
+
+    def _matters(self, file: FileRef, has_world_file: bool) -> bool:
+        if extension_of(file.name) == ".xml":
+            root = self.search.inputs.roots[file.root]
+            with NamedErrors(root.show(file.name)):
+                return bool(_MATTERS_IN_AUX_XML.search(root.folder.read(file.name)))
+        return has_world_file or extension_of(file.name) != ".prj"  # alone, a .prj is a shapefile's
+
+    def _is_of_image(self, source: Source, role: str, world_file: FileRef) -> bool:
+        """True for `a.wld`, where `a.jpg` and its mask `a.png` share a folder."""
+        of_image = source.attachments.get(world_file_kind("image"))
+        shares_folder = self.search.companions.folders[role].place == ""
+        return bool(shares_folder and of_image and of_image.name == world_file.name)
+
+
+# Each source goes through them in this order.
+ATTACHMENTS: list[type[Attachment]] = [Captions, MasksAndPairs, Sidecars]

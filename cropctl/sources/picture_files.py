@@ -1,0 +1,249 @@
+"""Opens the file of one image, mask or pair, with errors that name it."""
+
+import io
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from itertools import accumulate
+from types import TracebackType
+from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
+
+from cropctl.core.types import Array, DType, Shape
+from cropctl.dataset.slots import read_slot
+from cropctl.errors import AmbiguousInput, InputError, unreadable
+from cropctl.images.bands import named
+from cropctl.images.header import Header, ReadOptions
+from cropctl.images.names import OTHER_SLIDES, slide_refusal
+from cropctl.images.reading import ImageFile, open_raster
+from cropctl.sources.source import FileRef, PagePlanes, Root
+from cropctl.storage.folder import Folder
+
+if TYPE_CHECKING:
+    from cropctl.images.blocks import BlockRaster
+
+T = TypeVar("T")
+
+WHOLE_BYTES = 128 << 20  # a picture past this is read by window, where its format allows
+READ_AT_ONCE_BYTES = 4 << 20  # a file past this is not read before there is room for its pixels
+_AS_IT_IS = ReadOptions()
+
+
+def named_error(name: str, error: InputError | OSError) -> InputError:
+    """Returns a failure to read as an `InputError` that starts with the file's name."""
+    if isinstance(error, AmbiguousInput):
+        return AmbiguousInput.from_error(error, prefix=f"{name} ")
+    if isinstance(error, InputError):
+        return InputError.from_error(error, prefix=f"{name} ")
+    return unreadable(name, error)
+
+
+class NamedErrors:
+    """A context that raises any failure to read as its `named_error`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        if isinstance(error, InputError | OSError):
+            raise named_error(self._name, error) from None
+
+
+class PictureFile:
+    """A picture whose header has been read. With `for_pixels`, a small file is read whole, and so once."""
+
+    def __init__(
+        self, root: Root, ref: FileRef, options: ReadOptions = _AS_IT_IS, *, for_pixels: bool = False
+    ) -> None:
+        self.ref = ref
+        self.data: bytes | None = None  # all of the file, if it is in memory
+        self._root = root
+        self._options = options
+        try:
+            extension = ref.name[ref.name.rfind(".") :].lower()
+            if extension in OTHER_SLIDES:
+                raise InputError(slide_refusal(OTHER_SLIDES[extension]))
+            if ref.slot or (for_pixels and ref.size <= READ_AT_ONCE_BYTES):
+                self.data = read_bytes(root.folder, ref)
+                self._file = ImageFile(self.data, **options._asdict())
+            else:
+                with root.folder.open(ref.name) as opened:
+                    self._file = ImageFile(opened, **options._asdict())
+        except (InputError, OSError) as error:
+            raise named_error(self.name, error) from None
+        self.header: Header = self._file.header
+
+    @property
+    def name(self) -> str:
+        """The file, as errors show it."""
+        return self._root.show(self.ref.name)
+
+    @property
+    def extension(self) -> str:
+        """The usual extension for the file's content."""
+        return self._file.extension
+
+    def is_read_by_window(self, max_pixels: int) -> bool:
+        """True if it is too large to decode whole. If so, and its format has no windows, it is refused."""
+        info = self.header.info
+        height, width, channels = info.shape
+        if height * width <= max_pixels and height * width * channels * info.dtype.itemsize <= WHOLE_BYTES:
+            return False
+        if self.header.has_blocks and not self.ref.slot:
+            return True
+        with NamedErrors(self.name):
+            self._file.check_size(max_pixels)
+        return False
+
+    def pixels(self, shrink: int = 1) -> Array:
+        try:
+            if self.data is not None:
+                return self._file.pixels(shrink)
+            return self._read_again(lambda file: file.pixels(shrink))
+        except (InputError, OSError) as error:
+            raise named_error(self.name, error) from None
+
+    def checked_bytes(self) -> bytes:
+        """Returns all of the file, once it is known not to be cut short."""
+        with NamedErrors(self.name):
+            if self.data is not None:
+                return self._file.checked_bytes()
+            return self._read_again(ImageFile.checked_bytes)
+
+    def _read_again(self, read: Callable[[ImageFile], T]) -> T:
+        """Opens the file of which only the header was read, and gives it to `read`."""
+        folder = self._root.folder
+        if self._options.planes:  # they may be a small part of a huge file
+            with folder.open(self.ref.name) as opened:
+                return read(self._unchanged(opened))
+        return read(self._unchanged(folder.read(self.ref.name)))
+
+    def _unchanged(self, content: bytes | BinaryIO) -> ImageFile:
+        file = ImageFile(content, **self._options._asdict())
+        now = file.header.info
+        if (now.shape, now.dtype) != (self.header.info.shape, self.header.info.dtype):
+            raise InputError("changed while it was read", "run again")
+        return file
+
+    def chunks(self) -> Iterator[bytes]:
+        """Yields the bytes of a file that may be larger than memory."""
+        if self.data is not None:
+            yield self.data
+            return
+        with NamedErrors(self.name), self._root.folder.open(self.ref.name) as file:
+            while chunk := file.read(READ_AT_ONCE_BYTES):
+                yield chunk
+
+    def windows(self, cache_bytes: int) -> "NamedRaster":
+        """Opens the picture for reading by window. The caller must close the result."""
+
+        def open_file() -> BinaryIO:
+            return self._root.folder.open(self.ref.name)
+
+        with NamedErrors(self.name):
+            raster = open_raster(open_file, cache_bytes=cache_bytes, **self._options._asdict())
+        return NamedRaster(self.name, raster, self._file.converted)
+
+
+def open_page(
+    root: Root, ref: FileRef, page: PagePlanes, options: ReadOptions, *, for_pixels: bool = False
+) -> PictureFile:
+    """Opens one page of a stack, or one frame of an animation."""
+    options = options._replace(planes=page.planes, all_pages=bool(page.stack.axes))
+    if not page.planes:
+        options = options._replace(frame=page.stack.series)
+    if page.other_files:
+        files = (ref, *page.other_files)
+        root = root._replace(folder=cast(Folder, JoinedFiles(root.folder, files)))
+        options = options._replace(file_starts=starts_of(files))
+        for_pixels = False
+    file = PictureFile(root, ref, options, for_pixels=for_pixels)
+    info = file.header.info
+    bands = named(info.channels.bands, page.stack.channel_names, info.shape[2])
+    file.header = file.header.with_info(
+        channels=info.channels._replace(bands=bands),
+        pixel_size=page.pixel_size or info.pixel_size,
+        levels=() if page.other_files else info.levels,
+    )
+    return file
+
+
+def open_bytes(root: Root, ref: FileRef) -> BinaryIO:
+    if ref.slot:
+        return io.BytesIO(read_slot(root.folder, ref.slot))
+    return root.folder.open(ref.name)
+
+
+def read_bytes(folder: Folder, ref: FileRef) -> bytes:
+    if ref.slot:
+        return read_slot(folder, ref.slot)
+    return folder.read(ref.name)
+
+
+class NamedRaster:
+    """A `Raster` whose errors name its file."""
+
+    def __init__(self, name: str, raster: "BlockRaster", convert: Callable[[Array], Array]) -> None:
+        self.shape: Shape = raster.shape
+        self.dtype: DType = raster.dtype
+        self.close = raster.close
+        self._named_errors = NamedErrors(name)
+        self._raster = raster
+        self._convert = convert
+
+    def read(self, rows: slice, columns: slice) -> Array:
+        with self._named_errors:
+            return self._convert(self._raster.read(rows, columns))
+
+
+def starts_of(files: Sequence[FileRef]) -> tuple[int, ...]:
+    """Returns the offset at which each file starts in the whole."""
+    return tuple(accumulate((file.size for file in files[:-1]), initial=0))
+
+
+class JoinedFiles:
+    """Stands in for a `Folder` in which any name is all these files, end to end.
+
+    A TIFF reader can then take the planes of one stack from them all.
+    """
+
+    def __init__(self, folder: Folder, files: Sequence[FileRef]) -> None:
+        self._folder = folder
+        self._files = files
+
+    def open(self, name: str) -> BinaryIO:
+        return cast(BinaryIO, _JoinedFile(self._folder, self._files))
+
+    def read(self, name: str) -> bytes:
+        return b"".join(self._folder.read(file.name) for file in self._files)
+
+
+class _JoinedFile(io.RawIOBase):
+    def __init__(self, folder: Folder, files: Sequence[FileRef]) -> None:
+        self._folder = folder
+        self._files = files
+        self._starts = starts_of(files)
+        self._opened: dict[int, BinaryIO] = {}
+        self._position = 0
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        size = self._starts[-1] + self._files[-1].size
+        self._position = offset + (0, self._position, size)[whence]
+        return self._position
+
+    def read(self, size: int = -1) -> bytes:
+        """Stops at the end of each file, as a raw stream may."""
+        number = bisect_right(self._starts, self._position) - 1
+        if number not in self._opened:
+            self._opened[number] = self._folder.open(self._files[number].name)
+        file = self._opened[number]
+        file.seek(self._position - self._starts[number])
+        data = file.read(size)
+        self._position += len(data)
+        return data
+
+    def close(self) -> None:
+        for file in self._opened.values():
+            file.close()
+        super().close()

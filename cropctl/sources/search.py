@@ -1,0 +1,156 @@
+"""`Search`: what is at hand while sources are found, and `Omissions`, which applies `input.ignore`."""
+
+import shlex
+from collections import Counter
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, NamedTuple, get_args
+
+from cropctl.config.keys import Config, Ignorable
+from cropctl.core.findings import Findings
+from cropctl.core.names import ending_of, extension_of, stem_of
+from cropctl.core.progress import Advance
+from cropctl.errors import PipelineError, suggest
+from cropctl.sources.companions import Companions, find_companions
+from cropctl.sources.file_index import FileIndex
+from cropctl.sources.inputs import Inputs
+from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.storage.listing import Listing
+
+if TYPE_CHECKING:
+    from cropctl.sources.tables.files import TableFile
+
+_FIXED_WORDS = get_args(Ignorable)
+
+
+class Omissions:
+    """Leaves out what the user has named, and gathers the stops for what would be lost unasked.
+
+    Without `may_stop`, as in `inspect`, which writes nothing, a stop becomes a line of the summary.
+    """
+
+    def __init__(self, config: Config, findings: Findings, may_stop: bool) -> None:
+        self._input, self._findings = config.input, findings
+        self._may_stop = may_stop
+        self._names = set(config.input.ignore).difference(_FIXED_WORDS)
+        self._stops: dict[str, str] = {}  # by the word that `--ignore` takes
+        self._members: set[str] = set()
+        self.columns: set[str] = set()  # all that were seen, ignored or not
+        if config.input.ignores("captions") and config.input.captions:
+            raise PipelineError(
+                "--ignore captions contradicts `input.captions` (--captions)", "leave one out"
+            )
+        if config.input.ignores("table") and config.input.table and config.input.table.path:
+            raise PipelineError("--ignore table contradicts `input.table` (--table)", "leave one out")
+
+    def keeps_column(self, name: str) -> bool:
+        self.columns.add(name)
+        if self._input.ignores("captions"):
+            named = self._input.table.caption if self._input.table else None
+            if name.lower() == (named or "text").lower():
+                return False
+        return name not in self._names
+
+    def keeps_member(self, member: str) -> bool:
+        """`member` is what follows a sample's key in a tar, such as `right.png`."""
+        self._members.add(member)
+        if not self._input.ignore:
+            return True
+        if self._input.ignores("captions") and member in ("txt", "caption"):
+            return False
+        if self._input.ignores("classes") and member == CLASS_MEMBER:
+            return False
+        return self._names.isdisjoint(_words_for(member))
+
+    def applied_to_table(self, file: "TableFile") -> "TableFile":
+        kept = [name for name in file.columns if self.keeps_column(name)]
+        if len(kept) == len(file.columns):
+            return file
+        dropped = set(file.columns).difference(kept)
+        records = (
+            (line, {name: value for name, value in record.items() if name not in dropped})
+            for line, record in file.records
+        )
+        return file._replace(columns=kept, records=records)
+
+    def applied(self, source: Source) -> Source:
+        """Returns the source without the ignored members, columns and caption that it came with."""
+        row = source.row
+        if not (source.extras or row.columns or row.caption):
+            return source
+        extras = {member: ref for member, ref in source.extras.items() if self.keeps_member(member)}
+        columns = {name: value for name, value in row.columns.items() if self.keeps_column(name)}
+        if not self._input.ignore:
+            return source
+        if self._input.ignores("table"):
+            columns = {}
+        if self._input.ignores("captions"):
+            row = row._replace(caption=None)
+        return source._replace(extras=extras, row=row._replace(columns=columns))
+
+    def stop_for(self, word: str, problem: str) -> None:
+        """Notes a stop that `--ignore WORD` lifts. `problem` ends with the other ways out."""
+        self._stops[word] = min(problem, self._stops.get(word, problem))  # the same in any order of listing
+
+    def raise_stops(self) -> None:
+        """Raises one error for all the stops, so that one change to the command is enough."""
+        problems = [problem for _, problem in sorted(self._stops.items())]
+        flags = " ".join(f"--ignore {shlex.quote(word)}" for word in sorted(self._stops))
+        if not self._may_stop:
+            for word in self._stops:
+                self._findings.choose(f"a run would stop without --ignore {shlex.quote(word)}")
+        elif len(problems) == 1:
+            raise PipelineError(f"{problems[0]}, or add {flags}")
+        elif problems:
+            raise PipelineError("\n".join([*problems, f"To go on without all of these, add {flags}"]))
+
+    def check_names(self, images: Listing) -> None:
+        """Refuses a word that names nothing, since a misspelt one would leave out nothing."""
+        known = self.columns.union(*map(_words_for, self._members))
+        if self._names <= known:
+            return
+        endings: set[str] = set()
+        for entry in images:
+            for part in entry.name.split("/"):
+                endings.update((ending_of(part), extension_of(part)))
+        endings.discard("")
+        for name in sorted(self._names - known):
+            if name.lower() not in endings:
+                choices = [*_FIXED_WORDS, *sorted(known | endings)]
+                raise PipelineError(
+                    f"`input.ignore` (--ignore) has `{name}`, which is no column, member or kind of file in "
+                    f"{images.where}",
+                    f"{suggest(name, choices)}",
+                )
+
+
+def _words_for(member: str) -> Iterable[str]:
+    """`right.png` may be ignored as that, as `right`, or as `.png`."""
+    return member, stem_of(member), extension_of(f".{member}")
+
+
+class Search(NamedTuple):
+    """What providers, attachments and rules share while a job's sources are found."""
+
+    config: Config
+    inputs: Inputs
+    files: FileIndex  # claim in it every file that is read, and is no picture
+    companions: Companions
+    omissions: Omissions  # ask it which columns and members to keep, and tell it what would be lost
+    findings: Findings
+    advance: Advance  # call it with 0 during long work, to keep the progress bar alive
+
+    @classmethod
+    def start(cls, config: Config, inputs: Inputs, advance: Advance, may_stop: bool) -> "Search":
+        findings = Findings()
+        omissions = Omissions(config, findings, may_stop)
+        files = FileIndex(inputs)
+        return cls(
+            config, inputs, files, find_companions(config, inputs, files), omissions, findings, advance
+        )
+
+    def count_unclaimed(self) -> Counter[str]:
+        """Counts the listed files that nothing reads, by kind."""
+        roots = self.companions.roots_outside_images()
+        if not self.inputs.images.is_cropctl_output:  # its receipts say which files count
+            roots.insert(0, "images")
+        return self.files.count_unclaimed(roots) + self.companions.count_unclaimed()

@@ -36,8 +36,9 @@ test: $(VENV)/installed-dev bytecode
 test-newest:
 	$(PYTHON) .ci/newest.py $(PYTEST_FLAGS) tests/images tests/labels tests/operators
 
+# Compares the working tree with a revision: make same-bytes REV=main ONLY="labels maps" STAMPS=changed
 same-bytes: $(VENV)/installed-dev
-	$(BIN)/python tests/same_bytes.py $(or $(REV),HEAD)
+	$(BIN)/python -m tests.same_bytes $(or $(REV),HEAD) $(ONLY) $(if $(filter changed,$(STAMPS)),--stamps-may-change)
 
 lint: $(VENV)/installed-dev
 	$(BIN)/ruff check .

@@ -100,7 +100,6 @@ def without_stamps(path, content):
         text = re.sub(r'"sha256": "\w+"', '"sha256": "STAMP"', text)  # of receipts
         text = re.sub(r'"crc32": \d+', '"crc32": 0', text)
     elif path.endswith("/manifest/pipeline.json"):
-        text = re.sub(r'"inputs": "\w+"', '"inputs": "STAMP"', text)
         text = re.sub(r'"[0-9a-f]{64}"', '"STAMP"', text)  # of lost receipts
     elif "/manifest/" in path:
         head, line_end, samples = text.partition("\n")

@@ -26,8 +26,9 @@ VARYING_OUTPUT = [
     (r"(?m)^compiling kernels.*\n", ""),
     (r"(?m)^.*, [\d,.]+ a second(, [\d:]+ left)?\n", ""),
 ]
-# The same for manifest/pipeline.json: stamps of inodes, times of reruns, and the checksum over them.
+# The same for manifest/pipeline.json: stamps that cover inodes, times of reruns, and its checksum.
 VARYING_NOTES = [
+    (r'"inputs": "\w+"', '"inputs": "INODES"'),
     (r'("manifest/\d+\.jsonl": )"\w+"', r'\1"INODES"'),
     (r"(?m): \d{19}(,?)$", r": 0\1"),
     (r'"crc32": \d+', '"crc32": 0'),

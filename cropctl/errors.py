@@ -5,7 +5,9 @@ import sys
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import Self
+from typing import NamedTuple, Self
+
+_MOST_CHOICES_SHOWN = 20
 
 
 class CropctlError(Exception):
@@ -51,13 +53,56 @@ class MachineError(OutputError):
     """The machine has run out of something. No input is at fault, so `on_error: skip` does not apply."""
 
 
-_MOST_CHOICES = 20
-_NO_MEMORY = (
-    "ran out of memory; lower --workers or --memory, or raise the limit (ulimit -v, or the container's)"
+def suggest(name: object, choices: Iterable[str]) -> str:
+    """Returns the remedy for a wrong name: the nearest valid name, or else all of them."""
+    valid = list(choices)
+    by_lower_case = {choice.lower(): choice for choice in valid}
+    nearest = get_close_matches(str(name).lower(), by_lower_case, n=1)
+    if nearest:
+        return f"did you mean `{by_lower_case[nearest[0]]}`?"
+    remedy = f"choose from {', '.join(valid[:_MOST_CHOICES_SHOWN])}"
+    if len(valid) > _MOST_CHOICES_SHOWN:
+        remedy += f", and {len(valid) - _MOST_CHOICES_SHOWN:,} more"
+    return remedy
+
+
+def unreadable(where: str, error: OSError) -> InputError:
+    """Returns the error for a file that cannot be read. Raises if the machine or the store is at fault."""
+    if isinstance(error, CropctlError):
+        raise error
+    fault = machine_fault(error)
+    if fault:
+        raise fault from None
+    cause = f"{where} cannot be read: {error.strerror or error}"
+    if error.errno == errno.EBADMSG:
+        return InputError(cause, "fetch it again")
+    return InputError(cause, "make it readable, or remove it")
+
+
+## Limits of the machine
+
+
+class _MachineLimit(NamedTuple):
+    cause: str
+    remedy: str
+
+
+_NO_MEMORY = _MachineLimit(
+    "this machine ran out of memory",
+    "lower --workers or --memory, or raise the limit (ulimit -v, or the container's)",
 )
-_NO_THREADS = "cannot start another thread or process; lower --workers, or raise the limit (ulimit -u and -v)"
-_NO_FILES = "cannot open another file; lower --workers, or raise the limit (ulimit -n)"
-_NO_TEMP = "has no room for temporary files; set TMPDIR to a writable folder with free space"
+_NO_THREADS = _MachineLimit(
+    "this machine cannot start another thread or process",
+    "lower --workers, or raise the limit (ulimit -u and -v)",
+)
+_NO_FILES = _MachineLimit(
+    "this machine cannot open another file",
+    "lower --workers, or raise the limit (ulimit -n)",
+)
+_NO_TEMPORARY_SPACE = _MachineLimit(
+    "this machine has no room for temporary files",
+    "set TMPDIR to a writable folder with free space",
+)
 _LIMITS_BY_ERRNO = {
     errno.ENOMEM: _NO_MEMORY,
     errno.EAGAIN: _NO_THREADS,
@@ -68,32 +113,35 @@ _LIMITS_BY_ERRNO = {
 _LIMITS_BY_WORDS = {
     "can't start new thread": _NO_THREADS,
     "failed to map segment": _NO_MEMORY,
-    "No usable temporary directory": _NO_TEMP,
+    "No usable temporary directory": _NO_TEMPORARY_SPACE,
 }
 
 
 def machine_fault(error: BaseException) -> MachineError | None:
-    """The error to raise in place of this one, if it comes from a limit of the machine."""
+    """Returns the error to raise instead, if `error` comes from a limit of the machine."""
+    if isinstance(error, MachineError):
+        return error
     if isinstance(error, CropctlError):
-        return error if isinstance(error, MachineError) else None
+        return None
     if isinstance(error, UnicodeEncodeError) and sys.getfilesystemencoding() != "utf-8":
         return MachineError(f"this machine's locale cannot spell `{error.object}`", "set PYTHONUTF8=1")
-    limit = _NO_MEMORY if isinstance(error, MemoryError) else _LIMITS_BY_ERRNO.get(getattr(error, "errno", 0))
+    limit = _limit_behind(error)
+    if limit is None:
+        return None
+    return MachineError(limit.cause, limit.remedy)
+
+
+def _limit_behind(error: BaseException) -> _MachineLimit | None:
+    if isinstance(error, MemoryError):
+        return _NO_MEMORY
+    number = getattr(error, "errno", 0)
+    if number in _LIMITS_BY_ERRNO:
+        return _LIMITS_BY_ERRNO[number]
     if isinstance(error, OSError | RuntimeError | ImportError):
-        limit = limit or next(
-            (limit for words, limit in _LIMITS_BY_WORDS.items() if words in str(error)), None
-        )
-    return MachineError(f"this machine {limit}") if limit else None
-
-
-def unreadable(where: str, error: OSError) -> InputError:
-    """Returns the error for a file that cannot be read. Raises if the machine or the store is at fault."""
-    if isinstance(error, CropctlError):
-        raise error
-    if fault := machine_fault(error):
-        raise fault from None
-    remedy = "fetch it again" if error.errno == errno.EBADMSG else "make it readable, or remove it"
-    return InputError(f"{where} cannot be read: {error.strerror or error}", remedy)
+        for words, limit in _LIMITS_BY_WORDS.items():
+            if words in str(error):
+                return limit
+    return None
 
 
 @contextmanager
@@ -102,21 +150,15 @@ def naming_machine_limits() -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if fault := machine_fault(error):
+        fault = machine_fault(error)
+        if fault:
             raise fault from None
         raise
 
 
 def no_temporary_space(error: Exception) -> MachineError:
-    """The error to raise when a temporary file cannot be written."""
-    return machine_fault(error) or MachineError(f"this machine {_NO_TEMP} ({error})")
-
-
-def suggest(name: object, choices: Iterable[str]) -> str:
-    """The way out of a wrong name: the nearest valid one, or else all of them."""
-    valid = list(choices)
-    by_lower_case = {choice.lower(): choice for choice in valid}
-    if nearest := get_close_matches(str(name).lower(), by_lower_case, n=1):
-        return f"did you mean `{by_lower_case[nearest[0]]}`?"
-    more = f", and {len(valid) - _MOST_CHOICES:,} more" if len(valid) > _MOST_CHOICES else ""
-    return f"choose from {', '.join(valid[:_MOST_CHOICES])}{more}"
+    """Returns the error to raise when a temporary file cannot be written."""
+    fault = machine_fault(error)
+    if fault:
+        return fault
+    return MachineError(_NO_TEMPORARY_SPACE.cause, f"{_NO_TEMPORARY_SPACE.remedy} ({error})")

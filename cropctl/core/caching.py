@@ -11,8 +11,8 @@ T = TypeVar("T")
 # CPython 3.11 builds an object's `__dict__` on first use, which can start a garbage collection. If a
 # finalizer then lets another thread build the same dict, both own its values, and the process crashes later.
 # `object.__setattr__` is no way round, since it too builds the dict when the class has no spare slot.
-_building_dict = threading.RLock()
-hold_during_forks(_building_dict)
+_dict_lock = threading.RLock()
+hold_during_forks(_dict_lock)
 
 
 class cached_attribute(Generic[T]):
@@ -28,6 +28,6 @@ class cached_attribute(Generic[T]):
     def __get__(self, instance: Any, owner: type) -> T:
         if instance is None:  # it is looked up on the class, as by `help`
             return self  # type: ignore[return-value]
-        with _building_dict:
+        with _dict_lock:
             attributes: dict[str, T] = instance.__dict__
         return attributes.setdefault(self._compute.__name__, self._compute(instance))

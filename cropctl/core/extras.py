@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from cropctl.errors import PipelineError
 
-_MODULES = {
+_MODULES_BY_EXTRA = {
     "cluster": ("distributed",),
     "geo": ("pyogrio", "pyproj"),
     "heic": ("pillow_heif",),
@@ -15,8 +15,12 @@ _MODULES = {
 
 
 def require(extra: str, needed_for: str) -> None:
-    """Imports nothing. `needed_for` is the message's subject, such as "`format: parquet`"."""
-    if missing := [module for module in _MODULES[extra] if find_spec(module) is None]:
+    """Raises a `PipelineError` unless the extra is installed. It imports nothing.
+
+    `needed_for` is the message's subject, such as "`format: parquet`".
+    """
+    missing = [module for module in _MODULES_BY_EXTRA[extra] if find_spec(module) is None]
+    if missing:
         raise PipelineError(
             f"{needed_for} needs the `{extra}` extra ({' and '.join(missing)} cannot be found)",
             f'run `pip install ".[{extra}]"` in your clone of cropctl',

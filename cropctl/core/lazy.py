@@ -11,12 +11,15 @@ def lazy_names(package: str, names_by_module: Mapping[str, str]) -> Callable[[st
 
     The names of one submodule are given as one string, with spaces between them.
     """
-    modules = {name: module for module, names in names_by_module.items() for name in names.split()}
+    module_by_name = {}
+    for module, names in names_by_module.items():
+        for name in names.split():
+            module_by_name[name] = module
 
     def load(name: str) -> Any:
-        if name not in modules:
+        if name not in module_by_name:
             raise AttributeError(f"module {package!r} has no attribute {name!r}")
-        value = getattr(import_module(f"{package}.{modules[name]}"), name)
+        value = getattr(import_module(f"{package}.{module_by_name[name]}"), name)
         setattr(sys.modules[package], name, value)
         return value
 

@@ -1,4 +1,4 @@
-"""The base of every part of a pipeline, and its errors in plain words."""
+"""`Model`, the base of every part of a pipeline; the types of its fields; and its errors in plain words."""
 
 import math
 import os
@@ -10,7 +10,6 @@ from pydantic.fields import FieldInfo
 from pydantic_core import ErrorDetails
 
 from cropctl.core import values
-from cropctl.core.lengths import LENGTH_PATTERN, length_text
 from cropctl.errors import ParameterError, suggest
 
 Place = tuple[str | int, ...]  # of a value in a pipeline, as in ("steps", 1, "tile")
@@ -30,31 +29,28 @@ class Model(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", defer_build=True)
 
-    tag: ClassVar[str] = ""  # the key that it stands under in a list
+    tag: ClassVar[str] = ""  # the key that the model stands under in a list
     short_for: ClassVar[str | None] = None  # the key that a bare value stands for
     example: ClassVar[str] = ""  # shown in errors and in the reference
     path_keys: ClassVar[tuple[str, ...]] = ()  # the keys that name a file or a folder
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys(cls, given: Any) -> Any:
-        if given is None:
+    def _known_keys(cls, raw: Any) -> Any:
+        """Expands an empty or a bare value to a mapping, and refuses a key that is no field."""
+        if raw is None:
             return {}
-        if isinstance(given, cls):
-            return given
-        if not isinstance(given, dict):
-            if cls.short_for and not values.is_list(given):
-                return {cls.short_for: given}
+        if isinstance(raw, cls):
+            return raw
+        if not isinstance(raw, dict):
+            if cls.short_for and not values.is_list(raw):
+                return {cls.short_for: raw}
             raise ParameterError(f"needs keys with values, such as {cls.example}")
-        for key in given:
-            if key not in (known := cls.fields_by_key()):
-                raise BadKey(key, _unknown_key(key, list(known)))
-        return given
-
-    @classmethod
-    def fields_by_key(cls) -> dict[str, FieldInfo]:
-        """A key that Python reserves, such as `class`, is the alias of its field."""
-        return {field.alias or name: field for name, field in cls.model_fields.items()}
+        known_keys = list(cls.fields_by_key())
+        for key in raw:
+            if key not in known_keys:
+                raise BadKey(key, f"unknown key `{key}`", _remedy_for_key(key, known_keys))
+        return raw
 
     @model_validator(mode="after")
     def _checked(self) -> Self:
@@ -62,67 +58,91 @@ class Model(BaseModel):
         return self
 
     def check(self) -> None:
-        """Override it to check how the keys fit together, and raise a `ParameterError` if they do not."""
+        """Checks how the keys fit together. A subclass raises a `ParameterError` here if they do not."""
 
-    def settings(self) -> dict[str, Any]:
-        """The keys that differ from their defaults, as plain data that reads back as this model."""
-        fields = type(self).model_fields
-        return {fields[name].alias or name: _plain(v) for name, v in self if v != fields[name].default}
+    def one_of(self, *keys: str, required: bool = True) -> None:
+        """Checks that at most one of `keys` is set, and exactly one if `required`."""
+        set_keys = []
+        for key in keys:
+            value = getattr(self, key)
+            if value is not None and value is not False:
+                set_keys.append(key)
+        if len(set_keys) > 1:
+            raise ParameterError(f"has both `{set_keys[0]}` and `{set_keys[1]}`", "keep one")
+        if required and not set_keys:
+            choices = ", ".join(f"`{key}`" for key in keys)
+            raise ParameterError(f"needs one of {choices}")
+
+    @classmethod
+    def fields_by_key(cls) -> dict[str, FieldInfo]:
+        """Returns the fields by their keys. A key that Python reserves, such as `class`, is an alias."""
+        return {field.alias or name: field for name, field in cls.model_fields.items()}
 
     @classmethod
     def model_under(cls, key: str) -> "type[Model] | None":
-        """The model of a key that has keys of its own, such as `input.masks`."""
-        annotation = cls.model_fields[key].annotation if key in cls.model_fields else None
-        kinds = (annotation, *get_args(annotation))
-        return next((k for k in kinds if isinstance(k, type) and issubclass(k, Model) and k.short_for), None)
+        """Returns the model of a key that has keys of its own, such as `input.masks`."""
+        if key not in cls.model_fields:
+            return None
+        annotation = cls.model_fields[key].annotation
+        for kind in (annotation, *get_args(annotation)):
+            if isinstance(kind, type) and issubclass(kind, Model) and kind.short_for:
+                return kind
+        return None
+
+    def settings(self) -> dict[str, Any]:
+        """Returns the keys that differ from their defaults, as plain data that reads back as this model."""
+        fields = type(self).model_fields
+        settings = {}
+        for name, value in self:
+            field = fields[name]
+            if value != field.default:
+                settings[field.alias or name] = _as_plain_data(value)
+        return settings
 
     def paths(self) -> dict[str, str]:
-        """The files and folders that this part names, by key."""
-        return {key: path for key in self.path_keys if (path := getattr(self, key))}
+        """Returns the files and folders that this part names, by key."""
+        paths = {}
+        for key in self.path_keys:
+            path = getattr(self, key)
+            if path:
+                paths[key] = path
+        return paths
 
     def with_paths(self, edit: Callable[[Place, str], str], place: Place = ()) -> Self:
         """Returns a copy in which `edit` has rewritten every path, at any depth."""
-        changed: dict[str, Any] = {key: edit((*place, key), path) for key, path in self.paths().items()}
+        changed: dict[str, Any] = {}
+        for key, path in self.paths().items():
+            changed[key] = edit((*place, key), path)
         for key, value in self:
             if isinstance(value, Model):
                 changed[key] = value.with_paths(edit, (*place, key))
             elif isinstance(value, tuple) and value and isinstance(value[0], Model):
-                changed[key] = tuple(v.with_paths(edit, (*place, key, n, v.tag)) for n, v in enumerate(value))
+                items = []
+                for index, item in enumerate(value):
+                    items.append(item.with_paths(edit, (*place, key, index, item.tag)))
+                changed[key] = tuple(items)
         return self.model_copy(update=changed)
 
-    def one_of(self, *keys: str, required: bool = True) -> None:
-        """Checks that at most one of `keys` is given, and exactly one if `required`."""
-        given = [key for key in keys if getattr(self, key) is not None and getattr(self, key) is not False]
-        if len(given) > 1:
-            raise ParameterError(f"has both `{given[0]}` and `{given[1]}`", "keep one")
-        if required and not given:
-            raise ParameterError(f"needs one of {', '.join(f'`{key}`' for key in keys)}")
 
-
-def _plain(value: Any) -> Any:
+def _as_plain_data(value: Any) -> Any:
     if isinstance(value, Model):
         return {value.tag: value.settings()} if value.tag else value.settings()
     if isinstance(value, tuple):
-        return [_plain(item) for item in value]
-    return repr(value) if isinstance(value, float) and not math.isfinite(value) else value
+        return [_as_plain_data(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return repr(value)
+    return value
 
 
-def _unknown_key(key: Any, known: list[str]) -> str:
-    name, colon, value = str(key).replace("=", ":").partition(":")
-    if colon and name.strip() in known:
-        return f"unknown key `{key}`; write `{name.strip()}: {value.strip()}`, with a colon and a space"
-    return f"unknown key `{key}`; {suggest(key, known)}"
+def _remedy_for_key(unknown_key: Any, known_keys: list[str]) -> str:
+    """Returns the remedy for an unknown key. YAML reads `size:512` and `size=512` as one key."""
+    name, colon, value = str(unknown_key).replace("=", ":").partition(":")
+    if colon and name.strip() in known_keys:
+        return f"write `{name.strip()}: {value.strip()}`, with a colon and a space"
+    return suggest(unknown_key, known_keys)
 
 
-def parsed_by(parse: Callable[[Any], Any], schema: dict[str, Any]) -> Any:
-    """Marks a field as read by `parse`, and gives editors the JSON Schema of what it takes."""
-    return _Parsed(PlainValidator(parse), WithJsonSchema(schema))
-
-
-class _Parsed:
-    def __init__(self, validator: PlainValidator, schema: WithJsonSchema) -> None:
-        self.__get_pydantic_core_schema__ = validator.__get_pydantic_core_schema__
-        self.__get_pydantic_json_schema__ = schema.__get_pydantic_json_schema__
+## JSON Schemas, by which editors check a pipeline
 
 
 def any_of(*schemas: dict[str, Any]) -> dict[str, Any]:
@@ -130,7 +150,9 @@ def any_of(*schemas: dict[str, Any]) -> dict[str, Any]:
 
 
 def list_of(schema: dict[str, Any], length: int | None = None) -> dict[str, Any]:
-    return {"type": "array", "items": schema} | ({"minItems": length, "maxItems": length} if length else {})
+    if length:
+        return {"type": "array", "items": schema, "minItems": length, "maxItems": length}
+    return {"type": "array", "items": schema}
 
 
 def text_like(pattern: str) -> dict[str, Any]:
@@ -145,33 +167,26 @@ WIDTH_BY_HEIGHT = text_like("[0-9]+ ?[xX] ?[0-9]+")
 SIZE = any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT)
 FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
 
-Whole = Annotated[int, parsed_by(values.whole, INTEGER)]
-Positive = Annotated[int, parsed_by(values.positive, POSITIVE)]
-Number = Annotated[float, parsed_by(values.finite, NUMBER)]
-Share = Annotated[float, parsed_by(values.share, any_of(FRACTION, PERCENT))]
-Length = Annotated[str, parsed_by(length_text, text_like(LENGTH_PATTERN))]
-SizeValue = Annotated[tuple[int, int], parsed_by(values.size, SIZE)]
+
+## Types of fields
+
+
+class _ParsedField:
+    """A pydantic annotation that has both a parser and a JSON Schema."""
+
+    def __init__(self, validator: PlainValidator, schema: WithJsonSchema) -> None:
+        self.__get_pydantic_core_schema__ = validator.__get_pydantic_core_schema__
+        self.__get_pydantic_json_schema__ = schema.__get_pydantic_json_schema__
+
+
+def parsed_by(parse: Callable[[Any], Any], schema: dict[str, Any]) -> Any:
+    """Marks a field as read by `parse`, and gives editors the JSON Schema of what `parse` takes."""
+    return _ParsedField(PlainValidator(parse), WithJsonSchema(schema))
 
 
 def one_or_list(parse: Callable[[Any], Any], schema: dict[str, Any]) -> Any:
-    """Marks a field as one value or a list of them. Either way it becomes a tuple."""
+    """Marks a field as one value or a list of them. Either way the field becomes a tuple."""
     return parsed_by(lambda value: values.several(value, parse), any_of(schema, list_of(schema)))
-
-
-FillValue = Annotated[tuple[int | float, ...], one_or_list(values.number, NUMBER)]
-Numbers = Annotated[tuple[float, ...], one_or_list(values.finite, NUMBER)]
-Wholes = Annotated[tuple[int, ...], one_or_list(values.whole, INTEGER)]
-
-
-def path_text(value: Any) -> str:
-    if value is None:
-        raise ParameterError("is empty", 'give a path (for the home folder, write "~" in quotes)')
-    if not isinstance(value, str | os.PathLike) or not os.fspath(value) or "\0" in os.fspath(value):
-        raise ParameterError(f"{value!r} is not a path", "give one, in quotes if it has brackets or braces")
-    return os.fspath(value)
-
-
-PathText = Annotated[str, parsed_by(path_text, {"type": "string"})]
 
 
 def choice_of(choices: Any) -> Any:
@@ -179,25 +194,67 @@ def choice_of(choices: Any) -> Any:
     return parsed_by(lambda value: values.choice(value, choices), {"enum": values.names_in(choices)})
 
 
+def path_text(value: Any) -> str:
+    """Parses a path or a URL, which stays text."""
+    if value is None:
+        raise ParameterError("is empty", 'give a path (for the home folder, write "~" in quotes)')
+    path = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
+    if not path or "\0" in path:
+        raise ParameterError(f"{value!r} is not a path", "give one, in quotes if it has brackets or braces")
+    return path
+
+
+Whole = Annotated[int, parsed_by(values.whole, INTEGER)]
+Positive = Annotated[int, parsed_by(values.positive, POSITIVE)]
+Number = Annotated[float, parsed_by(values.finite, NUMBER)]
+Share = Annotated[float, parsed_by(values.share, any_of(FRACTION, PERCENT))]
+Length = Annotated[str, parsed_by(values.length_text, text_like(values.LENGTH_PATTERN))]
+SizeValue = Annotated[tuple[int, int], parsed_by(values.size, SIZE)]
+FillValue = Annotated[tuple[int | float, ...], one_or_list(values.number, NUMBER)]
+Numbers = Annotated[tuple[float, ...], one_or_list(values.finite, NUMBER)]
+Wholes = Annotated[tuple[int, ...], one_or_list(values.whole, INTEGER)]
+PathText = Annotated[str, parsed_by(path_text, {"type": "string"})]
+
+
+## Errors in plain words
+
+
 def validated(validate: Callable[[], T], where: Callable[[Place], str], error: type[ParameterError]) -> T:
-    """Raises the first fault that `validate` finds as `error`. `where` gives a place's file and line."""
+    """Returns the result of `validate`, or raises the first fault that it finds as `error`.
+
+    `where` gives a place's file and line.
+    """
     try:
         return validate()
     except ValidationError as invalid:
         details = invalid.errors()[0]
-    place, cause = details["loc"], details.get("ctx", {}).get("error")
-    at_key = (*place, *cause.place) if isinstance(cause, BadKey) else place
-    parts = (where(at_key), dotted(place), str(cause) if cause else _in_words(details))
-    raise error(": ".join(part for part in parts if part))
+    fault = _fault_in(details)
+    place = details["loc"]
+    place_of_line = (*place, *fault.place) if isinstance(fault, BadKey) else place
+    prefix = ""
+    for part in (where(place_of_line), dotted(place)):
+        if part:
+            prefix += f"{part}: "
+    raise error.from_error(fault, prefix)
+
+
+def _fault_in(details: ErrorDetails) -> Exception:
+    """Returns the error that a parser raised, or else pydantic's own complaint in cropctl's words."""
+    raised = details.get("ctx", {}).get("error")
+    if isinstance(raised, Exception):
+        return raised
+    if raised:  # some of pydantic's parsers give only a text
+        return ParameterError(str(raised))
+    if details["type"] == "missing":
+        return ParameterError("is missing", "add it")
+    if details["type"].startswith("bool"):
+        return ParameterError(f"`{details['input']}` must be true or false")
+    return ParameterError(details["msg"].replace("Input should", f"`{details['input']}` must"))
 
 
 def dotted(place: Place) -> str:
-    return "".join(f"[{part}]" if isinstance(part, int) else f".{part}" for part in place).lstrip(".")
-
-
-def _in_words(details: ErrorDetails) -> str:
-    if details["type"] == "missing":
-        return "is missing; add it"
-    if details["type"].startswith("bool"):
-        return f"`{details['input']}` must be true or false"
-    return details["msg"].replace("Input should", f"`{details['input']}` must")
+    """Returns a place as a message shows it, such as `steps[1].tile`."""
+    text = ""
+    for part in place:
+        text += f"[{part}]" if isinstance(part, int) else f".{part}"
+    return text.lstrip(".")

@@ -1,6 +1,6 @@
 """Compact ASCII JSON for the records of samples, whose floats take Python's `json` five times as long.
 
-pydantic's codec takes only valid Unicode, and a file's name need not be, so `json` has the last word.
+pydantic's codec takes only valid Unicode, and a file's name need not be, so `json` is the fallback.
 """
 
 import json
@@ -15,7 +15,8 @@ _CONTAINERS = frozenset((list, dict))
 
 def encode(record: Any) -> bytes:
     try:
-        if (text := pydantic_core.to_json(record, inf_nan_mode="null")).isascii():
+        text = pydantic_core.to_json(record, inf_nan_mode="null")
+        if text.isascii():
             return text
     except pydantic_core.PydanticSerializationError:
         pass
@@ -31,14 +32,16 @@ def decode(text: bytes) -> Any:
 
 def nests_too_deep(value: Any) -> bool:
     """True if parsed JSON has more than `MAX_NESTING` levels of lists and objects."""
-    level = [value] if type(value) in _CONTAINERS else []
+    if type(value) not in _CONTAINERS:
+        return False
+    level = [value]
     for _ in range(MAX_NESTING):
-        inner = []
+        next_level = []
         for container in level:
             items = container.values() if type(container) is dict else container
             if not _CONTAINERS.isdisjoint(map(type, items)):  # quick for a list of coordinates
-                inner += [item for item in items if type(item) in _CONTAINERS]
-        if not inner:
+                next_level += [item for item in items if type(item) in _CONTAINERS]
+        if not next_level:
             return False
-        level = inner
+        level = next_level
     return True

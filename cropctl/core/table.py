@@ -15,88 +15,68 @@ from cropctl.errors import no_temporary_space
 
 V = TypeVar("V")
 T = TypeVar("T", bound=tuple[Any, ...])
-IN_MEMORY = 25_000
+
+IN_MEMORY = 25_000  # with this many values in memory, a table spills them to disk
 BLOCK = 32  # values that are pickled together. More are quicker to go through, and slower to look up
 
-_key_of, _value_of, _new_tuple = itemgetter(0), itemgetter(1), tuple.__new__
+_key_of = itemgetter(0)
+_value_of = itemgetter(1)
 
 
 def quickly_pickled(kind: type[T]) -> type[T]:
     """Decorates a named tuple, so that it is unpickled without a call of Python code."""
-    copyreg.pickle(kind, lambda value: (_new_tuple, (kind, value[:])))
+    new_tuple = tuple.__new__
+    copyreg.pickle(kind, lambda value: (new_tuple, (kind, value[:])))
     return kind
 
 
-def _sortable(key: str) -> bytes:
-    return key.encode(errors="surrogatepass")  # UTF-8 sorts as code points do
-
-
 class Table(Generic[V]):
-    """Values by text key. One thread may use it, and must not add to it while going through it.
+    """Values by text key. One thread may use a table, and must not add to it while going through it.
 
     On disk, values that came in the order of their keys lie in `blocks`. The others are single `items`, which
     replace any in a block.
     """
 
     def __init__(self) -> None:
-        self._recent: dict[str, V] = {}
-        self._extra = 0  # how many more those count as
+        self._memory: dict[str, V] = {}  # what was set since the last spill
+        self._extra_count = 0  # how many more values those count as, by `put_many`
         self._disk: sqlite3.Connection | None = None
-        self._highest, self._has_items = "", False  # of what is on disk
-        self._block: dict[str, V] = {}  # the last that was looked into
-
-    def put_many(self, key: str, value: V, count: int) -> None:
-        """Sets a value that takes the memory of `count`. It stays in memory until the next is set."""
-        if self._extra + len(self._recent) >= IN_MEMORY:
-            self._spill()
-        self._recent[key], self._extra = value, self._extra + count - 1
+        self._highest_on_disk = ""
+        self._has_single_items = False
+        self._last_block: dict[str, V] = {}  # the last that was looked into
 
     def __setitem__(self, key: str, value: V) -> None:
-        self._recent[key] = value
-        if len(self._recent) >= IN_MEMORY:
+        self._memory[key] = value
+        if len(self._memory) >= IN_MEMORY:
             self._spill()
 
-    def get(self, key: str) -> V | None:
-        if key in self._recent or not self._disk or key > self._highest:
-            return self._recent.get(key)
-        if self._has_items and (row := self._first("SELECT value FROM items WHERE key = ?", key)):
-            return row[0]  # type: ignore[no-any-return]
-        if key not in self._block:
-            query = "SELECT block FROM blocks WHERE last >= ? ORDER BY last LIMIT 1"
-            self._block = self._first(query, key) or {}
-        return self._block.get(key)
+    def put_many(self, key: str, value: V, count: int) -> None:
+        """Sets a value that takes the memory of `count` values. It stays in memory until the next is set."""
+        if len(self._memory) + self._extra_count >= IN_MEMORY:
+            self._spill()
+        self._memory[key] = value
+        self._extra_count += count - 1
 
-    def _first(self, query: str, key: str) -> Any:
-        assert self._disk
-        row = self._disk.execute(query, (_sortable(key),)).fetchone()
-        return row and pickle.loads(row[0])
+    def get(self, key: str) -> V | None:
+        if key in self._memory or not self._disk or key > self._highest_on_disk:
+            return self._memory.get(key)
+        if self._has_single_items:
+            item: tuple[V] | None = self._load_first("SELECT value FROM items WHERE key = ?", key)
+            if item:
+                return item[0]
+        if key not in self._last_block:
+            query = "SELECT block FROM blocks WHERE last >= ? ORDER BY last LIMIT 1"
+            self._last_block = self._load_first(query, key) or {}
+        return self._last_block.get(key)
 
     def __getitem__(self, key: str) -> V:
-        if (value := self.get(key)) is None:
+        value = self.get(key) if self._disk else self._memory.get(key)
+        if value is None:
             raise KeyError(key)
         return value
 
     def __bool__(self) -> bool:
-        return bool(self._recent or self._disk)
-
-    def items(self) -> Iterator[tuple[str, V]]:
-        """In the code-point order of the keys."""
-        if not self._disk:
-            return ((key, self._recent[key]) for key in sorted(self._recent))
-        disk = self._spill()
-        if not self._has_items:
-            return self._in_blocks(disk)
-        both = heapq.merge(self._in_items(disk), self._in_blocks(disk), key=_key_of)
-        return (next(alike) for _, alike in groupby(both, _key_of))
-
-    # These are methods, so that a table which nothing else refers to stays open while it is gone through.
-    def _in_blocks(self, disk: sqlite3.Connection) -> Iterator[tuple[str, V]]:
-        for (block,) in disk.execute("SELECT block FROM blocks ORDER BY last"):
-            yield from pickle.loads(block).items()
-
-    def _in_items(self, disk: sqlite3.Connection) -> Iterator[tuple[str, V]]:
-        for key, value in disk.execute("SELECT key, value FROM items ORDER BY key"):
-            yield key.decode(errors="surrogatepass"), pickle.loads(value)[0]
+        return bool(self._memory or self._disk)
 
     def __iter__(self) -> Iterator[str]:
         return map(_key_of, self.items())
@@ -104,28 +84,78 @@ class Table(Generic[V]):
     def values(self) -> Iterator[V]:
         return map(_value_of, self.items())
 
+    def items(self) -> Iterator[tuple[str, V]]:
+        """Returns the keys with their values, in the code-point order of the keys."""
+        if not self._disk:
+            keys = sorted(self._memory)
+            return zip(keys, map(self._memory.__getitem__, keys), strict=True)
+        disk = self._spill()
+        if not self._has_single_items:
+            return self._items_in_blocks(disk)
+        # Of two equal keys, the single item comes first and wins.
+        merged = heapq.merge(self._single_items(disk), self._items_in_blocks(disk), key=_key_of)
+        return (next(same_key) for _, same_key in groupby(merged, _key_of))
+
+    # These two are methods, so that a table which nothing else refers to stays open while it is gone through.
+    def _items_in_blocks(self, disk: sqlite3.Connection) -> Iterator[tuple[str, V]]:
+        for (block,) in disk.execute("SELECT block FROM blocks ORDER BY last"):
+            yield from pickle.loads(block).items()
+
+    def _single_items(self, disk: sqlite3.Connection) -> Iterator[tuple[str, V]]:
+        for key, value in disk.execute("SELECT key, value FROM items ORDER BY key"):
+            yield key.decode(errors="surrogatepass"), pickle.loads(value)[0]
+
+    def _load_first(self, query: str, key: str) -> Any:
+        """Returns the unpickled first result of a query about `key`, or None if there is none."""
+        assert self._disk
+        row = self._disk.execute(query, (_sortable(key),)).fetchone()
+        if row is None:
+            return None
+        return pickle.loads(row[0])
+
     def _spill(self) -> sqlite3.Connection:
-        recent, keys = self._recent, sorted(self._recent)
-        split = bisect_right(keys, self._highest) if self._disk else 0
-        items = ((_sortable(key), pickle.dumps((recent[key],))) for key in keys[:split])
-        runs = (keys[start : start + BLOCK] for start in range(split, len(keys), BLOCK))
-        blocks = ((_sortable(run[-1]), pickle.dumps({key: recent[key] for key in run})) for run in runs)
+        """Moves the values that are in memory to disk, and returns the database."""
+        keys = sorted(self._memory)
+        disk = self._disk
+        out_of_order = bisect_right(keys, self._highest_on_disk) if disk else 0
         try:
-            disk = self._disk or self._open()
-            disk.executemany("INSERT OR REPLACE INTO items VALUES (?, ?)", items)
-            disk.executemany("INSERT INTO blocks VALUES (?, ?)", blocks)
+            if not disk:
+                disk = self._open_disk()
+            disk.executemany(
+                "INSERT OR REPLACE INTO items VALUES (?, ?)", self._item_rows(keys[:out_of_order])
+            )
+            disk.executemany("INSERT INTO blocks VALUES (?, ?)", self._block_rows(keys[out_of_order:]))
         except sqlite3.OperationalError as error:
             raise no_temporary_space(error) from None
-        self._highest, self._has_items = max([self._highest, *keys[-1:]]), self._has_items or split > 0
-        recent.clear()
-        self._extra = 0
+        if keys:
+            self._highest_on_disk = max(self._highest_on_disk, keys[-1])
+        if out_of_order:
+            self._has_single_items = True
+        self._memory.clear()
+        self._extra_count = 0
         return disk
 
-    def _open(self) -> sqlite3.Connection:
+    def _item_rows(self, keys: list[str]) -> Iterator[tuple[bytes, bytes]]:
+        for key in keys:
+            yield _sortable(key), pickle.dumps((self._memory[key],))  # in a tuple, to tell None from absent
+
+    def _block_rows(self, keys: list[str]) -> Iterator[tuple[bytes, bytes]]:
+        memory = self._memory
+        for start in range(0, len(keys), BLOCK):
+            block_keys = keys[start : start + BLOCK]
+            block = {key: memory[key] for key in block_keys}
+            yield _sortable(block_keys[-1]), pickle.dumps(block)
+
+    def _open_disk(self) -> sqlite3.Connection:
         # With no name, SQLite makes a private temporary file that dies with the process.
-        disk = self._disk = sqlite3.connect("", check_same_thread=False)
+        disk = sqlite3.connect("", check_same_thread=False)
+        self._disk = disk
         weakref.finalize(self, disk.close)
         disk.execute("PRAGMA journal_mode = OFF")
         disk.execute("CREATE TABLE items (key BLOB PRIMARY KEY, value BLOB)")
         disk.execute("CREATE TABLE blocks (last BLOB PRIMARY KEY, block BLOB)")
         return disk
+
+
+def _sortable(key: str) -> bytes:
+    return key.encode(errors="surrogatepass")  # UTF-8 sorts as code points do

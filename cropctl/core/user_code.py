@@ -7,13 +7,20 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import ModuleType
-from typing import Any
+from typing import Any, NamedTuple
 
 from cropctl.errors import CropctlError, PipelineError, suggest
 
 Versions = tuple[tuple[str, int, int, int], ...]  # of files: the path, size and two times of each
-_modules: dict[str, tuple[Versions, ModuleType]] = {}
-_importing = threading.RLock()
+
+
+class _UserModule(NamedTuple):
+    module: ModuleType
+    versions: Versions  # of its files, when it was run
+
+
+_modules_by_path: dict[str, _UserModule] = {}
+_import_lock = threading.RLock()
 
 
 class UserCodeError(CropctlError):
@@ -26,45 +33,63 @@ class UserCodeError(CropctlError):
 
 @contextmanager
 def running_user_code(what: str) -> Iterator[None]:
+    """A context in which any error becomes a `UserCodeError`, whose message starts with `what`."""
     try:
         yield
     except (Exception, SystemExit) as error:
-        frames = error.__traceback__ and error.__traceback__.tb_next  # without this one
-        own = "".join(traceback.format_exception(error.with_traceback(frames and frames.tb_next)))
-        raise UserCodeError(f"{what}: {traceback.format_exception_only(error)[-1].strip()}", own) from error
+        frames = error.__traceback__
+        for _ in range(2):  # this function's frame and its caller's are not the user's
+            if frames:
+                frames = frames.tb_next
+        user_traceback = "".join(traceback.format_exception(error.with_traceback(frames)))
+        last_line = traceback.format_exception_only(error)[-1].strip()
+        raise UserCodeError(f"{what}: {last_line}", user_traceback) from error
 
 
 def versions_of(paths: Sequence[str]) -> Versions:
-    found = ((os.path.abspath(path), os.stat(path)) for path in paths if os.path.exists(path))
-    return tuple((path, status.st_size, status.st_mtime_ns, status.st_ctime_ns) for path, status in found)
+    """Returns the versions of those of the files that exist."""
+    versions = []
+    for path in paths:
+        if os.path.exists(path):
+            status = os.stat(path)
+            versions.append((os.path.abspath(path), status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+    return tuple(versions)
 
 
 def function_in(path: str, name: str, versions: Versions) -> Callable[..., Any]:
-    """The file is run once in a process, and again only under other `versions`."""
+    """Returns a function of a Python file. The file is run once, and again only under other `versions`."""
     path = os.path.abspath(path)
-    with _importing:
-        if path not in _modules or _modules[path][0] != versions:
-            _modules[path] = versions, _imported(path, {own for own, *_ in versions})
-        module = _modules[path][1]
-    if not callable(function := getattr(module, name, None)):
-        names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
-        raise PipelineError(
-            f"{path} has no function `{name}`", f"{suggest(name, names) if names else 'add it'}"
-        )
-    return function  # type: ignore[no-any-return]
+    with _import_lock:
+        if path not in _modules_by_path or _modules_by_path[path].versions != versions:
+            _modules_by_path[path] = _UserModule(_run_file(path, versions), versions)
+        module = _modules_by_path[path].module
+    function: Callable[..., Any] | None = getattr(module, name, None)
+    if callable(function):
+        return function
+    names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
+    remedy = suggest(name, names) if names else "add it"
+    raise PipelineError(f"{path} has no function `{name}`", remedy)
 
 
-def _imported(path: str, changed: set[str]) -> ModuleType:
+def _run_file(path: str, versions: Versions) -> ModuleType:
     """Runs the source itself, since cached bytecode would miss an edit within the same second."""
     if not os.path.isfile(path):
         raise PipelineError(f"{path} does not exist", "check the path in `function`")
-    for name, own in list(sys.modules.items()) if path in _modules else ():
-        if vars(own).get("__file__") in changed:
-            del sys.modules[name]
-    if (folder := os.path.dirname(path)) not in sys.path:
-        sys.path.insert(0, folder)  # as Python does for a script, so that it finds its neighbours
+    if path in _modules_by_path:
+        _forget_modules({file for file, *_ in versions})
+    folder = os.path.dirname(path)
+    if folder not in sys.path:
+        sys.path.insert(0, folder)  # as Python does for a script, so that the file finds its neighbours
     module = ModuleType(f"cropctl_call_{os.path.basename(path).removesuffix('.py')}")
-    module.__file__, sys.modules[module.__name__] = path, module
+    module.__file__ = path
+    sys.modules[module.__name__] = module
     with open(path, "rb") as file, running_user_code(f"{path} could not be imported"):
         exec(compile(file.read(), path, "exec"), vars(module))
     return module
+
+
+def _forget_modules(files: set[str]) -> None:
+    """Makes the next `import` of any of these files read it again."""
+    for name, module in list(sys.modules.items()):
+        if vars(module).get("__file__") in files:
+            del sys.modules[name]

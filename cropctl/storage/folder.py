@@ -4,6 +4,7 @@ import errno
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -33,13 +34,17 @@ class Entry(NamedTuple):
 
 EntryRow = tuple[str, int, int | str, int]  # an entry as a plain tuple, which is quicker to make
 
+# Does what `Entry(*row)` does, without a call of Python code. It is for code that runs for every file.
+entry_from_row: Callable[[EntryRow], Entry] = partial(tuple.__new__, Entry)
+
 
 def check_name(name: str) -> str:
     """Returns the name, or raises `OSError` if it would lead out of its folder.
 
     Names come from tars, receipts and buckets too, so none is trusted.
     """
-    if name.startswith("/") or "\0" in name or (".." in name and ".." in name.split("/")):
+    leads_up = ".." in name and ".." in name.split("/")  # the first test is only quicker
+    if leads_up or name.startswith("/") or "\0" in name:
         raise OSError(errno.EINVAL, f"the name {name!r} is not inside its folder; rename the file")
     return name
 
@@ -55,11 +60,11 @@ class Folder(ABC):
         """Returns the file's path or URL as a message should show it."""
 
     def is_known_folder(self) -> bool:
-        """Whether this is surely a folder, and not a file. It asks nothing about the folder above."""
+        """True if this is surely a folder, and not a file. It asks nothing about the folder above."""
         return False
 
     def needs_safe_names(self) -> bool:
-        """Whether it is on Windows, or on a disk where `A.png` and `a.png` are one file."""
+        """True on Windows, or on a disk where `A.png` and `a.png` are one file."""
         return False
 
     @abstractmethod
@@ -67,7 +72,7 @@ class Folder(ABC):
         """Yields every file below the subfolder `under`, at any depth and in no particular order."""
 
     def walk_some(self, is_wanted: Callable[[str], bool], under: str = "") -> Iterator[Entry]:
-        """Like `walk`, but it is free to skip the subfolders for which `is_wanted` is false."""
+        """Yields what `walk` does, but is free to skip the subfolders for which `is_wanted` is false."""
         return self.walk(under)
 
     @abstractmethod
@@ -78,7 +83,7 @@ class Folder(ABC):
     def identity(self, name: str) -> object:
         """Returns a value that is equal for all the ways to reach one file: by links, or in an archive.
 
-        It is None if the folder can tell, without a request, that nothing is there.
+        The value is None if the folder can tell, without a request, that nothing is there.
         """
 
     def is_link(self, name: str) -> bool:

@@ -1,7 +1,6 @@
 """A folder on a web server, whose listing is the links on its index page."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from html import unescape
 from urllib.parse import quote, unquote, urljoin, urlsplit
 
@@ -24,8 +23,21 @@ class HttpFolder(RemoteFolder):
     def walk(self, under: str = "") -> Iterator[Entry]:
         return iter(map_concurrently(self._with_version, super().walk(under)))
 
+    def _with_version(self, entry: Entry) -> Entry:
+        try:
+            return self.stat(entry.name) or entry
+        except AccessRefused:  # it matters only if the file is read, and is reported then
+            return entry
+
     def _children(self, folder: str) -> Iterator[tuple[Entry, bool]]:
-        """Links are URLs, so `./a%20b.png` names the file `a b.png`."""
+        for name in sorted(self._linked_names(folder)):
+            parts = name.split("/")
+            if name.strip("/") and "." not in parts and ".." not in parts:
+                is_folder = name.endswith("/")
+                yield Entry(f"{folder}/{name}".strip("/"), 0, ""), is_folder
+
+    def _linked_names(self, folder: str) -> set[str]:
+        """Returns the names that a folder's page links to. Links are URLs, so `./a%20b.png` is `a b.png`."""
         top = unquote(urlsplit(self._path(folder)).path, errors="surrogateescape") + "/"
         names = set()
         for link in self._request(folder, lambda fs, path: fs.ls(path, detail=False)):
@@ -34,14 +46,7 @@ class HttpFolder(RemoteFolder):
             path = unquote(urljoin("/", url.path), errors="surrogateescape")
             if path.startswith(top) and not url.query:  # a query sorts the page
                 names.add(path.removeprefix(top))
-        for name in sorted(names):
-            if name.strip("/") and not {".", ".."}.intersection(name.split("/")):
-                yield Entry(f"{folder}/{name}".strip("/"), 0, ""), name.endswith("/")
+        return names
 
     def _path(self, name: str) -> str:
         return super()._path(quote(name, safe="/@:,=+!$&'()*;", errors="surrogateescape"))
-
-    def _with_version(self, entry: Entry) -> Entry:
-        with suppress(AccessRefused):  # it matters only if the file is read, and is reported then
-            return self.stat(entry.name) or entry
-        return entry

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext, suppress
 from datetime import datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, BinaryIO, TypeVar
+from typing import Any, BinaryIO, NamedTuple, TypeVar
 
 import fsspec
 
@@ -17,8 +17,8 @@ from cropctl.core.system import private_temporary_folder
 from cropctl.errors import PipelineError, naming_machine_limits
 from cropctl.storage.faults import PastTheEnd, attempt
 from cropctl.storage.folder import Entry, Folder, check_name
-from cropctl.storage.ranged_file import FIRST_BLOCK_BYTES, RangedFile
-from cropctl.storage.redaction import without_credentials
+from cropctl.storage.locations import without_credentials
+from cropctl.storage.streams import FIRST_BLOCK_BYTES, seekable_file
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -26,12 +26,18 @@ R = TypeVar("R")
 REQUESTS_AT_ONCE = 16
 
 # What the stores' listings call a file's version, best first
-_VERSIONS = (
-    *("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "Last-Modified", "created"),
-    *("Content-MD5", "Digest"),  # HTTP
-    *("blob_id", "sha"),  # Git's hash of the file, on the Hugging Face Hub and GitHub
-    *("modify", "modificationTime"),  # FTP and WebHDFS
-)
+_VERSION_KEYS = (
+    "ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "Last-Modified", "created",
+    "Content-MD5", "Digest",  # HTTP
+    "blob_id", "sha",  # Git's hash of the file, on the Hugging Face Hub and GitHub
+    "modify", "modificationTime",  # FTP and WebHDFS
+)  # fmt: skip
+
+
+class _Connection(NamedTuple):
+    process: int  # a client does not survive a fork
+    fs: Any  # fsspec's file system
+    root: str  # the folder's path in that file system
 
 
 class RemoteFolder(Folder):
@@ -43,15 +49,15 @@ class RemoteFolder(Folder):
     waits = REQUESTS_AT_ONCE
 
     def __init__(self, url: str, apart_from: str | None = None) -> None:
-        self.location, self._apart_from = url.rstrip("/"), apart_from
-        self._connection: tuple[int, Any, str] | None = None
+        self.location = url.rstrip("/")
+        self._apart_from = apart_from
+        self._connection: _Connection | None = None
         protocol = url.partition("://")[0]
         try:
             fsspec.get_filesystem_class(protocol)
         except ImportError as error:
-            raise PipelineError.from_error(
-                error, prefix=f"{self.describe('')} needs another package: "
-            ) from None
+            prefix = f"{self.describe('')} needs another package: "
+            raise PipelineError.from_error(error, prefix) from None
         except ValueError:
             raise PipelineError(
                 f"{self.describe('')}: fsspec knows no protocol `{protocol}`",
@@ -68,8 +74,11 @@ class RemoteFolder(Folder):
         return f"{without_credentials(self.location)}/{name}".removesuffix("/")
 
     def walk(self, under: str = "") -> Iterator[Entry]:
-        excluded = (f"{self._apart_from}/",) if self._apart_from else ()
-        return (entry for entry in self._list(under) if not entry.name.startswith(excluded))
+        entries = self._list(under)
+        if not self._apart_from:
+            return entries
+        excluded = f"{self._apart_from}/"
+        return (entry for entry in entries if not entry.name.startswith(excluded))
 
     def stat(self, name: str) -> Entry | None:
         try:
@@ -86,14 +95,13 @@ class RemoteFolder(Folder):
 
     def open(self, name: str) -> BinaryIO:
         block = self.read_range(name, 0, FIRST_BLOCK_BYTES)
-        size = (
-            len(block)
-            if len(block) < FIRST_BLOCK_BYTES
-            else self._request(name, lambda fs, path: fs.size(path))
-        )
+        if len(block) < FIRST_BLOCK_BYTES:
+            size = len(block)
+        else:
+            size = self._request(name, lambda fs, path: fs.size(path))
         if size is None:  # a web server need not tell
             return io.BytesIO(self.read(name))
-        return io.BufferedReader(RangedFile(partial(self.read_range, name), block, size))
+        return seekable_file(partial(self.read_range, name), size, block)
 
     def read(self, name: str) -> bytes:
         return bytes(self._request(name, lambda fs, path: fs.cat_file(path)))
@@ -108,7 +116,7 @@ class RemoteFolder(Folder):
 
     def scratch(self, name: str) -> Path:
         """Returns a folder in TMPDIR. Each run gets the same one, so it can clear what a killed run left."""
-        endpoints = sorted(item for item in os.environ.items() if "ENDPOINT" in item[0])
+        endpoints = sorted((key, value) for key, value in os.environ.items() if "ENDPOINT" in key)
         digest = hashlib.sha256(ascii((self.describe(name), endpoints)).encode()).hexdigest()
         return private_temporary_folder() / digest[:32]
 
@@ -118,7 +126,7 @@ class RemoteFolder(Folder):
             self._request(name, partial(self._put, files[name]))
             files[name].unlink()
 
-        map_concurrently(move, list(map(check_name, files)))
+        map_concurrently(move, [check_name(name) for name in files])
 
     def rename(self, old: str, new: str) -> None:
         """Copies the file and then deletes it, so a kill between the two leaves both names."""
@@ -172,21 +180,21 @@ class RemoteFolder(Folder):
     def _request(self, name: str, request: Callable[[Any, str], T]) -> T:
         """Calls `request(filesystem, path)` for the named file, with retries and clear errors."""
         path = self._path(check_name(name))
-        return attempt(
-            lambda: request(self._connected()[0], path), f"{self.location}/{name}".removesuffix("/")
-        )
+        url = f"{self.location}/{name}".removesuffix("/")
+        return attempt(lambda: request(self._connected().fs, path), url)
 
     def _path(self, name: str) -> str:
-        root = attempt(self._connected, self.location)[1]
+        root = attempt(self._connected, self.location).root
         return f"{root}/{name}" if name else root
 
-    def _connected(self) -> tuple[Any, str]:
-        if not self._connection or self._connection[0] != os.getpid():  # a client does not survive a fork
+    def _connected(self) -> _Connection:
+        if not self._connection or self._connection.process != os.getpid():
             fs, root = self._connect()
-            self._connection = os.getpid(), fs, root.rstrip("/")
-        return self._connection[1:]
+            self._connection = _Connection(os.getpid(), fs, root.rstrip("/"))
+        return self._connection
 
     def _connect(self) -> tuple[Any, str]:
+        """Returns a file system, and this folder's path in it."""
         # Files change between requests. The Hub's client keeps its listings regardless, so it is made anew.
         fs, root = fsspec.url_to_fs(self.location, use_listings_cache=False, skip_instance_cache=True)
         return fs, root
@@ -194,16 +202,20 @@ class RemoteFolder(Folder):
 
 def entry_of(name: str, info: Mapping[str, Any]) -> Entry:
     """Makes an entry from what fsspec or S3 says of a file. Its version is empty if the store gives none."""
-    version = next((info[key] for key in _VERSIONS if info.get(key)), "")
-    if isinstance(version, datetime):  # one store may spell the same time both ways
-        version = version.timestamp()
-    return Entry(name, info.get("size") or info.get("Size") or 0, str(version).strip('"'))
+    size = info.get("size") or info.get("Size") or 0
+    for key in _VERSION_KEYS:
+        version = info.get(key)
+        if version:
+            if isinstance(version, datetime):  # one store may spell the same time both ways
+                version = version.timestamp()
+            return Entry(name, size, str(version).strip('"'))
+    return Entry(name, size, "")
 
 
 def map_concurrently(request: Callable[[T], R], items: Iterable[T]) -> list[R]:
     """Makes a request for each item, several at a time. The first error cancels those not yet begun."""
     items = list(items)
     if len(items) <= 1:
-        return list(map(request, items))
+        return [request(item) for item in items]
     with naming_machine_limits(), ThreadPoolExecutor(REQUESTS_AT_ONCE) as pool:
         return list(pool.map(request, items))

@@ -212,6 +212,6 @@ def test_access_to_a_prefix_tells_missing_files_from_refused_ones(s3):
 def test_a_long_listing_has_each_file_once_whatever_its_folders(s3, monkeypatch, names):
     folder, call = open_folder(s3.bucket(dict.fromkeys(names, b"x"))), S3Folder._call
     expected = sorted(map(folder.stat, names))
-    monkeypatch.setattr("cropctl.storage.s3_listing.PAGES_IN_TURN", 2)
+    monkeypatch.setattr("cropctl.storage.s3.PAGES_IN_TURN", 2)
     monkeypatch.setattr(S3Folder, "_call", lambda *given, **options: call(*given, MaxKeys=4, **options))
     assert sorted(folder.walk()) == expected

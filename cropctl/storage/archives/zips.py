@@ -20,15 +20,15 @@ from isal.igzip_lib import IsalError
 
 from cropctl.core.limits import MAX_PATH_LENGTH
 from cropctl.errors import CropctlError
-from cropctl.storage.archives.base import Archive, Fetch, Member, seekable
-from cropctl.storage.archives.links import LinkTree
+from cropctl.storage.archives import Archive, LinkTree, Member
 from cropctl.storage.folder import Entry, Folder
-from cropctl.storage.unpacked import UnpackedStream
+from cropctl.storage.streams import Fetch, UnpackedStream, seekable_file
 
 SMALL_BYTES = 4 << 20  # a member up to this size is unpacked in memory, even for a part of it
 MOST_KEPT_UNPACKED = 16  # of the larger ones
 
-_ENCRYPTED, _NAME_IS_UTF8 = 0x1, 0x800
+_ENCRYPTED = 0x1
+_NAME_IS_UTF8 = 0x800
 _MADE_ON_UNIX = 3
 _EXTRA_FIELD = struct.Struct("<HH")  # its kind and its length
 _UNICODE_PATH = 0x7075
@@ -40,17 +40,18 @@ _DAMAGE = (zipfile.BadZipFile, EOFError, OSError, struct.error, zlib.error, Isal
 
 
 class ZipArchive(Archive):
-    """`zipfile` reads the directory. Members are fetched apart from it, since its one file has a lock."""
+    """A zip. `zipfile` reads only the directory, since it would read all members through one locked file."""
 
     has_checksums = True
 
     def __init__(self, folder: Folder, file: Entry) -> None:
         super().__init__(folder, file)
-        self._unpacked, self._lock = lru_cache(MOST_KEPT_UNPACKED)(self._unpack), threading.Lock()
+        self._unpacked = lru_cache(MOST_KEPT_UNPACKED)(self._unpack)
+        self._lock = threading.Lock()
 
     def _list(self) -> Iterator[tuple[str, Member]]:
         try:
-            with zipfile.ZipFile(seekable(self._fetch, self.file.size)) as archive:
+            with zipfile.ZipFile(seekable_file(self._fetch, self.file.size)) as archive:
                 infos = archive.infolist()
         except (zipfile.BadZipFile, ValueError, NotImplementedError) as error:
             raise self._refusal(f"is not a zip, or is cut short ({error})", "fetch it again") from None
@@ -87,13 +88,14 @@ class ZipArchive(Archive):
             self._check_place(info)
             block = self._fetch(info.header_offset, _USUAL_HEADER_BYTES + info.compress_size)
             start = _header_size(block)
-            if len(data := block[start : start + info.compress_size]) < info.compress_size:
+            data = block[start : start + info.compress_size]
+            if len(data) < info.compress_size:  # the header was longer than usual
                 data = self._fetch(info.header_offset + start, info.compress_size)
             if info.compress_type == zipfile.ZIP_DEFLATED:  # ISA-L is several times as fast as `zipfile`
                 data = isal_zlib.decompressobj(-isal_zlib.MAX_WBITS).decompress(data, member.size + 1)
             elif info.compress_type != zipfile.ZIP_STORED:
-                data = _opened(io.BytesIO(data), info).read(member.size)
-            if (len(data), isal_zlib.crc32(data)) != (member.size, info.CRC):
+                data = _open_content(io.BytesIO(data), info).read(member.size)
+            if len(data) != member.size or isal_zlib.crc32(data) != info.CRC:
                 raise zipfile.BadZipFile("its checksum is wrong")
         return data
 
@@ -112,13 +114,14 @@ class ZipArchive(Archive):
 
     def _unpack(self, info: zipfile.ZipInfo) -> UnpackedStream:
         self._check_place(info)
-        start = info.header_offset + _header_size(self._fetch(info.header_offset, _LOCAL_HEADER.size))
+        header = self._fetch(info.header_offset, _LOCAL_HEADER.size)
+        start = info.header_offset + _header_size(header)
         fetch_from_zip = self._fetch
 
         def fetch(offset: int, length: int) -> bytes:
             return fetch_from_zip(start + offset, min(length, info.compress_size - offset))
 
-        return UnpackedStream(_opened(seekable(fetch, info.compress_size), info))
+        return UnpackedStream(_open_content(seekable_file(fetch, info.compress_size), info))
 
     def _check_place(self, info: zipfile.ZipInfo) -> None:
         if not 0 <= info.header_offset <= self.file.size - info.compress_size:
@@ -126,7 +129,7 @@ class ZipArchive(Archive):
 
 
 def _name_of(info: zipfile.ZipInfo) -> str:
-    """The name as `unzip` lists it. `zipfile`'s own reading differs between versions of Python."""
+    """Returns the name as `unzip` lists it. `zipfile`'s own reading differs between versions of Python."""
     name = info.orig_filename.partition("\0")[0]
     if not info.flag_bits & _NAME_IS_UTF8:
         stored = info.orig_filename.encode("cp437")
@@ -135,7 +138,7 @@ def _name_of(info: zipfile.ZipInfo) -> str:
 
 
 def _unicode_path(extra: bytes, stored_name: bytes) -> str | None:
-    """The name in Info-ZIP's Unicode Path field. Its checksum tells if the member was renamed since."""
+    """Returns the name in Info-ZIP's Unicode Path field, unless its checksum shows a later renaming."""
     start = 0
     while start + _EXTRA_FIELD.size <= len(extra):
         kind, length = _EXTRA_FIELD.unpack_from(extra, start)
@@ -150,7 +153,10 @@ def _unicode_path(extra: bytes, stored_name: bytes) -> str | None:
 
 
 def _unmarked_name(stored: bytes, system: int) -> str:
-    """macOS writes UTF-8 without saying so. Other names are a Unix disk's bytes, or in DOS's code page."""
+    """Decodes a name that is not marked as UTF-8.
+
+    macOS writes UTF-8 without saying so. Other names are a Unix disk's bytes, or in DOS's code page.
+    """
     stored = stored.partition(b"\0")[0]
     try:
         return stored.decode()
@@ -160,12 +166,14 @@ def _unmarked_name(stored: bytes, system: int) -> str:
         return stored.decode("cp437")
 
 
-def _header_size(start: bytes) -> int:
-    return _LOCAL_HEADER.size + sum(_LOCAL_HEADER.unpack_from(start))
+def _header_size(header: bytes) -> int:
+    """Returns the whole size of a member's header, given at least its fixed part."""
+    name_size, extra_size = _LOCAL_HEADER.unpack_from(header)
+    return int(_LOCAL_HEADER.size + name_size + extra_size)
 
 
-def _opened(data: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
-    """A stream of the member's content, which ends at its stated size and checks its CRC-32."""
+def _open_content(data: IO[bytes], info: zipfile.ZipInfo) -> IO[bytes]:
+    """Returns a stream of the member's content, which ends at its stated size and checks its CRC-32."""
     # `zipfile` unpacks these two with no bound, and a kilobyte of bzip2 can hold a gigabyte.
     if info.compress_type == zipfile.ZIP_BZIP2:
         data = bz2.BZ2File(data)
@@ -197,6 +205,7 @@ def _lzma_stream(data: IO[bytes], unpacked_size: int) -> IO[bytes]:
 
 @contextmanager
 def _naming_damage() -> Iterator[None]:
+    """A context in which any error of a decompressor becomes an `OSError` that says the member is damaged."""
     try:
         yield
     except _DAMAGE as error:  # type: ignore[misc]  # isal's stub does not call its error one

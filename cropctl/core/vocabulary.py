@@ -1,0 +1,47 @@
+"""The words that mean the same in every dataset: the names of splits, and the marks of a missing value."""
+
+import re
+
+_SPLIT_WORDS = "trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
+_SPLIT_WORD_IN_NAME = re.compile(rf"(?<![a-z])({_SPLIT_WORDS})(?![a-z])")
+_SPLIT_WORDS_ONLY_ALONE = ("dev", "eval")
+_USUAL_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+# What R, pandas, spreadsheets and databases write in a table's empty cells
+_MISSING_VALUES = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null"})
+
+
+def split_name(word: str) -> str:
+    """Returns the output's name for a dataset's split: `Validation` gives `val`."""
+    name = word.strip().lower()
+    return _USUAL_SPELLINGS.get(name, name)
+
+
+def is_split_word(name: str) -> bool:
+    """True if the whole name is a word for a split."""
+    name = name.lower()
+    return bool(_SPLIT_WORD_IN_NAME.fullmatch(name)) or name in _SPLIT_WORDS_ONLY_ALONE
+
+
+def split_in(name: str) -> tuple[str, str] | None:
+    """Returns the split in a file's or folder's name, and what follows: `DET-test-dev` gives test, `-dev`."""
+    if is_split_word(name):
+        return split_name(name), ""
+    name = name.lower()
+    match = _SPLIT_WORD_IN_NAME.search(name)
+    if not match:
+        return None
+    return split_name(match[1]), name[match.end() :]
+
+
+def around_split_word(name: str) -> str:
+    """Returns a name without its split and its digits: `seg_train` and `seg_test2` both give `seg_`."""
+    if is_split_word(name):
+        return ""
+    without_split = _SPLIT_WORD_IN_NAME.sub("", name.lower(), count=1)
+    return re.sub(r"\d", "", without_split)
+
+
+def is_missing_value(cell: str) -> bool:
+    """True if a table's cell says that it is empty, as `NA` and `null` do."""
+    return cell.lower() in _MISSING_VALUES

@@ -118,7 +118,7 @@ def test_files_are_deleted_and_renamed_only_where_the_rule_of_ownership_is_kept(
         "storage/remote.py",
         # Scratch files and caches, in folders that they have made
         "dataset/formats/writer.py",
-        "kernels/cache_checks.py",
+        "kernels/compiling.py",
         "worker/spooling.py",
         # The one file that the user names, after `check_target`
         "preflight/preview/target.py",

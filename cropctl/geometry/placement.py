@@ -35,24 +35,29 @@ class AxisPlacement(NamedTuple):
     @property
     def source_interval(self) -> tuple[float, float]:
         """The stretch of the source that the real pixels cover, low end first."""
-        ends = self.to_source(self.start), self.to_source(self.stop)
+        ends = self.offset + self.scale * self.start, self.offset + self.scale * self.stop
         return min(ends), max(ends)
 
     def then(self, inner: "AxisPlacement") -> "AxisPlacement":
         """Given an axis that `inner` places on this one, returns its placement in the source."""
-        low, high = sorted((inner.from_source(self.start), inner.from_source(self.stop)))
+        # The ends of this axis's real pixels, in the coordinates of `inner`
+        low = (self.start - inner.offset) / inner.scale
+        high = (self.stop - inner.offset) / inner.scale
+        if high < low:
+            low, high = high, low
         start = min(max(low, inner.start), inner.stop)
         stop = max(min(high, inner.stop), start)
-        offset = self.to_source(inner.offset)
+        offset = self.offset + self.scale * inner.offset
         return AxisPlacement(self.source_axis, offset, self.scale * inner.scale, start, stop)
 
 
-_fields_in = itemgetter(*AxisPlacement._fields)
+_axis_fields = itemgetter(*AxisPlacement._fields)
 
 
 @lru_cache(4096)  # the tiles of a row or a column share one
-def _axis(source_axis: int, *numbers: float) -> AxisPlacement:
-    return AxisPlacement(source_axis, *(n + 0.0 for n in numbers))  # the cache takes -0.0 for 0.0
+def _shared_axis(source_axis: int, offset: float, scale: float, start: float, stop: float) -> AxisPlacement:
+    # The cache takes -0.0 for 0.0, and 1 for 1.0. Adding 0.0 makes the result the same whichever came first.
+    return AxisPlacement(source_axis, offset + 0.0, scale + 0.0, start + 0.0, stop + 0.0)
 
 
 class Placement(NamedTuple):
@@ -63,20 +68,24 @@ class Placement(NamedTuple):
 
     @classmethod
     def whole(cls, size: Size) -> "Placement":
-        """The placement of an unchanged image."""
-        return cls(
-            AxisPlacement(0, 0.0, 1.0, 0.0, float(size[0])), AxisPlacement(1, 0.0, 1.0, 0.0, float(size[1]))
-        )
+        """Returns the placement of an unchanged image."""
+        y = AxisPlacement(0, 0.0, 1.0, 0.0, float(size[0]))
+        x = AxisPlacement(1, 0.0, 1.0, 0.0, float(size[1]))
+        return cls(y, x)
 
     @classmethod
     def resized(cls, old: Size, new: Size) -> "Placement":
-        return cls(*(AxisPlacement(a, 0.0, old[a] / new[a], 0.0, float(new[a])) for a in (0, 1)))
+        """Returns the placement of an image that was resized from `old` to `new`."""
+        y = AxisPlacement(0, 0.0, old[0] / new[0], 0.0, float(new[0]))
+        x = AxisPlacement(1, 0.0, old[1] / new[1], 0.0, float(new[1]))
+        return cls(y, x)
 
     @classmethod
     def windowed(cls, size: Size, windows: Sequence[Window], transposed: bool = False) -> "Placement":
-        """The placement of the sample that two windows cut from an image of `size`, after any transpose."""
+        """Returns the placement of what two windows cut from an image of `size`, after any transpose."""
+        source_axes = (1, 0) if transposed else (0, 1)
         axes = []
-        for source_axis, window in zip((1, 0) if transposed else (0, 1), windows, strict=True):
+        for source_axis, window in zip(source_axes, windows, strict=True):
             start, stop = window.within(0, size[source_axis])
             offset = window.start + 0.5 - window.step / 2  # pixel centres land on pixel centres
             axes.append(AxisPlacement(source_axis, offset, float(window.step), float(start), float(stop)))
@@ -84,36 +93,47 @@ class Placement(NamedTuple):
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Placement":
-        return cls(_axis(*_fields_in(record["y"])), _axis(*_fields_in(record["x"])))
+        y = _shared_axis(*_axis_fields(record["y"]))
+        x = _shared_axis(*_axis_fields(record["x"]))
+        return cls(y, x)
 
     def to_record(self) -> dict[str, Any]:
         return {"y": self.y._asdict(), "x": self.x._asdict()}
 
     def then(self, inner: "Placement") -> "Placement":
         """Given a sample that `inner` places in this one, returns its placement in the source."""
-        return Placement(self[inner.y.source_axis].then(inner.y), self[inner.x.source_axis].then(inner.x))
+        y = self[inner.y.source_axis].then(inner.y)
+        x = self[inner.x.source_axis].then(inner.x)
+        return Placement(y, x)
 
     def inverse(self, source_size: Size) -> "Placement":
-        """Where the source lies in this sample. Only what the sample shows of it counts as real."""
+        """Returns where the source lies in this sample. Only what the sample shows of it counts as real."""
         axes = {}
-        for own, axis in enumerate(self):
-            low, high = (
-                min(max(round(end, 6), 0), source_size[axis.source_axis]) for end in axis.source_interval
-            )
+        for sample_axis, axis in enumerate(self):
+            length = source_size[axis.source_axis]
+            low, high = axis.source_interval
             axes[axis.source_axis] = AxisPlacement(
-                own, axis.from_source(0), 1 / axis.scale, float(low), float(high)
+                source_axis=sample_axis,
+                offset=axis.from_source(0),
+                scale=1 / axis.scale,
+                start=float(min(max(round(low, 6), 0), length)),
+                stop=float(min(max(round(high, 6), 0), length)),
             )
         return Placement(axes[0], axes[1])
 
     def magnified(self, scale: int) -> "Placement":
-        """The same placement for a sample and a source that both have `scale` times the resolution."""
-        return Placement(
-            *(a._replace(offset=a.offset * scale, start=a.start * scale, stop=a.stop * scale) for a in self)
-        )
+        """Returns the same placement for a sample and a source that have `scale` times the resolution."""
+        axes = []
+        for axis in self:
+            axes.append(
+                axis._replace(offset=axis.offset * scale, start=axis.start * scale, stop=axis.stop * scale)
+            )
+        return Placement(*axes)
 
     def pixel_size(self, of_source: PixelSize) -> PixelSize:
-        """The size of the sample's pixels, given that of the source's."""
-        height, width = (of_source[axis.source_axis] * abs(axis.scale) for axis in self)
+        """Returns the size of the sample's pixels, given that of the source's."""
+        height = of_source[self.y.source_axis] * abs(self.y.scale)
+        width = of_source[self.x.source_axis] * abs(self.x.scale)
         return height, width
 
     @property
@@ -122,5 +142,6 @@ class Placement(NamedTuple):
 
     @property
     def mirrored(self) -> bool:
-        """Whether the sample is a mirror image of its source, which no rotation could undo."""
-        return (self.y.scale * self.x.scale < 0) != self.transposed
+        """True if the sample is a mirror image of its source, which no rotation could undo."""
+        has_one_flip = self.y.scale * self.x.scale < 0
+        return has_one_flip != self.transposed

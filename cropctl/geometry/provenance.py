@@ -17,7 +17,7 @@ _MOST_SHARED = 4096
 class Spot(NamedTuple):
     """A tile's place on one axis of an image.
 
-    It supplies the pixels from `start` to `stop`. The whole tile, which may reach further, decides the
+    The tile supplies the pixels from `start` to `stop`. The whole tile, which may reach further, decides the
     blending weights.
     """
 
@@ -39,7 +39,7 @@ class Frame(NamedTuple):
 
     @property
     def is_interleaved(self) -> bool:
-        """Whether its tiles are space-to-batch phases, rather than contiguous patches."""
+        """True if the tiles are space-to-batch phases, rather than contiguous patches."""
         return self.step == "space_to_batch"
 
 
@@ -48,6 +48,42 @@ class Cut(NamedTuple):
 
     frame: Frame
     windows: tuple[Window, Window]
+
+    def to_record(self) -> dict[str, Any]:
+        record = self.frame._asdict()
+        record["placement"] = self.frame.placement.to_record()
+        if self.frame.fill:
+            record["fill"] = [repr(value) for value in self.frame.fill]  # JSON has no NaN
+        record["windows"] = [(window.start, window.length, window.step) for window in self.windows]
+        return record
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Cut":
+        placement = Placement.from_record(record["placement"])
+        fill_texts = None if record["fill"] is None else tuple(record["fill"])
+        frame = _shared_frame(
+            record["step"], record["key"], tuple(record["size"]), placement, record["tiles"], fill_texts
+        )
+        rows, columns = record["windows"]
+        return cls(frame, (_shared_window(*rows), _shared_window(*columns)))
+
+
+# The tiles of one image have one frame, and those of a row or a column one window.
+_shared_window = lru_cache(_MOST_SHARED)(Window)
+
+
+@lru_cache(64)
+def _shared_frame(
+    step: str, key: str, size: Size, placement: Placement, tiles: int, fill_texts: tuple[str, ...] | None
+) -> Frame:
+    fill = None
+    if fill_texts is not None:
+        fill = tuple(_parse_number(text) for text in fill_texts)
+    return Frame(step, key, size, placement, tiles, fill)
+
+
+def _parse_number(text: str) -> int | float:
+    return int(text) if text.lstrip("-").isdigit() else float(text)
 
 
 class Provenance(NamedTuple):
@@ -60,37 +96,40 @@ class Provenance(NamedTuple):
 
     @classmethod
     def of_source(cls, size: Size) -> "Provenance":
-        """The provenance of an image that no step has touched."""
+        """Returns the provenance of an image that no step has touched."""
         whole = Placement.whole(size)
         return cls(size, whole, whole)
 
     def moved(self, inner: Placement) -> "Provenance":
-        """The provenance after a step, such as a crop, whose result `inner` places in this sample."""
+        """Returns the provenance after a step, such as a crop, whose result `inner` places in this sample."""
         placement = self.placement.then(inner)
-        return Provenance(
-            self.source_size, placement, self.in_tile.then(inner) if self.cuts else placement, self.cuts
-        )
+        in_tile = self.in_tile.then(inner) if self.cuts else placement
+        return Provenance(self.source_size, placement, in_tile, self.cuts)
 
     def cut(self, cut: Cut) -> "Provenance":
-        """The provenance of a tile that is cut from this sample."""
+        """Returns the provenance of a tile that is cut from this sample."""
         placement = self.placement.then(Placement.windowed(cut.frame.size, cut.windows))
-        whole_tile = Placement.whole((cut.windows[0].length, cut.windows[1].length))
+        rows, columns = cut.windows
+        whole_tile = Placement.whole((rows.length, columns.length))
         return Provenance(self.source_size, placement, whole_tile, (*self.cuts, cut))
 
     def before_last_cut(self) -> "Provenance":
-        """The provenance of the image that this tile was cut from."""
+        """Returns the provenance of the image that this tile was cut from."""
         earlier = self._replace(cuts=self.cuts[:-1], in_tile=self.cuts[-1].frame.placement)
         return Provenance.of_source(self.source_size).followed_by(earlier)
 
     def magnified(self, scale: int) -> "Provenance":
-        """The provenance of the same area at `scale` times the resolution. The cuts are dropped."""
+        """Returns the provenance of the same area at `scale` times the resolution. The cuts are dropped."""
         placement = self.placement.magnified(scale)
-        return Provenance((self.source_size[0] * scale, self.source_size[1] * scale), placement, placement)
+        height, width = self.source_size
+        return Provenance((height * scale, width * scale), placement, placement)
 
     def keyed(self, prefix: str) -> "Provenance":
         """Puts the source's key before each frame's key, which in a plan is only a suffix."""
-        cuts = (Cut(frame._replace(key=prefix + frame.key), windows) for frame, windows in self.cuts)
-        return self._replace(cuts=tuple(cuts)) if self.cuts else self
+        if not self.cuts:
+            return self
+        cuts = [Cut(frame._replace(key=prefix + frame.key), windows) for frame, windows in self.cuts]
+        return self._replace(cuts=tuple(cuts))
 
     def followed_by(self, later: "Provenance") -> "Provenance":
         """Joins two runs: `later` is the provenance of a sample that was made from this one."""
@@ -104,50 +143,38 @@ class Provenance(NamedTuple):
         record: dict[str, Any] = {"source_size": self.source_size, "placement": self.placement.to_record()}
         if self.cuts:
             record["in_tile"] = self.in_tile.to_record()
-            record["cuts"] = [
-                {
-                    **frame._asdict(),
-                    "placement": frame.placement.to_record(),
-                    "fill": frame.fill and [repr(value) for value in frame.fill],  # JSON has no NaN
-                    "windows": [window[:3] for window in windows],
-                }
-                for frame, windows in self.cuts
-            ]
+            record["cuts"] = [cut.to_record() for cut in self.cuts]
         return record
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Provenance":
         placement = Placement.from_record(record["placement"])
         in_tile = Placement.from_record(record["in_tile"]) if "in_tile" in record else placement
-        return cls(tuple(record["source_size"]), placement, in_tile, tuple(map(_cut, record.get("cuts", ()))))
-
-
-def _cut(record: dict[str, Any]) -> Cut:
-    placement, fill = Placement.from_record(record["placement"]), record["fill"] and tuple(record["fill"])
-    frame = _frame(record["step"], record["key"], tuple(record["size"]), placement, record["tiles"], fill)
-    rows, columns = record["windows"]
-    return Cut(frame, (_window(*rows), _window(*columns)))
-
-
-# The tiles of one image have one frame, and those of a row or a column one window.
-_window = lru_cache(_MOST_SHARED)(Window)
-
-
-@lru_cache(64)
-def _frame(step: str, key: str, size: Size, placement: Placement, tiles: int, texts: Any) -> Frame:
-    fill = texts and tuple(int(text) if text.lstrip("-").isdigit() else float(text) for text in texts)
-    return Frame(step, key, size, placement, tiles, fill)
+        cuts = tuple(map(Cut.from_record, record.get("cuts", ())))
+        return cls(tuple(record["source_size"]), placement, in_tile, cuts)
 
 
 def share_geometry(records: Iterable[dict[str, Any]], known: dict[object, Any]) -> None:
-    """Makes the records of tiles refer to one copy of what they have in common, which is most of each."""
+    """Makes the records of tiles refer to one copy of what they have in common, which is most of each.
+
+    `known` holds those copies from one call to the next.
+    """
+
+    def share(container: Any, key: str | int) -> None:
+        value = container[key]
+        container[key] = known.setdefault(marshal.dumps(value, 2), value)
 
     if len(known) > _MOST_SHARED:
         known.clear()
     for record in records:
-        places: list[tuple[Any, Any]] = [(record["placement"], "y"), (record["placement"], "x")]
-        for cut in record.get("cuts", ()):
-            places += (cut, "placement"), (cut, "size"), (cut["windows"], 0), (cut["windows"], 1)
-            places += (record, "source_size"), (record, "in_tile")
-        for owner, name in places:
-            owner[name] = known.setdefault(marshal.dumps(owner[name], 2), owner[name])
+        share(record["placement"], "y")
+        share(record["placement"], "x")
+        cuts = record.get("cuts", ())
+        if cuts:
+            share(record, "source_size")
+            share(record, "in_tile")
+        for cut in cuts:
+            share(cut, "placement")
+            share(cut, "size")
+            share(cut["windows"], 0)
+            share(cut["windows"], 1)

@@ -21,9 +21,10 @@ class Axis:
     """
 
     def __init__(self, sources: tuple[int, ...], indices: Indices | range) -> None:
-        self.sources, self.indices = sources, indices
+        self.sources = sources
+        self.indices = indices
         # Tiles of one row or column share their axis, so a 100 x 100 grid needs 200 tables.
-        self._memo: dict[Any, Any] = {}
+        self._memo: dict[Any, Any] = {}  # the results of `take` and `byte_offsets`
 
     @property
     def table(self) -> Indices:
@@ -33,47 +34,56 @@ class Axis:
 
     def pick(self, positions: Indices, fill_number: int = 0) -> "Axis":
         """Returns the axis that reads these positions of this one. Position -1 takes the fill."""
-        return Axis(self.sources, np.concatenate((self.table, (-fill_number,)))[positions])
+        table_and_fill = np.concatenate((self.table, (-fill_number,)))
+        return Axis(self.sources, table_and_fill[positions])
 
     def take(self, window: Window, fill_number: int) -> "Axis":
         """Returns the axis that reads a window of this one. Constant padding takes fill `fill_number`."""
-        n, key = len(self.indices), (window, fill_number)
-        if window[:3] == (0, n, 1):
+        n = len(self.indices)
+        if window.start == 0 and window.length == n and window.step == 1:
             return self
+        key = (window, fill_number)
         if key not in self._memo:
             if window.overhangs(n):
                 self._memo[key] = self.pick(window.indices(n), fill_number)
             else:
-                self._memo[key] = Axis(
-                    self.sources, self.indices[window.start :: window.step][: window.length]
-                )
+                indices = self.indices[window.start :: window.step][: window.length]
+                self._memo[key] = Axis(self.sources, indices)
         taken: Axis = self._memo[key]
         return taken
 
     @cached_attribute
     def span(self) -> slice:
         """The shortest slice of the source that holds every index that is read."""
-        real = self.indices
-        if isinstance(real, range):
-            return slice(min(real[0], real[-1]), max(real[0], real[-1]) + 1) if real else slice(0, 0)
-        real = real[real >= 0]
-        return slice(int(real.min()), int(real.max()) + 1) if len(real) else slice(0, 0)
+        indices = self.indices
+        if not isinstance(indices, range):
+            indices = indices[indices >= 0]  # without the fills
+        if len(indices) == 0:
+            return slice(0, 0)
+        if isinstance(indices, range):
+            ends = indices[0], indices[-1]
+            return slice(min(ends), max(ends) + 1)
+        return slice(int(indices.min()), int(indices.max()) + 1)
 
     @cached_attribute
     def is_slice(self) -> bool:
-        """Whether the axis reads consecutive indices, in order and with no fill."""
+        """True if the axis reads consecutive indices, in order and with no fill."""
         indices = self.indices
-        if len(self.sources) > 1 or not len(indices) or (first := int(indices[0])) < 0:
+        if len(self.sources) > 1 or len(indices) == 0:
             return False
-        counting = range(first, first + len(indices))
+        first = int(indices[0])
+        if first < 0:
+            return False
+        consecutive = range(first, first + len(indices))
         if isinstance(indices, range):
-            return indices == counting
-        return int(indices[-1]) == counting[-1] and indices.tobytes() == _table(counting).tobytes()
+            return indices == consecutive
+        return int(indices[-1]) == consecutive[-1] and indices.tobytes() == _table(consecutive).tobytes()
 
     @cached_attribute
     def from_span(self) -> "Axis":
         """The same axis, for a source that was cut down to `span`."""
-        indices, first = self.indices, self.span.start
+        indices = self.indices
+        first = self.span.start
         if isinstance(indices, range):
             return Axis(self.sources, range(indices.start - first, indices.stop - first, indices.step))
         return Axis(self.sources, np.where(indices < 0, indices, indices - first))
@@ -84,7 +94,10 @@ class Axis:
         if key not in self._memo:
             if self.span.stop > prod([n for n, _ in key]):  # kernels check no bounds
                 raise IndexError(f"a view reads index {self.span.stop - 1} of an array of shape {shape}")
-            self._memo[key] = self._offsets(key) if len(key) > 1 else self._offsets_along(key[0][1])
+            if len(self.sources) == 1:
+                self._memo[key] = self._offsets_along(strides[self.sources[0]])
+            else:
+                self._memo[key] = self._interleaved_offsets(key)
         result: tuple[int, Indices] = self._memo[key]
         return result
 
@@ -92,13 +105,14 @@ class Axis:
         nearest = self.span.start if stride >= 0 else max(self.span.stop - 1, 0)
         table = self.table
         offsets = (table - nearest) * stride
-        return nearest * stride, offsets if isinstance(self.indices, range) else np.where(
-            table < 0, table, offsets
-        )
+        if not isinstance(self.indices, range):  # a range has no fills
+            offsets = np.where(table < 0, table, offsets)
+        return nearest * stride, offsets
 
-    def _offsets(self, lengths_and_strides: tuple[tuple[int, int], ...]) -> tuple[int, Indices]:
+    def _interleaved_offsets(self, lengths_and_strides: tuple[tuple[int, int], ...]) -> tuple[int, Indices]:
         table = self.table
-        positions, offsets = np.maximum(table, 0), np.zeros_like(table)
+        positions = np.maximum(table, 0)
+        offsets = np.zeros_like(table)
         for n, stride in reversed(lengths_and_strides):
             positions, index = np.divmod(positions, max(n, 1))
             offsets += index * stride
@@ -124,18 +138,20 @@ class View:
 
     @classmethod
     def of(cls, shape: Sequence[int], channel_axis: int = -1) -> "View":
-        """The view that changes nothing."""
-        return cls(
-            tuple([Axis((a,), range(n)) for a, n in enumerate(shape)]), channel_axis % max(len(shape), 1)
-        )
+        """Returns the view that changes nothing."""
+        axes = [Axis((number,), range(length)) for number, length in enumerate(shape)]
+        return cls(tuple(axes), channel_axis % max(len(axes), 1))
 
     @classmethod
     def merging(
         cls, shape: Sequence[int], groups: Sequence[tuple[int, ...]], channel_axis: int = -1
     ) -> "View":
-        """A transpose and a reshape in one: each group of source axes becomes one output axis."""
-        axes = (Axis(group, range(prod(shape[a] for a in group))) for group in groups)
-        return cls(tuple(axes), channel_axis % max(len(groups), 1))
+        """Returns a transpose and a reshape in one: each group of source axes becomes one output axis."""
+        axes = []
+        for group in groups:
+            length = prod([shape[source] for source in group])
+            axes.append(Axis(group, range(length)))
+        return cls(tuple(axes), channel_axis % max(len(axes), 1))
 
     @cached_attribute
     def shape(self) -> tuple[int, ...]:
@@ -143,15 +159,19 @@ class View:
 
     def take(self, windows: Mapping[int, Window], fill: Array | None = None) -> "View":
         """Applies a window to each of the given axes."""
-        axes, fills = list(self.axes), self.fills
-        if channels := windows.get(self.channel_axis):
-            kept = channels.indices(self.shape[self.channel_axis])
-            fills = tuple(old[kept] if len(old) > 1 else old for old in fills)
+        fills = self.fills
+        if self.channel_axis in windows:
+            channels = len(self.axes[self.channel_axis].indices)
+            fills = _fills_of_channels(fills, windows[self.channel_axis].indices(channels))
+        axes = list(self.axes)
         needs_fill = False
-        for axis, window in windows.items():
-            padded = window.needs_fill(self.shape[axis])
-            axes[axis] = axes[axis].take(window, len(fills) + 1 if padded else 0)
-            needs_fill |= padded
+        for number, window in windows.items():
+            axis = axes[number]
+            fill_number = 0
+            if window.needs_fill(len(axis.indices)):
+                needs_fill = True
+                fill_number = len(fills) + 1
+            axes[number] = axis.take(window, fill_number)
         if needs_fill:
             assert fill is not None
             fills += (fill,)
@@ -159,14 +179,16 @@ class View:
 
     def pick(self, indices: Mapping[int, Indices]) -> "View":
         """Reads the given positions of spatial axes. They must all lie inside the view."""
-        axes = (axis.pick(indices[a]) if a in indices else axis for a, axis in enumerate(self.axes))
+        axes = []
+        for number, axis in enumerate(self.axes):
+            axes.append(axis.pick(indices[number]) if number in indices else axis)
         return View(tuple(axes), self.channel_axis, self.fills)
 
     def pick_channels(self, indices: Indices) -> "View":
-        axes = (axis.pick(indices) if a == self.channel_axis else axis for a, axis in enumerate(self.axes))
-        return View(
-            tuple(axes), self.channel_axis, tuple(f[indices] if len(f) > 1 else f for f in self.fills)
-        )
+        """Reads the given channels, in that order."""
+        axes = list(self.axes)
+        axes[self.channel_axis] = axes[self.channel_axis].pick(indices)
+        return View(tuple(axes), self.channel_axis, _fills_of_channels(self.fills, indices))
 
     def swap(self, first: int, second: int) -> "View":
         """Transposes two spatial axes."""
@@ -177,16 +199,28 @@ class View:
     @cached_attribute
     def source_window(self) -> tuple[slice, slice, int]:
         """The rows and columns that are read from an image, and the output axis that steps through rows."""
-        down = int(self.axes[0].sources > self.axes[1].sources)
-        return self.axes[down].span, self.axes[1 - down].span, down
+        first, second = self.axes[:2]
+        if first.sources > second.sources:  # the view is transposed
+            return second.span, first.span, 1
+        return first.span, second.span, 0
 
     @cached_attribute
     def is_crop(self) -> bool:
-        """Whether the view is a plain box of the source."""
-        return all(axis.sources == (a,) and axis.is_slice for a, axis in enumerate(self.axes))
+        """True if the view is a plain box of the source."""
+        for number, axis in enumerate(self.axes):
+            if axis.sources != (number,) or not axis.is_slice:
+                return False
+        return True
 
     @cached_attribute
     def from_spans(self) -> "View":
         """The same view, for a source that was cut down to the spans of its spatial axes."""
-        axes = (axis if a == self.channel_axis else axis.from_span for a, axis in enumerate(self.axes))
+        axes = []
+        for number, axis in enumerate(self.axes):
+            axes.append(axis if number == self.channel_axis else axis.from_span)
         return View(tuple(axes), self.channel_axis, self.fills)
+
+
+def _fills_of_channels(fills: tuple[Array, ...], channels: Indices) -> tuple[Array, ...]:
+    """Returns the fills for a choice of channels. A fill of one value serves any channels."""
+    return tuple([fill[channels] if len(fill) > 1 else fill for fill in fills])

@@ -25,32 +25,38 @@ class Window(NamedTuple):
 
     @classmethod
     def reversed(cls, n: int) -> "Window":
-        """The window that flips an axis of `n` pixels."""
+        """Returns the window that flips an axis of `n` pixels."""
         return cls(n - 1, n, -1)
 
     @classmethod
     def centred(cls, n: int, length: int, mode: PadMode = "constant") -> "Window":
         """Crops or pads an axis of `n` to `length`. Either way, the odd pixel is at the end."""
-        start = (n - length) // 2 if length <= n else -((length - n) // 2)
-        return cls(start, length, 1, mode)
+        if length <= n:
+            return cls((n - length) // 2, length, 1, mode)
+        padding_before = (length - n) // 2
+        return cls(-padding_before, length, 1, mode)
 
     def within(self, low: int, high: int) -> tuple[int, int]:
         """Returns the start and stop of this window's positions that read indices in `range(low, high)`."""
-        near, far = (low, high - 1) if self.step > 0 else (high - 1, low)
-        first = min(max(-((self.start - near) // self.step), 0), self.length)
+        near, far = low, high - 1  # the first and the last of those indices, in the window's direction
+        if self.step < 0:
+            near, far = far, near
+        first = -((self.start - near) // self.step)  # rounded up
+        first = min(max(first, 0), self.length)
         stop = min((far - self.start) // self.step + 1, self.length)
         return first, max(first, stop)
 
     def overhangs(self, n: int) -> bool:
-        """Whether the window reaches past either end of an axis of `n` pixels."""
+        """True if the window reaches past either end of an axis of `n` pixels."""
         last = self.start + self.step * (self.length - 1)
         return self.length > 0 and not (0 <= self.start < n and 0 <= last < n)
 
     def needs_fill(self, n: int) -> bool:
+        """True if the window has constant padding on an axis of `n` pixels."""
         return self.mode == "constant" and self.overhangs(n)
 
     def indices(self, n: int) -> Indices:
-        """The index that each position reads on an axis of `n`, or -1 where it takes a fill."""
+        """Returns the index that each position reads on an axis of `n`, or -1 where it takes a fill."""
         wanted = np.arange(self.start, self.start + self.step * self.length, self.step, dtype=np.int64)
         if not self.overhangs(n):
             return wanted
@@ -65,13 +71,15 @@ class Window(NamedTuple):
         if self.mode == "symmetric":
             phase = wanted % (2 * n)
             return np.minimum(phase, 2 * n - 1 - phase)
-        period = max(2 * n - 2, 1)
+        period = max(2 * n - 2, 1)  # reflect
         phase = wanted % period
         return np.minimum(phase, period - phase)
 
     def magnified(self, scale: int) -> "Window":
-        """The same window on an axis with `scale` times the resolution. The step must be 1 or -1."""
-        first = self.start * scale + (scale - 1 if self.step < 0 else 0)
+        """Returns the same window on an axis with `scale` times the resolution. The step must be 1 or -1."""
+        first = self.start * scale
+        if self.step < 0:
+            first += scale - 1
         return Window(first, self.length * scale, self.step, self.mode)
 
 

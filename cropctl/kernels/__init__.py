@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from cropctl.kernels.blending import blend
     from cropctl.kernels.gathering import gather
     from cropctl.kernels.resampling import resample
-    from cropctl.kernels.values import ValueTable, count_values
+    from cropctl.kernels.value_table import ValueTable, count_values
 
 __all__ = ["ValueTable", "blend", "count_values", "gather", "resample"]
 
@@ -21,6 +21,6 @@ __getattr__ = lazy_names(
         "blending": "blend",
         "gathering": "gather",
         "resampling": "resample",
-        "values": "ValueTable count_values",
+        "value_table": "ValueTable count_values",
     },
 )

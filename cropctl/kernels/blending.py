@@ -7,7 +7,7 @@ dtype.
 """
 
 from collections.abc import Sequence
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import Any
 
@@ -18,12 +18,26 @@ from cropctl.core.types import Array, DType
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, helper, subroutine, template
-from cropctl.kernels.loops import copy_ahead, fetch, store_rounded
-from cropctl.kernels.memory import address_of, copy_bytes, pointer_to, same_bytes
+from cropctl.kernels.memory import (
+    address_of,
+    copy_ahead,
+    copy_bytes,
+    fetch,
+    pointer_to,
+    same_bytes,
+    store_rounded,
+)
 
 # A row of the table of pieces: where its pixels are, its Spot on each axis, and where its weights are.
-ADDRESS, STRIDE, Y, X, Y_WEIGHTS, X_WEIGHTS, FIELDS = 0, 1, 2, 6, 10, 11, 12
-START, STOP, TILE_START, TILE_LENGTH = range(4)
+ADDRESS = 0
+STRIDE = 1
+Y = 2
+X = 6
+Y_WEIGHTS = 10
+X_WEIGHTS = 11
+FIELDS = 12
+START, STOP, TILE_START, TILE_LENGTH = range(4)  # within a Spot
+
 STRIP = 32  # rows at a time, so that fresh pages of the output are filled while they are in the cache
 
 
@@ -37,31 +51,40 @@ def blend(
     """
     assert rule != "auto" and out.flags.c_contiguous
     averages = rule not in ("center", "vote") and _may_overlap(pieces)
-    work, channels = computable(out.dtype) if averages else out.dtype, out.shape[2]
-    exact = precise_enough(work)
-    weights_of = cache(
-        partial(_weights, rule, dtype=exact)
-    )  # it holds them, as the kernel has addresses only
-    weights_at = cache(lambda length, repeats: address_of(weights_of(length, repeats)))
-    held, rows = [], []
+    kernel_dtype = computable(out.dtype) if averages else out.dtype
+    sum_dtype = precise_enough(kernel_dtype)
+    channels = out.shape[2]
+
+    held = []  # the table has only addresses, so this keeps the arrays that are made here alive
+
+    @cache
+    def address_of_weights(length: int, repeats: int) -> int:
+        weights = _weights(rule, length, repeats, sum_dtype)
+        held.append(weights)
+        return address_of(weights)
+
+    rows = []
     for pixels, y, x in pieces:
-        if pixels.shape != (y.stop - y.start, x.stop - x.start, channels) or not (
-            _in_tile(y) and _in_tile(x)
-        ):
+        expected_shape = (y.stop - y.start, x.stop - x.start, channels)
+        if pixels.shape != expected_shape or not _in_tile(y) or not _in_tile(x):
             raise IndexError(f"a piece of shape {pixels.shape} does not fill {y} and {x}")
-        if pixels.dtype != work or not pixels[0].flags.c_contiguous:
-            held.append(pixels := np.ascontiguousarray(pixels, work))
-        weights = weights_at(y.tile_length, 1), weights_at(x.tile_length, channels)
-        rows.append((address_of(pixels), pixels.strides[0], *y, *x, *weights))
+        if pixels.dtype != kernel_dtype or not pixels[0].flags.c_contiguous:
+            pixels = np.ascontiguousarray(pixels, kernel_dtype)
+            held.append(pixels)
+        y_weights = address_of_weights(y.tile_length, 1)
+        x_weights = address_of_weights(x.tile_length, channels)
+        rows.append((address_of(pixels), pixels.strides[0], *y, *x, y_weights, x_weights))
     table = np.array(rows, np.int64).reshape(-1, FIELDS)
     table[:, Y : Y + TILE_LENGTH] -= top
     table[:, X : X + TILE_LENGTH] -= left
-    fill_row = np.broadcast_to(fill, out.shape[1:]).astype(work, order="C").view(np.uint8)
+
+    fill_row = np.broadcast_to(fill, out.shape[1:]).astype(kernel_dtype, order="C").view(np.uint8)
     if not averages:
         _CHOOSE("bytes", len(out), out.nbytes, table, fill_row, rule == "vote", out.view(np.uint8))
         return
-    result = out if work == out.dtype else np.empty(out.shape, work)
-    _AVERAGE(work.name, len(out), out.nbytes, table, fill_row, np.array(limits(out.dtype), exact), result)
+    result = out if kernel_dtype == out.dtype else np.empty(out.shape, kernel_dtype)
+    bounds = np.array(limits(out.dtype), sum_dtype)
+    _AVERAGE(kernel_dtype.name, len(out), out.nbytes, table, fill_row, bounds, result)
     if result is not out:
         out[...] = result
 
@@ -72,18 +95,30 @@ def _in_tile(spot: Spot) -> bool:
 
 def _may_overlap(pieces: Sequence[tuple[Array, Spot, Spot]]) -> bool:
     """Returns False for a plain grid, which is then copied without compiling a kernel for its dtype."""
-    spots = {(y, x) for _, y, x in pieces}
-    axes = (sorted(set(axis)) for axis in zip(*spots, strict=True))
-    return len(spots) < len(pieces) or any(a.stop > b.start for axis in axes for a, b in pairwise(axis))
+    places = {(y, x) for _, y, x in pieces}
+    if len(places) < len(pieces):
+        return True
+    rows = {y for y, _ in places}
+    columns = {x for _, x in places}
+    for spots in (rows, columns):
+        for earlier, later in pairwise(sorted(spots)):
+            if earlier.stop > later.start:
+                return True
+    return False
 
 
 @lru_cache(maxsize=64)
 def _weights(rule: Blend, length: int, repeats: int, dtype: DType) -> Array:
     """Returns the weight of each position along a tile's side, each repeated `repeats` times."""
     from_centre = (np.arange(length) + 0.5) / length - 0.5
-    curves = {"hann": np.cos(np.pi * from_centre) ** 2, "gaussian": np.exp(-32 * from_centre**2)}
-    weights: Array = curves.get(rule, np.ones(length)).astype(dtype).repeat(repeats)
-    return weights
+    weights: Array
+    if rule == "hann":
+        weights = np.cos(np.pi * from_centre) ** 2
+    elif rule == "gaussian":
+        weights = np.exp(-32 * from_centre**2)
+    else:
+        weights = np.ones(length)
+    return weights.astype(dtype).repeat(repeats)
 
 
 @subroutine
@@ -138,7 +173,8 @@ def _walk_cells(
 ) -> None:
     """Writes rows `first` to `stop` cell by cell, and calls `combine` for each row where the tiles differ."""
     width, pixel = fill_row.shape
-    band, cell = np.empty(pieces.shape, np.int64), np.empty(pieces.shape, np.int64)
+    band = np.empty(pieces.shape, np.int64)
+    cell = np.empty(pieces.shape, np.int64)
     top = first
     while top < stop:
         in_band, bottom = _covering(pieces, len(pieces), np.int64(Y), top, min(top + STRIP, stop), band)
@@ -168,23 +204,31 @@ def _winner(cell: Indices, count: int, y: int, x: int, pixel: int, by_vote: bool
 
     Whole pixels vote, not channels, so that a colour mask gains no new colour.
     """
-    best, most_votes, least_distance = 0, -1, 0
+    best = 0
+    most_votes = -1
+    least_distance = 0
     for k in range(count):
-        votes, distance = 0, _distance(cell, k, y, x)
-        for other in range(count if by_vote else 0):
-            votes += same_bytes(_address(cell, k, y, x, pixel), _address(cell, other, y, x, pixel), pixel)
+        votes = 0
+        distance = _distance(cell, k, y, x)
+        if by_vote:
+            for other in range(count):
+                votes += same_bytes(_address(cell, k, y, x, pixel), _address(cell, other, y, x, pixel), pixel)
         if votes > most_votes or (votes == most_votes and distance < least_distance):
-            best, most_votes, least_distance = k, votes, distance
+            best = k
+            most_votes = votes
+            least_distance = distance
     return best
 
 
 @helper
 def _choose(cell: Indices, count: int, y: int, left: int, right: int, target: int, settings: Any) -> None:
     """Writes one row of a cell, taking each pixel from the tile that wins there."""
-    pixel, by_vote = settings[0], settings[1] and count > 2  # two tiles that differ can only tie
+    pixel = settings[0]
+    by_vote = settings[1] and count > 2  # two tiles that differ can only tie
     row = target - left * pixel
     while left < right:
-        winner, stop = _winner(cell, count, y, left, pixel, by_vote), left + 1
+        winner = _winner(cell, count, y, left, pixel, by_vote)
+        stop = left + 1
         # The pixels nearest to one centre are one stretch of the row, so bisection finds its end.
         beyond = stop if by_vote else right
         while stop < beyond:
@@ -203,9 +247,10 @@ def _choose_rows(first: int, stop: int, pieces: Indices, fill_row: Array, by_vot
 
 @helper
 def _weights_at(cell: Indices, k: int, y: int, element: int, channels: int, like: Array) -> tuple[Any, Any]:
-    """A piece's weight for row `y`, and a pointer to its weights along the row from `element` on."""
+    """Returns a piece's weight for row `y`, and a pointer to its weights along the row from `element` on."""
     across = cell[k, X_WEIGHTS] + (element - cell[k, X + TILE_START] * channels) * like.itemsize
-    return pointer_to(cell[k, Y_WEIGHTS], like)[y - cell[k, Y + TILE_START]], pointer_to(across, like)
+    down = pointer_to(cell[k, Y_WEIGHTS], like)[y - cell[k, Y + TILE_START]]
+    return down, pointer_to(across, like)
 
 
 @helper
@@ -213,7 +258,8 @@ def _average(cell: Indices, count: int, y: int, left: int, right: int, target: i
     """Writes one row of a cell as the weighted mean of its tiles."""
     scratch, bounds, out = settings
     channels = out.shape[2]
-    length, pixel = (right - left) * channels, channels * out.itemsize
+    length = (right - left) * channels
+    pixel = channels * out.itemsize
     shares = pointer_to(scratch.ctypes.data, scratch)
     means = pointer_to(scratch.ctypes.data + length * scratch.itemsize, scratch)
     differs = pointer_to(scratch.ctypes.data + 2 * length * scratch.itemsize, scratch)
@@ -238,7 +284,8 @@ def _average(cell: Indices, count: int, y: int, left: int, right: int, target: i
     store_rounded(means, written, length, bounds, out)
     # Where the tiles agree, their value goes through untouched: that makes round trips exact.
     for i in range(length):
-        kept, mean = first[i], written[i]
+        kept = first[i]
+        mean = written[i]
         written[i] = mean if differs[i] else kept
 
 

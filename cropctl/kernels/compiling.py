@@ -1,25 +1,29 @@
 """How kernels are compiled, cached and spread over cores."""
 
+import hashlib
 import logging
+import os
+import sys
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from types import FunctionType
 from typing import Any
 
+import llvmlite.binding as llvm
 import numba
 
-from cropctl.core.cores import may_use_all_cores
-from cropctl.core.system import hold_during_forks, usable_cores
-from cropctl.kernels import cache_checks, numba_internals
+from cropctl.core.system import hold_during_forks, may_use_all_cores, usable_cores
+from cropctl.kernels import numba_internals
 
 BYTES_WORTH_A_THREAD = 2 << 20  # with less work, starting a thread costs more than it saves
 CHUNKS_PER_THREAD = 4
 
-_compiling = threading.Lock()
-hold_during_forks(_compiling)  # a child forked in mid-compile would inherit Numba's lock, held
+_compile_lock = threading.Lock()
+hold_during_forks(_compile_lock)  # a child forked in mid-compile would inherit Numba's lock, held
 
 # Entry points that nobody calls, for C and for Python, would double the time to compile.
 _OPTIONS = {"nogil": True, "error_model": "numpy", **numba_internals.known_options("no_cfunc_wrapper")}
@@ -44,44 +48,51 @@ class Kernel:
 
     def __init__(self, function: Any) -> None:
         self._function = function
-        self._variants: dict[str, Any] = {}
+        self.variants: dict[str, Any] = {}  # the machine code of those that are loaded
 
     def __call__(self, variant: str, *arguments: Any) -> Any:
         return self.compiled(variant, arguments)(*arguments)
 
     def compiled(self, variant: str, arguments: tuple[Any, ...]) -> Any:
         """Returns the variant's machine code. The first call's arguments decide its signature."""
-        if variant not in self._variants:
-            with _compiling:
-                if variant not in self._variants:
-                    self._variants[variant] = self._compile(variant, arguments)
-        return self._variants[variant]
+        if variant not in self.variants:
+            with _compile_lock:
+                if variant not in self.variants:
+                    self.variants[variant] = self._compile(variant, arguments)
+        return self.variants[variant]
 
     def _compile(self, variant: str, arguments: tuple[Any, ...]) -> Any:
-        named = FunctionType(self._function.__code__, self._function.__globals__)
-        named.__qualname__ = f"{self._function.__name__}_{variant}_{cache_checks.build_tag()}"
+        # Numba names its cache files after the function, so each variant gets a copy with a name of its own.
+        function = FunctionType(self._function.__code__, self._function.__globals__)
+        function.__qualname__ = f"{self._function.__name__}_{variant}_{build_tag()}"
         signature = tuple(numba.typeof(argument) for argument in arguments)
-        with suppress(Exception):  # a read-only install, a full disk, or a cache that cannot be mended
-            return self._through_cache(named, signature)
+        with suppress(Exception):  # a read-only install, a full disk, or a cache that cannot be repaired
+            return self._through_cache(function, signature)
         _announce()
-        return numba.njit(signature, **_OPTIONS)(named)
+        return numba.njit(signature, **_OPTIONS)(function)
 
     def _through_cache(self, function: Any, signature: tuple[Any, ...]) -> Any:
-        lazy = numba.njit(cache=True, **_OPTIONS)(function)
-        if folder := numba_internals.cache_folder(lazy):
-            cache_checks.remove_if_damaged(folder, function.__qualname__)
-        if numba_internals.load_cached(lazy, signature):
-            return lazy
+        """Loads the function's machine code from the cache, or else compiles and caches it."""
+        kernel = numba.njit(cache=True, **_OPTIONS)(function)  # with no signature, this compiles nothing
+        folder = numba_internals.cache_folder(kernel)
+        if folder:
+            _remove_if_damaged(folder, function.__qualname__)
+        if numba_internals.load_cached(kernel, signature):
+            return kernel
         _announce()
         kernel = numba.njit(signature, cache=True, **_OPTIONS)(function)
         if folder:
-            cache_checks.record_checksum(folder, function.__qualname__)
+            _record_checksum(folder, function.__qualname__)
         return kernel
 
 
 @cache
 def _announce() -> None:
+    """Tells the user, once, why the job pauses."""
     logging.getLogger("cropctl").info("compiling kernels, which takes a few seconds the first time")
+
+
+## Spreading over cores
 
 
 class RowKernel:
@@ -92,6 +103,7 @@ class RowKernel:
 
     def __init__(self, function: Any) -> None:
         self._kernel = Kernel(function)
+        self.variants = self._kernel.variants
 
     def __call__(self, variant: str, rows: int, work_bytes: int, *arguments: Any) -> None:
         kernel = self._kernel.compiled(variant, (0, rows, *arguments))
@@ -118,10 +130,63 @@ def _run_on_threads(kernel: Any, rows: int, arguments: tuple[Any, ...], threads:
                 chunk = waiting.popleft()
             except IndexError:
                 return
-            kernel(chunk * rows // chunks, (chunk + 1) * rows // chunks, *arguments)
+            first = chunk * rows // chunks
+            stop = (chunk + 1) * rows // chunks
+            kernel(first, stop, *arguments)
 
     with ThreadPoolExecutor(threads) as pool:
-        helpers = [pool.submit(run_chunks) for _ in range(threads - 1)]
+        futures = [pool.submit(run_chunks) for _ in range(threads - 1)]
         run_chunks()
-    for helper_thread in helpers:
-        helper_thread.result()
+    for future in futures:
+        future.result()
+
+
+## Checks of the cache on disk
+# Numba trusts its cache files. Machine code that is damaged, or that was made for another machine, crashes
+# the process or gives wrong pixels.
+
+_SHARED_FILES = ("compiling.py", "memory.py")
+_CPU_VARIABLES = ("NUMBA_CPU_NAME", "NUMBA_CPU_FEATURES", "NUMBA_ENABLE_AVX")
+
+
+@cache
+def build_tag() -> str:
+    """Returns a hash that goes into each kernel's name, and so into the names of its cache files.
+
+    It covers the CPU and the compiler, because Numba numbers their files without a lock, and two machines can
+    take the same number. It covers the code that kernels share, because Numba notices edits to one file only.
+    """
+    machine = [llvm.get_process_triple(), llvm.get_host_cpu_name()]
+    machine += [os.environ.get(name) for name in _CPU_VARIABLES]
+    with suppress(RuntimeError):  # LLVM cannot tell them on every system
+        machine.append(llvm.get_host_cpu_features().flatten())
+    shared_code = [Path(__file__).with_name(name).read_bytes() for name in _SHARED_FILES]
+    description = repr((machine, sys.version, numba.__version__, shared_code))
+    return hashlib.sha256(description.encode()).hexdigest()[:12]
+
+
+def _remove_if_damaged(folder: Path, kernel: str) -> None:
+    """Deletes the kernel's cache files, unless they match the checksum that was recorded for them."""
+    record = folder / f"{kernel}.sha256"
+    with suppress(OSError):
+        if record.read_bytes() == _checksum(folder, kernel):
+            return
+    for path in (record, *_cache_files(folder, kernel)):
+        path.unlink(missing_ok=True)
+
+
+def _record_checksum(folder: Path, kernel: str) -> None:
+    """Records the checksum of new files. If this fails or loses a race, the kernel is compiled again."""
+    with suppress(OSError):
+        (folder / f"{kernel}.sha256").write_bytes(_checksum(folder, kernel))
+
+
+def _cache_files(folder: Path, kernel: str) -> list[Path]:
+    return sorted(folder.glob(f"*.{kernel}-*.nb[ic]"))
+
+
+def _checksum(folder: Path, kernel: str) -> bytes:
+    digest = hashlib.sha256()
+    for path in _cache_files(folder, kernel):
+        digest.update(path.read_bytes())
+    return digest.hexdigest().encode()

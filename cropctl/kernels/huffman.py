@@ -11,18 +11,22 @@ from cropctl.core.types import Array
 from cropctl.kernels.compiling import Kernel, helper
 from cropctl.kernels.memory import pointer_to, word_at
 
-_END_OF_BLOCK, _SYMBOLS = 256, 286
-_SHORTEST_MATCH, _LONGEST_MATCH = 3, 258
-_LONGEST = 13  # two codes and their length fit in 32 bits, and four codes in what `_put` takes
-_SPANS, _SPAN_BYTES = 64, 256  # the sample from which the codes are chosen
+_END_OF_BLOCK = 256
+_SYMBOLS = 286
+_SHORTEST_MATCH = 3
+_LONGEST_MATCH = 258
+_LONGEST_CODE = 13  # two codes and their length fit in 32 bits, and four codes in what `_put` takes
+_SPANS = 64  # in the sample from which the codes are chosen
+_SPAN_BYTES = 256
 _HEADER_BYTES = 160
 _LENGTH_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 15)
 
 
 def deflate_block(data: Array, is_last: bool) -> memoryview:
     """Compresses contiguous bytes into one block. It ends on a whole byte, so that blocks can be joined."""
-    out = np.empty(_HEADER_BYTES + data.size * _LONGEST // 8 + 32, np.uint8)
-    return out.data[: _deflate("bytes", data.reshape(-1), is_last, np.zeros(1, np.uint64), out)]
+    out = np.empty(_HEADER_BYTES + data.size * _LONGEST_CODE // 8 + 32, np.uint8)
+    size = _deflate("bytes", data.reshape(-1), is_last, np.zeros(1, np.uint64), out)
+    return out.data[:size]
 
 
 @helper
@@ -37,7 +41,8 @@ def _end_of_zeros(source: int, start: int, stop: int, data: Array) -> int:
 @helper
 def _match(length: int) -> tuple[Any, Any, Any]:
     """Returns the symbol for a match's length, the extra bits that follow it, and their count."""
-    rest, extra = length - _SHORTEST_MATCH, np.int64(0)
+    rest = length - _SHORTEST_MATCH
+    extra = np.int64(0)
     while rest >> extra > 7 and length < _LONGEST_MATCH:
         extra += 1
     symbol = min(_END_OF_BLOCK + 1 + 4 * extra + (rest >> extra), _SYMBOLS - 1)  # the longest has the last
@@ -47,7 +52,8 @@ def _match(length: int) -> tuple[Any, Any, Any]:
 @helper
 def _count(data: Array) -> Array:
     """Estimates how often each symbol occurs, from a sample. No count is 0, as any may occur outside it."""
-    counts, source = np.ones(_SYMBOLS, np.int64), np.int64(data.ctypes.data)
+    counts = np.ones(_SYMBOLS, np.int64)
+    source = np.int64(data.ctypes.data)
     stride = max(len(data) // _SPANS, _SPAN_BYTES)
     for span in range(_SPANS):
         at = span * stride + span * 7919 % (stride - _SPAN_BYTES + 1)  # or all might lie in one column
@@ -60,7 +66,9 @@ def _count(data: Array) -> Array:
                 continue
             end = _end_of_zeros(source, at, stop, data)
             counts[0] += 2
-            counts[_match(_LONGEST_MATCH if end - at == _SPAN_BYTES else end - at - 1)[0]] += 2
+            length = _LONGEST_MATCH if end - at == _SPAN_BYTES else end - at - 1
+            symbol = _match(length)[0]
+            counts[symbol] += 2
             at = end
     return counts
 
@@ -77,22 +85,30 @@ def _lengths(counts: Array) -> Array:
         order[place] = symbol
 
     nodes = 2 * _SYMBOLS - 1
-    weights, parents, depths = np.empty(nodes, np.int64), np.empty(nodes, np.int64), np.zeros(nodes, np.int64)
-    least, longest = 1, _LONGEST + 1
-    while longest > _LONGEST:
+    weights = np.empty(nodes, np.int64)
+    parents = np.empty(nodes, np.int64)
+    depths = np.zeros(nodes, np.int64)
+    least = 1
+    longest = _LONGEST_CODE + 1
+    while longest > _LONGEST_CODE:
         for leaf in range(_SYMBOLS):
             weights[leaf] = max(counts[order[leaf]], least)
-        leaf, inner = 0, _SYMBOLS  # two queues, both in order of weight
+        # The heads of two queues, both in order of weight
+        leaf = 0
+        inner = _SYMBOLS
         for node in range(_SYMBOLS, nodes):
             weights[node] = 0
             for _ in range(2):
                 if leaf < _SYMBOLS and (inner == node or weights[leaf] <= weights[inner]):
-                    child, leaf = leaf, leaf + 1
+                    child = leaf
+                    leaf += 1
                 else:
-                    child, inner = inner, inner + 1
+                    child = inner
+                    inner += 1
                 parents[child] = node
                 weights[node] += weights[child]
-        least, longest = 2 * least, 0
+        least = 2 * least
+        longest = 0
         for node in range(nodes - 2, -1, -1):
             depths[node] = depths[parents[node]] + 1
             longest = max(longest, depths[node])
@@ -108,15 +124,16 @@ def _reversed(code: int, length: int) -> int:
     """Reverses a code's bits. Deflate packs numbers from their lowest bit, but codes from their highest."""
     result = 0
     for bit in range(length):
-        result = result << 1 | code >> bit & 1
+        result = (result << 1) | ((code >> bit) & 1)
     return result
 
 
 @helper
 def _codes(lengths: Array) -> Array:
     """Returns the canonical codes, which a decoder works out from the lengths alone."""
-    codes, code = np.empty(_SYMBOLS, np.uint64), 0
-    for length in range(1, _LONGEST + 1):
+    codes = np.empty(_SYMBOLS, np.uint64)
+    code = 0
+    for length in range(1, _LONGEST_CODE + 1):
         for symbol in range(_SYMBOLS):
             if lengths[symbol] == length:
                 codes[symbol] = _reversed(code, length)
@@ -142,14 +159,16 @@ def _put_header(state: Any, lengths: Array, is_last: bool, word: Array) -> Any:
     for length in _LENGTH_ORDER:  # each length is written as itself, in four bits
         state = _put(state, 4 if length < 16 else 0, 3, word)
     for symbol in range(_SYMBOLS + 2):  # only the distance 1 is used, but some readers want a whole code
-        state = _put(state, _reversed(np.int64(lengths[symbol]) if symbol < _SYMBOLS else 1, 4), 4, word)
+        code_length = np.int64(lengths[symbol]) if symbol < _SYMBOLS else 1
+        state = _put(state, _reversed(code_length, 4), 4, word)
     return state
 
 
 @helper
 def _put_zeros(state: Any, count: int, codes: Array, lengths: Array, word: Array) -> Any:
     """Appends one zero, and then matches that repeat the byte before them."""
-    state, left = _put(state, codes[0], lengths[0], word), count - 1
+    state = _put(state, codes[0], lengths[0], word)
+    left = count - 1
     while left >= _SHORTEST_MATCH:
         length = min(left, _LONGEST_MATCH)
         symbol, bits, extra = _match(length)
@@ -163,16 +182,17 @@ def _put_zeros(state: Any, count: int, codes: Array, lengths: Array, word: Array
 
 @helper
 def _pairs(codes: Array, lengths: Array) -> Array:
-    """For every two bytes, both their codes, above six bits of length. It halves the look-ups."""
+    """Returns, for every two bytes, both their codes above six bits of length. This halves the look-ups."""
     pairs = np.empty(1 << 16, np.uint32)
-    firsts, shifts = np.empty(256, np.uint32), np.empty(256, np.uint32)
+    firsts = np.empty(256, np.uint32)
+    shifts = np.empty(256, np.uint32)
     for first in range(256):
-        firsts[first], shifts[first] = (
-            codes[first] << np.uint64(6) | lengths[first],
-            lengths[first] + np.uint64(6),
-        )
+        firsts[first] = codes[first] << np.uint64(6) | lengths[first]
+        shifts[first] = lengths[first] + np.uint64(6)
     for second in range(256):
-        row, code, length = pairs[second << 8 :], np.uint32(codes[second]), np.uint32(lengths[second])
+        row = pairs[second << 8 :]
+        code = np.uint32(codes[second])
+        length = np.uint32(lengths[second])
         for first in range(256):
             row[first] = np.uint32(code << shifts[first]) + firsts[first] + length
     return pairs
@@ -181,14 +201,19 @@ def _pairs(codes: Array, lengths: Array) -> Array:
 @helper
 def _put_four(state: Any, group: Any, pairs: Array, word: Array) -> Any:
     """Appends the four lowest bytes of `group`."""
-    low, high = np.uint64(pairs[np.uint16(group)]), np.uint64(pairs[np.uint16(group >> np.uint64(16))])
-    six, mask = np.uint64(6), np.uint64(63)
-    return _put(state, low >> six | high >> six << (low & mask), (low + high) & mask, word)
+    low = np.uint64(pairs[np.uint16(group)])
+    high = np.uint64(pairs[np.uint16(group >> np.uint64(16))])
+    length_bits = np.uint64(6)
+    length_mask = np.uint64(63)
+    codes = (low >> length_bits) | ((high >> length_bits) << (low & length_mask))
+    return _put(state, codes, (low + high) & length_mask, word)
 
 
 @helper
 def _put_data(state: Any, data: Array, codes: Array, lengths: Array, word: Array) -> Any:
-    source, at, pairs = np.int64(data.ctypes.data), np.int64(0), _pairs(codes, lengths)
+    source = np.int64(data.ctypes.data)
+    at = np.int64(0)
+    pairs = _pairs(codes, lengths)
     while at + 8 <= len(data):
         group = word_at(source + at)
         if group:
@@ -207,7 +232,8 @@ def _put_data(state: Any, data: Array, codes: Array, lengths: Array, word: Array
 @Kernel
 def _deflate(data: Array, is_last: bool, word: Array, out: Array) -> int:
     lengths = _lengths(_count(data))
-    codes, start = _codes(lengths), np.int64(out.ctypes.data)
+    codes = _codes(lengths)
+    start = np.int64(out.ctypes.data)
     state = _put_header((start, np.uint64(0), np.uint64(0)), lengths, is_last, word)
     state = _put_data(state, data, codes, lengths, word)
     state = _put(state, codes[_END_OF_BLOCK], lengths[_END_OF_BLOCK], word)

@@ -1,4 +1,4 @@
-"""Raw memory access and SIMD for kernels, written with `numba.extending` and llvmlite.
+"""What kernels share: raw memory access and SIMD, through `numba.extending`, and loops along one row.
 
 Kernels take a caller's pixels by address, so that read-only, strided and sliced arrays all share one compiled
 signature. Nothing here checks bounds.
@@ -7,14 +7,22 @@ signature. Nothing here checks bounds.
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, models, register_model
 
 from cropctl.core.types import Array
+from cropctl.kernels.compiling import helper
 
-_BYTE, _INT32, _INT64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+CACHE_LINE = 64  # bytes
+
+_BYTE = ir.IntType(8)
+_INT32 = ir.IntType(32)
+_INT64 = ir.IntType(64)
 _POINTER = _BYTE.as_pointer()
+
+## Addresses
 
 
 def address_of(array: Array) -> int:
@@ -23,14 +31,16 @@ def address_of(array: Array) -> int:
 
 def _call(builder: Any, name: str, returns: Any, *arguments: Any) -> Any:
     """Emits a call to a function of LLVM's or of the C library."""
-    kind = ir.FunctionType(returns, [argument.type for argument in arguments])
-    function = builder.module.globals.get(name) or ir.Function(builder.module, kind, name)
+    function = builder.module.globals.get(name)
+    if function is None:
+        function_type = ir.FunctionType(returns, [argument.type for argument in arguments])
+        function = ir.Function(builder.module, function_type, name)
     return builder.call(function, arguments)
 
 
 @intrinsic
 def copy_bytes(_: Any, target: Any, source: Any, count: Any) -> Any:
-    """`memcpy` between addresses. A constant count compiles to plain moves."""
+    """Copies between addresses, by `memcpy`. A constant count compiles to plain moves."""
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointers = [builder.inttoptr(address, _POINTER) for address in values[:2]]
@@ -68,7 +78,9 @@ def prefetch(_: Any, address: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
         pointer = builder.inttoptr(values[0], _POINTER)
-        read, second_level, data = map(_INT32, (0, 2, 1))
+        read = _INT32(0)
+        second_level = _INT32(2)
+        data = _INT32(1)
         _call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, read, second_level, data)
 
     return types.void(types.int64), build
@@ -85,11 +97,16 @@ def pointer_to(_: Any, address: Any, like: Any) -> Any:
     return pointer(types.int64, like), build
 
 
+## SIMD
+
+
 def _mask(picks: Sequence[int]) -> Any:
+    """Returns the mask of a shuffle that picks these lanes."""
     return ir.Constant(ir.VectorType(_INT32, len(picks)), list(picks))
 
 
 def _repeated(builder: Any, value: Any, count: int) -> Any:
+    """Emits a vector that has the value in each of `count` lanes."""
     first = builder.insert_element(ir.Constant(ir.VectorType(value.type, count), None), value, _INT32(0))
     return builder.shuffle_vector(first, first, _mask([0] * count))
 
@@ -104,9 +121,10 @@ def pixel_shuffle(order: Sequence[int]) -> Any:
     def emit(builder: Any, target: Any, sources: Any, pixel: int) -> None:
         stretch = ir.VectorType(_BYTE, (max(order) // 2 + 1) * pixel)
         halves = [builder.load(builder.inttoptr(at, stretch.as_pointer()), align=1) for at in sources]
-        picked = builder.shuffle_vector(
-            *halves, _mask([i * pixel + byte for i in order for byte in range(pixel)])
-        )
+        byte_order: list[int] = []
+        for index in order:
+            byte_order += range(index * pixel, (index + 1) * pixel)
+        picked = builder.shuffle_vector(*halves, _mask(byte_order))
         builder.store(picked, builder.inttoptr(target, picked.type.as_pointer()), align=1)
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> None:
@@ -127,7 +145,8 @@ class Lanes(types.Type):
     """Several numbers in SIMD registers. LLVM maps them to whatever the processor has."""
 
     def __init__(self, dtype: Any, count: int) -> None:
-        self.dtype, self.count = dtype, count
+        self.dtype = dtype
+        self.count = count
         super().__init__(f"Lanes({dtype}, {count})")
 
 
@@ -162,8 +181,10 @@ def add_weighted(_: Any, total: Any, pointer: Any, index: Any, weight: Any) -> A
         start = builder.bitcast(builder.gep(values[1], [values[2]]), stored.as_pointer())
         loaded = builder.load(start, align=1)
         if isinstance(pointer.dtype, types.Integer):
-            loaded = (builder.sitofp if pointer.dtype.signed else builder.uitofp)(loaded, floats)
-        return builder.fadd(values[0], builder.fmul(loaded, _repeated(builder, values[3], total.count)))
+            to_floats = builder.sitofp if pointer.dtype.signed else builder.uitofp
+            loaded = to_floats(loaded, floats)
+        weighted = builder.fmul(loaded, _repeated(builder, values[3], total.count))
+        return builder.fadd(values[0], weighted)
 
     return total(total, pointer, types.int64, total.dtype), build
 
@@ -177,14 +198,15 @@ def add_weighted_bytes(_: Any, total: Any, first: Any, second: Any, weights: Any
     count = total.count
 
     def build(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        stored, wide = ir.VectorType(_BYTE, count), ir.VectorType(_INT32, 2 * count)
+        stored = ir.VectorType(_BYTE, count)
+        wide = ir.VectorType(_INT32, 2 * count)
         rows = [builder.load(builder.inttoptr(at, stored.as_pointer()), align=1) for at in values[1:3]]
         woven = builder.shuffle_vector(*rows, _mask([i // 2 + i % 2 * count for i in range(2 * count)]))
-        pairs = builder.bitcast(
-            _repeated(builder, values[3], count), ir.VectorType(ir.IntType(16), 2 * count)
-        )
+        halves = ir.VectorType(ir.IntType(16), 2 * count)
+        pairs = builder.bitcast(_repeated(builder, values[3], count), halves)
         terms = builder.mul(builder.zext(woven, wide), builder.sext(pairs, wide))
-        even, odd = (builder.shuffle_vector(terms, terms, _mask(range(i, 2 * count, 2))) for i in (0, 1))
+        even = builder.shuffle_vector(terms, terms, _mask(range(0, 2 * count, 2)))
+        odd = builder.shuffle_vector(terms, terms, _mask(range(1, 2 * count, 2)))
         return builder.add(values[0], builder.add(even, odd))
 
     return total(total, types.int64, types.int64, types.int32), build
@@ -211,3 +233,43 @@ def store_lanes(_: Any, pointer: Any, index: Any, lanes: Any) -> Any:
         builder.store(values[2], builder.bitcast(start, values[2].type.as_pointer()), align=1)
 
     return types.void(pointer, types.int64, lanes), build
+
+
+## Loops along one row
+
+
+@helper
+def fetch(source: int, size: int) -> None:
+    """Asks the processor to bring `size` bytes into its cache."""
+    for at in range(0, size, CACHE_LINE):
+        prefetch(source + at)
+
+
+@helper
+def copy_ahead(target: int, source: int, size: int, ahead: int) -> None:
+    """Copies bytes, and prefetches those that lie `ahead` of them, which are usually the next row's.
+
+    The processor does not foresee the jump to the next row by itself.
+    """
+    lines = size // CACHE_LINE * CACHE_LINE
+    for at in range(0, lines, CACHE_LINE):
+        prefetch(source + ahead + at)
+        prefetch(target + at + 32 * CACHE_LINE)
+        copy_bytes(target + at, source + at, CACHE_LINE)
+    prefetch(source + ahead + lines)
+    copy_bytes(target + lines, source + lines, size - lines)
+
+
+@helper
+def store_rounded(values: Any, target: Any, length: int, bounds: Array, like: Array) -> None:
+    """Stores floats in the dtype of `like`. If `bounds` are finite, they are clipped and rounded first."""
+    low, high = bounds[0], bounds[1]
+    if high == np.inf:
+        for i in range(length):
+            target[i] = values[i]
+    elif like.itemsize <= 2:
+        for i in range(length):
+            target[i] = np.int32(np.rint(min(max(values[i], low), high)))  # by int32, which vectorises
+    else:
+        for i in range(length):
+            target[i] = np.rint(min(max(values[i], low), high))

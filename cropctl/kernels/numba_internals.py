@@ -31,7 +31,8 @@ def load_cached(kernel: Any, signature: tuple[Any, ...]) -> bool:
     """
     with suppress(Exception), import_module("numba.core.compiler_lock").global_compiler_lock:
         import_module("numba.core.runtime").rtsys.initialize(kernel.targetctx)
-        if cached := kernel._cache._load_overload(signature, kernel.targetctx):
+        cached = kernel._cache._load_overload(signature, kernel.targetctx)
+        if cached:
             kernel.add_overload(cached)
             kernel.disable_compile()
             return True

@@ -33,7 +33,8 @@ def unfilter_rows(filtered: bytes, height: int, pixel_bytes: int) -> Array:
     """Undoes the filters of a whole image. The result's shape is (height, bytes in a row)."""
     rows = np.empty((height, len(filtered) // height - 1), np.uint8)
     zeros = np.zeros(rows.shape[1], np.uint8)
-    if not _unfilter("bytes", address_of(np.frombuffer(filtered, np.uint8)), pixel_bytes, zeros, rows):
+    source = address_of(np.frombuffer(filtered, np.uint8))
+    if not _unfilter("bytes", source, pixel_bytes, zeros, rows):
         raise ValueError("a row has an unknown filter")
     return rows
 
@@ -46,7 +47,8 @@ def _distance(a: Any, b: Any) -> Any:
 @helper
 def _paeth(left: Any, above: Any, corner: Any) -> Any:
     """Returns the neighbour nearest to `left + above - corner`. It stays in bytes, so many fit a register."""
-    to_left, to_above = _distance(above, corner), _distance(left, corner)
+    to_left = _distance(above, corner)
+    to_above = _distance(left, corner)
     # The corner can win only from between the other two.
     to_corner = _distance(to_left, to_above) if (left < corner) != (above < corner) else np.uint8(255)
     side = left if to_left <= to_above else above
@@ -57,7 +59,9 @@ def _paeth(left: Any, above: Any, corner: Any) -> Any:
 def _predict(kind: int, left: Any, above: Any, corner: Any) -> Any:
     if kind == SUB:
         return left
-    return np.uint8((left + above) >> 1) if kind == AVERAGE else _paeth(left, above, corner)
+    if kind == AVERAGE:
+        return np.uint8((left + above) >> 1)
+    return _paeth(left, above, corner)
 
 
 @helper
@@ -75,7 +79,8 @@ def _restore_pixels(
     into branches that mispredict on photos. Here each byte of a pixel is a SIMD lane instead. The spare lanes
     are overwritten by the next pixel.
     """
-    narrow, wide = ir.VectorType(ir.IntType(8), _LANES), ir.VectorType(ir.IntType(16), _LANES)
+    narrow = ir.VectorType(ir.IntType(8), _LANES)
+    wide = ir.VectorType(ir.IntType(16), _LANES)
 
     def lanes(value: int) -> Any:
         return ir.Constant(wide, [value] * _LANES)
@@ -93,6 +98,12 @@ def _restore_pixels(
             halves = ir.VectorType(ir.IntType(8), 2 * _LANES)  # so that no carry needs masking away
             return builder.bitcast(builder.add(builder.bitcast(x, halves), builder.bitcast(y, halves)), wide)
 
+        def pointer_into(row: Any, offset: Any) -> Any:
+            return builder.inttoptr(builder.add(row, offset), narrow.as_pointer())
+
+        def load_wide(pointer: Any) -> Any:
+            return builder.zext(builder.load(pointer, align=1), wide)
+
         def predict(left: Any, above: Any, corner: Any) -> Any:
             if kind.literal_value == SUB:
                 return left
@@ -109,19 +120,21 @@ def _restore_pixels(
             return builder.select(between, builder.select(exceeds(left, turn), high, low), left)
 
         with builder.if_then(builder.icmp_signed(">", count, count.type(0))):
-            before, loop, after = builder.block, builder.append_basic_block(), builder.append_basic_block()
+            before = builder.block
+            loop = builder.append_basic_block()
+            after = builder.append_basic_block()
             builder.branch(loop)
             builder.position_at_end(loop)
-            offset, left, corner = carried = [builder.phi(type_) for type_ in (count.type, wide, wide)]
-            out, *inputs = (
-                builder.inttoptr(builder.add(row, offset), narrow.as_pointer())
-                for row in (target, source, previous)
-            )
-            difference, above = (builder.zext(builder.load(pointer, align=1), wide) for pointer in inputs)
+            offset = builder.phi(count.type)
+            left = builder.phi(wide)
+            corner = builder.phi(wide)
+            out = pointer_into(target, offset)
+            difference = load_wide(pointer_into(source, offset))
+            above = load_wide(pointer_into(previous, offset))
             restored = add_bytes(difference, predict(left, above, corner))
             builder.store(builder.trunc(restored, narrow), out, align=1)
             onward = builder.add(offset, pixel)
-            for variable, following in zip(carried, (onward, restored, above), strict=True):
+            for variable, following in ((offset, onward), (left, restored), (corner, above)):
                 variable.add_incoming(variable.type(None), before)  # each starts at zero
                 variable.add_incoming(following, loop)
             builder.cbranch(builder.icmp_signed("<", onward, count), loop, after)
@@ -137,13 +150,17 @@ def _filter(
     count = len(zeros)
     for index, y in enumerate(rows):
         filtered[index, 0] = kind
-        start, target = source + y * stride, _address(filtered) + index * (count + 1) + 1
-        row, out = pointer_to(start, zeros), pointer_to(target, zeros)
-        above = pointer_to(start - stride if y else _address(zeros), zeros)
+        start = source + y * stride
+        target = _address(filtered) + index * (count + 1) + 1
+        previous = start - stride if y else _address(zeros)
+        row = pointer_to(start, zeros)
+        out = pointer_to(target, zeros)
+        above = pointer_to(previous, zeros)
         if kind == NONE:
             copy_bytes(target, start, count)
             continue
-        for i in range(count if kind == UP else pixel):  # with nothing on the left, Paeth is Up
+        up_bytes = count if kind == UP else pixel  # with nothing on the left, Paeth is Up
+        for i in range(up_bytes):
             out[i] = row[i] - above[i]
         if kind == PAETH:
             for i in range(count - pixel):
@@ -154,9 +171,12 @@ def _filter(
 def _unfilter(source: int, pixel: int, zeros: Array, rows: Array) -> bool:
     count = rows.shape[1]
     for y in range(len(rows)):
-        start, target = source + y * (count + 1) + 1, _address(rows) + y * count
+        start = source + y * (count + 1) + 1
+        target = _address(rows) + y * count
         previous = target - count if y else _address(zeros)
-        row, out, above = pointer_to(start, rows), pointer_to(target, rows), pointer_to(previous, rows)
+        row = pointer_to(start, rows)
+        out = pointer_to(target, rows)
+        above = pointer_to(previous, rows)
         kind = row[-1]
         if kind == NONE:
             copy_bytes(target, start, count)

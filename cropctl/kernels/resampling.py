@@ -4,6 +4,7 @@ The vertical pass comes first, because it runs along whole rows and so fills the
 it is in integers. The horizontal pass then keeps a pixel's channels in one register, and four rows in flight.
 """
 
+import math
 from functools import cache
 
 import numpy as np
@@ -12,16 +13,17 @@ from cropctl.core.dtypes import computable, limits, precise_enough, round_to
 from cropctl.core.types import Array, DType
 from cropctl.geometry.filters import Taps
 from cropctl.geometry.window import Indices
+from cropctl.kernels import compiling
 from cropctl.kernels.compiling import RowKernel, helper
-from cropctl.kernels.loops import CACHE_LINE, store_rounded
 from cropctl.kernels.memory import (
+    CACHE_LINE,
     add_weighted,
     add_weighted_bytes,
-    address_of,
     pointer_to,
     prefetch,
     scaled_to_float,
     store_lanes,
+    store_rounded,
     zero_lanes,
 )
 
@@ -34,31 +36,45 @@ def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None)
     height, width, channels = source.shape
     if rows.reach > height or columns.reach > width:  # kernels check no bounds
         raise IndexError(f"taps reach past an array of shape {source.shape}")
-    shape, work = (len(rows.starts), len(columns.starts), channels), computable(source.dtype)
-    out = np.empty(shape, source.dtype) if out is None else out
+    shape = (len(rows.starts), len(columns.starts), channels)
+    if out is None:
+        out = np.empty(shape, source.dtype)
     assert (out.shape, out.dtype, out.flags.c_contiguous) == (shape, source.dtype, True)
+
+    kernel_dtype = computable(source.dtype)
     if width * channels < ROW_LANES:  # the kernel reads whole registers
-        narrow, source = source, np.zeros((height, -(-ROW_LANES // channels), channels), work)
-        source[:, :width], width = narrow, source.shape[1]
-    elif work != source.dtype or not source[0].flags.c_contiguous:
-        source = np.ascontiguousarray(source, work)
-    exact = precise_enough(work)
-    result = out if work == out.dtype else np.empty(shape, work)
-    _RESAMPLE(
-        work.str[1:], len(out), max(source.nbytes, out.nbytes),
-        address_of(source), source.strides[0], width,
-        rows.starts, rows.counts, rows.weights_as(exact),
-        columns.starts, columns.counts, columns.weights_as(exact),
-        _bounds(out.dtype, exact), result,
+        padded = np.zeros((height, math.ceil(ROW_LANES / channels), channels), kernel_dtype)
+        padded[:, :width] = source
+        source = padded
+    elif kernel_dtype != source.dtype or not source[0].flags.c_contiguous:
+        source = np.ascontiguousarray(source, kernel_dtype)
+    result = out if kernel_dtype == out.dtype else np.empty(shape, kernel_dtype)
+
+    sum_dtype = precise_enough(kernel_dtype)
+    row_weights = rows.weights32 if sum_dtype.itemsize == 4 else rows.weights
+    column_weights = columns.weights32 if sum_dtype.itemsize == 4 else columns.weights
+    address = source.__array_interface__["data"][0]  # `source.ctypes` would run Python code
+    arguments = (
+        address, source.strides[0], source.shape[1],
+        rows.starts, rows.counts, row_weights,
+        columns.starts, columns.counts, column_weights,
+        _bounds(out.dtype, sum_dtype), result,
     )  # fmt: skip
+    variant = kernel_dtype.str[1:]
+    work_bytes = max(source.nbytes, out.nbytes)
+    if variant in _RESAMPLE.variants and work_bytes < 2 * compiling.BYTES_WORTH_A_THREAD:
+        # A short cut for jobs of many small photos: there is nothing to compile, and no work for two threads.
+        _RESAMPLE.variants[variant](0, len(out), *arguments)
+    else:
+        _RESAMPLE(variant, len(out), work_bytes, *arguments)
     if result is not out:
         out[...] = round_to(result, out.dtype)
     return out
 
 
 @cache
-def _bounds(dtype: DType, exact: DType) -> Array:
-    return np.array(limits(dtype), exact)
+def _bounds(dtype: DType, sum_dtype: DType) -> Array:
+    return np.array(limits(dtype), sum_dtype)
 
 
 @helper
@@ -78,11 +94,13 @@ def _quantise(weights: Array, pairs: Array) -> int:
     """Packs the weights in pairs of int16, scaled up as far as no sum can overflow. Returns their sum."""
     largest = magnitude = 0.0
     for tap in range(len(weights)):
-        largest, magnitude = max(largest, abs(weights[tap])), magnitude + abs(weights[tap])
-    scale, total = min(32767 / largest, 2**22 / magnitude), 0
+        largest = max(largest, abs(weights[tap]))
+        magnitude = magnitude + abs(weights[tap])
+    scale = min(32767 / largest, 2**22 / magnitude)
+    total = 0
     for tap in range(len(weights)):
         whole = int(np.rint(weights[tap] * scale))
-        pairs[tap >> 1] = pairs[tap >> 1] | whole << 16 if tap & 1 else whole & 0xFFFF
+        pairs[tap >> 1] = (pairs[tap >> 1] | whole << 16) if tap & 1 else (whole & 0xFFFF)
         total += whole
     return total
 
@@ -92,7 +110,8 @@ def _weigh_byte_rows(
     source: int, stride: int, seen: int, pairs: Array, weights: Array, line: Array, length: int
 ) -> None:
     """The vertical pass for uint8, in integers and two rows at a time. The first `seen` rows are cached."""
-    target, last = pointer_to(line.ctypes.data, line), len(weights) - 1
+    target = pointer_to(line.ctypes.data, line)
+    last = len(weights) - 1
     factor = np.float32(1 / _quantise(weights, pairs))
     for start in range(0, length, ROW_LANES):
         at = min(start, length - ROW_LANES)
@@ -100,7 +119,8 @@ def _weigh_byte_rows(
             prefetch(source + at + tap * stride + 8 * CACHE_LINE)
         total = zero_lanes(pairs, ROW_LANES)
         for pair in range(last // 2 + 1):
-            upper, lower = 2 * pair * stride, min(2 * pair + 1, last) * stride
+            upper = 2 * pair * stride
+            lower = min(2 * pair + 1, last) * stride
             total = add_weighted_bytes(total, source + at + upper, source + at + lower, pairs[pair])
         store_lanes(target, at, scaled_to_float(total, factor))
 
@@ -110,8 +130,10 @@ def _weigh_columns(
     lines: Array, channels: int, starts: Indices, counts: Indices, weights: Array, results: Array
 ) -> None:
     """The horizontal pass: resizes four `lines` at once into `results`."""
-    source, stride = pointer_to(lines.ctypes.data, lines), lines.shape[1]
-    target, pitch = pointer_to(results.ctypes.data, results), results.shape[1]
+    source = pointer_to(lines.ctypes.data, lines)
+    stride = lines.shape[1]
+    target = pointer_to(results.ctypes.data, results)
+    pitch = results.shape[1]
     for x in range(len(starts)):
         # Spare lanes spill into the next pixel, which is written later.
         for channel in range(0, channels, PIXEL_LANES):
@@ -144,8 +166,9 @@ def _resample_rows(
     for top in range(first, stop, 4):
         bottom = min(top + 4, stop)
         for y in range(top, bottom):
-            start, weights = source + y_starts[y] * stride, y_weights[y, : y_counts[y]]
-            if out.itemsize == 1 and bounds[0] == 0:
+            start = source + y_starts[y] * stride
+            weights = y_weights[y, : y_counts[y]]
+            if out.itemsize == 1 and bounds[0] == 0:  # uint8
                 seen = max(y_starts[y - 1] + y_counts[y - 1] - y_starts[y], 0) if y else 0
                 _weigh_byte_rows(start, stride, seen, pairs, weights, lines[y - top], width * channels)
             else:

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cropctl.kernels import cache_checks
+from cropctl.kernels import compiling
 from tests.jobs import photos, process, tree
 
 CODE = """
@@ -76,12 +76,12 @@ def test_two_cpus_share_no_file(cache):
 
 
 def test_the_hosts_cpu_is_in_the_files_names(monkeypatch):
-    tag = cache_checks.build_tag.__wrapped__
+    tag = compiling.build_tag.__wrapped__
     tags = [tag()]
-    monkeypatch.setattr(cache_checks.llvm, "get_host_cpu_name", lambda: "other")
+    monkeypatch.setattr(compiling.llvm, "get_host_cpu_name", lambda: "other")
     tags.append(tag())
-    features = cache_checks.llvm.FeatureMap({"avx2": False})
-    monkeypatch.setattr(cache_checks.llvm, "get_host_cpu_features", lambda: features)
+    features = compiling.llvm.FeatureMap({"avx2": False})
+    monkeypatch.setattr(compiling.llvm, "get_host_cpu_features", lambda: features)
     assert len({*tags, tag()}) == 3
 
 

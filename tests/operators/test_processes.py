@@ -92,7 +92,7 @@ from cropctl.kernels import resampling
 
 image = np.arange(64 * 64, dtype="f4").reshape(64, 64)
 assert np.array_equal(cropctl.resize(image, 32, filter="box"), image.reshape(32, 2, 32, 2).mean((1, 3)))
-(kernel,) = resampling._RESAMPLE._kernel._variants.values()
+(kernel,) = resampling._RESAMPLE.variants.values()
 assert "no_cfunc_wrapper" not in kernel.targetoptions
 print(len(kernel.stats.cache_hits))
 """

@@ -26,44 +26,51 @@ def count_values(pixels: Array, most: int) -> tuple[Array, Array] | None:
     size = pixels.shape[2] * pixels.itemsize
     if size > KEY_BYTES:
         return None
-    pixels, keys, counts = _packed(pixels), *_empty_table(most)
+    pixels = _packed(pixels)
+    keys, counts = _empty_table(most)
     if not _count("bytes", *_layout(pixels), most, keys, counts, _BYTES):
         return None
     used = counts.nonzero()[0]
-    found = keys[used].astype("<u8").view(np.uint8).reshape(-1, KEY_BYTES)[:, :size]
-    return found.copy().view(pixels.dtype), counts[used]
+    key_bytes = keys[used].astype("<u8").view(np.uint8).reshape(-1, KEY_BYTES)
+    distinct = key_bytes[:, :size].copy().view(pixels.dtype)
+    return distinct, counts[used]
 
 
 class ValueTable:
-    """Gives an id to each of some pixel values."""
+    """Gives an id to each of some pixel values.
+
+    `values` are distinct, and shaped (count, channels). `ids` ends with one more id, for all other values.
+    """
 
     def __init__(self, values: Array, ids: Array) -> None:
-        """`values` are distinct, and shaped (count, channels). `ids` ends with one more, for all others."""
-        self._size, self._ids = values.shape[1] * values.itemsize, ids
+        self._size = values.shape[1] * values.itemsize  # of a pixel, in bytes
+        self._ids = ids
         self._keys, self._rows = _empty_table(len(values))
         values = np.ascontiguousarray(values)
         _fill("bytes", address_of(values), len(values), self._size, self._keys, self._rows, _BYTES)
 
     def apply(self, pixels: Array) -> tuple[Array, bool]:
         """Returns the pixels' ids, and whether all were in the table. Further channels are ignored."""
-        pixels, out = _packed(pixels), np.empty((*pixels.shape[:2], 1), self._ids.dtype)
+        pixels = _packed(pixels)
+        out = np.empty((*pixels.shape[:2], 1), self._ids.dtype)
         table = self._keys, self._rows, self._ids
         all_found = _look_up(out.dtype.name, *_layout(pixels), self._size, *table, out[..., 0], _BYTES)
         return out, bool(all_found)
 
 
 def _empty_table(entries: int) -> tuple[Array, Array]:
-    """The keys, and a number for each. A slot whose number is 0 is free."""
+    """Returns the keys, and a number for each. A slot whose number is 0 is free."""
     slots = 1 << (2 * entries + 256).bit_length()
     return np.empty(slots, np.uint64), np.zeros(slots, np.int64)
 
 
 def _packed(pixels: Array) -> Array:
-    """The pixels, with the bytes of each row adjacent. A plain crop is not copied."""
+    """Returns the pixels, with the bytes of each row adjacent. A plain crop is not copied."""
     return pixels if pixels[:1].flags.c_contiguous else np.ascontiguousarray(pixels)
 
 
 def _layout(pixels: Array) -> tuple[int, int, int, int, int]:
+    """Returns the address, the stride of rows, the height, the width and the bytes of a pixel."""
     height, width, channels = pixels.shape
     return address_of(pixels), pixels.strides[0], height, width, channels * pixels.itemsize
 
@@ -79,7 +86,7 @@ def _key_at(address: int, size: int, like: Array) -> Any:
 
 @helper
 def _slot_of(key: Any, keys: Array, numbers: Array) -> Any:
-    """The slot that has the key, or else the free one where it belongs."""
+    """Returns the slot that has the key, or else the free one where it belongs."""
     last = np.uint64(len(keys) - 1)
     slot = (key * _MIXER) >> np.uint64(40) & last
     while numbers[slot] and keys[slot] != key:
@@ -89,8 +96,10 @@ def _slot_of(key: Any, keys: Array, numbers: Array) -> Any:
 
 @helper
 def _run_length(address: int, left: int, step: int, like: Array) -> int:
-    """How many of the `left` pixels from `address` on equal the first. Each is `step` bytes long."""
-    row, same, most = pointer_to(address, like), 0, (left - 1) * step
+    """Returns how many of the `left` pixels from `address` on equal the first. Each is `step` bytes long."""
+    row = pointer_to(address, like)
+    same = 0  # how many bytes equal those one pixel further on
+    most = (left - 1) * step
     while same + _STRIDE <= most and same_bytes(address + same, address + same + step, _STRIDE):
         same += _STRIDE
     while same < most and row[same] == row[same + step]:
@@ -105,7 +114,8 @@ def _count(
 ) -> bool:  # fmt: skip
     distinct = 0
     for y in range(height):
-        row, x = address + y * stride, 0
+        row = address + y * stride
+        x = 0
         while x < width:
             key = _key_at(row + x * step, step, like)
             slot = _slot_of(key, keys, counts)
@@ -125,7 +135,8 @@ def _fill(address: int, count: int, size: int, keys: Array, rows: Array, like: A
     for row in range(count):
         key = _key_at(address + row * size, size, like)
         slot = _slot_of(key, keys, rows)
-        keys[slot], rows[slot] = key, row + 1
+        keys[slot] = key
+        rows[slot] = row + 1
 
 
 @Kernel
@@ -135,7 +146,8 @@ def _look_up(
 ) -> bool:  # fmt: skip
     all_found = True
     for y in range(height):
-        row, x = address + y * stride, 0
+        row = address + y * stride
+        x = 0
         while x < width:
             found = rows[_slot_of(_key_at(row + x * step, size, like), keys, rows)]
             all_found &= found != 0

@@ -111,7 +111,7 @@ class TileSet:
             if is_filtered(line) and "cuts" not in line:  # a whole image, which no detector has seen
                 continue
             slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
-            meta = metas[line["looks"]] if "looks" in line else RasterMeta()
+            meta = metas[line["looks"]] if "looks" in line else PictureInfo.from_record("image", (0, 0, 0), "uint8", {})
             (height, width, channels), geo, (source, coco_id) = slot["shape"], meta.geo, _image_of(line, meta)
             image = TiledImage(source, tuple(line["source_size"]), channels, geo, coco_id)
             if self.split in (None, split):
@@ -129,7 +129,7 @@ class TileSet:
             image.tiles.append(tile)
 
 
-def _image_of(line: Record, meta: RasterMeta) -> tuple[str, int | str | None]:
+def _image_of(line: Record, meta: PictureInfo) -> tuple[str, int | str | None]:
     """The name and COCO id of a tile's image. Each page of a stack is one, or their objects would merge."""
     stack = meta.stack
     if not stack or (stack.series is None and not stack.is_one_page):

@@ -1,17 +1,30 @@
-"""The keys of a pipeline."""
+"""The keys of a pipeline. The docstrings of the sections and of their fields become the reference."""
 
-import re
 from typing import Annotated, Any, Literal
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
-from cropctl.config.labels import LabelsConfig, WrittenFormatName
-from cropctl.config.masks import MasksConfig
-from cropctl.config.pairs import NameText, PairsConfig
-from cropctl.config.tables import Captions, Classes, SplitBy, SplitGroups, TableConfig
-from cropctl.core import extras, values
+from cropctl.config.key_types import Shares as Shares  # ALIAS
+from cropctl.config.key_types import (
+    Background,
+    Captions,
+    Classes,
+    ClassRenames,
+    Column,
+    Ignored,
+    KeptClasses,
+    MaskMapOrPath,
+    NamePattern,
+    Quality,
+    Shares,
+    Split,
+    SplitBy,
+    SplitGroups,
+)
+from cropctl.core import extras
 from cropctl.core.models import (
     BadKey,
+    FillValue,
     Length,
     Model,
     PathText,
@@ -19,88 +32,158 @@ from cropctl.core.models import (
     Positive,
     Share,
     Whole,
-    any_of,
     choice_of,
-    list_of,
-    parsed_by,
 )
 from cropctl.dataset.formats import FORMATS, writer_for
 from cropctl.dataset.formats.writer import ShardWriter
 from cropctl.errors import ParameterError
 from cropctl.images.names import Codec
 from cropctl.labels.catalog import Task
-from cropctl.labels.formats import WRITTEN_FORMATS
+from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 from cropctl.steps import STEPS, Steps
 from cropctl.steps.base import first_stored_join
 from cropctl.steps.calls import Call
 from cropctl.steps.untiles import Untile
 from cropctl.storage import portable
 
+MaskValues = Literal["classes", "instances"]
+KeepOrDrop = Literal["keep", "drop"]
+Unlabelled = Literal["drop", "background"]
 Exif = Literal["apply", "ignore"]
 Decode = Literal["exact", "fast"]
 Colors = Literal["stored", "srgb"]
 Pages = Literal["first", "channels", "samples"]
-Duplicates = Literal["keep", "drop"]
 Encode = Literal["auto", "keep", Codec]
 ArrayLayout = Literal["hwc", "chw"]
 OnError = Literal["fail", "skip"]
 OnWarning = Literal["report", "fail"]
-Shares = tuple[tuple[str, float], ...]
 
 # What `input.ignore` can turn off. Any other word there is the name of a column or of a tar's member.
 Ignorable = Literal[
     "splits", "classes", "captions", "table", "masks", "labels", "georeference", "alpha", "shapes"
 ]
 
-_NAMES = any_of({"type": "string"}, list_of({"type": "string"}))
-_SPLIT = any_of({"type": "string"}, {"type": "object"})
-_NOT_FORMATS = {
-    **dict.fromkeys(
-        ("keep", "png", "jpeg", "jpg", "webp", "tiff", "tif"), "a codec; give it as `encode` (--encode)"
-    ),
-    **dict.fromkeys(WRITTEN_FORMATS, "a label format; give it as `labels` (--labels-to)"),
-    **dict.fromkeys(("tar", "wds"), "called `webdataset` here"),
-}
+
+class PairsConfig(Model):
+    """A second image for each one, at a whole-number scale."""
+
+    short_for = "path"
+    path_keys = ("path",)
+    example = '{path: hr/, name: "{stem}_x4"}'
+
+    path: PathText
+    """A folder or a glob. Files are matched by relative path, or by what the wildcards matched."""
+    name: NamePattern = "{stem}"
+    """A file's name, where `{stem}` is the image's stem. It may end in an extension."""
 
 
-def check_split_name(name: str) -> str:
-    if not re.fullmatch(r"[^\W_][\w .+-]{0,99}", name) or name.lower() in ("manifest", "manifest.json"):
-        raise ParameterError(f"`{name}` cannot name a split's folder", "use a word, such as train")
-    return name
+class MasksConfig(PairsConfig):
+    """A mask for each image."""
+
+    example = '{path: masks/, name: "{stem}_mask", fill: 255}'
+
+    path: PathText = ""
+    """A folder or a glob. Files are matched by relative path, or by what the wildcards matched."""
+    paint: Annotated[MaskValues, choice_of(MaskValues)] | None = None
+    """Instead of `path`: paints masks from the labels, with the ids of their `classes` or `instances`."""
+    map: MaskMapOrPath | None = None
+    """Class ids for the masks' values or colours, as `{7: 0, other: 255}`; or a CSV or YAML file of them."""
+    background: Background = (0,)
+    """The values, after `map`, that count as empty and are not traced."""
+    fill: FillValue | None = None
+    """The mask's value in padding. It is not mapped. By default 255 for class ids, else the background."""
+    coarse: bool = False
+    """Whether a mask may be smaller than its image by a whole factor. It is then enlarged by nearest."""
+
+    def check(self) -> None:
+        if self.path and self.paint:
+            raise ParameterError("has both `path` and `paint`", "keep one")
+        if self.name != "{stem}" and not self.path:
+            raise BadKey("name", "`name` is for mask files", "give their `path`, or leave it out")
+        if self.map or self.paint:
+            self._check_values_are_ids()
+
+    def _check_values_are_ids(self) -> None:
+        key = "map" if self.map else "paint"
+        cause = f"after `{key}` a mask holds ids"
+        if any(isinstance(value, str) for value in self.background):
+            raise BadKey("background", cause, "give `background` as ids too")
+        if self.fill:
+            is_one_id = len(self.fill) == 1 and self.fill[0] % 1 == 0 and abs(self.fill[0]) < 2**31
+            if not is_one_id:
+                raise BadKey("fill", cause, "give `fill` as one id, such as 255")
+
+    def paths(self) -> dict[str, str]:
+        paths = super().paths()
+        if isinstance(self.map, str):
+            paths["map"] = self.map
+        return paths
 
 
-def _split(value: Any) -> str | Shares:
-    if value in ("given", "folders"):
-        return str(value)
-    if isinstance(value, str) and "=" in value:
-        value = [part.split("=") for part in value.split(",")]
-    pairs = list(value.items()) if isinstance(value, dict) else value
-    if not values.is_list(pairs) or not all(
-        values.is_list(p) and len(p) == 2 and p[1] is not None for p in pairs
-    ):
-        raise ParameterError(
-            "must be `given`, `folders`, or shares such as {train: 0.8, val: 0.2} or train=0.8,val=0.2"
-        )
-    # Sorted, so that the order in which they are written moves no file.
-    shares = tuple(sorted((check_split_name(str(name).strip()), values.share(n)) for name, n in pairs))
-    if len(dict(shares)) < len(shares) or not all(share for _, share in shares):
-        raise ParameterError("each split must be named once, with a share above 0")
-    if abs((total := sum(share for _, share in shares)) - 1) > 1e-6:
-        raise ParameterError(f"the shares add up to {total:g}", "make them add up to 1")
-    return shares
+class LabelsConfig(Model):
+    """Objects, which follow the pixels."""
+
+    short_for = "path"
+    path_keys = ("path",)
+    example = "{path: instances.json, min_visible: 0.5}"
+
+    path: PathText | None = None
+    """A COCO, CVAT or vector file, a YOLO `data.yaml`, or a folder of label files."""
+    trace: Annotated[MaskValues, choice_of(MaskValues)] | None = None
+    """Instead of `path`: traces polygons from the masks, whose values are `classes` or `instances`."""
+    format: Annotated[str, choice_of(LABEL_FORMATS)] | None = None
+    """By default it is recognised from the content."""
+    class_field: str | None = None
+    """The property that names a vector feature's class. By default `class`, or QuPath's classification."""
+    min_visible: Share | None = None
+    """The share of an object that a sample must show to keep it. By default 0.3, or else its largest piece.
+    Below 1, an object that is larger than a sample keeps every piece."""
+    map: ClassRenames | None = None
+    """New names for classes, such as `{car: vehicle, truck: vehicle}`. Those that get one name are merged."""
+    keep: KeptClasses | None = None
+    """The classes to keep, by their names after `map`, in id order. By default all."""
+    crowds: Annotated[KeepOrDrop, choice_of(KeepOrDrop)] | None = None
+    """Whether crowds and ignored objects are kept as ordinary ones, or dropped to become background. By
+    default they are marked where the output can do that, and otherwise left out."""
+    unlabelled: Annotated[Unlabelled, choice_of(Unlabelled)] | None = None
+    """What to do with images that have no labels: `drop` them, or keep them as `background`. By default they
+    are dropped, except in YOLO and in a held-out split that has no labels at all."""
+
+    @property
+    def are_inherited(self) -> bool:
+        """True if these keys apply to the objects that an earlier run stored with its samples."""
+        return not (self.path or self.trace)
+
+    @property
+    def changes_classes(self) -> bool:
+        """True if any object may get another class, or be dropped."""
+        return bool(self.map or self.keep) or self.crowds == "drop"
+
+    def check(self) -> None:
+        if self.path and self.trace:
+            raise ParameterError("has both `path` and `trace`", "keep one")
+        for key in ("format", "class_field", "unlabelled"):
+            if getattr(self, key) and not self.path:
+                raise BadKey(key, f"`{key}` is for label files", "give their `path`, or leave it out")
 
 
-def _ignored(value: Any) -> tuple[str, ...]:
-    names = value.split(",") if isinstance(value, str) else value
-    if not values.is_list(names) or not all(isinstance(name, str) and name.strip() for name in names):
-        raise ParameterError("must list what is not to be read, such as [splits, captions]")
-    return tuple(sorted({name.strip() for name in names}))  # the order changes nothing
+class TableConfig(Model):
+    """A table with a row for each image. Its other columns travel with each sample."""
 
+    short_for = "path"
+    path_keys = ("path",)
+    example = "{path: train.csv, image: id, class: breed}"
 
-def _quality(value: Any) -> int:
-    if not 1 <= (quality := values.whole(value)) <= 100:
-        raise ParameterError(f"{quality} must be from 1 to 100")
-    return quality
+    path: PathText = ""
+    """A CSV, JSON Lines or Parquet file. Leave it out to name the columns of images that are in Parquet."""
+    image: Column | None = None
+    """The column of the images' paths, with or without their extension. By default `file_name`."""
+    class_: Column | None = Field(default=None, alias="class")
+    """The column of the classes. By default `label`, if there is one."""
+    caption: Column | None = None
+    """The column of the captions. By default `text`, if there is one."""
+    split: Column | None = None
+    """The column of the splits. By default `split`, if there is one."""
 
 
 class InputConfig(Model):
@@ -112,7 +195,7 @@ class InputConfig(Model):
 
     images: PathText
     """A folder or an archive; a glob; one file; WebDataset tars; Parquet; or a cropctl output."""
-    name: NameText = "{stem}"
+    name: NamePattern = "{stem}"
     """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`."""
     masks: MasksConfig | None = None
     """A folder, or the keys below."""
@@ -126,10 +209,10 @@ class InputConfig(Model):
     """With `true`, an image's caption is `KEY.txt` beside it. Or another extension, such as `.caption`."""
     classes: Classes | None = None
     """`folders`, for the first folder; `{pattern: REGEX}`, for a part of the path; or names in id order."""
-    ignore: Annotated[tuple[str, ...], parsed_by(_ignored, _NAMES)] = ()
+    ignore: Ignored = ()
     """What not to read: `splits`, `classes`, `captions`, `table`, `masks`, `labels`, `georeference`, `alpha`,
     `shapes`, or the name of a column or of a tar's member."""
-    duplicates: Annotated[Duplicates, choice_of(Duplicates)] | None = None
+    duplicates: Annotated[KeepOrDrop, choice_of(KeepOrDrop)] | None = None
     """`drop` keeps one of the images that are copies, even resized or recompressed. `keep` keeps them all,
     even in two declared splits. By default, only the training side of such a leak is left out."""
     color: Annotated[Colors, choice_of(Colors)] | None = None
@@ -149,19 +232,23 @@ class InputConfig(Model):
 
     def check(self) -> None:
         table = self.table or TableConfig()
+        has_classes_from_paths = bool(self.classes) and not self.class_names
         if table.caption and self.captions:
-            raise BadKey("captions", "the captions come from `table.caption` already; keep one")
-        if table.class_ and self.classes and not self.class_names:
-            raise BadKey("classes", "the classes come from `table.class` already; keep one")
-        if self.ignores("classes") and (table.class_ or (self.classes and not self.class_names)):
-            raise BadKey("ignore", "the images' classes are both asked for and ignored; keep one")
+            raise BadKey("captions", "the captions come from `table.caption` already", "keep one")
+        if table.class_ and has_classes_from_paths:
+            raise BadKey("classes", "the classes come from `table.class` already", "keep one")
+        if self.ignores("classes") and (table.class_ or has_classes_from_paths):
+            raise BadKey("ignore", "the images' classes are both asked for and ignored", "keep one")
 
     def ignores(self, what: Ignorable) -> bool:
         return what in self.ignore
 
     @property
     def caption_extension(self) -> str | None:
-        return ".txt" if self.captions is True else self.captions or None
+        """The extension of the caption files, if they are to be read."""
+        if isinstance(self.captions, str):
+            return self.captions
+        return ".txt" if self.captions else None
 
     @property
     def class_names(self) -> tuple[str, ...] | None:
@@ -182,13 +269,13 @@ class OutputConfig(Model):
     """How samples are stored."""
     encode: Annotated[Encode, choice_of(Encode)] = "auto"
     """The images' codec. `auto` never loses data, and `keep` keeps each file's own. Masks stay exact."""
-    quality: Annotated[int, parsed_by(_quality, {"type": "integer", "minimum": 1, "maximum": 100})] = 95
+    quality: Quality = 95
     """For JPEG and WebP. WebP at 100 is lossless."""
     shard_size: Positive = 1000
     """The most samples in a shard."""
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] = "hwc"
     """The order of axes, for `format: npy` or `encode: npy`."""
-    labels: WrittenFormatName | None = None
+    labels: Annotated[str, choice_of(WRITTEN_FORMATS)] | None = None
     """The labels' format, for `format: files`. By default the input's, or else COCO or GeoJSON."""
     task: Annotated[Task, choice_of(Task)] | None = None
     """The kind of YOLO rows to write. By default the finest kind that all objects have, strays apart."""
@@ -196,7 +283,7 @@ class OutputConfig(Model):
     """Whether to write no subfolders: a key's `/` becomes `__`. For `format: files`."""
     keep_empty: Share = 1.0
     """The share of empty samples to keep. With a split, only `train` is thinned."""
-    split: Annotated[str | Shares, parsed_by(_split, _SPLIT)] | None = None
+    split: Split | None = None
     """Shares, such as `{train: 0.8, val: 0.2}`, or the first `folders`. By default the dataset's own splits
     are kept, and `given` insists on them."""
     split_by: SplitBy | None = None
@@ -209,27 +296,36 @@ class OutputConfig(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _other_formats(cls, given: Any) -> Any:
-        if isinstance(given, dict) and (word := str(given.get("format")).lower()) in _NOT_FORMATS:
-            raise BadKey("format", f"`{word}` is {_NOT_FORMATS[word]}")
-        return given
+    def _refuse_other_kinds_of_format(cls, section: Any) -> Any:
+        """Explains a `format` that belongs under another key, or has another name here."""
+        if not isinstance(section, dict):
+            return section
+        word = str(section.get("format")).lower()
+        if word in ("keep", "png", "jpeg", "jpg", "webp", "tiff", "tif"):
+            raise BadKey("format", f"`{word}` is a codec", "give it as `encode` (--encode)")
+        if word in WRITTEN_FORMATS:
+            raise BadKey("format", f"`{word}` is a label format", "give it as `labels` (--labels-to)")
+        if word in ("tar", "wds"):
+            raise BadKey("format", f"`{word}` is called `webdataset` here")
+        return section
 
     def check(self) -> None:
         if self.writer.stacks_arrays and self.encode not in ("auto", "npy"):
-            raise BadKey(
-                "encode", f"`format: {self.format}` holds raw arrays, not {self.encode}; leave `encode` out"
-            )
+            cause = f"`format: {self.format}` holds raw arrays, not {self.encode}"
+            raise BadKey("encode", cause, "leave `encode` out")
         if self.layout == "chw" and not (self.writer.stacks_arrays or self.encode == "npy"):
-            raise BadKey("layout", "`layout: chw` is for arrays; add `format: npy` or `encode: npy`")
+            raise BadKey("layout", "`layout: chw` is for arrays", "add `format: npy` or `encode: npy`")
         if self.labels and not self.writer.has_loose_files:
-            raise BadKey("labels", "`labels` is for `format: files`; in shards, objects go with each sample")
+            raise BadKey(
+                "labels", "`labels` is for `format: files`", "in shards, objects go with each sample"
+            )
         if self.flat and not self.writer.has_loose_files:
-            raise BadKey("flat", "`flat` is for `format: files`; in shards, a key makes no folder")
+            raise BadKey("flat", "`flat` is for `format: files`", "in shards, a key makes no folder")
         if not self.shares and (self.stratify or self.split_by not in (None, "source")):
             key = "stratify" if self.stratify else "split_by"
-            raise BadKey(key, f"`{key}` says how shares are drawn; add `split: {{train: 0.8, val: 0.2}}`")
+            raise BadKey(key, f"`{key}` says how shares are drawn", "add `split: {train: 0.8, val: 0.2}`")
         if self.stratify and self.region:
-            raise BadKey("stratify", "classes are of whole images, which `region` takes apart; keep one")
+            raise BadKey("stratify", "classes are of whole images, which `region` takes apart", "keep one")
 
     @property
     def writer(self) -> type[ShardWriter]:
@@ -243,24 +339,31 @@ class OutputConfig(Model):
 
     @property
     def region(self) -> int | None:
-        """The side of the squares that go to a split, if those do and not whole images."""
+        """The side of a square, if squares of an image are dealt to the splits instead of whole images."""
         return self.split_by.region if isinstance(self.split_by, SplitGroups) else None
 
     def check_installed(self) -> None:
-        if extra := self.writer.needs_extra:
-            extras.require(extra, f"`format: {self.format}`")
+        """Raises an error if the format needs an extra that is not installed."""
+        if self.writer.needs_extra:
+            extras.require(self.writer.needs_extra, f"`format: {self.format}`")
 
 
-def _home_of(key: str, under: str | None) -> str | None:
-    """The section where a key belongs, if it was written `under` the wrong one, or at the top."""
-    sections = {
+def _refuse_misplaced_key(place: Place) -> None:
+    """Raises an error if the key at `place`, such as `("input", "format")`, belongs in another section."""
+    keys_by_section = {
         "input": InputConfig.model_fields.keys(),
         "output": OutputConfig.model_fields.keys(),
         "steps": STEPS.keys(),
     }
-    if under and (key in sections[under] or key in ("path", "images")):  # either is a guess at the other
-        return None
-    return next((name for name, keys in sections.items() if key in keys), None)
+    key = place[-1]
+    if len(place) > 1:
+        if key in keys_by_section[str(place[0])]:
+            return
+        if key in ("path", "images"):  # either is a guess at the other's name, and is not misplaced
+            return
+    for section, keys in keys_by_section.items():
+        if key in keys:
+            raise BadKey(place, f"`{key}` belongs under `{section}`", "move it there")
 
 
 class Config(Model):
@@ -283,41 +386,51 @@ class Config(Model):
 
     @model_validator(mode="before")
     @classmethod
-    def _keys_in_place(cls, given: Any) -> Any:
-        for key, value in given.items() if isinstance(given, dict) else ():
-            if key in ("input", "output") and value is None and given.keys() <= cls.model_fields.keys():
-                raise BadKey(key, f'`{key}` is empty; give a path (for the home folder, write "~" in quotes)')
-            if home := _home_of(key, None):
-                raise BadKey(key, f"`{key}` belongs under `{home}`; move it there")
-            for inner in value if key in ("input", "output") and isinstance(value, dict) else ():
-                if home := _home_of(inner, key):
-                    raise BadKey((key, inner), f"`{inner}` belongs under `{home}`; move it there")
-        return given
+    def _check_sections(cls, pipeline: Any) -> Any:
+        """Explains an empty section, and a key that is in the wrong one."""
+        if not isinstance(pipeline, dict):
+            return pipeline
+        has_only_known_keys = pipeline.keys() <= cls.model_fields.keys()
+        for key, value in pipeline.items():
+            if key not in ("input", "output"):
+                _refuse_misplaced_key((key,))
+            elif value is None and has_only_known_keys:
+                raise BadKey(
+                    key, f"`{key}` is empty", 'give a path (for the home folder, write "~" in quotes)'
+                )
+            elif isinstance(value, dict):
+                for inner_key in value:
+                    _refuse_misplaced_key((key, inner_key))
+        return pipeline
 
     def check(self) -> None:
-        carried = bool(self.input.pairs), bool(self.input.labels)
         for position, step in enumerate(self.steps):
-            if problem := step.problem_after(self.steps[:position]) or self.cannot_carry(position, *carried):
+            problem = step.problem_after(self.steps[:position])
+            if not problem:
+                problem = self.cannot_carry(position, bool(self.input.pairs), bool(self.input.labels))
+            if problem:
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
         if self.output.split == "given" and self.input.ignores("splits"):
-            raise BadKey(("output", "split"), "`split: given` reads the splits that are ignored; keep one")
+            raise BadKey(("output", "split"), "`split: given` reads the splits that are ignored", "keep one")
         if self.traces_map and not self.output.writer.has_loose_files:
-            raise BadKey(("output", "format"), "a map's polygons are files; leave `format` out")
+            raise BadKey(("output", "format"), "a map's polygons are files", "leave `format` out")
 
     @property
     def keeps_declared_splits(self) -> bool:
-        """Whether the splits that the dataset declares are looked for."""
+        """True if the splits that the dataset declares are looked for."""
         return not self.input.ignores("splits") and self.output.split != "folders"
 
     def cannot_carry(self, position: int, pairs: bool, labels: bool) -> str | None:
-        """Why pairs or labels cannot follow the step at `position`. Labels end where they become chips."""
-        are_chips = any(step.box_source == "labels" for step in self.steps[:position])
-        pairs = pairs or any(step.makes_pair for step in self.steps[:position])
-        return self.steps[position].cannot_carry(pairs=pairs, labels=labels and not are_chips)
+        """Returns the reason why the input's pairs or labels cannot follow the step at `position`, if any."""
+        earlier_steps = self.steps[:position]
+        has_pairs = pairs or any(step.makes_pair for step in earlier_steps)
+        # Labels end where their objects become chips.
+        has_labels = labels and not any(step.box_source == "labels" for step in earlier_steps)
+        return self.steps[position].cannot_carry(pairs=has_pairs, labels=has_labels)
 
     @property
     def stored_join(self) -> Untile | None:
-        """How the input's tiles are put back together, in a job that does that."""
+        """The step that puts the input's tiles back together, if the job has one."""
         position = first_stored_join(self.steps)
         return None if position is None else self.steps[position].join
 
@@ -328,36 +441,41 @@ class Config(Model):
 
     @property
     def box_source(self) -> str | None:
-        """Where a step takes its boxes from: `labels`, or the path of a CSV file."""
-        return next((step.box_source for step in self.steps if step.box_source), None)
+        """The source of a step's boxes: `labels`, or the path of a CSV file."""
+        for step in self.steps:
+            if step.box_source:
+                return step.box_source
+        return None
 
     @property
     def calls(self) -> list[Call]:
         """The steps that run the user's code."""
-        return [call for step in self.steps if (call := step.user_function)]
+        return [step.user_function for step in self.steps if step.user_function]
 
     @property
     def traces_map(self) -> bool:
-        """Whether the joined predictions are also traced into labels."""
-        return bool(self.stored_join and self.stored_join.predictions and self.stored_join.labels_to)
+        """True if the joined predictions are also traced into labels."""
+        join = self.stored_join
+        return bool(join and join.predictions and join.labels_to)
 
     @property
     def needs_duplicates(self) -> bool:
+        """True if the images must be compared, to find the copies among them."""
         return self.input.duplicates == "drop" or self.output.split_by == "duplicates"
 
     @property
     def makes_chips(self) -> bool:
-        """Whether each labelled object becomes a sample of its own."""
+        """True if each labelled object becomes a sample of its own."""
         return self.box_source == "labels"
 
     def inputs_named(self) -> dict[Place, str]:
-        """Every path that the pipeline reads, by its place."""
+        """Returns every path that the pipeline reads, by its place."""
         paths: dict[Place, str] = {}
-        self.with_paths(paths.setdefault)
+        self.with_paths(paths.setdefault)  # only to visit each path
         return {place: path for place, path in paths.items() if place[0] != "output"}
 
     def identity(self) -> dict[str, Any]:
-        """The settings that decide the output's content, as the manifest records them.
+        """Returns the settings that decide the output's content, as the manifest records them.
 
         Defaults are left out, so that a release with new keys still recognises an old output.
         """
@@ -367,3 +485,6 @@ class Config(Model):
         settings.pop("on_warning", None)
         settings["input"].pop("max_pixels", None)
         return settings
+
+
+from cropctl.config.key_types import check_split_name as check_split_name  # ALIAS

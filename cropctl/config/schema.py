@@ -17,85 +17,82 @@ from cropctl.steps import STEPS
 Schema = dict[str, Any]
 
 
-def pipeline_schema() -> Schema:
-    """Draft 7 with no references, which every editor follows."""
-    return {"$schema": "http://json-schema.org/draft-07/schema#", "title": "cropctl"} | schema_of(Config)
-
-
 def schema_text() -> str:
-    return json.dumps(pipeline_schema(), indent=2) + "\n"
+    """Returns the whole schema as JSON. It is draft 7 with no references, which every editor follows."""
+    schema = {"$schema": "http://json-schema.org/draft-07/schema#", "title": "cropctl", **schema_of(Config)}
+    return json.dumps(schema, indent=2) + "\n"
 
 
 def schema_of(model: type[Model]) -> Schema:
-    """The schema of one part of a pipeline, with its nested parts written out."""
-    own = model.model_json_schema()
-    described = {
-        key: dict(sorted((schema | {"description": description_of(model, key)}).items()))
-        for key, schema in own["properties"].items()
-    }
-    properties = {key: _property(model, key, schema) for key, schema in described.items()}
+    """Returns the schema of one part of a pipeline, with its nested parts written out."""
+    generated = model.model_json_schema()
+    properties = {key: _key_schema(model, key, schema) for key, schema in generated["properties"].items()}
     schema = {
-        "description": own["description"],
+        "description": generated["description"],
         # The other keywords speak only of objects, so a bare path passes them.
         "type": ["object", "string"] if model.short_for else "object",
         "properties": properties,
         "additionalProperties": False,
     }
-    return schema | ({"required": own["required"]} if "required" in own else {})
+    if "required" in generated:
+        schema["required"] = generated["required"]
+    return schema
 
 
-def description_of(model: type[Model], key: str) -> str | None:
-    """The docstring under a key's field. pydantic would read them all at every start, which is slow."""
-    name = next(name for name, field in model.model_fields.items() if key == (field.alias or name))
-    owners = (kind for kind in model.__mro__ if name in inspect.get_annotations(kind))
-    return next(filter(None, (_field_docstrings(kind).get(name) for kind in owners)), None)
+def _key_schema(model: type[Model], key: str, generated: Schema) -> Schema:
+    """Returns the schema of one key, given the one that pydantic has generated for it."""
+    section = model.model_under(key)
+    if section:
+        return _section_schema(section, is_required=model.model_fields[key].is_required())
+    description = description_of(model, key)
+    if model is Config and key == "steps":
+        return {"description": description, "type": ["array", "null"], "items": _step_schema()}
+
+    schema = {}
+    for keyword, value in sorted((generated | {"description": description}).items()):
+        if keyword != "title" and value is not None:
+            schema[keyword] = value
+    if "anyOf" in schema:
+        schema["anyOf"] = alternatives(schema)
+    return schema
 
 
-@cache
-def _field_docstrings(kind: type) -> dict[str, str]:
-    docstrings = {}
-    (definition,) = ast.parse(dedent(inspect.getsource(kind))).body
-    for statements in pairwise(getattr(definition, "body", ())):
-        match statements:
-            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
-                docstrings[name] = inspect.cleandoc(text)
-    return docstrings
-
-
-def _property(model: type[Model], key: str, schema: Schema) -> Schema:
-    if inner := model.model_under(key):
-        nested = schema_of(inner)
-        optional = [] if model.model_fields[key].is_required() else ["null"]
-        description = f"{nested['description']} A bare path stands for `{inner.short_for}`."
-        return nested | {"description": description, "type": nested["type"] + optional}
-    if (model, key) == (Config, "steps"):
-        return {"description": schema["description"], "type": ["array", "null"], "items": _step()}
-    schema = {word: value for word, value in schema.items() if word != "title" and value is not None}
-    return schema | ({"anyOf": alternatives(schema)} if "anyOf" in schema else {})
+def _section_schema(section: type[Model], is_required: bool) -> Schema:
+    schema = schema_of(section)
+    schema["description"] += f" A bare path stands for `{section.short_for}`."
+    if not is_required:
+        schema["type"].append("null")
+    return schema
 
 
 def alternatives(schema: Schema) -> list[Schema]:
-    """With nested choices laid flat."""
-    return [a for inner in schema["anyOf"] for a in alternatives(inner)] if "anyOf" in schema else [schema]
+    """Returns the choices that a schema allows, with nested `anyOf` lists flattened."""
+    if "anyOf" not in schema:
+        return [schema]
+    choices = []
+    for choice in schema["anyOf"]:
+        choices += alternatives(choice)
+    return choices
 
 
-def _step() -> Schema:
-    steps = {name: schema_of(step) for name, step in STEPS.items()}
-    bare = [name for name, step in STEPS.items() if _needs_no_key(step)]
-    for name in bare:
-        steps[name]["type"] = ["object", "null"]
-    return {
-        "anyOf": [
-            {
-                "type": "object",
-                "properties": steps,
-                "additionalProperties": False,
-                "minProperties": 1,
-                "maxProperties": 1,
-            },
-            *({"const": name, "description": steps[name]["description"]} for name in bare),
-        ]
+def _step_schema() -> Schema:
+    """Returns the schema of an item of `steps`: a step's name with its parameters, or a bare name."""
+    schemas_by_name = {}
+    bare_names = []
+    for name, step in STEPS.items():
+        schema = schema_of(step)
+        if _needs_no_key(step):
+            schema["type"] = ["object", "null"]
+            bare_names.append({"const": name, "description": schema["description"]})
+        schemas_by_name[name] = schema
+    name_with_parameters = {
+        "type": "object",
+        "properties": schemas_by_name,
+        "additionalProperties": False,
+        "minProperties": 1,
+        "maxProperties": 1,
     }
+    return {"anyOf": [name_with_parameters, *bare_names]}
 
 
 def _needs_no_key(model: type[Model]) -> bool:
@@ -104,3 +101,28 @@ def _needs_no_key(model: type[Model]) -> bool:
     except ValidationError:
         return False
     return True
+
+
+def description_of(model: type[Model], key: str) -> str | None:
+    """Returns the docstring under a key's field. pydantic would slowly read them all at every start."""
+    field_names = {field.alias or name: name for name, field in model.model_fields.items()}
+    field_name = field_names[key]
+    for base in model.__mro__:
+        if field_name in inspect.get_annotations(base):
+            docstring = _field_docstrings(base).get(field_name)
+            if docstring:
+                return docstring
+    return None
+
+
+@cache
+def _field_docstrings(model: type) -> dict[str, str]:
+    """Reads a class's source, and returns the docstrings of its fields by name."""
+    (definition,) = ast.parse(dedent(inspect.getsource(model))).body
+    assert isinstance(definition, ast.ClassDef)
+    docstrings = {}
+    for statements in pairwise(definition.body):
+        match statements:
+            case ast.AnnAssign(target=ast.Name(name)), ast.Expr(ast.Constant(str(text))):
+                docstrings[name] = inspect.cleandoc(text)
+    return docstrings

@@ -1,4 +1,8 @@
-"""The command: parse, call, print. Each imports what it needs when it runs, so that `--help` is quick."""
+"""The entry point of the `cropctl` command.
+
+`flags.py` is the table of flags, and `commands.py` says what each command does. A slow library is imported
+only when a command runs, so that `--help` is quick.
+"""
 
 import io
 import os
@@ -10,13 +14,8 @@ from typing import Any, NoReturn
 import click
 
 from cropctl import __version__
-from cropctl.cli.applying import advice_for_step, apply
-from cropctl.cli.drawing import draw
-from cropctl.cli.options import OWN_PROCESS
-from cropctl.cli.preflight import inspect, plan, preview, schema
-from cropctl.cli.printing import escaped, say
-from cropctl.cli.running import run, verify
-from cropctl.cli.tiling import tile, untile
+from cropctl.cli.commands import COMMANDS, OWN_PROCESS
+from cropctl.cli.summaries import escaped, say
 from cropctl.core.system import INTERRUPTS, tune_process
 from cropctl.errors import CropctlError, ParameterError, naming_machine_limits
 
@@ -25,19 +24,15 @@ class _Interrupted(BaseException):
     """Not a `KeyboardInterrupt`, which click would turn into exit status 1."""
 
 
-class _Commands(click.Group):
+class _CommandGroup(click.Group):
     """Lists the commands in their given order, and turns errors into a line and an exit status."""
 
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def resolve_command(self, ctx: click.Context, args: list[str]) -> tuple[Any, Any, list[str]]:
-        if (
-            args[0] not in self.commands
-            and not ctx.resilient_parsing
-            and (advice := advice_for_step(args[0]))
-        ):
-            ctx.fail(advice)
+        if args[0] not in self.commands and not ctx.resilient_parsing:
+            _refuse_step_as_command(ctx, args[0])
         return super().resolve_command(ctx, args)
 
     def invoke(self, ctx: click.Context) -> Any:
@@ -51,9 +46,21 @@ class _Commands(click.Group):
             ctx.exit(2 if isinstance(error, ParameterError) else 1)
 
 
+def _refuse_step_as_command(context: click.Context, word: str) -> None:
+    """Fails with the line to run, if the word that was typed as a command is the name of a step."""
+    from cropctl.steps import STEPS
+
+    step = STEPS.get(word.replace("-", "_"))
+    if step:
+        context.fail(
+            f"`{step.tag}` is a step, not a command; run "
+            f"cropctl apply IMAGES -o OUT --step '{step.tag}: {step.example}'"
+        )
+
+
 @click.group(
-    cls=_Commands,
-    commands=[apply, run, tile, untile, plan, preview, draw, inspect, verify, schema],
+    cls=_CommandGroup,
+    commands=COMMANDS,
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 @click.version_option(__version__, prog_name="cropctl")
@@ -71,31 +78,50 @@ def cropctl() -> None:
     """
 
 
+def main() -> NoReturn:
+    """Runs the installed command, which owns its process and so may tune it, fork, and exit at once."""
+    for signal_number in INTERRUPTS:
+        signal.signal(signal_number, _interrupt)
+    _prepare_streams()
+    tune_process()
+    message = ""
+    try:
+        status = _run_command()
+    except _Interrupted:
+        status = 130
+        message = "interrupted\n"
+    except OSError as error:  # such as a report that is sent to a full disk
+        status = 1
+        message = f"error: {escaped(str(error))}\n"
+    with suppress(OSError):
+        click.echo(message, err=True, nl=False)
+    os._exit(status)  # all work is durable by now, and Python's own exit takes long to unload Numba
+
+
 def _interrupt(*_: object) -> NoReturn:
     raise _Interrupted
 
 
-def main() -> NoReturn:
-    """The installed command. It owns its process, so it may tune it, fork, and exit at once."""
-    for number in INTERRUPTS:
-        signal.signal(number, _interrupt)
-    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))  # if closed
-    if isinstance(sys.stdout, io.TextIOWrapper):  # as on stderr: a name may not fit the console's encoding
-        sys.stdout.reconfigure(errors="backslashreplace")
-    tune_process()
-    status, last_words = 0, ""
+def _prepare_streams() -> None:
+    """Makes it safe to print, even if a stream is closed or a name does not fit the console's encoding."""
+    if not sys.stdout:
+        sys.stdout = io.StringIO()
+    if not sys.stderr:
+        sys.stderr = io.StringIO()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # as Python does for stderr
+
+
+def _run_command() -> int:
+    """Runs the command that the program's arguments name, and returns its exit status."""
     try:
-        try:
-            # On Windows click would expand a glob, which is for cropctl to read.
-            cropctl(prog_name="cropctl", obj=OWN_PROCESS, windows_expand_args=False)
-        finally:
-            sys.stdout.flush()
-    except SystemExit as end:
-        status = end.code if isinstance(end.code, int) else int(end.code is not None)
-    except _Interrupted:
-        status, last_words = 130, "interrupted\n"
-    except OSError as error:  # such as a report that is sent to a full disk
-        status, last_words = 1, f"error: {escaped(str(error))}\n"
-    with suppress(OSError):
-        click.echo(last_words, err=True, nl=False)
-    os._exit(status)  # all work is durable by now, and Python's own exit takes long to unload Numba
+        # On Windows click would expand a glob, which is for cropctl to read.
+        cropctl(prog_name="cropctl", obj=OWN_PROCESS, windows_expand_args=False)
+    except SystemExit as system_exit:
+        if isinstance(system_exit.code, int):
+            return system_exit.code
+        if system_exit.code is not None:
+            return 1
+    finally:
+        sys.stdout.flush()
+    return 0

@@ -18,11 +18,12 @@ LINE_EVERY_SECONDS = 10.0
 
 
 def progress_for(quiet: bool) -> Progress:
+    """Returns the display that suits standard error. Unless `quiet`, cropctl's log is shown there too."""
     if quiet:
         return Progress()
-    notes = logging.getLogger("cropctl")
-    notes.setLevel(logging.INFO)
-    notes.handlers = [_Notes()]
+    logger = logging.getLogger("cropctl")
+    logger.setLevel(logging.INFO)
+    logger.handlers = [_LogPrinter()]
     return _Bar() if sys.stderr.isatty() else _Lines()
 
 
@@ -37,7 +38,7 @@ def _tqdm() -> Any:
     return tqdm
 
 
-class _Notes(logging.Handler):
+class _LogPrinter(logging.Handler):
     """Prints what cropctl logs, such as that kernels are being compiled."""
 
     def emit(self, record: logging.LogRecord) -> None:
@@ -68,22 +69,27 @@ class _Lines(Progress):
 
     @contextmanager
     def phase(self, name: str, unit: str, total: int | None = None) -> Iterator[Advance]:
-        started = last_line = monotonic()
+        started_at = monotonic()
+        last_line_at = started_at
         done = 0
 
         def advance(count: int) -> None:
-            nonlocal done, last_line
+            nonlocal done, last_line_at
             done += count
-            if (now := monotonic()) - last_line >= LINE_EVERY_SECONDS:
-                last_line = now
-                click.echo(progress_line(name, unit, done, total, now - started), err=True)
+            now = monotonic()
+            if now - last_line_at >= LINE_EVERY_SECONDS:
+                last_line_at = now
+                click.echo(_progress_line(name, unit, done, total, now - started_at), err=True)
 
         yield advance
 
 
-def progress_line(name: str, unit: str, done: int, total: int | None, seconds: float) -> str:
+def _progress_line(name: str, unit: str, done: int, total: int | None, seconds: float) -> str:
     from tqdm import tqdm
 
-    of_total = f" of {total:,}" if total else ""
-    left = f", {tqdm.format_interval(max(total - done, 0) * seconds / done)} left" if total and done else ""
-    return f"{name}: {done:,}{of_total} {unit}, {done / seconds:,.1f} a second{left}"
+    amount = f"{done:,} of {total:,}" if total else f"{done:,}"
+    line = f"{name}: {amount} {unit}, {done / seconds:,.1f} a second"
+    if total and done:
+        seconds_left = max(total - done, 0) * seconds / done
+        line += f", {tqdm.format_interval(seconds_left)} left"
+    return line

@@ -1,0 +1,341 @@
+"""The commands. Each makes a pipeline from its flags, calls the library, and prints the result.
+
+A command's docstring is its help. Imports lie inside the functions, so that `--help` is quick, and after the
+pipeline's check, so that a mistake is reported quickly too.
+"""
+
+import os
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+from cropctl.cli import flags
+from cropctl.cli.command_line import CommandLine, command
+from cropctl.cli.inspect_summary import print_image_stats
+from cropctl.cli.progress import progress_for
+from cropctl.cli.summaries import (
+    counted,
+    print_json,
+    print_plan,
+    print_report,
+    print_verification,
+    print_warnings,
+    say,
+)
+
+if TYPE_CHECKING:
+    from cropctl.config.raw import RawConfig
+
+OWN_PROCESS = "own process"  # the context's object, unless another program calls the commands
+
+
+@command(
+    flags.IMAGES_ARGUMENT,
+    flags.STEPS,
+    flags.OUTPUT,
+    *flags.DATASET_SECTIONS,
+    flags.PIPELINE,
+    flags.RUNNING,
+    allow_extra_args=True,
+)
+def apply(line: CommandLine) -> None:
+    """Apply steps to images, with no pipeline file.
+
+    IMAGES is a folder, an archive, a glob in quotes, one file, Parquet, or a cropctl output. With no step,
+    the images are only repacked.
+
+    \b
+    Example:
+      cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode keep
+      cropctl apply data.zip/train --table data.zip/train.csv -o shards/ --format webdataset --encode keep
+    """
+    _refuse_extra_paths(line)
+    _run_from_flags(line)
+
+
+@command(flags.PIPELINE_FILE, flags.RUN)
+def run(line: CommandLine) -> None:
+    """Run a pipeline file. A rerun redoes only what has changed.
+
+    \b
+    Example:
+      cropctl run pipeline.yaml --input photos/ --set output.format=webdataset
+    """
+    _run_pipeline(_read_pipeline_file(line), line)
+
+
+@command(
+    flags.IMAGES_ARGUMENT,
+    flags.TILE,
+    flags.STEPS,
+    flags.OUTPUT,
+    *flags.DATASET_SECTIONS,
+    flags.PIPELINE,
+    flags.RUNNING,
+    allow_extra_args=True,
+)
+def tile(line: CommandLine) -> None:
+    """Cut images into tiles, with their masks, pairs and labels.
+
+    IMAGES is a folder, an archive, a glob in quotes, one file, or a cropctl output. Any --step comes first.
+
+    \b
+    Example:
+      cropctl tile images/ --masks masks/ -o tiles/ --size 512 --overlap 64
+    """
+    _refuse_extra_paths(line)
+    has_size = line["--size"] is not None
+    has_block = line["--block"] is not None
+    if has_size == has_block:
+        raise click.UsageError("give either --size, for patches, or --block, for interleaved tiles")
+    _run_from_flags(line, "tile" if has_size else "space_to_batch")
+
+
+@command(flags.UNTILE, flags.DETECTIONS, flags.OUTPUT, flags.PIPELINE, flags.RUNNING)
+def untile(line: CommandLine) -> None:
+    """Put tiles, or a model's predictions or detections for them, back into whole images.
+
+    TILES is a cropctl output, in any format.
+
+    \b
+    Example:
+      cropctl untile tiles/ --split val --predictions logits/ --argmax -o result/
+      cropctl untile tiles/ --detections runs/predict/labels -o found/
+    """
+    _run_from_flags(line, "untile")
+
+
+@command(flags.PIPELINE_FILE, flags.PLAN)
+def plan(line: CommandLine) -> None:
+    """Show what a run would do, from headers alone.
+
+    Gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
+    what a rerun would redo. It decodes no pixels and writes nothing. Exits 1 if bad inputs would fail a run.
+
+    \b
+    Example:
+      cropctl plan pipeline.yaml --set tile.size=512
+    """
+    config = _read_pipeline_file(line).located()
+
+    from cropctl.preflight.dry_run import dry_run
+
+    planned = dry_run(config, progress_for(line["--quiet"]), line["--workers"])
+    if line["--json"]:
+        print_warnings(planned["warnings"])
+        print_json(planned)
+    else:
+        print_plan(planned, skips_failures=config.on_error == "skip", quiet=line["--quiet"])
+    _exit(failed=planned["will_fail"])
+
+
+@command(flags.PIPELINE_FILE, flags.PREVIEW)
+def preview(line: CommandLine) -> None:
+    """Draw a few sources beside the samples that they will give.
+
+    Each source shows its crops and its tile grid, and each sample its mask and labels.
+
+    \b
+    Example:
+      cropctl preview pipeline.yaml -o sheet.png --set tile.overlap=64
+    """
+    config = _read_pipeline_file(line).located()
+
+    from cropctl.preflight.preview.choosing import PreviewOptions, preview
+
+    options = PreviewOptions(
+        rows=line["--count"] or max(3, len(line["--only"])),
+        patterns=line["--only"],
+        bands=line["--bands"] or (),
+        compact=line["--compact"],
+        overwrite=line["--overwrite"],
+    )
+    shown, inputs, failures = preview(config, line["--output"], options, progress_for(line["--quiet"]))
+    if not line["--quiet"]:
+        for failure in failures:
+            say(f"passed over: {failure}")
+        say(f"{line['--output']}: {shown:,} of {counted(inputs, 'input')}")
+
+
+@command(flags.IMAGES_ARGUMENT, flags.DRAW)
+def draw(line: CommandLine) -> None:
+    """Draw labels, or merged detections, on their images.
+
+    Writes KEY.png for each image, with each object's outline, class and score. Exits 1 if an image or its
+    labels cannot be read.
+
+    \b
+    Example:
+      cropctl draw scenes/ --labels found/ -o drawn/ --min-score 0.5
+    """
+    pipeline = _pipeline_without_output()
+    line.apply_to(pipeline)
+    pipeline.put(("input", "labels", "min_visible"), 0, "--labels")
+    if line["--region"]:
+        left, top, width, height = line["--region"]
+        pipeline.put(("steps",), [{"crop": {"size": [height, width], "offset": [top, left]}}], "--region")
+    config = pipeline.located()
+
+    from cropctl.preflight.preview.choosing import PreviewOptions
+    from cropctl.preflight.preview.drawing import Look, draw
+
+    options = PreviewOptions(
+        rows=line["--count"],
+        patterns=line["--only"],
+        bands=line["--bands"] or (),
+        overwrite=line["--overwrite"],
+    )
+    look = Look(line["--longer"], line["--min-score"])
+    shown, inputs, failures = draw(config, line["--output"], options, look, progress_for(line["--quiet"]))
+    for failure in failures:
+        say(f"error: {failure}")
+    if not line["--quiet"]:
+        say(f"{line['--output']}: {shown:,} of {counted(inputs, 'image')}")
+    _exit(failed=bool(failures))
+
+
+@command(flags.IMAGES_ARGUMENT, flags.INSPECT)
+def inspect(line: CommandLine) -> None:
+    """Sum up images, their labels and their masks.
+
+    IMAGES is whatever `apply` takes. Only its headers are read, unless --deep or --duplicates is
+    given. Exits 1 if a file is unreadable.
+
+    \b
+    Example:
+      cropctl inspect images/ --labels instances.json
+    """
+    for assignment in line["--set"]:
+        if not assignment.strip().startswith(("input.", "output.split", "seed")):
+            raise click.UsageError(
+                f"--set {assignment}: inspect takes the keys of `input`; for others, use plan"
+            )
+    pipeline = _pipeline_without_output()
+    if line["--labels"]:  # so that every image is described
+        pipeline.put(("input", "labels", "unlabelled"), "background", "--labels")
+    line.apply_to(pipeline)
+    config = pipeline.located()
+
+    from cropctl.preflight.inspection import inspect_images
+    from cropctl.preflight.label_stats import Tilings
+
+    stats = inspect_images(
+        config,
+        progress_for(line["--quiet"]),
+        Tilings(line["--size"], line["--overlap"]),
+        deep=line["--deep"],
+        duplicates=line["--duplicates"],
+        workers=line["--workers"],
+    )
+    if line["--json"]:
+        print_warnings(stats["warnings"])
+        print_json(stats)
+    else:
+        print_image_stats(stats, quiet=line["--quiet"])
+    fails_on_warning = line["--strict"] and bool(stats["warnings"])
+    _exit(failed=bool(stats["unreadable"]) or fails_on_warning)
+
+
+@command(flags.VERIFY)
+def verify(line: CommandLine) -> None:
+    """Check every file of an output against its receipt.
+
+    \b
+    Example:
+      cropctl verify out/ --repair || cropctl run pipeline.yaml
+    """
+    from cropctl.dataset.verify import verify
+    from cropctl.storage import locate
+
+    verification = verify(locate(line["OUT"], ""), line["--repair"], progress_for(line["--quiet"]))
+    print_verification(verification, quiet=line["--quiet"], as_json=line["--json"])
+    _exit(failed=bool(verification.problems))
+
+
+@command()
+def schema(line: CommandLine) -> None:
+    """Print the JSON Schema of a pipeline file, for editors.
+
+    \b
+    Example:
+      cropctl schema > schema.json
+
+    Then start a pipeline file with the line `# yaml-language-server: $schema=schema.json`.
+    """
+    from cropctl.config.schema import schema_text
+
+    click.echo(schema_text(), nl=False)
+
+
+COMMANDS = [apply, run, tile, untile, plan, preview, draw, inspect, verify, schema]  # in the help's order
+
+
+def _refuse_extra_paths(line: CommandLine) -> None:
+    """Explains a glob that the shell has expanded, which click would only call an extra argument."""
+    extra_paths = click.get_current_context().args
+    if extra_paths:
+        raise click.UsageError(
+            f"IMAGES is one path, but {extra_paths[0]!r} follows {line['IMAGES']!r}; give their folder, or "
+            "put the glob in quotes, as in 'photos/*.jpg'"
+        )
+
+
+def _read_pipeline_file(line: CommandLine) -> "RawConfig":
+    """Returns the pipeline in the file, as the flags change it."""
+    from cropctl.config.raw import RawConfig
+
+    pipeline = RawConfig.from_file(line["PIPELINE"])
+    line.apply_to(pipeline)
+    if line["--ignore"]:
+        pipeline.add_ignored(line["--ignore"])
+    return pipeline
+
+
+def _pipeline_without_output() -> "RawConfig":
+    """Returns the start of a pipeline for a command that only looks at the input."""
+    from cropctl.config.raw import RawConfig
+
+    # Shards hold any labels as they are, so there is no warning about what only some label format would lose.
+    return RawConfig({"output": {"path": os.devnull, "format": "webdataset"}})
+
+
+def _run_from_flags(line: CommandLine, command_step: str | None = None) -> None:
+    """Makes a pipeline from the flags alone, and runs or prints it."""
+    from cropctl.config.raw import RawConfig
+
+    pipeline = RawConfig({"steps": []})
+    line.apply_to(pipeline, command_step)
+    if line["--print-pipeline"]:
+        click.echo(pipeline.to_yaml().encode(), nl=False)  # a pipeline file is UTF-8, whatever the console is
+    else:
+        _run_pipeline(pipeline, line)
+
+
+def _run_pipeline(pipeline: "RawConfig", line: CommandLine) -> NoReturn:
+    """Runs the pipeline as the flags of `RUNNING` say, prints the report, and exits."""
+    config = pipeline.located()
+
+    from cropctl.job.outcome import RunOptions
+    from cropctl.job.report import InputsFailed
+    from cropctl.job.running import run_job
+
+    options = RunOptions(
+        workers=line["--workers"],
+        overwrite=line["--overwrite"],
+        rebuild=line["--rebuild"],
+        scheduler=line["--scheduler"],
+        memory=line["--memory"],
+        owns_process=click.get_current_context().obj == OWN_PROCESS,
+    )
+    try:
+        report = run_job(config, options, progress_for(line["--quiet"]))
+        verdict = None
+    except InputsFailed as error:
+        report = error.report
+        verdict = error.cause
+    print_report(report, verdict, quiet=line["--quiet"], as_json=line["--json"])
+    _exit(failed=bool(verdict))
+
+
+def _exit(*, failed: bool) -> NoReturn:
+    click.get_current_context().exit(1 if failed else 0)

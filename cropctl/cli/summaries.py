@@ -8,8 +8,6 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cropctl.core.findings import STRICT_VERDICT, describe_warning
-
 if TYPE_CHECKING:
     from cropctl.dataset.verify import Verification
     from cropctl.job.report import Report
@@ -41,6 +39,8 @@ def print_json(record: Mapping[str, Any]) -> None:
 
 
 def print_warnings(warnings: Iterable[Mapping[str, Any]]) -> None:
+    from cropctl.core.findings import describe_warning  # it brings NumPy, which `--help` must not load
+
     for warning in warnings:
         say(describe_warning(warning))
 
@@ -102,6 +102,8 @@ def table_lines(rows: Sequence[Sequence[str]], right_aligned: Collection[int]) -
 
 def print_report(report: "Report", verdict: str | None, *, quiet: bool, as_json: bool) -> None:
     """Prints what a run made. The `verdict` says why the run failed, if it did."""
+    from cropctl.core.findings import STRICT_VERDICT  # late, as in `print_warnings`
+
     if verdict or not quiet:
         label = "skipped" if verdict in (None, STRICT_VERDICT) else "error"
         for failure in report.failed:

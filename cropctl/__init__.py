@@ -10,10 +10,7 @@ from cropctl.core import cores as _cores  # noqa: F401  (notes which process thi
 from cropctl.core.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
-    from cropctl.array_detections import merge_detections
-    from cropctl.array_joining import untile
-    from cropctl.array_tiles import Grid, tile
-    from cropctl.arrays import (
+    from cropctl.api.arrays import (
         batch_to_space,
         box_crop,
         central_crop,
@@ -23,12 +20,14 @@ if TYPE_CHECKING:
         space_to_batch,
         uncrop,
     )
+    from cropctl.api.detections import merge_detections
+    from cropctl.api.pipeline import Pipeline
+    from cropctl.api.sample import Sample
+    from cropctl.api.tiles import Grid, tile, untile
     from cropctl.errors import CropctlError, InputError, OutputError, ParameterError, PipelineError
     from cropctl.job.report import InputsFailed, Report
     from cropctl.job.running import run
     from cropctl.loading import Dataset
-    from cropctl.pipeline import Pipeline
-    from cropctl.sample import Sample
 
 __version__ = "0.1.0"
 
@@ -41,16 +40,15 @@ __all__ = [
 __getattr__ = _lazy_names(
     __name__,
     {
-        "array_detections": "merge_detections",
-        "array_joining": "untile",
-        "array_tiles": "Grid tile",
-        "arrays": "batch_to_space box_crop central_crop crop pad resize space_to_batch uncrop",
+        "api.arrays": "batch_to_space box_crop central_crop crop pad resize space_to_batch uncrop",
+        "api.detections": "merge_detections",
+        "api.pipeline": "Pipeline",
+        "api.sample": "Sample",
+        "api.tiles": "Grid tile untile",
         "errors": "CropctlError InputError OutputError ParameterError PipelineError",
         "job.running": "run",
         "job.report": "InputsFailed Report",
         "loading": "Dataset",
-        "pipeline": "Pipeline",
-        "sample": "Sample",
     },
 )
 

@@ -1,7 +1,6 @@
 """The steps of a pipeline. Each turns its parameters and a shape into operations, and reads no pixel."""
 
 from functools import cache
-from pkgutil import resolve_name
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, PlainValidator, TypeAdapter
@@ -9,43 +8,69 @@ from pydantic import BeforeValidator, PlainValidator, TypeAdapter
 from cropctl.core.models import BadKey
 from cropctl.errors import ParameterError, suggest
 from cropctl.steps.base import Step
+from cropctl.steps.calls import Call
+from cropctl.steps.converts import Convert
+from cropctl.steps.crops import BoxCrop, CentralCrop, Crop, RandomCrop
+from cropctl.steps.filters import SampleFilter
+from cropctl.steps.moves import Flip, Pad, Rotate
+from cropctl.steps.resizes import AspectBucket, MakePair, Resize
+from cropctl.steps.tiles import SpaceToBatch, Tile
+from cropctl.steps.untiles import BatchToSpace, Untile
 
-# Every step, as module:Class. The reference lists them in this order.
-_CLASSES = (
-    "crops:CentralCrop", "crops:Crop", "boxes:BoxCrop", "crops:RandomCrop", "pads:Pad", "resizes:Resize",
-    "buckets:AspectBucket", "pairs:MakePair", "turns:Flip", "turns:Rotate", "converts:Convert",
-    "filters:SampleFilter", "calls:Call",
-    "tiles:Tile", "tiles:SpaceToBatch", "untiles:Untile", "untiles:BatchToSpace",
-)  # fmt: skip
-STEPS: dict[str, type[Step]] = {s.tag: s for s in (resolve_name(f"{__name__}.{name}") for name in _CLASSES)}
+# Every step. The reference lists them in this order.
+_CLASSES: tuple[type[Step], ...] = (
+    CentralCrop,
+    Crop,
+    BoxCrop,
+    RandomCrop,
+    Pad,
+    Resize,
+    AspectBucket,
+    MakePair,
+    Flip,
+    Rotate,
+    Convert,
+    SampleFilter,
+    Call,
+    Tile,
+    SpaceToBatch,
+    Untile,
+    BatchToSpace,
+)
+STEPS: dict[str, type[Step]] = {step.tag: step for step in _CLASSES}
 
 
 @cache
-def _reader(name: str) -> TypeAdapter[Any]:
-    # Read as a mapping, so that an error's place includes the step's name.
+def _validator_for(name: str) -> TypeAdapter[Any]:
+    # The step is validated as a mapping, so that an error's place includes the step's name.
     return TypeAdapter(dict[str, STEPS[name]])  # type: ignore[valid-type]
 
 
-def _parse_step(given: Any) -> Any:
-    if isinstance(given, Step):
-        return given
-    if isinstance(given, str):
-        given = {given: None}
-    if not isinstance(given, dict) or not given:
+def _parse_step(entry: Any) -> Any:
+    """Returns the step for one entry of `steps`: a bare name, or a name with its parameters."""
+    if isinstance(entry, Step):
+        return entry
+    if isinstance(entry, str):
+        entry = {entry: None}
+    if not isinstance(entry, dict) or not entry:
         raise ParameterError("a step is a name with its parameters, such as `- resize: {size: 224}`")
-    name, *others = given
+
+    name, *stray_keys = entry
     if name not in STEPS:
-        raise BadKey(name, f"unknown step `{name}`; {suggest(name, STEPS)}")
-    if others:
-        way_out = "start it with its own `- `" if others[0] in STEPS else f"indent it under `{name}`"
-        raise BadKey(others[0], f"`{others[0]}` stands beside the step `{name}`; {way_out}")
-    return _reader(name).validate_python(given)[name]
+        raise BadKey(name, f"unknown step `{name}`", suggest(name, STEPS))
+    if stray_keys:
+        stray_key = stray_keys[0]
+        remedy = "start it with its own `- `" if stray_key in STEPS else f"indent it under `{name}`"
+        raise BadKey(stray_key, f"`{stray_key}` stands beside the step `{name}`", remedy)
+    return _validator_for(name).validate_python(entry)[name]
 
 
-def _step_list(given: Any) -> Any:
-    if given is not None and not isinstance(given, list | tuple):
+def _require_list(entries: Any) -> Any:
+    if entries is None:
+        return ()
+    if not isinstance(entries, list | tuple):
         raise ParameterError("must be a list", "start each step with `- `")
-    return given or ()
+    return entries
 
 
-Steps = Annotated[tuple[Annotated[Step, PlainValidator(_parse_step)], ...], BeforeValidator(_step_list)]
+Steps = Annotated[tuple[Annotated[Step, PlainValidator(_parse_step)], ...], BeforeValidator(_require_list)]

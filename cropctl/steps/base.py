@@ -1,16 +1,12 @@
-"""What a step is: parameters that lower to operations, and answers to all that others need to know of it."""
+"""What a step is: parameters that lower to operations, and traits that tell the job what to expect."""
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 from cropctl.core.models import Model
 from cropctl.core.types import Level, PixelSize, Shape, Size
 from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation, PixelTest
-
-if TYPE_CHECKING:
-    from cropctl.steps.calls import Call
-    from cropctl.steps.untiles import Untile
 
 
 class CropBox(NamedTuple):
@@ -28,99 +24,54 @@ class StepInput(NamedTuple):
     seed: int
     boxes: Callable[[], Sequence[CropBox]]  # from the step's `box_source`
     pixel_size: PixelSize | None = None
-    source_channels: int = 0  # of the image before any step
-    levels: Sequence[Level] = ()  # of its file, while its pixels are still the file's
+    source_channels: int = 0  # how many channels the image had before any step
+    levels: Sequence[Level] = ()  # the file's reduced copies, while the sample's pixels are still the file's
     has_made_pair: bool = False  # an earlier step has reduced the image, and kept the original as its pair
 
 
 class Branch(NamedTuple):
-    """One sample that a step makes: the operations that give it, and what its key gains."""
+    """One sample that a step makes, as the operations that give it."""
 
     operations: tuple[Operation, ...]
-    suffix: str = ""
+    suffix: str = ""  # is appended to the sample's key
     class_id: int | None = None
     bucket: str = ""  # only samples of one bucket share a shard
-    dropped: str = ""  # why, if its shape alone drops it
-    tests: tuple[PixelTest, ...] = ()  # that its pixels must pass
+    dropped: str = ""  # the reason, if the sample is dropped for its shape alone
+    tests: tuple[PixelTest, ...] = ()  # the sample is dropped unless its pixels pass these
+
+
+def only(*operations: Operation) -> list[Branch]:
+    """Returns what `lower` gives for a step that makes one sample of each."""
+    return [Branch(operations)]
 
 
 class Tiling(NamedTuple):
     """Says that a step's branches are tiles, which `untile` can put back together."""
 
     fill: Fill | None
+    tile_size: Size | None = None  # None for interleaved tiles, whose size follows the image's
 
 
 class Step(Model):
-    """A step overrides `lower`, and those of the answers below that differ for it."""
+    """An entry of a pipeline. Its fields are its parameters.
 
-    keeps_values: ClassVar[bool] = True  # whether its samples have the input's channels and range
+    A new step needs only `lower`. The rest are traits, whose defaults suit a step that makes one sample of
+    each. A trait is a class attribute if it never depends on a step's parameters, and otherwise a property.
+    """
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        """Returns the samples that this one becomes. It reads no pixel."""
+        """Returns the samples that `sample` becomes. It reads no pixel."""
         raise NotImplementedError(f"the step `{self.tag}` has no `lower`")
 
-    @property
-    def multiplies(self) -> bool:
-        """Whether one sample may become any number of them, or none."""
-        return False
+    # --- Asked when the pipeline is checked ---
 
-    @property
-    def drops(self) -> bool:
-        """Whether its branches may have `dropped` or `tests`."""
-        return False
-
-    @property
-    def makes_buckets(self) -> bool:
-        """Whether its branches have a `bucket`."""
-        return False
-
-    @property
-    def reads_levels(self) -> bool:
-        """Whether it may read a file's reduced copies, so that the full size is best read by window."""
-        return False
-
-    @property
-    def wanted_pixel_size(self) -> str | None:
-        """The size to which it may enlarge or reduce the pixels, as a length."""
+    def problem_after(self, earlier: Sequence["Step"]) -> str | None:
+        """Returns why the step cannot follow the `earlier` steps in a job, or None if it can."""
         return None
 
-    @property
-    def uses_whole_image(self) -> bool:
-        """Whether it looks at the whole image, so that tiles which get it one by one would not match."""
-        return False
-
-    @property
-    def may_pad(self) -> bool:
-        """Whether its samples may have pixels that are not the image's. Any such step has a `fill`."""
-        return "fill" in type(self).model_fields
-
-    @property
-    def mirrors(self) -> bool:
-        return False
-
-    @property
-    def moves_pixels(self) -> bool:
-        """Whether coordinates on the image would no longer hold after it."""
-        return True
-
-    @property
-    def tile_size(self) -> Size | None:
-        """The size of the patches that it cuts, if it does."""
+    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
+        """Returns why a sample's pairs or labels cannot follow the step, or None if they can."""
         return None
-
-    @property
-    def makes_pair(self) -> bool:
-        return False
-
-    @property
-    def depends_on_sample(self) -> bool:
-        """Whether it uses the sample's key or boxes. If not, images of one shape share a plan."""
-        return False
-
-    @property
-    def gives_mixed_shapes(self) -> bool:
-        """Whether the branches of one sample may differ in shape."""
-        return False
 
     @property
     def box_source(self) -> str | None:
@@ -128,38 +79,92 @@ class Step(Model):
         return None
 
     @property
+    def user_function(self) -> Any:
+        """The step itself if it is a `Call`, which runs the user's code. Otherwise None."""
+        return None
+
+    # --- Asked by the planner ---
+
+    makes_pair: ClassVar[bool] = False  # it keeps the image as the sample's pair
+
+    @property
+    def depends_on_sample(self) -> bool:
+        """True if `lower` uses the sample's key or boxes. If no step does, equal shapes share a plan."""
+        return False
+
+    @property
     def tiling(self) -> Tiling | None:
+        """How the step cuts tiles, or None if it cuts none."""
         return None
 
     @property
-    def join(self) -> "Untile | None":
-        """How the step puts tiles back together, if it does. It then needs no `lower`."""
+    def join(self) -> Any:
+        """The step itself if it is an `Untile`, which joins tiles and needs no `lower`. Otherwise None."""
+        return None
+
+    # --- Asked when samples are counted, and dealt into splits and shards ---
+
+    drops: ClassVar[bool] = False  # its branches may have `dropped` or `tests`
+    makes_buckets: ClassVar[bool] = False  # its branches have a `bucket`
+
+    @property
+    def multiplies(self) -> bool:
+        """True if one sample may become any number of samples, or none."""
+        return False
+
+    @property
+    def gives_mixed_shapes(self) -> bool:
+        """True if the branches of one sample may differ in shape."""
+        return False
+
+    @property
+    def tile_size(self) -> Size | None:
+        """The size of the contiguous tiles that the step cuts. It follows from `tiling`."""
+        return self.tiling.tile_size if self.tiling else None
+
+    # --- Asked when an image is opened ---
+
+    @property
+    def reads_levels(self) -> bool:
+        """True if the step may read a file's reduced copies, so that the full size is best read by window."""
+        return False
+
+    @property
+    def wanted_pixel_size(self) -> str | None:
+        """The size to which the step may enlarge or reduce the pixels, as a length."""
         return None
 
     @property
-    def user_function(self) -> "Call | None":
-        """The user's code that the step runs, if it does."""
-        return None
+    def uses_whole_image(self) -> bool:
+        """True if the step measures the whole image, so that tiles processed one by one would not match."""
+        return False
 
-    def problem_after(self, earlier: Sequence["Step"]) -> str | None:
-        """Why the step cannot stand after the `earlier` ones in a job, if it cannot."""
-        return None
+    # --- Asked on behalf of masks, labels and previews ---
 
-    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
-        """Why the sample's pairs or labels could not follow this step, if they could not."""
-        return None
+    keeps_values: ClassVar[bool] = True  # its samples have the input's channels and range
+    moves_pixels: ClassVar[bool] = True  # coordinates on the image no longer hold after it
+    mirrors: ClassVar[bool] = False  # it turns left hands into right hands, which matters for keypoints
+
+    @property
+    def may_pad(self) -> bool:
+        """True if the samples may have pixels that are not the image's. Every such step has a `fill`."""
+        return "fill" in type(self).model_fields
 
 
-def only(*operations: Operation) -> list[Branch]:
-    """The result of a step that makes one sample of one."""
-    return [Branch(operations)]
+def count_open_tilings(steps: Sequence[Step]) -> int:
+    """Returns how many of the steps cut tiles, less how many join tiles."""
+    count = 0
+    for step in steps:
+        if step.tiling:
+            count += 1
+        if step.join:
+            count -= 1
+    return count
 
 
 def first_stored_join(steps: Sequence[Step]) -> int | None:
-    """The position of the step that joins the tiles of an earlier run, rather than tiles cut by `steps`."""
-    open_cuts = 0
+    """Returns the position of the step that joins the tiles of an earlier run, not tiles cut by `steps`."""
     for position, step in enumerate(steps):
-        open_cuts += bool(step.tiling) - bool(step.join)
-        if open_cuts < 0:
+        if step.join and count_open_tilings(steps[:position]) == 0:
             return position
     return None

@@ -1,4 +1,4 @@
-"""The user's own function as a step."""
+"""The `call` step, which runs the user's own function."""
 
 import os
 import sys
@@ -21,35 +21,47 @@ from cropctl.steps.parameters import DTypeName
 
 
 class NamedCallable(str):
-    """A callable that was given in Python. To a manifest and in messages, it is its name."""
+    """A callable that was passed in Python. In a manifest and in messages, it appears as its name."""
 
     function: Callable[[Array], Any]
 
 
-def _function(value: Any) -> str:
+def _parse_function(value: Any) -> str:
+    """Parses `FILE.py:NAME`, or wraps a callable."""
+    if isinstance(value, NamedCallable):
+        return value
     if callable(value):
-        named = value if hasattr(value, "__qualname__") else type(value)
-        text = NamedCallable(f"<{named.__qualname__}>")
-        text.function = value
-        return text
-    file, _, name = str(value).rpartition(":")
-    if not (isinstance(value, NamedCallable) or (file.endswith(".py") and name.isidentifier())):
+        name = value.__qualname__ if hasattr(value, "__qualname__") else type(value).__qualname__
+        named_callable = NamedCallable(f"<{name}>")
+        named_callable.function = value
+        return named_callable
+
+    file, name = _file_and_name(str(value))
+    if not (file.endswith(".py") and name.isidentifier()):
         raise ParameterError(f"`{value}` must be a Python file and a name in it, such as model.py:predict")
     if "://" in file:
         raise ParameterError("code is not fetched from a URL", "copy the file to this machine")
-    return value if isinstance(value, NamedCallable) else str(value)
+    return str(value)
+
+
+def _file_and_name(function: str) -> tuple[str, str]:
+    file, _, name = function.rpartition(":")
+    return file, name
 
 
 @cache
-def _lone_references() -> int:
-    """What `sys.getrefcount` says of an object that only a local name holds. It depends on the Python."""
+def _lone_reference_count() -> int:
+    """Returns what `sys.getrefcount` says of an object that only a local name holds. Pythons differ."""
     lone = object()
     return sys.getrefcount(lone)
 
 
 @cache
-def _gate(function: str, concurrency: int) -> AbstractContextManager[Any]:
-    return threading.RLock() if concurrency == 1 else threading.Semaphore(concurrency)
+def _concurrency_limit(function: str, concurrency: int) -> AbstractContextManager[Any]:
+    """Returns the lock that all the calls of one function in this process share."""
+    if concurrency == 1:
+        return threading.RLock()
+    return threading.Semaphore(concurrency)
 
 
 class Call(Step, BatchFunction):
@@ -61,8 +73,9 @@ class Call(Step, BatchFunction):
     tag = "call"
     example = '{function: "model.py:predict", channels: 5, dtype: float32, batch: 8}'
     keeps_values = False
+    moves_pixels = False
 
-    function: Annotated[str, parsed_by(_function, text_like(r".+\.py:.+"))]
+    function: Annotated[str, parsed_by(_parse_function, text_like(r".+\.py:.+"))]
     """`FILE.py:NAME`, or in Python a callable. It takes `(N, H, W, C)`, and returns `(N, H, W, channels)`."""
     channels: Positive | None = None
     """Of the result. By default the input's."""
@@ -75,50 +88,54 @@ class Call(Step, BatchFunction):
     concurrency: Positive = 1
     """How many calls may run at once, on threads of one process."""
 
-    _versions: Versions | None = PrivateAttr(None)  # at the first call, so that one run has one function
+    _versions: Versions | None = PrivateAttr(None)  # of `files` at the first call: one run, one function
 
     @property
     def user_function(self) -> "Call":
         return self
 
     @property
-    def files(self) -> Sequence[str]:
-        """All that its results depend on, unless it `is_callable`."""
-        return [*([] if self.is_callable else [self.function.rpartition(":")[0]]), *self.depends_on]
-
-    @property
     def is_callable(self) -> bool:
+        """True if the function was passed in Python, and not named in a file."""
         return isinstance(self.function, NamedCallable)
 
     @property
     def name(self) -> str:
+        """The function's name in messages."""
         return os.path.basename(self.function)
 
     @property
-    def batch_size(self) -> int:
-        return self.batch
+    def files(self) -> Sequence[str]:
+        """The files that the results depend on. A callable may also depend on anything else."""
+        if self.is_callable:
+            return list(self.depends_on)
+        file, _ = _file_and_name(self.function)
+        return [file, *self.depends_on]
 
     def with_paths(self, edit: Callable[[Place, str], str], place: Place = ()) -> Self:
-        changed: dict[str, Any] = {
-            "depends_on": tuple(edit((*place, "depends_on"), p) for p in self.depends_on)
-        }
+        depends_on = tuple(edit((*place, "depends_on"), path) for path in self.depends_on)
+        changes: dict[str, Any] = {"depends_on": depends_on}
         if not self.is_callable:
-            file, _, name = self.function.rpartition(":")
-            changed["function"] = f"{edit((*place, 'function'), file)}:{name}"
-        return self.model_copy(update=changed)
-
-    @property
-    def moves_pixels(self) -> bool:
-        return False
+            file, name = _file_and_name(self.function)
+            new_file = edit((*place, "function"), file)
+            changes["function"] = f"{new_file}:{name}"
+        return self.model_copy(update=changes)
 
     def lower(self, sample: StepInput) -> list[Branch]:
         return only(self)
 
     def load(self) -> Callable[[Array], Any]:
+        """Returns the user's function, and imports its file if need be."""
         if isinstance(self.function, NamedCallable):
             return self.function.function
-        self._versions = self._versions or versions_of(self.files)
-        return function_in(self.files[0], self.function.rpartition(":")[2], self._versions)
+        if not self._versions:
+            self._versions = versions_of(self.files)
+        file, name = _file_and_name(self.function)
+        return function_in(file, name, self._versions)
+
+    @property
+    def batch_size(self) -> int:
+        return self.batch
 
     def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
         return self.channels or channels, np.dtype(self.dtype or dtype)
@@ -126,33 +143,42 @@ class Call(Step, BatchFunction):
     def apply_to_batch(self, images: Array, keys: Sequence[str]) -> list[Array]:
         function = self.load()
         channels, dtype = self.result(images.shape[3], images.dtype)
-        shape, samples = (*images.shape[:3], channels), ", ".join(filter(None, keys)) or "the image"
-        with _gate(self.function, self.concurrency):
-            with running_user_code(f"{self.name} failed on {samples}"):
+        shape = (*images.shape[:3], channels)
+        sample_names = ", ".join(key for key in keys if key) or "the image"
+
+        with _concurrency_limit(self.function, self.concurrency):
+            with running_user_code(f"{self.name} failed on {sample_names}"):
                 results = np.asarray(function(images))
-            # A function that keeps the array may write to it again.
-            is_ours = results is images or (
-                results.flags.owndata and sys.getrefcount(results) <= _lone_references()
-            )
+            # A function that keeps a reference to its result may write to it again, so that one is copied.
+            is_unshared = results.flags.owndata and sys.getrefcount(results) <= _lone_reference_count()
+            is_safe_to_keep = is_unshared or results is images
+
             if channels == 1 and results.shape == shape[:3]:
                 results = results[..., None]
-            if (results.shape, results.dtype) != (shape, dtype):
+            if results.shape != shape or results.dtype != dtype:
                 found = f"{results.dtype} {results.shape}" if results.ndim else repr(results.item())[:40]
                 raise ParameterError(
-                    f"{self.name} returned {found} for {samples}, but must return {dtype} {shape}; "
-                    + _way_out(results, shape, dtype)
+                    f"{self.name} returned {found} for {sample_names}, but must return {dtype} {shape}",
+                    _remedy_for(results, shape, dtype),
                 )
-            return list(results) if is_ours and results.flags.carray else [own.copy() for own in results]
+            if is_safe_to_keep and results.flags.carray:
+                return list(results)
+            return [result.copy() for result in results]
 
 
-def _way_out(results: Array, shape: tuple[int, ...], dtype: DType) -> str:
+def _remedy_for(results: Array, shape: tuple[int, ...], dtype: DType) -> str:
+    """Returns what the user should change, when `results` lack the expected `shape` or `dtype`."""
     if results.shape[:3] != shape[:3] or results.ndim > 4:
         if results.ndim == 4 and (len(results), *results.shape[2:]) == shape[:3]:
             return "that looks channels-first, so return `result.transpose(0, 2, 3, 1)`"
         return "return one array, with a result of the same height and width for each image"
     if results.dtype.kind not in "iuf":
         return "return integers or floats, as with `result.astype('uint8')`"
-    channels = (*results.shape, 1)[3]
-    keys = [f"`channels: {channels}`"] * (channels != shape[3])
-    keys += [f"`dtype: {results.dtype}`"] * (results.dtype != dtype)
-    return f"set {' and '.join(keys)} in `call`"
+
+    channels = results.shape[3] if results.ndim == 4 else 1
+    settings = []
+    if channels != shape[3]:
+        settings.append(f"`channels: {channels}`")
+    if results.dtype != dtype:
+        settings.append(f"`dtype: {results.dtype}`")
+    return f"set {' and '.join(settings)} in `call`"

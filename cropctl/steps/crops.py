@@ -1,10 +1,19 @@
-"""Crops that are placed by rule."""
+"""The steps that crop: at the centre, at a fixed place, at random, and around boxes.
 
+The functions that work out their windows also serve the array functions.
+"""
+
+import math
+import os
+from collections.abc import Sequence
 from typing import Annotated, Any
 
+import numpy as np
+
 from cropctl.core import values
-from cropctl.core.limits import check_sample_count
+from cropctl.core.limits import MAX_SIDE, check_sample_count
 from cropctl.core.models import (
+    NUMBER,
     POSITIVE,
     WIDTH_BY_HEIGHT,
     FillValue,
@@ -18,74 +27,26 @@ from cropctl.core.models import (
     parsed_by,
 )
 from cropctl.core.seeded import draw
-from cropctl.core.types import Size
+from cropctl.core.types import DType, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
-from cropctl.steps.base import Branch, Step, StepInput, only
-from cropctl.steps.operations import Move, PickChannels
+from cropctl.steps.base import Branch, CropBox, Step, StepInput, only
+from cropctl.steps.operations import Move, Operation, PickChannels, Resample, Widen
+from cropctl.steps.parameters import Amount, DTypeName
+
+Corners = tuple[float, float, float, float]  # y0, x0, y1, x1
+
+_FARTHEST_COORDINATE = 10  # a box may reach past its image, but a number beyond this is in pixels
 
 
-def central_window(n: int, fraction: float) -> Window:
+def central_window(side: int, fraction: float) -> Window:
+    """Returns the middle `fraction` of an axis of `side` pixels."""
     if not 0 < fraction <= 1:
         raise ParameterError(f"fraction {fraction} must be above 0 and at most 1")
-    start = int((n - n * fraction) / 2)  # float64: in float32, 25 at 0.6 would start at 4
-    if n <= 2 * start:
-        raise ParameterError(f"fraction {fraction} leaves nothing of {n} pixels", "raise it")
-    return Window(start, n - 2 * start)
-
-
-def crop_lengths(size: Any) -> int | tuple[int, ...]:
-    if values.is_list(size):
-        return values.several(size, lambda length: values.whole(length, 0))
-    height, width = values.size(size)
-    return (height, width) if isinstance(size, str) and not size.strip().isdigit() else height
-
-
-Lengths = Annotated[
-    int | tuple[int, ...], parsed_by(crop_lengths, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))
-]
-
-
-def crop_spans(
-    rank: int, size: int | tuple[int, ...], offset: tuple[int, ...], axis: int
-) -> dict[int, Window]:
-    """The window of each axis that `crop` cuts, by axis."""
-    if not -rank <= axis < rank:
-        raise ParameterError(f"axis {axis} is not one of {rank} axes")
-    if isinstance(size, int):
-        size = (size, size) if axis == 0 and rank > 1 else (size,)
-    axis %= rank
-    if axis + len(size) > rank:
-        raise ParameterError(
-            f"size {list(size)} has too many numbers for the {rank - axis} axes from {axis} on"
-        )
-    if len(offset) not in (1, len(size)):
-        raise ParameterError(
-            f"offset {list(offset)} must be one number, or one for each of {len(size)} sizes"
-        )
-    if min(offset, default=0) < 0:
-        raise ParameterError(f"offset {min(offset)} must be at least 0")
-    return {axis + i: Window(offset[i % len(offset)], length) for i, length in enumerate(size)}
-
-
-def check_inside(windows: dict[int, Window], shape: tuple[int, ...]) -> None:
-    for axis, (start, length, *_) in windows.items():
-        if start + length > shape[axis]:
-            raise ParameterError(
-                f"offset {start} plus size {length} is past the {shape[axis]} of axis {axis}",
-                "crop less, or pad first",
-            )
-
-
-def trimmed_to_multiple(size: Size, multiple: Size) -> Move:
-    """Takes the remainder from the bottom and the right."""
-    if size[0] < multiple[0] or size[1] < multiple[1]:
-        raise ParameterError(
-            f"{size[1]}x{size[0]} is smaller than {multiple[1]}x{multiple[0]}, so nothing would be left",
-            f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`",
-        )
-    rows, columns = (Window(0, n - n % step) for n, step in zip(size, multiple, strict=True))
-    return Move((rows, columns))
+    margin = int((side - side * fraction) / 2)  # float64: in float32, 25 at 0.6 would start at 4
+    if side <= 2 * margin:
+        raise ParameterError(f"fraction {fraction} leaves nothing of {side} pixels", "raise it")
+    return Window(margin, side - 2 * margin)
 
 
 class CentralCrop(Step):
@@ -107,11 +68,82 @@ class CentralCrop(Step):
             raise ParameterError("fraction 0 must be above 0 and at most 1")
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        rows, columns = (
-            Window.centred(n, self.size[axis]) if self.size else central_window(n, self.fraction or 0)
-            for axis, n in enumerate(sample.shape[:2])
-        )
+        height, width, _ = sample.shape
+        if self.size:
+            rows = Window.centred(height, self.size[0])
+            columns = Window.centred(width, self.size[1])
+        else:
+            assert self.fraction is not None
+            rows = central_window(height, self.fraction)
+            columns = central_window(width, self.fraction)
         return only(Move((rows, columns), self.fill))
+
+
+def parse_crop_size(size: Any) -> int | tuple[int, ...]:
+    """Parses the `size` of `crop`: a list of lengths, `WIDTHxHEIGHT`, or one number, which stays a number."""
+    if values.is_list(size):
+        return values.several(size, lambda length: values.whole(length, 0))
+    height, width = values.size(size)
+    if isinstance(size, str) and not size.strip().isdigit():
+        return height, width
+    return height
+
+
+Lengths = Annotated[
+    int | tuple[int, ...], parsed_by(parse_crop_size, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))
+]
+
+
+def crop_windows(
+    rank: int, size: int | tuple[int, ...], offset: tuple[int, ...], axis: int
+) -> dict[int, Window]:
+    """Returns the window of each axis that `crop` cuts, by axis, for an array with `rank` axes."""
+    if not -rank <= axis < rank:
+        raise ParameterError(f"axis {axis} is not one of {rank} axes")
+    if isinstance(size, int):
+        is_square = axis == 0 and rank > 1
+        size = (size, size) if is_square else (size,)
+
+    first_axis = axis % rank
+    if first_axis + len(size) > rank:
+        raise ParameterError(
+            f"size {list(size)} has too many numbers for the {rank - first_axis} axes from {first_axis} on"
+        )
+    if len(offset) not in (1, len(size)):
+        raise ParameterError(
+            f"offset {list(offset)} must be one number, or one for each of {len(size)} sizes"
+        )
+    if min(offset, default=0) < 0:
+        raise ParameterError(f"offset {min(offset)} must be at least 0")
+
+    starts = offset * len(size) if len(offset) == 1 else offset
+    windows = {}
+    for number, length in enumerate(size):
+        windows[first_axis + number] = Window(starts[number], length)
+    return windows
+
+
+def check_windows_fit(windows: dict[int, Window], shape: tuple[int, ...]) -> None:
+    """Raises if a window of `crop` reaches past the end of its axis."""
+    for axis, window in windows.items():
+        if window.start + window.length > shape[axis]:
+            raise ParameterError(
+                f"offset {window.start} plus size {window.length} is past the {shape[axis]} of axis {axis}",
+                "crop less, or pad first",
+            )
+
+
+def trim_to_multiple(size: Size, multiple: Size) -> Move:
+    """Returns the move that trims the bottom and the right, until the sides divide by `multiple`."""
+    height, width = size
+    if height < multiple[0] or width < multiple[1]:
+        raise ParameterError(
+            f"{width}x{height} is smaller than {multiple[1]}x{multiple[0]}, so nothing would be left",
+            f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`",
+        )
+    rows = Window(0, height - height % multiple[0])
+    columns = Window(0, width - width % multiple[1])
+    return Move((rows, columns))
 
 
 class Crop(Step):
@@ -137,16 +169,24 @@ class Crop(Step):
                 raise ParameterError(
                     "`multiple_of` trims the bottom and right", "leave out `offset` and `axis`"
                 )
-        elif any(window.length == 0 for window in crop_spans(3, self.size, self.offset, self.axis).values()):
+            return
+        windows = crop_windows(3, self.size, self.offset, self.axis)
+        if any(window.length == 0 for window in windows.values()):
             raise ParameterError("size 0 leaves nothing", "raise it")
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        if self.size is None:
-            return only(trimmed_to_multiple(sample.shape[:2], self.multiple_of or (1, 1)))
-        windows = crop_spans(3, self.size, self.offset, self.axis)
-        check_inside(windows, sample.shape)
-        rows, columns = (windows.get(axis, Window(0, sample.shape[axis])) for axis in (0, 1))
-        return only(Move((rows, columns)), *([PickChannels(windows[2])] if 2 in windows else []))
+        height, width, _ = sample.shape
+        if self.multiple_of:
+            return only(trim_to_multiple((height, width), self.multiple_of))
+
+        assert self.size is not None
+        windows = crop_windows(3, self.size, self.offset, self.axis)
+        check_windows_fit(windows, sample.shape)
+        rows = windows.get(0, Window(0, height))
+        columns = windows.get(1, Window(0, width))
+        if channels := windows.get(2):
+            return only(Move((rows, columns)), PickChannels(channels))
+        return only(Move((rows, columns)))
 
 
 class RandomCrop(Step):
@@ -174,11 +214,150 @@ class RandomCrop(Step):
         return True
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        def window(number: int, axis: int) -> Window:
-            n, length = sample.shape[axis], self.size[axis]
-            if length >= n:
-                return Window.centred(n, length)
-            drawn = draw("random_crop", sample.seed, f"{sample.key}\0{number}\0{axis}")
-            return Window(drawn % (n - length + 1), length)
+        branches = []
+        for number in range(self.count):
+            rows = self._draw_window(sample, number, axis=0)
+            columns = self._draw_window(sample, number, axis=1)
+            move = Move((rows, columns), self.fill)
+            branches.append(Branch((move,), f"_c{number}"))
+        return branches
 
-        return [Branch((Move((window(i, 0), window(i, 1)), self.fill),), f"_c{i}") for i in range(self.count)]
+    def _draw_window(self, sample: StepInput, crop_number: int, axis: int) -> Window:
+        side = sample.shape[axis]
+        length = self.size[axis]
+        if length >= side:
+            return Window.centred(side, length)
+        drawn = draw("random_crop", sample.seed, f"{sample.key}\0{crop_number}\0{axis}")
+        return Window(drawn % (side - length + 1), length)
+
+
+def parse_boxes(boxes: Any) -> tuple[Corners, ...]:
+    """Parses a list of `[y0, x0, y1, x1]`."""
+    if not values.is_list(boxes) or not all(values.is_list(box) and len(box) == 4 for box in boxes):
+        raise ParameterError("must be a list of [y0, x0, y1, x1], such as [[0, 0, 0.5, 0.5]]")
+    parsed = []
+    for box in boxes:
+        y0, x0, y1, x1 = map(values.finite, box)
+        parsed.append((y0, x0, y1, x1))
+    return tuple(parsed)
+
+
+def _parse_boxes_or_source(value: Any) -> tuple[Corners, ...] | str:
+    if isinstance(value, str | os.PathLike):
+        return os.fspath(value)
+    boxes = parse_boxes(value)
+    if not boxes:
+        raise ParameterError("is empty", "give at least one [y0, x0, y1, x1]")
+    return boxes
+
+
+def box_windows(corners: Corners, size: Sequence[int]) -> tuple[Window, Window]:
+    """Returns the rows and the columns of a normalised box."""
+    # float32 throughout: at .5 ties float64 picks the other pixel
+    with np.errstate(over="ignore", invalid="ignore"):
+        last_pixel = np.array([size[0] - 1, size[1] - 1] * 2, np.float32)
+        pixels = np.floor(np.array(corners, np.float32) * last_pixel + np.float32(0.5))
+    if not (np.abs(pixels) <= MAX_SIDE).all():
+        raise ParameterError(
+            f"box {list(corners)} lies far outside", "coordinates run from 0 to 1, not in pixels"
+        )
+    y0, x0, y1, x1 = map(int, pixels)
+    return _window_between(y0, y1), _window_between(x0, x1)
+
+
+def _window_between(first: int, last: int) -> Window:
+    """Returns the window that includes both pixels. It flips the axis if `last` lies before `first`."""
+    step = 1 if last >= first else -1
+    return Window(first, abs(last - first) + 1, step)
+
+
+def check_widening(old: DType, new: DType) -> None:
+    """Raises unless `box_crop` may convert to the `new` dtype."""
+    if not (np.can_cast(old, new) or new == np.float32):
+        raise ParameterError(
+            f"dtype {new} cannot hold {old}", "use float32, or a `convert` step with `scale`"
+        )
+
+
+class BoxCrop(Step):
+    """Makes one sample for each box. A box may reach past the image, and its ends may be swapped to flip."""
+
+    tag = "box_crop"
+    example = "{boxes: [[0, 0, 0.5, 0.5]]}"
+
+    boxes: Annotated[
+        tuple[Corners, ...] | str,
+        parsed_by(_parse_boxes_or_source, any_of(list_of(list_of(NUMBER, 4)), {"type": "string"})),
+    ]
+    """A list of `[y0, x0, y1, x1]` from 0 to 1, a CSV file of them, or `labels` for each labelled object."""
+    fill: FillValue | None = None
+    """The value past the image's edge, or one a channel. By default the image's NoData, or else 0."""
+    size: SizeValue | None = None
+    """Resizes each crop to this size, as `resize` does."""
+    dtype: DTypeName | None = None
+    """Converts in the same pass, to `float32` or any dtype that holds the image's."""
+    margin: Amount = 0
+    """Pixels, or a percentage of the box, added on every side."""
+
+    @property
+    def multiplies(self) -> bool:
+        return True
+
+    @property
+    def depends_on_sample(self) -> bool:
+        return isinstance(self.boxes, str)
+
+    @property
+    def gives_mixed_shapes(self) -> bool:
+        return not self.size
+
+    @property
+    def box_source(self) -> str | None:
+        return self.boxes if isinstance(self.boxes, str) else None
+
+    def paths(self) -> dict[str, str]:
+        if self.box_source and self.box_source != "labels":
+            return {"boxes": self.box_source}
+        return {}
+
+    def problem_after(self, earlier: Sequence[Step]) -> str | None:
+        if isinstance(self.boxes, str):
+            if any(step.box_source for step in earlier):
+                return "only one step can take its boxes from a file or from labels"
+            return None
+        for box in self.boxes:
+            if max(map(abs, box)) > _FARTHEST_COORDINATE:
+                return f"the box {list(box)} looks like pixels; give fractions of the image, 0 to 1"
+        return None
+
+    def lower(self, sample: StepInput) -> list[Branch]:
+        boxes = sample.boxes() if isinstance(self.boxes, str) else [CropBox(box) for box in self.boxes]
+        branches = []
+        for number, box in enumerate(boxes):
+            operations: list[Operation] = []
+            if self.dtype:
+                operations.append(Widen(self.dtype))
+            operations.append(Move(self._windows(box.corners, sample.shape), self.fill))
+            if self.size:
+                operations.append(Resample(self.size, "bilinear"))
+            branches.append(Branch(tuple(operations), f"_c{number}", box.class_id))
+        return branches
+
+    def _windows(self, corners: Corners, size: Sequence[int]) -> tuple[Window, Window]:
+        if self.boxes == "labels":  # an object's corners are in pixels, and all others are normalised
+            y0, x0, y1, x1 = corners
+            return self._window_around(y0, y1), self._window_around(x0, x1)
+        rows, columns = box_windows(corners, size)
+        return self._with_margin(rows), self._with_margin(columns)
+
+    def _window_around(self, low: float, high: float) -> Window:
+        """Returns the whole pixels that cover an object and its margin, on one axis."""
+        margin = float(values.in_pixels(self.margin, high - low))
+        # Rounded first: a normalised 0.1 of 100 pixels comes back as 10.000000000000002.
+        start = math.floor(round(low - margin, 6))
+        stop = math.ceil(round(high + margin, 6))
+        return Window(start, max(stop - start, 1))
+
+    def _with_margin(self, window: Window) -> Window:
+        margin = math.ceil(values.in_pixels(self.margin, window.length))
+        return Window(window.start - margin * window.step, window.length + 2 * margin, window.step)

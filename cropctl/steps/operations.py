@@ -70,68 +70,76 @@ class Widen(NamedTuple):
 
 
 class PixelFunction(ABC):
-    """Computes each pixel from its own channels alone. Subclass it for a new kind of arithmetic."""
+    """Computes each pixel from that pixel's channels alone. Subclass it for a new kind of arithmetic.
+
+    A subclass needs only `apply`, and `result` if it changes the channels or the dtype.
+    """
 
     @abstractmethod
     def apply(self, pixels: Array) -> Array:
         """Returns new pixels for any (height, width, channels) window of an image."""
 
     def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
-        """The channels and dtype that come out. Raises a `ParameterError` for an image that does not suit."""
+        """Returns the result's channels and dtype. Raises a `ParameterError` for an unsuitable image."""
         return channels, dtype
 
     def result_nodata(self) -> float | None:
-        """The NoData value that the result must have. By default it is what becomes of the input's."""
+        """Returns the NoData value that the result must have, or None to use what the input's becomes."""
         return None
 
     def alpha_after(self, alpha_channel: int | None) -> int | None:
-        """Which channel of the result is alpha, given which one of the input is. By default none."""
+        """Returns the result's alpha channel, given the input's. By default the result has none."""
         return None
 
     def keeps_channels(self, channels: int) -> bool:
-        """Whether each channel of the result comes from the same one of the input, and keeps its name."""
+        """True if each channel of the result comes from the same input channel, and so keeps its name."""
         return False
 
     def keeps_units(self) -> bool:
-        """Whether those channels also keep their values, so that a band's scale and offset still apply."""
+        """True if the kept channels also keep their values, so that a band's scale and offset still apply."""
         return False
 
     def keeps_profile(self) -> bool:
-        """Whether the values still mean the colours that their ICC profile gives them."""
+        """True if the values still mean the colours that their ICC profile gives them."""
         return False
 
     def reads_alpha(self, channels: int) -> bool:
-        """Whether it takes the last of so many channels for alpha."""
+        """True if the function treats the last channel as alpha, in an image with this many channels."""
         return False
 
     def changes(self, channels: int, dtype: DType) -> bool:
-        """Whether such an image can change at all. If not, the function is not run."""
+        """True if the function can change such an image at all. If not, the function is not run."""
         return True
 
 
 class BatchFunction(ABC):
-    """An operation on whole images, several at a time. Only a sample's image takes it."""
+    """An operation on whole images, several at a time. It is applied to no mask or pair."""
 
     @property
     @abstractmethod
-    def batch_size(self) -> int: ...
+    def batch_size(self) -> int:
+        """The most images that one call of `apply_to_batch` takes."""
 
     @abstractmethod
-    def result(self, channels: int, dtype: DType) -> tuple[int, DType]: ...
+    def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
+        """Returns the result's channels and dtype."""
 
     @abstractmethod
     def apply_to_batch(self, images: Array, keys: Sequence[str]) -> list[Array]:
-        """Takes (N, H, W, C), which it may change, and returns a new array for each image."""
+        """Returns a new array for each image of an (N, H, W, C) batch. It may overwrite the batch."""
 
 
 class PixelTest(NamedTuple):
-    """A measure of a sample's image that must reach `least`, or the sample is dropped."""
+    """A measure of a sample's image that must reach `least`, or the sample is dropped.
 
-    key: str  # of `filter`; `plan/judging.py` has the measure, and the report counts the drops under it
+    `plan/judging.py` takes the measures.
+    """
+
+    key: str  # the key of `filter` that names the measure, under which the report counts the drops
     least: float
 
 
-# Masks take none of these.
+# Operations on values, and not on positions. Masks skip them.
 ValueOperation = (
     PickChannels | PickBands | AssumeNodata | LayOnWhite | PercentileStretch | Widen | PixelFunction
 )

@@ -1,24 +1,28 @@
-"""Resizing."""
+"""The steps that resample: resizes, aspect-ratio buckets, and pairs for super-resolution."""
 
 from fractions import Fraction
+from functools import lru_cache
 from typing import Annotated, Any
 
 from cropctl.core import values
 from cropctl.core.lengths import metres
-from cropctl.core.models import NUMBER, Length, Positive, SizeValue, any_of, list_of, parsed_by
+from cropctl.core.limits import check_size
+from cropctl.core.models import NUMBER, BadKey, Length, Positive, SizeValue, any_of, list_of, parsed_by
 from cropctl.core.types import Size
 from cropctl.errors import ParameterError
+from cropctl.geometry.window import Window
 from cropctl.steps.base import Branch, Step, StepInput, only
-from cropctl.steps.crops import trimmed_to_multiple
-from cropctl.steps.operations import Resample
+from cropctl.steps.crops import trim_to_multiple
+from cropctl.steps.operations import Move, ReduceToPair, Resample
 from cropctl.steps.parameters import FilterName
 
-NEAR_ENOUGH = 0.02  # resampling 0.499 um to 0.5 um would only blur it
+_PIXEL_SIZE_TOLERANCE = 0.02  # resampling 0.499 um to 0.5 um would only blur the image
+_LONGEST_BUCKET_SIDE = 1 << 15  # a larger `area` must be a number of pixels, and not a side
 
 Scales = float | tuple[float, ...]
 
 
-def _scales(value: Any) -> Scales:
+def _parse_scales(value: Any) -> Scales:
     scales = values.several(value, values.finite)
     if not scales or len(set(scales)) < len(scales):
         raise ParameterError("must be a number, or a list that has each scale once, such as [0.5, 1, 1.5]")
@@ -27,36 +31,11 @@ def _scales(value: Any) -> Scales:
     return scales if values.is_list(value) else scales[0]
 
 
-def scaled(sides: Size, scale: Fraction) -> Size:
-    """To the nearest pixel, with halves rounded up."""
-    height, width = (max((2 * side * scale + 1) // 2, 1) for side in sides)
-    return height, width
-
-
-def _at_pixel_size(sample: StepInput, wanted: float) -> Size:
-    if not sample.pixel_size:
-        raise ParameterError(
-            "the image records no size of its pixels, or one in an unknown unit, or spans too many degrees "
-            "to have one",
-            "give it as `input.pixel_size` (--input-pixel-size), or warp a map to a local CRS",
-        )
-    lengths = (round(n * own / wanted, 6) for n, own in zip(sample.shape, sample.pixel_size, strict=False))
-    height, width = (max(int(length + 0.5), 1) for length in lengths)
-    return height, width
-
-
-def _reduction_at_hand(sample: StepInput, wanted: float, may_read_level: bool) -> tuple[float, float] | None:
-    """The factors of the image, or of a level, whose pixels are near enough to be used as they are."""
-    if not sample.pixel_size:
-        return None
-    reductions: list[tuple[float, float]] = [(1, 1)]
-    if may_read_level:
-        reductions += [level.factors for level in sample.levels]
-    for factors in reductions:
-        ratios = (size * factor / wanted for size, factor in zip(sample.pixel_size, factors, strict=True))
-        if all(abs(ratio - 1) <= NEAR_ENOUGH for ratio in ratios):
-            return factors
-    return None
+def _scaled_size(size: Size, numerator: int, denominator: int) -> Size:
+    """Multiplies both sides by a ratio, to the nearest pixel. It works in integers, so halves round up."""
+    height = (2 * size[0] * numerator + denominator) // (2 * denominator)
+    width = (2 * size[1] * numerator + denominator) // (2 * denominator)
+    return max(height, 1), max(width, 1)
 
 
 class Resize(Step):
@@ -71,7 +50,7 @@ class Resize(Step):
     """The new length of the shorter side. The other keeps the ratio, to the nearest pixel."""
     longer: Positive | None = None
     """The new length of the longer side."""
-    scale: Annotated[Scales, parsed_by(_scales, any_of(NUMBER, list_of(NUMBER)))] | None = None
+    scale: Annotated[Scales, parsed_by(_parse_scales, any_of(NUMBER, list_of(NUMBER)))] | None = None
     """A factor for both sides. A list gives a sample for each, whose key gains a suffix such as `_s0.5`."""
     pixel_size: Length | None = None
     """A pixel's new size, on the ground or the slide. A level within 2% of it is not resampled."""
@@ -102,35 +81,187 @@ class Resize(Step):
         return self.pixel_size if self.upscale else None
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        sides = sample.shape[:2]
         if self.pixel_size:
-            factors = _reduction_at_hand(sample, metres(self.pixel_size), self.filter != "nearest")
-            if factors and min(sides) >= max(factors):
-                return self._as_stored(sides, factors)
-        if isinstance(self.scale, tuple):
-            return [
-                Branch((self._by(Fraction(str(scale)), sides),), f"_s{scale}".removesuffix(".0"))
-                for scale in self.scale
-            ]
-        if wanted := self.size or (self.pixel_size and _at_pixel_size(sample, metres(self.pixel_size))):
-            size = wanted if self.upscale else (min(wanted[0], sides[0]), min(wanted[1], sides[1]))
-            return only(Resample(size, self.filter, self.reads_levels))
-        if self.shorter:
-            return only(self._by(Fraction(self.shorter, min(sides)), sides))
-        if self.longer:
-            return only(self._by(Fraction(self.longer, max(sides)), sides))
-        return only(self._by(Fraction(str(self.scale)), sides))  # as typed, so that halves are exact
+            return self._lower_to_pixel_size(sample, metres(self.pixel_size))
 
-    def _as_stored(self, sides: Size, factors: tuple[float, float]) -> list[Branch]:
-        """Asks for just the pixels of a level, so that it is copied and not resampled."""
+        old_size = sample.shape[:2]
+        if isinstance(self.scale, tuple):
+            branches = []
+            for scale in self.scale:
+                resample = Resample(_size_at_scale(old_size, scale), self.filter)
+                branches.append(Branch((resample,), f"_s{scale}".removesuffix(".0")))
+            return branches
+
+        if self.size:
+            new_size = self.size
+        elif self.shorter:
+            new_size = _scaled_size(old_size, self.shorter, min(old_size))
+        elif self.longer:
+            new_size = _scaled_size(old_size, self.longer, max(old_size))
+        else:
+            assert self.scale is not None
+            new_size = _size_at_scale(old_size, self.scale)
+        if not self.upscale:
+            new_size = _no_larger_than(new_size, old_size)
+        return only(Resample(new_size, self.filter))
+
+    def _lower_to_pixel_size(self, sample: StepInput, wanted_metres: float) -> list[Branch]:
+        old_size = sample.shape[:2]
+        factors = _stored_reduction(sample, wanted_metres, may_read_level=self.filter != "nearest")
+        if factors and min(old_size) >= max(factors):
+            return self._lower_to_level(old_size, factors)
+
+        new_size = _size_at_pixel_size(sample, wanted_metres)
+        if not self.upscale:
+            new_size = _no_larger_than(new_size, old_size)
+        return only(Resample(new_size, self.filter, from_levels=True))
+
+    def _lower_to_level(self, size: Size, factors: tuple[float, float]) -> list[Branch]:
+        """Asks for exactly the pixels of a level, so that the level is copied and not resampled."""
         if factors == (1, 1):
             return only()
+        height, width = size
         if factors[0] % 1 or factors[1] % 1:  # an overview that is stretched over the whole image
-            size = round(sides[0] / factors[0]), round(sides[1] / factors[1])
-            return only(Resample(size, self.filter, from_levels=True))
-        down, across = map(int, factors)
-        reduce = Resample((sides[0] // down, sides[1] // across), self.filter, from_levels=True)
-        return only(trimmed_to_multiple(sides, (down, across)), reduce)
+            level_size = round(height / factors[0]), round(width / factors[1])
+            return only(Resample(level_size, self.filter, from_levels=True))
 
-    def _by(self, scale: Fraction, sides: Size) -> Resample:
-        return Resample(scaled(sides, scale) if self.upscale or scale < 1 else sides, self.filter)
+        row_factor, column_factor = map(int, factors)
+        level_size = height // row_factor, width // column_factor
+        trim = trim_to_multiple(size, (row_factor, column_factor))
+        return only(trim, Resample(level_size, self.filter, from_levels=True))
+
+
+def _no_larger_than(size: Size, limit: Size) -> Size:
+    return min(size[0], limit[0]), min(size[1], limit[1])
+
+
+def _size_at_scale(size: Size, scale: float) -> Size:
+    ratio = Fraction(str(scale))  # the decimal as it was typed, so that halves are exact
+    return _scaled_size(size, ratio.numerator, ratio.denominator)
+
+
+def _size_at_pixel_size(sample: StepInput, wanted_metres: float) -> Size:
+    """Returns the size at which the sample's pixels measure `wanted_metres`."""
+    if not sample.pixel_size:
+        raise ParameterError(
+            "the image records no size of its pixels, or one in an unknown unit, or spans too many degrees "
+            "to have one",
+            "give it as `input.pixel_size` (--input-pixel-size), or warp a map to a local CRS",
+        )
+    height = round(sample.shape[0] * sample.pixel_size[0] / wanted_metres, 6)
+    width = round(sample.shape[1] * sample.pixel_size[1] / wanted_metres, 6)
+    return max(int(height + 0.5), 1), max(int(width + 0.5), 1)
+
+
+def _stored_reduction(
+    sample: StepInput, wanted_metres: float, may_read_level: bool
+) -> tuple[float, float] | None:
+    """Returns the factors of a level whose pixels are near enough to the wanted size to be used as they are.
+
+    The image itself counts as a level, with the factors (1, 1).
+    """
+    if not sample.pixel_size:
+        return None
+    candidates: list[tuple[float, float]] = [(1, 1)]
+    if may_read_level:
+        candidates += [level.factors for level in sample.levels]
+    for factors in candidates:
+        row_error = abs(sample.pixel_size[0] * factors[0] / wanted_metres - 1)
+        column_error = abs(sample.pixel_size[1] * factors[1] / wanted_metres - 1)
+        if row_error <= _PIXEL_SIZE_TOLERANCE and column_error <= _PIXEL_SIZE_TOLERANCE:
+            return factors
+    return None
+
+
+class AspectBucket(Step):
+    """Scales the image to cover the bucket of the nearest aspect ratio, and crops the centre.
+
+    A shard holds one bucket, so that a batch from it can be stacked.
+    """
+
+    tag = "aspect_bucket"
+    example = "{area: 1024}"
+    makes_buckets = True
+
+    area: Positive
+    """The side of the square bucket. No bucket has more pixels than that one."""
+    step: Positive = 64
+    """The buckets' sides go up by this."""
+    min_side: Positive = 256
+    """The shortest side of a bucket other than the square."""
+    max_side: Positive | None = None
+    """The longest side of a bucket. By default twice `area`."""
+    filter: FilterName = "bilinear"
+    """As in `resize`."""
+
+    def check(self) -> None:
+        if self.area > _LONGEST_BUCKET_SIDE:
+            raise BadKey("area", f"`area` is the side of the square, so write {int(self.area**0.5)}")
+        if self.area < self.step:
+            raise BadKey("step", f"step {self.step} is longer than the square's side {self.area}", "lower it")
+        if self.max_side and self.max_side < self.area:
+            raise BadKey(
+                "max_side", f"max_side {self.max_side} is shorter than the square's side", "raise it"
+            )
+        if self.max_side:
+            check_size(self.max_side, 1)
+
+    def lower(self, sample: StepInput) -> list[Branch]:
+        height, width, _ = sample.shape
+        bucket_height, bucket_width = self._nearest_bucket(height, width)
+        scale = max(Fraction(bucket_height, height), Fraction(bucket_width, width))
+        covering_size = _scaled_size((height, width), scale.numerator, scale.denominator)
+        rows = Window.centred(covering_size[0], bucket_height)
+        columns = Window.centred(covering_size[1], bucket_width)
+        operations = (Resample(covering_size, self.filter), Move((rows, columns)))
+        return [Branch(operations, bucket=f"{bucket_width}x{bucket_height}")]
+
+    def _nearest_bucket(self, height: int, width: int) -> Size:
+        """Returns the bucket of the nearest aspect ratio. In a tie the narrowest wins."""
+        buckets = _bucket_sizes(self.area, self.step, self.min_side, self.max_side or 2 * self.area)
+        if (height, width) in buckets:  # even if a narrower bucket has the same ratio
+            return height, width
+        return min(buckets, key=lambda bucket: abs(bucket[1] / bucket[0] - width / height))
+
+
+@lru_cache(maxsize=16)
+def _bucket_sizes(square_side: int, step: int, min_side: int, max_side: int) -> list[Size]:
+    """Returns each bucket's (height, width), narrowest first, by the rule of kohya's training scripts."""
+    rounded_side = square_side // step * step
+    buckets = {(rounded_side, rounded_side)}
+    for width in range(min_side, max_side + 1, step):
+        tallest = square_side * square_side // width
+        height = min(tallest // step * step, max_side)
+        if height >= min_side:
+            buckets.add((height, width))
+            buckets.add((width, height))
+    return sorted(buckets, key=lambda bucket: (bucket[1], bucket[0]))
+
+
+class MakePair(Step):
+    """Trims the image to a multiple of `scale`. That becomes the pair, and its reduction the image.
+
+    The sizes in later steps are in the reduced pixels. Masks and labels follow the reduction.
+    """
+
+    tag = "make_pair"
+    example = "{scale: 4}"
+    makes_pair = True
+
+    scale: Positive
+    """How many times as long the pair's sides are."""
+    filter: FilterName = "bicubic"
+    """As in `resize`. Antialiased `bicubic` is the reduction of the usual benchmarks."""
+
+    def check(self) -> None:
+        if self.scale == 1:
+            raise BadKey("scale", "scale 1 would pair the image with itself", "give 2 or more")
+
+    def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
+        if pairs:
+            return "the samples have pairs already; leave out those, or this step"
+        return None
+
+    def lower(self, sample: StepInput) -> list[Branch]:
+        trim = trim_to_multiple(sample.shape[:2], (self.scale, self.scale))
+        return only(trim, ReduceToPair(self.scale, self.filter))

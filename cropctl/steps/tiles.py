@@ -1,4 +1,4 @@
-"""Cutting an image into tiles: contiguous patches, or interleaved phases."""
+"""The steps that cut an image into tiles: contiguous patches, or interleaved phases."""
 
 from collections.abc import Sequence
 from itertools import product
@@ -7,27 +7,16 @@ from typing import Annotated, Literal
 from cropctl.core import values
 from cropctl.core.limits import check_sample_count
 from cropctl.core.models import FillValue, SizeValue, choice_of
-from cropctl.core.types import Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
 from cropctl.steps.base import Branch, Step, StepInput, Tiling
+from cropctl.steps.moves import problem_with_copies
 from cropctl.steps.operations import Move
-from cropctl.steps.pads import problem_with_copies
 from cropctl.steps.parameters import AmountPerAxis, Paddings, PadModeValue
 
 Edge = Literal["shift", "pad", "drop", "partial"]
 
-SMALLER_THAN_TILE = "smaller than a tile"  # the reason under which such an image is counted
-
-
-def phase_windows(n: int, block: int, padding: tuple[int, int] | None, mode: PadMode) -> list[Window]:
-    before, after = padding or (0, -n % block)
-    if (before + n + after) % block:
-        raise ParameterError(
-            f"{n} pixels padded by [{before}, {after}] do not divide by block {block}",
-            "leave `paddings` out to pad the least that is needed",
-        )
-    return [Window(phase - before, (before + n + after) // block, block, mode) for phase in range(block)]
+SMALLER_THAN_TILE = "smaller than a tile"  # the reason under which such an image is counted as dropped
 
 
 class Tile(Step):
@@ -51,25 +40,20 @@ class Tile(Step):
 
     def check(self) -> None:
         self.one_of("overlap", "stride", required=False)
-        for axis, size in enumerate(self.size):
-            if self.overlap and self._stride(axis) < 1:
-                raise ParameterError(f"overlap {self.overlap[axis]} must be smaller than size {size}")
-            if self._stride(axis) > size:
-                raise ParameterError(
-                    f"stride {self._stride(axis)} would leave gaps", f"keep it within size {size}"
-                )
+        for axis, length in enumerate(self.size):
+            stride = self._stride(axis)
+            if self.overlap and stride < 1:
+                raise ParameterError(f"overlap {self.overlap[axis]} must be smaller than size {length}")
+            if stride > length:
+                raise ParameterError(f"stride {stride} would leave gaps", f"keep it within size {length}")
 
     @property
     def multiplies(self) -> bool:
         return True
 
     @property
-    def tile_size(self) -> Size:
-        return self.size
-
-    @property
     def tiling(self) -> Tiling:
-        return Tiling(self.fill)
+        return Tiling(self.fill, self.size)
 
     @property
     def gives_mixed_shapes(self) -> bool:
@@ -78,45 +62,72 @@ class Tile(Step):
     def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
         return problem_with_copies(self.mode, labels)
 
-    @property
-    def _keeps_small_images(self) -> bool:
-        """Whether the pipeline has said what becomes of a tile that overhangs."""
-        return self.edge in ("pad", "partial") or self.mode != "constant" or self.fill is not None
+    def lower(self, sample: StepInput) -> list[Branch]:
+        if sample.has_made_pair and self._is_larger_than(sample.shape) and not self._keeps_small_images:
+            return [Branch((), dropped=SMALLER_THAN_TILE)]  # a model would learn to enlarge padding
+
+        row_windows, column_windows = self.grid(sample.shape)
+        check_sample_count(len(row_windows) * len(column_windows))
+        branches = []
+        for rows, columns in product(row_windows, column_windows):
+            move = Move((rows, columns), self.fill)
+            branches.append(Branch((move,), f"_y{rows.start:05}_x{columns.start:05}"))
+        return branches
+
+    def grid(self, size: Sequence[int]) -> tuple[list[Window], list[Window]]:
+        """Returns the windows of the grid's rows, and those of its columns, for an image of `size`."""
+        height, width = size[:2]
+        if self.edge == "drop" and self._is_larger_than(size):
+            raise ParameterError(
+                f"{width}x{height} is smaller than one {self.size[1]}x{self.size[0]} tile, "
+                "so `edge: drop` leaves nothing",
+                "use `shift` or `pad`",
+            )
+        return self._windows_along(0, height), self._windows_along(1, width)
+
+    def _windows_along(self, axis: int, side: int) -> list[Window]:
+        length = self.size[axis]
+        stride = self._stride(axis)
+        last_origin_inside = max(side - length, 0)  # a tile that starts later overhangs the image
+        if self.edge == "drop":
+            origins = range(0, last_origin_inside + 1, stride)
+        else:
+            origins = range(0, last_origin_inside + stride, stride)
+
+        if self.edge == "partial":
+            return [Window(origin, min(length, side - origin)) for origin in origins]
+        if self.edge == "shift":
+            return [Window(min(origin, last_origin_inside), length, 1, self.mode) for origin in origins]
+        return [Window(origin, length, 1, self.mode) for origin in origins]
 
     def _stride(self, axis: int) -> int:
         if self.stride:
             return self.stride[axis]
-        overlap = values.in_pixels(self.overlap[axis], self.size[axis]) if self.overlap else 0
-        return self.size[axis] - int(overlap)
+        length = self.size[axis]
+        if self.overlap:
+            return length - int(values.in_pixels(self.overlap[axis], length))
+        return length
 
-    def _axis_windows(self, axis: int, n: int) -> list[Window]:
-        size, stride = self.size[axis], self._stride(axis)
-        origins = range(0, max(n - size, 0) + (1 if self.edge == "drop" else stride), stride)
-        if self.edge == "partial":
-            return [Window(origin, min(size, n - origin)) for origin in origins]
-        last = max(n - size, 0) if self.edge == "shift" else n
-        return [Window(min(origin, last), size, 1, self.mode) for origin in origins]
+    def _is_larger_than(self, image_size: Sequence[int]) -> bool:
+        """True if a tile is taller or wider than the image."""
+        return self.size[0] > image_size[0] or self.size[1] > image_size[1]
 
-    def grid(self, size: Sequence[int]) -> tuple[list[Window], list[Window]]:
-        """The windows of the grid's rows, and of its columns."""
-        if self.edge == "drop" and (size[0] < self.size[0] or size[1] < self.size[1]):
-            raise ParameterError(
-                f"{size[1]}x{size[0]} is smaller than one {self.size[1]}x{self.size[0]} tile, "
-                "so `edge: drop` leaves nothing",
-                "use `shift` or `pad`",
-            )
-        return self._axis_windows(0, size[0]), self._axis_windows(1, size[1])
+    @property
+    def _keeps_small_images(self) -> bool:
+        """True if the pipeline has said what becomes of a tile that overhangs."""
+        return self.edge in ("pad", "partial") or self.mode != "constant" or self.fill is not None
 
-    def lower(self, sample: StepInput) -> list[Branch]:
-        is_too_small = sample.shape[0] < self.size[0] or sample.shape[1] < self.size[1]
-        if is_too_small and sample.has_made_pair and not self._keeps_small_images:
-            return [Branch((), dropped=SMALLER_THAN_TILE)]  # a model would learn to enlarge padding
-        rows, columns = self.grid(sample.shape)
-        check_sample_count(len(rows) * len(columns))
-        return [
-            Branch((Move((y, x), self.fill),), f"_y{y.start:05}_x{x.start:05}")
-            for y, x in product(rows, columns)
-        ]
+
+def phase_windows(side: int, block: int, padding: tuple[int, int] | None, mode: PadMode) -> list[Window]:
+    """Returns the `block` interleaved windows of an axis. With no `padding`, its end is padded as needed."""
+    before, after = padding or (0, -side % block)
+    padded_side = before + side + after
+    if padded_side % block:
+        raise ParameterError(
+            f"{side} pixels padded by [{before}, {after}] do not divide by block {block}",
+            "leave `paddings` out to pad the least that is needed",
+        )
+    return [Window(phase - before, padded_side // block, block, mode) for phase in range(block)]
 
 
 class SpaceToBatch(Step):
@@ -146,13 +157,19 @@ class SpaceToBatch(Step):
         return Tiling(self.fill)
 
     def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
-        if pairs or labels:
-            return f"{'pairs' if pairs else 'labels'} cannot follow interleaved tiles; use `tile`"
+        if pairs:
+            return "pairs cannot follow interleaved tiles; use `tile`"
+        if labels:
+            return "labels cannot follow interleaved tiles; use `tile`"
         return None
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        rows, columns = (
-            phase_windows(n, self.block[axis], self.paddings[axis] if self.paddings else None, self.mode)
-            for axis, n in enumerate(sample.shape[:2])
-        )
-        return [Branch((Move(phase, self.fill),), f"_b{i}") for i, phase in enumerate(product(rows, columns))]
+        height, width, _ = sample.shape
+        row_padding, column_padding = self.paddings or (None, None)
+        row_windows = phase_windows(height, self.block[0], row_padding, self.mode)
+        column_windows = phase_windows(width, self.block[1], column_padding, self.mode)
+        branches = []
+        for number, windows in enumerate(product(row_windows, column_windows)):
+            move = Move(windows, self.fill)
+            branches.append(Branch((move,), f"_b{number}"))
+        return branches

@@ -1,4 +1,4 @@
-"""Putting tiles back together."""
+"""The steps that put tiles back together. They hold only parameters: the planner does the joining."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
@@ -24,20 +24,14 @@ Missing = Literal["fail", "fill"]
 MergeRule = Literal["seams", "nms"]
 RowKind = Literal["detect", "segment", "obb", "pose"]
 
-_FOR_PIXELS = ("blend", "predictions", "argmax", "threshold", "palette", "fill")
-_FOR_LABELS = ("labels_to", "classes")
-_FOR_DETECTIONS = (
-    "min_score",
-    "merge",
-    "iou",
-    "class_offset",
-    "read_as",
-    "kpt_shape",
-)
+_PIXEL_KEYS = ("blend", "predictions", "argmax", "threshold", "palette", "fill")
+_LABEL_KEYS = ("labels_to", "classes")
+_DETECTION_KEYS = ("min_score", "merge", "iou", "class_offset", "read_as", "kpt_shape")
 
 
-def _keypoint_shape(value: Any) -> tuple[int, ...]:
-    if len(shape := values.several(value, values.positive)) != 2 or shape[1] not in (2, 3):
+def _parse_kpt_shape(value: Any) -> tuple[int, ...]:
+    shape = values.several(value, values.positive)
+    if len(shape) != 2 or shape[1] not in (2, 3):
         raise ParameterError("must be the number of keypoints, and 2 or 3 for the numbers in each: [17, 3]")
     return shape
 
@@ -51,7 +45,7 @@ class Untile(Step):
     tag = "untile"
     example = "{blend: hann}"
     path_keys = ("predictions", "detections")
-    last_phases_only: ClassVar[bool] = False  # whether it undoes just the last space-to-batch
+    last_phases_only: ClassVar[bool] = False  # true if it undoes only the last space-to-batch
 
     blend: Annotated[Blend, choice_of(Blend)] = "auto"
     """How overlaps are settled. `auto` is `center` for one-channel integers, otherwise `hann`."""
@@ -87,27 +81,36 @@ class Untile(Step):
     """A number to take from each class id that is read."""
     read_as: Annotated[RowKind, choice_of(RowKind)] | None = None
     """What YOLO's text rows hold. By default it is told from the rows."""
-    kpt_shape: Annotated[tuple[int, int], parsed_by(_keypoint_shape, list_of(POSITIVE, 2))] | None = None
+    kpt_shape: Annotated[tuple[int, int], parsed_by(_parse_kpt_shape, list_of(POSITIVE, 2))] | None = None
     """How many keypoints a detection has, and the numbers in each. By default it is told from the rows."""
 
     def check(self) -> None:
         for key in self.settings():
-            if self.detections and key in _FOR_PIXELS:
-                raise BadKey(key, f"`{key}` is for pixels, but `detections` gives labels only; leave one out")
-            if not self.detections and key in _FOR_DETECTIONS:
-                raise BadKey(key, f"`{key}` is for merging detections; add `detections` (--detections)")
-            if key in _FOR_LABELS and not (self.detections or (self.predictions and self.labels_to)):
-                raise BadKey(
-                    key,
-                    f"`{key}` is for merging detections, or for tracing a map; "
-                    "add `detections` (--detections), or `predictions` and `labels_to`",
-                )
+            self._check_key_applies(key)
         self.one_of("argmax", "threshold", required=False)
         if self.palette and not self.predictions:
-            raise BadKey("palette", "`palette` is for a map of classes; add `predictions` (--predictions)")
+            raise BadKey("palette", "`palette` is for a map of classes", "add `predictions` (--predictions)")
         if self.kpt_shape and self.read_as not in (None, "pose"):
             raise BadKey(
-                "kpt_shape", f"`kpt_shape` is for `read_as: pose`, not {self.read_as}; leave one out"
+                "kpt_shape", f"`kpt_shape` is for `read_as: pose`, not {self.read_as}", "leave one out"
+            )
+
+    def _check_key_applies(self, key: str) -> None:
+        """Raises if `key` is for other work than this step's: joining pixels, tracing, or merging."""
+        if self.detections:
+            if key in _PIXEL_KEYS:
+                raise BadKey(
+                    key, f"`{key}` is for pixels, but `detections` gives labels only", "leave one out"
+                )
+            return
+        if key in _DETECTION_KEYS:
+            raise BadKey(key, f"`{key}` is for merging detections", "add `detections` (--detections)")
+        traces_map = self.predictions and self.labels_to
+        if key in _LABEL_KEYS and not traces_map:
+            raise BadKey(
+                key,
+                f"`{key}` is for merging detections, or for tracing a map",
+                "add `detections` (--detections), or `predictions` and `labels_to`",
             )
 
     @property
@@ -116,7 +119,7 @@ class Untile(Step):
 
     @property
     def decides(self) -> bool:
-        """Whether it turns scores into classes."""
+        """True if the step turns scores into classes."""
         return self.argmax or self.threshold is not None
 
     def problem_after(self, earlier: Sequence[Step]) -> str | None:

@@ -48,6 +48,13 @@ def test_outlines_and_keypoints(key):
     assert found["keypoints"].tolist() == [[[65, 15, 1], [115, 25, 1]]]
 
 
+@pytest.mark.parametrize("shape", [(3, 100, 180), (1, 3, 100, 180)])
+def test_a_grid_of_a_channels_first_image(shape):
+    _, grid = tile(np.zeros(shape), 100, overlap=20, layout="NCHW")
+    found = merge_detections([[], [[30, 50, 40, 90, 0.5, 0]]], grid)
+    assert np.reshape(found, (-1, 6)).tolist() == [[110, 50, 120, 90, 0.5, 0]]
+
+
 def test_a_batch_gives_a_list_and_tiles_may_be_empty():
     _, grid = tile(np.zeros((2, 100, 180, 3)), 100, overlap=20)
     none, one = merge_detections([[], np.empty((0, 6)), [], [[30, 1, 40, 9, 0.5, -1]]], grid)

@@ -10,7 +10,7 @@ from PIL import Image
 
 import cropctl
 from cropctl.images.reading import ImageFile
-from cropctl.steps import sharpness
+from cropctl.steps import filters
 from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 from tests.photos.support import dropped, scenery, write
 
@@ -90,7 +90,7 @@ def laplacian_variance(image):
 
 @pytest.mark.parametrize("scale", [np.uint8(1), np.uint16(257), np.float32(1 / 255)])
 def test_sharpness_is_the_variance_of_the_laplacian(scale, monkeypatch):
-    monkeypatch.setattr(sharpness, "BAND_PIXELS", 1)
+    monkeypatch.setattr(filters, "BAND_PIXELS", 1)
     image = noise(49, 30)
     for factor, count in (0.999, 1), (1.001, 0):
         step = {"filter": {"min_sharpness": laplacian_variance(image) * factor}}

@@ -1,0 +1,1 @@
+"""The Python API. `cropctl/__init__.py` imports each name from its module on first use."""

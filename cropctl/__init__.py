@@ -6,7 +6,7 @@ the command starts quickly.
 
 from typing import TYPE_CHECKING
 
-from cropctl.core import cores as _cores  # noqa: F401  (notes which process this is, before any fork)
+from cropctl import core as _core  # noqa: F401  (notes which process this is, before any fork)
 from cropctl.core.lazy import lazy_names as _lazy_names
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from cropctl.errors import CropctlError, InputError, OutputError, ParameterError, PipelineError
     from cropctl.job.report import InputsFailed, Report
     from cropctl.job.running import run
-    from cropctl.loading import Dataset
+    from cropctl.api.dataset import Dataset
 
 __version__ = "0.1.0"
 
@@ -46,9 +46,9 @@ __getattr__ = _lazy_names(
         "api.sample": "Sample",
         "api.tiles": "Grid tile untile",
         "errors": "CropctlError InputError OutputError ParameterError PipelineError",
-        "job.running": "run",
+        "job.run": "run",
         "job.report": "InputsFailed Report",
-        "loading": "Dataset",
+        "api.dataset": "Dataset",
     },
 )
 

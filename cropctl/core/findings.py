@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, NamedTuple, cast
 
-from cropctl.core.types import Record
+Record = dict[str, Any]  # as in `core.types`, which loads NumPy; `--help` must not
 
 MOST_EXAMPLES = 3
 STRICT_VERDICT = (

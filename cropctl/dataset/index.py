@@ -8,6 +8,8 @@ import numpy as np
 from cropctl.core import quick_json
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
+from cropctl.core.caching import cached_attribute
+from cropctl.dataset.stored import LineParser, StoredSample, StoredShard
 from cropctl.errors import OutputError
 from cropctl.storage.folder import Folder
 
@@ -15,37 +17,45 @@ _LINE = np.dtype([("start", np.int64), ("length", np.uint32), ("crc32", np.uint3
 
 
 class ShardIndex:
-    """Where the lines of one shard's samples lie. Those that were dropped are left out."""
+    """Where the lines of one shard's samples lie. Those that were dropped are left out.
 
-    def __init__(self, folder: Folder, shard: Record) -> None:
-        """`shard` is its entry in the manifest. The receipt is read once, and checked."""
-        self._receipt: str = shard["receipt"]
-        head, text, _ = receipts.read_checked(folder, self._receipt, shard["sha256"])
+    A pickled `Dataset` holds these, so the class and its attributes keep their names.
+    """
+
+    def __init__(self, folder: Folder, shard: StoredShard) -> None:
+        """Reads the receipt once, and checks it."""
+        self._receipt = shard.receipt
+        head, text, _ = receipts.read_checked(folder, shard.receipt, shard.sha256)
         self.looks: list[Record] = head["looks"]
         lines = text.splitlines()
         self._lines = np.empty(len(lines), _LINE)
-        self._lines["length"], self._lines["crc32"] = list(map(len, lines)), list(map(crc32, lines))
+        self._lines["length"] = list(map(len, lines))
+        self._lines["crc32"] = list(map(crc32, lines))
         steps = self._lines["length"].astype(np.int64) + 1
         self._lines["start"] = head[receipts.HEAD_BYTES] + steps.cumsum() - steps
-        if len(lines) != shard["samples"]:
-            kept = [b'"slots":' in line for line in lines]
-            if sum(kept) != shard["samples"]:  # a user's column has that name too
-                kept = ["slots" in quick_json.decode(line) for line in lines]
-            self._lines = self._lines[kept]
+        if len(lines) != shard.samples:
+            is_kept = [b'"slots":' in line for line in lines]
+            if sum(is_kept) != shard.samples:  # a user's column has that name too
+                is_kept = ["slots" in quick_json.decode(line) for line in lines]
+            self._lines = self._lines[is_kept]
 
     def __len__(self) -> int:
         return len(self._lines)
 
-    def record(self, folder: Folder, number: int) -> Record:
+    def sample(self, folder: Folder, number: int) -> StoredSample:
         start, length, checksum = self._lines[number].item()
         return self._parsed(folder, folder.read_range(self._receipt, start, length), checksum)
 
-    def records(self, folder: Folder) -> Iterator[Record]:
+    def samples(self, folder: Folder) -> Iterator[StoredSample]:
         text = folder.read(self._receipt)
-        return (self._parsed(folder, text[at : at + n], own) for at, n, own in self._lines.tolist())
+        for start, length, checksum in self._lines.tolist():
+            yield self._parsed(folder, text[start : start + length], checksum)
 
-    def _parsed(self, folder: Folder, line: bytes, checksum: int) -> Record:
+    @cached_attribute
+    def _parser(self) -> LineParser:
+        return LineParser(self.looks)
+
+    def _parsed(self, folder: Folder, line: bytes, checksum: int) -> StoredSample:
         if crc32(line) != checksum:
             raise OutputError(f"{folder.describe('')} has changed since it was opened", "open it again")
-        record: Record = quick_json.decode(line)
-        return record
+        return self._parser.sample(quick_json.decode(line))

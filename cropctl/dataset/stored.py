@@ -1,6 +1,6 @@
 """`StoredOutput`: the one reader of a finished output. What older releases wrote is upgraded here."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cropctl.core.types import ROLES, Record, Role
@@ -9,6 +9,8 @@ from cropctl.dataset.receipts import MANIFEST, THINNED
 from cropctl.geometry.provenance import share_geometry
 from cropctl.images.info import PictureInfo
 from cropctl.storage.folder import Folder
+
+_MOST_SHARED = 64  # descriptions of each receipt, since a `Dataset` keeps them
 
 
 class StoredPicture(NamedTuple):
@@ -83,7 +85,7 @@ def read_samples(folder: Folder, receipt: str, sha256: str | None = None) -> lis
     """Reads and checks one receipt. Returns its samples, with those that were dropped."""
     head, lines = receipts.read_receipt(folder, receipt, sha256)
     with receipts.reading(folder, receipt):
-        parser = LineParser(head)
+        parser = LineParser(head["looks"], head["format_version"] == 1 and "warnings" not in head)
         samples = [parser.sample(line) for line in lines]
         names = {name for sample in samples for name in _names_in_paths(sample)}
         receipts.check_inside(folder, receipt, names)
@@ -93,9 +95,9 @@ def read_samples(folder: Folder, receipt: str, sha256: str | None = None) -> lis
 class LineParser:
     """Makes samples of the lines of one receipt. Those that look alike share their `PictureInfo`."""
 
-    def __init__(self, head: Record) -> None:
-        self._looks: list[Mapping[Role, Record]] = head["looks"]
-        self._is_of_first_release = head["format_version"] == 1 and "warnings" not in head
+    def __init__(self, looks: Sequence[Record], is_of_first_release: bool = False) -> None:
+        self._looks = looks
+        self._is_of_first_release = is_of_first_release
         self._infos: dict[tuple[object, ...], PictureInfo] = {}
 
     def sample(self, line: Record) -> StoredSample:
@@ -114,11 +116,15 @@ class LineParser:
     def _info(self, role: Role, slot: Record, looks_number: int | None) -> PictureInfo:
         height, width, channels = slot["shape"]
         key = role, height, width, channels, slot["dtype"], looks_number
-        if key not in self._infos:
+        info = self._infos.get(key)
+        if not info:
             looks = {} if looks_number is None else self._looks[looks_number].get(role, {})
             info = PictureInfo.from_record(role, (height, width, channels), slot["dtype"], looks)
-            self._infos[key] = _with_implied_alpha(info) if self._is_of_first_release else info
-        return self._infos[key]
+            if self._is_of_first_release:
+                info = _with_implied_alpha(info)
+            if len(self._infos) < _MOST_SHARED:
+                self._infos[key] = info
+        return info
 
 
 def _with_implied_alpha(info: PictureInfo) -> PictureInfo:

@@ -8,8 +8,7 @@ from tiler import Merger, Tiler
 
 import cropctl
 from benchmarks.timing import Work, best_times, duration, megabytes, peak_bytes, print_table, verdict
-from cropctl.core.cores import stay_on_one_core
-from cropctl.core.system import usable_cores
+from cropctl.core.system import stay_on_one_core, usable_cores
 from cropctl.core.types import Array
 
 SHAPE = (8192, 8192, 3)

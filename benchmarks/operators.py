@@ -16,8 +16,7 @@ from PIL import Image
 
 import cropctl
 from benchmarks.timing import Work, best_times, duration, print_table, verdict
-from cropctl.core.cores import stay_on_one_core
-from cropctl.core.system import usable_cores
+from cropctl.core.system import stay_on_one_core, usable_cores
 from cropctl.core.types import Array
 from cropctl.geometry.filters import Filter
 

@@ -20,14 +20,14 @@ if TYPE_CHECKING:
         space_to_batch,
         uncrop,
     )
+    from cropctl.api.dataset import Dataset
     from cropctl.api.detections import merge_detections
     from cropctl.api.pipeline import Pipeline
     from cropctl.api.sample import Sample
     from cropctl.api.tiles import Grid, tile, untile
     from cropctl.errors import CropctlError, InputError, OutputError, ParameterError, PipelineError
     from cropctl.job.report import InputsFailed, Report
-    from cropctl.job.running import run
-    from cropctl.api.dataset import Dataset
+    from cropctl.job.run import run
 
 __version__ = "0.1.0"
 

@@ -20,8 +20,8 @@ from cropctl.cli import cropctl as commands
 from cropctl.config.keys import Config
 from cropctl.config.schema import Schema, alternatives, description_of, schema_of, schema_text
 from cropctl.core.findings import WarningKind
-from cropctl.core.lengths import LENGTH_PATTERN
 from cropctl.core.models import NUMBER, PERCENT, WIDTH_BY_HEIGHT, Model, SizeValue, text_like
+from cropctl.core.values import LENGTH_PATTERN
 from cropctl.steps import STEPS
 
 ROOT = Path(__file__).parents[1]

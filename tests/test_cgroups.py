@@ -5,7 +5,7 @@ import os
 import pytest
 
 from cropctl.core import system
-from cropctl.core.cgroups import cpu_limit, memory_limit
+from cropctl.core.system import cpu_limit, memory_limit
 
 GIB, UNLIMITED_V1 = 1 << 30, 9223372036854771712
 V2 = "30 25 0:26 / /sys/fs/cgroup rw,nosuid shared:4 - cgroup2 cgroup2 rw,nsdelegate\n"

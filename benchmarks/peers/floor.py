@@ -36,7 +36,7 @@ def shrunken(path: Path) -> Members:
 
     file = ImageFile(path.read_bytes())
     file.pixels(
-        next(factor for factor in (8, 4, 2, 1) if max(file.header.shape) / factor >= HEADROOM * LONGER)
+        next(factor for factor in (8, 4, 2, 1) if max(file.header.info.shape) / factor >= HEADROOM * LONGER)
     )
     return ()
 

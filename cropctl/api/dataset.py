@@ -11,7 +11,8 @@ from typing import SupportsIndex, TypeVar
 
 import numpy as np
 
-from cropctl.core.types import ROLES, Array, Record
+from cropctl.api.sample import Sample, meta_of
+from cropctl.core.types import Array, Record
 from cropctl.dataset import receipts
 from cropctl.dataset.index import ShardIndex
 from cropctl.dataset.receipts import MANIFEST
@@ -19,8 +20,8 @@ from cropctl.dataset.slots import read_slot
 from cropctl.dataset.stored import StoredOutput, StoredPicture, StoredSample
 from cropctl.errors import InputError, OutputError, ParameterError, suggest, unreadable
 from cropctl.images.reading import ImageFile
-from cropctl.sample import Sample, meta_of
-from cropctl.storage import locate, open_folder
+from cropctl.storage import open_folder
+from cropctl.storage.locations import locate
 
 T = TypeVar("T")
 R = TypeVar("R")

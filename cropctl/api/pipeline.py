@@ -13,11 +13,12 @@ from cropctl.core.models import Model, Whole
 from cropctl.core.types import Array, Role
 from cropctl.errors import ParameterError
 from cropctl.images.npy import looks_channels_first
+from cropctl.images.info import PictureInfo
 from cropctl.plan import Planner
 from cropctl.plan.calling import batch_size_of, called_together, in_batches
 from cropctl.plan.judging import Judge
 from cropctl.plan.render import Renderer
-from cropctl.plan.samples import Picture, PlanInput, SamplePlan
+from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.steps import Steps
 from cropctl.steps.base import CropBox, Step, first_stored_join
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
@@ -198,12 +199,12 @@ def _scale_to_image(role: Role, pixels: Array, image_size: Sequence[int]) -> int
     return scale
 
 
-def _picture_of(role: Role, pixels: Array, scale: int) -> Picture:
+def _picture_of(role: Role, pixels: Array, scale: int) -> PictureInfo:
     """Describes an (H, W, C) array to the planner."""
     height, width, channels = pixels.shape
     is_mask = role == "mask"
     fill = (0,) if is_mask else None
-    return Picture(role, (height, width, channels), pixels.dtype, scale=scale, is_mask=is_mask, fill=fill)
+    return PictureInfo((height, width, channels), pixels.dtype, role=role, scale=scale, is_mask=is_mask, fill=fill)
 
 
 def _render_sample(
@@ -211,7 +212,7 @@ def _render_sample(
 ) -> Sample:
     """Renders a sample. Each picture gets the byte order and the number of axes that it has in `arrays`."""
     rendered = {}
-    for picture, recipe in plan.layers:
+    for picture, recipe, _ in plan.layers:
         pixels = renderer.render_new(recipe)
         original = arrays.get(picture.role, arrays["image"])  # the pair of `make_pair` comes from the image
         if pixels.dtype == original.dtype.newbyteorder("="):

@@ -245,7 +245,7 @@ def verify(line: CommandLine) -> None:
       cropctl verify out/ --repair || cropctl run pipeline.yaml
     """
     from cropctl.dataset.verify import verify
-    from cropctl.storage import locate
+    from cropctl.storage.locations import locate
 
     verification = verify(locate(line["OUT"], ""), line["--repair"], progress_for(line["--quiet"]))
     print_verification(verification, quiet=line["--quiet"], as_json=line["--json"])
@@ -315,9 +315,8 @@ def _run_pipeline(pipeline: "RawConfig", line: CommandLine) -> NoReturn:
     """Runs the pipeline as the flags of `RUNNING` say, prints the report, and exits."""
     config = pipeline.located()
 
-    from cropctl.job.outcome import RunOptions
-    from cropctl.job.report import InputsFailed
-    from cropctl.job.running import run_job
+    from cropctl.job.report import InputsFailed, RunOptions
+    from cropctl.job.run import run_job
 
     options = RunOptions(
         workers=line["--workers"],

@@ -4,7 +4,6 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from cropctl.config.key_types import Shares as Shares  # ALIAS
 from cropctl.config.key_types import (
     Background,
     Captions,
@@ -44,7 +43,7 @@ from cropctl.steps import STEPS, Steps
 from cropctl.steps.base import first_stored_join
 from cropctl.steps.calls import Call
 from cropctl.steps.untiles import Untile
-from cropctl.storage import portable
+from cropctl.storage.locations import portable
 
 MaskValues = Literal["classes", "instances"]
 KeepOrDrop = Literal["keep", "drop"]
@@ -485,6 +484,3 @@ class Config(Model):
         settings.pop("on_warning", None)
         settings["input"].pop("max_pixels", None)
         return settings
-
-
-from cropctl.config.key_types import check_split_name as check_split_name  # ALIAS

@@ -13,7 +13,7 @@ from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.models import Model, Place, dotted, validated
 from cropctl.errors import PipelineError, suggest
 from cropctl.steps import STEPS
-from cropctl.storage import locate
+from cropctl.storage.locations import locate
 
 T = TypeVar("T")
 

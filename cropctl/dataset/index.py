@@ -6,9 +6,9 @@ from zlib import crc32
 import numpy as np
 
 from cropctl.core import quick_json
+from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
-from cropctl.core.caching import cached_attribute
 from cropctl.dataset.stored import LineParser, StoredSample, StoredShard
 from cropctl.errors import OutputError
 from cropctl.storage.folder import Folder

@@ -34,8 +34,9 @@ from cropctl.labels.tasks import with_task
 from cropctl.labels.writing.coco_ids import ImageId, image_ids
 from cropctl.labels.writing.writer import DatasetFiles
 from cropctl.steps.untiles import Untile
-from cropctl.storage import open_folder, path_within
+from cropctl.storage import open_folder
 from cropctl.storage.folder import Folder
+from cropctl.storage.locations import path_within
 
 
 class MergeRequest(NamedTuple):

@@ -111,7 +111,11 @@ class TileSet:
             if is_filtered(line) and "cuts" not in line:  # a whole image, which no detector has seen
                 continue
             slot, split = line["shapes" if "dropped" in line else "slots"]["image"], line.get("split")
-            meta = metas[line["looks"]] if "looks" in line else PictureInfo.from_record("image", (0, 0, 0), "uint8", {})
+            meta = (
+                metas[line["looks"]]
+                if "looks" in line
+                else PictureInfo.from_record("image", (0, 0, 0), "uint8", {})
+            )
             (height, width, channels), geo, (source, coco_id) = slot["shape"], meta.geo, _image_of(line, meta)
             image = TiledImage(source, tuple(line["source_size"]), channels, geo, coco_id)
             if self.split in (None, split):

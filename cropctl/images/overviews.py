@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from cropctl.core.temporary_bytes import TemporaryBytes
 from cropctl.core.types import Array, DType, Shape
 from cropctl.images.names import BAND_ROWS
+from cropctl.storage.streams import TemporaryBytes
 
 _SMALLEST_SIDE = 256
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from tifffile import TiffPage
 
-from cropctl.core.lengths import metres_in
+from cropctl.core.values import metres_in
 from cropctl.images.stacks import Stack
 from cropctl.images.tiff_scale import ome_pixels
 

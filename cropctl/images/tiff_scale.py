@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 from tifffile import RESUNIT, TiffPage
 
-from cropctl.core.lengths import metres_in
 from cropctl.core.types import PixelSize
+from cropctl.core.values import metres_in
 from cropctl.errors import InputError
 from cropctl.images.names import slide_refusal
 

@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, islice
 
+from cropctl.config.key_types import ClassPattern
 from cropctl.config.keys import Config
-from cropctl.config.tables import ClassPattern
 from cropctl.core.table import Table
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.file_names import file_stem
@@ -21,7 +21,7 @@ from cropctl.job.worker.trials import ambiguity_of, count_source, drops_by_shape
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.inputs import Inputs, files_named
 from cropctl.sources.job import Job
-from cropctl.storage import path_within
+from cropctl.storage.locations import path_within
 
 _MOST_SURVEYED = 9  # sources, whose headers are read before a first run
 _FORMATS_WITH_IDS = ("coco", "yolo", "visdrone")

@@ -6,8 +6,8 @@ from posixpath import relpath
 
 from cropctl.config.keys import Config
 from cropctl.core import values
-from cropctl.core.collector import collector_paused
 from cropctl.core.progress import Progress
+from cropctl.core.system import gc_paused
 from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
@@ -18,21 +18,21 @@ from cropctl.dataset.tile_changes import TileChanges, outdated
 from cropctl.detections.merger import Merger, MergeRequest, find_detections
 from cropctl.detections.tiles import TileSet, read_manifest
 from cropctl.errors import ParameterError, PipelineError
+from cropctl.job.checks import check_folders_hold_no_input
 from cropctl.job.manifest import says_the_same
-from cropctl.job.outcome import Outcome, RunOptions, if_up_to_date
-from cropctl.job.protection import check_folders_hold_no_input
-from cropctl.job.report import nothing_made, why_unfinished
+from cropctl.job.report import Outcome, RunOptions, if_up_to_date, nothing_made, why_unfinished
 from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.labels.reading.finding import Found
 from cropctl.labels.writing.writer import DatasetFiles
 from cropctl.sources.inputs import files_named, folders_read
 from cropctl.sources.stamps import listings_stamp
-from cropctl.storage import open_folder, path_within
+from cropctl.storage import open_folder
+from cropctl.storage.locations import path_within
 
 _KEYS_THAT_APPLY = {"input": ("images", "ignore", "classes"), "output": ("path", "labels", "task", "flat")}
 
 
-@collector_paused()
+@gc_paused()
 def merge_detections(
     config: Config, output: OutputFolder, earlier: EarlierRun | None, options: RunOptions, progress: Progress
 ) -> Outcome:

@@ -11,10 +11,10 @@ from contextlib import contextmanager
 from operator import itemgetter
 from pathlib import Path
 
-from cropctl.core.collector import collector_paused
 from cropctl.core.findings import Findings
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
+from cropctl.core.system import gc_paused
 from cropctl.core.table import Table
 from cropctl.dataset.receipts import from_ranges, receipt_name
 from cropctl.errors import PipelineError
@@ -165,7 +165,7 @@ class PendingShards:
         return source._replace(problem=failure) if failure else source
 
 
-@collector_paused()
+@gc_paused()
 def pack_shards(
     found: FoundSources, existing: ExistingShards, counts: Iterable[tuple[Source, SampleCount]]
 ) -> PendingShards:

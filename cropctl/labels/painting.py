@@ -52,7 +52,7 @@ class PaintedMask:
         self._index = BoxIndex(self._bounds)
 
     def read(self, rows: slice, columns: slice) -> Array:
-        from cropctl.kernels.painting import paint
+        from cropctl.kernels.polygons import paint
 
         parts = self._parts_in(Box(columns.start, rows.start, columns.stop, rows.stop))
         out = self._blank(rows, columns)
@@ -61,7 +61,7 @@ class PaintedMask:
 
     def read_placed(self, placement: Placement, rows: slice, columns: slice) -> Array:
         """Paints a window of the sample that has this placement, on that sample's own pixels."""
-        from cropctl.kernels.painting import paint
+        from cropctl.kernels.polygons import paint
 
         ys = [placement.y.to_source(end) for end in (rows.start, rows.stop)]
         xs = [placement.x.to_source(end) for end in (columns.start, columns.stop)]

@@ -25,7 +25,7 @@ def trace_objects(bands: Iterable[Array], background: Collection[float], classes
     With a number of `classes`, each region of touching pixels is an object of the class one below its value.
     With None, all the pixels of a value are one object.
     """
-    from cropctl.kernels.tracing import connect, outlines
+    from cropctl.kernels.polygons import connect, outlines
 
     runs, values = _runs_of(bands, background)
     if not len(runs):

@@ -9,8 +9,8 @@ from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import NamedTuple
 
-from cropctl.core.collector import collector_paused
 from cropctl.core.limits import check_sample_count
+from cropctl.core.system import gc_paused
 from cropctl.core.types import Level
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
@@ -82,7 +82,7 @@ class Planner:
         while len(self._cache) > (1 if self._cached_samples > CACHED_SAMPLES else CACHED_PLANS):
             self._cached_samples -= len(self._cache.popitem(last=False)[1].samples)
 
-    @collector_paused()
+    @gc_paused()
     def _build(self, inputs: Sequence[PlanInput], key: str, boxes: BoxFinder) -> Plan:
         view_of = cache(View.of) if inputs[1:] else View.of  # tiles of one shape share theirs
         samples = [SamplePlan.load(given, number, view_of) for number, given in enumerate(inputs)]

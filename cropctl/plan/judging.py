@@ -6,7 +6,7 @@ from cropctl.geometry.placement import Placement
 from cropctl.plan.render import Memo, Renderer
 from cropctl.plan.samples import PendingTest, SamplePlan
 from cropctl.plan.tissue import TissueMap
-from cropctl.steps.sharpness import sharpness
+from cropctl.steps.filters import sharpness
 
 
 class Judge:

@@ -23,8 +23,9 @@ from cropctl.plan.render import Loaded, Recipe
 from cropctl.plan.stages import Resampled
 from cropctl.plan.stretching import Stretched, stretched
 from cropctl.plan.valid_pixels import ValidPixels
-from cropctl.steps.backgrounds import OnWhite
-from cropctl.steps.boxes import check_widening
+from cropctl.steps.converts import OnWhite
+from cropctl.steps.crops import check_widening
+from cropctl.steps.moves import turn
 from cropctl.steps.operations import (
     AssumeNodata,
     BatchFunction,
@@ -41,7 +42,6 @@ from cropctl.steps.operations import (
     ValueOperation,
     Widen,
 )
-from cropctl.steps.turns import turn
 
 ViewOf = Callable[[Shape], View]
 

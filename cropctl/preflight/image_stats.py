@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from itertools import accumulate
 from typing import TypeVar
 
-from cropctl.core.lengths import shown_length
 from cropctl.core.types import Record, Size
+from cropctl.core.values import shown_length
 from cropctl.images.ground_scale import pixel_size_on_ground
 from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added

@@ -31,7 +31,7 @@ from cropctl.sources.job import Job
 from cropctl.sources.picture_files import PictureFile, open_page
 from cropctl.sources.source import BadInput, Source
 from cropctl.sources.splits.folders import SplitFolders
-from cropctl.steps.sharpness import sharpness
+from cropctl.steps.filters import sharpness
 
 WINDOW_ROWS, WINDOW_BYTES = 512, 8 << 20
 

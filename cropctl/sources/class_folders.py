@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 
-from cropctl.core.split_names import split_in
+from cropctl.core.vocabulary import split_in
 from cropctl.sources.splits.folders import SplitFolders
 
 ImageFolder = tuple[str | None, str]  # the split that some images are declared in, and their folder

@@ -6,11 +6,11 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
+from cropctl.config.key_types import ClassPattern
 from cropctl.config.keys import Config
-from cropctl.config.tables import ClassPattern
-from cropctl.core.missing_values import is_missing_value
 from cropctl.core.names import normalised
 from cropctl.core.table import Table
+from cropctl.core.vocabulary import is_missing_value
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.class_folders import class_folders
 from cropctl.sources.source import Source

@@ -17,8 +17,8 @@ from cropctl.sources.inputs import Inputs
 from cropctl.sources.name_advice import advice_on_names
 from cropctl.sources.naming import STEM, Naming, PairingRule, pairing_rules
 from cropctl.sources.source import FileRef, Source
-from cropctl.storage import path_within
 from cropctl.storage.listing import Listing
+from cropctl.storage.locations import path_within
 
 COMPANION_ROLES = ROLES[1:]
 ANY_TAG = ".*"  # after a stem, finds a prediction with a word before its extension: `KEY.png.npy`

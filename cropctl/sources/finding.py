@@ -8,9 +8,9 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.core.collector import collector_paused
 from cropctl.core.findings import Findings
 from cropctl.core.progress import Advance, Progress
+from cropctl.core.system import gc_paused
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Record, Role
 from cropctl.dataset.file_names import safe_keys
@@ -90,7 +90,7 @@ class _Completed(NamedTuple):
     details: Details
 
 
-@collector_paused()
+@gc_paused()
 def find_sources(
     config: Config,
     progress: Progress,

@@ -13,7 +13,7 @@ from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
 from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.source import FileRef, Root, Source
-from cropctl.steps.turns import turn
+from cropctl.steps.moves import turn
 
 SIDECAR_ENDINGS = ("w", ".wld", ".prj", ".aux.xml", ".msk", ".tab", ".rpb")
 

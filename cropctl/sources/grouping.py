@@ -5,7 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from cropctl.config.keys import Config, check_split_name
+from cropctl.config.key_types import check_split_name
+from cropctl.config.keys import Config
 from cropctl.core.findings import Findings
 from cropctl.core.table import Table
 from cropctl.errors import InputError, ParameterError, PipelineError

@@ -20,9 +20,10 @@ from cropctl.sources.source import Root
 from cropctl.sources.splits.lists import SplitLists, find_split_lists
 from cropctl.sources.stamps import listings_stamp
 from cropctl.sources.user_files import CallFiles, list_call_files
-from cropctl.storage import archive_at, open_folder, path_within, portable, split_location
+from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
+from cropctl.storage.locations import path_within, portable, split_location
 
 if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found

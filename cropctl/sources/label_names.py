@@ -9,8 +9,7 @@ from cropctl.errors import PipelineError
 from cropctl.labels.matching import Matches, match_images
 from cropctl.sources.name_advice import pattern_for_stems
 from cropctl.sources.naming import NamePattern
-from cropctl.storage.listing import split_glob
-from cropctl.storage.wildcards import Glob
+from cropctl.storage.listing import Glob, split_glob
 
 
 class LabelMatcher:

@@ -19,9 +19,8 @@ from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.stamps import catalog_stamp, labels_stamp, meaning_stamp
 from cropctl.steps.base import CropBox
-from cropctl.storage import is_url
 from cropctl.storage.folder import Entry, Folder
-from cropctl.storage.paths import shared_folder
+from cropctl.storage.locations import is_url, shared_folder
 
 if TYPE_CHECKING:
     from cropctl.labels.class_map import ClassMap

@@ -11,7 +11,8 @@ from cropctl.errors import PipelineError, unreadable
 from cropctl.images.mask_map import MaskMap
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source, StoredTiles
-from cropctl.storage import open_folder, split_location
+from cropctl.storage import open_folder
+from cropctl.storage.locations import split_location
 
 T = TypeVar("T")
 

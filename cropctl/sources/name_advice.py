@@ -6,11 +6,11 @@ from itertools import combinations, islice
 from typing import NamedTuple
 
 from cropctl.core.names import extension_of, stem_of
-from cropctl.core.split_names import split_in
+from cropctl.core.vocabulary import split_in
 from cropctl.images.names import EXTENSIONS
 from cropctl.sources.naming import STEM, NamePattern
 from cropctl.storage.listing import Listing
-from cropctl.storage.redaction import without_credentials
+from cropctl.storage.locations import without_credentials
 
 _SAMPLE, _EXAMPLES, _PARTNERS = 200, 12, 24  # images to judge a guess by; to guess from; and files for each
 _PRIMES = (7, 17, 53, 151, 503, 1511, 5003, 15013, 50021)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from cropctl.core.names import extension_of, normalised
 from cropctl.images.names import EXTENSIONS
-from cropctl.storage.wildcards import Glob
+from cropctl.storage.listing import Glob
 
 STEM = "{stem}"
 

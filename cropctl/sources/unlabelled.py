@@ -1,7 +1,7 @@
 """Leaves out the images that nobody has labelled, whose objects would be taught as background."""
 
-from cropctl.core.split_names import split_in, split_name
 from cropctl.core.table import Table
+from cropctl.core.vocabulary import split_in, split_name
 from cropctl.labels.reading.label_set import UNLABELLED, LabelSet
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source

@@ -6,8 +6,9 @@ from typing import NamedTuple
 from cropctl.config.keys import Config
 from cropctl.errors import PipelineError, unreadable
 from cropctl.sources.stamps import digest_of_file
-from cropctl.storage import open_folder, split_location
+from cropctl.storage import open_folder
 from cropctl.storage.folder import Entry, Folder
+from cropctl.storage.locations import split_location
 
 
 class CallFiles(NamedTuple):

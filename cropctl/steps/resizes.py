@@ -5,10 +5,10 @@ from functools import lru_cache
 from typing import Annotated, Any
 
 from cropctl.core import values
-from cropctl.core.lengths import metres
 from cropctl.core.limits import check_size
 from cropctl.core.models import NUMBER, BadKey, Length, Positive, SizeValue, any_of, list_of, parsed_by
 from cropctl.core.types import Size
+from cropctl.core.values import metres
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
 from cropctl.steps.base import Branch, Step, StepInput, only

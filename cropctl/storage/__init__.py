@@ -62,10 +62,3 @@ def _open_remote_folder(url: str, apart_from: str | None) -> Folder:
     if url.startswith(("http://", "https://")):
         return HttpFolder(url, excluded)
     return RemoteFolder(url, excluded)
-
-
-from cropctl.storage.locations import is_url as is_url  # ALIAS
-from cropctl.storage.locations import locate as locate  # ALIAS
-from cropctl.storage.locations import path_within as path_within  # ALIAS
-from cropctl.storage.locations import portable as portable  # ALIAS
-from cropctl.storage.locations import split_location as split_location  # ALIAS

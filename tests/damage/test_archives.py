@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cropctl.storage.archives.tar_headers import tar_members
+from cropctl.storage.archives.tars import tar_members
 from tests.damage.binary_mutations import BLOCK, pax_record, tar_entry, tar_header
 from tests.damage.valid_inputs import PNG, tar_of
 from tests.jobs import cli, load, noise

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from cropctl.core.collector import collector_paused
+from cropctl.core.system import gc_paused
 from tests.images.support import by_pillow, decode, photo
 
 
@@ -10,6 +10,6 @@ from tests.images.support import by_pillow, decode, photo
 def test_a_files_bytes_are_let_go_without_the_garbage_collector(format):
     data = by_pillow(photo(), format)
     holders = sys.getrefcount(data)
-    with collector_paused():
+    with gc_paused():
         decode(data)
         assert sys.getrefcount(data) == holders

@@ -10,7 +10,8 @@ import numpy as np
 import pytest
 
 from cropctl.core import system
-from cropctl.storage import LocalFolder, locate, path_within
+from cropctl.storage import LocalFolder
+from cropctl.storage.locations import locate, path_within
 from tests.jobs import COMMAND, ON_WINDOWS, cli, load, manifest, noise, photos, process, save, tree
 from tests.photos.support import encoded, pack
 

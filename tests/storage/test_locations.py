@@ -2,7 +2,8 @@ import pytest
 
 from cropctl.core import extras
 from cropctl.errors import PipelineError
-from cropctl.storage import LocalFolder, locate, open_folder, path_within, portable, split_location
+from cropctl.storage import LocalFolder, open_folder
+from cropctl.storage.locations import locate, path_within, portable, split_location
 
 
 def test_locations(tmp_path):

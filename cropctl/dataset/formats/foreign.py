@@ -6,9 +6,8 @@ from collections.abc import Iterator
 from cropctl.core.types import Record
 from cropctl.dataset.formats.webdataset import escape, unescape
 from cropctl.errors import InputError, PipelineError
-from cropctl.storage.archives.base import Member
-from cropctl.storage.archives.links import LinkTree
-from cropctl.storage.archives.tar_headers import tar_members
+from cropctl.storage.archives import LinkTree, Member
+from cropctl.storage.archives.tars import tar_members
 from cropctl.storage.folder import Folder
 
 _COMPRESSED = (b"\x1f\x8b", b"BZh91AY", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd")  # gzip, bzip2, xz, zstd

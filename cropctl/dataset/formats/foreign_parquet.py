@@ -12,10 +12,10 @@ from pydantic_core import to_jsonable_python
 
 from cropctl.core import extras
 from cropctl.core.limits import MAX_NESTING, TOO_DEEP, most_parquet_rows, most_unpacked_bytes
-from cropctl.core.temporary_bytes import TemporaryBytes
 from cropctl.core.types import Record
 from cropctl.errors import CropctlError, InputError
 from cropctl.storage.folder import Folder
+from cropctl.storage.streams import TemporaryBytes
 
 _ROWS_AT_ONCE = 64
 _READ_BYTES = 4 << 20

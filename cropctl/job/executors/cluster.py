@@ -18,7 +18,7 @@ from cropctl.job.executors.base import Executor, R, T, Task
 from cropctl.job.executors.cluster_worker import Assignment, Landmarks, cropctl_task, dismiss, fault_here
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.job import Job
-from cropctl.storage import portable
+from cropctl.storage.locations import portable
 
 CONNECT_SECONDS = 10
 FIRST_WORKER_SECONDS = 120

@@ -11,8 +11,8 @@ from cropctl.core.system import keep_buffers
 from cropctl.errors import CropctlError
 from cropctl.job.worker.worker import MemoryBudget, Worker
 from cropctl.sources.job import Job
-from cropctl.storage import portable
 from cropctl.storage.folder import Folder
+from cropctl.storage.locations import portable
 
 Landmarks = list[tuple[Folder, str]]  # files that a worker must see
 

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cropctl.core.collector import collector_paused
 from cropctl.core.dtypes import fill_values
+from cropctl.core.system import gc_paused
 from cropctl.core.types import Role
 from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
@@ -41,7 +41,7 @@ class OpenTiles(OpenSource):
         self.on_tile_loaded: Callable[[int], None] | None = None  # is told each tile's number
         self._mask_palette = source.content.mask_palette
         self._infos_by_kind: dict[object, list[PictureInfo]] = {}  # most tiles are alike, and share theirs
-        with collector_paused():
+        with gc_paused():
             self.parts = [self._pictures_of(tile) for tile in self.tiles]
         self.pictures = self.parts[0]
         if job.predictions and self.pictures["image"].info.has_validity:
@@ -122,7 +122,7 @@ class OpenTiles(OpenSource):
     def _plan_inputs(self) -> list[PlanInput]:
         planned_by_kind: dict[object, tuple[PictureInfo, ...]] = {}
         inputs = []
-        with collector_paused():
+        with gc_paused():
             for tile, pictures in zip(self.tiles, self.parts, strict=True):
                 infos = tuple([picture.info for picture in pictures.values()])
                 planned = planned_by_kind.get(infos)

@@ -10,7 +10,7 @@ from concurrent.futures import Future
 from time import monotonic
 from typing import Any, TypeVar
 
-from cropctl.core.cores import stay_on_one_core
+from cropctl.core.system import stay_on_one_core
 
 T = TypeVar("T")
 R = TypeVar("R")

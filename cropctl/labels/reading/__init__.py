@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
-from cropctl.core.collector import collector_paused
+from cropctl.core.system import gc_paused
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.matching import Matcher, match_images
@@ -49,7 +49,7 @@ def open_labels(
             read_scenes,
             matcher,
         )
-        with collector_paused():
+        with gc_paused():
             labels = LABEL_FORMATS[format].reader.read(source)
     except InputError as error:
         raise PipelineError.from_error(error) from None

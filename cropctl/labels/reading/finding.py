@@ -20,10 +20,17 @@ from cropctl.labels.reading.class_files import (
 )
 from cropctl.labels.reading.label_set import LabelFile
 from cropctl.labels.text import suffix_of
-from cropctl.storage import archive_at, is_url, open_folder, path_within, split_location
+from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import AccessRefused, Entry, Folder
 from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
-from cropctl.storage.paths import absolute, relative, shared_folder
+from cropctl.storage.locations import (
+    absolute_path,
+    is_url,
+    path_within,
+    relative_path,
+    shared_folder,
+    split_location,
+)
 
 _SUFFIXES = {name: format.suffixes for name, format in LABEL_FORMATS.items()}
 _ALL_SUFFIXES = set[str]().union(*_SUFFIXES.values())
@@ -177,14 +184,14 @@ def _find_for_yaml(
     layout = dataset_layout(LabelFile(file.name, where, folder.read(file.name)))
     roots = [_normal(posixpath.join(beside, layout.path)), beside]
     if not (is_url(folder.location) or archive_at(folder.location)):
-        home = absolute(beside, folder.location)
+        home = absolute_path(beside, folder.location)
         stated = _stated_root(home, layout.path, [path for paths in layout.splits.values() for path in paths])
         leads_out = not layout.path or roots[0].startswith(("/", "..")) or os.path.isabs(layout.path)
         if stated and leads_out and (top := shared_folder([folder.location, stated])):
-            file = file._replace(name=relative(absolute(file.name, folder.location), top))
+            file = file._replace(name=relative_path(absolute_path(file.name, folder.location), top))
             folder, roots = (
                 open_folder(top, output),
-                [_normal(relative(p, top)) for p in (stated, home)],
+                [_normal(relative_path(p, top)) for p in (stated, home)],
             )
             if path_within(stated, images_in) is None and path_within(home, images_in) is not None:
                 roots.reverse()  # this is a copy of the set, and its YAML still names the original
@@ -200,9 +207,9 @@ def _find_for_yaml(
 def _stated_root(home: str, path: str, split_paths: list[str]) -> str | None:
     """The folder on this disk that a `data.yaml` in `home` gives as its dataset, if that exists."""
     if path:
-        root = absolute(os.path.expanduser(path), home)
+        root = absolute_path(os.path.expanduser(path), home)
         return root if os.path.isdir(root) else None
-    places = [absolute(split_path, home) for split_path in split_paths]
+    places = [absolute_path(split_path, home) for split_path in split_paths]
     # The labels lie in a folder beside `images`
     roots = [f"{place}/".rpartition("/images/")[0] for place in places if os.path.isdir(place)]
     if not (roots and all(roots)) or any(path_within(home, place) is not None for place in places):

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import NamedTuple
 
-from cropctl.core.collector import collector_paused
+from cropctl.core.system import gc_paused
 from cropctl.core.types import Size
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
@@ -94,7 +94,7 @@ class LabelEntry:
         """
         if len(self.file.data) < _SHARED_BYTES:
             return self._resolve(size, geo, wanted)
-        with _SHARING, collector_paused():
+        with _SHARING, gc_paused():
             shared = _resolve_shared(self, size, geo, wanted)
         return shared._replace(counts=shared.counts.copy())
 

@@ -8,7 +8,7 @@ from pathlib import PurePosixPath
 from typing import NamedTuple
 
 from cropctl.core.names import stem_of
-from cropctl.core.split_names import is_split_word, split_in
+from cropctl.core.vocabulary import is_split_word, split_in
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.matching import Matches
 from cropctl.labels.reading.class_files import dataset_layout, is_yaml

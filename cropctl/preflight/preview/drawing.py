@@ -26,7 +26,8 @@ from cropctl.preflight.preview.painting import Painter
 from cropctl.preflight.preview.sheet import FOOTING, write_swatches
 from cropctl.preflight.preview.target import check_target, save
 from cropctl.sources.finding import find_sources
-from cropctl.storage import locate, open_folder
+from cropctl.storage import open_folder
+from cropctl.storage.locations import locate
 
 _CAPTION, _MARGIN = 12, 8
 _NARROWEST = 480  # a small image is enlarged, so that captions and the legend have room

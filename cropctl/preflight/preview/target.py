@@ -11,10 +11,10 @@ from cropctl.config.keys import Config
 from cropctl.core.system import native, once_closed
 from cropctl.dataset.ownership import described_as_input
 from cropctl.errors import OutputError, ParameterError
-from cropctl.job.protection import input_files
+from cropctl.job.checks import input_files
 from cropctl.sources.inputs import Inputs, folders_read
-from cropctl.storage import is_url, open_folder, path_within, split_location
-from cropctl.storage.paths import absolute
+from cropctl.storage import open_folder
+from cropctl.storage.locations import absolute_path, is_url, path_within, split_location
 
 SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be replaced
 
@@ -22,7 +22,7 @@ SIGNATURE = "cropctl preview"  # by which an earlier sheet is known, and may be 
 def check_target(target: str, config: Config, inputs: Inputs, overwrite: bool) -> None:
     if is_url(target) or not target.lower().endswith(".png") or os.path.isdir(target):
         raise ParameterError(f"{target}: the preview is a PNG file on this machine", "write `-o preview.png`")
-    path = absolute(target)
+    path = absolute_path(target)
     for root, location in folders_read(config).items():
         matches_glob = not os.path.exists(location) and fnmatchcase(path, location)
         if path_within(location, path) is not None or matches_glob:
@@ -52,7 +52,7 @@ def save(sheet: Image.Image, target: str, compact: bool) -> None:
     notes, content = PngImagePlugin.PngInfo(), io.BytesIO()
     notes.add_text("Software", SIGNATURE)
     sheet.save(content, "PNG", pnginfo=notes, optimize=compact)
-    path = Path(native(absolute(target)))
+    path = Path(native(absolute_path(target)))
     unfinished = path.with_name(f".{path.name}.{os.getpid()}")  # a viewer that watches never sees half
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -9,7 +9,7 @@ from PIL import Image
 from cropctl.core.dtypes import opaque
 from cropctl.core.types import Array
 from cropctl.sources.picture_files import PictureFile
-from cropctl.steps.turns import turn
+from cropctl.steps.moves import turn
 
 VERSION = 2  # raise it when an image would get another fingerprint, so that the kept ones are made again
 SIDE, COLOR_SIDE = 32, 8

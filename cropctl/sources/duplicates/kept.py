@@ -8,7 +8,7 @@ from typing import Self
 from cropctl.core.system import cache_folder
 from cropctl.sources.duplicates.fingerprints import VERSION, Fingerprint
 from cropctl.sources.source import FileRef, Root
-from cropctl.storage import portable
+from cropctl.storage.locations import portable
 
 
 class KeptFingerprints:

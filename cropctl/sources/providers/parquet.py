@@ -5,9 +5,9 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from cropctl.core.names import extension_of, stem_of
-from cropctl.core.split_names import split_in
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES
+from cropctl.core.vocabulary import split_in
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.names import EXTENSIONS, extension_by_content
 from cropctl.sources.picture_files import NamedErrors

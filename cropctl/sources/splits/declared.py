@@ -4,9 +4,8 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Sequence
 from typing import NamedTuple
 
-from cropctl.config.keys import check_split_name
-from cropctl.core.missing_values import is_missing_value
-from cropctl.core.split_names import split_name
+from cropctl.config.key_types import check_split_name
+from cropctl.core.vocabulary import is_missing_value, split_name
 from cropctl.errors import InputError, ParameterError, PipelineError
 from cropctl.labels.reading.splits import Split
 from cropctl.sources.source import Source

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from cropctl.core.split_names import split_in
 from cropctl.core.table import Table
+from cropctl.core.vocabulary import split_in
 from cropctl.errors import PipelineError, unreadable
 from cropctl.labels import LabelSet, Matches
 from cropctl.labels.reading import splits

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from itertools import groupby
 
-from cropctl.core.split_names import around_split_word, split_in, split_name
+from cropctl.core.vocabulary import around_split_word, split_in, split_name
 from cropctl.storage.listing import Listing
 
 _MOST_OTHERS = 10  # folders that are remembered at each depth, which is enough to outnumber the splits

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from cropctl.core.split_names import split_name
 from cropctl.core.table import Table
+from cropctl.core.vocabulary import split_name
 from cropctl.errors import InputError, PipelineError
 from cropctl.sources.inputs import check_output_is_apart
 from cropctl.sources.search import Search

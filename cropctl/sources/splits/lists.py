@@ -4,9 +4,10 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
-from cropctl.storage import archive_at, open_folder, split_location
+from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing
+from cropctl.storage.locations import split_location
 
 if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from itertools import accumulate
 
-from cropctl.config.keys import OutputConfig, Shares
-from cropctl.config.tables import SplitGroups
+from cropctl.config.key_types import Shares, SplitGroups
+from cropctl.config.keys import OutputConfig
 from cropctl.core.names import stem_of
 from cropctl.core.seeded import draw_share
 from cropctl.errors import InputError

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 from itertools import combinations, islice, product
 
-from cropctl.config.keys import Shares
+from cropctl.config.key_types import Shares
 from cropctl.core.seeded import draw
 
 Makeup = tuple[tuple[int, int], ...]  # a group's classes, each with its number of images

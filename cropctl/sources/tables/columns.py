@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-from cropctl.config.keys import Config
-from cropctl.config.tables import SplitGroups, TableConfig
+from cropctl.config.key_types import SplitGroups
+from cropctl.config.keys import Config, TableConfig
 from cropctl.core.types import Record
 from cropctl.errors import PipelineError, suggest
 from cropctl.labels.csv_rows import column_key

@@ -4,9 +4,9 @@ import math
 
 import numpy as np
 
-from cropctl.core.lengths import metres, shown_length
 from cropctl.core.progress import Advance
 from cropctl.core.types import Array, PixelSize
+from cropctl.core.values import metres, shown_length
 from cropctl.dataset.receipts import THINNED
 from cropctl.errors import AmbiguousInput
 from cropctl.geometry.placement import Placement

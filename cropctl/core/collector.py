@@ -1,2 +1,0 @@
-# STUB
-from cropctl.core.system import gc_paused as collector_paused

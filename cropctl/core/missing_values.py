@@ -1,2 +1,0 @@
-# STUB
-from cropctl.core.vocabulary import is_missing_value as is_missing_value

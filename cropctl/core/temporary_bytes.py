@@ -1,2 +1,0 @@
-# STUB
-from cropctl.storage.streams import TemporaryBytes as TemporaryBytes

@@ -1,2 +1,0 @@
-# STUB
-from cropctl.kernels.polygons import paint as paint

@@ -1,2 +1,0 @@
-# STUB
-from cropctl.steps.converts import OnWhite as OnWhite

@@ -1,2 +1,0 @@
-# STUB
-from cropctl.steps.crops import check_widening as check_widening

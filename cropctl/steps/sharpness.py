@@ -1,2 +1,0 @@
-# STUB
-from cropctl.steps.filters import sharpness as sharpness

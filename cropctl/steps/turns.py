@@ -1,2 +1,0 @@
-# STUB
-from cropctl.steps.moves import turn as turn

@@ -1,2 +1,0 @@
-# STUB
-from cropctl.storage.archives import Member as Member

@@ -1,2 +1,0 @@
-# STUB
-from cropctl.storage.listing import Glob as Glob

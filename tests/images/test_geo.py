@@ -74,7 +74,7 @@ def assert_lies(data, geo, to_source):
 @pytest.mark.parametrize("ground", GROUNDS)
 def test_samples_lie_on_their_ground(ground, anchor):
     data = geotiff(GROUNDS[ground], anchor)
-    geo = read(data)[0].geo
+    geo = read(data)[0].info.geo
     for placement, to_source in SAMPLES.values():
         assert_lies(data, geo.placed(placement), to_source)
         assert_lies(data, geo.placed(placement).magnified(3), to_source @ Affine.scale(1 / 3))
@@ -82,7 +82,7 @@ def test_samples_lie_on_their_ground(ground, anchor):
 
 @pytest.mark.parametrize("ground", GROUNDS)
 def test_a_record_round_trips_through_strict_json(ground):
-    geo = read(geotiff(GROUNDS[ground]))[0].geo.magnified(3)
+    geo = read(geotiff(GROUNDS[ground]))[0].info.geo.magnified(3)
     restored = Geo.from_record(json.loads(json.dumps(geo.to_record(), allow_nan=False)))
     assert {restored} == {geo}
 

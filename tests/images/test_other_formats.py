@@ -52,7 +52,7 @@ def test_orientation_is_reported_and_not_applied(format, orientation):
     ],
 )
 def test_damaged_exif_means_upright(block, expected):
-    assert read(by_pillow(photo(), "JPEG", exif=b"Exif\0\0" + block))[0].orientation == expected
+    assert read(by_pillow(photo(), "JPEG", exif=b"Exif\0\0" + block))[0].info.orientation == expected
 
 
 @pytest.mark.parametrize("lossless", [False, True])

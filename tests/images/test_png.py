@@ -152,7 +152,7 @@ def test_a_palette_grows_to_cover_the_fill():
     data = encode(indices, "png", palette=bytes([1, 2, 3, 4, 5, 6]))
     assert same_bits(pillow_pixels(data), indices)
     assert pillow_pixels(data, "RGB").tolist() == [[[1, 2, 3], [4, 5, 6], [0, 0, 0]]]
-    assert len(read(data, as_mask=True)[0].palette) == 3 * 256
+    assert len(read(data, as_mask=True)[0].info.palette) == 3 * 256
 
 
 def test_files_stay_near_pillows_size_whatever_the_content():

@@ -101,7 +101,7 @@ def test_a_sound_jpeg_2000_is_not_blamed_when_memory_runs_out(monkeypatch):
 
 def test_a_jpeg_2000_georeference_is_read():
     header, _ = read(by_rasterio(photo(), driver="JP2OpenJPEG", codec="JP2"))
-    assert header.info.geo == read(by_rasterio(photo()))[0].geo
+    assert header.info.geo == read(by_rasterio(photo()))[0].info.geo
 
 
 @pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreferencedWarning")

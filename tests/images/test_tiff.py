@@ -138,7 +138,7 @@ def test_left_out_tiles_are_nodata():
 def test_nodata_is_what_the_dtype_holds(dtype, text, expected, caplog):
     header, pixels = read(by_tifffile(np.zeros((2, 2), dtype), extratags=[(42113, "s", 0, text)]))
     assert (header.info.nodata, header.info.geo) == (expected, None)
-    assert read(encode(pixels, "tiff", nodata=header.info.nodata))[0].nodata == expected
+    assert read(encode(pixels, "tiff", nodata=header.info.nodata))[0].info.nodata == expected
     assert not caplog.records
 
 

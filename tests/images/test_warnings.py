@@ -42,17 +42,17 @@ def test_a_cameras_preview_is_no_further_frame():
 def test_a_profile_other_than_srgb_is_kept(format):
     for profile, expected in (ADOBE_RGB, ADOBE_RGB), (SRGB, b""), (SRGB[:200], b""):
         data = by_pillow(photo(), format, icc_profile=profile)
-        assert read_header(io.BytesIO(data)).channels.profile == expected
+        assert read_header(io.BytesIO(data)).info.channels.profile == expected
 
 
 def test_wide_primaries_given_by_their_code_become_a_profile():
-    assert read(imagecodecs.avif_encode(photo(), primaries=9, speed=10))[0].channels.profile
+    assert read(imagecodecs.avif_encode(photo(), primaries=9, speed=10))[0].info.channels.profile
 
 
 @pytest.mark.parametrize("format", ["PNG", "WEBP", "TIFF", "AVIF", "HEIF", "JPEG2000"])
 def test_alpha_is_what_the_file_calls_so(format):
-    assert read(by_pillow(photo(channels=4), format))[0].alpha_channel == 3
-    assert read(by_pillow(photo(), format))[0].alpha_channel is None
+    assert read(by_pillow(photo(channels=4), format))[0].info.channels.alpha == 3
+    assert read(by_pillow(photo(), format))[0].info.channels.alpha is None
 
 
 def test_other_fourth_channels_are_not_alpha():
@@ -62,7 +62,7 @@ def test_other_fourth_channels_are_not_alpha():
         by_numpy(photo(channels=4)),
         imagecodecs.jpeg2k_encode(photo(channels=4), codecformat="j2k"),
     ):
-        assert read(data)[0].alpha_channel is None
+        assert read(data)[0].info.channels.alpha is None
 
 
 def test_tiff_colours_that_cannot_be_converted_are_refused():

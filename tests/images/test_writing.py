@@ -143,7 +143,7 @@ def test_bands_stream_into_one_file(codec, shape, dtype, tmp_path):
     with path.open("wb") as file, ThreadPoolExecutor(2) as pool:
         write_large(file, shape, pixels.dtype, bands_of(pixels), codec, map=pool.map)
     assert same_bits((np.load if codec == "npy" else tifffile.imread)(path).reshape(shape), pixels)
-    assert read(path.read_bytes())[0].windowed
+    assert read(path.read_bytes())[0].has_blocks
 
 
 def test_a_large_tiff_is_a_tiled_bigtiff_with_its_tags():

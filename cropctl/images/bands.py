@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 GDAL_METADATA = 42112  # the TIFF tag
 
+# The field of `Band` for each of GDAL's roles
 _FIELDS_BY_ROLE = {
     "description": "name",
     "colorinterp": "color",
@@ -25,6 +26,12 @@ class Band(NamedTuple):
     offset: float = 0.0
     unit: str = ""
 
+    def stated_fields(self) -> dict[str, Any]:
+        """Returns the fields that differ from their defaults."""
+        return {
+            field: value for field, value in self._asdict().items() if value != Band._field_defaults[field]
+        }
+
 
 class ChannelMeta(NamedTuple):
     """What a file says of its channels. A TIFF that is written can say the same."""
@@ -32,26 +39,41 @@ class ChannelMeta(NamedTuple):
     alpha: int | None = None  # the channel that the file calls alpha
     premultiplied: bool = False  # whether the colours are stored multiplied by that alpha
     bands: tuple[Band, ...] = ()  # one for each channel, or none
-    profile: bytes = b""  # its ICC profile, unless that is sRGB
+    profile: bytes = b""  # the ICC profile, unless that is sRGB
 
     def to_record(self) -> dict[str, Any]:
         """Returns the keys for a receipt, without those that say nothing."""
-        bands = [
-            {k: v for k, v in band._asdict().items() if v != Band._field_defaults[k]} for band in self.bands
-        ]
-        record = {
-            "alpha_channel": self.alpha,
-            "premultiplied": self.premultiplied or None,
-            "bands": bands or None,
-            "icc_profile": b64encode(self.profile).decode() or None,
-        }
-        return {key: value for key, value in record.items() if value is not None}
+        record: dict[str, Any] = {}
+        if self.alpha is not None:
+            record["alpha_channel"] = self.alpha
+        if self.premultiplied:
+            record["premultiplied"] = True
+        if self.bands:
+            record["bands"] = [band.stated_fields() for band in self.bands]
+        if self.profile:
+            record["icc_profile"] = b64encode(self.profile).decode()
+        return record
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "ChannelMeta":
-        alpha = record.get("alpha_channel", record.get("geo", {}).get("alpha_channel"))  # where it once was
-        bands = tuple(Band(**band) for band in record.get("bands", ()))
-        return cls(alpha, "premultiplied" in record, bands, b64decode(record.get("icc_profile", "")))
+        alpha_of_older_receipt = record.get("geo", {}).get("alpha_channel")
+        return cls(
+            alpha=record.get("alpha_channel", alpha_of_older_receipt),
+            premultiplied="premultiplied" in record,
+            bands=tuple(Band(**fields) for fields in record.get("bands", ())),
+            profile=b64decode(record.get("icc_profile", "")),
+        )
+
+
+def with_band_names(bands: tuple[Band, ...], names: Sequence[str], channels: int) -> tuple[Band, ...]:
+    """Gives the bands these names, if there is one for each channel."""
+    if len(names) != channels:
+        return bands
+    if bands:
+        return tuple(band._replace(name=name) for band, name in zip(bands, names, strict=True))
+    if any(names):
+        return tuple(Band(name) for name in names)
+    return ()
 
 
 def with_gdal_metadata(bands: Sequence[Band], xml: str) -> list[Band]:
@@ -64,44 +86,44 @@ def with_gdal_metadata(bands: Sequence[Band], xml: str) -> list[Band]:
     except ElementTree.ParseError:
         return described
     for item in items:
-        field, sample = _FIELDS_BY_ROLE.get(item.get("role", "").lower()), item.get("sample", "")
-        if field and item.text and sample.isdecimal() and int(sample) < len(bands):
-            value = _number(item.text) if field in ("scale", "offset") else _unescaped(item.text)
-            if value is not None:
-                described[int(sample)] = described[int(sample)]._replace(**{field: value})  # type: ignore[arg-type]
+        field = _FIELDS_BY_ROLE.get(item.get("role", "").lower())
+        sample = item.get("sample", "")
+        if not (field and item.text and sample.isdecimal()):
+            continue
+        channel = int(sample)
+        value = _parse_field(field, item.text)
+        if channel < len(bands) and value is not None:
+            described[channel] = described[channel]._replace(**{field: value})
     return described
+
+
+def _parse_field(field: str, text: str) -> Any:
+    """Returns None for a scale or an offset that is not a finite number."""
+    if field not in ("scale", "offset"):
+        from html import unescape
+
+        return unescape(text)  # GDAL escapes each value twice
+    try:
+        number = float(text)
+    except ValueError:
+        return None
+    return number if math.isfinite(number) else None
 
 
 def to_gdal_metadata(bands: Sequence[Band]) -> bytes:
     """Returns the content of GDAL's tag, which is empty if the bands say nothing."""
     from html import escape
 
-    items = [
-        f'<Item name="{role.upper()}" sample="{sample}" role="{role}">'
-        f"{escape(escape(str(getattr(band, field)), False), False)}</Item>"
-        for sample, band in enumerate(bands)
-        for role, field in _FIELDS_BY_ROLE.items()
-        if getattr(band, field) != Band._field_defaults[field]
-    ]
-    return f"<GDALMetadata>{''.join(items)}</GDALMetadata>".encode() if items else b""
+    items = []
+    for sample, band in enumerate(bands):
+        stated = band.stated_fields()
+        for role, field in _FIELDS_BY_ROLE.items():
+            if field in stated:
+                text = escape(escape(str(stated[field]), quote=False), quote=False)
+                items.append(f'<Item name="{role.upper()}" sample="{sample}" role="{role}">{text}</Item>')
+    if not items:
+        return b""
+    return f"<GDALMetadata>{''.join(items)}</GDALMetadata>".encode()
 
 
-def _unescaped(text: str) -> str:
-    from html import unescape
-
-    return unescape(text)  # GDAL escapes each value twice
-
-
-def _number(text: str) -> float | None:
-    try:
-        return float(text) if math.isfinite(float(text)) else None
-    except ValueError:
-        return None
-
-
-def named(bands: tuple[Band, ...], names: Sequence[str], channels: int) -> tuple[Band, ...]:
-    """Gives the bands these names, if there is one for each channel."""
-    if len(names) != channels or not (bands or any(names)):
-        return bands
-    bands = bands or (Band(),) * channels
-    return tuple(band._replace(name=name) for band, name in zip(bands, names, strict=True))
+named = with_band_names  # ALIAS

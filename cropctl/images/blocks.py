@@ -9,9 +9,7 @@ from typing import BinaryIO
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape
-from cropctl.images.header import BlockReader
-from cropctl.images.source import ByteSource, DecodingErrors
+from cropctl.core.types import Array, DType, Shape, Size
 
 BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Python call a row
 
@@ -26,42 +24,50 @@ class BlockRaster:
     """A `Raster` that decodes blocks on demand, and keeps up to `cache_bytes` of the most recently used."""
 
     def __init__(
-        self, reader: BlockReader, format_name: str, opener: Callable[[], BinaryIO], cache_bytes: int
+        self,
+        shape: Shape,
+        dtype: DType,
+        block_size: Size,
+        read_block: Callable[[BinaryIO, int, int], Array],
+        opener: Callable[[], BinaryIO],
+        cache_bytes: int,
     ) -> None:
-        self._reader, self._format_name, self._opener = reader, format_name, opener
+        """`read_block` takes a file from `opener`, and the top and left of the block to decode."""
+        self.shape = shape
+        self.dtype = dtype
+        self._block_size = block_size
+        self._read_block = read_block
+        self._opener = opener
         self._lock = threading.Lock()
-        self._room = cache_bytes
+        self._free_bytes = cache_bytes
         self._cached: OrderedDict[Corner, Array] = OrderedDict()
         self._decoding: dict[Corner, Future[Array]] = {}
         self._idle_files: list[BinaryIO] = []
-        self._closed = False
-
-    @property
-    def shape(self) -> Shape:
-        return self._reader.header.info.shape
-
-    @property
-    def dtype(self) -> DType:
-        return self._reader.header.info.dtype
+        self._is_closed = False
 
     def read(self, rows: slice, columns: slice) -> Array:
-        top, bottom, _ = rows.indices(self.shape[0])
-        left, right, _ = columns.indices(self.shape[1])
-        window = np.empty((max(bottom - top, 0), max(right - left, 0), self.shape[2]), self.dtype)
+        height, width, channels = self.shape
+        top, bottom, _ = rows.indices(height)
+        left, right, _ = columns.indices(width)
+        window = np.empty((max(bottom - top, 0), max(right - left, 0), channels), self.dtype)
         if window.size == 0:
             return window
 
         def paste(corner: Corner, block: Array) -> None:
-            y, x = corner
-            part = block[max(top - y, 0) : bottom - y, max(left - x, 0) : right - x]
-            y, x = max(y - top, 0), max(x - left, 0)
+            block_top, block_left = corner
+            part = block[
+                max(top - block_top, 0) : bottom - block_top,
+                max(left - block_left, 0) : right - block_left,
+            ]
+            y = max(block_top - top, 0)
+            x = max(block_left - left, 0)
             window[y : y + part.shape[0], x : x + part.shape[1]] = part
 
-        height, width = self._reader.block_size
+        block_height, block_width = self._block_size
+        block_tops = range(top - top % block_height, bottom, block_height)
+        block_lefts = range(left - left % block_width, right, block_width)
         awaited = []
-        for corner in product(
-            range(top - top % height, bottom, height), range(left - left % width, right, width)
-        ):
+        for corner in product(block_tops, block_lefts):
             block = self._block(corner)
             if isinstance(block, Future):
                 awaited.append((corner, block))  # decode the other blocks first, and wait for this one last
@@ -73,8 +79,9 @@ class BlockRaster:
 
     def close(self) -> None:
         with self._lock:
-            self._closed = True
-            files, self._idle_files = self._idle_files, []
+            self._is_closed = True
+            files = self._idle_files
+            self._idle_files = []
             self._cached.clear()
         for file in files:
             file.close()
@@ -87,7 +94,8 @@ class BlockRaster:
                 return self._cached[corner]
             if corner in self._decoding:
                 return self._decoding[corner]
-            future = self._decoding[corner] = Future()
+            future: Future[Array] = Future()
+            self._decoding[corner] = future
         try:
             block = self._decode(corner)
         except BaseException as error:
@@ -98,9 +106,10 @@ class BlockRaster:
         with self._lock:
             del self._decoding[corner]
             self._cached[corner] = block
-            self._room -= block.nbytes
-            while self._room < 0 and self._cached:
-                self._room += self._cached.popitem(last=False)[1].nbytes
+            self._free_bytes -= block.nbytes
+            while self._free_bytes < 0 and self._cached:
+                _, oldest = self._cached.popitem(last=False)
+                self._free_bytes += oldest.nbytes
         future.set_result(block)
         return block
 
@@ -110,12 +119,10 @@ class BlockRaster:
         if file is None:
             file = self._opener()  # each busy thread has its own file, so that remote reads overlap
         try:
-            source = ByteSource(file)
-            with DecodingErrors(self._format_name, source):
-                return self._reader.read_block(source, *corner)
+            return self._read_block(file, *corner)
         finally:
             with self._lock:
-                if self._closed:
+                if self._is_closed:
                     file.close()
                 else:
                     self._idle_files.append(file)

@@ -1,60 +1,100 @@
-"""The table of image formats. It imports no library, so a folder can be listed without loading one."""
+"""The tables of image formats: those that cropctl reads, those that it writes, and those that it refuses.
+
+This module imports no library, so a folder can be listed without loading one.
+"""
 
 import re
+import zlib
 from typing import Literal, NamedTuple
+
+from cropctl.errors import InputError
+
+# Formats that cropctl reads
 
 
 class ImageFormat(NamedTuple):
     """A format that cropctl reads."""
 
-    name: str  # as messages call it
-    reader: str  # "module:Class" in this package; it is imported when the first such file is met
-    extensions: str  # with spaces between them
-    signature: bytes  # a regular expression for the first 64 bytes of a file
+    name: str  # as messages call the format
+    reader: str  # "module:Class" in this package, which is imported when the first such file is met
+    extensions: tuple[str, ...]  # the usual one first
+    signature: re.Pattern[bytes]  # matches the first `FORMAT_SIGNATURE_BYTES` of a file
 
-    @property
-    def extension(self) -> str:
-        """The usual one."""
-        return self.extensions.partition(" ")[0]
 
+def _format(name: str, reader: str, extensions: str, signature: bytes) -> ImageFormat:
+    return ImageFormat(name, reader, tuple(extensions.split()), re.compile(signature, re.DOTALL))
+
+
+FORMAT_SIGNATURE_BYTES = 64
+
+TIFF = _format("TIFF", "tiff.reader:TiffReader", ".tif .tiff .btf .tf8 .svs .qptiff", rb"II[*+]\0|MM\0[*+]")
 
 # The first signature that matches wins. AVIF and HEIC share a container, and differ in its brands.
 FORMATS = (
-    ImageFormat("JPEG", "jpeg:JpegReader", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
-    ImageFormat("PNG", "png:PngReader", ".png .apng", rb"\x89PNG"),
-    ImageFormat("TIFF", "tiff:TiffReader", ".tif .tiff .btf .tf8 .svs .qptiff", rb"II[*+]\0|MM\0[*+]"),
-    ImageFormat("WebP", "webp:WebpReader", ".webp", rb"RIFF.{4}WEBP"),
-    ImageFormat("BMP", "bmp:BmpReader", ".bmp", rb"BM.{13}\0\0\0"),
-    ImageFormat("GIF", "gif:GifReader", ".gif", rb"GIF8[79]a"),
-    ImageFormat("AVIF", "avif:AvifReader", ".avif", rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4})+avi[fs])"),
-    ImageFormat("HEIC", "heic:HeicReader", ".heic .heif .hif", rb".{4}ftyp(?:he[iv][cxms]|m[is]f1)"),
-    ImageFormat("JPEG 2000", "jpeg2000:Jpeg2000Reader", ".jp2 .j2k", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51"),
-    ImageFormat("PNM", "pnm:PnmReader", ".ppm .pgm .pbm .pnm", rb"P[1-6](?:\s+\d|\s*#)"),
-    ImageFormat(".npy file", "npy:NpyReader", ".npy", rb"\x93NUMPY"),
+    _format("JPEG", "jpeg:JpegReader", ".jpg .jpeg .jpe .jfif .mpo", rb"\xff\xd8\xff"),
+    _format("PNG", "png:PngReader", ".png .apng", rb"\x89PNG"),
+    TIFF,
+    _format("WebP", "webp:WebpReader", ".webp", rb"RIFF.{4}WEBP"),
+    _format("BMP", "pillow:BmpReader", ".bmp", rb"BM.{13}\0\0\0"),
+    _format("GIF", "pillow:GifReader", ".gif", rb"GIF8[79]a"),
+    _format("AVIF", "heif:AvifReader", ".avif", rb".{4}ftyp(?:avi[fs]|m[is]f1(?:.{4})+avi[fs])"),
+    _format("HEIC", "heif:HeicReader", ".heic .heif .hif", rb".{4}ftyp(?:he[iv][cxms]|m[is]f1)"),
+    _format("JPEG 2000", "jpeg2000:Jpeg2000Reader", ".jp2 .j2k", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51"),
+    _format("PNM", "pnm:PnmReader", ".ppm .pgm .pbm .pnm", rb"P[1-6](?:\s+\d|\s*#)"),
+    _format(".npy file", "npy:NpyReader", ".npy", rb"\x93NUMPY"),
 )
 
+FRAME_READER = "pillow:FrameReader"  # reads a chosen frame of an animation, whatever its format
+
 # A folder listing takes files with these extensions for images. Their content decides how they are read.
-EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions.split())
+EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions)
 
 # These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
 NEWER_EXTENSIONS = frozenset({".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
 
-Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]  # the formats that cropctl writes
+
+def extension_by_content(start: bytes) -> str | None:
+    """Returns the usual extension of the image that starts with these bytes."""
+    for format in FORMATS:
+        if format.signature.match(start):
+            return format.extensions[0]
+    return None
+
+
+# Formats that cropctl writes
+
+Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]
+
+CODEC_EXTENSIONS = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
 
 BAND_ROWS = 512  # a very large image is written in bands of this height
 
-_WRITTEN_AS = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
-
-
-def extension_by_content(start: bytes) -> str | None:
-    """The usual extension of the image that starts with these bytes."""
-    formats = (format for format in FORMATS if re.match(format.signature, start, re.DOTALL))
-    return next((format.extension for format in formats), None)
-
 
 def extension(codec: Codec) -> str:
-    return _WRITTEN_AS[codec]
+    return CODEC_EXTENSIONS[codec]
 
+
+# Formats that cropctl refuses. The messages are worded to follow the file's name.
+
+
+class UnreadFormat(NamedTuple):
+    """A format that cropctl knows by name or by its first bytes, and does not read."""
+
+    name: str  # follows "is"
+    remedy: str
+
+    def error(self) -> InputError:
+        return InputError(f"is {self.name}, which cropctl does not read", self.remedy)
+
+    @property
+    def refusal(self) -> str:
+        return str(self.error())
+
+
+_TO_TIFF = "convert it to TIFF or PNG"
+_TO_OME = "convert it to OME-TIFF, as QuPath or Bio-Formats' bfconvert does"
+_WITH_GDAL = "convert it to GeoTIFF, as gdal_translate does"
+_WITH_ITK = "convert it to TIFF, as SimpleITK's ReadImage and WriteImage do"
 
 # Such a file may be a sound JPEG or TIFF, but it is then only a preview of the slide.
 OTHER_SLIDES = {
@@ -68,9 +108,69 @@ OTHER_SLIDES = {
     ".bif": "Ventana BIF",
 }
 
+DICOM = UnreadFormat("DICOM", _WITH_ITK)
+NIFTI = UnreadFormat("NIfTI", _WITH_ITK)
+ZARR = UnreadFormat("Zarr", "save its array as TIFF, as tifffile's imwrite does")
+
+_ENDINGS = {
+    DICOM: ".dcm .dicom",
+    NIFTI: ".nii .nii.gz",
+    ZARR: ".zarr",
+    UnreadFormat("NRRD", _WITH_ITK): ".nrrd",
+    UnreadFormat("MetaImage", _WITH_ITK): ".mha .mhd",
+    UnreadFormat("OpenEXR", _TO_TIFF): ".exr",
+    UnreadFormat("JPEG XL", _TO_TIFF): ".jxl",
+    UnreadFormat("FITS", _TO_TIFF): ".fits .fit",
+    UnreadFormat("a raw photo", "develop it to TIFF or PNG"): (
+        ".cr2 .cr3 .crw .nef .arw .dng .orf .rw2 .raf .pef .srw"
+    ),
+    UnreadFormat("a microscope's own format", _TO_OME): ".nd2 .lif .lsm .oib .ims",
+    UnreadFormat("a raster format other than GeoTIFF", _WITH_GDAL): ".ecw .sid .ntf .nitf .img .vrt",
+    UnreadFormat("an image format", _TO_TIFF): ".hdr .pfm .pam .jpx .jpf .psd .tga .dds .pcx .qoi .raw",
+    **{UnreadFormat(f"a slide of the kind {kind}", _TO_OME): ending for ending, kind in OTHER_SLIDES.items()},
+}
+UNREAD_FORMATS = {ending: format for format, endings in _ENDINGS.items() for ending in endings.split()}
+
+UNREAD_SIGNATURE_BYTES = 512  # enough for `unread_format_by_content`
+
+_GZIP_SIGNATURE = b"\x1f\x8b"
+# NIfTI-1 ends its header with the magic word. NIfTI-2 has the word after the header's size.
+_NIFTI_MAGIC = re.compile(rb".{344}n[+i]1\0|.{4}n[+i]2\0", re.DOTALL)
+
+
+def unread_format_by_content(start: bytes) -> UnreadFormat | None:
+    """Recognises DICOM, whose free first 128 bytes often look like a TIFF's, and NIfTI."""
+    if start[128:132] == b"DICM":
+        return DICOM
+    if start.startswith(_GZIP_SIGNATURE):
+        try:
+            start = zlib.decompressobj(wbits=31).decompress(start, UNREAD_SIGNATURE_BYTES)
+        except zlib.error:
+            return None
+    if _NIFTI_MAGIC.match(start):
+        return NIFTI
+    return None
+
+
+def unknown_format_error(start: bytes) -> InputError:
+    """Returns the error for a file that starts with these bytes, which match no signature of `FORMATS`."""
+    unread = unread_format_by_content(start)
+    if unread:
+        return unread.error()
+    if not start:
+        return InputError("is empty", "copy it again or remove it")
+    if start.startswith(b"version https://git-lfs"):
+        return InputError("is a Git LFS pointer, not an image", "run `git lfs pull`")
+    names = [format.name.removesuffix(" file") for format in FORMATS]
+    return InputError(
+        f"is not an image that cropctl reads (it starts with {start[:12]!r})",
+        f"remove it, or convert it to {', '.join(names[:-1])} or {names[-1]}",
+    )
+
+
+def slide_error(kind: str) -> InputError:
+    return InputError(f"is a slide of the kind {kind}, which cropctl cannot read rightly", _TO_OME)
+
 
 def slide_refusal(kind: str) -> str:
-    return (
-        f"is a slide of the kind {kind}, which cropctl cannot read rightly; "
-        "convert it to OME-TIFF, as QuPath or Bio-Formats' bfconvert does"
-    )
+    return str(slide_error(kind))

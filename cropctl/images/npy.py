@@ -15,58 +15,84 @@ from cropctl.errors import InputError
 from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.source import ByteSource
+from cropctl.images.reading import ByteSource, Reader
 
 _MOST_CHANNELS = 16  # that an axis may have, to be taken for the channels
 
 
-class NpyReader:
+class NpyReader(Reader):
     """Reads (H, W), (H, W, C) or (C, H, W), whole or in blocks of rows. Nothing is unpickled."""
 
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
         length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
-        self._start = 8 + length_bytes + int.from_bytes(source.at(8, length_bytes), "little")
-        shape, self._column_major, self._stored = _parse(source.at(0, self._start))
-        if self._stored.kind not in "biuf" or self._stored.itemsize > 8:
-            content = "pickled objects" if self._stored.hasobject else f"{self._stored} values"
+        header_length = int.from_bytes(source.at(8, length_bytes), "little")
+        self._pixels_start = 8 + length_bytes + header_length
+        shape, self._is_column_major, dtype = _parse_header(source.at(0, self._pixels_start))
+        if dtype.kind not in "biuf" or dtype.itemsize > 8:
+            content = "pickled objects" if dtype.hasobject else f"{dtype} values"
             raise InputError(f"holds {content}, not pixels", "save an array of integers or floats")
         if len(shape) not in (2, 3):
             raise InputError(f"holds an array of shape {shape}", "save each image as (H, W) or (H, W, C)")
-        self._is_planar = bool(options.channels_first) and len(shape) == 3
+        self._stored_dtype = dtype
+
         if options.channels_first is None:
             self._is_planar = layout_of(shape) == "chw"
-        height, width, channels = (*shape[1:], shape[0]) if self._is_planar else (*shape, 1)[:3]
-        self._row_bytes = width * channels * self._stored.itemsize
-        source.require(self._start + height * self._row_bytes)
-        self.block_size = rows_per_block(self._row_bytes), width
-        native = self._stored.newbyteorder("=")
+        else:
+            self._is_planar = options.channels_first and len(shape) == 3
+        if len(shape) == 2:
+            height, width = shape
+            channels = 1
+        elif self._is_planar:
+            channels, height, width = shape
+        else:
+            height, width, channels = shape
+
+        self._row_bytes = width * channels * dtype.itemsize
+        source.require(self._pixels_start + height * self._row_bytes)
+        self.block_size = (rows_per_block(self._row_bytes), width)
         self.header = Header(
             "npy",
-            PictureInfo((height, width, channels), native),
+            PictureInfo((height, width, channels), dtype.newbyteorder("=")),
             is_converted=self._is_planar,
-            has_blocks=not self._column_major,
+            has_blocks=not self._is_column_major,
         )
 
     def pixels(self) -> Array:
-        shape = self.header.info.shape
-        values = np.frombuffer(self._source.whole(), self._stored, math.prod(shape), self._start)
-        stored = (shape[2], *shape[:2]) if self._is_planar else shape
-        pixels = values.reshape(stored, order="F" if self._column_major else "C")
-        pixels = np.moveaxis(pixels, 0, 2) if self._is_planar else pixels
-        return np.require(pixels, self.header.info.dtype, ["C_CONTIGUOUS", "ALIGNED"])
+        info = self.header.info
+        height, width, channels = info.shape
+        count = math.prod(info.shape)
+        values = np.frombuffer(self._source.whole(), self._stored_dtype, count, self._pixels_start)
+        order: Literal["F", "C"] = "F" if self._is_column_major else "C"
+        if self._is_planar:
+            pixels = np.moveaxis(values.reshape((channels, height, width), order=order), 0, 2)
+        else:
+            pixels = values.reshape(info.shape, order=order)
+        return np.require(pixels, info.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
     def read_block(self, source: ByteSource, top: int, left: int) -> Array:
-        height, width, channels = self.header.info.shape
+        info = self.header.info
+        height, width, channels = info.shape
         rows = min(self.block_size[0], height - top)
         planes = channels if self._is_planar else 1
         row_bytes = self._row_bytes // planes
-        parts = (
-            source.at(self._start + (n * height + top) * row_bytes, rows * row_bytes) for n in range(planes)
-        )
-        blocks = [np.frombuffer(data, self._stored).reshape(rows, width, -1) for data in parts]
-        pixels = blocks[0] if planes == 1 else np.concatenate(blocks, axis=2)
-        return pixels.astype(self.header.info.dtype, copy=False)
+        parts = []
+        for plane in range(planes):
+            data = source.at(self._pixels_start + (plane * height + top) * row_bytes, rows * row_bytes)
+            parts.append(np.frombuffer(data, self._stored_dtype).reshape(rows, width, -1))
+        pixels = parts[0] if planes == 1 else np.concatenate(parts, axis=2)
+        return pixels.astype(info.dtype, copy=False)
+
+
+@lru_cache(maxsize=16)  # the tiles of a folder share one header, and NumPy is slow to parse it
+def _parse_header(header: bytes) -> tuple[tuple[int, ...], bool, DType]:
+    """Returns the shape, whether the array is column-major, and the dtype."""
+    file = io.BytesIO(re.sub(rb"(?<=\d)L", b" ", header))  # NumPy warns of Python 2's long integers
+    major, _ = npy_format.read_magic(file)
+    if major == 1:
+        return npy_format.read_array_header_1_0(file)
+    # Version 3 differs from 2 only in how the names of fields are encoded, and pixels have no fields.
+    return npy_format.read_array_header_2_0(file)
 
 
 def layout_of(shape: tuple[int, ...]) -> Literal["hwc", "chw"] | None:
@@ -84,35 +110,30 @@ def layout_of(shape: tuple[int, ...]) -> Literal["hwc", "chw"] | None:
 
 
 def looks_channels_first(shape: tuple[int, ...]) -> bool:
-    """Whether the last two axes look more like the sides of an image than the first two do."""
-    if len(shape) != 3 or shape[2] < 16:
+    """True if the last two axes look more like the sides of an image than the first two do."""
+    if len(shape) != 3:
         return False
     first, middle, last = shape
-    return first != middle == last or (
-        first < min(middle, last) and (first <= 16 or 4 * first <= min(middle, last))
-    )
+    if last < _MOST_CHANNELS:
+        return False
+    if middle == last and first != middle:
+        return True
+    shorter_side = min(middle, last)
+    return first < shorter_side and (first <= _MOST_CHANNELS or 4 * first <= shorter_side)
 
 
 def encode(pixels: Array) -> bytes:
-    return b"".join([_header(pixels.shape, pixels.dtype), np.ascontiguousarray(pixels).data])
+    return b"".join([_encoded_header(pixels.shape, pixels.dtype), np.ascontiguousarray(pixels).data])
 
 
 def write_bands(file: BinaryIO, shape: Shape, dtype: DType, bands: Iterable[Array]) -> None:
     """Writes one array from its bands of rows, holding one band at a time."""
-    file.write(_header(shape, dtype))
+    file.write(_encoded_header(shape, dtype))
     for band in bands:
         file.write(np.ascontiguousarray(band).data)
 
 
-@lru_cache(maxsize=16)  # the tiles of a folder share one header, and NumPy is slow to parse it
-def _parse(header: bytes) -> tuple[tuple[int, ...], bool, DType]:
-    file = io.BytesIO(re.sub(rb"(?<=\d)L", b" ", header))  # NumPy warns of Python 2's long integers
-    major, _ = npy_format.read_magic(file)
-    # Version 3 differs from 2 only in how the names of fields are encoded, and pixels have no fields.
-    return (npy_format.read_array_header_1_0 if major == 1 else npy_format.read_array_header_2_0)(file)
-
-
-def _header(shape: tuple[int, ...], dtype: DType) -> bytes:
+def _encoded_header(shape: tuple[int, ...], dtype: DType) -> bytes:
     file = io.BytesIO()
     description = {"descr": dtype.str, "fortran_order": False, "shape": tuple(map(int, shape))}
     npy_format.write_array_header_1_0(file, description)

@@ -1,114 +1,154 @@
-"""Finds a file's format from its first bytes, and reads it whole or by window."""
+"""Reads an image file of any format, whole or by window.
 
+`ImageFile` finds the format from the file's first bytes, and hands the file to that format's `Reader` as a
+`ByteSource`. The readers import this module, and are themselves loaded by name, from `names.FORMATS`.
+"""
+
+import io
+import logging
 import pkgutil
 import re
+import struct
+import weakref
 from collections.abc import Callable
+from contextvars import ContextVar
 from functools import cache
-from typing import TYPE_CHECKING, Any, BinaryIO
+from types import TracebackType
+from typing import IO, Any, BinaryIO, cast
 
-from cropctl.core.types import Array
-from cropctl.errors import InputError
-from cropctl.images.colors import profile_suits, profile_to_keep, unpremultiplied
-from cropctl.images.header import (
-    UINT8,
-    UINT16,
-    BlockReader,
-    CheckingReader,
-    InkReader,
-    Reader,
-    ReadOptions,
-    ShrinkingReader,
-)
-from cropctl.images.names import FORMATS, ImageFormat
-from cropctl.images.source import ByteSource, DecodingErrors
-from cropctl.images.unread_formats import SIGNATURE_BYTES, unread_format_by_content
+from cropctl.core.types import Array, Size
+from cropctl.errors import CropctlError, InputError, machine_fault
+from cropctl.images import colors, names
+from cropctl.images.blocks import BlockRaster
+from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
 
-if TYPE_CHECKING:
-    from cropctl.images.blocks import BlockRaster
-    from cropctl.images.profiles import ToSrgb
+READ_AHEAD = 4096  # most headers fit, so most files are read once
 
-_SIGNATURES = [(re.compile(format.signature, re.DOTALL), format) for format in FORMATS]
-_SIGNATURE_BYTES = 64
+_DEFAULT_OPTIONS = ReadOptions()
 
 
 class ImageFile:
     """An image file whose header has been read. From a seekable file, only the header's bytes are fetched.
 
-    The options are the fields of `ReadOptions`. The messages of its errors follow the file's name.
+    Keyword arguments replace fields of `options`. The messages of errors are worded to follow a file's name.
     """
 
-    def __init__(self, content: bytes | BinaryIO, **options: Any) -> None:
-        source = self._source = ByteSource(content)
-        self._file_bytes = source.size
-        self._format = _format_of(source)
-        self.extension = self._format.extension
-        self._errors = DecodingErrors(self._format.name, source)
-        read_options = ReadOptions(**options)
+    def __init__(
+        self, content: bytes | BinaryIO, options: ReadOptions = _DEFAULT_OPTIONS, **changes: Any
+    ) -> None:
+        if changes:
+            options = options._replace(**changes)
+        self._source = ByteSource(content)
+        self._format = format_of(self._source)
+        self.extension = self._format.extensions[0]
+        self._errors = DecodingErrors(self._format.name, self._source)
+        reader_name = self._format.reader if options.frame is None else names.FRAME_READER
         with self._errors:
-            self._reader = _reader_class(self._format)(source, read_options)
-            if read_options.frame is not None:
-                from cropctl.images.frames import FrameReader
-
-                self._reader = FrameReader(source, read_options, self._reader.header)
+            self._reader = reader_class(reader_name)(self._source, options)
         self.header = self._reader.header
-        self._divisor: int | None = None  # the alpha channel, if the colours are to be divided by it
-        self._to_srgb: ToSrgb | None = None
-        if not (read_options.as_mask or read_options.validity):
-            self._choose_alpha(read_options)
-            self._choose_profile(read_options)
-        if options.get("stack_pages") or options.get("planes"):
+
+        self._dividing_alpha: int | None = None  # the alpha channel, if the colours are to be divided by it
+        self._to_srgb: colors.ToSrgb | None = None
+        if not (options.as_mask or options.validity):
+            if options.ignore_alpha or self.header.info.channels.premultiplied:
+                self._choose_alpha(options)
+            if self.header.profile or options.profile:
+                self._choose_profile(options)
+        if options.stack_pages or options.planes:
             self.header = self.header._replace(is_converted=True)
-        if min(self.header.info.shape) < 1:
-            height, width, channels = self.header.info.shape
+
+        height, width, channels = self.header.info.shape
+        if min(height, width, channels) < 1:
             raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels)", "remove it")
 
     def _choose_alpha(self, options: ReadOptions) -> None:
+        """Drops the alpha if asked to, or else decides whether premultiplied colours are divided by it."""
         header = self.header
         if options.ignore_alpha:
-            self.header = header.with_info(
-                channels=header.info.channels._replace(alpha=None, premultiplied=False)
-            )
-        elif header.info.channels.premultiplied and (options.straight_alpha or header.format != "tiff"):
-            self._divisor = header.info.channels.alpha
-            self.header = header.with_info(
-                channels=header.info.channels._replace(premultiplied=False)
-            )._replace(is_converted=True)
+            self.header = header.with_channels(alpha=None, premultiplied=False)
+        elif options.straight_alpha or header.format != "tiff":
+            self._dividing_alpha = header.info.channels.alpha
+            self.header = header.with_channels(premultiplied=False)._replace(is_converted=True)
 
     def _choose_profile(self, options: ReadOptions) -> None:
+        """Decides whether the colour profile is applied to the pixels, or passed on with them."""
         header = self.header
+        info = header.info
+        channels = info.shape[2]
         profile = header.profile or options.profile
-        if not profile:
-            return
-        if isinstance(self._reader, InkReader) and self._reader.has_inks:
-            is_applied = (options.to_srgb or options.apply_inks) and profile[16:20] == b"CMYK"
+        if self._reader.has_inks:
+            is_applied = (options.to_srgb or options.apply_inks) and colors.is_cmyk_profile(profile)
         else:
             # A converted NoData value would pass for data.
-            can_convert = header.info.dtype in (UINT8, UINT16) and header.info.nodata is None
-            is_applied = options.to_srgb and can_convert and profile_suits(profile, header.info.shape[2])
+            can_convert = info.dtype in (UINT8, UINT16) and info.nodata is None
+            is_applied = options.to_srgb and can_convert and colors.profile_suits(profile, channels)
         if is_applied:
-            from cropctl.images.profiles import converter_for
-
-            self._to_srgb = converter_for(profile)
+            self._to_srgb = colors.converter_for(profile)
         if self._to_srgb:
             # A copy of a CMYK file brings its profile along, so only sRGB that was asked for rules one out.
             self.header = header._replace(profile=b"", is_converted=header.is_converted or options.to_srgb)
-        elif kept := profile_to_keep(header.profile, header.info.shape[2]):
-            self.header = header.with_info(channels=header.info.channels._replace(profile=kept))
+        elif colors.is_profile_needed(header.profile, channels):
+            self.header = header.with_channels(profile=header.profile)
+
+    def pixels(self, shrink: int = 1) -> Array:
+        """Decodes the image into (height, width, channels). The array may be read-only.
+
+        If the header says `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
+        """
+        info = self.header.info
+        height, width, channels = info.shape
+        expected_shape = (-(-height // shrink), -(-width // shrink), channels)
+        self._check_length()
+        with self._errors:
+            pixels = self._reader.shrunk_pixels(shrink) if shrink > 1 else self._reader.pixels()
+            if pixels.ndim == 2:
+                pixels = pixels[:, :, None]
+            if self._reader.has_inks and not self._to_srgb:
+                pixels = colors.cmyk_to_rgb(pixels)
+            pixels = self.converted(pixels)
+            # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.
+            if pixels.shape != expected_shape or pixels.dtype != info.dtype:
+                raise ValueError(
+                    f"it declares {info.dtype} {info.shape} but holds {pixels.dtype} {pixels.shape}"
+                )
+        return pixels
 
     def converted(self, pixels: Array) -> Array:
-        """Does to a window of the image what `pixels` does to all of it."""
-        if self._divisor is not None:
-            pixels = unpremultiplied(pixels, self._divisor)
-        return self._to_srgb(pixels) if self._to_srgb else pixels
+        """Applies the alpha and the profile to a window of the image, as `pixels` does to the whole."""
+        if self._dividing_alpha is not None:
+            pixels = colors.unpremultiplied(pixels, self._dividing_alpha)
+        if self._to_srgb:
+            pixels = self._to_srgb(pixels)
+        return pixels
+
+    def raster(self, opener: Callable[[], BinaryIO], cache_bytes: int) -> BlockRaster:
+        """Returns the image for reading by window. The header must say `has_blocks`.
+
+        `opener` must return a newly opened file on each call, because each thread reads through its own.
+        """
+        if not self.header.has_blocks:
+            raise InputError("cannot be read by window", "store it as a tiled TIFF")
+        self._check_length()
+        info = self.header.info
+        block_size = self._reader.block_size
+        return BlockRaster(info.shape, info.dtype, block_size, self._read_block, opener, cache_bytes)
+
+    def _read_block(self, file: BinaryIO, top: int, left: int) -> Array:
+        source = ByteSource(file)
+        with DecodingErrors(self._format.name, source):
+            return self._reader.read_block(source, top, left)
 
     def whole(self) -> bytes:
         return self._source.whole()
 
     def checked_bytes(self) -> bytes:
-        """The whole file, once it is known not to be cut short. JPEG, PNG and WebP are not decoded."""
+        """Returns the whole file, once it is known not to be cut short.
+
+        JPEG, PNG and WebP are not decoded for that.
+        """
         self._check_length()
         with self._errors:
-            if isinstance(self._reader, CheckingReader) and self._reader.is_surely_whole():
+            if self._reader.is_surely_whole():
                 return self.whole()
         self.pixels()
         return self.whole()
@@ -125,72 +165,280 @@ class ImageFile:
 
     def _check_length(self) -> None:
         """Refuses a file that is too short for its pixels, before any memory is taken for them."""
-        if self._file_bytes < self.header.least_bytes:
+        if self._source.size < self.header.least_bytes:
             height, width, _ = self.header.info.shape
             with self._errors:
-                raise EOFError(f"its {self._file_bytes:,} bytes cannot hold {width}x{height} pixels")
-
-    def pixels(self, shrink: int = 1) -> Array:
-        """Decodes the image into (height, width, channels). The array may be read-only.
-
-        If its header says `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
-        """
-        height, width, channels = self.header.info.shape
-        self._check_length()
-        with self._errors:
-            if self._to_srgb and isinstance(self._reader, InkReader):
-                pixels = self._reader.stored_pixels(shrink)
-            elif shrink > 1 and isinstance(self._reader, ShrinkingReader):
-                pixels = self._reader.shrunk_pixels(shrink)
-            else:
-                pixels = self._reader.pixels()
-            pixels = self.converted(pixels[:, :, None] if pixels.ndim == 2 else pixels)
-            # The kernels trust the header's shape and check no bounds, so a mismatch must stop here.
-            expected = (-(-height // shrink), -(-width // shrink), channels), self.header.info.dtype
-            if (pixels.shape, pixels.dtype) != expected:
-                raise ValueError(
-                    f"it declares {self.header.info.dtype} {self.header.info.shape} "
-                    f"but holds {pixels.dtype} {pixels.shape}"
-                )
-        return pixels
+                raise EOFError(f"its {self._source.size:,} bytes cannot hold {width}x{height} pixels")
 
 
-def open_raster(opener: Callable[[], BinaryIO], *, cache_bytes: int, **options: Any) -> "BlockRaster":
-    """Opens an image for reading by window. Its header must say `windowed`.
-
-    `opener` must return a newly opened file on each call, because each thread reads through its own.
-    """
-    from cropctl.images.blocks import BlockRaster
-
+def open_raster(
+    opener: Callable[[], BinaryIO],
+    options: ReadOptions = _DEFAULT_OPTIONS,
+    *,
+    cache_bytes: int,
+    **changes: Any,
+) -> BlockRaster:
+    """Reads an image's header, and returns its `ImageFile.raster`."""
     with opener() as file:
-        image = ImageFile(file, **options)
-    if not (image.header.has_blocks and isinstance(image._reader, BlockReader)):
-        raise InputError("cannot be read by window", "store it as a tiled TIFF")
-    image._check_length()
-    return BlockRaster(image._reader, image._format.name, opener, cache_bytes)
+        image = ImageFile(file, options, **changes)
+    return image.raster(opener, cache_bytes)
 
 
-def _format_of(source: ByteSource) -> ImageFormat:
-    start = source.at(0, min(source.size, _SIGNATURE_BYTES))
-    format = next((format for signature, format in _SIGNATURES if signature.match(start)), None)
-    if not format or format.name == "TIFF":  # DICOM may start as a TIFF does
-        unread = unread_format_by_content(source.at(0, min(source.size, SIGNATURE_BYTES)))
+# The reader of each format
+
+
+class Reader:
+    """Reads one file of one format. A subclass needs only `__init__` and `pixels`.
+
+    A reader raises EOFError for a truncated file and an `InputError` for a sound one that it cannot read.
+    Any other exception is reported as corruption, so a reader need not catch what its library raises.
+    """
+
+    header: Header
+    block_size: Size  # needed if the header says `has_blocks`
+    has_inks = False  # True if the reader returns CMYK, which `ImageFile` turns into the header's RGB
+
+    def __init__(self, source: "ByteSource", options: ReadOptions) -> None:
+        """Reads the header and no more."""
+        raise NotImplementedError
+
+    def pixels(self) -> Array:
+        """Decodes the whole image. A single channel needs no axis of its own."""
+        raise NotImplementedError
+
+    def shrunk_pixels(self, factor: int) -> Array:
+        """Decodes the image with its sides divided by `factor`, which is 2, 4 or 8, and rounded up.
+
+        Needed if the header says `can_shrink`.
+        """
+        raise NotImplementedError
+
+    def read_block(self, source: "ByteSource", top: int, left: int) -> Array:
+        """Decodes the block with that corner, cut at the image's edges. Threads may call this at once.
+
+        Needed if the header says `has_blocks`.
+        """
+        raise NotImplementedError
+
+    def is_surely_whole(self) -> bool:
+        """True if the reader can tell, without decoding, that the file is not cut short."""
+        return False
+
+
+def format_of(source: "ByteSource") -> names.ImageFormat:
+    """Finds a file's format from its first bytes. Raises an `InputError` if cropctl does not read it."""
+    start = source.at(0, min(source.size, names.UNREAD_SIGNATURE_BYTES))
+    signature = start[: names.FORMAT_SIGNATURE_BYTES]
+    for format in names.FORMATS:
+        if format.signature.match(signature):
+            break
+    else:
+        raise names.unknown_format_error(start)
+    if format is names.TIFF:  # DICOM may start as a TIFF does
+        unread = names.unread_format_by_content(start)
         if unread:
-            raise InputError(unread.refusal)
-    if format:
-        return format
-    if not start:
-        raise InputError("is empty", "copy it again or remove it")
-    if start.startswith(b"version https://git-lfs"):
-        raise InputError("is a Git LFS pointer, not an image", "run `git lfs pull`")
-    *names, last = (format.name.removesuffix(" file") for format in FORMATS)
-    raise InputError(
-        f"is not an image that cropctl reads (it starts with {start[:12]!r})",
-        f"remove it, or convert it to {', '.join(names)} or {last}",
-    )
+            raise unread.error()
+    return format
 
 
 @cache
-def _reader_class(format: ImageFormat) -> type[Reader]:
-    reader: type[Reader] = pkgutil.resolve_name(f"cropctl.images.{format.reader}")
+def reader_class(name: str) -> type[Reader]:
+    """Imports a reader, and with it its library. `name` is as `ImageFormat.reader` spells it."""
+    reader: type[Reader] = pkgutil.resolve_name(f"cropctl.images.{name}")
     return reader
+
+
+# A file's bytes
+
+
+class ByteSource:
+    """Random access to a file's bytes, whether they are in memory or in an open file.
+
+    Reading past the end raises EOFError, which is how a truncated file is noticed.
+    """
+
+    def __init__(self, content: bytes | BinaryIO) -> None:
+        # An I/O error is kept here, because libraries swallow it or report it as damage to the image.
+        self.failure: Exception | None = None
+        self._buffer_start = 0
+        if isinstance(content, bytes):
+            self._buffer = content
+            self.size = len(content)
+        else:
+            self._file = content
+            self._buffer = b""
+            content.seek(0, io.SEEK_END)
+            self.size = content.tell()
+
+    def at(self, offset: int, count: int) -> bytes:
+        """Returns exactly `count` bytes, from `offset` on."""
+        if offset < 0 or count < 0:
+            raise ValueError("an offset or a length is negative")
+        start = offset - self._buffer_start
+        if start >= 0 and start + count <= len(self._buffer):
+            return self._buffer[start : start + count]
+        self.require(offset + count)
+        if count > READ_AHEAD:
+            return self._fetch(offset, count)
+        self._buffer = self._fetch(offset, min(READ_AHEAD, self.size - offset))
+        self._buffer_start = offset
+        return self._buffer[:count]
+
+    def whole(self) -> bytes:
+        return self.at(0, self.size)
+
+    def require(self, size: int) -> None:
+        """Raises EOFError if the file is shorter than `size` bytes."""
+        if size > self.size:
+            raise EOFError(f"it ends after {self.size:,} bytes")
+
+    def as_file(self) -> IO[bytes]:
+        """Returns a file object for a library, which does not keep this source alive.
+
+        tifffile's objects form cycles, which would hold each file's bytes until the garbage collector runs.
+        """
+        return cast(IO[bytes], _SourceFile(weakref.proxy(self)))
+
+    def _fetch(self, offset: int, count: int) -> bytes:
+        parts = []
+        try:
+            self._file.seek(offset)
+            while count and (part := self._file.read(count)):  # a raw or remote file may give less
+                parts.append(part)
+                count -= len(part)
+        except Exception as failure:
+            self.failure = failure
+            raise
+        if count:
+            raise EOFError("it shrank while it was read")
+        return b"".join(parts)
+
+
+class _SourceFile(io.RawIOBase):
+    """A `ByteSource` as a file object.
+
+    Reading at the end raises EOFError, so that no library can quietly return a partial image.
+    """
+
+    def __init__(self, source: ByteSource) -> None:
+        self._source = source
+        self._position = 0
+
+    def readable(self) -> bool:
+        return True
+
+    def seekable(self) -> bool:
+        return True
+
+    def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
+        if whence == io.SEEK_CUR:
+            offset += self._position
+        elif whence == io.SEEK_END:
+            offset += self._source.size
+        self._position = offset
+        return offset
+
+    def read(self, size: int = -1) -> bytes:
+        if size > 0:
+            self._source.require(self._position + 1)
+        remaining = max(self._source.size - self._position, 0)
+        data = self._source.at(self._position, remaining if size < 0 else min(size, remaining))
+        self._position += len(data)
+        return data
+
+    def readinto(self, buffer: "memoryview") -> int:  # type: ignore[override]
+        target = memoryview(buffer).cast("B")
+        data = self.read(len(target))
+        target[: len(data)] = data
+        return len(data)
+
+
+# A reader's failures
+
+# How libjpeg, libpng, libwebp, libavif, libheif, zstd and OpenJPEG say that an allocation failed.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)(?:insufficient|not enough|out.of).memory|memory allocation (?:failure|error(?!.*limit))|bad_alloc"
+)
+
+_is_decoding: ContextVar[bool] = ContextVar("is_decoding", default=False)
+
+# These libraries log every oddity of a file. Silence them in our calls, but not in the host program's.
+for _library in ("imagecodecs", "tifffile"):
+    logging.getLogger(_library).addFilter(lambda record: not _is_decoding.get())
+
+
+class DecodingErrors:
+    """A context that turns a reader's exception into an `InputError`.
+
+    EOFError is reported as a truncated file, and anything else as a corrupt one. What is the machine's
+    fault is not blamed on the file.
+    """
+
+    def __init__(self, format_name: str, source: ByteSource) -> None:
+        self._format_name = format_name
+        self._source = source
+
+    def __enter__(self) -> None:
+        self._token = _is_decoding.set(True)
+
+    def __exit__(self, _: object, error: BaseException | None, traceback: TracebackType | None) -> None:
+        _is_decoding.reset(self._token)
+        if self._source.failure is not None:
+            raise self._source.failure from None
+        if not isinstance(error, Exception) or isinstance(error, CropctlError):
+            return
+        fault = machine_fault(MemoryError() if _OUT_OF_MEMORY.search(str(error)) else error)
+        if fault:
+            raise fault from error
+        if isinstance(error, ImportError):
+            return
+        state = "truncated" if isinstance(error, EOFError) else "corrupt"
+        detail = " ".join(str(error).split())[:200] or type(error).__name__
+        cause = f"is a {state} {self._format_name} ({detail})"
+        raise InputError(cause, "copy it again or remove it") from error
+
+
+def is_machine_fault(error: Exception) -> bool:
+    """True if a reader failed for want of memory, threads or a library, and not because of its file."""
+    return bool(isinstance(error, ImportError) or machine_fault(error) or _OUT_OF_MEMORY.search(str(error)))
+
+
+# The orientation, which most formats keep in EXIF or XMP
+
+EXIF_PREFIX = b"Exif\0\0"
+ORIENTATION_TAG = 274
+_EXIF_INTEGER_CODES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # struct's code for each type of a tag
+_XMP_ORIENTATION = re.compile(rb"tiff:Orientation(?:=[\"']|>)([1-8])")
+
+
+def exif_orientation(block: bytes, default: int = 1) -> int:
+    """Finds the orientation, 1 to 8, in an EXIF block. A missing or damaged tag gives the `default`.
+
+    Pillow's parser is not used, because it is slow and warns of damage to other tags.
+    """
+    block = block.removeprefix(EXIF_PREFIX)
+    order = "<" if block.startswith(b"II") else ">"
+    try:
+        (directory,) = struct.unpack_from(order + "I", block, 4)
+        (count,) = struct.unpack_from(order + "H", block, directory)
+        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
+            tag, kind = struct.unpack_from(order + "HH", block, entry)
+            if tag == ORIENTATION_TAG and kind in _EXIF_INTEGER_CODES:
+                (value,) = struct.unpack_from(order + _EXIF_INTEGER_CODES[kind], block, entry + 8)
+                return valid_orientation(value)
+    except struct.error:
+        pass
+    return default
+
+
+def xmp_orientation(packet: bytes) -> int:
+    """Finds the orientation in an XMP packet. As in Pillow, it counts only where EXIF gives none."""
+    match = _XMP_ORIENTATION.search(packet)
+    return int(match[1]) if match else 1
+
+
+def valid_orientation(value: object) -> int:
+    """Returns a tag's value if it is an orientation, and otherwise 1."""
+    if isinstance(value, int) and 1 <= value <= 8:
+        return int(value)
+    return 1

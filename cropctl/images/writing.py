@@ -1,6 +1,9 @@
-"""Chooses a codec that can hold the pixels, and writes them."""
+"""Chooses a codec that can hold the pixels, and writes them.
 
-from collections.abc import Callable, Iterable
+Each codec's module is imported on first use, because their libraries are slow to load.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
@@ -11,9 +14,9 @@ from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.names import BAND_ROWS, Codec
 
-_PALETTE_BYTES = 3 * 256
 _UNDESCRIBED = ChannelMeta()
-_LOSSLESS: tuple[Codec, ...] = ("png", "tiff")
+_LOSSLESS_CODECS: tuple[Codec, ...] = ("png", "tiff")  # the commonest first
+_LOSSY_CODECS: tuple[Codec, ...] = ("jpeg", "webp")
 
 
 class _Limits(NamedTuple):
@@ -29,6 +32,7 @@ def _dtypes(codes: str) -> frozenset[DType]:
     return frozenset(np.dtype(code) for code in codes.split())
 
 
+# An .npy file holds anything.
 _LIMITS: dict[Codec, _Limits] = {
     "jpeg": _Limits("JPEG", _dtypes("u1"), (1, 3), 65_500),
     "webp": _Limits("WebP", _dtypes("u1"), (3, 4), 16_383),  # gray would come back as RGB
@@ -49,20 +53,86 @@ def choose_codec(
 ) -> Codec:
     """Returns the codec for such pixels, or raises a `ParameterError` if the requested one cannot hold them.
 
-    `auto` picks a lossless codec. So does a mask, even if a lossy one was requested.
+    `auto` picks a lossless codec. A mask gets one too, even if a lossy codec was requested.
     """
-    if requested != "auto" and not (is_mask and requested in ("jpeg", "webp")):
-        _check(requested, shape, dtype)
+    if is_mask and requested in _LOSSY_CODECS:
+        requested = "auto"
+    if requested != "auto":
+        if not can_hold(requested, shape, dtype):
+            raise _cannot_hold_error(requested, shape, dtype)
         return requested
+
     candidates: tuple[Codec, ...]
     if in_shard:
         candidates = ("png",) if dtype == np.uint8 else ()  # WebDataset's decoders damage 16-bit PNG
+    elif from_tiff:
+        candidates = ("tiff",)
     else:
-        candidates = ("tiff",) if from_tiff else ("png", "tiff")
+        candidates = _LOSSLESS_CODECS
     for codec in candidates:
         if can_hold(codec, shape, dtype):
             return codec
     return "npy"
+
+
+def can_hold(codec: Codec, shape: tuple[int, ...], dtype: DType) -> bool:
+    if codec == "npy":
+        return True
+    limits = _LIMITS[codec]
+    height, width, channels = shape
+    size_fits = 0 < height <= limits.side and 0 < width <= limits.side
+    return size_fits and channels in limits.channels and dtype in limits.dtypes
+
+
+def lossless_codec(channels: int, dtype: DType) -> Codec:
+    """Returns the commonest codec that holds such pixels as they are."""
+    for codec in _LOSSLESS_CODECS:
+        if can_hold(codec, (1, 1, channels), dtype):
+            return codec
+    return "npy"
+
+
+def conversion_advice(codec: Codec, channels: int, dtype: DType, *, to_uint8: bool = False) -> str:
+    """Says which steps would turn such pixels into ones that the codec holds."""
+    limits = _LIMITS[codec]
+    steps = []
+    convert_keys = []
+    note = ""
+    if channels not in limits.channels:
+        if channels > 4:
+            steps.append("`crop: {size: 3, axis: -1}`")
+        else:
+            convert_keys.append("color: rgb")
+    if dtype not in limits.dtypes or (to_uint8 and dtype != np.uint8):
+        brightest = np.iinfo(dtype).max if dtype.kind in "iu" else 1
+        convert_keys.append("scale: 255" if brightest == 1 else f"scale: 255/{brightest}")
+        convert_keys.append("dtype: uint8")
+        note = f" for values from 0 to {brightest}"
+    if convert_keys:
+        steps.append(f"`convert: {{{', '.join(convert_keys)}}}`")
+    noun = "steps" if len(steps) > 1 else "step"
+    return f"add the {noun} {' and '.join(steps)}{note}"
+
+
+def _cannot_hold_error(codec: Codec, shape: tuple[int, ...], dtype: DType) -> ParameterError:
+    """Returns the error for pixels that the codec cannot hold, worded to follow a file's name."""
+    limits = _LIMITS[codec]
+    height, width, channels = shape
+    faults = []
+    if channels not in limits.channels:
+        faults.append("1 channel" if channels == 1 else f"{channels} channels")
+    if dtype not in limits.dtypes:
+        faults.append(f"{dtype} pixels")
+    if faults:
+        advice = conversion_advice(codec, channels, dtype)
+        return ParameterError(
+            f"has {' of '.join(faults)}, which {limits.name} cannot hold",
+            f"{advice}, or set `encode: {lossless_codec(channels, dtype)}`",
+        )
+    return ParameterError(
+        f"is {width}x{height}, but {limits.name} holds 1 to {limits.side:,} pixels a side",
+        "add a `resize` or `tile` step, or use `encode: auto`",
+    )
 
 
 def encode(
@@ -83,34 +153,30 @@ def encode(
     rest goes only into TIFF. `valid` has one channel, which is 0 where a pixel holds no data, and becomes
     the file's internal mask.
     """
-    _check(codec, pixels.shape, pixels.dtype)
-    palette = _usable(palette, pixels.shape, pixels.dtype)
-    # Each codec's module is imported on first use, because their libraries are slow to load.
-    if codec == "png":
-        from cropctl.images import png_writing
-
-        if palette and len(palette) < _PALETTE_BYTES and pixels.max() >= len(palette) // 3:
-            # A fill such as 255 may lie past the palette's end, and strict readers refuse that.
-            palette = palette.ljust(_PALETTE_BYTES, b"\0")
-        return png_writing.encode(_with_packed_rows(pixels), palette, channels.profile)
+    if not can_hold(codec, pixels.shape, pixels.dtype):
+        raise _cannot_hold_error(codec, pixels.shape, pixels.dtype)
     if codec == "jpeg":
-        from cropctl.images import jpeg
+        from cropctl.images.jpeg import encode as encode_jpeg
 
-        data = jpeg.encode(_with_packed_rows(pixels), quality)
-        return jpeg.with_profile(data, channels.profile) if channels.profile else data
+        return encode_jpeg(_with_packed_rows(pixels), quality, channels.profile)
     if codec == "webp":
-        from cropctl.images import webp
+        from cropctl.images.webp import encode as encode_webp
 
-        return webp.encode(_with_packed_rows(pixels), quality, channels.profile)
-    if codec == "tiff":
-        from cropctl.images import tiff_writing
+        return encode_webp(_with_packed_rows(pixels), quality, channels.profile)
+    if codec == "npy":
+        from cropctl.images.npy import encode as encode_npy
 
-        return tiff_writing.encode(
-            pixels, tiff_writing.TiffTags(palette, geo, nodata, channels, pixel_size), valid
-        )
-    from cropctl.images import npy
+        return encode_npy(pixels)
 
-    return npy.encode(pixels)
+    palette = _usable_palette(palette, pixels.shape, pixels.dtype)
+    if codec == "png":
+        from cropctl.images.png_writer import encode as encode_png
+
+        return encode_png(_with_packed_rows(pixels), palette, channels.profile)
+    from cropctl.images.tiff.writer import TiffTags
+    from cropctl.images.tiff.writer import encode as encode_tiff
+
+    return encode_tiff(pixels, TiffTags(palette, geo, nodata, channels, pixel_size), valid)
 
 
 def write_large(
@@ -135,77 +201,25 @@ def write_large(
     for all the bands. `valid` comes in the same bands, and is asked for after the pixels.
     """
     dtype = np.dtype(dtype)
-    _check(codec, shape, dtype)
-    bands = _checked(bands, shape, dtype)
+    if not can_hold(codec, shape, dtype):
+        raise _cannot_hold_error(codec, shape, dtype)
+    bands = _checked_bands(bands, shape, dtype)
     if codec == "npy":
         from cropctl.images import npy
 
         npy.write_bands(file, shape, dtype, bands)
     else:
-        from cropctl.images import tiff_writing
+        from cropctl.images.tiff import writer
 
-        tags = tiff_writing.TiffTags(_usable(palette, shape, dtype), geo, nodata, channels, pixel_size)
-        tiff_writing.write_bands(file, shape, dtype, bands, tags, valid, map, with_overviews)
-
-
-def conversion_advice(codec: Codec, channels: int, dtype: DType, *, to_uint8: bool = False) -> str:
-    """Says which steps would turn such pixels into ones that the codec holds."""
-    _, dtypes, channel_counts, _ = _LIMITS[codec]
-    brightest = np.iinfo(dtype).max if dtype.kind in "iu" else 1
-    keys, crop, note = [], "", ""
-    if channels not in channel_counts and channels > 4:
-        crop = "`crop: {size: 3, axis: -1}`"
-    elif channels not in channel_counts:
-        keys.append("color: rgb")
-    if dtype not in dtypes or (to_uint8 and dtype != np.uint8):
-        keys += [f"scale: 255/{brightest}".removesuffix("/1"), "dtype: uint8"]
-        note += f" for values from 0 to {brightest}"
-    steps = [step for step in (crop, keys and f"`convert: {{{', '.join(keys)}}}`") if step]
-    return f"add the step{'s' * (len(steps) > 1)} {' and '.join(steps)}{note}"
+        tags = writer.TiffTags(_usable_palette(palette, shape, dtype), geo, nodata, channels, pixel_size)
+        writer.write_bands(file, shape, dtype, bands, tags, valid, map, with_overviews)
 
 
-def lossless_codec(channels: int, dtype: DType) -> Codec:
-    """Returns the commonest codec that holds such pixels as they are."""
-    limits = ((codec, _LIMITS[codec]) for codec in _LOSSLESS)
-    return next((codec for codec, own in limits if channels in own.channels and dtype in own.dtypes), "npy")
-
-
-def can_hold(codec: Codec, shape: Shape, dtype: DType) -> bool:
-    return _obstacle(codec, shape, dtype) is None
-
-
-def _check(codec: Codec, shape: tuple[int, ...], dtype: DType) -> None:
-    if obstacle := _obstacle(codec, shape, dtype):
-        raise ParameterError(obstacle)
-
-
-def _obstacle(codec: Codec, shape: tuple[int, ...], dtype: DType) -> str | None:
-    """Says why the codec cannot hold such pixels, worded to follow a file's name. None means that it can."""
-    if codec == "npy":
-        return None
-    name, dtypes, channel_counts, side = _LIMITS[codec]
-    height, width, channels = shape
-    if channels not in channel_counts or dtype not in dtypes:
-        faults = (
-            ["1 channel" if channels == 1 else f"{channels} channels"]
-            if channels not in channel_counts
-            else []
-        )
-        faults += [f"{dtype} pixels"] if dtype not in dtypes else []
-        return (
-            f"has {' of '.join(faults)}, which {name} cannot hold; "
-            f"{conversion_advice(codec, channels, dtype)}, or set `encode: {lossless_codec(channels, dtype)}`"
-        )
-    if not (0 < height <= side and 0 < width <= side):
-        return (
-            f"is {width}x{height}, but {name} holds 1 to {side:,} pixels a side; "
-            "add a `resize` or `tile` step, or use `encode: auto`"
-        )
+def _usable_palette(palette: bytes | None, shape: tuple[int, ...], dtype: DType) -> bytes | None:
+    """Returns the first 256 entries of the palette, or None unless the pixels can be indices into it."""
+    if palette and shape[2] == 1 and dtype == np.uint8:
+        return palette[: 3 * 256]
     return None
-
-
-def _usable(palette: bytes | None, shape: tuple[int, ...], dtype: DType) -> bytes | None:
-    return palette[:_PALETTE_BYTES] if palette and shape[2] == 1 and dtype == np.uint8 else None
 
 
 def _with_packed_rows(pixels: Array) -> Array:
@@ -213,15 +227,15 @@ def _with_packed_rows(pixels: Array) -> Array:
     height, width, channels = pixels.shape
     row_stride, pixel_stride, channel_stride = pixels.strides
     pixel_bytes = channels * pixels.itemsize
-    adjacent = pixel_stride == pixel_bytes and (channels == 1 or channel_stride == pixels.itemsize)
-    if adjacent and row_stride >= width * pixel_bytes:
+    are_adjacent = pixel_stride == pixel_bytes and (channels == 1 or channel_stride == pixels.itemsize)
+    if are_adjacent and row_stride >= width * pixel_bytes:
         return pixels
     packed = np.empty((height, width, channels), pixels.dtype)
     packed[...] = pixels
     return packed
 
 
-def _checked(bands: Iterable[Array], shape: Shape, dtype: DType) -> Iterable[Array]:
+def _checked_bands(bands: Iterable[Array], shape: Shape, dtype: DType) -> Iterator[Array]:
     """Checks the shape and dtype of each band. A wrong one would give a valid file with wrong pixels."""
     height, width, channels = shape
     for top, band in zip(range(0, height, BAND_ROWS), bands, strict=True):

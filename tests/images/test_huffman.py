@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from isal import isal_zlib
 from PIL import Image
 
-from cropctl.images import png_writing
+from cropctl.images import png_writer
 from cropctl.images.reading import ImageFile
 from cropctl.images.writing import encode
 from cropctl.kernels.huffman import deflate_block
@@ -97,7 +97,7 @@ def test_it_is_about_as_small_as_zlibs_huffman_codes():
 
 @pytest.mark.parametrize("shape", [(900, 700, 1), (700, 600, 3), (3, 9000, 4), (1, 40_000, 2)])
 def test_grainy_pictures_take_it_and_other_readers_agree(shape, monkeypatch):
-    monkeypatch.setattr(png_writing, "_with_matches", None)
+    monkeypatch.setattr(png_writer, "_with_search", None)
     steps = np.random.default_rng(0).integers(-6, 7, shape)
     pixels = steps.cumsum(axis=1).astype(np.uint8)
     data = encode(pixels, "png")

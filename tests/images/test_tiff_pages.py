@@ -11,6 +11,7 @@ from PIL import Image
 
 from cropctl.errors import InputError
 from cropctl.images.reading import open_raster
+from cropctl.images.tiff.pages import list_series
 from tests.images.support import (
     by_pillow,
     by_rasterio,
@@ -74,6 +75,15 @@ def test_ome_channels_keep_their_names():
     metadata = {"axes": "CYX", "Channel": {"Name": ["DAPI", "CD8", "PanCK"]}}
     header, _ = read(by_tifffile(PLANES, ome=True, photometric="minisblack", metadata=metadata))
     assert [band.name for band in header.info.channels.bands] == ["DAPI", "CD8", "PanCK"]
+
+
+@pytest.mark.parametrize(("width", "expected"), [("2.0", (1e-6, 2e-6)), ("-20", None), ("inf", None)])
+def test_an_ome_image_has_the_same_pixel_size_as_a_file_and_as_a_series(width, expected):
+    metadata = {"axes": "YX", "PhysicalSizeY": 1.0, "PhysicalSizeX": 2.0}
+    data = by_tifffile(PLANES[0], ome=True, metadata=metadata)
+    data = data.replace(b'PhysicalSizeX="2.0"', f'PhysicalSizeX="{width}"'.encode())
+    (series,) = list_series(io.BytesIO(data))
+    assert read(data)[0].info.pixel_size == series.pixel_size == expected
 
 
 def test_a_second_ome_image_is_noticed():

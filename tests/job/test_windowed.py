@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import tifffile
 
-from cropctl.images.tiff import TiffReader
+from cropctl.images.tiff.reader import TiffReader
 from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 from tests.labels.support import coco, pipeline, put
 

@@ -9,7 +9,7 @@ import numpy as np
 from benchmarks.timing import best_times, duration, megabytes, peak_bytes, print_table, verdict
 from cropctl import kernels
 from cropctl.core.types import Array
-from cropctl.images.mask_map import MaskLayout, MaskLookup, MaskMap
+from cropctl.images.mask_values import MaskLayout, MaskLookup, MaskMap
 from cropctl.images.writing import encode
 from cropctl.labels import Box, Object
 from cropctl.labels.painting import PaintedMask

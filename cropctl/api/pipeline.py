@@ -12,8 +12,8 @@ from cropctl.api.sample import Sample, meta_of
 from cropctl.core.models import Model, Whole
 from cropctl.core.types import Array, Role
 from cropctl.errors import ParameterError
-from cropctl.images.npy import looks_channels_first
 from cropctl.images.info import PictureInfo
+from cropctl.images.npy import looks_channels_first
 from cropctl.plan import Planner
 from cropctl.plan.calling import batch_size_of, called_together, in_batches
 from cropctl.plan.judging import Judge
@@ -204,7 +204,9 @@ def _picture_of(role: Role, pixels: Array, scale: int) -> PictureInfo:
     height, width, channels = pixels.shape
     is_mask = role == "mask"
     fill = (0,) if is_mask else None
-    return PictureInfo((height, width, channels), pixels.dtype, role=role, scale=scale, is_mask=is_mask, fill=fill)
+    return PictureInfo(
+        (height, width, channels), pixels.dtype, role=role, scale=scale, is_mask=is_mask, fill=fill
+    )
 
 
 def _render_sample(

@@ -24,7 +24,7 @@ from cropctl.core.models import (
     parsed_by,
 )
 from cropctl.errors import ParameterError, suggest
-from cropctl.images.mask_values import MapEntries, colour_in
+from cropctl.images.mask_values import MapEntries, parse_colour
 from cropctl.labels.text import class_name
 
 _TEXT = {"type": "string"}
@@ -172,7 +172,7 @@ MaskMapOrPath = Annotated[str | dict[str, int], parsed_by(_parse_mask_map, _MASK
 def _parse_background(value: Any) -> int | str:
     if value is None:  # as after an unquoted #
         raise ParameterError("is empty", 'give ids, or a colour in quotes: "#ffffff"')
-    colour = colour_in(value)
+    colour = parse_colour(value)
     if colour:
         return colour
     return values.whole(value)

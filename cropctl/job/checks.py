@@ -8,6 +8,7 @@ from itertools import chain, islice
 
 from cropctl.config.key_types import ClassPattern
 from cropctl.config.keys import Config
+from cropctl.core.progress import advance_silently
 from cropctl.core.table import Table
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.file_names import file_stem
@@ -34,7 +35,9 @@ def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> Non
     keys = list(islice(found.sources, 0, step * _MOST_SURVEYED, step))
     ambiguous = {}
     with executors._replace(cluster=None).for_work() as executor:
-        for source, error in executor.map(ambiguity_of, (found.sources[key] for key in keys), lambda _: None):
+        for source, error in executor.map(
+            ambiguity_of, (found.sources[key] for key in keys), advance_silently
+        ):
             if error:
                 ambiguous[source.key] = error
     if len(ambiguous) > len(keys) / 2:
@@ -47,7 +50,7 @@ def stop_if_all_are_dropped(found: FoundSources, executors: Executors) -> None:
         return
     dropped = Counter[str]()
     with executors._replace(cluster=None).for_work() as executor:
-        for _, reasons in executor.map(drops_by_shape, found.sources.values(), lambda _: None):
+        for _, reasons in executor.map(drops_by_shape, found.sources.values(), advance_silently):
             if reasons is None:
                 return
             dropped.update(reasons)
@@ -59,7 +62,7 @@ def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str,
     """Every source's error, if names and headers show that none can succeed. Otherwise it is empty."""
     failures = {}
     with executors._replace(cluster=None).for_work() as executor:
-        for source, counted in executor.map(count_source, found.sources.values(), lambda _: None):
+        for source, counted in executor.map(count_source, found.sources.values(), advance_silently):
             if not counted.failure:
                 return {}
             failures[source.key] = counted.failure

@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from cropctl.core.types import Record, Size
 from cropctl.core.values import shown_length
-from cropctl.images.ground_scale import pixel_size_on_ground
+from cropctl.images.geo import pixel_size_on_ground
 from cropctl.images.header import Header
 from cropctl.preflight.moments import Moments, added
 from cropctl.preflight.value_counts import ValueHistograms

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping
 
 from cropctl.core.types import Record
-from cropctl.images.mask_values import MOST_COUNTED, ValueCounts, in_order
+from cropctl.images.mask_values import MOST_COUNTED, ValueCounts, sorted_value_names
 from cropctl.job.manifest import UNSPLIT
 
 
@@ -27,7 +27,7 @@ class MaskStats:
         """`mask_pixels` is as in a run's report. It is None if the masks have too many values to count."""
         pixels = {split: self._pixels[split].to_record() for split in sorted(self._pixels)}
         is_counted = None not in pixels.values() and len(self._having) <= MOST_COUNTED
-        having = {value: self._having[value] for value in in_order(self._having)}
+        having = {value: self._having[value] for value in sorted_value_names(self._having)}
         return {
             "masks": dict(sorted(self._masks.items())),
             "mask_pixels": pixels if is_counted else None,

@@ -13,7 +13,7 @@ from cropctl.core.progress import Advance, Progress
 from cropctl.core.system import native
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError, machine_fault
-from cropctl.images.mask_map import MaskMap
+from cropctl.images.mask_values import MaskMap
 from cropctl.sources.georeferences import SIDECAR_ENDINGS, other_sidecar_names, world_file_names
 from cropctl.sources.masking import read_mask_map
 from cropctl.sources.source import Root

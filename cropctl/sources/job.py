@@ -14,7 +14,7 @@ from cropctl.dataset.formats.writer import ShardSettings, ShardWriter
 from cropctl.dataset.output import OutputFolder
 from cropctl.geometry.provenance import Fill
 from cropctl.images.header import ReadOptions
-from cropctl.images.mask_map import MaskMap
+from cropctl.images.mask_values import MaskMap
 from cropctl.images.stacks import without_page
 from cropctl.labels.formats import written_format
 from cropctl.plan import Planner

@@ -12,7 +12,7 @@ from itertools import islice
 from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.errors import PipelineError
-from cropctl.images.unread_formats import SIGNATURE_BYTES, UNREAD_FORMATS, ZARR, unread_format_by_content
+from cropctl.images.names import UNREAD_FORMATS, UNREAD_SIGNATURE_BYTES, ZARR, unread_format_by_content
 from cropctl.sources.attachments import has_caption
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source, bad_input
@@ -63,14 +63,14 @@ def refuse_unread_formats(search: Search) -> None:
     names = sorted(entry.name for entry in _unused_files(search))
     for name in names:
         if store := _ZARR_STORE.match(name):
-            raise PipelineError(f"{root.show(store[1])} {ZARR.refusal}")
+            raise PipelineError(f"{root.show(store[1])} {ZARR.error()}")
         if format := UNREAD_FORMATS.get(ending_of(name)):
-            raise PipelineError(f"{root.show(name)} {format.refusal}")
+            raise PipelineError(f"{root.show(name)} {format.error()}")
     if any(entry.name.rpartition("/")[2] in (".zarray", ".zgroup", "zarr.json") for entry in images):
-        raise PipelineError(f"{images.where} {ZARR.refusal}")
+        raise PipelineError(f"{images.where} {ZARR.error()}")
     for name in islice(names, _FILES_SNIFFED):  # scanners write DICOM with no extension
-        if format := unread_format_by_content(_start_of(search, name)[:SIGNATURE_BYTES]):
-            raise PipelineError(f"{root.show(name)} {format.refusal}")
+        if format := unread_format_by_content(_start_of(search, name)[:UNREAD_SIGNATURE_BYTES]):
+            raise PipelineError(f"{root.show(name)} {format.error()}")
 
 
 def _broken_links(search: Search) -> Iterator[Source]:
@@ -116,7 +116,7 @@ def _unread_image(search: Search, name: str, found: Table[Source]) -> list[Sourc
         search.findings.leave_out("files in image formats that are not read")
         return []
     shown = search.inputs.roots["images"].show(name)
-    return [bad_input(name, name, f"{shown} {UNREAD_FORMATS[ending].refusal}, or add --ignore {ending}")]
+    return [bad_input(name, name, f"{shown} {UNREAD_FORMATS[ending].error()}, or add --ignore {ending}")]
 
 
 class _UnreadCaptions:

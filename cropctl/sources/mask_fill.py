@@ -7,9 +7,7 @@ from collections.abc import Sequence
 
 from cropctl.geometry.provenance import Fill
 from cropctl.images.header import UINT8, Header
-from cropctl.images.jpeg_masks import is_gray, is_lossy_jpeg
-from cropctl.images.mask_map import MaskMap
-from cropctl.images.mask_values import OTHER, as_stored, levels_of
+from cropctl.images.mask_values import OTHER, MaskMap, background_as_stored, is_gray, is_lossy_jpeg, rgb_of
 from cropctl.sources.job import Job
 from cropctl.sources.mask_survey import MaskSurvey, SurveyedMask
 
@@ -96,7 +94,7 @@ def _are_instances(values_by_mask: Sequence[set[int]]) -> bool:
 
 def _background(background: Sequence[int | str], header: Header) -> Fill:
     channels = header.info.shape[2]
-    first = next(iter(as_stored(background, channels, header.info.palette)), 0)
+    first = next(iter(background_as_stored(background, channels, header.info.palette)), 0)
     if isinstance(first, str):
-        return (*levels_of(first), 255)[:channels]
+        return (*rgb_of(first), 255)[:channels]
     return (first,)

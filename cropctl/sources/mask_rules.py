@@ -7,20 +7,26 @@ from dataclasses import replace
 from cropctl import kernels
 from cropctl.core.table import Table
 from cropctl.errors import InputError
-from cropctl.images.jpeg_masks import (
+from cropctl.images.mask_values import (
     BLACK,
-    NOISE,
+    JPEG_NOISE,
+    MOST_COUNTED,
+    OTHER,
     WHITE,
     Colour,
+    MaskLayout,
+    MaskMap,
+    colour_key,
     is_gray,
     is_lossy_jpeg,
     is_near,
-    rounded,
-    snapped,
-    spelled,
+    lookup_for,
+    rgb_of,
+    rounded_colour,
+    snap_to_colours,
+    sorted_value_names,
+    value_name,
 )
-from cropctl.images.mask_map import MaskLayout, MaskMap, lookup_for
-from cropctl.images.mask_values import MOST_COUNTED, OTHER, in_order, levels_of, name_of
 from cropctl.sources.job import Job, MaskRules
 from cropctl.sources.mask_fill import choose_fill
 from cropctl.sources.mask_survey import MaskSurvey
@@ -45,7 +51,7 @@ def _rules(job: Job, survey: MaskSurvey) -> MaskRules:
         return MaskRules(fill)
     found = _jpeg_classes(survey) if survey.may_have_jpegs else []
     if not job.mask_map:
-        if len(found) > 2 or (len(found) == 2 and is_near(found[0], found[1:], 2 * NOISE)):
+        if len(found) > 2 or (len(found) == 2 and is_near(found[0], found[1:], 2 * JPEG_NOISE)):
             return MaskRules(fill, objection=_several_classes(found))
         return MaskRules(fill, _at_least_two(found))
     listed = _listed_colours(job.mask_map)
@@ -58,12 +64,12 @@ def _jpeg_classes(survey: MaskSurvey) -> list[Colour]:
     for mask in survey.masks:
         if not is_lossy_jpeg(mask.header):
             continue
-        has_small_ids = sum(max(colour) < NOISE for colour in mask.colours) > 1
+        has_small_ids = sum(max(colour) < JPEG_NOISE for colour in mask.colours) > 1
         for colour in mask.colours:
             if has_small_ids and is_gray(colour) and colour not in classes:
                 classes.append(colour)
             elif not is_near(colour, classes, _SAME_CLASS):
-                classes.append(rounded(colour))
+                classes.append(rounded_colour(colour))
     return sorted(classes)
 
 
@@ -78,13 +84,13 @@ def _at_least_two(colours: Sequence[Colour]) -> tuple[Colour, ...]:
 
 def _listed_colours(mask_map: MaskMap) -> list[Colour]:
     if mask_map.is_by_colour:
-        return [levels_of(key) for key in mask_map.ids if key.startswith("#")]
+        return [rgb_of(key) for key in mask_map.ids if key.startswith("#")]
     return [(int(key),) * 3 for key in mask_map.ids if key.isdigit() and int(key) < 256]
 
 
 def _several_classes(colours: Sequence[Colour]) -> str:
     as_gray = all(map(is_gray, colours))
-    names = [spelled(colour, as_gray) for colour in colours[:_MOST_OFFERED]]
+    names = [colour_key(colour, as_gray) for colour in colours[:_MOST_OFFERED]]
     return (
         f"the masks are JPEGs, which blur their classes ({', '.join(names)}) into other values; use the "
         f"lossless originals, or give each pixel the nearest class with {_flag_for_map(names)}"
@@ -105,7 +111,7 @@ def _one_id_for_all(mask_map: MaskMap, survey: MaskSurvey, jpeg_colours: Sequenc
         layout = MaskLayout(header.info.shape[2], header.info.dtype, header.info.palette)
         try:
             if is_lossy_jpeg(header):
-                pixels = snapped(pixels, jpeg_colours)
+                pixels = snap_to_colours(pixels, jpeg_colours)
             counted = kernels.count_values(pixels, MOST_COUNTED)
             values = counted[0][None] if counted else pixels
             marked = set(lookup_for(marking, layout).apply(values).ravel().tolist())
@@ -117,10 +123,10 @@ def _one_id_for_all(mask_map: MaskMap, survey: MaskSurvey, jpeg_colours: Sequenc
             return None
         if len(names) < _MOST_OFFERED:
             for value in values[0, :_MOST_OFFERED]:
-                names.add(name_of(value[:3] if len(value) > 2 else value[:1]))
+                names.add(value_name(value[:3] if len(value) > 2 else value[:1]))
     if not uses_other:
         return None
-    found = in_order(names)[:_MOST_OFFERED]
+    found = sorted_value_names(names)[:_MOST_OFFERED]
     return (
         f"`input.masks.map` gives every pixel the id {ids.pop()}, since the masks hold {', '.join(found)}; "
         f"list the values that they hold, as with {_flag_for_map(found)}"

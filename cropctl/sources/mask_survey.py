@@ -14,7 +14,7 @@ from cropctl.core.table import Table
 from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.header import UINT8, Header, ReadOptions
-from cropctl.images.jpeg_masks import Colour, class_colours, is_lossy_jpeg
+from cropctl.images.mask_values import Colour, class_colours, is_lossy_jpeg
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import Source

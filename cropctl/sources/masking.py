@@ -8,7 +8,7 @@ from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.types import Role
 from cropctl.errors import PipelineError, unreadable
-from cropctl.images.mask_map import MaskMap
+from cropctl.images.mask_values import MaskMap
 from cropctl.sources.job import Job
 from cropctl.sources.source import Source, StoredTiles
 from cropctl.storage import open_folder

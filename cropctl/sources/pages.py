@@ -7,9 +7,9 @@ from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Role
 from cropctl.errors import InputError
-from cropctl.images.source import ByteSource
+from cropctl.images.reading import ByteSource
 from cropctl.images.stacks import page_key, series_key, without_page
-from cropctl.images.tiff_peek import may_declare_axes
+from cropctl.images.tiff.directory import may_declare_axes
 from cropctl.sources.picture_files import NamedErrors, open_bytes
 from cropctl.sources.search import Search
 from cropctl.sources.series import FileContents, Series, contents_of

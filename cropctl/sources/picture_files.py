@@ -10,9 +10,9 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import AmbiguousInput, InputError, unreadable
-from cropctl.images.bands import named
+from cropctl.images.bands import with_band_names
 from cropctl.images.header import Header, ReadOptions
-from cropctl.images.names import OTHER_SLIDES, slide_refusal
+from cropctl.images.names import OTHER_SLIDES, slide_error
 from cropctl.images.reading import ImageFile, open_raster
 from cropctl.sources.source import FileRef, PagePlanes, Root
 from cropctl.storage.folder import Folder
@@ -63,13 +63,13 @@ class PictureFile:
         try:
             extension = ref.name[ref.name.rfind(".") :].lower()
             if extension in OTHER_SLIDES:
-                raise InputError(slide_refusal(OTHER_SLIDES[extension]))
+                raise slide_error(OTHER_SLIDES[extension])
             if ref.slot or (for_pixels and ref.size <= READ_AT_ONCE_BYTES):
                 self.data = read_bytes(root.folder, ref)
-                self._file = ImageFile(self.data, **options._asdict())
+                self._file = ImageFile(self.data, options)
             else:
                 with root.folder.open(ref.name) as opened:
-                    self._file = ImageFile(opened, **options._asdict())
+                    self._file = ImageFile(opened, options)
         except (InputError, OSError) as error:
             raise named_error(self.name, error) from None
         self.header: Header = self._file.header
@@ -120,7 +120,7 @@ class PictureFile:
         return read(self._unchanged(folder.read(self.ref.name)))
 
     def _unchanged(self, content: bytes | BinaryIO) -> ImageFile:
-        file = ImageFile(content, **self._options._asdict())
+        file = ImageFile(content, self._options)
         now = file.header.info
         if (now.shape, now.dtype) != (self.header.info.shape, self.header.info.dtype):
             raise InputError("changed while it was read", "run again")
@@ -142,7 +142,7 @@ class PictureFile:
             return self._root.folder.open(self.ref.name)
 
         with NamedErrors(self.name):
-            raster = open_raster(open_file, cache_bytes=cache_bytes, **self._options._asdict())
+            raster = open_raster(open_file, self._options, cache_bytes=cache_bytes)
         return NamedRaster(self.name, raster, self._file.converted)
 
 
@@ -160,7 +160,7 @@ def open_page(
         for_pixels = False
     file = PictureFile(root, ref, options, for_pixels=for_pixels)
     info = file.header.info
-    bands = named(info.channels.bands, page.stack.channel_names, info.shape[2])
+    bands = with_band_names(info.channels.bands, page.stack.channel_names, info.shape[2])
     file.header = file.header.with_info(
         channels=info.channels._replace(bands=bands),
         pixel_size=page.pixel_size or info.pixel_size,

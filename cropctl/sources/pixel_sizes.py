@@ -8,7 +8,7 @@ from cropctl.core.table import Table
 from cropctl.core.types import PixelSize, Size
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
-from cropctl.images.ground_scale import pixel_size_on_ground
+from cropctl.images.geo import pixel_size_on_ground
 from cropctl.images.info import PictureInfo
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import PictureFile

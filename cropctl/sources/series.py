@@ -77,7 +77,7 @@ def contents_of(root: Root, ref: FileRef) -> FileContents:
 
 
 def _frames(root: Root, ref: FileRef, first: Header) -> FileContents:
-    from cropctl.images.frames import count_frames
+    from cropctl.images.pillow import count_frames
 
     with NamedErrors(root.show(ref.name)), open_bytes(root, ref) as file:
         count = count_frames(file, first)
@@ -88,7 +88,7 @@ def _frames(root: Root, ref: FileRef, first: Header) -> FileContents:
 
 
 def _listed_contents(root: Root, ref: FileRef) -> FileContents:
-    from cropctl.images.tiff_series import list_series, page_offsets  # tifffile is slow to import
+    from cropctl.images.tiff.pages import list_series, page_offsets
 
     def is_here(name: str) -> bool:
         return name in ("", basename(ref.name))

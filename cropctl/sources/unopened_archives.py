@@ -7,8 +7,7 @@ from cropctl.core.caching import cached_attribute
 from cropctl.core.names import COMPRESSED_EXTENSIONS, ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
-from cropctl.images.names import EXTENSIONS
-from cropctl.images.unread_formats import UNREAD_FORMATS
+from cropctl.images.names import EXTENSIONS, UNREAD_FORMATS
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.storage.archives import reader_of

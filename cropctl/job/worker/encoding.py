@@ -18,7 +18,7 @@ from cropctl.geometry.window import Window
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.info import PictureInfo
-from cropctl.images.names import BAND_ROWS, EXTENSION_OF_CODEC, Codec
+from cropctl.images.names import BAND_ROWS, CODEC_EXTENSIONS, Codec
 from cropctl.images.stacks import Stack
 from cropctl.images.writing import conversion_advice, encode, lossless_codec, write_large
 from cropctl.job.worker import codec_rules
@@ -197,7 +197,7 @@ class Encoder:
             payload = self._large_file(picture, codec)
         else:
             payload = self._spill.keep(self._encoded_whole(picture, codec))
-        return EncodedPicture(payload, EXTENSION_OF_CODEC[codec], layer.recipe.shape, layer.recipe.dtype)
+        return EncodedPicture(payload, CODEC_EXTENSIONS[codec], layer.recipe.shape, layer.recipe.dtype)
 
     def _encoded_whole(self, picture: PictureToEncode, codec: Codec) -> bytes:
         opened = self._opened
@@ -218,8 +218,7 @@ class Encoder:
             pixels = pixels.transpose(2, 0, 1)
 
         if codec == "tiff" and codec_rules.needs_band_pages(opened, layer):
-            from cropctl.images.tiff_band_pages import encode_band_pages
-            from cropctl.images.tiff_writing import TiffTags
+            from cropctl.images.tiff.writer import TiffTags, encode_band_pages
 
             tags = TiffTags(None, picture.geo, layer.recipe.nodata, picture.info.channels, picture.pixel_size)
             return encode_band_pages(pixels, tags)
@@ -289,8 +288,7 @@ class Encoder:
         return path
 
     def _stack_file(self, picture: PictureToEncode, stack: Stack) -> Path:
-        from cropctl.images.tiff_stacks import write_stack
-        from cropctl.images.tiff_writing import TiffTags
+        from cropctl.images.tiff.writer import TiffTags, write_stack
 
         recipe = picture.layer.recipe
 

@@ -13,7 +13,7 @@ from cropctl.core.types import PixelSize, Role
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.info import PictureInfo
-from cropctl.images.jpeg_masks import is_lossy_jpeg
+from cropctl.images.mask_values import is_lossy_jpeg
 from cropctl.images.stacks import Stack
 from cropctl.job.worker.file_checks import check_alignment, fitted
 from cropctl.job.worker.pictures import (

@@ -12,8 +12,7 @@ from cropctl.errors import InputError
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.header import Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.jpeg_masks import snapped
-from cropctl.images.mask_values import as_stored
+from cropctl.images.mask_values import background_as_stored, snap_to_colours
 from cropctl.job.worker.colors import channels_as_read, stored_read_options
 from cropctl.job.worker.file_checks import check_layout, check_unread
 from cropctl.plan import Plan
@@ -105,7 +104,7 @@ class Picture(ABC):
 
     def background(self, values: Sequence[int | str]) -> Sequence[int | str]:
         """Returns a mask's values that count as empty, given the pipeline's."""
-        return as_stored(values, self.info.shape[2], self.info.palette)
+        return background_as_stored(values, self.info.shape[2], self.info.palette)
 
 
 class WrappedPicture(Picture):
@@ -278,7 +277,7 @@ class SnappedMask(WrappedPicture):
     def load(self, loader: Loader, shrink: int = 1) -> Pixels:
         pixels = self._file.pixels()
         with NamedErrors(self._file.name):
-            return snapped(pixels, self._colours)
+            return snap_to_colours(pixels, self._colours)
 
 
 class StoredFilePicture(FilePicture):

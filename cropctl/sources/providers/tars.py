@@ -6,8 +6,7 @@ from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
 from cropctl.errors import InputError
-from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS
-from cropctl.images.unread_formats import UNREAD_FORMATS
+from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS, UNREAD_FORMATS
 from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.providers.folders import Candidate, FolderProvider, with_distinct_keys
 from cropctl.sources.source import FileRef, ImageFiles, Source, bad_container, bad_input
@@ -74,7 +73,7 @@ def _missing_image(key: str, members: Collection[str], usual_members: set[str]) 
     """Why members that have no image make a bad sample. It is None if they are only notes on the tar."""
     for member in sorted(members):
         if format := UNREAD_FORMATS.get(ending_of(f"_.{member}")):
-            return f"{format.refusal}, or add --ignore {member}"
+            return f"{format.error()}, or add --ignore {member}"
     if not members or key.lower().endswith(("readme", "license")):
         return None
     if usual_members and usual_members.isdisjoint(members):

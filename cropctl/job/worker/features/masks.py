@@ -10,8 +10,7 @@ from cropctl.core.types import Array, Raster
 from cropctl.geometry.placement import Placement
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.info import PictureInfo
-from cropctl.images.mask_map import MaskLayout, MaskMap, lookup_for
-from cropctl.images.mask_values import ValueCounts
+from cropctl.images.mask_values import MaskLayout, MaskMap, ValueCounts, lookup_for
 from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, WrappedPicture
 from cropctl.plan.render import Renderer, bands_of

@@ -10,7 +10,7 @@ from cropctl.core.findings import Findings
 from cropctl.errors import InputError
 from cropctl.images.header import UINT8, UINT16
 from cropctl.images.info import PictureInfo
-from cropctl.images.mask_map import dtype_for_ids
+from cropctl.images.mask_values import dtype_for_ids
 from cropctl.job.worker.encoding import bands_in
 from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.features.masks import MaskMapper, mask_bands

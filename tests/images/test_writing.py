@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from cropctl.errors import ParameterError
 from cropctl.images.geo import Geo
-from cropctl.images.names import BAND_ROWS, EXTENSIONS, extension
+from cropctl.images.names import BAND_ROWS, CODEC_EXTENSIONS, EXTENSIONS
 from cropctl.images.writing import choose_codec, encode, write_large
 from tests.images.support import noise, photo, read, same_bits
 
@@ -121,8 +121,8 @@ def test_tiff_names_no_software_and_no_date():
 
 
 def test_what_is_written_is_listed():
-    assert [extension(codec) for codec in CODECS] == [".png", ".jpg", ".webp", ".tif", ".npy"]
-    assert {extension(codec) for codec in CODECS} <= EXTENSIONS
+    assert [CODEC_EXTENSIONS[codec] for codec in CODECS] == [".png", ".jpg", ".webp", ".tif", ".npy"]
+    assert {CODEC_EXTENSIONS[codec] for codec in CODECS} <= EXTENSIONS
 
 
 def bands_of(pixels):

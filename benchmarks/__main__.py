@@ -6,6 +6,7 @@ import sys
 NAMES = (
     "operators",
     "blending",
+    "calls",
     "jobs",
     "photo_sets",
     "labels",
@@ -23,6 +24,7 @@ NAMES = (
 )
 # The rows that have a goal against a peer or a floor, on a tenth of the data or less
 QUICK = {
+    "calls": [],
     "jobs": ["--share=0.1"],
     "labels": ["--objects=0", "--copies=2"],
     "overheads": ["--share=0.25"],

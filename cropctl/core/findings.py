@@ -78,9 +78,6 @@ class Findings:
             total.update(findings)
         return total
 
-    def copy(self) -> "Findings":
-        return Findings.sum([self])
-
     def of(self, section: Section) -> dict[str, int]:
         """Returns one section's counts that are above 0, sorted by name."""
         counts = {}

@@ -26,7 +26,7 @@ from cropctl.storage.locations import path_within
 
 _MOST_SURVEYED = 9  # sources, whose headers are read before a first run
 _FORMATS_WITH_IDS = ("coco", "yolo", "visdrone")
-_WAY_OUT = "choose a folder of its own for the output"
+_OWN_FOLDER = "choose a folder of its own for the output"
 
 
 def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> None:
@@ -59,7 +59,7 @@ def stop_if_all_are_dropped(found: FoundSources, executors: Executors) -> None:
 
 
 def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:
-    """Every source's error, if names and headers show that none can succeed. Otherwise it is empty."""
+    """Returns every source's error, if names and headers show that none can succeed. Otherwise it is empty."""
     failures = {}
     with executors._replace(cluster=None).for_work() as executor:
         for source, counted in executor.map(count_source, found.sources.values(), advance_silently):
@@ -71,8 +71,11 @@ def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str,
 
 def check_names_stay_apart(found: FoundSources) -> None:
     """Refuses two sources whose samples `flat` would make one file."""
-    job, seen = found.job, Table[str]()
-    for source in found.sources.values() if job.config.output.flat else ():
+    job = found.job
+    if not job.config.output.flat:
+        return
+    seen = Table[str]()
+    for source in found.sources.values():
         name = f"{source.split}/{file_stem(source.key, flat=True)}"
         if other := seen.get(name):
             raise PipelineError(
@@ -85,7 +88,8 @@ def check_names_stay_apart(found: FoundSources) -> None:
 
 def numbered_classes(found: FoundSources) -> Sequence[str]:
     """Returns the classes in id order, if the ids depend on which classes the inputs happen to have."""
-    job, config = found.job, found.job.config
+    job = found.job
+    config = job.config
     if job.classes and not config.makes_chips:
         is_chosen_here = config.input.classes or config.input.table or config.box_source
         if is_chosen_here or not found.inputs.images.is_cropctl_output:
@@ -97,7 +101,8 @@ def numbered_classes(found: FoundSources) -> Sequence[str]:
 
 def check_class_ids_stay(found: FoundSources, earlier: EarlierRun) -> None:
     """Raises a `PipelineError` if a class of the earlier run would get another id."""
-    old, new = earlier.classes, numbered_classes(found)
+    old = earlier.classes
+    new = numbered_classes(found)
     if list(new[: len(old)]) == old:
         return
     is_version_1 = (earlier.notes or earlier.manifest or {}).get("format_version") == 1
@@ -110,14 +115,14 @@ def check_class_ids_stay(found: FoundSources, earlier: EarlierRun) -> None:
     name, old_id = moved[0]
     added = sorted(set(new) - set(old), key=new_ids.__getitem__)
     cause = f"the new class `{added[0]}`" if added else "a class that is gone"
-    way_out = "number them afresh with --overwrite"
+    remedy = "number them afresh with --overwrite"
     if _can_be_listed(found):
         assignment = f"input.classes={json.dumps([*old, *added], ensure_ascii=False)}"
-        way_out += f", or keep their ids with --set {shlex.quote(assignment)}"
+        remedy += f", or keep their ids with --set {shlex.quote(assignment)}"
     raise PipelineError(
         f"{cause} would move the classes of {found.job.output.folder.describe('')}: `{name}` has the id "
         f"{old_id}, and would get {new_ids[name]}",
-        f"{way_out}",
+        remedy,
     )
 
 
@@ -151,7 +156,7 @@ def check_inputs_lie_elsewhere(
                 raise PipelineError(
                     f"{output.folder.describe(folder)} leads into {listing.where}, which holds the {root} "
                     "to read",
-                    f"{_WAY_OUT}",
+                    _OWN_FOLDER,
                 )
     if is_first_run:  # later these folders are full of samples, and no input is deleted anyway
         check_folders_hold_no_input(output, folders, ownership.inputs)
@@ -164,7 +169,7 @@ def check_folders_hold_no_input(output: OutputFolder, folders: Iterable[str], in
                 raise PipelineError(
                     f"{described_as_input(output.folder.describe(entry.name), read_as)}, and the output "
                     f"would be written to {output.folder.describe(folder)} too",
-                    f"{_WAY_OUT}",
+                    _OWN_FOLDER,
                 )
 
 

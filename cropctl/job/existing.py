@@ -45,9 +45,11 @@ class ExistingShards:
         if stamp := inodes_stamp(sources):
             self.inodes[receipt] = stamp
         for source, record in zip(sources, head["sources"].values(), strict=True):
-            ranges, digest = record["samples"], record.get("digest")
+            ranges = record["samples"]
+            digest = record.get("digest")
             if earlier := self.done.get(source.key):
-                ranges, digest = ranges + earlier.ranges, digest or earlier.digest
+                ranges = ranges + earlier.ranges
+                digest = digest or earlier.digest
             self.done[source.key] = DoneSamples(record["total"], ranges, digest)
             if "failure" in record:
                 self.failures.setdefault(source.key, record["failure"])
@@ -104,20 +106,21 @@ def _sort(
 
 
 def _head_if_current(found: FoundSources, name: str) -> Record | None:
-    """The receipt's head, if it is undamaged, is of this job, and its files are all there."""
+    """Returns the receipt's head, if it is undamaged, is of this job, and its files are all there."""
     folder = found.job.output.folder
     try:
         head, *_ = receipts.read_checked(folder, name)
     except DamagedRecord:
         return None
     limit = found.job.config.input.max_pixels  # it matters only to a shard with a picture that is past it
-    if head["job"] != found.job.stamp or head["max_pixels"] != (limit if head["largest"] > limit else None):
+    limit_that_applies = limit if head["largest"] > limit else None
+    if head["job"] != found.job.stamp or head["max_pixels"] != limit_that_applies:
         return None
     return head if folder.has_all(head["files"]) else None
 
 
 def _unchanged_sources(found: FoundSources, head: Record) -> list[Source] | None:
-    """The shard's sources, or None if one is gone, has another stamp, or has a file with no version."""
+    """Returns the shard's sources, or None if one is gone, has another stamp, or has a file with no version."""
     sources = []
     for key, record in head["sources"].items():
         source = found.sources.get(key)
@@ -138,7 +141,8 @@ def _replaced_sources(
     """
     output = found.job.output
     noted = output.notes().get(INODES, {})
-    suspects, replaced = Table[bool](), Table[bool]()
+    suspects = Table[bool]()
+    replaced = Table[bool]()
     for receipt, stamp in existing.inodes.items():
         if noted.get(receipt) == stamp:
             continue

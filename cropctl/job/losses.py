@@ -25,7 +25,8 @@ class Losses:
     """
 
     def __init__(self, found: FoundSources, existing: ExistingShards, earlier: EarlierRun) -> None:
-        self._found, self._existing = found, existing
+        self._found = found
+        self._existing = existing
         self._failed_before = {failure["source"] for failure in (earlier.manifest or {}).get("failed", ())}
         self._records = Table[Record]()  # by key: of the sources that have samples in stale shards
         self._paths = Table[bool]()  # of the inputs in those stale shards that have lost a source

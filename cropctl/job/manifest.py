@@ -4,7 +4,7 @@ import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 
-from cropctl.core.findings import Findings, Section, WarningKind
+from cropctl.core.findings import Findings, WarningKind
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
 from cropctl.core.types import Record
@@ -36,19 +36,64 @@ NO_SAMPLE = WarningKind(
 )
 
 
+class _Totals:
+    """The sums over the heads of an output's receipts."""
+
+    def __init__(self, job: Job, findings: Findings) -> None:
+        self._job = job
+        self.findings = findings
+        self.shards: list[Record] = []  # as the manifest lists them
+        self.bytes = 0
+        self.buckets = Counter[str]()
+        self.palettes: dict[str, None] = {}  # in the order in which they were met
+        self.without_sample = Table[bool]()  # the inputs that some shard has dropped whole
+        # By split:
+        self.samples = Counter[str | None]()
+        self.class_ids: dict[str | None, set[int]] = defaultdict(set)
+        self.object_class_ids: dict[str | None, set[int]] = defaultdict(set)
+        self.mask_pixels: dict[str, ValueCounts] = defaultdict(ValueCounts)
+
+    def add(self, receipt: str, sha256: str, head: Record) -> None:
+        split = head["split"]
+        shard = {"receipt": receipt, "sha256": sha256, "split": split, "samples": head["samples"]}
+        if "bucket" in head:
+            shard["bucket"] = head["bucket"]
+            self.buckets[head["bucket"]] += head["samples"]
+        if not self._job.config.output.writer.has_loose_files:
+            shard["files"] = list(head["files"])
+        self.shards.append(shard)
+        self.bytes += sum(file["bytes"] for file in head["files"].values())
+        self.samples[split] += head["samples"]
+
+        tally = Findings.from_tally(head["tally"])
+        self.findings.update(tally)
+        self.class_ids[split].update(map(int, tally.of("classes")))
+        self.object_class_ids[split].update(map(int, tally.of("object_classes")))
+        for key, source in head["sources"].items():
+            if "failure" in source:
+                self.findings.failures[key] = source["failure"]
+        for origin in head.get("without_sample", ()):
+            self.without_sample[origin] = True
+
+        if head["samples"] and "mask" in self._job.roles:
+            # The shards of earlier releases have no counts.
+            self.mask_pixels[split or UNSPLIT].update(head.get("mask_pixels"))
+        if len(self.palettes) < MOST_PALETTES:
+            for looks in head["looks"]:
+                for picture in looks.values():
+                    if "palette" in picture:
+                        self.palettes[picture["palette"]] = None
+
+
 def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -> tuple[Record, Record]:
     """Returns the manifest, and the notes that go beside it. Every shard that was planned must be there.
 
     The notes describe the inputs. They are kept apart, since an ignored file must not change the manifest.
     """
-    job, failures, findings = found.job, dict(pending.findings.failures), found.findings.copy()
-    findings.update(pending.findings)
-    shards, size, splits, palettes = [], 0, Counter[str | None](), dict[str, None]()
-    names, lists_files = job.output.shard_receipts(), not job.config.output.writer.has_loose_files
-    class_ids: dict[Section, dict[str | None, set[int]]] = {"classes": {}, "object_classes": {}}  # by split
-    mask_pixels: dict[str, ValueCounts] = defaultdict(ValueCounts)  # by split
-    buckets = Counter[str]()
-    without_sample = Table[bool]()  # the inputs that some shard has dropped whole
+    job = found.job
+    findings = Findings.sum([found.findings, pending.findings])
+    totals = _Totals(job, findings)
+    names = job.output.shard_receipts()
     job.output.check_still_ours()
     if unexpected := set(names) ^ set(map(receipts.receipt_name, pending.all_receipt_numbers())):
         raise _disturbed(job, min(unexpected))
@@ -57,64 +102,56 @@ def summarise(found: FoundSources, pending: PendingShards, progress: Progress) -
             head, _, sha256 = receipts.read_checked(job.output.folder, name)
             if head["job"] != job.stamp or not job.output.folder.has_all(head["files"]):
                 raise _disturbed(job, name)
-            shard = {"receipt": name, "sha256": sha256, "split": head["split"], "samples": head["samples"]}
-            if "bucket" in head:
-                shard["bucket"] = head["bucket"]
-                buckets[head["bucket"]] += head["samples"]
-            shards.append(shard | {"files": list(head["files"])} if lists_files else shard)
-            size += sum(file["bytes"] for file in head["files"].values())
-            splits[head["split"]] += head["samples"]
-            findings.update(own := Findings.from_tally(head["tally"]))
-            for group, by_split in class_ids.items():
-                by_split.setdefault(head["split"], set()).update(map(int, own.of(group)))
-            if head["samples"] and "mask" in job.roles:  # the shards of earlier releases have no counts
-                mask_pixels[head["split"] or UNSPLIT].update(head.get("mask_pixels"))
-            failures |= {key: s["failure"] for key, s in head["sources"].items() if "failure" in s}
-            for origin in head.get("without_sample", ()):
-                without_sample[origin] = True
-            if len(palettes) < MOST_PALETTES:
-                metas = (meta for by_role in head["looks"] for meta in by_role.values())
-                palettes |= {meta["palette"]: None for meta in metas if "palette" in meta}
+            totals.add(name, sha256, head)
             advance(1)
 
-    warn_of_missing_classes(findings, job.classes or (), class_ids["classes"])
-    warn_of_missing_classes(findings, job.catalog.names if job.catalog else (), class_ids["object_classes"])
-    warn_of_inputs_without_sample(found, names, without_sample, findings)
+    warn_of_missing_classes(findings, job.classes or (), totals.class_ids)
+    warn_of_missing_classes(findings, job.catalog.names if job.catalog else (), totals.object_class_ids)
+    _warn_of_inputs_without_sample(found, names, totals.without_sample, findings)
     if label_writer := job.shard_settings.label_writer:
         findings.count_all("no_room", Counter(label_writer.no_room_in_catalog()))
-        for choice in label_writer.choices(list(+splits)):
+        for choice in label_writer.choices(list(+totals.samples)):
             findings.choose(choice)
+    manifest = _manifest_of(found, totals)
+    return manifest, findings.remarks() | {"jpeg_bytes": _jpeg_bytes_stored_as_png(found, manifest)}
+
+
+def _manifest_of(found: FoundSources, totals: _Totals) -> Record:
+    job = found.job
+    findings = totals.findings
     class_counts = findings.of("classes")
     objects = findings.of("objects")
     if job.catalog:
         objects = dict.fromkeys(_OBJECT_COUNTS, 0) | objects
-        objects["dropped"] = sum(n for what, n in objects.items() if what.startswith("dropped:"))
-    manifest = {
+        objects["dropped"] = sum(count for what, count in objects.items() if what.startswith("dropped:"))
+    manifest: Record = {
         "format_version": FORMAT_VERSION,
         "pipeline": job.config.identity(),
         "format": job.config.output.format,
         "inputs": found.total,
-        "samples": splits.total(),
-        "bytes": size,
-        "splits": {split: splits[split] for split in sorted(filter(None, +splits))},
+        "samples": totals.samples.total(),
+        "bytes": totals.bytes,
+        "splits": {split: totals.samples[split] for split in sorted(filter(None, +totals.samples))},
         "classes": job.classes,
         "class_counts": [class_counts.get(str(number), 0) for number in range(len(job.classes or ()))],
-        "palettes": [list(bytes.fromhex(palette)) for palette in list(palettes)[:MOST_PALETTES]],
-        **({"mask_pixels": _if_complete(mask_pixels)} if mask_pixels else {}),
-        **({"buckets": dict(sorted((+buckets).items()))} if buckets else {}),
+        "palettes": [list(bytes.fromhex(palette)) for palette in list(totals.palettes)[:MOST_PALETTES]],
+    }
+    if totals.mask_pixels:
+        manifest["mask_pixels"] = _if_complete(totals.mask_pixels)
+    if totals.buckets:
+        manifest["buckets"] = dict(sorted((+totals.buckets).items()))
+    return manifest | {
         "catalog": job.catalog.to_record() if job.catalog and job.carries_objects else None,
         "dropped": findings.of("dropped"),
         "objects": objects,
         "no_room": findings.of("no_room"),
-        "failed": found.failed(failures),
-        "shards": shards,
+        "failed": found.failed(findings.failures),
+        "shards": totals.shards,
     }
-    notes = findings.remarks()
-    return manifest, notes | {"jpeg_bytes": _jpeg_bytes_stored_as_png(found, manifest)}
 
 
 def _if_complete(by_split: Mapping[str, ValueCounts]) -> Record:
-    """The counts of every split, or none: weights from a part of the masks would be wrong."""
+    """Returns the counts of every split, or none: weights from a part of the masks would be wrong."""
     records = {split: by_split[split].to_record() for split in sorted(by_split)}
     return {} if None in records.values() else records
 
@@ -127,23 +164,53 @@ def _disturbed(job: Job, receipt: str) -> OutputError:
     )
 
 
+def warn_of_missing_classes(
+    findings: Findings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
+) -> None:
+    """Warns of each class that some split has and another lacks."""
+    all_ids = set().union(*ids_by_split.values())
+    for split, ids in ids_by_split.items():
+        if not ids:
+            continue  # a split with no labels at all is a test set
+        for missing in all_ids - ids:
+            name = names[missing] if missing < len(names) else missing
+            findings.warn(CLASS_MISSING, f"{split}/{name}")
+
+
+def _warn_of_inputs_without_sample(
+    found: FoundSources, receipt_names: Iterable[str], suspects: Table[bool], findings: Findings
+) -> None:
+    """`suspects` are the inputs that gave nothing in some shard. They may have samples in another."""
+    if not suspects:
+        return
+    for name in receipt_names:
+        head, _, _ = receipts.read_checked(found.job.output.folder, name)
+        origins = {found.sources[key].origin for key in head["sources"]}
+        for origin in origins.difference(head.get("without_sample", ())):
+            if suspects.get(origin):
+                suspects[origin] = False
+    for origin, has_no_sample in suspects.items():
+        if has_no_sample:
+            findings.warn(NO_SAMPLE, found.job.roots["images"].show(origin))
+
+
 def _jpeg_bytes_stored_as_png(found: FoundSources, manifest: Record) -> int | None:
-    """The size of the inputs, if they are mostly JPEG and grew to over twice that as PNG."""
+    """Returns the size of the inputs, if they are mostly JPEG and grew to over twice that as PNG."""
     output = found.job.config.output
     if output.encode != "auto" or output.writer.stacks_arrays:
         return None
-    total = jpeg = 0
+    input_bytes = 0
+    jpeg_bytes = 0
     for listing in found.inputs.listings.values():
         for name, size, _, _ in listing.rows():
-            total, jpeg = total + size, jpeg + size * name.lower().endswith((".jpg", ".jpeg"))
-    if not manifest["bytes"] > 2 * total > 0 or jpeg < total / 2:
+            input_bytes += size
+            if name.lower().endswith((".jpg", ".jpeg")):
+                jpeg_bytes += size
+    if not manifest["bytes"] > 2 * input_bytes > 0 or jpeg_bytes < input_bytes / 2:
         return None
     _, lines = receipts.read_receipt(found.job.output.folder, manifest["shards"][0]["receipt"])
-    return (
-        total
-        if any(line["slots"]["image"]["dtype"] == "uint8" for line in lines if "slots" in line)
-        else None
-    )
+    has_8_bits = any(line["slots"]["image"]["dtype"] == "uint8" for line in lines if "slots" in line)
+    return input_bytes if has_8_bits else None
 
 
 def write_manifest(
@@ -166,14 +233,13 @@ def write_manifest(
 
 
 def says_the_same(earlier: EarlierRun | None, manifest: Record) -> bool:
-    """Whether the earlier run's manifest is still true. Its paths may differ, if the output was moved."""
+    """True if the earlier run's manifest is still true. Its paths may differ, if the output was moved."""
     if not (earlier and earlier.manifest):
         return False
-    new = json.loads(json.dumps(manifest))
-    return (
-        all(earlier.manifest.get(key) == new[key] for key in new.keys() - {"pipeline"})
-        and earlier.is_complete
-    )
+    for key, value in json.loads(json.dumps(manifest)).items():
+        if key != "pipeline" and earlier.manifest.get(key) != value:
+            return False
+    return earlier.is_complete
 
 
 def _write_dataset_files(job: Job, manifest: Record) -> None:
@@ -188,33 +254,8 @@ def _write_dataset_files(job: Job, manifest: Record) -> None:
     splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:
         contents = job.config.output.writer.dataset_files(WholeOutput(splits, samples, job.shard_settings))
-        files = {name: stage(scratch / str(n), chunks) for n, (name, chunks) in enumerate(contents)}
+        files = {}
+        for number, (name, chunks) in enumerate(contents):
+            files[name] = stage(scratch / str(number), chunks)
         if files:
             job.output.commit(DATASET, {}, [], files, scratch)
-
-
-def warn_of_missing_classes(
-    findings: Findings, names: Sequence[str], ids_by_split: Mapping[str | None, set[int]]
-) -> None:
-    """Warns of each class that some split has and another lacks."""
-    everywhere = set().union(*ids_by_split.values())
-    for split, ids in ids_by_split.items():
-        for missing in everywhere - ids if ids else ():  # a split with no labels at all is a test set
-            findings.warn(CLASS_MISSING, f"{split}/{names[missing] if missing < len(names) else missing}")
-
-
-def warn_of_inputs_without_sample(
-    found: FoundSources, receipt_names: Iterable[str], suspects: Table[bool], findings: Findings
-) -> None:
-    """`suspects` are the inputs that gave nothing in some shard. They may have samples in another."""
-    if not suspects:
-        return
-    for name in receipt_names:
-        head, _, _ = receipts.read_checked(found.job.output.folder, name)
-        origins = {found.sources[key].origin for key in head["sources"]}
-        for origin in origins.difference(head.get("without_sample", ())):
-            if suspects.get(origin):
-                suspects[origin] = False
-    for origin, has_no_sample in suspects.items():
-        if has_no_sample:
-            findings.warn(NO_SAMPLE, found.job.roots["images"].show(origin))

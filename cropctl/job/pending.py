@@ -35,6 +35,8 @@ from cropctl.sources.stamps import inodes_stamp
 LEAST_GROUPS = 8
 GROUPS_IN_A_SHARD = 32
 
+_ONE_SAMPLE = SampleCount(1)
+
 # Plain tuples, since a job may have a hundred million.
 _PlainBin = tuple[str | None, str]
 # A source, its total, and some of its samples or all. In the order of the keys, a key is enough to find it.
@@ -49,12 +51,17 @@ def count_samples(
     # Receipts know a source's count, but neither the shapes nor the bins of the samples that they lack.
     is_count_enough = not (job.config.output.writer.stacks_arrays or job.sorts_samples)
     done = existing.done if is_count_enough else Table[DoneSamples]()
-    one = SampleCount(1)
+    any_is_done = bool(done)
     with progress.phase("planning", "inputs", found.total) as advance:
-        for source in found.sources.values() if done or not job.needs_headers_first else ():
-            if (earlier := done.get(source.key)) or not job.needs_headers_first:
-                counted = SampleCount(earlier.total) if earlier else one
-                yield source, SampleCount(0, failure=source.problem) if source.problem else counted
+        if any_is_done or not job.needs_headers_first:
+            for source in found.sources.values():
+                earlier = done.get(source.key) if any_is_done else None
+                if job.needs_headers_first and not earlier:
+                    continue
+                if source.problem:
+                    yield source, SampleCount(0, failure=source.problem)
+                else:
+                    yield source, SampleCount(earlier.total) if earlier else _ONE_SAMPLE
                 advance(1)
         if job.needs_headers_first:
             unknown = (source for source in found.sources.values() if not done.get(source.key))
@@ -66,65 +73,72 @@ class PendingShards:
     """The shards that a run has to write. `pack_shards` makes it."""
 
     def __init__(self, found: FoundSources, existing: ExistingShards) -> None:
-        self._found, self._existing, self._config = found, existing, found.job.config
-        self._groups: Table[tuple[_PlainBin, _Group]] = Table()  # in the order in which they fill shards
         self.samples: Counter[_PlainBin] = Counter()
         self.tiles = 0  # that are to be joined
-        # Keys sort by class, and a loader that streams shards would then see one class at a time.
-        self._mixes_classes = bool(found.job.classes) and not self._config.output.writer.has_loose_files
         self.findings = Findings()  # of the sources that give no sample, and so will be in no receipt
+        self._found = found
+        self._existing = existing
+        self._any_is_done = bool(existing.done)
+        self._output = found.job.config.output
+        self._groups: Table[tuple[_PlainBin, _Group]] = Table()  # in the order in which they fill shards
+        # Keys sort by class, and a loader that streams shards would then see one class at a time.
+        self._mixes_classes = bool(found.job.classes) and not self._output.writer.has_loose_files
 
     @property
     def count(self) -> int:
-        return sum(-(-samples // self._config.output.shard_size) for samples in self.samples.values())
+        return sum(-(-samples // self._output.shard_size) for samples in self.samples.values())
 
     def all_receipt_numbers(self) -> set[int]:
-        """The shards that the output has once these are written."""
+        """Returns the shards that the output has once these are written."""
         kept = self._existing.receipt_numbers
-        return kept.union(itertools.islice(_free(kept), self.count))
+        return kept.union(itertools.islice(_free_numbers(kept), self.count))
 
     def add(self, source: Source, counted: SampleCount) -> None:
-        key, total, earlier = source.key, counted.total, self._existing.done.get(source.key)
+        """Adds those of a source's samples that are in no shard yet."""
+        key = source.key
+        total = counted.total
+        earlier = self._existing.done.get(key) if self._any_is_done else None
         if isinstance(source.content, StoredTiles) and not earlier:
             self.tiles += len(source.content.tiles)
-        place: str = key
+        order = key
         member: str | Source = key
-        if self._is_dealt_by_hash(source):
-            place = f"{draw('order', 0, key):016x}{key}"
+        if self._mixes_classes and self._may_be_dealt_by_hash(source):
+            order = f"{draw('order', 0, key):016x}{key}"
             member = source  # to look it up out of order would be slow
-        if not (earlier or counted.bins or self._config.output.shuffle):
-            self._add_group(source.split, "", place, (member, total, None))
+        if not (earlier or counted.bins or self._output.shuffle):
+            self._add_group(source.split, "", order, (member, total, None))
             return
-        done = set(from_ranges(earlier.ranges)) if earlier else set()
-        groups = self._shuffled(key, total) if self._config.output.shuffle else [(place, range(total))]
-        for place, group in groups:
-            left = [index for index in group if index not in done] if done else group
-            for bin, indices in _by_bin(left, counted.bins or Bin(source.split)).items():
-                self._add_group(*bin, place, (member, total, indices))
 
-    def _is_dealt_by_hash(self, source: Source) -> bool:
-        if not self._mixes_classes or self._config.output.shuffle:
-            return False
+        done = set(from_ranges(earlier.ranges)) if earlier else set()
+        groups = self._shuffled(key, total) if self._output.shuffle else [(order, range(total))]
+        for order, group in groups:
+            left = [index for index in group if index not in done] if done else group
+            for (split, bucket), indices in _by_bin(left, counted.bins or Bin(source.split)).items():
+                self._add_group(split, bucket, order, (member, total, indices))
+
+    def _may_be_dealt_by_hash(self, source: Source) -> bool:
         # Parquet is read by whole row groups, which every shard would then have to read.
         slot = source.files["image"].slot
-        return not (slot and "row" in slot)
+        return not (self._output.shuffle or (slot and "row" in slot))
 
-    def _add_group(self, split: str | None, bucket: str, place: str, group: _Group) -> None:
+    def _add_group(self, split: str | None, bucket: str, order: str, group: _Group) -> None:
+        _, total, indices = group
         # With no bucket they were dropped, and come last, so that they leave no gap in the numbers.
-        self._groups[f"{split or ''}\0{bucket or '~'}\0{place}"] = (split, bucket), group
-        self.samples[split, bucket] += group[1] if group[2] is None else len(group[2])
+        self._groups[f"{split or ''}\0{bucket or '~'}\0{order}"] = (split, bucket), group
+        self.samples[split, bucket] += total if indices is None else len(indices)
 
     def _shuffled(self, key: str, total: int) -> Iterator[tuple[str, range]]:
         """Yields groups of a source's samples, each with the text by which it sorts."""
-        group_size = max(self._config.output.shard_size // GROUPS_IN_A_SHARD, 1)
-        groups = min(max(LEAST_GROUPS, -(-total // group_size)), total)
-        for group in range(groups):
-            name = f"{key}\0{group}"
-            yield f"{draw('shuffle', self._config.seed, name):016x}{name}", range(group, total, groups)
+        group_size = max(self._output.shard_size // GROUPS_IN_A_SHARD, 1)
+        group_count = min(max(LEAST_GROUPS, -(-total // group_size)), total)
+        seed = self._found.job.config.seed
+        for number in range(group_count):
+            name = f"{key}\0{number}"
+            yield f"{draw('shuffle', seed, name):016x}{name}", range(number, total, group_count)
 
     def tasks(self, spool: Path | None = None) -> Iterator[ShardTask]:
-        receipt_numbers = _free(self._existing.receipt_numbers)
-        numbers = {split: _free(self._existing.shard_numbers[split]) for split, _ in self.samples}
+        receipt_numbers = _free_numbers(self._existing.receipt_numbers)
+        numbers = {split: _free_numbers(self._existing.shard_numbers[split]) for split, _ in self.samples}
         for (split, bucket), groups in itertools.groupby(self._groups.values(), itemgetter(0)):
             for ranges in self._filled(map(itemgetter(1), groups)):
                 yield ShardTask(next(receipt_numbers), split, next(numbers[split]), ranges, bucket, spool)
@@ -133,35 +147,37 @@ class PendingShards:
         """Returns the `inodes_stamp` of each shard that the output has once these are written, by receipt."""
         stamps = dict(self._existing.inodes)
         for task in self.tasks():
-            if stamp := inodes_stamp(part.source for part in task.ranges):
+            if stamp := inodes_stamp([part.source for part in task.ranges]):
                 stamps[receipt_name(task.receipt_number)] = stamp
         return dict(sorted(stamps.items()))
 
     def _filled(self, groups: Iterable[_Group]) -> Iterator[list[SampleRange]]:
+        """Yields the content of each shard of one bin."""
         ranges: dict[str, SampleRange] = {}
-        room = self._config.output.shard_size
-        for member, total, some in groups:
-            source = self._with_failure(member) if isinstance(member, Source) else self.source(member)
-            key = source.key
-            indices = range(total) if some is None else some
+        room = self._output.shard_size
+        for member, total, some_indices in groups:
+            source = self._found.sources[member] if isinstance(member, str) else member
+            if source.key in self._existing.failures:
+                source = self.source(source.key)
+            indices = range(total) if some_indices is None else some_indices
             while indices:
-                taken, indices = indices[:room], indices[room:]
+                taken = indices[:room]
+                indices = indices[room:]
                 room -= len(taken)
-                if key in ranges:
-                    taken = sorted([*ranges[key].indices, *taken])
-                ranges[key] = SampleRange(source, total, taken)
+                if source.key in ranges:
+                    taken = sorted([*ranges[source.key].indices, *taken])
+                ranges[source.key] = SampleRange(source, total, taken)
                 if not room:
                     yield list(ranges.values())
-                    ranges, room = {}, self._config.output.shard_size
+                    ranges = {}
+                    room = self._output.shard_size
         if ranges:
             yield list(ranges.values())
 
     def source(self, key: str) -> Source:
-        return self._with_failure(self._found.sources[key])
-
-    def _with_failure(self, source: Source) -> Source:
         """A source that has failed in another shard keeps its places, so that no other sample moves."""
-        failure = self._existing.failures.get(source.key)
+        source = self._found.sources[key]
+        failure = self._existing.failures.get(key)
         return source._replace(problem=failure) if failure else source
 
 
@@ -170,7 +186,8 @@ def pack_shards(
     found: FoundSources, existing: ExistingShards, counts: Iterable[tuple[Source, SampleCount]]
 ) -> PendingShards:
     """Raises a `PipelineError`, before anything is written, if the samples cannot make the output."""
-    pending, splits = PendingShards(found, existing), set()
+    pending = PendingShards(found, existing)
+    splits: set[str | None] = set()
     shapes: dict[str, dict[str, str]] = defaultdict(dict)  # by bucket, with the first source of each
     for source, counted in counts:
         if counted.total:
@@ -179,27 +196,36 @@ def pack_shards(
             pending.findings.failures[source.key] = counted.failure
         if counted.findings:
             pending.findings.update(counted.findings)
-        if counted.total or counted.failure:
-            splits.update([bin.split for bin in counted.bins] or [source.split])
+        if counted.bins:
+            splits.update(bin.split for bin in counted.bins)
+        elif counted.total or counted.failure:
+            splits.add(source.split)
         for bucket, shape in counted.shapes:
             shapes[bucket][shape] = min(shapes[bucket].get(shape, source.key), source.key)
+    for _, first_sources in sorted(shapes.items()):
+        _check_alike(found, first_sources)
     output = found.job.config.output
-    if mixed := next((own for _, own in sorted(shapes.items()) if len(own) > 1), None):
-        first, second = (
-            f"{found.job.show_source(found.sources[key])} gives {shape}"
-            for key, shape in sorted((key, shape) for shape, key in mixed.items())[:2]
-        )
-        raise PipelineError(
-            f"`format: {output.format}` stacks samples, so they must be alike, but {first} and {second}",
-            "add a `resize`, `central_crop` or `convert` step, or choose another format",
-        )
     for split, share in output.shares:
         if split not in splits:
             raise PipelineError(
                 f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} inputs",
-                f"{way_to_fill_splits(found.sources.values(), output)}",
+                way_to_fill_splits(found.sources.values(), output),
             )
     return pending
+
+
+def _check_alike(found: FoundSources, first_sources: Mapping[str, str]) -> None:
+    """`first_sources` has, for each shape in one bucket, the key of the first source that gives it."""
+    if len(first_sources) < 2:
+        return
+    examples = []
+    for key, shape in sorted((key, shape) for shape, key in first_sources.items())[:2]:
+        examples.append(f"{found.job.show_source(found.sources[key])} gives {shape}")
+    raise PipelineError(
+        f"`format: {found.job.config.output.format}` stacks samples, so they must be alike, "
+        f"but {' and '.join(examples)}",
+        "add a `resize`, `central_crop` or `convert` step, or choose another format",
+    )
 
 
 def _by_bin(indices: Sequence[int], bins: Bin | Sequence[Bin]) -> Mapping[Bin, Sequence[int]]:
@@ -212,7 +238,7 @@ def _by_bin(indices: Sequence[int], bins: Bin | Sequence[Bin]) -> Mapping[Bin, S
     return by_bin
 
 
-def _free(used: set[int]) -> Iterator[int]:
+def _free_numbers(used: set[int]) -> Iterator[int]:
     return (number for number in itertools.count() if number not in used)
 
 

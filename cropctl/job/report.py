@@ -35,7 +35,7 @@ class Outcome(NamedTuple):
 
 
 def if_up_to_date(config: Config, earlier: EarlierRun | None, stamp: str | None) -> Outcome | None:
-    """The earlier run's outcome, if no input has changed. One that failed is always tried again."""
+    """Returns the earlier run's outcome, if no input has changed. One that failed is always tried again."""
     if not (earlier and earlier.manifest) or earlier.manifest["failed"]:
         return None
     if stamp is None or earlier.notes.get("inputs") != stamp or not earlier.is_complete:
@@ -144,13 +144,23 @@ def _hints(config: Config, outcome: Outcome) -> list[str]:
 
 def nothing_made(inputs: int, failed: list[Record]) -> Record:
     """Stands in for the manifest of a run that stopped before it wrote anything."""
-    empty = {key: dict[str, int]() for key in ("splits", "dropped", "objects", "no_room")}
-    lists = {key: list[Any]() for key in ("shards", "classes", "class_counts")}
-    return {"inputs": inputs, "failed": failed, "samples": 0, "bytes": 0, **empty, **lists}
+    return {
+        "inputs": inputs,
+        "failed": failed,
+        "samples": 0,
+        "bytes": 0,
+        "splits": {},
+        "dropped": {},
+        "objects": {},
+        "no_room": {},
+        "shards": [],
+        "classes": [],
+        "class_counts": [],
+    }
 
 
 def why_unfinished(config: Config, manifest: Record, notes: Record, output: str) -> str | None:
-    """Why a run with this result counts as failed, and writes no manifest. None if it has succeeded."""
+    """Returns why a run with this result counts as failed, and writes no manifest. None if it has succeeded."""
     failed = f"{len(manifest['failed']):,} of {manifest['inputs']:,} inputs failed"
     if len(manifest["failed"]) == manifest["inputs"]:
         return f"{failed}, so there is nothing to write to {output}; mend them or the pipeline, and run again"
@@ -168,13 +178,13 @@ def why_unfinished(config: Config, manifest: Record, notes: Record, output: str)
 
 def why_all_are_dropped(dropped: Mapping[str, int]) -> str:
     counts = ", ".join(f"{reason} {count:,}" for reason, count in sorted(dropped.items()))
-    way_out = "loosen the `filter`"
+    remedy = "loosen the `filter`"
     if SMALLER_THAN_TILE in dropped:
-        way_out = (
+        remedy = (
             "after `make_pair`, sizes count the small image's pixels, so divide the tile's size by the "
             "scale, or pad with `--edge pad`"
         )
-    return f"every sample is dropped ({counts}); {way_out}"
+    return f"every sample is dropped ({counts}); {remedy}"
 
 
 class InputsFailed(InputError):

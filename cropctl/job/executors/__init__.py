@@ -12,7 +12,7 @@ BYTES_FOR_A_PROCESS = 256 << 20  # its interpreter and kernels, which the budget
 
 
 def processes_for(workers: int, tasks: int, items: int, memory: int) -> int:
-    """How many processes are worth starting. With fewer than `workers`, each gets several threads."""
+    """Returns how many processes are worth starting. With fewer than `workers`, each gets several threads."""
     worthwhile = min(workers, tasks, items // ITEMS_WORTH_A_PROCESS)
     return max(min(worthwhile, memory // BYTES_FOR_A_PROCESS, MOST_PROCESSES), 1)
 
@@ -27,11 +27,13 @@ class Executors(NamedTuple):
     cluster: Executor | None = None
 
     def for_work(self, tasks: int = 1, items: int = 1) -> AbstractContextManager[Executor]:
-        """An executor for so many tasks, which hold so many sources or samples in all."""
+        """Returns an executor for so many tasks, which hold so many sources or samples in all."""
         if self.cluster:
             return nullcontext(self.cluster)
-        workers, memory = self.workers or usable_cores(), self.memory or default_budget()
-        if self.may_start_processes and (processes := processes_for(workers, tasks, items, memory)) > 1:
+        workers = self.workers or usable_cores()
+        memory = self.memory or default_budget()
+        processes = processes_for(workers, tasks, items, memory)
+        if self.may_start_processes and processes > 1:
             from cropctl.job.executors.processes import Processes
 
             return Processes(self.job, processes, workers, memory)

@@ -34,7 +34,9 @@ class Cluster(Executor):
     def connect(self, found: FoundSources) -> "Cluster":
         """Connects, and checks that every worker can do the job."""
         output = found.job.output.folder
-        landmarks = [(own.folder, e.name) for own in found.inputs.listings.values() for e in islice(own, 1)]
+        landmarks = []
+        for listing in found.inputs.listings.values():
+            landmarks += [(listing.folder, entry.name) for entry in islice(listing, 1)]
         landmarks += [(output, name) for name in output.existing([LOCK])]
         try:
             self._client: Any = Client(self._given_address, timeout=CONNECT_SECONDS, set_as_default=False)
@@ -79,12 +81,14 @@ class Cluster(Executor):
 
     def _check_pythons(self) -> None:
         """Must come before any function is sent, because another Python crashes on this one's bytecode."""
-        versions, own = self._client.get_versions(), "{}.{}".format(*sys.version_info)
+        versions = self._client.get_versions()
+        python_here = f"{sys.version_info.major}.{sys.version_info.minor}"
         workers = {f"the worker {address}": found for address, found in versions["workers"].items()}
         for machine, found in (workers | {"the scheduler": versions["scheduler"]}).items():
-            if (python := ".".join(found["host"]["python"].split(".")[:2])) != own:
+            python = ".".join(found["host"]["python"].split(".")[:2])
+            if python != python_here:
                 raise PipelineError(
-                    f"{machine} runs Python {python}, but this command runs Python {own}",
+                    f"{machine} runs Python {python}, but this command runs Python {python_here}",
                     "use the same version for both",
                 )
 
@@ -94,23 +98,24 @@ class Cluster(Executor):
         return future
 
     def _result(self, future: Future[Any]) -> Any:
-        way_out = "the same command will go on from here"
+        remedy = "the same command will go on from here"
         try:
             result, progress = future.result()
         except KilledWorker:
             raise OutputError(
-                "a shard has killed several workers", f"give them more memory, and {way_out}"
+                "a shard has killed several workers", f"give them more memory, and {remedy}"
             ) from None
         except CancelledError:
             raise OutputError(
-                f"the scheduler at {self._address} was lost", f"once it is back, {way_out}"
+                f"the scheduler at {self._address} was lost", f"once it is back, {remedy}"
             ) from None
 
         self._progress += progress
         return result
 
     def _take_progress(self) -> int:
-        progress, self._progress = self._progress, 0
+        progress = self._progress
+        self._progress = 0
         return progress
 
     def close(self) -> None:

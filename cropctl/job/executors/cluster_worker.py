@@ -30,7 +30,8 @@ class Assignment(NamedTuple):
 
 def cropctl_task(assignment: bytes, work: bytes) -> tuple[Any, int]:
     """Runs one task, and returns its result with the progress made. Dask's dashboard shows this name."""
-    if not (worker := _worker_for(pickle.loads(assignment))):
+    worker = _worker_for(pickle.loads(assignment))
+    if not worker:
         return None, 0
     task, item = pickle.loads(work)
     return worker.pool.run(partial(task, worker, item)), worker.take_progress()
@@ -50,14 +51,15 @@ def _worker_for(assignment: Assignment) -> Worker | None:
 def dismiss(run: str) -> None:
     """Stops the run's work in this process, and refuses any more of it."""
     with _lock:
-        worker, _workers[run] = _workers.get(run), None
+        worker = _workers.get(run)
+        _workers[run] = None
     if worker:
         worker.pool.stop()
         keep_buffers(False)
 
 
 def fault_here(job: Job, landmarks: Landmarks) -> str | None:
-    """Why this worker cannot do the job, if it cannot."""
+    """Returns why this worker cannot do the job, if it cannot."""
     try:
         job.config.output.check_installed()
         for folder, name in landmarks:

@@ -18,8 +18,8 @@ from cropctl.job.worker.worker import MemoryBudget, Worker
 from cropctl.sources.job import Job
 
 _KILLED = (
-    "a worker process was killed, perhaps for want of memory; "
-    "lower --memory or --workers, and the same command will go on from here"
+    "a worker process was killed, perhaps for want of memory",
+    "lower --memory or --workers, and the same command will go on from here",
 )
 
 
@@ -36,7 +36,9 @@ class Processes(Executor):
 
     def __init__(self, job: Job, processes: int, workers: int, memory: int) -> None:
         context = multiprocessing.get_context(system.start_method())
-        self._processes, self._workers, self.in_flight = processes, workers, processes + 1
+        self.in_flight = processes + 1
+        self._processes = processes
+        self._workers = workers
         threads = context.Value("i", -(-workers // processes), lock=False)
         self._shared = _Shared(MemoryBudget.among_processes(memory, context), context.Value("q", 0), threads)
         far_end, self._lifeline = context.Pipe(duplex=False)
@@ -51,13 +53,13 @@ class Processes(Executor):
             try:
                 return self._pool.submit(_perform, task, item)
             except BrokenProcessPool:
-                raise OutputError(_KILLED) from None
+                raise OutputError(*_KILLED) from None
 
     def _result(self, future: Future[Any]) -> Any:
         try:
             return future.result()
         except BrokenProcessPool:
-            raise OutputError(_KILLED) from None
+            raise OutputError(*_KILLED) from None
 
     def _spread_over(self, tasks: int) -> None:
         self._shared.threads.value = -(-self._workers // min(tasks, self._processes))
@@ -66,7 +68,8 @@ class Processes(Executor):
         progress = self._shared.progress
         if not progress.get_lock().acquire(block=False):  # its holder may have been killed
             return 0
-        taken, progress.value = int(progress.value), 0
+        taken = int(progress.value)
+        progress.value = 0
         progress.get_lock().release()
         return taken
 

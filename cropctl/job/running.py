@@ -84,7 +84,7 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
             raise PipelineError("a cluster needs `call`'s function as FILE.py:NAME, on a disk that it shares")
     with naming_machine_limits(), output.locked():
         earlier = find_earlier_run(output, config.identity(), config.inputs_named(), options.overwrite)
-        make = resolve_name("cropctl.job.merging:merge_detections") if config.detections else _make_shards
+        make = resolve_name("cropctl.job.merge:merge_detections") if config.detections else _make_shards
         outcome: Outcome = make(config, output, earlier, options, progress)
     manifest, notes = outcome.manifest, outcome.notes
     report = report_of(

@@ -2,7 +2,11 @@
 
     find_labels -> open_labels -> LabelSet.entry -> LabelEntry.resolve -> Placer.place -> LabelWriter
 
-`formats.py` lists the formats. shapely and pycocotools are imported only when they are needed.
+The modules here hold the model and its geometry, and `formats/` reads and writes label files. A detection is
+a label with a score; `merge/` joins the detections of an image's tiles.
+
+The names below load on first use, so that a job without labels imports no reader. shapely and pycocotools
+are imported only for polygons and masks.
 """
 
 from typing import TYPE_CHECKING
@@ -11,17 +15,17 @@ from cropctl.core.lazy import lazy_names
 
 if TYPE_CHECKING:
     from cropctl.labels.box import Box
-    from cropctl.labels.box_csv import CsvBox, read_box_csv
     from cropctl.labels.catalog import Catalog, Category, Task
+    from cropctl.labels.csv_rows import CsvBox, read_box_csv
     from cropctl.labels.formats import LabelFormat, writer_for
-    from cropctl.labels.matching import Matches, match_images
+    from cropctl.labels.formats.label_files import find_labels
+    from cropctl.labels.formats.label_set import LabelEntry, LabelSet
+    from cropctl.labels.formats.label_writer import LabelledSample, LabelWriter
+    from cropctl.labels.formats.matching import Matches, match_images
+    from cropctl.labels.formats.recognition import open_labels
     from cropctl.labels.model import Annotation, Keypoint, Object
     from cropctl.labels.placer import Placed, Placer
-    from cropctl.labels.reading import open_labels
-    from cropctl.labels.reading.finding import find_labels
-    from cropctl.labels.reading.label_set import LabelEntry, LabelSet
     from cropctl.labels.rle import Rle
-    from cropctl.labels.writing.writer import LabelledSample, LabelWriter
 
 __all__ = [
     "Annotation", "Box", "Catalog", "Category", "CsvBox", "Keypoint", "LabelEntry", "LabelFormat", "LabelSet",
@@ -33,16 +37,16 @@ __getattr__ = lazy_names(
     __name__,
     {
         "box": "Box",
-        "box_csv": "CsvBox read_box_csv",
         "catalog": "Catalog Category Task",
+        "csv_rows": "CsvBox read_box_csv",
         "formats": "LabelFormat writer_for",
-        "matching": "Matches match_images",
+        "formats.label_files": "find_labels",
+        "formats.label_set": "LabelEntry LabelSet",
+        "formats.label_writer": "LabelledSample LabelWriter",
+        "formats.matching": "Matches match_images",
+        "formats.recognition": "open_labels",
         "model": "Annotation Keypoint Object",
         "placer": "Placed Placer",
-        "reading": "open_labels",
-        "reading.finding": "find_labels",
-        "reading.label_set": "LabelEntry LabelSet",
         "rle": "Rle",
-        "writing.writer": "LabelledSample LabelWriter",
     },
 )

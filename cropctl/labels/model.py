@@ -1,8 +1,9 @@
-"""One model of an object, whatever format it came from."""
+"""One model of an object, whatever format it came from. A detection is an object with a score."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from cropctl.core.types import Record
 from cropctl.labels.box import Box, Ring, signed_area
 from cropctl.labels.rle import Rle
 
@@ -39,7 +40,7 @@ class Object(NamedTuple):
     area: float | None = None  # as the source states it, or as cutting left it
     crowd: bool = False
     difficulty: int = 0
-    cut: bool = False  # whether the sample shows only a part of it
+    cut: bool = False  # whether the sample shows only a part of the object
     extra: Fields = {}  # noqa: RUF012
 
     @property
@@ -49,7 +50,7 @@ class Object(NamedTuple):
 
     @property
     def is_crowd_or_ignored(self) -> bool:
-        """Whether it marks a region that a trainer should pass over. Some sets say so with `ignore: 1`."""
+        """True for a region that a trainer should pass over. Some sets say so with `ignore: 1`."""
         return self.crowd or self.extra.get("ignore") == 1
 
     @property
@@ -57,30 +58,62 @@ class Object(NamedTuple):
         """The bounds of the mask or outlines, or else the box. A file's own box may differ from them."""
         if self.rle:
             return self.rle.box
-        return Box.around(self.rings) if self.rings else self.box
+        if self.rings:
+            return Box.around(self.rings)
+        return self.box
+
+    @property
+    def labelled_keypoint_count(self) -> int:
+        return sum(point.visibility > 0 for point in self.keypoints)
 
     def measure_area(self) -> float:
         if self.rle:
             return self.rle.area
-        return sum(abs(signed_area(ring)) for ring in self.rings) if self.rings else self.box.area
+        if self.rings:
+            return sum(abs(signed_area(ring)) for ring in self.rings)
+        return self.box.area
 
-    def to_record(self) -> dict[str, Any]:
-        """The object as JSON, without the keys that it has no value for. `box` is [x0, y0, x1, y1]."""
-        optional = {
-            "polygons": [list(ring) for ring in self.polygons],
-            "corners": list(self.corners),
-            "rle": self.rle and self.rle.to_record(),
-            "keypoints": [list(keypoint) for keypoint in self.keypoints],
-            "area": self.area,
-            "crowd": self.crowd,
-            "difficulty": self.difficulty,
-            "cut": self.cut,
-            "extra": dict(self.extra),
-        }
-        return {"category": self.category, "box": list(self.box)} | {k: v for k, v in optional.items() if v}
+    def keypoints_within(self, window: Box) -> tuple[Keypoint, ...]:
+        """Returns the keypoints, with those outside the window made unlabelled.
+
+        One on the right or bottom edge belongs to the next pixel, unless the object's box ends there too.
+        """
+        x0, y0, x1, y1 = window
+        keypoints = []
+        for point in self.keypoints:
+            x_is_inside = x0 <= point.x < x1 or point.x == x1 >= self.box.x1
+            y_is_inside = y0 <= point.y < y1 or point.y == y1 >= self.box.y1
+            if point.visibility and x_is_inside and y_is_inside:
+                keypoints.append(point)
+            else:
+                keypoints.append(UNLABELLED)
+        return tuple(keypoints)
+
+    def to_record(self) -> Record:
+        """Returns the object as JSON, without the keys that have no value. `box` is [x0, y0, x1, y1]."""
+        record: Record = {"category": self.category, "box": list(self.box)}
+        if self.polygons:
+            record["polygons"] = [list(ring) for ring in self.polygons]
+        if self.corners:
+            record["corners"] = list(self.corners)
+        if self.rle:
+            record["rle"] = self.rle.to_record()
+        if self.keypoints:
+            record["keypoints"] = [list(keypoint) for keypoint in self.keypoints]
+        if self.area:
+            record["area"] = self.area
+        if self.crowd:
+            record["crowd"] = self.crowd
+        if self.difficulty:
+            record["difficulty"] = self.difficulty
+        if self.cut:
+            record["cut"] = self.cut
+        if self.extra:
+            record["extra"] = dict(self.extra)
+        return record
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Object":
+    def from_record(cls, record: Record) -> "Object":
         return cls(
             record["category"],
             Box(*record["box"]),
@@ -88,8 +121,18 @@ class Object(NamedTuple):
             tuple(record.get("corners", ())),
             Rle.from_record(record["rle"]) if "rle" in record else None,
             tuple(Keypoint(*keypoint) for keypoint in record.get("keypoints", ())),
-            **{key: record[key] for key in ("area", "crowd", "difficulty", "cut", "extra") if key in record},
+            record.get("area"),
+            record.get("crowd", False),
+            record.get("difficulty", 0),
+            record.get("cut", False),
+            record.get("extra", {}),
         )
+
+
+def score_of(obj: Object) -> float:
+    """Returns a detection's score. Labels that people drew have none, and count as certain."""
+    score: float = obj.extra.get("score", 1.0)
+    return score
 
 
 class Annotation(NamedTuple):
@@ -102,17 +145,36 @@ class Annotation(NamedTuple):
     ignored_regions: tuple[Object, ...] = ()
     is_unlabelled: bool = False  # nobody has said what the image shows, so it is not background
 
-    def to_record(self) -> dict[str, Any]:
-        record: dict[str, Any] = {"objects": [obj.to_record() for obj in self.objects]}
+    def to_record(self) -> Record:
+        record: Record = {"objects": [obj.to_record() for obj in self.objects]}
         if self.source_id is not None:
             record["source_id"] = self.source_id
         if self.is_unlabelled:
             record["unlabelled"] = True
-        return record | {"extra": dict(self.extra)} if self.extra else record
+        if self.extra:
+            record["extra"] = dict(self.extra)
+        return record
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Annotation":
+    def from_record(cls, record: Record) -> "Annotation":
         objects = tuple(map(Object.from_record, record["objects"]))
         return cls(
             objects, record.get("extra", {}), record.get("source_id"), is_unlabelled="unlabelled" in record
         )
+
+
+class Wanted(NamedTuple):
+    """The objects in the label files that a job will use: those that `keep` and `crowds` leave."""
+
+    categories: frozenset[int] | None = None  # as the files have them; None stands for all
+    crowds: bool = True
+
+    def among(self, objects: Sequence[Object]) -> Sequence[Object]:
+        if self.categories is not None:
+            objects = [obj for obj in objects if obj.category in self.categories]
+        if not self.crowds:
+            objects = [obj for obj in objects if not obj.is_crowd_or_ignored]
+        return objects
+
+
+EVERYTHING = Wanted()

@@ -1,35 +1,30 @@
-"""Polygon geometry, by shapely. Import it inside functions, so that plain boxes never load shapely."""
+"""The geometry that needs shapely: polygons, their crossings, and pairs of boxes that meet.
 
-from collections.abc import Sequence
-from itertools import chain
+Code that also serves plain boxes imports this module inside functions, so that those never load shapely.
+"""
+
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 
 import numpy as np
 import shapely
-from shapely.geometry.base import BaseGeometry as Region
+from shapely.geometry.base import BaseGeometry
 
 from cropctl.core.types import Array
-from cropctl.labels.box import Box, Ring
+from cropctl.labels.box import Box, Ring, four_corners, ordered_corners
+from cropctl.labels.model import Object
 from cropctl.labels.rle import Patch
 
-__all__ = [
-    "Region",
-    "are_simple",
-    "clip",
-    "cut_between_pixels",
-    "hull",
-    "join",
-    "region_of",
-    "rings_of",
-    "trace",
-]
+Region = BaseGeometry
 
 _NEGLIGIBLE_AREA = 1e-6
 _NUDGE = (2**0.5 * 1e-7, 1e-7)  # takes a point off a spike, where it would be neither inside nor outside
 _MANY_PARTS = 1000  # above this, the plain way to unite or join parts costs far more than their number
+_BATCH_PAIRS = 250_000
 
 
 def are_simple(rings: Sequence[Ring]) -> list[bool]:
-    """Whether each ring has an area and neither crosses nor touches itself."""
+    """Tells for each ring whether it has an area, and neither crosses nor touches itself."""
     sizes = np.array([len(ring) // 2 for ring in rings])
     simple = sizes >= 3
     if simple.any():
@@ -40,10 +35,26 @@ def are_simple(rings: Sequence[Ring]) -> list[bool]:
     return list(simple.tolist())
 
 
+def outline_of(obj: Object) -> Region:
+    """Returns the area that an object covers: its mask, its rings, or else its box."""
+    if obj.rle:
+        return trace(obj.rle.decode())
+    return region_of(obj.rings or [obj.box.corners])
+
+
+def trace(patch: Patch) -> Region:
+    """Returns a mask's outline, along the edges of its pixels."""
+    columns, rows = np.nonzero(np.diff(patch.pixels.T, prepend=False, append=False))
+    x, y = columns[::2] + patch.left, rows + patch.top
+    return shapely.union_all(shapely.box(x, y[::2], x + 1, y[1::2])).simplify(0)
+
+
 def region_of(rings: Sequence[Ring]) -> Region:
-    """The area that pycocotools paints for these rings, even if they cross themselves."""
+    """Returns the area that pycocotools paints for these rings, even if they cross themselves."""
     parts = [_inside(ring) for ring in rings if len(ring) >= 6]
-    return parts[0] if len(parts) == 1 else _union(np.array(parts, object))
+    if len(parts) == 1:
+        return parts[0]
+    return _union(np.array(parts, object))
 
 
 def _inside(ring: Ring) -> Region:
@@ -72,7 +83,10 @@ def clip(region: Region, window: Box) -> Region:
 def rings_of(region: Region) -> tuple[Ring, ...]:
     """Turns a region into simple rings. No format has holes, so a part is split through each hole."""
     if not isinstance(region, shapely.Polygon):
-        return tuple(ring for part in getattr(region, "geoms", ()) for ring in rings_of(part))
+        rings: list[Ring] = []
+        for part in getattr(region, "geoms", ()):
+            rings += rings_of(part)
+        return tuple(rings)
     if region.area <= _NEGLIGIBLE_AREA:
         return ()
     if not shapely.get_num_interior_rings(region):
@@ -86,16 +100,30 @@ def rings_of(region: Region) -> tuple[Ring, ...]:
     return rings_of(clip(region, Box(x0, y0, seam, y1))) + rings_of(clip(region, Box(seam, y0, x1, y1)))
 
 
+def rings_with_holes(region: Region) -> list[list[Ring]]:
+    """Returns each part of a region as its outline, and then its holes."""
+    parts = []
+    for part in shapely.get_parts(region):
+        if part.area:
+            parts.append([_ring_around(ring) for ring in shapely.get_rings(part)])
+    return parts
+
+
 def cut_between_pixels(outside: Array, holes: Sequence[Array]) -> list[Ring]:
-    """Like `rings_of`, for an outline that runs between pixels. So do the cuts, and no pixel is in doubt."""
-    rings, pending = [], [shapely.Polygon(outside.astype(float), [hole.astype(float) for hole in holes])]
+    """Does what `rings_of` does, for an outline that runs between pixels.
+
+    The cuts run between pixels too, so that no pixel is in doubt.
+    """
+    rings = []
+    pending = [shapely.Polygon(outside.astype(float), [hole.astype(float) for hole in holes])]
     while pending:
         piece = pending.pop()
-        lefts = np.sort(shapely.bounds(shapely.get_rings(piece)[1:])[:, 0])
-        if not len(lefts):
+        hole_lefts = np.sort(shapely.bounds(shapely.get_rings(piece)[1:])[:, 0])
+        if not len(hole_lefts):
             rings.append(_ring_around(piece))
             continue
-        (x0, y0, x1, y1), seam = piece.bounds, lefts[len(lefts) // 2]
+        x0, y0, x1, y1 = piece.bounds
+        seam = hole_lefts[len(hole_lefts) // 2]
         halves = shapely.intersection(piece, shapely.box([x0, seam], [y0], [seam, x1], [y1]))
         pending += [part for part in shapely.get_parts(halves) if isinstance(part, shapely.Polygon)]
     return rings
@@ -106,16 +134,22 @@ def _ring_around(outline: Region) -> Ring:
 
 
 def hull(rings: Sequence[Ring]) -> Ring:
-    """The ring of the convex hull. It is empty if all the points lie on one line."""
+    """Returns the ring of the convex hull, which is empty if all the points lie on one line."""
     points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)
-    return next(iter(rings_of(shapely.MultiPoint(points).convex_hull)), ())
+    outlines = rings_of(shapely.MultiPoint(points).convex_hull)
+    return outlines[0] if outlines else ()
 
 
-def trace(patch: Patch) -> Region:
-    """A mask's outline, along the edges of its pixels."""
-    columns, rows = np.nonzero(np.diff(patch.pixels.T, prepend=False, append=False))
-    x, y = columns[::2] + patch.left, rows + patch.top
-    return shapely.union_all(shapely.box(x, y[::2], x + 1, y[1::2])).simplify(0)
+def fitted_corners(rings: Sequence[Ring], sample: Box) -> Ring:
+    """Returns the corners of the smallest rectangle around the rings, cut like any oriented box."""
+    rectangle = shapely.LineString(np.concatenate(rings).reshape(-1, 2)).oriented_envelope
+    outlines = rings_of(rectangle)
+    if not outlines:  # a resize can shrink an outline to nothing
+        return Box.around(rings).corners
+    corners = ordered_corners(outlines[0], like=rings[0])
+    if not sample.holds(Box.around([corners])):
+        corners = four_corners(hull(rings_of(clip(rectangle, sample))), like=corners)
+    return sample.clamp(corners)
 
 
 def join(rings: Sequence[Ring]) -> Ring:
@@ -148,3 +182,84 @@ def _bridged(whole: Array, part: Array, towards: Array) -> Array:
     leave = np.square(whole - towards).sum(axis=1).argmin()
     enter = np.square(part - whole[leave]).sum(axis=1).argmin()
     return np.concatenate([whole[: leave + 1], part[enter:], part[: enter + 1], whole[leave:]])
+
+
+def meeting_pairs(boxes: Array, others: Array) -> Iterator[tuple[Array, Array]]:
+    """Yields indices into `boxes` and `others`, for each pair that overlaps or touches.
+
+    A box is x0, y0, x1, y1. The pairs come in batches, since they can far outnumber the boxes. The indices
+    into `boxes` ascend, and all the pairs of a box are in one batch.
+    """
+    tree = shapely.STRtree(diagonals(others))
+    for start, stop in pairwise(_batch_edges(boxes, others)):
+        first, second = tree.query(diagonals(boxes[start:stop]))
+        yield first + start, second
+
+
+def diagonals(boxes: Array) -> Array:
+    """Returns a line across each box. A tree needs only the bounds, and a polygon is slower to make."""
+    return np.asarray(shapely.linestrings(boxes.reshape(-1, 2, 2)))
+
+
+def _batch_edges(boxes: Array, others: Array) -> list[int]:
+    """Returns where each batch of `boxes` starts, and where the last ends."""
+    if len(boxes) * len(others) <= _BATCH_PAIRS:
+        return [0, len(boxes)]
+    # A box meets no more boxes than share its rows, and those can be counted without being listed.
+    begun = np.searchsorted(np.sort(others[:, 1]), boxes[:, 3], side="right")
+    ended = np.searchsorted(np.sort(others[:, 3]), boxes[:, 1], side="left")
+    batch_numbers = np.cumsum(begun - ended) // _BATCH_PAIRS
+    starts = np.flatnonzero(np.diff(batch_numbers)) + 1
+    return [0, *starts.tolist(), len(boxes)]
+
+
+def count_crossings(rings: Sequence[Ring], stop_after: int) -> int:
+    """Counts the pairs of edges that cross or touch, except neighbours in a ring.
+
+    The count is complete only up to `stop_after`.
+    """
+    sizes = [len(ring) // 2 for ring in rings]
+    owners = np.repeat(np.arange(len(rings)), sizes)
+    points = np.concatenate(rings).reshape(-1, 2)
+    outlines = np.asarray(shapely.linearrings(points, indices=owners))
+    if shapely.is_simple(shapely.multilinestrings(outlines)):
+        return 0
+    starts, ends, following = _edges(points, owners)
+    boxes = np.hstack([np.minimum(starts, ends), np.maximum(starts, ends)])
+    count = 0
+    for first, second in meeting_pairs(boxes, boxes):
+        counted = (first < second) & (following[first] != second) & (following[second] != first)
+        first, second = first[counted], second[counted]
+        a, b = starts[first], ends[first]
+        c, d = starts[second], ends[second]
+        # In NumPy: a spiky outline has many pairs whose boxes meet, and shapely is slow to rule each out.
+        count += int(np.count_nonzero(_straddles(a, b, c, d) & _straddles(c, d, a, b)))
+        if count > stop_after:
+            break
+    return count
+
+
+def _edges(points: Array, owners: Array) -> tuple[Array, Array, Array]:
+    """Returns the start and end of each edge that has a length, and the index of the next in its ring."""
+    has_length = (points != points[_following(owners)]).any(axis=1)
+    starts = points[has_length]
+    following = _following(owners[has_length])
+    return starts, starts[following], following
+
+
+def _following(owners: Array) -> Array:
+    """Returns the index of the next point in each point's ring. `owners` are the points' rings, in order."""
+    _, firsts, sizes = np.unique(owners, return_index=True, return_counts=True)
+    following = np.arange(1, len(owners) + 1)
+    following[firsts + sizes - 1] = firsts
+    return following
+
+
+@np.errstate(over="ignore", invalid="ignore")  # a damaged file may hold any number
+def _straddles(start: Array, end: Array, a: Array, b: Array) -> Array:
+    """True unless `a` and `b` lie on the same side of the line through an edge."""
+    dx, dy = (end - start).T
+    side_of_a = dx * (a[:, 1] - start[:, 1]) - dy * (a[:, 0] - start[:, 0])
+    side_of_b = dx * (b[:, 1] - start[:, 1]) - dy * (b[:, 0] - start[:, 0])
+    straddles: Array = np.sign(side_of_a) * np.sign(side_of_b) <= 0
+    return straddles

@@ -1,46 +1,84 @@
-"""Repairs or drops the faulty objects of a file, so that later code can trust every object."""
+"""Repairs or drops the faulty objects of a file, so that later code can trust every object.
+
+It also notices what cannot be repaired: outlines that cross too often, and boxes that were written in other
+units than their format's, or for an image of another size.
+"""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from math import atan2
 
+from cropctl.core.limits import most_crossings
 from cropctl.core.types import Size
 from cropctl.labels.box import Box, Ring, points_of, ring_of
-from cropctl.labels.crossings import check_crossings
-from cropctl.labels.cutting import Cutter
-from cropctl.labels.keypoints import keypoints_within
+from cropctl.labels.cutter import Cutter
 from cropctl.labels.model import Object
+from cropctl.labels.text import LabelFault
+
+# As the report's `objects` count them
+FRACTIONAL = "dropped: fractions of the image"
+MOSTLY_OUTSIDE = "mostly outside the image"
+
+FEWEST_OUTSIDE = 3  # any set may have an object or two that hangs over an edge
+
+
+class TooManyCrossings(LabelFault):
+    """An object's outline crosses itself too often to be repaired or cut."""
 
 
 def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], Counter[str]]:
     """Returns the objects that have an area in the image, and counts of what was done to them.
 
-    Each lies wholly inside the image, and none of its rings crosses itself. Raises `TooManyCrossings`
-    for an object past the limit.
+    Each lies wholly inside the image, and none of its rings crosses itself. May raise `TooManyCrossings`.
     """
     image = Box(0.0, 0.0, float(size[1]), float(size[0]))
     counts = Counter(read=len(objects))
     sound = []
-    for original, simple in zip(objects, _have_simple_rings(objects), strict=True):
-        if not simple or len(original.polygons) > 1:  # simple rings can still cross each other
+    for original, is_simple in zip(objects, _have_simple_rings(objects), strict=True):
+        if not is_simple or len(original.polygons) > 1:  # simple rings can still cross each other
             check_crossings(original.polygons)
-        if simple and _is_plainly_inside(image, original):
+        if is_simple and _needs_no_repair(original, image):
             sound.append(original)
             continue
-        obj = original if simple else _untangled(original)
-        obj = obj and _with_area(obj)
+        obj = original if is_simple else _untangled(original)
+        if obj is not None:
+            obj = _with_area(obj)
         if obj is None:
             counts["dropped: zero area"] += 1
-        elif (obj := _cut_to(image, obj)) is None:
+            continue
+        obj = _cut_to(image, obj)
+        if obj is None:
             counts["dropped: outside the image"] += 1
-        else:
-            counts["repaired"] += obj is not original
-            sound.append(_snapped_to(image, obj))
+            continue
+        if obj is not original:
+            counts["repaired"] += 1
+        sound.append(_snapped_to(image, obj))
     return tuple(sound), +counts
 
 
-def _is_plainly_inside(image: Box, obj: Object) -> bool:
-    """Whether an object needs no repair, as most do not."""
+def check_crossings(rings: Sequence[Ring]) -> None:
+    """Raises `TooManyCrossings` if the rings of one object cross themselves or each other too often.
+
+    Each crossing adds a piece to a repaired or cut outline, and n points can cross about n²/2 times.
+    """
+    points = sum(map(len, rings)) // 2
+    limit = most_crossings(points)
+    if points * (points - 1) // 2 <= limit:
+        return
+    from cropctl.labels.polygons import count_crossings
+
+    rings = [ring for ring in rings if len(ring) >= 6]
+    if rings and count_crossings(rings, stop_after=limit) > limit:
+        x, y = rings[0][:2]
+        raise TooManyCrossings(
+            f"the polygon of {points:,} points that starts at x={x:g}, y={y:g} crosses itself more than "
+            f"{limit:,} times, the limit for its size",
+            "list its points in their order along the outline, or remove it",
+        )
+
+
+def _needs_no_repair(obj: Object, image: Box) -> bool:
+    """True if an object plainly lies inside the image, as most do."""
     if obj.keypoints or obj.box.empty or not image.holds(obj.box, slack=0):
         return False
     extent = obj.extent
@@ -53,8 +91,14 @@ def _have_simple_rings(objects: Sequence[Object]) -> list[bool]:
         return [True] * len(objects)
     from cropctl.labels.polygons import are_simple
 
-    verdicts = iter(are_simple(rings))
-    return [sum(next(verdicts) for _ in obj.rings) == len(obj.rings) for obj in objects]
+    by_ring = are_simple(rings)
+    by_object = []
+    start = 0
+    for obj in objects:
+        stop = start + len(obj.rings)
+        by_object.append(all(by_ring[start:stop]))
+        start = stop
+    return by_object
 
 
 def _untangled(obj: Object) -> Object | None:
@@ -63,12 +107,16 @@ def _untangled(obj: Object) -> Object | None:
 
     if obj.corners:
         corners = _clockwise(obj.corners)
-        return obj._replace(corners=corners) if are_simple([corners])[0] else None
+        if not are_simple([corners])[0]:
+            return None
+        return obj._replace(corners=corners)
     region = region_of(obj.polygons)
-    boxed_apart = obj.box != obj.extent
-    if rings := rings_of(region):
+    rings = rings_of(region)
+    if rings:
         return obj._replace(polygons=rings, box=Box.around(rings), area=region.area)
-    return obj._replace(polygons=(), area=None) if boxed_apart else None
+    if obj.box != obj.extent:  # the file gives a box apart from the outline, and that may have an area
+        return obj._replace(polygons=(), area=None)
+    return None
 
 
 def _clockwise(corners: Ring) -> Ring:
@@ -81,17 +129,22 @@ def _clockwise(corners: Ring) -> Ring:
 
 
 def _with_area(obj: Object) -> Object | None:
-    """If only the box or only the outline has an area, keeps that one. If neither has, returns None."""
+    """Keeps the box alone, or the outline alone, if only that has an area. Returns None if neither has."""
     if obj.box.width < 0 or obj.box.height < 0:
         obj = obj._replace(box=Box.around([obj.box]))
     extent = obj.extent
+    if obj.box.empty and extent.empty:
+        return None
     if obj.box.empty:
-        return None if extent.empty else obj._replace(box=extent)
-    return obj._replace(polygons=(), corners=(), rle=None, area=None) if extent.empty else obj
+        return obj._replace(box=extent)
+    if extent.empty:
+        return obj._replace(polygons=(), corners=(), rle=None, area=None)
+    return obj
 
 
 def _cut_to(image: Box, obj: Object) -> Object | None:
-    if not image.holds(extent := obj.extent):
+    extent = obj.extent
+    if not image.holds(extent):
         piece = Cutter(obj).cut(image)
         if piece is None:
             return None
@@ -99,7 +152,8 @@ def _cut_to(image: Box, obj: Object) -> Object | None:
     elif not image.holds(obj.box):
         box = image.intersection(obj.box)
         obj = obj._replace(box=extent if box.empty else box)
-    if obj.keypoints and (keypoints := keypoints_within(image, obj.keypoints, obj.box)) != obj.keypoints:
+    keypoints = obj.keypoints_within(image)
+    if keypoints != obj.keypoints:
         obj = obj._replace(keypoints=keypoints)
     return obj
 
@@ -110,3 +164,51 @@ def _snapped_to(image: Box, obj: Object) -> Object:
         return obj
     polygons = tuple(map(image.clamp, obj.polygons))
     return obj._replace(box=Box(*image.clamp(obj.box)), polygons=polygons, corners=image.clamp(obj.corners))
+
+
+def are_fractions(objects: Sequence[Object], size: Size) -> bool:
+    """True if all of an image's boxes lie in its first pixels, as fractions of its size would."""
+    if min(size) <= 2:
+        return False
+    has_decimals = False
+    for obj in objects:
+        x0, y0, x1, y1 = obj.box
+        if max(x0, y0) > 1 or max(x1, y1) > 2:
+            return False
+        if any(edge % 1 for edge in obj.box):
+            has_decimals = True
+    return has_decimals
+
+
+def count_mostly_outside(objects: Sequence[Object], size: Size) -> int:
+    """Counts the objects that have less than half of their box in the image, if most are like that."""
+    image = Box(0, 0, size[1], size[0])
+    outside = 0
+    for obj in objects:
+        if not image.holds(obj.box) and not obj.box.empty:
+            inside = image.intersection(obj.box)
+            if inside.empty or 2 * inside.area < obj.box.area:
+                outside += 1
+    if 2 * outside > len(objects):
+        return outside
+    return 0
+
+
+def fault_of_most(surveyed: Iterable[tuple[str, Counter[str]]]) -> LabelFault | None:
+    """Returns what is wrong with most images that have objects, given each one's name and counts."""
+    with_objects = [(image, counts) for image, counts in surveyed if counts["read"]]
+    fractional = [image for image, counts in with_objects if counts[FRACTIONAL]]
+    if 2 * len(fractional) > len(with_objects):
+        return LabelFault(
+            f"the boxes look like fractions of the image, as on {fractional[0]}, but this format counts "
+            "pixels",
+            "multiply them by the image's width and height",
+        )
+    outside = [image for image, counts in with_objects if counts[MOSTLY_OUTSIDE]]
+    objects_outside = sum(counts[MOSTLY_OUTSIDE] for _, counts in with_objects)
+    if 2 * len(outside) > len(with_objects) and objects_outside >= FEWEST_OUTSIDE:
+        return LabelFault(
+            f"most objects lie mostly outside their image, as on {outside[0]}",
+            "check that the boxes follow the format's convention, and were drawn at the images' size",
+        )
+    return None

@@ -32,7 +32,8 @@ class Rle(NamedTuple):
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Rle":
         """Reads COCO's form. Raises `ValueError` if the runs do not fill the mask's size."""
-        size, counts = record.get("size"), record.get("counts")
+        size = record.get("size")
+        counts = record.get("counts")
         if not (isinstance(size, list) and len(size) == 2 and all(map(_is_count, size))):
             raise ValueError("its RLE needs a `size` of [height, width]")
         if max(size) > MAX_SIDE:
@@ -65,11 +66,11 @@ class Rle(NamedTuple):
 
     @classmethod
     def union(cls, masks: Sequence["Rle"]) -> "Rle":
-        """The pixels that any of these masks has. They are of one size, and none is decoded."""
-        size, ends = masks[0].size, [np.cumsum(mask.counts) for mask in masks]
-        starts, stops = (
-            np.sort(np.concatenate([e[part] for e in ends])) for part in (np.s_[:-1:2], np.s_[1::2])
-        )
+        """Returns the pixels that any of these masks has. They are of one size, and none is decoded."""
+        size = masks[0].size
+        run_ends = [np.cumsum(mask.counts) for mask in masks]
+        starts = np.sort(np.concatenate([ends[:-1:2] for ends in run_ends]))
+        stops = np.sort(np.concatenate([ends[1::2] for ends in run_ends]))
         apart = starts[1:] > stops[:-1]
         edges = np.column_stack([starts[np.append(True, apart)], stops[np.append(apart, True)]]).ravel()
         counts = np.trim_zeros(np.diff(edges, prepend=0, append=size[0] * size[1]), "b")
@@ -83,12 +84,16 @@ class Rle(NamedTuple):
     def box(self) -> Box:
         ends = np.cumsum(self.counts)
         first, last = ends[:-1:2], ends[1::2] - 1
-        real = last >= first
-        if not real.any():
+        has_pixels = last >= first
+        if not has_pixels.any():
             return Box(0.0, 0.0, 0.0, 0.0)
         height = self.size[0]
-        (left, top), (right, bottom) = np.divmod(first[real], height), np.divmod(last[real], height)
-        y0, y1 = (0, height) if (left != right).any() else (top.min(), bottom.max() + 1)
+        left, top = np.divmod(first[has_pixels], height)
+        right, bottom = np.divmod(last[has_pixels], height)
+        if (left != right).any():  # a run goes on into the next column
+            y0, y1 = 0, height
+        else:
+            y0, y1 = top.min(), bottom.max() + 1
         return Box(float(left[0]), float(y0), float(right[-1] + 1), float(y1))
 
     def decode(self) -> Patch:
@@ -119,5 +124,6 @@ def _decompress(text: str) -> list[int] | None:
     values = digits % 32
     values[lasts] -= 32 * (values[lasts] >= 16)
     runs = np.add.reduceat(values << 5 * (np.arange(len(digits)) - np.repeat(firsts, lengths)), firsts)
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
     return list(runs.tolist())

@@ -1,6 +1,6 @@
 """Reads lines, numbers and names from label files.
 
-A `ValueError` raised here gives only the cause. The caller adds the file and line.
+A `ValueError` raised here does not say where the fault is. The caller adds the file and line.
 """
 
 import codecs
@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from math import hypot, isfinite
 from typing import Any
 
-from cropctl.errors import InputError
+from cropctl.errors import CropctlError, InputError
 
 _LARGEST = 1e12  # far beyond any image, and far from where an area would overflow
 _MOST_DIGITS = 600  # `int` refuses thousands, and can be set to refuse 641
@@ -20,20 +20,28 @@ _CELL_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")  # as a spreadsheet leaves one,
 _NUMERIC_LINE = re.compile(rb'^[ \t]*"?[-+.\d][^\r\n]*', re.MULTILINE)
 
 
+class LabelFault(CropctlError, ValueError):
+    """A fault in a row or an object that has a remedy of its own. The caller adds where the fault is."""
+
+
 def suffix_of(name: str) -> str:
     return posixpath.splitext(name)[1].lower()
 
 
 def head_of(data: bytes) -> bytes:
-    """The start of a file's content, by which its format is recognised."""
+    """Returns the start of a file's content, by which its format is recognised."""
     return data[:4096].removeprefix(codecs.BOM_UTF8).lstrip()
 
 
 def first_numeric_row(data: bytes) -> list[str]:
-    """The fields of the first line that starts like a number. JSON and XML have none."""
+    """Returns the fields of the first line that starts like a number. JSON and XML have none."""
     head = head_of(data)
-    row = None if head.startswith((b"{", b"[", b"<")) else _NUMERIC_LINE.search(head)
-    return split_row(row[0].decode(errors="replace").strip()) if row else []
+    if head.startswith((b"{", b"[", b"<")):
+        return []
+    row = _NUMERIC_LINE.search(head)
+    if not row:
+        return []
+    return split_row(row[0].decode(errors="replace").strip())
 
 
 def decode(data: bytes, where: str) -> str:
@@ -44,23 +52,27 @@ def decode(data: bytes, where: str) -> str:
         raise InputError(f"{where}:{line}: this is not UTF-8 text", "save the file as UTF-8") from None
 
 
-def lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
-    """The lines that are neither blank nor comments, with their numbers. A blank row may be `,,,`."""
+def numbered_lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
+    """Yields the lines that are neither blank nor comments, with their numbers. A blank row may be `,,,`."""
     for line_number, line in enumerate(decode(data, where).splitlines(), 1):
-        if (line := line.strip()).strip(",;") and (line[0] != "#" or _CELL_ERROR.match(line)):
+        line = line.strip()
+        if not line.strip(",;"):
+            continue
+        if line[0] != "#" or _CELL_ERROR.match(line):
             yield line_number, line
 
 
 def split_row(line: str) -> list[str]:
     """Splits a row at the separator after its first field, so a decimal comma is never taken for one."""
     match = _SEPARATOR.match(line)
-    if match and (separator := match[1]):
-        return [field.strip().strip('"') for field in line.rstrip(separator).split(separator)]
-    return line.split()
+    if not match or not match[1]:
+        return line.split()
+    separator = match[1]
+    return [field.strip().strip('"') for field in line.rstrip(separator).split(separator)]
 
 
 def is_number(value: Any) -> bool:
-    """Whether the value is a finite number, or text that spells one."""
+    """True if the value is a finite number, or text that spells one."""
     try:
         return isfinite(float(value))
     except (TypeError, ValueError, OverflowError):
@@ -68,7 +80,7 @@ def is_number(value: Any) -> bool:
 
 
 def is_digits(text: str) -> bool:
-    """Whether the text is only digits, and few enough for `int` to convert."""
+    """True if the text is only digits, and few enough for `int` to convert."""
     return text.isdecimal() and len(text) <= _MOST_DIGITS
 
 
@@ -76,16 +88,21 @@ def numbers(values: Sequence[Any]) -> tuple[float, ...]:
     """Converts coordinates to floats. The `ValueError` names the first that is not one."""
     try:
         result = tuple(map(float, values))
-        if hypot(*result) < _LARGEST or all(abs(value) < _LARGEST for value in result):  # the first is quick
+        if hypot(*result) < _LARGEST:  # a quick test of them all at once
             return result
     except (TypeError, ValueError, OverflowError):
         pass
-    wrong = next(value for value in values if not is_number(value) or abs(float(value)) >= _LARGEST)
-    if is_number(wrong):
-        raise ValueError(f"{show(wrong)} is too large for a coordinate")
-    if isinstance(wrong, str) and is_number(wrong.replace(",", ".")):
-        raise ValueError(f"`{wrong}` is not a number; write decimals with a point")
-    raise ValueError(f"{show(wrong)} is not a finite number")
+    return tuple(map(_coordinate, values))
+
+
+def _coordinate(value: Any) -> float:
+    if not is_number(value):
+        if isinstance(value, str) and is_number(value.replace(",", ".")):
+            raise LabelFault(f"`{value}` is not a number", "write decimals with a point")
+        raise ValueError(f"{show(value)} is not a finite number")
+    if abs(float(value)) >= _LARGEST:
+        raise ValueError(f"{show(value)} is too large for a coordinate")
+    return float(value)
 
 
 def flat_points(points: Any) -> tuple[float, ...]:
@@ -109,7 +126,9 @@ def show(value: Any) -> str:
     if value is None or value == "":
         return "an empty value"
     text = value if isinstance(value, str) and value.isprintable() else repr(value)
-    return f"`{text}`" if len(text) <= 60 else f"`{text[:57]}...`"
+    if len(text) > 60:
+        text = f"{text[:57]}..."
+    return f"`{text}`"
 
 
 def class_name(text: str) -> str:
@@ -118,5 +137,10 @@ def class_name(text: str) -> str:
 
 
 def one_word(name: str) -> str:
-    """A class name as DOTA spells it: `storage-tank`."""
+    """Returns a class name as DOTA spells it: `storage-tank`."""
     return "-".join(name.split())
+
+
+def located_fault(where: str, error: ValueError) -> InputError:
+    """Returns the error for a faulty row, record or shape. `where` names the file and the place in it."""
+    return InputError(f"{where}: {error}", "correct or remove it")

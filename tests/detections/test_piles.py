@@ -6,10 +6,10 @@ import shapely
 
 from cropctl import ParameterError, merge_detections, tile
 from cropctl.core import limits
-from cropctl.labels import Box, Object, box_pairs
-from cropctl.merging import detections
-from cropctl.merging.detections import Detections, Seen
-from cropctl.merging.neighbours import pairs_across_tiles
+from cropctl.labels import Box, Object, polygons
+from cropctl.labels.merge import detections
+from cropctl.labels.merge.detections import Detections, TileDetections
+from cropctl.labels.merge.seams import pairs_across_tiles
 from tests.detections.support import LEFT, RIGHT, merge, result, tiled
 
 _, GRID = tile(np.zeros((100, 100)), 60, overlap=20)  # four tiles, which all show 40 to 60
@@ -17,7 +17,7 @@ _, GRID = tile(np.zeros((100, 100)), 60, overlap=20)  # four tiles, which all sh
 
 @pytest.fixture
 def small_batches(monkeypatch):
-    monkeypatch.setattr(box_pairs, "_BATCH_PAIRS", 300)
+    monkeypatch.setattr(polygons, "_BATCH_PAIRS", 300)
     monkeypatch.setattr(detections, "CHUNK", 170)
 
 
@@ -49,7 +49,7 @@ def meeting(boxes, others):
 def test_batches_hold_every_pair_once(small_batches):
     corners = np.random.default_rng(0).integers(0, 40, (2, 200, 2, 2)).astype(float)
     boxes, others = np.sort(corners, axis=2).reshape(2, -1, 4)
-    batches = list(box_pairs.meeting_pairs(boxes, others))
+    batches = list(polygons.meeting_pairs(boxes, others))
     assert max(len(first) for first, _ in batches) <= 300 + len(others)
     assert sorted(np.hstack(batches).T.tolist()) == np.argwhere(meeting(boxes, others)).tolist()
 
@@ -60,7 +60,9 @@ def test_the_pairs_across_tiles_are_those_of_a_full_search(small_batches, seed):
     for number in range(7):
         starts = rng.integers(0, 30, (rng.integers(0, 60), 2)) + 15.0 * number
         boxes = np.hstack([starts, starts + rng.integers(1, 15, starts.shape)])
-        seen.append(Seen([Object(int(rng.integers(2)), Box(*box)) for box in boxes], Box(0, 0, 200, 200), 1))
+        seen.append(
+            TileDetections([Object(int(rng.integers(2)), Box(*box)) for box in boxes], Box(0, 0, 200, 200), 1)
+        )
     found = Detections(seen)
     classes, widened = (
         np.array([obj.category for obj in found.objects]),

@@ -97,6 +97,7 @@ def test_the_keypoints_of_a_skeleton_are_recognised():
         ("1 0.25 nan 0.1 0.2 0.5", "`nan` is not a finite number"),
         ("1 25 50 10 20 0.5", "50 is not a fraction"),
         (f"cat {BOX} 0.5", "the class is `cat`"),
+        (f"cat {BOX} high", "the class is `cat`"),  # the first fault, as in a file of labels
         ("1 0,25 0,5 0,1 0,2 0,5", "write decimals with a point"),
     ],
 )
@@ -298,3 +299,11 @@ def test_the_tiles_of_format_version_1(stored):
     y, x = (tile["placement"][axis] for axis in "yx")
     expected = [x["offset"] + x["scale"], y["offset"] + y["scale"], 2 * x["scale"], 2 * y["scale"]]
     assert found()[0]["bbox"] == approx(expected)
+
+
+def test_the_counts_of_a_merge_are_sorted_by_name():
+    tiled()
+    rows = f"{ROW}{ROW}0 {BOX} 0.1\n0 0.5 0.5 0 0 0.9\n"
+    counts = merge({f"{RIGHT}.txt": rows}, "--min-score", 0.5)["objects"]
+    dropped = ["dropped: doubled", "dropped: low score", "dropped: zero area"]
+    assert list(counts) == ["read", "merged", "written", *dropped, "dropped"]

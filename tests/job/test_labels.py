@@ -12,7 +12,7 @@ import yaml
 from PIL import Image
 from pycocotools.coco import COCO
 
-from cropctl.labels.reading import label_set
+from cropctl.labels.formats import label_set
 from tests.jobs import SAMPLE_DATA, cli, load, noise, records, report, save, tree
 from tests.labels.support import SIZE, coco, encode, paint, pipeline, put, voc
 

@@ -74,7 +74,7 @@ def read(root, files, scenes, name="labels", **options):
 
 @pytest.fixture
 def without_geo(monkeypatch):
-    from cropctl.labels.ground import _transformer
+    from cropctl.labels.formats.vector_scenes import _transformer
 
     _transformer.cache_clear()
     monkeypatch.setattr(extras, "find_spec", lambda name: None)

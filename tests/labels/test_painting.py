@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pycocotools import mask as coco
 from rasterio import features
 
-from cropctl.labels import Box, Object, Rle, tracing
+from cropctl.labels import Box, Object, Rle, mask_conversion
 from cropctl.labels.painting import PaintedMask, instance_values
 from cropctl.labels.repair import repair
 from cropctl.labels.tracing import Untraceable, trace_objects
@@ -130,6 +130,6 @@ def test_an_outline_has_only_its_corners():
 
 @pytest.mark.parametrize("limit", ["MAX_RUNS", "MAX_RINGS"])
 def test_a_ragged_mask_is_refused(limit, monkeypatch):
-    monkeypatch.setattr(tracing, limit, 3)
+    monkeypatch.setattr(mask_conversion, limit, 3)
     with pytest.raises(Untraceable, match="too ragged to trace, with over 3"):
         traced(drawn("1.1.1.1"), 1)

@@ -12,8 +12,8 @@ from benchmarks.timing import Work, best_times, duration, peak_bytes, print_tabl
 from cropctl import merge_detections, tile
 from cropctl.dataset.columns import ColumnTypes, FlatColumns
 from cropctl.labels import Box, Object
+from cropctl.labels.formats.yolo import row_geometry
 from cropctl.labels.repair import repair
-from cropctl.labels.tasks import fitted
 from cropctl.sources.tables.files import read_table
 
 # Time and memory may each grow by this much more than the input does. A refusal is held to the same rule.
@@ -53,7 +53,7 @@ def polygon(count: int, *, shaky: bool = False) -> Work:
         points = rng.uniform(0, 1000, (count, 2))
     rings = (tuple(points.ravel().tolist()),)
     drawn = Object(0, Box.around(rings), rings)
-    return lambda: [fitted(obj, "segment", IMAGE) for obj in repair([drawn], IMAGE)[0]]
+    return lambda: [row_geometry(obj, "segment", IMAGE) for obj in repair([drawn], IMAGE)[0]]
 
 
 def table(count: int) -> Work:

@@ -12,8 +12,7 @@ from cropctl.core.types import Array
 from cropctl.images.mask_values import MaskLayout, MaskLookup, MaskMap
 from cropctl.images.writing import encode
 from cropctl.labels import Box, Object
-from cropctl.labels.painting import PaintedMask
-from cropctl.labels.tracing import trace_objects
+from cropctl.labels.mask_conversion import PaintedMask, trace_objects
 
 CLASSES, SIDE, TILE = 20, 2048, 512
 PIXELS_AN_OBJECT = 4000  # 100,000 on a scene of 20,000 x 20,000

@@ -14,13 +14,11 @@ from cropctl.errors import ParameterError, suggest
 from cropctl.geometry.placement import Placement
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog, Category
-from cropctl.labels.crossings import TooManyCrossings
+from cropctl.labels.merge import merge_tiles
+from cropctl.labels.merge.detections import TooManyPairs, to_image_pixels
 from cropctl.labels.model import Keypoint, Object
-from cropctl.labels.repair import repair
+from cropctl.labels.repair import TooManyCrossings, repair
 from cropctl.labels.rle import Patch, Rle
-from cropctl.merging import merge as merge_tiles
-from cropctl.merging.budget import TooManyPairs
-from cropctl.merging.returning import returned
 from cropctl.steps.untiles import MergeRule, Untile
 
 TileDetections = ArrayLike | Mapping[str, Any]
@@ -92,7 +90,7 @@ def merge_detections(
     for image_index, start in enumerate(range(0, len(tiles), len(windows))):
         tiles_in_image = []
         for objects, placement in tiles[start : start + len(windows)]:
-            tiles_in_image.append(returned(objects, placement, image_size, catalog))
+            tiles_in_image.append(to_image_pixels(objects, placement, image_size, catalog))
         try:
             merged = merge_tiles(tiles_in_image, step.merge, step.iou)
         except TooManyPairs as error:

@@ -24,7 +24,7 @@ from cropctl.steps.base import CropBox, Step, first_stored_join
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 
 if TYPE_CHECKING:
-    from cropctl.labels.sample_windows import SampleWindows
+    from cropctl.labels.cutter import SampleWindows
 
 
 class _Arguments(Model):
@@ -251,7 +251,7 @@ class _PipelineBoxes:
 
     def set_samples(self, plans: Sequence[SamplePlan]) -> None:
         """Notes all the image's samples, which decide how small a piece of a box is kept."""
-        from cropctl.labels.sample_windows import SampleWindows
+        from cropctl.labels.cutter import SampleWindows
 
         self._sample_windows = SampleWindows(plans)
 

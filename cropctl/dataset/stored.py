@@ -47,6 +47,9 @@ class StoredOutput:
     def __init__(self, folder: Folder, manifest: Record) -> None:
         self.folder = folder
         with receipts.reading(folder, MANIFEST):
+            self.format: str = manifest["format"]
+            self.has_source_ids = manifest["format_version"] > 1  # version 1 did not keep COCO's image ids
+            self._dataset_receipt = manifest["dataset"]["receipt"] if "dataset" in manifest else None
             self.splits: tuple[str, ...] = tuple(manifest["splits"])
             self.classes: list[str] | None = manifest.get("classes")
             self.catalog: Record | None = manifest.get("catalog")  # the class table of its objects
@@ -68,6 +71,12 @@ class StoredOutput:
     def output_setting(self, key: str) -> Any:
         """Returns what its pipeline had as `output.KEY`, or None if that was at its default."""
         return self.pipeline.get("output", {}).get(key)
+
+    def dataset_files(self) -> list[str]:
+        """Returns the names of the files that describe the whole output, such as `annotations.json`."""
+        if not self._dataset_receipt:
+            return []
+        return list(receipts.read_head(self.folder, self._dataset_receipt)["files"])
 
     def samples(self) -> Iterator[StoredSample]:
         """Yields every sample in the order of the shards, with those that were dropped."""

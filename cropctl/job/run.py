@@ -85,7 +85,7 @@ def run_job(config: Config, options: RunOptions, progress: Progress) -> Report:
     with naming_machine_limits(), output.locked():
         earlier = find_earlier_run(output, config.identity(), config.inputs_named(), options.overwrite)
         if config.detections:
-            from cropctl.job.merging import merge_detections  # it brings the libraries of geometry
+            from cropctl.job.merge import merge_detections  # it brings the libraries of geometry
 
             outcome = merge_detections(config, output, earlier, options, progress)
         else:

@@ -26,7 +26,7 @@ from cropctl.storage.listing import Listing, glob_matcher, list_location, split_
 from cropctl.storage.locations import path_within, portable, split_location
 
 if TYPE_CHECKING:
-    from cropctl.labels.reading.finding import Found
+    from cropctl.labels.formats.label_files import FoundLabels
 
 
 class Inputs(NamedTuple):
@@ -34,7 +34,7 @@ class Inputs(NamedTuple):
 
     listings: dict[str, Listing]  # of the images, and of any masks, pairs and predictions
     roots: dict[str, Root]  # by the same names
-    labels: "Found | None"
+    labels: "FoundLabels | None"
     box_file: tuple[Folder, Entry] | None
     sidecars: dict[str, list[Entry]]  # beside the files of each listing, if it does not have them
     split_lists: SplitLists
@@ -164,7 +164,7 @@ def _roots(listings: dict[str, Listing]) -> dict[str, Root]:
     }
 
 
-def _list_labels(config: Config, images: Listing) -> "Found | None":
+def _list_labels(config: Config, images: Listing) -> "FoundLabels | None":
     if not (given := config.input.labels) or not given.path:
         return None
     from cropctl.labels import find_labels

@@ -6,10 +6,10 @@ from itertools import islice
 
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.misplaced import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
-from cropctl.labels.reading.label_set import LabelSet
-from cropctl.labels.reading.shapes import ShapeSurvey
-from cropctl.labels.wanted import Wanted
+from cropctl.labels.formats.drawn_shapes import ShapeSurvey
+from cropctl.labels.formats.label_set import LabelSet
+from cropctl.labels.model import Wanted
+from cropctl.labels.repair import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
 from cropctl.sources.scenes import read_scenes
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source

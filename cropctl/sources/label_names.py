@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from cropctl.config.keys import Config
 from cropctl.core.names import stem_of
 from cropctl.errors import PipelineError
-from cropctl.labels.matching import Matches, match_images
+from cropctl.labels.formats.matching import Matches, match_images
 from cropctl.sources.name_advice import pattern_for_stems
 from cropctl.sources.naming import NamePattern
 from cropctl.storage.listing import Glob, split_glob

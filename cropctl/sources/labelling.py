@@ -24,7 +24,7 @@ from cropctl.storage.locations import is_url, shared_folder
 
 if TYPE_CHECKING:
     from cropctl.labels.class_map import ClassMap
-    from cropctl.labels.reading.finding import Found
+    from cropctl.labels.formats.label_files import FoundLabels
 
 
 @dataclass
@@ -59,7 +59,7 @@ class Labelling:
         """Gives a page of a stack only the objects that lie on its plane, if objects have planes."""
         if not (source.labels and self.label_set and self.label_set.on_page) or source.labels.is_unlabelled:
             return source
-        from cropctl.labels.reading.planes import Page
+        from cropctl.labels.formats.vector_features import Page
 
         planes = source.pages.get("image")
         if planes and planes.stack.is_one_page:
@@ -149,7 +149,7 @@ def _key_that_needs_labels(config: Config) -> str | None:
 
 
 def _with_usual_task(search: Search, labelling: Labelling) -> "labels.Catalog":
-    from cropctl.labels.tasks import with_usual_task
+    from cropctl.labels.catalog import with_usual_task
 
     assert labelling.catalog
     config, kept = search.config, None
@@ -169,7 +169,7 @@ def _with_usual_task(search: Search, labelling: Labelling) -> "labels.Catalog":
 def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
     if not (task := config.output.task):
         return catalog
-    from cropctl.labels.tasks import with_task
+    from cropctl.labels.catalog import with_task
 
     if config.makes_chips or not config.output.writer.has_loose_files:
         why = (
@@ -179,7 +179,9 @@ def _with_task(catalog: "labels.Catalog", config: Config) -> "labels.Catalog":
     return with_task(catalog, task, config.output.labels or written_format(catalog.format))
 
 
-def _read_label_files(search: Search, found: "Found", sources: Table[Source], images: list[str]) -> Labelling:
+def _read_label_files(
+    search: Search, found: "FoundLabels", sources: Table[Source], images: list[str]
+) -> Labelling:
     from cropctl.sources.label_names import LabelMatcher
 
     config, listing = search.config, search.inputs.images
@@ -212,10 +214,10 @@ def _read_label_files(search: Search, found: "Found", sources: Table[Source], im
 
 
 def _check_label_files(
-    search: Search, found: "Found", sources: Table[Source], images: list[str], labelling: Labelling
+    search: Search, found: "FoundLabels", sources: Table[Source], images: list[str], labelling: Labelling
 ) -> None:
+    from cropctl.labels.model import EVERYTHING
     from cropctl.labels.similar_classes import stop_at_similar_object_classes
-    from cropctl.labels.wanted import EVERYTHING
     from cropctl.sources.label_checks import check_names_fit, check_objects_fit, check_shapes
 
     config, label_set, where = search.config.input, labelling.label_set, found.folder.describe(found.name)
@@ -230,7 +232,7 @@ def _check_label_files(
     check_objects_fit(search, sources, label_set, wanted, where)
 
 
-def _folder_in_errors(found: "Found", output: str) -> str:
+def _folder_in_errors(found: "FoundLabels", output: str) -> str:
     """What an error puts before a label file's short name.
 
     Errors are stored in receipts, so the path must not depend on the working directory. It starts from the

@@ -2,8 +2,7 @@
 
 from cropctl.config.keys import Config
 from cropctl.errors import PipelineError
-from cropctl.labels.catalog import Catalog
-from cropctl.labels.unmovable import has_unknown_sides
+from cropctl.labels.catalog import Catalog, has_unknown_sides
 
 
 def check_mirrored_keypoints(catalog: Catalog, config: Config) -> None:

@@ -13,12 +13,12 @@ from cropctl.sources.search import Search
 from cropctl.sources.source import Source, StoredTiles
 
 if TYPE_CHECKING:
-    from cropctl.labels.reading.label_set import SceneHeader
+    from cropctl.labels.formats.label_set import SceneHeader
 
 
 def read_scenes(search: Search, sources: Table[Source], names: Sequence[str]) -> list["SceneHeader"]:
     """Reads the headers of the sources with these names. An EXIF orientation moves no ground."""
-    from cropctl.labels.reading.label_set import SceneHeader
+    from cropctl.labels.formats.label_set import SceneHeader
 
     root, by_name = search.inputs.roots["images"], {source.name: source for source in sources.values()}
 

@@ -2,7 +2,7 @@
 
 from cropctl.core.table import Table
 from cropctl.core.vocabulary import split_in, split_name
-from cropctl.labels.reading.label_set import UNLABELLED, LabelSet
+from cropctl.labels.formats.label_set import UNLABELLED_IMAGE, LabelSet
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.given import GivenSplits
@@ -46,11 +46,11 @@ def without_unlabelled(
             kept[key] = source
         elif not labelled:
             search.findings.choose("no image has labels, so all are written without any")
-            kept[key] = source._replace(labels=UNLABELLED)
+            kept[key] = source._replace(labels=UNLABELLED_IMAGE)
         # An unlabelled `train` would be trained on, and shares would deal it to the other splits too.
         elif split and split not in labelled_splits and not split_name(split).startswith("train"):
             search.findings.choose(f"the split {split} has no labels, and is written without any")
-            kept[key] = source._replace(labels=UNLABELLED)
+            kept[key] = source._replace(labels=UNLABELLED_IMAGE)
         else:
             search.findings.leave_out("unlabelled images")
     return kept

@@ -7,10 +7,10 @@ import shapely
 from cropctl import ParameterError, merge_detections, tile
 from cropctl.errors import InputError
 from cropctl.labels import Box
-from cropctl.labels.crossings import TooManyCrossings, check_crossings, count_crossings
-from cropctl.labels.cutting import Cutter
-from cropctl.labels.repair import repair
-from cropctl.labels.tasks import fitted
+from cropctl.labels.cutter import Cutter
+from cropctl.labels.formats.yolo import row_geometry
+from cropctl.labels.polygons import count_crossings
+from cropctl.labels.repair import TooManyCrossings, check_crossings, repair
 from tests.labels.support import SIZE, coco, objects_of, opened, polygon
 
 
@@ -56,7 +56,7 @@ def test_thousands_of_pieces_cover_what_the_scribble_covers():
     left = Cutter(obj).cut(Box(0, 0, 50, 100)).object
     assert left.area == pytest.approx(pieces.intersection(shapely.box(0, 0, 50, 100)).area)
 
-    outline = fitted(obj, "segment", SIZE)
+    outline = row_geometry(obj, "segment", SIZE)
     np.testing.assert_array_equal(is_inside(outline, probes), expected)
     for written in obj.polygons, [outline]:  # what cropctl writes, it can read again
         check_crossings(written)

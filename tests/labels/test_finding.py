@@ -7,7 +7,7 @@ import pytest
 
 import cropctl
 from cropctl.errors import InputError, PipelineError
-from cropctl.labels.reading.finding import find_labels
+from cropctl.labels.formats.label_files import find_labels
 from cropctl.storage.local import LocalFolder
 from tests.labels.support import SIZE, coco, objects_of, opened, put, voc
 

@@ -18,7 +18,7 @@ from cropctl.core import extras
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.reading import ImageFile
 from cropctl.labels import Annotation, Box, Object, Rle, writer_for
-from cropctl.labels.reading.label_set import SceneHeader
+from cropctl.labels.formats.label_set import SceneHeader
 from cropctl.labels.rle import Patch
 from tests.jobs import cli, noise, records, report, save, warnings_of
 from tests.labels.support import CATALOG, SIZE, objects_of, opened, put
@@ -74,7 +74,7 @@ def read(root, files, scenes, name="labels", **options):
 
 @pytest.fixture
 def without_geo(monkeypatch):
-    from cropctl.labels.ground import _transformer
+    from cropctl.labels.formats.vector_scenes import _transformer
 
     _transformer.cache_clear()
     monkeypatch.setattr(extras, "find_spec", lambda name: None)

@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.window import Window
 from cropctl.labels import Annotation, Box, Catalog, Category, Keypoint, Object, Placer, Rle
-from cropctl.labels.box_index import BoxIndex
-from cropctl.labels.keypoints import flip_by_names
+from cropctl.labels.box import BoxIndex
+from cropctl.labels.catalog import flip_by_names
 from tests.labels.support import CATALOG, SIZE, encode, mirror, oriented, painted, place, polygon, window
 
 TILE = window(0, 0, 100, 100)

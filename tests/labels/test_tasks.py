@@ -8,7 +8,7 @@ import shapely
 import yaml
 
 from cropctl.labels import Annotation, Box, Catalog, Object, writer_for
-from cropctl.labels.tasks import fitted
+from cropctl.labels.formats.yolo import row_geometry
 from tests.jobs import cli, manifest, noise, report, save
 from tests.labels.support import CATALOG, SIZE, coco, encode, paint, pipeline, polygon, put
 
@@ -88,9 +88,11 @@ def test_a_fitted_box_is_the_smallest_rectangle_or_else_stays_inside_its_sample(
     for _ in range(100):
         points = rng.uniform(0, 100, (12, 2))  # with few, as in a triangle, several rectangles tie
         hull = shapely.get_coordinates(shapely.MultiPoint(points).convex_hull)[1:]
-        roomy = np.reshape(fitted(polygon(tuple(hull.ravel() + 100)), "obb", (300, 300)), (4, 2))
+        roomy = np.reshape(row_geometry(polygon(tuple(hull.ravel() + 100)), "obb", (300, 300)), (4, 2))
         assert shapely.Polygon(roomy).area == pytest.approx(smallest_area(points))
-        tight = shapely.Polygon(np.reshape(fitted(polygon(tuple(hull.ravel())), "obb", (100, 100)), (4, 2)))
+        tight = shapely.Polygon(
+            np.reshape(row_geometry(polygon(tuple(hull.ravel())), "obb", (100, 100)), (4, 2))
+        )
         visible = shapely.Polygon(roomy - 100) & sample
         assert sample.covers(tight)
         assert (tight & visible).area / (tight | visible).area > 0.7

@@ -116,13 +116,15 @@ class FilesWriter(ShardWriter):
 
 def _in_source_pixels(record: Record, scale: int, catalog: "labels.Catalog") -> "labels.Annotation":
     """Returns a map's polygons on its source. GeoJSON records no image size, so QuPath cannot scale them."""
-    from cropctl.merging.returning import returned
+    from cropctl.labels.merge.detections import to_image_pixels
 
     height, width = record["source_size"]  # at the predictions' scale, as the placement is
     size = height // scale, width // scale
     placement = Placement.resized(size, (height, width)).then(Placement.from_record(record["placement"]))
     annotation = labels.Annotation.from_record(record)
-    return annotation._replace(objects=tuple(returned(annotation.objects, placement, size, catalog).objects))
+    return annotation._replace(
+        objects=tuple(to_image_pixels(annotation.objects, placement, size, catalog).objects)
+    )
 
 
 def _labelled(output: WholeOutput, split: str | None) -> Iterator["labels.LabelledSample"]:

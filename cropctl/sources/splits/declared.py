@@ -7,7 +7,7 @@ from typing import NamedTuple
 from cropctl.config.key_types import check_split_name
 from cropctl.core.vocabulary import is_missing_value, split_name
 from cropctl.errors import InputError, ParameterError, PipelineError
-from cropctl.labels.reading.splits import Split
+from cropctl.labels.formats.splits import Split
 from cropctl.sources.source import Source
 from cropctl.sources.splits.finders import FINDERS, FINDERS_FOR_OUTPUTS, Declaration, SplitClues
 

@@ -8,9 +8,9 @@ from cropctl.core.table import Table
 from cropctl.core.vocabulary import split_in
 from cropctl.errors import PipelineError, unreadable
 from cropctl.labels import LabelSet, Matches
-from cropctl.labels.reading import splits
-from cropctl.labels.reading.label_set import LabelFile
-from cropctl.labels.reading.splits import ImageNames, Split
+from cropctl.labels.formats import splits
+from cropctl.labels.formats.label_set import LabelFile
+from cropctl.labels.formats.splits import ImageNames, Split
 from cropctl.sources.label_names import LabelMatcher
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source

@@ -10,7 +10,7 @@ from cropctl.storage.listing import Listing
 from cropctl.storage.locations import split_location
 
 if TYPE_CHECKING:
-    from cropctl.labels.reading.finding import Found
+    from cropctl.labels.formats.label_files import FoundLabels
 
 _VOC_IMAGES = "/JPEGImages/"
 _VOC_FOLDERS = ("JPEGImages", "Annotations", "SegmentationClass", "SegmentationObject")
@@ -28,12 +28,14 @@ class SplitLists(NamedTuple):
         return [entry._replace(name=entry.name.rpartition("/")[2]) for entry in entries]
 
 
-def find_split_lists(config: Config, listings: Mapping[str, Listing], labels: "Found | None") -> SplitLists:
+def find_split_lists(
+    config: Config, listings: Mapping[str, Listing], labels: "FoundLabels | None"
+) -> SplitLists:
     # Such lists are of the images that have labels or masks, so they are not read for images alone.
     is_annotated = labels or "masks" in listings
     if not (config.output.split == "given" or (config.keeps_declared_splits and is_annotated)):
         return SplitLists([], [])
-    from cropctl.labels.reading.splits import VOC_TASKS, image_sets_in, split_lists_near
+    from cropctl.labels.formats.splits import VOC_TASKS, image_sets_in, split_lists_near
 
     tasks = VOC_TASKS[::-1] if "masks" in listings else VOC_TASKS
     roots = _dataset_roots(listings, labels, are_required=config.output.split == "given")
@@ -43,7 +45,7 @@ def find_split_lists(config: Config, listings: Mapping[str, Listing], labels: "F
 
 
 def _dataset_roots(
-    listings: Mapping[str, Listing], labels: "Found | None", are_required: bool
+    listings: Mapping[str, Listing], labels: "FoundLabels | None", are_required: bool
 ) -> Iterator[str]:
     """The folders that may hold ImageSets: each path's own, and the one above it."""
     places = [listing.folder.location for listing in listings.values()]

@@ -14,11 +14,11 @@ from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.validity import image_with_gaps
 from cropctl.labels import Annotation, Box, Object, Placed, Placer
-from cropctl.labels.painting import PaintedMask, with_instance_values
+from cropctl.labels.cutter import SampleWindows
+from cropctl.labels.mask_conversion import PaintedMask, with_instance_values
+from cropctl.labels.model import EVERYTHING
+from cropctl.labels.placer import without_unmovable
 from cropctl.labels.repair import repair
-from cropctl.labels.sample_windows import SampleWindows
-from cropctl.labels.unmovable import without_unmovable
-from cropctl.labels.wanted import EVERYTHING
 from cropctl.plan.painted import pixels_with_data
 from cropctl.plan.render import KEPT_BYTES, Renderer
 from cropctl.plan.samples import SamplePlan

@@ -18,8 +18,7 @@ from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader, Picture, Pixels
 from cropctl.job.worker.validity import image_with_gaps
 from cropctl.labels import Annotation
-from cropctl.labels.painting import PaintedMask, instance_values
-from cropctl.labels.tracing import Untraceable, trace_objects
+from cropctl.labels.mask_conversion import PaintedMask, Untraceable, instance_values, trace_objects
 from cropctl.plan.painted import IgnoredOnNodata
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import SamplePlan

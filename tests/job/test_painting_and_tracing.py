@@ -14,7 +14,6 @@ from rasterio import features
 import cropctl
 from cropctl.errors import PipelineError
 from cropctl.job.worker.features import masks, outlines
-from cropctl.labels import mask_conversion
 from tests.jobs import cli, load, noise, records, report, save
 
 pytestmark = pytest.mark.filterwarnings("ignore:__array__ implementation")
@@ -124,8 +123,8 @@ def test_a_turned_mask_of_colours_is_traced_upright_without_its_background():
 def test_a_huge_mask_is_traced_by_band_and_only_once(monkeypatch):
     monkeypatch.setattr(masks, "MASK_BAND_PIXELS", 100)
     monkeypatch.setattr(outlines, "HUGE_PIXELS", 100)
-    calls, trace = [], tracing.trace_objects
-    monkeypatch.setattr(mask_conversion, "trace_objects", lambda *given: calls.append(1) or trace(*given))
+    calls, trace = [], outlines.trace_objects
+    monkeypatch.setattr(outlines, "trace_objects", lambda *given: calls.append(1) or trace(*given))
     tifffile.imwrite("a.tif", noise(24, 32), tile=(16, 16))
     tifffile.imwrite("mask.tif", MASK, tile=(16, 16))
     source = {"masks": "mask.tif", "labels": {"trace": "classes", "min_visible": 0}, "classes": ["a", "b"]}

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
 
+from cropctl.core.names import plain_spelling
 from cropctl.core.system import gc_paused
 from cropctl.core.types import Size
 from cropctl.errors import InputError, PipelineError, suggest
@@ -16,7 +17,7 @@ from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog, Category, numbered_categories
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.formats.drawn_shapes import ShapeSurvey
-from cropctl.labels.formats.matching import Matcher, Matches, match_images, own_folder_name, plain_spelling
+from cropctl.labels.formats.matching import Matcher, Matches, match_images, own_folder_name
 from cropctl.labels.model import EVERYTHING, Annotation, Object, Wanted
 from cropctl.labels.repair import (
     FRACTIONAL,

@@ -87,13 +87,12 @@ def test_a_rarer_format_is_read_unless_a_common_file_has_its_stem(images, name):
     assert np.array_equal(load("out/images/a.png"), pixels)
 
 
-def test_a_pgm_beside_a_png_mask_is_no_second_mask():
+def test_a_pgm_beside_a_png_mask_is_a_second_mask_as_any_other_format_is():
     save("in/a.png", noise(8, 8))
-    mask, _ = save("masks/a.png", noise(8, 8, 0)), save("masks/a.pgm", noise(8, 8, 0, seed=1))
-    assert warnings_of("run", pipeline(input={"images": "in", "masks": "masks"})) == {
-        "masks_without_image": ["masks/a.pgm"]
-    }
-    assert np.array_equal(load("out/masks/a.png"), mask)
+    save("masks/a.png", noise(8, 8, 0))
+    save("masks/a.pgm", noise(8, 8, 0, seed=1))
+    failed = report("run", pipeline(input={"images": "in", "masks": "masks"}), status=1)["failed"]
+    assert failed[0]["error"] == "in/a.png has two masks, masks/a.pgm and masks/a.png; remove one"
 
 
 def test_labels_beside_the_images_are_no_captions(images):

@@ -12,6 +12,7 @@ from cropctl.core.types import Record, Role
 from cropctl.dataset.sample import EncodedPicture, EncodedSample
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
+from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.info import PictureInfo
 from cropctl.images.names import BAND_ROWS
@@ -25,10 +26,11 @@ from cropctl.job.worker.validity import ValidityMask, plan_validity
 from cropctl.job.worker.worker import Worker
 from cropctl.plan.calling import Wanted, batch_size_of, called_together, in_groups
 from cropctl.plan.judging import Judge
-from cropctl.plan.samples import UNCHANGED, Layer, PendingTest, SamplePlan
+from cropctl.plan.samples import Layer, PendingTest, SamplePlan
 from cropctl.sources.picture_files import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
 
+_PLAIN_CHANNELS = ChannelMeta()
 _MOST_CLASS_DIGITS = 18  # what an int64 holds
 
 
@@ -356,7 +358,7 @@ class SampleMaker:
 
 def _info_after_steps(info: PictureInfo, layer: Layer, magnification: int) -> PictureInfo:
     """Returns what the receipt will say of a picture, for a later run to inherit."""
-    picture, recipe, changes = layer
+    picture, recipe, _ = layer
     if magnification > 1 and info.geo:
         info = info._replace(geo=info.geo.magnified(magnification))
     if magnification > 1 and info.pixel_size:
@@ -364,7 +366,7 @@ def _info_after_steps(info: PictureInfo, layer: Layer, magnification: int) -> Pi
         info = info._replace(pixel_size=(height / magnification, width / magnification))
     if info.is_mask != picture.is_mask or info.nodata is not recipe.nodata:
         info = info._replace(is_mask=picture.is_mask, nodata=recipe.nodata)
-    if changes != UNCHANGED or info.channels.bands:
+    if info.channels != _PLAIN_CHANNELS or recipe.alpha_channel is not None:
         info = info._replace(channels=channels_after(layer, info.channels))
     return info
 

@@ -27,7 +27,7 @@ Plane = tuple[int, int]  # of a stack: the slice and the time point, from 0
 _FIRST_PLANE = (0, 0)
 
 
-class Feature(NamedTuple):
+class VectorFeature(NamedTuple):
     """A feature, in its file's coordinates."""
 
     number: int  # in its layer, from 1
@@ -48,10 +48,10 @@ class VectorLayer(NamedTuple):
 
     file: LabelFile
     crs: str
-    features: list[Feature]
+    features: list[VectorFeature]
     title: str = ""  # if the file has several layers
 
-    def describe(self, feature: Feature) -> str:
+    def describe(self, feature: VectorFeature) -> str:
         if self.title:
             return f"{self.file.where}: feature {feature.number} of {self.title}"
         return f"{self.file.where}: feature {feature.number}"
@@ -80,8 +80,8 @@ class Page(NamedTuple):
         return number
 
 
-def features_of(records: Iterable[Any], class_field: str | None, where: str) -> list[Feature]:
-    features: list[Feature] = []
+def features_of(records: Iterable[Any], class_field: str | None, where: str) -> list[VectorFeature]:
+    features: list[VectorFeature] = []
     try:
         for record in _with_children(records):
             features.append(_feature(len(features) + 1, record, class_field))
@@ -90,7 +90,7 @@ def features_of(records: Iterable[Any], class_field: str | None, where: str) -> 
     return features
 
 
-def implied_crs(features: list[Feature]) -> str:
+def implied_crs(features: list[VectorFeature]) -> str:
     """Guesses the CRS of a file that names none. GeoJSON is then in degrees, but many programs differ."""
     if any(_is_from_qupath(feature.fields) for feature in features):
         return PIXELS
@@ -122,7 +122,7 @@ def _with_children(records: Iterable[Any]) -> Iterator[Record]:
             yield from _with_children(children)
 
 
-def _feature(number: int, record: Record, class_field: str | None) -> Feature:
+def _feature(number: int, record: Record, class_field: str | None) -> VectorFeature:
     properties = record.get("properties") or {}
     fields = {key: value for key, value in properties.items() if value is not None and value != ""}
     name = _pop_class(fields, class_field)
@@ -134,7 +134,7 @@ def _feature(number: int, record: Record, class_field: str | None) -> Feature:
     plane = _plane_in(record.get("geometry"))
     if plane is None and (_is_from_qupath(fields) or record.get("id") in _QUPATH_IDS):
         plane = _FIRST_PLANE  # QuPath leaves that one out
-    return Feature(number, name, polygons, fields, without_area, "nucleusGeometry" in record, plane)
+    return VectorFeature(number, name, polygons, fields, without_area, "nucleusGeometry" in record, plane)
 
 
 def _pop_class(fields: Record, class_field: str | None) -> str:

@@ -19,8 +19,8 @@ from cropctl.labels.box import Box, Ring
 from cropctl.labels.formats.vector_features import (
     DEGREES_OR_PIXELS,
     LONGITUDE_LATITUDE,
-    Feature,
     Polygon,
+    VectorFeature,
     VectorLayer,
 )
 from cropctl.labels.polygons import clip, region_of, rings_of
@@ -28,7 +28,7 @@ from cropctl.labels.repair import TooManyCrossings, check_crossings
 from cropctl.labels.text import show
 
 Outline = tuple[tuple[Ring, ...], bool]  # a feature's rings on an image, and whether the image cuts it
-FeaturesByLayer = list[tuple[VectorLayer, list[Feature]]]  # those on one image
+FeaturesByLayer = list[tuple[VectorLayer, list[VectorFeature]]]  # those on one image
 
 _SAME_OBJECT_IOU = 0.5  # from which two features are taken for one object
 
@@ -61,7 +61,7 @@ class Ground:
             return [box]
         return [box._replace(x1=180), box._replace(x0=-180)]
 
-    def outlines(self, features: Sequence[Feature], size: Size) -> Iterator[Outline]:
+    def outlines(self, features: Sequence[VectorFeature], size: Size) -> Iterator[Outline]:
         """Moves features to the image's pixels. A map goes on past a scene, so to cut one is no repair."""
         all_rings = (ring for feature in features for polygon in feature.polygons for ring in polygon)
         points = self._to_pixels(np.fromiter(chain.from_iterable(all_rings), float).reshape(-1, 2))
@@ -137,7 +137,7 @@ class FeatureIndex:
 
     def __init__(self, layers: Sequence[VectorLayer]) -> None:
         self._layers = layers
-        by_crs: dict[str, list[tuple[int, Feature]]] = defaultdict(list)
+        by_crs: dict[str, list[tuple[int, VectorFeature]]] = defaultdict(list)
         for position, layer in enumerate(layers):
             by_crs[layer.crs] += ((position, feature) for feature in layer.features)
         self._groups = [_FeaturesInCrs(crs, members) for crs, members in by_crs.items() if members]
@@ -162,7 +162,7 @@ class FeatureIndex:
             return None
         return [(self._layers[position], by_position[position]) for position in sorted(by_position)]
 
-    def never_found(self) -> Iterator[tuple[VectorLayer, Feature]]:
+    def never_found(self) -> Iterator[tuple[VectorLayer, VectorFeature]]:
         for group in self._groups:
             for index in np.flatnonzero(~group.was_found):
                 position, feature = group.members[index]
@@ -172,7 +172,7 @@ class FeatureIndex:
 class _FeaturesInCrs:
     """The features that share a CRS, each with the position of its layer."""
 
-    def __init__(self, crs: str, members: list[tuple[int, Feature]]) -> None:
+    def __init__(self, crs: str, members: list[tuple[int, VectorFeature]]) -> None:
         self._crs = crs
         self.members = members
         self.was_found = np.zeros(len(members), bool)
@@ -180,7 +180,7 @@ class _FeaturesInCrs:
         self._tree = shapely.STRtree(shapely.box(*boxes.T))
         self._span = Box(*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
 
-    def on_image(self, size: Size, geo: Geo) -> list[tuple[int, Feature]] | None:
+    def on_image(self, size: Size, geo: Geo) -> list[tuple[int, VectorFeature]] | None:
         ground = Ground(geo, self._crs)
         bounds = shapely.box(*np.transpose(ground.bounds(size)))
         if not shapely.intersects(bounds, shapely.box(*self._span)).any():
@@ -219,7 +219,7 @@ def without_repeats(by_layer: FeaturesByLayer) -> FeaturesByLayer:
     return unique
 
 
-def _hull(feature: Feature) -> shapely.Geometry:
+def _hull(feature: VectorFeature) -> shapely.Geometry:
     """Returns the convex hull, which is valid however the feature's rings cross."""
     points = [value for polygon in feature.polygons for value in polygon[0]]
     return shapely.MultiPoint(np.reshape(points, (-1, 2))).convex_hull

@@ -25,8 +25,8 @@ from cropctl.labels.formats.vector_features import (
     LONGITUDE_LATITUDE,
     PIXELS,
     UNKNOWN_CRS,
-    Feature,
     Page,
+    VectorFeature,
     VectorLayer,
 )
 from cropctl.labels.formats.vector_scenes import (
@@ -104,7 +104,7 @@ class _ClassSurvey:
         self._properties: set[str] = set()
         self._candidates: dict[str, set[str]] = defaultdict(set)  # the values of each likely property
 
-    def add(self, layer: VectorLayer) -> list[Feature]:
+    def add(self, layer: VectorLayer) -> list[VectorFeature]:
         """Notes a layer's classes. Returns its features that have an area, each with a class."""
         features = [feature for feature in layer.features if feature.polygons]
         if any(feature.name for feature in layer.features):
@@ -116,7 +116,7 @@ class _ClassSurvey:
         self.names.update(feature.name for feature in features)
         return features
 
-    def _add_candidates(self, layer: VectorLayer, with_area: list[Feature]) -> None:
+    def _add_candidates(self, layer: VectorLayer, with_area: list[VectorFeature]) -> None:
         properties = set[str]()
         for feature in layer.features:
             properties.update(feature.fields)
@@ -313,7 +313,7 @@ class _VectorParser:
         ignored: list[str] = []
         for crs, rows in marshal.loads(file.data):
             try:
-                features = self._on_this_page([Feature(*row) for row in rows], ignored)
+                features = self._on_this_page([VectorFeature(*row) for row in rows], ignored)
                 outlines = _outlines_in_pixels(features, crs, size, geo)
             except InputError as error:
                 raise InputError.from_error(error, prefix=f"{file.where}: ") from None
@@ -326,7 +326,7 @@ class _VectorParser:
                     ignored.append("features with no area on their image")
         return ParsedLabels(Annotation(tuple(objects)), ignored=ignored)
 
-    def _on_this_page(self, features: list[Feature], ignored: list[str]) -> list[Feature]:
+    def _on_this_page(self, features: list[VectorFeature], ignored: list[str]) -> list[VectorFeature]:
         planes = {feature.plane for feature in features if feature.plane}
         if not planes or (self.page is None and len(planes) == 1):  # the image may be that plane, exported
             return features
@@ -346,7 +346,7 @@ class _VectorParser:
                 ignored.append("objects on other planes")
         return kept
 
-    def _object(self, feature: Feature, rings: tuple[Ring, ...], cut: bool) -> Object:
+    def _object(self, feature: VectorFeature, rings: tuple[Ring, ...], cut: bool) -> Object:
         # This is where cropctl writes what COCO, VOC and DOTA say of an object
         crowd = bool(_pop_flag(feature.fields, "iscrowd"))
         difficulty = _pop_flag(feature.fields, "difficulty")
@@ -369,7 +369,9 @@ def _on_page(entry: LabelEntry, page: Page) -> LabelEntry:
     return replace(entry, parser=replace(entry.parser, page=page))
 
 
-def _outlines_in_pixels(features: list[Feature], crs: str, size: Size, geo: Geo | None) -> Iterable[Outline]:
+def _outlines_in_pixels(
+    features: list[VectorFeature], crs: str, size: Size, geo: Geo | None
+) -> Iterable[Outline]:
     """Returns the features' outlines, once it is decided whether they lie on the ground or in pixels."""
     if crs == PIXELS:
         return map(_as_drawn, features)
@@ -386,5 +388,5 @@ def _outlines_in_pixels(features: list[Feature], crs: str, size: Size, geo: Geo 
     return ground.outlines(features, size)
 
 
-def _as_drawn(feature: Feature) -> Outline:
+def _as_drawn(feature: VectorFeature) -> Outline:
     return rings_without_holes(feature.polygons), False

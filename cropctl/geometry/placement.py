@@ -98,7 +98,8 @@ class Placement(NamedTuple):
         return cls(y, x)
 
     def to_record(self) -> dict[str, Any]:
-        return {"y": self.y._asdict(), "x": self.x._asdict()}
+        names = AxisPlacement._fields
+        return {"y": dict(zip(names, self.y, strict=True)), "x": dict(zip(names, self.x, strict=True))}
 
     def then(self, inner: "Placement") -> "Placement":
         """Given a sample that `inner` places in this one, returns its placement in the source."""

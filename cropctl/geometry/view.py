@@ -1,7 +1,6 @@
 """Composes any chain of crops, pads, flips and transposes into one table of source indices for each axis."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from math import prod
 from typing import Any
 
@@ -25,6 +24,10 @@ class Axis:
         self.indices = indices
         # Tiles of one row or column share their axis, so a 100 x 100 grid needs 200 tables.
         self._memo: dict[Any, Any] = {}  # the results of `take` and `byte_offsets`
+        if isinstance(indices, range) and indices.step == 1 and indices and len(sources) == 1:
+            # A plain crop, as most axes are, needs neither of these worked out.
+            self.span = slice(indices.start, indices.stop)
+            self.is_slice = True
 
     @property
     def table(self) -> Indices:
@@ -45,6 +48,7 @@ class Axis:
         key = (window, fill_number)
         if key not in self._memo:
             if window.overhangs(n):
+                assert fill_number or window.mode != "constant", "constant padding needs a fill"
                 self._memo[key] = self.pick(window.indices(n), fill_number)
             else:
                 indices = self.indices[window.start :: window.step][: window.length]
@@ -124,22 +128,32 @@ def _table(indices: range) -> Indices:
     return np.arange(indices.start, indices.stop, indices.step, dtype=np.int64)
 
 
-@dataclass(frozen=True, eq=False)
 class View:
     """Says which source element each output element comes from. Adding a step to it reads no pixel.
 
     A fill is the value of constant padding: one number, or one for each position of `channel_axis`. Where two
     axes name different fills the later one wins, as it would if the steps ran one by one.
+
+    A view never changes once it is made.
     """
 
-    axes: tuple[Axis, ...]
-    channel_axis: int
-    fills: tuple[Array, ...] = ()
+    def __init__(self, axes: tuple[Axis, ...], channel_axis: int, fills: tuple[Array, ...] = ()) -> None:
+        self.axes = axes
+        self.channel_axis = channel_axis
+        self.fills = fills
+        self.shape: tuple[int, ...] = ()
+        self.is_crop = True  # the view is a plain box of the source
+        for number, axis in enumerate(axes):
+            self.shape += (len(axis.indices),)
+            if self.is_crop:
+                self.is_crop = axis.sources == (number,) and axis.is_slice
 
     @classmethod
     def of(cls, shape: Sequence[int], channel_axis: int = -1) -> "View":
         """Returns the view that changes nothing."""
-        axes = [Axis((number,), range(length)) for number, length in enumerate(shape)]
+        axes = []
+        for number, length in enumerate(shape):
+            axes.append(Axis((number,), range(length)))
         return cls(tuple(axes), channel_axis % max(len(axes), 1))
 
     @classmethod
@@ -153,29 +167,22 @@ class View:
             axes.append(Axis(group, range(length)))
         return cls(tuple(axes), channel_axis % max(len(axes), 1))
 
-    @cached_attribute
-    def shape(self) -> tuple[int, ...]:
-        return tuple([len(axis.indices) for axis in self.axes])
-
     def take(self, windows: Mapping[int, Window], fill: Array | None = None) -> "View":
-        """Applies a window to each of the given axes."""
+        """Applies a window to each of the given axes. Constant padding needs a `fill`."""
         fills = self.fills
         if self.channel_axis in windows:
             channels = len(self.axes[self.channel_axis].indices)
             fills = _fills_of_channels(fills, windows[self.channel_axis].indices(channels))
         axes = list(self.axes)
-        needs_fill = False
+        fills_with_new = fills
         for number, window in windows.items():
             axis = axes[number]
             fill_number = 0
-            if window.needs_fill(len(axis.indices)):
-                needs_fill = True
-                fill_number = len(fills) + 1
+            if fill is not None and window.needs_fill(len(axis.indices)):
+                fills_with_new = (*fills, fill)
+                fill_number = len(fills_with_new)
             axes[number] = axis.take(window, fill_number)
-        if needs_fill:
-            assert fill is not None
-            fills += (fill,)
-        return View(tuple(axes), self.channel_axis, fills)
+        return View(tuple(axes), self.channel_axis, fills_with_new)
 
     def pick(self, indices: Mapping[int, Indices]) -> "View":
         """Reads the given positions of spatial axes. They must all lie inside the view."""
@@ -203,14 +210,6 @@ class View:
         if first.sources > second.sources:  # the view is transposed
             return second.span, first.span, 1
         return first.span, second.span, 0
-
-    @cached_attribute
-    def is_crop(self) -> bool:
-        """True if the view is a plain box of the source."""
-        for number, axis in enumerate(self.axes):
-            if axis.sources != (number,) or not axis.is_slice:
-                return False
-        return True
 
     @cached_attribute
     def from_spans(self) -> "View":

@@ -1,25 +1,27 @@
-"""Recipes, and the renderer that turns them into pixels. Any window of one can be rendered on its own."""
+"""Recipes, and the renderer that turns them into pixels. Any window of a recipe can be rendered by itself."""
 
+import math
 import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
-from math import prod
-from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar
+from operator import attrgetter
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from cropctl import kernels
+from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array, DType, Level, Raster, Role, Shape
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 
 if TYPE_CHECKING:
-    from cropctl.plan.calling import Called
+    from cropctl.plan.calls import Called
 
 WINDOW_BYTES = 64 << 20  # the most of a stage that is made at once, where there is a choice
-KEPT_BYTES = 256 << 20  # a shared stage past this is made again for each reader
+KEPT_BYTES = 256 << 20  # a shared stage that is larger than this is made again for each reader
 
 T = TypeVar("T")
 Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
@@ -27,14 +29,14 @@ Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 @dataclass(eq=False)
 class Stage(ABC):
-    """An image that is loaded or computed. `stages.py` has one subclass for each kind of computation."""
+    """An image that is loaded or computed. There is a subclass for each kind of computation."""
 
     shape: Shape
     dtype: DType
-    works_in_bands: ClassVar[bool] = False  # whether any window takes little more memory than it has itself
-
-    def __post_init__(self) -> None:
-        self.shared = False  # read by several samples, and so worth keeping while they are made
+    # True if several samples read the stage, which is then worth keeping while they are made.
+    shared: bool = field(init=False, default_factory=bool)
+    # True if rendering a window takes little more memory than the window itself.
+    works_in_bands: ClassVar[bool] = False
 
     @abstractmethod
     def render(self, renderer: "Renderer", rows: slice, columns: slice) -> Array:
@@ -42,11 +44,11 @@ class Stage(ABC):
 
     @property
     def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
     @property
     def is_held_whole(self) -> bool:
-        """Whether all of it stays in memory, so that reading a window costs nothing."""
+        """True if all of the stage stays in memory, so that reading a window costs nothing."""
         return self.shared and self.nbytes <= KEPT_BYTES
 
     @property
@@ -55,29 +57,31 @@ class Stage(ABC):
         return None
 
     def shrink_on_load(self) -> int:
-        """The factor by which the JPEG that this stage reads is reduced as it is decoded."""
+        """Returns the factor by which the JPEG that this stage reads is reduced as it is decoded."""
         return 1
 
 
 @dataclass(eq=False)
 class Loaded(Stage):
-    """One picture of the plan's input number `number`, as its file holds it."""
+    """One picture of one of the plan's inputs, as its file holds it."""
 
-    number: int
+    number: int  # the input's position
     role: Role
-    windowed: bool
+    windowed: bool  # the picture is too large to decode whole
     shrink: int = 1
-    level: Level | None = None  # a reduced copy of it in the file
-    is_validity: bool = False  # the file's mask of valid pixels, in its place
+    level: Level | None = None  # a reduced copy in the file, which is loaded instead
+    is_validity: bool = False  # the file's mask of valid pixels is loaded instead
 
     @property
     def reading(self) -> Hashable:
-        """What the stages of one input share if they load the same pixels."""
+        """A key that is equal for two stages of one input if they load the same pixels."""
         return self.role, self.shrink, self.level, self.is_validity
 
     def render(self, renderer: "Renderer", rows: slice, columns: slice) -> Array:
-        loaded = renderer.load(self)
-        return loaded[rows, columns] if isinstance(loaded, np.ndarray) else loaded.read(rows, columns)
+        picture = renderer.load(self)
+        if isinstance(picture, np.ndarray):
+            return picture[rows, columns]
+        return picture.read(rows, columns)
 
     @property
     def is_held_whole(self) -> bool:
@@ -87,31 +91,34 @@ class Loaded(Stage):
         return self.shrink
 
 
-class Recipe(NamedTuple):
-    """How to get an image: a stage, seen through all the crops, pads and flips that followed it."""
-
+class _RecipeFields(NamedTuple):
     stage: Stage
     view: View
-    dtype: DType
+    dtype: DType  # the stage's pixels are converted to this as they are gathered
     nodata: float | None = None
     alpha_channel: int | None = None
 
+
+class Recipe(_RecipeFields):
+    """How to get an image: a stage, seen through all the crops, pads and flips that followed it."""
+
+    __slots__ = ()
+
+    # The view's shape. It is read many times for each sample, and this kind of property runs no Python code.
+    shape = cast(Shape, property(attrgetter("view.shape")))
+
     @classmethod
     def of(cls, stage: Stage, nodata: float | None = None, alpha_channel: int | None = None) -> "Recipe":
+        """Returns the recipe for all of a stage, as it is."""
         return cls(stage, View.of(stage.shape), stage.dtype, nodata, alpha_channel)
 
     @property
-    def shape(self) -> Shape:
-        height, width, channels = self.view.shape
-        return height, width, channels
-
-    @property
     def nbytes(self) -> int:
-        return prod(self.shape) * self.dtype.itemsize
+        return math.prod(self.shape) * self.dtype.itemsize
 
 
 class Memo:
-    """Computes each value once. A thread that wants one which is under way waits for it."""
+    """Computes each value once. A thread that wants a value which is under way waits for it."""
 
     def __init__(self) -> None:
         self._values: dict[Hashable, Any] = {}
@@ -129,64 +136,97 @@ class Renderer:
     """Renders the samples of one plan on one set of inputs. Threads may share it."""
 
     def __init__(self, load: Callable[[Loaded], Array | Raster], key_prefix: str = "") -> None:
-        self._load, self.key_prefix = load, key_prefix
-        self._kept = Memo()
-        self.memo = Memo()  # for what is small, and takes the whole image to learn
-        self._latest: dict[Hashable, tuple[Loaded, Array | Raster]] = {}
-        self.results: dict[Stage, Array] = {}  # of the calls that `called_together` holds
+        self._load = load
+        self._latest_loaded: dict[Hashable, tuple[Loaded, Array | Raster]] = {}  # by `Loaded.reading`
+        self.key_prefix = key_prefix  # what stands before the keys in the plan
+        self.call_results: dict[Stage, Array] = {}  # those that `called_together` holds
         self.carried: dict[Stage, Any] = {}  # what a stage keeps from one window for the next
         self.window_bytes = WINDOW_BYTES
-        self.map: Mapper = map  # with which to load tiles side by side
+        self.map: Mapper = map  # a job puts its pool's here, to load tiles side by side
+
+    @cached_attribute
+    def memo(self) -> Memo:
+        """Holds what is small and takes the whole image to learn. A job may put a longer-lived one here."""
+        return Memo()
+
+    @cached_attribute
+    def _kept(self) -> Memo:
+        """Holds the pixels of shared stages, and notes what `once` has done."""
+        return Memo()
 
     def render(self, recipe: Recipe, rows: slice | None = None, columns: slice | None = None) -> Array:
         """Returns the recipe's pixels, or a window of them. A plain crop is not copied."""
+        stage = recipe.stage
         view = recipe.view
         if rows or columns:
-            parts = enumerate((rows, columns))
-            view = view.take({axis: Window(part.start, length_of(part)) for axis, part in parts if part})
-        stage = recipe.stage
-        *spans, down = view.source_window
-        span_bytes = length_of(spans[0]) * length_of(spans[1]) * stage.shape[2] * stage.dtype.itemsize
-        is_plain = view.is_crop and recipe.dtype == stage.dtype and view.shape[2] == stage.shape[2]
-        is_cheap = stage.is_held_whole or (is_plain and stage.works_in_bands)
-        if span_bytes > WINDOW_BYTES and view.shape[down] > 1 and not is_cheap:
-            return self._in_parts(recipe._replace(view=view), down, -(-span_bytes // WINDOW_BYTES))
-
-        if not span_bytes:  # all fill, so the kernel reads nothing
+            view = _cropped(view, rows, columns)
+        source_rows, source_columns, row_axis = view.source_window
+        source_area = (source_rows.stop - source_rows.start) * (source_columns.stop - source_columns.start)
+        source_bytes = source_area * stage.shape[2] * stage.dtype.itemsize
+        if source_bytes == 0:  # all is fill, so the kernel reads nothing
             return kernels.gather(np.broadcast_to(np.zeros((), recipe.dtype), stage.shape), view)
-        pixels = self._read(stage, *spans)
-        return pixels if is_plain else kernels.gather(pixels, view.from_spans, recipe.dtype)
+
+        is_plain_crop = view.is_crop and recipe.dtype == stage.dtype and view.shape[2] == stage.shape[2]
+        if source_bytes > WINDOW_BYTES and view.shape[row_axis] > 1:
+            needs_little_memory = stage.is_held_whole or (is_plain_crop and stage.works_in_bands)
+            if not needs_little_memory:
+                parts = math.ceil(source_bytes / WINDOW_BYTES)
+                return self._render_in_parts(recipe._replace(view=view), row_axis, parts)
+
+        if stage.shared and stage.is_held_whole:
+            pixels = self._all_of(stage)[source_rows, source_columns]
+        else:
+            pixels = stage.render(self, source_rows, source_columns)
+        if is_plain_crop:
+            return pixels
+        return kernels.gather(pixels, view.from_spans, recipe.dtype)
 
     def render_new(self, recipe: Recipe) -> Array:
         """Returns the recipe's pixels in a C-contiguous array that nothing else refers to."""
-        pixels, stage = self.render(recipe), recipe.stage
-        borrowed = isinstance(stage, Loaded) or stage.shared
-        if pixels.flags.c_contiguous and (pixels.base is None or not borrowed):
+        pixels = self.render(recipe)
+        stage_is_kept = isinstance(recipe.stage, Loaded) or recipe.stage.shared
+        is_borrowed = stage_is_kept and pixels.base is not None
+        if pixels.flags.c_contiguous and not is_borrowed:
             return pixels
         return kernels.gather(pixels, View.of(pixels.shape))
 
-    def _in_parts(self, recipe: Recipe, axis: int, count: int) -> Array:
+    def _render_in_parts(self, recipe: Recipe, axis: int, count: int) -> Array:
+        """Renders a recipe in `count` parts along one axis, so that only a part of its stage is in memory."""
         out = np.empty(recipe.shape, recipe.dtype)
-        for part in bands_of(slice(0, recipe.shape[axis]), -(-recipe.shape[axis] // count)):
-            window = (part, None) if axis == 0 else (None, part)
-            out.swapaxes(0, axis)[part] = self.render(recipe, *window).swapaxes(0, axis)
+        length = recipe.shape[axis]
+        for part in bands_of(slice(0, length), math.ceil(length / count)):
+            if axis == 0:
+                out[part] = self.render(recipe, rows=part)
+            else:
+                out[:, part] = self.render(recipe, columns=part)
         return out
 
-    def _read(self, stage: Stage, rows: slice, columns: slice) -> Array:
-        if not (stage.shared and stage.is_held_whole):
-            return stage.render(self, rows, columns)
-        whole = partial(stage.render, self, slice(0, stage.shape[0]), slice(0, stage.shape[1]))
-        return self._kept.get(stage, whole)[rows, columns]
+    def _all_of(self, stage: Stage) -> Array:
+        """Returns all the pixels of a shared stage, which are computed once."""
+        height, width, _ = stage.shape
+        return self._kept.get(stage, partial(stage.render, self, slice(0, height), slice(0, width)))
 
     def once(self, stage: Stage, prepare: Callable[[], object]) -> None:
+        """Calls `prepare`, unless this renderer has prepared the stage already."""
         self._kept.get((stage, "prepared"), prepare)
 
     def load(self, stage: Loaded) -> Array | Raster:
-        """Keeps the latest picture of each role, so that it is decoded once for any number of windows."""
-        latest = self._latest.get(stage.reading)
-        if not latest or latest[0] is not stage:
-            latest = self._latest[stage.reading] = stage, self._load(stage)
-        return latest[1]
+        """Loads a picture. The latest of each role is kept, to be decoded once for any number of windows."""
+        reading = stage.reading
+        latest_stage, picture = self._latest_loaded.get(reading, (None, None))
+        if picture is None or latest_stage is not stage:
+            picture = self._load(stage)
+            self._latest_loaded[reading] = stage, picture
+        return picture
+
+
+def _cropped(view: View, rows: slice | None, columns: slice | None) -> View:
+    windows = {}
+    if rows:
+        windows[0] = Window(rows.start, length_of(rows))
+    if columns:
+        windows[1] = Window(columns.start, length_of(columns))
+    return view.take(windows)
 
 
 def length_of(part: slice) -> int:
@@ -194,6 +234,7 @@ def length_of(part: slice) -> int:
 
 
 def bands_of(whole: slice, length: int) -> Iterator[slice]:
-    """Cuts a slice into pieces of at most `length`."""
+    """Cuts a slice into pieces of at most `length`, though of at least 1."""
     length = max(length, 1)
-    return (slice(start, min(start + length, whole.stop)) for start in range(whole.start, whole.stop, length))
+    for start in range(whole.start, whole.stop, length):
+        yield slice(start, min(start + length, whole.stop))

@@ -1,35 +1,35 @@
-"""The kinds of computation. Each stage can render any window of itself, so no image need fit in memory."""
+"""The stages that compute one picture from another.
 
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterable
+Each can render any window of itself, so no image need fit in memory.
+"""
+
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from cropctl import kernels
-from cropctl.core.dtypes import opaque, precise_enough, round_to
+from cropctl.core.dtypes import limits, opaque, precise_enough, round_to
+from cropctl.core.percentiles import percentiles
 from cropctl.core.types import Array
 from cropctl.geometry.filters import Filter, Taps, taps_for
-from cropctl.geometry.provenance import Blend, Spot
-from cropctl.geometry.view import View
-from cropctl.geometry.window import Window
-from cropctl.plan.calling import Called, batch_size_of, hold_calls, in_batches, render_together
-from cropctl.plan.nodata import is_valid, mark_nodata, valid_values
-from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
+from cropctl.geometry.placement import Placement
+from cropctl.plan.calls import Called
+from cropctl.plan.nodata import (
+    ValidPixels,
+    is_valid,
+    mark_nodata,
+    pixels_with_data,
+    real_pixels,
+    valid_by_band,
+    valid_values,
+)
+from cropctl.plan.render import Loaded, Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
 
-_DECIDED_BYTES = 4 << 20  # of scores, for one thread at a time
-_BYTES_AT_ONCE = 512 << 10  # of tiles, likewise
 MOST_ROWS_FOR_ONE = 256  # up to so many input rows for one row of a resize are always read together
-
-
-class AxisScaling(NamedTuple):
-    """Output coordinate u lies at `offset + scale * u` of the input."""
-
-    offset: float
-    scale: float
 
 
 @dataclass(eq=False)
@@ -43,9 +43,19 @@ class Derived(Stage):
         return self.input.stage.nearest_call
 
 
+## Resizing
+
+
+class AxisScaling(NamedTuple):
+    """Output coordinate u lies at `offset + scale * u` of the input."""
+
+    offset: float
+    scale: float
+
+
 @dataclass(eq=False)
 class Resampled(Derived):
-    """The input, resized with a filter."""
+    """The input, resized with a filter. Gaps and transparent pixels do not bleed into their neighbours."""
 
     filter: Filter
     scalings: tuple[AxisScaling, AxisScaling]
@@ -55,92 +65,130 @@ class Resampled(Derived):
         return self.input.stage.shrink_on_load()
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        source = self.input
-        down, across = (
-            taps_for(source.shape[a], self.shape[a], self.filter, *self.scalings[a]) for a in (0, 1)
-        )
-        if self.shape[:2] == (length_of(rows), length_of(columns)) and source.nbytes <= renderer.window_bytes:
-            return self._resample(*self._read(renderer), down, across)
-        source_columns, across = across.part(columns)
-        row_bytes = source.nbytes / source.shape[0] * length_of(source_columns) / source.shape[1]
-        rows_at_once = renderer.window_bytes / row_bytes  # of the input
-        too_many = down.counts.max() > max(rows_at_once, MOST_ROWS_FOR_ONE)
+        height, width, _ = self.shape
+        input_height, input_width, _ = self.input.shape
+        row_taps = taps_for(input_height, height, self.filter, *self.scalings[0])
+        column_taps = taps_for(input_width, width, self.filter, *self.scalings[1])
+        is_whole = rows.stop - rows.start == height and columns.stop - columns.start == width
+        if is_whole and self.input.nbytes <= renderer.window_bytes:
+            return self._resample(renderer, None, None, row_taps, column_taps)
+
+        input_columns, column_taps = column_taps.part(columns)
+        row_bytes = self.input.nbytes / input_height * length_of(input_columns) / input_width
+        input_rows_at_once = renderer.window_bytes / row_bytes
         bands = []
-        for part in bands_of(rows, 1 if too_many else int(rows_at_once * self.shape[0] / source.shape[0])):
-            source_rows, taps = down.part(part)
-            if too_many:
-                pieces = bands_of(source_rows, int(rows_at_once / 8))  # room for their copies as floats
-                pixels = (self._read(renderer, piece, source_columns) for piece in pieces)
-                bands.append(self._add_up_row(pixels, taps, across))
-            else:
-                bands.append(self._resample(*self._read(renderer, source_rows, source_columns), taps, across))
+        if row_taps.counts.max() <= max(input_rows_at_once, MOST_ROWS_FOR_ONE):
+            for band in bands_of(rows, int(input_rows_at_once * height / input_height)):
+                input_rows, band_taps = row_taps.part(band)
+                bands.append(self._resample(renderer, input_rows, input_columns, band_taps, column_taps))
+        else:
+            for row in bands_of(rows, 1):
+                input_rows, band_taps = row_taps.part(row)
+                pieces = bands_of(input_rows, int(input_rows_at_once / 8))  # room for their copies as floats
+                bands.append(self._add_up_row(renderer, pieces, input_columns, band_taps, column_taps))
         return bands[0] if len(bands) == 1 else np.concatenate(bands)
 
-    def _read(
-        self, renderer: Renderer, rows: slice | None = None, columns: slice | None = None
-    ) -> tuple[Array, Array | None]:
-        """Returns a window of the input, and its `_cover`."""
-        pixels = renderer.render(self.input, rows, columns)
-        mask = renderer.render(self.validity, rows, columns) if self.validity else None
-        return pixels, self._cover(pixels, mask)
-
-    def _resample(self, pixels: Array, cover: Array | None, down: Taps, across: Taps) -> Array:
-        nodata = self.input.nodata
+    def _resample(
+        self, renderer: Renderer, rows: slice | None, columns: slice | None, row_taps: Taps, column_taps: Taps
+    ) -> Array:
+        """Reads a window of the input, and resizes it."""
+        pixels, cover = self._read(renderer, rows, columns)
         if cover is None:
-            out = kernels.resample(pixels, down, across)
-            return out if nodata is None else mark_nodata(out, None, nodata)
+            out = kernels.resample(pixels, row_taps, column_taps)
+            if self.input.nodata is not None:
+                mark_nodata(out, None, self.input.nodata)
+            return out
+
         pixels = np.where(cover != 0, pixels, pixels.dtype.type(0))
-        totals, weights = (kernels.resample(x, down, across) for x in (pixels * cover, cover))
+        totals = kernels.resample(pixels * cover, row_taps, column_taps)
+        weights = kernels.resample(cover, row_taps, column_taps)
         # A pixel far from any gap must come out as it does from a window that has none.
-        whole = np.abs(weights - 1) <= 32 * np.finfo(cover.dtype).eps
-        return self._averaged(totals, weights, kernels.resample(pixels, down, across), whole)
+        out = kernels.resample(pixels, row_taps, column_taps)
+        is_fully_covered = np.abs(weights - 1) <= 32 * np.finfo(cover.dtype).eps
+        return self._average_into(out, totals, weights, is_final=is_fully_covered)
 
-    def _add_up_row(self, pieces: Iterable[tuple[Array, Array | None]], down: Taps, across: Taps) -> Array:
-        """Makes one row of the result from more rows of the input than may be held at once."""
-        totals = np.zeros((1, len(across.starts), self.shape[2]))
-        weights, top = np.zeros_like(totals), 0
-        for pixels, cover in pieces:
-            own = down.weights[:, top : (top := top + len(pixels))].copy()
-            taps = Taps(down.starts, np.array([len(pixels)]), own, len(pixels), own.astype(np.float32))
+    def _add_up_row(
+        self, renderer: Renderer, pieces: Iterator[slice], columns: slice, row_taps: Taps, column_taps: Taps
+    ) -> Array:
+        """Makes one row of the result from more rows of the input than fit in memory, piece by piece."""
+        totals = np.zeros((1, len(column_taps.starts), self.shape[2]))
+        weights = np.zeros_like(totals)
+        first_tap = 0
+        for rows in pieces:
+            pixels, cover = self._read(renderer, rows, columns)
+            count = len(pixels)
+            row_weights = row_taps.weights[:, first_tap : first_tap + count].copy()
+            first_tap += count
+            taps = Taps(
+                starts=row_taps.starts,
+                counts=np.array([count]),
+                weights=row_weights,
+                reach=count,
+                weights32=row_weights.astype(np.float32),
+            )
             if cover is None:
-                totals += kernels.resample(pixels.astype(precise_enough(pixels.dtype)), taps, across)
-                weights += own.sum()
+                totals += kernels.resample(pixels.astype(precise_enough(pixels.dtype)), taps, column_taps)
+                weights += row_weights.sum()
             else:
-                totals += kernels.resample(np.where(cover != 0, pixels, 0) * cover, taps, across)
-                weights += kernels.resample(cover, taps, across)
-        return self._averaged(totals, weights, np.zeros(totals.shape, self.dtype), np.False_)
+                totals += kernels.resample(np.where(cover != 0, pixels, 0) * cover, taps, column_taps)
+                weights += kernels.resample(cover, taps, column_taps)
+        out = np.zeros(totals.shape, self.dtype)
+        return self._average_into(out, totals, weights, is_final=np.zeros(totals.shape, bool))
 
-    def _cover(self, pixels: Array, mask: Array | None) -> Array | None:
-        """Each value's weight: 0 if it is NoData, NaN or masked, and else its alpha. None if all are 1."""
-        nodata, alpha = self.input.nodata, self.input.alpha_channel
-        valid = None if nodata is None else is_valid(pixels, nodata)
+    def _read(
+        self, renderer: Renderer, rows: slice | None, columns: slice | None
+    ) -> tuple[Array, Array | None]:
+        """Returns a window of the input, and its cover: how much each value counts. None if all count fully.
+
+        A value's cover is 0 if it is NoData, NaN or masked, and otherwise its alpha, from 0 to 1.
+        """
+        pixels = renderer.render(self.input, rows, columns)
+        valid = None
+        if self.input.nodata is not None:
+            valid = is_valid(pixels, self.input.nodata)
         if pixels.dtype.kind == "f" and np.isnan(pixels.min()):  # `min` makes no array, and keeps a NaN
             valid = _both(valid, ~np.isnan(pixels))
-        if mask is not None:
-            valid = _both(valid, mask != 0)
+        if self.validity:
+            valid = _both(valid, renderer.render(self.validity, rows, columns) != 0)
+
+        alpha = self.input.alpha_channel
         shows_through = alpha is not None and (pixels[..., alpha] != opaque(pixels.dtype)).any()
         if not shows_through and (valid is None or valid.all()):
-            return None
+            return pixels, None
+
         cover = np.ones(pixels.shape, precise_enough(pixels.dtype))
         if shows_through:
             cover *= pixels[..., alpha, None] / cover.dtype.type(opaque(pixels.dtype))
             cover[..., alpha] = 1
-        return cover if valid is None else np.where(valid, cover, 0)
+        if valid is not None:
+            cover = np.where(valid, cover, 0)
+        return pixels, cover
 
-    def _averaged(self, totals: Array, weights: Array, out: Array, is_done: Any) -> Array:
-        """Divides the totals by their weights into `out`. With no weight, a value is NoData, NaN or 0."""
+    def _average_into(self, out: Array, totals: Array, weights: Array, is_final: Array) -> Array:
+        """Divides the totals by their weights into `out`, except where that `is_final` already.
+
+        A value with no weight becomes NoData, NaN or 0.
+        """
         # Negative lobes can cancel the rest, and dividing by what is left would amplify noise.
-        known = weights > (1e-3 if self.filter in ("bicubic", "lanczos") else 0)
-        mixed = known & ~is_done
-        out[mixed] = round_to(totals[mixed] / weights[mixed], out.dtype)
-        out[~known] = 0
+        least_weight = 1e-3 if self.filter in ("bicubic", "lanczos") else 0
+        has_weight = weights > least_weight
+        averaged = has_weight & ~is_final
+        out[averaged] = round_to(totals[averaged] / weights[averaged], out.dtype)
         if out.dtype.kind == "f" and self.input.alpha_channel is None:
-            out[~known] = np.nan
-        return out if self.input.nodata is None else mark_nodata(out, known, self.input.nodata)
+            out[~has_weight] = np.nan
+        else:
+            out[~has_weight] = 0
+        if self.input.nodata is not None:
+            mark_nodata(out, has_weight, self.input.nodata)
+        return out
 
 
 def _both(valid: Array | None, also_valid: Array) -> Array:
+    """Returns where both are true. None is true everywhere."""
     return also_valid if valid is None else valid & also_valid
+
+
+## Changing values
 
 
 @dataclass(eq=False)
@@ -155,149 +203,112 @@ class Computed(Derived):
         result = self.function.apply(pixels)
         if self.nodata is None:
             return result
+
         if self.function.result_nodata() is None and self.input.nodata is not None:
             valid = is_valid(pixels, self.input.nodata)
         else:  # NaN too, or it would become a valid integer
             valid = valid_values(pixels, self.input.nodata)
         if result.shape != pixels.shape:  # the bands were mixed, so a pixel is valid if any of them was
             valid = np.asarray(valid.any(axis=2, keepdims=True))
-        return mark_nodata(
-            result.copy() if np.may_share_memory(result, pixels) else result, valid, self.nodata
-        )
+        if np.may_share_memory(result, pixels):
+            result = result.copy()
+        return mark_nodata(result, valid, self.nodata)
 
 
 @dataclass(eq=False)
-class Constant(Stage):
-    """One value everywhere."""
+class Stretched(Stage):
+    """An image in which each band's two percentiles go to the ends of the dtype's range, 0 to 1 for floats.
 
-    value: float
-
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        return np.full((length_of(rows), length_of(columns), self.shape[2]), self.value, self.dtype)
-
-
-class Piece(NamedTuple):
-    """A tile's real pixels, and where they go in the image."""
-
-    recipe: Recipe
-    y: Spot
-    x: Spot
-
-
-Held = tuple[Array, Spot, Spot]  # a piece, rendered
-
-
-@dataclass(eq=False)
-class Blended(Stage):
-    """Patches laid side by side, with their overlaps settled by `rule` and any gaps filled."""
-
-    pieces: list[Piece]
-    rule: Blend
-    fill: Array
-    works_in_bands = True
-
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        """Works down the image, holding only the tiles that the current rows lie in."""
-        out = np.empty((length_of(rows), length_of(columns), self.shape[2]), self.dtype)
-        column = [n for n, piece in enumerate(self.pieces) if _meets(piece.x, columns)]
-        wanted = sorted((p.y.start, n) for n in column if _meets((p := self.pieces[n]).y, rows))
-        held: dict[int, Held] = renderer.carried.pop(self, {})
-        tops = sorted({rows.start, *(max(top, rows.start) for top, _ in wanted)})
-        here, reached = list[int](), 0
-        for band in map(slice, tops, [*tops[1:], rows.stop]):
-            begun = wanted[reached : (reached := bisect_left(wanted, (band.stop,)))]
-            here = sorted(n for n in (*here, *(n for _, n in begun)) if self.pieces[n].y.stop > band.start)
-            if here:
-                after = bisect_right(column, here[-1])
-                size = batch_size_of(self.pieces[here[0]].recipe)
-                self._hold(renderer, held, here, column[after : after + size - 1], band.start)
-            part = out[band.start - rows.start : band.stop - rows.start]
-            kernels.blend([held[n] for n in here], self.rule, self.fill, part, band.start, columns.start)
-        renderer.carried[self] = {n: own for n, own in held.items() if own[1].stop > rows.stop}
-        return out
-
-    def _hold(
-        self, renderer: Renderer, held: dict[int, Held], here: list[int], ahead: list[int], top: int
-    ) -> None:
-        """Makes `held` have the pieces `here` from the row `top` on, and those `ahead` that fill a batch."""
-        size = batch_size_of(self.pieces[here[0]].recipe)
-        for n in held.keys() - {*here, *ahead}:
-            del held[n]
-        new = [n for n in here if n not in held or held[n][1].start > top]
-        if not new:
-            return
-        is_wide = sum(pixels.nbytes for pixels, _, _ in held.values()) > 2 * renderer.window_bytes
-        for n, (pixels, y, x) in held.items() if is_wide else ():
-            if top - y.start > len(pixels) // 2:  # only its overlap is still needed
-                held[n] = pixels[top - y.start :].copy(), y._replace(start=top), x
-        new += [n for n in ahead if n not in held][: -len(new) % size]
-        # Small tiles are mostly Python, which threads cannot share, so they go to one in bulk.
-        first = self.pieces[new[0]].recipe
-        batches = in_batches(
-            new, size if first.stage.nearest_call else max(_BYTES_AT_ONCE // first.nbytes, 1)
-        )
-        recipes = ([self.pieces[n].recipe for n in batch] for batch in batches)
-        for batch, made in zip(
-            batches, renderer.map(partial(render_together, renderer), recipes), strict=True
-        ):
-            held.update((n, (own, *self.pieces[n][1:])) for n, own in zip(batch, made, strict=True))
-
-
-def _meets(spot: Spot, part: slice) -> bool:
-    return bool(spot.start < part.stop and part.start < spot.stop)
-
-
-@dataclass(eq=False)
-class Interleaved(Stage):
-    """Space-to-batch phases, woven back into one image.
-
-    `phases[i, j]` holds the pixels `[i::block height, j::block width]`, each `scale` pixels square.
+    It reads the whole image before it can give any window.
     """
 
-    phases: dict[tuple[int, int], Recipe]
-    block: tuple[int, int]
-    scale: int
-    fill: Array
+    valid_pixels: ValidPixels  # the input
+    percents: tuple[float, float]
+    nodata: float | None  # of the result
+
+    @property
+    def nearest_call(self) -> Called | None:
+        return self.valid_pixels.recipe.stage.nearest_call
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        scale, cells, windows = self.scale, [], {}
-        for axis, (part, block) in enumerate(zip((rows, columns), self.block, strict=True)):
-            first, stop = part.start // (block * scale), -(-part.stop // (block * scale))
-            cells.append(slice(first * scale, stop * scale))
-            windows[axis] = Window(part.start - first * block * scale, length_of(part))
-        height, width = map(length_of, cells)
-        stack = np.empty((*self.block, height, width, self.shape[2]), self.dtype)
-        if len(self.phases) < self.block[0] * self.block[1]:
-            stack[...] = self.fill
-        renderer.once(self, partial(hold_calls, renderer, self.phases.values()))  # each window needs them all
-        rendered = renderer.map(lambda recipe: renderer.render(recipe, *cells), self.phases.values())
-        for phase, pixels in zip(self.phases, rendered, strict=True):
-            stack[phase] = pixels
-        stack = stack.reshape(*self.block, height // scale, scale, width // scale, scale, -1)
-        return kernels.gather(stack, View.merging(stack.shape, [(2, 0, 3), (4, 1, 5), (6,)]).take(windows))
+        source = self.valid_pixels.recipe
+        ends = renderer.memo.get(self, partial(self._measure_percentiles, renderer))
+        pixels = renderer.render(source, rows, columns)
+        if source.dtype.kind == "u" and source.dtype.itemsize <= 2:  # a table of all values is faster
+            tables = renderer.memo.get((self, "table"), partial(self._lookup_tables, ends))
+            result = np.dstack([table.take(pixels[..., band]) for band, table in enumerate(tables)])
+        else:
+            result = self._stretch(pixels, ends)
+        if self.nodata is None:
+            return result
+        return mark_nodata(result, valid_values(pixels, source.nodata), self.nodata)
+
+    def _measure_percentiles(self, renderer: Renderer) -> Array:
+        """Returns the low and the high percentile of each band's valid values, as a (bands, 2) array."""
+        source = self.valid_pixels.recipe
+
+        def values() -> Iterator[list[Array]]:
+            for pixels, valid in self.valid_pixels.bands(renderer):
+                yield valid_by_band(pixels, valid)
+
+        return percentiles(values, source.shape[2], source.dtype, self.percents)
+
+    def _lookup_tables(self, ends: Array) -> Array:
+        """Returns a row for each band, with the result for every value that the input can have."""
+        dtype = self.valid_pixels.recipe.dtype
+        values = np.arange(256**dtype.itemsize, dtype=dtype)
+        values_in_all_bands = values[:, None].repeat(len(ends), axis=1)
+        return self._stretch(values_in_all_bands, ends).T.copy()
+
+    def _stretch(self, pixels: Array, ends: Array) -> Array:
+        low, high = ends.T
+        black, white = (0.0, 1.0) if self.dtype.kind == "f" else limits(self.dtype)
+        with np.errstate(all="ignore"):  # a flat band has no range, and NoData may overflow
+            shares = np.where(high > low, (pixels - low) / (high - low), pixels > low).clip(0, 1)
+        result = round_to(black + shares * (white - black), self.dtype)
+        alpha = self.valid_pixels.recipe.alpha_channel
+        if alpha is not None:  # it is only converted to the new range
+            result[..., alpha] = round_to(pixels[..., alpha] / opaque(pixels.dtype) * white, self.dtype)
+        return result
+
+
+## Masks that are painted from labels
+
+
+class Outlines(Protocol):
+    """What a painted mask is loaded as."""
+
+    def read_placed(self, placement: Placement, rows: slice, columns: slice) -> Array:
+        """Paints a window of the sample that has this placement."""
 
 
 @dataclass(eq=False)
-class Decided(Stage):
-    """The number of each pixel's largest channel, or whether each value is above a threshold.
+class Repainted(Stage):
+    """A mask after a resize, painted anew: the source's pixels would show as steps along its outlines."""
 
-    It is `fill` where `covered` is 0.
-    """
-
-    input: Recipe
-    threshold: float | None
-    covered: Recipe | None
-    fill: Array
+    outlines: Loaded
+    placement: Placement
+    nearest: Recipe  # the mask resized as any other is, for its padding
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        row_bytes = length_of(columns) * self.input.shape[2] * self.input.dtype.itemsize
-        bands: list[Array] = []
-        for part in bands_of(rows, renderer.window_bytes // 2 // row_bytes):
-            scores = renderer.render(self.input, part, columns)
-            bands += renderer.map(self._decided, np.array_split(scores, -(-scores.nbytes // _DECIDED_BYTES)))
-        ids = np.concatenate(bands)
-        return np.where(renderer.render(self.covered, rows, columns), ids, self.fill) if self.covered else ids
+        outlines = cast(Outlines, renderer.load(self.outlines))
+        painted = outlines.read_placed(self.placement, rows, columns)
+        is_real = real_pixels(self.placement, rows, columns)
+        if is_real.all():
+            return painted
+        return np.where(is_real, painted, renderer.render(self.nearest, rows, columns))
 
-    def _decided(self, scores: Array) -> Array:
-        ids = scores.argmax(axis=2, keepdims=True) if self.threshold is None else scores > self.threshold
-        return np.asarray(ids, self.dtype)
+
+@dataclass(eq=False)
+class IgnoredOnNodata(Stage):
+    """A mask with the ignore value wherever its image holds no data. Its padding stays as it is."""
+
+    mask: Recipe
+    image: ValidPixels
+    ignore_value: int
+
+    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+        mask = renderer.render(self.mask, rows, columns)
+        is_gap = ~pixels_with_data(self.image, renderer, rows, columns)[..., None]
+        is_gap &= real_pixels(self.image.placement, rows, columns)
+        return np.where(is_gap, self.dtype.type(self.ignore_value), mask)

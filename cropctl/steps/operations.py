@@ -132,7 +132,7 @@ class BatchFunction(ABC):
 class PixelTest(NamedTuple):
     """A measure of a sample's image that must reach `least`, or the sample is dropped.
 
-    `plan/judging.py` takes the measures.
+    `plan/pixel_tests.py` takes the measures.
     """
 
     key: str  # the key of `filter` that names the measure, under which the report counts the drops

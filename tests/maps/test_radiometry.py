@@ -76,7 +76,7 @@ def test_a_stretch_counts_only_valid_pixels(kind):
 def test_a_stretch_is_the_same_for_all_tiles(by_window, monkeypatch):
     pixels = (noise(96, 64, 2, np.float32) + np.arange(96)[:, None, None]).astype(np.float32)
     write_map("in/a.tif", pixels, tiled=True, blockxsize=32, blockysize=32)
-    monkeypatch.setattr("cropctl.plan.valid_pixels.BAND_BYTES", 4000)
+    monkeypatch.setattr("cropctl.plan.nodata.BAND_BYTES", 4000)
     limit = ["--set", "input.max_pixels=2000"] * by_window
     cli("tile", "in", "-o", "tiles", "--size", 32, "--step", "convert: {stretch: [2, 98]}", *limit)
     cli("untile", "tiles", "-o", "out")

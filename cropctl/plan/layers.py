@@ -1,0 +1,312 @@
+"""A layer is one picture of a sample on its way through the steps. Each operation gives a new layer."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from cropctl.core.dtypes import holds, opaque, round_to
+from cropctl.core.limits import check_size
+from cropctl.core.types import DType, Role, Shape, Size
+from cropctl.errors import ParameterError
+from cropctl.geometry.placement import Placement
+from cropctl.geometry.view import View
+from cropctl.geometry.window import Window
+from cropctl.images.info import PictureInfo
+from cropctl.plan import recipes
+from cropctl.plan.render import Loaded, Recipe
+from cropctl.plan.stages import Resampled, Stretched
+from cropctl.steps.converts import OnWhite
+from cropctl.steps.crops import check_widening
+from cropctl.steps.moves import turn
+from cropctl.steps.operations import (
+    AssumeNodata,
+    BatchFunction,
+    LayOnWhite,
+    Move,
+    Operation,
+    PercentileStretch,
+    PickBands,
+    PickChannels,
+    PixelFunction,
+    Resample,
+    ValueOperation,
+    Widen,
+)
+
+if TYPE_CHECKING:
+    from cropctl.plan.samples import SamplePlan
+
+ViewOf = Callable[[Shape], View]  # `View.of`, or a cache of it
+
+
+class AppliedStretch(NamedTuple):
+    """A `stretch` that a picture has been through. It lets the parts of one image share their percentiles."""
+
+    stage: Stretched
+    role: Role
+    scale: int
+    key: str  # of the sample, at that step
+
+
+class Changes(NamedTuple):
+    """What the steps have done to a picture's channels and values."""
+
+    kept_channels: tuple[int, ...] | None = ()  # the file's, in their order now; () for all, None once mixed
+    is_predicted: bool = False  # a user's function has made the values
+    keeps_colors: bool = True  # the channels still have the colours that the file gave them
+    keeps_units: bool = True  # a band's scale and offset still apply
+    keeps_profile: bool = True  # the ICC profile still applies
+    stretches: tuple[AppliedStretch, ...] = ()
+    opaque: float | None = None  # the alpha where nothing shows through, if a step has changed that
+
+
+UNCHANGED = Changes()
+
+
+class Layer(NamedTuple):
+    """One picture of a sample: what it was before the steps, how to compute it now, and what has changed."""
+
+    picture: PictureInfo
+    recipe: Recipe
+    changes: Changes = UNCHANGED
+
+    @classmethod
+    def load(cls, picture: PictureInfo, number: int, size: Size, view_of: ViewOf = View.of) -> "Layer":
+        """Starts a layer: sets the picture upright, and fits it to a sample of `size`.
+
+        `number` is the sample's position among the plan's inputs.
+        """
+        check_size(*picture.shape[:2])
+        stage = Loaded(picture.shape, picture.dtype, number, picture.role, picture.windowed)
+        recipe = Recipe(stage, view_of(stage.shape), stage.dtype, picture.nodata, picture.weighting_alpha)
+        if picture.orientation != 1 or picture.scale != 1:
+            upright = turn(picture.shape, picture.orientation)
+            rows, columns = upright.windows
+            if not picture.enlarged_to:  # a pair may be a few pixels too large
+                rows = rows._replace(length=size[0] * picture.scale)
+                columns = columns._replace(length=size[1] * picture.scale)
+            recipe = recipes.moved(recipe, {0: rows, 1: columns}, transposed=upright.transposed)
+        if picture.enlarged_to:
+            recipe = recipes.enlarged(recipe, picture.enlarged_to, picture.enlarging)
+        return cls(picture, recipe)
+
+    @classmethod
+    def load_validity(cls, image: PictureInfo, number: int, size: Size) -> "Layer":
+        """Starts the layer of an image's internal mask, which follows the steps as any mask does."""
+        height, width, _ = image.shape
+        picture = PictureInfo(
+            shape=(height, width, 1),
+            dtype=np.dtype(np.uint8),
+            orientation=image.orientation,
+            is_mask=True,
+            fill=(0,),
+            windowed=image.windowed,
+        )
+        recipe = cls.load(picture, number, size).recipe
+        assert isinstance(recipe.stage, Loaded)
+        return cls(picture, recipe._replace(stage=replace(recipe.stage, is_validity=True)))
+
+    def after(self, operation: Operation, sample: "SamplePlan") -> "Layer":
+        """Returns the layer after an operation. `sample` is the layer's sample before that operation."""
+        if self.picture.is_mask and isinstance(operation, ValueOperation):
+            return self  # a mask takes only the geometry
+        match operation:
+            case Move():
+                return self._moved(operation)
+            case Resample():
+                return self._resized(operation, sample)
+            case PickChannels(window):
+                return self._with_channels_cropped(window)
+            case PickBands(bands):
+                return self._with_bands(bands)
+            case AssumeNodata(value):
+                return self._with_nodata_assumed(value)
+            case PercentileStretch():
+                return self._stretched(operation, sample)
+            case Widen(dtype):
+                return self._widened(np.dtype(dtype))
+            case LayOnWhite():
+                return self._laid_on_white()
+            case PixelFunction():
+                return self._without_false_alpha(operation)._computed(operation)
+        raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
+
+    def called(self, function: BatchFunction, key: str) -> "Layer":
+        """Returns the layer after a user's function. Nothing that was known of the values holds any more."""
+        picture = self.picture._replace(is_mask=False, declares_alpha=False)
+        changes = self.changes._replace(kept_channels=None, is_predicted=True, keeps_profile=False)
+        return Layer(picture, recipes.called(self.recipe, function, key), changes)
+
+    def shared(self) -> "Layer":
+        """Marks a layer that several samples will read, so that it is computed once, at full size."""
+        stage = self.recipe.stage
+        # Most of a slide is glass, which would then be decoded too. Its levels make any window cheap.
+        is_slide = self.picture.windowed and self.picture.levels
+        stage.shared = not is_slide
+        if call := stage.nearest_call:
+            call.shared = True
+        return self._replace(picture=self.picture._replace(may_shrink=False))
+
+    @property
+    def ends_in_alpha(self) -> bool:
+        """True if the layer is gray or RGB, followed by alpha."""
+        channels = self.recipe.shape[2]
+        return channels in (2, 4) and self.recipe.alpha_channel == channels - 1
+
+    def alpha_as_mask(self) -> "Layer":
+        """Returns the last channel alone, to follow the steps as any mask does."""
+        last_channel = self.recipe.shape[2] - 1
+        view = self.recipe.view.pick_channels(np.array([last_channel]))
+        recipe = self.recipe._replace(view=view, nodata=None, alpha_channel=None)
+        picture = self.picture._replace(is_mask=True, fill=(0,), levels=())
+        return Layer(picture, recipe, self.changes)
+
+    # --- Operations on geometry ---
+
+    def _moved(self, move: Move) -> "Layer":
+        picture, recipe, changes = self
+        fill = move.fill
+        if picture.is_mask:
+            fill = picture.fill
+        elif fill:
+            recipes.fill_for(recipe, fill)  # a bad fill is refused even by an image that needs no padding
+
+        rows, columns = move.windows
+        if picture.scale != 1:
+            height, width, _ = recipe.shape
+            if move.transposed:
+                height, width = width, height
+            rows = _magnified(rows, height, picture.scale)
+            columns = _magnified(columns, width, picture.scale)
+        return Layer(picture, recipes.moved(recipe, {0: rows, 1: columns}, fill, move.transposed), changes)
+
+    def _resized(self, resample: Resample, sample: "SamplePlan") -> "Layer":
+        picture, recipe, changes = self
+        if picture.is_painted and resample.size != recipe.shape[:2]:
+            return self._repainted(resample.size, sample)
+
+        height, width = resample.size
+        size = height * picture.scale, width * picture.scale
+        resized = None  # a reduced copy of the picture is cheaper to start from, where there is one
+        if picture.may_shrink:
+            resized = recipes.resized_from_shrunken(recipe, size, resample.filter)
+        if not resized and resample.from_levels:
+            resized = recipes.resized_from_level(recipe, size, resample.filter, picture.levels)
+        if not resized:
+            resized = recipes.resized(recipe, size, "nearest" if picture.is_mask else resample.filter)
+
+        if picture.has_validity and picture.role == "image" and sample.validity:
+            is_filtered = resized.stage is not recipe.stage and isinstance(resized.stage, Resampled)
+            if is_filtered:
+                resized = recipes.weighted(resized, sample.validity.recipe)
+        return Layer(picture, resized, changes)
+
+    def _repainted(self, size: Size, sample: "SamplePlan") -> "Layer":
+        """Resizes a mask that is made from outlines, by painting them anew."""
+        picture, recipe, changes = self
+        outlines = Loaded(picture.shape, picture.dtype, 0, picture.role, picture.windowed)
+        placement = sample.provenance.placement.then(Placement.resized(recipe.shape[:2], size))
+        return Layer(picture, recipes.repainted(recipe, size, outlines, placement), changes)
+
+    # --- Operations on channels ---
+
+    def _with_channels_cropped(self, window: Window) -> "Layer":
+        channels = self.recipe.shape[2]
+        if window.overhangs(channels):
+            raise ParameterError(f"the {self.picture.role} has only {channels} channels", "crop fewer")
+        kept = range(window.start, window.start + window.length)
+        return self._with_channels(kept, recipes.moved(self.recipe, {2: window}))
+
+    def _with_bands(self, bands: tuple[int, ...]) -> "Layer":
+        channels = self.recipe.shape[2]
+        if max(bands) >= channels:
+            raise ParameterError(
+                f"the {self.picture.role} has no band {max(bands)}", f"count its {channels} from 0"
+            )
+        view = self.recipe.view.pick_channels(np.array(bands))
+        layer = self._with_channels(bands, self.recipe._replace(view=view))
+        return layer._replace(changes=layer.changes._replace(keeps_colors=False))
+
+    def _with_channels(self, kept: Sequence[int], recipe: Recipe) -> "Layer":
+        """Returns the layer with a `recipe` that shows only the `kept` ones of its channels."""
+        old_alpha = self.recipe.alpha_channel
+        new_alpha = None
+        if old_alpha is not None and old_alpha in kept and len(kept) > 1:
+            new_alpha = kept.index(old_alpha)
+
+        changes = self.changes
+        colors = list(kept[:3])
+        if colors != list(range(len(colors))):
+            changes = changes._replace(keeps_profile=False)
+        kept_earlier = changes.kept_channels
+        if kept_earlier:
+            changes = changes._replace(kept_channels=tuple(kept_earlier[channel] for channel in kept))
+        elif kept_earlier is not None:  # the layer still had all the file's channels
+            changes = changes._replace(kept_channels=tuple(kept))
+        return Layer(self.picture, recipe._replace(alpha_channel=new_alpha), changes)
+
+    def _without_false_alpha(self, function: PixelFunction) -> "Layer":
+        """Drops a last channel that the function would take for alpha, if the file says that it is none."""
+        channels = self.recipe.shape[2]
+        if self.picture.declares_alpha and function.reads_alpha(channels) and not self.ends_in_alpha:
+            return self._with_channels_cropped(Window(0, channels - 1))
+        return self
+
+    # --- Operations on values ---
+
+    def _with_nodata_assumed(self, value: float) -> "Layer":
+        if self.recipe.nodata is None and holds(self.recipe.dtype, value):
+            return self._replace(recipe=self.recipe._replace(nodata=value))
+        return self
+
+    def _stretched(self, stretch: PercentileStretch, sample: "SamplePlan") -> "Layer":
+        picture = self.picture
+        recipe = recipes.stretched(sample.valid_pixels_of(self), stretch, picture.can_mark_nodata)
+        assert isinstance(recipe.stage, Stretched)
+        applied = AppliedStretch(recipe.stage, picture.role, picture.scale, sample.key)
+        changes = self.changes._replace(
+            keeps_units=False,
+            keeps_profile=False,
+            opaque=opaque(recipe.dtype),
+            stretches=(*self.changes.stretches, applied),
+        )
+        return Layer(picture, recipe, changes)
+
+    def _widened(self, dtype: DType) -> "Layer":
+        check_widening(self.recipe.dtype, dtype)
+        return Layer(self.picture, recipes.widened(self.recipe, dtype), self.changes)
+
+    def _laid_on_white(self) -> "Layer":
+        if not self.ends_in_alpha:
+            return self
+        return self._computed(OnWhite(self._opaque_alpha, self.recipe.nodata))
+
+    def _computed(self, function: PixelFunction) -> "Layer":
+        channels = self.recipe.shape[2]
+        recipe = recipes.computed(self.recipe, function, self.picture.can_mark_nodata)
+        changes = self.changes._replace(
+            kept_channels=self.changes.kept_channels if function.keeps_channels(channels) else None,
+            keeps_units=self.changes.keeps_units and function.keeps_units(),
+            keeps_profile=self.changes.keeps_profile and function.keeps_profile(),
+        )
+        if recipe.alpha_channel is not None:  # one opaque pixel shows what the function does to alpha
+            white = round_to(np.full((1, 1, channels), self._opaque_alpha), self.recipe.dtype)
+            changes = changes._replace(opaque=function.apply(white)[0, 0, recipe.alpha_channel].item())
+        return Layer(self.picture, recipe, changes)
+
+    @property
+    def _opaque_alpha(self) -> float:
+        """The value of alpha where nothing shows through."""
+        return self.changes.opaque or opaque(self.picture.dtype)
+
+
+def _magnified(window: Window, side: int, scale: int) -> Window:
+    """Returns a window of the image as one of its pair, whose axis has `side` pixels at `scale`."""
+    if window.mode == "reflect" and window.overhangs(side // scale):
+        raise ParameterError(
+            f"`reflect` would mirror the image and its x{scale} pair about different lines",
+            "use `symmetric`",
+        )
+    return window.magnified(scale)

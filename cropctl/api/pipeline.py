@@ -14,9 +14,9 @@ from cropctl.core.types import Array, Role
 from cropctl.errors import ParameterError
 from cropctl.images.info import PictureInfo
 from cropctl.images.npy import looks_channels_first
-from cropctl.plan import Planner
-from cropctl.plan.calling import batch_size_of, called_together, in_batches
-from cropctl.plan.judging import Judge
+from cropctl.plan.calls import batch_size_of, called_together, in_batches
+from cropctl.plan.pixel_tests import Judge
+from cropctl.plan.planner import Planner
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.steps import Steps

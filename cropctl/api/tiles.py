@@ -220,7 +220,7 @@ class _Canvas:
 
     def __init__(self, grid: Grid, first_tile: Array, blend: Blend, is_planar: bool, is_lazy: bool) -> None:
         # Imported late, so that `tile` starts without the planner.
-        from cropctl.plan.joining import automatic_blend, looks_like_ids
+        from cropctl.plan.joins import automatic_blend, looks_like_ids
 
         self._is_planar = is_planar
         self._is_lazy = is_lazy

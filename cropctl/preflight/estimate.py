@@ -11,7 +11,7 @@ from cropctl.job.worker.bins import destination_of
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.trials import SampleCount, count_opened
 from cropctl.job.worker.worker import Worker
-from cropctl.plan import Planner
+from cropctl.plan.planner import Planner
 from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import Coverage
 from cropctl.sources.source import Source

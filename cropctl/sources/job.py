@@ -17,7 +17,7 @@ from cropctl.images.header import ReadOptions
 from cropctl.images.mask_values import MaskMap
 from cropctl.images.stacks import without_page
 from cropctl.labels.formats import written_format
-from cropctl.plan import Planner
+from cropctl.plan.planner import Planner
 from cropctl.sources.source import FileRef, Root, Source, StoredTiles
 
 if TYPE_CHECKING:

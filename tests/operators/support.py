@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.info import PictureInfo
-from cropctl.plan import Planner
+from cropctl.plan.planner import Planner
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import PlanInput
 from cropctl.steps import STEPS

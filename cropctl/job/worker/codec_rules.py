@@ -7,8 +7,8 @@ from cropctl.images.header import Header
 from cropctl.images.names import Codec
 from cropctl.images.writing import can_hold
 from cropctl.job.worker.open_source import OpenSource
+from cropctl.plan.layers import Layer
 from cropctl.plan.render import Loaded
-from cropctl.plan.samples import Layer
 
 _CODECS_BY_FORMAT: dict[str, Codec] = {
     "jpeg": "jpeg",

@@ -6,7 +6,7 @@ from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.colors import profile_suits
 from cropctl.images.header import ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.plan.samples import Layer
+from cropctl.plan.layers import Layer
 from cropctl.sources.job import Job
 
 

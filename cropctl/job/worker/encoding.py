@@ -23,10 +23,11 @@ from cropctl.images.stacks import Stack
 from cropctl.images.writing import conversion_advice, encode, lossless_codec, write_large
 from cropctl.job.worker import codec_rules
 from cropctl.job.worker.open_source import OpenSource
+from cropctl.plan.join_stages import Restacked
+from cropctl.plan.layers import Layer
 from cropctl.plan.recipes import fill_for, moved
 from cropctl.plan.render import KEPT_BYTES, Recipe, Renderer, bands_of
-from cropctl.plan.restacking import Restacked
-from cropctl.plan.samples import Layer, SamplePlan
+from cropctl.plan.samples import SamplePlan
 from cropctl.sources.job import CodecSettings
 
 STREAMED_BYTES = 256 << 20  # a TIFF or .npy past this is written band by band

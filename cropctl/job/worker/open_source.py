@@ -26,9 +26,10 @@ from cropctl.job.worker.pictures import (
     UserPicture,
     stored_info,
 )
-from cropctl.plan import Plan, Planner
+from cropctl.plan.layers import Layer
+from cropctl.plan.planner import Plan, Planner
 from cropctl.plan.render import Loaded, Memo, Renderer
-from cropctl.plan.samples import Layer, PlanInput, SamplePlan
+from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sources.georeferences import with_world_file, world_file_kind
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import PictureFile, named_error

@@ -1,7 +1,7 @@
 """`OpenStack`: a stack whose pages are tiled and joined again in one pipeline, to be written as a stack."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +10,13 @@ from cropctl.core.types import Array
 from cropctl.images.stacks import Stack
 from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.pictures import Loader, Pixels
-from cropctl.plan import Plan, Planner, recipes
-from cropctl.plan.judging import Judge
+from cropctl.plan import recipes
+from cropctl.plan.joins import restacked
+from cropctl.plan.layers import UNCHANGED, Layer
+from cropctl.plan.pixel_tests import Judge
+from cropctl.plan.planner import Plan, Planner
 from cropctl.plan.render import KEPT_BYTES, WINDOW_BYTES, Loaded, Recipe, Renderer, Stage, length_of
-from cropctl.plan.restacking import restacked
-from cropctl.plan.samples import UNCHANGED, Layer, PlanInput, SamplePlan
+from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.pages import pages_of_stack
 from cropctl.sources.source import Source
@@ -64,7 +66,7 @@ class OpenStack(OpenImage):
 
 def with_one_sample(plan: Plan, stack: SamplePlan) -> Plan:
     """Returns the plan, with the whole stack in place of the pages that its last step gave."""
-    return plan._replace(samples=(stack,), after_each_step=(*plan.after_each_step[:-1], (stack, 1)))
+    return replace(plan, samples=(stack,), after_each_step=(*plan.after_each_step[:-1], (stack, 1)))
 
 
 class _OpenPage(NamedTuple):

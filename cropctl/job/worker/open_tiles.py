@@ -19,11 +19,11 @@ from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.open_stack import with_one_sample
 from cropctl.job.worker.pictures import FilePicture, Loader, Picture, Pixels, StoredFilePicture, stored_info
 from cropctl.job.worker.validity import has_data, has_gaps_in_values
-from cropctl.plan import Plan, Planner
-from cropctl.plan.joining import looks_like_ids
+from cropctl.plan.joins import looks_like_ids, restacked
+from cropctl.plan.layers import Layer
+from cropctl.plan.planner import Plan, Planner
 from cropctl.plan.render import Loaded
-from cropctl.plan.restacking import restacked
-from cropctl.plan.samples import Layer, PlanInput, SamplePlan
+from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sources.job import Job, PredictionShape, restacks
 from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import FileRef, Source, StoredTile, StoredTiles

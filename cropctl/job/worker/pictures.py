@@ -15,7 +15,7 @@ from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import background_as_stored, snap_to_colours
 from cropctl.job.worker.colors import channels_as_read, stored_read_options
 from cropctl.job.worker.file_checks import check_layout, check_unread
-from cropctl.plan import Plan
+from cropctl.plan.planner import Plan
 from cropctl.sources.georeferences import check_nothing_is_lost, georeferenced, upright_geo
 from cropctl.sources.picture_files import WHOLE_BYTES, NamedErrors, NamedRaster, PictureFile, open_page
 from cropctl.sources.source import FileRef, PagePlanes

@@ -24,9 +24,10 @@ from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader
 from cropctl.job.worker.validity import ValidityMask, plan_validity
 from cropctl.job.worker.worker import Worker
-from cropctl.plan.calling import Wanted, batch_size_of, called_together, in_groups
-from cropctl.plan.judging import Judge
-from cropctl.plan.samples import Layer, PendingTest, SamplePlan
+from cropctl.plan.calls import Wanted, batch_size_of, called_together, in_groups
+from cropctl.plan.layers import Layer
+from cropctl.plan.pixel_tests import Judge
+from cropctl.plan.samples import PendingTest, SamplePlan
 from cropctl.sources.picture_files import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
 

@@ -18,7 +18,7 @@ from cropctl.job.worker.encoding import SpillBuffer
 from cropctl.job.worker.samples import SampleRange, SourceResult, make_samples
 from cropctl.job.worker.spool import Spool, SpooledSample
 from cropctl.job.worker.worker import Worker
-from cropctl.plan.calling import in_groups
+from cropctl.plan.calls import in_groups
 from cropctl.sources.job import Job
 from cropctl.sources.source import StoredTiles, all_files
 from cropctl.steps.base import Step

@@ -13,7 +13,7 @@ from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader
 from cropctl.job.worker.samples import SampleRange, SourceResult, make_samples
 from cropctl.job.worker.worker import Worker
-from cropctl.plan.judging import Judge
+from cropctl.plan.pixel_tests import Judge
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.source import Source
 

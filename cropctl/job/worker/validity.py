@@ -10,10 +10,9 @@ from cropctl.images.header import UINT8
 from cropctl.images.info import PictureInfo
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, WrappedPicture
-from cropctl.plan.nodata import valid_values
+from cropctl.plan.nodata import ValidPixels, valid_values
 from cropctl.plan.render import Loaded, Recipe, Renderer
 from cropctl.plan.samples import PlanInput, SamplePlan
-from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.sources.picture_files import PictureFile
 
 

@@ -15,9 +15,10 @@ from cropctl.job.worker.features.pixels import real_part
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.validity import image_with_gaps
 from cropctl.plan import recipes
-from cropctl.plan.joining import looks_like_ids
+from cropctl.plan.joins import looks_like_ids
+from cropctl.plan.layers import Layer
 from cropctl.plan.render import Recipe, Renderer
-from cropctl.plan.samples import Layer, SamplePlan
+from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.preview.colors import Color, Stretch, color_of, color_of_id, ids_in_color, ids_of
 from cropctl.preflight.preview.overlays import draw_objects, with_mask
 from cropctl.sources.job import Job

@@ -15,7 +15,7 @@ from cropctl.job.worker.open_tiles import OpenTiles
 from cropctl.job.worker.samples import SampleRange
 from cropctl.job.worker.trials import try_samples
 from cropctl.job.worker.worker import Worker
-from cropctl.plan.judging import Judge
+from cropctl.plan.pixel_tests import Judge
 from cropctl.plan.samples import SamplePlan
 from cropctl.preflight.coverage import SampleFootprint
 from cropctl.preflight.preview.colors import BACKGROUND, FAINT

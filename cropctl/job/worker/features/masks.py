@@ -13,8 +13,8 @@ from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import MaskLayout, MaskMap, ValueCounts, lookup_for
 from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, WrappedPicture
+from cropctl.plan.layers import Layer
 from cropctl.plan.render import Renderer, bands_of
-from cropctl.plan.samples import Layer
 from cropctl.sources.picture_files import NamedErrors
 
 MASK_BAND_PIXELS = 1 << 22

@@ -19,10 +19,9 @@ from cropctl.labels.mask_conversion import PaintedMask, with_instance_values
 from cropctl.labels.model import EVERYTHING
 from cropctl.labels.placer import without_unmovable
 from cropctl.labels.repair import repair
-from cropctl.plan.painted import pixels_with_data
+from cropctl.plan.nodata import ValidPixels, pixels_with_data
 from cropctl.plan.render import KEPT_BYTES, Renderer
 from cropctl.plan.samples import SamplePlan
-from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.sources.job import Job
 from cropctl.steps.base import CropBox
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE

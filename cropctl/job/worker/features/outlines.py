@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,9 +20,9 @@ from cropctl.job.worker.pictures import Loader, Picture, Pixels
 from cropctl.job.worker.validity import image_with_gaps
 from cropctl.labels import Annotation
 from cropctl.labels.mask_conversion import PaintedMask, Untraceable, instance_values, trace_objects
-from cropctl.plan.painted import IgnoredOnNodata
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import SamplePlan
+from cropctl.plan.stages import IgnoredOnNodata
 from cropctl.sources.masking import traced_class_names
 
 WHOLE_PIXELS = 1 << 22  # a painted mask past this is never held whole
@@ -42,7 +43,7 @@ class MaskPainting(Feature):
     def after_planning(self) -> None:
         plan = self.opened.plan
         if plan.samples and image_with_gaps(plan.typical, self.opened.infos["image"]):
-            self.opened.plan = plan._replace(samples=tuple(map(self._ignoring_nodata, plan.samples)))
+            self.opened.plan = replace(plan, samples=tuple(map(self._ignoring_nodata, plan.samples)))
 
     def _ignoring_nodata(self, sample: SamplePlan) -> SamplePlan:
         """Returns the sample, with the ignore value in its mask wherever its image holds no data."""

@@ -11,11 +11,10 @@ from cropctl.geometry.placement import Placement
 from cropctl.images.stacks import without_page
 from cropctl.job.worker.features.base import Feature
 from cropctl.job.worker.open_source import OpenSource
-from cropctl.plan import Plan
-from cropctl.plan.nodata import valid_by_band
+from cropctl.plan.layers import AppliedStretch
+from cropctl.plan.nodata import ValidPixels, valid_by_band
+from cropctl.plan.planner import Plan
 from cropctl.plan.render import Memo
-from cropctl.plan.samples import AppliedStretch
-from cropctl.plan.valid_pixels import ValidPixels
 from cropctl.sources.job import Job
 from cropctl.sources.pages import pages_of_stack
 from cropctl.sources.providers.stored import parts_in_receipt

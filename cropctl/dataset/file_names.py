@@ -2,6 +2,7 @@
 
 import re
 from array import array
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from itertools import accumulate
@@ -28,27 +29,34 @@ _ENDS_BADLY = re.compile(r"[. ]/")  # only a folder can: a file's name goes on w
 
 
 def file_stem(key: str, extension_bytes: int = 5, *, flat: bool = False) -> str:
-    """The key as a file name. If it is too long for one, a hash replaces its middle."""
-    key = _flattened(key) if flat else key
+    """Returns the key as a file name. If it is too long for one, a hash replaces its middle."""
+    if flat:
+        key = _flattened(key)
     folder, slash, name = key.rpartition("/")
     encoded = name.encode(errors="surrogateescape")
     if len(encoded) + extension_bytes <= MAX_NAME_BYTES:
         return key
-    start, end = (part.decode(errors="ignore") for part in (encoded[:140], encoded[-60:]))
+    start = encoded[:140].decode(errors="ignore")
+    end = encoded[-60:].decode(errors="ignore")
     return f"{folder}{slash}{start}~{sha256(encoded).hexdigest()[:16]}~{end}"
 
 
 def safe_keys(
     keys: Callable[[], Iterable[str]], output: Folder, flat: bool, findings: Findings
 ) -> dict[str, str]:
-    """For each key that the output's disk cannot hold, the text that stands for it in file names.
+    """Returns, for each key that the output's disk cannot hold, the text that stands for it in file names.
 
     If this disk holds them all, but another would not, they stay as they are, with a warning.
     """
     name_of = _flattened if flat else str
     clashes = _clashes(lambda: map(name_of, keys()))
-    suspects = keys() if clashes else (key for key in keys() if _is_forbidden(name_of(key)))
-    renamed = {key: safe for key in suspects if (safe := _safe(name_of(key), clashes)) != name_of(key)}
+    renamed = {}
+    for key in keys():
+        name = name_of(key)
+        if clashes or _is_forbidden(name):
+            safe_name = _safe_name(name, clashes)
+            if safe_name != name:
+                renamed[key] = safe_name
     if not renamed or output.needs_safe_names():
         return renamed
     for key in renamed:
@@ -65,32 +73,44 @@ def _is_forbidden(name: str) -> bool:
 
 
 def _paths_to(name: str) -> Iterator[str]:
-    """`a/b/c` gives `a/`, `a/b/` and `a/b/c`."""
+    """Yields `a/`, `a/b/` and `a/b/c` for `a/b/c`."""
     return accumulate(re.findall(r"[^/]*/|[^/]+", name))
 
 
 def _clashes(names: Callable[[], Iterable[str]]) -> set[str]:
-    """The names and folders that differ from another only in case, or in how an accent is stored."""
-    hashes, folders = array("q"), set()  # of the names only hashes, since there may be millions
+    """Returns the names and folders that differ from another only in case, or in how an accent is stored."""
+    hashes = array("q")  # of the names, which are not kept, since there may be millions
+    folders = set()
     for name in names():
         hashes.append(hash(folded(name)))
         folders.add(name[: name.rfind("/") + 1])
-    paths = {path for folder in folders for path in _paths_to(folder)}
+
+    suspects: set[str] = set()
+    for folder in folders:
+        suspects.update(_paths_to(folder))
     values, counts = np.unique(hashes, return_counts=True)
-    if repeated := set(values[counts > 1].tolist()):
-        paths.update(name for name in names() if hash(folded(name)) in repeated)
-    spellings: dict[str, list[str]] = {}
-    for path in paths:
-        folder, slash, last = path.rstrip("/").rpartition("/")
-        spellings.setdefault(folder + slash + folded(last) + "/" * path.endswith("/"), []).append(path)
-    return {path for own in spellings.values() if len(own) > 1 for path in own}
+    repeated = set(values[counts > 1].tolist())
+    if repeated:
+        suspects.update(name for name in names() if hash(folded(name)) in repeated)
+
+    spellings = defaultdict(list)
+    for path in suspects:
+        parent, slash, last_part = path.rstrip("/").rpartition("/")
+        is_folder = path.endswith("/")
+        spellings[parent + slash, folded(last_part), is_folder].append(path)
+    clashes = set()
+    for paths in spellings.values():
+        if len(paths) > 1:
+            clashes.update(paths)
+    return clashes
 
 
-def _safe(name: str, clashes: set[str]) -> str:
-    """Each part at fault gets a hash of itself. Of two that clash, the one in lower case may stay."""
+def _safe_name(name: str, clashes: set[str]) -> str:
+    """Gives each part at fault a hash of itself. Of two that clash, the one in lower case may stay."""
     parts = []
     for path, part in zip(_paths_to(name), name.split("/"), strict=False):
-        if _is_forbidden(part + "/" * path.endswith("/")) or (path in clashes and part != folded(part)):
+        part_in_path = f"{part}/" if path.endswith("/") else part
+        if _is_forbidden(part_in_path) or (path in clashes and part != folded(part)):
             digest = sha256(part.encode(errors="surrogatepass")).hexdigest()
             part = f"{_FORBIDDEN.sub('_', part)}~{digest[:8]}"
         parts.append(part)

@@ -31,8 +31,8 @@ class ShardIndex:
         self._lines = np.empty(len(lines), _LINE)
         self._lines["length"] = list(map(len, lines))
         self._lines["crc32"] = list(map(crc32, lines))
-        steps = self._lines["length"].astype(np.int64) + 1
-        self._lines["start"] = head[receipts.HEAD_BYTES] + steps.cumsum() - steps
+        with_newlines = self._lines["length"].astype(np.int64) + 1
+        self._lines["start"] = head[receipts.HEAD_BYTES] + with_newlines.cumsum() - with_newlines
         if len(lines) != shard.samples:
             is_kept = [b'"slots":' in line for line in lines]
             if sum(is_kept) != shard.samples:  # a user's column has that name too
@@ -44,18 +44,18 @@ class ShardIndex:
 
     def sample(self, folder: Folder, number: int) -> StoredSample:
         start, length, checksum = self._lines[number].item()
-        return self._parsed(folder, folder.read_range(self._receipt, start, length), checksum)
+        return self._parse(folder, folder.read_range(self._receipt, start, length), checksum)
 
     def samples(self, folder: Folder) -> Iterator[StoredSample]:
         text = folder.read(self._receipt)
         for start, length, checksum in self._lines.tolist():
-            yield self._parsed(folder, text[start : start + length], checksum)
+            yield self._parse(folder, text[start : start + length], checksum)
 
     @cached_attribute
     def _parser(self) -> LineParser:
         return LineParser(self.looks)
 
-    def _parsed(self, folder: Folder, line: bytes, checksum: int) -> StoredSample:
+    def _parse(self, folder: Folder, line: bytes, checksum: int) -> StoredSample:
         if crc32(line) != checksum:
             raise OutputError(f"{folder.describe('')} has changed since it was opened", "open it again")
         return self._parser.sample(quick_json.decode(line))

@@ -15,7 +15,7 @@ import errno
 import shutil
 import tempfile
 import uuid
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -29,7 +29,8 @@ from cropctl.dataset.receipts import DATASET, IDENTITY, MANIFEST, PENDING, SHARD
 from cropctl.errors import CropctlError, OutputError, machine_fault, no_temporary_space
 from cropctl.storage.folder import Folder
 
-LOCK, SCRATCH = "manifest/.lock", "manifest/.scratch"
+LOCK = "manifest/.lock"
+SCRATCH = "manifest/.scratch"
 RUN = f"{SCRATCH}/run"
 LOST_RECEIPTS = "lost_receipts"  # a key of the notes
 _LOCAL_DISK_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS, errno.EACCES)
@@ -39,7 +40,8 @@ class OutputFolder:
     """The only code that adds files to an output or deletes them."""
 
     def __init__(self, folder: Folder, run_id: str = "", uploads_first: bool = False) -> None:
-        self.folder, self._run_id = folder, run_id
+        self.folder = folder
+        self._run_id = run_id
         self._uploads_first = uploads_first  # into the store's own `SCRATCH`, rather than to the final names
 
     @contextmanager
@@ -50,11 +52,11 @@ class OutputFolder:
         except OSError as error:
             if isinstance(error, CropctlError):
                 raise
-            if (
-                self.folder.waits and error.errno in _LOCAL_DISK_ERRORS
-            ):  # shards wait in TMPDIR for their upload
-                raise no_temporary_space(error) from None
-            raise machine_fault(error) or OutputError(
+            if self.folder.waits and error.errno in _LOCAL_DISK_ERRORS:
+                raise no_temporary_space(error) from None  # shards wait in TMPDIR for their upload
+            if fault := machine_fault(error):
+                raise fault from None
+            raise OutputError(
                 f"{self.folder.describe('')} cannot be written: {error.strerror or error}",
                 "mend that, and the same command will go on from here",
             ) from None
@@ -78,12 +80,13 @@ class OutputFolder:
         run_id = uuid.uuid4().hex
         with self.scratch() as scratch:
             self.folder.publish({RUN: stage(scratch / "run", [run_id.encode()]).path})
-        own = OutputFolder(self.folder, run_id, tasks_may_outlive_run and bool(self.folder.waits))
+        uploads_first = tasks_may_outlive_run and bool(self.folder.waits)
+        claimed = OutputFolder(self.folder, run_id, uploads_first)
         try:
-            yield own
+            yield claimed
         finally:
             with suppress(OSError, OutputError):
-                own.check_still_ours()
+                claimed.check_still_ours()
                 self.folder.remove([RUN])
                 if self._holds_nothing():  # or a folder of the user's would pass for an output
                     self.folder.remove([IDENTITY])
@@ -92,8 +95,11 @@ class OutputFolder:
         return not (self.folder.stat(MANIFEST) or self.receipt_names() or self.receipt_names(pending=True))
 
     def check_still_ours(self) -> None:
+        """Raises an `OutputError` if this run has claimed the output, and has since lost its claim."""
+        if not self._run_id:
+            return
         with suppress(FileNotFoundError, NotADirectoryError):
-            if not self._run_id or self.folder.read(RUN).decode() == self._run_id:
+            if self.folder.read(RUN).decode() == self._run_id:
                 return
         raise OutputError(
             f"{self.folder.describe('')} was deleted, or taken over by another run, while this one was "
@@ -103,14 +109,14 @@ class OutputFolder:
 
     @contextmanager
     def scratch(self) -> Iterator[Path]:
-        """A private folder for files that are not finished."""
+        """Yields a private folder for files that are not finished."""
         parent = self.folder.scratch(SCRATCH)
         parent.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryDirectory(dir=parent, ignore_cleanup_errors=True) as path:
             yield Path(path)
 
     def receipt_names(self, pending: bool = False) -> list[str]:
-        """The finished receipts, or the pending ones: the shards' in order, and then the dataset's own."""
+        """Returns the finished receipts, or the pending ones: the shards' in order, then the dataset's."""
         names = []
         for entry in self.folder.walk("manifest"):
             finished_name = entry.name.removesuffix(PENDING)
@@ -123,6 +129,7 @@ class OutputFolder:
         return [name for name in self.receipt_names() if SHARD_RECEIPT.fullmatch(name)]
 
     def manifest(self) -> Record | None:
+        """Reads manifest.json. Returns None if it is missing or damaged."""
         try:
             return receipts.read_document(self.folder, MANIFEST)
         except DamagedRecord:
@@ -136,21 +143,23 @@ class OutputFolder:
             return {}
 
     def has_files(self, receipt: str) -> bool:
+        """True if the receipt can be read, and all the files that it names are there."""
         files = self.files_of(receipt)
         return files is not None and self.folder.has_all(files)
 
     def files_of(self, receipt: str) -> list[str] | None:
-        """The files that a receipt names, or None if it cannot be read."""
+        """Returns the files that a receipt names, or None if the receipt cannot be read."""
         try:
             return list(receipts.read_head(self.folder, receipt)["files"])
         except DamagedRecord:
             return None
 
     def lists_the_same(self, receipt: str, files: Mapping[str, Staged]) -> bool:
+        """True if the receipt lists just these files, with the same sizes and hashes."""
         return bool(receipts.read_head(self.folder, receipt)["files"] == _as_listed(files))
 
     def receipts_to_clear(self, stale: Iterable[str]) -> list[str]:
-        """Adds to the stale shards what goes at any change: the dataset's files, and the unfinished."""
+        """Returns the stale receipts, and those that go at any change: the dataset's, and the pending."""
         names = [*stale, *self.folder.existing([DATASET])]
         for name in self.receipt_names(pending=True):
             if not self.folder.stat(name.removesuffix(PENDING)):  # else it is from a task that ran twice
@@ -164,14 +173,15 @@ class OutputFolder:
         """
         self.check_still_ours()
         to_clear = self.receipts_to_clear(stale)
-        not_ours = ownership.check_clearing(to_clear)
+        must_stay = ownership.check_clearing(to_clear)
         lost = self._lost_receipts(to_clear)
         self.withdraw_manifest()
         for name in to_clear:
             pending = name.removesuffix(PENDING) + PENDING
             if name != pending:
                 self.folder.rename(name, pending)
-            self.folder.remove(file for file in self.files_of(pending) or () if file not in not_ours)
+            files = self.files_of(pending) or []
+            self.folder.remove(file for file in files if file not in must_stay)
         self.folder.remove(self.receipt_names(pending=True))
         self.write_document(IDENTITY, notes | lost)
 
@@ -190,12 +200,12 @@ class OutputFolder:
             with suppress(DamagedRecord, FileNotFoundError), self.scratch() as scratch:
                 files = receipts.read_head(self.folder, receipt)["files"]
                 if is_sound:
-                    files = self._as_they_are(files)
+                    files = self._listed_as_they_are(files)
                 claim = stage(scratch / "receipt", receipts.receipt_of(receipt, {"files": files}, []))
                 self.folder.publish({receipt + PENDING: claim.path})
             self.folder.remove([receipt])
 
-    def _as_they_are(self, names: Iterable[str]) -> Record:
+    def _listed_as_they_are(self, names: Iterable[str]) -> Record:
         """Lists files with their damage, so that the next run may delete them, unless they change again."""
         files = {}
         for name in self.folder.existing(names):
@@ -204,24 +214,27 @@ class OutputFolder:
         return files
 
     def _lost_receipts(self, suspects: Collection[str]) -> Record:
-        """Notes the hashes of the manifest's receipts that are missing, or are damaged `suspects`.
+        """Returns notes with the hashes of the manifest's receipts that are missing, or damaged `suspects`.
 
         Their files are named by nothing. They are known again if a run makes the very same receipt.
         """
         lost = set(self.notes().get(LOST_RECEIPTS, ()))
         manifest = self.manifest()
         sound = set(self.receipt_names()).difference(suspects)
-        for listed in receipts.listed_in(manifest) if manifest else ():
-            if listed["receipt"] not in sound:
-                try:
-                    receipts.read_checked(self.folder, listed["receipt"], listed["sha256"])
-                except DamagedRecord:
-                    lost.add(listed["sha256"])
+        listed_receipts = receipts.listed_in(manifest) if manifest else []
+        for listed in listed_receipts:
+            if listed["receipt"] in sound:
+                continue
+            try:
+                receipts.read_checked(self.folder, listed["receipt"], listed["sha256"])
+            except DamagedRecord:
+                lost.add(listed["sha256"])
         return {LOST_RECEIPTS: sorted(lost)} if lost else {}
 
     def write_document(self, name: str, record: Record) -> None:
         with self.scratch() as scratch:
-            self._publish({name: stage(scratch / "document", [receipts.document_of(record)]).path})
+            document = stage(scratch / "document", [receipts.document_of(record)])
+            self._publish({name: document.path})
 
     def commit(
         self, name: str, head: Record, lines: Iterable[bytes], files: Mapping[str, Staged], scratch: Path
@@ -231,14 +244,17 @@ class OutputFolder:
         receipt = stage(scratch / "receipt", receipts.receipt_of(name, {"files": listed, **head}, lines))
         self._check_names_stay_apart(files)
         self._check_names_are_free(name, receipt, listed)
-        self._publish({name + PENDING: receipt.path}, {file: staged.path for file, staged in files.items()})
+        file_paths = {file: staged.path for file, staged in files.items()}
+        self._publish({name + PENDING: receipt.path}, file_paths)
         with suppress(FileNotFoundError):  # a second copy of this task has renamed it
             self.folder.rename(name + PENDING, name)
 
     def _check_names_are_free(self, name: str, receipt: Staged, listed: Record) -> None:
         """Refuses to write over a file, unless cropctl wrote it for this very receipt."""
         taken = self.folder.existing(listed)
-        if not taken or self.folder.existing([name + PENDING, name]):  # the task has run twice
+        if not taken:
+            return
+        if self.folder.existing([name + PENDING, name]):  # the task has run twice
             return
         was_lost = receipt.sha256 in self.notes().get(LOST_RECEIPTS, ())
         for file in taken:
@@ -250,37 +266,48 @@ class OutputFolder:
                 )
 
     def _check_names_stay_apart(self, names: Collection[str]) -> None:
-        """Keys have been made safe. This catches what else goes into a name, such as a class."""
-        last = {folded(name): name for name in names}
-        if len(last) < len(names) and self.folder.needs_safe_names():
-            name = next(name for name in names if last[folded(name)] != name)
-            raise OutputError(
-                f"{self.folder.describe(name)} and {last[folded(name)]} would be one file, since the disk "
-                "ignores case",
-                "rename the class or the input that differs only in case",
-            )
+        """Refuses names that would be one file. Keys have been made safe, but a class may be in a name."""
+        last_spellings = {folded(name): name for name in names}
+        if len(last_spellings) == len(names) or not self.folder.needs_safe_names():
+            return
+        for name in names:
+            other_name = last_spellings[folded(name)]
+            if other_name != name:
+                raise OutputError(
+                    f"{self.folder.describe(name)} and {other_name} would be one file, since the disk "
+                    "ignores case",
+                    "rename the class or the input that differs only in case",
+                )
 
     def _publish(self, *batches: Mapping[str, Path]) -> None:
         """Gives files their names, one batch after another, unless this run has been replaced."""
-        if not self._uploads_first:
-            self.check_still_ours()
-            for batch in batches:
-                self.folder.publish(batch)
+        if self._uploads_first:
+            self._upload_and_rename(batches)
             return
-        paths = {name: path for batch in batches for name, path in batch.items()}
-        uploaded = {name: f"{SCRATCH}/{uuid.uuid4().hex}" for name in paths}
-        self.folder.publish({uploaded[name]: path for name, path in paths.items()})
+        self.check_still_ours()
+        for batch in batches:
+            self.folder.publish(batch)
+
+    def _upload_and_rename(self, batches: Sequence[Mapping[str, Path]]) -> None:
+        """Publishes through the store's own `SCRATCH`, so that the run's id is checked after the upload."""
+        paths: dict[str, Path] = {}
+        for batch in batches:
+            paths.update(batch)
+        scratch_names = {name: f"{SCRATCH}/{uuid.uuid4().hex}" for name in paths}
+        self.folder.publish({scratch_names[name]: path for name, path in paths.items()})
         try:
             self.check_still_ours()
         except OutputError:
-            self.folder.remove(uploaded.values())
+            self.folder.remove(scratch_names.values())
             raise
         with ThreadPoolExecutor(self.folder.waits) as threads:
             for batch in batches:
-                list(threads.map(self.folder.rename, map(uploaded.__getitem__, batch), batch))
+                old_names = [scratch_names[name] for name in batch]
+                list(threads.map(self.folder.rename, old_names, batch))  # waits for the whole batch
 
 
 def _as_listed(files: Mapping[str, Staged]) -> Record:
+    """Returns the `files` of a receipt's head."""
     return {name: {"bytes": staged.size, "sha256": staged.sha256} for name, staged in files.items()}
 
 

@@ -42,9 +42,9 @@ class InputFiles:
         position = self._hashes.searchsorted(hash(identity))
         if position == len(self._hashes) or self._hashes[position] != hash(identity):
             return None
-        for own_folder, own_name in self._list_files():
-            if _identity_of(own_folder, own_name) == identity:
-                return own_folder.describe(own_name)
+        for input_folder, input_name in self._list_files():
+            if _identity_of(input_folder, input_name) == identity:
+                return input_folder.describe(input_name)
         return None
 
     @cached_attribute
@@ -55,17 +55,20 @@ class InputFiles:
 
 
 def _identity_of(folder: Folder, name: str) -> object:
-    """Returns None for what cannot be reached, such as a link that leads in a circle."""
-    with suppress(OSError):
+    """Returns what a file is under any name, or None if it cannot be reached, as through a loop of links."""
+    try:
         return folder.identity(name)
-    return None
+    except OSError:
+        return None
 
 
 class Ownership:
     """Applies the rule to one output, for one run."""
 
     def __init__(self, folder: Folder, inputs: InputFiles, overwrite: bool) -> None:
-        self._folder, self.inputs, self._overwrite = folder, inputs, overwrite
+        self.inputs = inputs
+        self._folder = folder
+        self._overwrite = overwrite
 
     def check_clearing(self, receipt_names: Iterable[str]) -> set[str]:
         """Checks that the files of these receipts may be deleted, and returns those that must stay.
@@ -73,7 +76,7 @@ class Ownership:
         Raises a `PipelineError` for an input, and for a file that was finished and has changed since.
         """
         self._check_is_no_input(MANIFEST)
-        not_ours = set()
+        must_stay = set()
         for receipt in receipt_names:
             files, is_trusted = self._files_of(receipt)
             for name in (receipt, *files):
@@ -87,8 +90,8 @@ class Ownership:
                     "run would replace it",
                     "copy it elsewhere if you need it, and add --overwrite",
                 )
-            not_ours.update(changed)
-        return not_ours
+            must_stay.update(changed)
+        return must_stay
 
     def _files_of(self, receipt: str) -> tuple[Record, bool]:
         """Returns the files that a receipt lists, and whether it shows that they were all written."""
@@ -116,18 +119,21 @@ class Ownership:
 
 
 def described_as_input(path: str, read_as: str) -> str:
-    """Words that a file is an input, with its other path if the run reads it by one."""
-    return f"{path} is an input" if path == read_as else f"{path} is an input (the same file as {read_as})"
+    """Says that a file is an input, with its other path if the run reads it by one."""
+    if path == read_as:
+        return f"{path} is an input"
+    return f"{path} is an input (the same file as {read_as})"
 
 
 def is_as_written(folder: Folder, name: str, listed: Record) -> bool:
+    """True if the name is that of an ordinary file, with the size and hash that its receipt lists."""
     if folder.is_link(name) or not folder.stat(name):  # reading a pipe in its place would never end
         return False
     return fault_of(folder, name, listed) is None
 
 
 def fingerprint(folder: Folder, name: str) -> Record:
-    """A file's size and hash, as a receipt lists them."""
+    """Returns a file's size and hash, as a receipt lists them."""
     with folder.open(name) as file:
         digest = hashlib.sha256()
         while chunk := file.read(4 << 20):
@@ -149,4 +155,6 @@ def fault_of(folder: Folder, name: str, listed: Record) -> str | None:
         return f"cannot be read: {error.strerror or error}"
     if found["bytes"] != listed["bytes"]:
         return f"is damaged: it has {found['bytes']:,} bytes, and was written with {listed['bytes']:,}"
-    return None if found == listed else "is damaged: its SHA-256 is not the one that it was written with"
+    if found != listed:
+        return "is damaged: its SHA-256 is not the one that it was written with"
+    return None

@@ -25,7 +25,7 @@ HEAD_BYTES = "head_bytes"  # a key that `read_checked` adds to a head: where the
 INODES = "inodes"  # a key of the notes: by receipt, a stamp of the inodes of the files that it was made from
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 
-_CHECKSUM = b',"crc32":'
+_CHECKSUM_KEY = b',"crc32":'
 
 
 def receipt_name(number: int) -> str:
@@ -37,22 +37,26 @@ def number_of(receipt: str) -> int:
 
 
 def listed_in(manifest: Record) -> list[Record]:
-    """The name and the hash of every receipt that a manifest lists."""
-    return [*manifest["shards"], *([manifest["dataset"]] if "dataset" in manifest else [])]
+    """Returns the name and the hash of every receipt that a manifest lists."""
+    listed = list(manifest["shards"])
+    if "dataset" in manifest:
+        listed.append(manifest["dataset"])
+    return listed
 
 
-def line_of(record: Record) -> bytes:
-    return quick_json.encode(record) + b"\n"
+## Writing
 
 
 def receipt_of(name: str, head: Record, samples: Iterable[bytes]) -> list[bytes]:
-    """A receipt's bytes. Its first line, the head, ends with a checksum of everything else."""
+    """Returns a receipt's bytes. Its first line, the head, ends with a checksum of everything else."""
     lines = b"".join(samples)
     start = quick_json.encode({"format_version": FORMAT_VERSION, "name": name, **head}).removesuffix(b"}")
-    return [start, b"%b%d}\n" % (_CHECKSUM, zlib.crc32(lines, zlib.crc32(start))), lines]
+    checksum = zlib.crc32(lines, zlib.crc32(start))
+    return [start, b"%b%d}\n" % (_CHECKSUM_KEY, checksum), lines]
 
 
 def document_of(record: Record) -> bytes:
+    """Returns the bytes of manifest.json or manifest/pipeline.json."""
     document = {"format_version": FORMAT_VERSION} | record
     document["crc32"] = _checksum_of(document)
     return json.dumps(document, indent=1, allow_nan=False).encode() + b"\n"
@@ -61,6 +65,9 @@ def document_of(record: Record) -> bytes:
 def _checksum_of(document: Record) -> int:
     """Checksums the content rather than the text, so that an editor may reformat the file."""
     return zlib.crc32(json.dumps(document, sort_keys=True, separators=(",", ":")).encode())
+
+
+## Reading
 
 
 class DamagedRecord(OutputError):
@@ -79,7 +86,8 @@ def reading(folder: Folder, name: str) -> Iterator[None]:
         ) from None
 
 
-def _versioned(folder: Folder, name: str, text: bytes) -> Record:
+def _decode_versioned(folder: Folder, name: str, text: bytes) -> Record:
+    """Parses JSON that has a `format_version`, and refuses a version that is too new."""
     record: Record = quick_json.decode(text)
     if record["format_version"] > FORMAT_VERSION:
         raise OutputError(
@@ -95,22 +103,22 @@ def read_document(folder: Folder, name: str) -> Record | None:
     if not folder.stat(name):
         return None
     with reading(folder, name):
-        document = _versioned(folder, name, folder.read(name))
+        document = _decode_versioned(folder, name, folder.read(name))
         if document.pop("crc32") != _checksum_of(document):
             raise LookupError("its checksum does not match")
-        for shard in listed_in(document) if name == MANIFEST else ():
-            check_inside(folder, name, [shard["receipt"]])
+        if name == MANIFEST:
+            check_inside(folder, name, [listed["receipt"] for listed in listed_in(document)])
     return document
 
 
 def read_head(folder: Folder, name: str) -> Record:
     """Reads a receipt's first line, which describes the whole shard. The checksum is not checked."""
     with reading(folder, name), folder.open(name) as file:
-        return _head(folder, name, file.readline())
+        return _decode_head(folder, name, file.readline())
 
 
-def _head(folder: Folder, name: str, line: bytes) -> Record:
-    head = _versioned(folder, name, line)
+def _decode_head(folder: Folder, name: str, line: bytes) -> Record:
+    head = _decode_versioned(folder, name, line)
     if head["name"] != name.removesuffix(PENDING):
         raise LookupError(f"it is a copy of {head['name']}")
     check_inside(folder, name, head["files"].keys())
@@ -124,12 +132,14 @@ def read_checked(folder: Folder, name: str, sha256: str | None = None) -> tuple[
             content = folder.read(name)
         except FileNotFoundError:
             raise DamagedRecord(f"{folder.describe(name)} is missing", "a rerun will replace it") from None
-        first, _, lines = content.partition(b"\n")
-        head, own_sha256 = _head(folder, name, first), hashlib.sha256(content).hexdigest()
-        checksum = zlib.crc32(lines, zlib.crc32(first.rpartition(_CHECKSUM)[0]))
-        if head["crc32"] != checksum or sha256 not in (None, own_sha256):
+        first_line, _, lines = content.partition(b"\n")
+        head = _decode_head(folder, name, first_line)
+        actual_sha256 = hashlib.sha256(content).hexdigest()
+        before_checksum = first_line.rpartition(_CHECKSUM_KEY)[0]
+        checksum = zlib.crc32(lines, zlib.crc32(before_checksum))
+        if head["crc32"] != checksum or sha256 not in (None, actual_sha256):
             raise LookupError("its checksum does not match")
-    return head | {HEAD_BYTES: len(first) + 1}, lines, own_sha256
+    return head | {HEAD_BYTES: len(first_line) + 1}, lines, actual_sha256
 
 
 def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[Record, list[Record]]:
@@ -137,24 +147,37 @@ def read_receipt(folder: Folder, name: str, sha256: str | None = None) -> tuple[
     head, lines, _ = read_checked(folder, name, sha256)
     with reading(folder, name):
         samples = [quick_json.decode(line) for line in lines.splitlines()]
-        check_inside(folder, name, (sample["key"] for sample in samples))
-        check_inside(folder, name, (slot["file"] for s in samples for slot in s.get("slots", {}).values()))
+        check_inside(folder, name, [sample["key"] for sample in samples])
+        files = []
+        for sample in samples:
+            for slot in sample.get("slots", {}).values():
+                files.append(slot["file"])
+        check_inside(folder, name, files)
     return head, samples
 
 
 def is_inside(name: str) -> bool:
-    return not ("\0" in name or any(step in f"/{name}/" for step in ("//", "/./", "/../")))
+    """True if a relative path cannot lead out of its folder."""
+    if "\0" in name:
+        return False
+    path = f"/{name}/"
+    return not any(part in path for part in ("//", "/./", "/../"))
 
 
 def check_inside(folder: Folder, record_name: str, names: Iterable[str]) -> None:
     """Refuses a record with a name that would lead out of the output's folder."""
     names = list(names)
-    for name in () if is_inside("/".join(names)) else names:  # one search is far quicker than many
+    if is_inside("/".join(names)):  # one search is far quicker than many
+        return
+    for name in names:
         if not is_inside(name):
             raise DamagedRecord(
                 f"{folder.describe(record_name)} names {name!r}, which is not inside the output",
                 "`cropctl verify --repair` lets a rerun replace it",
             )
+
+
+## Ranges of samples
 
 
 def to_ranges(numbers: Iterable[int]) -> list[list[int]]:
@@ -169,4 +192,8 @@ def to_ranges(numbers: Iterable[int]) -> list[list[int]]:
 
 
 def from_ranges(ranges: Iterable[Any]) -> list[int]:
-    return [number for start, stop in ranges for number in range(start, stop)]
+    """Unpacks what `to_ranges` gives."""
+    numbers: list[int] = []
+    for start, stop in ranges:
+        numbers.extend(range(start, stop))
+    return numbers

@@ -7,22 +7,15 @@ from isal.isal_zlib import crc32
 
 from cropctl.core.types import Record
 from cropctl.dataset.formats import npy
-from cropctl.dataset.formats.writer import DAMAGED
+from cropctl.dataset.formats.parquet import offset_in_parquet
+from cropctl.dataset.formats.writer import damaged_slot_error
 from cropctl.errors import InputError
 from cropctl.storage.folder import Folder
 
 
 def is_plain_file(slot: Record) -> bool:
-    """Whether the slot's file is an image file as it stands."""
+    """True if the slot's file is an image file as it stands."""
     return "length" not in slot and slot.get("layout") != "chw"
-
-
-def _offset(folder: Folder, slot: Record) -> int:
-    if "row_group" not in slot:
-        return int(slot["offset"])
-    from cropctl.dataset.formats.parquet_slots import offset_of
-
-    return offset_of(folder, slot)
 
 
 def read_slot(folder: Folder, slot: Record) -> bytes:
@@ -31,23 +24,28 @@ def read_slot(folder: Folder, slot: Record) -> bytes:
         from cropctl.dataset.formats.foreign_parquet import read_cell
 
         return read_cell(folder, slot)
-    if "length" not in slot:
-        data = folder.read(slot["file"])
-    else:
-        data = folder.read_range(slot["file"], _offset(folder, slot), slot["length"])
-        if len(data) != slot["length"] or slot.get("crc32") not in (None, crc32(data)):
-            raise InputError(DAMAGED)
-    planar = slot.get("layout") == "chw"
-    if slot.get("raw"):
+    data = _read_range(folder, slot) if "length" in slot else folder.read(slot["file"])
+    has_channels_first = slot.get("layout") == "chw"
+    if slot.get("raw"):  # one sample of a stack, which has no header of its own
         height, width, channels = slot["shape"]
-        data = (
-            npy.header((channels, height, width) if planar else (height, width, channels), slot["dtype"])
-            + data
-        )
-    if planar:
-        try:
-            pixels = np.load(io.BytesIO(data)).transpose(1, 2, 0)
-        except (ValueError, EOFError) as error:
-            raise InputError(f"is not a (C, H, W) array ({error})", "make it again") from None
-        data = npy.header(pixels.shape, pixels.dtype) + pixels.tobytes()
+        shape = (channels, height, width) if has_channels_first else (height, width, channels)
+        data = npy.header(shape, slot["dtype"]) + data
+    if has_channels_first:
+        return _with_channels_last(data)
     return data
+
+
+def _read_range(folder: Folder, slot: Record) -> bytes:
+    offset = offset_in_parquet(folder, slot) if "row_group" in slot else int(slot["offset"])
+    data = folder.read_range(slot["file"], offset, slot["length"])
+    if len(data) != slot["length"] or slot.get("crc32") not in (None, crc32(data)):
+        raise damaged_slot_error()
+    return data
+
+
+def _with_channels_last(npy_file: bytes) -> bytes:
+    try:
+        pixels = np.load(io.BytesIO(npy_file)).transpose(1, 2, 0)
+    except (ValueError, EOFError) as error:
+        raise InputError(f"is not a (C, H, W) array ({error})", "make it again") from None
+    return npy.header(pixels.shape, pixels.dtype) + bytes(pixels.tobytes())

@@ -85,9 +85,12 @@ def read_samples(folder: Folder, receipt: str, sha256: str | None = None) -> lis
     """Reads and checks one receipt. Returns its samples, with those that were dropped."""
     head, lines = receipts.read_receipt(folder, receipt, sha256)
     with receipts.reading(folder, receipt):
-        parser = LineParser(head["looks"], head["format_version"] == 1 and "warnings" not in head)
+        is_of_first_release = head["format_version"] == 1 and "warnings" not in head
+        parser = LineParser(head["looks"], is_of_first_release)
         samples = [parser.sample(line) for line in lines]
-        names = {name for sample in samples for name in _names_in_paths(sample)}
+        names: set[str] = set()
+        for sample in samples:
+            names.update(_names_in_paths(sample))
         receipts.check_inside(folder, receipt, names)
     return samples
 

@@ -12,6 +12,7 @@ from cropctl.core.types import Record
 from cropctl.dataset import receipts
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import DamagedRecord
+from cropctl.errors import PipelineError
 from cropctl.storage.folder import Folder
 
 _KEY = "tiles_changed"  # in the notes
@@ -30,7 +31,10 @@ class TileChanges(NamedTuple):
 
     def is_after(self, image: str, version: int | str) -> bool:
         """True if the image's tiles changed after a file was written. Only a local version is a time."""
-        return isinstance(version, int) and version < self.times.get(image, self.times.get(_ALL, -1))
+        if not isinstance(version, int):
+            return False
+        all_changed_at = self.times.get(_ALL, -1)
+        return version < self.times.get(image, all_changed_at)
 
     def to_notes(self) -> Record:
         return {_KEY: self.times} if self.times else {}
@@ -48,6 +52,7 @@ class TileWatch:
             self._checksums[line["key"]] = checksum
 
     def changes(self, new_receipts: Iterable[str]) -> TileChanges:
+        """Returns the earlier changes, and the images whose tiles have other bytes in the new shards."""
         if not self._checksums:
             return self.earlier
         times = dict(self.earlier.times)
@@ -67,14 +72,22 @@ def _tiles_in(folder: Folder, names: Iterable[str]) -> Iterator[tuple[Record, ob
         except DamagedRecord:
             continue
         for line in lines:
-            if "cuts" in line and "slots" in line:
-                slot = line["slots"]["image"]
-                yield line, slot["crc32"] if "crc32" in slot else head["files"][slot["file"]]["sha256"]
+            if "cuts" not in line or "slots" not in line:
+                continue
+            slot = line["slots"]["image"]
+            if "crc32" in slot:
+                yield line, slot["crc32"]
+            else:  # the slot is a whole file
+                yield line, head["files"][slot["file"]]["sha256"]
+
+
+def outdated_error(file: str, image: str) -> PipelineError:
+    """Returns the error for a file of predictions or detections that is older than its tiles."""
+    return PipelineError(
+        f"{file} is older than the tiles of {image}, which a rerun has changed",
+        "predict again, or `touch` the predicted files if they still hold",
+    )
 
 
 def outdated(file: str, image: str) -> str:
-    """Words the error for a file of predictions or detections."""
-    return (
-        f"{file} is older than the tiles of {image}, which a rerun has changed; predict again, or `touch` "
-        "the predicted files if they still hold"
-    )
+    return str(outdated_error(file, image))

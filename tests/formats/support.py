@@ -8,8 +8,7 @@ import numpy as np
 from PIL import Image
 
 from cropctl.dataset.formats import writer_for
-from cropctl.dataset.formats.writer import WholeOutput
-from cropctl.dataset.sample import EncodedPicture, EncodedSample
+from cropctl.dataset.formats.writer import EncodedPicture, EncodedSample, WholeOutput
 
 FORMATS = ["files", "webdataset", "npy", "parquet", "tfrecord"]
 SHAPES = {"image": (6, 8, 3), "mask": (6, 8, 1), "pair": (12, 16, 3)}

@@ -5,7 +5,7 @@ import tarfile
 import pytest
 import webdataset
 
-from cropctl.dataset.formats.foreign import list_tar
+from cropctl.dataset.formats.webdataset import list_tar
 from cropctl.dataset.formats.writer import ShardSettings
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import InputError
@@ -54,6 +54,16 @@ def test_cropctls_own_escapes_are_undone(tmp_path):
     folder, keys = open_folder(str(tmp_path)), ["a.v1", "__b/50%"]
     write_shard(folder, "webdataset", [sample(key, 0) for key in keys], ShardSettings())
     assert list(contents(folder, "shard-000000.tar")) == keys
+
+
+def test_a_link_to_an_empty_folder_is_not_broken(tmp_path):
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        for name, kind in [("a.jpg", tarfile.REGTYPE), ("v1", tarfile.DIRTYPE), ("last.d", tarfile.SYMTYPE)]:
+            member = tarfile.TarInfo(name)
+            member.type = kind
+            member.linkname = "v1"
+            tar.addfile(member)
+    assert contents(open_folder(str(tmp_path))) == {"a": {"jpg": b""}}
 
 
 WHOLE = tar_of("a.jpg", "b.jpg")

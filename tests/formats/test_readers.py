@@ -1,6 +1,7 @@
 """Each format, read by the library that trainers read it with."""
 
 import json
+import sys
 import tarfile
 
 import numpy as np
@@ -10,10 +11,9 @@ import webdataset
 from hypothesis import example, given
 from hypothesis import strategies as st
 
-from cropctl.dataset.formats import parquet, tfrecord
+from cropctl.dataset.formats import parquet, tfrecord, writer_for
 from cropctl.dataset.formats.webdataset import header, unescape
-from cropctl.dataset.formats.writer import ShardSettings
-from cropctl.dataset.sample import EncodedSample
+from cropctl.dataset.formats.writer import EncodedSample, PictureToStore, ShardSettings
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import OutputError
 from cropctl.storage import open_folder
@@ -155,6 +155,26 @@ def test_a_sample_too_large_for_its_format(format, module, out, monkeypatch):
     monkeypatch.setattr(module, "MAX_SAMPLE_BYTES", 10)
     with pytest.raises(OutputError, match=r"^a takes .* add a `tile`"):
         write_shard(out, format, [sample("a", 0)], ShardSettings())
+
+
+@pytest.mark.parametrize(("format", "codec"), [("files", "tiff"), ("parquet", "tiff"), ("webdataset", "npy")])
+def test_the_codec_of_a_picture_that_is_too_large_for_png(format, codec):
+    picture = PictureToStore((6, 8, 3), np.dtype("u1"), False, False, False, is_too_large_for_png=True)
+    assert writer_for(format).choose_codec("auto", picture) == codec
+
+
+def test_a_plain_sample_goes_into_a_tar_in_few_calls(tmp_path):
+    writer = writer_for("webdataset")(tmp_path, "", 0, ShardSettings())
+    plain = sample("a", 0)
+    writer.write(plain)  # the first opens the tar
+    events = []
+    sys.setprofile(lambda frame, event, _: events.append(event))
+    try:
+        writer.write(plain)
+    finally:
+        sys.setprofile(None)
+    writer.abandon()
+    assert events.count("call") <= 12
 
 
 def test_numpy_reads_the_stacks(out):

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import cropctl
-from cropctl.dataset.receipts import document_of, line_of, receipt_of
+from cropctl.dataset.receipts import document_of, receipt_of
 from tests.jobs import cli, load, manifest, noise, records, report, save, tree
 
 IMAGE, MASK, PAIR = noise(13, 18), noise(13, 18, 0, np.uint16), noise(26, 36)
@@ -34,7 +34,7 @@ def rewrite_receipt(change):
     name = "manifest/000000.jsonl"
     head, *lines = map(json.loads, Path("tiles", name).read_text().splitlines())
     del head["crc32"]
-    content = b"".join(receipt_of(name, head, [line_of(change(line)) for line in lines]))
+    content = b"".join(receipt_of(name, head, [json.dumps(change(line)).encode() + b"\n" for line in lines]))
     Path("tiles", name).write_bytes(content)
     document = manifest("tiles")
     del document["crc32"]

@@ -21,4 +21,5 @@ FORMATS = {
 
 @cache
 def writer_for(format: str) -> type["ShardWriter"]:
+    """Imports and returns a format's writer."""
     return cast(type["ShardWriter"], resolve_name(FORMATS[format]))

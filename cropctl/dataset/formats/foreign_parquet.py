@@ -5,6 +5,7 @@ import re
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from itertools import repeat
 from typing import Any, BinaryIO
 from weakref import WeakKeyDictionary
 
@@ -50,39 +51,52 @@ class ForeignParquet:
                 "if that is right, write it again without compression",
             )
         self._check_unpacked(sum(group.total_byte_size for group in groups))
-        self.file_columns = {f.name: path for f in fields if (path := _path_of_bytes(f))}  # such as images
-        self.plain_columns = [f.name for f in fields if not _holds_bytes(f.type)]
-        read_columns = {*self.plain_columns, *self.file_columns}
-        self.unread_columns = [f.name for f in fields if f.name not in read_columns]
+
+        self.file_columns: dict[str, str] = {}  # such as images, each with the path of its bytes
+        self.plain_columns: list[str] = []
+        self.unread_columns: list[str] = []
+        for field in fields:
+            if path := _path_of_bytes(field):
+                self.file_columns[field.name] = path
+            elif _holds_bytes(field.type):
+                self.unread_columns.append(field.name)
+            else:
+                self.plain_columns.append(field.name)
         self.class_names = _class_names(fields.metadata or {})
 
     def keep_columns(self, is_kept: Callable[[str], bool]) -> None:
         """Forgets the other columns, so that they are not read."""
         self.file_columns = {name: path for name, path in self.file_columns.items() if is_kept(name)}
-        self.plain_columns = list(filter(is_kept, self.plain_columns))
-        self.unread_columns = list(filter(is_kept, self.unread_columns))
+        self.plain_columns = [name for name in self.plain_columns if is_kept(name)]
+        self.unread_columns = [name for name in self.unread_columns if is_kept(name)]
         self.class_names = {name: names for name, names in self.class_names.items() if is_kept(name)}
 
     def records(self) -> Iterator[Record]:
         """Yields each row's plain columns, as JSON would hold them: a date is text."""
         if not self.plain_columns:
-            yield from ({} for _ in range(self._row_count))
+            for _ in range(self._row_count):
+                yield {}
             return
         for rows in self._batches(self.plain_columns, self.plain_columns):
             yield from to_jsonable_python(rows, inf_nan_mode="null", fallback=str)
 
     def paths(self, column: str) -> Iterator[str | None]:
         """Yields the name that each file in a column once had, if that is recorded."""
-        kind = self._file.schema_arrow.field(column).type
-        if not any(field.name == "path" and _is_text(field.type) for field in _inner_fields(kind)):
-            return (None for _ in range(self._row_count))
-        return (cell and cell["path"] for cell in self._cells(column, f"{column}.path"))
+        inner_fields = _inner_fields(self._file.schema_arrow.field(column).type)
+        if not any(field.name == "path" and _is_text(field.type) for field in inner_fields):
+            return repeat(None, self._row_count)
+        return (cell["path"] if cell else None for cell in self._cells(column, f"{column}.path"))
 
     def unpack(self, column: str, into: TemporaryBytes) -> list[Span]:
+        """Appends the files in a column to `into`, and returns where each lies there."""
         spans: list[Span] = []
         for cell in self._cells(column, self.file_columns[column]):
             data = cell["bytes"] if isinstance(cell, dict) else cell
-            spans.append(None if data is None else (into.append(data), len(data)))
+            if data is None:
+                spans.append(None)
+            else:
+                offset = into.append(data)
+                spans.append((offset, len(data)))
         return spans
 
     def _cells(self, column: str, path: str) -> Iterator[Any]:
@@ -101,13 +115,13 @@ class ForeignParquet:
             # With no thread of pyarrow's, the workers can still be forked.
             for batch in self._file.iter_batches(_ROWS_AT_ONCE, columns=paths, use_threads=False):
                 rows_read += batch.num_rows
-                bytes_read += sum(map(_unpacked_size, batch.columns))
+                bytes_read += sum(_unpacked_size(column) for column in batch.columns)
                 self._check_unpacked(bytes_read)  # the footer counts a repeated value only once
                 if rows_read > self._row_count:
                     break
                 yield _rows_of(batch.select(columns))  # the path `a.b` may fit two columns
         if rows_read != self._row_count:
-            raise _damage(f"a column does not have the {self._row_count:,} rows that the footer states")
+            raise _damage_error(f"a column does not have the {self._row_count:,} rows that the footer states")
 
     def _check_unpacked(self, size: int) -> None:
         if size > self._limit:
@@ -121,32 +135,41 @@ class UnpackedCells:
     """The files in the Parquet of one folder. Parquet cannot give one cell alone, so each is read once."""
 
     def __init__(self) -> None:
-        self.store, self._lock = TemporaryBytes(), threading.Lock()
-        self._spans: dict[tuple[str, str], list[Span]] = {}
+        self.store = TemporaryBytes()
+        self._lock = threading.Lock()
+        self._spans: dict[tuple[str, str], list[Span]] = {}  # by file and column
 
     def spans(self, folder: Folder, name: str, column: str) -> list[Span]:
+        """Returns where each cell of a column lies in `store`."""
         with self._lock:
             if (name, column) not in self._spans:
-                with folder.open(name) as file:
-                    parquet = ForeignParquet(file, folder.describe(name))
-                    # All at once, since each opening reads the description of every column.
-                    for file_column in parquet.file_columns:
-                        if (name, file_column) not in self._spans:
-                            self._spans[name, file_column] = parquet.unpack(file_column, self.store)
+                self._unpack(folder, name)
         return self._spans[name, column]
+
+    def _unpack(self, folder: Folder, name: str) -> None:
+        """Unpacks all of a file's columns at once, since each opening reads the description of them all."""
+        with folder.open(name) as file:
+            parquet = ForeignParquet(file, folder.describe(name))
+            for column in parquet.file_columns:
+                if (name, column) not in self._spans:
+                    self._spans[name, column] = parquet.unpack(column, self.store)
 
 
 _cells: WeakKeyDictionary[Folder, UnpackedCells] = WeakKeyDictionary()  # each job opens its own folder
 
 
 def cells_of(folder: Folder) -> UnpackedCells:
-    return _cells.get(folder) or _cells.setdefault(folder, UnpackedCells())
+    if cells := _cells.get(folder):
+        return cells
+    return _cells.setdefault(folder, UnpackedCells())  # another thread may have been first
 
 
 def read_cell(folder: Folder, slot: Record) -> bytes:
+    """Returns the file in the cell that a slot names."""
     cells = cells_of(folder)
     with suppress(LookupError):
-        if span := cells.spans(folder, slot["file"], slot["column"])[slot["row"]]:
+        span = cells.spans(folder, slot["file"], slot["column"])[slot["row"]]
+        if span:
             return cells.store.read(*span)
     raise InputError("changed during the run", "run again")
 
@@ -162,15 +185,15 @@ def _naming_damage(most_bytes: int) -> Iterator[None]:
         # pyarrow reserves whatever a page's header asks for, before it finds that the page has far less.
         request = _FAILED_REQUEST.search(str(error))
         if request and int(request[1]) > most_bytes:
-            raise _damage(f"a part of it claims {int(request[1]):,} bytes") from None
+            raise _damage_error(f"a part of it claims {int(request[1]):,} bytes") from None
         raise
     except (pa.ArrowException, OSError, ValueError) as error:
         if isinstance(error, CropctlError) or getattr(error, "errno", None):
             raise
-        raise _damage(str(error).strip()[:120]) from None
+        raise _damage_error(str(error).strip()[:120]) from None
 
 
-def _damage(cause: str) -> InputError:
+def _damage_error(cause: str) -> InputError:
     return InputError(f"is not Parquet, or is damaged ({cause})", "fetch it again")
 
 
@@ -209,35 +232,37 @@ def _check_fields(fields: Iterable[Any], depth: int = 1) -> None:
             _check_fields(_inner_fields(field.type), depth + 1)
 
 
-def _inner_fields(kind: Any) -> list[Any]:
-    return [kind.field(n) for n in range(kind.num_fields)]
+def _inner_fields(arrow_type: Any) -> list[Any]:
+    return [arrow_type.field(n) for n in range(arrow_type.num_fields)]
 
 
-def _is_text(kind: Any) -> bool:
-    return not kind.num_fields and "string" in str(kind)
+def _is_text(arrow_type: Any) -> bool:
+    return not arrow_type.num_fields and "string" in str(arrow_type)
 
 
-def _is_bytes(kind: Any) -> bool:
-    return not kind.num_fields and "binary" in str(kind)
+def _is_bytes(arrow_type: Any) -> bool:
+    return not arrow_type.num_fields and "binary" in str(arrow_type)
 
 
-def _holds_bytes(kind: Any) -> bool:
-    return _is_bytes(kind) or any(_holds_bytes(field.type) for field in _inner_fields(kind))
+def _holds_bytes(arrow_type: Any) -> bool:
+    return _is_bytes(arrow_type) or any(_holds_bytes(field.type) for field in _inner_fields(arrow_type))
 
 
 def _path_of_bytes(field: Any) -> str | None:
-    """Where a column has a file's bytes: in itself, or in a struct as `datasets` writes one."""
+    """Returns where a column has a file's bytes: in itself, or in a struct as `datasets` writes one."""
     if any(inner.name == "bytes" and _is_bytes(inner.type) for inner in _inner_fields(field.type)):
         return f"{field.name}.bytes"
     return field.name if _is_bytes(field.type) else None
 
 
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Sequence[str]]:
-    """The names of each `ClassLabel` column, from what `datasets` notes in the schema."""
-    with suppress(LookupError, ValueError, TypeError, AttributeError, RecursionError):
+    """Returns the names of each `ClassLabel` column, from what `datasets` notes in the schema."""
+    names_by_column: dict[str, Sequence[str]] = {}
+    try:
         features = json.loads(metadata[b"huggingface"])["info"]["features"]
-        labels = {
-            name: f for name, f in features.items() if isinstance(f, dict) and f.get("_type") == "ClassLabel"
-        }
-        return {name: list(map(str, feature["names"])) for name, feature in labels.items()}
-    return {}
+        for column, feature in features.items():
+            if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
+                names_by_column[column] = [str(name) for name in feature["names"]]
+    except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
+        return {}
+    return names_by_column

@@ -1,4 +1,4 @@
-"""One (N, H, W, C) array a shard, with arrays of the masks, pairs and classes.
+"""`format: npy`: one (N, H, W, C) array a shard, with arrays of the masks, pairs and classes.
 
 Captions and columns are in JSON Lines, and the other members of a tar's samples in a tar.
 """
@@ -16,9 +16,11 @@ from numpy.lib import format as npy_format
 
 from cropctl.core import quick_json
 from cropctl.core.types import DType, Record
-from cropctl.dataset.formats import webdataset
+from cropctl.dataset.formats.webdataset import add_member, end_tar, escape
 from cropctl.dataset.formats.writer import (
     SHARD_BUFFER_BYTES,
+    EncodedSample,
+    Payload,
     PictureToStore,
     ShardSettings,
     ShardWriter,
@@ -26,36 +28,35 @@ from cropctl.dataset.formats.writer import (
     chunks_of,
     copy_to_slot,
 )
-from cropctl.dataset.sample import EncodedSample
 from cropctl.errors import OutputError
 from cropctl.images.names import Codec
 
 NO_CLASS = -1
 
-Row = tuple[tuple[int, ...], DType]  # the shape and dtype of one sample in an array
-
 
 def header(shape: tuple[int, ...], dtype: Any) -> bytes:
-    """An .npy header. NumPy pads it, so its length does not depend on the number of samples."""
+    """Returns an .npy header. NumPy pads it, so its length does not depend on the number of samples."""
     file = io.BytesIO()
     fields = {"descr": np.dtype(dtype).str, "fortran_order": False, "shape": shape}
     npy_format.write_array_header_1_0(file, fields)
     return file.getvalue()
 
 
-@lru_cache(64)
-def _parse(head: bytes) -> Row:
-    """Reads a header. It is cached, because NumPy compiles each header as Python."""
-    file = io.BytesIO(head)
+@lru_cache(64)  # NumPy compiles each header as Python
+def _parse_header(data: bytes) -> tuple[tuple[int, ...], DType]:
+    file = io.BytesIO(data)
     npy_format.read_magic(file)
     shape, _, dtype = npy_format.read_array_header_1_0(file)
     return shape, dtype
 
 
 class _Stack(NamedTuple):
+    """An array that is being written."""
+
     path: Path
     file: "io.BufferedWriter[Any]"  # hashed at the end, when its header has the count
-    row: Row
+    shape: tuple[int, ...]  # of one sample
+    dtype: DType
 
 
 class NpyWriter(ShardWriter):
@@ -65,8 +66,9 @@ class NpyWriter(ShardWriter):
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
         super().__init__(scratch, folder, number, settings)
+        self._tar_name = f"{self._stem}.extras.tar"
         self._stacks: dict[str, _Stack] = {}
-        self._classes: list[int] = []
+        self._class_ids: list[int] = []  # one for each sample
 
     @classmethod
     def choose_codec(cls, requested: Codec | Literal["auto"], picture: PictureToStore) -> Codec:
@@ -75,45 +77,58 @@ class NpyWriter(ShardWriter):
     def write(self, sample: EncodedSample) -> dict[str, Record]:
         slots = {}
         for role, picture in sample.pictures.items():
-            chunks = chunks_of(picture.payload)
-            first = next(chunks)
-            start = 10 + int.from_bytes(first[8:10], "little")  # the header's length follows 8 bytes
             name = f"{self._stem}.npy" if role == "image" else f"{self._stem}.{role}.npy"
-            slots[role] = self._add(name, _parse(first[:start]), chain([memoryview(first)[start:]], chunks))
-        for member, data in sample.extras.items():
-            if member != "cls" or sample.class_id is None:  # or the array of classes has it
-                tar = f"{self._stem}.extras.tar"
-                name = f"{webdataset.escape(sample.key)}.{member}"
-                slots[f"extras/{member}"] = webdataset.add_member(self._file(tar), tar, name, data)
-        self._classes.append(NO_CLASS if sample.class_id is None else sample.class_id)
+            slots[role] = self._append(name, picture.payload)
+
+        class_id = sample.record.get("class")
+        self._class_ids.append(NO_CLASS if class_id is None else class_id)
+        for extension, data in sample.extras.items():
+            if extension == "cls" and class_id is not None:  # the array of classes has it
+                continue
+            tar = self._file(self._tar_name)
+            member_name = f"{escape(sample.key)}.{extension}"
+            slots[f"extras/{extension}"] = add_member(tar, self._tar_name, member_name, data)
+
         if cells := self._settings.columns.cells(sample.record):
-            self._file(f"{self._stem}.jsonl").write(quick_json.encode({"key": sample.key} | cells) + b"\n")
+            line = quick_json.encode({"key": sample.key} | cells) + b"\n"
+            self._file(f"{self._stem}.jsonl").write(line)
         return slots
 
-    def _add(self, name: str, row: Row, chunks: Iterable[bytes | memoryview]) -> Record:
-        shape, dtype = row
+    def _append(self, name: str, payload: Payload) -> Record:
+        """Appends a picture to a stack, and returns its slot."""
+        chunks = chunks_of(payload)
+        first_chunk = next(chunks)
+        header_bytes = 10 + int.from_bytes(first_chunk[8:10], "little")  # its length follows 8 bytes
+        shape, dtype = _parse_header(first_chunk[:header_bytes])
         if name not in self._stacks:
-            path = self._scratch_path()
-            file = io.BufferedWriter(io.FileIO(path, "x"), SHARD_BUFFER_BYTES)
-            self._stacks[name] = _Stack(path, file, row)
-            self._stacks[name].file.write(header((0, *shape), dtype))
+            self._start_stack(name, shape, dtype)
         stack = self._stacks[name]
-        slot = copy_to_slot(chunks, stack.file.write, name, stack.file.tell())
-        if row != stack.row or slot["length"] != prod(shape) * dtype.itemsize:
+
+        pixel_chunks: Iterable[bytes | memoryview] = chain([memoryview(first_chunk)[header_bytes:]], chunks)
+        slot = copy_to_slot(pixel_chunks, stack.file.write, name, stack.file.tell())
+        if (shape, dtype) != (stack.shape, stack.dtype) or slot["length"] != prod(shape) * dtype.itemsize:
             raise OutputError(f"{name}: an input changed its shape during the run", "run again")
         return slot | {"raw": True}
 
+    def _start_stack(self, name: str, shape: tuple[int, ...], dtype: DType) -> None:
+        path = self._scratch_path()
+        file = io.BufferedWriter(io.FileIO(path, "x"), SHARD_BUFFER_BYTES)
+        self._stacks[name] = _Stack(path, file, shape, dtype)
+        file.write(header((0, *shape), dtype))
+
     def close(self) -> dict[str, Staged]:
-        for _, file, (shape, dtype) in self._stacks.values():
-            file.seek(0)
-            file.write(header((len(self._classes), *shape), dtype))
-            file.close()
-        if tar := self._open.get(f"{self._stem}.extras.tar"):
-            webdataset.end_tar(tar)
-        if self._classes and (self._settings.classes or max(self._classes) != NO_CLASS):
-            ids = np.array(self._classes, "<i8")
+        count = len(self._class_ids)
+        for stack in self._stacks.values():
+            stack.file.seek(0)
+            stack.file.write(header((count, *stack.shape), stack.dtype))
+            stack.file.close()
+        if self._tar_name in self._open:
+            end_tar(self._open[self._tar_name])
+        if count and (self._settings.classes or max(self._class_ids) != NO_CLASS):
+            ids = np.array(self._class_ids, "<i8")
             self._file(f"{self._stem}.cls.npy").write(header(ids.shape, ids.dtype) + ids.tobytes())
-        return {name: Staged.of(stack.path) for name, stack in self._stacks.items()} | super().close()
+        stacks = {name: Staged.of(stack.path) for name, stack in self._stacks.items()}
+        return stacks | super().close()
 
     def abandon(self) -> None:
         for stack in self._stacks.values():

@@ -1,4 +1,4 @@
-"""What every output format's writer shares."""
+"""`ShardWriter`, the base of every output format: the samples that it takes, and the files that it stages."""
 
 import hashlib
 import io
@@ -13,73 +13,52 @@ from isal.isal_zlib import crc32
 from cropctl.core.system import start_writing_out
 from cropctl.core.types import DType, Record, Shape
 from cropctl.dataset.columns import FlatColumns
-from cropctl.dataset.sample import EncodedSample, Payload
-from cropctl.errors import OutputError
+from cropctl.errors import InputError, OutputError
+from cropctl.images.geo import Geo
 from cropctl.images.names import Codec
 from cropctl.images.writing import choose_codec
 
 if TYPE_CHECKING:
-    from cropctl.labels import LabelWriter
+    from cropctl.labels.writing.writer import LabelWriter
 
-DAMAGED = "is damaged or cut short; `cropctl verify --repair` lets a rerun replace it"
 WRITE_BEHIND_BYTES = 16 << 20
 CHUNK_BYTES = 4 << 20
 SHARD_BUFFER_BYTES = 256 << 10  # each system call gives up the GIL, and waits to get it back
 
 DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the output, and its content
+Payload = bytes | Path  # a path where it is too large to wait in memory
+
+_scratch_numbers = count()  # across writers, since they may share a scratch folder
 
 
-_numbers = count()  # across writers, since they may share a scratch folder
+## What a writer is given
 
 
-class Staged(NamedTuple):
-    """A finished file that does not have its name yet."""
+class EncodedPicture(NamedTuple):
+    """An image, mask or pair, as the bytes of a file."""
 
-    path: Path
-    size: int
-    sha256: str
-
-    @classmethod
-    def of(cls, path: Path) -> "Staged":
-        with path.open("rb") as file:
-            return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+    payload: Payload
+    extension: str  # with its dot
+    shape: Shape
+    dtype: DType
 
 
-class StagedFile:
-    """A file being written and hashed. It flushes as it goes, so the final sync has little to wait for."""
+class EncodedSample(NamedTuple):
+    """A sample that is ready for a `ShardWriter`."""
 
-    def __init__(self, path: Path, buffer_bytes: int = 8 << 10) -> None:
-        self._path, self._file, self._hash = (
-            path,
-            io.BufferedWriter(io.FileIO(path, "x"), buffer_bytes),
-            hashlib.sha256(),
-        )
-        self.size = self._handed_over = 0
+    key: str
+    pictures: dict[str, EncodedPicture]  # image, mask and pair; none in a sample that was dropped
+    record: Record  # its source, placement, class and objects
+    extras: dict[str, bytes]  # other members of a tar that it came from, by extension
+    geo: Geo | None = None  # for its label file
+    mask_pixels: dict[str, int] | None = None  # by value; None without a mask, or with too many values
+    file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
 
     @property
-    def closed(self) -> bool:
-        """pyarrow asks this of a file."""
-        return self._file.closed
-
-    def write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
-        self._hash.update(data)
-        self.size += len(data)
-        if self.size - self._handed_over > WRITE_BEHIND_BYTES:
-            self._flush_to_disk()
-
-    def _flush_to_disk(self) -> None:
-        self._file.flush()
-        start_writing_out(self._file)
-        self._handed_over = self.size
-
-    def finish(self) -> Staged:
-        self._flush_to_disk()
-        self._file.close()
-        return Staged(self._path, self.size, self._hash.hexdigest())
-
-    def abandon(self) -> None:
-        self._file.raw.close()  # not the buffer, whose flush would fail again on a full disk
+    def caption(self) -> bytes:
+        """The caption in UTF-8. It is empty if the sample has none."""
+        caption: str = self.record.get("caption") or ""
+        return caption.encode(errors="backslashreplace")
 
 
 class ShardSettings(NamedTuple):
@@ -117,6 +96,62 @@ class PictureToStore(NamedTuple):
     is_too_large_for_png: bool  # and the user has not asked for PNG
 
 
+## Files that are being written
+
+
+class Staged(NamedTuple):
+    """A finished file that does not have its name yet."""
+
+    path: Path
+    size: int
+    sha256: str
+
+    @classmethod
+    def of(cls, path: Path) -> "Staged":
+        """Hashes a file that is already written."""
+        with path.open("rb") as file:
+            return cls(path, path.stat().st_size, hashlib.file_digest(file, "sha256").hexdigest())
+
+
+class StagedFile:
+    """A file being written and hashed. It flushes as it goes, so the final sync has little to wait for."""
+
+    def __init__(self, path: Path, buffer_bytes: int = 8 << 10) -> None:
+        self.size = 0
+        self._path = path
+        self._file = io.BufferedWriter(io.FileIO(path, "x"), buffer_bytes)
+        self._hash = hashlib.sha256()
+        self._flushed_size = 0
+
+    @property
+    def closed(self) -> bool:
+        """True once the file is closed. pyarrow asks this of a file."""
+        return self._file.closed
+
+    def write(self, data: bytes | memoryview) -> None:
+        self._file.write(data)
+        self._hash.update(data)
+        self.size += len(data)
+        if self.size - self._flushed_size > WRITE_BEHIND_BYTES:
+            self._flush_to_disk()
+
+    def _flush_to_disk(self) -> None:
+        self._file.flush()
+        start_writing_out(self._file)
+        self._flushed_size = self.size
+
+    def finish(self) -> Staged:
+        self._flush_to_disk()
+        self._file.close()
+        return Staged(self._path, self.size, self._hash.hexdigest())
+
+    def abandon(self) -> None:
+        self._file.raw.close()  # not the buffer, whose flush would fail again on a full disk
+
+
+## The writer
+
+
 class ShardWriter(ABC):
     """Writes one shard's files into `scratch`. `folder` is its split's folder with a slash, or empty.
 
@@ -133,7 +168,9 @@ class ShardWriter(ABC):
     top_names: ClassVar[Sequence[str]] = ("shard-000000.tar", "shard-000000.npy")  # which no input may match
 
     def __init__(self, scratch: Path, folder: str, number: int, settings: ShardSettings) -> None:
-        self._scratch, self._folder, self._settings = scratch, folder, settings
+        self._scratch = scratch
+        self._folder = folder
+        self._settings = settings
         self._stem = f"{folder}shard-{number:06}"
         self._open: dict[str, StagedFile] = {}
 
@@ -156,16 +193,20 @@ class ShardWriter(ABC):
         codec = choose_codec(
             requested, picture.shape, picture.dtype, in_shard=True, from_tiff=False, is_mask=picture.is_mask
         )
-        if codec != "png":
-            return codec
-        # The loaders of shards drop a PNG's alpha.
-        if picture.would_pass_for_alpha and requested == "auto" and not cls.cannot_hold_npy:
+        if codec == "png":
+            return cls._png_or_substitute(requested, picture)
+        return codec
+
+    @classmethod
+    def _png_or_substitute(cls, requested: Codec | Literal["auto"], picture: PictureToStore) -> Codec:
+        """Returns the codec for a picture whose channels and dtype suit PNG."""
+        if picture.would_pass_for_alpha and requested == "auto":  # the loaders of shards drop a PNG's alpha
             return "npy"
         return "npy" if picture.is_too_large_for_png else "png"
 
     @classmethod
     def folders(cls, settings: ShardSettings) -> list[str]:
-        """Names the subfolders that it writes into, within a split's folder."""
+        """Returns the subfolders that the format writes into, within a split's folder."""
         return []
 
     @classmethod
@@ -174,9 +215,10 @@ class ShardWriter(ABC):
         return iter(())
 
     def _scratch_path(self) -> Path:
-        return self._scratch / f"staged-{next(_numbers)}"
+        return self._scratch / f"staged-{next(_scratch_numbers)}"
 
     def _check_size(self, sample: EncodedSample, limit: int, format: str) -> None:
+        """Raises an `OutputError` if the sample's pictures take more than `limit` bytes."""
         size = sum(size_of(picture.payload) for picture in sample.pictures.values())
         if size > limit:
             raise OutputError(
@@ -185,10 +227,13 @@ class ShardWriter(ABC):
             )
 
     def _file(self, name: str) -> StagedFile:
-        """The file that will have this name in the output. It is opened on first use."""
+        """Returns the file that will have this name in the output. It is opened on first use."""
         if name not in self._open:
             self._open[name] = StagedFile(self._scratch_path(), SHARD_BUFFER_BYTES)
         return self._open[name]
+
+
+## Payloads and slots
 
 
 def size_of(payload: Payload) -> int:
@@ -213,13 +258,15 @@ def copy_to_slot(
     offset: int,
 ) -> Record:
     """Writes the chunks, and returns their slot."""
-    length = checksum = 0
+    length = 0
+    checksum = 0
     for chunk in chunks:
         write(chunk)
-        length, checksum = length + len(chunk), crc32(chunk, checksum)
+        length += len(chunk)
+        checksum = crc32(chunk, checksum)
     return {"file": name, "offset": offset, "length": length, "crc32": checksum}
 
 
-def printable(text: str) -> str:
-    """Makes text valid Unicode. A key is not, if its file's name is not UTF-8."""
-    return text.encode(errors="backslashreplace").decode()
+def damaged_slot_error() -> InputError:
+    """Returns the error for a slot whose bytes are not as written. It is worded to follow the file's name."""
+    return InputError("is damaged or cut short", "`cropctl verify --repair` lets a rerun replace it")

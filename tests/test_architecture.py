@@ -120,6 +120,6 @@ def test_files_are_deleted_and_renamed_only_where_the_rule_of_ownership_is_kept(
         "dataset/formats/writer.py",
         "job/worker/spool.py",
         "kernels/compiling.py",
-        # The one file that the user names, after `check_target`
-        "preflight/preview/target.py",
+        # The one file that the user names, after `_check_target`
+        "preflight/preview/__init__.py",
     }

@@ -1,76 +1,231 @@
-"""Sums up a set of images, in memory that does not follow their number."""
+"""Sums up a set of images for `inspect`, in memory that does not follow their number.
 
+`ImageStats` counts what headers say. With `--deep` it also gets each channel's `Moments`, and
+`ValueHistograms` give the percentiles.
+"""
+
+import math
+import threading
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from decimal import Decimal
+from fractions import Fraction
 from itertools import accumulate
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
-from cropctl.core.types import Record, Size
+import numpy as np
+
+from cropctl.core.percentiles import from_keys, leading_bits, leading_counts
+from cropctl.core.types import Array, DType, Record, Size
 from cropctl.core.values import shown_length
 from cropctl.images.geo import pixel_size_on_ground
 from cropctl.images.header import Header
-from cropctl.preflight.moments import Moments, added
-from cropctl.preflight.value_counts import ValueHistograms
+from cropctl.images.info import PictureInfo
+from cropctl.plan.nodata import is_valid, valid_by_band, valid_values
 
-K = TypeVar("K", str, int, Size)
-N = TypeVar("N", int, float)
-MOST_SIZES = 200_000  # further sizes are not counted; any common one has been seen long before
-COMMONEST_SIZES, COMMONEST_FACTS = 5, 8
-_FACTS = ("pixel_sizes", "crs", "nodata", "levels", "pages")
+Key = TypeVar("Key", str, int, Size)
+Number = TypeVar("Number", int, float)
+ImageKind = tuple[str, int]  # the name of a dtype, and a number of channels
+
+## Each channel's mean and standard deviation
+
+_PIECE_PIXELS = 1 << 17  # stays in the cache, and its squares of 16-bit values add up exactly in float64
+
+
+class Moments(NamedTuple):
+    """The sums of one channel. They are exact fractions, so their order does not change the result."""
+
+    pixels: int = 0
+    total: Fraction = Fraction(0)
+    squares: Fraction = Fraction(0)
+    least: float = math.inf
+    most: float = -math.inf
+
+    def plus(self, other: "Moments") -> "Moments":
+        return Moments(
+            self.pixels + other.pixels,
+            self.total + other.total,
+            self.squares + other.squares,
+            min(self.least, other.least),
+            max(self.most, other.most),
+        )
+
+    @property
+    def mean(self) -> float:
+        return float(self.total / self.pixels)
+
+    @property
+    def std(self) -> float:
+        variance = max(self.squares / self.pixels - (self.total / self.pixels) ** 2, Fraction(0))
+        return float((Decimal(variance.numerator) / variance.denominator).sqrt())  # it may not fit a float
+
+
+def add_moments(sums: Sequence[Moments], more: Sequence[Moments]) -> list[Moments]:
+    """Adds moments channel by channel. `sums` is empty at first."""
+    if not sums:
+        return list(more)
+    return [first.plus(second) for first, second in zip(sums, more, strict=True)]
+
+
+def moments_of(pixels: Array, nodata: float | None) -> list[Moments]:
+    """Sums each channel, leaving out NoData, NaN and infinity."""
+    height, width, channels = pixels.shape
+    piece_rows = max(_PIECE_PIXELS // width, 1)
+    sums: list[Moments] = []
+    for top in range(0, height, piece_rows):
+        piece = pixels[top : top + piece_rows]
+        moments = [_channel_moments(piece[..., channel], nodata) for channel in range(channels)]
+        sums = add_moments(sums, moments)
+    return sums
+
+
+def _channel_moments(channel: Array, nodata: float | None) -> Moments:
+    if nodata is not None:
+        channel = channel[is_valid(channel, nodata)]
+    if channel.dtype.kind == "f":
+        channel = channel[np.isfinite(channel)]
+    count = channel.size
+    if not count:
+        return Moments()
+
+    values = channel.astype(np.float64).ravel()
+    least = float(values.min())
+    most = float(values.max())
+    unit = 1
+    if max(-least, most) > 1e140:  # their squares would overflow
+        unit = 1 << 600
+        values /= float(unit)
+
+    # The sums are taken about one of the values, or a large mean would round the spread away.
+    pivot = Fraction(values[0])
+    values -= values[0]
+    total = Fraction(values.sum())
+    squares = Fraction(float(values @ values))
+    squares += (2 * total + count * pivot) * pivot
+    total += count * pivot
+    return Moments(count, total * unit, squares * unit**2, least, most)
+
+
+## Each channel's percentiles, for choosing a `stretch`
+
+_PERCENTS = (1, 2, 50, 98, 99)
+
+
+class ValueHistograms:
+    """A histogram of each channel, for each kind of image. Threads may add to it at once.
+
+    It is exact for up to 16 bits. Wider values are counted by their first 16, which for float32 is within 1%.
+    """
+
+    def __init__(self) -> None:
+        self._counts: dict[ImageKind, Array] = {}
+        self._lock = threading.Lock()
+
+    def add(self, pixels: Array, nodata: float | None) -> None:
+        with np.errstate(over="ignore"):
+            values = pixels.astype(_counted_dtype(pixels.dtype), copy=False)
+        counts = leading_counts(valid_by_band(values, valid_values(pixels, nodata)))
+        kind = pixels.dtype.name, pixels.shape[2]
+        with self._lock:
+            self._counts[kind] = self._counts.get(kind, 0) + counts
+
+    def percentiles(self, dtype: str, channels: int) -> Record:
+        """Returns, under `p1`, `p2` and so on, a value for each channel."""
+        counted_dtype = _counted_dtype(np.dtype(dtype))
+        by_channel = self._counts[dtype, channels].cumsum(axis=1)
+        percentiles = {}
+        for percent in _PERCENTS:
+            percentiles[f"p{percent}"] = [_percentile(sums, percent, counted_dtype) for sums in by_channel]
+        return percentiles
+
+
+def _counted_dtype(dtype: DType) -> DType:
+    """Returns float32 for a wide dtype: the first bits of a wide integer or a float64 say too little."""
+    return np.dtype(np.float32) if dtype.itemsize > 2 else dtype
+
+
+def _percentile(cumulative_counts: Array, percent: int, dtype: DType) -> float | None:
+    """Returns the middle of the bin in which a percentile lies, or None if the channel has no data."""
+    total = cumulative_counts[-1]
+    if not total:
+        return None
+    bin_number = int(np.searchsorted(cumulative_counts, round((total - 1) * percent / 100), "right"))
+    bin_width = 1 << (8 * dtype.itemsize - leading_bits(dtype))
+    middle = bin_number * bin_width + bin_width // 2
+    value = float(from_keys(np.array([middle]), dtype)[0])
+    if not np.isfinite(value):
+        return None
+    return value if bin_width == 1 else _three_digits(value)
+
+
+def _three_digits(value: float) -> float:
+    return float(f"{value:.3g}")
+
+
+## The whole set
+
+_MOST_DISTINCT = 200_000  # further sizes or facts are not counted; any common one has been seen long before
+_SIZES_SHOWN = 5
+_FACTS_SHOWN = 8
+_FACT_NAMES = ("pixel_sizes", "crs", "nodata", "levels", "pages")
 _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
-_LOW_QUANTILES = {
-    "min": 0,
-    "p1": 0.01,
-    "p5": 0.05,
-    "p10": 0.1,
-    "p25": 0.25,
-} | _QUANTILES  # a threshold lies low
+# More at the low end, where a threshold lies
+_SHARPNESS_QUANTILES = {"min": 0, "p1": 0.01, "p5": 0.05, "p10": 0.1, "p25": 0.25} | _QUANTILES
 
 
 class ImageStats:
     """The counts and sums that `inspect` prints."""
 
     def __init__(self) -> None:
-        self.unreadable: dict[str, str] = {}
-        self._bytes = self._pixels = self._georeferenced = 0
-        self._formats, self._dtypes = Counter[str](), Counter[str]()
-        self._channels, self._orientations = Counter[int](), Counter[int]()
-        self._heights, self._widths, self._sizes = Counter[int](), Counter[int](), Counter[Size]()
-        self._facts: dict[str, Counter[str]] = {name: Counter() for name in _FACTS}
+        self.unreadable: dict[str, str] = {}  # the error of each bad image, by its name
+        self._bytes = 0
+        self._pixels = 0
+        self._georeferenced = 0
+        self._formats = Counter[str]()
+        self._dtypes = Counter[str]()
+        self._channels = Counter[int]()
+        self._orientations = Counter[int]()
+        self._heights = Counter[int]()
+        self._widths = Counter[int]()
+        self._sizes = Counter[Size]()
+        self._facts: dict[str, Counter[str]] = {name: Counter() for name in _FACT_NAMES}
+        # The rest is of the images that were decoded.
         self._sharpness = Counter[float]()
-        self._kinds = Counter[tuple[str, int]]()
-        self._moments: dict[tuple[str, int], list[Moments]] = defaultdict(list)
+        self._kinds = Counter[ImageKind]()
+        self._moments: dict[ImageKind, list[Moments]] = defaultdict(list)
 
     def add(
         self, header: Header, file_bytes: int, moments: Sequence[Moments], sharpness: float | None
     ) -> None:
-        height, width, channels = header.info.shape
-        if header.info.orientation > 4:
-            height, width = width, height
+        info = header.info
+        height, width = info.upright_size
+        channels = info.shape[2]
+        dtype = info.dtype.name
         self._bytes += file_bytes
         self._pixels += height * width
-        self._georeferenced += bool(header.info.geo)
+        if info.geo:
+            self._georeferenced += 1
         self._formats[header.format] += 1
-        self._dtypes[dtype := header.info.dtype.name] += 1
+        self._dtypes[dtype] += 1
         self._channels[channels] += 1
-        self._orientations[header.info.orientation] += 1
+        self._orientations[info.orientation] += 1
         self._heights[height] += 1
         self._widths[width] += 1
-        if len(self._sizes) < MOST_SIZES or (height, width) in self._sizes:
-            self._sizes[height, width] += 1
-        for name, fact in zip(_FACTS, _facts_of(header), strict=True):
-            if fact and (len(self._facts[name]) < MOST_SIZES or fact in self._facts[name]):
-                self._facts[name][fact] += 1
+        _count_within_limit(self._sizes, (height, width))
+        for name, fact in _facts_of(info).items():
+            _count_within_limit(self._facts[name], fact)
+
         if sharpness is not None:
-            self._sharpness[float(f"{sharpness:.3g}")] += 1  # rounded, so that there are few values
+            self._sharpness[_three_digits(sharpness)] += 1  # rounded, so that there are few values
         if moments:
             self._kinds[dtype, channels] += 1
-            self._moments[dtype, channels] = added(self._moments[dtype, channels], moments)
+            self._moments[dtype, channels] = add_moments(self._moments[dtype, channels], moments)
 
     def summary(self, histograms: ValueHistograms) -> Record:
-        """The figures that `inspect` prints. Sizes are those of the upright images."""
-        return {
+        """Returns the figures that `inspect` prints. Sizes are those of the upright images."""
+        sizes = _commonest_first(self._sizes)[:_SIZES_SHOWN]
+        summary: Record = {
             "images": self._formats.total(),
             "bytes": self._bytes,
             "pixels": self._pixels,
@@ -79,77 +234,125 @@ class ImageStats:
             "channels": {str(channels): count for channels, count in _commonest_first(self._channels)},
             "width": spread(self._widths),
             "height": spread(self._heights),
-            "commonest_sizes": {
-                f"{width}x{height}": count
-                for (height, width), count in _commonest_first(self._sizes)[:COMMONEST_SIZES]
-            },
+            "commonest_sizes": {f"{width}x{height}": count for (height, width), count in sizes},
             "exif_orientations": {str(n): count for n, count in sorted(self._orientations.items()) if n != 1},
             "georeferenced": self._georeferenced,
-            **({"sharpness": spread(self._sharpness, _LOW_QUANTILES)} if self._sharpness else {}),
-            **{name: dict(_commonest_first(own)[:COMMONEST_FACTS]) for name, own in self._facts.items()},
-            "statistics": sorted(self._statistics(histograms), key=lambda group: -group["images"]),
-            "unreadable": [{"source": name, "error": why} for name, why in sorted(self.unreadable.items())],
         }
+        if self._sharpness:
+            summary["sharpness"] = spread(self._sharpness, _SHARPNESS_QUANTILES)
+        for name, counts in self._facts.items():
+            summary[name] = dict(_commonest_first(counts)[:_FACTS_SHOWN])
+        groups = [*self._statistics_by_kind(histograms), *self._statistics_as_rgb()]
+        summary["statistics"] = sorted(groups, key=lambda group: -group["images"])
+        summary["unreadable"] = [
+            {"source": name, "error": error} for name, error in sorted(self.unreadable.items())
+        ]
+        return summary
 
-    def _statistics(self, histograms: ValueHistograms) -> Iterable[Record]:
-        """Yields the mean and std for each dtype and channel count, and for a mixed set as if it were RGB."""
+    def _statistics_by_kind(self, histograms: ValueHistograms) -> Iterator[Record]:
         for (dtype, channels), moments in sorted(self._moments.items()):
-            group = _group(dtype, self._kinds[dtype, channels], moments)
-            yield group | histograms.percentiles(dtype, channels)
+            statistics = _statistics(dtype, self._kinds[dtype, channels], moments)
+            yield statistics | histograms.percentiles(dtype, channels)
+
+    def _statistics_as_rgb(self) -> Iterator[Record]:
+        """Yields, for each dtype that has a mix of gray, colour and alpha, the figures as if all were RGB."""
         for dtype in sorted(self._dtypes):
-            kinds = [kind for kind in self._kinds if kind[0] == dtype and kind[1] <= 4]
-            if len(kinds) > 1:
-                as_rgb: list[Moments] = []
-                for moments in map(self._moments.__getitem__, kinds):
-                    as_rgb = added(as_rgb, moments[:3] if len(moments) > 2 else moments[:1] * 3)
-                yield _group(dtype, sum(self._kinds[kind] for kind in kinds), as_rgb, "rgb")
+            kinds = [(dtype, channels) for channels in (1, 2, 3, 4) if (dtype, channels) in self._kinds]
+            if len(kinds) < 2:
+                continue
+            images = 0
+            rgb: list[Moments] = []
+            for kind in kinds:
+                moments = self._moments[kind]
+                is_gray = len(moments) <= 2
+                rgb = add_moments(rgb, [moments[0]] * 3 if is_gray else moments[:3])
+                images += self._kinds[kind]
+            yield _statistics(dtype, images, rgb, color="rgb")
 
 
-def _facts_of(header: Header) -> list[str]:
-    """What matters of a map, a slide or a stack, in the order of `_FACTS`. It is empty for what it lacks."""
-    geo, stack = header.info.geo, header.info.stack
-    size = pixel_size_on_ground(geo, header.info.shape[:2]) if geo else header.info.pixel_size
-    unknown = "unknown or uneven" if geo and geo.affine else ""
-    return [
-        " x ".join(dict.fromkeys(map(shown_length, size[::-1]))) if size else unknown,
-        f"EPSG:{geo.epsg}" if geo and geo.epsg else "without an EPSG code" * bool(geo and geo.has_crs),
-        "internal mask" * header.info.has_validity
-        if header.info.nodata is None
-        else f"{header.info.nodata:g}",
-        " ".join(f"1/{level.factors[1]:.3g}" for level in header.info.levels),
-        " ".join(f"{axis}={n}" for axis, n in zip(stack.axes, stack.shape, strict=True)) if stack else "",
-    ]
+def _count_within_limit(counts: Counter[Key], key: Key) -> None:
+    if len(counts) < _MOST_DISTINCT or key in counts:
+        counts[key] += 1
 
 
-def _commonest_first(counts: Counter[K]) -> list[tuple[K, int]]:
+def _commonest_first(counts: Counter[Key]) -> list[tuple[Key, int]]:
     return sorted(counts.items(), key=lambda item: (-item[1], item[0]))
 
 
-def spread(lengths: Counter[N], quantiles: Mapping[str, float] = _QUANTILES) -> dict[str, N]:
-    """By default the least and the greatest length, the median, and the 5th and 95th percentiles."""
-    if not lengths:
+def spread(counts: Counter[Number], quantiles: Mapping[str, float] = _QUANTILES) -> dict[str, Number]:
+    """Returns quantiles of counted values: by default the ends, the median, and the 5th and 95th percent."""
+    if not counts:
         return {}
-    values = sorted(lengths)
-    ends = list(accumulate(lengths[value] for value in values))
-    return {name: values[bisect_right(ends, round(q * (ends[-1] - 1)))] for name, q in quantiles.items()}
+    values = sorted(counts)
+    cumulative_counts = list(accumulate(counts[value] for value in values))
+    last_rank = cumulative_counts[-1] - 1
+    result = {}
+    for name, quantile in quantiles.items():
+        result[name] = values[bisect_right(cumulative_counts, round(quantile * last_rank))]
+    return result
 
 
-def _group(dtype: str, images: int, moments: Sequence[Moments], color: str | None = None) -> Record:
-    """The figures of one kind of image. A channel that holds no data has None for each."""
-    figures = {"mean": "mean", "std": "std", "min": "least", "max": "most"}
+def _facts_of(info: PictureInfo) -> dict[str, str]:
+    """Returns what matters of a map, a slide or a stack, in words, under the names in `_FACT_NAMES`."""
+    facts = {}
+    geo = info.geo
+    pixel_size = pixel_size_on_ground(geo, info.shape[:2]) if geo else info.pixel_size
+    if pixel_size:
+        height = shown_length(pixel_size[0])
+        width = shown_length(pixel_size[1])
+        facts["pixel_sizes"] = width if width == height else f"{width} x {height}"
+    elif geo and geo.affine:
+        facts["pixel_sizes"] = "unknown or uneven"
+
+    if geo and geo.epsg:
+        facts["crs"] = f"EPSG:{geo.epsg}"
+    elif geo and geo.has_crs:
+        facts["crs"] = "without an EPSG code"
+
+    if info.nodata is not None:
+        facts["nodata"] = f"{info.nodata:g}"
+    elif info.has_validity:
+        facts["nodata"] = "internal mask"
+
+    if info.levels:
+        facts["levels"] = " ".join(f"1/{level.factors[1]:.3g}" for level in info.levels)
+    if info.stack and info.stack.axes:
+        axes = zip(info.stack.axes, info.stack.shape, strict=True)
+        facts["pages"] = " ".join(f"{axis}={length}" for axis, length in axes)
+    return facts
+
+
+def _statistics(dtype: str, images: int, moments: Sequence[Moments], color: str | None = None) -> Record:
+    """Returns the figures of one kind of image. A channel that holds no data has None for each."""
     return {
         "dtype": dtype,
         "channels": len(moments),
         "color": color,
         "images": images,
-        **{key: [getattr(m, name) if m.pixels else None for m in moments] for key, name in figures.items()},
+        "mean": [channel.mean if channel.pixels else None for channel in moments],
+        "std": [channel.std if channel.pixels else None for channel in moments],
+        "min": [channel.least if channel.pixels else None for channel in moments],
+        "max": [channel.most if channel.pixels else None for channel in moments],
         "step": _normalising_step(dtype, moments, color),
     }
 
 
 def _normalising_step(dtype: str, moments: Sequence[Moments], color: str | None) -> str:
+    """Returns the `convert` step that standardises such images, as a line of YAML."""
     unit = 255 if dtype == "uint8" else 1  # the range in which such figures are usually quoted
-    mean = ", ".join(f"{m.mean / unit if m.pixels else 0:.7g}" for m in moments)
-    std = ", ".join(f"{(m.pixels and m.std / unit) or 1:.7g}" for m in moments)  # `convert` refuses 0
-    keys = [f"color: {color}"] * bool(color) + [f"scale: 1/{unit}"] * (unit > 1)
-    return f"- convert: {{{', '.join([*keys, f'mean: [{mean}]', f'std: [{std}]'])}}}"
+    means = []
+    stds = []
+    for channel in moments:
+        mean = channel.mean / unit if channel.pixels else 0
+        std = channel.std / unit if channel.pixels else 0
+        means.append(f"{mean:.7g}")
+        stds.append(f"{std:.7g}" if std else "1")  # `convert` refuses 0
+
+    keys = []
+    if color:
+        keys.append(f"color: {color}")
+    if unit > 1:
+        keys.append(f"scale: 1/{unit}")
+    keys.append(f"mean: [{', '.join(means)}]")
+    keys.append(f"std: [{', '.join(stds)}]")
+    return f"- convert: {{{', '.join(keys)}}}"

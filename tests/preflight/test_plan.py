@@ -204,3 +204,17 @@ def test_no_pixel_is_decoded_and_numba_is_not_imported():
     result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert result.stdout.count("a run would write") == 3
+
+
+def test_a_job_without_labels_loads_no_label_readers_and_no_pyarrow(tmp_path):
+    photos(tmp_path / "in", 2)
+    file = pipeline([], output={"format": "webdataset"})
+    program = (
+        "import sys; from cropctl.cli import cropctl\n"
+        f"for command in {[['plan', file], ['inspect', 'in'], ['preview', file]]}:\n"
+        "    assert not cropctl([*command, '--quiet'], standalone_mode=False)\n"
+        "print(*sys.modules)"
+    )
+    result = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert re.findall(r"shapely|pycocotools|pyarrow|cropctl\S*(?:coco|yolo|\.objects)", result.stdout) == []

@@ -6,8 +6,9 @@ import tifffile
 from PIL import Image
 
 from cropctl.images.reading import ImageFile
-from cropctl.preflight.preview import choosing, painting
-from cropctl.preflight.preview.colors import color_of
+from cropctl.preflight import preview as previews
+from cropctl.preflight.preview import thumbnails
+from cropctl.preflight.preview.canvas import color_of
 from tests.jobs import ROOT, SAMPLE_DATA, cli, load, noise, photos, records, save, tree
 from tests.labels.support import coco, put
 
@@ -18,7 +19,7 @@ RED, GREEN, BLUE, WHITE = (200, 0, 0), (0, 200, 0), (0, 0, 200), (255, 255, 255)
 def draw(tmp_path, monkeypatch):
     """Previews a pipeline, and returns the scenes on the sheet."""
     monkeypatch.chdir(tmp_path)
-    scenes, sheet_of = [], choosing.sheet_of
+    scenes, sheet_of = [], previews.sheet_of
 
     def noting(config, given):
         scenes[:] = given
@@ -30,7 +31,7 @@ def draw(tmp_path, monkeypatch):
         result = cli("preview", "p.yaml", *options, status=status)
         return result.stderr if status else scenes
 
-    monkeypatch.setattr(choosing, "sheet_of", noting)
+    monkeypatch.setattr(previews, "sheet_of", noting)
     return preview
 
 
@@ -152,7 +153,7 @@ def test_a_large_image_is_read_by_window_and_some_of_its_tiles_shown(draw, monke
     tifffile.imwrite("a.tif", quarters(320), tile=(64, 64))
     at_once = draw([{"tile": {"size": 20}}], input="a.tif")[0].before.picture
     monkeypatch.delattr(ImageFile, "pixels")
-    monkeypatch.setattr(painting, "BAND_BYTES", 170_000)
+    monkeypatch.setattr(thumbnails, "BAND_BYTES", 170_000)
     ((before, after, _),) = draw([{"tile": {"size": 20}}], input={"images": "a.tif", "max_pixels": 1000})
     assert after.title == "1,024 samples" and "24 shown" in after.details
     assert [at(after, y, x) for y in (0.1, 0.9) for x in (0.1, 0.9)] == [RED, GREEN, BLUE, WHITE]

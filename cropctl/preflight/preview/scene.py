@@ -1,7 +1,8 @@
 """One row of the sheet: a source beside its samples, or tiles beside the image that they make."""
 
+import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 from PIL import Image
@@ -17,151 +18,304 @@ from cropctl.job.worker.trials import try_samples
 from cropctl.job.worker.worker import Worker
 from cropctl.plan.judging import Judge
 from cropctl.plan.samples import SamplePlan
-from cropctl.preflight.coverage import SampleFootprint
-from cropctl.preflight.preview.colors import BACKGROUND, FAINT
-from cropctl.preflight.preview.lettering import write
-from cropctl.preflight.preview.mosaic import CAPTION, Cell, arranged, fitted
-from cropctl.preflight.preview.overlays import draw_footprints, mark, strike_out
-from cropctl.preflight.preview.painting import Legend, Painter
+from cropctl.preflight.estimate import SampleFootprint
+from cropctl.preflight.preview.canvas import (
+    BACKGROUND,
+    FAINT,
+    draw_footprints,
+    draw_frame,
+    strike_out,
+    write_text,
+)
+from cropctl.preflight.preview.thumbnails import Legend, Painter, fitted_size, scaled_size
 
-PANEL: Size = (440, 600)
-LOWEST_PANEL = 200
+PANEL_WIDTH = 600
+_PANEL_HEIGHT = 440  # at most
+_LEAST_RESULT_HEIGHT = 200  # of the room for the samples, beside a flat source
+_CAPTION_HEIGHT = 18
 
 
 class Panel(NamedTuple):
+    """One side of a scene."""
+
     picture: Image.Image
     title: str
     details: str
 
 
 class Scene(NamedTuple):
+    """What one source looks like before and after the steps."""
+
     before: Panel
     after: Panel
     legend: Legend
 
 
+class _Cell(NamedTuple):
+    """The place of one sample in a panel."""
+
+    number: int  # of its sample
+    top: int
+    left: int
+    size: Size  # of each of the sample's pictures
+
+
 def scene_of(worker: Worker, opened: OpenSource, bands: Sequence[int], progress: Progress) -> Scene:
     with opened.renderer() as renderer:
         renderer.map = worker.pool.map
-        composer = _Composer(
-            worker, opened, Painter(worker.job, opened, renderer, bands, progress), Judge(renderer)
-        )
-        return composer.joining() if isinstance(opened, OpenTiles) else composer.cutting()
+        composer = _Composer(worker, opened, Painter(opened, renderer, bands, progress), Judge(renderer))
+        if isinstance(opened, OpenTiles):
+            return composer.scene_of_join()
+        return composer.scene_of_image()
 
 
 class _Composer:
+    """Draws the panels of one source."""
+
     def __init__(self, worker: Worker, opened: OpenSource, painter: Painter, judge: Judge) -> None:
+        self._worker = worker
+        self._job = worker.job
+        self._opened = opened
+        self._samples = opened.plan.samples
+        self._painter = painter
         self._judge = judge
-        self._worker, self._opened, self._painter = worker, opened, painter
-        self._job, self._samples = worker.job, opened.plan.samples
 
-    def cutting(self) -> Scene:
-        source = SamplePlan.load(self._opened.inputs[0], 0)
-        source = source._replace(layers=source.layers[:1])  # bare, so that the grid can be read
-        size = fitted(source.shape[:2], PANEL)
-        (picture,) = self._painter.painted([self._painter.shrunk(source, size)], bare=True)
-        cells = self._cells(self._samples, (max(size[0], LOWEST_PANEL), PANEL[1]))
-        marked = self._marked(cells)
+    def scene_of_image(self) -> Scene:
+        """Returns the image with the outlines of its samples, beside those samples."""
+        image = SamplePlan.load(self._opened.inputs[0], 0)
+        image = image._replace(layers=image.layers[:1])  # without its mask, so that the grid can be read
+        size = fitted_size(image.shape[:2], (_PANEL_HEIGHT, PANEL_WIDTH))
+        (picture,) = self._painter.paint([self._painter.shrink(image, size)], with_objects=False)
+
+        cells = self._lay_out(self._samples, max(picture.height, _LEAST_RESULT_HEIGHT))
+        marked = self._cell_to_mark(cells)
         footprints = [SampleFootprint.of(sample.provenance) for sample in self._samples]
-        draw_footprints(picture, source.shape[:2], footprints, footprints[marked.number] if marked else None)
-        before = Panel(picture, self._opened.source.name, _described([source]))
-        return Scene(before, self._results(cells, marked), self._painter.legend)
+        draw_footprints(picture, image.shape[:2], footprints, footprints[marked.number] if marked else None)
+        before = Panel(picture, self._opened.source.name, " · ".join(_shapes_in_words([image])))
+        return Scene(before, self._result_panel(cells, marked), self._painter.legend)
 
-    def joining(self) -> Scene:
-        tiles = [SamplePlan.load(given, number) for number, given in enumerate(self._opened.inputs)]
-        cells = self._cells(tiles, PANEL)
+    def scene_of_join(self) -> Scene:
+        """Returns the tiles, beside the image that they make."""
+        tiles = [SamplePlan.load(plan_input, number) for number, plan_input in enumerate(self._opened.inputs)]
+        cells = self._lay_out(tiles, _PANEL_HEIGHT)
         absent = {number for number, tile in enumerate(tiles) if tile.absent}
-        notes = [_described(tiles), *[f"{len(absent):,} missing"] * bool(absent), *_shown(cells, tiles)]
         noun = "prediction" if self._job.predictions else "tile"
         title = f"{_counted(len(tiles), noun)} of {self._opened.source.origin}"
-        before = Panel(self._mosaic(tiles, cells, absent), title, " · ".join(notes))
-        box = max(before.picture.height, LOWEST_PANEL), PANEL[1]
-        return Scene(before, self._results(self._cells(self._samples, box), None), self._painter.legend)
+        details = _shapes_in_words(tiles)
+        if absent:
+            details.append(f"{len(absent):,} missing")
+        if len(cells) < len(tiles):
+            details.append(f"{len(cells):,} shown")
+        before = Panel(self._mosaic(tiles, cells, absent), title, " · ".join(details))
 
-    def _results(self, cells: list[Cell], marked: Cell | None) -> Panel:
-        samples, source = self._samples, self._opened.source
-        dropped = self._dropped([cell.number for cell in cells])
-        picture = self._mosaic(samples, cells, set(dropped))
+        result_cells = self._lay_out(self._samples, max(before.picture.height, _LEAST_RESULT_HEIGHT))
+        return Scene(before, self._result_panel(result_cells, None), self._painter.legend)
+
+    def _result_panel(self, cells: list[_Cell], marked: _Cell | None) -> Panel:
+        samples = self._samples
+        dropped = self._reasons_to_drop([cell.number for cell in cells])
+        picture = self._mosaic(samples, cells, dropped)
         if marked:
-            _, top, left, (height, width) = marked
-            mark(picture, left, top, left + width * _abreast(samples) - 1, top + height - 1)
-        classes = self._job.classes
-        notes = [
-            _described(samples),
-            *_shown(cells, samples),
-            *(f"{count:,} {reason}" for reason, count in Counter(dropped.values()).items()),
-            *([f"class {classes[source.class_id]}"] if classes and source.class_id is not None else []),
-            *([source.split] if source.split else []),
-        ]
-        return Panel(picture, _counted(len(samples), "sample"), " · ".join(notes))
+            height, width = marked.size
+            right = marked.left + width * _pictures_abreast(samples) - 1
+            draw_frame(picture, marked.left, marked.top, right, marked.top + height - 1)
 
-    def _cells(self, samples: Sequence[SamplePlan], box: Size) -> list[Cell]:
-        return arranged(samples, box, _abreast(samples), captioned=bool(self._class_of(samples[0])))
+        details = _shapes_in_words(samples)
+        if len(cells) < len(samples):
+            details.append(f"{len(cells):,} shown")
+        for reason, count in Counter(dropped.values()).items():
+            details.append(f"{count:,} {reason}")
+        source = self._opened.source
+        if self._job.classes and source.class_id is not None:
+            details.append(f"class {self._job.classes[source.class_id]}")
+        if source.split:
+            details.append(source.split)
+        return Panel(picture, _counted(len(samples), "sample"), " · ".join(details))
 
-    def _marked(self, cells: list[Cell]) -> Cell | None:
-        """The middle sample. It is marked on both sides, as overlapping outlines hide how large each is."""
+    def _lay_out(self, samples: Sequence[SamplePlan], height: int) -> list[_Cell]:
+        """Gives each sample that fits a place: tiles as they lie in their image, and any others in rows."""
+        box = height, PANEL_WIDTH
+        places = _places_in_grid(samples)
+        if not places:
+            return _cells_in_rows(samples, box, has_captions=bool(self._caption_of(samples[0])))
+        cells = _cells_in_grid(samples, places, box)
+        if not cells:  # the middle tiles are missing
+            return _cells_in_rows(samples, box, has_captions=False)
+        return cells
+
+    def _cell_to_mark(self, cells: list[_Cell]) -> _Cell | None:
+        """Returns the middle sample, to mark on both sides: overlapping outlines hide how large each is."""
         cuts = self._samples[0].provenance.cuts
         if len(self._samples) == 1 or (cuts and cuts[-1].frame.is_interleaved):
             return None
-        top, left = max(cell.top for cell in cells) / 2, max(cell.left for cell in cells) / 2
-        return min(cells, key=lambda cell: abs(cell.top - top) + abs(cell.left - left))
+        middle_top = max(cell.top for cell in cells) / 2
+        middle_left = max(cell.left for cell in cells) / 2
+        return min(cells, key=lambda cell: abs(cell.top - middle_top) + abs(cell.left - middle_left))
 
-    def _class_of(self, sample: SamplePlan) -> str:
-        return self._job.classes[sample.class_id] if self._job.classes and sample.class_id is not None else ""
+    def _caption_of(self, sample: SamplePlan) -> str:
+        """Returns the class of a sample that has one of its own, as a chip does."""
+        if self._job.classes and sample.class_id is not None:
+            return self._job.classes[sample.class_id]
+        return ""
 
-    def _mosaic(self, samples: Sequence[SamplePlan], cells: list[Cell], struck: set[int]) -> Image.Image:
-        thumbnails = [self._painter.shrunk(samples[cell.number], cell.size) for cell in cells]
-        captions = [self._class_of(samples[cell.number]) for cell in cells]
-        height = max(cell.top + cell.size[0] for cell in cells) + CAPTION * any(captions)
-        width = max(cell.left + cell.size[1] * _abreast(samples) for cell in cells)
+    def _mosaic(
+        self, samples: Sequence[SamplePlan], cells: list[_Cell], struck_out: Collection[int]
+    ) -> Image.Image:
+        thumbnails = [self._painter.shrink(samples[cell.number], cell.size) for cell in cells]
+        captions = [self._caption_of(samples[cell.number]) for cell in cells]
+        abreast = _pictures_abreast(samples)
+        width = max(cell.left + cell.size[1] * abreast for cell in cells)
+        height = max(cell.top + cell.size[0] for cell in cells)
+        if any(captions):
+            height += _CAPTION_HEIGHT
+
         mosaic = Image.new("RGB", (width, height), BACKGROUND)
-        for cell, picture, caption in zip(cells, self._painter.painted(thumbnails), captions, strict=True):
-            if cell.number in struck:
+        for cell, picture, caption in zip(cells, self._painter.paint(thumbnails), captions, strict=True):
+            if cell.number in struck_out:
                 strike_out(picture)
             mosaic.paste(picture, (cell.left, cell.top))
             baseline = cell.top + picture.height + 14
-            write(mosaic, cell.left, baseline, caption, 12, FAINT, max(picture.width, 48))
+            write_text(mosaic, cell.left, baseline, caption, 12, FAINT, room=max(picture.width, 48))
         return mosaic
 
-    def _dropped(self, numbers: list[int]) -> dict[int, str]:
-        """Why any of these samples is dropped. They are made as in a run, since pixels may decide."""
-        opened, reasons = self._opened, {}
+    def _reasons_to_drop(self, numbers: list[int]) -> dict[int, str]:
+        """Returns why any of these samples is dropped. They are made as in a run, since pixels may decide."""
+        reasons = {}
         for number in numbers:
             sample = self._samples[number]
-            if reason := destination_of(opened, sample)[1]:
+            if reason := destination_of(self._opened, sample).dropped:
                 reasons[number] = f"dropped by {reason}"
             elif failed := self._judge.failed_test(sample):
                 reasons[number] = f"dropped by {failed.test.key}"
-        if self._job.config.output.keep_empty == 1 or not (left := sorted(set(numbers) - reasons.keys())):
+
+        passed = sorted(set(numbers) - reasons.keys())
+        if self._job.config.output.keep_empty == 1 or not passed:
             return reasons
-        made = try_samples(self._worker, SampleRange(opened.source, len(self._samples), left))
-        if made.failure:
-            raise InputError(made.failure)
-        return reasons | {
-            n: "thinned" for n, sample in zip(left, made.samples, strict=True) if not sample.pictures
-        }
-
-
-def _abreast(samples: Sequence[SamplePlan]) -> int:
-    return 1 + any(picture.role == "pair" for sample in samples for picture, _, _ in sample.layers)
+        result = try_samples(self._worker, SampleRange(self._opened.source, len(self._samples), passed))
+        if result.failure:
+            raise InputError(result.failure)
+        for number, encoded in zip(passed, result.samples, strict=True):
+            if not encoded.pictures:
+                reasons[number] = "thinned"
+        return reasons
 
 
 def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
-def _shown(cells: list[Cell], samples: Sequence[SamplePlan]) -> list[str]:
-    return [f"{len(cells):,} shown"] if len(cells) < len(samples) else []
-
-
-def _described(samples: Sequence[SamplePlan]) -> str:
-    image, *others = samples[0].layers
-    (height, width, channels), dtype = image.recipe.shape, image.recipe.dtype
-    alike = all(sample.shape == image.recipe.shape for sample in samples)
-    words = [f"{width}x{height}" if alike else "mixed sizes"]
+def _shapes_in_words(samples: Sequence[SamplePlan]) -> list[str]:
+    image, *companions = samples[0].layers
+    height, width, channels = image.recipe.shape
+    dtype = image.recipe.dtype
+    are_alike = all(sample.shape == image.recipe.shape for sample in samples)
+    words = [f"{width}x{height}" if are_alike else "mixed sizes"]
     if (channels, dtype.name) != (3, "uint8"):
         words.append(f"{_counted(channels, 'channel')} of {dtype}")
-    words += (
-        f"pair {r.shape[1]}x{r.shape[0]}" for picture, r, _ in others if picture.role == "pair" and alike
-    )
-    return " · ".join(words)
+    for picture, recipe, _ in companions:
+        if picture.role == "pair" and are_alike:
+            words.append(f"pair {recipe.shape[1]}x{recipe.shape[0]}")
+    return words
+
+
+## The places of samples in a panel
+
+_GAP = 6
+_SMALLEST_CELL = 44  # below which only the middle of a grid is shown
+_CELL_OF_A_FEW = 92  # the longer side of the tiles that are then shown
+_MOST_IN_ROWS = 32
+
+
+def _pictures_abreast(samples: Sequence[SamplePlan]) -> int:
+    """Returns how many pictures stand side by side in a cell: the image, and its pair if it has one."""
+    for sample in samples:
+        if any(layer.picture.role == "pair" for layer in sample.layers):
+            return 2
+    return 1
+
+
+def _largest_size(samples: Sequence[SamplePlan]) -> Size:
+    return max(sample.shape[0] for sample in samples), max(sample.shape[1] for sample in samples)
+
+
+def _places_in_grid(samples: Sequence[SamplePlan]) -> list[tuple[int, int]] | None:
+    """Returns the row and column of each sample, or None unless all are different tiles of one tiling."""
+    cuts = [sample.provenance.cuts[-1] for sample in samples if sample.provenance.cuts]
+    origins = [(cut.windows[0].start, cut.windows[1].start) for cut in cuts]
+    if len(set(origins)) < len(samples) or len({cut.frame.key for cut in cuts}) > 1:
+        return None
+    tops = sorted({top for top, _ in origins})
+    lefts = sorted({left for _, left in origins})
+    rows = {top: row for row, top in enumerate(tops)}
+    columns = {left: column for column, left in enumerate(lefts)}
+    return [(rows[top], columns[left]) for top, left in origins]
+
+
+def _cells_in_grid(samples: Sequence[SamplePlan], places: list[tuple[int, int]], box: Size) -> list[_Cell]:
+    """Lays tiles out as they lie in their image. If they would be too small, it shows only the middle."""
+    abreast = _pictures_abreast(samples)
+    tile_height, tile_width = _largest_size(samples)
+    longer_side = max(tile_height, tile_width)
+    rows = max(row for row, _ in places) + 1
+    columns = max(column for _, column in places) + 1
+
+    def scale_for(row_count: int, column_count: int) -> float:
+        return min(
+            _cell_length(box[0], row_count) / tile_height,
+            _cell_length(box[1], column_count) / (tile_width * abreast),
+        )
+
+    shown_rows = rows
+    shown_columns = columns
+    if scale_for(rows, columns) * longer_side < _SMALLEST_CELL * abreast:
+        shown_rows = min(rows, _cell_count(box[0], tile_height * _CELL_OF_A_FEW / longer_side))
+        shown_columns = min(columns, _cell_count(box[1], tile_width * abreast * _CELL_OF_A_FEW / longer_side))
+    first_row = (rows - shown_rows) // 2
+    first_column = (columns - shown_columns) // 2
+    scale = scale_for(shown_rows, shown_columns)
+    cell_height, cell_width = scaled_size((tile_height, tile_width), scale)
+
+    cells = []
+    for number, (row, column) in enumerate(places):
+        row -= first_row
+        column -= first_column
+        if 0 <= row < shown_rows and 0 <= column < shown_columns:
+            top = row * (cell_height + _GAP)
+            left = column * (cell_width * abreast + _GAP)
+            cells.append(_Cell(number, top, left, scaled_size(samples[number].shape[:2], scale)))
+    return cells
+
+
+def _cells_in_rows(samples: Sequence[SamplePlan], box: Size, has_captions: bool) -> list[_Cell]:
+    """Lays out an even choice of the samples, in as many columns as make them largest."""
+    abreast = _pictures_abreast(samples)
+    count = min(len(samples), _MOST_IN_ROWS // abreast)
+    numbers = [position * len(samples) // count for position in range(count)]
+    caption_height = _CAPTION_HEIGHT if has_captions else 0
+    largest = _largest_size([samples[number] for number in numbers])
+
+    def cell_size_for(columns: int) -> Size:
+        rows = math.ceil(count / columns)
+        room = _cell_length(box[0], rows) - caption_height, _cell_length(box[1], columns) // abreast
+        return fitted_size(largest, room)
+
+    columns = max(range(1, count + 1), key=cell_size_for)
+    cell_height, cell_width = cell_size_for(columns)
+    cells = []
+    for position, number in enumerate(numbers):
+        row, column = divmod(position, columns)
+        top = row * (cell_height + caption_height + _GAP)
+        left = column * (cell_width * abreast + _GAP)
+        size = fitted_size(samples[number].shape[:2], (cell_height, cell_width))
+        cells.append(_Cell(number, top, left, size))
+    return cells
+
+
+def _cell_length(room: int, count: int) -> int:
+    """Returns how long each of `count` cells can be, with gaps between them."""
+    return (room + _GAP) // count - _GAP
+
+
+def _cell_count(room: int, length: float) -> int:
+    """Returns how many cells of this length fit, with gaps between them. It is at least 1."""
+    return max(int((room + _GAP) / (length + _GAP)), 1)

@@ -141,7 +141,7 @@ def preview(line: CommandLine) -> None:
     """
     config = _read_pipeline_file(line).located()
 
-    from cropctl.preflight.preview.choosing import PreviewOptions, preview
+    from cropctl.preflight.preview import PreviewOptions, preview
 
     options = PreviewOptions(
         rows=line["--count"] or max(3, len(line["--only"])),
@@ -176,8 +176,7 @@ def draw(line: CommandLine) -> None:
         pipeline.put(("steps",), [{"crop": {"size": [height, width], "offset": [top, left]}}], "--region")
     config = pipeline.located()
 
-    from cropctl.preflight.preview.choosing import PreviewOptions
-    from cropctl.preflight.preview.drawing import Look, draw
+    from cropctl.preflight.preview import Look, PreviewOptions, draw
 
     options = PreviewOptions(
         rows=line["--count"],

@@ -1,6 +1,6 @@
 """Finds the samples that a rerun would delete and could not make again: their inputs are gone or damaged."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from itertools import accumulate
 
 from cropctl.core.progress import Progress
@@ -120,6 +120,14 @@ class Losses:
                 if damage:
                     failures[suspect.source.key] = damage
         return failures
+
+    def count_at_risk(self, failed_keys: Collection[str]) -> int:
+        """Counts what `damaged` would find, given the sources that are known to fail."""
+        at_risk = set(self._bad_containers) if self.gone else set()
+        for key in failed_keys:
+            if self._records.get(key) or self._renamed.get(key):
+                at_risk.add(key)
+        return len(at_risk)
 
     def _suspects(self) -> Iterator[Suspect]:
         for key, record in self._records.items():

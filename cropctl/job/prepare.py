@@ -17,7 +17,7 @@ from cropctl.job.executors import Executors
 from cropctl.job.existing import ExistingShards, check_existing_shards
 from cropctl.job.losses import Losses
 from cropctl.job.pending import PendingShards, count_samples, pack_shards
-from cropctl.job.report import RunOptions
+from cropctl.job.report import RunOptions, why_nothing_changed
 from cropctl.job.worker.trials import SampleCount, passes_filters
 from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.inputs import Inputs, check_output_is_apart
@@ -35,7 +35,7 @@ class PreparedJob(NamedTuple):
     existing: ExistingShards  # those that stay, and those that are stale
     pending: PendingShards
     ownership: Ownership
-    inputs_gone: int  # since the earlier run
+    losses: Losses | None  # what the stale shards hold of inputs that are gone or have changed
 
 
 class DryRun(NamedTuple):
@@ -115,7 +115,7 @@ def prepare(
             checks.check_inputs_lie_elsewhere(found, pending, ownership, is_first_run=not earlier)
             if dry_run:  # a run checks this as it deletes, since it means hashing every stale file
                 ownership.check_clearing(job.output.receipts_to_clear(existing.stale))
-    return PreparedJob(found, earlier, existing, pending, ownership, losses.gone if losses else 0)
+    return PreparedJob(found, earlier, existing, pending, ownership, losses)
 
 
 @contextmanager
@@ -139,12 +139,8 @@ def _check_samples_can_be_made_again(
     if not losses or may_lose_samples:
         return
     if failures := losses.damaged(executors, progress):
-        raise SamplesAtRisk(
-            failures,
-            f"{len(failures):,} of {found.total:,} inputs failed that have samples in "
-            f"{found.job.output.folder.describe('')}, so nothing was changed; mend or remove them and run "
-            "again, or delete their samples with --overwrite --on-error skip",
-        )
+        output = found.job.output.folder.describe("")
+        raise SamplesAtRisk(failures, why_nothing_changed(len(failures), found.total, output))
 
 
 def keep_usable_copies(found: FoundSources, workers: int | None, progress: Progress) -> None:

@@ -187,6 +187,21 @@ def why_all_are_dropped(dropped: Mapping[str, int]) -> str:
     return f"every sample is dropped ({counts}); {remedy}"
 
 
+def why_split_is_empty(split: str) -> str:
+    return (
+        f"the split `{split}` has no sample, since all were empty, were dropped or failed; "
+        "raise `keep_empty`, loosen any `filter`, or give it a larger share"
+    )
+
+
+def why_nothing_changed(failed: int, inputs: int, output: str) -> str:
+    """Returns the verdict of a rerun that would delete samples whose inputs now fail."""
+    return (
+        f"{failed:,} of {inputs:,} inputs failed that have samples in {output}, so nothing was changed; "
+        "mend or remove them and run again, or delete their samples with --overwrite --on-error skip"
+    )
+
+
 class InputsFailed(InputError):
     """Some inputs are bad, or gave a warning under `on_warning: fail`. No manifest was written."""
 

@@ -32,6 +32,7 @@ from cropctl.job.report import (
     if_up_to_date,
     nothing_made,
     report_of,
+    why_split_is_empty,
     why_unfinished,
 )
 from cropctl.job.worker.shard import write_shard
@@ -159,7 +160,8 @@ def _carry_out(
 
     filled = {shard["receipt"] for shard in manifest["shards"] if shard["samples"]}
     shards_written = len(filled.intersection(written_receipts)) or len(written)  # some hold only drops
-    return Outcome(manifest, remarks, shards_written, removed, up_to_date, prepared.inputs_gone)
+    inputs_gone = prepared.losses.gone if prepared.losses else 0
+    return Outcome(manifest, remarks, shards_written, removed, up_to_date, inputs_gone)
 
 
 def _first_notes(found: FoundSources, pending: PendingShards, watch: TileWatch) -> Record:
@@ -204,10 +206,7 @@ def _finish(
     splits.update(shard["split"] for shard in manifest["shards"] if shard["split"])
     if empty := splits - manifest["splits"].keys():
         job.output.begin(notes, [], ownership)
-        raise InputError(
-            f"the split `{min(empty)}` has no sample, since all were empty, were dropped or failed",
-            "raise `keep_empty`, loosen any `filter`, or give it a larger share",
-        )
+        raise InputError(why_split_is_empty(min(empty)))
     write_manifest(job, manifest, notes, earlier, ownership)
 
 

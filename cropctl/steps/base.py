@@ -168,3 +168,13 @@ def first_stored_join(steps: Sequence[Step]) -> int | None:
         if step.join and count_open_tilings(steps[:position]) == 0:
             return position
     return None
+
+
+def filters_pieces(steps: Sequence[Step]) -> bool:
+    """True if a filter judges tiles or crops. One that judges whole images is meant to drop inputs."""
+    has_pieces = False
+    for step in steps:
+        has_pieces |= step.multiplies
+        if has_pieces and step.drops:
+            return True
+    return False

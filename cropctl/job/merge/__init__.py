@@ -17,7 +17,7 @@ from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.output import OutputFolder, stage
 from cropctl.dataset.ownership import InputFiles, Ownership
 from cropctl.dataset.receipts import DATASET, FORMAT_VERSION, IDENTITY, MANIFEST
-from cropctl.dataset.tile_changes import TileChanges, outdated
+from cropctl.dataset.tile_changes import TileChanges, outdated_error
 from cropctl.errors import ParameterError, PipelineError
 from cropctl.job.checks import check_folders_hold_no_input
 from cropctl.job.manifest import says_the_same
@@ -165,7 +165,7 @@ def _check_newer_than_tiles(found: FoundLabels, stored: TiledOutput, tiles: Tile
     newest = max(found.labels, key=lambda entry: entry.version)
     for image in tiles.images.values():
         if changes.is_after(image.name, newest.version):
-            raise PipelineError(outdated(found.folder.describe(newest.name), image.name))
+            raise outdated_error(found.folder.describe(newest.name), image.name)
 
 
 def _manifest(config: Config, merger: Merger) -> Record:

@@ -11,8 +11,7 @@ import numpy as np
 
 from cropctl.config.keys import Config
 from cropctl.core.types import Array, DType, PixelSize, Shape
-from cropctl.dataset.formats.writer import PictureToStore
-from cropctl.dataset.sample import EncodedPicture, EncodedSample, Payload
+from cropctl.dataset.formats.writer import EncodedPicture, EncodedSample, Payload, PictureToStore
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.window import Window
 from cropctl.images.bands import ChannelMeta

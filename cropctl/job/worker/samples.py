@@ -9,7 +9,7 @@ from typing import NamedTuple
 from cropctl.core.findings import Findings
 from cropctl.core.table import quickly_pickled
 from cropctl.core.types import Record, Role
-from cropctl.dataset.sample import EncodedPicture, EncodedSample
+from cropctl.dataset.formats.writer import EncodedPicture, EncodedSample
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.bands import ChannelMeta

@@ -10,8 +10,8 @@ from cropctl.core import quick_json
 from cropctl.core.findings import Findings
 from cropctl.core.seeded import draw
 from cropctl.core.types import DType, Record, Role
+from cropctl.dataset.formats.writer import EncodedSample
 from cropctl.dataset.receipts import THINNED, receipt_name, to_ranges
-from cropctl.dataset.sample import EncodedSample
 from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import ValueCounts
 from cropctl.job.worker.encoding import SpillBuffer
@@ -21,7 +21,7 @@ from cropctl.job.worker.worker import Worker
 from cropctl.plan.calls import in_groups
 from cropctl.sources.job import Job
 from cropctl.sources.source import StoredTiles, all_files
-from cropctl.steps.base import Step
+from cropctl.steps.base import filters_pieces
 
 BATCH_BYTES = 4 << 20  # of input, handed to a thread at once
 BYTES_FOR_A_SAMPLE = 128 << 10  # what each sample adds to a batch's size
@@ -138,7 +138,7 @@ class _ReceiptBuilder:
         self._looks_by_sample: dict[str, int] = {}
         self._findings = Findings()
         self._mask_pixels = ValueCounts() if "mask" in job.roles else None
-        self._filters_pieces = _filters_pieces(job.config.steps)
+        self._filters_pieces = filters_pieces(job.config.steps)
         self._gives_sample: dict[str, bool] = {}  # by input, in such a job
         self._samples = 0
         self._largest = 0
@@ -216,16 +216,6 @@ class _ReceiptBuilder:
         max_pixels = self._job.config.input.max_pixels
         head["max_pixels"] = max_pixels if self._largest > max_pixels else None
         return head
-
-
-def _filters_pieces(steps: Sequence[Step]) -> bool:
-    """True if a filter judges tiles or crops. One that judges whole images is meant to drop inputs."""
-    has_pieces = False
-    for step in steps:
-        has_pieces |= step.multiplies
-        if has_pieces and step.drops:
-            return True
-    return False
 
 
 @cache

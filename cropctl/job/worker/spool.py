@@ -15,7 +15,7 @@ from os import getpid
 from pathlib import Path
 from typing import NamedTuple, cast
 
-from cropctl.dataset.sample import EncodedSample
+from cropctl.dataset.formats.writer import EncodedSample
 from cropctl.errors import InputError
 from cropctl.job.worker.encoding import SpillBuffer
 from cropctl.job.worker.pictures import Loader

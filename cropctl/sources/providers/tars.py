@@ -37,7 +37,7 @@ class TarsProvider(FolderProvider):
 
     def _samples_in(self, tar: Entry) -> Iterator[Source]:
         """A bad tar raises an `InputError` before it gives any sample."""
-        from cropctl.dataset.formats.foreign import list_tar
+        from cropctl.dataset.formats.webdataset import list_tar
 
         folder = tar.name[: tar.name.rfind("/") + 1]
         with NamedErrors(self.root.show(tar.name)):

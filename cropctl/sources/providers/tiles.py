@@ -10,7 +10,7 @@ from cropctl.core.caching import cached_attribute
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
 from cropctl.dataset.stored import is_filtered
-from cropctl.dataset.tile_changes import TileChanges, outdated
+from cropctl.dataset.tile_changes import TileChanges, outdated_error
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.info import PictureInfo
 from cropctl.images.stacks import Stack, without_page
@@ -142,7 +142,7 @@ class TilesProvider(OutputProvider):
             file = tile.files["image"]
             if not tile.absent and self._changes.is_after(source.origin, file.version):
                 name = self.search.inputs.roots["predictions"].show(file.name)
-                raise PipelineError(outdated(name, source.origin))
+                raise outdated_error(name, source.origin)
         return source
 
     def _tiles_by_image(self) -> Table[tuple[str, list[Source]]]:

@@ -3,6 +3,7 @@
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 
 from cropctl.core.findings import Findings, WarningKind
 from cropctl.core.progress import Progress
@@ -245,11 +246,13 @@ def says_the_same(earlier: EarlierRun | None, manifest: Record) -> bool:
 def _write_dataset_files(job: Job, manifest: Record) -> None:
     """Writes files such as `annotations.json`. If there are any, they get a receipt of their own."""
 
+    def lines_in(receipt: str) -> list[Record]:
+        _, lines = receipts.read_receipt(job.output.folder, receipt)
+        return [line for line in lines if "slots" in line]
+
     def samples(split: str | None) -> Iterator[Record]:
-        for shard in manifest["shards"]:
-            if shard["split"] == split:
-                _, lines = receipts.read_receipt(job.output.folder, shard["receipt"])
-                yield from (line for line in lines if "slots" in line)
+        names = [shard["receipt"] for shard in manifest["shards"] if shard["split"] == split]
+        return chain.from_iterable(map(lines_in, names))
 
     splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:

@@ -122,4 +122,7 @@ class Worker:
 
     def take_progress(self) -> int:
         """Returns how much was done since the last call."""
-        return sum(self._done.popleft() for _ in range(len(self._done)))
+        total = 0
+        for _ in range(len(self._done)):
+            total += self._done.popleft()
+        return total

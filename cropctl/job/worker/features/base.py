@@ -1,6 +1,7 @@
 """`Feature`: a part of the work on one source that only some jobs have."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 from cropctl.core.findings import Findings
 from cropctl.core.types import Array, Record, Role
@@ -13,32 +14,24 @@ from cropctl.plan.render import Renderer
 from cropctl.plan.samples import SamplePlan
 
 
+@dataclass(slots=True)
 class Draft:
     """A sample that is about to be encoded. Features add to it, or drop it."""
 
-    def __init__(
-        self,
-        index: int,
-        sample: SamplePlan,
-        record: Record,
-        codecs: Sequence[Codec | None],
-        renderer: Renderer,
-        validity: Mapping[Role, ValidityMask],
-    ) -> None:
-        self.index = index  # among its source's samples
-        self.sample = sample
-        self.record = record  # its line in the receipt
-        self.codecs = codecs  # of each layer
-        self.renderer = renderer
-        self.validity = validity  # the internal masks of its source's pictures
+    index: int  # among its source's samples
+    sample: SamplePlan
+    record: Record  # its line in the receipt
+    codecs: Sequence[Codec | None]  # of each layer
+    renderer: Renderer
+    validity: Mapping[Role, ValidityMask]  # the internal masks of its source's pictures
 
-        # Features set these.
-        self.dropped = ""  # why it is not to be written
-        self.rendered: dict[Role, Array] = {}  # pixels that were looked at, and need not be made again
-        self.watchers: dict[Role, Watcher] = {}  # are shown a picture's pixels as those are encoded
-        self.findings: Findings | None = None
-        self.objects_shown: Sequence[int] = ()  # by their index among the source's objects
-        self.mask_counts: ValueCounts | None = None
+    # Features set these.
+    dropped: str = ""  # why it is not to be written
+    rendered: dict[Role, Array] = field(default_factory=dict)  # pixels that need not be made again
+    watchers: dict[Role, Watcher] = field(default_factory=dict)  # are shown pixels as those are encoded
+    findings: Findings | None = None
+    objects_shown: Sequence[int] = ()  # by their index among the source's objects
+    mask_counts: ValueCounts | None = None
 
 
 class Feature:

@@ -1,12 +1,23 @@
-"""From the paths in a pipeline to a table of sources. No pixel is read, unless duplicates are sought.
+"""From the paths in a pipeline to a `Job` and its table of `Source`s.
 
 `finding.find_sources` does it all, in this order:
 
-    inputs        lists each path once
-    providers/    make sources of what is there
-    describing    gives each its row of tables/, and marks the duplicates/; captions finds their files
-    grouping      gives each its split and class, from splits/ and classes
-    labelling     gives each its labels and boxes
-    companions    gives each its mask and pair
-    stamps        hashes what each depends on, for reruns
+    inputs            lists each path once
+    providers/        make a source of each image that is there
+    attachments       give each its caption, its sidecars, and its mask and pair from `companions`
+    image_table       gives each its row of `input.table`
+    leftovers         stops for whatever would be lost on the way
+    object_labels     reads the labels and boxes, which `label_checks` judges
+    splits/           finds the splits that the dataset declares
+    classes           finds the classes of whole images
+    duplicate_groups  marks copies, by their `fingerprints`
+    splits/           ties the images that must share a split
+    assignment        gives each source its split and its class
+    stamps            hashes what each depends on, for reruns
+    pages             makes a source of each page of a stack
+    sample_details, masks and georeferences settle what holds for the whole job
+
+They share `source` and `job` (the results), `search` (what is at hand meanwhile), `file_index` (which reader
+has claimed which file), `name_patterns` (what an image's name shares with others) and `picture_files` (which
+opens a picture). Pixels are read only to find copies, and to survey masks.
 """

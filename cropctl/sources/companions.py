@@ -14,8 +14,7 @@ from cropctl.core.types import ROLES, Role
 from cropctl.errors import InputError, PipelineError
 from cropctl.sources.file_index import FileIndex
 from cropctl.sources.inputs import Inputs
-from cropctl.sources.name_advice import advice_on_names
-from cropctl.sources.naming import STEM, Naming, PairingRule, pairing_rules
+from cropctl.sources.name_patterns import STEM, Naming, PairingRule, advice_on_names, pairing_rules
 from cropctl.sources.source import FileRef, Source
 from cropctl.storage.listing import Listing
 from cropctl.storage.locations import path_within
@@ -88,7 +87,7 @@ class CompanionFolder:
         return self._naming.pattern.stem_in(self._rule(self._naming, name))
 
     def _images_among_them(self) -> Table[bool]:
-        """Returns the names of the images, if they share this folder and would pass for files of this kind."""
+        """Returns the images' names, if they share this folder and would pass for files of this kind."""
         images = self._images
         names = Table[bool]()
         if self.place != "" or not self.listing.is_whole_folder:
@@ -98,14 +97,15 @@ class CompanionFolder:
         is_same_pattern = pattern.text == image_pattern.text
         if is_same_pattern and images.is_whole_folder:
             raise PipelineError(
-                f"{images.where} holds both the images and their {self._kind}s", self._way_to_tell_apart()
+                f"{images.where} holds both the images and their {self._kind}s",
+                self._remedy_for_shared_folder(),
             )
         if images.is_one_file or is_same_pattern or image_pattern.strictness > pattern.strictness:
             for entry in images:
                 names[entry.name] = image_pattern.fits(entry.name)
         return names
 
-    def _way_to_tell_apart(self) -> str:
+    def _remedy_for_shared_folder(self) -> str:
         if self._images.is_cropctl_output:
             return f"give the {self._kind}s a folder of their own"
         return self.advice() or f'tell them apart by a name pattern: "{STEM}_{self._kind}" or "{STEM}.png"'

@@ -1,4 +1,4 @@
-"""`FileIndex`: the one index of a job's listed files. Each reader claims its own, and the rest is left over."""
+"""`FileIndex`: the one index of a job's listed files. Each reader claims its own; the rest is left over."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator

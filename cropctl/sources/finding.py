@@ -16,32 +16,29 @@ from cropctl.core.types import ROLES, Record, Role
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.output import OutputFolder
 from cropctl.errors import InputError, PipelineError
+from cropctl.sources.assignment import Assigner
 from cropctl.sources.attachments import ATTACHMENTS, Attachment
 from cropctl.sources.classes import ImageClasses, find_classes
-from cropctl.sources.describing import Details, ListedSources, listed_sources, mark_duplicates
-from cropctl.sources.grouping import Grouper, may_declare_splits
+from cropctl.sources.georeferences import with_pixel_size_rule
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job, PredictionShape
-from cropctl.sources.labelling import Labelling, read_labels
-from cropctl.sources.leftovers import check_leftovers, refuse_unread_formats
-from cropctl.sources.mask_rules import with_mask_rules
-from cropctl.sources.masking import check_masks, without_masks
-from cropctl.sources.member_names import member_extensions
+from cropctl.sources.leftovers import check_all_can_follow, check_leftovers, refuse_unread_formats
+from cropctl.sources.masks import check_masks, with_mask_rules, without_masks
+from cropctl.sources.object_labels import ObjectLabels, read_labels
 from cropctl.sources.pages import TIFF_EXTENSIONS, PageFinder
-from cropctl.sources.pixel_sizes import with_pixel_size_rule
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.providers.folders import NOT_NAMED
+from cropctl.sources.sample_details import SampleDetails, member_extensions
 from cropctl.sources.search import Search
 from cropctl.sources.source import NO_ROW, Hashing, Source
-from cropctl.sources.splits.sides import Sides
+from cropctl.sources.splits.declared import DeclaredSplits, find_declared_splits
 from cropctl.sources.stamps import job_stamp, source_stamp, stamp_with
-from cropctl.sources.unmoved import check_all_can_follow
 from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
 
 if TYPE_CHECKING:
-    from cropctl.sources.splits.given import GivenSplits
+    from cropctl.sources.image_table import ImageTable
 
 
 class FoundSources(NamedTuple):
@@ -73,9 +70,10 @@ class _Gathered(NamedTuple):
 class _Matched(NamedTuple):
     """The sources that the job reads, and the labels, splits and classes that they are to get."""
 
-    listed: ListedSources
-    labelling: Labelling
-    given_splits: "GivenSplits | None"
+    sources: Table[Source]
+    bad_inputs: list[Source]  # that only fail, such as the rows of a table whose images are not there
+    labels: ObjectLabels
+    splits: DeclaredSplits
     classes: ImageClasses | None
     predictions: PredictionShape | None
 
@@ -86,8 +84,8 @@ class _Completed(NamedTuple):
     sources: Table[Source]
     total: int
     combined_stamp: int  # changes with any source's stamp
-    grouper: Grouper
-    details: Details
+    assigner: Assigner
+    details: SampleDetails
 
 
 @gc_paused()
@@ -201,68 +199,77 @@ def _match(search: Search, gathered: _Gathered) -> _Matched:
     config = search.config
     provider = gathered.provider
     inherited = provider.inherited()
-    listed = listed_sources(search, provider, gathered.sources)
+    sources = gathered.sources
+    bad_inputs: list[Source] = []
+    named_classes = inherited.named_classes
+    if table := _read_table(search, gathered):
+        sources = table.listed_sources()
+        bad_inputs += table.missing_images()
+        named_classes = table.class_names or named_classes
 
     search.omissions.check_names(search.inputs.images)
-    bad_inputs = check_leftovers(search, gathered.sources, listed.sources)
-    listed = listed._replace(missing=[*listed.missing, *bad_inputs])
-    check_all_can_follow(search, listed.sources, gathered.extras)
+    bad_inputs += check_leftovers(search, gathered.sources, sources)
+    check_all_can_follow(search, sources, gathered.extras)
     search.omissions.raise_stops()
 
     predictions = provider.prediction_shape(gathered.sources)
     map_catalog = provider.map_catalog(predictions) if predictions and config.traces_map else None
-    labelling = read_labels(search, gathered.sources, inherited.catalog, map_catalog)
+    labels = read_labels(search, gathered.sources, inherited.catalog, map_catalog)
+    splits = find_declared_splits(
+        search, sources, labels.label_set, are_loose_files=provider.takes_name_pattern
+    )
+    if labels.label_set:
+        from cropctl.sources.label_checks import without_unlabelled  # it brings the readers of labels
 
-    given_splits = None
-    if may_declare_splits(config, search.inputs, are_loose_files=provider.takes_name_pattern):
-        from cropctl.sources.splits.given import find_given_splits  # it brings the readers of labels
-
-        given_splits = find_given_splits(search, listed.sources, labelling.label_set)
-    if labelling.label_set:
-        from cropctl.sources.unlabelled import without_unlabelled
-
-        labelled = without_unlabelled(search, listed.sources, labelling.label_set, given_splits)
-        listed = listed._replace(sources=labelled)
+        sources = without_unlabelled(search, sources, labels.label_set, splits)
 
     classes = find_classes(
         config,
-        listed.sources,
-        given_splits,
-        named=listed.class_names or inherited.named_classes,
-        has_objects=bool(inherited.catalog and labelling.catalog),
-        has_rows=provider.takes_columns or bool(search.inputs.table),
+        sources,
+        splits,
+        named_classes,
+        has_stored_objects=bool(inherited.catalog and labels.catalog),
+        has_rows=provider.takes_columns or bool(table),
     )
-    return _Matched(listed, labelling, given_splits, classes, predictions)
+    return _Matched(sources, bad_inputs, labels, splits, classes, predictions)
+
+
+def _read_table(search: Search, gathered: _Gathered) -> "ImageTable | None":
+    if search.inputs.table:
+        from cropctl.sources.image_table import ImageTable
+
+        return ImageTable(search, search.inputs.table, gathered.sources)
+    if search.config.input.table and not gathered.provider.takes_columns:
+        raise PipelineError("`input.table` needs a `path` (--table), unless the images are in Parquet")
+    return None
 
 
 def _compare(search: Search, matched: _Matched, hashing: Hashing, progress: Progress, may_stop: bool) -> int:
     """Marks duplicates, and ties the images that must share a split. Returns how many were not hashed."""
     config = search.config
-    sources = matched.listed.sources
-    given_splits = matched.given_splits
-    sides = Sides(config.output, given_splits)
+    sources = matched.sources
+    splits = matched.splits
     not_compared = 0
     if config.needs_duplicates:
-        used = (source for source in sources.values() if not given_splits or given_splits.splits_of(source))
-        not_compared = mark_duplicates(search, sources, used, matched.classes, sides, hashing, progress)
-    if config.output.shares or (sides.are_declared and may_stop):  # `inspect` shows a leak as it is
+        from cropctl.sources.duplicate_groups import mark_duplicates
+
+        not_compared = mark_duplicates(search, sources, splits, matched.classes, hashing, progress)
+    if config.output.shares or (splits.may_leak and may_stop):  # `inspect` shows a leak as it is
         from cropctl.sources.splits.ties import tie_images
 
         with progress.phase("comparing", "inputs") as advance:
-            tie_images(search._replace(advance=advance), sources, sides)
+            tie_images(search._replace(advance=advance), sources, splits)
     return not_compared
 
 
 def _complete(search: Search, gathered: _Gathered, matched: _Matched, advance: Advance) -> _Completed:
     """Gives each source its split, class, labels and stamp, and adds the inputs that only fail."""
-    given_splits = matched.given_splits
-    grouper = Grouper(search.config, matched.listed.sources, given_splits, matched.classes)
-    grouper.fill_empty_splits(matched.listed.sources, search.findings)
-    details = Details(search, gathered.provider)
+    assigner = Assigner(search, matched.sources, matched.splits, matched.classes, gathered.provider.name_of)
+    details = SampleDetails()
     all_sources = chain(
-        _completed_sources(search, gathered, matched, grouper),
-        matched.listed.missing,
-        given_splits.missing_images() if given_splits else (),
+        _completed_sources(search, gathered, matched, assigner),
+        matched.bad_inputs,
+        matched.splits.missing_images(),
     )
     sources = Table[Source]()
     total = 0
@@ -276,41 +283,42 @@ def _complete(search: Search, gathered: _Gathered, matched: _Matched, advance: A
         advance(1)
     if search.config.output.writer.has_loose_files:
         _give_safe_file_names(search, sources)
-    return _Completed(sources, total, combined_stamp, grouper, details)
+    return _Completed(sources, total, combined_stamp, assigner, details)
 
 
 def _completed_sources(
-    search: Search, gathered: _Gathered, matched: _Matched, grouper: Grouper
+    search: Search, gathered: _Gathered, matched: _Matched, assigner: Assigner
 ) -> Iterator[Source]:
     """Yields the sources that the job reads. A stack gives one for each of its pages."""
     provider = gathered.provider
-    labelling = matched.labelling
+    labels = matched.labels
+    splits = matched.splits
     completions: list[Callable[[Source], Source]] = []
-    if grouper.has_rules:
-        completions.append(partial(grouper.grouped, name_of=provider.name_of))
-    if labelling.has_files:
-        completions.append(labelling.labelled)
+    if assigner.has_rules:
+        completions.append(assigner.assign)
+    if labels.has_files:
+        completions.append(labels.labelled)
     if provider.may_lack_files(gathered.roles):
         completions.append(partial(_checked_for_files, provider, gathered.roles))
     pages = None
     if gathered.has_tiffs or search.config.input.pages:
-        pages = PageFinder(search, gathered.sources, labelling.channels)
+        pages = PageFinder(search, gathered.sources, labels.channels)
 
-    for source in matched.listed.sources.values():
+    for source in matched.sources.values():
         for complete in completions:
             try:
                 source = complete(source)
             except InputError as error:  # it is still completed, so that it has its split
                 source = source.with_problem(error)
-        placed = matched.given_splits.placed(source) if matched.given_splits else source
+        placed = splits.placed(source) if splits.are_found else source
         if not placed:
             continue
-        grouper.splits_seen.add(source.split)
-        stamp = source_stamp(source, labelling.stamp_for(source) if source.labels else None)
+        assigner.splits_seen.add(source.split)
+        stamp = source_stamp(source, labels.stamp_for(source) if source.labels else None)
         # As `_replace(stamp=stamp)`, in a fifth of the time
         placed = tuple.__new__(Source, (*placed[:-1], stamp))
         if pages:
-            yield from map(labelling.on_own_page, pages.divided(placed))
+            yield from map(labels.on_own_page, pages.divided(placed))
         else:
             yield placed
 
@@ -339,39 +347,39 @@ def _check_as_a_whole(search: Search, gathered: _Gathered, matched: _Matched, co
     search.companions.check_any_is_used()
     for folder in search.companions.folders.values():
         folder.warn_of_unclaimed(search.findings)
-    completed.grouper.check_class_spellings(
-        inputs.table[1].name if inputs.table else inputs.roots["images"].label
-    )
-    completed.details.warn(completed.sources)
+    if matched.classes and config.input.table:
+        table = inputs.table.entry.name if inputs.table else inputs.roots["images"].label
+        matched.classes.check_spellings(table)
+    completed.details.warn_of_missing_captions(completed.sources, gathered.provider.name_of, search.findings)
     # The pipeline alone cannot show this, since an input may bring its own pairs and labels.
+    has_pairs = "pair" in gathered.roles
+    has_labels = bool(matched.labels.catalog)
     for position, step in enumerate(config.steps):
-        if problem := config.cannot_carry(
-            position, "pair" in gathered.roles, bool(matched.labelling.catalog)
-        ):
+        if problem := config.cannot_carry(position, has_pairs, has_labels):
             raise PipelineError(f"steps[{position}].{step.tag}: {problem}")
-    completed.grouper.check_splits()
+    completed.assigner.check_splits()
 
 
 def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: _Completed) -> Job:
     """Puts together what all the sources share. This may read a few masks and headers."""
     config = search.config
     inputs = search.inputs
-    labelling = matched.labelling
+    labels = matched.labels
     details = completed.details
     roles = _with_made_pictures(config, gathered.roles)
-    class_names = labelling.classes or _class_names(search, gathered.provider, matched.classes)
+    class_names = labels.classes or _class_names(search, gathered.provider, matched.classes)
     columns = details.columns.by_name()
     members = member_extensions(config, completed.sources, inputs.roots)
 
     classes_in_shards = class_names
-    if matched.classes and not (labelling.classes or config.output.writer.lists_classes):
+    if matched.classes and not (labels.classes or config.output.writer.lists_classes):
         classes_in_shards = ()  # each source's stamp has its own class, so a further class redoes no shard
     stamp = job_stamp(
         roles,
         classes_in_shards,
         gathered.extras,
         matched.predictions,
-        labelling.stamp,
+        labels.stamp,
         sorted(inputs.mask_map.ids.items()) if inputs.mask_map else None,
         details.has_captions,
         columns,
@@ -385,13 +393,13 @@ def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: 
         output=OutputFolder(open_folder(config.output.path)),
         roles=roles,
         classes=class_names,
-        catalog=labelling.catalog,
+        catalog=labels.catalog,
         extras=gathered.extras,
         predictions=matched.predictions,
         stamp=stamp,
-        channels=labelling.channels,
+        channels=labels.channels,
         attachments=[type(attachment) for attachment in gathered.attachments],
-        class_map=labelling.class_map,
+        class_map=labels.class_map,
         mask_map=inputs.mask_map,
         has_captions=details.has_captions,
         columns=columns,
@@ -410,7 +418,7 @@ def _class_names(search: Search, provider: Provider, classes: ImageClasses | Non
         return None
     if not classes:
         return provider.inherited().classes
-    for split in classes.splits_without:
+    for split in classes.splits_without_classes:
         search.findings.choose(f"no image of `{split}` has a class, so they are written with none")
     return classes.names
 

@@ -1,25 +1,24 @@
-"""Lists everything that a pipeline names. A rerun with nothing to do gets no further than this."""
+"""`Inputs`: the listing of all that a pipeline names. A rerun with nothing to do gets no further."""
 
 import os
+import uuid
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 from posixpath import relpath
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config
+from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.names import stem_of
 from cropctl.core.progress import Advance, Progress
 from cropctl.core.system import native
 from cropctl.dataset.receipts import MANIFEST
-from cropctl.errors import PipelineError, machine_fault
+from cropctl.errors import PipelineError, machine_fault, unreadable
 from cropctl.images.mask_values import MaskMap
 from cropctl.sources.georeferences import SIDECAR_ENDINGS, other_sidecar_names, world_file_names
-from cropctl.sources.masking import read_mask_map
 from cropctl.sources.source import Root
-from cropctl.sources.splits.lists import SplitLists, find_split_lists
-from cropctl.sources.stamps import listings_stamp
-from cropctl.sources.user_files import CallFiles, list_call_files
+from cropctl.sources.stamps import digest_of_file, listings_stamp
 from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
@@ -28,6 +27,59 @@ from cropctl.storage.locations import path_within, portable, split_location
 if TYPE_CHECKING:
     from cropctl.labels.reading.finding import Found
 
+_MAX_MAP_BYTES = 4 * MAX_PIPELINE_BYTES
+_VOC_IMAGES = "/JPEGImages/"
+_VOC_FOLDERS = ("JPEGImages", "Annotations", "SegmentationClass", "SegmentationObject")
+
+
+class JobFile(NamedTuple):
+    """A file that the whole job depends on, such as a table. If it cannot be read, the job stops."""
+
+    folder: Folder
+    entry: Entry
+
+    @property
+    def where(self) -> str:
+        """The file's path, as messages show it."""
+        return self.folder.describe(self.entry.name)
+
+    def read(self) -> bytes:
+        try:
+            return self.folder.read(self.entry.name)
+        except OSError as error:
+            raise PipelineError.from_error(unreadable(self.where, error)) from None
+
+    def digest(self) -> bytes:
+        """Hashes the file, which may be larger than memory."""
+        try:
+            return digest_of_file(self.folder, self.entry.name)
+        except OSError as error:
+            raise PipelineError.from_error(unreadable(self.where, error)) from None
+
+
+class SplitLists(NamedTuple):
+    """The files that list a dataset's splits. As a rule, they lie outside the pipeline's paths."""
+
+    image_sets: list[JobFile]  # VOC's
+    of_labels: list[Entry]  # in the labels' folder
+
+
+class CallFiles(NamedTuple):
+    """What decides the results of the user's functions. Without `call`, both lists are empty."""
+
+    names: list[str]
+    files: list[JobFile]
+
+    def versions(self) -> list[object]:
+        """Returns plain values that change when a function may give other results. This reads the files."""
+        versions: list[object] = [*self.names]
+        for file in self.files:
+            entry = file.entry
+            versions.append((entry.name, entry.size, entry.version))
+            if entry.inode_stamp or entry.version == "":
+                versions.append(file.digest())
+        return versions
+
 
 class Inputs(NamedTuple):
     """The files at each of a pipeline's paths."""
@@ -35,11 +87,11 @@ class Inputs(NamedTuple):
     listings: dict[str, Listing]  # of the images, and of any masks, pairs and predictions
     roots: dict[str, Root]  # by the same names
     labels: "Found | None"
-    box_file: tuple[Folder, Entry] | None
+    box_file: JobFile | None
     sidecars: dict[str, list[Entry]]  # beside the files of each listing, if it does not have them
     split_lists: SplitLists
     mask_map: MaskMap | None
-    table: tuple[Folder, Entry] | None
+    table: JobFile | None
     calls: CallFiles
 
     @property
@@ -47,16 +99,25 @@ class Inputs(NamedTuple):
         return self.listings["images"]
 
     def stamp(self, max_pixels: int) -> str | None:
-        """A hash that changes when any input file may have, or the limit that can decide a sample's codec."""
-        files = [*chain(*self.sidecars.values()), *self.split_lists.entries()]
-        files += (file[1] for file in (self.box_file, self.table) if file)
-        files += (entry for _, entry in self.calls.files)
-        if labels := self.labels:
-            # Without the folders above, so that it is the same wherever the project is put.
-            entries = chain(labels.labels, *labels.class_files)
-            files += [entry._replace(name=relpath(entry.name, labels.name or ".")) for entry in entries]
-        settings = (max_pixels, self.mask_map.ids) if self.mask_map else (max_pixels,)
-        return listings_stamp(self.listings.values(), files, *settings, *self.calls.names)
+        """Returns a hash that changes when any input file may have, or the limit that can decide a codec."""
+        entries = list(chain.from_iterable(self.sidecars.values()))
+        for file in (self.box_file, self.table, *self.calls.files):
+            if file:
+                entries.append(file.entry)
+
+        # These go without the folders above them, so that the stamp is the same wherever the project is put.
+        split_lists = [file.entry for file in self.split_lists.image_sets] + self.split_lists.of_labels
+        for entry in split_lists:
+            entries.append(entry._replace(name=entry.name.rpartition("/")[2]))
+        if self.labels:
+            for entry in chain(self.labels.labels, *self.labels.class_files):
+                entries.append(entry._replace(name=relpath(entry.name, self.labels.name or ".")))
+
+        settings: list[object] = [max_pixels]
+        if self.mask_map:
+            settings.append(self.mask_map.ids)
+        settings += self.calls.names
+        return listings_stamp(self.listings.values(), entries, *settings)
 
     def label_and_table_files(self) -> Iterator[tuple[Folder, Entry]]:
         """Yields the files that are read before any image: labels, class lists, boxes and the table."""
@@ -73,11 +134,54 @@ class Inputs(NamedTuple):
             for entry in chain(listing, self.sidecars.get(root, ())):
                 if not listing.why_ignored(entry.name):
                     yield listing.folder, entry.name
-        for folder, entry in (*self.split_lists.image_sets, *self.calls.files):
+        for folder, entry in chain(self.split_lists.image_sets, self.calls.files):
             yield folder, entry.name
-        if labels := self.labels:
-            for entry in chain(labels.labels, *labels.class_files, self.split_lists.of_labels):
-                yield labels.folder, entry.name
+        if self.labels:
+            for entry in chain(self.labels.labels, *self.labels.class_files, self.split_lists.of_labels):
+                yield self.labels.folder, entry.name
+
+
+def list_inputs(config: Config, progress: Progress) -> Inputs:
+    """Lists each of the pipeline's paths once."""
+    mask_map = _read_mask_map(config)  # first, so that a bad map is told at once
+    calls = _list_call_files(config)
+
+    listings = {}
+    sidecars = {}
+    with progress.phase("listing", "files") as advance:
+        for root, location in folders_read(config).items():
+            listings[root] = _list_pictures(config, root, location, advance)
+            if root != "predictions":
+                sidecars[root] = _unlisted_sidecars(config, root, location, listings[root], advance)
+    images = listings["images"]
+    images.ignored_endings = tuple(word.lower() for word in config.input.ignore if word.startswith("."))
+
+    labels = _list_labels(config, images)
+    split_lists = _find_split_lists(config, listings, labels)
+    box_file = None
+    if config.box_source and not config.makes_chips:
+        box_file = _find_file(config.box_source, "`boxes` is a list, a CSV file or `labels`")
+    table = None
+    if config.input.table and config.input.table.path:
+        table = _find_file(config.input.table.path, "check the path of the table")
+    return Inputs(listings, _roots(listings), labels, box_file, sidecars, split_lists, mask_map, table, calls)
+
+
+# --- The pipeline's paths, before they are listed ---
+
+
+def folders_read(config: Config) -> dict[str, str]:
+    """Returns the location of each folder of pictures, by its root."""
+    paths = {"images": config.input.images}
+    if config.input.masks and config.input.masks.path:
+        paths["masks"] = config.input.masks.path
+    if config.input.pairs and config.input.pairs.path:
+        paths["pairs"] = config.input.pairs.path
+    join = config.stored_join
+    if join and join.predictions:
+        paths["predictions"] = join.predictions
+    # A manifest stands for its output, as Makefiles have it.
+    return {root: path.removesuffix(f"/{MANIFEST}") for root, path in paths.items()}
 
 
 def files_named(config: Config) -> Iterator[tuple[Folder, str]]:
@@ -87,129 +191,228 @@ def files_named(config: Config) -> Iterator[tuple[Folder, str]]:
         yield open_folder(parent), name
 
 
-def list_inputs(config: Config, progress: Progress) -> Inputs:
-    mask_map = read_mask_map(config)  # first, so that a bad map is told at once
-    listings, sidecars, calls = {}, {}, list_call_files(config)
-    with progress.phase("listing", "files") as advance:
-        for root, location in folders_read(config).items():
-            is_images = root == "images"  # a tar that is given as those is a WebDataset
-            listing = listings[root] = list_location(location, config.output.path, advance, not is_images)
-            if not (listing.count or os.path.isdir(native(listing.folder.location))):
-                raise PipelineError(f"{listing.where} does not exist", f"check the path of the {root}")
-            if root != "predictions":
-                captions = config.input.caption_extension if is_images else None
-                sidecars[root] = _unlisted_sidecars(listing, location, config.output.path, advance, captions)
-    endings = [word.lower() for word in config.input.ignore if word.startswith(".")]
-    listings["images"].ignored_endings = tuple(endings)
-    labels = _list_labels(config, listings["images"])
-    split_lists = find_split_lists(config, listings, labels)
-    boxes = _find_file(
-        None if config.makes_chips else config.box_source, "`boxes` is a list, a CSV file or `labels`"
-    )
-    table = _find_file(config.input.table.path if config.input.table else None, "check the path of the table")
-    return Inputs(listings, _roots(listings), labels, boxes, sidecars, split_lists, mask_map, table, calls)
-
-
 def stamp_of_archives(config: Config) -> str | None:
     """Stands for `Inputs.stamp` if every input lies in an archive, so that a rerun need not open one."""
     if config.calls:
         return None
-    files, places = [], []
+    entries = []
+    places = []
     for path in config.inputs_named().values():
         base, pattern = split_glob(path)
-        if not (archive := archive_at(base)) or not (file := archive.parent.stat(archive.name)):
+        archive = archive_at(base)
+        if not archive:
             return None
-        files.append(file)
+        entry = archive.parent.stat(archive.name)
+        if not entry:
+            return None
+        entries.append(entry)
         places.append((archive.inner, pattern))
-    return listings_stamp([], files, config.input.max_pixels, places)
-
-
-def folders_read(config: Config) -> dict[str, str]:
-    """The location of each folder of pictures. A manifest stands for its output, as Makefiles have it."""
-    masks, pairs, join = config.input.masks, config.input.pairs, config.stored_join
-    paths = {
-        "images": config.input.images,
-        "masks": masks.path if masks else None,
-        "pairs": pairs.path if pairs else None,
-        "predictions": join.predictions if join else None,
-    }
-    return {root: path.removesuffix(f"/{MANIFEST}") for root, path in paths.items() if path}
+    return listings_stamp([], entries, config.input.max_pixels, places)
 
 
 def check_output_is_apart(config: Config, declared_splits: Sequence[str] = ()) -> None:
     """Refuses an output whose own samples a rerun would take for inputs. It may still lie inside an input."""
     output = config.output
-    splits = ("train", "val", "test") if output.split == "given" else dict(output.shares)
-    written = ["manifest", *splits, *declared_splits, *output.writer.top_names]
+    written_names = ["manifest", *declared_splits, *output.writer.top_names]
+    written_names += [split for split, _ in output.shares]
+    if output.split == "given":
+        written_names += ["train", "val", "test"]
     for root, location in folders_read(config).items():
         base, pattern = split_glob(location)
-        if (inside := path_within(output.path, base)) is None:
-            continue
-        first = (inside or pattern).partition("/")[0]
-        if first in written if inside else not first or any(map(glob_matcher(first), written)):
-            where = open_folder(output.path).describe(inside)
+        inner_path = path_within(output.path, base)
+        if inner_path is not None and _reads_any_of(written_names, inner_path, pattern):
+            where = open_folder(output.path).describe(inner_path)
             raise PipelineError(
                 f"{where} holds the {root} to read, and the output would be written there too",
                 "choose a folder of its own for the output",
             )
 
 
-def _roots(listings: dict[str, Listing]) -> dict[str, Root]:
-    """Messages call a folder by its name, and by its parent's too where two have the same."""
-    paths = {root: tuple(portable(s.folder.location, "any://").split("/")) for root, s in listings.items()}
-    names = Counter(parts[-1] for parts in set(paths.values()))
-    return {
-        root: Root(listings[root].folder, "/".join(parts[-1 if names[parts[-1]] == 1 else -2 :]))
-        for root, parts in paths.items()
-    }
+def _reads_any_of(top_names: Sequence[str], inner_path: str, pattern: str) -> bool:
+    """True if an input at `inner_path` within the output, with this glob, reaches into any of these names."""
+    if inner_path:
+        return inner_path.partition("/")[0] in top_names
+    first_wildcard = pattern.partition("/")[0]
+    if not first_wildcard:  # the input is the output's whole folder
+        return True
+    return any(map(glob_matcher(first_wildcard), top_names))
 
 
-def _list_labels(config: Config, images: Listing) -> "Found | None":
-    if not (given := config.input.labels) or not given.path:
-        return None
-    from cropctl.labels import find_labels
-
-    return find_labels(given.path, given.format, images.folder.location, config.output.path)
+# --- Pictures, and the files beside them ---
 
 
-def _find_file(location: str | None, way_out: str) -> tuple[Folder, Entry] | None:
-    if not location:
-        return None
-    parent, name = split_location(location)
-    folder = open_folder(parent)
-    if not (entry := folder.stat(name)):
-        raise PipelineError(f"{folder.describe(name)} does not exist", f"{way_out}")
-    return folder, entry
+def _list_pictures(config: Config, root: str, location: str, advance: Advance) -> Listing:
+    opens_tar = root != "images"  # a tar that is given as the images is a WebDataset
+    listing = list_location(location, config.output.path, advance, opens_tar)
+    if not (listing.count or os.path.isdir(native(listing.folder.location))):
+        raise PipelineError(f"{listing.where} does not exist", f"check the path of the {root}")
+    return listing
+
+
+def _roots(listings: Mapping[str, Listing]) -> dict[str, Root]:
+    """Labels each folder with its name, and with its parent's too where two folders have one name."""
+    paths = {}
+    for root, listing in listings.items():
+        paths[root] = tuple(portable(listing.folder.location, "any://").split("/"))
+    folders_by_name = Counter(parts[-1] for parts in set(paths.values()))
+    roots = {}
+    for root, parts in paths.items():
+        label = parts[-1]
+        if folders_by_name[label] > 1:
+            label = "/".join(parts[-2:])
+        roots[root] = Root(listings[root].folder, label)
+    return roots
 
 
 def _unlisted_sidecars(
-    pictures: Listing, location: str, output: str, advance: Advance, captions: str | None
+    config: Config, root: str, location: str, pictures: Listing, advance: Advance
 ) -> list[Entry]:
-    """Finds the sidecars that the listing of one file or of a glob has passed over.
-
-    `captions` is their extension, if they are wanted too.
-    """
+    """Finds the sidecars and captions that the listing of one file or of a glob has passed over."""
+    caption_extension = config.input.caption_extension if root == "images" else None
     if pictures.is_one_file:
-        return list(_beside_one_file(pictures, captions))
+        return list(_beside_one_file(pictures, caption_extension))
     if pictures.is_whole_folder or location.endswith("*"):
         return []
-    folder, slash, _ = location.rpartition("/")
-    endings = (*SIDECAR_ENDINGS, captions) if captions else SIDECAR_ENDINGS
+    endings: tuple[str, ...] = SIDECAR_ENDINGS
+    if caption_extension:
+        endings += (caption_extension,)
     last_letters = "".join(sorted({ending[-1] for ending in endings}))
-    listing = list_location(f"{folder}{slash}*.*[{last_letters}{last_letters.upper()}]", output, advance)
+    folder, slash, _ = location.rpartition("/")
+    glob = f"{folder}{slash}*.*[{last_letters}{last_letters.upper()}]"
+    listing = list_location(glob, config.output.path, advance)
     return [entry for entry in listing if entry.name.lower().endswith(endings)]
 
 
-def _beside_one_file(images: Listing, captions: str | None) -> Iterator[Entry]:
-    image = next(iter(images)).name
-    texts = [image + captions, stem_of(image) + captions] if captions else []
-    for name in world_file_names(image) + other_sidecar_names(image) + texts:
+def _beside_one_file(pictures: Listing, caption_extension: str | None) -> Iterator[Entry]:
+    picture = next(iter(pictures)).name
+    names = world_file_names(picture) + other_sidecar_names(picture)
+    if caption_extension:
+        names += [picture + caption_extension, stem_of(picture) + caption_extension]
+    for name in names:
         stem = stem_of(name)
+        with_upper_extension = stem + name[len(stem) :].upper()
         try:
-            entry = images.folder.stat(name) or images.folder.stat(stem + name[len(stem) :].upper())
+            entry = pictures.folder.stat(name) or pictures.folder.stat(with_upper_extension)
         except OSError as error:
             if fault := machine_fault(error):
                 raise fault from None
             return  # a store may allow access to the one file alone
         if entry:
             yield entry
+
+
+# --- Labels, and the lists of splits that come with them ---
+
+
+def _list_labels(config: Config, images: Listing) -> "Found | None":
+    labels = config.input.labels
+    if not (labels and labels.path):
+        return None
+    from cropctl.labels.reading.finding import find_labels
+
+    return find_labels(labels.path, labels.format, images.folder.location, config.output.path)
+
+
+def _find_split_lists(config: Config, listings: Mapping[str, Listing], labels: "Found | None") -> SplitLists:
+    are_required = config.output.split == "given"
+    # Such lists are of the images that have labels or masks, so they are not read for images alone.
+    is_annotated = bool(labels) or "masks" in listings
+    if not (are_required or (config.keeps_declared_splits and is_annotated)):
+        return SplitLists([], [])
+    from cropctl.labels.reading.splits import VOC_TASKS, image_sets_in, split_lists_near
+
+    tasks = VOC_TASKS[::-1] if "masks" in listings else VOC_TASKS
+    image_sets = []
+    for location in dict.fromkeys(_dataset_folders(listings, labels, are_required)):
+        folder = open_folder(location)
+        for entry in image_sets_in(folder, "", tasks):
+            image_sets.append(JobFile(folder, entry))
+    return SplitLists(image_sets, split_lists_near(labels) if labels else [])
+
+
+def _dataset_folders(
+    listings: Mapping[str, Listing], labels: "Found | None", are_required: bool
+) -> Iterator[str]:
+    """Yields the folders that may hold ImageSets: each path's own, and the one above it."""
+    locations = [listing.folder.location for listing in listings.values()]
+    if labels and labels.labels:
+        first_label_file = f"{labels.folder.location.rstrip('/')}/{labels.labels[0].name}"
+        locations.append(split_location(first_label_file)[0])
+    for location in locations:
+        yield location
+        archive = archive_at(location)
+        if archive and not archive.inner:
+            continue  # what lies beside a download is no part of it
+        parent, name = split_location(location)
+        # A bucket's policy may allow only the prefixes that the job names.
+        if are_required or name in _VOC_FOLDERS or not open_folder(location).waits:
+            yield parent
+    images = listings["images"]
+    for name, _, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit
+        if _VOC_IMAGES in name:
+            yield f"{images.folder.location}/{name.partition(_VOC_IMAGES)[0]}"
+
+
+# --- Single files ---
+
+
+def _find_file(location: str, remedy: str) -> JobFile:
+    """Returns the file at a path. `remedy` ends the error if there is none."""
+    parent, name = split_location(location)
+    folder = open_folder(parent)
+    entry = folder.stat(name)
+    if not entry:
+        raise PipelineError(f"{folder.describe(name)} does not exist", remedy)
+    return JobFile(folder, entry)
+
+
+def _read_mask_map(config: Config) -> MaskMap | None:
+    """Returns `input.masks.map`, which may be in a file."""
+    masks = config.input.masks
+    if not (masks and masks.map):
+        return None
+    ids = _read_map_file(masks.map) if isinstance(masks.map, str) else masks.map
+    background = int(masks.background[0])
+    fill = masks.fill[0] if masks.fill else background
+    transparent = None if config.input.ignores("alpha") else background
+    return MaskMap(ids, fill, transparent=transparent)
+
+
+def _read_map_file(location: str) -> dict[str, int]:
+    from cropctl.config.map_file import read_map_file
+
+    file = _find_file(location, "`map` is a file, or values with their ids: {7: 0}")
+    if file.entry.size > _MAX_MAP_BYTES:
+        raise PipelineError(
+            f"{file.where} is larger than the {_MAX_MAP_BYTES >> 20} MiB that a map may be",
+            "give the values that share an id as `other`",
+        )
+    return read_map_file(file.read(), file.where)
+
+
+def _list_call_files(config: Config) -> CallFiles:
+    """Lists the files that the functions of `call` steps depend on. None of them is imported here."""
+    names = []
+    files = []
+    for call in config.calls:
+        # Nothing tells whether a callable has changed, so its results are never reused.
+        names.append(uuid.uuid4().hex if call.is_callable else call.name)
+        for location in call.files:
+            files += _files_at(location, config.output.path)
+    return CallFiles(names, files)
+
+
+def _files_at(location: str, output: str) -> list[JobFile]:
+    """Returns the file at a path, or all those in the folder there."""
+    parent, name = split_location(location)
+    parent_folder = open_folder(parent)
+    if entry := parent_folder.stat(name):
+        return [JobFile(parent_folder, entry)]
+    folder = open_folder(location, output)
+    entries = sorted(entry for entry in folder.walk() if "__pycache__/" not in entry.name)
+    if not entries:
+        raise PipelineError(
+            f"{parent_folder.describe(name)} does not exist",
+            "check the paths of `call`, which start from the pipeline's folder",
+        )
+    return [JobFile(folder, entry) for entry in entries]

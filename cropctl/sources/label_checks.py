@@ -1,30 +1,64 @@
-"""Judges a set of labels as a whole, so that a fault of the set stops the job and a few strays do not."""
+"""Judges a set of label files against its images.
+
+A fault of the whole set stops the job, and a few strays do not. Images that nobody has labelled are left out,
+since their objects would be taught as background. This module brings the label readers with it.
+"""
 
 from collections import Counter
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from typing import TYPE_CHECKING
 
 from cropctl.core.table import Table
+from cropctl.core.vocabulary import split_in, split_name
 from cropctl.errors import InputError, PipelineError
+from cropctl.geometry.placement import Placement
+from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.misplaced import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
-from cropctl.labels.reading.label_set import LabelSet
+from cropctl.labels.reading.label_set import UNLABELLED, LabelSet, SceneHeader
 from cropctl.labels.reading.shapes import ShapeSurvey
-from cropctl.labels.wanted import Wanted
-from cropctl.sources.scenes import read_scenes
+from cropctl.labels.similar_classes import stop_at_similar_object_classes
+from cropctl.labels.wanted import EVERYTHING, Wanted
+from cropctl.sources.georeferences import read_georeferenced_info
 from cropctl.sources.search import Search
-from cropctl.sources.source import Source
+from cropctl.sources.source import Source, StoredTiles
+from cropctl.sources.splits.declared import DeclaredSplits
 
-_MOST_SURVEYED = 9  # images
+if TYPE_CHECKING:
+    from cropctl.labels.class_map import ClassMap
+
+_IMAGES_SURVEYED = 9
 _ENOUGH_BYTES = 1 << 20  # of sound labels: a slide's may take a minute to parse
 _FEW_STRAYS = 2
 
 
-def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
-    """Counts the shapes that become no object. Stops if most have no area, or if any is unknown."""
-    search.findings.leave_out("points and lines", shapes.without_area)
-    search.findings.leave_out("shapes that cannot be read", shapes.unread)
-    if search.config.input.ignores("shapes"):
-        return
+def check_label_set(
+    search: Search, sources: Table[Source], images: list[str], labels: LabelSet, class_map: "ClassMap | None"
+) -> None:
+    """Raises a `PipelineError` for a fault of the set as a whole. `images` are the names of the sources."""
+    config = search.config.input
+    found = search.inputs.labels
+    assert config.labels and found
+    where = found.folder.describe(found.name)
+
+    if LABEL_FORMATS[labels.catalog.format].has_typed_classes and not config.class_names:
+        renames = config.labels.map or {}
+        stop_at_similar_object_classes(labels.catalog.names, where, renames, config.labels.keep)
+    search.findings.leave_out("points and lines", labels.shapes.without_area)
+    search.findings.leave_out("shapes that cannot be read", labels.shapes.unread)
+    if not config.ignores("shapes"):
+        _check_shapes(labels.shapes)
+    if config.labels.unlabelled is None:
+        _check_names_fit(labels, images, where)
+    if not config.ignores("shapes"):
+        wanted = class_map.wanted if class_map else EVERYTHING
+        if fault := fault_of_most(_surveyed_objects(search, sources, labels, wanted)):
+            raise PipelineError(f"{where}: {fault}, or keep only what fits with --ignore shapes")
+
+
+def _check_shapes(shapes: ShapeSurvey) -> None:
+    """Stops if any shape is of an unknown kind, or if most have no area."""
     if shapes.unread:
         raise PipelineError(
             f"{shapes.first_unread}, which cropctl cannot read",
@@ -38,43 +72,35 @@ def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
         )
 
 
-def check_names_fit(labels: LabelSet, images: list[str], where: str) -> None:
+def _check_names_fit(labels: LabelSet, images: list[str], where: str) -> None:
     """Stops if many labels have no image while many images have no labels: their names have come apart."""
     without_labels = [image for image in images if image not in labels.entries]
-    if min(len(labels.strays), len(without_labels)) > max(_FEW_STRAYS, len(images) / 4):
+    most_tolerated = max(_FEW_STRAYS, len(images) / 4)
+    if len(labels.strays) > most_tolerated and len(without_labels) > most_tolerated:
         raise PipelineError(
             f"{where}: {len(labels.strays):,} sets of labels fit no image, such as {labels.strays[0]}, while "
             f"{len(without_labels):,} images have none, such as {without_labels[0]}",
-            "correct their names, "
-            "keep those images with --set input.labels.unlabelled=background, or leave them out with "
-            "--set input.labels.unlabelled=drop",
+            "correct their names, keep those images with --set input.labels.unlabelled=background, or leave "
+            "them out with --set input.labels.unlabelled=drop",
         )
 
 
-def check_objects_fit(
-    search: Search, sources: Table[Source], labels: LabelSet, wanted: Wanted, where: str
-) -> None:
-    """Reads a few images' labels from all over the set, and stops if most do not lie on their images."""
-    if search.config.input.ignores("shapes"):
-        return
-    if fault := fault_of_most(_surveyed(search, sources, labels, wanted)):
-        raise PipelineError(f"{where}: {fault}, or keep only what fits with --ignore shapes")
-
-
-def _surveyed(
+def _surveyed_objects(
     search: Search, sources: Table[Source], labels: LabelSet, wanted: Wanted
 ) -> Iterator[tuple[str, Counter[str]]]:
-    step = max(len(labels.entries) // _MOST_SURVEYED, 1)
-    images = list(islice(sorted(labels.entries), 0, step * _MOST_SURVEYED, step))
+    """Reads a few images' labels, from all over the set. Yields each image with the counts of its objects."""
+    step = max(len(labels.entries) // _IMAGES_SURVEYED, 1)
+    images = sorted(labels.entries)[::step][:_IMAGES_SURVEYED]
     sound_bytes = 0
-    for image, scene in zip(images, read_scenes(search, sources, images), strict=True):
-        entry, size = labels.entries[image], scene.size
-        if scene.fault or not all(size):
+    for image, scene in zip(images, read_scene_headers(search, sources, images), strict=True):
+        height, width = scene.size
+        if scene.fault or not (height and width):
             continue
         if scene.is_transposed and search.config.input.exif != "ignore":
-            size = size[1], size[0]
+            height, width = width, height
+        entry = labels.entries[image]
         try:
-            counts = entry.resolve(size, scene.geo, wanted).counts
+            counts = entry.resolve((height, width), scene.geo, wanted).counts
         except InputError:
             continue  # it fails by itself, when its turn comes
         yield image, counts
@@ -82,3 +108,90 @@ def _surveyed(
             sound_bytes += len(entry.file.data)
             if sound_bytes > _ENOUGH_BYTES:
                 return
+
+
+def read_scene_headers(search: Search, sources: Table[Source], names: Sequence[str]) -> list[SceneHeader]:
+    """Reads how large the images with these names are, and where on the ground they lie.
+
+    A vector file that covers many images finds each one's objects by that.
+    """
+    by_name = {source.name: source for source in sources.values()}
+    named_sources = [by_name[name] for name in names]
+    headers = []
+    with ThreadPoolExecutor(1 + search.inputs.images.folder.waits) as pool:
+        for header in pool.map(partial(_scene_header, search), named_sources):
+            headers.append(header)
+            search.advance(0)
+    return headers
+
+
+def _scene_header(search: Search, source: Source) -> SceneHeader:
+    if isinstance(source.content, StoredTiles):
+        return SceneHeader((0, 0), None)
+    stored = source.files["image"].info
+    if source.record and stored:
+        geo = None
+        # A receipt keeps the georeference of the original image.
+        if stored.geo and not search.config.input.ignores("georeference"):
+            geo = stored.geo.placed(Placement.from_record(source.record["placement"]))
+        return SceneHeader(stored.shape[:2], geo)
+    try:
+        info = read_georeferenced_info(source, search.inputs.roots["images"], search.config.input)
+    except InputError as error:
+        return SceneHeader((0, 0), None, str(error))
+    # The size and the georeference stay as they are stored, since an EXIF orientation moves no ground.
+    return SceneHeader(info.shape[:2], info.geo, is_transposed=info.orientation > 4)
+
+
+# --- Images without labels ---
+
+
+def without_unlabelled(
+    search: Search, sources: Table[Source], labels: LabelSet, splits: DeclaredSplits
+) -> Table[Source]:
+    """Returns the sources to read. A split with no labels at all stays, as a benchmark's test set does."""
+    assert search.config.input.labels
+    setting = search.config.input.labels.unlabelled
+    labelled = labels.entries.keys() - labels.only_listed
+    if setting == "background" or all(source.name in labelled for source in sources.values()):
+        return sources
+    labelled_folders = {_folder_of(name) for name in labelled}
+    labelled_splits = {splits.split_of(source) for source in sources.values() if source.name in labelled}
+
+    def is_background(source: Source, split: str | None) -> bool:
+        if setting or not labels.missing_file_is_background:
+            return False
+        if split:
+            return split in labelled_splits
+        folder = _folder_of(source.name)
+        return folder in labelled_folders or not _is_unlabelled_split(folder, labelled_folders)
+
+    kept = Table[Source]()
+    for key, source in sources.items():
+        split = splits.split_of(source)
+        if source.name in labelled or source.problem or is_background(source, split):
+            kept[key] = source
+        elif not labelled:
+            search.findings.choose("no image has labels, so all are written without any")
+            kept[key] = source._replace(labels=UNLABELLED)
+        # An unlabelled `train` would be trained on, and shares would deal it to the other splits too.
+        elif split and split not in labelled_splits and not split_name(split).startswith("train"):
+            search.findings.choose(f"the split {split} has no labels, and is written without any")
+            kept[key] = source._replace(labels=UNLABELLED)
+        else:
+            search.findings.leave_out("unlabelled images")
+    return kept
+
+
+def _folder_of(name: str) -> str:
+    return name.rpartition("/")[0]
+
+
+def _is_unlabelled_split(folder: str, labelled_folders: set[str]) -> bool:
+    """True for `test/` beside a labelled `train/`, where the splits are merged. False for `backgrounds/`."""
+    parts = folder.split("/")
+    for depth, part in enumerate(parts, 1):
+        if split_in(part):
+            split_folder = "/".join(parts[:depth]) + "/"
+            return not any(f"{other}/".startswith(split_folder) for other in labelled_folders)
+    return False

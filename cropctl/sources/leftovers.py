@@ -1,88 +1,119 @@
-"""Judges the files that lie among the inputs and belong to no source.
+"""Judges what an input holds besides its sources' pictures, so that nothing is lost unasked.
 
-What may hold images or captions stops the job, or is a bad input. Clutter has been counted already.
+A file that belongs to no source, and may hold images or captions, stops the job or is a bad input. So does a
+further picture or a column of coordinates that would not follow the steps. Clutter is only counted.
 """
 
+import io
 import re
 import shlex
 from collections.abc import Iterator
-from contextlib import suppress
-from itertools import islice
 
-from cropctl.core.names import ending_of, extension_of, stem_of
+import numpy as np
+
+from cropctl.core.caching import cached_attribute
+from cropctl.core.names import COMPRESSED_EXTENSIONS, ending_of, extension_of, stem_of
 from cropctl.core.table import Table
-from cropctl.errors import PipelineError
-from cropctl.images.names import UNREAD_FORMATS, UNREAD_SIGNATURE_BYTES, ZARR, unread_format_by_content
+from cropctl.errors import InputError, PipelineError
+from cropctl.images.names import (
+    EXTENSIONS,
+    UNREAD_FORMATS,
+    UNREAD_SIGNATURE_BYTES,
+    ZARR,
+    UnreadFormat,
+    unread_format_by_content,
+)
 from cropctl.sources.attachments import has_caption
+from cropctl.sources.picture_files import read_bytes
 from cropctl.sources.search import Search
-from cropctl.sources.source import Source, bad_input
-from cropctl.sources.unopened_archives import UnopenedArchives, is_archive
+from cropctl.sources.source import FileRef, Source, bad_input
+from cropctl.storage.archives import reader_of
+from cropctl.storage.archives.folder import ArchiveFolder
 from cropctl.storage.folder import Entry
 
 _CAPTION_FILES = (".txt", ".caption")
 _METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # that `datasets` reads
+_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".parquet", ".arrow", ".tfrecord", ".npz", ".h5", ".hdf5")
+_TEXT_FILES = (".csv", ".tsv", ".json", ".jsonl", ".geojson", ".txt", ".xml", ".log")
 _ZARR_STORE = re.compile(r"(.*?\.zarr)/", re.IGNORECASE)
+_ZARR_FILES = (".zarray", ".zgroup", "zarr.json")
 _NUMBERS = re.compile(rb"[-+.\deE\s]*")
+_COORDINATE_COLUMNS = frozenset(
+    {"objects", "bbox", "bboxes", "boxes", "keypoints", "polygons"}
+    | {"xmin", "xmax", "ymin", "ymax", "x_min", "x_max", "y_min", "y_max"}
+)
+
 _STRAY_SHARE = 0.05  # of the images: fewer text files than this are notes, not the set's captions
 _FILES_SNIFFED = 8
 _BYTES_SNIFFED = 4096
 
 
 def check_leftovers(search: Search, found: Table[Source], listed: Table[Source]) -> list[Source]:
-    """Notes the stops, and returns a source that fails for each bad input.
+    """Notes a stop for what would be lost, and returns a source that fails for each bad input.
 
     `listed` are those of the `found` sources that the job reads.
     """
-    failing = list(_broken_links(search))
-    archives = UnopenedArchives(search, found)
+    bad_inputs = list(_broken_links(search))
+    archives = _UnopenedArchives(search, found)
     captions = _UnreadCaptions(search, listed)
-    tables = []
-    stores: set[str] = set()
+    metadata_files = []
+    zarr_stores = set()
     for entry in _unused_files(search):
         name = entry.name
         if store := _ZARR_STORE.match(name):
-            stores.add(store[1])
+            zarr_stores.add(store[1])
         elif name.rpartition("/")[2].lower() in _METADATA_FILES:
-            tables.append(entry)
+            metadata_files.append(name)
         elif extension_of(name) in _CAPTION_FILES:
             captions.add(entry)
         elif ending_of(name) in UNREAD_FORMATS:
-            failing += _unread_image(search, name, found)
-        elif is_archive(name):
-            archives.judge(entry)
-    for name in sorted(stores):
-        failing += _unread_image(search, name, found)
+            bad_inputs += _judge_unread_image(search, name, found)
+        elif _is_archive(name):
+            archives.judge(name)
+    for name in sorted(zarr_stores):
+        bad_inputs += _judge_unread_image(search, name, found)
     captions.judge()
-    _judge_tables(search, sorted(tables))
-    return failing
+    _judge_metadata_files(search, sorted(metadata_files))
+    return bad_inputs
 
 
-def refuse_unread_formats(search: Search) -> None:
-    """For an input with no image to read: if it has images of another format, names that."""
-    images, root = search.inputs.images, search.inputs.roots["images"]
-    names = sorted(entry.name for entry in _unused_files(search))
-    for name in names:
-        if store := _ZARR_STORE.match(name):
-            raise PipelineError(f"{root.show(store[1])} {ZARR.error()}")
-        if format := UNREAD_FORMATS.get(ending_of(name)):
-            raise PipelineError(f"{root.show(name)} {format.error()}")
-    if any(entry.name.rpartition("/")[2] in (".zarray", ".zgroup", "zarr.json") for entry in images):
-        raise PipelineError(f"{images.where} {ZARR.error()}")
-    for name in islice(names, _FILES_SNIFFED):  # scanners write DICOM with no extension
-        if format := unread_format_by_content(_start_of(search, name)[:UNREAD_SIGNATURE_BYTES]):
-            raise PipelineError(f"{root.show(name)} {format.error()}")
+def _unused_files(search: Search) -> Iterator[Entry]:
+    """Yields the files in the images' folder that are no pictures, and that nothing else reads."""
+    listing = search.inputs.images
+    if listing.is_cropctl_output:
+        return
+    for entry, _ in search.files.unclaimed("images"):
+        if _is_broken_link(entry) or listing.why_ignored(entry.name):
+            continue
+        if not search.companions.is_companion(entry.name):
+            yield entry
+
+
+def _start_of(search: Search, name: str) -> bytes:
+    try:
+        return search.inputs.images.folder.read_range(name, 0, _BYTES_SNIFFED)
+    except OSError:
+        return b""  # it is no input, so nothing fails for it
+
+
+# --- Links that lead nowhere ---
+
+
+def _is_broken_link(entry: Entry) -> bool:
+    return entry.version == 0
 
 
 def _broken_links(search: Search) -> Iterator[Source]:
-    """Yields one for each link that leads nowhere, unless it is a picture's, which fails as it is read."""
+    """Yields a bad input for each broken link. That of a picture or a caption fails when it is read."""
     inputs = search.inputs
-    places = set()
+    paths_seen = set()
     for root, listing in inputs.listings.items():
-        if listing.where in places or listing.is_one_file:
+        if listing.where in paths_seen or listing.is_one_file:
             continue
-        places.add(listing.where)
-        for (name, _, version, _), _ in search.files.unclaimed(root):
-            if version != 0 or listing.why_ignored(name):
+        paths_seen.add(listing.where)
+        for entry, _ in search.files.unclaimed(root):
+            name = entry.name
+            if not _is_broken_link(entry) or listing.why_ignored(name):
                 continue
             if extension_of(name) == search.config.input.caption_extension:
                 continue
@@ -93,95 +124,252 @@ def _broken_links(search: Search) -> Iterator[Source]:
             yield bad_input(f"{root}/{name}", name, problem)
 
 
-def _unused_files(search: Search) -> Iterator[Entry]:
-    """Yields the files in the images' folder that are no pictures, and that nothing else reads."""
-    listing = search.inputs.images
-    if listing.is_cropctl_output:
-        return
-    for entry, _ in search.files.unclaimed("images"):
-        is_broken_link = entry.version == 0
-        if not (
-            is_broken_link or listing.why_ignored(entry.name) or search.companions.is_companion(entry.name)
-        ):
-            yield entry
+# --- Images in formats that are not read ---
 
 
-def _unread_image(search: Search, name: str, found: Table[Source]) -> list[Source]:
-    """Returns a bad input, unless the file is not asked for or its picture is read from another."""
+def refuse_unread_formats(search: Search) -> None:
+    """Raises an error that names the format, if an input with no image to read has images of another."""
+    images = search.inputs.images
+    root = search.inputs.roots["images"]
+    names = sorted(entry.name for entry in _unused_files(search))
+    for name in names:
+        if store := _ZARR_STORE.match(name):
+            raise _refusal(root.show(store[1]), ZARR)
+        if format := UNREAD_FORMATS.get(ending_of(name)):
+            raise _refusal(root.show(name), format)
+    if any(entry.name.rpartition("/")[2] in _ZARR_FILES for entry in images):
+        raise _refusal(images.where, ZARR)
+    for name in names[:_FILES_SNIFFED]:  # scanners write DICOM with no extension
+        if format := unread_format_by_content(_start_of(search, name)[:UNREAD_SIGNATURE_BYTES]):
+            raise _refusal(root.show(name), format)
+
+
+def _refusal(shown: str, format: UnreadFormat) -> PipelineError:
+    return PipelineError.from_error(format.error(), prefix=f"{shown} ")
+
+
+def _judge_unread_image(search: Search, name: str, found: Table[Source]) -> list[Source]:
+    """Returns a bad input, unless the file is not asked for or its picture is read from another file."""
     ending = ending_of(name)
-    has_twin = found.get(name[: -len(ending)]) or found.get(stem_of(name[: -len(ending)]))
-    is_chosen = not search.inputs.table and search.companions.naming.pattern.fits(name)
+    stem = name[: -len(ending)]
+    has_twin = found.get(stem) or found.get(stem_of(stem))
+    is_asked_for = not search.inputs.table and search.companions.naming.pattern.fits(name)
     is_mosaic = ending == ".vrt"  # it only points to other files
-    if has_twin or is_mosaic or not is_chosen:
+    if has_twin or is_mosaic or not is_asked_for:
         search.findings.leave_out("files in image formats that are not read")
         return []
     shown = search.inputs.roots["images"].show(name)
     return [bad_input(name, name, f"{shown} {UNREAD_FORMATS[ending].error()}, or add --ignore {ending}")]
 
 
+# --- Captions and tables that are not read ---
+
+
 class _UnreadCaptions:
     """The text files that are named for an image which has no caption."""
 
     def __init__(self, search: Search, sources: Table[Source]) -> None:
-        self._search, self._sources = search, sources
+        self._search = search
+        self._sources = sources
         self._count = 0
-        self._first: Entry | None = None  # of those that are not empty
+        self._first: Entry | None = None
 
     def add(self, entry: Entry) -> None:
-        if extension_of(entry.name) == self._search.config.input.caption_extension:
+        if not entry.size or extension_of(entry.name) == self._search.config.input.caption_extension:
             return
         stem = stem_of(entry.name)  # of a.txt or a.jpg.txt
         source = self._sources.get(stem) or self._sources.get(stem_of(stem))
-        if source and entry.size and not has_caption(source):
-            self._count += 1
-            self._first = min(entry, self._first or entry)
+        if not source or has_caption(source):
+            return
+        self._count += 1
+        if not self._first or entry < self._first:
+            self._first = entry
 
     def judge(self) -> None:
-        search, wanted = self._search, self._search.config.input
+        """Notes a stop, unless the files are only a few, or the user has chosen other captions or labels."""
         if not self._first:
             return
+        search = self._search
+        config = search.config.input
+        first = self._first.name
         are_strays = self._count < _STRAY_SHARE * sum(1 for _ in self._sources)
-        are_labels = bool(_NUMBERS.fullmatch(_start_of(search, self._first.name)))
-        has_chosen_labels = wanted.labels or wanted.ignores("labels")
-        if are_strays or wanted.ignores("captions") or wanted.captions or (are_labels and has_chosen_labels):
+        are_labels = bool(_NUMBERS.fullmatch(_start_of(search, first)))
+        has_chosen_captions = config.captions or config.ignores("captions")
+        has_chosen_labels = config.labels or config.ignores("labels")
+        if are_strays or has_chosen_captions or (are_labels and has_chosen_labels):
             search.findings.leave_out("text files beside images", self._count)
             return
-        example = search.inputs.roots["images"].show(self._first.name)
-        problem = f"{self._count:,} images have a text file that would be lost, such as {example}"
-        extension = extension_of(self._first.name)
+
         if are_labels:
-            folder = shlex.quote(search.inputs.images.folder.describe(""))
-            search.omissions.stop_for("labels", f"{problem}; read them with --labels {folder}")
-        elif extension == ".txt":
-            search.omissions.stop_for("captions", f"{problem}; read them with --captions")
+            flag = f"--labels {shlex.quote(search.inputs.images.folder.describe(''))}"
+        elif extension_of(first) == ".txt":
+            flag = "--captions"
         else:
-            search.omissions.stop_for(
-                "captions", f"{problem}; read them with --caption-extension {extension}"
-            )
+            flag = f"--caption-extension {extension_of(first)}"
+        example = search.inputs.roots["images"].show(first)
+        search.omissions.stop_for(
+            "labels" if are_labels else "captions",
+            f"{self._count:,} images have a text file that would be lost, such as {example}",
+            f"read them with {flag}",
+        )
 
 
-def _judge_tables(search: Search, files: list[Entry]) -> None:
-    """A metadata file is the images' table if it has the column `file_name`, as `datasets` requires."""
-    tables = [
-        entry.name
-        for entry in files
-        if extension_of(entry.name) == ".parquet" or b"file_name" in _start_of(search, entry.name)
-    ]
+def _judge_metadata_files(search: Search, names: list[str]) -> None:
+    """Notes a stop for a file that is the images' table by the rule of `datasets`: it has `file_name`."""
+    tables = []
+    for name in names:
+        if extension_of(name) == ".parquet" or b"file_name" in _start_of(search, name):
+            tables.append(name)
     if not tables:
         return
     if search.inputs.table or search.config.input.ignores("table"):
         search.findings.leave_out("metadata files", len(tables))
         return
     path = search.inputs.images.folder.describe(tables[0])
-    problem = f"{path} describes the images, and would not reach the output"
     if len(tables) == 1:
-        search.omissions.stop_for("table", f"{problem}; read it with --table {shlex.quote(path)}")
+        remedy = f"read it with --table {shlex.quote(path)}"
     else:
-        way_out = f"run each of the {len(tables):,} folders that have such a file by itself, with --table"
-        search.omissions.stop_for("table", f"{problem}; {way_out}")
+        remedy = f"run each of the {len(tables):,} folders that have such a file by itself, with --table"
+    search.omissions.stop_for("table", f"{path} describes the images, and would not reach the output", remedy)
 
 
-def _start_of(search: Search, name: str) -> bytes:
-    with suppress(OSError):  # it is no input, so nothing fails for it
-        return search.inputs.images.folder.read_range(name, 0, _BYTES_SNIFFED)
-    return b""
+# --- Archives that are not opened ---
+
+
+def _is_archive(name: str) -> bool:
+    if extension_of(name) in COMPRESSED_EXTENSIONS:
+        return extension_of(stem_of(name)) not in _TEXT_FILES
+    return extension_of(name) in _ARCHIVES
+
+
+class _UnopenedArchives:
+    """Archives and Parquet files that lie among the images, and may hold more of them."""
+
+    def __init__(self, search: Search, sources: Table[Source]) -> None:
+        self._search = search
+        self._sources = sources
+        self._folder = search.inputs.images.folder
+
+    def judge(self, name: str) -> None:
+        """Notes a stop, unless the archive has no image or was unpacked here, as after a download."""
+        if self._has_nothing_new(name):
+            self._search.findings.leave_out("archives that hold no further images")
+            return
+        ending = ending_of(name)
+        path = self._folder.describe(name)
+        if reader_of(name) or ending == ".parquet":
+            remedy = f"read it in a run of its own, with {shlex.quote(path)} as the images"
+        else:
+            remedy = "unpack it"
+        self._search.omissions.stop_for(ending, f"{path} lies among the images, and is not opened", remedy)
+
+    def _has_nothing_new(self, name: str) -> bool:
+        ending = ending_of(name)
+        try:
+            if ending in (".zip", ".tar"):
+                members = ArchiveFolder(self._folder, name, "").walk()
+                return not any(map(self._is_new, members))
+            if ending == ".parquet":
+                return not self._has_column_of_files(name)
+        except (OSError, InputError, PipelineError):
+            pass  # it is damaged, so nothing is known of its content
+        # Other kinds can only be listed by unpacking all of them. A folder of the same name must do.
+        unpacked = f"{name[: -len(ending)]}/"
+        return any(key.startswith(unpacked) for key in self._sources)
+
+    def _is_new(self, member: Entry) -> bool:
+        if self._search.inputs.images.why_ignored(member.name):
+            return False
+        ending = ending_of(member.name)
+        may_be_image = ending in EXTENSIONS or ending in UNREAD_FORMATS or _is_archive(member.name)
+        return may_be_image and not self._listed_files.get(_name_and_size(member))
+
+    @cached_attribute
+    def _listed_files(self) -> Table[bool]:
+        files = Table[bool]()
+        for listing in self._search.inputs.listings.values():
+            for entry in listing:
+                files[_name_and_size(entry)] = True
+        return files
+
+    def _has_column_of_files(self, name: str) -> bool:
+        from cropctl.dataset.formats.foreign_parquet import ForeignParquet
+
+        with self._folder.open(name) as opened:
+            file = ForeignParquet(opened, self._folder.describe(name))
+        return bool(file.file_columns or file.unread_columns)
+
+
+def _name_and_size(entry: Entry) -> str:
+    """Identifies a file without its folders, since an archive may be unpacked anywhere."""
+    base = entry.name.rpartition("/")[2]
+    return f"{base}\0{entry.size}"
+
+
+# --- Members and columns that would not follow the steps ---
+
+
+def check_all_can_follow(search: Search, sources: Table[Source], members: list[str]) -> None:
+    """Notes a stop if the steps would move the image away from a further picture, or from coordinates.
+
+    `members` are the names of all the sources' extras.
+    """
+    config = search.config
+    if config.stored_join:  # tiles go back to where these were true
+        return
+    if not any(step.moves_pixels for step in config.steps):
+        return
+    pictures = {member for member in members if extension_of(f".{member}") in EXTENSIONS}
+    columns = {name for name in search.omissions.columns if name.lower() in _COORDINATE_COLUMNS}
+    if not (pictures or columns):
+        return
+    for source in sources.values():
+        for member in pictures.intersection(source.extras):
+            pictures.remove(member)
+            _judge_further_picture(search, source, member)
+        for name in columns.intersection(source.row.columns):
+            if _holds_coordinates(name, source.row.columns[name]):
+                columns.remove(name)
+                search.omissions.stop_for(
+                    name,
+                    f"the column `{name}` holds coordinates, which would not follow the steps",
+                    "export the objects as COCO and give that as --labels, without this column",
+                )
+
+
+def _holds_coordinates(column: str, value: object) -> bool:
+    if column.lower() != "objects":
+        return value not in (None, "", [])
+    # `objects` may also be their number, or their names.
+    if isinstance(value, list):
+        return any(isinstance(item, dict) for item in value)
+    return isinstance(value, dict)
+
+
+def _judge_further_picture(search: Search, source: Source, member: str) -> None:
+    ref = source.extras[member]
+    if member.endswith("npy") and _is_vector(search, ref):
+        return
+    root = search.inputs.roots["images"]
+    if ref.slot and "row" in ref.slot:
+        word = ref.slot["column"]
+        where = f"the column `{word}` of {root.show(ref.name)}"
+        remedy = "rename it `mask` or `pair`"
+    else:
+        word = member
+        where = root.show_picture(ref, f"{source.key}.{member}")
+        remedy = "name it KEY.mask.png or KEY.pair.png"
+    cause = f"{where} is a further picture, which would not be cut with the image"
+    search.omissions.stop_for(word, cause, remedy)
+
+
+def _is_vector(search: Search, ref: FileRef) -> bool:
+    """True if an .npy member is an embedding or the like, which has no place in the image."""
+    try:
+        file = io.BytesIO(read_bytes(search.inputs.roots[ref.root].folder, ref))
+        if np.lib.format.read_magic(file) != (1, 0):
+            return False
+        shape, _, _ = np.lib.format.read_array_header_1_0(file)
+    except (OSError, InputError, ValueError, EOFError):
+        return False
+    return sum(length > 1 for length in shape) < 2

@@ -1,30 +1,295 @@
-"""Makes a source of each page of a stack, and of each position. Masks and pairs follow page by page."""
+"""Makes a source of each page of a stack, and of each position. Masks and pairs follow page by page.
+
+A file holds one or more *series*. A series is made of *planes*, and a *page* is all its channels' planes at
+one depth and time.
+"""
 
 from collections.abc import Mapping, Sequence
+from posixpath import basename, dirname, join
+from typing import NamedTuple
 
-from cropctl.config.keys import Config
+import numpy as np
+
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
-from cropctl.core.types import Role
+from cropctl.core.types import PixelSize, Role
 from cropctl.errors import InputError
+from cropctl.images.header import Header, ReadOptions
 from cropctl.images.reading import ByteSource
-from cropctl.images.stacks import page_key, series_key, without_page
+from cropctl.images.stacks import Stack, page_key, series_key, without_page
 from cropctl.images.tiff.directory import may_declare_axes
-from cropctl.sources.picture_files import NamedErrors, open_bytes
+from cropctl.sources.job import keeps_stacks_whole
+from cropctl.sources.picture_files import NamedErrors, PictureFile, open_bytes, starts_of
 from cropctl.sources.search import Search
-from cropctl.sources.series import FileContents, Series, contents_of
-from cropctl.sources.source import ImageFiles, Root, Source
+from cropctl.sources.source import FileRef, ImageFiles, PagePlanes, Root, Source
 from cropctl.sources.stamps import files_stamp, stamp_with
 
 TIFF_EXTENSIONS = (".tif", ".tiff", ".btf", ".tf8")
 _MOST_REMOTE_PEEKS = 8  # in a row that find no stack
 
 
+# --- What one file holds ---
+
+
+class _Plane(NamedTuple):
+    """Where one plane lies."""
+
+    file: FileRef
+    offset: int  # of its TIFF page
+    shift: int = 0  # of its pixels, behind those of that page
+
+
+class _Series(NamedTuple):
+    """One image, or one stack. OME calls it an image, and a microscope a position."""
+
+    stack: Stack
+    planes: Sequence[_Plane]  # in the order of the stack's axes; none for a frame of an animation
+    pixel_size: PixelSize | None = None
+
+    def in_order_of(self, image: Stack) -> "_Series":
+        """Returns the series of a mask or a pair, with its planes in the order of its image's axes."""
+        stack = self.stack
+        order = [stack.axes.index(axis) for axis in image.axes if axis in stack.axes]
+        image_has_all_axes = sorted(order) == list(range(len(stack.axes)))
+        if not (stack.is_declared and image_has_all_axes) or len(order) < 2:
+            return self
+        numbers = np.arange(stack.planes).reshape(stack.shape).transpose(order)
+        axes = "".join(stack.axes[axis] for axis in order)
+        planes = [self.planes[number] for number in numbers.ravel().tolist()]
+        return self._replace(stack=stack._replace(axes=axes, shape=numbers.shape), planes=planes)
+
+    def part(self, numbers: Sequence[int], stack: Stack) -> PagePlanes:
+        """Says how to read these planes as one picture, through the file that holds the series' first."""
+        if not self.planes:
+            return PagePlanes((), stack)
+        planes = [self.planes[number] for number in numbers]
+        files_by_name = {plane.file.name: plane.file for plane in [self.planes[0], *planes]}
+        files = list(files_by_name.values())
+        starts = dict(zip(files_by_name, starts_of(files), strict=True))
+        places = tuple((starts[plane.file.name] + plane.offset, plane.shift) for plane in planes)
+        return PagePlanes(places, stack, tuple(files[1:]), self.pixel_size)
+
+
+class _FileContents(NamedTuple):
+    """What a file holds, when all of it is read."""
+
+    series: Sequence[_Series] = ()  # those that start in the file; none if it is one plain image
+    is_declared: bool = True  # its metadata says what all its pages are
+    other_files: Sequence[FileRef] = ()  # that its series span
+    continues: str = ""  # the name of another file, in which a series with planes in this file starts
+    has_odd_pages: bool = False  # besides those of its stack
+    is_listed: bool = False  # its planes can be found only through `series`
+
+
+def _contents_of(root: Root, ref: FileRef) -> _FileContents:
+    header = PictureFile(root, ref, ReadOptions(all_pages=True)).header
+    stack = header.info.stack
+    is_declared = bool(stack and stack.is_declared)
+    if header.unread and header.format != "tiff":
+        return _frames_of_animation(root, ref, header)
+    if header.unread == "series":
+        return _listed_contents(root, ref)
+    if header.unread in ("odd pages", "frames") and not is_declared:
+        return _listed_contents(root, ref)._replace(is_declared=False)
+    if not stack:
+        return _FileContents()
+    planes = [_Plane(ref, offset, shift) for offset, shift in header.planes]
+    return _FileContents([_Series(stack, planes)], is_declared, has_odd_pages=bool(header.unread))
+
+
+def _frames_of_animation(root: Root, ref: FileRef, first_frame: Header) -> _FileContents:
+    from cropctl.images.pillow import count_frames
+
+    with NamedErrors(root.show(ref.name)), open_bytes(root, ref) as file:
+        count = count_frames(file, first_frame)
+    if count == 1:
+        return _FileContents()
+    frames = [_Series(Stack("", (), series=number), ()) for number in range(count)]
+    return _FileContents(frames, is_declared=False, is_listed=True)
+
+
+def _listed_contents(root: Root, ref: FileRef) -> _FileContents:
+    """Lists the series of a TIFF, whose planes may lie anywhere in it or in the files beside it."""
+    from cropctl.images.tiff.pages import list_series
+
+    with NamedErrors(root.show(ref.name)), open_bytes(root, ref) as opened:
+        listed = list_series(opened)
+    finder = _PlaneFinder(root, ref)
+    all_series = []
+    continues = ""
+    for stack, places, pixel_size in listed:
+        if finder.is_this_file(places[0].file):
+            planes = [finder.plane_at(*place) for place in places]
+            all_series.append(_Series(stack, planes, pixel_size))
+        elif any(finder.is_this_file(place.file) for place in places):
+            continues = join(dirname(ref.name), places[0].file)
+    if not (all_series or continues):
+        return _FileContents()
+    if len(all_series) > 1:
+        for number, series in enumerate(all_series):
+            all_series[number] = series._replace(stack=series.stack._replace(series=number))
+    return _FileContents(all_series, other_files=finder.other_files(), continues=continues, is_listed=True)
+
+
+class _PlaneFinder:
+    """Finds the planes that one TIFF's metadata names by a file and a page number."""
+
+    def __init__(self, root: Root, ref: FileRef) -> None:
+        self._root = root
+        self._ref = ref
+        self._files: dict[str, tuple[FileRef, list[int]]] = {}  # by name, each with its pages' offsets
+
+    def is_this_file(self, name: str) -> bool:
+        return name in ("", basename(self._ref.name))
+
+    def plane_at(self, name: str, page: int) -> _Plane:
+        if name not in self._files:
+            self._files[name] = self._read_offsets(name)
+        file, offsets = self._files[name]
+        if not 0 <= page < len(offsets):
+            raise InputError(f"{self._root.show(file.name)} lacks its page {page}", "copy it again")
+        return _Plane(file, offsets[page])
+
+    def other_files(self) -> list[FileRef]:
+        """Returns the further files in which planes were found."""
+        return [file for file, _ in self._files.values() if file != self._ref]
+
+    def _read_offsets(self, name: str) -> tuple[FileRef, list[int]]:
+        from cropctl.images.tiff.pages import page_offsets
+
+        file = self._ref if self.is_this_file(name) else self._file_beside(name)
+        with NamedErrors(self._root.show(file.name)), open_bytes(self._root, file) as opened:
+            return file, page_offsets(opened)
+
+    def _file_beside(self, name: str) -> FileRef:
+        shown = self._root.show(self._ref.name)
+        entry = None
+        if not self._ref.slot and name == basename(name):
+            with NamedErrors(shown):
+                entry = self._root.folder.stat(join(dirname(self._ref.name), name))
+        if not entry:
+            raise InputError(
+                f"{shown} has some of its planes in {name}, which is not beside it",
+                "copy that file too, or read only this one with --pages first",
+            )
+        return FileRef(self._ref.root, *entry)
+
+
+# --- One source, with its mask and its pair ---
+
+
+class _SourceContents:
+    """What each of a source's files holds. Pass the image's contents if they are known already."""
+
+    def __init__(self, source: Source, roots: Mapping[str, Root], image: _FileContents | None = None) -> None:
+        self._source = source
+        self._roots = roots
+        self._by_role: dict[Role, _FileContents] = {}
+        for role, ref in source.files.items():
+            if role == "image" and image:
+                self._by_role[role] = image
+            else:
+                self._by_role[role] = _contents_of(roots[ref.root], ref)
+
+    def other_files(self) -> list[FileRef]:
+        """Returns the further files that hold planes of any of the pictures."""
+        files: list[FileRef] = []
+        for contents in self._by_role.values():
+            files += contents.other_files
+        return files
+
+    def parts(self, number: int, as_channels: bool = False) -> list[Source]:
+        """Returns a source for each page of the series with this number, or one for all its planes."""
+        source = self._source
+        series_by_role = self._paired_series(number, as_channels)
+        image = series_by_role["image"].stack
+        key = source.key
+        if image.series is not None:
+            key = series_key(key, image.series)
+
+        if as_channels or image.pages == 1:
+            whole = {}
+            for role, series in series_by_role.items():
+                whole[role] = series.part(range(series.stack.planes), series.stack)
+            return [source._replace(key=key, content=ImageFiles(source.files, whole))]
+
+        pages: list[dict[Role, PagePlanes]] = [{} for _ in range(image.pages)]
+        for role, series in series_by_role.items():
+            planes_by_page = series.stack.planes_by_page().tolist()
+            one_page = series.stack._replace(is_one_page=True)
+            for page, pictures in enumerate(pages):
+                pictures[role] = series.part(planes_by_page[page], one_page)
+        return [
+            source._replace(key=page_key(key, page), content=ImageFiles(source.files, pictures))
+            for page, pictures in enumerate(pages)
+        ]
+
+    def _paired_series(self, number: int, as_channels: bool) -> dict[Role, _Series]:
+        """Returns each picture's series, with its pages counted as the image's are. A plain file has none."""
+        image_series = self._by_role["image"].series
+        image = image_series[number].stack
+        is_one_picture = len(image_series) == 1 and (as_channels or image.pages <= 1)
+        paired = {}
+        for role, contents in self._by_role.items():
+            if is_one_picture and not contents.series:
+                continue
+            if len(contents.series) != len(image_series):
+                raise self._mismatch(role, number)
+            series = contents.series[number]
+            if as_channels:
+                paired[role] = series.in_order_of(image)
+            elif series.stack.pages == image.pages and series.stack.can_follow(image):
+                paired[role] = series._replace(stack=series.stack.following(image))
+            else:
+                raise self._mismatch(role, number)
+        return paired
+
+    def _mismatch(self, role: Role, number: int) -> InputError:
+        return InputError(
+            f"{self._describe('image', number)} but its {role} {self._describe(role, number)}",
+            "give it the same, or keep the image whole with --pages channels, or read its first page with "
+            "--pages first",
+        )
+
+    def _describe(self, role: Role, number: int) -> str:
+        """Returns words such as `a.tif has 12 pages (T=3, Z=4)`."""
+        ref = self._source.files[role]
+        name = self._roots[ref.root].show(ref.name)
+        series = self._by_role[role].series
+        if not series:
+            return f"{name} has 1 page"
+        stack = series[min(number, len(series) - 1)].stack
+        pages = f"{stack.pages:,} pages" if stack.pages > 1 else "1 page"
+        if len(stack.page_lengths) > 1:
+            lengths = ", ".join(f"{axis}={length}" for axis, length in stack.page_lengths.items())
+            pages += f" ({lengths})"
+        if len(series) > 1:
+            return f"{name} has {len(series):,} images of {pages}"
+        return f"{name} has {pages}"
+
+
+def pages_of_stack(source: Source, roots: Mapping[str, Root]) -> list[Source]:
+    """Returns all the pages of the stack that a source is one page of, or stands for."""
+    page = source.pages["image"]
+    key = source.key
+    if not page.stands_for_stack:
+        key = without_page(key)[0]
+    if page.stack.series is not None:
+        key = key.removesuffix(series_key("", page.stack.series))
+    whole = source._replace(key=key, content=ImageFiles(source.files))
+    return _SourceContents(whole, roots).parts(page.stack.series or 0)
+
+
+# --- All the sources of a job ---
+
+
 class PageFinder:
-    """Divides the sources of one job."""
+    """Divides the sources of one job. `found` has them all, as they were before."""
 
     def __init__(self, search: Search, found: Table[Source], labelled_channels: int | None) -> None:
-        self._search, self._found, self._roots = search, found, search.inputs.roots
+        self._search = search
+        self._found = found
+        self._roots = search.inputs.roots
         self._pages = search.config.input.pages
         self._pages_are_labelled_channels = (labelled_channels or 1) > 1
         self._remote_peeks = 0
@@ -32,22 +297,21 @@ class PageFinder:
 
     def divided(self, source: Source) -> list[Source]:
         """Returns the source's parts with their stamps. A plain image stays as it is."""
-        stamp = source.stamp
         if not isinstance(source.content, ImageFiles):
             return [source]
         try:
             if not self._may_have_parts(source):
                 return [source]
-            contents = contents_of(self._roots[source.files["image"].root], source.files["image"])
-            self._check_files_are_inputs(source, contents)
-            if contents.continues and not contents.series:
-                return []
-            if source.problem or not self._divides(source, contents):
+            ref = source.files["image"]
+            image = _contents_of(self._roots[ref.root], ref)
+            self._check_files_are_inputs(source, image)
+            if image.continues and not image.series:
+                return []  # all its planes are read through another file
+            if source.problem or not self._is_to_be_divided(source, image):
                 return [source]
-            parts, stamp = self._parts(source, contents, stamp)
+            return self._parts(source, image)
         except InputError as error:
-            parts = [source.with_problem(error)]
-        return [part._replace(stamp=stamp_with(stamp, part.key, part.problem)) for part in parts]
+            return [_stamped(source.with_problem(error), source.stamp)]
 
     def _may_have_parts(self, source: Source) -> bool:
         if self._pages == "first" or "image" not in source.files:
@@ -67,22 +331,27 @@ class PageFinder:
         root = self._roots[ref.root]
         with NamedErrors(root.show(ref.name)), open_bytes(root, ref) as file:
             may_be_stack = may_declare_axes(ByteSource(file))
-        self._has_stacks |= may_be_stack
+        if may_be_stack:
+            self._has_stacks = True
         return may_be_stack
 
-    def _divides(self, source: Source, contents: FileContents) -> bool:
-        if not contents.series or not (contents.is_declared or self._pages == "samples"):
+    def _is_to_be_divided(self, source: Source, image: _FileContents) -> bool:
+        if not image.series or not (image.is_declared or self._pages == "samples"):
             return False
-        stack = contents.series[0].stack
+        if image.is_listed:
+            return True
+        stack = image.series[0].stack
         if self._pages == "channels":  # a mask's planes may have to be put in another order
-            return contents.is_listed or (len(source.files) > 1 and len(stack.axes) > 1)
-        return contents.is_listed or stack.pages > 1
+            return len(source.files) > 1 and len(stack.axes) > 1
+        return stack.pages > 1
 
-    def _check_files_are_inputs(self, source: Source, contents: FileContents) -> None:
-        """A file that is read must be listed, or a rerun would not see it change."""
-        names = [contents.continues] if contents.continues else []
+    def _check_files_are_inputs(self, source: Source, image: _FileContents) -> None:
+        """Refuses planes in a file that is not listed, since a rerun would not see that file change."""
+        names = []
+        if image.continues:
+            names.append(image.continues)
         if not self._search.inputs.images.is_whole_folder:
-            names += [file.name for file in contents.other_files]
+            names += [file.name for file in image.other_files]
         for name in names:
             if not self._found.get(stem_of(name)):
                 raise InputError(
@@ -91,117 +360,35 @@ class PageFinder:
                     "give the folder that holds both, or add --pages first",
                 )
 
-    def _parts(self, source: Source, image: FileContents, stamp: str) -> tuple[list[Source], str]:
-        contents = contents_by_role(source, self._roots, image)
-        other_files = [file for of_role in contents.values() for file in of_role.other_files]
-        if other_files:
-            stamp += files_stamp(other_files)
+    def _parts(self, source: Source, image: _FileContents) -> list[Source]:
+        contents = _SourceContents(source, self._roots, image)
         if image.has_odd_pages:
             self._search.findings.leave_out("further pages of files")
         parts = []
         for number in range(len(image.series)):
-            pages = parts_of_series(source, self._roots, contents, number, self._pages == "channels")
-            if len(pages) > 1 and _rejoins_stacks(self._search.config):
-                first = {role: page._replace(stands_for_stack=True) for role, page in pages[0].pages.items()}
-                pages = [
-                    pages[0]._replace(
-                        key=without_page(pages[0].key)[0], content=ImageFiles(source.files, first)
-                    )
-                ]
-            parts += pages
+            pages = contents.parts(number, as_channels=self._pages == "channels")
+            if len(pages) > 1 and keeps_stacks_whole(self._search.config):
+                parts.append(_standing_for_stack(pages[0]))
+            else:
+                parts += pages
+
         for part in parts:
-            if part.key != source.key and (taken := self._found.get(part.key)):
-                raise InputError(f"a page of {source.name} would have the key of {taken.name}", "rename one")
-        return parts, stamp
+            if part.key == source.key:
+                continue
+            if other := self._found.get(part.key):
+                raise InputError(f"a page of {source.name} would have the key of {other.name}", "rename one")
+        stamp = source.stamp
+        if other_files := contents.other_files():
+            stamp += files_stamp(other_files)
+        return [_stamped(part, stamp) for part in parts]
 
 
-def _rejoins_stacks(config: Config) -> bool:
-    """Whether the pipeline joins all the tiles that it cuts, and is free to write the pages as one TIFF."""
-    steps, output = config.steps, config.output
-    tilings, joins = sum(bool(step.tiling) for step in steps), sum(bool(step.join) for step in steps)
-    gives_one_image = 0 < joins == tilings and all(step.tiling for step in steps if step.multiplies)
-    writes_tiff = output.writer.has_loose_files and output.encode in ("auto", "keep", "tiff")
-    return gives_one_image and writes_tiff and not config.input.labels
+def _standing_for_stack(first_page: Source) -> Source:
+    """Returns the one source of a stack whose pages are all written to one file."""
+    pictures = {role: page._replace(stands_for_stack=True) for role, page in first_page.pages.items()}
+    key = without_page(first_page.key)[0]
+    return first_page._replace(key=key, content=ImageFiles(first_page.files, pictures))
 
 
-def pages_of_stack(source: Source, roots: Mapping[str, Root]) -> list[Source]:
-    """Returns all the pages of the stack that a source is one page of, or stands for."""
-    page = source.pages["image"]
-    key = source.key if page.stands_for_stack else without_page(source.key)[0]
-    if page.stack.series is not None:
-        key = key.removesuffix(series_key("", page.stack.series))
-    whole = source._replace(key=key, content=ImageFiles(source.files))
-    return parts_of_series(whole, roots, contents_by_role(whole, roots), page.stack.series or 0)
-
-
-def contents_by_role(
-    source: Source, roots: Mapping[str, Root], image: FileContents | None = None
-) -> dict[Role, FileContents]:
-    """Pass the `image`'s if they are known already."""
-    contents = {}
-    for role, ref in source.files.items():
-        contents[role] = image if image and role == "image" else contents_of(roots[ref.root], ref)
-    return contents
-
-
-def parts_of_series(
-    source: Source,
-    roots: Mapping[str, Root],
-    contents: Mapping[Role, FileContents],
-    number: int,
-    as_channels: bool = False,
-) -> list[Source]:
-    """Returns a source for each page of one of the source's series, or one for all its planes."""
-    series = _paired(source, roots, contents, number, as_channels)
-    image = series["image"].stack
-    key = source.key if image.series is None else series_key(source.key, image.series)
-    if as_channels or image.pages == 1:
-        whole = {role: one.part(range(one.stack.planes), one.stack) for role, one in series.items()}
-        return [source._replace(key=key, content=ImageFiles(source.files, whole))]
-    planes = {role: one.stack.planes_by_page().tolist() for role, one in series.items()}
-    stacks = {role: one.stack._replace(is_one_page=True) for role, one in series.items()}
-    pages = []
-    for page in range(image.pages):
-        parts = {role: one.part(planes[role][page], stacks[role]) for role, one in series.items()}
-        pages.append(source._replace(key=page_key(key, page), content=ImageFiles(source.files, parts)))
-    return pages
-
-
-def _paired(
-    source: Source,
-    roots: Mapping[str, Root],
-    contents: Mapping[Role, FileContents],
-    number: int,
-    as_channels: bool,
-) -> dict[Role, Series]:
-    """Returns each picture's series, with its pages counted as the image's are. A plain file has none."""
-    images = contents["image"].series
-    image = images[number].stack
-    paired: dict[Role, Series] = {}
-    for role, (series, *_) in contents.items():
-        stack = series[number].stack if len(series) == len(images) else None
-        if stack and as_channels:
-            paired[role] = series[number].in_order_of(image)
-        elif stack and stack.pages == image.pages and stack.can_follow(image):
-            paired[role] = series[number]._replace(stack=stack.following(image))
-        elif series or len(images) > 1 or (image.pages > 1 and not as_channels):
-            ours, theirs = _described(images, number), _described(series, number)
-            name, other = (roots[source.files[r].root].show(source.files[r].name) for r in ("image", role))
-            raise InputError(
-                f"{name} has {ours} but its {role} {other} has {theirs}",
-                "give it the same, or keep the image "
-                "whole with --pages channels, or read its first page with --pages first",
-            )
-    return paired
-
-
-def _described(series: Sequence[Series], number: int) -> str:
-    if not series:
-        return "1 page"
-    stack = series[min(number, len(series) - 1)].stack
-    text = f"{stack.pages:,} pages" if stack.pages > 1 else "1 page"
-    if len(stack.page_lengths) > 1:
-        text += f" ({', '.join(f'{axis}={length}' for axis, length in stack.page_lengths.items())})"
-    if len(series) > 1:
-        text = f"{len(series):,} images of {text}"
-    return text
+def _stamped(part: Source, stamp_of_whole: str) -> Source:
+    return part._replace(stamp=stamp_with(stamp_of_whole, part.key, part.problem))

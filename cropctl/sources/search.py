@@ -3,7 +3,7 @@
 import shlex
 from collections import Counter
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, NamedTuple, get_args
+from typing import NamedTuple, get_args
 
 from cropctl.config.keys import Config, Ignorable
 from cropctl.core.findings import Findings
@@ -16,9 +16,6 @@ from cropctl.sources.inputs import Inputs
 from cropctl.sources.source import CLASS_MEMBER, Source
 from cropctl.storage.listing import Listing
 
-if TYPE_CHECKING:
-    from cropctl.sources.tables.files import TableFile
-
 _FIXED_WORDS = get_args(Ignorable)
 
 
@@ -29,10 +26,11 @@ class Omissions:
     """
 
     def __init__(self, config: Config, findings: Findings, may_stop: bool) -> None:
-        self._input, self._findings = config.input, findings
+        self._input = config.input
+        self._findings = findings
         self._may_stop = may_stop
         self._names = set(config.input.ignore).difference(_FIXED_WORDS)
-        self._stops: dict[str, str] = {}  # by the word that `--ignore` takes
+        self._stops: dict[str, PipelineError] = {}  # by the word that `--ignore` takes
         self._members: set[str] = set()
         self.columns: set[str] = set()  # all that were seen, ignored or not
         if config.input.ignores("captions") and config.input.captions:
@@ -43,6 +41,7 @@ class Omissions:
             raise PipelineError("--ignore table contradicts `input.table` (--table)", "leave one out")
 
     def keeps_column(self, name: str) -> bool:
+        """True unless the column is ignored."""
         self.columns.add(name)
         if self._input.ignores("captions"):
             named = self._input.table.caption if self._input.table else None
@@ -51,7 +50,7 @@ class Omissions:
         return name not in self._names
 
     def keeps_member(self, member: str) -> bool:
-        """`member` is what follows a sample's key in a tar, such as `right.png`."""
+        """True unless the member is ignored. It is what follows a key in a tar, such as `right.png`."""
         self._members.add(member)
         if not self._input.ignore:
             return True
@@ -60,17 +59,6 @@ class Omissions:
         if self._input.ignores("classes") and member == CLASS_MEMBER:
             return False
         return self._names.isdisjoint(_words_for(member))
-
-    def applied_to_table(self, file: "TableFile") -> "TableFile":
-        kept = [name for name in file.columns if self.keeps_column(name)]
-        if len(kept) == len(file.columns):
-            return file
-        dropped = set(file.columns).difference(kept)
-        records = (
-            (line, {name: value for name, value in record.items() if name not in dropped})
-            for line, record in file.records
-        )
-        return file._replace(columns=kept, records=records)
 
     def applied(self, source: Source) -> Source:
         """Returns the source without the ignored members, columns and caption that it came with."""
@@ -87,21 +75,27 @@ class Omissions:
             row = row._replace(caption=None)
         return source._replace(extras=extras, row=row._replace(columns=columns))
 
-    def stop_for(self, word: str, problem: str) -> None:
-        """Notes a stop that `--ignore WORD` lifts. `problem` ends with the other ways out."""
-        self._stops[word] = min(problem, self._stops.get(word, problem))  # the same in any order of listing
+    def stop_for(self, word: str, cause: str, remedy: str) -> None:
+        """Notes a stop that `--ignore WORD` lifts. `remedy` is what the user may do instead."""
+        stop = PipelineError(cause, remedy)
+        earlier = self._stops.get(word)
+        if not earlier or str(stop) < str(earlier):  # so the same one is told in any order of listing
+            self._stops[word] = stop
 
     def raise_stops(self) -> None:
         """Raises one error for all the stops, so that one change to the command is enough."""
-        problems = [problem for _, problem in sorted(self._stops.items())]
-        flags = " ".join(f"--ignore {shlex.quote(word)}" for word in sorted(self._stops))
+        words = sorted(self._stops)
+        stops = [self._stops[word] for word in words]
+        flags = [f"--ignore {shlex.quote(word)}" for word in words]
         if not self._may_stop:
-            for word in self._stops:
-                self._findings.choose(f"a run would stop without --ignore {shlex.quote(word)}")
-        elif len(problems) == 1:
-            raise PipelineError(f"{problems[0]}, or add {flags}")
-        elif problems:
-            raise PipelineError("\n".join([*problems, f"To go on without all of these, add {flags}"]))
+            for flag in flags:
+                self._findings.choose(f"a run would stop without {flag}")
+        elif len(stops) == 1:
+            raise PipelineError(stops[0].cause, f"{stops[0].remedy}, or add {flags[0]}")
+        elif stops:
+            lines = [str(stop) for stop in stops]
+            lines.append(f"To go on without all of these, add {' '.join(flags)}")
+            raise PipelineError("\n".join(lines))
 
     def check_names(self, images: Listing) -> None:
         """Refuses a word that names nothing, since a misspelt one would leave out nothing."""
@@ -119,12 +113,12 @@ class Omissions:
                 raise PipelineError(
                     f"`input.ignore` (--ignore) has `{name}`, which is no column, member or kind of file in "
                     f"{images.where}",
-                    f"{suggest(name, choices)}",
+                    suggest(name, choices),
                 )
 
 
 def _words_for(member: str) -> Iterable[str]:
-    """`right.png` may be ignored as that, as `right`, or as `.png`."""
+    """Returns the words that ignore a member: for `right.png` that, `right` and `.png`."""
     return member, stem_of(member), extension_of(f".{member}")
 
 
@@ -144,9 +138,8 @@ class Search(NamedTuple):
         findings = Findings()
         omissions = Omissions(config, findings, may_stop)
         files = FileIndex(inputs)
-        return cls(
-            config, inputs, files, find_companions(config, inputs, files), omissions, findings, advance
-        )
+        companions = find_companions(config, inputs, files)
+        return cls(config, inputs, files, companions, omissions, findings, advance)
 
     def count_unclaimed(self) -> Counter[str]:
         """Counts the listed files that nothing reads, by kind."""

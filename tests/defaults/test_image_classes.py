@@ -124,6 +124,20 @@ def test_ignored_classes_are_an_ordinary_column():
     assert manifest("out")["classes"] is None
 
 
+def test_an_ignored_split_of_an_earlier_run_does_not_excuse_a_missing_class():
+    images("train/cat/a train/dog/b test/c")
+    cli(*APPLY)
+    result = report("apply", "out", "-o", "again", *FOLDERS, "--ignore", "splits", status=1)
+    assert [failure["source"] for failure in result["failed"]] == ["test/c.png"]
+
+
+def test_an_ignored_split_of_an_earlier_run_is_no_class():
+    images("fold1/cat/a fold2/dog/b")
+    cli(*APPLY, "--split", "folders")
+    cli("apply", "out", "-o", "again", *FOLDERS, "--ignore", "splits")
+    assert classes_by_image("again") == {"a": "cat", "b": "dog"}
+
+
 def test_the_classes_of_an_earlier_run_can_be_ignored():
     cli(*APPLY, *table("cat", "dog"))
     cli("apply", "out", "-o", "again", "--ignore", "classes")

@@ -157,6 +157,12 @@ def test_a_train_split_without_labels_is_left_out():
     assert (written(), result["left_out"]) == ({"val/a.png": 1}, {"unlabelled images": 1})
 
 
+def test_an_unlabelled_image_outside_the_split_folders_is_no_split_of_its_own():
+    dataset({"all.json": coco(BOX)}, images=["train/a", "b"])
+    result = report(*TILE, "--split", "folders")
+    assert (result["left_out"], result["choices"]) == ({"unlabelled images": 1}, [])
+
+
 def test_a_set_with_no_objects_at_all_is_written_without_any():
     dataset({"image_info.json": coco()})
     assert report(*TILE, "--strict")["choices"] == ["no image has labels, so all are written without any"]

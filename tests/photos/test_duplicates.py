@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
-from cropctl.sources.duplicates import groups, matching
-from cropctl.sources.duplicates.fingerprints import THUMBNAIL_BYTES
+from cropctl.sources import duplicate_groups
+from cropctl.sources.fingerprints import THUMBNAIL_BYTES, group_thumbnails
 from tests.jobs import cli, noise, records, report, save
 from tests.photos.support import dropped, encoded, receipt_lines, scenery, write
 
@@ -87,9 +87,9 @@ def test_split_by_duplicates_keeps_each_group_on_one_side(flags):
 def test_fingerprints_are_kept_and_plan_decodes_nothing(monkeypatch):
     write("in", {f"{name}.jpg": encoded(scenery(n // 2)) for n, name in enumerate("abc")})
     Path("p.yaml").write_text(json.dumps({"input": {"images": "in", "duplicates": "drop"}, "output": "out"}))
-    hashed, make = [], groups.fingerprint_of
+    hashed, make = [], duplicate_groups.fingerprint_of
     monkeypatch.setattr(
-        groups, "fingerprint_of", lambda file, limit: hashed.append(file.name) or make(file, limit)
+        duplicate_groups, "fingerprint_of", lambda file, limit: hashed.append(file.name) or make(file, limit)
     )
     assert "whether 3 images are duplicates" in cli("plan", "p.yaml").stdout and not hashed
     cli("inspect", "in", "--duplicates")
@@ -114,4 +114,4 @@ def test_matching_finds_planted_groups_among_many():
     originals = noise(3000, THUMBNAIL_BYTES, 0).clip(2, 253)
     chosen = np.concatenate([np.arange(3000), rng.integers(0, 3000, 1000), np.zeros(500, int)])
     thumbnails = originals[chosen] + rng.integers(-1, 2, (len(chosen), THUMBNAIL_BYTES))
-    assert np.array_equal(matching.group_thumbnails(thumbnails.astype(np.uint8)), chosen)
+    assert np.array_equal(group_thumbnails(thumbnails.astype(np.uint8)), chosen)

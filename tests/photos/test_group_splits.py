@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cropctl.sources.splits.stratified import stratified
+from cropctl.sources.splits.shares import stratified
 from tests.jobs import cli, load, noise, records, report, save, tree
 from tests.photos.support import dropped, encoded, members, pack, scenery, write
 

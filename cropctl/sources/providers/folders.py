@@ -79,7 +79,8 @@ class FolderProvider(Provider):
             self.search.omissions.stop_for(
                 extension_of(name),
                 f"{self.root.show(name)} has the stem of {self.root.show(photos[0])}, so one may be the "
-                f"other's original, preview or depth map; read it with --ignore {extension_of(photos[0])}",
+                "other's original, preview or depth map",
+                f"read it with --ignore {extension_of(photos[0])}",
             )
 
     def tars(self) -> list[Entry]:

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
-from cropctl.core.types import ROLES
+from cropctl.core.types import Role
 from cropctl.core.vocabulary import split_in
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.names import EXTENSIONS, extension_by_content
+from cropctl.sources.companions import COMPANION_ROLES
 from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.providers.base import Inherited
 from cropctl.sources.providers.folders import Candidate, FolderProvider, with_distinct_keys
@@ -19,8 +20,17 @@ from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
     from cropctl.dataset.formats.foreign_parquet import ForeignParquet
+    from cropctl.sources.image_table import Columns
 
 _SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-00002; a hash may follow
+_SIGNATURE_BYTES = 64
+
+
+class _Cell(NamedTuple):
+    """A file that is embedded in a row."""
+
+    file: FileRef
+    extension: str  # by its content
 
 
 class ParquetProvider(FolderProvider):
@@ -31,41 +41,43 @@ class ParquetProvider(FolderProvider):
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
-        self._class_names: tuple[str, ...] = ()
+        self._class_names: dict[str, None] = {}  # of all the files, in the order in which they first occur
         self._unused_class_names: dict[str, int] = {}  # every file repeats them, so they are counted once
 
     def claims(self) -> bool:
         """Parquet is read only where there is no image file and no tar."""
-        return bool(self.files_ending_in((".parquet",))) and not (self.tars() or self.has_image_files())
+        return bool(self._parquet_files()) and not (self.tars() or self.has_image_files())
 
     def inherited(self) -> Inherited:
-        return Inherited(named_classes=self._class_names)
+        return Inherited(named_classes=tuple(self._class_names))
 
     def sources(self) -> Iterator[Source]:
         candidates = Table[Candidate]()
-        for entry in sorted(self.files_ending_in((".parquet",))):
+        for entry in sorted(self._parquet_files()):
             self.search.files.claim(self.root.folder, entry.name)
             try:
                 with NamedErrors(self.root.show(entry.name)):
-                    sources = list(self._rows_in(entry))
+                    sources = list(self._sources_in(entry))
             except InputError as error:
                 yield bad_container(entry, error)
                 continue
             for number, source in enumerate(sources):
-                order = f"{source.key}\0{entry.name}\0{number:012}"
-                candidates[order] = source.key, _place_of(entry, number), source
+                sort_key = f"{source.key}\0{entry.name}\0{number:012}"
+                candidates[sort_key] = (source.key, _key_by_place(entry, number), source)
             self.search.advance(0)
         self.search.findings.count_all("ignored", self._unused_class_names)
         yield from with_distinct_keys(candidates.values(), set())
 
-    def _rows_in(self, entry: Entry) -> Iterator[Source]:
-        from cropctl.dataset.formats.foreign_parquet import ForeignParquet
-        from cropctl.sources.tables.columns import find_columns, wanted_columns
+    def _parquet_files(self) -> list[Entry]:
+        return self.files_ending_in((".parquet",))
 
-        config, where = self.search.config, self.root.folder.describe(entry.name)
-        # The names of columns are of a table's file, if there is one.
-        wanted = {"class": None} if self.search.inputs.table else wanted_columns(config)
-        wanted.setdefault("caption", None)  # no file lies beside a row
+    def _sources_in(self, entry: Entry) -> Iterator[Source]:
+        from cropctl.dataset.formats.foreign_parquet import ForeignParquet
+        from cropctl.sources.image_table import find_columns
+
+        where = self.root.folder.describe(entry.name)
+        wanted = self._wanted_columns()
+        chosen_image_column = wanted.pop("image", None)
         with self.root.folder.open(entry.name) as opened:
             file = ForeignParquet(opened, where)
             file.keep_columns(self.search.omissions.keeps_column)
@@ -73,85 +85,125 @@ class ParquetProvider(FolderProvider):
                 self.search.omissions.stop_for(
                     column,
                     f"the column `{column}` of {where} holds lists of files, which would not reach the "
-                    "output; write each file to a column of its own",
+                    "output",
+                    "write each file to a column of its own",
                 )
-            if not (image := self._image_column(file, wanted.pop("image", None), where)):
+            image_column = _image_column(list(file.file_columns), chosen_image_column, where)
+            if not image_column:
                 self.search.findings.leave_out("Parquet files without images")
                 return
             columns = find_columns(wanted, file.plain_columns, file.class_names, where)
-            self._note_columns(file, columns.by_key.get("class"))
-            self._class_names = tuple(dict.fromkeys((*self._class_names, *(columns.class_names or ()))))
-            cells = zip(*(self._files_in(entry, column) for column in file.file_columns), strict=True)
-            for number, (path, record, refs) in enumerate(
-                zip(file.paths(image), file.records(), cells, strict=True)
-            ):
-                source = self._source(
-                    entry, number, path, dict(zip(file.file_columns, refs, strict=True)), image
-                )
-                try:
-                    row = columns.row_of(record)
-                except ValueError as error:
-                    raise InputError.from_error(error, prefix=f"has a bad row {number + 1}: ") from None
-                yield source._replace(row=row._replace(split=row.split or _split_named_by(entry.name)))
+            self._note_class_names(file, columns)
+            yield from self._rows_as_sources(entry, file, image_column, columns)
 
-    def _image_column(self, file: "ForeignParquet", given: str | None, where: str) -> str | None:
-        columns = list(file.file_columns)
-        if given and given not in columns:
-            raise PipelineError(f"{where} has no column of images `{given}`", f"{suggest(given, columns)}")
-        images = [column for column in columns if column not in ROLES[1:]]
-        if not given and "image" not in images and len(images) > 1:
-            raise PipelineError(
-                f"{where} has files in the columns {', '.join(images)}",
-                "name that of the images as `input.table.image` (--image-column)",
-            )
-        return given or ("image" if "image" in images else next(iter(images), None))
+    def _wanted_columns(self) -> dict[str, str | None]:
+        from cropctl.sources.image_table import wanted_columns
 
-    def _note_columns(self, file: "ForeignParquet", of_classes: str | None) -> None:
-        for column in file.class_names.keys() - {of_classes}:
-            self._unused_class_names[f"class names of the column `{column}`"] = len(file.class_names[column])
+        if self.search.inputs.table:  # the columns that the pipeline names are those of that file
+            return {"class": None, "caption": None}
+        wanted = wanted_columns(self.search.config)
+        wanted.setdefault("caption", None)  # no file lies beside a row
+        return wanted
 
-    def _files_in(self, entry: Entry, column: str) -> Iterator[tuple[FileRef, str] | None]:
-        """Yields each row's file with its extension. They are unpacked now, so that workers share them."""
+    def _note_class_names(self, file: "ForeignParquet", columns: "Columns") -> None:
+        for column, names in file.class_names.items():
+            if column == columns.by_key.get("class"):
+                self._class_names.update(dict.fromkeys(names))
+            else:
+                self._unused_class_names[f"class names of the column `{column}`"] = len(names)
+
+    def _rows_as_sources(
+        self, entry: Entry, file: "ForeignParquet", image_column: str, columns: "Columns"
+    ) -> Iterator[Source]:
+        split_of_file = _split_named_by(entry.name)
+        cells_by_column = [self._cells_in(entry, column) for column in file.file_columns]
+        rows = zip(file.paths(image_column), file.records(), *cells_by_column, strict=True)
+        for number, (path, record, *cells) in enumerate(rows):
+            try:
+                row = columns.row_of(record)
+            except ValueError as error:
+                raise InputError.from_error(error, prefix=f"has a bad row {number + 1}: ") from None
+            if not row.split:
+                row = row._replace(split=split_of_file)
+            other_cells = dict(zip(file.file_columns, cells, strict=True))
+            image = other_cells.pop(image_column)
+            yield self._source_of(entry, number, path, image, other_cells)._replace(row=row)
+
+    def _cells_in(self, entry: Entry, column: str) -> Iterator[_Cell | None]:
+        """Yields each row's file, if it has one. The files are unpacked now, so that workers share them."""
         from cropctl.dataset.formats.foreign_parquet import cells_of
 
         cells = cells_of(self.root.folder)
         for row, span in enumerate(cells.spans(self.root.folder, entry.name, column)):
+            if not span:
+                yield None
+                continue
+            offset, size = span
             slot = {"file": entry.name, "column": column, "row": row}
-            extension = span and extension_by_content(cells.store.read(span[0], min(span[1], 64)))
-            yield span and (FileRef("images", *entry._replace(size=span[1]), slot), extension or ".bin")
+            file = FileRef("images", entry.name, size, entry.version, entry.inode_stamp, slot)
+            signature = cells.store.read(offset, min(size, _SIGNATURE_BYTES))
+            yield _Cell(file, extension_by_content(signature) or ".bin")
 
-    def _source(
+    def _source_of(
         self,
         entry: Entry,
         number: int,
         path: str | None,
-        cells: Mapping[str, tuple[FileRef, str] | None],
-        image: str,
+        image: _Cell | None,
+        other_cells: Mapping[str, _Cell | None],
     ) -> Source:
+        """Returns the source of one row. `path` is the name that the row records for its image."""
         base = (path or "").replace("\\", "/").replace("\0", "_").rpartition("/")[2]
-        key = stem_of(base) if base.strip(".") else _place_of(entry, number)
-        if not (own := cells[image]):
-            problem = (
-                f"row {number + 1} of {self.root.show(entry.name)} has no image's bytes; "
-                "write the file again with the images embedded"
+        key = stem_of(base) if base.strip(".") else _key_by_place(entry, number)
+        if not image:
+            error = InputError(
+                f"row {number + 1} of {self.root.show(entry.name)} has no image's bytes",
+                "write the file again with the images embedded",
             )
-            return file_source(key, entry)._replace(problem=problem)
-        others = {column: cell for column, cell in cells.items() if cell and column != image}
-        files = {role: others.pop(role)[0] for role in ROLES[1:] if role in others}
-        extras = {re.sub(r"\W", "_", column) + extension: ref for column, (ref, extension) in others.items()}
-        name = base if extension_of(base) in EXTENSIONS else key + own[1]
-        return Source(key, name, name, ImageFiles({"image": own[0], **files}), extras=extras)
+            return file_source(key, entry).with_problem(error)
+
+        files: dict[Role, FileRef] = {"image": image.file}
+        for role in COMPANION_ROLES:
+            if cell := other_cells.get(role):
+                files[role] = cell.file
+        extras = {}
+        for column, cell in other_cells.items():
+            if cell and column not in COMPANION_ROLES:
+                extras[re.sub(r"\W", "_", column) + cell.extension] = cell.file
+        name = base if extension_of(base) in EXTENSIONS else key + image.extension
+        return Source(key, name, name, ImageFiles(files), extras=extras)
 
 
-def _place_of(entry: Entry, number: int) -> str:
-    return f"{stem_of(entry.name).rpartition('/')[2]}_{number:06}"
+def _image_column(file_columns: list[str], chosen: str | None, where: str) -> str | None:
+    """Returns the column of the images, among those that hold files. `chosen` is the pipeline's word."""
+    if chosen:
+        if chosen not in file_columns:
+            raise PipelineError(f"{where} has no column of images `{chosen}`", suggest(chosen, file_columns))
+        return chosen
+    if "image" in file_columns:
+        return "image"
+    candidates = [column for column in file_columns if column not in COMPANION_ROLES]
+    if len(candidates) > 1:
+        raise PipelineError(
+            f"{where} has files in the columns {', '.join(candidates)}",
+            "name that of the images as `input.table.image` (--image-column)",
+        )
+    return candidates[0] if candidates else None
+
+
+def _key_by_place(entry: Entry, number: int) -> str:
+    stem = stem_of(entry.name).rpartition("/")[2]
+    return f"{stem}_{number:06}"
 
 
 def _split_named_by(name: str) -> str | None:
-    """As in `data/test-00000-of-00001.parquet` and `default/train/0000.parquet`."""
+    """Returns the split in a path such as `data/test-00000-of-00001.parquet` or `default/train/0.parquet`."""
     *folders, base = stem_of(name).split("/")
-    shard = _SHARD_NAME.match(base)
-    is_in_split_folder = any(map(split_in, folders))  # as is train/data-00000-of-00001.parquet
-    if shard and (split_in(shard[1]) or not is_in_split_folder):
-        return shard[1]
-    return next((found[0] for found in map(split_in, (base, *folders[::-1])) if found), None)
+    if shard := _SHARD_NAME.match(base):
+        is_in_split_folder = any(map(split_in, folders))  # as is train/data-00000-of-00001.parquet
+        if split_in(shard[1]) or not is_in_split_folder:
+            return shard[1]
+    for part in (base, *reversed(folders)):
+        if split := split_in(part):
+            return split[0]
+    return None

@@ -1,51 +1,105 @@
 """Puts a model's files in the place of the tiles that they were predicted for."""
 
+import math
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice, product
+from itertools import islice
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cropctl import labels
 from cropctl.core import values
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
-from cropctl.core.types import Record, Size
+from cropctl.core.types import Size
 from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats.webdataset import escape
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import ReadOptions
 from cropctl.labels.formats import WRITTEN_FORMATS
+from cropctl.sources.classes import catalog_of_mask_values
 from cropctl.sources.companions import ANY_TAG, CompanionFolder
 from cropctl.sources.job import PredictionShape
 from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import FileRef, Root, Source, StoredTile, StoredTiles
 from cropctl.steps.untiles import Untile
 
-VOTERS = 9  # so that one odd file at the start does not put the blame on all the others
+if TYPE_CHECKING:
+    from cropctl.labels.catalog import Catalog
+
+_VOTERS = 9  # so that one odd file at the start does not put the blame on all the others
+_MOST_UNNAMED_CLASSES = 255
+
+
+# --- Each tile's file ---
 
 
 def with_predictions(source: Source, folder: CompanionFolder) -> Source:
     """Replaces each tile's image by its prediction. The file's `info` stays that of the tile."""
-    assert isinstance(source.content, StoredTiles)
+    content = source.content
+    assert isinstance(content, StoredTiles)
     tiles = []
-    for tile in source.content.tiles:
+    for tile in content.tiles:
         image = tile.files["image"]
-        found = claim_prediction(tile, folder)
-        if len(found) == 1:
-            prediction = found[0]._replace(info=image.info)
+        files = claim_prediction(tile, folder)
+        if len(files) == 1:
+            prediction = files[0]._replace(info=image.info)
             tiles.append(StoredTile({"image": prediction}, tile.record, absent=False, original=image))
-            continue
-        tiles.append(StoredTile({"image": image}, tile.record, absent=True, original=image))
-        if found:
-            source = source.with_problem(folder.too_many(f"the tile {tile.record['key']}", found))
-    assert isinstance(source.content, StoredTiles)
-    return source._replace(content=source.content._replace(tiles=tuple(tiles)), extras={})
+        else:
+            tiles.append(StoredTile({"image": image}, tile.record, absent=True, original=image))
+        if len(files) > 1:
+            source = source.with_problem(folder.too_many(f"the tile {tile.record['key']}", files))
+    return source._replace(content=content._replace(tiles=tuple(tiles)), extras={})
 
 
 def claim_prediction(tile: StoredTile, folder: CompanionFolder) -> list[FileRef]:
     """Returns the files that are named for a tile. There should be one."""
-    return folder.files.claim(_names_for(tile.record, tile.files["image"], folder))
+    return folder.files.claim(_names_for(tile, folder))
+
+
+def _names_for(tile: StoredTile, predictions: CompanionFolder) -> Iterator[str]:
+    """Yields the names that a tile's prediction may have. A script may keep the tile's folders, or not."""
+    key = tile.record["key"]
+    split = tile.record.get("split")
+    stems = [key, escape(key), file_stem(key), file_stem(key, flat=True)]
+    image = tile.files["image"]
+    if image.name and not image.slot:  # its file may have a safe name in place of the key
+        _, _, below_images = image.name.removeprefix(f"{split}/").partition("/")
+        stems.append(stem_of(below_images))
+
+    folders = [""]
+    if split:
+        folders.append(f"{split}/")
+    if predictions.place is None:  # inside the tiles' own output, images/ holds the tiles
+        folders += [f"{folder}images/" for folder in folders]
+    tags = [""]
+    if "cuts" in tile.record:  # with no tile's suffix, `a.b` may be another key
+        tags.append(ANY_TAG)
+
+    for tag in tags:
+        for folder in folders:
+            for stem in dict.fromkeys(stems):
+                yield folder + stem + tag
+
+
+# --- The shape that they all must have ---
+
+
+def usual_prediction(sources: Table[Source], folder: CompanionFolder, root: Root) -> PredictionShape:
+    """Reads the headers of the first few predictions, and returns what most of them are like."""
+    shapes = []
+    errors = []
+    for ref in islice(_predicted_files(sources), _VOTERS):
+        try:
+            shapes.append(_shape_of(ref, root))
+        except InputError as error:
+            errors.append(error)
+    if shapes:
+        votes = Counter(map(_layout_only, shapes))
+        return max(shapes, key=lambda shape: votes[_layout_only(shape)])
+    if errors:
+        raise errors[0]
+    raise _no_prediction(next(sources.values()), folder)
 
 
 def _predicted_files(sources: Table[Source]) -> Iterator[FileRef]:
@@ -56,105 +110,111 @@ def _predicted_files(sources: Table[Source]) -> Iterator[FileRef]:
                 yield tile.files["image"]
 
 
-def _names_for(tile: Record, image: FileRef, found: CompanionFolder) -> Iterator[str]:
-    """The names that a tile's prediction may have. A user's script may keep the tile's folders, or not."""
-    key, split = tile["key"], tile.get("split")
-    names = dict.fromkeys((key, escape(key), file_stem(key), file_stem(key, flat=True)))
-    if image.name and not image.slot:  # its file may have a safe name in place of the key
-        names[stem_of(image.name.removeprefix(f"{split}/").partition("/")[2])] = None
-    folders = ["", f"{split}/"] if split else [""]
-    if found.place is None:  # inside the tiles' own output, images/ holds the tiles
-        folders += [f"{folder}images/" for folder in folders]
-    tags = ("", ANY_TAG) if "cuts" in tile else ("",)  # with no tile's suffix, `a.b` may be another key
-    return (folder + name + tag for tag, folder, name in product(tags, folders, names))
+def _layout_only(shape: PredictionShape) -> PredictionShape:
+    return shape._replace(palette=None, example="")
 
 
-def usual_prediction(sources: Table[Source], found: CompanionFolder, root: Root) -> PredictionShape:
-    """Reads the headers of the first few predictions, and returns what most of them are like."""
-    votes, faults = [], []
-    for ref in islice(_predicted_files(sources), VOTERS):
-        try:
-            votes.append(_describe(ref, root))
-        except InputError as fault:
-            faults.append(fault)
-    if not votes:
-        raise faults[0] if faults else _none_found(next(sources.values()), found)
-    tally = Counter(map(_layout, votes))
-    return max(votes, key=lambda vote: tally[_layout(vote)])
+def _no_prediction(first: Source, folder: CompanionFolder) -> InputError:
+    if first.problem:
+        return InputError(first.problem)
+    assert first.record
+    name = folder.expected_name(first.record["key"])
+    return InputError("no tile has a prediction", f"name each as its tile is, such as {name}")
 
 
-def _layout(like: PredictionShape) -> PredictionShape:
-    return like._replace(palette=None, example="")
-
-
-def _none_found(first: Source, found: CompanionFolder) -> InputError:
-    name = found.expected_name((first.record or {})["key"])
-    return InputError(first.problem or f"no tile has a prediction; name each as its tile is, such as {name}")
-
-
-def _describe(ref: FileRef, root: Root) -> PredictionShape:
-    assert ref.info
-    tile_height, tile_width, _ = ref.info.shape
+def _shape_of(ref: FileRef, root: Root) -> PredictionShape:
+    """Reads one prediction's header. Raises an `InputError` if its size does not fit that of its tile."""
     header = PictureFile(root, ref, ReadOptions(as_mask=True, stack_pages=True)).header
     if not header.info.palette:
         header = PictureFile(root, ref, ReadOptions(stack_pages=True)).header
-    tile, (height, width, _) = (tile_height, tile_width), header.info.shape
-    readings = {False: header.info.shape}
-    if header.format == "npy" and header.info.shape[2] > 1:
-        readings[True] = (*header.info.shape[1:], header.info.shape[0])
+    info = header.info
+    height, width, channels = info.shape
+    shown = root.show(ref.name)
+
+    # The ways to read the file's axes, each with the size that the prediction then has
+    as_stored = PredictionShape(1, channels, info.dtype.name, info.palette, shown)
+    readings = [(as_stored, (height, width))]
+    if header.format == "npy" and channels > 1:
+        readings.append((as_stored._replace(channels=height, channels_first=True), (width, channels)))
+
+    assert ref.info
+    tile_size = ref.info.shape[:2]
+    for shape, size in readings:
+        if scale := _magnification(size, tile_size):
+            return shape._replace(scale=scale)
     # A reduction is tried last, since a few channels may pass for a short side.
-    for factors_of in (_magnification, _reduction):
-        for channels_first, (*size, channels) in readings.items():
-            if factors := factors_of(size, tile):
-                name = root.show(ref.name)
-                return PredictionShape(
-                    factors[0],
-                    channels,
-                    header.info.dtype.name,
-                    header.info.palette,
-                    name,
-                    factors[1],
-                    channels_first,
-                )
+    for shape, size in readings:
+        if reduction := _reduction(size, tile_size):
+            return shape._replace(reduction=reduction)
     raise InputError(
-        f"{root.show(ref.name)} is {width}x{height} but its tile is {tile_width}x{tile_height}",
+        f"{shown} is {width}x{height} but its tile is {tile_size[1]}x{tile_size[0]}",
         "predict at the tile's size, or at a whole multiple or fraction of it",
     )
 
 
-def _magnification(size: Sequence[int], tile: Size) -> tuple[int, int] | None:
-    scale = size[0] // tile[0]
-    return (scale, 1) if tuple(size) == (tile[0] * scale, tile[1] * scale) else None
+def _magnification(size: Size, tile_size: Size) -> int | None:
+    """Returns the whole number by which the tile was enlarged to this size, if there is one."""
+    height, width = tile_size
+    scale = size[0] // height
+    return scale if size == (height * scale, width * scale) else None
 
 
-def _reduction(size: Sequence[int], tile: Size) -> tuple[int, int] | None:
-    factor = round(max(tile) / max(size))
-    return (
-        (1, factor) if factor > 1 and tuple(size) == (-(-tile[0] // factor), -(-tile[1] // factor)) else None
-    )
+def _reduction(size: Size, tile_size: Size) -> int | None:
+    """Returns the whole number by which the tile was reduced to this size, rounding up, if there is one."""
+    height, width = tile_size
+    factor = round(max(tile_size) / max(size))
+    if factor > 1 and size == (math.ceil(height / factor), math.ceil(width / factor)):
+        return factor
+    return None
 
 
-def map_catalog(join: Untile, like: PredictionShape, of_tiles: Sequence[str]) -> "labels.Catalog":
-    """The classes of a map that is traced: those of its values 1, 2 and so on. 0 is the background."""
-    check_is_map(join, like, "labels_to")
+# --- Predictions that are maps of classes ---
+
+
+def map_catalog(join: Untile, shape: PredictionShape, classes_of_tiles: Sequence[str]) -> "Catalog":
+    """Returns the classes of a map that is traced: those of its values 1, 2 and so on. 0 is background."""
+    check_is_map(join, shape, "labels_to")
     format = values.named("labels_to", values.choice, join.labels_to, WRITTEN_FORMATS)
-    count = like.channels - 1 if join.argmax else 1 if join.decides else None
-    names = list(join.classes or (of_tiles if count in (None, len(of_tiles)) else ()))
-    names = names[1:] if len(names) - 1 == count else names  # the first is the background's
-    if names and count not in (None, len(names)):
-        raise PipelineError(
-            f"the map has {count} classes besides 0, but `classes` lists {len(names)}", "name each"
-        )
-    names = names or [str(value) for value in range(1, (count or 255) + 1)]
-    return labels.Catalog(
-        format, tuple(labels.Category(name, n) for n, name in enumerate(names, 1)), "segment"
+    class_count = _count_classes(join, shape)
+
+    names: Sequence[str] = ()
+    if join.classes:
+        names = _listed_classes(join.classes, class_count)
+    elif class_count in (None, len(classes_of_tiles)):
+        names = classes_of_tiles
+    if not names:
+        names = [str(value) for value in range(1, (class_count or _MOST_UNNAMED_CLASSES) + 1)]
+    return catalog_of_mask_values(format, names)
+
+
+def _count_classes(join: Untile, shape: PredictionShape) -> int | None:
+    """Counts the map's classes besides 0. Returns None if the predictions hold ids, which may be any."""
+    if join.argmax:
+        return shape.channels - 1
+    if join.decides:
+        return 1
+    return None
+
+
+def _listed_classes(names: Sequence[str], class_count: int | None) -> Sequence[str]:
+    if class_count in (None, len(names)):
+        return names
+    if class_count == len(names) - 1:  # the first is the background's
+        return names[1:]
+    raise PipelineError(
+        f"the map has {class_count} classes besides 0, but `classes` lists {len(names)}", "name each"
     )
 
 
-def check_is_map(join: Untile, like: PredictionShape, key: str) -> None:
-    if not (join.argmax or (like.channels == 1 and (join.decides or np.dtype(like.dtype).kind != "f"))):
-        raise PipelineError(
-            f"`{key}` is for a map of classes, but {like.example} has {like.channels} channels of "
-            f"{like.dtype}",
-            "add --argmax, or for one channel --threshold",
-        )
+def check_is_map(join: Untile, shape: PredictionShape, key: str) -> None:
+    """Refuses the step's `key` unless joining the predictions gives a map of classes."""
+    if join.argmax:
+        return
+    holds_ids = np.dtype(shape.dtype).kind != "f"
+    if shape.channels == 1 and (join.decides or holds_ids):
+        return
+    raise PipelineError(
+        f"`{key}` is for a map of classes, but {shape.example} has {shape.channels} channels of "
+        f"{shape.dtype}",
+        "add --argmax, or for one channel --threshold",
+    )

@@ -46,7 +46,8 @@ class TilesProvider(OutputProvider):
         if not self.listing.is_cropctl_output:
             raise PipelineError(
                 f"{self.listing.where} is not a cropctl output, so nothing says where its tiles belong",
-                "give the folder that holds manifest.json and manifest/, and a model's files as `predictions`",
+                "give the folder that holds manifest.json and manifest/, and a model's files as "
+                "`predictions`",
             )
         for key in ("masks", "pairs", "labels"):
             if getattr(config.input, key):

@@ -92,11 +92,11 @@ def with_mask_rules(job: Job, sources: Table[Source]) -> Job:
     """Returns the job with its `mask_rules`."""
     if "mask" not in job.roles:
         return job
-    rules = _find_rules(job, _Survey(job, sources))
+    rules = _find_rules(job, _MaskSurvey(job, sources))
     return replace(job, mask_rules=rules, stamp=stamp_with(job.stamp, rules.fill, rules.jpeg_colours))
 
 
-def _find_rules(job: Job, survey: "_Survey") -> MaskRules:
+def _find_rules(job: Job, survey: "_MaskSurvey") -> MaskRules:
     fill = _choose_fill(job, survey)
     if job.paints:
         return MaskRules(fill)
@@ -121,7 +121,7 @@ class _SurveyedMask(NamedTuple):
     colours: list[Colour]  # a value of one channel is a gray; empty unless the mask has 8 bits
 
 
-class _Survey:
+class _MaskSurvey:
     """Picks masks by a hash of their keys, so that adding an image seldom changes the pick.
 
     A mask that cannot be read is passed over. It fails by itself, when its turn comes.
@@ -241,7 +241,7 @@ def _as_rgb(value: list[int]) -> Colour:
 # --- The fill ---
 
 
-def _choose_fill(job: Job, survey: _Survey) -> Fill | None:
+def _choose_fill(job: Job, survey: _MaskSurvey) -> Fill | None:
     """Returns what masks are padded with: the value that trainers ignore, in any set that can have one.
 
     It is None if no step can pad, so that a later job on this output is free to choose.
@@ -261,7 +261,7 @@ def _choose_fill(job: Job, survey: _Survey) -> Fill | None:
     return _fill_of_earlier_run(survey) or _fill_for_values(job, survey.masks)
 
 
-def _fill_of_earlier_run(survey: _Survey) -> Fill | None:
+def _fill_of_earlier_run(survey: _MaskSurvey) -> Fill | None:
     first = next(survey.picked(), None)
     if not first:
         return None
@@ -349,7 +349,7 @@ def _are_instances(values_by_mask: Sequence[set[int]]) -> bool:
 # --- The classes of JPEG masks ---
 
 
-def _jpeg_classes(survey: _Survey) -> list[Colour]:
+def _jpeg_classes(survey: _MaskSurvey) -> list[Colour]:
     """Returns the colours that fill areas of the masks which are JPEGs."""
     if not survey.may_have_jpegs():
         return []
@@ -401,7 +401,7 @@ def _objection_to_jpegs(colours: Sequence[Colour]) -> str:
     )
 
 
-def _objection_to_map(mask_map: MaskMap, survey: _Survey, jpeg_colours: Sequence[Colour]) -> str | None:
+def _objection_to_map(mask_map: MaskMap, survey: _MaskSurvey, jpeg_colours: Sequence[Colour]) -> str | None:
     """Objects if `other` hides that the map does not fit. It reads masks until it meets a second id."""
     if OTHER not in mask_map.ids:
         return None

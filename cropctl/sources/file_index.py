@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
-from itertools import chain
 
 from cropctl.core.names import NameIndex
 from cropctl.core.table import Table
@@ -10,6 +9,8 @@ from cropctl.images.names import EXTENSIONS
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.source import FileRef
 from cropctl.storage.folder import Entry, EntryRow, Folder
+
+TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
 
 class NamedFiles:
@@ -115,7 +116,14 @@ class FileIndex:
 
     def count_unclaimed(self, roots: Iterable[str]) -> Counter[str]:
         """Counts the unclaimed files of these listings by kind, for the report's `ignored`."""
-        return Counter(kind for _, kind in chain.from_iterable(map(self.unclaimed, roots)))
+        counts = Counter[str]()
+        for root in roots:
+            for entry, kind in self.unclaimed(root):
+                is_tar = root == "images" and entry.name.lower().endswith(TAR_ENDINGS)
+                if is_tar and not self._inputs.images.why_ignored(entry.name):
+                    kind = "tars beside image files"
+                counts[kind] += 1
+        return counts
 
     def _others_with_kinds(self, root: str) -> Iterator[tuple[Entry, str]]:
         listing = self._inputs.listings[root]

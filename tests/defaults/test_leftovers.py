@@ -112,6 +112,7 @@ def test_a_download_that_was_unpacked_in_place_runs():
     write_parquet("in/sizes.parquet", {"width": 30})
     result = report(*APPLY)
     assert (result["samples"], result["left_out"]) == (3, {"archives that hold no further images": 4})
+    assert result["ignored"]["tars beside image files"] == 1
 
 
 def test_a_teaser_does_not_stand_in_for_the_shards():

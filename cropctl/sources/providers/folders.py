@@ -7,6 +7,7 @@ from operator import itemgetter
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS
+from cropctl.sources.file_index import TAR_ENDINGS
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import Source, file_source
 from cropctl.storage.folder import Entry, EntryRow
@@ -15,8 +16,6 @@ from cropctl.storage.folder import Entry, EntryRow
 Candidate = tuple[str, str, Source]
 
 NOT_NAMED = "files that do not fit `input.name`"
-
-_TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # compressed: to refuse by name
 
 
 class FolderProvider(Provider):
@@ -28,9 +27,6 @@ class FolderProvider(Provider):
         return True
 
     def sources(self) -> Iterator[Source]:
-        for tar in self.tars():
-            self.search.files.claim(self.root.folder, tar.name)
-            self.search.findings.ignore("tars beside image files")
         # Plain rows, as they come in no order and so are pickled one by one. Each has its stem first.
         images = Table[tuple[str, EntryRow]]()
         dotted_folders = set()
@@ -84,7 +80,7 @@ class FolderProvider(Provider):
             )
 
     def tars(self) -> list[Entry]:
-        return self.files_ending_in(_TAR_ENDINGS)
+        return self.files_ending_in(TAR_ENDINGS)
 
     def files_ending_in(self, endings: tuple[str, ...]) -> list[Entry]:
         """Returns the listed files of a kind that is no picture, without those that are hidden or ignored."""

@@ -14,7 +14,7 @@ from cropctl.dataset.columns import ColumnTypes, FlatColumns
 from cropctl.labels import Box, Object
 from cropctl.labels.formats.yolo import row_geometry
 from cropctl.labels.repair import repair
-from cropctl.sources.tables.files import read_table
+from cropctl.sources.image_table import read_table
 
 # Time and memory may each grow by this much more than the input does. A refusal is held to the same rule.
 MOST_GROWTH = 1.5

@@ -17,8 +17,7 @@ from PIL import Image
 
 from benchmarks.commands import CROPCTL, corpus, median_costs, repeated
 from benchmarks.timing import duration, megabytes, print_table, verdict
-from cropctl.sources.duplicates.fingerprints import SIDE, THUMBNAIL_BYTES
-from cropctl.sources.duplicates.matching import group_thumbnails
+from cropctl.sources.fingerprints import SIDE, THUMBNAIL_BYTES, group_thumbnails
 
 LEAST_SPEED, LEAST_FOUND, MOST_SECONDS = 0.5, 0.98, 60
 METHODS = {"stored": zipfile.ZIP_STORED, "deflated": zipfile.ZIP_DEFLATED}

@@ -93,7 +93,7 @@ class Dataset:
 
     def _map(self, function: Callable[[T], R], items: Iterable[T]) -> Iterator[R]:
         """Keeps several requests under way, if the store is slow to answer."""
-        at_once = self._folder.waits
+        at_once = self._folder.extra_threads
         if not at_once:
             yield from map(function, items)
             return

@@ -52,7 +52,7 @@ class OutputFolder:
         except OSError as error:
             if isinstance(error, CropctlError):
                 raise
-            if self.folder.waits and error.errno in _LOCAL_DISK_ERRORS:
+            if self.folder.is_remote and error.errno in _LOCAL_DISK_ERRORS:
                 raise no_temporary_space(error) from None  # shards wait in TMPDIR for their upload
             if fault := machine_fault(error):
                 raise fault from None
@@ -75,12 +75,12 @@ class OutputFolder:
         """Shuts out the tasks of any earlier run, and yields the output that this run's tasks commit to."""
         self.folder.remove([RUN])
         shutil.rmtree(self.folder.scratch(SCRATCH), ignore_errors=True)
-        if self.folder.waits:  # a remote store has a scratch folder of its own
+        if self.folder.is_remote:  # a remote store has a scratch folder of its own
             self.folder.remove([entry.name for entry in self.folder.walk(SCRATCH)])
         run_id = uuid.uuid4().hex
         with self.scratch() as scratch:
             self.folder.publish({RUN: stage(scratch / "run", [run_id.encode()]).path})
-        uploads_first = tasks_may_outlive_run and bool(self.folder.waits)
+        uploads_first = tasks_may_outlive_run and bool(self.folder.is_remote)
         claimed = OutputFolder(self.folder, run_id, uploads_first)
         try:
             yield claimed
@@ -300,7 +300,7 @@ class OutputFolder:
         except OutputError:
             self.folder.remove(scratch_names.values())
             raise
-        with ThreadPoolExecutor(self.folder.waits) as threads:
+        with ThreadPoolExecutor(self.folder.extra_threads) as threads:
             for batch in batches:
                 old_names = [scratch_names[name] for name in batch]
                 list(threads.map(self.folder.rename, old_names, batch))  # waits for the whole batch

@@ -113,7 +113,7 @@ class Ownership:
     def _changed(self, files: Mapping[str, Record]) -> list[str]:
         """Returns those of the listed files that are there, and are not what was written."""
         names = self._folder.existing(files)
-        with ThreadPoolExecutor(usable_cores() + self._folder.waits) as threads:
+        with ThreadPoolExecutor(usable_cores() + self._folder.extra_threads) as threads:
             verdicts = threads.map(lambda name: is_as_written(self._folder, name, files[name]), names)
             return [name for name, is_same in zip(names, verdicts, strict=True) if not is_same]
 

@@ -56,7 +56,7 @@ def _find_damage(output: OutputFolder, result: Verification, progress: Progress)
     if not output.notes():
         result.add_problem(IDENTITY, f"{folder.describe(IDENTITY)} is missing or damaged")
     damaged = {}
-    threads = ThreadPoolExecutor(usable_cores() + folder.waits)
+    threads = ThreadPoolExecutor(usable_cores() + folder.extra_threads)
     try:
         with progress.phase("verifying", "bytes", total_bytes) as advance:
             for receipt, sha256 in hashes.items():

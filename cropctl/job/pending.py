@@ -28,7 +28,7 @@ from cropctl.job.worker.spool import ShardPart, SpoolTask, spool_source
 from cropctl.job.worker.trials import SampleCount, count_source
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.source import Source, StoredTiles
-from cropctl.sources.splits.shares import way_to_fill_splits
+from cropctl.sources.splits.shares import remedy_for_empty_split
 from cropctl.sources.stamps import inodes_stamp
 
 # A shuffle deals a source's samples in a few groups. These numbers decide a seed's order, so they stay.
@@ -209,7 +209,7 @@ def pack_shards(
         if split not in splits:
             raise PipelineError(
                 f"the split `{split}` ({share:.0%}) gets no sample from the {found.total:,} inputs",
-                way_to_fill_splits(found.sources.values(), output),
+                remedy_for_empty_split(found.sources.values(), output),
             )
     return pending
 
@@ -253,7 +253,7 @@ def spooled(
     job = found.job
     is_scattered = job.config.output.shuffle and pending.count > 1 and pending.samples.total() > found.total
     # The spool is as large as the output, so it needs the output's disk. A `call` must keep its batches.
-    if not (is_scattered and executor.is_local) or job.output.folder.waits or job.batch_size:
+    if not (is_scattered and executor.is_local) or job.output.folder.is_remote or job.batch_size:
         yield None
         return
     parts = Table[tuple[str, int, ShardPart]]()  # each with its source's key and total

@@ -22,7 +22,7 @@ from cropctl.job.worker.trials import SampleCount, passes_filters
 from cropctl.sources.finding import FoundSources, find_sources
 from cropctl.sources.inputs import Inputs, check_output_is_apart
 from cropctl.sources.source import Hashing, Source
-from cropctl.sources.splits.sides import precedence
+from cropctl.sources.splits.declared import precedence
 from cropctl.sources.stamps import stamp_with
 from cropctl.storage import open_folder
 

@@ -27,7 +27,7 @@ from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import PictureFile, open_page
 from cropctl.sources.source import BadInput, Hashing, Source
-from cropctl.sources.splits.folders import SplitFolders
+from cropctl.sources.splits.clues import SplitFolders
 from cropctl.steps.filters import sharpness
 
 # A large image is decoded in windows of this size.
@@ -275,7 +275,7 @@ def _moments_by_window(
 
 def _duplicate_stats(found: FoundSources, workers: int | None, progress: Progress) -> Record:
     """Returns the groups of copies, and how many of them cross splits or classes."""
-    from cropctl.sources.duplicates.groups import find_duplicates  # slow to import
+    from cropctl.sources.duplicate_groups import find_duplicates
 
     job = found.job
     hashing = Hashing(may_decode=True, workers=workers)

@@ -117,11 +117,6 @@ class Step(Model):
         """True if the branches of one sample may differ in shape."""
         return False
 
-    @property
-    def tile_size(self) -> Size | None:
-        """The size of the contiguous tiles that the step cuts. It follows from `tiling`."""
-        return self.tiling.tile_size if self.tiling else None
-
     # --- Asked when an image is opened ---
 
     @property

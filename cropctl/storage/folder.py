@@ -53,7 +53,8 @@ class Folder(ABC):
     """A tree of files. Names are relative to its top, with `/` between parts. Failures raise `OSError`."""
 
     location: str
-    waits = 0  # how many extra threads a reader should run, to keep the cores busy while reads wait
+    is_remote = False  # each request is slow, and a file must be uploaded to be published
+    extra_threads = 0  # how many more threads a reader should run, to keep the cores busy while reads wait
 
     @abstractmethod
     def describe(self, name: str) -> str:

@@ -46,7 +46,8 @@ class RemoteFolder(Folder):
     Each process finds the protocol's usual credentials for itself, so a pickled folder holds none.
     """
 
-    waits = REQUESTS_AT_ONCE
+    is_remote = True
+    extra_threads = REQUESTS_AT_ONCE
 
     def __init__(self, url: str, apart_from: str | None = None) -> None:
         self.location = url.rstrip("/")

@@ -78,7 +78,7 @@ class Threads(Executor):
     """Threads of this process. Codecs and kernels release the GIL."""
 
     def __init__(self, job: Job, workers: int, memory: int | None) -> None:
-        self._worker = Worker(job, workers + job.waits, MemoryBudget.among_threads(memory))
+        self._worker = Worker(job, workers + job.extra_threads, MemoryBudget.among_threads(memory))
         self.in_flight = self._worker.pool.size + 1
 
     def _submit(self, task: Task[T, R], item: T) -> Future[R]:

@@ -44,7 +44,7 @@ def _worker_for(assignment: Assignment) -> Worker | None:
         if run not in _workers:
             keep_buffers(True)
             budget = MemoryBudget.among_threads(memory or (host.memory_manager.memory_limit or 0) // 2)
-            _workers[run] = Worker(job, host.state.nthreads + job.waits, budget)
+            _workers[run] = Worker(job, host.state.nthreads + job.extra_threads, budget)
         return _workers[run]
 
 

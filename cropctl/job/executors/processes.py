@@ -89,7 +89,7 @@ def _start(job: Job, shared: _Shared, lifeline: Connection, parents_end: Connect
     gc.enable()  # the parent may have paused it
     try:
         with naming_machine_limits():
-            _worker = Worker(job, shared.threads.value + job.waits, shared.budget)
+            _worker = Worker(job, shared.threads.value + job.extra_threads, shared.budget)
             threading.Thread(target=_keep_in_touch, args=(_worker, shared, lifeline), daemon=True).start()
     except MachineError as error:  # raised here, it would reach the parent only as a broken pool
         _worker = error
@@ -102,7 +102,7 @@ def _keep_in_touch(worker: Worker, shared: _Shared, lifeline: Connection) -> Non
             with shared.progress.get_lock():
                 shared.progress.value += worker.take_progress()
             with suppress(RuntimeError):  # no more threads can be had, and the work goes on with fewer
-                worker.pool.grow_to(shared.threads.value + worker.job.waits)
+                worker.pool.grow_to(shared.threads.value + worker.job.is_remote)
     os._exit(0)  # the parent held the output's lock, so nothing more may be written
 
 

@@ -9,7 +9,7 @@ from cropctl.geometry.provenance import Provenance
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.splits.footprints import MARGIN, SharedGround, rectangle
-from cropctl.sources.splits.shares import split_of
+from cropctl.sources.splits.shares import draw_split
 
 # The reasons under which a dropped sample is counted
 IN_TWO_SPLITS = "split_by"
@@ -51,7 +51,7 @@ def destination_of(opened: OpenSource, sample: SamplePlan) -> Destination:
         rows, columns = _intervals_in_source(opened.provenance_of(sample))
     group = source.tied_to or stem_of(source.origin)
     squares = product(_squares(rows, side), _squares(columns, side))
-    splits = (split_of(f"{group}\0{y}\0{x}", config.output.shares, config.seed) for y, x in squares)
+    splits = (draw_split(f"{group}\0{y}\0{x}", config.output.shares, config.seed) for y, x in squares)
     first_split = next(splits)
     if not dropped and any(split != first_split for split in splits):
         dropped = IN_TWO_SPLITS

@@ -187,7 +187,9 @@ class OpenSource(ABC):
             folder = self.job.roots[ref.root].folder
             if not ref.version:
                 continue
-            if folder.waits and not (in_several_shards or any(info.windowed for info in self.infos.values())):
+            if folder.is_remote and not (
+                in_several_shards or any(info.windowed for info in self.infos.values())
+            ):
                 continue  # a file that is read in one piece is not worth a request to a remote store
             try:
                 now = folder.stat(ref.name)

@@ -28,7 +28,8 @@ class ArchiveFolder(Folder):
         self._prefix = f"{inner}/" if inner else ""
         self.top = f"{parent.location.removesuffix('/')}/{name}"  # the location of the archive itself
         self.location = f"{self.top}/{inner}".removesuffix("/")
-        self.waits = parent.waits
+        self.is_remote = parent.is_remote
+        self.extra_threads = parent.extra_threads
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), (self.parent, self.name, self.inner)
@@ -64,7 +65,9 @@ class ArchiveFolder(Folder):
         if not member:
             return None
         listed = self._archive.file
-        current = listed if self.waits else self.parent.stat(self.name)  # a remote one would cost a request
+        current = (
+            listed if self.is_remote else self.parent.stat(self.name)
+        )  # a remote one would cost a request
         if not current or current.size != listed.size or current.version != listed.version:
             return Entry(name, member.size, "of a changed archive")
         return Entry(name, member.size, member.version, self._inode_stamp(current))

@@ -23,7 +23,7 @@ from cropctl.labels.mask_conversion import PaintedMask, Untraceable, instance_va
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import SamplePlan
 from cropctl.plan.stages import IgnoredOnNodata
-from cropctl.sources.masking import traced_class_names
+from cropctl.sources.object_labels import traced_class_names
 
 WHOLE_PIXELS = 1 << 22  # a painted mask past this is never held whole
 HUGE_PIXELS = 1 << 24  # the objects that are traced from a mask past this are kept for its next shard

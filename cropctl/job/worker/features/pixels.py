@@ -18,7 +18,7 @@ from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.open_tiles import OpenTiles
 from cropctl.job.worker.validity import ImageWithGaps, has_gaps_in_values
 from cropctl.plan.nodata import is_valid
-from cropctl.sources.pixel_sizes import is_recorded, recorded_pixel_size
+from cropctl.sources.georeferences import is_recorded, recorded_pixel_size
 
 _MOST_ENLARGEMENT = 100  # of a side. Sentinel-2's coarsest bands at 1 m are 60.
 

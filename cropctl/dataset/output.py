@@ -80,7 +80,7 @@ class OutputFolder:
         run_id = uuid.uuid4().hex
         with self.scratch() as scratch:
             self.folder.publish({RUN: stage(scratch / "run", [run_id.encode()]).path})
-        uploads_first = tasks_may_outlive_run and bool(self.folder.is_remote)
+        uploads_first = tasks_may_outlive_run and self.folder.is_remote
         claimed = OutputFolder(self.folder, run_id, uploads_first)
         try:
             yield claimed

@@ -347,7 +347,7 @@ def _dataset_folders(
             continue  # what lies beside a download is no part of it
         parent, name = split_location(location)
         # A bucket's policy may allow only the prefixes that the job names.
-        if are_required or name in _VOC_FOLDERS or not open_folder(location).extra_threads:
+        if are_required or name in _VOC_FOLDERS or not open_folder(location).is_remote:
             yield parent
     images = listings["images"]
     for name, _, _, _ in images.rows():  # as VOC2007 and VOC2012 lie in VOCdevkit

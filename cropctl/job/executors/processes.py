@@ -102,7 +102,7 @@ def _keep_in_touch(worker: Worker, shared: _Shared, lifeline: Connection) -> Non
             with shared.progress.get_lock():
                 shared.progress.value += worker.take_progress()
             with suppress(RuntimeError):  # no more threads can be had, and the work goes on with fewer
-                worker.pool.grow_to(shared.threads.value + worker.job.is_remote)
+                worker.pool.grow_to(shared.threads.value + worker.job.extra_threads)
     os._exit(0)  # the parent held the output's lock, so nothing more may be written
 
 

@@ -33,8 +33,13 @@ test: $(VENV)/installed-dev bytecode
 	$(BIN)/pytest $(PYTEST_FLAGS)
 
 # What depends most on the libraries, on the newest Python and libraries that install.
+# These tests may need only the `test` extra.
+NEWEST_TESTS = tests/unit/api tests/unit/images tests/unit/kernels tests/unit/labels tests/unit/plan \
+	tests/manual/detection/test_classes.py tests/manual/detection/test_tasks.py \
+	tests/manual/label_formats/test_misreading.py --ignore=tests/unit/api/test_arrays.py
+
 test-newest:
-	$(PYTHON) .ci/newest.py $(PYTEST_FLAGS) tests/images tests/labels tests/operators
+	$(PYTHON) .ci/newest.py $(PYTEST_FLAGS) $(NEWEST_TESTS)
 
 # Compares the working tree with a revision: make same-bytes REV=main ONLY="labels maps" STAMPS=changed
 same-bytes: $(VENV)/installed-dev

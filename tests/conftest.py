@@ -1,9 +1,19 @@
+"""Settings and fixtures for all tests.
+
+- `unit/PACKAGE/` tests one package of cropctl.
+- `manual/PAGE/` runs whole jobs, and checks what that page of docs/ promises.
+- `damage/` runs commands on damaged inputs.
+- `support/` holds what several test files share.
+"""
+
 import os
 import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+
+from tests.support.s3_server import s3  # noqa: F401
 
 settings.register_profile(
     "seeded", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
@@ -12,31 +22,44 @@ settings.load_profile("seeded")
 # In Python 3.11, Dask's profiler can deadlock with a thread that is starting (CPython's gh-106883).
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
-# These take minutes together, though each is quick. `make quick` keeps a few of their files.
-SLOW_TOGETHER = (
-    "tests/damage/",
-    "tests/defaults/",
-    "tests/detections/",
-    "tests/job/",
-    "tests/formats/test_jobs.py",
-    "tests/formats/test_every_format.py",
-    "tests/labels/test_misreading.py",
-    "tests/maps/",
-    "tests/models/",
-    "tests/photos/",
-    "tests/preflight/",
-    "tests/storage/",
-    "tests/operators/test_chains.py",
-    "tests/operators/test_untiling.py",
+# `make quick` leaves out the tests that are marked slow, those that read the corpus, and whole jobs, which
+# take minutes together. Of the whole jobs it keeps a cheap file or two for each page of docs/.
+WHOLE_JOBS = ("tests/damage/", "tests/manual/")
+QUICK_JOBS = (
+    "tests/manual/captions/test_steps.py",
+    "tests/manual/classification/test_classes.py",
+    "tests/manual/datasets/test_datasets.py",
+    "tests/manual/detection/test_classes.py",
+    "tests/manual/detection/test_tasks.py",
+    "tests/manual/duplicates/test_duplicates.py",
+    "tests/manual/images/test_color.py",
+    "tests/manual/inputs/test_folders.py",
+    "tests/manual/label_formats/test_reading_labels.py",
+    "tests/manual/large_images/test_windowed.py",
+    "tests/manual/limits/test_limits.py",
+    "tests/manual/loading/test_dataset.py",
+    "tests/manual/looking/test_inspect_masks.py",
+    "tests/manual/maps/test_geo.py",
+    "tests/manual/merging/test_writing.py",
+    "tests/manual/microscopy/test_whole_stacks.py",
+    "tests/manual/models/test_call.py",
+    "tests/manual/output/test_stored_versions.py",
+    "tests/manual/reruns/test_bad_inputs.py",
+    "tests/manual/scale/test_layouts_on_stores.py",
+    "tests/manual/segmentation/test_thinning.py",
+    "tests/manual/super_resolution/test_pair_grids.py",
+    "tests/manual/systems/test_portable_names.py",
+    "tests/manual/tiling/test_scales_and_flat.py",
+    "tests/manual/warnings/test_mistakes.py",
+    "tests/manual/test_examples.py",  # for its checks of links
 )
-QUICK_JOBS = ("test_bad_inputs.py", "test_folders.py", "test_mistakes.py", "test_stored_versions.py")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
     for item in items:
-        adds_up = item.nodeid.startswith(SLOW_TOGETHER) and item.path.name not in QUICK_JOBS
-        if adds_up or "corpus" in getattr(item, "fixturenames", ()):
+        is_slow_job = item.nodeid.startswith(WHOLE_JOBS) and not item.nodeid.startswith(QUICK_JOBS)
+        if is_slow_job or "corpus" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.slow)
         if sys.platform == "win32" and (posix := item.get_closest_marker("posix")):
             item.add_marker(pytest.mark.skip(reason=f"POSIX only: {posix.args[0]}"))
@@ -45,6 +68,12 @@ def pytest_collection_modifyitems(items):
 @pytest.fixture(autouse=True)
 def _own_cache(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.getbasetemp() / "cache"))
+
+
+@pytest.fixture
+def no_waiting(monkeypatch):
+    """Storage tries a failed request twice more, with no pause."""
+    monkeypatch.setattr("cropctl.storage.faults.WAITS", (0, 0))
 
 
 @pytest.fixture(scope="session")

@@ -15,7 +15,7 @@ from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import file_source
 from cropctl.steps import STEPS
 from cropctl.steps.base import Step, only
-from tests.jobs import ROOT, cli, load, noise, photos, report, save
+from tests.support.jobs import ROOT, cli, load, noise, photos, report, save
 
 MODULES = {
     path.relative_to(ROOT / "cropctl").as_posix(): ast.parse(path.read_text())

@@ -5,8 +5,8 @@ import pytest
 
 from tests.damage.runner import CappedRunner
 from tests.damage.valid_inputs import IMAGES, STEPS, TILING
-from tests.jobs import cli
-from tests.photos.support import write
+from tests.support.jobs import cli
+from tests.support.photo_sets import write
 
 
 @pytest.fixture(autouse=True)

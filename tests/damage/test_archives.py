@@ -14,8 +14,8 @@ import pytest
 from cropctl.storage.archives.tars import tar_members
 from tests.damage.binary_mutations import BLOCK, pax_record, tar_entry, tar_header
 from tests.damage.valid_inputs import PNG, tar_of
-from tests.jobs import cli, load, noise
-from tests.photos.support import pack, write
+from tests.support.jobs import cli, load, noise
+from tests.support.photo_sets import pack, write
 
 IMAGE = tar_entry("a.png", tarfile.REGTYPE, PNG)
 END = bytes(2 * BLOCK)

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from tests.damage.valid_inputs import IMAGES, TILES
-from tests.photos.support import write
+from tests.support.photo_sets import write
 
 TOO_DEEP = "nests deeper than the limit of 64; flatten it"
 DIGITS = "9" * 5000

@@ -18,7 +18,7 @@ import pytest
 from tests.damage import binary_mutations as binary
 from tests.damage import text_mutations as text
 from tests.damage.valid_inputs import KINDS, STEPS, TILING, valid_input
-from tests.photos.support import write
+from tests.support.photo_sets import write
 
 COUNT = int(os.environ.get("CROPCTL_MUTATIONS", len(KINDS)))
 FIRST_SEED = int(os.environ.get("CROPCTL_FIRST_SEED", 0))

@@ -9,8 +9,8 @@ import pytest
 
 from cropctl.dataset.formats.foreign_parquet import ForeignParquet
 from tests.damage.valid_inputs import IMAGES, PNG, parquet_of
-from tests.jobs import records
-from tests.photos.support import write
+from tests.support.jobs import records
+from tests.support.photo_sets import write
 
 
 @pytest.fixture(params=["images", "table"])

@@ -14,9 +14,9 @@ from typing import NamedTuple
 import numpy as np
 import shapely
 
-from tests.jobs import noise
-from tests.labels.support import encode
-from tests.photos.support import encoded
+from tests.support.jobs import noise
+from tests.support.label_sets import encode
+from tests.support.photo_sets import encoded
 
 HEIGHT, WIDTH = 24, 40
 PNG = encoded(noise(HEIGHT, WIDTH), "PNG")

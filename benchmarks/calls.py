@@ -1,7 +1,7 @@
 """Counts the Python calls that one plain JPEG takes through crop, resize and WebDataset.
 
 Python between the codecs holds the GIL, and it is where a feature that is not in use would cost time.
-Every call counts, in libraries too, over a whole run. A file of cropctl's counts if it averages a call a photo.
+Every call of a whole run counts, in libraries too. A file of cropctl's counts if it averages a call a photo.
 """
 
 import argparse

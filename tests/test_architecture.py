@@ -10,12 +10,14 @@ import pytest
 import cropctl
 from cropctl.dataset.formats import FORMATS
 from cropctl.dataset.formats.writer import ShardWriter, chunks_of, copy_to_slot
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.sources.attachments import ATTACHMENTS, Attachment
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import file_source
 from cropctl.steps import STEPS
 from cropctl.steps.base import Step, only
-from tests.jobs import ROOT, cli, load, noise, photos, report, save
+from tests.support.jobs import ROOT, cli, load, noise, photos, records, report, save
 
 MODULES = {
     path.relative_to(ROOT / "cropctl").as_posix(): ast.parse(path.read_text())
@@ -57,6 +59,51 @@ def test_a_toy_kind_of_input(tmp_path, monkeypatch):
     assert cropctl.run({"input": "in", "output": "out"}).samples == 2
     assert np.array_equal(load("out/images/n0.png"), images["02"])
     assert report("inspect", "in")["images"] == 2
+
+
+class Ratings(Attachment):
+    """The number in `a.rating`, beside `a.png`."""
+
+    def __init__(self, search):
+        super().__init__(search)
+        self._files = search.files.named("images")
+        for entry in search.files.other_files("images"):
+            if entry.name.endswith(".rating"):
+                self._files.add(entry, entry.name.removesuffix(".rating"))
+
+    def is_wanted(self):
+        return bool(self._files)
+
+    def attach(self, source):
+        for file in self._files.claim([source.key]):
+            source = source.with_attachment("rating", file)
+        return source
+
+    @staticmethod
+    def fields(source, roots):
+        file = source.attachments.get("rating")
+        return {"rating": int(roots[file.root].folder.read(file.name))} if file else {}
+
+
+def test_a_toy_attachment(tmp_path, monkeypatch):
+    monkeypatch.setattr("cropctl.sources.finding.ATTACHMENTS", [*ATTACHMENTS, Ratings])
+    photos(tmp_path / "in", 2)
+    (tmp_path / "in/00.rating").write_text("4")
+    (tmp_path / "in/stray.rating").write_text("1")
+    assert cropctl.run({"input": "in", "output": "out"}).ignored == {"files that are not images": 1}
+    assert [line.get("rating") for line in records("out")] == [4, None]
+    (tmp_path / "in/00.rating").write_text("10")
+    cropctl.run({"input": "in", "output": "out"})
+    assert [line.get("rating") for line in records("out")] == [10, None]
+
+
+def test_a_plain_job_has_no_feature_and_no_attachment(tmp_path, monkeypatch):
+    opened = []
+    make_plan = OpenSource.make_plan
+    monkeypatch.setattr(OpenSource, "make_plan", lambda self: opened.append(self) or make_plan(self))
+    photos(tmp_path / "in", 1)
+    cli("apply", "in", "-o", "out", "--step", "resize: {size: 8}", "--format=webdataset")
+    assert {(len(source.features), len(source.job.attachments)) for source in opened} == {(0, 0)}
 
 
 class BlobWriter(ShardWriter):

@@ -59,7 +59,7 @@ def stop_if_all_are_dropped(found: FoundSources, executors: Executors) -> None:
 
 
 def failures_if_all_fail(found: FoundSources, executors: Executors) -> dict[str, str]:
-    """Returns every source's error, if names and headers show that none can succeed. Otherwise it is empty."""
+    """Returns every source's error if names and headers show that none can succeed, and otherwise none."""
     failures = {}
     with executors._replace(cluster=None).for_work() as executor:
         for source, counted in executor.map(count_source, found.sources.values(), advance_silently):

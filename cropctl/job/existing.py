@@ -120,7 +120,7 @@ def _head_if_current(found: FoundSources, name: str) -> Record | None:
 
 
 def _unchanged_sources(found: FoundSources, head: Record) -> list[Source] | None:
-    """Returns the shard's sources, or None if one is gone, has another stamp, or has a file with no version."""
+    """Returns the shard's sources, or None if one is gone, has another stamp, or has an unversioned file."""
     sources = []
     for key, record in head["sources"].items():
         source = found.sources.get(key)

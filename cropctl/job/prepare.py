@@ -1,4 +1,4 @@
-"""`prepare`: what a job keeps, what it has to write, and what is wrong. `run` acts on it, and `plan` prints it."""
+"""`prepare`: what a job keeps, what it must write, and what is wrong. `run` acts on it; `plan` prints it."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator

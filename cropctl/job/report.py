@@ -160,7 +160,7 @@ def nothing_made(inputs: int, failed: list[Record]) -> Record:
 
 
 def why_unfinished(config: Config, manifest: Record, notes: Record, output: str) -> str | None:
-    """Returns why a run with this result counts as failed, and writes no manifest. None if it has succeeded."""
+    """Returns why a run with this result fails and writes no manifest, or None if it has succeeded."""
     failed = f"{len(manifest['failed']):,} of {manifest['inputs']:,} inputs failed"
     if len(manifest["failed"]) == manifest["inputs"]:
         return f"{failed}, so there is nothing to write to {output}; mend them or the pipeline, and run again"

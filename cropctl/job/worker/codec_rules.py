@@ -41,7 +41,7 @@ def can_be_copied(opened: OpenSource, layer: Layer) -> bool:
 
 
 def kept_codec(opened: OpenSource, layer: Layer) -> Codec | None:
-    """Returns the codec of the picture's file, unless cropctl cannot write that, or it would lose something."""
+    """Returns the codec of the picture's file, unless that cannot be written or would lose something."""
     header = _header(opened, layer)
     if not header or header.format not in _CODECS_BY_FORMAT or _has_external_georeference(opened, header):
         return None

@@ -1,4 +1,4 @@
-"""How a job reads a stored picture's colours, and what still holds of any picture's channels after the steps."""
+"""How a job reads a stored picture's colours, and what holds of any picture's channels after the steps."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""What the headers of a source's files must show: one reading each, and a mask and pair that lie on the image."""
+"""Checks a source's headers: each file has one reading, and the mask and the pair lie on the image."""
 
 from typing import TYPE_CHECKING
 

@@ -176,9 +176,9 @@ class OpenSource(ABC):
         """Returns the whole files that it has read, by root and name."""
         contents = {}
         for picture in self.pictures.values():
-            if isinstance(picture, FilePicture) and picture.file and not picture.ref.slot:
-                if picture.file.data is not None:
-                    contents[picture.ref.root, picture.ref.name] = picture.file.data
+            file = picture.file if isinstance(picture, FilePicture) else None
+            if file and file.data is not None and not file.ref.slot:
+                contents[file.ref.root, file.ref.name] = file.data
         return contents
 
     def check_unchanged(self, in_several_shards: bool) -> None:

@@ -219,7 +219,8 @@ class Prediction(StoredFilePicture):
 
     def _mismatch(self, name: str, found: str, wanted: str) -> InputError:
         return InputError(
-            f"{name} is {found}, but to agree with its tile and with {self._usual.example} it must be {wanted}",
+            f"{name} is {found}, but to agree with its tile and with {self._usual.example} "
+            f"it must be {wanted}",
             "make all predictions alike",
         )
 

@@ -1,7 +1,7 @@
 """Makes the samples of one source: renders each, shows it to the job's features, and has it encoded."""
 
 from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import chain
 from typing import NamedTuple
@@ -56,7 +56,7 @@ class SourceResult(NamedTuple):
     """All the samples of a `SampleRange`, or none and the reason."""
 
     samples: Sequence[EncodedSample] = ()
-    infos: dict[Role, PictureInfo] = {}  # of the samples' pictures, after the steps
+    infos: Mapping[Role, PictureInfo] = {}  # of the samples' pictures, after the steps
     findings: Findings | None = None
     largest: int = 0  # the pixels in the largest picture that was read or made
     digest: str | None = None  # of the source's files; given only with its first sample

@@ -41,7 +41,7 @@ class MaskMapper:
             shape=(*mask.shape[:2], 1),
             dtype=mask_map.dtype,
             channels=ChannelMeta(),
-            palette=None,  # it was that of the old values; without one, every loader reads the ids as they are
+            palette=None,  # it coloured the old values; without one, every loader reads the ids as they are
             nodata=mask_map.nodata_after(mask.nodata),
         )
 

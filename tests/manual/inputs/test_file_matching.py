@@ -1,0 +1,52 @@
+"""Masks, pairs, captions and labels find their images by one rule, and what is read is not ignored."""
+
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.support.jobs import load, noise, records, report, save
+
+APPLY = "apply", "in", "-o", "out"
+
+
+@pytest.mark.parametrize("role", ["mask", "pair"])
+@pytest.mark.parametrize(("image", "other"), [("a b", "a%20b"), ("a%20b", "a b"), ("a b", "a  b")])
+def test_a_companion_may_be_spelled_as_a_label_may(role, image, other):
+    save(f"in/{image}.png", noise(8, 8))
+    pixels = save(f"others/{other}.png", noise(8, 8, 0, seed=1))
+    assert not report(*APPLY, f"--{role}s=others")["warnings"]
+    assert np.array_equal(load(f"out/{role}s/{image}.png"), pixels)
+
+
+def test_a_caption_may_be_spelled_as_a_label_may():
+    save("in/forêt.png", noise(8, 8))
+    Path("in/for%C3%AAt.txt").write_text("trees")
+    assert report(*APPLY, "--captions")["ignored"] == {}
+    assert records("out")[0]["caption"] == "trees"
+
+
+@pytest.mark.parametrize(("mask", "failing"), [("a%20b", ["a b.png"]), ("a  b", ["a b.png", "a%20b.png"])])
+def test_no_mask_is_taken_that_two_images_would_fit(mask, failing):
+    save("in/a b.png", noise(8, 8))
+    save("in/a%20b.png", noise(8, 8, seed=1))
+    save(f"masks/{mask}.png", noise(8, 8, 0))
+    assert [f["source"] for f in report(*APPLY, "--masks=masks", status=1)["failed"]] == failing
+
+
+def test_only_the_files_that_nothing_reads_are_ignored():
+    save("in/a.png", noise(8, 8))
+    Path("in/a.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    Path("in/a.pgw").write_text("1\n0\n0\n-1\n100\n200\n")
+    Path("in/README.md").write_text("notes")
+    result = report(*APPLY, "--labels=in", "--classes=cat")
+    assert (result["objects"]["written"], result["ignored"]) == (1, {"files that are not images": 1})
+
+
+def test_a_later_run_records_the_fill_that_it_padded_masks_with():
+    save("in/a.png", noise(8, 8))
+    save("masks/a.png", noise(8, 8, 0) % 3)
+    report(*APPLY, "--masks=masks")
+    report("tile", "out", "-o", "tiles", "--size=16", "--edge=pad", "--mask-fill=7")
+    report("apply", "tiles", "-o", "padded", "--step", "pad: {size: 20}")
+    assert load(next(Path("padded/masks").iterdir()))[0, 0] == 7

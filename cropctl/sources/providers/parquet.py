@@ -26,7 +26,7 @@ _SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-0
 _SIGNATURE_BYTES = 64
 
 
-class _Cell(NamedTuple):
+class _FileCell(NamedTuple):
     """A file that is embedded in a row."""
 
     file: FileRef
@@ -129,7 +129,7 @@ class ParquetProvider(FolderProvider):
             image = other_cells.pop(image_column)
             yield self._source_of(entry, number, path, image, other_cells)._replace(row=row)
 
-    def _cells_in(self, entry: Entry, column: str) -> Iterator[_Cell | None]:
+    def _cells_in(self, entry: Entry, column: str) -> Iterator[_FileCell | None]:
         """Yields each row's file, if it has one. The files are unpacked now, so that workers share them."""
         from cropctl.dataset.formats.foreign_parquet import cells_of
 
@@ -142,15 +142,15 @@ class ParquetProvider(FolderProvider):
             slot = {"file": entry.name, "column": column, "row": row}
             file = FileRef("images", entry.name, size, entry.version, entry.inode_stamp, slot)
             signature = cells.store.read(offset, min(size, _SIGNATURE_BYTES))
-            yield _Cell(file, extension_by_content(signature) or ".bin")
+            yield _FileCell(file, extension_by_content(signature) or ".bin")
 
     def _source_of(
         self,
         entry: Entry,
         number: int,
         path: str | None,
-        image: _Cell | None,
-        other_cells: Mapping[str, _Cell | None],
+        image: _FileCell | None,
+        other_cells: Mapping[str, _FileCell | None],
     ) -> Source:
         """Returns the source of one row. `path` is the name that the row records for its image."""
         base = (path or "").replace("\\", "/").replace("\0", "_").rpartition("/")[2]

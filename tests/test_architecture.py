@@ -11,7 +11,7 @@ import cropctl
 from cropctl.dataset.formats import FORMATS
 from cropctl.dataset.formats.writer import ShardWriter, chunks_of, copy_to_slot
 from cropctl.job.worker.open_source import OpenSource
-from cropctl.sources.attachments import ATTACHMENTS, Attachment
+from cropctl.sources.attachments import ATTACHMENTS, FileBeside
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider
 from cropctl.sources.source import file_source
@@ -61,40 +61,31 @@ def test_a_toy_kind_of_input(tmp_path, monkeypatch):
     assert report("inspect", "in")["images"] == 2
 
 
-class Ratings(Attachment):
+class Ratings(FileBeside):
     """The number in `a.rating`, beside `a.png`."""
 
-    def __init__(self, search):
-        super().__init__(search)
-        self._files = search.files.named("images")
-        for entry in search.files.other_files("images"):
-            if entry.name.endswith(".rating"):
-                self._files.add(entry, entry.name.removesuffix(".rating"))
+    kind = "rating"
 
-    def is_wanted(self):
-        return bool(self._files)
+    @classmethod
+    def endings(cls, config):
+        return (".rating",)
 
-    def attach(self, source):
-        for file in self._files.claim([source.key]):
-            source = source.with_attachment("rating", file)
-        return source
-
-    @staticmethod
-    def fields(source, roots):
-        file = source.attachments.get("rating")
-        return {"rating": int(roots[file.root].folder.read(file.name))} if file else {}
+    @classmethod
+    def parse(cls, data):
+        return {"rating": int(data)}
 
 
-def test_a_toy_attachment(tmp_path, monkeypatch):
-    monkeypatch.setattr("cropctl.sources.finding.ATTACHMENTS", [*ATTACHMENTS, Ratings])
-    photos(tmp_path / "in", 2)
-    (tmp_path / "in/00.rating").write_text("4")
-    (tmp_path / "in/stray.rating").write_text("1")
-    assert cropctl.run({"input": "in", "output": "out"}).ignored == {"files that are not images": 1}
-    assert [line.get("rating") for line in records("out")] == [4, None]
-    (tmp_path / "in/00.rating").write_text("10")
-    cropctl.run({"input": "in", "output": "out"})
-    assert [line.get("rating") for line in records("out")] == [10, None]
+@pytest.mark.parametrize("images", ["in", "in/*.png", "in/*.pn*", "in/00.png"])
+def test_a_toy_attachment(tmp_path, images):
+    photos(tmp_path / "in", 1)
+    ATTACHMENTS.append(Ratings)
+    try:
+        for rating in (4, 10):
+            (tmp_path / "in/00.rating").write_text(str(rating))
+            assert cropctl.run({"input": images, "output": "out"}).ignored == {}
+            assert records("out")[0]["rating"] == rating
+    finally:
+        ATTACHMENTS.remove(Ratings)
 
 
 def test_a_plain_job_has_no_feature_and_no_attachment(tmp_path, monkeypatch):

@@ -51,22 +51,24 @@ def count_samples(
     # Receipts know a source's count, but neither the shapes nor the bins of the samples that they lack.
     is_count_enough = not (job.config.output.writer.stacks_arrays or job.sorts_samples)
     done = existing.done if is_count_enough else Table[DoneSamples]()
-    any_is_done = bool(done)
     with progress.phase("planning", "inputs", found.total) as advance:
-        if any_is_done or not job.needs_headers_first:
+        if not job.needs_headers_first:  # each source gives one sample
             for source in found.sources.values():
-                earlier = done.get(source.key) if any_is_done else None
-                if job.needs_headers_first and not earlier:
-                    continue
-                if source.problem:
-                    yield source, SampleCount(0, failure=source.problem)
-                else:
-                    yield source, SampleCount(earlier.total) if earlier else _ONE_SAMPLE
+                yield source, SampleCount(0, failure=source.problem) if source.problem else _ONE_SAMPLE
                 advance(1)
-        if job.needs_headers_first:
-            unknown = (source for source in found.sources.values() if not done.get(source.key))
-            with executors.for_work(found.total // BATCH_SIZE, found.total) as executor:
-                yield from executor.map_in_batches(count_source, unknown, advance)
+            return
+        if done:
+            for source in found.sources.values():
+                if earlier := done.get(source.key):
+                    yield source, _counted_before(source, earlier)
+                    advance(1)
+        unknown = (source for source in found.sources.values() if not done.get(source.key))
+        with executors.for_work(found.total // BATCH_SIZE, found.total) as executor:
+            yield from executor.map_in_batches(count_source, unknown, advance)
+
+
+def _counted_before(source: Source, earlier: DoneSamples) -> SampleCount:
+    return SampleCount(0, failure=source.problem) if source.problem else SampleCount(earlier.total)
 
 
 class PendingShards:

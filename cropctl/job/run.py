@@ -36,6 +36,7 @@ from cropctl.job.report import (
     why_unfinished,
 )
 from cropctl.job.worker.shard import write_shard
+from cropctl.sources.attachments import ATTACHMENTS
 from cropctl.sources.finding import FoundSources
 from cropctl.sources.inputs import list_inputs, stamp_of_archives
 from cropctl.sources.job import Job
@@ -103,7 +104,7 @@ def _make_shards(
     inputs = None
     inputs_stamp = stamp_of_archives(config)
     if not inputs_stamp:
-        inputs = list_inputs(config, progress)
+        inputs = list_inputs(config, progress, ATTACHMENTS)
         inputs_stamp = inputs.stamp(config.input.max_pixels)
     if not options.rebuild and (outcome := if_up_to_date(config, earlier, inputs_stamp)):
         return outcome

@@ -204,6 +204,8 @@ def estimate_source(worker: Worker, source: Source) -> SourceEstimate:
         for pictures in opened.parts:
             for picture in pictures.values():
                 picture.check_header()
+        if opened.plan.samples:
+            opened.shared_fields()  # for its errors
         return _SampleForecast(opened).estimate(counted)
     except InputError as error:
         return SourceEstimate(counted._replace(failure=str(error)), UnwrittenSamples(has_failed=True))

@@ -17,7 +17,7 @@
     pages             makes a source of each page of a stack
     sample_details, masks and georeferences settle what holds for the whole job
 
-They share `source` and `job` (the results), `search` (what is at hand meanwhile), `file_index` (which reader
-has claimed which file), `name_patterns` (what an image's name shares with others) and `picture_files` (which
+They share `source` and `job` (the results), `search` (what is at hand meanwhile), `file_index` (which files
+are claimed), `name_patterns` (what an image's name shares with others) and `picture_files` (which
 opens a picture). Pixels are read only to find copies, and to survey masks.
 """

@@ -1,11 +1,13 @@
 """Attachments: what belongs to an image and lies in a file of its own, such as a caption or a mask.
 
-To add one, write an `Attachment`, and list it in `ATTACHMENTS` at the end of this file.
+To add one, subclass `FileBeside` (or `Attachment`, if that does not fit), and list it in `ATTACHMENTS` below.
 """
 
 import re
 from collections.abc import Iterator, Mapping
+from typing import ClassVar
 
+from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_CAPTION_BYTES
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.types import ROLES, Record
@@ -41,6 +43,16 @@ class Attachment:
     def __init__(self, search: Search) -> None:
         self.search = search
 
+    @classmethod
+    def endings(cls, config: Config) -> tuple[str, ...]:
+        """Returns how its files' names end, in lower case, so that they are listed beside a glob's too."""
+        return ()
+
+    @classmethod
+    def names_beside(cls, picture: str, config: Config) -> list[str]:
+        """Returns the names that its file may have beside this picture: `a.jpg.txt` and `a.txt`."""
+        return [start + ending for ending in cls.endings(config) for start in (picture, stem_of(picture))]
+
     def is_wanted(self) -> bool:
         """True if the job has any use for this attachment."""
         raise NotImplementedError
@@ -52,10 +64,60 @@ class Attachment:
     def check(self) -> None:
         """Is called once every source has been through `attach`. A `PipelineError` stops the job."""
 
-    @staticmethod
-    def fields(source: Source, roots: Mapping[str, Root]) -> Record:
-        """Reads the file, in a worker. Returns what the record of each of the source's samples gains."""
+    @classmethod
+    def fields(cls, source: Source, roots: Mapping[str, Root]) -> Record:
+        """Reads the file, and returns what the record of each of the source's samples gains.
+
+        It runs in a worker, which has the class but no instance. A later run on the output carries on only
+        the fields `caption` and `columns`.
+        """
         return {}
+
+
+class FileBeside(Attachment):
+    """One small file that is named for its image. A subclass gives `kind`, `endings` and `parse`."""
+
+    kind: ClassVar[str]  # its key among a source's `attachments`, and its name in errors
+    most_bytes: ClassVar[int] = 1 << 20
+
+    def __init__(self, search: Search) -> None:
+        super().__init__(search)
+        self._files = search.files.new_named_files("images", wanted_names=self._names_of_images)
+        endings = self.endings(search.config)
+        if endings:
+            for entry in search.files.other_files("images"):
+                if extension_of(entry.name) in endings:
+                    self._files.add(entry, stem_of(entry.name))
+
+    @classmethod
+    def parse(cls, data: bytes) -> Record:
+        """Returns the `fields` in a file. An `InputError` gets the file's name put before its cause."""
+        raise NotImplementedError
+
+    def is_wanted(self) -> bool:
+        return bool(self._files)
+
+    def attach(self, source: Source) -> Source:
+        if is_loose_file(source):
+            for file in self._files.claim([source.name, stem_of(source.name)]):
+                source = source.with_attachment(self.kind, file)
+        return source
+
+    @classmethod
+    def fields(cls, source: Source, roots: Mapping[str, Root]) -> Record:
+        file = source.attachments.get(cls.kind)
+        if not file:
+            return {}
+        root = roots[file.root]
+        with NamedErrors(root.show_picture(file, f"the {cls.kind} of {source.key}")):
+            if file.size > cls.most_bytes:
+                raise InputError(f"is longer than the {cls.most_bytes:,} bytes of a {cls.kind}", "shorten it")
+            return cls.parse(read_bytes(root.folder, file))
+
+    def _names_of_images(self) -> Iterator[str]:
+        for name, _, _, _ in self.search.files.pictures("images"):
+            yield name
+            yield stem_of(name)
 
 
 def is_loose_file(source: Source) -> bool:
@@ -63,18 +125,28 @@ def is_loose_file(source: Source) -> bool:
     return isinstance(source.content, ImageFiles) and not source.files["image"].slot
 
 
-class Captions(Attachment):
+class Captions(FileBeside):
     """`input.captions`: the text in `a.txt` or `a.jpg.txt`, beside `a.jpg` or in its tar."""
+
+    kind = CAPTION
+    most_bytes = MAX_CAPTION_BYTES
 
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._extension = search.config.input.caption_extension or ""
         self._is_used = False
-        self._files = search.files.named("images", self._wanted_names)
-        if self._extension:
-            for entry in search.files.other_files("images"):
-                if extension_of(entry.name) == self._extension:
-                    self._files.add(entry, stem_of(entry.name))
+
+    @classmethod
+    def endings(cls, config: Config) -> tuple[str, ...]:
+        extension = config.input.caption_extension
+        return (extension,) if extension else ()
+
+    @classmethod
+    def parse(cls, data: bytes) -> Record:
+        try:
+            return {"caption": data.decode("utf-8-sig")}
+        except UnicodeDecodeError:
+            raise InputError("is not UTF-8 text", "save it as UTF-8") from None
 
     def is_wanted(self) -> bool:
         return bool(self._extension)
@@ -84,9 +156,8 @@ class Captions(Attachment):
         if member in source.extras:
             extras = dict(source.extras)
             source = source.with_attachment(CAPTION, extras.pop(member))._replace(extras=extras)
-        elif is_loose_file(source):
-            for file in self._files.claim([source.name, stem_of(source.name)]):
-                source = source.with_attachment(CAPTION, file)
+        else:
+            source = super().attach(source)
         if CAPTION in source.attachments or source.row.caption is not None:
             self._is_used = True
         return source
@@ -98,25 +169,6 @@ class Captions(Attachment):
                 "give their extension as `input.captions` (--caption-extension), or a table of "
                 "them as `input.table` (--table)",
             )
-
-    @staticmethod
-    def fields(source: Source, roots: Mapping[str, Root]) -> Record:
-        file = source.attachments.get(CAPTION)
-        if not file:
-            return {}
-        root = roots[file.root]
-        with NamedErrors(root.show_picture(file, f"the caption of {source.key}")):
-            if file.size > MAX_CAPTION_BYTES:
-                raise InputError(f"is longer than the {MAX_CAPTION_BYTES:,} bytes of a caption", "shorten it")
-            try:
-                return {"caption": read_bytes(root.folder, file).decode("utf-8-sig")}
-            except UnicodeDecodeError:
-                raise InputError("is not UTF-8 text", "save it as UTF-8") from None
-
-    def _wanted_names(self) -> Iterator[str]:
-        for name, _, _, _ in self.search.files.pictures("images"):
-            yield name
-            yield stem_of(name)
 
 
 def has_caption(source: Source) -> bool:
@@ -161,14 +213,22 @@ class Sidecars(Attachment):
         self._files: dict[str, NamedFiles] = {}  # by root
         if search.config.input.ignores("georeference"):
             return
-        for root in search.inputs.sidecars:
-            files = search.files.named(root)
+        for root in search.inputs.listings.keys() - {"predictions"}:
+            files = search.files.new_named_files(root)
             for entry in search.files.other_files(root):
                 name = entry.name.lower()  # as GDAL finds them
                 if name.endswith(SIDECAR_ENDINGS):
                     files.add(entry, name)
             if files:
                 self._files[root] = files
+
+    @classmethod
+    def endings(cls, config: Config) -> tuple[str, ...]:
+        return SIDECAR_ENDINGS
+
+    @classmethod
+    def names_beside(cls, picture: str, config: Config) -> list[str]:
+        return world_file_names(picture) + other_sidecar_names(picture)
 
     def is_wanted(self) -> bool:
         return bool(self._files)

@@ -67,7 +67,9 @@ class CompanionFolder:
     def _file_by(self, rule: PairingRule, image_names: Table[bool]) -> None:
         self._rule = rule
         # A prediction is named by a program, and for a key, in which percent-encoding has a meaning.
-        self.files = self._index.named(self.root, None if self._kind == "prediction" else self._wanted_names)
+        self.files = self._index.new_named_files(
+            self.root, None if self._kind == "prediction" else self._wanted_names
+        )
         self.misnamed = 0
         for row in self._index.pictures(self.root):
             if image_names.get(row[0]):

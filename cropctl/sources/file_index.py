@@ -1,4 +1,4 @@
-"""`FileIndex`: the one index of a job's listed files. Each reader claims its own; the rest is left over."""
+"""`FileIndex`: the one index of a job's listed files. What reads a file claims it; the rest is left over."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -14,7 +14,7 @@ TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz", ".tar.zst")  # 
 
 
 class NamedFiles:
-    """The files of one reader, under the names by which it looks for them. `FileIndex.named` makes one."""
+    """The files of one kind, under the names by which they are looked for. `FileIndex` makes one."""
 
     def __init__(self, root: str, wanted_names: Callable[[], Iterable[str]] | None) -> None:
         self.root = root
@@ -75,7 +75,7 @@ class FileIndex:
         self._named: list[tuple[str, NamedFiles]] = []  # each with the path of its folder
         if any(self._has_other_files.values()):
             for folder, entry in inputs.label_and_table_files():
-                self.claim(folder, entry.name)
+                self.claim_file(folder, entry.name)
 
     def pictures(self, root: str) -> Iterator[EntryRow]:
         """Returns the files that have a picture's extension, and are neither hidden nor ignored."""
@@ -87,7 +87,7 @@ class FileIndex:
     def other_files(self, root: str) -> Iterator[Entry]:
         """Yields the files that are no pictures, with any that lie beside those of a glob or of one file."""
         yield from self.listed_others(root)
-        yield from self._inputs.sidecars.get(root, ())
+        yield from self._inputs.neighbours.get(root, ())
 
     def listed_others(self, root: str) -> Iterator[Entry]:
         """Yields the files of the listing itself that are no pictures."""
@@ -95,13 +95,18 @@ class FileIndex:
             for entry, _ in self._others_with_kinds(root):
                 yield entry
 
-    def named(self, root: str, wanted_names: Callable[[], Iterable[str]] | None = None) -> NamedFiles:
-        """Returns an empty set of files for a reader to fill. `NameIndex` says what `wanted_names` does."""
+    def new_named_files(
+        self, root: str, wanted_names: Callable[[], Iterable[str]] | None = None
+    ) -> NamedFiles:
+        """Returns an empty set for the caller to fill, whose claims count here.
+
+        With `wanted_names`, a name may differ from its file's by percent-encoding, as `NameIndex` says.
+        """
         files = NamedFiles(root, wanted_names)
         self._named.append((_path_of(self._inputs.listings[root].folder, ""), files))
         return files
 
-    def claim(self, folder: Folder, name: str) -> None:
+    def claim_file(self, folder: Folder, name: str) -> None:
         """Notes that a file is read, though it is not looked up by an image's name."""
         self._claimed_paths[_path_of(folder, name)] = True
 

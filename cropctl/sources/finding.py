@@ -99,10 +99,10 @@ def find_sources(
     """Gives each image its key, mask, pair, caption, labels, split and class.
 
     Pass `inputs` if they are listed already. A fault of the whole job is raised. A fault of one source
-    becomes its `problem`. Only `hashing` can let it decode an image. Without `may_stop`, it is no fault
-    that something would be left out of the output.
+    becomes its `problem`. Only `hashing` can let it decode an image. `inspect` passes `may_stop=False`,
+    so that files which a run would stop for are only reported.
     """
-    inputs = inputs or list_inputs(config, progress)
+    inputs = inputs or list_inputs(config, progress, ATTACHMENTS)
     with progress.phase("matching", "inputs") as advance:
         search = Search.start(config, inputs, advance, may_stop)
         gathered = _gather(search)
@@ -278,6 +278,7 @@ def _complete(search: Search, gathered: _Gathered, matched: _Matched, advance: A
         sources[source.key] = source
         total += 1
         combined_stamp ^= int(source.stamp or "0", 16)
+        # Most sources have no caption, no columns and no folder that a dataset card must name.
         if source.attachments or source.row is not NO_ROW or "__" in source.key:
             details.add(source)
         advance(1)

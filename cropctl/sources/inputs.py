@@ -16,7 +16,6 @@ from cropctl.core.system import native
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError, machine_fault, unreadable
 from cropctl.images.mask_values import MaskMap
-from cropctl.sources.georeferences import SIDECAR_ENDINGS, other_sidecar_names, world_file_names
 from cropctl.sources.source import Root
 from cropctl.sources.stamps import digest_of_file, listings_stamp
 from cropctl.storage import archive_at, open_folder
@@ -26,6 +25,7 @@ from cropctl.storage.locations import path_within, portable, split_location
 
 if TYPE_CHECKING:
     from cropctl.labels.formats.label_files import FoundLabels
+    from cropctl.sources.attachments import Attachment
 
 _MAX_MAP_BYTES = 4 * MAX_PIPELINE_BYTES
 _VOC_IMAGES = "/JPEGImages/"
@@ -88,7 +88,9 @@ class Inputs(NamedTuple):
     roots: dict[str, Root]  # by the same names
     labels: "FoundLabels | None"
     box_file: JobFile | None
-    sidecars: dict[str, list[Entry]]  # beside the files of each listing, if it does not have them
+    neighbours: dict[
+        str, list[Entry]
+    ]  # by root: attachments' files that a glob or one file's path leaves out
     split_lists: SplitLists
     mask_map: MaskMap | None
     table: JobFile | None
@@ -100,7 +102,7 @@ class Inputs(NamedTuple):
 
     def stamp(self, max_pixels: int) -> str | None:
         """Returns a hash that changes when any input file may have, or the limit that can decide a codec."""
-        entries = list(chain.from_iterable(self.sidecars.values()))
+        entries = list(chain.from_iterable(self.neighbours.values()))
         for file in (self.box_file, self.table, *self.calls.files):
             if file:
                 entries.append(file.entry)
@@ -131,7 +133,7 @@ class Inputs(NamedTuple):
     def files(self) -> Iterator[tuple[Folder, str]]:
         """Yields every file that was listed, as its folder and its name."""
         for root, listing in self.listings.items():
-            for entry in chain(listing, self.sidecars.get(root, ())):
+            for entry in chain(listing, self.neighbours.get(root, ())):
                 if not listing.why_ignored(entry.name):
                     yield listing.folder, entry.name
         for folder, entry in chain(self.split_lists.image_sets, self.calls.files):
@@ -141,18 +143,18 @@ class Inputs(NamedTuple):
                 yield self.labels.folder, entry.name
 
 
-def list_inputs(config: Config, progress: Progress) -> Inputs:
-    """Lists each of the pipeline's paths once."""
+def list_inputs(config: Config, progress: Progress, attachments: "Sequence[type[Attachment]]") -> Inputs:
+    """Lists each of the pipeline's paths once, with the files of these `attachments` beside them."""
     mask_map = _read_mask_map(config)  # first, so that a bad map is told at once
     calls = _list_call_files(config)
 
     listings = {}
-    sidecars = {}
+    neighbours = {}
     with progress.phase("listing", "files") as advance:
         for root, location in folders_read(config).items():
             listings[root] = _list_pictures(config, root, location, advance)
             if root != "predictions":
-                sidecars[root] = _unlisted_sidecars(config, root, location, listings[root], advance)
+                neighbours[root] = _list_neighbours(config, location, listings[root], attachments, advance)
     images = listings["images"]
     images.ignored_endings = tuple(word.lower() for word in config.input.ignore if word.startswith("."))
 
@@ -164,7 +166,9 @@ def list_inputs(config: Config, progress: Progress) -> Inputs:
     table = None
     if config.input.table and config.input.table.path:
         table = _find_file(config.input.table.path, "check the path of the table")
-    return Inputs(listings, _roots(listings), labels, box_file, sidecars, split_lists, mask_map, table, calls)
+    return Inputs(
+        listings, _roots(listings), labels, box_file, neighbours, split_lists, mask_map, table, calls
+    )
 
 
 # --- The pipeline's paths, before they are listed ---
@@ -264,30 +268,34 @@ def _roots(listings: Mapping[str, Listing]) -> dict[str, Root]:
     return roots
 
 
-def _unlisted_sidecars(
-    config: Config, root: str, location: str, pictures: Listing, advance: Advance
+def _list_neighbours(
+    config: Config,
+    location: str,
+    pictures: Listing,
+    attachments: "Sequence[type[Attachment]]",
+    advance: Advance,
 ) -> list[Entry]:
-    """Finds the sidecars and captions that the listing of one file or of a glob has passed over."""
-    caption_extension = config.input.caption_extension if root == "images" else None
+    """Finds the attachments' files that the listing of one file or of a glob has passed over."""
     if pictures.is_one_file:
-        return list(_beside_one_file(pictures, caption_extension))
-    if pictures.is_whole_folder or location.endswith("*"):
+        picture = next(iter(pictures)).name
+        names = [name for attachment in attachments for name in attachment.names_beside(picture, config)]
+        return list(_existing(pictures, names))
+    folder, slash, last_part = location.rpartition("/")
+    if pictures.is_whole_folder or last_part in ("*", "**"):
         return []
-    endings: tuple[str, ...] = SIDECAR_ENDINGS
-    if caption_extension:
-        endings += (caption_extension,)
+    endings = tuple(ending for attachment in attachments for ending in attachment.endings(config))
     last_letters = "".join(sorted({ending[-1] for ending in endings}))
-    folder, slash, _ = location.rpartition("/")
     glob = f"{folder}{slash}*.*[{last_letters}{last_letters.upper()}]"
-    listing = list_location(glob, config.output.path, advance)
-    return [entry for entry in listing if entry.name.lower().endswith(endings)]
+    is_listed = glob_matcher(pictures.glob)
+    neighbours = []
+    for entry in list_location(glob, config.output.path, advance):
+        if entry.name.lower().endswith(endings) and not is_listed(entry.name):
+            neighbours.append(entry)
+    return neighbours
 
 
-def _beside_one_file(pictures: Listing, caption_extension: str | None) -> Iterator[Entry]:
-    picture = next(iter(pictures)).name
-    names = world_file_names(picture) + other_sidecar_names(picture)
-    if caption_extension:
-        names += [picture + caption_extension, stem_of(picture) + caption_extension]
+def _existing(pictures: Listing, names: Sequence[str]) -> Iterator[Entry]:
+    """Yields the files of these names that lie in the pictures' folder, with their extension in any case."""
     for name in names:
         stem = stem_of(name)
         with_upper_extension = stem + name[len(stem) :].upper()

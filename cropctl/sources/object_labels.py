@@ -126,34 +126,34 @@ def read_labels(
         images = [source.name for source in sources.values()]
 
     if inputs.labels:
-        objects = _read_label_files(search, inputs.labels, sources, images)
+        object_labels = _read_label_files(search, inputs.labels, sources, images)
     elif settings and settings.trace:
-        objects = ObjectLabels(_traced_catalog(config, settings))
+        object_labels = ObjectLabels(_traced_catalog(config, settings))
     elif stored_catalog and not config.input.ignores("labels"):
-        objects = ObjectLabels(_inherited_catalog(search, stored_catalog))
+        object_labels = ObjectLabels(_inherited_catalog(search, stored_catalog))
     else:
-        objects = ObjectLabels(map_catalog)
+        object_labels = ObjectLabels(map_catalog)
 
-    if objects.catalog and settings and settings.changes_classes:
-        objects.class_map = _class_map(objects.catalog, config, settings)
-        objects.catalog = objects.class_map.catalog
-    if objects.label_set:
+    if object_labels.catalog and settings and settings.changes_classes:
+        object_labels.class_map = _class_map(object_labels.catalog, config, settings)
+        object_labels.catalog = object_labels.class_map.catalog
+    if object_labels.label_set:
         from cropctl.sources.label_checks import check_label_set
 
-        check_label_set(search, sources, images, objects.label_set, objects.class_map)
+        check_label_set(search, sources, images, object_labels.label_set, object_labels.class_map)
     if inputs.box_file:
-        objects.boxes, objects.classes = _read_boxes(search, inputs.box_file, images)
-        objects.shared_files.append(inputs.box_file.entry)
+        object_labels.boxes, object_labels.classes = _read_boxes(search, inputs.box_file, images)
+        object_labels.shared_files.append(inputs.box_file.entry)
 
-    if not objects.catalog:
+    if not object_labels.catalog:
         _check_no_labels_are_needed(config)
-        return objects
+        return object_labels
     if config.makes_chips:
-        objects.classes = list(objects.catalog.names)
-    objects.catalog = _with_usual_task(search, objects.catalog, _kept_classes(objects))
-    objects.catalog = _with_chosen_task(config, objects.catalog)
-    _check_mirrored_keypoints(config, objects.catalog)
-    return objects
+        object_labels.classes = list(object_labels.catalog.names)
+    object_labels.catalog = _with_usual_task(search, object_labels.catalog, _kept_classes(object_labels))
+    object_labels.catalog = _with_chosen_task(config, object_labels.catalog)
+    _check_mirrored_keypoints(config, object_labels.catalog)
+    return object_labels
 
 
 def _check_no_labels_are_needed(config: Config) -> None:

@@ -160,7 +160,7 @@ class Source(NamedTuple):
     ground: "SharedGround | None" = None  # if other scenes that overlap it decide its samples' splits
     file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
     problem: str | None = None  # why it fails, if names alone show that
-    stamp: str = ""  # changes with anything that its samples depend on
+    stamp: str = ""  # changes with anything that its samples depend on; `find_sources` needs it to be last
 
     @property
     def files(self) -> Mapping[Role, FileRef]:

@@ -189,7 +189,7 @@ class ShardWriter(ABC):
 
     @classmethod
     def choose_codec(cls, requested: Codec | Literal["auto"], picture: PictureToStore) -> Codec:
-        """Returns the codec for a picture. The `ParameterError` if there is none follows the file's name."""
+        """Returns the codec for a picture. The caller puts the file's name before any `ParameterError`."""
         codec = choose_codec(
             requested, picture.shape, picture.dtype, in_shard=True, from_tiff=False, is_mask=picture.is_mask
         )

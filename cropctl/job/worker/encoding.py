@@ -90,7 +90,7 @@ def _checked_codec(
     is_tiff: bool,
     has_alpha: bool,
 ) -> Codec:
-    """Has the writer choose. The `ParameterError` if its choice will not do follows the file's name."""
+    """Has the writer choose a codec. The caller puts the file's name before any `ParameterError`."""
     height, width, channels = shape
     is_past_limit = height * width > settings.max_pixels
     is_huge = is_past_limit or height * width * channels * dtype.itemsize > LARGEST_AUTO_PNG_BYTES

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cropctl.core.findings import Findings
-from cropctl.core.types import PixelSize, Role
+from cropctl.core.types import PixelSize, Record, Role
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.info import PictureInfo
@@ -147,7 +147,8 @@ class OpenSource(ABC):
             total += picture.bytes_needed(loader)
         return total
 
-    def new_renderer(self, loader: Loader) -> Renderer:
+    def load_pictures(self, loader: Loader) -> Renderer:
+        """Decodes an image with its mask and pair, and returns their renderer. Tiles are decoded later."""
         for feature in self.features:
             feature.before_rendering()
         renderer = Renderer(self._load_function(loader), self.key_prefix)
@@ -159,7 +160,7 @@ class OpenSource(ABC):
     def renderer(self) -> Iterator[Renderer]:
         """Yields a renderer, and then closes the files that it has opened."""
         with Loader(self.plan) as loader:
-            yield self.new_renderer(loader)
+            yield self.load_pictures(loader)
 
     def original_file(self, role: Role) -> PictureFile | None:
         """Returns the file that a picture is made from; of several tiles, the first that is there."""
@@ -197,6 +198,20 @@ class OpenSource(ABC):
                     raise InputError("changed during the run", "run again")
             except (InputError, OSError) as error:
                 raise named_error(self.job.show(ref), error) from None
+
+    def shared_fields(self) -> Record:
+        """Returns what the record of every sample says of its source. This reads the attachments."""
+        source = self.source
+        fields: Record = {}
+        if source.row.caption is not None:
+            fields["caption"] = source.row.caption
+        for attachment in self.job.attachments:
+            fields |= attachment.fields(source, self.job.roots)
+        if source.row.columns:
+            fields["columns"] = source.row.columns
+        if source.duplicate_of:
+            fields["duplicate_of"] = source.duplicate_of
+        return fields
 
     def leave_out(self, what: str) -> None:
         """As `Findings.leave_out`, once for the whole source. Threads may call it, and more than once."""

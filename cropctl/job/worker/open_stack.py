@@ -116,7 +116,7 @@ class _Pages:
         if not self._sources:
             self._sources = pages_of_stack(self._stack, self._job.roots)
         opened = self._open_page(self._sources[number])
-        renderer = opened.new_renderer(self.loader)
+        renderer = opened.load_pictures(self.loader)
         renderer.map = outer.map
         return _OpenPage(number, opened.plan.samples[0], renderer, Judge(renderer))
 

@@ -176,7 +176,8 @@ class UserPicture(FilePicture):
             self.file = self._reopened(role)
 
         header = self.file.header
-        if header.info.geo or header.unread_georeference or opened.source.attachments:
+        may_have_sidecars = bool(opened.source.attachments)
+        if header.info.geo or header.unread_georeference or may_have_sidecars:
             header = self._with_georeference(opened, role, header)
         if header.format == "npy":
             check_layout(header, self.file.name, config)

@@ -145,14 +145,14 @@ def bytes_needed(opened: OpenSource, loader: Loader) -> int:
 
 
 class SampleMaker:
-    """Makes samples of one source that is open. Threads may make several at once."""
+    """Loads the pictures of one open source, and makes its samples. Threads may make several at once."""
 
     def __init__(self, worker: Worker, opened: OpenSource, loader: Loader, spill: SpillBuffer) -> None:
         source = opened.source
         self._worker = worker
         self._job = worker.job
         self._opened = opened
-        self._renderer = opened.new_renderer(loader)
+        self._renderer = opened.load_pictures(loader)
         self._renderer.map = worker.pool.map
         self._encoder = Encoder(opened, self._renderer, spill)
         self._judge = Judge(self._renderer) if self._job.has_pixel_tests else None
@@ -160,7 +160,7 @@ class SampleMaker:
         self._class_id = source.class_id
         if self._class_id is None and self._extras:
             self._class_id = self._class_in_tar()
-        self._shared_fields = self._read_shared_fields()
+        self._shared_fields = opened.shared_fields()
 
         self._infos: dict[Role, PictureInfo] = {}
         self._validity: dict[Role, ValidityMask] = {}
@@ -181,20 +181,6 @@ class SampleMaker:
     def _class_in_tar(self) -> int | None:
         text = self._extras.get(CLASS_MEMBER, b"").strip()
         return int(text) if text.isdigit() and len(text) <= _MOST_CLASS_DIGITS else None
-
-    def _read_shared_fields(self) -> Record:
-        """Returns what the record of every sample says of its source, besides its class."""
-        source = self._opened.source
-        fields: Record = {}
-        if source.row.caption is not None:
-            fields["caption"] = source.row.caption
-        for attachment in self._job.attachments:
-            fields |= attachment.fields(source, self._job.roots)
-        if source.row.columns:
-            fields["columns"] = source.row.columns
-        if source.duplicate_of:
-            fields["duplicate_of"] = source.duplicate_of
-        return fields
 
     def _plan_validity(self, layer: Layer, loader: Loader) -> None:
         """Plans a picture's internal mask: to be written, or if its codec has no room, to blank pixels."""

@@ -105,7 +105,7 @@ class LabelEntry:
 
     image: str
     file: LabelFile = field(repr=False)
-    parser: Parser = field(repr=False, hash=False)
+    parser: Parser = field(repr=False, hash=False)  # its format's `read` sets it; it runs in a worker
     shares_file: bool = False  # whether the file holds the labels of other images too
     is_unlabelled: bool = False  # if the image is written though nobody has labelled it
 

@@ -54,7 +54,7 @@ class ParquetProvider(FolderProvider):
     def sources(self) -> Iterator[Source]:
         candidates = Table[Candidate]()
         for entry in sorted(self._parquet_files()):
-            self.search.files.claim(self.root.folder, entry.name)
+            self.search.files.claim_file(self.root.folder, entry.name)
             try:
                 with NamedErrors(self.root.show(entry.name)):
                     sources = list(self._sources_in(entry))

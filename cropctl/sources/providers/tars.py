@@ -26,7 +26,7 @@ class TarsProvider(FolderProvider):
     def sources(self) -> Iterator[Source]:
         candidates = Table[Candidate]()
         for tar in self.tars():
-            self.search.files.claim(self.root.folder, tar.name)
+            self.search.files.claim_file(self.root.folder, tar.name)
             distinction = stem_of(tar.name).rpartition("/")[2]
             try:
                 for number, source in enumerate(self._sources_in(tar)):

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import rasterio
 
 from tests.support.jobs import load, noise, records, report, save
 
@@ -31,6 +32,8 @@ def test_no_mask_is_taken_that_two_images_would_fit(mask, failing):
     save("in/a b.png", noise(8, 8))
     save("in/a%20b.png", noise(8, 8, seed=1))
     save(f"masks/{mask}.png", noise(8, 8, 0))
+    save("in/c.png", noise(8, 8, seed=2))
+    save("masks/c.png", noise(8, 8, 0))
     assert [f["source"] for f in report(*APPLY, "--masks=masks", status=1)["failed"]] == failing
 
 
@@ -43,10 +46,28 @@ def test_only_the_files_that_nothing_reads_are_ignored():
     assert (result["objects"]["written"], result["ignored"]) == (1, {"files that are not images": 1})
 
 
+@pytest.mark.parametrize("images", ["in/*.png", "in/*.pn*", "in/a*", "in/*"])
+def test_any_glob_finds_the_world_file_beside_its_images(images):
+    save("in/a.png", noise(8, 8))
+    Path("in/a.pgw").write_text("2\n0\n0\n-2\n101\n199\n")
+    report("apply", images, "-o", "out")
+    with rasterio.open("out/images/a.tif") as file:
+        assert file.transform == rasterio.Affine(2, 0, 100, 0, -2, 200)
+
+
+def test_plan_fails_on_a_caption_as_a_run_does():
+    save("in/a.png", noise(8, 8))
+    Path("in/a.txt").write_bytes(b"caf\xe9")
+    Path("p.yaml").write_text("{input: {images: in, captions: true}, output: out}")
+    failed = report("plan", "p.yaml", status=1)["failed"]
+    assert failed == report("run", "p.yaml", status=1)["failed"]
+    assert "is not UTF-8" in failed[0]["error"]
+
+
 def test_a_later_run_records_the_fill_that_it_padded_masks_with():
     save("in/a.png", noise(8, 8))
     save("masks/a.png", noise(8, 8, 0) % 3)
     report(*APPLY, "--masks=masks")
-    report("tile", "out", "-o", "tiles", "--size=16", "--edge=pad", "--mask-fill=7")
+    report("tile", "out", "-o", "tiles", "--size=16", "--edge=pad", "--set=input.masks.fill=7")
     report("apply", "tiles", "-o", "padded", "--step", "pad: {size: 20}")
     assert load(next(Path("padded/masks").iterdir()))[0, 0] == 7

@@ -101,6 +101,7 @@ class Objects(Feature):
             count = len(placed.kept)
             placed = objects.only_on_data(placed, DataUnderObjects(image, draft.renderer, draft.rendered))
             draft.findings.leave_out("objects on NoData", count - len(placed.kept))
+        # The record goes into the receipt, from which the label files are written.
         draft.record |= objects.to_write(placed, draft.sample, draft.findings).to_record()
         draft.objects_shown = placed.kept
 

@@ -53,7 +53,7 @@ class ShardIndex:
 
     @cached_attribute
     def _parser(self) -> LineParser:
-        return LineParser(self.looks)
+        return LineParser(self.looks, most_shared=64)  # few, since a `Dataset` keeps one for every shard
 
     def _parse(self, folder: Folder, line: bytes, checksum: int) -> StoredSample:
         if crc32(line) != checksum:

@@ -1,5 +1,6 @@
 """`StoredOutput`: the one reader of a finished output. What older releases wrote is upgraded here."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -9,8 +10,6 @@ from cropctl.dataset.receipts import MANIFEST, THINNED
 from cropctl.geometry.provenance import share_geometry
 from cropctl.images.info import PictureInfo
 from cropctl.storage.folder import Folder
-
-_MOST_SHARED = 64  # descriptions of each receipt, since a `Dataset` keeps them
 
 
 class StoredPicture(NamedTuple):
@@ -107,8 +106,11 @@ def read_samples(folder: Folder, receipt: str, sha256: str | None = None) -> lis
 class LineParser:
     """Makes samples of the lines of one receipt. Those that look alike share their `PictureInfo`."""
 
-    def __init__(self, looks: Sequence[Record], is_of_first_release: bool = False) -> None:
+    def __init__(
+        self, looks: Sequence[Record], is_of_first_release: bool = False, most_shared: float = math.inf
+    ) -> None:
         self._looks = looks
+        self._most_shared = most_shared
         self._is_of_first_release = is_of_first_release
         self._infos: dict[tuple[object, ...], PictureInfo] = {}
 
@@ -134,7 +136,7 @@ class LineParser:
             info = PictureInfo.from_record(role, (height, width, channels), slot["dtype"], looks)
             if self._is_of_first_release:
                 info = _with_implied_alpha(info)
-            if len(self._infos) < _MOST_SHARED:
+            if len(self._infos) < self._most_shared:
                 self._infos[key] = info
         return info
 

@@ -99,8 +99,9 @@ class FileBeside(Attachment):
 
     def attach(self, source: Source) -> Source:
         if is_loose_file(source):
-            for file in self._files.claim([source.name, stem_of(source.name)]):
-                source = source.with_attachment(self.kind, file)
+            found = self._files.claim([source.name, stem_of(source.name)])
+            if found:
+                return source.with_attachment(self.kind, found[0])
         return source
 
     @classmethod

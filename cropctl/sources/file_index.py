@@ -40,6 +40,8 @@ class NamedFiles:
     def claim(self, names: Iterable[str], *preferences: Callable[[FileRef], bool]) -> list[FileRef]:
         """As `find`, and the files are then no longer left over."""
         found = self._index.find(names, *preferences)
+        if len(found) > 1:  # in any order of listing, a.tfw comes before a.TFW
+            found = sorted(found, key=lambda file: file.name, reverse=True)
         for file in found:
             if not self._is_claimed.get(file.name):
                 self._is_claimed[file.name] = True
@@ -75,7 +77,8 @@ class FileIndex:
         self._named: list[tuple[str, NamedFiles]] = []  # each with the path of its folder
         if any(self._has_other_files.values()):
             for folder, entry in inputs.label_and_table_files():
-                self.claim_file(folder, entry.name)
+                if entry.version != 0:  # a link that leads nowhere is left over, and so fails
+                    self.claim_file(folder, entry.name)
 
     def pictures(self, root: str) -> Iterator[EntryRow]:
         """Returns the files that have a picture's extension, and are neither hidden nor ignored."""

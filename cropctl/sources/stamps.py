@@ -96,6 +96,7 @@ def source_stamp(source: Source, labels: object) -> str:
 
     digest = blake2b(quick_json.encode(values), digest_size=12)
     if isinstance(content, StoredTiles):
+        digest.update(content.mask_palette or b"")
         for tile in content.tiles:
             digest.update(quick_json.encode((_plain_files(tile.files), tile.record)))
     return digest.hexdigest()

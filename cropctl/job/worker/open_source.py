@@ -1,10 +1,11 @@
 """`OpenSource`: a source whose headers are read and whose plan is made, so that it can be rendered."""
 
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
@@ -17,7 +18,6 @@ from cropctl.images.mask_values import is_lossy_jpeg
 from cropctl.images.stacks import Stack
 from cropctl.job.worker.file_checks import check_alignment, fitted
 from cropctl.job.worker.pictures import (
-    FilePicture,
     Loader,
     Picture,
     Pixels,
@@ -83,6 +83,13 @@ class OpenSource(ABC):
     @abstractmethod
     def watched_files(self) -> Sequence[FileRef]:
         """Returns the files that may be read more than once, and so must not change meanwhile."""
+
+    def weakly(self) -> Self:
+        """Returns itself, for a feature or a picture of its own to hold.
+
+        A cycle would keep a finished source's files and pixels in memory until a garbage collection.
+        """
+        return cast(Self, weakref.proxy(self))
 
     @property
     def name(self) -> str:
@@ -177,7 +184,7 @@ class OpenSource(ABC):
         """Returns the whole files that it has read, by root and name."""
         contents = {}
         for picture in self.pictures.values():
-            file = picture.file if isinstance(picture, FilePicture) else None
+            file = picture.file_in_use()
             if file and file.data is not None and not file.ref.slot:
                 contents[file.ref.root, file.ref.name] = file.data
         return contents

@@ -17,7 +17,7 @@ from cropctl.images.stacks import Stack, without_page
 from cropctl.job.worker.file_checks import check_unread, fitted
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.open_stack import with_one_sample
-from cropctl.job.worker.pictures import FilePicture, Loader, Picture, Pixels, StoredFilePicture, stored_info
+from cropctl.job.worker.pictures import Loader, Picture, Pixels, StoredFilePicture, stored_info
 from cropctl.job.worker.validity import has_data, has_gaps_in_values
 from cropctl.plan.joins import looks_like_ids, restacked
 from cropctl.plan.layers import Layer
@@ -171,8 +171,8 @@ class OpenTiles(OpenSource):
 
     def watched_files(self) -> Sequence[FileRef]:
         """A small tile is opened and read at once, so it cannot mix two versions."""
-        pictures = (picture for pictures in self.parts for picture in pictures.values())
-        return [picture.ref for picture in pictures if isinstance(picture, FilePicture) and picture.file]
+        files = (picture.file_in_use() for pictures in self.parts for picture in pictures.values())
+        return [file.ref for file in files if file]
 
     def _load_function(self, loader: Loader) -> Callable[[Loaded], Pixels]:
         def load(stage: Loaded) -> Pixels:
@@ -230,7 +230,7 @@ class MissingTile(Picture):
 
     def __init__(self, opened: OpenTiles, info: PictureInfo) -> None:
         self.info = info
-        self._opened = opened
+        self._opened = opened.weakly()
 
     def load(self, loader: Loader, shrink: int = 1) -> Pixels:
         info = self.info

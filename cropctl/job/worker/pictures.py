@@ -99,6 +99,10 @@ class Picture(ABC):
         """Returns the file that has these very pixels, if there is one."""
         return None
 
+    def file_in_use(self) -> PictureFile | None:
+        """Returns the file that it holds open, and may read again."""
+        return None
+
     def check_header(self) -> None:  # noqa: B027
         """Raises an `InputError` if its file is not as described. A run finds that out as it loads it."""
 
@@ -123,6 +127,9 @@ class WrappedPicture(Picture):
     def load_validity(self, loader: Loader) -> Pixels | None:
         return self.inner.load_validity(loader)
 
+    def file_in_use(self) -> PictureFile | None:
+        return self.inner.file_in_use()
+
     def check_header(self) -> None:
         self.inner.check_header()
 
@@ -143,6 +150,9 @@ class FilePicture(Picture):
     @abstractmethod
     def _open_for_pixels(self) -> PictureFile:
         """Opens the file, if it is not kept open."""
+
+    def file_in_use(self) -> PictureFile | None:
+        return self.file
 
     def load(self, loader: Loader, shrink: int = 1) -> Pixels:
         file = self.file or self._open_for_pixels()
@@ -287,7 +297,7 @@ class StoredFilePicture(FilePicture):
     def __init__(self, opened: "OpenSource", ref: FileRef, key: str, info: PictureInfo) -> None:
         super().__init__(opened, info.role, ref, key)
         self.info = info
-        self._opened = opened
+        self._opened = opened.weakly()
         if info.nbytes > WHOLE_BYTES and not ref.slot:  # only its header says if it can be read by window
             self.file = self._open_for_pixels()
             self.info = info._replace(windowed=self.file.is_read_by_window(self._job.config.input.max_pixels))

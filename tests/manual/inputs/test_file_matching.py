@@ -71,3 +71,22 @@ def test_a_later_run_records_the_fill_that_it_padded_masks_with():
     report("tile", "out", "-o", "tiles", "--size=16", "--edge=pad", "--set=input.masks.fill=7")
     report("apply", "tiles", "-o", "padded", "--step", "pad: {size: 20}")
     assert load(next(Path("padded/masks").iterdir()))[0, 0] == 7
+
+
+def test_of_two_world_files_the_one_in_lower_case_counts():
+    save("in/a.png", noise(8, 8))
+    Path("in/a.PGW").write_text("2\n0\n0\n-2\n501\n199\n")
+    Path("in/a.pgw").write_text("2\n0\n0\n-2\n101\n199\n")
+    report(*APPLY)
+    with rasterio.open("out/images/a.tif") as file:
+        assert file.transform.c == 100
+
+
+@pytest.mark.posix("needs links")
+def test_a_label_file_that_is_a_broken_link_fails():
+    save("in/a.png", noise(8, 8))
+    Path("in/a.txt").write_text("0 0.5 0.5 0.5 0.5\n")
+    Path("in/c.txt").symlink_to("gone")
+    assert [f["source"] for f in report(*APPLY, "--labels=in", "--classes=cat", status=1)["failed"]] == [
+        "c.txt"
+    ]

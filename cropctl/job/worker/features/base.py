@@ -41,7 +41,7 @@ class Feature:
     """
 
     def __init__(self, opened: OpenSource) -> None:
-        self.opened = opened
+        self.opened = opened.weakly()
         self.job = opened.job
 
     def before_planning(self) -> None:

@@ -10,6 +10,7 @@ import pytest
 import cropctl
 from cropctl.dataset.formats import FORMATS
 from cropctl.dataset.formats.writer import ShardWriter, chunks_of, copy_to_slot
+from cropctl.errors import InputError
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.sources.attachments import ATTACHMENTS, FileBeside
 from cropctl.sources.providers import PROVIDERS
@@ -68,22 +69,28 @@ class Ratings(FileBeside):
 
     @classmethod
     def endings(cls, config):
-        return (".rating",)
+        return (".rating", ".stars.txt")
 
     @classmethod
     def parse(cls, data):
+        if not data.strip().isdigit():
+            raise InputError("is not a whole number", "write one, such as 4")
         return {"rating": int(data)}
 
 
+@pytest.mark.parametrize("name", ["00.rating", "00.png.stars.txt"])
 @pytest.mark.parametrize("images", ["in", "in/*.png", "in/*.pn*", "in/00.png"])
-def test_a_toy_attachment(tmp_path, images):
+def test_a_toy_attachment(tmp_path, images, name):
     photos(tmp_path / "in", 1)
     ATTACHMENTS.append(Ratings)
     try:
         for rating in (4, 10):
-            (tmp_path / "in/00.rating").write_text(str(rating))
+            (tmp_path / "in" / name).write_text(str(rating))
             assert cropctl.run({"input": images, "output": "out"}).ignored == {}
             assert records("out")[0]["rating"] == rating
+        (tmp_path / "in" / name).write_text("good")
+        with pytest.raises(cropctl.InputsFailed, match=f"in/{name} is not a whole number; write one"):
+            cropctl.run({"input": images, "output": "other"})
     finally:
         ATTACHMENTS.remove(Ratings)
 

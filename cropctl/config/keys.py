@@ -309,16 +309,16 @@ class OutputConfig(Model):
         return section
 
     def check(self) -> None:
-        if self.writer.stacks_arrays and self.encode not in ("auto", "npy"):
+        if self.writer_class.stacks_arrays and self.encode not in ("auto", "npy"):
             cause = f"`format: {self.format}` holds raw arrays, not {self.encode}"
             raise BadKey("encode", cause, "leave `encode` out")
-        if self.layout == "chw" and not (self.writer.stacks_arrays or self.encode == "npy"):
+        if self.layout == "chw" and not (self.writer_class.stacks_arrays or self.encode == "npy"):
             raise BadKey("layout", "`layout: chw` is for arrays", "add `format: npy` or `encode: npy`")
-        if self.labels and not self.writer.has_loose_files:
+        if self.labels and not self.writer_class.has_loose_files:
             raise BadKey(
                 "labels", "`labels` is for `format: files`", "in shards, objects go with each sample"
             )
-        if self.flat and not self.writer.has_loose_files:
+        if self.flat and not self.writer_class.has_loose_files:
             raise BadKey("flat", "`flat` is for `format: files`", "in shards, a key makes no folder")
         if not self.shares and (self.stratify or self.split_by not in (None, "source")):
             key = "stratify" if self.stratify else "split_by"
@@ -327,7 +327,7 @@ class OutputConfig(Model):
             raise BadKey("stratify", "classes are of whole images, which `region` takes apart", "keep one")
 
     @property
-    def writer(self) -> type[ShardWriter]:
+    def writer_class(self) -> type[ShardWriter]:
         """The format's writer, which says what the format can hold."""
         return writer_for(self.format)
 
@@ -343,8 +343,8 @@ class OutputConfig(Model):
 
     def check_installed(self) -> None:
         """Raises an error if the format needs an extra that is not installed."""
-        if self.writer.needs_extra:
-            extras.require(self.writer.needs_extra, f"`format: {self.format}`")
+        if self.writer_class.needs_extra:
+            extras.require(self.writer_class.needs_extra, f"`format: {self.format}`")
 
 
 def _refuse_misplaced_key(place: Place) -> None:
@@ -411,7 +411,7 @@ class Config(Model):
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
         if self.output.split == "given" and self.input.ignores("splits"):
             raise BadKey(("output", "split"), "`split: given` reads the splits that are ignored", "keep one")
-        if self.traces_map and not self.output.writer.has_loose_files:
+        if self.traces_map and not self.output.writer_class.has_loose_files:
             raise BadKey(("output", "format"), "a map's polygons are files", "leave `format` out")
 
     @property

@@ -1,5 +1,6 @@
 """The types that every layer shares."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -10,6 +11,7 @@ DType = np.dtype[Any]
 Size = tuple[int, int]  # height, width
 Shape = tuple[int, int, int]  # height, width, channels
 Record = dict[str, Any]  # plain JSON, as receipts and reports hold it
+DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in an output, and its bytes in chunks
 
 Role = Literal["image", "mask", "pair"]  # the pictures that a sample can have
 ROLES: tuple[Role, ...] = ("image", "mask", "pair")

@@ -175,7 +175,7 @@ def check_folders_hold_no_input(output: OutputFolder, folders: Iterable[str], in
 
 def _folders_written(job: Job, pending: PendingShards) -> Iterator[str]:
     """Yields the output's subfolders that the pending shards put their files in."""
-    names = job.config.output.writer.folders(job.shard_settings)
+    names = job.config.output.writer_class.folders(job.shard_settings)
     for split in sorted({split or "" for split, _ in pending.samples}):
         if split and not names:
             yield split

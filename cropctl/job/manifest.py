@@ -60,7 +60,7 @@ class _Totals:
         if "bucket" in head:
             shard["bucket"] = head["bucket"]
             self.buckets[head["bucket"]] += head["samples"]
-        if not self._job.config.output.writer.has_loose_files:
+        if not self._job.config.output.writer_class.has_loose_files:
             shard["files"] = list(head["files"])
         self.shards.append(shard)
         self.bytes += sum(file["bytes"] for file in head["files"].values())
@@ -198,7 +198,7 @@ def _warn_of_inputs_without_sample(
 def _jpeg_bytes_stored_as_png(found: FoundSources, manifest: Record) -> int | None:
     """Returns the size of the inputs, if they are mostly JPEG and grew to over twice that as PNG."""
     output = found.job.config.output
-    if output.encode != "auto" or output.writer.stacks_arrays:
+    if output.encode != "auto" or output.writer_class.stacks_arrays:
         return None
     input_bytes = 0
     jpeg_bytes = 0
@@ -244,7 +244,10 @@ def says_the_same(earlier: EarlierRun | None, manifest: Record) -> bool:
 
 
 def _write_dataset_files(job: Job, manifest: Record) -> None:
-    """Writes files such as `annotations.json`. If there are any, they get a receipt of their own."""
+    """Writes files such as `annotations.json`. If there are any, they get a receipt of their own.
+
+    The format's `dataset_files` gives them. `FilesWriter` gets the label files from the job's `LabelWriter`.
+    """
 
     def lines_in(receipt: str) -> list[Record]:
         _, lines = receipts.read_receipt(job.output.folder, receipt)
@@ -256,7 +259,9 @@ def _write_dataset_files(job: Job, manifest: Record) -> None:
 
     splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:
-        contents = job.config.output.writer.dataset_files(WholeOutput(splits, samples, job.shard_settings))
+        contents = job.config.output.writer_class.dataset_files(
+            WholeOutput(splits, samples, job.shard_settings)
+        )
         files = {}
         for number, (name, chunks) in enumerate(contents):
             files[name] = stage(scratch / str(number), chunks)

@@ -49,7 +49,7 @@ def count_samples(
     """Yields each source with its number of samples. Headers are read only where nothing else tells."""
     job = found.job
     # Receipts know a source's count, but neither the shapes nor the bins of the samples that they lack.
-    is_count_enough = not (job.config.output.writer.stacks_arrays or job.sorts_samples)
+    is_count_enough = not (job.config.output.writer_class.stacks_arrays or job.sorts_samples)
     done = existing.done if is_count_enough else Table[DoneSamples]()
     with progress.phase("planning", "inputs", found.total) as advance:
         if not job.needs_headers_first:  # each source gives one sample
@@ -84,7 +84,7 @@ class PendingShards:
         self._output = found.job.config.output
         self._groups: Table[tuple[_PlainBin, _Group]] = Table()  # in the order in which they fill shards
         # Keys sort by class, and a loader that streams shards would then see one class at a time.
-        self._mixes_classes = bool(found.job.classes) and not self._output.writer.has_loose_files
+        self._mixes_classes = bool(found.job.classes) and not self._output.writer_class.has_loose_files
 
     @property
     def count(self) -> int:

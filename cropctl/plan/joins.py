@@ -92,8 +92,8 @@ class _Joiner:
 
     def _join_layer(self, layer: Layer, frame: Frame, tiles: list[_Tile]) -> Layer:
         """Joins one picture of all the tiles. `layer` is that picture of the first tile."""
-        height = frame.size[0] * layer.picture.scale
-        width = frame.size[1] * layer.picture.scale
+        height = frame.size[0] * layer.info.scale
+        width = frame.size[1] * layer.info.scale
         check_size(height, width)
         shape = height, width, layer.recipe.shape[2]
         stage: Stage
@@ -107,18 +107,18 @@ class _Joiner:
         filter = self._filter_for(layer)
         pieces = []
         for recipe, provenance in tiles:
-            piece = _piece_of(recipe, provenance, layer.picture.scale, filter)
+            piece = _piece_of(recipe, provenance, layer.info.scale, filter)
             if piece:
                 pieces.append(piece)
         pieces.sort(key=lambda piece: (piece.y.tile_start, piece.x.tile_start))  # however they were stored
 
         rule = self._step.blend
-        if rule == "auto" or (layer.picture.role == "mask" and rule != "vote"):
+        if rule == "auto" or (layer.info.role == "mask" and rule != "vote"):
             rule = automatic_blend(self._holds_ids(layer))
         return Blended(shape, layer.recipe.dtype, pieces, rule, self._fill_for(layer, frame.fill))
 
     def _interleaved(self, shape: Shape, layer: Layer, frame: Frame, tiles: list[_Tile]) -> Interleaved:
-        scale = layer.picture.scale
+        scale = layer.info.scale
         filter = self._filter_for(layer)
         fill = self._fill_for(layer, frame.fill)
         phases = {}
@@ -154,9 +154,9 @@ class _Joiner:
         if self._step.source_frame:
             layers = [self._laid_in_source(layer, provenance) for layer in layers]
             provenance = Provenance.of_source(provenance.source_size)
-        scale = image.picture.scale
+        scale = image.info.scale
         if scale > 1:
-            layers = [layer._replace(picture=layer.picture._replace(scale=1)) for layer in layers]
+            layers = [layer._replace(info=layer.info._replace(scale=1)) for layer in layers]
             provenance = provenance.magnified(scale)
         return SamplePlan(
             sample.key, tuple(layers), provenance, sample.class_id, magnification=sample.magnification * scale
@@ -180,12 +180,12 @@ class _Joiner:
         dtype = np.min_scalar_type(largest_class)
         fill = fill_values(step.fill or 0, dtype, 1)
         stage = Decided(shape, dtype, scores.recipe, step.threshold, coverage, fill)
-        picture = scores.picture._replace(is_mask=True)
-        return Layer(picture, Recipe.of(stage), scores.changes._replace(kept_channels=None))
+        info = scores.info._replace(is_mask=True)
+        return Layer(info, Recipe.of(stage), scores.changes._replace(kept_channels=None))
 
     def _laid_in_source(self, layer: Layer, provenance: Provenance) -> Layer:
         """Lays the layer where it came from in the upright source, with the fill around it."""
-        provenance = provenance.magnified(layer.picture.scale)
+        provenance = provenance.magnified(layer.info.scale)
         height, width = provenance.source_size
         restored = recipes.restored(layer.recipe, provenance.placement, self._filter_for(layer))
         if restored:
@@ -203,7 +203,7 @@ class _Joiner:
         return bool(self._step.predictions) or layer.changes.is_predicted
 
     def _holds_ids(self, layer: Layer) -> bool:
-        if layer.picture.is_mask:
+        if layer.info.is_mask:
             return True
         if not self._is_predicted(layer) or self._step.threshold is not None:
             return False
@@ -217,9 +217,9 @@ class _Joiner:
 
     def _fill_for(self, layer: Layer, tiling_fill: Fill | None = None) -> Array:
         """Returns the layer's value where no tile lies."""
-        if layer.picture.role == "mask":
-            return recipes.fill_for(layer.recipe, layer.picture.fill)
-        if self._step.decides and not layer.picture.is_mask:
+        if layer.info.role == "mask":
+            return recipes.fill_for(layer.recipe, layer.info.fill)
+        if self._step.decides and not layer.info.is_mask:
             return recipes.fill_for(layer.recipe, (0,))  # all channels equal, so class 0
         if not (self._step.fill or self._is_predicted(layer)):
             with suppress(ParameterError):  # a later `convert` may have left the tiling's fill no meaning
@@ -232,8 +232,8 @@ def _with_coverage(tile: SamplePlan) -> SamplePlan:
     image = tile.layers[0]
     height, width, _ = image.recipe.shape
     stage = Constant((height, width, 1), np.dtype(np.uint8), 0 if tile.absent else 1)
-    picture = image.picture._replace(role="mask", is_mask=True, fill=(0,))
-    coverage = Layer(picture, Recipe.of(stage), image.changes)
+    info = image.info._replace(role="mask", is_mask=True, fill=(0,))
+    coverage = Layer(info, Recipe.of(stage), image.changes)
     return tile._replace(layers=(*tile.layers, coverage))
 
 
@@ -291,7 +291,7 @@ def restacked(pages: Mapping[int, Layer], planes_by_page: Array, samples: int) -
     first = next(iter(pages.values()))
     height, width, _ = first.recipe.shape
     dtype = first.recipe.dtype
-    fill = recipes.fill_for(first.recipe, first.picture.fill)[0].item()
+    fill = recipes.fill_for(first.recipe, first.info.fill)[0].item()
     gap = Recipe.of(Constant((height, width, samples), dtype, fill))
     planes = [gap] * planes_by_page.size
     for page_number, page in pages.items():
@@ -299,4 +299,4 @@ def restacked(pages: Mapping[int, Layer], planes_by_page: Array, samples: int) -
             planes[place] = recipes.moved(page.recipe, {2: Window(position * samples, samples)})
     stage = Restacked((height, width, samples * len(planes)), dtype, planes)
     changes = first.changes._replace(kept_channels=None)
-    return Layer(first.picture, Recipe.of(stage, first.recipe.nodata), changes)
+    return Layer(first.info, Recipe.of(stage, first.recipe.nodata), changes)

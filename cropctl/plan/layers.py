@@ -68,35 +68,35 @@ UNCHANGED = Changes()
 class Layer(NamedTuple):
     """One picture of a sample: what it was before the steps, how to compute it now, and what has changed."""
 
-    picture: PictureInfo
+    info: PictureInfo
     recipe: Recipe
     changes: Changes = UNCHANGED
 
     @classmethod
-    def load(cls, picture: PictureInfo, number: int, size: Size, view_of: ViewOf = View.of) -> "Layer":
+    def load(cls, info: PictureInfo, number: int, size: Size, view_of: ViewOf = View.of) -> "Layer":
         """Starts a layer: sets the picture upright, and fits it to a sample of `size`.
 
         `number` is the sample's position among the plan's inputs.
         """
-        check_size(*picture.shape[:2])
-        stage = Loaded(picture.shape, picture.dtype, number, picture.role, picture.windowed)
-        recipe = Recipe(stage, view_of(stage.shape), stage.dtype, picture.nodata, picture.weighting_alpha)
-        if picture.orientation != 1 or picture.scale != 1:
-            upright = turn(picture.shape, picture.orientation)
+        check_size(*info.shape[:2])
+        stage = Loaded(info.shape, info.dtype, number, info.role, info.windowed)
+        recipe = Recipe(stage, view_of(stage.shape), stage.dtype, info.nodata, info.weighting_alpha)
+        if info.orientation != 1 or info.scale != 1:
+            upright = turn(info.shape, info.orientation)
             rows, columns = upright.windows
-            if not picture.enlarged_to:  # a pair may be a few pixels too large
-                rows = rows._replace(length=size[0] * picture.scale)
-                columns = columns._replace(length=size[1] * picture.scale)
+            if not info.enlarged_to:  # a pair may be a few pixels too large
+                rows = rows._replace(length=size[0] * info.scale)
+                columns = columns._replace(length=size[1] * info.scale)
             recipe = recipes.moved(recipe, {0: rows, 1: columns}, transposed=upright.transposed)
-        if picture.enlarged_to:
-            recipe = recipes.enlarged(recipe, picture.enlarged_to, picture.enlarging)
-        return cls(picture, recipe)
+        if info.enlarged_to:
+            recipe = recipes.enlarged(recipe, info.enlarged_to, info.enlarging)
+        return cls(info, recipe)
 
     @classmethod
     def load_validity(cls, image: PictureInfo, number: int, size: Size) -> "Layer":
         """Starts the layer of an image's internal mask, which follows the steps as any mask does."""
         height, width, _ = image.shape
-        picture = PictureInfo(
+        info = PictureInfo(
             shape=(height, width, 1),
             dtype=np.dtype(np.uint8),
             orientation=image.orientation,
@@ -104,13 +104,13 @@ class Layer(NamedTuple):
             fill=(0,),
             windowed=image.windowed,
         )
-        recipe = cls.load(picture, number, size).recipe
+        recipe = cls.load(info, number, size).recipe
         assert isinstance(recipe.stage, Loaded)
-        return cls(picture, recipe._replace(stage=replace(recipe.stage, is_validity=True)))
+        return cls(info, recipe._replace(stage=replace(recipe.stage, is_validity=True)))
 
     def after(self, operation: Operation, sample: "SamplePlan") -> "Layer":
         """Returns the layer after an operation. `sample` is the layer's sample before that operation."""
-        if self.picture.is_mask and isinstance(operation, ValueOperation):
+        if self.info.is_mask and isinstance(operation, ValueOperation):
             return self  # a mask takes only the geometry
         match operation:
             case Move():
@@ -135,19 +135,19 @@ class Layer(NamedTuple):
 
     def called(self, function: BatchFunction, key: str) -> "Layer":
         """Returns the layer after a user's function. Nothing that was known of the values holds any more."""
-        picture = self.picture._replace(is_mask=False, declares_alpha=False)
+        info = self.info._replace(is_mask=False, declares_alpha=False)
         changes = self.changes._replace(kept_channels=None, is_predicted=True, keeps_profile=False)
-        return Layer(picture, recipes.called(self.recipe, function, key), changes)
+        return Layer(info, recipes.called(self.recipe, function, key), changes)
 
     def shared(self) -> "Layer":
         """Marks a layer that several samples will read, so that it is computed once, at full size."""
         stage = self.recipe.stage
         # Most of a slide is glass, which would then be decoded too. Its levels make any window cheap.
-        is_slide = self.picture.windowed and self.picture.levels
+        is_slide = self.info.windowed and self.info.levels
         stage.shared = not is_slide
         if call := stage.nearest_call:
             call.shared = True
-        return self._replace(picture=self.picture._replace(may_shrink=False))
+        return self._replace(info=self.info._replace(may_shrink=False))
 
     @property
     def ends_in_alpha(self) -> bool:
@@ -160,62 +160,62 @@ class Layer(NamedTuple):
         last_channel = self.recipe.shape[2] - 1
         view = self.recipe.view.pick_channels(np.array([last_channel]))
         recipe = self.recipe._replace(view=view, nodata=None, alpha_channel=None)
-        picture = self.picture._replace(is_mask=True, fill=(0,), levels=())
-        return Layer(picture, recipe, self.changes)
+        info = self.info._replace(is_mask=True, fill=(0,), levels=())
+        return Layer(info, recipe, self.changes)
 
     # --- Operations on geometry ---
 
     def _moved(self, move: Move) -> "Layer":
-        picture, recipe, changes = self
+        info, recipe, changes = self
         fill = move.fill
-        if picture.is_mask:
-            fill = picture.fill
+        if info.is_mask:
+            fill = info.fill
         elif fill:
             recipes.fill_for(recipe, fill)  # a bad fill is refused even by an image that needs no padding
 
         rows, columns = move.windows
-        if picture.scale != 1:
+        if info.scale != 1:
             height, width, _ = recipe.shape
             if move.transposed:
                 height, width = width, height
-            rows = _magnified(rows, height, picture.scale)
-            columns = _magnified(columns, width, picture.scale)
-        return Layer(picture, recipes.moved(recipe, {0: rows, 1: columns}, fill, move.transposed), changes)
+            rows = _magnified(rows, height, info.scale)
+            columns = _magnified(columns, width, info.scale)
+        return Layer(info, recipes.moved(recipe, {0: rows, 1: columns}, fill, move.transposed), changes)
 
     def _resized(self, resample: Resample, sample: "SamplePlan") -> "Layer":
-        picture, recipe, changes = self
-        if picture.is_painted and resample.size != recipe.shape[:2]:
+        info, recipe, changes = self
+        if info.is_painted and resample.size != recipe.shape[:2]:
             return self._repainted(resample.size, sample)
 
         height, width = resample.size
-        size = height * picture.scale, width * picture.scale
+        size = height * info.scale, width * info.scale
         resized = None  # a reduced copy of the picture is cheaper to start from, where there is one
-        if picture.may_shrink:
+        if info.may_shrink:
             resized = recipes.resized_from_shrunken(recipe, size, resample.filter)
         if not resized and resample.from_levels:
-            resized = recipes.resized_from_level(recipe, size, resample.filter, picture.levels)
+            resized = recipes.resized_from_level(recipe, size, resample.filter, info.levels)
         if not resized:
-            resized = recipes.resized(recipe, size, "nearest" if picture.is_mask else resample.filter)
+            resized = recipes.resized(recipe, size, "nearest" if info.is_mask else resample.filter)
 
-        if picture.has_validity and picture.role == "image" and sample.validity:
+        if info.has_validity and info.role == "image" and sample.validity:
             is_filtered = resized.stage is not recipe.stage and isinstance(resized.stage, Resampled)
             if is_filtered:
                 resized = recipes.weighted(resized, sample.validity.recipe)
-        return Layer(picture, resized, changes)
+        return Layer(info, resized, changes)
 
     def _repainted(self, size: Size, sample: "SamplePlan") -> "Layer":
         """Resizes a mask that is made from outlines, by painting them anew."""
-        picture, recipe, changes = self
-        outlines = Loaded(picture.shape, picture.dtype, 0, picture.role, picture.windowed)
+        info, recipe, changes = self
+        outlines = Loaded(info.shape, info.dtype, 0, info.role, info.windowed)
         placement = sample.provenance.placement.then(Placement.resized(recipe.shape[:2], size))
-        return Layer(picture, recipes.repainted(recipe, size, outlines, placement), changes)
+        return Layer(info, recipes.repainted(recipe, size, outlines, placement), changes)
 
     # --- Operations on channels ---
 
     def _with_channels_cropped(self, window: Window) -> "Layer":
         channels = self.recipe.shape[2]
         if window.overhangs(channels):
-            raise ParameterError(f"the {self.picture.role} has only {channels} channels", "crop fewer")
+            raise ParameterError(f"the {self.info.role} has only {channels} channels", "crop fewer")
         kept = range(window.start, window.start + window.length)
         return self._with_channels(kept, recipes.moved(self.recipe, {2: window}))
 
@@ -223,7 +223,7 @@ class Layer(NamedTuple):
         channels = self.recipe.shape[2]
         if max(bands) >= channels:
             raise ParameterError(
-                f"the {self.picture.role} has no band {max(bands)}", f"count its {channels} from 0"
+                f"the {self.info.role} has no band {max(bands)}", f"count its {channels} from 0"
             )
         view = self.recipe.view.pick_channels(np.array(bands))
         layer = self._with_channels(bands, self.recipe._replace(view=view))
@@ -245,12 +245,12 @@ class Layer(NamedTuple):
             changes = changes._replace(kept_channels=tuple(kept_earlier[channel] for channel in kept))
         elif kept_earlier is not None:  # the layer still had all the file's channels
             changes = changes._replace(kept_channels=tuple(kept))
-        return Layer(self.picture, recipe._replace(alpha_channel=new_alpha), changes)
+        return Layer(self.info, recipe._replace(alpha_channel=new_alpha), changes)
 
     def _without_false_alpha(self, function: PixelFunction) -> "Layer":
         """Drops a last channel that the function would take for alpha, if the file says that it is none."""
         channels = self.recipe.shape[2]
-        if self.picture.declares_alpha and function.reads_alpha(channels) and not self.ends_in_alpha:
+        if self.info.declares_alpha and function.reads_alpha(channels) and not self.ends_in_alpha:
             return self._with_channels_cropped(Window(0, channels - 1))
         return self
 
@@ -262,21 +262,21 @@ class Layer(NamedTuple):
         return self
 
     def _stretched(self, stretch: PercentileStretch, sample: "SamplePlan") -> "Layer":
-        picture = self.picture
-        recipe = recipes.stretched(sample.valid_pixels_of(self), stretch, picture.can_mark_nodata)
+        info = self.info
+        recipe = recipes.stretched(sample.valid_pixels_of(self), stretch, info.can_mark_nodata)
         assert isinstance(recipe.stage, Stretched)
-        applied = AppliedStretch(recipe.stage, picture.role, picture.scale, sample.key)
+        applied = AppliedStretch(recipe.stage, info.role, info.scale, sample.key)
         changes = self.changes._replace(
             keeps_units=False,
             keeps_profile=False,
             opaque=opaque(recipe.dtype),
             stretches=(*self.changes.stretches, applied),
         )
-        return Layer(picture, recipe, changes)
+        return Layer(info, recipe, changes)
 
     def _widened(self, dtype: DType) -> "Layer":
         check_widening(self.recipe.dtype, dtype)
-        return Layer(self.picture, recipes.widened(self.recipe, dtype), self.changes)
+        return Layer(self.info, recipes.widened(self.recipe, dtype), self.changes)
 
     def _laid_on_white(self) -> "Layer":
         if not self.ends_in_alpha:
@@ -285,7 +285,7 @@ class Layer(NamedTuple):
 
     def _computed(self, function: PixelFunction) -> "Layer":
         channels = self.recipe.shape[2]
-        recipe = recipes.computed(self.recipe, function, self.picture.can_mark_nodata)
+        recipe = recipes.computed(self.recipe, function, self.info.can_mark_nodata)
         changes = self.changes._replace(
             kept_channels=self.changes.kept_channels if function.keeps_channels(channels) else None,
             keeps_units=self.changes.keeps_units and function.keeps_units(),
@@ -294,12 +294,12 @@ class Layer(NamedTuple):
         if recipe.alpha_channel is not None:  # one opaque pixel shows what the function does to alpha
             white = round_to(np.full((1, 1, channels), self._opaque_alpha), self.recipe.dtype)
             changes = changes._replace(opaque=function.apply(white)[0, 0, recipe.alpha_channel].item())
-        return Layer(self.picture, recipe, changes)
+        return Layer(self.info, recipe, changes)
 
     @property
     def _opaque_alpha(self) -> float:
         """The value of alpha where nothing shows through."""
-        return self.changes.opaque or opaque(self.picture.dtype)
+        return self.changes.opaque or opaque(self.info.dtype)
 
 
 def _magnified(window: Window, side: int, scale: int) -> Window:

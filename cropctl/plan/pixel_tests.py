@@ -58,7 +58,7 @@ def _valid_share(renderer: Renderer, sample: SamplePlan) -> float:
     """Returns the share of valid pixels. A sample with a pair is only as good as the emptier of the two."""
     shares = []
     for layer in sample.layers:
-        if layer.picture.role != "mask":
+        if layer.info.role != "mask":
             shares.append(sample.valid_pixels_of(layer).valid_share(renderer))
     return min(shares)
 
@@ -71,7 +71,7 @@ def _tissue_share(renderer: Renderer, sample: SamplePlan) -> float:
         tissue = TissueMap(renderer, sample.layers[0].recipe, levels=())
         return tissue.share_in(Placement.whole(size), size)
 
-    find_tissue = partial(TissueMap, renderer, source.recipe, source.picture.levels)
+    find_tissue = partial(TissueMap, renderer, source.recipe, source.info.levels)
     tissue = renderer.memo.get(("tissue", source.recipe.stage), find_tissue)
     share = tissue.share_in(sample.provenance.placement, size)
     if share and sample.validity:  # a reduced level may show tissue where the full size has no data

@@ -151,7 +151,7 @@ class Planner:
         """Tells a step what it may know of a sample, and returns the step's branches."""
         has_pair = False
         for layer in sample.layers:
-            if layer.picture.role == "pair":
+            if layer.info.role == "pair":
                 has_pair = True
         if has_pair and (problem := step.cannot_carry(pairs=True, labels=False)):
             raise ParameterError(problem)
@@ -159,8 +159,8 @@ class Planner:
         image = sample.layers[0]
         pixel_size = sample.pixel_size
         levels: Sequence[Level] = ()
-        if isinstance(image.recipe.stage, Loaded) and pixel_size == image.picture.pixel_size:
-            levels = image.picture.levels  # the sample's pixels are still the file's
+        if isinstance(image.recipe.stage, Loaded) and pixel_size == image.info.pixel_size:
+            levels = image.info.levels  # the sample's pixels are still the file's
         source_image = sample.root or image
         step_input = StepInput(
             shape=image.recipe.shape,

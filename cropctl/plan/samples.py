@@ -66,8 +66,8 @@ class SamplePlan(NamedTuple):
         height, width = image.upright_size
         size = height // image.scale, width // image.scale
         layers = []
-        for picture in plan_input.pictures:
-            layers.append(Layer.load(picture, number, size, view_of))
+        for info in plan_input.pictures:
+            layers.append(Layer.load(info, number, size, view_of))
         return cls(
             plan_input.key,
             tuple(layers),
@@ -86,7 +86,7 @@ class SamplePlan(NamedTuple):
     @property
     def pixel_size(self) -> PixelSize | None:
         """The size of the sample's pixels, on the ground or the slide, if that of the source's is known."""
-        source_pixel_size = self.layers[0].picture.pixel_size
+        source_pixel_size = self.layers[0].info.pixel_size
         if not source_pixel_size:
             return None
         height, width = source_pixel_size
@@ -95,9 +95,9 @@ class SamplePlan(NamedTuple):
     def valid_pixels_of(self, layer: Layer) -> ValidPixels:
         """Returns all that tells which pixels of one of the sample's layers hold data."""
         validity = None
-        if self.validity and layer.picture.role == "image":
+        if self.validity and layer.info.role == "image":
             validity = self.validity.recipe
-        return ValidPixels(layer.recipe, self.provenance.placement.magnified(layer.picture.scale), validity)
+        return ValidPixels(layer.recipe, self.provenance.placement.magnified(layer.info.scale), validity)
 
     def after(self, operation: Operation, frame: Frame | None = None) -> "SamplePlan":
         """Returns the sample after an operation. With a `frame`, the operation is a move that cuts a tile."""
@@ -139,5 +139,5 @@ class SamplePlan(NamedTuple):
         height, width, _ = self.shape
         reduced = full_size.after(Resample((height // scale, width // scale), filter))
         image = full_size.layers[0]
-        pair = image._replace(picture=image.picture._replace(role="pair", scale=scale))
+        pair = image._replace(info=image.info._replace(role="pair", scale=scale))
         return reduced._replace(layers=(*reduced.layers, pair))

@@ -36,8 +36,8 @@ _MATTERS_IN_AUX_XML = re.compile(
 class Attachment:
     """Finds one kind of file for each source. A job has only those attachments that are `is_wanted`.
 
-    A file that it claims is not counted as ignored. One that it puts into the source's `attachments` is
-    also watched: if that file changes, a rerun redoes the source.
+    A file that it claims is not counted as ignored. It puts a picture among the source's `files`, and any
+    other file among its `attachments`. If either changes, a rerun redoes the source.
     """
 
     def __init__(self, search: Search) -> None:
@@ -45,7 +45,10 @@ class Attachment:
 
     @classmethod
     def endings(cls, config: Config) -> tuple[str, ...]:
-        """Returns how its files' names end, in lower case, so that they are listed beside a glob's too."""
+        """Returns the endings of its files' names, in lower case, such as `.txt`.
+
+        Such files are listed even if the input is a glob that would pass over them.
+        """
         return ()
 
     @classmethod
@@ -68,8 +71,8 @@ class Attachment:
     def fields(cls, source: Source, roots: Mapping[str, Root]) -> Record:
         """Reads the file, and returns what the record of each of the source's samples gains.
 
-        It runs in a worker, which has the class but no instance. A later run on the output carries on only
-        the fields `caption` and `columns`.
+        It runs in a worker, which has the class but no instance. Choose names that no record has yet
+        (docs/output.md). A later run on the output carries on only the fields `caption` and `columns`.
         """
         return {}
 
@@ -83,15 +86,17 @@ class FileBeside(Attachment):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._files = search.files.new_named_files("images", wanted_names=self._names_of_images)
-        endings = self.endings(search.config)
-        if endings:
+        for ending in self.endings(search.config):
             for entry in search.files.other_files("images"):
-                if extension_of(entry.name) in endings:
-                    self._files.add(entry, stem_of(entry.name))
+                if entry.name.lower().endswith(ending):
+                    self._files.add(entry, entry.name[: -len(ending)])
 
     @classmethod
     def parse(cls, data: bytes) -> Record:
-        """Returns the `fields` in a file. An `InputError` gets the file's name put before its cause."""
+        """Turns a file's bytes into the fields that each sample's record gains.
+
+        For a bad file, raise `InputError("is not a number", "write 1 to 5")`. Its name is put in front.
+        """
         raise NotImplementedError
 
     def is_wanted(self) -> bool:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
+from itertools import chain
 
 from cropctl.core.names import NameIndex
 from cropctl.core.table import Table
@@ -88,9 +89,14 @@ class FileIndex:
         return (row for row in listing.rows() if not listing.why_ignored(row[0], EXTENSIONS))
 
     def other_files(self, root: str) -> Iterator[Entry]:
-        """Yields the files that are no pictures, with any that lie beside those of a glob or of one file."""
-        yield from self.listed_others(root)
-        yield from self._inputs.neighbours.get(root, ())
+        """Yields the files that may belong to a picture: no pictures, and neither hidden nor ignored.
+
+        They include any that lie beside the files of a glob, or beside one file.
+        """
+        listing = self._inputs.listings[root]
+        for entry in chain(self.listed_others(root), self._inputs.neighbours.get(root, ())):
+            if not listing.why_ignored(entry.name):
+                yield entry
 
     def listed_others(self, root: str) -> Iterator[Entry]:
         """Yields the files of the listing itself that are no pictures."""

@@ -282,7 +282,7 @@ def _complete(search: Search, gathered: _Gathered, matched: _Matched, advance: A
         if source.attachments or source.row is not NO_ROW or "__" in source.key:
             details.add(source)
         advance(1)
-    if search.config.output.writer.has_loose_files:
+    if search.config.output.writer_class.has_loose_files:
         _give_safe_file_names(search, sources)
     return _Completed(sources, total, combined_stamp, assigner, details)
 
@@ -316,8 +316,7 @@ def _completed_sources(
             continue
         assigner.splits_seen.add(source.split)
         stamp = source_stamp(source, labels.stamp_for(source) if source.labels else None)
-        # As `_replace(stamp=stamp)`, in a fifth of the time
-        placed = tuple.__new__(Source, (*placed[:-1], stamp))
+        placed = placed.with_stamp(stamp)
         if pages:
             yield from map(labels.on_own_page, pages.divided(placed))
         else:
@@ -373,7 +372,7 @@ def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: 
     members = member_extensions(config, completed.sources, inputs.roots)
 
     classes_in_shards = class_names
-    if matched.classes and not (labels.classes or config.output.writer.lists_classes):
+    if matched.classes and not (labels.classes or config.output.writer_class.lists_classes):
         classes_in_shards = ()  # each source's stamp has its own class, so a further class redoes no shard
     stamp = job_stamp(
         roles,

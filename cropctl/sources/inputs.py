@@ -88,9 +88,7 @@ class Inputs(NamedTuple):
     roots: dict[str, Root]  # by the same names
     labels: "FoundLabels | None"
     box_file: JobFile | None
-    neighbours: dict[
-        str, list[Entry]
-    ]  # by root: attachments' files that a glob or one file's path leaves out
+    neighbours: dict[str, list[Entry]]  # by root: the attachments' files that its listing passes over
     split_lists: SplitLists
     mask_map: MaskMap | None
     table: JobFile | None
@@ -217,7 +215,7 @@ def stamp_of_archives(config: Config) -> str | None:
 def check_output_is_apart(config: Config, declared_splits: Sequence[str] = ()) -> None:
     """Refuses an output whose own samples a rerun would take for inputs. It may still lie inside an input."""
     output = config.output
-    written_names = ["manifest", *declared_splits, *output.writer.top_names]
+    written_names = ["manifest", *declared_splits, *output.writer_class.top_names]
     written_names += [split for split, _ in output.shares]
     if output.split == "given":
         written_names += ["train", "val", "test"]
@@ -284,6 +282,7 @@ def _list_neighbours(
     if pictures.is_whole_folder or last_part in ("*", "**"):
         return []
     endings = tuple(ending for attachment in attachments for ending in attachment.endings(config))
+    # A glob has no "or", so this one takes any file whose last letter fits, and the loop sifts those.
     last_letters = "".join(sorted({ending[-1] for ending in endings}))
     glob = f"{folder}{slash}*.*[{last_letters}{last_letters.upper()}]"
     is_listed = glob_matcher(pictures.glob)
@@ -295,7 +294,7 @@ def _list_neighbours(
 
 
 def _existing(pictures: Listing, names: Sequence[str]) -> Iterator[Entry]:
-    """Yields the files of these names that lie in the pictures' folder, with their extension in any case."""
+    """Yields the files of these names in the pictures' folder, with a lower or upper case extension."""
     for name in names:
         stem = stem_of(name)
         with_upper_extension = stem + name[len(stem) :].upper()

@@ -51,7 +51,7 @@ class MaskRules(NamedTuple):
 class CodecSettings(NamedTuple):
     """All the settings that the choice of a codec depends on."""
 
-    writer: type[ShardWriter]
+    writer_class: type[ShardWriter]
     encode: str
     layout: str
     max_pixels: int
@@ -113,7 +113,7 @@ class Job:
     @cached_attribute
     def needs_headers_first(self) -> bool:
         """True if headers must be read before shards are packed: to count samples, or to compare shapes."""
-        return self.config.output.writer.stacks_arrays or self._multiplies or self.sorts_samples
+        return self.config.output.writer_class.stacks_arrays or self._multiplies or self.sorts_samples
 
     @cached_attribute
     def sorts_samples(self) -> bool:
@@ -220,10 +220,10 @@ class Job:
     def writes_tiff(self) -> bool:
         """True if the samples of a TIFF are TIFFs, and no user's function gets their pixels on the way."""
         output = self.config.output
-        if self.config.calls or output.writer.stacks_arrays:
+        if self.config.calls or output.writer_class.stacks_arrays:
             return False
         if output.encode == "auto":
-            return output.writer.has_loose_files
+            return output.writer_class.has_loose_files
         return output.encode in ("tiff", "keep")
 
     @cached_attribute
@@ -234,7 +234,7 @@ class Job:
     @cached_attribute
     def codec_settings(self) -> CodecSettings:
         output = self.config.output
-        return CodecSettings(output.writer, output.encode, output.layout, self.config.input.max_pixels)
+        return CodecSettings(output.writer_class, output.encode, output.layout, self.config.input.max_pixels)
 
     @cached_attribute
     def shard_settings(self) -> ShardSettings:
@@ -244,7 +244,7 @@ class Job:
         label_writer = None
         if self.catalog and self.carries_objects:
             object_classes = self.catalog.names
-            if output.writer.has_loose_files:
+            if output.writer_class.has_loose_files:
                 label_writer = labels.writer_for(output_label_format(self.config, self.catalog), self.catalog)
         image_folder = "predictions" if self.predictions else "images"
         prediction_scale = self.predictions.scale if self.predictions else None
@@ -273,7 +273,7 @@ def output_label_format(config: Config, catalog: "labels.Catalog") -> str:
 
 def is_yolo_output(config: Config, catalog: "labels.Catalog") -> bool:
     """True if the objects of this catalog are written as YOLO files."""
-    writes_label_files = config.output.writer.has_loose_files and not config.makes_chips
+    writes_label_files = config.output.writer_class.has_loose_files and not config.makes_chips
     return writes_label_files and output_label_format(config, catalog) == "yolo"
 
 
@@ -295,4 +295,4 @@ def keeps_stacks_whole(config: Config) -> bool:
 
 def _can_hold_stacks(output: OutputConfig) -> bool:
     """True if the output is free to hold TIFF files."""
-    return output.writer.has_loose_files and output.encode in ("auto", "keep", "tiff")
+    return output.writer_class.has_loose_files and output.encode in ("auto", "keep", "tiff")

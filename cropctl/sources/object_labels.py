@@ -305,7 +305,7 @@ def _with_chosen_task(config: Config, catalog: "Catalog") -> "Catalog":
 
     if config.makes_chips:
         reason = "a chip has only a class"
-    elif not config.output.writer.has_loose_files:
+    elif not config.output.writer_class.has_loose_files:
         reason = "in shards, objects keep all their geometry"
     else:
         return with_task(catalog, task, output_label_format(config, catalog))

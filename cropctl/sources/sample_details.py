@@ -58,7 +58,7 @@ def member_extensions(config: Config, sources: Table[Source], roots: Mapping[str
     Readers of WebDataset make a column of each member's name, and decode a picture by its content. The result
     is empty for a job whose pictures are not named so, or are not kept as they are.
     """
-    if config.output.encode != "keep" or not config.output.writer.names_members_by_codec:
+    if config.output.encode != "keep" or not config.output.writer_class.names_members_by_codec:
         return {}
     # The keys of the lowest hashes come from all over the set, and seldom change as it grows.
     keys = heapq.nsmallest(_SOURCES_SURVEYED, _keys_of_sound_files(sources), key=_hash_of_key)

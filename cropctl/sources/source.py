@@ -160,7 +160,7 @@ class Source(NamedTuple):
     ground: "SharedGround | None" = None  # if other scenes that overlap it decide its samples' splits
     file_key: str = ""  # what stands for the key in file names, if the disk cannot hold that
     problem: str | None = None  # why it fails, if names alone show that
-    stamp: str = ""  # changes with anything that its samples depend on; `find_sources` needs it to be last
+    stamp: str = ""  # changes with anything that its samples depend on; `with_stamp` needs it to be last
 
     @property
     def files(self) -> Mapping[Role, FileRef]:
@@ -193,6 +193,10 @@ class Source(NamedTuple):
 
     def with_attachment(self, kind: str, file: FileRef) -> "Source":
         return self._replace(attachments={**self.attachments, kind: file})
+
+    def with_stamp(self, stamp: str) -> "Source":
+        # Every source comes here, and this takes a fifth of the time of `_replace`.
+        return tuple.__new__(Source, (*self[:-1], stamp))
 
     def with_problem(self, error: Exception) -> "Source":
         """Returns the source as one that fails. Of several errors, the first is reported."""

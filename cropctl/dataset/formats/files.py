@@ -8,11 +8,10 @@ from typing import Literal
 
 from cropctl import labels
 from cropctl.core import quick_json
-from cropctl.core.types import Record
+from cropctl.core.types import DatasetFiles, Record
 from cropctl.dataset.columns import class_label_feature, dataset_card, feature_list, printable, split_folder
 from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats.writer import (
-    DatasetFiles,
     EncodedSample,
     Payload,
     PictureToStore,

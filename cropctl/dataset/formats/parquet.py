@@ -15,10 +15,9 @@ from isal.isal_zlib import crc32
 
 from cropctl import labels
 from cropctl.core import extras, quick_json
-from cropctl.core.types import Record
+from cropctl.core.types import DatasetFiles, Record
 from cropctl.dataset.columns import dataset_card, distinct_names, printable
 from cropctl.dataset.formats.writer import (
-    DatasetFiles,
     EncodedSample,
     PictureToStore,
     ShardSettings,

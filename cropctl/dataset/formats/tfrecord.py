@@ -7,10 +7,9 @@ from typing import NamedTuple
 
 from cropctl import labels
 from cropctl.core import quick_json
-from cropctl.core.types import Record
+from cropctl.core.types import DatasetFiles, Record
 from cropctl.dataset.columns import printable
 from cropctl.dataset.formats.writer import (
-    DatasetFiles,
     EncodedSample,
     Payload,
     ShardSettings,

@@ -13,10 +13,9 @@ import numpy as np
 from isal.isal_zlib import crc32
 
 from cropctl.core import quick_json
-from cropctl.core.types import Record
+from cropctl.core.types import DatasetFiles, Record
 from cropctl.dataset.columns import class_label_feature, dataset_card, feature_list
 from cropctl.dataset.formats.writer import (
-    DatasetFiles,
     EncodedSample,
     Payload,
     ShardWriter,

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, ClassVar, Literal, NamedTuple
 from isal.isal_zlib import crc32
 
 from cropctl.core.system import start_writing_out
-from cropctl.core.types import DType, Record, Shape
+from cropctl.core.types import DatasetFiles, DType, Record, Shape
 from cropctl.dataset.columns import FlatColumns
 from cropctl.errors import InputError, OutputError
 from cropctl.images.geo import Geo
@@ -25,7 +25,6 @@ WRITE_BEHIND_BYTES = 16 << 20
 CHUNK_BYTES = 4 << 20
 SHARD_BUFFER_BYTES = 256 << 10  # each system call gives up the GIL, and waits to get it back
 
-DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in the output, and its content
 Payload = bytes | Path  # a path where it is too large to wait in memory
 
 _scratch_numbers = count()  # across writers, since they may share a scratch folder

@@ -11,7 +11,7 @@ from cropctl.config.keys import Config
 from cropctl.core import values
 from cropctl.core.progress import Progress
 from cropctl.core.system import gc_paused
-from cropctl.core.types import Record
+from cropctl.core.types import DatasetFiles, Record
 from cropctl.dataset import receipts
 from cropctl.dataset.earlier import EarlierRun
 from cropctl.dataset.output import OutputFolder, stage
@@ -26,7 +26,6 @@ from cropctl.job.merge.tiled_output import TiledOutput
 from cropctl.job.report import Outcome, RunOptions, if_up_to_date, nothing_made, why_unfinished
 from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.labels.formats.label_files import FoundLabels, find_labels
-from cropctl.labels.formats.label_writer import DatasetFiles
 from cropctl.labels.formats.tile_set import TileSet
 from cropctl.sources.inputs import files_named, folders_read
 from cropctl.sources.stamps import listings_stamp

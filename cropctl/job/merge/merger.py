@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from cropctl.core.findings import Findings
 from cropctl.core.progress import Advance
+from cropctl.core.types import DatasetFiles
 from cropctl.dataset.file_names import file_stem, safe_keys
 from cropctl.errors import InputError, PipelineError
 from cropctl.job.merge.tiled_output import TiledOutput
@@ -23,7 +24,7 @@ from cropctl.labels.formats.detection_classes import DetectionClasses
 from cropctl.labels.formats.detection_input import DetectionInput, read_detections
 from cropctl.labels.formats.label_files import FoundLabels
 from cropctl.labels.formats.label_set import LabelSet
-from cropctl.labels.formats.label_writer import DatasetFiles, LabelledSample
+from cropctl.labels.formats.label_writer import LabelledSample
 from cropctl.labels.formats.tile_set import TileSet
 from cropctl.labels.merge.tiled_image import DROPPED_AS_DOUBLED, merge_image
 from cropctl.labels.model import Annotation

@@ -32,7 +32,7 @@ def can_be_copied(opened: OpenSource, layer: Layer) -> bool:
     header = _header(opened, layer)
     if not header or header.info.orientation != 1 or header.is_converted:
         return False
-    writer = opened.job.config.output.writer
+    writer = opened.job.config.output.writer_class
     if header.info.palette and not writer.has_loose_files:  # the readers of shards would give its colours
         return False
     if header.format == "npy" and writer.cannot_hold_npy:
@@ -48,7 +48,7 @@ def kept_codec(opened: OpenSource, layer: Layer) -> Codec | None:
     codec = _CODECS_BY_FORMAT[header.format]
     if codec == "jpeg" and header.is_lossless:
         return None
-    if codec == "npy" and opened.job.config.output.writer.cannot_hold_npy:
+    if codec == "npy" and opened.job.config.output.writer_class.cannot_hold_npy:
         return None
     return codec if can_hold(codec, layer.recipe.shape, layer.recipe.dtype) else None
 
@@ -60,7 +60,7 @@ def kept_quality(opened: OpenSource, layer: Layer) -> int:
 
 
 def _header(opened: OpenSource, layer: Layer) -> Header | None:
-    file = opened.original_file(layer.picture.role)
+    file = opened.original_file(layer.info.role)
     return file.header if file else None
 
 
@@ -73,7 +73,7 @@ def is_yolo_image(opened: OpenSource, layer: Layer) -> bool:
     """True if the picture is one that Ultralytics will train on, rather than a mask or a prediction."""
     if not opened.job.writes_yolo or opened.job.config.stored_join:
         return False
-    return layer.picture.role == "image" and not (layer.picture.is_mask or layer.changes.is_predicted)
+    return layer.info.role == "image" and not (layer.info.is_mask or layer.changes.is_predicted)
 
 
 def needs_band_pages(opened: OpenSource, layer: Layer) -> bool:

@@ -102,11 +102,11 @@ def _checked_codec(
         would_pass_for_alpha=channels in (2, 4) and not (has_alpha or is_mask),
         is_too_large_for_png=is_huge and settings.encode != "png",
     )
-    codec = settings.writer.choose_codec(requested, picture)
-    if codec == "npy" and settings.writer.cannot_hold_npy:
+    codec = settings.writer_class.choose_codec(requested, picture)
+    if codec == "npy" and settings.writer_class.cannot_hold_npy:
         raise ParameterError(
             f"has {channels}-channel {dtype} pixels that would be stored as .npy, which "
-            f"{settings.writer.cannot_hold_npy} cannot hold",
+            f"{settings.writer_class.cannot_hold_npy} cannot hold",
             f"{_way_to_avoid_npy(picture, settings)}, or choose another format",
         )
     if is_past_limit and not (codec in ("tiff", "npy") and settings.layout == "hwc"):
@@ -236,7 +236,7 @@ class Encoder:
 
     def _palette(self, picture: PictureToEncode) -> bytes | None:
         """In shards a mask is gray: their readers would turn a palette's indices into colours."""
-        if self._config.output.writer.has_loose_files and picture.layer.picture.is_mask:
+        if self._config.output.writer_class.has_loose_files and picture.layer.info.is_mask:
             return picture.info.palette
         return None
 
@@ -327,4 +327,4 @@ def _planes_of(recipe: Recipe, samples: int) -> list[Recipe]:
 
 def _blanked(layer: Layer, pixels: Array, valid: Array) -> Array:
     """Makes masked pixels NoData or 0, or a mask's fill. What a file holds there is often noise."""
-    return np.where(valid != 0, pixels, fill_for(layer.recipe, layer.picture.fill))
+    return np.where(valid != 0, pixels, fill_for(layer.recipe, layer.info.fill))

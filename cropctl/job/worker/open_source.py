@@ -309,7 +309,10 @@ class OpenImage(OpenSource):
         return list(self.source.content.files.values())
 
     def _load_function(self, loader: Loader) -> Callable[[Loaded], Pixels]:
-        """Loads all the pictures now, unless they may go undecoded, so that a bad mask fails the source."""
+        """Decodes the pictures now, so that a bad mask fails the source. The function returns their pixels.
+
+        Pictures that may be copied or dropped are decoded only if a renderer asks for them. So are levels.
+        """
         loaded: dict[tuple[Role, int], Pixels] = {}  # by role and shrink
         may_be_copied = self.job.config.output.encode == "keep" and len(self.plan.samples) == 1
         if not (may_be_copied or self.plan.typical.dropped):

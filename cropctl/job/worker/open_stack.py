@@ -41,7 +41,7 @@ class OpenStack(OpenImage):
 
     def _all_pages(self, layer: Layer, position: int) -> Layer:
         """Returns the whole stack of one picture, given its first page after the steps."""
-        role = layer.picture.role
+        role = layer.info.role
         recipe = layer.recipe
         pages = self.source.pages
         stack = pages.get(role, pages["image"]).stack.with_channels(recipe.shape[2])
@@ -57,7 +57,7 @@ class OpenStack(OpenImage):
         return restacked(by_page, stack.planes_by_page(), stack.samples)
 
     def stack_to_write(self, layer: Layer) -> Stack | None:
-        return self.infos[layer.picture.role].stack
+        return self.infos[layer.info.role].stack
 
     def _load_function(self, loader: Loader) -> Callable[[Loaded], Pixels]:
         self._pages.loader = loader

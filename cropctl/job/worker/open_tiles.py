@@ -108,7 +108,11 @@ class OpenTiles(OpenSource):
         tile = self.stored_image
         output = self.job.config.output
         is_tiff = output.encode == "tiff" or (output.encode == "auto" and tile.is_tiff)
-        return (tile.has_validity or has_gaps_in_values(tile)) and is_tiff and output.writer.has_loose_files
+        return (
+            (tile.has_validity or has_gaps_in_values(tile))
+            and is_tiff
+            and output.writer_class.has_loose_files
+        )
 
     def _check_tiles_are_there(self) -> None:
         for tile in self.tiles:
@@ -156,7 +160,7 @@ class OpenTiles(OpenSource):
         return with_one_sample(plan, first_page._replace(key=self.source.key, layers=tuple(layers)))
 
     def stack_to_write(self, layer: Layer) -> Stack | None:
-        info = self.infos[layer.picture.role]
+        info = self.infos[layer.info.role]
         stack = info.stack
         if not (stack and stack.axes and restacks(self.job.config)) or stack.is_one_page:
             return None

@@ -166,7 +166,7 @@ class SampleMaker:
         self._validity: dict[Role, ValidityMask] = {}
         typical = opened.plan.typical
         for layer in typical.layers:
-            role = layer.picture.role
+            role = layer.info.role
             self._infos[role] = _info_after_steps(opened.infos[role], layer, typical.magnification)
             if self._infos[role].has_validity:
                 self._plan_validity(layer, loader)
@@ -184,9 +184,9 @@ class SampleMaker:
 
     def _plan_validity(self, layer: Layer, loader: Loader) -> None:
         """Plans a picture's internal mask: to be written, or if its codec has no room, to blank pixels."""
-        role = layer.picture.role
+        role = layer.info.role
         typical = self._opened.plan.typical
-        roles = [layer.picture.role for layer in typical.layers]
+        roles = [layer.info.role for layer in typical.layers]
         if not typical.dropped and codecs_for(self._opened, typical)[roles.index(role)] in ("tiff", None):
             self._validity[role] = plan_validity(self._opened, role, loader, padding=0)
             return
@@ -271,7 +271,7 @@ class SampleMaker:
         source = self._opened.source
         pictures: dict[str, EncodedPicture] = {}
         for layer, codec in zip(draft.sample.layers, draft.codecs, strict=True):
-            role = layer.picture.role
+            role = layer.info.role
             picture = PictureToEncode(
                 layer, self._infos[role], draft.rendered.get(role), draft.watchers.get(role)
             )
@@ -296,13 +296,13 @@ class SampleMaker:
         """Adds where the picture lies and how large its pixels are, for a TIFF to record."""
         pixel_size = self._infos["image"].pixel_size
         if pixel_size:
-            scale = picture.layer.picture.scale
+            scale = picture.layer.info.scale
             pixel_size = provenance.placement.pixel_size((pixel_size[0] / scale, pixel_size[1] / scale))
         return picture._replace(geo=self._geo(picture.layer, provenance), pixel_size=pixel_size)
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
-        scale = layer.picture.scale
-        geo = self._infos[layer.picture.role].geo
+        scale = layer.info.scale
+        geo = self._infos[layer.info.role].geo
         image_geo = self._infos["image"].geo
         if image_geo and not geo:  # a mask or a pair lies on its image's ground
             geo = image_geo.magnified(scale)

@@ -46,9 +46,9 @@ def write_shard(worker: Worker, task: ShardTask) -> bool:
         spill = SpillBuffer(scratch, worker.spill_bytes)
         spool = Spool(task.spool, task.receipt_number) if task.spool else None
         folder = f"{task.split}/" if task.split else ""
-        writer = job.config.output.writer(scratch, folder, task.number, job.shard_settings)
+        writer = job.config.output.writer_class(scratch, folder, task.number, job.shard_settings)
         try:
-            for sample in _samples(worker, task, spool, spill, receipt):
+            for sample in _samples_in_order(worker, task, spool, spill, receipt):
                 worker.pool.check()
                 if isinstance(sample, SpooledSample):
                     assert spool
@@ -67,24 +67,25 @@ def write_shard(worker: Worker, task: ShardTask) -> bool:
     return receipt.has_partial_failure
 
 
-def _samples(
+def _samples_in_order(
     worker: Worker, task: ShardTask, spool: Spool | None, spill: SpillBuffer, receipt: "_ReceiptBuilder"
 ) -> Iterator[EncodedSample | SpooledSample]:
-    """Returns the shard's samples in their final order. Each source is noted in the receipt on the way."""
+    """Makes the shard's samples, in their final order. Each source is noted in the receipt on the way."""
     config = worker.job.config
-    samples = _by_source(worker, task.ranges, spool.results() if spool else {}, spill, receipt)
+    samples = _make_by_source(worker, task.ranges, spool.results() if spool else {}, spill, receipt)
     if config.output.shuffle and any(len(part.indices) > 1 for part in task.ranges):
         return iter(sorted(samples, key=lambda sample: draw("shuffle", config.seed, sample.key)))
     return samples
 
 
-def _by_source(
+def _make_by_source(
     worker: Worker,
     ranges: Sequence[SampleRange],
     spooled: Mapping[str, SourceResult],
     spill: SpillBuffer,
     receipt: "_ReceiptBuilder",
 ) -> Iterator[EncodedSample | SpooledSample]:
+    """Has the pool run `make_samples` on the sources that are not in the spool. Yields all in order."""
     to_make = [part for part in ranges if part.source.key not in spooled]
     make_batch = partial(make_samples, worker, spill=spill)
     results = chain.from_iterable(worker.pool.map(make_batch, _batches(to_make, worker)))

@@ -54,7 +54,7 @@ def count_opened(opened: OpenSource) -> SampleCount:
     bins: Sequence[Bin] = ()
     if job.sorts_samples:
         bins = [destination_of(opened, sample).bin for sample in samples]
-    shapes = _shapes_of(samples) if job.config.output.writer.stacks_arrays else frozenset()
+    shapes = _shapes_of(samples) if job.config.output.writer_class.stacks_arrays else frozenset()
     return SampleCount(len(samples), shapes, bins=bins)
 
 

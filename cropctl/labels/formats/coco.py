@@ -14,7 +14,7 @@ from tempfile import SpooledTemporaryFile
 from typing import IO
 
 from cropctl.core.quick_json import encode
-from cropctl.core.types import Record, Shape, Size
+from cropctl.core.types import DatasetFiles, Record, Shape, Size
 from cropctl.errors import PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.catalog import Catalog, Category, ShapeCounts, Task, finest_task, flip_by_names
@@ -40,7 +40,7 @@ from cropctl.labels.formats.label_set import (
     ListedImage,
     ParsedLabels,
 )
-from cropctl.labels.formats.label_writer import DatasetFiles, LabelWriter, Samples
+from cropctl.labels.formats.label_writer import LabelWriter, Samples
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.text import head_of, is_digits, located_fault, whole_number
 

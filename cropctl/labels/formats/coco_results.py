@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import chain, count
 
 from cropctl.core.names import stem_of
-from cropctl.core.types import Record, Size
+from cropctl.core.types import DatasetFiles, Record, Size
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box
@@ -19,7 +19,7 @@ from cropctl.labels.formats.coco_records import key_of, object_of, without_keys
 from cropctl.labels.formats.detection_input import DetectionInput, parse_score, without_doubles
 from cropctl.labels.formats.documents import parse_json
 from cropctl.labels.formats.label_set import LabelEntry, LabelFile, LabelSet, ParsedLabels
-from cropctl.labels.formats.label_writer import DatasetFiles, Samples
+from cropctl.labels.formats.label_writer import Samples
 from cropctl.labels.formats.tile_set import TileSet
 from cropctl.labels.model import Object, score_of
 from cropctl.labels.text import head_of, is_digits, located_fault, numbers, show, whole_number

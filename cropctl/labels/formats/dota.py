@@ -15,7 +15,7 @@ from typing import NamedTuple
 from urllib.parse import quote, unquote
 
 from cropctl.core.names import stem_of
-from cropctl.core.types import Shape, Size
+from cropctl.core.types import DatasetFiles, Shape, Size
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
@@ -24,7 +24,6 @@ from cropctl.labels.formats.class_files import nearest_class_file
 from cropctl.labels.formats.detection_input import DetectionInput, parse_score, without_doubles
 from cropctl.labels.formats.label_set import LabelEntry, LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.formats.label_writer import (
-    DatasetFiles,
     LabelWriter,
     Samples,
     decimal,

@@ -2,10 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import ClassVar, NamedTuple
 
-from cropctl.core.types import Shape, Size
+from cropctl.core.types import DatasetFiles, Shape, Size
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Ring, points_of
 from cropctl.labels.catalog import Catalog
@@ -21,8 +21,7 @@ class LabelledSample(NamedTuple):
     annotation: Annotation
 
 
-Samples = Callable[[str | None], Iterable[tuple[str, Shape, Annotation]]]  # gives the samples of a split
-DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name, and its content in chunks
+Samples = Callable[[str | None], Iterable[LabelledSample]]  # gives the samples of a split
 
 
 class LabelWriter(ABC):

@@ -11,7 +11,7 @@ from dataclasses import dataclass, field, replace
 
 import yaml
 
-from cropctl.core.types import Shape, Size
+from cropctl.core.types import DatasetFiles, Shape, Size
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
@@ -20,7 +20,6 @@ from cropctl.labels.formats.class_files import ClassFile, nearest_class_file, re
 from cropctl.labels.formats.documents import refuse_unread_format
 from cropctl.labels.formats.label_set import LabelFile, LabelInput, LabelSet
 from cropctl.labels.formats.label_writer import (
-    DatasetFiles,
     LabelWriter,
     Samples,
     decimal,

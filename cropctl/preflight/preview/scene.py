@@ -229,7 +229,7 @@ _MOST_IN_ROWS = 32
 def _pictures_abreast(samples: Sequence[SamplePlan]) -> int:
     """Returns how many pictures stand side by side in a cell: the image, and its pair if it has one."""
     for sample in samples:
-        if any(layer.picture.role == "pair" for layer in sample.layers):
+        if any(layer.info.role == "pair" for layer in sample.layers):
             return 2
     return 1
 

@@ -76,7 +76,7 @@ class Painter:
                 small = resized(layer.recipe, size, "nearest")
             else:
                 small = resized(layer.recipe, size, "bilinear")
-            pixels[layer.picture.role] = self._render(small, layer.recipe.nbytes)
+            pixels[layer.info.role] = self._render(small, layer.recipe.nbytes)
         return Thumbnail(sample, size, pixels)
 
     def _render(self, small: Recipe, full_bytes: int) -> Array:
@@ -103,7 +103,7 @@ class Painter:
         sample, (height, width), pixels = thumbnail
         if not pixels:
             return Image.new("RGB", (width, height), _ABSENT)
-        layers = {layer.picture.role: layer for layer in sample.layers}
+        layers = {layer.info.role: layer for layer in sample.layers}
         rgb = self._to_rgb(layers["image"], pixels["image"], peers)
         if "mask" in pixels:
             mask = pixels["mask"]
@@ -119,12 +119,12 @@ class Painter:
         return picture
 
     def _holds_ids(self, layer: Layer) -> bool:
-        if layer.picture.is_mask:
+        if layer.info.is_mask:
             return True
         return bool(self._job.predictions) and looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
 
     def _to_rgb(self, layer: Layer, pixels: Array, peers: Sequence[Thumbnail]) -> Array:
-        role = layer.picture.role
+        role = layer.info.role
         if self._holds_ids(layer):
             return self._ids_to_rgb(role, pixels)
         nodata = layer.recipe.nodata

@@ -90,3 +90,12 @@ def test_a_label_file_that_is_a_broken_link_fails():
     assert [f["source"] for f in report(*APPLY, "--labels=in", "--classes=cat", status=1)["failed"]] == [
         "c.txt"
     ]
+
+
+def test_an_ignored_extension_gives_no_image_a_place():
+    save("in/a.png", noise(8, 8))
+    Path("in/a.pgw").write_text("1\n0\n0\n-1\n10\n10\n")
+    report("apply", "in", "-o", "placed")
+    report("apply", "in", "-o", "plain", "--ignore=.pgw")
+    assert [path.name for path in Path("placed/images").iterdir()] == ["a.tif"]
+    assert [path.name for path in Path("plain/images").iterdir()] == ["a.png"]

@@ -89,7 +89,7 @@ class MaskPadding(Feature):
             if sample.dropped:
                 continue
             for layer in sample.layers:
-                if layer.picture.role == "mask" and layer.recipe.view.fills:
+                if layer.info.role == "mask" and layer.recipe.view.fills:
                     values = ",".join(f"{value:.10g}" for value in self.job.mask_rules.fill or ())
                     self.opened.choose(f"masks are padded with {values} (--mask-fill)")
                     return

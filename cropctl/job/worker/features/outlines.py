@@ -71,7 +71,7 @@ class PaintedPicture(Picture):
         else:
             self._ids = instance_values(self._objects)
             # All of a set's masks should have one dtype, but some formats take 16 bits only on request.
-            usual = UINT8 if job.config.output.writer.cannot_hold_npy else UINT16
+            usual = UINT8 if job.config.output.writer_class.cannot_hold_npy else UINT16
             highest = max(int(np.iinfo(usual).max), min(max(self._ids, default=0) + 1, 2**31 - 1))
         fill = job.mask_rules.fill or (0,)
         self._unmapped_dtype = dtype_for_ids([highest, int(fill[0])])

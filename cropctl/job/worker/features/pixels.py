@@ -100,7 +100,7 @@ class Thinning(Feature):
         layer = draft.sample.layers[position]
         if is_streamed(layer, draft.codecs[position], self.job.config):
             return False
-        pixels = draft.rendered[layer.picture.role] = draft.renderer.render(layer.recipe)
+        pixels = draft.rendered[layer.info.role] = draft.renderer.render(layer.recipe)
         pixels = real_part(pixels, self.opened.provenance_of(draft.sample).placement)
         if has_mask:
             return is_background(pixels, self.opened.pictures["mask"].background(self.job.mask_background))

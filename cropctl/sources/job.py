@@ -288,7 +288,7 @@ def keeps_stacks_whole(config: Config) -> bool:
     steps = config.steps
     joins_all_tiles = any(step.join for step in steps) and count_open_tilings(steps) == 0
     multiplies_only_by_tiles = all(step.tiling for step in steps if step.multiplies)
-    if not (joins_all_tiles and multiplies_only_by_tiles):
+    if config.stored_join or not (joins_all_tiles and multiplies_only_by_tiles):
         return False
     return _can_hold_stacks(config.output) and not config.input.labels
 

@@ -207,9 +207,10 @@ class _UnreadCaptions:
         else:
             flag = f"--caption-extension {extension_of(first)}"
         example = search.inputs.roots["images"].show(first)
+        subject = "1 image has" if self._count == 1 else f"{self._count:,} images have"
         search.omissions.stop_for(
             "labels" if are_labels else "captions",
-            f"{self._count:,} images have a text file that would be lost, such as {example}",
+            f"{subject} a text file that would be lost, such as {example}",
             f"read them with {flag}",
         )
 

@@ -147,12 +147,12 @@ class Step(Model):
 
 
 def count_open_tilings(steps: Sequence[Step]) -> int:
-    """Returns how many of the steps cut tiles, less how many join tiles."""
+    """Returns how many of the steps cut tiles that no later one joins."""
     count = 0
     for step in steps:
         if step.tiling:
             count += 1
-        if step.join:
+        if step.join and count:  # or else it joins the tiles of an earlier run
             count -= 1
     return count
 

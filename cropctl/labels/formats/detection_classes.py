@@ -1,5 +1,6 @@
 """Gives the classes of detections their places in one class table, which starts as the tiles' own."""
 
+import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -100,7 +101,7 @@ class DetectionClasses:
         if tiles.has_file("data.yaml"):
             return _counted_from(starts, indices)
 
-        classes_flag = f"--classes {self._names_shown()}"
+        classes_flag = f"--classes {shlex.quote(self._names_shown())}"
         counted = _counted_from(starts, indices, more_flags=f" {classes_flag}")
         by_coco_id = {}
         for index, category in enumerate(self.categories):

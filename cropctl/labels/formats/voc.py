@@ -52,7 +52,7 @@ def read(source: LabelInput) -> LabelSet:
     shapes = ShapeSurvey()
     for file in source.files:
         names_by_file[file.name] = set()
-        with suppress(InputError):  # the file fails its own image, later
+        with suppress(InputError, ValueError):  # the file fails its own image, later
             for element in _root(file).find_all("object"):
                 name = class_name(element.text_of("name"))
                 if element.text_of("name"):

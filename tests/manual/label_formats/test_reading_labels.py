@@ -350,6 +350,13 @@ def test_an_outline_in_voc_that_cannot_be_read_stops():
     assert written() == {"a.png": 1}
 
 
+def test_a_huge_coordinate_in_an_outline_in_voc_names_its_file():
+    dataset({"a.xml": voc((*CAT, "<polygon>10 10 1e13 10 10 30</polygon>"))})
+    error = cli(*TILE, status=1).stderr
+    assert "a.xml:" in error
+    assert "`1e13` is too large for a coordinate" in error
+
+
 def test_labelmes_points_are_the_keypoints_of_their_groups_box():
     shapes = [
         ("right_eye", "point", [[25, 15]], 0),

@@ -87,6 +87,9 @@ def test_tiles_are_not_stretched_apart_unsaid():
     save("in/a.png", noise(32, 32))
     steps = "--step", "tile: {size: 16}", "--step", "convert: {stretch: [2, 98]}"
     assert "put it before the tiling" in cli("apply", "in", "-o", "out", *steps, status=2).stderr
+    cli("tile", "in", "-o", "tiles", "--size", 8)
+    again = cli("apply", "tiles", "-o", "out", "--step", "untile", *steps, status=2)
+    assert "put it before the tiling" in again.stderr
 
 
 def test_a_flat_or_empty_band_does_not_fail():

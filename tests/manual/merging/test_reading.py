@@ -253,6 +253,12 @@ def test_a_class_id_that_the_tiles_do_not_explain(format, id, way_out):
     assert f"{RIGHT}.txt:1" in message and way_out in message
 
 
+def test_class_names_with_spaces_are_offered_as_one_argument():
+    categories = ({"id": 1, "name": "traffic light"}, {"id": 2, "name": "dog"})
+    tiled("--labels-to", "voc", labels=truth(categories=categories))
+    assert "--classes 'traffic light,dog'" in refusal({f"{RIGHT}.txt": ROW})
+
+
 def test_an_id_that_could_be_a_position_or_a_category_is_not_guessed():
     tiled(labels=truth(categories=({"id": 1, "name": "cat"}, {"id": 2, "name": "dog"})))
     message = refusal({f"{RIGHT}.txt": ROW})

@@ -259,9 +259,8 @@ def _write_dataset_files(job: Job, manifest: Record) -> None:
 
     splits = list(manifest["splits"]) or [None]
     with job.output.scratch() as scratch:
-        contents = job.config.output.writer_class.dataset_files(
-            WholeOutput(splits, samples, job.shard_settings)
-        )
+        whole_output = WholeOutput(splits, samples, job.shard_settings)
+        contents = job.config.output.writer_class.dataset_files(whole_output)
         files = {}
         for number, (name, chunks) in enumerate(contents):
             files[name] = stage(scratch / str(number), chunks)

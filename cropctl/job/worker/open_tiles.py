@@ -108,11 +108,8 @@ class OpenTiles(OpenSource):
         tile = self.stored_image
         output = self.job.config.output
         is_tiff = output.encode == "tiff" or (output.encode == "auto" and tile.is_tiff)
-        return (
-            (tile.has_validity or has_gaps_in_values(tile))
-            and is_tiff
-            and output.writer_class.has_loose_files
-        )
+        may_have_gaps = tile.has_validity or has_gaps_in_values(tile)
+        return may_have_gaps and is_tiff and output.writer_class.has_loose_files
 
     def _check_tiles_are_there(self) -> None:
         for tile in self.tiles:
@@ -147,16 +144,15 @@ class OpenTiles(OpenSource):
         pages = {without_page(sample.key)[1]: sample for sample in plan.samples}
         first_page = plan.samples[0]
         layers = []
-        for position, (picture, recipe, _) in enumerate(first_page.layers):
-            ref = self.source.files.get(picture.role)
+        for position, (first_info, recipe, _) in enumerate(first_page.layers):
+            role = first_info.role
+            ref = self.source.files.get(role)
             stored_stack = ref.info.stack if ref and ref.info else None
             axes = (stored_stack or stack).with_channels(recipe.shape[2])
             by_page = {page: sample.layers[position] for page, sample in pages.items()}
             layers.append(restacked(by_page, axes.planes_by_page(), axes.samples))
-            if info := self.infos.get(picture.role):
-                self.infos[picture.role] = info._replace(
-                    stack=axes._replace(is_one_page=False), has_validity=False
-                )
+            if info := self.infos.get(role):
+                self.infos[role] = info._replace(stack=axes._replace(is_one_page=False), has_validity=False)
         return with_one_sample(plan, first_page._replace(key=self.source.key, layers=tuple(layers)))
 
     def stack_to_write(self, layer: Layer) -> Stack | None:

@@ -18,6 +18,7 @@ NAMES = (
     "inference",
     "loading",
     "overheads",
+    "recognising",
     "scale",
     "bucket",
     "cluster",

@@ -10,21 +10,66 @@ import tarfile
 import tempfile
 import time
 import zipfile
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
+from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 
 from benchmarks.commands import CROPCTL, corpus, median_costs, repeated
 from benchmarks.timing import duration, megabytes, print_table, verdict
-from cropctl.sources.fingerprints import SIDE, THUMBNAIL_BYTES, group_thumbnails
+from cropctl.sources.fingerprints import SIDE, THUMBNAIL_BYTES
+from cropctl.sources.near_copies import group_thumbnails
 
-LEAST_SPEED, LEAST_FOUND, MOST_SECONDS = 0.5, 0.98, 60
+LEAST_SPEED, LEAST_FOUND, LEAST_EDITS_FOUND, MOST_SECONDS = 0.5, 0.98, 0.9, 60
 METHODS = {"stored": zipfile.ZIP_STORED, "deflated": zipfile.ZIP_DEFLATED}
 COPIES = {
     "half size": lambda photo, path: photo.resize((photo.width // 2, photo.height // 2)).save(f"{path}.jpg"),
     "JPEG quality 40": lambda photo, path: photo.save(f"{path}.jpg", quality=40),
     "PNG": lambda photo, path: photo.save(f"{path}.png", compress_level=1),
+}
+
+
+def with_text(
+    photo: Image.Image, text: str, height: float, at: tuple[float, float], opacity: float
+) -> Image.Image:
+    """White text with a dark outline. Its height and its centre are shares of the photo."""
+    layer = Image.new("RGBA", photo.size)
+    alpha = round(255 * opacity)
+    ImageDraw.Draw(layer).text(
+        (at[0] * photo.width, at[1] * photo.height),
+        text,
+        (255, 255, 255, alpha),
+        anchor="mm",
+        font_size=height * min(photo.size),
+        stroke_width=1,
+        stroke_fill=(0, 0, 0, alpha),
+    )
+    return Image.alpha_composite(photo.convert("RGBA"), layer).convert("RGB")
+
+
+def with_logo(photo: Image.Image) -> Image.Image:
+    marked = photo.copy()
+    marked.paste(
+        "white", (*(round(side * 0.78) for side in photo.size), *(round(side * 0.96) for side in photo.size))
+    )
+    return marked
+
+
+def cropped(photo: Image.Image, left: float, top: float, right: float, bottom: float) -> Image.Image:
+    width, height = photo.size
+    return photo.crop((left * width, top * height, (1 - right) * width, (1 - bottom) * height))
+
+
+EDITS = {
+    "a line of text in a corner": lambda photo: with_text(photo, "example.com", 0.07, (0.72, 0.92), 1),
+    "half-clear text in the middle": lambda photo: with_text(photo, "SAMPLE", 0.18, (0.5, 0.5), 0.5),
+    "a white logo on 3% of it": with_logo,
+    "brightened by 5%": lambda photo: ImageEnhance.Brightness(photo).enhance(1.05),
+    "cropped by 1% all round": lambda photo: cropped(photo, 0.01, 0.01, 0.01, 0.01),
+    "cropped by 1% on two sides": lambda photo: cropped(photo, 0.01, 0.01, 0, 0),
+    "mirrored": ImageOps.mirror,
 }
 
 
@@ -65,33 +110,40 @@ def check_copies(output: Path, photos: list[Path]) -> None:
 
 
 def finding(scratch: Path) -> None:
-    photos = sorted((corpus() / "coco/images").rglob("*.jpg"))
-    for path in photos:
-        (folder := scratch / "planted" / path.stem).mkdir(parents=True)
-        (folder / "original.jpg").write_bytes(path.read_bytes())
-        for name, save in COPIES.items():
-            save(Image.open(path), folder / name)
-    command = [
-        *CROPCTL,
-        "inspect",
-        scratch / "planted",
-        "--duplicates",
-        "--json",
-        "--set",
-        "input.color=stored",
-    ]
-    done = subprocess.run(
-        command, capture_output=True, check=True, env=os.environ | {"XDG_CACHE_HOME": scratch}
-    )
-    groups = [list(map(Path, group["images"])) for group in json.loads(done.stdout)["duplicates"]["groups"]]
-    found = [[path.stem for path in group] for group in groups]
+    """Each kind of copy is sought by itself, or one might be found through another.
+
+    The constants were chosen on train2017, so only val2017 is scored.
+    """
+    photos = sorted((corpus() / "coco/images/val2017").glob("*.jpg"))
+    makers = {name: (save, LEAST_FOUND) for name, save in COPIES.items()}
+    for name, edit in EDITS.items():
+        makers[name] = partial(save_edited, edit), LEAST_EDITS_FOUND
     rows = []
-    for name in COPIES:
-        count = sum(name in group and "original" in group for group in found)
-        rows.append([name, str(count), verdict(f"{LEAST_FOUND:.0%}", count >= LEAST_FOUND * len(photos))])
-    joined = sum(len({path.parent for path in group}) > 1 for group in groups)
+    joined = 0
+    for number, (name, (save, least_found)) in enumerate(makers.items()):
+        planted = scratch / f"planted{number}"
+        for path in photos:
+            (folder := planted / path.stem).mkdir(parents=True)
+            (folder / "original.jpg").write_bytes(path.read_bytes())
+            save(Image.open(path), folder / "copy")
+        folders = [{Path(image).parent for image in group} for group in groups_in(planted, scratch)]
+        found = sum(len(group) == 1 for group in folders)
+        joined += len(folders) - found
+        rows.append([name, str(found), verdict(f"{least_found:.0%}", found >= least_found * len(photos))])
     rows.append(["different photos, joined", str(joined), verdict("none", not joined)])
     print_table(f"Planted copies of {len(photos)} photos", ["Copy", "Found", "Goal"], rows)
+
+
+def save_edited(edit: Callable[[Image.Image], Image.Image], photo: Image.Image, path: Path) -> None:
+    edit(photo.convert("RGB")).save(f"{path}.jpg", quality=85)
+
+
+def groups_in(folder: Path, cache: Path) -> list[list[str]]:
+    command = [*CROPCTL, "inspect", folder, "--duplicates", "--json", "--color", "stored"]
+    done = subprocess.run(
+        command, capture_output=True, check=True, env=os.environ | {"XDG_CACHE_HOME": cache}
+    )
+    return [group["images"] for group in json.loads(done.stdout)["duplicates"]["groups"]]
 
 
 def thumbnails_with_copies(count: int) -> tuple[np.ndarray, np.ndarray]:

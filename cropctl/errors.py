@@ -2,10 +2,10 @@
 
 import errno
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 _MOST_CHOICES_SHOWN = 20
 
@@ -32,6 +32,28 @@ class ParameterError(CropctlError, ValueError):
 
 class PipelineError(ParameterError):
     """A job cannot start as it is written. Nothing was changed."""
+
+
+class Choice(NamedTuple):
+    """One way on from a stop."""
+
+    purpose: str  # such as `for masks in gtFine`
+    keys: Mapping[str, Any]  # of `input`, spelled as `masks.path` is. Those of `ignore` are added
+
+
+class NeedsChoice(PipelineError):
+    """The input has several readings, or files that would be lost. Each choice is printed as a command."""
+
+    def __init__(self, cause: str, choices: Sequence[Choice]) -> None:
+        ways = []
+        for purpose, keys in choices:
+            settings = [f"`input.{key}: {value}`" for key, value in keys.items() if value]
+            ways.append(f"{purpose}, set {' and '.join(settings)}")
+        super().__init__(cause, "; or ".join(ways))
+        self.choices = choices
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.cause, self.choices)
 
 
 class InputError(CropctlError, ValueError):

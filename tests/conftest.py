@@ -28,7 +28,7 @@ WHOLE_JOBS = ("tests/damage/", "tests/manual/")
 QUICK_JOBS = (
     "tests/manual/captions/test_steps.py",
     "tests/manual/classification/test_classes.py",
-    "tests/manual/datasets/test_datasets.py",
+    "tests/manual/datasets/test_recognising.py",
     "tests/manual/detection/test_classes.py",
     "tests/manual/detection/test_tasks.py",
     "tests/manual/duplicates/test_duplicates.py",

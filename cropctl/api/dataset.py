@@ -7,10 +7,11 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from itertools import accumulate, islice
-from typing import SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 
+from cropctl.api.batches import teach_pytorch_to_batch
 from cropctl.api.sample import Sample, meta_of
 from cropctl.core.types import Array, Record
 from cropctl.dataset import receipts
@@ -31,10 +32,22 @@ class Dataset:
     """The samples of a cropctl output in any format, on a disk or in a bucket: one `split`, or all of them.
 
     `len`, `dataset[i]` and iteration give `Sample`s in the order of the shards, with the pixels as stored.
-    It can be pickled, and shared by threads and forked processes. [Loading](../loading.md) has examples.
+    With `transform`, they give `transform(sample)` instead. PyTorch's `DataLoader` batches samples of one
+    shape as they are. A dataset can be pickled, and shared by threads and forked processes.
+    [Loading](../loading.md) has examples.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, split: str | None = None) -> None:
+    _transform: Callable[[Sample], Any] | None = None  # an old pickle has none of its own
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        split: str | None = None,
+        transform: Callable[[Sample], Any] | None = None,
+    ) -> None:
+        if not (transform is None or callable(transform)):
+            raise ParameterError(f"`transform` is {transform!r}", "give a function that takes a `Sample`")
         folder = open_folder(locate(os.fspath(path), "").removesuffix(f"/{MANIFEST}"))
         where = folder.describe("")
         output = StoredOutput.open(folder)
@@ -53,6 +66,7 @@ class Dataset:
         # Pickles hold these attributes, so they keep their names.
         self._folder = folder
         self._split = split
+        self._transform = transform
         self.splits: tuple[str, ...] = output.splits
         """The names of all the output's splits."""
         with receipts.reading(folder, MANIFEST):
@@ -67,7 +81,10 @@ class Dataset:
     def __len__(self) -> int:
         return self._starts[-1]
 
-    def __getitem__(self, index: SupportsIndex) -> Sample:
+    def __getitem__(self, index: SupportsIndex) -> Any:
+        return self._transformed(self._sample_at(index))
+
+    def _sample_at(self, index: SupportsIndex) -> Sample:
         number = operator.index(index)
         if not -len(self) <= number < len(self):
             raise IndexError(f"there is no sample {number} among {len(self):,}")
@@ -79,13 +96,13 @@ class Dataset:
             where = self._folder.describe("")
             raise OutputError(f"{where} has changed since it was opened", "open it again") from None
 
-    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Sample]:
+    def __getitems__(self, indices: Sequence[SupportsIndex]) -> list[Any]:
         """PyTorch's DataLoader asks for a whole batch by this name."""
-        return list(self._map(self.__getitem__, indices))
+        return [self._transformed(sample) for sample in self._map(self._sample_at, indices)]
 
-    def __iter__(self) -> Iterator[Sample]:
+    def __iter__(self) -> Iterator[Any]:
         for shard in self._shards:
-            yield from self._map(self._loaded, shard.samples(self._folder))
+            yield from map(self._transformed, self._map(self._loaded, shard.samples(self._folder)))
 
     def __repr__(self) -> str:
         split = f", split {self._split}" if self._split else ""
@@ -102,6 +119,11 @@ class Dataset:
             with ThreadPoolExecutor(at_once) as threads:  # none is left to be forked
                 results = list(threads.map(function, some))
             yield from results
+
+    def _transformed(self, sample: Sample) -> Any:
+        """Applies `transform` on the caller's thread, since it may draw random numbers in a set order."""
+        teach_pytorch_to_batch()  # here, because a spawned worker imports its own PyTorch
+        return self._transform(sample) if self._transform else sample
 
     def _loaded(self, stored: StoredSample) -> Sample:
         record = stored.record

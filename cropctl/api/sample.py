@@ -26,10 +26,17 @@ class Sample:
     class_id: int | None = None
     """The image's class."""
     caption: str | None = None
-    """Its text."""
+    """Its text, or the first of its `captions`."""
     meta: dict[str, Any] = field(default_factory=dict)
     """[Its record](../output.md#receipts), with `source`, `placement` and `objects`. `source_box` is the
     `x0, y0, x1, y1` of what it shows of its source. A table's `columns` are also there by their own names."""
+
+    @property
+    def captions(self) -> list[str]:
+        """All its captions."""
+        if "captions" in self.meta:
+            return list(self.meta["captions"])
+        return [] if self.caption is None else [self.caption]
 
 
 def meta_of(record: Record) -> Record:

@@ -1,16 +1,23 @@
 """How the rows of `flags.py` become a click command, and how the typed flags become a pipeline."""
 
+import json
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from cropctl.cli.flags import ADDED_STEPS, COMMAND_STEP, Flag, Section
+from cropctl.cli.flags import ADDED_STEPS, COMMAND_STEP, SWITCH, Flag, Section
+from cropctl.cli.summaries import say
+from cropctl.errors import Choice, NeedsChoice
 
 if TYPE_CHECKING:
     from cropctl.config.raw import RawConfig
     from cropctl.core.models import Place
+
+
+_TYPED_ARGUMENTS = "cropctl.arguments"  # in the context's `meta`
 
 
 class CommandLine:
@@ -99,10 +106,35 @@ class _Command(click.Command):
 
     def invoke(self, ctx: click.Context) -> None:
         values = {self._flags[name]: value for name, value in ctx.params.items()}
-        ctx.invoke(self._function, CommandLine(values))
+        try:
+            ctx.invoke(self._function, CommandLine(values))
+        except NeedsChoice as stop:
+            say(f"error: {stop.cause}; run one of these")
+            for choice in stop.choices:
+                say(f"  # {choice.purpose}")
+                say(f"  cropctl {self.name} {shlex.join(self._arguments_for(ctx, choice))}")
+            ctx.exit(2)
+
+    def _arguments_for(self, ctx: click.Context, choice: Choice) -> list[str]:
+        """Returns the arguments as they were typed, with the flags that make this choice."""
+        arguments = list(ctx.meta[_TYPED_ARGUMENTS])
+        flags_by_key = {flag.key: flag for flag in reversed(self._flags.values()) if flag.takes != SWITCH}
+        for key, value in choice.keys.items():
+            flag = flags_by_key.get(f"input.{key}")
+            if key == "ignore":
+                arguments += [text for word in value for text in ("--ignore", word)]
+            elif key == "images" and ctx.params.get("images"):
+                arguments[arguments.index(ctx.params["images"])] = value
+            elif flag and flag.name not in arguments:
+                arguments += [flag.name, ".txt" if value is True else value]
+            else:
+                is_plain = isinstance(value, str) and not value.startswith(("[", "{", '"', "'"))
+                arguments += ["--set", f"input.{key}={value if is_plain else json.dumps(value)}"]
+        return arguments
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Refuses a second value for an option that takes one, where click would drop the first."""
+        ctx.meta[_TYPED_ARGUMENTS] = list(args)
         _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
         for parameter, count in Counter(occurrences).items():
             takes_one = isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag)

@@ -41,13 +41,13 @@ OWN_PROCESS = "own process"  # the context's object, unless another program call
 def apply(line: CommandLine) -> None:
     """Apply steps to images, with no pipeline file.
 
-    IMAGES is a folder, an archive, a glob in quotes, one file, Parquet, or a cropctl output. With no step,
-    the images are only repacked.
+    IMAGES is a dataset's folder or archive, whose masks, labels, tables, captions and classes are found; or a
+    glob in quotes, one file, Parquet, or a cropctl output. With no step, the images are only repacked.
 
     \b
     Example:
       cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode keep
-      cropctl apply data.zip/train --table data.zip/train.csv -o shards/ --format webdataset --encode keep
+      cropctl apply download.zip -o shards/ --format webdataset --encode keep
     """
     _refuse_extra_paths(line)
     _run_from_flags(line)
@@ -77,10 +77,12 @@ def run(line: CommandLine) -> None:
 def tile(line: CommandLine) -> None:
     """Cut images into tiles, with their masks, pairs and labels.
 
-    IMAGES is a folder, an archive, a glob in quotes, one file, or a cropctl output. Any --step comes first.
+    IMAGES is a dataset's folder or archive, whose masks and labels are found; or a glob in quotes, one file,
+    or a cropctl output. Any --step comes first.
 
     \b
     Example:
+      cropctl tile download/ -o tiles/ --size 512
       cropctl tile images/ --masks masks/ -o tiles/ --size 512 --overlap 64
     """
     _refuse_extra_paths(line)
@@ -111,12 +113,13 @@ def plan(line: CommandLine) -> None:
 
     Gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
     what a rerun would redo. It decodes no pixels and writes nothing. Exits 1 if bad inputs would fail a run.
+    PIPELINE may also be a dataset's folder or archive.
 
     \b
     Example:
       cropctl plan pipeline.yaml --set tile.size=512
     """
-    config = _read_pipeline_file(line).located()
+    config = _read_pipeline_or_folder(line).located()
 
     from cropctl.preflight.dry_run import dry_run
 
@@ -133,13 +136,14 @@ def plan(line: CommandLine) -> None:
 def preview(line: CommandLine) -> None:
     """Draw a few sources beside the samples that they will give.
 
-    Each source shows its crops and its tile grid, and each sample its mask and labels.
+    Each source shows its crops and its tile grid, and each sample its mask and labels. PIPELINE may also be a
+    dataset's folder or archive.
 
     \b
     Example:
       cropctl preview pipeline.yaml -o sheet.png --set tile.overlap=64
     """
-    config = _read_pipeline_file(line).located()
+    config = _read_pipeline_or_folder(line).located()
 
     from cropctl.preflight.preview import PreviewOptions, preview
 
@@ -283,7 +287,23 @@ def _read_pipeline_file(line: CommandLine) -> "RawConfig":
     """Returns the pipeline in the file, as the flags change it."""
     from cropctl.config.raw import RawConfig
 
-    pipeline = RawConfig.from_file(line["PIPELINE"])
+    return _changed_by_flags(RawConfig.from_file(line["PIPELINE"]), line)
+
+
+def _read_pipeline_or_folder(line: CommandLine) -> "RawConfig":
+    """As `_read_pipeline_file`, but a dataset's folder or archive stands for a pipeline that repacks it."""
+    from cropctl.config.raw import RawConfig
+    from cropctl.storage import archive_at
+    from cropctl.storage.locations import is_url, locate
+
+    location = locate(line["PIPELINE"], "")
+    if not (os.path.isdir(location) or is_url(location) or archive_at(location)):
+        return _read_pipeline_file(line)
+    pipeline = RawConfig({"input": {"images": line["PIPELINE"]}, "output": {"path": os.devnull}})
+    return _changed_by_flags(pipeline, line)
+
+
+def _changed_by_flags(pipeline: "RawConfig", line: CommandLine) -> "RawConfig":
     line.apply_to(pipeline)
     if line["--ignore"]:
         pipeline.add_ignored(line["--ignore"])
@@ -305,9 +325,20 @@ def _run_from_flags(line: CommandLine, command_step: str | None = None) -> None:
     pipeline = RawConfig({"steps": []})
     line.apply_to(pipeline, command_step)
     if line["--print-pipeline"]:
-        click.echo(pipeline.to_yaml().encode(), nl=False)  # a pipeline file is UTF-8, whatever the console is
+        _print_pipeline(pipeline)
     else:
         _run_pipeline(pipeline, line)
+
+
+def _print_pipeline(pipeline: "RawConfig") -> None:
+    """Prints the pipeline with its input spelled out, and with its paths as they were typed."""
+    from cropctl.config.raw import as_yaml
+    from cropctl.sources.attachments import ATTACHMENTS
+    from cropctl.sources.inputs import spelled_out_input
+
+    typed = pipeline.checked()
+    config = typed.model_copy(update={"input": spelled_out_input(typed, pipeline.located(), ATTACHMENTS)})
+    click.echo(as_yaml(config).encode(), nl=False)  # a pipeline file is UTF-8, whatever the console is
 
 
 def _run_pipeline(pipeline: "RawConfig", line: CommandLine) -> NoReturn:

@@ -132,8 +132,8 @@ def _as_one_or_list(text: str) -> str | list[str]:
 
 
 def _as_classes(text: str) -> str | list[str]:
-    is_rule = re.match("folders$|pattern[=:]", text)
-    return text if is_rule else _as_list(text)
+    is_rule_or_file = re.match(r"folders$|pattern[=:]|(?i:.*\.(txt|names)$)", text)
+    return text if is_rule_or_file else _as_list(text)
 
 
 # The table. Its layout is by hand, so that each row has its help on one line.
@@ -176,7 +176,7 @@ IMAGES = Section(
     Flag("--name", "PATTERN", "input.name",
          "Which files are images, such as '{stem}_sat'."),
     Flag("--ignore", _repeated("WHAT"), "input.ignore",
-         "What not to read, such as splits, captions, georeference or a column; may be repeated.",
+         "What not to read, such as splits, masks, captions, a column or a folder/; may be repeated.",
          convert=",".join),
     Flag("--color", _one_of("stored", "srgb"), "input.color",
          "srgb applies ICC profiles.  [default: only CMYK]"),
@@ -191,10 +191,10 @@ IMAGES = Section(
 CLASSES = Section(
     "Classes and captions",
     Flag("--classes", "NAMES", "input.classes",
-         "`folders`; pattern=REGEX; or the names in id order, as cat,dog.",
+         "`folders`; pattern=REGEX; or the names in id order, as cat,dog or in a text file.",
          convert=_as_classes, may_be_yaml=True),
-    Flag("--table", PATH, "input.table.path",
-         "A CSV, JSON Lines or Parquet file with a row for each image."),
+    Flag("--table", PATH | {"multiple": True}, "input.table.path",
+         "A CSV, JSON or Parquet file with a row for each image; may be a glob, or repeated.", convert=list),
     Flag("--image-column", "NAME", "input.table.image",
          "The column of the images.  [default: file_name]"),
     Flag("--class-column", "NAME", "input.table.class",
@@ -212,11 +212,17 @@ CLASSES = Section(
 ANNOTATIONS = Section(
     "Masks, pairs and labels",
     Flag("--masks", PATH, "input.masks.path",
-         "A folder with a mask for each image."),
+         "A folder with a mask for each image, or a CSV file of run lengths."),
     Flag("--mask-name", "PATTERN", "input.masks.name",
-         "A mask's name, such as '{stem}_mask'.", needs="--masks"),
+         "A mask's name, such as '{stem}_mask'."),
     Flag("--mask-fill", "V", "input.masks.fill",
-         "A mask's value in padding.  [default: by the masks]", needs="--masks", convert=_as_one_or_list),
+         "A mask's value in padding.  [default: by the masks]", convert=_as_one_or_list),
+    Flag("--mask-map", "MAP", "input.masks.map",
+         "Ids for the masks' values or colours, as 7=0,other=255, or a file of them.", may_be_yaml=True),
+    Flag("--paint", _one_of("classes", "instances"), "input.masks.paint",
+         "Paint masks from the labels."),
+    Flag("--trace", _one_of("classes", "instances"), "input.labels.trace",
+         "Trace labels from the masks."),
     Flag("--coarse-masks", SWITCH, "input.masks.coarse",
          "Allow masks that are smaller by a whole factor."),
     Flag("--pairs", PATH, "input.pairs.path",
@@ -224,9 +230,9 @@ ANNOTATIONS = Section(
     Flag("--pair-name", "PATTERN", "input.pairs.name",
          "A pair's name, such as '{stem}_x4'.", needs="--pairs"),
     Flag("--labels", PATH, "input.labels.path",
-         "A file of labels, such as COCO's or GeoJSON, or a folder of them."),
+         "A file of labels, such as COCO's, GeoJSON or CSV, or a folder of them."),
     Flag("--labels-format", _one_of(*LABEL_FORMATS), "input.labels.format",
-         "Their format.  [default: by their content]", needs="--labels"),
+         "Their format.  [default: by their content]"),
     Flag("--labels-to", _one_of(*WRITTEN_FORMATS), "output.labels",
          "The format to write.  [default: the same]"),
     Flag("--task", _YOLO_TASKS, "output.task",
@@ -349,7 +355,8 @@ DETECTIONS = Section(
     Flag("--iou", "T", "step.iou",
          "How well two must agree.  [default: 0.3, and 0.5 for nms]"),
     Flag("--classes", "NAMES", "step.classes",
-         "The detector's classes in id order, as cat,dog.", convert=_as_classes, may_be_yaml=True),
+         "The detector's classes in id order, as cat,dog or in a text file.",
+         convert=_as_classes, may_be_yaml=True),
     Flag("--class-offset", "N", "step.class_offset",
          "Take this from each class id."),
     Flag("--read-as", _YOLO_TASKS, "step.read_as",
@@ -374,10 +381,15 @@ RUN = Section(
     *RUNNING.flags,
 )
 
-PLAN = Section("Options", *RUN.pick("--output", "--workers", "--strict", "--quiet", "--json"))
+PLAN = Section(
+    "Options",
+    STEPS["--step"],
+    *RUN.pick("--output", "--workers", "--strict", "--quiet", "--json"),
+)
 
 PREVIEW = Section(
     "Options",
+    STEPS["--step"],
     Flag("--output", PATH | {"default": "preview.png"}, NO_KEY,
          "The PNG file to write.  [default: preview.png]", short="-o"),
     Flag("--count", _whole_number(1, 50), NO_KEY,
@@ -429,7 +441,7 @@ INSPECT = Section(
     Flag("--overlap", _repeated("N"), NO_KEY,
          "An overlap to compare, likewise."),
     replace(ANNOTATIONS["--masks"], help="Count the pixels of each value in these masks."),
-    replace(ANNOTATIONS["--mask-name"], needs=""),  # here `--set` may give the masks' path
+    *ANNOTATIONS.pick("--mask-name", "--mask-map"),
     replace(SPLITS["--split"], help="Count by split: `given`, `folders`, or train=0.8,val=0.2."),
     replace(PIPELINE["--set"], help="Such as input.labels.keep=car,bus."),
     Flag("--max-pixels", _whole_number(1), "input.max_pixels",

@@ -31,6 +31,9 @@ def print_image_stats(stats: Mapping[str, Any], *, quiet: bool) -> None:
         print_lines(_all_lines(stats))
     for failure in stats["unreadable"]:
         say(f"unreadable: {failure['error']}")
+    if not quiet:
+        for choice in stats["choices"]:
+            say(f"chosen: {choice}")
     if stats["left_out"] and not quiet:
         say(f"left out: {listed(stats['left_out'])}")
     print_warnings(stats["warnings"])

@@ -1,6 +1,7 @@
 """The wording of what a run, `verify` and `plan` report, and the pieces that all reports share."""
 
 import json
+import os
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict
@@ -282,7 +283,8 @@ def _plan_details(planned: Mapping[str, Any]) -> Iterator[str]:
         yield f"upper bound: the pixels decide {undecided}; at least {planned['samples_at_least']:,} stay"
     yield f"padding: {_percent(planned['padding'])} of the samples' pixels"
     yield f"cropped away: {_percent(planned['cropped_away'])} of the images' pixels"
-    yield f"{planned['output']}: {_work_to_do(planned)}"
+    has_output = os.path.abspath(planned["output"]) != os.path.abspath(os.devnull)
+    yield f"{planned['output']}: {_work_to_do(planned)}" if has_output else _work_to_do(planned)
 
 
 def _percent(share: float) -> str:

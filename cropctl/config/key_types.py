@@ -22,6 +22,8 @@ from cropctl.core.models import (
     list_of,
     one_or_list,
     parsed_by,
+    path_text,
+    text_like,
 )
 from cropctl.errors import ParameterError, suggest
 from cropctl.images.mask_values import MapEntries, parse_colour
@@ -86,6 +88,16 @@ Column = Annotated[str, parsed_by(_parse_column, _TEXT)]
 # `input`
 
 
+def _parse_table_paths(value: Any) -> str | tuple[str, ...]:
+    if not values.is_list(value) or not value:
+        return path_text(value)
+    paths = tuple(dict.fromkeys(map(path_text, value)))
+    return paths if len(paths) > 1 else paths[0]
+
+
+TablePaths = Annotated[str | tuple[str, ...], parsed_by(_parse_table_paths, any_of(_TEXT, list_of(_TEXT)))]
+
+
 def _parse_ignored(value: Any) -> tuple[str, ...]:
     names = value.split(",") if isinstance(value, str) else value
     if not values.is_list(names) or not all(isinstance(name, str) and name.strip() for name in names):
@@ -131,13 +143,15 @@ def _parse_classes(value: Any) -> str | tuple[str, ...] | ClassPattern:
     if len(names) == 1 and names[0].lower().endswith((".txt", ".names", ".csv", ".json", ".yaml", ".yml")):
         raise ParameterError(
             f"`{names[0]}` looks like a file",
-            "list the names themselves, such as cat,dog, or give a table "
+            "give a .txt file with a name on each line, or the names themselves, such as cat,dog; or a table "
             "of the images' classes as `input.table` (--table)",
         )
     return names
 
 
-_CLASSES_SCHEMA = any_of({"const": "folders"}, list_of({}), _single_entry_schema("pattern", _TEXT))
+_CLASSES_SCHEMA = any_of(
+    {"const": "folders"}, text_like(r".*\.(txt|names)"), list_of({}), _single_entry_schema("pattern", _TEXT)
+)
 Classes = Annotated[str | tuple[str, ...] | ClassPattern, parsed_by(_parse_classes, _CLASSES_SCHEMA)]
 
 

@@ -19,6 +19,7 @@ from cropctl.config.key_types import (
     Split,
     SplitBy,
     SplitGroups,
+    TablePaths,
 )
 from cropctl.core import extras
 from cropctl.core.models import (
@@ -57,9 +58,9 @@ ArrayLayout = Literal["hwc", "chw"]
 OnError = Literal["fail", "skip"]
 OnWarning = Literal["report", "fail"]
 
-# What `input.ignore` can turn off. Any other word there is the name of a column or of a tar's member.
+# What `input.ignore` can turn off. Any other word there names files, a column or a tar's member.
 Ignorable = Literal[
-    "splits", "classes", "captions", "table", "masks", "labels", "georeference", "alpha", "shapes"
+    "splits", "classes", "captions", "table", "masks", "pairs", "labels", "georeference", "alpha", "shapes"
 ]
 
 
@@ -82,7 +83,8 @@ class MasksConfig(PairsConfig):
     example = '{path: masks/, name: "{stem}_mask", fill: 255}'
 
     path: PathText = ""
-    """A folder or a glob. Files are matched by relative path, or by what the wildcards matched."""
+    """A folder or a glob. Files are matched by relative path, or by what the wildcards matched. Or a CSV
+    file of run lengths."""
     paint: Annotated[MaskValues, choice_of(MaskValues)] | None = None
     """Instead of `path`: paints masks from the labels, with the ids of their `classes` or `instances`."""
     map: MaskMapOrPath | None = None
@@ -97,7 +99,7 @@ class MasksConfig(PairsConfig):
     def check(self) -> None:
         if self.path and self.paint:
             raise ParameterError("has both `path` and `paint`", "keep one")
-        if self.name != "{stem}" and not self.path:
+        if self.name != "{stem}" and self.paint:
             raise BadKey("name", "`name` is for mask files", "give their `path`, or leave it out")
         if self.map or self.paint:
             self._check_values_are_ids()
@@ -127,7 +129,7 @@ class LabelsConfig(Model):
     example = "{path: instances.json, min_visible: 0.5}"
 
     path: PathText | None = None
-    """A COCO, CVAT or vector file, a YOLO `data.yaml`, or a folder of label files."""
+    """A COCO, CVAT or vector file, a CSV file of boxes or run lengths, a YOLO `data.yaml`, or a folder."""
     trace: Annotated[MaskValues, choice_of(MaskValues)] | None = None
     """Instead of `path`: traces polygons from the masks, whose values are `classes` or `instances`."""
     format: Annotated[str, choice_of(LABEL_FORMATS)] | None = None
@@ -162,7 +164,7 @@ class LabelsConfig(Model):
         if self.path and self.trace:
             raise ParameterError("has both `path` and `trace`", "keep one")
         for key in ("format", "class_field", "unlabelled"):
-            if getattr(self, key) and not self.path:
+            if getattr(self, key) and self.trace:
                 raise BadKey(key, f"`{key}` is for label files", "give their `path`, or leave it out")
 
 
@@ -173,16 +175,24 @@ class TableConfig(Model):
     path_keys = ("path",)
     example = "{path: train.csv, image: id, class: breed}"
 
-    path: PathText = ""
-    """A CSV, JSON Lines or Parquet file. Leave it out to name the columns of images that are in Parquet."""
+    path: TablePaths = ""
+    """A CSV, JSON, JSON Lines or Parquet file; a glob; or a list of those. A `KEY.json` beside an image is
+    its row. Leave it out to name the columns of a recognised table, or of images that are in Parquet."""
     image: Column | None = None
     """The column of the images' paths, with or without their extension. By default `file_name`."""
     class_: Column | None = Field(default=None, alias="class")
     """The column of the classes. By default `label`, if there is one."""
     caption: Column | None = None
-    """The column of the captions. By default `text`, if there is one."""
+    """The column of the captions. By default `text` or `caption`, if there is one."""
     split: Column | None = None
     """The column of the splits. By default `split`, if there is one."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Each path or glob."""
+        if isinstance(self.path, tuple):
+            return self.path
+        return (self.path,) if self.path else ()
 
 
 class InputConfig(Model):
@@ -193,7 +203,8 @@ class InputConfig(Model):
     example = "{images: photos/}"
 
     images: PathText
-    """A folder or an archive; a glob; one file; WebDataset tars; Parquet; or a cropctl output."""
+    """A folder or an archive, whose [layout](../datasets.md) gives the keys that are left out; a glob; one
+    file; WebDataset tars; Parquet; or a cropctl output."""
     name: NamePattern = "{stem}"
     """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`."""
     masks: MasksConfig | None = None
@@ -203,14 +214,15 @@ class InputConfig(Model):
     labels: LabelsConfig | None = None
     """A path, or the keys below."""
     table: TableConfig | None = None
-    """A path, or the keys below. Only the images that it lists are read."""
+    """A path, or the keys below. Only the images that it lists are read, and any in `test/`."""
     captions: Captions = False
     """With `true`, an image's caption is `KEY.txt` beside it. Or another extension, such as `.caption`."""
     classes: Classes | None = None
-    """`folders`, for the first folder; `{pattern: REGEX}`, for a part of the path; or names in id order."""
+    """`folders`, for the first folder; `{pattern: REGEX}`, for a part of the path; or the names in id order,
+    as a list or as a text file with one on each line."""
     ignore: Ignored = ()
-    """What not to read: `splits`, `classes`, `captions`, `table`, `masks`, `labels`, `georeference`, `alpha`,
-    `shapes`, or the name of a column or of a tar's member."""
+    """What not to read: `splits`, `classes`, `captions`, `table`, `masks`, `pairs`, `labels`, `georeference`,
+    `alpha`, `shapes`; files, as `.zip`, `extra/` or `*_depth.png`; or a column, or a tar's member."""
     duplicates: Annotated[KeepOrDrop, choice_of(KeepOrDrop)] | None = None
     """`drop` keeps one of the images that are copies, even resized or recompressed. `keep` keeps them all,
     even in two declared splits. By default, only the training side of such a leak is left out."""

@@ -17,6 +17,8 @@ from cropctl.storage.locations import locate
 
 T = TypeVar("T")
 
+CLASS_FILES = (".txt", ".names")
+
 # The key of an entry is the user's own text, such as `7` or `St. Bernard`, and never a position in a list.
 _MAP_ENTRY = re.compile(r"\s*(input)\.(labels|masks)\.(map)\.(.*\S)\s*")
 # The values of `--set` that are read as YAML: a list, quoted text, a mapping, `null` or nothing. Any other
@@ -88,7 +90,7 @@ class RawConfig:
         new_steps = parse_yaml(text, flag).tree
         if not isinstance(new_steps, list):
             new_steps = [new_steps]
-        steps = self._tree["steps"]
+        steps = self._tree["steps"] = list(self._tree.get("steps") or ())
         for step in new_steps:
             self._flags["steps", len(steps)] = flag
             steps.append(step)
@@ -124,25 +126,30 @@ class RawConfig:
 
     def checked(self) -> Config:
         """Checks the pipeline. Its paths stay as they were written."""
+        self._read_class_files()
         return validated(lambda: Config.model_validate(self._tree), self._origin_of, PipelineError)
 
     def located(self) -> Config:
         """Checks the pipeline, and makes its paths absolute. A path in a file is relative to that file."""
-        file_folder = os.path.dirname(os.path.expanduser(self._file))
+        return self.checked().with_paths(self._absolute)
 
-        def absolute(place: Place, path: str) -> str:
-            is_from_flag = _nearest(self._flags, place) is not None
-            return locate(path, "" if is_from_flag else file_folder)
+    def _absolute(self, place: Place, path: str) -> str:
+        is_from_flag = _nearest(self._flags, place) is not None
+        return locate(path, "" if is_from_flag else os.path.dirname(os.path.expanduser(self._file)))
 
-        return self.checked().with_paths(absolute)
+    def _read_class_files(self) -> None:
+        """Puts its names in the place of a text file that is given as `classes`."""
+        sections: dict[Place, Any] = {("input",): self._tree.get("input")}
+        steps = self._tree.get("steps")
+        for position, step in enumerate(steps if isinstance(steps, list) else ()):
+            if isinstance(step, dict):
+                sections["steps", position, "untile"] = step.get("untile")
+        for place, section in sections.items():
+            path = section.get("classes") if isinstance(section, dict) else None
+            if isinstance(path, str | os.PathLike) and os.fspath(path).lower().endswith(CLASS_FILES):
+                from cropctl.labels.formats.class_files import read_class_names  # slow to import
 
-    def to_yaml(self) -> str:
-        """Returns the checked pipeline as the text of a file, without the keys that are at their defaults."""
-        config = self.checked()
-        settings = config.settings()
-        if config.output.shares:
-            settings["output"]["split"] = dict(config.output.shares)
-        return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+                section["classes"] = read_class_names(self._absolute((*place, "classes"), os.fspath(path)))
 
     def _origin_of(self, place: Place) -> str:
         """Returns the flag, or the file and line, that gave the value at `place`."""
@@ -156,6 +163,14 @@ class RawConfig:
                     return flag
         line = _nearest(self._lines, place)
         return f"{self._file}:{line}" if line else self._file
+
+
+def as_yaml(config: Config) -> str:
+    """Returns a pipeline as the text of a file, without the keys that are at their defaults."""
+    settings = config.settings()
+    if config.output.shares:
+        settings["output"]["split"] = dict(config.output.shares)
+    return yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
 def _parse_key(key: str) -> Place:

@@ -99,8 +99,8 @@ class Model(BaseModel):
                 settings[field.alias or name] = _as_plain_data(value)
         return settings
 
-    def paths(self) -> dict[str, str]:
-        """Returns the files and folders that this part names, by key."""
+    def paths(self) -> dict[str, Any]:
+        """Returns the files and folders that this part names, by key. A key may have a tuple of them."""
         paths = {}
         for key in self.path_keys:
             path = getattr(self, key)
@@ -112,7 +112,10 @@ class Model(BaseModel):
         """Returns a copy in which `edit` has rewritten every path, at any depth."""
         changed: dict[str, Any] = {}
         for key, path in self.paths().items():
-            changed[key] = edit((*place, key), path)
+            if isinstance(path, tuple):
+                changed[key] = tuple(edit((*place, key, index), each) for index, each in enumerate(path))
+            else:
+                changed[key] = edit((*place, key), path)
         for key, value in self:
             if isinstance(value, Model):
                 changed[key] = value.with_paths(edit, (*place, key))

@@ -1,14 +1,16 @@
 """File names: their parts, and the one rule by which a name finds its file."""
 
+import os
 import unicodedata
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Generic, TypeVar
 from urllib.parse import unquote
 
 from cropctl.core.table import Table
 
 T = TypeVar("T")
+S = TypeVar("S", str, list[str])
 
 COMPRESSED_EXTENSIONS = (".gz", ".bz2", ".xz", ".zst")
 
@@ -49,6 +51,11 @@ def folded(name: str) -> str:
 def plain_spelling(name: str) -> str:
     """Returns a name without percent-encoding or stray spaces, which labelling tools add and remove."""
     return " ".join(normalised(unquote(name)).split())
+
+
+def shared_start(sequences: Sequence[S]) -> S:
+    """Returns the letters that all these names start with, or the parts that all these split paths do."""
+    return os.path.commonprefix(sequences)  # type: ignore[return-value]  # noqa: RUF071
 
 
 class NameIndex(Generic[T]):

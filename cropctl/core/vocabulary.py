@@ -1,14 +1,28 @@
-"""The words that mean the same in every dataset: the names of splits, and the marks of a missing value."""
+"""The words that mean the same in every dataset: the names of splits, and how tables spell their cells."""
 
 import re
 
 _SPLIT_WORDS = "trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
 _SPLIT_WORD_IN_NAME = re.compile(rf"(?<![a-z])({_SPLIT_WORDS})(?![a-z])")
-_SPLIT_WORDS_ONLY_ALONE = ("dev", "eval")
+_SPLIT_WORDS_ONLY_ALONE = ("dev", "eval", "evaluation")
 _USUAL_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+
+# What tables call these columns, the surest name first
+IMAGE_COLUMNS = (
+    "file_name", "image", "image_path", "image_name", "image_id", "image_file", "img", "img_path", "img_name",
+    "img_id", "file_path", "file", "path", "key", "id", "name",
+)  # fmt: skip
+CLASS_COLUMNS = (
+    "label", "labels", "class", "class_name", "label_name", "category", "category_name", "class_id",
+    "label_id", "category_id", "target", "breed", "species", "diagnosis", "dx",
+)  # fmt: skip
+CAPTION_COLUMNS = ("text", "caption", "captions")
 
 # What R, pandas, spreadsheets and databases write in a table's empty cells
 _MISSING_VALUES = frozenset({"na", "n/a", "#n/a", "<na>", "nan", "null"})
+_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")  # pandas writes whole numbers so, in a column that has a gap
+# `numpy.savetxt` writes 2 as `2.000e+00`. The sign is required, since `2E10` may be the name of a well.
+_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
 
 
 def split_name(word: str) -> str:
@@ -40,6 +54,14 @@ def around_split_word(name: str) -> str:
         return ""
     without_split = _SPLIT_WORD_IN_NAME.sub("", name.lower(), count=1)
     return re.sub(r"\d", "", without_split)
+
+
+def one_spelling(cell: str) -> str:
+    """Returns one spelling for the cells that mean the same whole number, or a class would be torn apart."""
+    if _SCIENTIFIC.fullmatch(cell) and float(cell).is_integer():
+        return str(int(float(cell)))
+    whole_number = _WHOLE_FLOAT.fullmatch(cell)
+    return whole_number[1] if whole_number else cell
 
 
 def is_missing_value(cell: str) -> bool:

@@ -18,6 +18,13 @@ def printable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
+def captions_of(record: Record) -> list[str]:
+    """Returns all of a sample's captions."""
+    if "captions" in record:
+        return list(record["captions"])
+    return [record["caption"]] if "caption" in record else []
+
+
 class ColumnTypes:
     """Finds the type of each of a table's columns, from all its values."""
 
@@ -52,11 +59,14 @@ def _common_type(types: set[str]) -> str:
 class FlatColumns:
     """Lays a sample's caption and columns beside cropctl's own. A name that is taken gains an underscore."""
 
-    def __init__(self, has_captions: bool, types: Mapping[str, str]) -> None:
+    def __init__(self, has_captions: bool, types: Mapping[str, str], has_caption_lists: bool = False) -> None:
         self.has_captions = has_captions
+        self.has_caption_lists = has_caption_lists  # some sample has several captions
         self._types = types
         self._written_names: dict[str, str] = {}
         taken = set(_RESERVED_NAMES)
+        if has_caption_lists:
+            taken.add("captions")
         for name in types:
             written_name = printable(name)
             # `datasets` would open the files that a column ending in `file_name` names.
@@ -66,7 +76,7 @@ class FlatColumns:
             self._written_names[name] = written_name
 
     def dtypes(self) -> dict[str, str]:
-        """Returns each column's type in Arrow's words, by the name that is written."""
+        """Returns each column's type in Arrow's words, by its written name. `captions` is left out."""
         dtypes = {}
         if self.has_captions:
             dtypes["text"] = "string"
@@ -79,6 +89,8 @@ class FlatColumns:
         cells = {}
         if self.has_captions:
             cells["text"] = record.get("caption")
+        if self.has_caption_lists:
+            cells["captions"] = [printable(caption) for caption in captions_of(record)]
         values = record.get("columns", {})
         for name, column_type in self._types.items():
             value = values.get(name)

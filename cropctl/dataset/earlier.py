@@ -11,6 +11,7 @@ from cropctl.dataset import receipts
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.receipts import IDENTITY, MANIFEST
 from cropctl.errors import PipelineError
+from cropctl.storage.listing import IgnoredFiles
 
 # A pipeline is recorded without the keys that are at their defaults. These had another default in format
 # version 1, so a command that spells one out is still the command that made such an output.
@@ -22,6 +23,9 @@ _DEFAULTS_OF_VERSION_1: dict[str, Any] = {  # by place, without a step's positio
     "input.masks.fill": [0],
     "input.exif": "apply",
 }
+
+
+INPUT_AS_READ = "input"  # in the notes: the pipeline's `input`, with the keys that were recognised
 
 
 @dataclass
@@ -73,6 +77,8 @@ def find_earlier_run(
 
     # Without the inputs' stamp, so that the run does not end before it has applied the change.
     unstamped = EarlierRun(output, notes | {"inputs": None}, manifest)
+    if notes.get(INPUT_AS_READ) == identity["input"] and all(place[0] == "input" for place in changes):
+        return unstamped  # it is the pipeline that --print-pipeline gave
     if changes.keys() == {("input", "classes")} and _pins_class_ids(identity, unstamped.classes):
         return unstamped
     if changes.keys() == {("input", "ignore")} and _ignores_more(recorded["pipeline"], identity):
@@ -81,7 +87,7 @@ def find_earlier_run(
     objection = None
     if _has_shards(output, output.receipt_names()) and not overwrite:
         objection = _other_pipeline_error(output, changes)
-    if all(place in paths for place in changes):
+    if all(place in paths or (*place, 0) in paths for place in changes):  # a key may have several paths
         return EarlierRun(output, notes, manifest, has_other_paths=True, objection=objection)
     if objection:
         raise objection
@@ -136,7 +142,7 @@ def _ignores_more(old: Record, new: Record) -> bool:
     after = set(new["input"].get("ignore", ()))
     if not before < after:
         return False
-    return all(word in ("captions", "table") or word.startswith(".") for word in after - before)
+    return all(word in ("captions", "table") or IgnoredFiles([word]) for word in after - before)
 
 
 def _differences(old: Any, new: Any, place: Place, old_defaults: Record) -> Iterator[tuple[Place, str]]:

@@ -21,7 +21,7 @@ def is_plain_file(slot: Record) -> bool:
 def read_slot(folder: Folder, slot: Record) -> bytes:
     """Returns the bytes in a slot. For a picture, they make an image file with its channels last."""
     if "row" in slot:
-        from cropctl.dataset.formats.foreign_parquet import read_cell
+        from cropctl.storage.parquet import read_cell
 
         return read_cell(folder, slot)
     data = _read_range(folder, slot) if "length" in slot else folder.read(slot["file"])

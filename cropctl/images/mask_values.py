@@ -440,7 +440,7 @@ def snap_to_colours(pixels: Array, colours: Sequence[Colour]) -> Array:
             value = colour_key(rounded_colour(colour), is_gray(colour))
             raise AmbiguousInput(
                 f"is a JPEG with a further class, of about {value}",
-                "give every class an id, as in `--set input.masks.map=0=0,128=1,255=2`",
+                "give every class an id, as in `--mask-map 0=0,128=1,255=2`",
             )
     table = np.array(colours, np.uint8)
     channels = pixels.shape[2]

@@ -10,7 +10,7 @@ from cropctl.config.key_types import ClassPattern
 from cropctl.config.keys import Config
 from cropctl.core.progress import advance_silently
 from cropctl.core.table import Table
-from cropctl.dataset.earlier import EarlierRun
+from cropctl.dataset.earlier import INPUT_AS_READ, EarlierRun
 from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.ownership import InputFiles, Ownership, described_as_input
@@ -26,6 +26,7 @@ from cropctl.storage.locations import path_within
 
 _MOST_SURVEYED = 9  # sources, whose headers are read before a first run
 _FORMATS_WITH_IDS = ("coco", "yolo", "visdrone")
+_RECOGNISED_KEYS = ("masks", "pairs", "labels", "table", "captions", "classes")
 _OWN_FOLDER = "choose a folder of its own for the output"
 
 
@@ -94,9 +95,25 @@ def numbered_classes(found: FoundSources) -> Sequence[str]:
         is_chosen_here = config.input.classes or config.input.table or config.box_source
         if is_chosen_here or not found.inputs.images.is_cropctl_output:
             return job.classes
-    elif job.catalog and found.inputs.labels and job.catalog.format not in _FORMATS_WITH_IDS:
-        return job.catalog.names
+    elif job.catalog and job.catalog.format not in _FORMATS_WITH_IDS:
+        is_read_here = found.inputs.labels or not found.inputs.images.is_cropctl_output
+        if is_read_here:
+            return job.catalog.names
     return ()
+
+
+def check_all_is_read_again(found: FoundSources, earlier: EarlierRun) -> None:
+    """Raises a `PipelineError` if the earlier run recognised masks or the like, and this one has none."""
+    config = found.job.config
+    read_now = config.input.settings()
+    for key in _RECOGNISED_KEYS:
+        was_read = key in earlier.notes.get(INPUT_AS_READ, {})
+        if was_read and key not in read_now and key not in config.input.ignore:
+            raise PipelineError(
+                f"{found.job.output.folder.describe('')} was made with the {key} in "
+                f"{found.inputs.layout.listing.where}, but now none is recognised there",
+                "put the files back as they were, or add --overwrite to go on without",
+            )
 
 
 def check_class_ids_stay(found: FoundSources, earlier: EarlierRun) -> None:

@@ -127,7 +127,7 @@ def _manifest_of(found: FoundSources, totals: _Totals) -> Record:
         objects["dropped"] = sum(count for what, count in objects.items() if what.startswith("dropped:"))
     manifest: Record = {
         "format_version": FORMAT_VERSION,
-        "pipeline": job.config.identity(),
+        "pipeline": found.inputs.layout.typed.identity(),
         "format": job.config.output.format,
         "inputs": found.total,
         "samples": totals.samples.total(),

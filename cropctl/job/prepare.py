@@ -97,6 +97,10 @@ def prepare(
     if not existing.receipt_numbers:
         checks.stop_if_most_are_ambiguous(found, executors)
 
+    if earlier and not options.overwrite:
+        with _obstacle(dry_run):
+            checks.check_all_is_read_again(found, earlier)
+
     losses = Losses(found, existing, earlier) if earlier else None
     if losses and existing.stale and not options.overwrite:
         with _obstacle(dry_run):

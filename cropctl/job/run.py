@@ -12,7 +12,7 @@ from cropctl.config.raw import RawConfig
 from cropctl.core import extras, values
 from cropctl.core.progress import Progress
 from cropctl.core.types import Record
-from cropctl.dataset.earlier import EarlierRun, find_earlier_run
+from cropctl.dataset.earlier import INPUT_AS_READ, EarlierRun, find_earlier_run
 from cropctl.dataset.output import OutputFolder
 from cropctl.dataset.ownership import Ownership
 from cropctl.dataset.receipts import INODES, receipt_name
@@ -167,7 +167,10 @@ def _carry_out(
 
 def _first_notes(found: FoundSources, pending: PendingShards, watch: TileWatch) -> Record:
     """Returns what manifest/pipeline.json says before any shard is written, for a run that is killed."""
-    notes = {"pipeline": found.job.config.identity(), INODES: pending.inodes(), **watch.earlier.to_notes()}
+    layout = found.inputs.layout
+    notes = {"pipeline": layout.typed.identity(), INODES: pending.inodes(), **watch.earlier.to_notes()}
+    if layout.config != layout.typed:
+        notes[INPUT_AS_READ] = layout.config.identity()["input"]
     if classes := numbered_classes(found):
         notes["classes"] = classes
     return notes

@@ -11,6 +11,7 @@ from cropctl.labels.text import LabelFault, class_name, decode, numbers, show
 
 _TOP_LINES = 100  # the header lies within so many
 
+_LONGEST_CELL = 1 << 24  # a mask's run lengths pass the limit that `csv` starts with
 _EDGES = ("y0", "x0", "y1", "x1")
 _BOX_COLUMNS = ("image", *_EDGES)
 _FARTHEST_EDGE = 10  # a box may reach past its image, but a number beyond this is in pixels
@@ -34,6 +35,7 @@ class CsvFile:
 
     def __init__(self, data: bytes, where: str, wanted: Collection[str], delimiters: str = ",;\t|") -> None:
         self._where = where
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
         try:
             self._lines = io.StringIO(decode(data, where), newline="").readlines()
         except InputError as error:

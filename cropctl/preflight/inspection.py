@@ -27,7 +27,7 @@ from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import PictureFile, open_page
 from cropctl.sources.source import BadInput, Hashing, Source
-from cropctl.sources.splits.clues import SplitFolders
+from cropctl.sources.split_folders import SplitFolders
 from cropctl.steps.filters import sharpness
 
 # A large image is decoded in windows of this size.
@@ -99,7 +99,7 @@ def _split_folders(sources: Table[Source]) -> SplitFolders | None:
     """Returns the folders to count by, if no image has a split and each lies in one such as `train/`."""
     if any(source.split for source in sources.values()):
         return None
-    folders = SplitFolders(source.origin for source in sources.values())
+    folders = SplitFolders.among(source.origin for source in sources.values())
     if all(folders.split_of(source.origin) for source in sources.values()):
         return folders
     return None
@@ -281,7 +281,7 @@ def _duplicate_stats(found: FoundSources, workers: int | None, progress: Progres
     hashing = Hashing(may_decode=True, workers=workers)
     max_pixels = job.config.input.max_pixels
     duplicates = find_duplicates(found.sources.values(), job.roots["images"], max_pixels, hashing, progress)
-    folders = SplitFolders(source.origin for source in found.sources.values())
+    folders = SplitFolders.among(source.origin for source in found.sources.values())
     groups = []
     for keys in duplicates.groups:
         groups.append(_describe_copies([found.sources[key] for key in keys], job, folders))

@@ -3,14 +3,15 @@
 `finding.find_sources` does it all, in this order:
 
     inputs            lists each path once
+    layouts/          recognises a download, and spells out the keys that the user has not given
     providers/        make a source of each image that is there
     attachments       give each its caption, its sidecars, and its mask and pair from `companions`
-    image_table       gives each its row of `input.table`
+    image_table       gives each its row of `input.table`, whose columns `table_columns` tells
     leftovers         stops for whatever would be lost on the way
     object_labels     reads the labels and boxes, which `label_checks` judges
     splits/           finds the splits that the dataset declares
     classes           finds the classes of whole images
-    duplicate_groups  marks copies, by their `fingerprints`
+    duplicate_groups  marks copies, by their `fingerprints`, which `near_copies` compares
     splits/           ties the images that must share a split
     assignment        gives each source its split and its class
     stamps            hashes what each depends on, for reruns

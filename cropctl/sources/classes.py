@@ -15,7 +15,7 @@ from cropctl.core.vocabulary import is_missing_value, split_in
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.name_patterns import first_group
 from cropctl.sources.source import Source
-from cropctl.sources.splits.clues import SplitFolders
+from cropctl.sources.split_folders import SplitFolders
 from cropctl.sources.splits.declared import DeclaredSplits
 
 _LARGEST_ID = 99_999  # a larger number is a code, such as a product's, and would make a huge list of names
@@ -30,6 +30,7 @@ def find_classes(
     splits: DeclaredSplits,
     named_by_input: Sequence[str],
     has_stored_objects: bool,
+    has_label_set: bool,
     has_rows: bool,
 ) -> "ImageClasses | None":
     """Returns None if the images have no classes, or keep those of an earlier run.
@@ -39,7 +40,7 @@ def find_classes(
     if config.input.ignores("classes"):
         return None
     listed = config.input.class_names or ()
-    if config.input.labels or config.box_source:
+    if config.input.labels or has_label_set or config.box_source:
         listed = ()  # the list names the classes of the objects or the boxes instead
     if has_stored_objects and listed:
         raise PipelineError(
@@ -263,7 +264,7 @@ class _ByFolder(_ClassRule):
         paths_and_splits = {(path, split or earlier_split) for path, split, earlier_split in places}
         self._has_splits = any(split for _, split in paths_and_splits)
         if not self._split_folders:
-            guessed = SplitFolders(f"{path}/" for path, _ in paths_and_splits)
+            guessed = SplitFolders.among(f"{path}/" for path, _ in paths_and_splits)
             if guessed.are_several:
                 self._split_folders = guessed
 

@@ -20,15 +20,8 @@ from cropctl.errors import InputError, PipelineError, no_temporary_space
 from cropctl.images.header import ReadOptions
 from cropctl.sources.attachments import has_caption
 from cropctl.sources.classes import ImageClasses
-from cropctl.sources.fingerprints import (
-    THUMBNAIL_BYTES,
-    Fingerprint,
-    KeptFingerprints,
-    fingerprint_of,
-    group_thumbnails,
-    join_rows,
-    lowest_rows,
-)
+from cropctl.sources.fingerprints import THUMBNAIL_BYTES, Fingerprint, KeptFingerprints, fingerprint_of
+from cropctl.sources.near_copies import group_thumbnails, join_rows, lowest_rows
 from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.search import Search
 from cropctl.sources.source import CopyRank, Hashing, Root, Source

@@ -24,7 +24,7 @@ from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job, PredictionShape
 from cropctl.sources.leftovers import check_all_can_follow, check_leftovers, refuse_unread_formats
 from cropctl.sources.masks import check_masks, with_mask_rules, without_masks
-from cropctl.sources.object_labels import ObjectLabels, read_labels
+from cropctl.sources.object_labels import ObjectLabels, labels_in_rows, read_labels
 from cropctl.sources.pages import TIFF_EXTENSIONS, PageFinder
 from cropctl.sources.providers import PROVIDERS
 from cropctl.sources.providers.base import Provider
@@ -102,9 +102,9 @@ def find_sources(
     becomes its `problem`. Only `hashing` can let it decode an image. `inspect` passes `may_stop=False`,
     so that files which a run would stop for are only reported.
     """
-    inputs = inputs or list_inputs(config, progress, ATTACHMENTS)
+    inputs = inputs or list_inputs(config, progress, ATTACHMENTS, may_stop)
     with progress.phase("matching", "inputs") as advance:
-        search = Search.start(config, inputs, advance, may_stop)
+        search = Search.start(inputs.layout.config, inputs, advance, may_stop)
         gathered = _gather(search)
         matched = _match(search, gathered)
     not_compared = _compare(search, matched, hashing or Hashing(), progress, may_stop)
@@ -202,10 +202,12 @@ def _match(search: Search, gathered: _Gathered) -> _Matched:
     sources = gathered.sources
     bad_inputs: list[Source] = []
     named_classes = inherited.named_classes
+    named_object_classes = inherited.named_object_classes
     if table := _read_table(search, gathered):
         sources = table.listed_sources()
         bad_inputs += table.missing_images()
         named_classes = table.class_names or named_classes
+        named_object_classes = table.object_class_names or named_object_classes
 
     search.omissions.check_names(search.inputs.images)
     bad_inputs += check_leftovers(search, gathered.sources, sources)
@@ -214,7 +216,9 @@ def _match(search: Search, gathered: _Gathered) -> _Matched:
 
     predictions = provider.prediction_shape(gathered.sources)
     map_catalog = provider.map_catalog(predictions) if predictions and config.traces_map else None
-    labels = read_labels(search, gathered.sources, inherited.catalog, map_catalog)
+    has_rows = provider.takes_columns or bool(table)
+    row_labels = labels_in_rows(search, sources, named_object_classes) if has_rows else None
+    labels = read_labels(search, gathered.sources, row_labels, inherited.catalog, map_catalog)
     splits = find_declared_splits(
         search, sources, labels.label_set, are_loose_files=provider.takes_name_pattern
     )
@@ -229,16 +233,17 @@ def _match(search: Search, gathered: _Gathered) -> _Matched:
         splits,
         named_classes,
         has_stored_objects=bool(inherited.catalog and labels.catalog),
-        has_rows=provider.takes_columns or bool(table),
+        has_label_set=bool(labels.label_set),
+        has_rows=has_rows,
     )
     return _Matched(sources, bad_inputs, labels, splits, classes, predictions)
 
 
 def _read_table(search: Search, gathered: _Gathered) -> "ImageTable | None":
-    if search.inputs.table:
+    if search.inputs.tables:
         from cropctl.sources.image_table import ImageTable
 
-        return ImageTable(search, search.inputs.table, gathered.sources)
+        return ImageTable(search, search.inputs.tables, gathered.sources)
     if search.config.input.table and not gathered.provider.takes_columns:
         raise PipelineError("`input.table` needs a `path` (--table), unless the images are in Parquet")
     return None
@@ -348,7 +353,7 @@ def _check_as_a_whole(search: Search, gathered: _Gathered, matched: _Matched, co
     for folder in search.companions.folders.values():
         folder.warn_of_unclaimed(search.findings)
     if matched.classes and config.input.table:
-        table = inputs.table.entry.name if inputs.table else inputs.roots["images"].label
+        table = inputs.tables[0].entry.name if inputs.tables else inputs.roots["images"].label
         matched.classes.check_spellings(table)
     completed.details.warn_of_missing_captions(completed.sources, gathered.provider.name_of, search.findings)
     # The pipeline alone cannot show this, since an input may bring its own pairs and labels.
@@ -382,6 +387,7 @@ def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: 
         labels.stamp,
         sorted(inputs.mask_map.ids.items()) if inputs.mask_map else None,
         details.has_captions,
+        details.has_caption_lists,
         columns,
         inputs.calls.versions(),
         members,
@@ -402,6 +408,7 @@ def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: 
         class_map=labels.class_map,
         mask_map=inputs.mask_map,
         has_captions=details.has_captions,
+        has_caption_lists=details.has_caption_lists,
         columns=columns,
         member_extensions=members,
         underscored_folders=details.underscored_folders,

@@ -1,334 +1,272 @@
-"""`input.table`: a row for each image, with its class, caption and split.
+"""`input.table`: matches the rows of tables with the images, for their classes, captions and splits.
 
-`read_table` reads the file into records, `Columns` makes a `Row` of a record, and `ImageTable` matches the
-rows with the images. Parquet files of images use `Columns` too.
+The files are tables that list images, or sidecars: a `KEY.json` that is the row of the image `KEY`.
 """
 
-import io
-import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
 
-from cropctl.config.key_types import SplitGroups
-from cropctl.config.keys import Config, TableConfig
-from cropctl.core import quick_json
-from cropctl.core.names import extension_of
+from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Record
-from cropctl.errors import InputError, PipelineError, suggest
-from cropctl.labels.csv_rows import CsvFile, column_key, repeated_column
-from cropctl.labels.text import class_name, decode, show
+from cropctl.core.vocabulary import split_in
+from cropctl.errors import InputError, PipelineError
+from cropctl.labels.table_files import TableFile, read_json_object, read_table
 from cropctl.sources.inputs import JobFile
 from cropctl.sources.name_patterns import LabelMatcher
 from cropctl.sources.search import Omissions, Search
-from cropctl.sources.source import Row, Source, bad_input
+from cropctl.sources.source import NO_ROW, Row, Source, bad_input
+from cropctl.sources.table_columns import (
+    DEFAULT_COLUMNS,
+    OBJECTS_COLUMN,
+    Columns,
+    check_chosen_are_found,
+    find_columns,
+    wanted_columns,
+)
+from cropctl.storage.locations import path_within
 
-_DEFAULT_COLUMNS = {"image": "file_name", "class": "label", "caption": "text", "split": "split"}
-_WORKBOOK_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # of .xlsx and any other zip, and of .xls
 _MOST_COLUMNS_SHOWN = 12
-_WHOLE_FLOAT = re.compile(r"(-?\d+)\.0+")  # pandas writes whole numbers so, in a column that has a gap
-# `numpy.savetxt` writes 2 as `2.000e+00`. The sign is required, since `2E10` may be the name of a well.
-_SCIENTIFIC = re.compile(r"-?\d(\.\d+)?[eE]\+0\d")
+_NOT_LISTED = "images that the table does not list"
 
 
-# --- Files. A new format takes one function, and a line in `_READERS` ---
+class _PlacedRow(NamedTuple):
+    """A row, with where it stands."""
 
-
-class TableFile(NamedTuple):
-    """A table as its file has it."""
-
-    columns: Sequence[str]
-    records: Iterable[tuple[int, Record]]  # each with its line, or in Parquet its row from 1
-    class_names: Mapping[str, Sequence[str]] = {}  # of the columns that hold ids
-
-
-def read_table(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
-    """Parses a table, or raises a `PipelineError` that names the line.
-
-    `wanted` are the columns by which a CSV file's header is known.
-    """
-    if data.startswith(_WORKBOOK_SIGNATURES):
-        raise PipelineError(f"{where} is a workbook or an archive", "save the sheet as CSV, in UTF-8")
-    read = _READERS.get(extension_of(where), _read_csv)
-    return read(data, where, wanted)
-
-
-def _read_csv(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
-    """Keeps every cell as text, so that 007 is not 7."""
-    file = CsvFile(data, where, wanted)
-    header = file.header
-    if repeated := repeated_column(header.names):
-        raise PipelineError(
-            f"{where}:{header.line}: the column `{repeated}` comes twice", "remove or rename one"
-        )
-    # A column may have no title, as pandas' index has none.
-    names = [title or f"column {number}" for number, title in enumerate(header.names, 1)]
-
-    def records() -> Iterator[tuple[int, Record]]:
-        for line, cells in file.rows(keep_spaces=True):
-            surplus_cells = cells[len(names) :]
-            if any(map(str.strip, surplus_cells)):
-                raise PipelineError(
-                    f"{where}:{line}: the header has {len(names)} columns and this row has {len(cells)}",
-                    f"put a cell that holds {header.delimiter!r} in quotes",
-                )
-            record = {}
-            for name, title, cell in zip(names, header.names, cells, strict=False):
-                if title or cell:
-                    record[name] = cell
-            yield line, record
-
-    return TableFile(names, records())
-
-
-def _read_json_lines(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
-    try:
-        lines = io.StringIO(decode(data, where), newline="")  # `splitlines` would cut a caption at U+2028
-    except InputError as error:
-        raise PipelineError.from_error(error) from None
-    records = []
-    columns: Record = {}  # its keys are the columns, in the order in which they first occur
-    for number, line in enumerate(lines, 1):
-        if line.strip():
-            record = _json_record(line, f"{where}:{number}")
-            records.append((number, record))
-            columns.update(record)
-    return TableFile(list(columns), records)
-
-
-def _json_record(line: str, where: str) -> Record:
-    try:
-        record = quick_json.decode(line.encode())
-    except (ValueError, RecursionError):
-        record = None
-    if not isinstance(record, dict):
-        raise PipelineError(
-            f"{where}: {show(line.strip())} is not a JSON object",
-            'write each image\'s on a line of its own, as {"file_name": "a.jpg", "text": "A cat"}',
-        )
-    return record
-
-
-def _read_parquet(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
-    from cropctl.dataset.formats.foreign_parquet import ForeignParquet
-
-    try:
-        file = ForeignParquet(io.BytesIO(data), where)
-        return TableFile(file.plain_columns, list(enumerate(file.records(), 1)), file.class_names)
-    except InputError as error:
-        raise PipelineError.from_error(error, prefix=f"{where} ") from None
-
-
-_READERS: dict[str, Callable[[bytes, str, Collection[str]], TableFile]] = {
-    ".jsonl": _read_json_lines,
-    ".ndjson": _read_json_lines,
-    ".json": _read_json_lines,
-    ".parquet": _read_parquet,
-}
-
-
-# --- Which column is which ---
-
-
-class Columns(NamedTuple):
-    """The columns that cropctl reads, as the table spells them. `find_columns` makes one.
-
-    A bad cell raises a `ValueError`, to which the caller adds the file and the line.
-    """
-
-    by_key: Mapping[str, str]  # by the keys of `input.table`, and `group`
-    class_names: Sequence[str] | None  # if the column of classes holds their ids
-
-    def row_of(self, record: Record) -> Row:
-        caption = self._value_in(record, "caption")
-        consumed = [self.by_key.get(key) for key in ("image", "class", "caption")]
-        return Row(
-            class_name=self._class_in(record),
-            caption=None if caption is None else str(caption),
-            split=self._name_in(record, "split"),
-            group=self._name_in(record, "group"),
-            columns={name: value for name, value in record.items() if name not in consumed},
-        )
-
-    def text_in(self, record: Record, key: str) -> str | None:
-        """Returns a cell as text, or None if it is empty."""
-        value = self._value_in(record, key)
-        if value is None:
-            return None
-        if isinstance(value, float) and value.is_integer():
-            value = int(value)
-        return str(value).strip() or None
-
-    def _value_in(self, record: Record, key: str) -> Any:
-        if key not in self.by_key:
-            return None
-        column = self.by_key[key]
-        value = record.get(column)
-        if isinstance(value, list | dict):
-            raise InputError(
-                f"`{column}` holds {show(value)}, but an image has one {key}",
-                "keep one value, or name another column",
-            )
-        is_nan = value != value
-        return None if is_nan else value
-
-    def _name_in(self, record: Record, key: str) -> str | None:
-        """Returns one spelling for all the cells that mean the same, or a group would be torn apart."""
-        text = self.text_in(record, key)
-        if not text:
-            return None
-        if _SCIENTIFIC.fullmatch(text) and float(text).is_integer():
-            return str(int(float(text)))
-        if whole_number := _WHOLE_FLOAT.fullmatch(text):
-            text = whole_number[1]
-        return class_name(text)
-
-    def _class_in(self, record: Record) -> str | None:
-        text = self._name_in(record, "class")
-        if not text or self.class_names is None:
-            return text
-        class_id = int(text)
-        if class_id == -1:  # `datasets` marks a test set so
-            return None
-        if not 0 <= class_id < len(self.class_names):
-            raise InputError(
-                f"its class is {class_id}, but the file names {len(self.class_names)}", "correct it"
-            )
-        return self.class_names[class_id]
-
-
-def wanted_columns(config: Config) -> dict[str, str | None]:
-    """Returns the name that the pipeline gives each column, or None for the default.
-
-    A column is left out if the pipeline takes its values from elsewhere. It then travels as any other.
-    """
-    table = config.input.table or TableConfig()
-    wanted = {"image": table.image, "split": table.split}
-    has_classes_from_paths = config.input.classes and not config.input.class_names
-    if not (has_classes_from_paths or config.input.ignores("classes")):
-        wanted["class"] = table.class_
-    if not config.input.captions:
-        wanted["caption"] = table.caption
-    split_by = config.output.split_by
-    if isinstance(split_by, SplitGroups) and split_by.column:
-        wanted["group"] = split_by.column
-    return wanted
-
-
-def find_columns(
-    wanted: Mapping[str, str | None],
-    columns: Sequence[str],
-    class_names: Mapping[str, Sequence[str]],
-    where: str,
-) -> Columns:
-    """Finds the `wanted` among a table's columns. One that the pipeline names must be there."""
-    by_key = {}
-    for key, chosen_name in wanted.items():
-        name = chosen_name or _DEFAULT_COLUMNS[key]
-        if name in columns:
-            by_key[key] = name
-            continue
-        alike = [column for column in columns if column_key(column) == column_key(name)]
-        if len(alike) > 1:
-            raise PipelineError(f"{where} has both the columns `{alike[0]}` and `{alike[1]}`", "rename one")
-        if alike:
-            by_key[key] = alike[0]
-        elif chosen_name:
-            raise PipelineError(f"{where} has no column `{chosen_name}`", suggest(chosen_name, columns))
-    return Columns(by_key, class_names.get(by_key.get("class", "")))
-
-
-# --- Which row is whose ---
-
-
-class _NumberedRow(NamedTuple):
-    line: int
     row: Row
+    file: JobFile
+    place: str  # after the file's name, as in `:12`
+    image: str  # as the table names it
 
 
 class ImageTable:
-    """A table, read and matched with the sources. A fault of the table itself raises a `PipelineError`."""
+    """A job's tables, read and matched with its sources. A fault of a table raises a `PipelineError`."""
 
-    def __init__(self, search: Search, file: JobFile, sources: Table[Source]) -> None:
+    def __init__(self, search: Search, files: Sequence[JobFile], sources: Table[Source]) -> None:
+        self.class_names: Sequence[str] | None = None  # in id order, if a table names its ids
+        self.object_class_names: Sequence[str] = ()  # likewise, for the column `objects`
         self._search = search
-        self._file = file
         self._sources = sources
-        wanted = wanted_columns(search.config)
-        header_names = [name or _DEFAULT_COLUMNS[key] for key, name in wanted.items()]
-        table = read_table(file.read(), file.where, header_names)
-        table = _without_ignored_columns(table, search.omissions)
-        columns = find_columns(wanted, table.columns, table.class_names, file.where)
-        self.class_names = columns.class_names  # in id order, if the table names its ids
-        self._rows = self._read_rows(table, columns)  # by the image, as the table names it
-        self._name_by_origin, self._names_without_image = self._match_names()
+        self._wanted = wanted_columns(search.config)
+        self._images = dict.fromkeys(source.origin for source in sources.values())
+        self._found_columns: list[Columns] = []
+        self._all_columns: dict[str, None] = {}
+        self._rows_without_image: list[_PlacedRow] = []
+        self._problems: dict[str, InputError] = {}  # of the sidecars, by their images
+
+        sidecars, tables = self._sort_out(files)
+        self._lists_images = bool(tables)
+        self._rows = self._read_tables(tables)  # by image
+        self._sidecar_rows = self._read_sidecars(sidecars)
+        check_chosen_are_found(self._wanted, self._found_columns, list(self._all_columns), files[0].where)
+        if tables and search.config.keeps_declared_splits:
+            self._add_unlisted_test_images()
 
     def listed_sources(self) -> Table[Source]:
-        """Returns the sources that the table lists, each with its row."""
+        """Returns the sources that the job reads, each with its row."""
         listed = Table[Source]()
         for source in self._sources.values():
-            name = self._name_by_origin.get(source.origin)
-            if name:
-                listed[source.key] = source._replace(row=_merged(source.row, self._rows[name].row))
+            image = source.origin
+            if image in self._rows or not self._lists_images:
+                row = _merged(source.row, self._sidecar_rows.get(image, NO_ROW))
+                source = source._replace(row=_merged(row, self._rows.get(image, NO_ROW)))
+                if image in self._problems:
+                    source = source.with_problem(self._problems[image])
+                listed[source.key] = source
             elif source.is_container:  # it could not be read, and must still fail
                 listed[source.key] = source
             else:
-                self._search.findings.ignore("images that the table does not list")
+                self._search.findings.ignore(_NOT_LISTED)
+                self._search.findings.leave_out(_NOT_LISTED)  # so that the summary shows them
         return listed
 
     def missing_images(self) -> Iterator[Source]:
         """Yields a source that fails for each row whose image is not there."""
         folder = self._search.inputs.roots["images"].label or "the images"
-        for name in self._names_without_image:
-            where = f"{self._file.entry.name}:{self._rows[name].line}"
-            yield bad_input(name, name, f"{where}: {name} is not in {folder}; add it, or remove the row")
+        for row, file, place, image in self._rows_without_image:
+            if _is_failed_download(row):
+                self._search.findings.leave_out("rows of failed downloads")
+                continue
+            problem = f"{file.entry.name}{place}: {image} is not in {folder}; add it, or remove the row"
+            yield bad_input(image, image, problem)
 
-    def _read_rows(self, table: TableFile, columns: Columns) -> dict[str, _NumberedRow]:
-        where = self._file.where
+    def _sort_out(self, files: Sequence[JobFile]) -> tuple[dict[str, JobFile], list[JobFile]]:
+        """Returns the sidecars by their images, and the tables. Beside sidecars, no JSON file is a table."""
+        json_files = {}  # by their paths among the images, without `.json`
+        for file, path in zip(files, self._paths_among_images(files), strict=True):
+            if path and extension_of(path) == ".json":
+                json_files[stem_of(path)] = file
+        sidecars = {}
+        if json_files:
+            for image in self._images:
+                if sidecar := json_files.get(image) or json_files.get(stem_of(image)):
+                    sidecars[image] = sidecar
+        if not sidecars:
+            return {}, list(files)
+        self._search.findings.ignore("JSON files without an image", len(json_files) - len(sidecars))
+        among_images = set(json_files.values())
+        return sidecars, [file for file in files if file not in among_images]
+
+    def _paths_among_images(self, files: Iterable[JobFile]) -> Iterator[str | None]:
+        """Yields each file's path from the images' folder, or None if it lies elsewhere."""
+        images_in = self._search.inputs.images.folder.location
+        places: dict[str, str | None] = {}
+        for file in files:
+            location = file.folder.location
+            if location not in places:
+                places[location] = path_within(images_in, location)
+            place = places[location]
+            yield None if place is None else f"{place}/{file.entry.name}".removeprefix("/")
+
+    def _columns_of(self, table: TableFile, where: str, wanted: Mapping[str, str | None]) -> Columns:
+        columns = find_columns(wanted, table.columns, table.class_names, where)
+        self._found_columns.append(columns)
+        self._all_columns.update(dict.fromkeys(table.columns))
+        self.class_names = self.class_names or columns.class_names
+        self.object_class_names = self.object_class_names or table.class_names.get(OBJECTS_COLUMN, ())
+        return columns
+
+    # --- Tables ---
+
+    def _read_tables(self, files: Sequence[JobFile]) -> dict[str, Row]:
+        splits = [_split_named_by(file.entry.name.rpartition("/")[2]) for file in files]
+        are_named_for_splits = len(files) > 1 and all(splits)
+        rows_by_image = defaultdict[str, list[_PlacedRow]](list)
+        for file, path, split in zip(files, self._paths_among_images(files), splits, strict=True):
+            rows_by_name = self._read_table(file, split if are_named_for_splits else None)
+            names_by_image, unmatched = self._match_names(rows_by_name, file, path, split)
+            for image, name in names_by_image.items():
+                rows_by_image[image] += rows_by_name[name]
+            self._rows_without_image += [rows_by_name[name][0] for name in unmatched]
+        return _one_row_each(rows_by_image)
+
+    def _read_table(self, file: JobFile, split: str | None) -> dict[str, list[_PlacedRow]]:
+        """Returns the rows by the name that they give their image. `split` is for those that have none."""
+        where = file.where
+        header_names = [name or DEFAULT_COLUMNS[key] for key, name in self._wanted.items()]
+        table = read_table(file.read(), where, header_names)
+        table = _without_ignored_columns(table, self._search.omissions)
+        columns = self._columns_of(table, where, self._wanted)
         if "image" not in columns.by_key:
+            check_chosen_are_found({"image": self._wanted["image"]}, [columns], table.columns, where)
             shown_columns = ", ".join(table.columns[:_MOST_COLUMNS_SHOWN]) or "none"
             raise PipelineError(
                 f"{where} has no column `file_name`, but {shown_columns}",
                 "name that of the images, as in `table: {path: FILE, image: id}` (--image-column)",
             )
-        rows: dict[str, _NumberedRow] = {}
-        for line, record in table.records:
+        rows_by_name = defaultdict[str, list[_PlacedRow]](list)
+        for number, record in table.records:
+            place = f"{table.before_number}{number}"
             try:
                 image = columns.text_in(record, "image")
                 row = columns.row_of(record)
             except ValueError as error:
-                raise PipelineError.from_error(error, prefix=f"{where}:{line}: ") from None
+                raise PipelineError.from_error(error, prefix=f"{where}{place}: ") from None
             if not image:
                 raise PipelineError(
-                    f"{where}:{line}: `{columns.by_key['image']}` is empty", "fill it in, or remove the row"
+                    f"{where}{place}: `{columns.by_key['image']}` is empty", "fill it in, or remove the row"
                 )
-            earlier = rows.get(image)
-            if not earlier:
-                rows[image] = _NumberedRow(line, row)
-            elif earlier.row == row:
+            if split and not row.split:
+                row = row._replace(split=split)
+            rows = rows_by_name[image]
+            if rows and row in (rows[0].row, rows[-1].row):
                 self._search.findings.ignore("repeated rows of the table")
             else:
-                raise PipelineError(
-                    f"{where}:{line}: {image} has another row, on line {earlier.line}",
-                    "keep one for each image",
-                )
-        if not rows:
+                rows.append(_PlacedRow(row, file, place, image))
+        if not rows_by_name:
             raise PipelineError(f"{where} lists no image", "add a row for each")
-        return rows
+        return rows_by_name
 
-    def _match_names(self) -> tuple[dict[str, str], list[str]]:
-        """Returns the table's name for each image that it lists, and its names that fit no image."""
-        images = dict.fromkeys(source.origin for source in self._sources.values())
-        if self._rows.keys() <= images.keys():  # far quicker than what follows
-            return {name: name for name in self._rows}, []
+    def _match_names(
+        self, names: Iterable[str], file: JobFile, path: str | None, split: str | None
+    ) -> tuple[dict[str, str], list[str]]:
+        """Returns a table's name for each image that it lists, and its names that fit no image."""
+        folder = path[: path.rfind("/") + 1] if path else ""
+        for start in (folder, ""):
+            if all(start + name in self._images for name in names):  # far quicker than what follows
+                return {start + name: name for name in names}, []
         match = LabelMatcher(self._search.config)
-        matches = match(self._rows, images, self._search.inputs.images.folder.location)
+        images_in = self._search.inputs.images.folder.location
+        matches = match(names, self._candidates(folder, split), images_in)
         if not matches.names:
             raise PipelineError(
-                f"{self._file.where} lists none of the images: it has {matches.unmatched[0]}, and they are "
-                f"named like {next(iter(images))}",
+                f"{file.where} lists none of the images: it has {matches.unmatched[0]}, and they are "
+                f"named like {next(iter(self._images))}",
                 "check the images' path, and the column that is read (--image-column)",
             )
         return matches.names, matches.unmatched
+
+    def _candidates(self, folder: str, split: str | None) -> Iterable[str]:
+        """Returns the images that a table may mean. Where names repeat, its folder or its split decides."""
+        stems = {stem_of(image).rpartition("/")[2] for image in self._images}
+        if len(stems) == len(self._images):
+            return self._images
+        if folder:
+            near = [image for image in self._images if image.startswith(folder)]
+        else:
+            near = [image for image in self._images if split and _split_of_folders(image) == split]
+        return near or self._images
+
+    def _add_unlisted_test_images(self) -> None:
+        """A competition's table lists none of the images in `test/`. They become the test split."""
+        splits = {image: _split_of_folders(image) for image in self._images}
+        test_images = [image for image, split in splits.items() if split == "test"]
+        if not test_images or any(image in self._rows for image in test_images):
+            return
+        for image, row in self._rows.items():
+            if not row.split:
+                self._rows[image] = row._replace(split=splits[image] or "train")
+        self._rows.update(dict.fromkeys(test_images, Row(split="test")))
+
+    # --- Sidecars ---
+
+    def _read_sidecars(self, files: Mapping[str, JobFile]) -> dict[str, Row]:
+        if not files:
+            return {}
+        records = {}
+        with ThreadPoolExecutor(1 + self._search.inputs.images.folder.extra_threads) as pool:
+            for image, data in zip(files, pool.map(JobFile.read, files.values()), strict=True):
+                try:
+                    records[image] = read_json_object(data, self._shown(files[image]))
+                except InputError as error:
+                    self._problems[image] = error
+                self._search.advance(0)
+        names = list(dict.fromkeys(name for record in records.values() for name in record))
+        table = TableFile(names, enumerate(records.values()))
+        table = _without_ignored_columns(table, self._search.omissions)
+        wanted = {key: name for key, name in self._wanted.items() if key != "image"}
+        columns = self._columns_of(table, next(iter(files.values())).where, wanted)
+        rows = {}
+        for image, (_, record) in zip(records, table.records, strict=True):
+            try:
+                rows[image] = columns.row_of(record)
+            except ValueError as error:
+                self._problems[image] = InputError.from_error(error, prefix=f"{self._shown(files[image])}: ")
+        return rows
+
+    def _shown(self, sidecar: JobFile) -> str:
+        """Returns a sidecar's name for an error that a receipt may store."""
+        (path,) = self._paths_among_images([sidecar])
+        return self._search.inputs.roots["images"].show(path or sidecar.entry.name)
+
+
+def _split_named_by(name: str) -> str | None:
+    split = split_in(stem_of(name))
+    return split[0] if split else None
+
+
+def _split_of_folders(image: str) -> str | None:
+    for folder in image.split("/")[:-1]:
+        if split := split_in(folder):
+            return split[0]
+    return None
+
+
+def _is_failed_download(row: Row) -> bool:
+    """True for a row in which img2dataset says why there is no image."""
+    return str(row.columns.get("status")).startswith("failed_to_")
 
 
 def _without_ignored_columns(table: TableFile, omissions: Omissions) -> TableFile:
@@ -344,12 +282,68 @@ def _without_ignored_columns(table: TableFile, omissions: Omissions) -> TableFil
     return table._replace(columns=kept, records=records())
 
 
-def _merged(earlier: Row, of_table: Row) -> Row:
-    """Keeps what an earlier run or a Parquet file has said of an image, where the table is silent."""
+# --- Several rows for one image ---
+
+
+def _one_row_each(rows_by_image: Mapping[str, list[_PlacedRow]]) -> dict[str, Row]:
+    """Joins the rows of each image, which may differ in their captions and in the columns that travel."""
+    several = [rows for rows in rows_by_image.values() if len(rows) > 1]
+    if not several:
+        return {image: rows[0].row for image, rows in rows_by_image.items()}
+    varying_columns = set()
+    for first, *others in several:
+        for other in others:
+            _check_only_captions_differ(first, other)
+            for name in first.row.columns.keys() | other.row.columns.keys():
+                if first.row.columns.get(name) != other.row.columns.get(name):
+                    varying_columns.add(name)
+    names = sorted(varying_columns)
+    return {image: _joined([placed.row for placed in rows], names) for image, rows in rows_by_image.items()}
+
+
+def _check_only_captions_differ(first: _PlacedRow, other: _PlacedRow) -> None:
+    have_captions = first.row.caption is not None and other.row.caption is not None
+    if have_captions and _facts_of_image(first.row) == _facts_of_image(other.row):
+        return
+    if first.file == other.file:
+        earlier = f"on line {first.place[1:]}" if first.place[1:].isdigit() else f"as{first.place[1:]}"
+    else:
+        earlier = f"in {first.file.where}{first.place}"
+    raise PipelineError(
+        f"{other.file.where}{other.place}: {other.image} has another row, {earlier}",
+        "keep one for each image, unless they differ in their captions",
+    )
+
+
+def _facts_of_image(row: Row) -> tuple[object, ...]:
+    return row.class_name, row.split, row.group, row.objects
+
+
+def _joined(rows: Sequence[Row], varying_columns: Sequence[str]) -> Row:
+    """Returns one row with all the captions. A column that varies becomes a list, with a value a row."""
+    captions: list[str] = []
+    for row in rows:
+        if row.captions:
+            captions += row.captions
+        elif row.caption is not None:
+            captions.append(row.caption)
+    columns = dict(rows[0].columns)
+    for name in varying_columns:
+        columns[name] = [row.columns.get(name) for row in rows]
+    return rows[0]._replace(captions=tuple(captions), columns=columns)
+
+
+def _merged(earlier: Row, later: Row) -> Row:
+    """Fills the gaps in `later` with what an earlier run, a Parquet file or a sidecar says of the image."""
+    if later is NO_ROW:
+        return earlier
+    with_captions = earlier if later.caption is None else later
     return Row(
-        class_name=of_table.class_name or earlier.class_name,
-        caption=earlier.caption if of_table.caption is None else of_table.caption,
-        split=of_table.split or earlier.split,
-        group=of_table.group,
-        columns={**earlier.columns, **of_table.columns},
+        class_name=later.class_name or earlier.class_name,
+        caption=with_captions.caption,
+        split=later.split or earlier.split,
+        group=later.group or earlier.group,
+        columns={**earlier.columns, **later.columns},
+        captions=with_captions.captions,
+        objects=earlier.objects if later.objects is None else later.objects,
     )

@@ -8,19 +8,22 @@ from itertools import chain
 from posixpath import relpath
 from typing import TYPE_CHECKING, NamedTuple
 
-from cropctl.config.keys import Config
+from cropctl.config.keys import Config, InputConfig
 from cropctl.core.limits import MAX_PIPELINE_BYTES
+from cropctl.core.models import Place
 from cropctl.core.names import stem_of
-from cropctl.core.progress import Advance, Progress
+from cropctl.core.progress import Advance, Progress, advance_silently
 from cropctl.core.system import native
 from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError, machine_fault, unreadable
 from cropctl.images.mask_values import MaskMap
+from cropctl.sources.layouts.recognition import Layout, recognise_layout
 from cropctl.sources.source import Root
 from cropctl.sources.stamps import digest_of_file, listings_stamp
 from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import Entry, Folder
-from cropctl.storage.listing import Listing, glob_matcher, list_location, split_glob
+from cropctl.storage.globs import glob_matcher, split_glob
+from cropctl.storage.listing import Listing, list_location
 from cropctl.storage.locations import path_within, portable, split_location
 
 if TYPE_CHECKING:
@@ -84,6 +87,7 @@ class CallFiles(NamedTuple):
 class Inputs(NamedTuple):
     """The files at each of a pipeline's paths."""
 
+    layout: Layout
     listings: dict[str, Listing]  # of the images, and of any masks, pairs and predictions
     roots: dict[str, Root]  # by the same names
     labels: "FoundLabels | None"
@@ -91,7 +95,7 @@ class Inputs(NamedTuple):
     neighbours: dict[str, list[Entry]]  # by root: the attachments' files that its listing passes over
     split_lists: SplitLists
     mask_map: MaskMap | None
-    table: JobFile | None
+    tables: list[JobFile]
     calls: CallFiles
 
     @property
@@ -101,7 +105,7 @@ class Inputs(NamedTuple):
     def stamp(self, max_pixels: int) -> str | None:
         """Returns a hash that changes when any input file may have, or the limit that can decide a codec."""
         entries = list(chain.from_iterable(self.neighbours.values()))
-        for file in (self.box_file, self.table, *self.calls.files):
+        for file in (self.box_file, *self.tables, *self.calls.files):
             if file:
                 entries.append(file.entry)
 
@@ -120,8 +124,8 @@ class Inputs(NamedTuple):
         return listings_stamp(self.listings.values(), entries, *settings)
 
     def label_and_table_files(self) -> Iterator[tuple[Folder, Entry]]:
-        """Yields the files that are read before any image: labels, class lists, boxes and the table."""
-        for file in (self.box_file, self.table):
+        """Yields the files that are read before any image: labels, class lists, boxes and tables."""
+        for file in (self.box_file, *self.tables):
             if file:
                 yield file
         if self.labels:
@@ -141,32 +145,59 @@ class Inputs(NamedTuple):
                 yield self.labels.folder, entry.name
 
 
-def list_inputs(config: Config, progress: Progress, attachments: "Sequence[type[Attachment]]") -> Inputs:
-    """Lists each of the pipeline's paths once, with the files of these `attachments` beside them."""
-    mask_map = _read_mask_map(config)  # first, so that a bad map is told at once
-    calls = _list_call_files(config)
+def list_inputs(
+    typed: Config, progress: Progress, attachments: "Sequence[type[Attachment]]", may_stop: bool = True
+) -> Inputs:
+    """Lists each of the pipeline's paths once, with the files of these `attachments` beside them.
+
+    The result's `layout` has the pipeline to go on with, in which the input is spelled out.
+    """
+    mask_map = _read_mask_map(typed)  # first, so that a bad map is told at once
+    calls = _list_call_files(typed)
 
     listings = {}
     neighbours = {}
     with progress.phase("listing", "files") as advance:
+        listing = _list_pictures(typed, "images", folders_read(typed)["images"], advance)
+        layout = recognise_layout(typed, listing, _endings_of(attachments, typed), may_stop)
+        config = layout.config
         for root, location in folders_read(config).items():
-            listings[root] = _list_pictures(config, root, location, advance)
+            listings[root] = _listed_already(layout, root) or _list_pictures(config, root, location, advance)
             if root != "predictions":
                 neighbours[root] = _list_neighbours(config, location, listings[root], attachments, advance)
     images = listings["images"]
-    images.ignored_endings = tuple(word.lower() for word in config.input.ignore if word.startswith("."))
+    images.ignore(config.input.ignore)
 
     labels = _list_labels(config, images)
     split_lists = _find_split_lists(config, listings, labels)
     box_file = None
     if config.box_source and not config.makes_chips:
         box_file = _find_file(config.box_source, "`boxes` is a list, a CSV file or `labels`")
-    table = None
-    if config.input.table and config.input.table.path:
-        table = _find_file(config.input.table.path, "check the path of the table")
+    tables = _list_tables(layout)
     return Inputs(
-        listings, _roots(listings), labels, box_file, neighbours, split_lists, mask_map, table, calls
+        layout, listings, _roots(listings), labels, box_file, neighbours, split_lists, mask_map, tables, calls
     )
+
+
+def _endings_of(attachments: "Sequence[type[Attachment]]", config: Config) -> list[str]:
+    return [ending for attachment in attachments for ending in attachment.endings(config)]
+
+
+def spelled_out_input(
+    typed: Config, located: Config, attachments: "Sequence[type[Attachment]]"
+) -> InputConfig:
+    """Returns `input` with the keys that are recognised. Its paths are written as `typed` has them."""
+    listing = list_location(folders_read(located)["images"], located.output.path, advance_silently, False)
+    as_typed = dict(zip(located.inputs_named().values(), typed.inputs_named().values(), strict=True))
+    top = located.input.images
+
+    def path_as_typed(_place: Place, location: str) -> str:
+        if location in as_typed or not location.startswith(f"{top}/"):
+            return as_typed.get(location, location)
+        return typed.input.images.removesuffix("/") + location.removeprefix(top)
+
+    layout = recognise_layout(located, listing, _endings_of(attachments, located), may_stop=True)
+    return layout.config.input.with_paths(path_as_typed)
 
 
 # --- The pipeline's paths, before they are listed ---
@@ -249,6 +280,15 @@ def _list_pictures(config: Config, root: str, location: str, advance: Advance) -
     if not (listing.count or os.path.isdir(native(listing.folder.location))):
         raise PipelineError(f"{listing.where} does not exist", f"check the path of the {root}")
     return listing
+
+
+def _listed_already(layout: Layout, root: str) -> Listing | None:
+    """Returns the listing of the images, or of a folder that was recognised in them."""
+    location = folders_read(layout.config)[root]
+    is_as_typed = location == folders_read(layout.typed).get(root)
+    if root == "images" and (is_as_typed or location == f"{layout.listing.folder.location}/**"):
+        return layout.listing
+    return None if is_as_typed else layout.listing.part(location, layout.config.output.path)
 
 
 def _roots(listings: Mapping[str, Listing]) -> dict[str, Root]:
@@ -373,6 +413,23 @@ def _find_file(location: str, remedy: str) -> JobFile:
     if not entry:
         raise PipelineError(f"{folder.describe(name)} does not exist", remedy)
     return JobFile(folder, entry)
+
+
+def _list_tables(layout: Layout) -> list[JobFile]:
+    """Returns the files of `input.table`, each of whose paths may be a glob."""
+    config = layout.config
+    files = []
+    for location in config.input.table.files if config.input.table else ():
+        if not split_glob(location)[1]:
+            files.append(_find_file(location, "check the path of the table"))
+            continue
+        output = config.output.path
+        listing = layout.listing.part(location, output) or list_location(location, output, advance_silently)
+        entries = sorted(entry for entry in listing if not listing.why_ignored(entry.name))
+        if not entries:
+            raise PipelineError(f"{listing.where} matches no file", "check the path of the table")
+        files += [JobFile(listing.folder, entry) for entry in entries]
+    return files
 
 
 def _read_mask_map(config: Config) -> MaskMap | None:

@@ -77,6 +77,7 @@ class Job:
     mask_rules: MaskRules = field(default_factory=MaskRules)
     overrides_pixel_size: bool = False  # `input.pixel_size` holds even for images that record one
     has_captions: bool = False
+    has_caption_lists: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)  # the type of each of a table's other columns
     member_extensions: Mapping[str, str] = field(default_factory=dict)  # see `ShardSettings` for these two
     underscored_folders: int = 0
@@ -256,7 +257,7 @@ class Job:
             self.roles,
             object_classes,
             output.flat,
-            FlatColumns(self.has_captions, self.columns),
+            FlatColumns(self.has_captions, self.columns, self.has_caption_lists),
             self.member_extensions,
             self.underscored_folders,
             prediction_scale,

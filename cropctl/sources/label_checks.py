@@ -10,6 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
+from cropctl.config.keys import LabelsConfig
 from cropctl.core.table import Table
 from cropctl.core.vocabulary import split_in, split_name
 from cropctl.errors import InputError, PipelineError
@@ -38,18 +39,18 @@ def check_label_set(
 ) -> None:
     """Raises a `PipelineError` for a fault of the set as a whole. `images` are the names of the sources."""
     config = search.config.input
+    settings = config.labels or LabelsConfig()
     found = search.inputs.labels
-    assert config.labels and found
-    where = found.folder.describe(found.name)
+    where = found.where if found else search.inputs.images.where
 
     if LABEL_FORMATS[labels.catalog.format].has_typed_classes and not config.class_names:
-        renames = config.labels.map or {}
-        stop_at_similar_object_classes(labels.catalog.names, where, renames, config.labels.keep)
+        renames = settings.map or {}
+        stop_at_similar_object_classes(labels.catalog.names, where, renames, settings.keep)
     search.findings.leave_out("points and lines", labels.shapes.without_area)
     search.findings.leave_out("shapes that cannot be read", labels.shapes.unread)
     if not config.ignores("shapes"):
         _check_shapes(labels.shapes)
-    if config.labels.unlabelled is None:
+    if settings.unlabelled is None:
         _check_names_fit(labels, images, where)
     if not config.ignores("shapes"):
         wanted = class_map.wanted if class_map else EVERYTHING
@@ -150,8 +151,7 @@ def without_unlabelled(
     search: Search, sources: Table[Source], labels: LabelSet, splits: DeclaredSplits
 ) -> Table[Source]:
     """Returns the sources to read. A split with no labels at all stays, as a benchmark's test set does."""
-    assert search.config.input.labels
-    setting = search.config.input.labels.unlabelled
+    setting = (search.config.input.labels or LabelsConfig()).unlabelled
     labelled = labels.entries.keys() - labels.only_listed
     if setting == "background" or all(source.name in labelled for source in sources.values()):
         return sources

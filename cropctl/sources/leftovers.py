@@ -11,8 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cropctl.core.caching import cached_attribute
-from cropctl.core.names import COMPRESSED_EXTENSIONS, ending_of, extension_of, stem_of
+from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.names import (
@@ -24,26 +23,24 @@ from cropctl.images.names import (
     unread_format_by_content,
 )
 from cropctl.sources.attachments import has_caption
+from cropctl.sources.layouts.captions import CAPTION_EXTENSIONS, ONLY_NUMBERS
+from cropctl.sources.layouts.download import STRAY_SHARE
+from cropctl.sources.layouts.tables import METADATA_FILES
 from cropctl.sources.picture_files import read_bytes
 from cropctl.sources.search import Search
 from cropctl.sources.source import FileRef, Source, bad_input
+from cropctl.sources.unopened_archives import UnopenedArchives, is_archive
 from cropctl.storage.archives import reader_of
-from cropctl.storage.archives.folder import ArchiveFolder
 from cropctl.storage.folder import Entry
+from cropctl.storage.globs import glob_of
 
-_CAPTION_FILES = (".txt", ".caption")
-_METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # that `datasets` reads
-_ARCHIVES = (".zip", ".tar", ".tgz", ".7z", ".rar", ".parquet", ".arrow", ".tfrecord", ".npz", ".h5", ".hdf5")
-_TEXT_FILES = (".csv", ".tsv", ".json", ".jsonl", ".geojson", ".txt", ".xml", ".log")
 _ZARR_STORE = re.compile(r"(.*?\.zarr)/", re.IGNORECASE)
 _ZARR_FILES = (".zarray", ".zgroup", "zarr.json")
-_NUMBERS = re.compile(rb"[-+.\deE\s]*")
 _COORDINATE_COLUMNS = frozenset(
-    {"objects", "bbox", "bboxes", "boxes", "keypoints", "polygons"}
+    {"objects", "bbox", "bboxes", "boxes", "keypoints", "polygons", "encodedpixels", "rle", "rle_mask"}
     | {"xmin", "xmax", "ymin", "ymax", "x_min", "x_max", "y_min", "y_max"}
 )
 
-_STRAY_SHARE = 0.05  # of the images: fewer text files than this are notes, not the set's captions
 _FILES_SNIFFED = 8
 _BYTES_SNIFFED = 4096
 
@@ -54,7 +51,7 @@ def check_leftovers(search: Search, found: Table[Source], listed: Table[Source])
     `listed` are those of the `found` sources that the job reads.
     """
     bad_inputs = list(_broken_links(search))
-    archives = _UnopenedArchives(search, found)
+    archives = UnopenedArchives(search.inputs.images, search.inputs.listings.values())
     captions = _UnreadCaptions(search, listed)
     metadata_files = []
     zarr_stores = set()
@@ -62,14 +59,14 @@ def check_leftovers(search: Search, found: Table[Source], listed: Table[Source])
         name = entry.name
         if store := _ZARR_STORE.match(name):
             zarr_stores.add(store[1])
-        elif name.rpartition("/")[2].lower() in _METADATA_FILES:
+        elif name.rpartition("/")[2].lower() in METADATA_FILES:
             metadata_files.append(name)
-        elif extension_of(name) in _CAPTION_FILES:
+        elif extension_of(name) in CAPTION_EXTENSIONS:
             captions.add(entry)
         elif ending_of(name) in UNREAD_FORMATS:
             bad_inputs += _judge_unread_image(search, name, found)
-        elif _is_archive(name):
-            archives.judge(name)
+        elif is_archive(name):
+            _judge_archive(search, archives, name)
     for name in sorted(zarr_stores):
         bad_inputs += _judge_unread_image(search, name, found)
     captions.judge()
@@ -153,7 +150,7 @@ def _judge_unread_image(search: Search, name: str, found: Table[Source]) -> list
     ending = ending_of(name)
     stem = name[: -len(ending)]
     has_twin = found.get(stem) or found.get(stem_of(stem))
-    is_asked_for = not search.inputs.table and search.companions.naming.pattern.fits(name)
+    is_asked_for = not search.inputs.tables and search.companions.naming.pattern.fits(name)
     is_mosaic = ending == ".vrt"  # it only points to other files
     if has_twin or is_mosaic or not is_asked_for:
         search.findings.leave_out("files in image formats that are not read")
@@ -192,8 +189,8 @@ class _UnreadCaptions:
         search = self._search
         config = search.config.input
         first = self._first.name
-        are_strays = self._count < _STRAY_SHARE * sum(1 for _ in self._sources)
-        are_labels = bool(_NUMBERS.fullmatch(_start_of(search, first)))
+        are_strays = self._count < STRAY_SHARE * sum(1 for _ in self._sources)
+        are_labels = bool(ONLY_NUMBERS.fullmatch(_start_of(search, first)))
         has_chosen_captions = config.captions or config.ignores("captions")
         has_chosen_labels = config.labels or config.ignores("labels")
         if are_strays or has_chosen_captions or (are_labels and has_chosen_labels):
@@ -223,88 +220,33 @@ def _judge_metadata_files(search: Search, names: list[str]) -> None:
             tables.append(name)
     if not tables:
         return
-    if search.inputs.table or search.config.input.ignores("table"):
+    if search.inputs.tables or search.config.input.ignores("table"):
         search.findings.leave_out("metadata files", len(tables))
         return
     path = search.inputs.images.folder.describe(tables[0])
     if len(tables) == 1:
         remedy = f"read it with --table {shlex.quote(path)}"
     else:
-        remedy = f"run each of the {len(tables):,} folders that have such a file by itself, with --table"
+        pattern = search.inputs.images.folder.describe(glob_of(tables))
+        remedy = f"read all {len(tables):,} such files with --table {shlex.quote(pattern)}"
     search.omissions.stop_for("table", f"{path} describes the images, and would not reach the output", remedy)
 
 
 # --- Archives that are not opened ---
 
 
-def _is_archive(name: str) -> bool:
-    if extension_of(name) in COMPRESSED_EXTENSIONS:
-        return extension_of(stem_of(name)) not in _TEXT_FILES
-    return extension_of(name) in _ARCHIVES
-
-
-class _UnopenedArchives:
-    """Archives and Parquet files that lie among the images, and may hold more of them."""
-
-    def __init__(self, search: Search, sources: Table[Source]) -> None:
-        self._search = search
-        self._sources = sources
-        self._folder = search.inputs.images.folder
-
-    def judge(self, name: str) -> None:
-        """Notes a stop, unless the archive has no image or was unpacked here, as after a download."""
-        if self._has_nothing_new(name):
-            self._search.findings.leave_out("archives that hold no further images")
-            return
-        ending = ending_of(name)
-        path = self._folder.describe(name)
-        if reader_of(name) or ending == ".parquet":
-            remedy = f"read it in a run of its own, with {shlex.quote(path)} as the images"
-        else:
-            remedy = "unpack it"
-        self._search.omissions.stop_for(ending, f"{path} lies among the images, and is not opened", remedy)
-
-    def _has_nothing_new(self, name: str) -> bool:
-        ending = ending_of(name)
-        try:
-            if ending in (".zip", ".tar"):
-                members = ArchiveFolder(self._folder, name, "").walk()
-                return not any(map(self._is_new, members))
-            if ending == ".parquet":
-                return not self._has_column_of_files(name)
-        except (OSError, InputError, PipelineError):
-            pass  # it is damaged, so nothing is known of its content
-        # Other kinds can only be listed by unpacking all of them. A folder of the same name must do.
-        unpacked = f"{name[: -len(ending)]}/"
-        return any(key.startswith(unpacked) for key in self._sources)
-
-    def _is_new(self, member: Entry) -> bool:
-        if self._search.inputs.images.why_ignored(member.name):
-            return False
-        ending = ending_of(member.name)
-        may_be_image = ending in EXTENSIONS or ending in UNREAD_FORMATS or _is_archive(member.name)
-        return may_be_image and not self._listed_files.get(_name_and_size(member))
-
-    @cached_attribute
-    def _listed_files(self) -> Table[bool]:
-        files = Table[bool]()
-        for listing in self._search.inputs.listings.values():
-            for entry in listing:
-                files[_name_and_size(entry)] = True
-        return files
-
-    def _has_column_of_files(self, name: str) -> bool:
-        from cropctl.dataset.formats.foreign_parquet import ForeignParquet
-
-        with self._folder.open(name) as opened:
-            file = ForeignParquet(opened, self._folder.describe(name))
-        return bool(file.file_columns or file.unread_columns)
-
-
-def _name_and_size(entry: Entry) -> str:
-    """Identifies a file without its folders, since an archive may be unpacked anywhere."""
-    base = entry.name.rpartition("/")[2]
-    return f"{base}\0{entry.size}"
+def _judge_archive(search: Search, archives: UnopenedArchives, name: str) -> None:
+    """Notes a stop, unless the archive has no image or was unpacked here, as after a download."""
+    if archives.has_nothing_new(name):
+        search.findings.leave_out("archives that hold no further images")
+        return
+    ending = ending_of(name)
+    path = search.inputs.images.folder.describe(name)
+    if reader_of(name) or ending == ".parquet":
+        remedy = f"read it in a run of its own, with {shlex.quote(path)} as the images"
+    else:
+        remedy = "unpack it"
+    search.omissions.stop_for(ending, f"{path} lies among the images, and is not opened", remedy)
 
 
 # --- Members and columns that would not follow the steps ---
@@ -334,7 +276,7 @@ def check_all_can_follow(search: Search, sources: Table[Source], members: list[s
                 search.omissions.stop_for(
                     name,
                     f"the column `{name}` holds coordinates, which would not follow the steps",
-                    "export the objects as COCO and give that as --labels, without this column",
+                    "give the table as --labels if it has a row for each box, or export the objects as COCO",
                 )
 
 
@@ -344,7 +286,7 @@ def _holds_coordinates(column: str, value: object) -> bool:
     # `objects` may also be their number, or their names.
     if isinstance(value, list):
         return any(isinstance(item, dict) for item in value)
-    return isinstance(value, dict)
+    return isinstance(value, dict) or "bbox" in str(value)
 
 
 def _judge_further_picture(search: Search, source: Source, member: str) -> None:

@@ -442,5 +442,4 @@ def _objection_to_map(mask_map: MaskMap, survey: _MaskSurvey, jpeg_colours: Sequ
 
 def _flag_for_map(values: Iterable[str]) -> str:
     entries = ",".join(f"{value}={number}" for number, value in enumerate(values))
-    setting = shlex.quote(f"input.masks.map={entries}")
-    return f"`--set {setting}`"
+    return f"`--mask-map {shlex.quote(entries)}`"

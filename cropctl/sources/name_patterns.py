@@ -14,7 +14,8 @@ from cropctl.core.names import extension_of, normalised, stem_of
 from cropctl.core.vocabulary import split_in
 from cropctl.errors import PipelineError
 from cropctl.images.names import EXTENSIONS
-from cropctl.storage.listing import Glob, Listing, split_glob
+from cropctl.storage.globs import Glob, split_glob
+from cropctl.storage.listing import Listing
 from cropctl.storage.locations import without_credentials
 
 if TYPE_CHECKING:
@@ -288,6 +289,13 @@ def advice_on_names(images: Listing, companions: Listing, kind: str, patterns: t
     if other_patterns:
         advice += f"; the {kind}s' name could also be {' or '.join(other_patterns[:3])}"
     return advice
+
+
+def patterns_that_pair(images: Sequence[str], files: Sequence[str]) -> list[tuple[str, str]]:
+    """Returns the name patterns of both sides under which most images find a file. No name has a folder."""
+    guesses = _best_guesses(list(images), {stem_of(name): name for name in files}, shares_folder=False)
+    alike = [guess for guess in guesses if guess.images == guesses[0].images]
+    return [(guess.images.pattern, guess.companions.pattern) for guess in alike]
 
 
 def _pattern_for_stems(images: Collection[str], stems: Collection[str]) -> str | None:

@@ -110,11 +110,16 @@ class ObjectLabels:
 
 
 def read_labels(
-    search: Search, sources: Table[Source], stored_catalog: Record | None, map_catalog: "Catalog | None"
+    search: Search,
+    sources: Table[Source],
+    row_labels: "LabelSet | None",
+    stored_catalog: Record | None,
+    map_catalog: "Catalog | None",
 ) -> ObjectLabels:
     """Reads the labels and the boxes that the pipeline names.
 
-    `stored_catalog` is an earlier run's, and `map_catalog` that of the predictions, if those are traced.
+    Where it names none, they are the `row_labels` of a table. `stored_catalog` is an earlier run's, and
+    `map_catalog` that of the predictions, if those are traced.
     """
     config = search.config
     inputs = search.inputs
@@ -122,13 +127,15 @@ def read_labels(
     if settings and config.input.ignores("labels"):
         raise PipelineError("`input.labels` is given, but `input.ignore` has `labels`", "keep one")
     images = []
-    if inputs.labels or inputs.box_file:
+    if inputs.labels or row_labels or inputs.box_file:
         images = [source.name for source in sources.values()]
 
     if inputs.labels:
         object_labels = _read_label_files(search, inputs.labels, sources, images)
     elif settings and settings.trace:
         object_labels = ObjectLabels(_traced_catalog(config, settings))
+    elif row_labels:
+        object_labels = ObjectLabels(row_labels.catalog, label_set=row_labels)
     elif stored_catalog and not config.input.ignores("labels"):
         object_labels = ObjectLabels(_inherited_catalog(search, stored_catalog))
     else:
@@ -172,6 +179,34 @@ def _check_no_labels_are_needed(config: Config) -> None:
 
 
 # --- Where labels come from ---
+
+
+def labels_in_rows(search: Search, sources: Table[Source], names_of_ids: Sequence[str]) -> "LabelSet | None":
+    """Returns the labels in the column `objects` of a table or of Parquet, unless the job has others."""
+    with_objects = [source for source in sources.values() if source.row.objects is not None]
+    count = sum(len(source.row.objects or ()) for source in with_objects)
+    if not count:
+        return None
+    config = search.config.input
+    if config.ignores("labels") or (config.labels and not config.labels.are_inherited):
+        search.findings.ignore("objects in the table", count)
+        return None
+    from cropctl.labels.formats.label_set import LabelFile, LabelInput
+    from cropctl.labels.formats.tables import FORMAT, ImageRows, label_set_of
+
+    rows_by_image = {}
+    for source in with_objects:
+        shown = f"the `objects` of {source.origin}"
+        file = LabelFile("objects", shown, b"", short=shown)
+        objects = [("", record) for record in source.row.objects or ()]
+        rows_by_image[source.name] = ImageRows(source.name, file, objects)
+    classes = tuple(map(class_name, config.class_names)) if config.class_names else None
+    label_input = LabelInput(FORMAT, search.inputs.images.where, [], [], classes, [], "")
+    search.findings.choose("the column `objects` is read as labels (--ignore labels leaves it out)")
+    label_set = label_set_of(label_input, rows_by_image, rows_by_image.values(), names_of_ids)
+    # The rows' splits are known already, and must not be sought in the names of these entries.
+    entries = {name: replace(entry, shares_file=False) for name, entry in label_set.entries.items()}
+    return replace(label_set, entries=entries)
 
 
 def _read_label_files(
@@ -252,6 +287,11 @@ def _traced_catalog(config: Config, settings: LabelsConfig) -> "Catalog":
 def _inherited_catalog(search: Search, record: Record) -> "Catalog":
     config = search.config
     catalog = labels.Catalog.from_record(record)
+    for key in ("format", "class_field", "unlabelled"):
+        if getattr(config.input.labels, key, None):
+            raise PipelineError(
+                f"`input.labels.{key}` is for label files", "give their `path`, or leave it out"
+            )
     # Otherwise a list names the classes of a file of boxes, or `find_classes` refuses it.
     list_is_for_labels = config.makes_chips or (config.input.labels and not config.box_source)
     if list_is_for_labels and config.input.class_names not in (None, catalog.names):

@@ -31,12 +31,15 @@ class SampleDetails:
 
     def __init__(self) -> None:
         self.has_captions = False
+        self.has_caption_lists = False
         self.columns = ColumnTypes()
         self.underscored_folders = 0  # the most in one key, which a dataset card must name
 
     def add(self, source: Source) -> None:
         if CAPTION in source.attachments or source.row.caption is not None:
             self.has_captions = True
+        if source.row.captions:
+            self.has_caption_lists = True
         self.columns.add(source.row.columns)
         if "__" in source.key:
             folders = f"/{source.key}".rpartition("/")[0]

@@ -9,12 +9,13 @@ from cropctl.config.keys import Config, Ignorable
 from cropctl.core.findings import Findings
 from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.progress import Advance
+from cropctl.core.vocabulary import CAPTION_COLUMNS
 from cropctl.errors import PipelineError, suggest
 from cropctl.sources.companions import Companions, find_companions
 from cropctl.sources.file_index import FileIndex
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.source import CLASS_MEMBER, Source
-from cropctl.storage.listing import Listing
+from cropctl.storage.listing import IgnoredFiles, Listing
 
 _FIXED_WORDS = get_args(Ignorable)
 
@@ -45,7 +46,7 @@ class Omissions:
         self.columns.add(name)
         if self._input.ignores("captions"):
             named = self._input.table.caption if self._input.table else None
-            if name.lower() == (named or "text").lower():
+            if name.lower() in ([named.lower()] if named else CAPTION_COLUMNS):
                 return False
         return name not in self._names
 
@@ -72,7 +73,7 @@ class Omissions:
         if self._input.ignores("table"):
             columns = {}
         if self._input.ignores("captions"):
-            row = row._replace(caption=None)
+            row = row._replace(caption=None, captions=())
         return source._replace(extras=extras, row=row._replace(columns=columns))
 
     def stop_for(self, word: str, cause: str, remedy: str) -> None:
@@ -108,11 +109,11 @@ class Omissions:
                 endings.update((ending_of(part), extension_of(part)))
         endings.discard("")
         for name in sorted(self._names - known):
-            if name.lower() not in endings:
+            if name.lower() not in endings and not IgnoredFiles([name]).matches_any(images):
                 choices = [*_FIXED_WORDS, *sorted(known | endings)]
                 raise PipelineError(
-                    f"`input.ignore` (--ignore) has `{name}`, which is no column, member or kind of file in "
-                    f"{images.where}",
+                    f"`input.ignore` (--ignore) has `{name}`, which is no column, member, file or kind of "
+                    f"file in {images.where}",
                     suggest(name, choices),
                 )
 
@@ -135,7 +136,7 @@ class Search(NamedTuple):
 
     @classmethod
     def start(cls, config: Config, inputs: Inputs, advance: Advance, may_stop: bool) -> "Search":
-        findings = Findings()
+        findings = Findings.sum([inputs.layout.findings])
         omissions = Omissions(config, findings, may_stop)
         files = FileIndex(inputs)
         companions = find_companions(config, inputs, files)

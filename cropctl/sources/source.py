@@ -119,6 +119,8 @@ class Row(NamedTuple):
     split: str | None = None
     group: str | None = None  # that `split_by` keeps together
     columns: Mapping[str, Any] = {}  # all the others, which travel with each sample
+    captions: tuple[str, ...] = ()  # all of them, where the table may give an image several
+    objects: list[Record] | None = None  # from the column `objects`, as COCO spells them
 
 
 NO_ROW = Row()

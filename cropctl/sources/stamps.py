@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelEntry
     from cropctl.sources.job import PredictionShape
 
-RESULTS_VERSION = 3  # raise it when a release corrects a result, so that reruns redo their shards
+RESULTS_VERSION = 4  # raise it when a release corrects a result, so that reruns redo their shards
 
 _MOST_STACKS = 64  # whose digests are remembered
 
@@ -84,6 +84,7 @@ def source_stamp(source: Source, labels: object) -> str:
     row = source.row
     values: list[object] = [source.name, source.split, source.class_id, source.problem, source.duplicate_of]
     values += [row.class_name, row.caption, row.columns, labels, source.boxes]
+    values += row.captions
     values.append(None if source.split else source.tied_to)  # it then names the squares of `region`
     values.append(_plain_files(content.files, source.extras, source.attachments))
     if source.ground:

@@ -6,18 +6,20 @@ import os
 import re
 import tempfile
 import weakref
-from collections.abc import Callable, Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import chain, islice, product
-from typing import IO, NamedTuple, cast
+from itertools import chain, groupby, islice
+from typing import IO, Any, NamedTuple
 
-from cropctl.core.names import extension_of, normalised, stem_of
+from cropctl.core.caching import cached_attribute
+from cropctl.core.names import extension_of
 from cropctl.core.progress import Advance, advance_silently
-from cropctl.core.system import native, slashed
+from cropctl.core.system import slashed
 from cropctl.errors import CropctlError, PipelineError, machine_fault, no_temporary_space
 from cropctl.storage import open_folder
 from cropctl.storage.folder import Entry, EntryRow, Folder, StorageError, entry_from_row
-from cropctl.storage.locations import is_url, split_location
+from cropctl.storage.globs import ANY_DEPTH, glob_matcher, split_glob
+from cropctl.storage.locations import split_location
 
 OUTPUT_MARK = "manifest/pipeline.json"  # the file by which a folder is known to be a cropctl output
 
@@ -28,9 +30,46 @@ _HIDDEN = re.compile(r"(^|/)(\.|(__MACOSX|@eaDir)/|(Thumbs\.db|desktop\.ini)$)")
 _SYSTEM_FOLDER = re.compile(r"\.git|\.Trash.*|lost\+found|\$RECYCLE\.BIN|System Volume Information")
 
 
-class _StoredChunk(NamedTuple):
+class IgnoredFiles:
+    """The words of `input.ignore` that name files: endings such as `.zip`, and patterns as in `.gitignore`.
+
+    A pattern has a `/`, a `*` or a dot. With a `/` before its end it starts from the listing's folder, and
+    otherwise it matches at any depth.
+    """
+
+    def __init__(self, words: Iterable[str] = ()) -> None:
+        self.is_anchored = False
+        self._endings: tuple[str, ...] = ()
+        self._matchers: list[Callable[[str], bool]] = []
+        for word in words:
+            if word.startswith("."):
+                self._endings += (word.lower(),)
+            elif re.search("[/*.]", word):
+                is_anchored = "/" in word.removesuffix("/") and not word.startswith(f"{ANY_DEPTH}/")
+                self.is_anchored |= is_anchored
+                pattern = word.strip("/")
+                self._matchers.append(glob_matcher(pattern if is_anchored else f"{ANY_DEPTH}/{pattern}"))
+
+    def __bool__(self) -> bool:
+        return bool(self._endings or self._matchers)
+
+    def matches(self, name: str) -> bool:
+        if self._endings and any(part.endswith(self._endings) for part in name.lower().split("/")):
+            return True
+        return any(matches(name) for matches in self._matchers)
+
+    def matches_any(self, listing: "Listing") -> bool:
+        return any(self.matches(name) for name, _, _, _ in listing.rows())
+
+
+class _Chunk(NamedTuple):
+    """Some entries of a listing, stored as a list for each field."""
+
+    store: IO[bytes]
     offset: int
     size: int
+    runs: list[tuple[str, int]]  # the folder of each run of entries, with its slash, and their number
+    cut: int = 0  # how many letters each stored name has before its name in this listing
 
 
 class Listing:
@@ -44,28 +83,85 @@ class Listing:
         self.is_whole_folder = not glob and not is_one_file
         self.is_cropctl_output = False
         self.count = 0
-        self.ignored_endings: tuple[str, ...] = ()  # of the kinds of file that the user leaves out
+        self.ignored: IgnoredFiles | None = None  # those that the user leaves out
         self._inner_outputs: tuple[str, ...] = ()  # the subfolders that cropctl wrote, each with its slash
-        self._chunks: list[_StoredChunk] = []
+        self._chunks: list[_Chunk] = []
+        self._whole: Listing | None = None  # if this is a part of another, whose store must stay open
         self._store = tempfile.SpooledTemporaryFile(_BYTES_IN_MEMORY)  # noqa: SIM115
         weakref.finalize(self, _discard, self._store)
 
-    def extend(self, entries: Iterable[Entry], advance: Advance = advance_silently) -> "Listing":
+    def ignore(self, words: Iterable[str]) -> None:
+        """Applies `input.ignore`."""
+        self.ignored = IgnoredFiles(words) or None
+
+    def extend(self, entries: Iterable[EntryRow], advance: Advance = advance_silently) -> "Listing":
         """Adds the entries, and returns this listing."""
-        rows = cast(Iterator[EntryRow], map(tuple, entries))  # `marshal` takes no named tuple
-        while chunk := list(islice(rows, _ENTRIES_IN_CHUNK)):
-            self.count += len(chunk)
-            self._write_chunk(chunk)
-            self._note_outputs(chunk)
-            advance(len(chunk))
+        entries = iter(entries)
+        while rows := list(islice(entries, _ENTRIES_IN_CHUNK)):
+            self._add_chunk(self._stored(rows))
+            advance(len(rows))
         return self
 
     def rows(self) -> Iterator[EntryRow]:
         """Returns the entries as plain tuples, which are quicker to make."""
-        return chain.from_iterable(map(self._read_chunk, self._chunks))
+        return chain.from_iterable(self._rows_by_chunk())
+
+    def _rows_by_chunk(self) -> Iterator[Iterator[EntryRow]]:
+        """A generator, which keeps this listing and so its store alive while it is gone through."""
+        for chunk in self._chunks:
+            yield zip(*_fields_of(chunk), strict=True)
 
     def __iter__(self) -> Iterator[Entry]:
         return map(entry_from_row, self.rows())
+
+    def names_by_folder(self) -> Iterator[tuple[str, str]]:
+        """Yields folders, each with its files' base names between NULs. A folder may come several times."""
+        for chunk in self._chunks:
+            names = _names_of(chunk)
+            start = 0
+            for folder, count in chunk.runs:
+                paths = "\0".join(["", *names[start : start + count], ""])
+                yield folder[:-1], paths.replace(f"\0{folder}", "\0")
+                start += count
+
+    def part(self, location: str, apart_from: str | None) -> "Listing | None":
+        """Returns what `list_location` would give for a folder or a glob within this whole folder.
+
+        It asks the disk nothing. The result is None if the location has no file here.
+        """
+        base, pattern = split_glob(location)
+        top = f"{self.folder.location.removesuffix('/')}/"
+        if not (self.is_whole_folder and f"{base}/".startswith(top)):
+            return None
+        prefix = f"{base}/".removeprefix(top)
+        folder = open_folder(base, apart_from)
+        part = Listing(folder, folder.describe(pattern), glob=pattern)
+        part._whole = self
+        for chunk in self._chunks:
+            part._add_part_of(chunk, prefix)
+        return part if part.count else None
+
+    def _add_part_of(self, chunk: _Chunk, prefix: str) -> None:
+        """Adds those of a chunk's entries that start with the prefix, and then match this listing's glob."""
+        cut = len(prefix)
+        runs = [(folder[cut:], count) for folder, count in chunk.runs if folder.startswith(prefix)]
+        whole_runs = [run for run in runs if self._matches_glob(run[0][:-1])]
+        if len(whole_runs) == len(chunk.runs):
+            self._add_chunk(chunk._replace(runs=runs, cut=chunk.cut + cut))
+        elif whole_runs or any(self._glob_may_reach(folder) for folder, _ in runs):
+            rows = []
+            for name, *fields in zip(*_fields_of(chunk), strict=True):
+                if name.startswith(prefix) and self._matches_glob(name[cut:]):
+                    rows.append((name[cut:], *fields))
+            self.extend(rows)
+
+    @cached_attribute
+    def _matches_glob(self) -> Callable[[str], bool]:
+        return glob_matcher(self.glob) if self.glob else lambda _: True
+
+    def _glob_may_reach(self, folder: str) -> bool:
+        """True if the glob may match single files of a folder, which is given with its slash."""
+        return ANY_DEPTH in self.glob or folder.count("/") == self.glob.count("/")
 
     def why_ignored(self, name: str, extensions: Container[str] | None = None) -> str | None:
         """Returns why a file is no input, in the report's words, or None if it is an input.
@@ -78,35 +174,58 @@ class Listing:
             return "files of other cropctl outputs"
         if _HIDDEN.search(name):
             return "hidden files"
-        if self.ignored_endings:
-            for part in name.lower().split("/"):
-                if part.endswith(self.ignored_endings):
-                    return "files of a kind that `input.ignore` names"
+        if self.ignored and self.ignored.matches(name):
+            return "files of a kind that `input.ignore` names"
         if extensions is not None and extension_of(name) not in extensions:
             return "files that are not images"
         return None
 
-    def _write_chunk(self, rows: list[EntryRow]) -> None:
+    def is_hidden(self, name: str) -> bool:
+        """True for what is no input, whatever the user ignores."""
+        return name.startswith(self._inner_outputs) or bool(_HIDDEN.search(name))
+
+    def _stored(self, rows: list[EntryRow]) -> _Chunk:
+        names, *other_fields = zip(*rows, strict=True)
         try:
-            offset = self._store.tell()
-            size = self._store.write(marshal.dumps(rows))
+            offset = self._store.seek(0, os.SEEK_END)
+            size = self._store.write(marshal.dumps((names, marshal.dumps(other_fields))))
             self._store.flush()  # so that a full disk shows here, and not at a later read
         except OSError as error:
             raise no_temporary_space(error) from None
-        self._chunks.append(_StoredChunk(offset, size))
+        runs = []
+        for folder, run in groupby([name.rpartition("/")[0] for name in names]):
+            runs.append((f"{folder}/" if folder else "", len(list(run))))
+        return _Chunk(self._store, offset, size, runs)
 
-    def _read_chunk(self, chunk: _StoredChunk) -> list[EntryRow]:
-        self._store.seek(chunk.offset)
-        rows: list[EntryRow] = marshal.loads(self._store.read(chunk.size))
-        return rows
-
-    def _note_outputs(self, rows: list[EntryRow]) -> None:
-        inner_mark = f"/{OUTPUT_MARK}"
-        for name, _, _, _ in rows:
+    def _add_chunk(self, chunk: _Chunk) -> None:
+        self._chunks.append(chunk)
+        self.count += sum(count for _, count in chunk.runs)
+        if not any(folder.endswith("manifest/") for folder, _ in chunk.runs):
+            return
+        for name in _names_of(chunk):
             if name == OUTPUT_MARK:
                 self.is_cropctl_output = True
-            elif name.endswith(inner_mark):
+            elif name.endswith(f"/{OUTPUT_MARK}"):
                 self._inner_outputs += (name.removesuffix(OUTPUT_MARK),)
+
+
+def _fields_of(chunk: _Chunk) -> list[Any]:
+    """Returns a chunk's names, sizes, versions and inode stamps."""
+    names, other_fields = _read(chunk)
+    return [names, *marshal.loads(other_fields)]
+
+
+def _names_of(chunk: _Chunk) -> Sequence[str]:
+    return _read(chunk)[0]
+
+
+def _read(chunk: _Chunk) -> tuple[Sequence[str], bytes]:
+    """Returns a chunk's names. Its other fields stay packed, since recognising a layout needs none."""
+    chunk.store.seek(chunk.offset)
+    names, other_fields = marshal.loads(chunk.store.read(chunk.size))
+    if cut := chunk.cut:
+        names = [name[cut:] for name in names]
+    return names, other_fields
 
 
 def _discard(store: IO[bytes]) -> None:
@@ -171,7 +290,7 @@ def _walk(folder: Folder, under: str, pattern: str) -> Iterator[Entry]:
     matchers_by_depth = []
     if pattern:
         for part in pattern.split("/"):
-            if part == _ANY_DEPTH:
+            if part == ANY_DEPTH:
                 break
             matchers_by_depth.append(glob_matcher(part))
 
@@ -187,125 +306,3 @@ def _walk(folder: Folder, under: str, pattern: str) -> Iterator[Entry]:
         return entries
     matches_pattern = glob_matcher(pattern)
     return (entry for entry in entries if matches_pattern(entry.name))
-
-
-## Globs
-
-_ANY_DEPTH = "**"
-_BRACES = re.compile(r"\{[^{}/,]*(?:,[^{}/,]*)+\}")  # a choice of names: {train,val}
-_BRACKETS = r"\[[!^]?\]?(?:\[:\w+:\]|[^\]])*\]"
-WILDCARD = re.compile(rf"[*?\[]|{_BRACES.pattern}")
-_RUN_OF_WILDCARDS = re.compile(rf"(?:[*?]|{_BRACKETS}|{_BRACES.pattern})+")  # neighbours count as one
-
-
-def split_glob(location: str) -> tuple[str, str]:
-    """Splits a location into the folder before the first wildcard, and the pattern after that folder.
-
-    Brackets in the name of a folder that exists are not taken for a wildcard.
-    """
-    base = location
-    parts: list[str] = []
-    while WILDCARD.search(base) and (is_url(base) or not os.path.exists(native(base))):
-        base, part = split_location(base)
-        if not part:
-            break
-        parts.insert(0, part)
-    while parts and not WILDCARD.search(parts[0]):  # a folder in an archive whose own name has brackets
-        base = f"{base}/{parts.pop(0)}"
-    return base, "/".join(parts)
-
-
-def glob_matcher(pattern: str) -> Callable[[str], bool]:
-    """Returns a test for whether a path matches the pattern, or lies in a folder that does."""
-    from wcmatch import glob  # slow to import, and most paths have no wildcard
-
-    pattern = normalised(pattern).replace("\\", "\\\\")  # a letter of the name, not an escape
-    patterns = []
-    for spelling in _spellings(pattern):
-        patterns += [spelling, f"{spelling}/**"]
-    flags = glob.GLOBSTAR | glob.DOTGLOB | glob.CASE | glob.FORCEUNIX
-    matches = glob.compile(patterns, flags=flags, limit=0).match
-    return lambda path: matches(normalised(path))
-
-
-def _spellings(pattern: str) -> set[str]:
-    """Returns the pattern with each choice in its braces, and as it stands, since a name may have braces."""
-    first_text, *later_texts = _BRACES.split(pattern)
-    options = [braces[1:-1].split(",") for braces in _BRACES.findall(pattern)]
-    spellings = {pattern}
-    for choices in product(*options):
-        spelling = first_text
-        for choice, text in zip(choices, later_texts, strict=True):
-            spelling += choice + text
-        spellings.add(spelling)
-    return spellings
-
-
-class _MatchedName(NamedTuple):
-    """A folder's or a file's name in a path, with the part of a glob that matched it."""
-
-    name: str
-    pattern: str
-
-
-class Glob:
-    """Tells which parts of a path a listing's pattern spelled out, and which its wildcards matched.
-
-    The methods take the names in that listing, which are known to match the pattern.
-    """
-
-    def __init__(self, pattern: str) -> None:
-        pattern = normalised(pattern)
-        self._parts = pattern.split("/") if pattern else []
-        self.fixed_folders = {part for part in self._parts if not WILDCARD.search(part)}
-        self.wildcards = _RUN_OF_WILDCARDS.findall(pattern)
-        groups = []
-        for part in self._parts:
-            if part == _ANY_DEPTH:
-                groups.append("((?:[^/]+/)*?)")
-            else:
-                groups.append(f"({_as_regex(part, wildcard='[^/]*')}/)")
-        # It has a group for each part, and one for what lies below a folder that matches the whole pattern.
-        self._regex = re.compile("".join(groups) + "(.*)", re.DOTALL)
-
-    def without_fixed_folders(self, name: str) -> str:
-        """Drops the spelled-out folders: for `*/images`, `north/images/1.png` gives `north/1.png`."""
-        *folders, file = self._split(name)
-        kept = [folder.name for folder in folders if folder.pattern not in self.fixed_folders]
-        return "/".join([*kept, file.name])
-
-    def matched_in_folders(self, name: str) -> list[str]:
-        """Returns what wildcards matched in folders: for `site_*/img`, `site_7/img/1.png` gives `7`."""
-        texts = []
-        for folder in self._split(name)[:-1]:
-            texts += _matched_by_wildcards(folder.pattern, folder.name)
-        return texts
-
-    def matched_in_file_name(self, name: str) -> list[str]:
-        """Returns what wildcards matched in the file's stem: for `*_sat.jpg`, `12_sat.jpg` gives `12`."""
-        file = self._split(name)[-1]
-        return _matched_by_wildcards(stem_of(file.pattern), stem_of(file.name))
-
-    def _split(self, path: str) -> list[_MatchedName]:
-        """Splits a path into its folders and then its file."""
-        path = normalised(path)
-        match = self._regex.fullmatch(f"{path}/")
-        if not match:  # stars that meet across braces
-            return [_MatchedName(name, _ANY_DEPTH) for name in path.split("/")]
-        names = []
-        for part, matched in zip([*self._parts, _ANY_DEPTH], match.groups(), strict=True):
-            for name in matched.split("/")[:-1]:
-                names.append(_MatchedName(name, part))
-        return names
-
-
-def _as_regex(part: str, wildcard: str) -> str:
-    """Returns a regular expression for one part of a glob, with `wildcard` for each run of wildcards."""
-    return wildcard.join([re.escape(text) for text in _RUN_OF_WILDCARDS.split(part)])
-
-
-def _matched_by_wildcards(part: str, name: str) -> list[str]:
-    match = re.fullmatch(_as_regex(part, wildcard="(.*)"), name, re.DOTALL)
-    if not match:
-        return [name]
-    return [text for text in match.groups() if text]

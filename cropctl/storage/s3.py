@@ -15,6 +15,7 @@ from typing import Any, BinaryIO
 import fsspec
 from fsspec.asyn import sync
 
+from cropctl.core.names import shared_start
 from cropctl.storage.faults import PastTheEnd
 from cropctl.storage.folder import AccessRefused, Entry, StorageError, check_name
 from cropctl.storage.remote import REQUESTS_AT_ONCE, RemoteFolder, entry_of, map_concurrently
@@ -111,8 +112,7 @@ class S3Folder(RemoteFolder):
     def _look_up(self, names: list[str]) -> dict[str, bool]:
         """Finds which of one folder's names exist, from one page of its listing. Some may stay unanswered."""
         keys = [self._key(name) for name in names]
-        shared_start = os.path.commonprefix(keys)  # noqa: RUF071
-        page = self._call("", "list_objects_v2", Prefix=shared_start, Delimiter="/")
+        page = self._call("", "list_objects_v2", Prefix=shared_start(keys), Delimiter="/")
         listed_keys = _keys_in(page)
         answers = {}
         for name, key in zip(names, keys, strict=True):

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from cropctl.dataset.formats.foreign_parquet import ForeignParquet
+from cropctl.storage.parquet import ForeignParquet
 from tests.damage.valid_inputs import IMAGES, PNG, parquet_of
 from tests.support.jobs import records
 from tests.support.photo_sets import write

@@ -166,6 +166,8 @@ def _features(settings: ShardSettings) -> dict[str, Record]:
         features["label"] = class_label_feature(settings.classes)
     for name, dtype in settings.columns.dtypes().items():
         features[name] = {"dtype": dtype}
+    if settings.columns.has_caption_lists:
+        features["captions"] = {"list": "string"}
     return features
 
 

@@ -170,13 +170,15 @@ def _schema(settings: ShardSettings) -> Any:
 
 
 def _features(settings: ShardSettings) -> Record:
-    features = {"key": _value("string")}
+    features: Record = {"key": _value("string")}
     for role in settings.roles:
         features[role] = {"_type": "Image"}
     if settings.classes:
         features["label"] = _class_label(settings.classes)
     for name, dtype in settings.columns.dtypes().items():
         features[name] = _value(dtype)
+    if settings.columns.has_caption_lists:
+        features["captions"] = [_value("string")]
     if settings.object_classes is not None:
         number = _value("float64")
         features["objects"] = {

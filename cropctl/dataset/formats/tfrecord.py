@@ -8,7 +8,7 @@ from typing import NamedTuple
 from cropctl import labels
 from cropctl.core import quick_json
 from cropctl.core.types import DatasetFiles, Record
-from cropctl.dataset.columns import printable
+from cropctl.dataset.columns import captions_of, printable
 from cropctl.dataset.formats.writer import (
     EncodedSample,
     Payload,
@@ -124,6 +124,8 @@ def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes
             features["image/class/text"] = _texts([settings.classes[class_id]])
     if settings.columns.has_captions:
         features["image/caption"] = _texts([sample.record.get("caption") or ""])
+    if settings.columns.has_caption_lists:
+        features["image/captions"] = _texts(captions_of(sample.record))
 
     image = sample.pictures.get("image")
     if image:

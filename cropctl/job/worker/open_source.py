@@ -212,6 +212,8 @@ class OpenSource(ABC):
         fields: Record = {}
         if source.row.caption is not None:
             fields["caption"] = source.row.caption
+        if source.row.captions:
+            fields["captions"] = source.row.captions
         for attachment in self.job.attachments:
             fields |= attachment.fields(source, self.job.roots)
         if source.row.columns:

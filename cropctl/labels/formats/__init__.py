@@ -50,13 +50,14 @@ class LabelFormat(NamedTuple):
     written_as: str = "coco"  # the default output, if the format has no writer
     has_typed_classes: bool = False  # each object spells out its class, so that slips make new classes
     has_properties: bool = False  # one of which names a feature's class
-    other_suffix: str = ""
+    other_suffixes: tuple[str, ...] = ()
+    is_last_resort: bool = False  # in a folder that has other labels too, its files are passed over
     is_binary: bool = False  # then a file is known by its suffix, and read only if the format is chosen
     sidecars: tuple[str, ...] = ()  # the suffixes of the files that belong with each label file
 
     @property
     def suffixes(self) -> set[str]:
-        return {self.suffix, self.other_suffix or self.suffix}
+        return {self.suffix, *self.other_suffixes}
 
     @property
     def reader(self) -> LabelReader:
@@ -74,12 +75,20 @@ LABEL_FORMATS = {
     "yolo": LabelFormat(".txt", "yolo", "yolo:YoloWriter", has_data_yaml=True),
     "voc": LabelFormat(".xml", "voc", "voc:VocWriter", has_typed_classes=True),
     "dota": LabelFormat(".txt", "dota", "dota:DotaWriter", "dota:DotaResultsWriter", has_typed_classes=True),
-    "geojson": _vector(".geojson", "geojson", "geojson:GeoJsonWriter", other_suffix=".json"),
+    "geojson": _vector(".geojson", "geojson", "geojson:GeoJsonWriter", other_suffixes=(".json",)),
     "shapefile": _by_gdal(".shp", sidecars=(".shx", ".dbf", ".prj", ".cpg")),
     "geopackage": _by_gdal(".gpkg", sidecars=(".gpkg-wal",)),  # which holds the latest edits while it is open
     "labelme": LabelFormat(".json", "labelme", has_typed_classes=True),
     "cvat": LabelFormat(".xml", "cvat", file_per_image=False),
     "visdrone": LabelFormat(".txt", "visdrone"),
+    "table": LabelFormat(
+        ".csv",
+        "tables",
+        file_per_image=False,
+        has_typed_classes=True,
+        other_suffixes=(".tsv", ".jsonl"),
+        is_last_resort=True,
+    ),
 }
 WRITTEN_FORMATS = tuple(name for name, format in LABEL_FORMATS.items() if format.writer_class)
 

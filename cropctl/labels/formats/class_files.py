@@ -11,11 +11,13 @@ import yaml
 
 from cropctl.core.limits import MAX_CLASS_KEYPOINTS, MAX_NESTING, TOO_DEEP
 from cropctl.core.yaml_nodes import NestedTooDeep, compose
-from cropctl.errors import InputError, suggest
+from cropctl.errors import InputError, PipelineError, suggest, unreadable
 from cropctl.labels.catalog import MOST_CLASSES, Task
 from cropctl.labels.formats.label_set import DatasetLayout, LabelFile
 from cropctl.labels.similar_classes import classes_flag
 from cropctl.labels.text import class_name, decode, first_numeric_row, show, whole_number
+from cropctl.storage import open_folder
+from cropctl.storage.locations import split_location
 
 # Tools such as make-sense give a class list these names, but so may anything else
 LIKELY_CLASS_LISTS = ("labels.txt", "labelmap.txt", "label_list.txt", "predefined_classes.txt")
@@ -128,6 +130,29 @@ def _read_list(file: LabelFile) -> ClassFile | None:
     if len(names) < len(lines):
         return class_file._replace(names_by_line=tuple(line or str(i) for i, line in enumerate(lines)))
     return class_file
+
+
+def read_class_names(location: str) -> list[str]:
+    """Reads the list that the user gives as `classes`. Raises a `PipelineError` for a bad file."""
+    parent, name = split_location(location)
+    folder = open_folder(parent)
+    where = folder.describe(name)
+    try:
+        class_file = _read_list(LabelFile(name, where, folder.read(name)))
+    except InputError as error:
+        raise PipelineError.from_error(error) from None
+    except OSError as error:
+        raise PipelineError(unreadable(where, error).cause, "check the path of the classes") from None
+    if not class_file:
+        raise PipelineError(f"{where} is empty", "write the name of a class on each line, in id order")
+    by_line = class_file.names_by_line
+    blanks = {line for line, name in enumerate(by_line) if name not in class_file.names}
+    if blanks and not _is_double_spaced(blanks, len(by_line)):
+        raise PipelineError(
+            f"{where}:{min(blanks) + 1}: this line is blank, which tools count differently",
+            "remove it, or give its id a name",
+        )
+    return list(class_file.names)
 
 
 def _without_ids(lines: Sequence[str]) -> tuple[str, ...]:

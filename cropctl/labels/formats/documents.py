@@ -34,7 +34,11 @@ _UNREAD_FORMATS = [
         "give the labels as a COCO dataset",
     ),
     ("KITTI's text format", rb"\A[A-Za-z_]+( -?[\d.]+){14,15}\s", _CONVERT),
-    ("a table of boxes", rb"(?i)\A[^\n{<]*[,;\t]\"?x_?min\b", _CONVERT),
+    (
+        "a table of boxes under another name",
+        rb"(?i)\A[^\n{<]*[,;\t]\"?x_?min\b",
+        "give it the extension .csv",
+    ),
 ]
 _SEARCHED_BYTES = 1 << 16
 

@@ -23,7 +23,8 @@ from cropctl.labels.formats.label_set import DatasetLayout, LabelFile
 from cropctl.labels.text import suffix_of
 from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import AccessRefused, Entry, Folder
-from cropctl.storage.listing import WILDCARD, glob_matcher, split_glob, visible_files
+from cropctl.storage.globs import WILDCARD, glob_matcher, split_glob
+from cropctl.storage.listing import visible_files
 from cropctl.storage.locations import (
     absolute_path,
     is_url,
@@ -35,6 +36,7 @@ from cropctl.storage.locations import (
 
 _SUFFIXES = {name: format.suffixes for name, format in LABEL_FORMATS.items()}
 _ALL_SUFFIXES = set[str]().union(*_SUFFIXES.values())
+_LAST_RESORTS = {suffix for kind in LABEL_FORMATS.values() if kind.is_last_resort for suffix in kind.suffixes}
 _SIDECARS = {format.suffix: format.sidecars for format in LABEL_FORMATS.values() if format.sidecars}
 _YAML_FORMAT = next(name for name, format in LABEL_FORMATS.items() if format.has_data_yaml)
 _CLASS_LISTS = ("classes.txt", "classes.names", "class_names.txt", "obj.names", "_darknet.labels")
@@ -193,7 +195,8 @@ def _names_classes(entry: Entry) -> bool:
 
 def _labels_among(listing: Iterable[Entry], format: str | None) -> list[Entry]:
     suffixes = _SUFFIXES[format] if format else _ALL_SUFFIXES
-    return [entry for entry in listing if suffix_of(entry.name) in suffixes and not _names_classes(entry)]
+    labels = [entry for entry in listing if suffix_of(entry.name) in suffixes and not _names_classes(entry)]
+    return [entry for entry in labels if suffix_of(entry.name) not in _LAST_RESORTS] or labels
 
 
 def _find_sidecars(folder: Folder, labels: list[Entry], listing: list[Entry]) -> list[Entry]:

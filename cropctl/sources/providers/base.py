@@ -18,6 +18,7 @@ class Inherited(NamedTuple):
     classes: Sequence[str] | None = None
     catalog: Record | None = None
     named_classes: Sequence[str] = ()  # in id order, where the sources' rows give their classes by name
+    named_object_classes: Sequence[str] = ()  # in id order, where the rows have objects
 
 
 class Provider(ABC):

@@ -1,7 +1,7 @@
 """Parquet files with a column of images, as the Hugging Face Hub has them."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.core.names import extension_of, stem_of
@@ -19,8 +19,8 @@ from cropctl.sources.source import FileRef, ImageFiles, Source, bad_container, f
 from cropctl.storage.folder import Entry
 
 if TYPE_CHECKING:
-    from cropctl.dataset.formats.foreign_parquet import ForeignParquet
-    from cropctl.sources.image_table import Columns
+    from cropctl.sources.table_columns import Columns
+    from cropctl.storage.parquet import ForeignParquet
 
 _SHARD_NAME = re.compile(r"(.+?)-\d{5}-of-\d{5}")  # as in validation-00000-of-00002; a hash may follow
 _SIGNATURE_BYTES = 64
@@ -42,6 +42,7 @@ class ParquetProvider(FolderProvider):
     def __init__(self, search: Search) -> None:
         super().__init__(search)
         self._class_names: dict[str, None] = {}  # of all the files, in the order in which they first occur
+        self._object_classes: Sequence[str] = ()
         self._unused_class_names: dict[str, int] = {}  # every file repeats them, so they are counted once
 
     def claims(self) -> bool:
@@ -49,7 +50,7 @@ class ParquetProvider(FolderProvider):
         return bool(self._parquet_files()) and not (self.tars() or self.has_image_files())
 
     def inherited(self) -> Inherited:
-        return Inherited(named_classes=tuple(self._class_names))
+        return Inherited(named_classes=tuple(self._class_names), named_object_classes=self._object_classes)
 
     def sources(self) -> Iterator[Source]:
         candidates = Table[Candidate]()
@@ -66,14 +67,17 @@ class ParquetProvider(FolderProvider):
                 candidates[sort_key] = (source.key, _key_by_place(entry, number), source)
             self.search.advance(0)
         self.search.findings.count_all("ignored", self._unused_class_names)
-        yield from with_distinct_keys(candidates.values(), set())
+        for source in with_distinct_keys(candidates.values(), set()):
+            if stem_of(source.name) != source.key and not source.problem:  # labels are found by the name
+                source = source._replace(name=source.key + extension_of(source.name))
+            yield source
 
     def _parquet_files(self) -> list[Entry]:
         return self.files_ending_in((".parquet",))
 
     def _sources_in(self, entry: Entry) -> Iterator[Source]:
-        from cropctl.dataset.formats.foreign_parquet import ForeignParquet
-        from cropctl.sources.image_table import find_columns
+        from cropctl.sources.table_columns import check_chosen_are_found, find_columns
+        from cropctl.storage.parquet import ForeignParquet
 
         where = self.root.folder.describe(entry.name)
         wanted = self._wanted_columns()
@@ -93,13 +97,14 @@ class ParquetProvider(FolderProvider):
                 self.search.findings.leave_out("Parquet files without images")
                 return
             columns = find_columns(wanted, file.plain_columns, file.class_names, where)
+            check_chosen_are_found(wanted, [columns], file.plain_columns, where)
             self._note_class_names(file, columns)
             yield from self._rows_as_sources(entry, file, image_column, columns)
 
     def _wanted_columns(self) -> dict[str, str | None]:
-        from cropctl.sources.image_table import wanted_columns
+        from cropctl.sources.table_columns import wanted_columns
 
-        if self.search.inputs.table:  # the columns that the pipeline names are those of that file
+        if self.search.inputs.tables:  # the columns that the pipeline names are those of that file
             return {"class": None, "caption": None}
         wanted = wanted_columns(self.search.config)
         wanted.setdefault("caption", None)  # no file lies beside a row
@@ -109,6 +114,8 @@ class ParquetProvider(FolderProvider):
         for column, names in file.class_names.items():
             if column == columns.by_key.get("class"):
                 self._class_names.update(dict.fromkeys(names))
+            elif column == "objects":
+                self._object_classes = names
             else:
                 self._unused_class_names[f"class names of the column `{column}`"] = len(names)
 
@@ -127,11 +134,14 @@ class ParquetProvider(FolderProvider):
                 row = row._replace(split=split_of_file)
             other_cells = dict(zip(file.file_columns, cells, strict=True))
             image = other_cells.pop(image_column)
+            if not (image or path):  # as img2dataset leaves a failed download
+                self.search.findings.leave_out("Parquet rows without an image")
+                continue
             yield self._source_of(entry, number, path, image, other_cells)._replace(row=row)
 
     def _cells_in(self, entry: Entry, column: str) -> Iterator[_FileCell | None]:
         """Yields each row's file, if it has one. The files are unpacked now, so that workers share them."""
-        from cropctl.dataset.formats.foreign_parquet import cells_of
+        from cropctl.storage.parquet import cells_of
 
         cells = cells_of(self.root.folder)
         for row, span in enumerate(cells.spans(self.root.folder, entry.name, column)):

@@ -92,7 +92,8 @@ def stored_source(sample: StoredSample, listed: Table[Entry], peers: Peers | Non
     files = {role: _file_ref(slot, info, listed) for role, (info, slot) in sample.pictures.items()}
     row = NO_ROW
     if "caption" in record or "columns" in record:
-        row = Row(caption=record.get("caption"), columns=record.get("columns", {}))
+        captions = tuple(record.get("captions", ()))
+        row = Row(caption=record.get("caption"), columns=record.get("columns", {}), captions=captions)
     return Source(
         key=sample.key,
         name=f"{sample.key}.png",

@@ -4,28 +4,23 @@ Every job asks the finders, so each must return at once if the input cannot have
 label readers import them only then.
 """
 
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from itertools import groupby
+from collections.abc import Callable, Iterable, Sequence
 from operator import attrgetter
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.core.caching import cached_attribute
 from cropctl.core.table import Table
-from cropctl.core.vocabulary import around_split_word, split_in, split_name
+from cropctl.core.vocabulary import split_in
 from cropctl.sources.name_patterns import LabelMatcher
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source
+from cropctl.sources.split_folders import SplitFolders
 from cropctl.storage.listing import Listing
 
 if TYPE_CHECKING:
     from cropctl.labels.formats.label_set import LabelSet
     from cropctl.labels.formats.matching import Matches
     from cropctl.labels.formats.splits import ImageNames, Split
-
-_MOST_OTHER_FOLDERS = 10  # that are remembered at each depth, which is enough to outnumber the splits
-
-_SplitWord = tuple[str, str]  # the split in a folder's name, and what follows it there
 
 
 class Clues:
@@ -42,11 +37,11 @@ class Clues:
         self.are_required = search.config.output.split == "given"
 
     @cached_attribute
-    def folders(self) -> "SplitFolders":
+    def folders(self) -> SplitFolders:
         """The split folders in the sources' paths."""
         if self.are_loose_files and not _has_split_folder(self.search.inputs.images):
             return SplitFolders([])
-        return SplitFolders(source.origin for source in self.sources.values())
+        return SplitFolders.among(source.origin for source in self.sources.values())
 
     def image_names(self) -> "ImageNames":
         """Returns the images, for a reader of lists to look up."""
@@ -73,8 +68,9 @@ class Declaration(NamedTuple):
 
 
 def _from_rows(clues: Clues) -> Declaration | None:
-    if table := clues.search.inputs.table:
-        return Declaration(table.entry.name, split_of=attrgetter("row.split"))
+    if tables := clues.search.inputs.tables:
+        where = tables[0].entry.name if len(tables) == 1 else "the tables"
+        return Declaration(where, split_of=attrgetter("row.split"))
     if clues.are_loose_files:
         return None
     return Declaration("the Parquet files", split_of=attrgetter("row.split"))
@@ -149,6 +145,18 @@ def _split_of_tar(source: Source) -> str | None:
     return split[0] if split else None
 
 
+def _from_file_names(clues: Clues) -> Declaration | None:
+    """Reads names such as `train_0.jpg` and `test_0.jpg`, as `datasets` does, if every image has one."""
+    if not (clues.are_loose_files and all(map(_split_in_file_name, clues.sources.values()))):
+        return None
+    return Declaration("the images' names", split_of=_split_in_file_name)
+
+
+def _split_in_file_name(source: Source) -> str | None:
+    split = split_in(source.origin.rpartition("/")[2])
+    return split[0] if split else None
+
+
 def _from_own_folder(clues: Clues) -> Declaration | None:
     """Finds the one split that a whole input is named for, as `leftImg8bit/val` and `DET-val/images` are."""
     if not clues.are_required:
@@ -180,109 +188,8 @@ FINDERS: list[Finder] = [
     _from_folders,
     _from_tar_names,
     _from_own_folder,
+    _from_file_names,
 ]
-
-
-# --- Folders that are named for a split ---
-
-
-class SplitFolders:
-    """The split folders among some paths, such as `Train`, `val2017` or `DET-test-dev`.
-
-    They all lie at one depth: the one where most paths have one. So in `val/train/1.jpg`, train is a class.
-    """
-
-    def __init__(self, paths: Iterable[str]) -> None:
-        levels, path_count = _survey_levels(paths)
-        depths = [depth for depth, level in levels.items() if level.path_count]
-        self._depth = max(depths, key=lambda depth: (*levels[depth].strength(), -depth), default=0)
-        level = levels[self._depth]
-        folders = level.split_folders
-        words = {word for word, _ in folders.values()}
-
-        # `bullet_train` and `test_tube` beside `car` are classes; `seg_train` and `seg_test` are a series.
-        self.are_several = len(words) > 1 and (not level.other_folders or _are_a_series(folders))
-        hold_half_of_paths = level.path_count * 2 >= path_count
-        outnumber_others = self.are_several and len(words) > len(level.other_folders)
-        if not (hold_half_of_paths or outnumber_others):
-            self.are_several = False
-            folders = {}  # they are classes, such as `train` among other vehicles
-
-        # What follows the word is kept only where it tells two splits apart: train and train_extra.
-        endings_by_word = Counter(word for word, _ in set(folders.values()))
-        self._splits = {}  # by folder
-        for folder, (word, ending) in folders.items():
-            self._splits[folder] = word + ending if endings_by_word[word] > 1 else word
-
-    def split_of(self, path: str) -> str | None:
-        """Returns the split that a file's folders name."""
-        folders = path.split("/")[:-1]
-        if self._depth >= len(folders):
-            return None
-        return self._splits.get(folders[self._depth])
-
-    def around(self, path: str, split: str) -> tuple[list[str], list[str]]:
-        """Returns the parts of a path above its split's folder, and below. Without one, all are below.
-
-        An `images` next to that folder goes with it, since the output has its own.
-        """
-        parts = path.split("/")
-        depth = self._depth_of(path, split)
-        if depth is None:
-            return [], parts
-        above = parts[:depth]
-        below = parts[depth + 1 :]
-        if len(below) > 1 and below[0].lower() == "images":
-            del below[0]
-        elif above and above[-1].lower() == "images":
-            del above[-1]
-        return above, below
-
-    def _depth_of(self, path: str, split: str) -> int | None:
-        if self.split_of(path) == split:
-            return self._depth
-        for depth, folder in enumerate(path.split("/")[:-1]):
-            if split_name(folder) == split:
-                return depth
-        return None
-
-
-class _Level:
-    """The folders at one depth of some paths."""
-
-    def __init__(self) -> None:
-        self.split_folders: dict[str, _SplitWord] = {}
-        self.path_count = 0  # of the paths that go through those
-        self.other_folders: set[str] = set()
-
-    def strength(self) -> tuple[int, int]:
-        """Returns how many paths have a split's folder here, and how many splits those are."""
-        return self.path_count, len(set(self.split_folders.values()))
-
-
-def _survey_levels(paths: Iterable[str]) -> tuple[defaultdict[int, _Level], int]:
-    """Returns the folders at each depth, and the number of paths."""
-    levels = defaultdict[int, _Level](_Level)
-    path_count = 0
-    for parent, run in groupby(path.rpartition("/")[0] for path in paths):
-        run_length = sum(1 for _ in run)
-        path_count += run_length
-        for depth, folder in enumerate(parent.split("/")):
-            level = levels[depth]
-            if split := split_in(folder):
-                level.split_folders[folder] = split
-                level.path_count += run_length
-            elif folder and len(level.other_folders) < _MOST_OTHER_FOLDERS:
-                level.other_folders.add(folder)
-    return levels, path_count
-
-
-def _are_a_series(folders: Mapping[str, _SplitWord]) -> bool:
-    """True if the folders of two splits are named alike, apart from the split's word."""
-    words_by_form = defaultdict(set)
-    for folder, (word, _) in folders.items():
-        words_by_form[around_split_word(folder)].add(word)
-    return any(len(words) > 1 for words in words_by_form.values())
 
 
 def _has_split_folder(listing: Listing) -> bool:

@@ -12,7 +12,8 @@ from cropctl.errors import CropctlError, InputError, ParameterError, PipelineErr
 from cropctl.sources.inputs import check_output_is_apart
 from cropctl.sources.search import Search
 from cropctl.sources.source import BadInput, Source, bad_input
-from cropctl.sources.splits.clues import FINDERS, FINDERS_FOR_OUTPUTS, Clues, Declaration, SplitFolders
+from cropctl.sources.split_folders import SplitFolders
+from cropctl.sources.splits.clues import FINDERS, FINDERS_FOR_OUTPUTS, Clues, Declaration
 
 if TYPE_CHECKING:
     from cropctl.labels.formats.label_set import LabelSet
@@ -263,7 +264,7 @@ def _first_membership(clues: Clues) -> _Membership | None:
     inputs = clues.search.inputs
     finders = FINDERS
     if inputs.images.is_cropctl_output and not clues.are_required:
-        if not (clues.search.config.output.shares or inputs.table):
+        if not (clues.search.config.output.shares or inputs.tables):
             return None  # each sample just keeps its split
         finders = FINDERS_FOR_OUTPUTS
     fewest = 1 if clues.are_required else 2

@@ -5,8 +5,10 @@ import numpy as np
 import pytest
 from PIL import Image, ImageDraw
 
+from benchmarks.photo_sets import EDITS
 from cropctl.sources import duplicate_groups
-from cropctl.sources.fingerprints import THUMBNAIL_BYTES, group_thumbnails
+from cropctl.sources.fingerprints import THUMBNAIL_BYTES
+from cropctl.sources.near_copies import group_thumbnails
 from tests.support.jobs import cli, noise, records, report, save
 from tests.support.photo_sets import dropped, encoded, receipt_lines, scenery, write
 
@@ -53,6 +55,25 @@ def test_planted_copies_of_real_photos(corpus):
         write(f"in/{path.stem}", copies | {"d.png": encoded(photo, "PNG", compress_level=1)})
     expected = [{f"{path.stem}/{name}" for name in ("a.jpg", "b.jpg", "c.jpg", "d.png")} for path in photos]
     assert sorted(map(set, groups_in("in")), key=min) == sorted(expected, key=min)
+
+
+@pytest.mark.parametrize("edit", EDITS)
+def test_edited_copies_of_real_photos(corpus, edit):
+    photos = sorted((corpus / "data/coco/images/train2017").glob("*.jpg"))[::3]
+    for path in photos:
+        edited = EDITS[edit](Image.open(path).convert("RGB"))
+        write(f"in/{path.stem}", {"a.jpg": path.read_bytes(), "b.jpg": encoded(edited, quality=85)})
+    groups = groups_in("in")
+    assert all(len({Path(image).parent for image in group}) == 1 for group in groups)
+    assert len(groups) >= 0.8 * len(photos)
+
+
+def test_a_thing_that_moves_is_no_watermark():
+    for n, left in enumerate([60, 200]):
+        frame = scenery(0, 300, 400)
+        frame.paste("black", (left, 120, left + 50, 180))
+        write("in", {f"{n}.jpg": encoded(frame)})
+    assert groups_in("in") == []
 
 
 def test_groups_that_cross_splits_and_classes():

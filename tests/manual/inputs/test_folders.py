@@ -177,10 +177,11 @@ def test_captions_in_tars_go_with_every_tile_and_come_back():
     result = report("tile", "in", "-o", "out", "--size", 4, "--format", "webdataset")
     assert result["ignored"] == {"files in tars that belong to no image": 1}
     tar = list(webdataset.WebDataset(["out/shard-000000.tar"], shardshuffle=False).decode("rgb8"))
-    assert [sample.get("txt") for sample in tar] == ["a cat", "a cat", None, None]
+    assert [sample.get("txt") for sample in tar] == ["a cat", "a cat", "", ""]
     np.testing.assert_array_equal(tar[1]["png"], IMAGE[:, 4:])
     cli("untile", "out", "-o", "back")
-    assert tree("back/extras") == {"a.json": b"{}", "a.txt": b"a cat"}
+    assert tree("back/extras") == {"a.json": b"{}"}
+    assert Path("back/images/a.txt").read_text() == "a cat"
 
 
 def test_npy_keeps_the_classes_of_a_tar():

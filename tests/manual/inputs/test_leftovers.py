@@ -17,6 +17,7 @@ from tests.support.jobs import cli, load, noise, photos, records, report, save, 
 from tests.support.photo_sets import encoded, write
 
 APPLY = ["apply", "in", "-o", "out"]
+GLOB = ["apply", "in/*", "-o", "out"]  # in which no layout is recognised
 CROP = [*APPLY, "--step", "crop: {size: 10}"]
 PNG = encoded(noise(20, 30, seed=9), "PNG")
 
@@ -55,17 +56,19 @@ def write_parquet(path, *rows):
 )
 def test_captions_are_read_or_ignored(images, name, reading):
     write("in", {name.format(key): f"photo {key}" for key in images})
-    message, flags = stop(*APPLY)
+    message, flags = stop(*GLOB)
     assert f"with {reading}," in message and flags == ["--ignore", "captions"]
-    assert report(*APPLY, *flags)["left_out"] == {"text files beside images": 3}
-    cli(*APPLY, *reading.split(), "--overwrite")
-    assert Path("out/images/01.txt").read_text() == "photo 01"
+    for command in (GLOB, APPLY):
+        assert report(*command, *flags, "--overwrite")["left_out"] == {"text files beside images": 3}
+    for command in ([*GLOB, *reading.split()], APPLY):
+        cli(*command, "--overwrite")
+        assert Path("out/images/01.txt").read_text() == "photo 01"
 
 
 def test_plan_stops_too_and_inspect_describes(images):
-    write("in", {"00.txt": "a photo", "p.yaml": json.dumps({"input": ".", "steps": [], "output": "../out"})})
+    write("in", {"00.txt": "a photo", "p.yaml": json.dumps({"input": "*", "steps": [], "output": "../out"})})
     assert stop("plan", "in/p.yaml")[1] == ["--ignore", "captions"]
-    assert report("inspect", "in")["choices"] == ["a run would stop without --ignore captions"]
+    assert report("inspect", "in/*")["choices"] == ["a run would stop without --ignore captions"]
 
 
 def test_a_stray_note_is_counted():
@@ -76,16 +79,17 @@ def test_a_stray_note_is_counted():
 
 def test_yolo_files_are_not_taken_for_captions(images):
     write("in", {f"{key}.txt": "0 0.5 0.5 0.2 0.2\n" for key in images})
-    message, flags = stop(*APPLY)
-    assert "--labels in," in message and report(*APPLY, *flags)["samples"] == 3
-    assert report(*APPLY, "--labels", "in", "--overwrite")["left_out"] == {}
+    message, flags = stop(*GLOB)
+    assert "--labels in," in message and report(*GLOB, *flags)["samples"] == 3
+    result = report(*APPLY, "--overwrite")
+    assert (result["objects"]["read"], result["left_out"]) == (3, {})
 
 
 def test_a_metadata_file_is_read_or_ignored(images):
     rows = [json.dumps({"file_name": f"{key}.png", "text": key, "year": 1999}) for key in images]
     write("in", {"metadata.jsonl": "\n".join(rows)})
-    message, flags = stop(*APPLY)
-    assert "--table in/metadata.jsonl," in message and report(*APPLY, *flags)["samples"] == 3
+    message, flags = stop(*GLOB)
+    assert "--table in/metadata.jsonl," in message and report(*GLOB, *flags)["samples"] == 3
     table = [*APPLY, "--table", "in/metadata.jsonl", "--overwrite"]
     for word, details in {"year": {"caption"}, "captions": {"columns"}}.items():
         cli(*table, "--ignore", word)
@@ -125,9 +129,9 @@ def test_a_teaser_does_not_stand_in_for_the_shards():
 def test_all_stops_come_in_one_message(images):
     write("in", {"00.txt": "a photo", "more.7z": "x"})
     save("in/01.pgm", depth := noise(20, 30, 0))
-    _, flags = stop(*APPLY)
+    _, flags = stop(*GLOB)
     assert flags == ["--ignore", ".7z", "--ignore", ".pgm", "--ignore", "captions"]
-    cli(*APPLY, *flags)
+    cli(*GLOB, *flags)
     assert np.array_equal(load("out/images/01.png"), images["01"])
     cli("apply", "in", "-o", "other", "--ignore", ".7z,.png")
     assert np.array_equal(load("other/images/01.png"), depth)
@@ -190,7 +194,7 @@ def test_a_further_picture_stops_steps_that_move_pixels(through_output):
 
 
 def test_columns_that_cannot_follow_are_named():
-    row = {"image": PNG, "depth map": PNG, "frames": [PNG], "objects": {"bbox": [[1, 2, 3, 4]]}, "year": 1999}
+    row = {"image": PNG, "depth map": PNG, "frames": [PNG], "objects": {"poly": [[1, 2, 3, 4]]}, "year": 1999}
     write_parquet("in/a.parquet", row)
     assert stop(*APPLY)[1] == ["--ignore", "frames"]
     _, flags = stop(*CROP)
@@ -210,9 +214,9 @@ def test_arrays_keep_a_tars_other_members():
     write_tar("in/0.tar", {"a.png": PNG, "a.txt": b"a photo", "a.json": b"{}", "a.cls": b"3"})
     cli(*APPLY, "--format", "npy")
     with tarfile.open("out/shard-000000.extras.tar") as tar:
-        assert {m.name: tar.extractfile(m).read() for m in tar} == {"a.txt": b"a photo", "a.json": b"{}"}
+        assert {m.name: tar.extractfile(m).read() for m in tar} == {"a.json": b"{}"}
     cli("verify", "out")
-    cli("apply", "out", "-o", "again", "--captions")
+    cli("apply", "out", "-o", "again")
     assert Path("again/images/a.txt").read_text() == "a photo" and records("again")[0]["class"] == 3
 
 
@@ -229,9 +233,9 @@ def test_kept_files_of_several_codecs_are_one_column(load_dataset):
 
 
 def test_the_pasted_flags_go_on_in_an_output_that_exists(images):
-    cli(*APPLY)
+    cli(*GLOB)
     write("in", {"00.txt": "a photo", "more.7z": "x"})
-    flags = cli(*APPLY, status=2).stderr.rpartition("add ")[2].split()
-    assert report(*APPLY, *flags)["shards_written"] == 0
-    assert report(*APPLY, *flags)["left_out"] == {"text files beside images": 1}
+    flags = cli(*GLOB, status=2).stderr.rpartition("add ")[2].split()
+    assert report(*GLOB, *flags)["shards_written"] == 0
+    assert report(*GLOB, *flags)["left_out"] == {"text files beside images": 1}
     cli("verify", "out")

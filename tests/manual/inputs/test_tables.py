@@ -70,7 +70,7 @@ def test_a_table_as_people_save_it(text):
         ("t.csv", "file_name\n", "lists no image"),
         ("t.xlsx", b"PK\3\4", "save the sheet as CSV"),
         ("t.jsonl", '{"file_name": "a.png"}\n{"file_name": \n', "t.jsonl:2:"),
-        ("t.jsonl", '{"file_name": "a.png", "text": ["x", "y"]}', "an image has one caption"),
+        ("t.jsonl", '{"file_name": "a.png", "label": ["x", "y"]}', "an image has one class"),
         ("t.parquet", b"PAR1", "is not Parquet"),
     ],
 )

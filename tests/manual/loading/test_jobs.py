@@ -154,7 +154,7 @@ def test_a_damaged_shard_is_found_and_redone(format, data, tmp_path):
 
 @pytest.mark.parametrize("format", ["files", "webdataset", "parquet", "tfrecord"])
 def test_other_members_of_a_tar_are_passed_through(format, data, tmp_path):
-    members = {"txt": b"a cat", "json": b'{"a": 1}'}
+    members = {"md": b"a cat", "json": b'{"a": 1}'}
     with webdataset.TarWriter(f"file:{tmp_path}/theirs.tar", encoder=False) as tar:
         tar.write({"__key__": "a", "png": (data / "images/dog/z.png").read_bytes(), **members})
     between = str(tmp_path / "between")

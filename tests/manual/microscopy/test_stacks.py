@@ -137,19 +137,8 @@ def test_channels_first_arrays(order, limit):
 
 @pytest.mark.parametrize("pages", ["samples", "channels"])
 def test_real_stacks_come_back(corpus, pages):
-    cli(
-        "tile",
-        corpus / "data/stacks",
-        "-o",
-        "tiles",
-        "--size",
-        48,
-        "--overlap",
-        8,
-        "--pages",
-        pages,
-        "--strict",
-    )
+    stacks = corpus / "data/stacks/**/*.tif"
+    cli("tile", stacks, "-o", "tiles", "--size", 48, "--overlap", 8, "--pages", pages, "--strict")
     cli("untile", "tiles", "-o", "out", "--strict")
     for path in (corpus / "data/stacks").rglob("*.tif"):
         assert_same_stack("out/images" / path.relative_to(corpus / "data/stacks"), path)

@@ -200,7 +200,7 @@ def test_a_printed_pipeline_writes_what_the_command_does(options, tmp_path):
         ("", "give either --size"),
         ("--size 8 --block 2", "give either --size"),
         ("--block 2 --overlap 1", "--overlap needs --size"),
-        ("--size 8 --mask-fill 1", "--mask-fill needs --masks"),
+        ("--size 8 --mask-fill 1", "`input.masks` needs masks"),
         ("--size 8 --overlap 0.25", "25%"),
         ("--size 8 --overlap 8", "overlap 8 must be smaller than size 8"),
         ("--size 8 --overlap 2 --stride 2", "stride"),

@@ -42,7 +42,7 @@ def test_strays_are_bad_inputs(ambiguous):
 def test_ignore_adds_to_a_pipeline_file():
     photos(Path("in"), 1)
     Path("in/00.txt").write_text("a caption")
-    Path("p.yaml").write_text("{input: {images: in, ignore: [splits]}, output: out}")
+    Path("p.yaml").write_text("{input: {images: in/*, ignore: [splits]}, output: out}")
     assert cli("run", "p.yaml", status=2).stderr.endswith("--ignore captions\n")
     cli("run", "p.yaml", "--ignore", "captions")
     assert manifest("out")["pipeline"]["input"]["ignore"] == ["captions", "splits"]

@@ -19,7 +19,7 @@ def options_with_one_value():
 
 def test_every_option_refuses_a_second_value():
     cases = list(options_with_one_value())
-    assert {("tile", "--pairs"), ("apply", "--table"), ("run", "--input")} <= set(cases)
+    assert {("tile", "--pairs"), ("apply", "--labels"), ("run", "--input")} <= set(cases)
     for command, flag in cases:
         assert f"{flag} is given 2 times" in cli(command, "in", flag, "1", flag, "2", status=2).stderr
 

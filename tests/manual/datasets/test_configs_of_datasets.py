@@ -1,19 +1,13 @@
-"""The pipelines in configs/datasets and docs/datasets.md, on generated miniatures of each dataset."""
+"""The pipelines in configs/datasets, on generated miniatures of each dataset."""
 
-import json
-import re
 import shutil
 from pathlib import Path
 
 import numpy as np
-import pytest
 import yaml
 
 from tests.support.jobs import ROOT, load, noise, records, report, save
-from tests.support.label_sets import SIZE, coco, put, voc
-
-PAGE = (ROOT / "docs/datasets.md").read_text()
-EXAMPLES = dict(re.findall(r"```yaml\n# (\w+)\.yaml\n(.*?)```", PAGE, re.DOTALL))
+from tests.support.label_sets import SIZE, put
 
 LABEL_IDS = np.arange(34, dtype=np.uint8)[None].repeat(4, 0)
 # Every mix of full red, green and blue, as a column each
@@ -32,42 +26,12 @@ def cityscapes(root):
         save(root / f"cityscapes/gtFine/{stem}_gtFine_labelIds.png", LABEL_IDS)
         save(root / f"cityscapes/gtFine/{stem}_gtFine_color.png", noise(4, 34))
         put(root, {f"cityscapes/gtFine/{stem}_gtFine_polygons.json": {}})
-    return {"train": 1, "val": 1, "test": 1}
-
-
-def potsdam(root):
-    for stem in ("top_potsdam_2_10", "top_potsdam_2_11"):
-        save(root / f"potsdam/2_Ortho_RGB/{stem}_RGB.tif", noise(4, 8))
-        save(root / f"potsdam/5_Labels_all/{stem}_label.tif", COLOURS)
-        worlds = f"potsdam/2_Ortho_RGB/{stem}_RGB.tfw", f"potsdam/5_Labels_all/{stem}_label.tfw"
-        put(root, dict.fromkeys(worlds, "0.05\n0\n0\n-0.05\n366976.5\n5808562.6\n"))
-    return {}
 
 
 def deepglobe(root):
     for stem in range(119, 131):
         photo(root / f"deepglobe/train/{stem}_sat.jpg", 4, 7)
         save(root / f"deepglobe/train/{stem}_mask.png", np.delete(COLOURS, 4, axis=1))  # it has no red
-    return {}
-
-
-def loveda(root):
-    for number, folder in enumerate(["Train/Rural", "Train/Urban", "Val/Rural", "Test/Rural"]):
-        photo(root / f"LoveDA/{folder}/images_png/{number}.png", 4, 34)
-        if "Test" not in folder:
-            save(root / f"LoveDA/{folder}/masks_png/{number}.png", LABEL_IDS)
-    return {"train": 2, "val": 1}
-
-
-def pascal_voc(root):
-    for split, stem in [("train", "2007_000032"), ("val", "2007_000033")]:
-        photo(root / f"VOC2012/JPEGImages/{stem}.jpg", 4, 34)
-        save(root / f"VOC2012/SegmentationClass/{stem}.png", LABEL_IDS)
-        put(
-            root,
-            {f"VOC2012/ImageSets/Segmentation/{split}.txt": stem, f"VOC2012/Annotations/{stem}.xml": voc()},
-        )
-    return {"train": 1, "val": 1}
 
 
 def visdrone(root):
@@ -76,48 +40,6 @@ def visdrone(root):
     for split, stem in [("train", "0000002_00005_d_0000014"), ("val", "0000001_02999_d_0000005")]:
         photo(root / f"VisDrone2019-DET-{split}/images/{stem}.jpg", *SIZE)
         put(root, {f"VisDrone2019-DET-{split}/annotations/{stem}.txt": rows})
-    return {"train": 1, "val": 1}
-
-
-def coco_2017(root):
-    for number, split in enumerate(["train", "val", "test"]):
-        photo(root / f"coco/{split}2017/{number:012}.jpg", *SIZE)
-        labels = coco({"bbox": [1, 1, 9, 9]}, image={"file_name": f"{number:012}.jpg"})
-        put(root, {f"coco/annotations/instances_{split}2017.json": json.dumps(labels)} if number < 2 else {})
-    return {"train": 1, "val": 1}
-
-
-def roboflow(root):
-    for split in ("train", "valid"):
-        photo(root / f"set/{split}/images/{split[0]}.jpg", *SIZE)
-        put(root, {f"set/{split}/labels/{split[0]}.txt": "0 .5 .5 .2 .2"})
-    put(
-        root,
-        {"set/data.yaml": "train: ../train/images\nval: ../valid/images\ntest: ../test/images\nnames: [a]"},
-    )
-    return {"train": 1, "val": 1}
-
-
-# Each returns the number of images in each of its splits.
-MINIATURES = {
-    "cityscapes": cityscapes,
-    "potsdam": potsdam,
-    "deepglobe": deepglobe,
-    "loveda": loveda,
-    "voc": pascal_voc,
-    "visdrone": visdrone,
-    "coco": coco_2017,
-    "yolo": roboflow,
-}
-
-
-@pytest.mark.parametrize("name", EXAMPLES)
-def test_an_example_of_the_manual_reads_its_dataset_cleanly(name):
-    splits = MINIATURES[name](Path())
-    Path("pipeline.yaml").write_text(EXAMPLES[name])
-    result = report("run", "pipeline.yaml")
-    assert (result["splits"], result["warnings"]) == (splits, [])
-    assert all("mask" in line["slots"] or line["objects"] for line in records("out"))
 
 
 def run_config(name, *settings):

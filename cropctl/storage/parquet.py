@@ -255,6 +255,20 @@ def _path_of_bytes(field: Any) -> str | None:
     return field.name if _is_bytes(field.type) else None
 
 
+def _inner_class_names(feature: Any) -> list[str]:
+    """Returns the names of the first `ClassLabel` in a feature, however it spells its lists."""
+    if isinstance(feature, dict):
+        if feature.get("_type") == "ClassLabel":
+            return [str(name) for name in feature["names"]]
+        # The objects' class may not be their only `ClassLabel`.
+        feature = [feature[name] for name in sorted(feature, key=lambda name: not name.startswith("categor"))]
+    if isinstance(feature, list):
+        for inner in feature:
+            if names := _inner_class_names(inner):
+                return names
+    return []
+
+
 def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Sequence[str]]:
     """Returns the names of each `ClassLabel` column, from what `datasets` notes in the schema."""
     names_by_column: dict[str, Sequence[str]] = {}
@@ -263,6 +277,8 @@ def _class_names(metadata: dict[bytes, bytes]) -> dict[str, Sequence[str]]:
         for column, feature in features.items():
             if isinstance(feature, dict) and feature.get("_type") == "ClassLabel":
                 names_by_column[column] = [str(name) for name in feature["names"]]
+            elif column == "objects" and (names := _inner_class_names(feature)):
+                names_by_column[column] = names
     except (LookupError, ValueError, TypeError, AttributeError, RecursionError):
         return {}
     return names_by_column

@@ -1,0 +1,15 @@
+"""Recognises how a download is laid out, and spells that out as ordinary keys of `input`.
+
+A recogniser takes the `Download`, and returns a `Reading` for each way in which it can be read.
+`recognition.py` lists them, and decides among the readings. Nothing after it knows of layouts.
+
+    download      the files by folder and kind, and the keys that are settled so far
+    words         what the names of folders and files say
+    companions    masks and pairs
+    labels        objects, in any format
+    table_survey  whether a file is a table of the images, for `labels` and `tables`
+    tables        tables, with their columns, and sidecars
+    captions      captions, beside the images or in their tars
+    classes       class folders
+    leftovers     stops for whatever belongs to the images, and is not read
+"""

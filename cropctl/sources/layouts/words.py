@@ -1,0 +1,59 @@
+"""What the names of a download's folders and files say about their content."""
+
+import re
+from collections.abc import Iterable
+
+from cropctl.core.names import shared_start
+from cropctl.core.vocabulary import is_split_word, split_name
+
+IMAGE_WORDS = frozenset(
+    {"image", "images", "img", "imgs", "photo", "photos", "frames", "rgb", "sat", "ortho", "jpeg", "jpg"}
+)
+LABEL_WORDS = frozenset({"label", "labels", "annotation", "annotations", "annot", "ann", "anno", "annos"})
+MASK_WORDS = LABEL_WORDS | {
+    "mask", "masks", "seg", "segs", "segmentation", "segmentations", "trimap", "trimaps", "manual", "fine",
+    "coarse", "panoptic", "pixelmaps",
+}  # fmt: skip
+TARGET_WORDS = frozenset({"gt", "groundtruth", "truth", "target", "targets"})  # of a mask, or of a pair
+
+_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
+
+
+def words_in(name: str) -> set[str]:
+    """Returns the words of a name or a path, in lower case: `gtFine_v2` gives gt, fine and v."""
+    spaced = name.replace("annot", " annot")  # as in CamVid's `trainannot`
+    return {word.lower() for word in _WORD.findall(spaced)}
+
+
+def splits_in(path: str) -> set[str]:
+    return {split_name(word) for word in words_in(path) if is_split_word(word)}
+
+
+def is_held_out(path: str) -> bool:
+    """True if the path names a split, and none that is trained on."""
+    splits = splits_in(path)
+    return bool(splits) and not any(split.startswith("train") for split in splits)
+
+
+def without_splits(path: str) -> str:
+    """Returns what the folders of all the splits share: `train_masks` and `val_masks` give `_masks`."""
+    spaced = path.replace("annot", " annot")
+    return _WORD.sub(lambda word: "" if is_split_word(word[0]) else word[0], spaced)
+
+
+def lies_in(path: str, folder: str) -> bool:
+    """True if the path is the folder, or lies below it. The download's own folder is the empty path."""
+    return not folder or path == folder or path.startswith(f"{folder}/")
+
+
+def parts_of(path: str) -> list[str]:
+    return path.split("/") if path else []
+
+
+def joined(*paths: str) -> str:
+    return "/".join(path for path in paths if path)
+
+
+def common_folder(folders: Iterable[str]) -> str:
+    """Returns the deepest folder that holds all of these."""
+    return "/".join(shared_start([parts_of(folder) for folder in folders]))

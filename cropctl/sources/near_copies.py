@@ -13,7 +13,8 @@ from cropctl.core.types import Array
 from cropctl.sources.fingerprints import COLOR_SIDE, SIDE
 
 _FREQUENCIES = 8  # on each axis, that a hash is made of
-_MOST_BITS_APART = 9
+_FALLOFF = 1.2  # in photos, an amplitude falls as this power of its frequency
+_MOST_BITS_APART = 11
 _NEIGHBOURS = 12  # that each hash is compared with in each order; so alike hashes cannot make it quadratic
 _POSITION_BITS = np.uint64(40)  # below the three bytes of a sort key
 _AT_ONCE = 1 << 10
@@ -117,7 +118,7 @@ def _hashes(gray: Array) -> Array:
     tempered = centred.clip(-contrast, contrast)
     tempered -= tempered.mean(axis=1, keepdims=True)
     spectrum = cosines @ tempered.reshape(-1, SIDE, SIDE) @ cosines.T
-    spectrum *= np.hypot.outer(frequencies, frequencies)  # or the few lowest would decide every bit
+    spectrum *= np.hypot.outer(frequencies, frequencies) ** _FALLOFF  # or the lowest would decide every bit
     spectrum[:, 0, 0] = 0
     mirrored = spectrum * (-1.0) ** frequencies
     bits = np.arange(64)

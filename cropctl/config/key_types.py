@@ -76,6 +76,17 @@ def _parse_name_pattern(value: Any) -> str:
 NamePattern = Annotated[str, parsed_by(_parse_name_pattern, _TEXT)]
 
 
+def _parse_bands(value: Any) -> tuple[str, ...]:
+    if not values.is_list(value):
+        value = [value]
+    if not value or not all(isinstance(band, str | int) and str(band) for band in value):
+        raise ParameterError("must be a list of what `{band}` stands for, such as [B04, B03, B02]")
+    return tuple(map(str, value))
+
+
+Bands = Annotated[tuple[str, ...], parsed_by(_parse_bands, list_of({}))]
+
+
 def _parse_column(value: Any) -> str:
     if not isinstance(value, str | int) or not str(value).strip():
         raise ParameterError("must be the name of a column")

@@ -6,6 +6,7 @@ from pydantic import Field, model_validator
 
 from cropctl.config.key_types import (
     Background,
+    Bands,
     Captions,
     Classes,
     ClassRenames,
@@ -206,7 +207,10 @@ class InputConfig(Model):
     """A folder or an archive, whose [layout](../datasets.md) gives the keys that are left out; a glob; one
     file; WebDataset tars; Parquet; or a cropctl output."""
     name: NamePattern = "{stem}"
-    """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`."""
+    """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`. With
+    `{stem}_{band}`, the files that share a stem are the channels of one image."""
+    bands: Bands | None = None
+    """The values of `{band}` to read, in the order of the channels. By default all, in natural order."""
     masks: MasksConfig | None = None
     """A folder, or the keys below."""
     pairs: PairsConfig | None = None
@@ -242,6 +246,8 @@ class InputConfig(Model):
     """The largest image that may be decoded or encoded whole."""
 
     def check(self) -> None:
+        if self.bands and "{band}" not in self.name:
+            raise BadKey("bands", "`bands` chooses among files", 'add `name: "{stem}_{band}"` (--name)')
         table = self.table or TableConfig()
         has_classes_from_paths = bool(self.classes) and not self.class_names
         if table.caption and self.captions:

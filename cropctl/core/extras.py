@@ -6,10 +6,11 @@ from cropctl.errors import PipelineError
 
 _MODULES_BY_EXTRA = {
     "cluster": ("distributed",),
-    "geo": ("pyogrio", "pyproj"),
+    "geo": ("pyogrio", "pyproj", "rasterio"),
     "heic": ("pillow_heif",),
     "parquet": ("pyarrow",),
     "s3": ("fsspec", "s3fs"),
+    "slides": ("openslide",),
     "tfrecord": ("google_crc32c",),
 }
 

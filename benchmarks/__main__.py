@@ -14,6 +14,7 @@ NAMES = (
     "growth",
     "footprints",
     "gigapixel",
+    "bands",
     "slides",
     "inference",
     "loading",

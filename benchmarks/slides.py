@@ -58,8 +58,9 @@ def commands_for(slide: Path, ours: Path, theirs: Path) -> dict[str, tuple[Comma
     }
 
 
-def tiles_in(folder: Path) -> dict[tuple[int, ...], Path]:
-    return {tuple(int(n[1:]) for n in path.stem.split("_")[-2:]): path for path in folder.rglob("*.jpg")}
+def tiles_in(folder: Path, extension: str = ".jpg") -> dict[tuple[int, ...], Path]:
+    paths = folder.rglob(f"*{extension}")
+    return {tuple(int(n[1:]) for n in path.stem.split("_")[-2:]): path for path in paths}
 
 
 def check_alike(ours: dict[tuple[int, ...], Path], theirs: dict[tuple[int, ...], Path]) -> None:

@@ -126,7 +126,7 @@ class _Command(click.Command):
             elif key == "images" and ctx.params.get("images"):
                 arguments[arguments.index(ctx.params["images"])] = value
             elif flag and flag.name not in arguments:
-                arguments += [flag.name, ".txt" if value is True else value]
+                arguments += [flag.name, _as_typed(value)]
             else:
                 is_plain = isinstance(value, str) and not value.startswith(("[", "{", '"', "'"))
                 arguments += ["--set", f"input.{key}={value if is_plain else json.dumps(value)}"]
@@ -154,6 +154,12 @@ class _Command(click.Command):
         for title, rows in rows_by_title.items():
             with formatter.section(title):
                 formatter.write_dl(rows)
+
+
+def _as_typed(value: str | bool | list[str]) -> str:
+    if isinstance(value, bool):
+        return ".txt"  # only `captions` can be true
+    return value if isinstance(value, str) else ",".join(value)
 
 
 def _click_parameter(flag: Flag) -> click.Parameter:

@@ -176,7 +176,7 @@ IMAGES = Section(
     Flag("--name", "PATTERN", "input.name",
          "Which files are images, such as '{stem}_sat'."),
     Flag("--bands", "NAMES", "input.bands",
-         "Which files of --name '{stem}_{band}' to join, as B04,B03,B02.  [default: all]", convert=_as_list),
+         "Which files of --name '{stem}_{band}' to join, as B04,B03,B02.  [default: all]"),
     Flag("--ignore", _repeated("WHAT"), "input.ignore",
          "What not to read, such as splits, masks, captions, a column or a folder/; may be repeated.",
          convert=",".join),

@@ -66,6 +66,8 @@ def _parse_regex(value: Any) -> str:
 
 
 def _parse_name_pattern(value: Any) -> str:
+    if isinstance(value, str) and "{band}" in value:
+        raise ParameterError("has `{band}`, but only images are joined from bands", "leave it out")
     if not isinstance(value, str) or value.count("{stem}") != 1 or "/" in value:
         raise ParameterError(
             'must be a file name with `{stem}` for the part that varies, in quotes: "{stem}_mask"'
@@ -76,15 +78,32 @@ def _parse_name_pattern(value: Any) -> str:
 NamePattern = Annotated[str, parsed_by(_parse_name_pattern, _TEXT)]
 
 
+def _parse_image_pattern(value: Any) -> str:
+    if not (isinstance(value, str) and "{band}" in value):
+        return _parse_name_pattern(value)
+    # Each further wildcard multiplies the time that it takes to match a name.
+    if value.count("{band}") > 1 or value.count("{stem}") not in (1, 2) or value.count("*") > 2:
+        raise ParameterError(
+            'must have one `{band}`, one or two `{stem}` and at most two `*`, as "{stem}_{band}" has',
+            'for files such as SCENE/B04.tif, write "{stem}/{band}"',
+        )
+    return value
+
+
+ImagePattern = Annotated[str, parsed_by(_parse_image_pattern, _TEXT)]
+
+
 def _parse_bands(value: Any) -> tuple[str, ...]:
     if not values.is_list(value):
-        value = [value]
+        value = [part.strip() for part in str(value).split(",")]
     if not value or not all(isinstance(band, str | int) and str(band) for band in value):
         raise ParameterError("must be a list of what `{band}` stands for, such as [B04, B03, B02]")
-    return tuple(map(str, value))
+    bands = [str(band) for band in value]
+    _refuse_repeats(bands)
+    return tuple(bands)
 
 
-Bands = Annotated[tuple[str, ...], parsed_by(_parse_bands, list_of({}))]
+Bands = Annotated[tuple[str, ...], parsed_by(_parse_bands, any_of(list_of({}), _TEXT))]
 
 
 def _parse_column(value: Any) -> str:

@@ -12,6 +12,7 @@ from cropctl.config.key_types import (
     ClassRenames,
     Column,
     Ignored,
+    ImagePattern,
     KeptClasses,
     MaskMapOrPath,
     NamePattern,
@@ -61,8 +62,9 @@ OnWarning = Literal["report", "fail"]
 
 # What `input.ignore` can turn off. Any other word there names files, a column or a tar's member.
 Ignorable = Literal[
-    "splits", "classes", "captions", "table", "masks", "pairs", "labels", "georeference", "alpha", "shapes"
-]
+    "splits", "classes", "captions", "table", "masks", "pairs", "labels", "georeference", "alpha", "shapes",
+    "bands",
+]  # fmt: skip
 
 
 class PairsConfig(Model):
@@ -206,7 +208,7 @@ class InputConfig(Model):
     images: PathText
     """A folder or an archive, whose [layout](../datasets.md) gives the keys that are left out; a glob; one
     file; WebDataset tars; Parquet; or a cropctl output."""
-    name: NamePattern = "{stem}"
+    name: ImagePattern = "{stem}"
     """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`. With
     `{stem}_{band}`, the files that share a stem are the channels of one image."""
     bands: Bands | None = None
@@ -226,7 +228,7 @@ class InputConfig(Model):
     as a list or as a text file with one on each line."""
     ignore: Ignored = ()
     """What not to read: `splits`, `classes`, `captions`, `table`, `masks`, `pairs`, `labels`, `georeference`,
-    `alpha`, `shapes`; files, as `.zip`, `extra/` or `*_depth.png`; or a column, or a tar's member."""
+    `alpha`, `shapes`, `bands`; files, as `.zip`, `extra/` or `*_depth.png`; a column; or a tar's member."""
     duplicates: Annotated[KeepOrDrop, choice_of(KeepOrDrop)] | None = None
     """`drop` keeps one of the images that are copies, even resized or recompressed. `keep` keeps them all,
     even in two declared splits. By default, only the training side of such a leak is left out."""

@@ -5,21 +5,19 @@ The writer is apart from the reader because it imports Numba, which reading a he
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
-from typing import cast
 
-import imagecodecs
 import numpy as np
 from isal import isal_zlib
 
 from cropctl.core.types import Array
 from cropctl.images.colors import full_palette
+from cropctl.images.deflate import ZLIB_HEADER, deflate_with_search
 from cropctl.images.png import GRAY, GRAY_ALPHA, IHDR, PALETTE, RGB, RGBA, Chunk, assemble
 from cropctl.kernels.huffman import deflate_block
 from cropctl.kernels.png import NONE, PAETH, UP, filter_rows
 
 _COLOR_TYPES = {1: GRAY, 2: GRAY_ALPHA, 3: RGB, 4: RGBA}
 _BAND_BYTES = 1 << 20  # filtered rows are deflated while they are still in the processor's cache
-_ZLIB_HEADER = b"\x78\x01"
 
 _TRIAL_BYTES = 32 << 10  # in a smaller image, a trial costs more than it can save
 _TRIAL_PLACES = 4
@@ -55,7 +53,7 @@ def encode(pixels: Array, palette: bytes | None, profile: bytes = b"") -> bytes:
 @lru_cache(maxsize=16)  # the photos of a dataset share a few profiles
 def _profile_chunk(profile: bytes) -> bytes:
     """Returns a name, its terminator, the number of the compression method, and the compressed profile."""
-    return b"ICC profile\0\0" + _deflated(np.frombuffer(profile, np.uint8))
+    return b"ICC profile\0\0" + deflate_with_search(np.frombuffer(profile, np.uint8))
 
 
 def _compressed(pixels: Array) -> Iterable[bytes]:
@@ -74,7 +72,7 @@ def _compressed(pixels: Array) -> Iterable[bytes]:
     row_filters = [NONE] if is_grainy else list(_HANDICAPS)
     sizes = {}
     for row_filter in row_filters:
-        sizes[row_filter] = len(_deflated(filter_rows(pixels, row_numbers, row_filter)))
+        sizes[row_filter] = len(deflate_with_search(filter_rows(pixels, row_numbers, row_filter)))
     size_with_search = min(sizes.values())
 
     is_flat = size_with_search * _FLAT_RATIO < trial.size
@@ -98,7 +96,7 @@ def _trial_rows(height: int) -> Array:
 
 def _with_search(pixels: Array, row_filter: int) -> bytes:
     """Filters the rows and compresses them with full deflate, which also finds repeats."""
-    return _deflated(filter_rows(pixels, np.arange(len(pixels), dtype=np.int64), row_filter))
+    return deflate_with_search(filter_rows(pixels, np.arange(len(pixels), dtype=np.int64), row_filter))
 
 
 def _without_search(pixels: Array) -> Iterator[bytes]:
@@ -111,11 +109,6 @@ def _without_search(pixels: Array) -> Iterator[bytes]:
         is_last = bottom == height
         rows = filter_rows(pixels, np.arange(top, bottom, dtype=np.int64), PAETH)
         checksum = isal_zlib.adler32(rows.data, checksum)
-        header = _ZLIB_HEADER if top == 0 else b""
+        header = ZLIB_HEADER if top == 0 else b""
         trailer = checksum.to_bytes(4) if is_last else b""
         yield b"".join([header, deflate_block(rows, is_last), trailer])
-
-
-def _deflated(rows: Array) -> bytes:
-    # ISA-L is faster than libdeflate, but its bytes can differ from one call to the next.
-    return bytes(imagecodecs.deflate_encode(cast(bytes, rows.reshape(-1)), level=1))

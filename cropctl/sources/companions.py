@@ -12,16 +12,26 @@ from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
 from cropctl.errors import InputError, PipelineError
+from cropctl.sources.band_names import pattern_of_images
 from cropctl.sources.file_index import FileIndex
 from cropctl.sources.inputs import Inputs
-from cropctl.sources.name_patterns import STEM, Naming, PairingRule, advice_on_names, pairing_rules
-from cropctl.sources.source import FileRef, Source
+from cropctl.sources.name_patterns import (
+    STEM,
+    NamePattern,
+    Naming,
+    PairingRule,
+    advice_on_names,
+    pairing_rules,
+)
+from cropctl.sources.picture_files import PictureFile
+from cropctl.sources.source import FileRef, Root, Source
 from cropctl.storage.listing import Listing
 from cropctl.storage.locations import path_within
 
 COMPANION_ROLES = ROLES[1:]
 ANY_TAG = ".*"  # after a stem, finds a prediction with a word before its extension: `KEY.png.npy`
 _SCALE_TAG = re.compile(r"[_-]?x\d\Z")  # DIV2K and its kin pair 0001x4.png with 0001.png
+_ANY_IMAGE = "*"  # the name of a file that belongs to every image
 _FEW_FOLDERS = 4  # as many as a dataset's splits might be
 
 UNUSED_COMPANIONS = WarningKind(
@@ -51,7 +61,8 @@ class CompanionFolder:
         self._images = inputs.images
         self._show = inputs.roots[self.root].show
         self._image_naming = image_naming
-        self._naming = Naming(self.listing.glob, pattern)
+        self._naming = Naming(self.listing.glob, NamePattern(pattern))
+        self._serves_all = kind != "prediction" and _is_one_map(inputs.roots[self.root], self.listing)
         self._choose_rule()
 
     def _choose_rule(self) -> None:
@@ -83,6 +94,8 @@ class CompanionFolder:
                 self.files.add(row, stem)
 
     def _stem_to_file_under(self, name: str) -> str | None:
+        if self._serves_all:
+            return _ANY_IMAGE
         if self.listing.is_one_file and self._images.is_one_file:
             # Two files that are both named outright belong together, whatever they are called.
             return stem_of(next(iter(self._images)).name)
@@ -136,6 +149,8 @@ class CompanionFolder:
 
     def stems_for(self, image: str, key: str) -> list[str]:
         """Returns the names under which an image's file may be, in the order in which they are tried."""
+        if self._serves_all:
+            return [_ANY_IMAGE]
         pattern = self._image_naming.pattern
         path = self._rule(self._image_naming, image)
         stems = []
@@ -152,7 +167,7 @@ class CompanionFolder:
         """Claims the files that fit an image. Of a.jpg and a.png, each prefers one with its own extension."""
         shares_its_stem = source.key != stem_of(source.name)
         extension = extension_of(source.name) if shares_its_stem else None
-        stems = self.stems_for(source.name, source.key)
+        stems = self.stems_for(_listed_name(source), source.key)
         return self.files.claim(stems, lambda file: extension_of(file.name) == extension)
 
     def too_many(self, owner: str, files: Iterable[FileRef]) -> InputError:
@@ -221,7 +236,7 @@ class Companions(NamedTuple):
                 raise InputError(f"{shown} has no {role}, as other samples in the tars do", "add it")
             if files := folder.claim_for(source):
                 raise folder.too_many(shown, files)
-            raise folder.missing(shown, source.name)
+            raise folder.missing(shown, _listed_name(source))
 
     def check_any_is_used(self) -> None:
         """If no image has found its file, and other patterns would fix that, says so once for them all."""
@@ -249,12 +264,28 @@ class Companions(NamedTuple):
         return +counts
 
 
+def _is_one_map(root: Root, listing: Listing) -> bool:
+    """True for one file that is georeferenced, such as a country's land cover. Each scene gets its part."""
+    if not listing.is_one_file:
+        return False
+    try:
+        geo = PictureFile(root, FileRef("", *next(listing.rows()))).header.info.geo
+    except InputError:
+        return False  # it fails when its turn comes
+    return bool(geo and geo.affine and geo.has_crs)
+
+
+def _listed_name(source: Source) -> str:
+    """Returns the name that `input.name` fits. Of an image in several files, that is its first band's."""
+    return source.bands[0].file.name if source.bands else source.name
+
+
 def _first_folder(name: str) -> str:
     return name[: max(name.find("/"), 0)]
 
 
 def find_companions(config: Config, inputs: Inputs, index: FileIndex) -> Companions:
-    naming = Naming(inputs.images.glob, config.input.name)
+    naming = Naming(inputs.images.glob, pattern_of_images(config.input))
     patterns = {"mask": STEM, "pair": STEM, "prediction": STEM}
     if config.input.masks:
         patterns["mask"] = config.input.masks.name

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from cropctl.labels.formats.matching import Matches
 
 STEM = "{stem}"
+BAND = "{band}"
 
 _IMAGES_TO_JUDGE_BY = 200
 _IMAGES_TO_GUESS_FROM = 12
@@ -37,20 +38,23 @@ class NamePattern:
     def __init__(self, text: str = STEM) -> None:
         self.text = text
         self.is_bare = text == STEM
-        extension = extension_of(text)
-        if extension in EXTENSIONS:
-            self._shown = text
-            ending = f"(?i:{re.escape(extension)})"
-        else:
-            extension = ""
-            self._shown = f"{text}.*"
-            ending = r"\.[^./]+"
-        self.before, self.after = normalised(text[: len(text) - len(extension)]).split(STEM)
+        has_extension = extension_of(text) in EXTENSIONS
+        self._shown = text if has_extension else f"{text}.*"
+        without_extension, ending = self._split_off_extension(text)
+        self.before, self.after = without_extension.split(STEM)
         # If two patterns fit one file, the stricter one has it: `a_mask.png` is no `{stem}.png`.
-        self.strictness = (len(self.before + self.after), bool(extension))
+        self.strictness = (len(self.before + self.after), has_extension)
         self._regex = re.compile(
             f"(.*/|){re.escape(self.before)}([^/]+){re.escape(self.after)}{ending}", re.DOTALL
         )
+
+    @staticmethod
+    def _split_off_extension(text: str) -> tuple[str, str]:
+        """Returns a pattern without its extension, and the regular expression for the extension."""
+        extension = extension_of(text)
+        if extension in EXTENSIONS:
+            return normalised(text[: -len(extension)]), f"(?i:{re.escape(extension)})"
+        return normalised(text), r"\.[^./]+"
 
     def stem_in(self, name: str) -> str | None:
         """Returns the name's folders and its `{stem}`, or None if the name does not fit."""
@@ -83,9 +87,9 @@ class Naming:
     Each method is a `PairingRule`.
     """
 
-    def __init__(self, glob: str, pattern: str) -> None:
+    def __init__(self, glob: str, pattern: NamePattern) -> None:
         self.glob = Glob(glob)
-        self.pattern = NamePattern(pattern)
+        self.pattern = pattern
 
     def whole_path(self, name: str) -> str:
         return name
@@ -128,7 +132,8 @@ class LabelMatcher:
     """
 
     def __init__(self, config: Config) -> None:
-        self._pattern = NamePattern(config.input.name)
+        self._has_bands = BAND in config.input.name  # such an image is named by its stem already
+        self._pattern = NamePattern(STEM if self._has_bands else config.input.name)
         self._fixed_folders: set[str] = set()  # of both globs, if each has some
         if config.input.labels and config.input.labels.path:
             of_images = Glob(split_glob(config.input.images)[1]).fixed_folders
@@ -184,7 +189,7 @@ class LabelMatcher:
 
     def _stop_if_a_pattern_would_match(self, label_names: list[str], image_names: list[str]) -> None:
         pattern = _pattern_for_stems(image_names, set(map(_base_stem, label_names)))
-        if pattern and pattern != self._pattern.text:
+        if pattern and pattern != self._pattern.text and not self._has_bands:
             raise PipelineError(
                 f"the labels are named like {posixpath.basename(min(label_names))}, and the images like "
                 f"{min(image_names)}",
@@ -257,7 +262,7 @@ def advice_on_names(images: Listing, companions: Listing, kind: str, patterns: t
 
     `patterns` are the name patterns of both sides as they are now.
     """
-    if images.is_cropctl_output:
+    if images.is_cropctl_output or BAND in patterns[0]:
         return None
     files = {stem_of(name): name for name in _picture_names(companions)}
     shares_folder = images.folder.location == companions.folder.location

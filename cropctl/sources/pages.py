@@ -314,7 +314,7 @@ class PageFinder:
             return [_stamped(source.with_problem(error), source.stamp)]
 
     def _may_have_parts(self, source: Source) -> bool:
-        if self._pages == "first" or "image" not in source.files:
+        if self._pages == "first" or "image" not in source.files or source.bands:
             return False
         if self._pages == "samples":
             return True

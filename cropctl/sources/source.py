@@ -57,12 +57,26 @@ class PagePlanes(NamedTuple):
     stands_for_stack: bool = False  # it is the first page, and its source is all of them
 
 
+class BandFile(NamedTuple):
+    """One of the files that an image is joined from."""
+
+    name: str  # what `{band}` stands for
+    file: FileRef
+    attachments: Mapping[str, FileRef] = {}  # its own sidecars
+
+    def as_source(self, image: "Source") -> "Source":
+        """Returns the band as an image of its own, for whatever knows only of those."""
+        content = ImageFiles({"image": self.file})
+        return Source(image.key, self.file.name, self.file.name, content, attachments=self.attachments)
+
+
 @quickly_pickled
 class ImageFiles(NamedTuple):
     """The content of most sources: a user's image with its mask and pair, as files or in a tar."""
 
     files: Mapping[Role, FileRef]
     pages: Mapping[Role, PagePlanes] = {}  # if it is one page of those files
+    bands: tuple[BandFile, ...] = ()  # if the image is joined from several files; `files` has the first
 
 
 class Peers(NamedTuple):
@@ -175,6 +189,11 @@ class Source(NamedTuple):
         return self.content.pages if isinstance(self.content, ImageFiles) else {}
 
     @property
+    def bands(self) -> tuple[BandFile, ...]:
+        """The files that its image is joined from. It is empty unless `input.name` has `{band}`."""
+        return self.content.bands if isinstance(self.content, ImageFiles) else ()
+
+    @property
     def record(self) -> Record | None:
         """Its line in a receipt, if an earlier run made it. Of tiles, that of the first."""
         if isinstance(self.content, StoredImage):
@@ -219,6 +238,10 @@ def all_files(source: Source) -> list[FileRef]:
     if isinstance(content, ImageFiles):
         for page in content.pages.values():
             files += page.other_files
+        for band in content.bands[1:]:
+            files.append(band.file)
+        for band in content.bands:
+            files += band.attachments.values()
     return [*files, *source.extras.values(), *source.attachments.values()]
 
 

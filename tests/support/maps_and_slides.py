@@ -13,12 +13,12 @@ from tests.support.jobs import records
 UTM = "EPSG:32633"
 
 
-def write_map(path, pixels, size=1.0, crs=UTM, valid=None, overviews=(), **profile):
+def write_map(path, pixels, size=1.0, crs=UTM, valid=None, overviews=(), corner=(1000, 80), **profile):
     """`pixels` are (H, W, C), and `size` is a pixel's, in the unit of the CRS."""
     Path(path).parent.mkdir(parents=True, exist_ok=True)
     height, width, count = pixels.shape
     across, down = size if isinstance(size, tuple) else (size, size)
-    transform = Affine(across, 0, 1000, 0, -down, 80)
+    transform = Affine(across, 0, corner[0], 0, -down, corner[1])
     with rasterio.open(
         path, "w", "GTiff", width, height, count, crs, transform, pixels.dtype, **profile
     ) as file:

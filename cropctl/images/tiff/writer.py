@@ -1,9 +1,9 @@
-"""Writes deflated TIFF: tifffile lays out the file, and libdeflate compresses its strips or tiles."""
+"""Writes deflated TIFF: tifffile lays out the file, from strips or tiles that are compressed here."""
 
 import io
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, BinaryIO, NamedTuple, Self, cast
+from typing import Any, BinaryIO, NamedTuple, Self
 
 import imagecodecs
 import numpy as np
@@ -12,6 +12,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, FILETYPE, PREDICTOR, TiffWriter
 from cropctl.core.types import Array, DType, PixelSize, Shape, Size
 from cropctl.images.bands import GDAL_METADATA, ChannelMeta, to_gdal_metadata
 from cropctl.images.colors import color_table
+from cropctl.images.deflate import deflate_rows
 from cropctl.images.geo import KEY_TEXT, KEYS, NODATA, Geo, held_by
 from cropctl.images.header import UINT8
 from cropctl.images.names import BAND_ROWS
@@ -351,7 +352,7 @@ def _compress(segment: Array, predictor: PREDICTOR) -> bytes:
         stored = imagecodecs.floatpred_encode(np.ascontiguousarray(segment), axis=-2)
     else:
         stored = np.ascontiguousarray(segment)
-    return bytes(imagecodecs.deflate_encode(cast(bytes, stored.reshape(-1).view(np.uint8)), level=1))
+    return deflate_rows(stored.reshape(len(stored), -1).view(np.uint8))
 
 
 def _compress_bits(valid: Array) -> bytes:

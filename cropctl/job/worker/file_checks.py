@@ -2,16 +2,13 @@
 
 from typing import TYPE_CHECKING
 
-import numpy as np
-
 from cropctl.config.keys import InputConfig
-from cropctl.core.types import Array, Size
 from cropctl.errors import AmbiguousInput, InputError
 from cropctl.geometry.provenance import Provenance
-from cropctl.images.geo import Geo
 from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
 from cropctl.images.npy import layout_of
+from cropctl.sources.grids import SAME_GROUND, can_be_warped, finest_grid, lies_on_other_ground, whole_factor
 
 if TYPE_CHECKING:
     from cropctl.job.worker.open_source import OpenSource
@@ -66,16 +63,49 @@ def fitted(opened: "OpenSource", picture: PictureInfo, image: PictureInfo, name:
     if picture.role == "mask" and masks and masks.coarse and _is_coarser(picture, image):
         # From here on it lies on its image's grid.
         return picture._replace(enlarged_to=size, geo=None, has_validity=False)
-    height, width = picture.upright_size
-    scale = min(height // size[0], width // size[1]) if picture.role == "pair" else 1
-    if scale and (height // scale, width // scale) == size:  # a remainder is trimmed
+    if scale := _scale_of(picture, image):
         return picture._replace(scale=scale)
+    height, width = picture.upright_size
     cause = f"{opened.name} is {size[1]}x{size[0]} but its {picture.role} {name} is {width}x{height}"
     if _is_turned(picture, image):
         raise AmbiguousInput(
             cause, "if it was made without regard to the EXIF orientation, add `--set input.exif=ignore`"
         )
     raise InputError(cause, _way_to_fit(picture, image))
+
+
+def _scale_of(picture: PictureInfo, image: PictureInfo) -> int | None:
+    """Returns the whole multiple of its image that a pair is, or 1 for a mask. None means that it is none."""
+    size = image.upright_size
+    height, width = picture.upright_size
+    scale = min(height // size[0], width // size[1]) if picture.role == "pair" else 1
+    if scale and (height // scale, width // scale) == size:  # a remainder is trimmed
+        return scale
+    return None
+
+
+def grid_to_warp_to(
+    opened: "OpenSource", picture: PictureInfo, image: PictureInfo, earlier: Provenance | None
+) -> PictureInfo | None:
+    """Returns the image's grid, if their georeferences show that a mask or a pair does not lie on it.
+
+    A pair that is a whole multiple of its image keeps that scale, as super-resolution needs.
+    """
+    if not (image.geo and can_be_warped(picture, image)):
+        return None
+    masks = opened.job.config.input.masks
+    if picture.role == "mask" and masks and masks.coarse and whole_factor(picture, image):
+        return None
+    scale = _scale_of(picture, image)
+    if not scale:
+        return image
+    if not _lies_on_other_ground(picture._replace(scale=scale), image, earlier):
+        return None
+    if finest_grid([image, picture]) == 0:  # it is larger only for its wider ground
+        return image
+    height, width, channels = image.shape
+    shape = height * scale, width * scale, channels
+    return image._replace(shape=shape, geo=image.geo.magnified(scale), scale=scale)
 
 
 def _is_coarser(mask: PictureInfo, image: PictureInfo) -> bool:
@@ -119,15 +149,14 @@ def check_alignment(
             f"if the {role} was made on the upright image, add `--set input.exif=apply`, or if on the stored "
             "pixels, `--set input.exif=ignore`",
         )
-    is_trimmed = _is_trimmed(picture, image, earlier)
-    if image.geo and picture.geo and _lies_on_other_ground(picture, image, earlier, is_trimmed):
+    if _lies_on_other_ground(picture, image, earlier):  # and yet it cannot be warped
         raise AmbiguousInput(
             f"{opened.name} and its {role} {opened.name_of(role)} lie on different ground, by their "
             "georeferences",
             f"warp the {role} onto the image's grid, as gdalwarp does, or lay it on "
             "pixel for pixel with `--ignore georeference`",
         )
-    if is_trimmed:
+    if _is_trimmed(picture, image, earlier):
         opened.leave_out(TRIMMED_PAIRS)
 
 
@@ -147,27 +176,10 @@ def _is_trimmed(pair: PictureInfo, image: PictureInfo, earlier: Provenance | Non
     return not (earlier and all((axis.offset, axis.scale) == (0, pair.scale) for axis in earlier.placement))
 
 
-def _lies_on_other_ground(
-    picture: PictureInfo, image: PictureInfo, earlier: Provenance | None, is_trimmed: bool
-) -> bool:
-    image_geo = image.geo or Geo()
-    geo = picture.geo or Geo()
-    if not (image_geo.matrix and geo.matrix):
-        return False
-    if image_geo.epsg and geo.epsg and image_geo.epsg != geo.epsg:
-        return True
-    if earlier:  # a receipt keeps the georeference of the original image
-        image_geo = image_geo.placed(earlier.placement)
+def _lies_on_other_ground(picture: PictureInfo, image: PictureInfo, earlier: Provenance | None) -> bool:
     height, width = image.upright_size
-    image_corners = _corners(image_geo.matrix, (height, width))
-    corners = _corners(geo.matrix, (height * picture.scale, width * picture.scale))
-    pixel = np.hypot(image_geo.matrix[0], image_geo.matrix[4])
-    # PixelIsPoint alone makes half a pixel each way. A trimmed pair may be off by up to one more.
-    allowed = 1.75 if is_trimmed else 0.75
-    return bool(np.hypot(*(image_corners - corners)).max() > allowed * pixel)
-
-
-def _corners(matrix: tuple[float, ...], size: Size) -> Array:
-    """Returns the x and y on the ground of three corners of a picture."""
-    pixels = np.array([[0, size[1], 0], [0, 0, size[0]], [0, 0, 0], [1, 1, 1]])
-    return np.asarray(np.reshape(matrix, (4, 4))[:2] @ pixels)
+    allowed = SAME_GROUND
+    if _is_trimmed(picture, image, earlier):
+        allowed += 1
+    size = height * picture.scale, width * picture.scale
+    return lies_on_other_ground(picture.geo, size, image.geo, (height, width), allowed)

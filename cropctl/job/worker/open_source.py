@@ -16,7 +16,7 @@ from cropctl.geometry.provenance import Provenance
 from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import is_lossy_jpeg
 from cropctl.images.stacks import Stack
-from cropctl.job.worker.file_checks import check_alignment, fitted
+from cropctl.job.worker.file_checks import check_alignment, fitted, grid_to_warp_to
 from cropctl.job.worker.pictures import (
     Loader,
     Picture,
@@ -26,6 +26,7 @@ from cropctl.job.worker.pictures import (
     UserPicture,
     stored_info,
 )
+from cropctl.job.worker.regridding import find_warp
 from cropctl.plan.layers import Layer
 from cropctl.plan.planner import Plan, Planner
 from cropctl.plan.render import Loaded, Memo, Renderer
@@ -37,6 +38,7 @@ from cropctl.sources.source import FileRef, ImageFiles, Source, StoredImage
 from cropctl.steps.base import CropBox
 
 if TYPE_CHECKING:
+    from cropctl.images.warping import Warp
     from cropctl.job.worker.features.base import Feature
     from cropctl.job.worker.features.objects import SourceObjects
 
@@ -251,6 +253,8 @@ class OpenImage(OpenSource):
         self.earlier: Provenance | None = None  # how an earlier run made the image
         if isinstance(source.content, StoredImage):
             self.earlier = Provenance.from_record(source.content.record)
+        # For the feature `Warping`: each mask or pair that lies on another grid, with the grid that it needs
+        self.warps: dict[Role, tuple[Warp, PictureInfo]] = {}
         self.pictures = {}
         self.parts = [self.pictures]
         for role, ref in source.content.files.items():
@@ -264,9 +268,14 @@ class OpenImage(OpenSource):
         if ref.info:
             return StoredFilePicture(self, ref, self.source.key, stored_info(self, ref.info))
         content = self.source.content
-        picture = UserPicture(
-            self, role, ref, content.pages.get(role) if isinstance(content, ImageFiles) else None
-        )
+        page = None
+        if isinstance(content, ImageFiles):
+            if content.bands and role == "image":
+                from cropctl.job.worker.joined_bands import JoinedBands
+
+                return JoinedBands(self, content.bands)
+            page = content.pages.get(role)
+        picture = UserPicture(self, role, self.source, page)
         if role == "mask" and is_lossy_jpeg(picture.file.header) and self.job.mask_rules.jpeg_colours:
             self.choose("each pixel of a JPEG mask gets the nearest class")
             return SnappedMask(picture, self.job.mask_rules.jpeg_colours)
@@ -274,14 +283,24 @@ class OpenImage(OpenSource):
 
     def _fit_companions(self) -> None:
         image, *companions = self.pictures.values()
+        grid = image.info
+        if self.earlier and grid.geo:  # a receipt keeps the georeference of the original image
+            grid = grid._replace(geo=grid.geo.placed(self.earlier.placement))
         for picture in companions:
-            picture.info = fitted(self, picture.info, image.info, self.name_of(picture.info.role))
-        for picture in companions:
-            if not self.source.files[picture.info.role].info:  # else the run that stored it has checked it
-                check_alignment(self, self._with_own_world_file(picture), image.info, self.earlier)
+            role = picture.info.role
+            name = self.name_of(role)
+            if self.source.files[role].info:  # the run that stored it has checked it
+                picture.info = fitted(self, picture.info, grid, name)
+                continue
+            placed = self._with_own_world_file(picture)
+            if target := grid_to_warp_to(self, placed, grid, self.earlier):
+                self.warps[role] = find_warp(placed, name, target, self.name), target
+            else:
+                picture.info = fitted(self, picture.info, grid, name)
+                check_alignment(self, picture.info._replace(geo=placed.geo), grid, self.earlier)
 
     def _with_own_world_file(self, picture: Picture) -> PictureInfo:
-        """Describes a mask or a pair with the place that its world file gives it, for a check alone."""
+        """Describes a mask or a pair with the place that its world file gives it, to fit it to its image."""
         ref = self.source.attachments.get(world_file_kind(picture.info.role))
         if not ref:
             return picture.info
@@ -308,7 +327,12 @@ class OpenImage(OpenSource):
         return self.earlier.followed_by(provenance) if self.earlier else provenance
 
     def watched_files(self) -> Sequence[FileRef]:
-        return list(self.source.content.files.values())
+        content = self.source.content
+        files = list(content.files.values())
+        if isinstance(content, ImageFiles):
+            for band in content.bands[1:]:
+                files.append(band.file)
+        return files
 
     def _load_function(self, loader: Loader) -> Callable[[Loaded], Pixels]:
         """Decodes the pictures now, so that a bad mask fails the source. The function returns their pixels.

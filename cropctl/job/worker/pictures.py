@@ -7,6 +7,8 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Self
 
+import numpy as np
+
 from cropctl.core.types import Array, Level, Raster, Role
 from cropctl.errors import InputError
 from cropctl.images.bands import ChannelMeta
@@ -18,7 +20,7 @@ from cropctl.job.worker.file_checks import check_layout, check_unread
 from cropctl.plan.planner import Plan
 from cropctl.sources.georeferences import check_nothing_is_lost, georeferenced, upright_geo
 from cropctl.sources.picture_files import WHOLE_BYTES, NamedErrors, NamedRaster, PictureFile, open_page
-from cropctl.sources.source import FileRef, PagePlanes
+from cropctl.sources.source import FileRef, PagePlanes, Source
 
 if TYPE_CHECKING:
     from cropctl.job.worker.open_source import OpenSource
@@ -28,6 +30,18 @@ LEAST_CACHED_ROWS = 1024
 MOST_CACHED_ROWS = 2560
 
 Pixels = Array | Raster  # all of a picture, or a way to read any window of it
+
+
+def window_of(pixels: Pixels, rows: slice, columns: slice) -> Array:
+    return pixels[rows, columns] if isinstance(pixels, np.ndarray) else pixels.read(rows, columns)
+
+
+def whole_if_small(raster: Raster, info: PictureInfo) -> Pixels:
+    """Returns a computed picture as `load` must: as an array, unless its `info` says `windowed`."""
+    if info.windowed:
+        return raster
+    height, width, _ = raster.shape
+    return raster.read(slice(0, height), slice(0, width))
 
 
 class Loader:
@@ -88,6 +102,9 @@ class Picture(ABC):
         """Returns its mask of valid pixels, as 0 and 255, or None if it has none."""
         return None
 
+    def read_by_window(self) -> None:  # noqa: B027
+        """Has it loaded as a `Raster` however small it is, if its file allows that."""
+
     def bytes_needed(self, loader: Loader) -> int:
         """Estimates the memory that loading takes."""
         if self.info.windowed:
@@ -126,6 +143,10 @@ class WrappedPicture(Picture):
 
     def load_validity(self, loader: Loader) -> Pixels | None:
         return self.inner.load_validity(loader)
+
+    def read_by_window(self) -> None:
+        self.inner.read_by_window()
+        self.info = self.info._replace(windowed=self.inner.info.windowed)
 
     def file_in_use(self) -> PictureFile | None:
         return self.inner.file_in_use()
@@ -175,8 +196,9 @@ class UserPicture(FilePicture):
 
     file: PictureFile
 
-    def __init__(self, opened: "OpenSource", role: Role, ref: FileRef, page: PagePlanes | None) -> None:
-        super().__init__(opened, role, ref, opened.source.key)
+    def __init__(self, opened: "OpenSource", role: Role, source: Source, page: PagePlanes | None) -> None:
+        """`source` is that of `opened`, or one of its bands."""
+        super().__init__(opened, role, source.content.files[role], source.key)
         job = opened.job
         config = job.config.input
         self._page = page
@@ -186,9 +208,9 @@ class UserPicture(FilePicture):
             self.file = self._reopened(role)
 
         header = self.file.header
-        may_have_sidecars = bool(opened.source.attachments)
+        may_have_sidecars = bool(source.attachments)
         if header.info.geo or header.unread_georeference or may_have_sidecars:
-            header = self._with_georeference(opened, role, header)
+            header = self._with_georeference(source, role, header)
         if header.format == "npy":
             check_layout(header, self.file.name, config)
         if header.unread:
@@ -221,14 +243,14 @@ class UserPicture(FilePicture):
                 return stacked
         return self.file
 
-    def _with_georeference(self, opened: "OpenSource", role: Role, header: Header) -> Header:
+    def _with_georeference(self, source: Source, role: Role, header: Header) -> Header:
         config = self._job.config.input
         if config.ignores("georeference"):
             return header.with_info(geo=None)
         if role == "image":
             root = self._job.roots["images"]
-            header = georeferenced(header, root, opened.source, config)
-            check_nothing_is_lost(header, root, opened.source)
+            header = georeferenced(header, root, source, config)
+            check_nothing_is_lost(header, root, source)
         return header
 
     def _described(self, role: Role, header: Header) -> PictureInfo:
@@ -272,6 +294,10 @@ class UserPicture(FilePicture):
         if not file.header.has_blocks:
             return file.pixels()
         return loader.by_window(file, loader.cache_bytes(self.info) * level.size[1] // self.info.shape[1])
+
+    def read_by_window(self) -> None:
+        if self.file.header.has_blocks and not self.ref.slot:
+            self.info = self.info._replace(windowed=True)
 
     def original_file(self) -> PictureFile:
         return self.file

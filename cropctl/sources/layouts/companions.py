@@ -27,7 +27,7 @@ from cropctl.sources.layouts.words import (
     without_splits,
     words_in,
 )
-from cropctl.sources.name_patterns import STEM, NamePattern, patterns_that_pair
+from cropctl.sources.name_patterns import BAND, STEM, NamePattern, patterns_that_pair
 from cropctl.storage.globs import escaped, glob_of
 
 _SAME_NAMES = STEM, STEM
@@ -259,7 +259,8 @@ def _reading_of_names(
     download: Download, kind: str, groups: Sequence[FileGroup], patterns: Patterns
 ) -> list[Reading]:
     """Returns the reading, unless only a few images have such a file."""
-    if download.given("name") not in (None, patterns[0]):
+    given = download.given("name")
+    if given not in (None, patterns[0]) and BAND not in given:
         return []
     pattern = NamePattern(patterns[1])
     counts = {}

@@ -19,9 +19,18 @@ from cropctl.core.names import extension_of, normalised, stem_of
 from cropctl.core.types import Array
 from cropctl.errors import InputError, PipelineError, machine_fault
 from cropctl.images.names import EXTENSIONS
+from cropctl.sources.band_names import BandPattern
 from cropctl.sources.layouts.table_survey import TableSurvey, survey_table
-from cropctl.sources.layouts.words import LABEL_WORDS, joined, lies_in, parts_of, words_in
-from cropctl.sources.name_patterns import NamePattern
+from cropctl.sources.layouts.words import (
+    LABEL_WORDS,
+    MASK_WORDS,
+    TARGET_WORDS,
+    joined,
+    lies_in,
+    parts_of,
+    words_in,
+)
+from cropctl.sources.name_patterns import BAND, NamePattern
 from cropctl.storage.listing import Listing
 from cropctl.storage.locations import path_within
 
@@ -104,6 +113,9 @@ class FileGroup:
         return joined(self.folder, name)
 
 
+_Groups = dict[tuple[str, str], FileGroup]  # by their folder and extension
+
+
 class Reading(NamedTuple):
     """One way to read a part of a download."""
 
@@ -141,18 +153,42 @@ class Download:
         self._tables: dict[str, TableSurvey | None] = {}
 
     def _sort_files(self) -> None:
-        groups: dict[tuple[str, str], FileGroup] = {}
+        groups: _Groups = {}
         for folder, names in self.listing.names_by_folder():
             for extension, text in _by_extension(self._without_ignored(folder, names)):
                 kind = "" if extension in EXTENSIONS else extension or "/"
                 if (folder, kind) not in groups:
                     groups[folder, kind] = FileGroup(folder, "" if kind == "/" else kind)
                 groups[folder, kind].add(text)
+        if BAND in self.config.input.name:
+            groups = self._with_bands_joined(groups)
         for folder, kind in sorted(groups):
             if kind:
                 self.others.append(groups[folder, kind])
             else:
                 self.pictures[folder] = groups[folder, kind]
+
+    def _with_bands_joined(self, groups: _Groups) -> _Groups:
+        """Lists one picture for all the bands of an image, under the name that its masks and labels share."""
+        pattern = BandPattern(self.config.input.name, self.config.input.bands)
+        any_band = BandPattern(self.config.input.name, None)
+        joined_groups = {}
+        paths = set()
+        for (folder, kind), group in groups.items():
+            if kind:
+                joined_groups[folder, kind] = group
+                continue
+            for path in map(group.path, group.names):
+                stem = pattern.stem_in(path)
+                may_be_mask = bool(words_in(path) & (MASK_WORDS | TARGET_WORDS))
+                if stem and (self.config.input.bands or not may_be_mask):
+                    paths.add(f"{stem}.tif")
+                elif may_be_mask or not any_band.fits(path):
+                    paths.add(path)
+        for path in sorted(paths):
+            folder, _, name = path.rpartition("/")
+            joined_groups.setdefault((folder, ""), FileGroup(folder, "")).add(f"{name}\0")
+        return joined_groups
 
     def _without_ignored(self, folder: str, text: str) -> str:
         """Takes the names in a folder between NULs, and returns those that are inputs, each before a NUL."""

@@ -10,6 +10,7 @@ from cropctl.core.names import extension_of
 from cropctl.core.progress import advance_silently
 from cropctl.errors import Choice, NeedsChoice, PipelineError
 from cropctl.sources.layouts import captions, classes, companions, labels, tables
+from cropctl.sources.layouts.band_marks import stop_for_bands
 from cropctl.sources.layouts.download import PATH_KEYS, Download, Reading
 from cropctl.sources.layouts.leftovers import check_leftovers
 from cropctl.sources.layouts.words import common_folder, is_held_out, lies_in, parts_of, splits_in
@@ -54,12 +55,15 @@ def recognise_layout(
     """
     config = _with_run_lengths_painted(typed)
     is_tar = listing.is_one_file and extension_of(listing.where) == ".tar"
-    if listing.is_cropctl_output or config.stored_join or not (listing.is_whole_folder or is_tar):
+    if listing.is_cropctl_output or config.stored_join or (listing.is_one_file and not is_tar):
         return Layout(typed, config, listing, Findings())
     download = _tar_as_folder(config, attached_endings, may_stop) if is_tar else None
     if not download:
         listing.ignore(config.input.ignore)
         download = Download(config, listing, attached_endings)
+        if not (listing.is_whole_folder or is_tar):
+            stop_for_bands(download, may_stop)
+            return Layout(typed, config, listing, download.findings)
         if download.pictures:
             _read(download, may_stop)
         else:
@@ -106,6 +110,7 @@ def _tar_as_folder(config: Config, attached_endings: Collection[str], may_stop: 
 
 
 def _read(download: Download, may_stop: bool) -> None:
+    stop_for_bands(download, may_stop)
     found = _find_companions(download)
     _settle_annotations(download, found, labels.find_labels(download))
     _set_images_apart(download, found)

@@ -6,5 +6,6 @@ PROVIDERS = [
     "cropctl.sources.providers.stored:OutputProvider",
     "cropctl.sources.providers.tars:TarsProvider",
     "cropctl.sources.providers.parquet:ParquetProvider",
+    "cropctl.sources.providers.bands:BandsProvider",
     "cropctl.sources.providers.folders:FolderProvider",
 ]

@@ -53,6 +53,8 @@ def find_copies(sources: Table[Source], root: Root, advance: Advance) -> Iterato
     by_digest = Table[Source]()
     for source, digest in _read_each(iter(suspects), _digest, folder, usable_cores(), advance):
         if digest:
+            for band in source.bands[1:]:  # two dates may share their first band, such as a height model
+                digest += _read_or_nothing(_digest, folder, band.file)
             by_digest[f"{digest.hex()} {source.key}"] = source
     for _, items in groupby(by_digest.items(), lambda item: item[0].partition(" ")[0]):
         copies = [source for _, source in items]

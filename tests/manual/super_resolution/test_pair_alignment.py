@@ -91,9 +91,7 @@ def test_an_orientation_is_found_where_pillow_finds_it(place):
     assert np.array_equal(load("out/images/a_y00100_x00000.png"), expected[100:])
 
 
-@pytest.mark.parametrize(
-    "place", [{"west": 5010}, {"west": 5300}, {"crs": "EPSG:32634"}, {"crs": "EPSG:4326"}]
-)
+@pytest.mark.parametrize("place", [{"west": 5300}, {"crs": "EPSG:32634"}, {"crs": "EPSG:4326"}])
 def test_a_mask_on_other_ground_stops(place):
     geotiff("in/a.tif", noise(20, 30, 0))
     geotiff("masks/a.tif", noise(20, 30, 0, seed=1), **place)
@@ -115,7 +113,14 @@ def test_a_trimmed_pair_is_counted_and_its_ground_still_checked():
     result = report(*APPLY, "--pairs", "pairs", "--strict")
     assert result["left_out"] == {"edges of pairs that are no whole multiple of their image": 1}
     geotiff("far/a.tif", noise(41, 61, 0), west=6000, step=5)
-    assert "different ground" in cli("apply", "in", "-o", "new", "--pairs", "far", status=2).output
+    assert "no ground in common" in cli("apply", "in", "-o", "new", "--pairs", "far", status=1).output
+
+
+def test_a_finer_pair_that_is_shifted_keeps_its_scale():
+    geotiff("in/a.tif", noise(20, 30, 0))
+    geotiff("pairs/a.tif", noise(40, 60, 0) | 1, west=5020, step=5, nodata=0)
+    cli(*APPLY, "--pairs", "pairs")
+    assert np.array_equal(load("out/pairs/a.tif"), np.pad(noise(40, 60, 0) | 1, [(0, 0), (4, 0)])[:, :60])
 
 
 def test_an_image_too_small_for_a_made_pairs_tile_is_left_out():

@@ -11,6 +11,7 @@ from cropctl.job.worker.features.base import Feature
 from cropctl.job.worker.features.masks import MaskCounts, MaskMapping, MaskPadding
 from cropctl.job.worker.features.pixels import CallGaps, PixelSizes, Thinning, TileProgress
 from cropctl.job.worker.features.stretch import SharedStretch, Wholes
+from cropctl.job.worker.features.warping import Warping
 from cropctl.job.worker.open_source import OpenSource
 
 if TYPE_CHECKING:
@@ -31,6 +32,8 @@ def features_for(worker: "Worker") -> list[MakeFeature]:
         features.append(MaskPadding)
     if job.mask_map and not job.paints:
         features.append(MaskMapping)
+    if "masks" in job.roots or "pairs" in job.roots:
+        features.append(Warping)
     if job.catalog:
         features += _label_features(worker)
     if config.calls:

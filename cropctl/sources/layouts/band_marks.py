@@ -1,0 +1,120 @@
+"""Stops for files whose names differ only in a well-known mark of a band, such as `_B04` or `-ch2`.
+
+They may be the channels of one image, or else wells of a plate or chapters of a book. Only the user knows.
+"""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from cropctl.core.names import stem_of
+from cropctl.errors import Choice, NeedsChoice
+from cropctl.sources.band_names import BandName, BandPattern, in_natural_order
+from cropctl.sources.layouts.download import Download
+from cropctl.sources.layouts.words import joined
+from cropctl.sources.name_patterns import BAND, STEM
+
+# Landsat and Sentinel-2; Harmony, Leica and Keyence; MetaMorph and ImageXpress
+_BAND = r"B(?:\d\d?|8A)(?:_[126]0m)?(?![0-9A-Za-z])|(?i:band_?|ch)\d\d?(?!\d)|w\d(?!\d{1,4}\b)"
+_MARK = re.compile(rf"(?:^|[-_ \0])({_BAND})")
+_RESOLUTION = re.compile(r"_[126]0m$")
+_RESOLUTION_FOLDER = re.compile(r"(?:^|/)R[126]0m$")  # of Sentinel-2's level 2A
+_LETTERS_SEARCHED = 400  # of a folder's names, before all are
+_LEAST_SHARE = 0.25  # of the pictures. A scene also has previews and masks of quality
+
+
+class _MarkedFile(NamedTuple):
+    path: str
+    folder: str  # that all the bands of its image share
+    before: str  # the mark, in its stem
+    band: str
+    after: str
+
+
+def stop_for_bands(download: Download, may_stop: bool) -> None:
+    """Raises `NeedsChoice`, unless the user has given a name pattern or has said that these are no bands."""
+    if download.given("name") or download.ignores("bands"):
+        return
+    images = _images_of_several_bands(_marked_files(download))
+    pictures = sum(group.count for group in download.pictures.values())
+    if not images or sum(map(len, images)) < _LEAST_SHARE * pictures:
+        return
+    if not may_stop:
+        download.findings.choose(
+            f"a run would stop without --name '{_pattern_for(images)}' or --ignore bands"
+        )
+        return
+    first, second, *_ = images[0]
+    raise NeedsChoice(
+        f"{download.shown(first.path)} and {download.shown(second.path)} may be two bands of one image",
+        [
+            Choice("to join the bands of each image", _keys_for(download, images)),
+            Choice("to read each file as an image", {"ignore": ["bands"]}),
+        ],
+    )
+
+
+def _marked_files(download: Download) -> Iterator[_MarkedFile]:
+    for group in download.pictures.values():
+        if not _MARK.search(group.text, 0, _LETTERS_SEARCHED):
+            continue
+        folder = _RESOLUTION_FOLDER.sub("", group.folder)
+        for name in group.names:
+            stem = stem_of(name)
+            marks = list(_MARK.finditer(stem))
+            if marks:
+                start, end = marks[-1].span(1)  # an earlier one may be a well, as in `B02_s1_w1`
+                yield _MarkedFile(group.path(name), folder, stem[:start], stem[start:end], stem[end:])
+
+
+def _images_of_several_bands(files: Iterable[_MarkedFile]) -> list[list[_MarkedFile]]:
+    by_image = defaultdict(list)
+    for file in sorted(files):
+        by_image[file.folder, file.before, _shared_ending(file)].append(file)
+    return [files for files in by_image.values() if len({file.band for file in files}) > 1]
+
+
+def _shared_ending(file: _MarkedFile) -> str:
+    """Returns what follows the mark, without the id or the stain that MetaMorph writes right after it."""
+    if file.band.startswith("w"):
+        return re.sub(r"^[^_]*", "", file.after)
+    return file.after
+
+
+def _pattern_for(images: Sequence[Sequence[_MarkedFile]]) -> str:
+    files = [file for image in images for file in image]
+    first = files[0]
+    if not first.before:
+        start = f"{STEM}/"
+    elif first.path == joined(first.folder, first.path.rpartition("/")[2]):
+        start = STEM + first.before[-1]
+    else:
+        start = f"R*/{STEM}{first.before[-1]}"
+    of_one_file = "*" if any(file.after != _shared_ending(file) for file in files) else ""
+    ending = _shared_ending(first)
+    if any(_shared_ending(file) != ending for file in files):
+        ending = re.sub(r"[0-9A-Za-z].*", STEM, ending) or STEM
+    return start + BAND + of_one_file + ending
+
+
+def _keys_for(download: Download, images: Sequence[Sequence[_MarkedFile]]) -> dict[str, str | list[str]]:
+    """Returns the pattern, and also the bands if the pattern alone would read any picture otherwise."""
+    name = _pattern_for(images)
+    marks = {file.path: file.band for image in images for file in image}
+    bands = _finest_of_each(marks.values())
+    pattern = BandPattern(name, None)
+    for group in download.pictures.values():
+        for path in map(group.path, group.names):
+            parsed = pattern.parse(path) or BandName("", "")
+            if parsed.band != marks.get(path, ""):
+                return {"name": name, "bands": bands}
+    return {"name": name}
+
+
+def _finest_of_each(bands: Iterable[str]) -> list[str]:
+    """Sentinel-2 repeats a band at each coarser resolution: B04_10m, B04_20m and B04_60m."""
+    finest: dict[str, str] = {}
+    for band in in_natural_order(set(bands)):
+        finest.setdefault(_RESOLUTION.sub("", band), band)
+    return list(finest.values())

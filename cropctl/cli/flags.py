@@ -431,7 +431,7 @@ INSPECT = Section(
     Flag("--deep", SWITCH, NO_KEY,
          "Decode every image, for each channel's mean, std and percentiles, and for sharpness."),
     Flag("--duplicates", SWITCH, NO_KEY,
-         "List the images that are copies, even resized or recompressed."),
+         "List the images that are copies, even resized, mirrored or watermarked."),
     *IMAGES.pick("--name", "--ignore"),
     *CLASSES.pick("--classes", "--table", "--image-column", "--class-column", "--captions"),
     *IMAGES.pick("--color", "--pages"),

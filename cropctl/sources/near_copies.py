@@ -53,7 +53,7 @@ def group_thumbnails(thumbnails: Array) -> Array:
         contrasts[rows] = gray.std(axis=1)
         sketches[0, rows] = _sketches(gray)
     sketches[1] = sketches[0, :, :, ::-1]
-    sketches = sketches.reshape(2 * count, -1)
+    sketch_of_view = sketches.reshape(2 * count, -1)
     # A view is a row, or `count` more for its mirror image.
     views = np.flatnonzero(np.tile(contrasts, 2) >= _LEAST_CONTRAST)
     views = views[np.lexsort((contrasts[views % count], hashes.ravel()[views]))]
@@ -65,7 +65,7 @@ def group_thumbnails(thumbnails: Array) -> Array:
         pairs = np.sort(rows_of_pairs, axis=0)
         are_apart = lowest_rows(groups, pairs[0]) != lowest_rows(groups, pairs[1])
         codes = (pairs[0] * count + pairs[1]) * 2 + (is_mirrored[0] != is_mirrored[1])
-        are_roughly_alike = _are_roughly_alike(sketches[views[near[0]]], sketches[views[near[1]]])
+        are_roughly_alike = _are_roughly_alike(*sketch_of_view[views[near]])
         codes = codes[are_apart & are_roughly_alike]
         codes = np.unique(codes[~np.isin(codes, refused)])
         if codes.size:

@@ -1,5 +1,6 @@
 """Loads a user's function from its file, and reports its faults with the user's own traceback."""
 
+import inspect
 import os
 import sys
 import threading
@@ -69,6 +70,25 @@ def function_in(path: str, name: str, versions: Versions) -> Callable[..., Any]:
     names = [key for key, value in vars(module).items() if callable(value) and not key.startswith("_")]
     remedy = suggest(name, names) if names else "add it"
     raise PipelineError(f"{path} has no function `{name}`", remedy)
+
+
+def required_arguments(function: Callable[..., Any]) -> int:
+    """Returns how many positional arguments a function cannot do without, or 0 if it does not say."""
+    try:
+        # A decorator may supply arguments itself. Only one that takes `*args` is looked through.
+        outer = inspect.signature(function, follow_wrapped=False)
+        return _count_required(outer) or _count_required(inspect.signature(function))
+    except (TypeError, ValueError):  # compiled code may have no signature
+        return 0
+
+
+def _count_required(signature: inspect.Signature) -> int:
+    count = 0
+    for parameter in signature.parameters.values():
+        is_positional = parameter.kind in (parameter.POSITIONAL_ONLY, parameter.POSITIONAL_OR_KEYWORD)
+        if is_positional and parameter.default is parameter.empty:
+            count += 1
+    return count
 
 
 def _run_file(path: str, versions: Versions) -> ModuleType:

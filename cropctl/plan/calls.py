@@ -6,14 +6,14 @@ of threads, since a model's last bits may depend on its batch.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape
+from cropctl.core.types import Array
 from cropctl.plan.render import Recipe, Renderer, Stage
 from cropctl.steps.operations import BatchFunction
 
@@ -25,6 +25,7 @@ class Called(Stage):
     """What a user's function makes of its whole input."""
 
     input: Recipe
+    pair: Recipe | None  # the sample's, whether or not the function takes it
     function: BatchFunction
     key: str  # of the sample, for messages
 
@@ -35,6 +36,12 @@ class Called(Stage):
     @property
     def nearest_call(self) -> "Called":
         return self
+
+    def batch_key(self) -> Hashable:
+        """Returns what the calls of one batch have in common: the shape and dtype of each argument."""
+        if self.pair and self.function.takes_pair():
+            return self.input.shape, self.input.dtype, self.pair.shape, self.pair.dtype
+        return self.input.shape, self.input.dtype
 
     def shrink_on_load(self) -> int:
         return self.input.stage.shrink_on_load()
@@ -78,11 +85,11 @@ def render_together(renderer: Renderer, recipes: Sequence[Recipe]) -> list[Array
 
 def _make_calls(wanted: Iterable[Wanted]) -> list[_WantedCall]:
     """Puts the results of the recipes' calls into their renderers. Returns the calls that it has made."""
-    calls_by_input: dict[tuple[Shape, DType], list[_WantedCall]] = defaultdict(list)
+    calls_by_input: dict[Hashable, list[_WantedCall]] = defaultdict(list)
     for renderer, recipe in wanted:
         call = recipe.stage.nearest_call
         if call and not call.shared and call not in renderer.call_results:
-            calls_by_input[call.input.shape, call.input.dtype].append((renderer, call))
+            calls_by_input[call.batch_key()].append((renderer, call))
 
     all_calls = []
     for calls in calls_by_input.values():
@@ -96,14 +103,25 @@ def _make_calls(wanted: Iterable[Wanted]) -> list[_WantedCall]:
 
 
 def _run_batch(batch: Sequence[_WantedCall]) -> list[Array]:
-    """Renders the inputs of calls that are alike, and passes them to the function in one array."""
+    """Renders the inputs of calls that are alike, and passes them to the function all at once."""
     _, first_call = batch[0]
-    images = np.empty((len(batch), *first_call.input.shape), first_call.input.dtype)
+    function = first_call.function
     with called_together(_inputs_of(batch)):
-        for image, (renderer, call) in zip(images, batch, strict=True):
-            image[...] = renderer.render(call.input)
+        images = _stacked(_inputs_of(batch))
+    pairs = None
+    if first_call.pair and function.takes_pair():
+        pairs = _stacked([(renderer, call.pair) for renderer, call in batch if call.pair])
     keys = [renderer.key_prefix + call.key for renderer, call in batch]
-    return first_call.function.apply_to_batch(images, keys)
+    return function.apply_to_batch(images, pairs, keys)
+
+
+def _stacked(wanted: Sequence[Wanted]) -> Array:
+    """Renders recipes of one shape and dtype into a new (N, H, W, C) array."""
+    _, first = wanted[0]
+    stacked = np.empty((len(wanted), *first.shape), first.dtype)
+    for picture, (renderer, recipe) in zip(stacked, wanted, strict=True):
+        picture[...] = renderer.render(recipe)
+    return stacked
 
 
 def _inputs_of(calls: Sequence[_WantedCall]) -> list[Wanted]:

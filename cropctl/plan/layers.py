@@ -133,11 +133,12 @@ class Layer(NamedTuple):
                 return self._without_false_alpha(operation)._computed(operation)
         raise TypeError(f"{operation!r} is not an operation; see cropctl/steps/operations.py")
 
-    def called(self, function: BatchFunction, key: str) -> "Layer":
+    def called(self, function: BatchFunction, sample: "SamplePlan") -> "Layer":
         """Returns the layer after a user's function. Nothing that was known of the values holds any more."""
         info = self.info._replace(is_mask=False, declares_alpha=False)
         changes = self.changes._replace(kept_channels=None, is_predicted=True, keeps_profile=False)
-        return Layer(info, recipes.called(self.recipe, function, key), changes)
+        pair = sample.pair.recipe if sample.pair else None
+        return Layer(info, recipes.called(self.recipe, pair, function, sample.key), changes)
 
     def shared(self) -> "Layer":
         """Marks a layer that several samples will read, so that it is computed once, at full size."""

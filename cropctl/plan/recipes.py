@@ -276,11 +276,11 @@ def stretched(valid_pixels: ValidPixels, stretch: PercentileStretch, can_mark_no
     return Recipe.of(stage, nodata, source.alpha_channel)
 
 
-def called(recipe: Recipe, function: BatchFunction, key: str) -> Recipe:
+def called(recipe: Recipe, pair: Recipe | None, function: BatchFunction, key: str) -> Recipe:
     """Passes the whole image through a user's function. `key` names the sample in messages."""
     height, width, channels = recipe.shape
     new_channels, dtype = function.result(channels, recipe.dtype)
-    return Recipe.of(Called((height, width, new_channels), dtype, recipe, function, key))
+    return Recipe.of(Called((height, width, new_channels), dtype, recipe, pair, function, key))
 
 
 def _check_nodata_fits(nodata: float, dtype: DType) -> None:

@@ -84,6 +84,13 @@ class SamplePlan(NamedTuple):
         return self.layers[0].recipe.shape
 
     @property
+    def pair(self) -> Layer | None:
+        for layer in self.layers:
+            if layer.info.role == "pair":
+                return layer
+        return None
+
+    @property
     def pixel_size(self) -> PixelSize | None:
         """The size of the sample's pixels, on the ground or the slide, if that of the source's is known."""
         source_pixel_size = self.layers[0].info.pixel_size
@@ -116,8 +123,8 @@ class SamplePlan(NamedTuple):
                 provenance = provenance.moved(Placement.resized(size, new_size))
             case ReduceToPair(scale, filter):
                 return self._reduced_to_pair(scale, filter)
-            case BatchFunction():  # it is applied to the image alone
-                return self._replace(layers=(image.called(operation, self.key), *self.layers[1:]))
+            case BatchFunction():  # its result takes the place of the image alone
+                return self._replace(layers=(image.called(operation, self), *self.layers[1:]))
 
         layers = []
         for layer in self.layers:

@@ -13,7 +13,14 @@ from pydantic import PrivateAttr
 
 from cropctl.core.models import Place, Positive, one_or_list, parsed_by, path_text, text_like
 from cropctl.core.types import Array, DType
-from cropctl.core.user_code import Versions, function_in, running_user_code, versions_of
+from cropctl.core.user_code import (
+    UserCodeError,
+    Versions,
+    function_in,
+    required_arguments,
+    running_user_code,
+    versions_of,
+)
 from cropctl.errors import ParameterError
 from cropctl.steps.base import Branch, Step, StepInput, only
 from cropctl.steps.operations import BatchFunction
@@ -23,7 +30,7 @@ from cropctl.steps.parameters import DTypeName
 class NamedCallable(str):
     """A callable that was passed in Python. In a manifest and in messages, it appears as its name."""
 
-    function: Callable[[Array], Any]
+    function: Callable[..., Any]
 
 
 def _parse_function(value: Any) -> str:
@@ -76,7 +83,8 @@ class Call(Step, BatchFunction):
     moves_pixels = False
 
     function: Annotated[str, parsed_by(_parse_function, text_like(r".+\.py:.+"))]
-    """`FILE.py:NAME`, or in Python a callable. It takes `(N, H, W, C)`, and returns `(N, H, W, channels)`."""
+    """`FILE.py:NAME`, or in Python a callable. It takes `(N, H, W, C)`, and returns `(N, H, W, channels)`. A
+    function of two arguments also gets the images' pairs."""
     channels: Positive | None = None
     """Of the result. By default the input's."""
     dtype: DTypeName | None = None
@@ -124,7 +132,7 @@ class Call(Step, BatchFunction):
     def lower(self, sample: StepInput) -> list[Branch]:
         return only(self)
 
-    def load(self) -> Callable[[Array], Any]:
+    def load(self) -> Callable[..., Any]:
         """Returns the user's function, and imports its file if need be."""
         if isinstance(self.function, NamedCallable):
             return self.function.function
@@ -140,15 +148,27 @@ class Call(Step, BatchFunction):
     def result(self, channels: int, dtype: DType) -> tuple[int, DType]:
         return self.channels or channels, np.dtype(self.dtype or dtype)
 
-    def apply_to_batch(self, images: Array, keys: Sequence[str]) -> list[Array]:
+    def takes_pair(self) -> bool:
+        return required_arguments(self.load()) == 2
+
+    def apply_to_batch(self, images: Array, pairs: Array | None, keys: Sequence[str]) -> list[Array]:
         function = self.load()
+        arguments = [images] if pairs is None else [images, pairs]
         channels, dtype = self.result(images.shape[3], images.dtype)
         shape = (*images.shape[:3], channels)
         sample_names = ", ".join(key for key in keys if key) or "the image"
 
         with _concurrency_limit(self.function, self.concurrency):
-            with running_user_code(f"{self.name} failed on {sample_names}"):
-                results = np.asarray(function(images))
+            try:
+                with running_user_code(f"{self.name} failed on {sample_names}"):
+                    results = np.asarray(function(*arguments))
+            except UserCodeError as error:
+                if pairs is None and isinstance(error.__cause__, TypeError) and self.takes_pair():
+                    raise ParameterError(
+                        f"{self.name} takes two arguments, but there is no pair for {sample_names}",
+                        "give the pairs (`input.pairs`, --pairs), or a default for the second argument",
+                    ) from None
+                raise
             # A function that keeps a reference to its result may write to it again, so that one is copied.
             is_unshared = results.flags.owndata and sys.getrefcount(results) <= _lone_reference_count()
             is_safe_to_keep = is_unshared or results is images

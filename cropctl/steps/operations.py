@@ -113,7 +113,7 @@ class PixelFunction(ABC):
 
 
 class BatchFunction(ABC):
-    """An operation on whole images, several at a time. It is applied to no mask or pair."""
+    """An operation on whole images, several at a time. It may read their pairs, but changes only images."""
 
     @property
     @abstractmethod
@@ -125,8 +125,12 @@ class BatchFunction(ABC):
         """Returns the result's channels and dtype."""
 
     @abstractmethod
-    def apply_to_batch(self, images: Array, keys: Sequence[str]) -> list[Array]:
-        """Returns a new array for each image of an (N, H, W, C) batch. It may overwrite the batch."""
+    def takes_pair(self) -> bool:
+        """True if it reads each image's pair. Finding out runs the user's file, so no plan may ask."""
+
+    @abstractmethod
+    def apply_to_batch(self, images: Array, pairs: Array | None, keys: Sequence[str]) -> list[Array]:
+        """Returns a new array for each image of an (N, H, W, C) batch. It may overwrite both batches."""
 
 
 class PixelTest(NamedTuple):

@@ -1,6 +1,7 @@
 """Which pixels hold data: a file's internal mask on its way through the steps, NoData, and a map's alpha."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +12,8 @@ from cropctl.images.info import PictureInfo
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, WrappedPicture
 from cropctl.plan.nodata import ValidPixels, valid_values
-from cropctl.plan.render import Loaded, Recipe, Renderer
+from cropctl.plan.recipes import resized
+from cropctl.plan.render import Loaded, Recipe, Renderer, Stage
 from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sources.picture_files import PictureFile
 
@@ -29,13 +31,31 @@ def plan_validity(opened: OpenSource, role: Role, loader: Loader, padding: int) 
     The steps and their seeds are the same, so the samples are too. `padding` is the mask's value in
     padding and in absent tiles.
     """
+    mask = _planned(opened, role, padding, lambda pictures: pictures[role].load_validity(loader))
+    if not isinstance(opened.pictures.get(role), ImageWithPairGaps):
+        return mask
+
+    of_pair = _planned(
+        opened, "pair", padding, lambda pictures: with_gaps(pictures["pair"]).load_validity(loader)
+    )
+    recipes = []
+    for recipe, pair_recipe in zip(mask.recipes, of_pair.recipes, strict=True):
+        at_image_size = resized(pair_recipe, recipe.shape[:2], "nearest")
+        recipes.append(Recipe.of(_ValidInBoth(recipe.shape, UINT8, recipe, at_image_size, of_pair.renderer)))
+    return ValidityMask(mask.renderer, recipes)
+
+
+def _planned(
+    opened: OpenSource, role: Role, padding: int, load_mask: Callable[[dict[Role, Picture]], Pixels | None]
+) -> ValidityMask:
+    """Plans one picture's mask. `load_mask` loads it from the pictures of the image, or of one tile."""
     inputs = [_with_validity(plan_input, role, padding) for plan_input in opened.inputs]
 
     def load_part(number: int) -> Pixels:
         shape = inputs[number].pictures[1].shape
         if inputs[number].absent:
             return np.full(shape, padding, UINT8)
-        mask = opened.parts[number][role].load_validity(loader)
+        mask = load_mask(opened.parts[number])
         return np.full(shape, 255, UINT8) if mask is None else mask
 
     only_part = load_part(0) if len(inputs) == 1 else None  # now, before threads share it
@@ -60,6 +80,19 @@ def _with_validity(plan_input: PlanInput, role: Role, padding: int) -> PlanInput
         windowed=picture.windowed,
     )
     return plan_input._replace(pictures=(plan_input.pictures[0], mask))
+
+
+@dataclass(eq=False)
+class _ValidInBoth(Stage):
+    """Where both a sample's image and its pair hold data."""
+
+    image: Recipe
+    pair: Recipe
+    pair_renderer: Renderer
+
+    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+        of_image = renderer.render(self.image, rows, columns)
+        return np.asarray(np.minimum(of_image, self.pair_renderer.render(self.pair, rows, columns)))
 
 
 def has_gaps_in_values(info: PictureInfo) -> bool:
@@ -90,6 +123,25 @@ class ImageWithGaps(WrappedPicture):
         if isinstance(image, np.ndarray):
             return has_data(image, self.info) * np.uint8(255)
         return _ValidityRaster(image, self.info)
+
+    def original_file(self) -> PictureFile | None:
+        return self.inner.original_file()
+
+
+def with_gaps(picture: Picture) -> Picture:
+    """Returns the picture with a mask of valid pixels, if it has gaps of any kind."""
+    return ImageWithGaps(picture) if has_gaps_in_values(picture.info) else picture
+
+
+class ImageWithPairGaps(WrappedPicture):
+    """An image that a model compares with its pair, so that the result is also void in the pair's gaps.
+
+    `plan_validity` adds those, and not `load_validity`: the steps before the model must see only its own.
+    """
+
+    def __init__(self, image: Picture) -> None:
+        super().__init__(image)
+        self.info = image.info._replace(has_validity=True)
 
     def original_file(self) -> PictureFile | None:
         return self.inner.original_file()

@@ -16,7 +16,7 @@ from cropctl.job.worker.encoding import is_streamed
 from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.open_tiles import OpenTiles
-from cropctl.job.worker.validity import ImageWithGaps, has_gaps_in_values
+from cropctl.job.worker.validity import ImageWithGaps, ImageWithPairGaps, has_gaps_in_values, with_gaps
 from cropctl.plan.nodata import is_valid
 from cropctl.sources.georeferences import is_recorded, recorded_pixel_size
 
@@ -75,12 +75,22 @@ class PixelSizes(Feature):
 
 
 class CallGaps(Feature):
-    """Carries an image's NoData past a user's function, as a mask of valid pixels."""
+    """Carries NoData past a user's function, as a mask of valid pixels: the image's, and any pair's."""
 
     def before_planning(self) -> None:
         if has_gaps_in_values(self.opened.pictures["image"].info):
             for pictures in self.opened.parts:
                 pictures["image"] = ImageWithGaps(pictures["image"])
+        if self._reads_pair_with_gaps():
+            for pictures in self.opened.parts:
+                pictures["image"] = ImageWithPairGaps(pictures["image"])
+
+    def _reads_pair_with_gaps(self) -> bool:
+        pair = self.opened.pictures.get("pair")
+        if not (pair and with_gaps(pair).info.has_validity):
+            return False
+        # Asking a function runs its file, which `plan` must not do.
+        return self.opened.for_pixels and any(call.takes_pair() for call in self.job.config.calls)
 
 
 class Thinning(Feature):

@@ -199,7 +199,7 @@ def draw(line: CommandLine) -> None:
 
 @command(flags.IMAGES_ARGUMENT, flags.INSPECT)
 def inspect(line: CommandLine) -> None:
-    """Sum up images, their labels and their masks.
+    """Sum up images, with their pairs, labels and masks.
 
     IMAGES is whatever `apply` takes. Only its headers are read, unless --deep or --duplicates is
     given. Exits 1 if a file is unreadable.

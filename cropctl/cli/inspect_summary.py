@@ -1,4 +1,4 @@
-"""The wording of what `inspect` found in images, labels and masks."""
+"""The wording of what `inspect` found in images, pairs, labels and masks."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from math import floor
@@ -40,10 +40,11 @@ def print_image_stats(stats: Mapping[str, Any], *, quiet: bool) -> None:
 
 
 def _all_lines(stats: Mapping[str, Any]) -> Iterator[str]:
-    yield from _header_lines(stats)
-    for group in stats["statistics"]:
+    yield from _image_lines(stats)
+    if "pairs" in stats:
         yield ""
-        yield from _channel_lines(group)
+        yield from _pair_lines(stats["pairs"])
+    yield from _statistics_lines(stats)
     if "labels" in stats:
         yield ""
         yield from _label_lines(stats["labels"])
@@ -64,21 +65,37 @@ def _indented_table(rows: Sequence[Sequence[str]]) -> Iterator[str]:
 # Images
 
 
-def _header_lines(stats: Mapping[str, Any]) -> Iterator[str]:
-    totals = (
-        f"{stats['path']}: {counted(stats['images'], 'image')}, {in_bytes(stats['bytes'])}, "
-        f"{stats['pixels'] / 1e6:,.1f} megapixels"
-    )
+def _image_lines(stats: Mapping[str, Any]) -> Iterator[str]:
+    totals = f"{stats['path']}: {_totals(stats, 'image')}"
     if stats["unreadable"]:
         totals += f"; {len(stats['unreadable']):,} unreadable"
     yield totals
+    yield from _header_lines(stats)
 
+
+def _pair_lines(pairs: Mapping[str, Any]) -> Iterator[str]:
+    totals = _totals(pairs, "pair")
+    if pairs["missing"]:
+        totals += f"; {pairs['missing']:,} missing"
+    if pairs["unusable"]:
+        totals += f"; {pairs['unusable']:,} unreadable or not fitting"
+    yield totals
+    yield from _header_lines(pairs)
+
+
+def _totals(stats: Mapping[str, Any], noun: str) -> str:
+    megapixels = stats["pixels"] / 1e6
+    return f"{counted(stats['images'], noun)}, {in_bytes(stats['bytes'])}, {megapixels:,.1f} megapixels"
+
+
+def _header_lines(stats: Mapping[str, Any]) -> Iterator[str]:
     shared_sizes = {size: count for size, count in stats["commonest_sizes"].items() if count > 1}
     orientations = {_EXIF_ORIENTATIONS[code]: count for code, count in stats["exif_orientations"].items()}
     text_by_title = {
         "formats": _counts(stats["formats"]),
         "dtypes": _counts(stats["dtypes"]),
         "channels": _counts(stats["channels"]),
+        "scale": _counts({f"x{scale}": count for scale, count in stats.get("scales", {}).items()}),
         "width": _spread(stats["width"]),
         "height": _spread(stats["height"]),
         "commonest": _counts(shared_sizes),
@@ -106,15 +123,40 @@ def _spread(lengths: Mapping[str, int]) -> str:
     return "{min} to {max}, median {median}; nine in ten from {p5} to {p95}".format_map(lengths)
 
 
-def _channel_lines(group: Mapping[str, Any]) -> Iterator[str]:
-    """Yields each channel's statistics, for a group of images that have the same dtype and channels."""
+def _statistics_lines(stats: Mapping[str, Any]) -> Iterator[str]:
+    """Yields the channels of the images and of their pairs: in the whole set, and then in each split."""
+    splits = sorted(stats["statistics_by_split"], key=lambda split: split != "train")
+    # Normalising by any other figures would let the held-out images leak into the training.
+    split_to_normalise_by = "train" if "train" in splits else None
+    for split in (None, *splits):
+        for group in _groups_in(stats, split):
+            yield ""
+            yield from _channel_lines(group, "image", split)
+            if split == split_to_normalise_by:
+                yield f"  {group['step']}"
+        if "pairs" in stats:
+            for group in _groups_in(stats["pairs"], split):
+                yield ""
+                yield from _channel_lines(group, "pair", split)
+
+
+def _groups_in(stats: Mapping[str, Any], split: str | None) -> Sequence[Mapping[str, Any]]:
+    """Returns the statistics of one split, or for None those of the whole set."""
+    groups: Sequence[Mapping[str, Any]] = (
+        stats["statistics_by_split"].get(split, ()) if split else stats["statistics"]
+    )
+    return groups
+
+
+def _channel_lines(group: Mapping[str, Any], noun: str, split: str | None) -> Iterator[str]:
+    """Yields each channel's statistics, for a group of pictures that have the same dtype and channels."""
     channels = "as RGB" if group["color"] else f"with {counted(group['channels'], 'channel')}"
-    yield f"{counted(group['images'], 'image')} of {group['dtype']} {channels}"
+    title = f"{counted(group['images'], noun)} of {group['dtype']} {channels}"
+    yield f"{split}: {title}" if split else title
     for statistic in ("min", "max", "mean", "std", "p2", "p50", "p98"):
         if statistic in group:
             cells = ["no data" if number is None else f"{number:.7g}" for number in group[statistic]]
             yield f"  {statistic:<4} " + " ".join(cell.rjust(12) for cell in cells)
-    yield f"  {group['step']}"
 
 
 # Labels

@@ -1,14 +1,14 @@
 """Sums up a set of images for `inspect`, in memory that does not follow their number.
 
-`ImageStats` counts what headers say. With `--deep` it also gets each channel's `Moments`, and
-`ValueHistograms` give the percentiles.
+`ImageStats` counts what headers say. With `--deep`, `ChannelStats` adds up each channel's `Moments` for each
+split, and `ValueHistograms` give the percentiles. Pairs are summed up as images are, apart from them.
 """
 
 import math
 import threading
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from decimal import Decimal
 from fractions import Fraction
 from itertools import accumulate
@@ -20,7 +20,6 @@ from cropctl.core.percentiles import from_keys, leading_bits, leading_counts
 from cropctl.core.types import Array, DType, Record, Size
 from cropctl.core.values import shown_length
 from cropctl.images.geo import pixel_size_on_ground
-from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
 from cropctl.plan.nodata import is_valid, valid_by_band, valid_values
 
@@ -72,7 +71,7 @@ def moments_of(pixels: Array, nodata: float | None) -> list[Moments]:
     """Sums each channel, leaving out NoData, NaN and infinity."""
     height, width, channels = pixels.shape
     piece_rows = max(_PIECE_PIXELS // width, 1)
-    sums: list[Moments] = []
+    sums = [Moments()] * channels
     for top in range(0, height, piece_rows):
         piece = pixels[top : top + piece_rows]
         moments = [_channel_moments(piece[..., channel], nodata) for channel in range(channels)]
@@ -126,7 +125,13 @@ class ValueHistograms:
         with np.errstate(over="ignore"):
             values = pixels.astype(_counted_dtype(pixels.dtype), copy=False)
         counts = leading_counts(valid_by_band(values, valid_values(pixels, nodata)))
-        kind = pixels.dtype.name, pixels.shape[2]
+        self._add_counts((pixels.dtype.name, pixels.shape[2]), counts)
+
+    def update(self, other: "ValueHistograms") -> None:
+        for kind, counts in other._counts.items():
+            self._add_counts(kind, counts)
+
+    def _add_counts(self, kind: ImageKind, counts: Array) -> None:
         with self._lock:
             self._counts[kind] = self._counts.get(kind, 0) + counts
 
@@ -163,6 +168,56 @@ def _three_digits(value: float) -> float:
     return float(f"{value:.3g}")
 
 
+## The channels of many images
+
+
+class ChannelStats:
+    """The figures of each channel, for each kind of image that has been decoded."""
+
+    def __init__(self) -> None:
+        self.histograms = ValueHistograms()  # threads add to these as they decode
+        self._images = Counter[ImageKind]()
+        self._moments: dict[ImageKind, list[Moments]] = defaultdict(list)
+
+    @classmethod
+    def sum(cls, parts: Iterable["ChannelStats"]) -> "ChannelStats":
+        total = cls()
+        for part in parts:
+            total.histograms.update(part.histograms)
+            for kind, moments in part._moments.items():
+                total.add(kind, moments, part._images[kind])
+        return total
+
+    def add(self, kind: ImageKind, moments: Sequence[Moments], images: int = 1) -> None:
+        self._images[kind] += images
+        self._moments[kind] = add_moments(self._moments[kind], moments)
+
+    def summary(self) -> list[Record]:
+        """Returns the figures of each kind of image, the commonest first."""
+        groups = [*self._by_kind(), *self._as_rgb()]
+        return sorted(groups, key=lambda group: -group["images"])
+
+    def _by_kind(self) -> Iterator[Record]:
+        for (dtype, channels), moments in sorted(self._moments.items()):
+            statistics = _statistics(dtype, self._images[dtype, channels], moments)
+            yield statistics | self.histograms.percentiles(dtype, channels)
+
+    def _as_rgb(self) -> Iterator[Record]:
+        """Yields, for each dtype that has a mix of gray, colour and alpha, the figures as if all were RGB."""
+        for dtype in sorted({dtype for dtype, _ in self._images}):
+            kinds = [(dtype, channels) for channels in (1, 2, 3, 4) if (dtype, channels) in self._images]
+            if len(kinds) < 2:
+                continue
+            images = 0
+            rgb: list[Moments] = []
+            for kind in kinds:
+                moments = self._moments[kind]
+                is_gray = len(moments) <= 2
+                rgb = add_moments(rgb, [moments[0]] * 3 if is_gray else moments[:3])
+                images += self._images[kind]
+            yield _statistics(dtype, images, rgb, color="rgb")
+
+
 ## The whole set
 
 _MOST_DISTINCT = 200_000  # further sizes or facts are not counted; any common one has been seen long before
@@ -174,11 +229,21 @@ _QUANTILES = {"min": 0, "p5": 0.05, "median": 0.5, "p95": 0.95, "max": 1}
 _SHARPNESS_QUANTILES = {"min": 0, "p1": 0.01, "p5": 0.05, "p10": 0.1, "p25": 0.25} | _QUANTILES
 
 
+class ExaminedPicture(NamedTuple):
+    """What `inspect` learns of one image or pair."""
+
+    info: PictureInfo
+    format: str
+    file_bytes: int
+    moments: Sequence[Moments] = ()  # if it was decoded
+    sharpness: float | None = None
+
+
 class ImageStats:
-    """The counts and sums that `inspect` prints."""
+    """The counts and sums that `inspect` prints, of the images or of their pairs."""
 
     def __init__(self) -> None:
-        self.unreadable: dict[str, str] = {}  # the error of each bad image, by its name
+        self.scales = Counter[int]()
         self._bytes = 0
         self._pixels = 0
         self._georeferenced = 0
@@ -192,21 +257,23 @@ class ImageStats:
         self._facts: dict[str, Counter[str]] = {name: Counter() for name in _FACT_NAMES}
         # The rest is of the images that were decoded.
         self._sharpness = Counter[float]()
-        self._kinds = Counter[ImageKind]()
-        self._moments: dict[ImageKind, list[Moments]] = defaultdict(list)
+        self._splits: dict[str | None, ChannelStats] = {}
 
-    def add(
-        self, header: Header, file_bytes: int, moments: Sequence[Moments], sharpness: float | None
-    ) -> None:
-        info = header.info
+    def channels_in(self, split: str | None) -> ChannelStats:
+        """Returns the sums of one split. Threads may call it."""
+        return self._splits.setdefault(split, ChannelStats())
+
+    def add(self, split: str | None, picture: ExaminedPicture) -> None:
+        info = picture.info
         height, width = info.upright_size
         channels = info.shape[2]
         dtype = info.dtype.name
-        self._bytes += file_bytes
+        self._bytes += picture.file_bytes
         self._pixels += height * width
         if info.geo:
             self._georeferenced += 1
-        self._formats[header.format] += 1
+        self.scales[info.scale] += 1
+        self._formats[picture.format] += 1
         self._dtypes[dtype] += 1
         self._channels[channels] += 1
         self._orientations[info.orientation] += 1
@@ -216,13 +283,12 @@ class ImageStats:
         for name, fact in _facts_of(info).items():
             _count_within_limit(self._facts[name], fact)
 
-        if sharpness is not None:
-            self._sharpness[_three_digits(sharpness)] += 1  # rounded, so that there are few values
-        if moments:
-            self._kinds[dtype, channels] += 1
-            self._moments[dtype, channels] = add_moments(self._moments[dtype, channels], moments)
+        if picture.sharpness is not None:
+            self._sharpness[_three_digits(picture.sharpness)] += 1  # rounded, so that there are few values
+        if picture.moments:
+            self.channels_in(split).add((dtype, channels), picture.moments)
 
-    def summary(self, histograms: ValueHistograms) -> Record:
+    def summary(self) -> Record:
         """Returns the figures that `inspect` prints. Sizes are those of the upright images."""
         sizes = _commonest_first(self._sizes)[:_SIZES_SHOWN]
         summary: Record = {
@@ -242,32 +308,12 @@ class ImageStats:
             summary["sharpness"] = spread(self._sharpness, _SHARPNESS_QUANTILES)
         for name, counts in self._facts.items():
             summary[name] = dict(_commonest_first(counts)[:_FACTS_SHOWN])
-        groups = [*self._statistics_by_kind(histograms), *self._statistics_as_rgb()]
-        summary["statistics"] = sorted(groups, key=lambda group: -group["images"])
-        summary["unreadable"] = [
-            {"source": name, "error": error} for name, error in sorted(self.unreadable.items())
-        ]
+        summary["statistics"] = ChannelStats.sum(self._splits.values()).summary()
+        summary["statistics_by_split"] = {}
+        for split in sorted(filter(None, self._splits)):
+            if groups := self._splits[split].summary():
+                summary["statistics_by_split"][split] = groups
         return summary
-
-    def _statistics_by_kind(self, histograms: ValueHistograms) -> Iterator[Record]:
-        for (dtype, channels), moments in sorted(self._moments.items()):
-            statistics = _statistics(dtype, self._kinds[dtype, channels], moments)
-            yield statistics | histograms.percentiles(dtype, channels)
-
-    def _statistics_as_rgb(self) -> Iterator[Record]:
-        """Yields, for each dtype that has a mix of gray, colour and alpha, the figures as if all were RGB."""
-        for dtype in sorted(self._dtypes):
-            kinds = [(dtype, channels) for channels in (1, 2, 3, 4) if (dtype, channels) in self._kinds]
-            if len(kinds) < 2:
-                continue
-            images = 0
-            rgb: list[Moments] = []
-            for kind in kinds:
-                moments = self._moments[kind]
-                is_gray = len(moments) <= 2
-                rgb = add_moments(rgb, [moments[0]] * 3 if is_gray else moments[:3])
-                images += self._kinds[kind]
-            yield _statistics(dtype, images, rgb, color="rgb")
 
 
 def _count_within_limit(counts: Counter[Key], key: Key) -> None:
@@ -296,7 +342,7 @@ def _facts_of(info: PictureInfo) -> dict[str, str]:
     """Returns what matters of a map, a slide or a stack, in words, under the names in `_FACT_NAMES`."""
     facts = {}
     geo = info.geo
-    pixel_size = pixel_size_on_ground(geo, info.shape[:2]) if geo else info.pixel_size
+    pixel_size = pixel_size_on_ground(geo, info.upright_size) if geo else info.pixel_size
     if pixel_size:
         height = shown_length(pixel_size[0])
         width = shown_length(pixel_size[1])

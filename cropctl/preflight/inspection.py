@@ -1,32 +1,44 @@
-"""`inspect`: reads the header of every image, with its labels and its mask, and its pixels if asked."""
+"""`inspect`: reads the header of every image, with its pair, labels and mask, and its pixels if asked.
 
+It sees a picture as a run does, through `Worker.open`, since a picture need not be what one file holds.
+"""
+
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
-from typing import NamedTuple
+
+import numpy as np
 
 from cropctl.config.keys import Config
+from cropctl.core.names import extension_of
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
-from cropctl.core.types import Record
+from cropctl.core.types import Array, Record, Role
 from cropctl.errors import InputError, PipelineError
-from cropctl.images.header import Header
 from cropctl.images.mask_values import ValueCounts
 from cropctl.images.stacks import without_page
 from cropctl.job.executors import Executors
 from cropctl.job.manifest import warn_of_missing_classes
-from cropctl.job.worker.colors import stored_read_options
 from cropctl.job.worker.features.masks import mask_bands
-from cropctl.job.worker.pictures import Loader, Picture
+from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.pictures import Loader, Picture, Pixels
 from cropctl.job.worker.worker import Worker
-from cropctl.preflight.image_stats import ImageStats, Moments, ValueHistograms, add_moments, moments_of
+from cropctl.preflight.image_stats import (
+    ExaminedPicture,
+    ImageStats,
+    Moments,
+    ValueHistograms,
+    add_moments,
+    moments_of,
+)
 from cropctl.preflight.label_stats import LabelStats, MaskStats, Tilings
+from cropctl.preflight.lenient_opener import LenientOpener
 from cropctl.sources.finding import FoundSources, find_sources
-from cropctl.sources.georeferences import georeferenced
 from cropctl.sources.job import Job
-from cropctl.sources.picture_files import PictureFile, open_page
-from cropctl.sources.source import BadInput, Hashing, Source
+from cropctl.sources.source import BadInput, Hashing, Source, all_files
 from cropctl.sources.split_folders import SplitFolders
 from cropctl.steps.filters import sharpness
 
@@ -34,14 +46,17 @@ from cropctl.steps.filters import sharpness
 WINDOW_ROWS = 512
 WINDOW_BYTES = 8 << 20
 
+_FORMATS_BY_EXTENSION = {".tif": "tiff", ".jpg": "jpeg", ".jp2": "jpeg2000"}  # others are spelled alike
 
-class _Examined(NamedTuple):
+_Window = tuple[slice, slice]  # rows and columns
+
+
+@dataclass
+class _Examined:
     """What `inspect` learns of one source."""
 
-    header: Header | None  # None if the image cannot be read
-    failure: str = ""  # of the image, its labels or its mask
-    moments: Sequence[Moments] = ()
-    sharpness: float | None = None
+    pictures: dict[Role, ExaminedPicture] = field(default_factory=dict)  # those that can be read
+    failure: str = ""  # of the image, its pair, its labels or its mask
     labels: LabelStats | None = None
     has_mask: bool = False
     mask_values: dict[str, int] | None = None
@@ -59,40 +74,147 @@ def inspect_images(
 ) -> Record:
     """Returns what `inspect --json` prints. `config` is a pipeline without steps."""
     found = find_sources(config, progress, may_stop=False)
-    catalog = found.job.catalog
-    if tilings.are_requested and not catalog:
+    if tilings.are_requested and not found.job.catalog:
         raise PipelineError("--size and --overlap compare how tiles would cut objects", "add --labels")
-    counts_masks = _counts_masks(found.job, deep)
-    split_folders = _split_folders(found.sources) if catalog or counts_masks else None
 
-    image_stats = ImageStats()
-    label_stats = LabelStats()
-    mask_stats = MaskStats()
-    histograms = ValueHistograms()
-    executors = Executors(found.job, workers, memory)
-    for source, examined in _examine_all(found, histograms if deep else None, tilings, executors, progress):
-        split = split_folders.split_of(source.origin) if split_folders else source.split
-        _add_image(image_stats, source, examined)
-        if examined.labels:
-            label_stats.add(split, examined.labels)
-        if examined.has_mask:
-            mask_stats.add(split, examined.mask_values)
+    inspection = _Inspection(found, tilings, deep)
+    total = sum(map(inspection.work_of, found.sources.values())) if deep else found.total
+    with (
+        Executors(found.job, workers, memory).for_work() as executor,
+        progress.phase("inspecting", "bytes" if deep else "images", total) as advance,
+    ):
+        for source, examined in executor.map_in_batches(inspection.examine, found.sources.values(), advance):
+            inspection.add(source, examined)
 
-    result = {"path": found.inputs.images.where, **image_stats.summary(histograms)}
-    if catalog:
-        result["labels"] = label_stats.summary(catalog, tilings)
-        if not split_folders:
-            warn_of_missing_classes(found.findings, catalog.names, label_stats.ids_by_split())
-    if counts_masks:
-        result |= mask_stats.summary()
+    result = inspection.summary()
     if duplicates:
         result["duplicates"] = _duplicate_stats(found, workers, progress)
     return result | found.findings.remarks()
 
 
-def _counts_masks(job: Job, deep: bool) -> bool:
-    """True if masks are read. Those that an earlier run stored are decoded only if that is asked for."""
-    return bool(job.config.input.masks) or (deep and "mask" in job.roles)
+class _Inspection:
+    """Threads `examine` the sources, and one thread `add`s up what they find."""
+
+    def __init__(self, found: FoundSources, tilings: Tilings, deep: bool) -> None:
+        job = found.job
+        self._found = found
+        self._job = job
+        self._tilings = tilings
+        self._deep = deep
+        self._opener = LenientOpener(job, for_pixels=deep)
+        # Masks that an earlier run stored are decoded only if that is asked for.
+        self._counts_masks = bool(job.config.input.masks) or (deep and "mask" in job.roles)
+        self._split_folders = None
+        if deep or job.catalog or self._counts_masks:
+            self._split_folders = _split_folders(found.sources)
+
+        self._picture_stats = {role: ImageStats() for role in job.roles if role != "mask"}
+        self._label_stats = LabelStats()
+        self._mask_stats = MaskStats()
+        self._bad_pairs = Counter(missing=0, unusable=0)
+        self._failures: dict[str, str] = {}  # by the source's name
+
+    def work_of(self, source: Source) -> int:
+        """Returns the source's part of the progress bar: its bytes if it is decoded, and otherwise 1."""
+        if not self._deep:
+            return 1
+        return sum(_file_bytes(source, role) for role in self._picture_stats if role in source.files)
+
+    def _split_of(self, source: Source) -> str | None:
+        return self._split_folders.split_of(source.origin) if self._split_folders else source.split
+
+    def _split_of_pixels(self, source: Source) -> str | None:
+        """Returns the split that all of an image's pixels go to. `region` deals them to several."""
+        return None if self._job.config.output.region else self._split_of(source)
+
+    # --- One source ---
+
+    def examine(self, worker: Worker, source: Source) -> _Examined:
+        """Reads a source's image and pair, and then its labels and its mask."""
+        examined = _Examined()
+        meter = _Meter(worker)
+        try:
+            opened = self._open(worker, source, examined)
+            for role in self._picture_stats:
+                if role in opened.pictures:
+                    examined.pictures[role] = self._examine_picture(opened, role, meter)
+            if not examined.failure:
+                self._examine_annotations(worker, opened, examined)
+        except InputError as error:
+            examined.failure = str(error)
+        worker.advance(self.work_of(source) - meter.bytes_done)
+        return examined
+
+    def _open(self, worker: Worker, source: Source, examined: _Examined) -> OpenSource:
+        """Opens the whole source. If a run would refuse that, it notes why, and opens as much as it can."""
+        try:
+            return worker.open(source, for_pixels=self._deep)
+        except InputError as error:
+            if isinstance(source.content, BadInput):
+                raise
+            # A lone image does not fail for a question of how to read it, which `inspect` helps to answer.
+            if source.problem or self._job.catalog or self._counts_masks or "pair" in self._job.roles:
+                examined.failure = str(error)
+        if "pair" in source.files:
+            with suppress(InputError):
+                return self._opener.image_and_pair(source)
+        return self._opener.image(source)
+
+    def _examine_picture(self, opened: OpenSource, role: Role, meter: "_Meter") -> ExaminedPicture:
+        described = _described(opened, role)
+        file = opened.pictures[role].file_in_use()
+        if role == "image" and file and file.header.unread == "pages" and not opened.source.pages:
+            stack = self._opener.stack_of(opened.source)
+            described = described._replace(info=described.info._replace(stack=stack))
+        if not self._deep:
+            return described
+        histograms = self._picture_stats[role].channels_in(self._split_of_pixels(opened.source)).histograms
+        return meter.measured(opened.pictures[role], described, histograms)
+
+    def _examine_annotations(self, worker: Worker, opened: OpenSource, examined: _Examined) -> None:
+        if opened.objects:
+            size = opened.inputs[0].pictures[0].upright_size
+            examined.labels = LabelStats.of_image(opened.objects.annotation.objects, size, self._tilings)
+        if self._counts_masks:
+            examined.mask_values = _count_mask_values(worker, opened.pictures["mask"])
+            examined.has_mask = True
+
+    # --- The whole set ---
+
+    def add(self, source: Source, examined: _Examined) -> None:
+        split = self._split_of(source)
+        for role, picture in examined.pictures.items():
+            if _is_further_page(source):  # so that its file and its stack count once
+                picture = picture._replace(info=picture.info._replace(stack=None), file_bytes=0)
+            self._picture_stats[role].add(self._split_of_pixels(source), picture)
+        if "image" in examined.pictures and "pair" not in examined.pictures:
+            self._bad_pairs["unusable" if "pair" in source.files else "missing"] += 1
+        if examined.failure:
+            self._failures[source.name] = examined.failure
+        if examined.labels:
+            self._label_stats.add(split, examined.labels)
+        if examined.has_mask:
+            self._mask_stats.add(split, examined.mask_values)
+
+    def summary(self) -> Record:
+        result = {"path": self._found.inputs.images.where, **self._picture_stats["image"].summary()}
+        result["unreadable"] = [
+            {"source": name, "error": self._failures[name]} for name in sorted(self._failures)
+        ]
+        if pairs := self._picture_stats.get("pair"):
+            scales = {str(scale): count for scale, count in sorted(pairs.scales.items())}
+            result["pairs"] = {**pairs.summary(), "scales": scales, **self._bad_pairs}
+        if self._deep and self._job.config.output.region:
+            self._found.findings.choose(
+                "`region` divides each image, so inspect the tiles for each split's figures"
+            )
+        if catalog := self._job.catalog:
+            result["labels"] = self._label_stats.summary(catalog, self._tilings)
+            if not self._split_folders:
+                warn_of_missing_classes(self._found.findings, catalog.names, self._label_stats.ids_by_split())
+        if self._counts_masks:
+            result |= self._mask_stats.summary()
+        return result
 
 
 def _split_folders(sources: Table[Source]) -> SplitFolders | None:
@@ -105,37 +227,6 @@ def _split_folders(sources: Table[Source]) -> SplitFolders | None:
     return None
 
 
-def _examine_all(
-    found: FoundSources,
-    histograms: ValueHistograms | None,
-    tilings: Tilings,
-    executors: Executors,
-    progress: Progress,
-) -> Iterator[tuple[Source, _Examined]]:
-    """Examines every source. With `histograms` to add to, the images are decoded."""
-    unit = "images"
-    total = found.total
-    if histograms:
-        unit = "bytes"
-        total = sum(source.files["image"].size for source in found.sources.values())
-    examine = partial(_examine, histograms, tilings)
-    with executors.for_work() as executor, progress.phase("inspecting", unit, total) as advance:
-        yield from executor.map_in_batches(examine, found.sources.values(), advance)
-
-
-def _add_image(stats: ImageStats, source: Source, examined: _Examined) -> None:
-    if examined.failure:
-        stats.unreadable[source.name] = examined.failure
-    header = examined.header
-    if not header:
-        return
-    file_bytes = source.files["image"].size
-    if _is_further_page(source):  # so that its file and its stack count once
-        header = header.with_info(stack=None)
-        file_bytes = 0
-    stats.add(header, file_bytes, examined.moments, examined.sharpness)
-
-
 def _is_further_page(source: Source) -> bool:
     """True if the source is an image of a file that has others before it."""
     page = source.pages.get("image")
@@ -146,29 +237,100 @@ def _is_further_page(source: Source) -> bool:
     return bool(page.stack.is_one_page and without_page(source.key)[1])
 
 
-## One source
+## One picture
 
 
-def _examine(
-    histograms: ValueHistograms | None, tilings: Tilings, worker: Worker, source: Source
-) -> _Examined:
-    """Reads a source's image, and then its labels and its mask."""
-    examined = _examine_image(histograms, worker, source)
-    counts_mask = _counts_masks(worker.job, deep=histograms is not None)
-    if not examined.header or not (worker.job.catalog or counts_mask or source.problem):
-        return examined
-    try:
-        opened = worker.open(source)
-        if opened.objects:
-            size = opened.inputs[0].pictures[0].upright_size
-            labels = LabelStats.of_image(opened.objects.annotation.objects, size, tilings)
-            examined = examined._replace(labels=labels)
-        if counts_mask:
-            mask_values = _count_mask_values(worker, opened.pictures["mask"])
-            examined = examined._replace(has_mask=True, mask_values=mask_values)
-    except InputError as error:
-        return examined._replace(failure=str(error))
-    return examined
+def _described(opened: OpenSource, role: Role) -> ExaminedPicture:
+    picture = opened.pictures[role]
+    info = picture.info
+    file = picture.original_file()
+    if file and file.ref.info:  # a receipt has the place and the pixel size of the uncut original
+        info = file.header.info._replace(scale=info.scale)
+    elif file:  # a job keeps the levels only if a step reads them
+        info = info._replace(levels=file.header.info.levels)
+
+    file = file or picture.file_in_use()
+    if file:
+        format = file.header.format
+    else:
+        extension = extension_of(opened.source.files[role].name)
+        format = _FORMATS_BY_EXTENSION.get(extension, extension.removeprefix("."))
+    return ExaminedPicture(info, format, _file_bytes(opened.source, role))
+
+
+def _file_bytes(source: Source, role: Role) -> int:
+    """Returns the size of all the files that a picture is read from."""
+    others = [*source.extras.values(), *source.attachments.values()]
+    others += [ref for other_role, ref in source.files.items() if other_role != role]
+    root = source.files[role].root
+    return sum(ref.size for ref in all_files(source) if ref.root == root and ref not in others)
+
+
+class _Meter:
+    """Decodes and measures the pictures of one source. A large one reports its progress on the way."""
+
+    def __init__(self, worker: Worker) -> None:
+        self.bytes_done = 0  # that it has reported
+        self._worker = worker
+
+    def measured(
+        self, picture: Picture, described: ExaminedPicture, histograms: ValueHistograms
+    ) -> ExaminedPicture:
+        """Adds a picture's values to the histograms, and returns its description with its moments."""
+        worker = self._worker
+        info = picture.info
+        loader = Loader()
+        needed = picture.bytes_needed(loader)
+        if info.windowed:
+            needed += WINDOW_BYTES * worker.pool.size
+        with worker.budget.claim(needed, worker.pool.check), loader:
+            pixels = picture.load(loader)
+            validity = picture.load_validity(loader) if info.has_validity else None
+            measure = partial(_measure, histograms, info.nodata, validity)
+            if not info.windowed:
+                height, width, _ = info.shape
+                window = slice(0, height), slice(0, width)
+                whole = _read(pixels, window)
+                sharp = sharpness(lambda rows: whole[rows], (height, width))
+                return described._replace(moments=measure(whole, window), sharpness=sharp)
+
+            moments: list[Moments] = []
+            windows = list(_windows_of(picture))
+            for window_moments in worker.pool.map(partial(measure, pixels), windows):
+                moments = add_moments(moments, window_moments)
+                self._advance(described.file_bytes // len(windows))
+            return described._replace(moments=moments)
+
+    def _advance(self, count: int) -> None:
+        self._worker.advance(count)
+        self.bytes_done += count
+
+
+def _windows_of(picture: Picture) -> Iterator[_Window]:
+    height, width, channels = picture.info.shape
+    window_columns = max(WINDOW_BYTES // (WINDOW_ROWS * channels * picture.info.dtype.itemsize), 1)
+    for top, left in product(range(0, height, WINDOW_ROWS), range(0, width, window_columns)):
+        yield slice(top, min(top + WINDOW_ROWS, height)), slice(left, min(left + window_columns, width))
+
+
+def _measure(
+    histograms: ValueHistograms,
+    nodata: float | None,
+    validity: Pixels | None,
+    pixels: Pixels,
+    window: _Window,
+) -> list[Moments]:
+    """Adds the values in a window to the histograms, and returns their moments."""
+    values = _read(pixels, window)
+    if validity is not None:
+        has_data = _read(validity, window)[..., 0] != 0
+        values = values[has_data][:, None]  # as an image of one column
+    histograms.add(values, nodata)
+    return moments_of(values, nodata)
+
+
+def _read(pixels: Pixels, window: _Window) -> Array:
+    return pixels[window] if isinstance(pixels, np.ndarray) else pixels.read(*window)
 
 
 def _count_mask_values(worker: Worker, mask: Picture) -> dict[str, int] | None:
@@ -179,95 +341,6 @@ def _count_mask_values(worker: Worker, mask: Picture) -> dict[str, int] | None:
             worker.pool.check()
             counts.add(band)
     return counts.to_record()
-
-
-def _examine_image(histograms: ValueHistograms | None, worker: Worker, source: Source) -> _Examined:
-    job = worker.job
-    ref = source.files["image"]
-    progress_left = ref.size if histograms else 1  # in bytes, or in images
-    try:
-        if source.problem and isinstance(source.content, BadInput):
-            raise InputError(source.problem)
-        file = _open_image(job, source, for_pixels=histograms is not None)
-        header = _complete_header(job, source, file.header)
-        is_read_by_window = file.is_read_by_window(job.config.input.max_pixels)
-        if not histograms:
-            return _Examined(header)
-
-        nodata = (ref.info or header.info).nodata  # a shard cannot hold NoData, but its receipt does
-        if is_read_by_window:
-            moments: list[Moments] = []
-            for window_moments, share in _moments_by_window(worker, file, nodata, histograms):
-                moments = add_moments(moments, window_moments)
-                done = int(share * ref.size)
-                worker.advance(done)
-                progress_left -= done
-            return _Examined(header, moments=moments)
-        with worker.budget.claim(2 * header.info.nbytes, worker.pool.check):
-            pixels = file.pixels()
-            histograms.add(pixels, nodata)
-            return _Examined(
-                header,
-                moments=moments_of(pixels, nodata),
-                sharpness=sharpness(lambda rows: pixels[rows], header.info.shape[:2]),
-            )
-    except InputError as error:
-        return _Examined(None, failure=str(error))
-    finally:
-        worker.advance(progress_left)
-
-
-def _open_image(
-    job: Job, source: Source, *, for_pixels: bool = False, all_pages: bool = False
-) -> PictureFile:
-    ref = source.files["image"]
-    root = job.roots[ref.root]
-    options = job.read_options["image"]
-    if ref.info:
-        options = stored_read_options(job, ref.info._replace(is_mask=False))
-    if all_pages:
-        options = options._replace(all_pages=True)
-    if page := source.pages.get("image"):
-        return open_page(root, ref, page, options, for_pixels=for_pixels)
-    return PictureFile(root, ref, options, for_pixels=for_pixels)
-
-
-def _complete_header(job: Job, source: Source, header: Header) -> Header:
-    """Adds what a world file says, and the stack that the image is the first page of."""
-    header = georeferenced(header, job.roots["images"], source, job.config.input)
-    if page := source.pages.get("image"):
-        return header.with_info(stack=page.stack)
-    if header.unread == "pages":
-        with suppress(InputError):
-            return header.with_info(stack=_open_image(job, source, all_pages=True).header.info.stack)
-    return header
-
-
-def _moments_by_window(
-    worker: Worker, file: PictureFile, nodata: float | None, histograms: ValueHistograms
-) -> Iterator[tuple[list[Moments], float]]:
-    """Yields the moments of each window of a large image, with that window's share of the work."""
-    height, width, channels = file.header.info.shape
-    column_bytes = WINDOW_ROWS * channels * file.header.info.dtype.itemsize
-    window_columns = max(WINDOW_BYTES // column_bytes, 1)
-    cache_bytes = 2 * width * column_bytes  # a strip spans a whole row of windows
-
-    def measure(corner: tuple[int, int]) -> list[Moments]:
-        top, left = corner
-        rows = slice(top, min(top + WINDOW_ROWS, height))
-        columns = slice(left, min(left + window_columns, width))
-        pixels = raster.read(rows, columns)
-        histograms.add(pixels, nodata)
-        return moments_of(pixels, nodata)
-
-    with worker.budget.claim(cache_bytes + WINDOW_BYTES * worker.pool.size, worker.pool.check):
-        raster = file.windows(cache_bytes)
-        try:
-            corners = list(product(range(0, height, WINDOW_ROWS), range(0, width, window_columns)))
-            for moments in worker.pool.map(measure, corners):
-                yield moments, 1 / len(corners)
-        finally:
-            raster.close()
 
 
 ## `--duplicates`

@@ -30,7 +30,7 @@ from cropctl.sources.layouts.words import (
 from cropctl.sources.name_patterns import STEM, NamePattern, patterns_that_pair
 from cropctl.storage.globs import escaped, glob_of
 
-_SAME_NAMES = STEM, STEM
+SAME_NAMES = STEM, STEM
 # The words of a pair's target, each with those of its image. All but the first could also be two classes.
 _PAIR_WORDS = {"hr": {"lr", "lq"}, "sharp": {"blur", "blurry"}, "clean": {"noisy"}, "high": {"low"}}
 _COMPANION_WORDS = MASK_WORDS | TARGET_WORDS | _PAIR_WORDS.keys()
@@ -133,9 +133,9 @@ class _PairingFinder:
         return (named_for_images or partners)[:_MOST_PARTNERS_TRIED]
 
     def _patterns_between(self, images: FileGroup, companions: FileGroup) -> list[Patterns]:
-        if _pair_up(_SAME_NAMES, images, companions):
-            return [_SAME_NAMES]
-        if not (self._patterns and all(_pair_up(each, images, companions) for each in self._patterns)):
+        if pair_up(SAME_NAMES, images, companions):
+            return [SAME_NAMES]
+        if not (self._patterns and all(pair_up(each, images, companions) for each in self._patterns)):
             found = _guessed_patterns(images.sample, heapq.nsmallest(_MOST_NAMES_COMPARED, companions.names))
             if not found:
                 return []
@@ -143,7 +143,7 @@ class _PairingFinder:
         return self._patterns
 
 
-def _pair_up(patterns: Patterns, images: FileGroup, companions: FileGroup) -> bool:
+def pair_up(patterns: Patterns, images: FileGroup, companions: FileGroup) -> bool:
     """True if, under these patterns, a fair share of the companions have an image."""
     image_pattern, companion_pattern = patterns
     stems = map(NamePattern(companion_pattern).stem_in, companions.sample)
@@ -168,12 +168,12 @@ def _kind_of(download: Download, images_name: str, companions_name: str, example
     are_surely_images = image_words & IMAGE_WORDS or not words_in(without_splits(images_name))
     if words & MASK_WORDS - {"fine", "coarse", "manual"} and are_surely_images:
         return "masks"
-    if {"gt", "fine"} <= words or not _is_photo(download, example):
+    if {"gt", "fine"} <= words or not is_photo(download, example):
         return "masks"
     return "pairs" if words & TARGET_WORDS or "input" in image_words else None
 
 
-def _is_photo(download: Download, path: str) -> bool:
+def is_photo(download: Download, path: str) -> bool:
     """True if a picture has many values, and few flat areas. One that cannot be told is taken for a mask."""
     from cropctl.images.reading import ImageFile
 
@@ -287,7 +287,7 @@ def _with_fixed_names(download: Download, image: str, mask: str) -> list[Reading
     if kind not in ("masks", "pairs"):
         return []
     images = glob_of([joined(folder, image) for folder in folders])
-    keys = _keys(kind, images, glob_of([joined(folder, mask) for folder in folders]), _SAME_NAMES)
+    keys = _keys(kind, images, glob_of([joined(folder, mask) for folder in folders]), SAME_NAMES)
     patterns = [f"**/{escaped(mask)}"]
     return [Reading(kind, f"{kind} named {mask}", keys, image_roots=folders, patterns=patterns)]
 
@@ -301,7 +301,7 @@ def by_extensions(download: Download) -> list[Reading]:
     if download.given("name") or not all(len(group.stems) * 2 == group.count for group in groups):
         return []
     stem = groups[0].path(stem_of(groups[0].sample[0]))
-    if _is_photo(download, f"{stem}.png") or not _is_photo(download, f"{stem}.jpg"):
+    if is_photo(download, f"{stem}.png") or not is_photo(download, f"{stem}.jpg"):
         return []
     folders = [group.folder for group in groups]
     keys = _keys("masks", common_folder(folders), common_folder(folders), (STEM, f"{STEM}.png"))

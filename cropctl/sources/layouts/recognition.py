@@ -9,7 +9,7 @@ from cropctl.core.findings import Findings
 from cropctl.core.names import extension_of
 from cropctl.core.progress import advance_silently
 from cropctl.errors import Choice, NeedsChoice, PipelineError
-from cropctl.sources.layouts import captions, classes, companions, labels, tables
+from cropctl.sources.layouts import captions, classes, companions, dates, labels, tables
 from cropctl.sources.layouts.download import PATH_KEYS, Download, Reading
 from cropctl.sources.layouts.leftovers import check_leftovers
 from cropctl.sources.layouts.words import common_folder, is_held_out, lies_in, parts_of, splits_in
@@ -21,9 +21,11 @@ Recogniser = Callable[[Download], list[Reading]]
 
 # The first of these that finds masks or pairs also tells which pictures are the images.
 COMPANION_RECOGNISERS: list[Recogniser] = [
+    dates.with_masks,
     companions.in_folders,
     companions.by_names,
     companions.by_extensions,
+    dates.without_masks,
 ]
 # After those and the labels, each of these is asked in turn.
 RECOGNISERS: list[Recogniser] = [
@@ -161,6 +163,7 @@ def _settle_annotations(download: Download, found: Sequence[Reading], of_labels:
     """Accepts masks, pairs or labels. The user's choice of one of them is a choice against the others."""
     readings = [*of_labels, *found]
     given = [kind for kind in _ANNOTATIONS if download.given(f"{kind}.path")]
+    later_dates = [reading for reading in found if isinstance(reading, dates.LaterDate)]
     if given:
         chosen = []
         for kind in given:
@@ -168,9 +171,12 @@ def _settle_annotations(download: Download, found: Sequence[Reading], of_labels:
             chosen += named[:1]
     else:
         chosen = [reading for reading in readings if _is_wanted(download, reading)]
+        chosen = [reading for reading in chosen if reading not in later_dates]
         chosen = [reading for reading in chosen if not reading.is_minor] or chosen
         if len(chosen) > 1:
             raise _several_readings(download, chosen)
+    if "pairs" not in given and not download.ignores("pairs"):
+        chosen += later_dates
     for reading in readings:
         if reading in chosen:
             download.accept(reading)

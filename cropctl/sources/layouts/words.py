@@ -15,6 +15,14 @@ MASK_WORDS = LABEL_WORDS | {
     "coarse", "panoptic", "pixelmaps",
 }  # fmt: skip
 TARGET_WORDS = frozenset({"gt", "groundtruth", "truth", "target", "targets"})  # of a mask, or of a pair
+CHANGE_WORDS = frozenset({"change", "changes", "cm", "out"})  # of masks, but only beside two dates
+
+# The folder of a later date, by that of the earlier one. Both are in lower case, without spaces, _ or -.
+LATER_DATES = {
+    "a": "b", "before": "after", "pre": "post", "prechange": "postchange", "preevent": "postevent",
+    "t0": "t1", "t1": "t2", "time1": "time2", "date1": "date2", "im1": "im2", "img1": "img2",
+    "imgs1": "imgs2", "image1": "image2", "images1": "images2",
+}  # fmt: skip
 
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 

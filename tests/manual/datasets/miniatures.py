@@ -535,6 +535,28 @@ def brain_mri(dl):
     dl.put({"kaggle_3m/data.csv": "Patient,RNASeqCluster\nTCGA_CS_4941,2\n"})
 
 
+def two_dates(dl, folder, split, earlier="A", later="B", masks="label", stem="{}"):
+    """Writes two places of a set for change detection. Without a folder of masks, they have none."""
+    for n in (1, 2):
+        name = f"{stem.format(n)}.png"
+        pair = dl.picture(f"{folder}{later}/{name}")
+        dl.photo(image := f"{folder}{earlier}/{name}", split, pair=pair)
+        if masks:
+            dl.mask(f"{folder}{masks}/{name}", image)
+
+
+@miniature("LEVIR-CD")
+def levir(dl):
+    for split in ("train", "val", "test"):
+        two_dates(dl, f"{split}/", split, stem=split + "_{}")
+
+
+@miniature("SYSU-CD")
+def sysu(dl):
+    for split in ("train", "val", "test"):
+        two_dates(dl, f"{split}/", split, "time1", "time2", stem="0000{}")
+
+
 @miniature("DIV2K")
 def div2k(dl):
     for n, (name, split) in enumerate([("train", "train"), ("valid", "val")]):

@@ -108,7 +108,9 @@ class _Inspection:
         if deep or job.catalog or self._counts_masks:
             self._split_folders = _split_folders(found.sources)
 
-        self._picture_stats = {role: ImageStats() for role in job.roles if role != "mask"}
+        self._picture_stats: dict[Role, ImageStats] = {
+            role: ImageStats() for role in job.roles if role != "mask"
+        }
         self._label_stats = LabelStats()
         self._mask_stats = MaskStats()
         self._bad_pairs = Counter(missing=0, unusable=0)

@@ -6,6 +6,7 @@ A recogniser takes the `Download`, and returns a `Reading` for each way in which
     download      the files by folder and kind, and the keys that are settled so far
     words         what the names of folders and files say
     companions    masks and pairs
+    dates         two dates of the same places, as an image and its pair
     labels        objects, in any format
     table_survey  whether a file is a table of the images, for `labels` and `tables`
     tables        tables, with their columns, and sidecars

@@ -111,6 +111,12 @@ def _make_shards(
 
     hashing = Hashing(may_decode=True, afresh=options.rebuild, workers=options.workers)
     found = find_usable_sources(config, options.workers, progress, inputs, hashing)
+    if _may_mistake_instances(found.job):
+        from cropctl.job.instance_check import (
+            stop_if_ids_are_instances,
+        )  # it brings the libraries of geometry
+
+        stop_if_ids_are_instances(found, Executors(found.job, options.workers, options.memory))
     if not options.scheduler:
         for call in config.calls:
             call.load()  # before any shard goes for a function that does not even import
@@ -123,6 +129,12 @@ def _make_shards(
                 manifest = nothing_made(found.total, found.failed(risk.failures))
                 return Outcome(manifest, found.findings.remarks(), verdict=risk.verdict)
             return _carry_out(prepared, inputs_stamp, options, executors, progress)
+
+
+def _may_mistake_instances(job: Job) -> bool:
+    """True if the job joins files of one channel, and has not been told what their values are."""
+    join = job.config.stored_join
+    return bool(join and join.is_plain and job.predictions and job.predictions.channels == 1)
 
 
 def _carry_out(

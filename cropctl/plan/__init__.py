@@ -13,6 +13,8 @@ Rendering:
 - `render.py`: a `Recipe` is a `Stage` seen through a view, and `Renderer` turns it into pixels.
 - `stages.py`: the stages that compute one picture from another.
 - `join_stages.py`: the stages that make one picture of many.
+- `instances.py`: the stage that gives each object of many tiles one id. `overlaps.py` compares the tiles.
+- `id_evidence.py`: whether predicted ids are instances, which a plain `untile` must refuse.
 - `calls.py`: the stage that runs a user's function, and its batches.
 - `nodata.py`: which pixels hold data.
 - `pixel_tests.py`: the tests of `filter` that need pixels.

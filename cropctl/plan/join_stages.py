@@ -36,7 +36,7 @@ class _RenderedPiece(NamedTuple):
     x: Spot
 
 
-_HeldPieces = dict[int, _RenderedPiece]  # by their positions in `Blended.pieces`
+HeldPieces = dict[int, _RenderedPiece]  # by their positions in `Blended.pieces`
 
 
 @dataclass(eq=False)
@@ -60,7 +60,7 @@ class Blended(Stage):
         for number in in_window:
             band_edges.add(max(self.pieces[number].y.start, rows.start))
 
-        held: _HeldPieces = renderer.carried.pop(self, {})
+        held: HeldPieces = renderer.carried.pop(self, {})
         in_band: list[int] = []
         for top, bottom in pairwise(sorted(band_edges)):
             while waiting and self.pieces[waiting[0]].y.start < bottom:
@@ -76,7 +76,7 @@ class Blended(Stage):
         return out
 
     def _update_held(
-        self, renderer: Renderer, held: _HeldPieces, in_band: list[int], in_columns: list[int], top: int
+        self, renderer: Renderer, held: HeldPieces, in_band: list[int], in_columns: list[int], top: int
     ) -> None:
         """Makes `held` have the pieces `in_band` from the row `top` on, and drops those that are done.
 
@@ -98,7 +98,7 @@ class Blended(Stage):
         self._render_pieces(renderer, held, missing + missing_ahead[:room_in_batch], batch_size)
 
     def _render_pieces(
-        self, renderer: Renderer, held: _HeldPieces, numbers: list[int], batch_size: int
+        self, renderer: Renderer, held: HeldPieces, numbers: list[int], batch_size: int
     ) -> None:
         """Renders pieces into `held`, side by side if the renderer has threads."""
         first = self.pieces[numbers[0]].recipe
@@ -117,7 +117,7 @@ def _meets(spot: Spot, part: slice) -> bool:
     return bool(spot.start < part.stop and part.start < spot.stop)
 
 
-def _drop_rows_above(top: int, held: _HeldPieces) -> None:
+def _drop_rows_above(top: int, held: HeldPieces) -> None:
     """Saves memory in a wide image, by keeping only the overlap of the pieces that are mostly done."""
     for number, (pixels, y, x) in held.items():
         rows_done = top - y.start

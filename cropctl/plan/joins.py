@@ -25,6 +25,9 @@ from cropctl.steps.untiles import Untile
 
 _Tile = tuple[Recipe, Provenance]  # one picture of a tile
 
+# A plan must know the dtype before the objects are counted, and a slide has more than 16 bits can number.
+INSTANCE_DTYPE = np.dtype(np.int32)
+
 
 def automatic_blend(holds_ids: bool) -> Blend:
     """Returns what `blend: auto` means. Class ids must not be averaged."""
@@ -56,12 +59,29 @@ def joined(samples: Sequence[SamplePlan], step: Untile, are_stored: bool) -> lis
     joiner = _Joiner(step)
     if joiner.needs_coverage:
         samples = [_with_coverage(tile) for tile in samples]
+    if step.instances and not cuts:
+        samples = [joiner.renumbered(sample) for sample in samples]
     for _ in range(tilings_to_undo):
-        tiles_by_frame: dict[str, list[SamplePlan]] = defaultdict(list)
-        for tile in samples:
-            tiles_by_frame[tile.provenance.cuts[-1].frame.key].append(tile)
-        samples = [joiner.join(tiles) for tiles in tiles_by_frame.values()]
+        samples = [joiner.join(tiles) for tiles in by_last_frame(samples)]
     return [joiner.finish(sample) for sample in samples]
+
+
+def by_last_frame(tiles: Sequence[SamplePlan]) -> list[list[SamplePlan]]:
+    """Groups tiles by the image that they were last cut from."""
+    groups = defaultdict(list)
+    for tile in tiles:
+        groups[tile.provenance.cuts[-1].frame.key].append(tile)
+    return list(groups.values())
+
+
+def pieces_of(tiles: Sequence[_Tile], scale: int, filter: Filter) -> list[Piece]:
+    """Returns the real pixels of the tiles of one image, row by row, however they were stored."""
+    pieces = []
+    for recipe, provenance in tiles:
+        piece = _piece_of(recipe, provenance, scale, filter)
+        if piece:
+            pieces.append(piece)
+    return sorted(pieces, key=lambda piece: (piece.y.tile_start, piece.x.tile_start))
 
 
 class _Joiner:
@@ -96,6 +116,10 @@ class _Joiner:
         width = frame.size[1] * layer.info.scale
         check_size(height, width)
         shape = height, width, layer.recipe.shape[2]
+        if self._step.instances and layer.info.role == "image":
+            if frame.is_interleaved:
+                raise ParameterError("`instances` cannot join interleaved tiles", "cut them with `tile`")
+            return self._instances(shape, layer, frame.key, pieces_of(tiles, layer.info.scale, "nearest"))
         stage: Stage
         if frame.is_interleaved:
             stage = self._interleaved(shape, layer, frame, tiles)
@@ -104,18 +128,16 @@ class _Joiner:
         return layer._replace(recipe=Recipe.of(stage, layer.recipe.nodata, layer.recipe.alpha_channel))
 
     def _blended(self, shape: Shape, layer: Layer, frame: Frame, tiles: list[_Tile]) -> Blended:
-        filter = self._filter_for(layer)
-        pieces = []
-        for recipe, provenance in tiles:
-            piece = _piece_of(recipe, provenance, layer.info.scale, filter)
-            if piece:
-                pieces.append(piece)
-        pieces.sort(key=lambda piece: (piece.y.tile_start, piece.x.tile_start))  # however they were stored
-
+        pieces = pieces_of(tiles, layer.info.scale, self._filter_for(layer))
         rule = self._step.blend
         if rule == "auto" or (layer.info.role == "mask" and rule != "vote"):
             rule = automatic_blend(self._holds_ids(layer))
-        return Blended(shape, layer.recipe.dtype, pieces, rule, self._fill_for(layer, frame.fill))
+        fill = self._fill_for(layer, frame.fill)
+        if self._step.is_plain and layer.changes.is_predicted and self._holds_ids(layer):
+            from cropctl.plan.id_evidence import BlendedClasses  # it brings the libraries of geometry
+
+            return BlendedClasses(shape, layer.recipe.dtype, pieces, rule, fill, frame.key)
+        return Blended(shape, layer.recipe.dtype, pieces, rule, fill)
 
     def _interleaved(self, shape: Shape, layer: Layer, frame: Frame, tiles: list[_Tile]) -> Interleaved:
         scale = layer.info.scale
@@ -137,6 +159,26 @@ class _Joiner:
             phase = rows.start % rows.step, columns.start % columns.step
             phases[phase] = real_pixels._replace(view=real_pixels.view.take(windows, fill))
         return Interleaved(shape, layer.recipe.dtype, phases, block, scale, fill)
+
+    def renumbered(self, sample: SamplePlan) -> SamplePlan:
+        """Treats the instances of a whole image as those of its only tile."""
+        image, *companions = sample.layers
+        height, width, _ = sample.shape
+        whole = Piece(image.recipe, Spot(0, height, 0, height), Spot(0, width, 0, width))
+        instances = self._instances(sample.shape, image, sample.key, [] if sample.absent else [whole])
+        return sample._replace(layers=(instances, *companions))
+
+    def _instances(self, shape: Shape, layer: Layer, key: str, pieces: list[Piece]) -> Layer:
+        from cropctl.plan.instances import Instances  # it brings the libraries of geometry
+
+        if shape[2] != 1:
+            raise ParameterError(
+                f"`instances` needs one channel of ids, but the predictions have {shape[2]}",
+                "save each tile's objects as the numbers 1, 2 and so on, with 0 for the background",
+            )
+        fill = fill_values(self._step.fill or 0, INSTANCE_DTYPE, 1)
+        stage = Instances(shape, INSTANCE_DTYPE, pieces, fill, key)
+        return Layer(layer.info._replace(is_mask=True), Recipe.of(stage), layer.changes)
 
     # --- After the last tiling is undone ---
 
@@ -211,7 +253,7 @@ class _Joiner:
 
     def _filter_for(self, layer: Layer) -> Filter:
         """Returns the filter with which to undo a resize."""
-        if self._holds_ids(layer) or self._step.blend == "vote":
+        if self._holds_ids(layer) or self._step.blend == "vote" or self._step.has_score_table:
             return "nearest"
         return "bilinear"
 

@@ -41,7 +41,7 @@ class Tile(Step):
     def check(self) -> None:
         self.one_of("overlap", "stride", required=False)
         for axis, length in enumerate(self.size):
-            stride = self._stride(axis)
+            stride = self.stride_along(axis)
             if self.overlap and stride < 1:
                 raise ParameterError(f"overlap {self.overlap[axis]} must be smaller than size {length}")
             if stride > length:
@@ -87,7 +87,7 @@ class Tile(Step):
 
     def _windows_along(self, axis: int, side: int) -> list[Window]:
         length = self.size[axis]
-        stride = self._stride(axis)
+        stride = self.stride_along(axis)
         last_origin_inside = max(side - length, 0)  # a tile that starts later overhangs the image
         if self.edge == "drop":
             origins = range(0, last_origin_inside + 1, stride)
@@ -100,7 +100,7 @@ class Tile(Step):
             return [Window(min(origin, last_origin_inside), length, 1, self.mode) for origin in origins]
         return [Window(origin, length, 1, self.mode) for origin in origins]
 
-    def _stride(self, axis: int) -> int:
+    def stride_along(self, axis: int) -> int:
         if self.stride:
             return self.stride[axis]
         length = self.size[axis]

@@ -16,6 +16,7 @@ from cropctl.core.models import (
     list_of,
     parsed_by,
 )
+from cropctl.core.names import extension_of
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Blend
 from cropctl.steps.base import Step, first_stored_join
@@ -24,9 +25,23 @@ Missing = Literal["fail", "fill"]
 MergeRule = Literal["seams", "nms"]
 RowKind = Literal["detect", "segment", "obb", "pose"]
 
-_PIXEL_KEYS = ("blend", "predictions", "argmax", "threshold", "palette", "fill")
+_PIXEL_KEYS = ("blend", "predictions", "argmax", "threshold", "palette", "instances", "fill")
 _LABEL_KEYS = ("labels_to", "classes")
 _DETECTION_KEYS = ("min_score", "merge", "iou", "class_offset", "read_as", "kpt_shape")
+_KEYS_FOR_VALUES = ("blend", "argmax", "threshold", "palette")  # for the scores or classes of each pixel
+# Workbooks are listed only so that their error says how to save them.
+_TABLE_EXTENSIONS = (
+    ".csv",
+    ".tsv",
+    ".txt",
+    ".json",
+    ".jsonl",
+    ".ndjson",
+    ".parquet",
+    ".xlsx",
+    ".xls",
+    ".ods",
+)
 
 
 def _parse_kpt_shape(value: Any) -> tuple[int, ...]:
@@ -50,11 +65,14 @@ class Untile(Step):
     blend: Annotated[Blend, choice_of(Blend)] = "auto"
     """How overlaps are settled. `auto` is `center` for one-channel integers, otherwise `hann`."""
     predictions: PathText | None = None
-    """A folder with a file for each tile, named as the tile is, to reassemble in place of the tiles."""
+    """A folder with a file for each tile, named as the tile is, to reassemble in place of the tiles.
+    Or a table with each tile's `key` and scores, which gives a heat map."""
     argmax: bool = False
     """After blending, keeps the number of each pixel's largest channel."""
     threshold: Number | None = None
     """Instead: gives 1 where a value is above this, and otherwise 0. It is for sigmoid outputs."""
+    instances: bool = False
+    """Gives each object one id in the whole image, from 1, where every tile has numbered its own."""
     palette: bool = False
     """Gives a map of classes the palette of the tiles' masks, or else distinct colours."""
     source_frame: bool = False
@@ -88,6 +106,10 @@ class Untile(Step):
         for key in self.settings():
             self._check_key_applies(key)
         self.one_of("argmax", "threshold", required=False)
+        if self.has_score_table:
+            self._check_heat_map()
+        if self.instances:
+            self._check_instances()
         if self.palette and not self.predictions:
             raise BadKey("palette", "`palette` is for a map of classes", "add `predictions` (--predictions)")
         if self.kpt_shape and self.read_as not in (None, "pose"):
@@ -113,6 +135,27 @@ class Untile(Step):
                 "add `detections` (--detections), or `predictions` and `labels_to`",
             )
 
+    def _check_heat_map(self) -> None:
+        for key in self.settings():
+            if key in (*_KEYS_FOR_VALUES, *_LABEL_KEYS, "instances"):
+                cause = f"`{key}` is for predicted pixels, but a table gives a heat map of its scores"
+                raise BadKey(key, cause, "leave it out")
+
+    def _check_instances(self) -> None:
+        for key in self.settings():
+            if key in _KEYS_FOR_VALUES:
+                cause = f"`{key}` is for scores or classes, but `instances` joins the ids of objects"
+                raise BadKey(key, cause, "leave one out")
+        if self.fill and max(self.fill) > 0:
+            raise BadKey("fill", "a `fill` above 0 would pass for an object's id", "use 0 or -1")
+        if self.classes and len(self.classes) > 1:
+            raise BadKey("classes", "`instances` are all of one class", "give one name")
+
+    @property
+    def has_score_table(self) -> bool:
+        """True if the predictions are a table with a row for each tile, which gives a heat map."""
+        return extension_of(self.predictions or "") in _TABLE_EXTENSIONS
+
     @property
     def join(self) -> "Untile":
         return self
@@ -122,12 +165,19 @@ class Untile(Step):
         """True if the step turns scores into classes."""
         return self.argmax or self.threshold is not None
 
+    @property
+    def is_plain(self) -> bool:
+        """True if no key says whether predicted values are scores, classes or instances."""
+        return self.blend == "auto" and not (self.decides or self.instances or self.has_score_table)
+
     def problem_after(self, earlier: Sequence[Step]) -> str | None:
         joins_stored_tiles = first_stored_join([*earlier, self]) == len(earlier)
         if self.predictions and earlier:
             return "`predictions` stand in for the tiles of an earlier run, so this must be the first step"
         if self.detections and earlier:
             return "`detections` are of the tiles of an earlier run, so this must be the only step"
+        if self.instances and not (self.predictions or any(step.user_function for step in earlier)):
+            return "`instances` joins what a model found; add `predictions` (--predictions), or a `call`"
         if self.split and not joins_stored_tiles:
             return "`split` chooses among the tiles of an earlier run, but these are cut by this one"
         if any(step.drops for step in earlier):

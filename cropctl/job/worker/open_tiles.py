@@ -26,6 +26,7 @@ from cropctl.plan.render import Loaded
 from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sources.job import Job, PredictionShape, restacks
 from cropctl.sources.picture_files import PictureFile
+from cropctl.sources.providers.heat_maps import scores_in
 from cropctl.sources.source import FileRef, Source, StoredTile, StoredTiles
 
 
@@ -48,6 +49,8 @@ class OpenTiles(OpenSource):
             self._check_tiles_are_there()
 
     def _pictures_of(self, tile: StoredTile) -> dict[Role, Picture]:
+        if self.join.has_score_table:
+            return {"image": HeatMap(self, tile)}
         kind = tuple([ref.info for ref in tile.files.values()])
         infos = self._infos_by_kind.get(kind)
         if not infos:
@@ -83,7 +86,7 @@ class OpenTiles(OpenSource):
             shape=(height, width, prediction.channels),
             dtype=dtype,
             channels=ChannelMeta(),
-            palette=palette,
+            palette=None if self.join.instances else palette,  # it has too few colours for an image's ids
             nodata=None,
             has_validity=self._marks_nodata(),
             stack=tile.stack if tile.stack and tile.stack.pages > 1 else None,
@@ -91,7 +94,7 @@ class OpenTiles(OpenSource):
             fill=None,
             scale=prediction.scale,
             enlarged_to=tile.shape[:2] if prediction.reduction > 1 else None,
-            enlarging="nearest" if are_ids else "bilinear",
+            enlarging="nearest" if are_ids or self.join.instances else "bilinear",
         )
 
     @property
@@ -141,6 +144,8 @@ class OpenTiles(OpenSource):
         stack = self.stored_image.stack
         if not (stack and stack.is_one_page and restacks(self.job.config)):
             return plan
+        if self.join.instances:
+            self.choose("the instances of each page of a stack are numbered by themselves")
         pages = {without_page(sample.key)[1]: sample for sample in plan.samples}
         first_page = plan.samples[0]
         layers = []
@@ -223,6 +228,17 @@ class Prediction(StoredFilePicture):
             f"it must be {wanted}",
             "make all predictions alike",
         )
+
+
+class HeatMap(Picture):
+    """A pixel for each tile, with the scores that a table gives it."""
+
+    def __init__(self, opened: OpenTiles, heat_map: StoredTile) -> None:
+        self.info = stored_info(opened, opened.stored_image)
+        self._heat_map = heat_map
+
+    def load(self, loader: Loader, shrink: int = 1) -> Pixels:
+        return scores_in(self._heat_map)
 
 
 class MissingTile(Picture):

@@ -57,8 +57,8 @@ def claim_prediction(tile: StoredTile, folder: CompanionFolder) -> list[FileRef]
     return folder.files.claim(_names_for(tile, folder))
 
 
-def _names_for(tile: StoredTile, predictions: CompanionFolder) -> Iterator[str]:
-    """Yields the names that a tile's prediction may have. A script may keep the tile's folders, or not."""
+def stems_of(tile: StoredTile) -> list[str]:
+    """Returns the ways in which the output formats spell a tile's key."""
     key = tile.record["key"]
     split = tile.record.get("split")
     stems = [key, escape(key), file_stem(key), file_stem(key, flat=True)]
@@ -66,7 +66,13 @@ def _names_for(tile: StoredTile, predictions: CompanionFolder) -> Iterator[str]:
     if image.name and not image.slot:  # its file may have a safe name in place of the key
         _, _, below_images = image.name.removeprefix(f"{split}/").partition("/")
         stems.append(stem_of(below_images))
+    return list(dict.fromkeys(stems))
 
+
+def _names_for(tile: StoredTile, predictions: CompanionFolder) -> Iterator[str]:
+    """Yields the names that a tile's prediction may have. A script may keep the tile's folders, or not."""
+    stems = stems_of(tile)
+    split = tile.record.get("split")
     folders = [""]
     if split:
         folders.append(f"{split}/")
@@ -78,7 +84,7 @@ def _names_for(tile: StoredTile, predictions: CompanionFolder) -> Iterator[str]:
 
     for tag in tags:
         for folder in folders:
-            for stem in dict.fromkeys(stems):
+            for stem in stems:
                 yield folder + stem + tag
 
 
@@ -173,8 +179,11 @@ def _reduction(size: Size, tile_size: Size) -> int | None:
 
 def map_catalog(join: Untile, shape: PredictionShape, classes_of_tiles: Sequence[str]) -> "Catalog":
     """Returns the classes of a map that is traced: those of its values 1, 2 and so on. 0 is background."""
-    check_is_map(join, shape, "labels_to")
     format = values.named("labels_to", values.choice, join.labels_to, WRITTEN_FORMATS)
+    if join.instances:
+        only_class = classes_of_tiles if len(classes_of_tiles) == 1 else ("object",)
+        return catalog_of_mask_values(format, join.classes or only_class)
+    check_is_map(join, shape, "labels_to")
     class_count = _count_classes(join, shape)
 
     names: Sequence[str] = ()

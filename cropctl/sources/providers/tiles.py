@@ -28,7 +28,7 @@ from cropctl.sources.providers.stored import OutputProvider, stored_source
 from cropctl.sources.source import Source, StoredImage, StoredTile, StoredTiles
 from cropctl.steps.untiles import Untile
 
-_OR_FILL = "or add `--missing fill` to leave a gap"
+OR_FILL = "or add `--missing fill` to leave a gap"
 
 
 class TilesProvider(OutputProvider):
@@ -104,17 +104,14 @@ class TilesProvider(OutputProvider):
             )
         for key, runs in groupby(self._tiles_by_image().values(), itemgetter(0)):
             samples = sorted((sample for _, run in runs for sample in run), key=attrgetter("key"))
-            source = self._joined(key, samples)
-            if not source:
-                continue
-            if not keeps_split:
-                source = source._replace(split=None)
-            yield self._predicted(source, self._predictions) if self._predictions else source
+            source = self._source_of(key, samples)
+            if source:
+                yield source if keeps_split else source._replace(split=None)
 
-    def _joined(self, key: str, samples: list[Source]) -> Source | None:
+    def _source_of(self, key: str, samples: list[Source]) -> Source | None:
         """Returns the source of an image's tiles, or None if a filter has left nothing of the image."""
-        tiles = [_as_tile(sample) for sample in samples]
-        info = _image_info(tiles[0])
+        tiles = [as_tile(sample) for sample in samples]
+        info = image_info(tiles[0])
         self._check_stretch(info, samples[0].origin)
         lost = self._count_lost_tiles(tiles)
         if stack := self._parent_stack(info):
@@ -132,7 +129,8 @@ class TilesProvider(OutputProvider):
         mask = first.files.get("mask")
         palette = mask.info.palette if mask and mask.info else None
         content = StoredTiles(tuple(tiles[number] for number in numbers), palette)
-        return first._replace(key=key, name=key, content=content)
+        source = first._replace(key=key, name=key, content=content)
+        return self._predicted(source, self._predictions) if self._predictions else source
 
     def _predicted(self, source: Source, predictions: CompanionFolder) -> Source:
         source = with_predictions(source, predictions)
@@ -166,7 +164,7 @@ class TilesProvider(OutputProvider):
             tile = stored_source(sample, self.listed_files)
             if join.split not in (None, sample.split):
                 if self._predictions:  # its prediction is not needed, but it is no stray either
-                    claim_prediction(_as_tile(tile), self._predictions)
+                    claim_prediction(as_tile(tile), self._predictions)
                 continue
             cuts = self._cuts_to_undo(sample.record)
             if not (cuts or join.source_frame or join.predictions or is_filtered(sample.record)):
@@ -224,7 +222,7 @@ class TilesProvider(OutputProvider):
         if lost := self._lost_tiles.get(source.key):
             raise InputError(
                 f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on",
-                f"tile it again, {_OR_FILL}",
+                f"tile it again, {OR_FILL}",
             )
 
     def _absent_tile(self, record: Record, others: int) -> InputError:
@@ -232,9 +230,9 @@ class TilesProvider(OutputProvider):
         more = f", like {others:,} more of its image" if others else ""
         if self._predictions and "dropped" not in record:
             name = self._predictions.expected_name(key)
-            return InputError(f"the tile {key} has no prediction {name}{more}", f"add it, {_OR_FILL}")
+            return InputError(f"the tile {key} has no prediction {name}{more}", f"add it, {OR_FILL}")
         remedy = "choose another --split" if "split" in record else "tile without it"
-        return InputError(f"the tile {key} was thinned by `keep_empty`{more}", f"{remedy}, {_OR_FILL}")
+        return InputError(f"the tile {key} was thinned by `keep_empty`{more}", f"{remedy}, {OR_FILL}")
 
     def _count_lost_tiles(self, tiles: Sequence[StoredTile]) -> int:
         """Counts the tiles that were once cut from their image, and are in no receipt now."""
@@ -247,13 +245,13 @@ class TilesProvider(OutputProvider):
         return sum(cut_count - len(windows) for (_, cut_count), windows in seen.items())
 
 
-def _as_tile(sample: Source) -> StoredTile:
+def as_tile(sample: Source) -> StoredTile:
     assert isinstance(sample.content, StoredImage)
     files, record, _ = sample.content
     return StoredTile(files, record, absent="dropped" in record)
 
 
-def _image_info(tile: StoredTile) -> PictureInfo:
+def image_info(tile: StoredTile) -> PictureInfo:
     info = tile.files["image"].info
     assert info
     return info

@@ -159,7 +159,7 @@ class Tracer:
 
 
 class MapTracing(Feature):
-    """`untile --labels-to`: traces each region of a predicted map of classes."""
+    """`untile --labels-to`: traces each region of a predicted map of classes, or each of its instances."""
 
     def on_sample(self, draft: Draft) -> None:
         join = self.job.config.stored_join
@@ -169,10 +169,14 @@ class MapTracing(Feature):
             valid_bands = bands_in(validity.renderer, validity.recipes[draft.index])
             bands = (np.where(valid, band, 0) for band, valid in zip(bands, valid_bands, strict=True))
         background = {0, *(join.fill or ())}  # gaps and invalid pixels are no class either
+        classes = None if join.instances else len(self.job.catalog.names)
         try:
-            objects = tuple(trace_objects(bands, background, len(self.job.catalog.names)))
+            objects = tuple(trace_objects(bands, background, classes))
         except Untraceable as error:
             raise InputError.from_error(error, prefix=f"the map of {self.opened.source.origin} ") from None
+        if join.instances and join.labels_to == "geojson" and not self.opened.infos["image"].geo:
+            # QuPath keeps its annotations for a few drawn regions, and is slow with thousands of them.
+            objects = tuple(obj._replace(extra={**obj.extra, "objectType": "detection"}) for obj in objects)
         draft.record |= Annotation(objects).to_record()
         draft.findings = Findings()
         draft.findings.count_all("objects", {"read": len(objects), "written": len(objects)})

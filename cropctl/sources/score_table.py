@@ -90,7 +90,10 @@ class ScoreTable:
         return [math.nan if score is None else score for score in row.scores]
 
     def _read(self, file: JobFile) -> None:
-        table = read_table(file.read(), file.where, _KEY_COLUMNS)
+        data = file.read()
+        table = read_table(data, file.where, _KEY_COLUMNS)
+        if not columns_named(_KEY_COLUMNS, table.columns):  # the header of the keys may be empty
+            table = read_table(data, file.where, [""])
         key_column = _key_column(table, file.where)
         self._take_columns(table, key_column, file.where)
         parser = _ScoreParser()

@@ -30,7 +30,7 @@ _LABEL_KEYS = ("labels_to", "classes")
 _DETECTION_KEYS = ("min_score", "merge", "iou", "class_offset", "read_as", "kpt_shape")
 _KEYS_FOR_VALUES = ("blend", "argmax", "threshold", "palette")  # for the scores or classes of each pixel
 # Workbooks are listed only so that their error says how to save them.
-_TABLE_EXTENSIONS = (
+TABLE_EXTENSIONS = (
     ".csv",
     ".tsv",
     ".txt",
@@ -154,7 +154,7 @@ class Untile(Step):
     @property
     def has_score_table(self) -> bool:
         """True if the predictions are a table with a row for each tile, which gives a heat map."""
-        return extension_of(self.predictions or "") in _TABLE_EXTENSIONS
+        return extension_of(self.predictions or "") in TABLE_EXTENSIONS
 
     @property
     def join(self) -> "Untile":

@@ -2,8 +2,6 @@
 
 import numpy as np
 
-_SIDES = ((0, 1), (1, 0), (0, -1), (-1, 0))
-
 
 def nuclei(height, width, count, seed=0, radii=(5, 14)):
     """Ellipses that touch where they are crowded: a pixel goes to the one that it lies deepest in."""
@@ -31,19 +29,17 @@ def renumbered(ids, rng):
     return numbers[ids]
 
 
-def _moved(array, rows, columns):
-    padded = np.pad(array, 1, "edge")
-    return padded[1 - rows : 1 - rows + array.shape[0], 1 - columns : 1 - columns + array.shape[1]]
-
-
 def jittered(ids, rng):
     """Each object grows, shrinks or moves by a pixel."""
-    result = np.zeros_like(ids)
-    for value in rng.permutation(np.unique(ids[ids > 0])):
-        shape = ids == value
-        moved = [_moved(shape, *side) for side in _SIDES]
-        choices = np.any([shape, *moved], axis=0), np.all([shape, *moved], axis=0), moved[rng.integers(4)]
-        result[choices[rng.integers(3)]] = value
+    padded = np.pad(ids, 1, "edge")
+    neighbours = padded[:-2, 1:-1], padded[2:, 1:-1], padded[1:-1, :-2], padded[1:-1, 2:]
+    grows, shrinks, moves = np.eye(3, dtype=bool)[:, rng.integers(3, size=int(ids.max()) + 1)]
+    directions = rng.integers(4, size=len(moves))
+    is_inside = np.all([neighbour == ids for neighbour in neighbours], axis=0)
+    result = np.where(moves[ids] | (shrinks[ids] & ~is_inside), 0, ids)
+    for direction, neighbour in enumerate(neighbours):
+        arrives = grows | (moves & (directions == direction))
+        result = np.where(arrives[neighbour] & (neighbour > 0), neighbour, result)
     return result
 
 
@@ -55,8 +51,8 @@ def ragged(ids, rng):
 
 def same_objects(found, truth):
     """True if two maps differ only in their numbers."""
-    pairs = np.unique(np.stack([found.ravel(), truth.ravel()]).astype(np.int64), axis=1)
-    is_one_to_one = pairs.shape[1] == len(np.unique(found)) == len(np.unique(truth))
+    pairs = np.unique(found.astype(np.int64) * 2**32 + truth)
+    is_one_to_one = len(pairs) == len(np.unique(found)) == len(np.unique(truth))
     return is_one_to_one and np.array_equal(found == 0, truth == 0)
 
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from cropctl.core.caching import cached_attribute
 from cropctl.core.dtypes import fill_values
+from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Array, Role
 from cropctl.dataset.tile_changes import outdated_error
@@ -27,6 +28,7 @@ from cropctl.sources.providers.tiles import OR_FILL, TilesProvider, as_tile, ima
 from cropctl.sources.score_table import ScoreTable, TileNames
 from cropctl.sources.source import FileRef, Source, StoredTile, StoredTiles
 from cropctl.steps.tiles import Tile
+from cropctl.steps.untiles import TABLE_EXTENSIONS
 
 _DTYPE = np.dtype(np.float32)
 
@@ -41,9 +43,11 @@ class HeatMapProvider(TilesProvider):
     @cached_attribute
     def _files(self) -> list[JobFile]:
         listing = self.search.inputs.listings["predictions"]
-        entries = sorted(entry for entry in listing if not listing.why_ignored(entry.name))
+        entries = sorted(entry for entry in listing if not listing.why_ignored(entry.name, TABLE_EXTENSIONS))
+        assert self._predictions
         for entry in entries:
             self.search.files.claim_file(listing.folder, entry.name)
+            self._predictions.files.claim([stem_of(entry.name)])  # one file alone is listed as a picture
         return [JobFile(listing.folder, entry) for entry in entries]
 
     @cached_attribute

@@ -6,20 +6,20 @@ follows the number of objects, and not the size of the image.
 """
 
 import threading
-import zlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
+from isal import isal_zlib
 
 from cropctl.core.types import Array, DType
 from cropctl.errors import InputError
 from cropctl.plan.calls import batch_size_of, in_batches, render_together
 from cropctl.plan.join_stages import Piece
-from cropctl.plan.overlaps import Area, Meetings, TileLayout, count_regions, numbered
+from cropctl.plan.overlaps import Rectangle, Meetings, TileLayout, count_regions, numbered
 from cropctl.plan.render import Renderer, Stage
 from cropctl.storage.streams import TemporaryBytes
 
@@ -40,7 +40,7 @@ class Instances(Stage):
 
     def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
         layout, tiles, objects = renderer.memo.get(self, partial(self._find_objects, renderer))
-        window = Area(rows.start, columns.start, rows.stop, columns.stop)
+        window = Rectangle(rows.start, columns.start, rows.stop, columns.stop)
         parts = {}
         out = np.full(window.shape, self.fill[0], self.dtype)
         for number in layout.near(window):
@@ -50,7 +50,7 @@ class Instances(Stage):
                 out[part.within(window)] = 0
 
         for number, part in parts.items():
-            sightings = tiles[number].numbers()[part.within(layout.areas[number])]
+            sightings = tiles[number].read_numbers()[part.within(layout.areas[number])]
             ids, is_main = objects.in_tile(number)
             pixels = ids[sightings]
             target = out[part.within(window)]
@@ -62,7 +62,7 @@ class Instances(Stage):
     def _find_objects(self, renderer: Renderer) -> tuple[TileLayout, list["_Tile"], "_Objects"]:
         layout = TileLayout(self.pieces)
         tiles = self._read_tiles(renderer, layout)
-        if all(tile.has_one_id for tile in tiles) and any(tile.has_many_regions for tile in tiles):
+        if all(tile.has_one_id for tile in tiles) and any(tile.is_plain_mask for tile in tiles):
             raise InputError(
                 f"the predictions for {renderer.key_prefix}{self.key} give all objects one value, so they "
                 "are masks and not instances",
@@ -102,27 +102,27 @@ class _Spool:
         self._file = TemporaryBytes()
         self._lock = threading.Lock()
 
-    def put(self, array: Array) -> "partial[Array]":
+    def put(self, array: Array) -> Callable[[], Array]:
         """Stores an array, and returns the function that reads it back."""
-        data = zlib.compress(array.tobytes(), 1)
+        data = isal_zlib.compress(array.tobytes(), 1)
         with self._lock:
             offset = self._file.append(data)
         return partial(self._read, offset, len(data), array.shape, array.dtype)
 
     def _read(self, offset: int, length: int, shape: tuple[int, ...], dtype: DType) -> Array:
-        return np.frombuffer(zlib.decompress(self._file.read(offset, length)), dtype).reshape(shape)
+        return np.frombuffer(isal_zlib.decompress(self._file.read(offset, length)), dtype).reshape(shape)
 
 
 class _Tile:
     """What is kept of a tile. Its arrays have an item for the background, and then one for each sighting."""
 
     def __init__(self, numbers: Array, core: Array, spool: _Spool) -> None:
-        self.numbers = spool.put(numbers)
+        self.read_numbers = spool.put(numbers)
         self.areas = np.bincount(numbers.ravel())
         self.core_areas = np.bincount(numbers[core], minlength=len(self.areas))
         self.core_areas[0] = 0
         self.has_one_id = len(self.areas) <= 2
-        self.has_many_regions = count_regions(numbers) >= _REGIONS_OF_A_PLAIN_MASK
+        self.is_plain_mask = self.has_one_id and count_regions(numbers) >= _REGIONS_OF_A_PLAIN_MASK
 
         self._is_cut = np.zeros(len(self.areas), bool)
         for border in numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]:
@@ -171,12 +171,12 @@ class _Sightings:
 
     def links_from(self, layout: TileLayout, number: int) -> Array:
         """Returns the links between a tile and those that come after it."""
-        numbers = self._tiles[number].numbers()
+        numbers = self._tiles[number].read_numbers()
         links = [_NO_LINKS]
         for _, other, in_tile, in_other in layout.contacts(number):
             if not numbers[in_tile].any():
                 continue
-            meetings = Meetings.between(numbers[in_tile], self._tiles[other].numbers()[in_other])
+            meetings = Meetings.between(numbers[in_tile], self._tiles[other].read_numbers()[in_other])
             first = self._starts[number] + meetings.first
             second = self._starts[other] + meetings.second
             is_link = meetings.shared > LEAST_SHARED * np.minimum(meetings.first_area, meetings.second_area)

@@ -11,7 +11,7 @@ from cropctl.geometry.provenance import Spot
 from cropctl.plan.join_stages import Piece
 
 
-class Area(NamedTuple):
+class Rectangle(NamedTuple):
     """A rectangle of an image's pixels."""
 
     top: int
@@ -27,12 +27,12 @@ class Area(NamedTuple):
     def is_empty(self) -> bool:
         return min(self.shape) <= 0
 
-    def shared_with(self, other: "Area") -> "Area":
+    def shared_with(self, other: "Rectangle") -> "Rectangle":
         top = max(self.top, other.top)
         left = max(self.left, other.left)
-        return Area(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
+        return Rectangle(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
 
-    def within(self, outer: "Area") -> tuple[slice, slice]:
+    def within(self, outer: "Rectangle") -> tuple[slice, slice]:
         """Returns its rows and columns in an array of the `outer` area."""
         rows = slice(self.top - outer.top, self.bottom - outer.top)
         return rows, slice(self.left - outer.left, self.right - outer.left)
@@ -52,10 +52,10 @@ class TileLayout:
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._pieces = pieces
-        self.areas = [Area(y.start, x.start, y.stop, x.stop) for _, y, x in pieces]
+        self.areas = [Rectangle(y.start, x.start, y.stop, x.stop) for _, y, x in pieces]
         self._tree = shapely.STRtree(shapely.box(*np.reshape(self.areas, (-1, 4)).T))
 
-    def near(self, area: Area) -> list[int]:
+    def near(self, area: Rectangle) -> list[int]:
         """Returns the tiles that overlap or touch an area, in order."""
         return sorted(self._tree.query(shapely.box(*area)).tolist())
 
@@ -78,7 +78,7 @@ class TileLayout:
             contacts.append(Contact(number, other, in_first, in_second))
         return contacts
 
-    def core(self, number: int, area: Area) -> Array:
+    def core(self, number: int, area: Rectangle) -> Array:
         """Returns where, in a part of a tile, no other tile's centre is nearer. Ties go to the earlier."""
         piece = self._pieces[number]
         is_core = np.ones(area.shape, bool)
@@ -93,7 +93,7 @@ class TileLayout:
         return is_core
 
 
-def _around_seam(seam: Area) -> Area:
+def _around_seam(seam: Rectangle) -> Rectangle:
     """Widens a seam, which has no height or no width, by a pixel on each side."""
     if seam.top == seam.bottom:
         return seam._replace(top=seam.top - 1, bottom=seam.bottom + 1)

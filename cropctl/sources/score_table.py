@@ -63,7 +63,7 @@ def _tails(path: str) -> Iterator[str]:
         yield "/".join(parts[start:])
 
 
-class _Row(NamedTuple):
+class _ScoreRow(NamedTuple):
     place: str  # the file and the line
     scores: tuple[float | None, ...]  # None for an empty cell
 
@@ -75,7 +75,7 @@ class ScoreTable:
         self.columns: list[str] = []  # of the scores
         self._search = search
         self._tiles = tiles
-        self._rows = Table[_Row]()  # by the tile's key
+        self._rows = Table[_ScoreRow]()  # by the tile's key
         self.first_stray = ""  # what the first row that fits no tile calls it
         for file in files:
             self._read(file)
@@ -108,7 +108,7 @@ class ScoreTable:
                     "give each tile's key with its folders",
                 )
             if key:
-                self._add(key, _Row(place, parser.scores_in(record, self.columns, place)))
+                self._add(key, _ScoreRow(place, parser.scores_in(record, self.columns, place)))
             else:
                 self.first_stray = self.first_stray or show(name)
                 self._search.findings.warn(
@@ -119,10 +119,11 @@ class ScoreTable:
     def _take_columns(self, table: TableFile, key_column: str, where: str) -> None:
         columns = []
         for position, column in enumerate(table.columns, 1):
-            has_no_title = column == f"column {position}"
-            if column == key_column or has_no_title or _INDEX_COLUMN.fullmatch(column):
+            if column == key_column or _INDEX_COLUMN.fullmatch(column):
                 continue
-            if self._search.omissions.keeps_column(column):
+            if column == f"column {position}":
+                self._search.findings.ignore("columns without a title")
+            elif self._search.omissions.keeps_column(column):
                 columns.append(column)
         if not columns:
             raise PipelineError(f"{where} has no column of scores", f"add one beside `{key_column}`")
@@ -134,7 +135,7 @@ class ScoreTable:
             )
         self.columns = self.columns or columns
 
-    def _add(self, key: str, row: _Row) -> None:
+    def _add(self, key: str, row: _ScoreRow) -> None:
         earlier = self._rows.get(key)
         if not earlier:
             self._rows[key] = row

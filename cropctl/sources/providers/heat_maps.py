@@ -100,7 +100,7 @@ class HeatMapProvider(TilesProvider):
             )
         return cuts[0]
 
-    def _grid_of(self, cuts: Sequence[Cut], origin: str) -> "_Grid":
+    def _grid_of(self, cuts: Sequence[Cut], origin: str) -> "_TileGrid":
         if len(set(cuts)) < len(cuts):
             raise PipelineError(
                 f"a step made several samples of each tile of {origin}, but a heat map needs one",
@@ -110,11 +110,11 @@ class HeatMapProvider(TilesProvider):
         axes = []
         for axis, side in enumerate(frame.size):
             if step := self._tile_step:
-                axes.append(_GridAxis(side, step.size[axis], step.stride_along(axis)))
+                axes.append(_TileAxis(side, step.size[axis], step.stride_along(axis)))
             else:
                 axes.append(_axis_seen_in({cut.windows[axis] for cut in cuts}, side))
         for has_edge_tiles in True, False:
-            grid = _Grid(*(axis._replace(has_edge_tile=has_edge_tiles) for axis in axes))
+            grid = _TileGrid(*(axis._replace(has_edge_tile=has_edge_tiles) for axis in axes))
             if math.prod(grid.size) == frame.tiles:
                 return grid
         raise PipelineError(
@@ -133,7 +133,7 @@ class HeatMapProvider(TilesProvider):
         if self._changes.is_after(origin, newest.entry.version):
             raise outdated_error(newest.where, origin)
 
-    def _blank(self, grid: "_Grid") -> Array:
+    def _blank(self, grid: "_TileGrid") -> Array:
         channels = len(self._table.columns)
         try:
             fill = fill_values(self._join.fill or math.nan, _DTYPE, channels)
@@ -141,7 +141,7 @@ class HeatMapProvider(TilesProvider):
             raise PipelineError.from_error(error) from None
         return np.full((*grid.size, channels), fill, _DTYPE)
 
-    def _heat_map(self, sample: Source, grid: "_Grid", scores: Array) -> StoredTiles:
+    def _heat_map(self, sample: Source, grid: "_TileGrid", scores: Array) -> StoredTiles:
         """Describes the heat map as a sample of the image, so that its place and its scale follow."""
         tile = as_tile(sample)
         image = image_info(tile)
@@ -187,7 +187,7 @@ def scores_in(heat_map: StoredTile) -> Array:
     return np.frombuffer(data, _DTYPE).reshape(image_info(heat_map).shape)
 
 
-class _GridAxis(NamedTuple):
+class _TileAxis(NamedTuple):
     """The places of the tiles along one side of an image."""
 
     side: int
@@ -210,16 +210,16 @@ class _GridAxis(NamedTuple):
         return AxisPlacement(axis, margin, float(self.stride), 0.0, float(self.places))
 
 
-def _axis_seen_in(windows: set[Window], side: int) -> _GridAxis:
+def _axis_seen_in(windows: set[Window], side: int) -> _TileAxis:
     """Works an axis out from its tiles. The one that ends at the edge may have been shifted."""
     tile_length = max(window.length for window in windows)
     stride = math.gcd(*(window.start for window in windows if window.start + tile_length != side))
-    return _GridAxis(side, tile_length, stride or tile_length)
+    return _TileAxis(side, tile_length, stride or tile_length)
 
 
-class _Grid(NamedTuple):
-    rows: _GridAxis
-    columns: _GridAxis
+class _TileGrid(NamedTuple):
+    rows: _TileAxis
+    columns: _TileAxis
 
     @property
     def size(self) -> tuple[int, int]:

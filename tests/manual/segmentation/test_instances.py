@@ -48,7 +48,7 @@ def through_pipeline(truth, model, untile=None, **grid):
 
 
 def by_region(ids, rng=None):
-    """As a model numbers objects: the pieces of one that the tile's border has cut apart get a number each."""
+    """As a model numbers objects: each piece of one that the border has cut apart gets a number."""
     regions = features.shapes(ids.astype(np.int32), mask=ids > 0)
     shapes = [(region, number) for number, (region, _) in enumerate(regions, 1)]
     return features.rasterize(shapes, ids.shape, dtype="uint16") if shapes else ids

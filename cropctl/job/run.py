@@ -112,9 +112,7 @@ def _make_shards(
     hashing = Hashing(may_decode=True, afresh=options.rebuild, workers=options.workers)
     found = find_usable_sources(config, options.workers, progress, inputs, hashing)
     if _may_mistake_instances(found.job):
-        from cropctl.job.instance_check import (
-            stop_if_ids_are_instances,
-        )  # it brings the libraries of geometry
+        from cropctl.job.instance_check import stop_if_ids_are_instances  # it brings shapely
 
         stop_if_ids_are_instances(found, Executors(found.job, options.workers, options.memory))
     if not options.scheduler:

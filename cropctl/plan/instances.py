@@ -19,7 +19,7 @@ from cropctl.core.types import Array, DType
 from cropctl.errors import InputError
 from cropctl.plan.calls import batch_size_of, in_batches, render_together
 from cropctl.plan.join_stages import Piece
-from cropctl.plan.overlaps import Rectangle, Meetings, TileLayout, count_regions, numbered
+from cropctl.plan.overlaps import Meetings, Rectangle, TileLayout, count_regions, numbered
 from cropctl.plan.render import Renderer, Stage
 from cropctl.storage.streams import TemporaryBytes
 

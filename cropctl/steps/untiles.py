@@ -31,17 +31,8 @@ _DETECTION_KEYS = ("min_score", "merge", "iou", "class_offset", "read_as", "kpt_
 _KEYS_FOR_VALUES = ("blend", "argmax", "threshold", "palette")  # for the scores or classes of each pixel
 # Workbooks are listed only so that their error says how to save them.
 TABLE_EXTENSIONS = (
-    ".csv",
-    ".tsv",
-    ".txt",
-    ".json",
-    ".jsonl",
-    ".ndjson",
-    ".parquet",
-    ".xlsx",
-    ".xls",
-    ".ods",
-)
+    ".csv", ".tsv", ".txt", ".json", ".jsonl", ".ndjson", ".parquet", ".xlsx", ".xls", ".ods",
+)  # fmt: skip
 
 
 def _parse_kpt_shape(value: Any) -> tuple[int, ...]:

@@ -205,3 +205,17 @@ def test_what_has_no_one_grid_or_asks_for_pixels_is_refused(two_tiles):
     assert "`argmax` is for predicted pixels" in cli(*UNTILE, "--argmax", status=2).stderr
     cli("tile", "tiles", "-o", "again", "--size", 4)
     assert "not cut by one `tile` step" in cli("untile", "again", *UNTILE[2:], status=2).stderr
+
+
+def test_thinned_tiles_and_a_scene_with_none_left_are_gaps():
+    pixels = noise(8, 16)
+    pixels[:, 8:] = 0
+    write_map("in/a.tif", pixels)
+    write_map("in/b.tif", pixels * 0)
+    cli("tile", "in", "-o", "tiles", "--size", 8, "--keep-empty", 0, "--shard-size", 1)
+    write_table("key,p\na_y00000_x00000,1\n")
+    assert np.array_equal(heat(key="a"), [[1, np.nan]], equal_nan=True)
+    scores, profile = read_map("heat/predictions/b.tif")
+    assert (
+        np.isnan(scores).all() and profile["transform"] == read_map("heat/predictions/a.tif")[1]["transform"]
+    )

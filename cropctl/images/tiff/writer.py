@@ -277,7 +277,7 @@ def _image_options(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict
         "shape": (height, width) if channels == 1 else shape,
         "dtype": dtype,
         "compression": COMPRESSION.ADOBE_DEFLATE,
-        "predictor": _predictor(dtype, tags.palette),
+        "predictor": _predictor(dtype, tags),
         "photometric": "rgb" if is_rgb else "minisblack",
         "extratags": _gis_tags(dtype, tags),
         "metadata": None,
@@ -333,11 +333,13 @@ def _gis_tags(dtype: DType, tags: TiffTags) -> list[tuple[int, str, int, Any, bo
     return [(code, _TAG_TYPES.get(code, "d"), len(value), value, True) for code, value in values.items()]
 
 
-def _predictor(dtype: DType, palette: bytes | None) -> PREDICTOR:
+def _predictor(dtype: DType, tags: TiffTags) -> PREDICTOR:
+    if dtype.itemsize == 4 and not tags.geo:  # it is for Fiji or QuPath, and ImageJ would show wrong values
+        return PREDICTOR.NONE
     if dtype.kind == "f":
         return PREDICTOR.FLOATINGPOINT
     # Differences of indices compress no better, and older readers cannot sum 64-bit ones.
-    if palette or dtype.itemsize == 8:
+    if tags.palette or dtype.itemsize == 8:
         return PREDICTOR.NONE
     return PREDICTOR.HORIZONTAL
 

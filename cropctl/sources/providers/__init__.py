@@ -2,6 +2,7 @@
 
 # The first that claims the input reads it.
 PROVIDERS = [
+    "cropctl.sources.providers.heat_maps:HeatMapProvider",
     "cropctl.sources.providers.tiles:TilesProvider",
     "cropctl.sources.providers.stored:OutputProvider",
     "cropctl.sources.providers.tars:TarsProvider",

@@ -7,5 +7,9 @@ blocks.py    windows of an image that is stored in blocks
 What a file says of its pixels is in geo.py and crs.py (place), bands.py (channels), stacks.py (pages),
 colors.py (colour spaces) and mask_values.py (classes).
 
+Two extras read the rest. With rasterio, gdal.py is the one way into GDAL, gdal_reader.py reads pixels,
+vrt.py vets a VRT first, and sidecars.py reads the files beside an image. slides.py has OpenSlide.
+parts.py lists the further files of such images, and needs neither.
+
 To read another format, write a subclass of `reading.Reader`, and add a line to `names.FORMATS`.
 """

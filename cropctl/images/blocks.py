@@ -5,7 +5,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import product
-from typing import BinaryIO
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -16,8 +16,25 @@ BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Pyt
 Corner = tuple[int, int]  # a block's top and left
 
 
+class Handle(Protocol):
+    """An open file, or a library's object for one."""
+
+    def close(self) -> None: ...
+
+
 def rows_per_block(row_bytes: int) -> int:
     return max(BLOCK_BYTES // max(row_bytes, 1), 1)
+
+
+def whole_reduction(size: Size, level_size: Size) -> int | None:
+    """Returns the whole factor by which a slide's level is reduced, if one fits its rounded sides."""
+    height, width = size
+    level_height, level_width = level_size
+    longer_side, reduced_side = max((height, level_height), (width, level_width))
+    factor = round(longer_side / reduced_side)
+    if abs(height / factor - level_height) < 1 and abs(width / factor - level_width) < 1:
+        return factor
+    return None
 
 
 class BlockRaster:
@@ -28,8 +45,8 @@ class BlockRaster:
         shape: Shape,
         dtype: DType,
         block_size: Size,
-        read_block: Callable[[BinaryIO, int, int], Array],
-        opener: Callable[[], BinaryIO],
+        read_block: Callable[[Any, int, int], Array],
+        opener: Callable[[], Handle],
         cache_bytes: int,
     ) -> None:
         """`read_block` takes a file from `opener`, and the top and left of the block to decode."""
@@ -42,7 +59,7 @@ class BlockRaster:
         self._free_bytes = cache_bytes
         self._cached: OrderedDict[Corner, Array] = OrderedDict()
         self._decoding: dict[Corner, Future[Array]] = {}
-        self._idle_files: list[BinaryIO] = []
+        self._idle_files: list[Handle] = []
         self._is_closed = False
 
     def read(self, rows: slice, columns: slice) -> Array:

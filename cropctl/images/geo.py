@@ -19,7 +19,13 @@ KEYS = 34735
 KEY_NUMBERS = 34736
 KEY_TEXT = 34737
 NODATA = 42113  # GDAL's tag, which holds the value as text
-NUMBER_TAGS = (PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS)
+RPCS = 50844
+NUMBER_TAGS = (PIXEL_SCALE, TIEPOINTS, MATRIX, KEYS, KEY_NUMBERS, RPCS)
+
+# Where the numbers of one axis lie in the RPC tag: its offset, its scale, and a numerator and a denominator
+_RPC_AXES = ((2, 7, slice(12, 52)), (3, 8, slice(52, 92)))  # of the rows, and of the columns
+_RPC_COUNT = 92
+_RPC_TERMS = 20  # of each polynomial
 
 # GeoKeys. Each is four numbers: its id, the tag with its value, a count, and the value or its offset.
 MODEL_KEY = 1024  # the kind of CRS
@@ -45,13 +51,14 @@ Numbers = tuple[float, ...]
 
 @dataclass(frozen=True)
 class Geo:
-    """A georeference: an affine matrix or control points, and the keys that name the CRS."""
+    """A georeference: an affine matrix or control points, the keys that name the CRS, and any RPCs."""
 
     matrix: Numbers = ()  # 4 x 4 by rows, from (column, row, value, 1) to the ground
     control_points: Numbers = ()  # (column, row, value, x, y, z) of each, where there is no matrix
     keys: tuple[int, ...] = ()  # four numbers that start the list, and then the GeoKeys
     key_numbers: Numbers = ()
     key_text: str = ""  # bytes as Latin-1, because keys point into it by offset
+    rpcs: Numbers = ()  # a satellite's model from the ground to the pixels, in the order of the TIFF tag
 
     @property
     def is_placed(self) -> bool:
@@ -134,7 +141,8 @@ class Geo:
                 matrix[row_start + index] = coefficient * axis.scale + 0.0  # + 0.0: no negative zero
                 matrix[row_start + 3] += coefficient * axis.offset
             points[index::6] = map(axis.from_source, self.control_points[source_index::6])
-        return replace(self, matrix=tuple(matrix), control_points=tuple(points))
+        rpcs = _placed_rpcs(self.rpcs, placement) if self.rpcs else ()
+        return replace(self, matrix=tuple(matrix), control_points=tuple(points), rpcs=rpcs)
 
     def magnified(self, scale: int) -> "Geo":
         """Returns the georeference of the same ground, with pixels that are `scale` times as fine."""
@@ -158,13 +166,16 @@ class Geo:
         return replace(self, matrix=_matrix((a, b, 0.0, c), (d, e, 0.0, f), (0.0, 0.0, 0.0, 0.0)))
 
     def to_record(self) -> dict[str, Any]:
-        return {
+        record: dict[str, Any] = {
             "matrix": list(self.matrix),
             "control_points": list(self.control_points),
             "keys": list(self.keys),
             "key_numbers": list(self.key_numbers),
             "key_text": self.key_text,
         }
+        if self.rpcs:
+            record["rpcs"] = list(self.rpcs)
+        return record
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> "Geo":
@@ -181,6 +192,7 @@ class Geo:
             KEYS: self.keys,
             KEY_NUMBERS: self.key_numbers,
             KEY_TEXT: self.key_text.encode("latin-1"),
+            RPCS: self.rpcs,
         }
         matrix = self.matrix
         if _is_north_up(matrix):  # every reader knows this form, and not all know the matrix
@@ -205,11 +217,29 @@ class Geo:
         elif len(matrix) != 16:
             matrix = ()
         keys = tuple(map(int, numbers[KEYS]))
-        if not (matrix or points or keys):
+        rpcs = _all_finite(numbers[RPCS])
+        if len(rpcs) != _RPC_COUNT:
+            rpcs = ()
+        if not (matrix or points or keys or rpcs):
             return None
         key_numbers = tuple(number if math.isfinite(number) else 0.0 for number in numbers[KEY_NUMBERS])
         key_text = text.rstrip(b"\0").decode("latin-1")
-        return cls(matrix, () if matrix else points, keys, key_numbers, key_text)
+        return cls(matrix, () if matrix else points, keys, key_numbers, key_text, rpcs)
+
+
+def _placed_rpcs(rpcs: Numbers, placement: Placement) -> Numbers:
+    """Returns a sample's RPCs. They are exact: a row or a column is `offset + scale * polynomials`."""
+    placed = list(rpcs)
+    for axis, (offset, scale, polynomials) in zip(placement, _RPC_AXES, strict=True):
+        source_offset, source_scale, source_polynomials = _RPC_AXES[axis.source_axis]
+        # RPCs count from the first pixel's centre, and a placement from its edge.
+        placed[offset] = axis.from_source(rpcs[source_offset] + 0.5) - 0.5
+        placed[scale] = rpcs[source_scale] / abs(axis.scale)
+        terms = list(rpcs[source_polynomials])
+        if axis.scale < 0:  # the standard allows no negative scale, so the numerator takes the flip
+            terms[:_RPC_TERMS] = [0.0 - term for term in terms[:_RPC_TERMS]]
+        placed[polynomials] = terms
+    return tuple(placed)
 
 
 def _matrix(x_row: Numbers, y_row: Numbers, z_row: Numbers) -> Numbers:

@@ -27,6 +27,7 @@ class ReadOptions(NamedTuple):
     as_mask: bool = False  # keep the stored values, such as palette indices
     stack_pages: bool = False  # take all the gray pages of a TIFF for channels
     validity: bool = False  # read the file's mask of valid pixels, as 0 and 255, in place of its image
+    is_mask_file: bool = False  # with `validity`: the TIFF's image is that mask, as in GDAL's .msk
     to_srgb: bool = False  # apply the file's colour profile
     apply_inks: bool = False  # apply the file's colour profile if that is for CMYK
     profile: bytes = b""  # the profile to assume, if the file has none
@@ -34,7 +35,7 @@ class ReadOptions(NamedTuple):
     ignore_alpha: bool = False  # take no channel for alpha
     straight_alpha: bool = False  # divide a TIFF's premultiplied colours by their alpha, as any other file's
     all_pages: bool = False  # take every plane of a TIFF's stack for channels, with its stored values
-    planes: Planes = ()  # read just these pages of a TIFF: a level's, or those of one page of a stack
+    planes: Planes = ()  # read just these planes: a level's, or those of one page of a TIFF's stack
     file_starts: tuple[int, ...] = (0,)  # if `planes` lie in several files, which are given end to end
     frame: int | None = None  # read this frame of an animation
     channels_first: bool | None = False  # an .npy array is (C, H, W); with None, its shape decides
@@ -54,7 +55,8 @@ class Header(NamedTuple):
     is_lossless: bool = False  # set only by the formats that are usually lossy
     planes: Planes = ()  # of the file's stack, with `all_pages`
     unread: Unread = ""
-    unread_georeference: str = ""  # the kind, if the file has one that is not read: RPCs or GML
+    unread_georeference: str = ""  # the kind, if the file has one that could not be read
+    stands_alone: bool = True  # a copy of the file has all of the picture, and any loader reads it
 
     def with_info(self, **changes: Any) -> "Header":
         """Returns the header with these fields of its `info` changed."""

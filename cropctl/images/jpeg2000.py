@@ -1,6 +1,7 @@
 """Reads JPEG 2000 with OpenJPEG: .jp2 files, bare codestreams, and the tiles of slides."""
 
 import struct
+from importlib.util import find_spec
 from typing import NamedTuple
 
 import imagecodecs
@@ -20,6 +21,7 @@ from cropctl.images.reading import ByteSource, Reader, reader_class
 _CODESTREAM_START = b"\xff\x4f\xff\x51"
 _CODESTREAM_END = b"\xff\xd9"
 _GEOTIFF_UUID = bytes.fromhex("b14bf8bd083d4b43a5ae8cd7d5a6ce03")
+_CODESTREAM_HEADER_BYTES = 1 << 20  # more than any has before its first tile
 _DECODER_BYTES_PER_SAMPLE = 10  # two 32-bit copies, and the compressed data
 
 # In a `colr` box
@@ -82,6 +84,9 @@ class Jpeg2000Reader(Reader):
         geo = None
         if _GEOTIFF_UUID in top_boxes:
             geo = _georeference(source.at(*top_boxes[_GEOTIFF_UUID]))
+        needs_gml = b"gml.data" in top_boxes and not (geo and geo.is_placed)
+        if needs_gml and find_spec("rasterio"):
+            geo = _georeference_in_gml(source) or geo
         info = PictureInfo(
             (height, width, len(kinds)),
             dtype,
@@ -94,7 +99,7 @@ class Jpeg2000Reader(Reader):
             info,
             profile=profile,
             unread="frames" if len(codestreams) > 1 else "",
-            unread_georeference="GML" if b"gml.data" in top_boxes else "",
+            unread_georeference="GML" if needs_gml and not (geo and geo.is_placed) else "",
         )
 
     def pixels(self) -> Array:
@@ -229,3 +234,16 @@ def _georeference(geotiff: bytes) -> Geo | None:
     """Reads the georeference of a GeoJP2 file, which is held as a GeoTIFF of one pixel."""
     reader = reader_class(TIFF.reader)(ByteSource(geotiff), ReadOptions())
     return reader.header.info.geo
+
+
+def _georeference_in_gml(source: ByteSource) -> Geo | None:
+    """Has GDAL read a copy of the file without its pixels, so that the file may lie anywhere."""
+    from cropctl.images import gdal
+
+    copy = []
+    for name, start, length in boxes(source):
+        if name == b"jp2c":
+            length = min(length, _CODESTREAM_HEADER_BYTES)
+        copy.append(struct.pack(">I4s", length + 8, name) + source.at(start, length))
+    with gdal.in_memory({"image.jp2": b"".join(copy)}, "JP2OpenJPEG") as dataset:
+        return gdal.georeference_of(dataset)

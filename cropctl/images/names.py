@@ -19,10 +19,11 @@ class ImageFormat(NamedTuple):
     reader: str  # "module:Class" in this package, which is imported when the first such file is met
     extensions: tuple[str, ...]  # the usual one first
     signature: re.Pattern[bytes]  # matches the first `FORMAT_SIGNATURE_BYTES` of a file
+    extra: str = ""  # that its reader needs
 
 
-def _format(name: str, reader: str, extensions: str, signature: bytes) -> ImageFormat:
-    return ImageFormat(name, reader, tuple(extensions.split()), re.compile(signature, re.DOTALL))
+def _format(name: str, reader: str, extensions: str, signature: bytes = b"", extra: str = "") -> ImageFormat:
+    return ImageFormat(name, reader, tuple(extensions.split()), re.compile(signature, re.DOTALL), extra)
 
 
 FORMAT_SIGNATURE_BYTES = 64
@@ -46,11 +47,31 @@ FORMATS = (
 
 FRAME_READER = "pillow:FrameReader"  # reads a chosen frame of an animation, whatever its format
 
-# A folder listing takes files with these extensions for images. Their content decides how they are read.
-EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions)
+# GDAL or OpenSlide reads these, from a path. They go by their names: a MIRAX slide starts as a JPEG does.
+VRT = _format("VRT", "gdal_reader:VrtReader", ".vrt", extra="geo")
+GDAL_RASTER = _format(
+    "raster", "gdal_reader:GdalReader", ".img .ntf .nitf .bil .bip .bsq .hgt .dt0 .dt1 .dt2", extra="geo"
+)
+SLIDE = _format(
+    "slide", "slides:SlideReader", ".ndpi .vms .vmu .mrxs .scn .bif .czi .svslide", extra="slides"
+)
+PATH_FORMATS = {extension: format for format in (VRT, GDAL_RASTER, SLIDE) for extension in format.extensions}
+
+# A folder listing takes files with these extensions for images. Their content decides among `FORMATS`.
+EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions).union(PATH_FORMATS)
 
 # These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
-TWIN_EXTENSIONS = frozenset({".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm"})
+TWIN_EXTENSIONS = frozenset(
+    {".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", *PATH_FORMATS}
+)
+
+
+class NeedsPath(InputError):
+    """A file's content shows that only GDAL or OpenSlide can read it. Whoever has its path can go on."""
+
+    def __init__(self, cause: str, remedy: str = "", format: ImageFormat = GDAL_RASTER) -> None:
+        super().__init__(cause, remedy)
+        self.format = format
 
 
 def extension_by_content(start: bytes) -> str | None:
@@ -88,21 +109,15 @@ _TO_OME = "convert it to OME-TIFF, as QuPath or Bio-Formats' bfconvert does"
 _WITH_GDAL = "convert it to GeoTIFF, as gdal_translate does"
 _WITH_ITK = "convert it to TIFF, as SimpleITK's ReadImage and WriteImage do"
 
-# Such a file may be a sound JPEG or TIFF, but it is then only a preview of the slide.
-OTHER_SLIDES = {
-    ".mrxs": "MIRAX",
-    ".vsi": "Olympus VSI",
-    ".czi": "Zeiss CZI",
-    ".isyntax": "Philips iSyntax",
-    ".ndpi": "Hamamatsu NDPI",
-    ".vms": "Hamamatsu VMS",
-    ".scn": "Leica SCN",
-    ".bif": "Ventana BIF",
-}
-
-DICOM = UnreadFormat("DICOM", _WITH_ITK)
+DICOM = UnreadFormat("DICOM", f"{_WITH_ITK}, or for a slide, give one of its files as the path")
 NIFTI = UnreadFormat("NIfTI", _WITH_ITK)
 ZARR = UnreadFormat("Zarr", "save its array as TIFF, as tifffile's imwrite does")
+
+# Such a file may be a sound TIFF, but it is then only a preview of the slide.
+UNREAD_SLIDES = {
+    ".vsi": UnreadFormat("an Olympus VSI slide", _TO_OME),
+    ".isyntax": UnreadFormat("a Philips iSyntax slide", _TO_OME),
+}
 
 _ENDINGS = {
     DICOM: ".dcm .dicom",
@@ -117,14 +132,15 @@ _ENDINGS = {
         ".cr2 .cr3 .crw .nef .arw .dng .orf .rw2 .raf .pef .srw"
     ),
     UnreadFormat("a microscope's own format", _TO_OME): ".nd2 .lif .lsm .oib .ims",
-    UnreadFormat("a raster format other than GeoTIFF", _WITH_GDAL): ".ecw .sid .ntf .nitf .img .vrt",
+    UnreadFormat("an ECW or MrSID raster", _WITH_GDAL): ".ecw .sid",
     UnreadFormat("an image format", _TO_TIFF): ".hdr .pfm .pam .jpx .jpf .psd .tga .dds .pcx .qoi .raw",
-    **{UnreadFormat(f"a slide of the kind {kind}", _TO_OME): ending for ending, kind in OTHER_SLIDES.items()},
+    **{format: ending for ending, format in UNREAD_SLIDES.items()},
 }
 UNREAD_FORMATS = {ending: format for format, endings in _ENDINGS.items() for ending in endings.split()}
 
 UNREAD_SIGNATURE_BYTES = 512  # enough for `unread_format_by_content`
 
+_DICOM_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"  # VL Whole Slide Microscopy Image Storage
 _GZIP_SIGNATURE = b"\x1f\x8b"
 # NIfTI-1 ends its header with the magic word. NIfTI-2 has the word after the header's size.
 _NIFTI_MAGIC = re.compile(rb".{344}n[+i]1\0|.{4}n[+i]2\0", re.DOTALL)
@@ -147,6 +163,8 @@ def unread_format_by_content(start: bytes) -> UnreadFormat | None:
 def unknown_format_error(start: bytes) -> InputError:
     """Returns the error for a file that starts with these bytes, which match no signature of `FORMATS`."""
     unread = unread_format_by_content(start)
+    if unread is DICOM and _DICOM_SLIDE_CLASS in start:
+        return slide_needs_path("DICOM")
     if unread:
         return unread.error()
     if not start:
@@ -160,5 +178,5 @@ def unknown_format_error(start: bytes) -> InputError:
     )
 
 
-def slide_error(kind: str) -> InputError:
-    return InputError(f"is a slide of the kind {kind}, which cropctl cannot read rightly", _TO_OME)
+def slide_needs_path(make: str) -> NeedsPath:
+    return NeedsPath(f"is a {make} slide", _TO_OME, SLIDE)

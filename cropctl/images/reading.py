@@ -2,6 +2,7 @@
 
 `ImageFile` finds the format from the file's first bytes, and hands the file to that format's `Reader` as a
 `ByteSource`. The readers import this module, and are themselves loaded by name, from `names.FORMATS`.
+A library that opens files itself has a `PathReader`, and its file is given as a `DiskFile`.
 """
 
 import io
@@ -11,20 +12,29 @@ import re
 import struct
 import weakref
 from collections.abc import Callable
+from contextlib import closing
 from contextvars import ContextVar
 from functools import cache
 from types import TracebackType
-from typing import IO, Any, BinaryIO, cast
+from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 from cropctl.core.types import Array, Size
 from cropctl.errors import CropctlError, InputError, machine_fault
 from cropctl.images import colors, names
-from cropctl.images.blocks import BlockRaster
+from cropctl.images.blocks import BlockRaster, Handle
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
 
 READ_AHEAD = 4096  # most headers fit, so most files are read once
 
 _DEFAULT_OPTIONS = ReadOptions()
+
+
+class DiskFile(NamedTuple):
+    """A file that a library opens by its path."""
+
+    path: str  # absolute, with `/` on every system
+    format: names.ImageFormat
+    version: int = 0  # changes with the file and with any file that it names
 
 
 class ImageFile:
@@ -34,17 +44,23 @@ class ImageFile:
     """
 
     def __init__(
-        self, content: bytes | BinaryIO, options: ReadOptions = _DEFAULT_OPTIONS, **changes: Any
+        self, content: bytes | BinaryIO | DiskFile, options: ReadOptions = _DEFAULT_OPTIONS, **changes: Any
     ) -> None:
         if changes:
             options = options._replace(**changes)
-        self._source = ByteSource(content)
-        self._format = format_of(self._source)
+        source: ByteSource | DiskFile
+        if isinstance(content, DiskFile):
+            source = content
+            self._source = ByteSource(b"")  # no byte passes through cropctl
+            self._format = content.format
+        else:
+            source = self._source = ByteSource(content)
+            self._format = format_of(source)
         self.extension = self._format.extensions[0]
         self._errors = DecodingErrors(self._format.name, self._source)
         reader_name = self._format.reader if options.frame is None else names.FRAME_READER
         with self._errors:
-            self._reader = reader_class(reader_name)(self._source, options)
+            self._reader = reader_class(reader_name)(source, options)
         self.header = self._reader.header
 
         self._dividing_alpha: int | None = None  # the alpha channel, if the colours are to be divided by it
@@ -130,8 +146,25 @@ class ImageFile:
             raise InputError("cannot be read by window", "store it as a tiled TIFF")
         self._check_length()
         info = self.header.info
-        block_size = self._reader.block_size
-        return BlockRaster(info.shape, info.dtype, block_size, self._read_block, opener, cache_bytes)
+        reader = self._reader
+        if isinstance(reader, PathReader):
+            return BlockRaster(
+                info.shape,
+                info.dtype,
+                reader.block_size,
+                self._read_by_library,
+                self._open_handle,
+                cache_bytes,
+            )
+        return BlockRaster(info.shape, info.dtype, reader.block_size, self._read_block, opener, cache_bytes)
+
+    def _open_handle(self) -> Handle:
+        with DecodingErrors(self._format.name, self._source):
+            return cast(PathReader, self._reader).open()
+
+    def _read_by_library(self, handle: Any, top: int, left: int) -> Array:
+        with DecodingErrors(self._format.name, self._source):
+            return self._reader.read_block(handle, top, left)
 
     def _read_block(self, file: BinaryIO, top: int, left: int) -> Array:
         source = ByteSource(file)
@@ -225,6 +258,37 @@ class Reader:
         return False
 
 
+class PathReader(Reader):
+    """Has a library read a file by its path. A subclass needs `__init__`, `open` and `read_window`."""
+
+    block_size = (512, 512)
+
+    def __init__(self, file: DiskFile, options: ReadOptions) -> None:
+        """Reads the header, which must say `has_blocks`, and keeps nothing open."""
+        raise NotImplementedError
+
+    def open(self) -> Handle:
+        """Returns the library's object for the file. Only one thread uses it at a time."""
+        raise NotImplementedError
+
+    def read_window(self, handle: Any, top: int, left: int, height: int, width: int) -> Array:
+        """Returns a part of the image, as (height, width, channels)."""
+        raise NotImplementedError
+
+    def read_block(self, source: Any, top: int, left: int) -> Array:
+        height, width, _ = self.header.info.shape
+        rows, columns = self.block_size
+        return self.read_window(source, top, left, min(rows, height - top), min(columns, width - left))
+
+    def pixels(self) -> Array:
+        # Block by block, because a library that resamples may give other values for another window.
+        info = self.header.info
+        with closing(
+            BlockRaster(info.shape, info.dtype, self.block_size, self.read_block, self.open, 0)
+        ) as raster:
+            return raster.read(slice(None), slice(None))
+
+
 def format_of(source: "ByteSource") -> names.ImageFormat:
     """Finds a file's format from its first bytes. Raises an `InputError` if cropctl does not read it."""
     start = source.at(0, min(source.size, names.UNREAD_SIGNATURE_BYTES))
@@ -234,15 +298,13 @@ def format_of(source: "ByteSource") -> names.ImageFormat:
             break
     else:
         raise names.unknown_format_error(start)
-    if format is names.TIFF:  # DICOM may start as a TIFF does
-        unread = names.unread_format_by_content(start)
-        if unread:
-            raise unread.error()
+    if format is names.TIFF and names.unread_format_by_content(start):  # DICOM may start as a TIFF does
+        raise names.unknown_format_error(start)
     return format
 
 
 @cache
-def reader_class(name: str) -> type[Reader]:
+def reader_class(name: str) -> Callable[[Any, ReadOptions], Reader]:
     """Imports a reader, and with it its library. `name` is as `ImageFormat.reader` spells it."""
     reader: type[Reader] = pkgutil.resolve_name(f"cropctl.images.{name}")
     return reader

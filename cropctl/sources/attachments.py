@@ -10,19 +10,14 @@ from typing import ClassVar
 from cropctl.config.keys import Config
 from cropctl.core.limits import MAX_CAPTION_BYTES
 from cropctl.core.names import extension_of, stem_of
-from cropctl.core.types import ROLES, Record
+from cropctl.core.types import ROLES, Record, Role
 from cropctl.errors import InputError, PipelineError
 from cropctl.sources.companions import COMPANION_ROLES
 from cropctl.sources.file_index import NamedFiles
-from cropctl.sources.georeferences import (
-    SIDECAR_ENDINGS,
-    other_sidecar_names,
-    sidecar_kind,
-    world_file_kind,
-    world_file_names,
-)
+from cropctl.sources.georeferences import world_file_kind
 from cropctl.sources.picture_files import NamedErrors, read_bytes
 from cropctl.sources.search import Search
+from cropctl.sources.sidecars import SIDECAR_ENDINGS, other_sidecar_names, world_file_names
 from cropctl.sources.source import FileRef, ImageFiles, Root, Source, StoredImage
 
 CAPTION = "caption"  # its kind among a source's `attachments`
@@ -209,9 +204,9 @@ class MasksAndPairs(Attachment):
 
 
 class Sidecars(Attachment):
-    """The files beside an image that say where it lies. `georeferences.py` reads and judges them.
+    """The files beside a picture that say where it lies.
 
-    The world file of a mask or a pair is only checked against its image's place.
+    A world file is an attachment. The others are the `sidecars` of the picture's file, and are read with it.
     """
 
     def __init__(self, search: Search) -> None:
@@ -234,34 +229,39 @@ class Sidecars(Attachment):
 
     @classmethod
     def names_beside(cls, picture: str, config: Config) -> list[str]:
-        return world_file_names(picture) + other_sidecar_names(picture)
+        return [*world_file_names(picture), *other_sidecar_names(picture), f"{stem_of(picture)}_RPC.TXT"]
 
     def is_wanted(self) -> bool:
         return bool(self._files)
 
     def attach(self, source: Source) -> Source:
-        if "images" in self._files and is_loose_file(source):
-            source = self._with_sidecars_of_image(source, self._files["images"])
-        for role in COMPANION_ROLES:
-            files = self._files.get(f"{role}s")
-            if not (files and role in source.files):
-                continue
-            found = files.claim(world_file_names(source.files[role].name.lower()))
-            if found and not self._is_of_image(source, role, found[0]):
-                source = source.with_attachment(world_file_kind(role), found[0])
-                self.search.findings.ignore(f"world files of {role}s")
+        if not isinstance(source.content, ImageFiles | StoredImage):
+            return source
+        for role, picture in source.files.items():
+            if picture.root in self._files and not (picture.slot or picture.info):
+                source = self._with_sidecars(source, role, picture)
         return source
 
-    def _with_sidecars_of_image(self, source: Source, files: NamedFiles) -> Source:
-        image = source.files["image"].name.lower()
-        world_files = files.claim(world_file_names(image))
+    def _with_sidecars(self, source: Source, role: Role, picture: FileRef) -> Source:
+        files = self._files[picture.root]
+        name = picture.name.lower()
+        world_files = files.claim(world_file_names(name))[:1]
+        if world_files and self._is_of_image(source, role, world_files[0]):
+            world_files = []
         if world_files:
-            source = source.with_attachment(world_file_kind("image"), world_files[0])
-        for name in other_sidecar_names(image):
-            for file in files.find([name]):
-                if self._matters(file, has_world_file=bool(world_files)):
-                    source = source.with_attachment(sidecar_kind(name), file)
-        return source
+            source = source.with_attachment(world_file_kind(role), world_files[0])
+            if role != "image":
+                self.search.findings.ignore(f"world files of {role}s")
+
+        sidecars = []
+        for sidecar_name in other_sidecar_names(name):
+            for file in files.find([sidecar_name]):
+                if self._matters(file, bool(world_files)) and not self._is_of_image(source, role, file):
+                    files.claim([sidecar_name])
+                    sidecars.append(file)
+        if not sidecars:
+            return source
+        return source.with_files({**source.files, role: picture._replace(sidecars=(*sidecars, *world_files))})
 
     def _matters(self, file: FileRef, has_world_file: bool) -> bool:
         if extension_of(file.name) == ".xml":
@@ -270,12 +270,28 @@ class Sidecars(Attachment):
                 return bool(_MATTERS_IN_AUX_XML.search(root.folder.read(file.name)))
         return has_world_file or extension_of(file.name) != ".prj"  # alone, a .prj is a shapefile's
 
-    def _is_of_image(self, source: Source, role: str, world_file: FileRef) -> bool:
-        """True for `a.wld`, where `a.jpg` and its mask `a.png` share a folder."""
-        of_image = source.attachments.get(world_file_kind("image"))
-        shares_folder = self.search.companions.folders[role].place == ""
-        return bool(shares_folder and of_image and of_image.name == world_file.name)
+    def _is_of_image(self, source: Source, role: Role, file: FileRef) -> bool:
+        """True for `a.wld` or `a.rpb`, where `a.jpg` and its mask `a.png` share a folder."""
+        if role == "image" or self.search.companions.folders[role].place != "":
+            return False
+        of_image = [*source.files["image"].sidecars, source.attachments.get(world_file_kind("image"))]
+        return any(other and other.name == file.name for other in of_image)
+
+
+class Parts(Attachment):
+    """The further files of a VRT or a slide, which the listing has found."""
+
+    def is_wanted(self) -> bool:
+        return any(self.search.inputs.parts.values())
+
+    def attach(self, source: Source) -> Source:
+        if not isinstance(source.content, ImageFiles | StoredImage):
+            return source
+        files = {}
+        for role, file in source.files.items():
+            files[role] = file._replace(parts=self.search.inputs.parts[file.root].get(file.name, ()))
+        return source.with_files(files)
 
 
 # Each source goes through them in this order.
-ATTACHMENTS: list[type[Attachment]] = [Captions, MasksAndPairs, Sidecars]
+ATTACHMENTS: list[type[Attachment]] = [Captions, MasksAndPairs, Sidecars, Parts]

@@ -15,8 +15,9 @@ from cropctl.core.dtypes import opaque
 from cropctl.core.system import cache_folder
 from cropctl.core.types import Array
 from cropctl.images.header import Header
-from cropctl.sources.picture_files import PictureFile
+from cropctl.sources.picture_files import NamedErrors, PictureFile, place_of_part
 from cropctl.sources.source import FileRef, Root
+from cropctl.sources.stamps import digest_of_file, files_stamp
 from cropctl.steps.moves import turn
 from cropctl.storage.locations import portable
 
@@ -47,6 +48,9 @@ def fingerprint_of(file: PictureFile, max_pixels: int) -> Fingerprint:
     digest = hashlib.sha256()
     for chunk in file.chunks():
         digest.update(chunk)
+    for part in file.ref.parts:  # the VRTs of two dates may be the same text
+        with NamedErrors(file.name):
+            digest.update(digest_of_file(*place_of_part(file.folder, part)))
     if is_huge or file.header.unread:  # two stacks may start with the same page
         return Fingerprint(height * width, digest.digest(), b"")
     return Fingerprint(height * width, digest.digest(), _thumbnail_of(file))
@@ -150,4 +154,7 @@ class KeptFingerprints:
 
     def _place_and_version(self, ref: FileRef) -> tuple[bytes, str]:
         place = ascii((f"{self._folder}/{ref.name}", ref.slot)).encode()
-        return hashlib.blake2b(place, digest_size=16).digest(), f"{ref.size} {ref.version} {ref.inode_stamp}"
+        version = f"{ref.size} {ref.version} {ref.inode_stamp}"
+        if ref.parts:
+            version += f" {files_stamp(ref.parts)} {sum(part.inode_stamp for part in ref.parts)}"
+        return hashlib.blake2b(place, digest_size=16).digest(), version

@@ -1,51 +1,27 @@
-"""Where an image lies on the ground, and how large its pixels are.
-
-An image whose samples would lose what its files say of its place is refused.
-"""
+"""Where an image lies on the ground, and how large its pixels are."""
 
 import math
 from dataclasses import replace
-from xml.etree import ElementTree
 
 from cropctl.config.keys import InputConfig
+from cropctl.core.extras import require
 from cropctl.core.findings import Findings
-from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import PixelSize, Size
-from cropctl.errors import AmbiguousInput, InputError
+from cropctl.errors import AmbiguousInput, InputError, PipelineError
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
-from cropctl.images.bands import Band
-from cropctl.images.geo import Geo, parse_nodata, pixel_size_on_ground
+from cropctl.images.geo import Geo, pixel_size_on_ground
 from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import NamedErrors, PictureFile
+from cropctl.sources.sidecars import OR_IGNORE
 from cropctl.sources.source import FileRef, Root, Source
 from cropctl.sources.stamps import stamp_with
 from cropctl.steps.moves import turn
 
-SIDECAR_ENDINGS = ("w", ".wld", ".prj", ".aux.xml", ".msk", ".tab", ".rpb")
-
-_SIDECAR = "sidecar"
-_OR_IGNORE = "or go without with --ignore georeference"
-_PLACEMENTS_WITHOUT_TRANSFORM = ("GCPList", ".//GeodataXform", "Metadata[@domain='RPC']")  # in an .aux.xml
-
-
-# --- The names of sidecars ---
-
-
-def world_file_names(image: str) -> list[str]:
-    """Returns the names that an image's world file may have, in GDAL's order: a.tfw, a.tifw and a.wld."""
-    stem = stem_of(image)
-    extension = image[len(stem) + 1 :].lower()
-    return [f"{stem}.{extension[:1]}{extension[-1:]}w", f"{stem}.{extension}w", f"{stem}.wld"]
-
-
-def other_sidecar_names(image: str) -> list[str]:
-    """Returns the names of the other files in which GDAL looks for an image's georeference."""
-    stem = stem_of(image)
-    return [f"{image}.aux.xml", f"{image}.msk", f"{stem}.prj", f"{stem}.tab", f"{stem}.rpb"]
+# --- The georeference ---
 
 
 def world_file_kind(role: str) -> str:
@@ -53,16 +29,8 @@ def world_file_kind(role: str) -> str:
     return f"world file of the {role}"
 
 
-def sidecar_kind(name: str) -> str:
-    """Returns the kind under which a source's `attachments` have a file such as a .prj."""
-    return f"{_SIDECAR} {extension_of(name)}"
-
-
-# --- The georeference ---
-
-
 def read_georeferenced_info(source: Source, root: Root, config: InputConfig) -> PictureInfo:
-    """Reads the header of the source's image, and its world file. Raises an `InputError` for a bad one."""
+    """Reads the header of the source's image, and its sidecars. Raises an `InputError` for a bad one."""
     header = PictureFile(root, source.files["image"]).header
     return georeferenced(header, root, source, config).info
 
@@ -71,7 +39,17 @@ def georeferenced(header: Header, root: Root, source: Source, config: InputConfi
     """Returns the image's header with its world file's transform, or with no georeference if ignored."""
     if config.ignores("georeference"):
         return header.with_info(geo=None)
-    return with_world_file(header, root, source.attachments.get(world_file_kind("image")))
+    header = with_world_file(header, root, source.attachments.get(world_file_kind("image")))
+    if header.unread_georeference and not _is_placed(header.info):
+        subject = f"the {header.unread_georeference} of {root.show(source.files['image'].name)}"
+        try:
+            require("geo", subject)
+        except PipelineError as error:
+            raise AmbiguousInput(error.cause, f"{error.remedy}, {OR_IGNORE}") from None
+        raise AmbiguousInput(
+            f"{subject} holds no transform that GDAL reads", f"add a world file, {OR_IGNORE}"
+        )
+    return header
 
 
 def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
@@ -83,7 +61,7 @@ def with_world_file(header: Header, root: Root, ref: FileRef | None) -> Header:
         if not geo:
             raise InputError(
                 "is not a world file, which holds a transform as six numbers",
-                f"fix or remove it, {_OR_IGNORE}",
+                f"fix or remove it, {OR_IGNORE}",
             )
     return header.with_info(geo=geo)
 
@@ -98,104 +76,6 @@ def upright_geo(info: PictureInfo) -> Geo | None:
 
 def _is_placed(info: PictureInfo) -> bool:
     return bool(info.geo and info.geo.is_placed)
-
-
-def _has_crs(info: PictureInfo) -> bool:
-    return bool(info.geo and info.geo.has_crs)
-
-
-# --- What is not read ---
-
-
-def check_nothing_is_lost(header: Header, root: Root, source: Source) -> None:
-    """Raises `AmbiguousInput` if the image or a sidecar holds something that is not read.
-
-    A sidecar that only repeats the image's own tags, as ArcGIS writes them, loses nothing.
-    """
-    image = root.show(source.files["image"].name)
-    if header.unread_georeference and not _is_placed(header.info):
-        raise AmbiguousInput(
-            f"{image} is georeferenced only by {header.unread_georeference}, which cropctl does not read",
-            f"make a GeoTIFF with `gdalwarp IMAGE OUT.tif`, {_OR_IGNORE}",
-        )
-    for kind, sidecar in source.attachments.items():
-        if not kind.startswith(_SIDECAR):
-            continue
-        if lost := _only_in_sidecar(header.info, root, sidecar.name):
-            raise AmbiguousInput(
-                f"{root.show(sidecar.name)} holds the {lost} of {image}, but cropctl does not read it",
-                f"make a GeoTIFF with `{_gdal_command(sidecar.name)} IMAGE OUT.tif`, {_OR_IGNORE}",
-            )
-
-
-def _gdal_command(sidecar: str) -> str:
-    extension = extension_of(sidecar)
-    if extension == ".prj":
-        return "gdal_translate -a_srs FILE.prj"
-    if extension == ".rpb":
-        return "gdalwarp"
-    return "gdal_translate"
-
-
-def _only_in_sidecar(info: PictureInfo, root: Root, sidecar: str) -> str | None:
-    """Names what the sidecar says and the image does not."""
-    extension = extension_of(sidecar)
-    if extension == ".xml":
-        with NamedErrors(root.show(sidecar)):
-            return _only_in_aux_xml(info, root.folder.read(sidecar))
-    if extension == ".msk":
-        return None if info.has_validity else "mask of valid pixels"
-    if extension == ".prj":
-        return None if _has_crs(info) else "CRS"
-    return None if _is_placed(info) else "georeference"
-
-
-def _only_in_aux_xml(info: PictureInfo, content: bytes) -> str | None:
-    try:
-        dataset = ElementTree.fromstring(content)
-    except (ElementTree.ParseError, LookupError, ValueError):
-        return None  # GDAL does without a damaged one too
-    if _says_otherwise(dataset.findtext("GeoTransform"), _gdal_transform(info)):
-        return "transform"
-    places_image = any(dataset.find(path) is not None for path in _PLACEMENTS_WITHOUT_TRANSFORM)
-    if places_image and not _is_placed(info):
-        return "georeference"
-    if dataset.findtext("SRS") and not _has_crs(info):
-        return "CRS"
-
-    bands = info.channels.bands or (Band(),) * info.shape[2]
-    for number, band in enumerate(bands, 1):
-        path = f"PAMRasterBand[@band='{number}']"
-        nodata = parse_nodata(dataset.findtext(f"{path}/NoDataValue", ""), info.dtype)
-        is_same_nodata = repr(nodata) == repr(info.nodata)  # NaN is not equal to itself
-        if nodata is not None and not (is_same_nodata or info.has_validity):
-            return "NoData value"
-        has_other_scale = _says_otherwise(dataset.findtext(f"{path}/Scale"), (band.scale,))
-        has_other_offset = _says_otherwise(dataset.findtext(f"{path}/Offset"), (band.offset,))
-        if has_other_scale or has_other_offset:
-            return "scale and offset"
-    return None
-
-
-def _gdal_transform(info: PictureInfo) -> tuple[float, ...]:
-    """Returns the image's transform, in the order in which GDAL writes its numbers."""
-    if not (info.geo and info.geo.affine):
-        return (0, 1, 0, 0, 0, 1)
-    a, b, c, d, e, f = info.geo.affine
-    return c, a, b, f, d, e
-
-
-def _says_otherwise(text: str | None, numbers: tuple[float, ...]) -> bool:
-    """True if there is a text, and it does not list these numbers."""
-    if not text:
-        return False
-    try:
-        for word, number in zip(text.split(","), numbers, strict=True):
-            if not math.isclose(float(word), number, rel_tol=1e-9, abs_tol=1e-12):
-                return True
-    except ValueError:
-        return True
-    return False
 
 
 # --- The size of a pixel ---

@@ -7,15 +7,19 @@ from itertools import accumulate
 from types import TracebackType
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
+from cropctl.core.extras import require
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import AmbiguousInput, InputError, unreadable
+from cropctl.errors import AmbiguousInput, InputError, PipelineError, unreadable
 from cropctl.images.bands import with_band_names
 from cropctl.images.header import Header, ReadOptions
-from cropctl.images.names import OTHER_SLIDES, slide_error
-from cropctl.images.reading import ImageFile, open_raster
+from cropctl.images.names import PATH_FORMATS, UNREAD_SLIDES, ImageFormat, NeedsPath
+from cropctl.images.reading import DiskFile, ImageFile, open_raster
+from cropctl.sources.sidecars import OR_IGNORE, mask_file_among, with_sidecars
 from cropctl.sources.source import FileRef, PagePlanes, Root
 from cropctl.storage.folder import Folder
+from cropctl.storage.local import LocalFolder
+from cropctl.storage.locations import absolute_path, split_location
 
 if TYPE_CHECKING:
     from cropctl.images.blocks import BlockRaster
@@ -51,7 +55,10 @@ class NamedErrors:
 
 
 class PictureFile:
-    """A picture whose header has been read. With `for_pixels`, a small file is read whole, and so once."""
+    """A picture whose header has been read. With `for_pixels`, a small file is read whole, and so once.
+
+    The header includes what the file's `sidecars` say.
+    """
 
     def __init__(
         self, root: Root, ref: FileRef, options: ReadOptions = _AS_IT_IS, *, for_pixels: bool = False
@@ -60,24 +67,68 @@ class PictureFile:
         self.data: bytes | None = None  # all of the file, if it is in memory
         self._root = root
         self._options = options
+        self._disk_file: DiskFile | None = None  # if a library reads it
+        if ref.sidecars and options.validity and (mask := mask_file_among(ref.sidecars)):
+            ref = self.ref = mask
+            options = self._options = ReadOptions(validity=True, is_mask_file=True)
         try:
             extension = ref.name[ref.name.rfind(".") :].lower()
-            if extension in OTHER_SLIDES:
-                raise slide_error(OTHER_SLIDES[extension])
-            if ref.slot or (for_pixels and ref.size <= READ_AT_ONCE_BYTES):
-                self.data = read_bytes(root.folder, ref)
-                self._file = ImageFile(self.data, options)
-            else:
-                with root.folder.open(ref.name) as opened:
-                    self._file = ImageFile(opened, options)
+            if extension in UNREAD_SLIDES:
+                raise UNREAD_SLIDES[extension].error()
+            try:
+                if extension in PATH_FORMATS:
+                    format = PATH_FORMATS[extension]
+                    self._open_by_path(format, f"is a {format.name}")
+                elif ref.slot or (for_pixels and ref.size <= READ_AT_ONCE_BYTES):
+                    self.data = read_bytes(root.folder, ref)
+                    self._file = ImageFile(self.data, options)
+                else:
+                    with root.folder.open(ref.name) as opened:
+                        self._file = ImageFile(opened, options)
+            except NeedsPath as needed:
+                self._open_by_path(needed.format, needed.cause)
         except (InputError, OSError) as error:
             raise named_error(self.name, error) from None
         self.header: Header = self._file.header
+        if ref.sidecars and not options.validity:
+            self.header = with_sidecars(self.header, root, ref.sidecars)
+            self._check_mask_file()
+
+    def _open_by_path(self, format: ImageFormat, kind: str) -> None:
+        """Has GDAL or OpenSlide open the file. `kind` follows its name in errors, as `is a VRT` does."""
+        ref = self.ref
+        folder = self._root.folder
+        if ref.slot or not isinstance(folder, LocalFolder):
+            raise AmbiguousInput(
+                f"{kind}, which is read only from a disk",
+                "download or unpack it, with any files that belong to it",
+            )
+        try:
+            require(format.extra, f"{kind}, which")
+        except PipelineError as error:
+            raise AmbiguousInput.from_error(error) from None
+        folder.open(ref.name).close()  # a library would call a file that it cannot open corrupt
+        path = absolute_path(ref.name, folder.location)
+        version = hash((ref.size, ref.version, ref.inode_stamp, ref.parts))
+        self._disk_file = DiskFile(path, format, version)
+        self._file = ImageFile(self._disk_file, self._options)
+
+    def _check_mask_file(self) -> None:
+        mask = mask_file_among(self.ref.sidecars)
+        if not mask or self._options.planes:  # a level has another size
+            return
+        file = PictureFile(self._root, mask)
+        if file.header.format != "tiff" or file.header.info.shape[:2] != self.header.info.shape[:2]:
+            raise InputError(f"{file.name} is no TIFF of the size of {self.name}", f"remove it, {OR_IGNORE}")
 
     @property
     def name(self) -> str:
         """The file, as errors show it."""
         return self._root.show(self.ref.name)
+
+    @property
+    def folder(self) -> Folder:
+        return self._root.folder
 
     @property
     def extension(self) -> str:
@@ -98,7 +149,7 @@ class PictureFile:
 
     def pixels(self, shrink: int = 1) -> Array:
         try:
-            if self.data is not None:
+            if self.data is not None or self._disk_file:
                 return self._file.pixels(shrink)
             return self._read_again(lambda file: file.pixels(shrink))
         except (InputError, OSError) as error:
@@ -142,7 +193,10 @@ class PictureFile:
             return self._root.folder.open(self.ref.name)
 
         with NamedErrors(self.name):
-            raster = open_raster(open_file, self._options, cache_bytes=cache_bytes)
+            if self._disk_file:
+                raster = self._file.raster(open_file, cache_bytes)
+            else:
+                raster = open_raster(open_file, self._options, cache_bytes=cache_bytes)
         return NamedRaster(self.name, raster, self._file.converted)
 
 
@@ -167,6 +221,12 @@ def open_page(
         levels=() if page.other_files else info.levels,
     )
     return file
+
+
+def place_of_part(folder: Folder, part: FileRef) -> tuple[Folder, str]:
+    """Returns the folder and the name by which to open a part, which may lie outside its picture's folder."""
+    parent, name = split_location(absolute_path(part.name, folder.location))
+    return LocalFolder(parent), name
 
 
 def open_bytes(root: Root, ref: FileRef) -> BinaryIO:

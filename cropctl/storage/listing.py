@@ -84,6 +84,7 @@ class Listing:
         self.is_cropctl_output = False
         self.count = 0
         self.ignored: IgnoredFiles | None = None  # those that the user leaves out
+        self.set_aside: dict[str, str] = {}  # further files that are no inputs, each with the report's words
         self._inner_outputs: tuple[str, ...] = ()  # the subfolders that cropctl wrote, each with its slash
         self._chunks: list[_Chunk] = []
         self._whole: Listing | None = None  # if this is a part of another, whose store must stay open
@@ -176,6 +177,8 @@ class Listing:
             return "hidden files"
         if self.ignored and self.ignored.matches(name):
             return "files of a kind that `input.ignore` names"
+        if name in self.set_aside:
+            return self.set_aside[name]
         if extensions is not None and extension_of(name) not in extensions:
             return "files that are not images"
         return None

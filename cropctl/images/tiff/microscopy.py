@@ -11,7 +11,7 @@ from tifffile import RESUNIT, TiffPage
 from cropctl.core.types import Array, PixelSize
 from cropctl.core.values import metres_in
 from cropctl.errors import InputError
-from cropctl.images.names import slide_error
+from cropctl.images.names import slide_needs_path
 from cropctl.images.stacks import Stack
 
 if TYPE_CHECKING:
@@ -23,18 +23,18 @@ _XMP_TAG = 700
 _NDPI_TAG = 65420
 
 
-def refuse_unreadable_slide(page: TiffPage) -> None:
-    """Refuses the slides that are TIFF on the outside only, since their pixels would come out wrong."""
+def leave_slide_to_openslide(page: TiffPage) -> None:
+    """Raises `NeedsPath` for the slides that are TIFF on the outside only, and would come out wrong."""
     if _NDPI_TAG in page.tags:  # its offsets wrap at 4 GiB
-        raise slide_error("Hamamatsu NDPI")
+        raise slide_needs_path("Hamamatsu NDPI")
     if _XMP_TAG in page.tags and page.is_bif:  # its tiles overlap
-        raise slide_error("Ventana BIF")
+        raise slide_needs_path("Ventana BIF")
     if page.software.startswith("MedScan"):  # likewise
-        raise slide_error("Trestle")
+        raise slide_needs_path("Trestle")
     if page.is_scn:  # its first image is the whole glass, and the scans lie on that
-        raise slide_error("Leica SCN")
+        raise slide_needs_path("Leica SCN")
     if page.is_philips:  # it leaves out white tiles, and pads its levels
-        raise slide_error("Philips")
+        raise slide_needs_path("Philips")
 
 
 def missing_tiles(page: TiffPage) -> Array | None:

@@ -15,6 +15,7 @@ from tifffile import FILETYPE, TiffFile, TiffFileError, TiffPage, TiffPages, Tif
 from cropctl.core.types import Level, Planes, Size
 from cropctl.images import geo
 from cropctl.images.bands import GDAL_METADATA
+from cropctl.images.blocks import whole_reduction
 from cropctl.images.header import ReadOptions, Unread
 from cropctl.images.reading import ByteSource, DecodingErrors, is_machine_fault
 from cropctl.images.stacks import Stack
@@ -22,9 +23,9 @@ from cropctl.images.tiff.directory import DESCRIPTION_TAG, directory_entries
 from cropctl.images.tiff.microscopy import (
     ListedPlane,
     ListedSeries,
+    leave_slide_to_openslide,
     level_lacks_tiles,
     ome_series,
-    refuse_unreadable_slide,
     with_metadata,
 )
 
@@ -60,7 +61,7 @@ def choose_pages(source: ByteSource, options: ReadOptions) -> ChosenPages:
     tiff = _open(source)
     first = tiff.pages.first
     _require_tags(first, first_codes)
-    refuse_unreadable_slide(first)
+    leave_slide_to_openslide(first)
     later = _LaterPages(tiff, source)
     image = _full_size_page(first, later) if first.is_reduced else first
     if options.planes:
@@ -334,11 +335,9 @@ def _level_factors(level: TiffPage, image: TiffPage, is_map: bool) -> tuple[floa
     """
     height, width = _size(image)
     level_height, level_width = _size(level)
-    if not is_map:
-        longer_side, reduced_side = max((height, level_height), (width, level_width))
-        factor = round(longer_side / reduced_side)
-        if abs(height / factor - level_height) < 1 and abs(width / factor - level_width) < 1:
-            return factor, factor
+    factor = None if is_map else whole_reduction(_size(image), _size(level))
+    if factor:
+        return factor, factor
     return height / level_height, width / level_width
 
 

@@ -10,6 +10,7 @@ from cropctl.images import geo
 from cropctl.images.bands import ChannelMeta, with_band_names
 from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.info import PictureInfo
+from cropctl.images.names import NeedsPath
 from cropctl.images.reading import ORIENTATION_TAG, ByteSource, Reader, valid_orientation
 from cropctl.images.tiff.channels import (
     NodataPixel,
@@ -31,7 +32,6 @@ from cropctl.images.tiff.segments import (
 MAX_WINDOWED_BLOCK_BYTES = 128 << 20
 
 _ICC_PROFILE_TAG = 34675
-_RPC_TAG = 50844
 _LOOKED_UP_SPACES = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.MINISWHITE)
 _RAW_SPACES = (PHOTOMETRIC.CFA, PHOTOMETRIC.LINEAR_RAW)
 # The steps along rows and columns that mirror an image as orientations 1 to 4 do, and likewise 5 to 8
@@ -47,6 +47,9 @@ class TiffReader(Reader):
         self._libtiff_page: TiffPage | None = None
         self._nodata_pixel: NodataPixel | None = None  # what tells the valid pixels from the others
         pages = choose_pages(source, options)
+        if options.is_mask_file:
+            self._open_internal_mask(pages, pages.channels[0])
+            return
         if options.validity and pages.mask is not None:
             self._open_internal_mask(pages, pages.mask)
             return
@@ -220,9 +223,11 @@ def _needs_libtiff(page: TiffPage) -> bool:
 
 def _refuse_unless_image(page: TiffPage) -> None:
     """Refuses a page whose samples are no plain numbers, or are those of a camera's sensor."""
-    if page.dtype is None or page.dtype.kind not in "biuf":
-        content = page.dtype or f"{page.bitspersample}-bit"
-        raise InputError(f"is a TIFF of {content} samples", "convert it to integers or floats")
+    remedy = "convert it to integers or floats"
+    if page.dtype is None:
+        raise NeedsPath(f"is a TIFF of {page.bitspersample}-bit samples", remedy)
+    if page.dtype.kind not in "biuf":
+        raise InputError(f"is a TIFF of {page.dtype} samples", remedy)
     if page.photometric in _RAW_SPACES and page.offset != page.parent.pages.first.offset:
         raise InputError("is a camera's raw file, not a finished image", "develop it to TIFF or JPEG")
 
@@ -247,13 +252,7 @@ def _header_from_tags(pages: ChosenPages, source: ByteSource) -> Header:
         geo=_georeference(pages.describing, source),
         pixel_size=pixel_size_of(pages.describing),
     )
-    return Header(
-        "tiff",
-        info,
-        profile=bytes(tags.valueof(_ICC_PROFILE_TAG, b"")),
-        unread=pages.unread,
-        unread_georeference="RPCs" if _RPC_TAG in tags else "",
-    )
+    return Header("tiff", info, profile=bytes(tags.valueof(_ICC_PROFILE_TAG, b"")), unread=pages.unread)
 
 
 def _mask_header(pages: ChosenPages, has_blocks: bool) -> Header:

@@ -8,9 +8,9 @@ import numpy as np
 from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, TIFF, TiffPage
 
 from cropctl.core.types import Array, DType, Size
-from cropctl.errors import InputError
 from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
 from cropctl.images.header import UINT8
+from cropctl.images.names import NeedsPath
 from cropctl.images.reading import ByteSource
 from cropctl.images.tiff.microscopy import missing_tiles
 
@@ -47,9 +47,7 @@ class Segments:
         """`blank` is the value of the segments that a sparse file leaves out."""
         if page.compression not in TIFF.DECOMPRESSORS:
             name = getattr(page.compression, "name", page.compression)
-            raise InputError(
-                f"is a TIFF with compression {name}, which cannot be decoded", "save it with deflate"
-            )
+            raise NeedsPath(f"is a TIFF with compression {name}", "save it with deflate")
         require_all_segments(page, source)
         self.dtype = stored_dtype_of(page)
         self.samples = page.samplesperpixel

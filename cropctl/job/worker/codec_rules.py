@@ -30,7 +30,7 @@ def can_be_copied(opened: OpenSource, layer: Layer) -> bool:
     if not recipe.view.is_crop or (recipe.shape, recipe.dtype) != (stage.shape, stage.dtype):
         return False
     header = _header(opened, layer)
-    if not header or header.info.orientation != 1 or header.is_converted:
+    if not header or header.info.orientation != 1 or header.is_converted or not header.stands_alone:
         return False
     writer = opened.job.config.output.writer_class
     if header.info.palette and not writer.has_loose_files:  # the readers of shards would give its colours
@@ -44,6 +44,8 @@ def kept_codec(opened: OpenSource, layer: Layer) -> Codec | None:
     """Returns the codec of the picture's file, unless that cannot be written or would lose something."""
     header = _header(opened, layer)
     if not header or header.format not in _CODECS_BY_FORMAT or _has_external_georeference(opened, header):
+        return None
+    if not header.stands_alone:  # what its other files say would be lost
         return None
     codec = _CODECS_BY_FORMAT[header.format]
     if codec == "jpeg" and header.is_lossless:

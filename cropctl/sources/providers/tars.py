@@ -6,12 +6,14 @@ from cropctl.core.names import ending_of, extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Record, Role
 from cropctl.errors import InputError
-from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS, UNREAD_FORMATS
+from cropctl.images.names import EXTENSIONS, PATH_FORMATS, TWIN_EXTENSIONS, UNREAD_FORMATS
 from cropctl.sources.companions import COMPANION_ROLES
 from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.providers.folders import Candidate, FolderProvider, with_distinct_keys
 from cropctl.sources.source import FileRef, ImageFiles, Source, bad_container, bad_input
 from cropctl.storage.folder import Entry
+
+_EXTENSIONS = EXTENSIONS.difference(PATH_FORMATS)  # a member has no path for a library to open
 
 
 class TarsProvider(FolderProvider):
@@ -83,6 +85,8 @@ def _why_bad_without_image(key: str, members: Collection[str], usual_members: se
     for member in sorted(members):
         if format := UNREAD_FORMATS.get(ending_of(f"_.{member}")):
             return f"{format.error()}, or add --ignore {member}"
+        if by_path := PATH_FORMATS.get(extension_of(f".{member}")):
+            return f"is a {by_path.name}, which is read only from a disk; unpack it, or add --ignore {member}"
     if not members or key.lower().endswith(("readme", "license")):
         return None
     if usual_members and usual_members.isdisjoint(members):
@@ -95,7 +99,7 @@ def _why_bad_without_image(key: str, members: Collection[str], usual_members: se
 
 def _pictures_among(members: Iterable[str]) -> dict[Role, str]:
     """Chooses a sample's member for each role. The result is empty if the sample has no image."""
-    pictures = [member for member in sorted(members) if f".{member.rpartition('.')[2]}" in EXTENSIONS]
+    pictures = [member for member in sorted(members) if f".{member.rpartition('.')[2]}" in _EXTENSIONS]
     pictures.sort(key=_may_be_twin, reverse=True)  # of two for a role, the last is taken
     companions: dict[Role, str] = {}
     for role in COMPANION_ROLES:

@@ -15,6 +15,7 @@ from cropctl.core.types import Array, Size
 from cropctl.errors import InputError
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
+from cropctl.images.names import GDAL_RASTER, VRT
 from cropctl.sources.georeferences import read_georeferenced_info, upright_geo, world_file_kind
 from cropctl.sources.pages import TIFF_EXTENSIONS
 from cropctl.sources.search import Search
@@ -33,7 +34,7 @@ _UTM = re.compile("EPSG:32(?P<hemisphere>[67])(?P<zone>[0-5][0-9]|60)")  # 7 is 
 _EQUATOR_RADIUS = 6_378_137  # metres
 _UTM_RADIUS = 0.9996 * 6_367_449  # of a meridian, as UTM scales it
 
-_MAY_BE_PLACED = (*TIFF_EXTENSIONS, ".jp2")
+_MAY_BE_PLACED = (*TIFF_EXTENSIONS, ".jp2", *VRT.extensions, *GDAL_RASTER.extensions)
 _LEAST_SURVEYED = 256
 _AT_ONCE = 1024
 
@@ -186,10 +187,11 @@ def _may_be_placed(sources: Table[Source]) -> Iterator[Source]:
         if source.problem:
             continue
         stored = source.files["image"].info
+        has_sidecars = world_file in source.attachments or source.files["image"].sidecars
         if stored:
             if stored.geo:
                 yield source
-        elif world_file in source.attachments or source.name.lower().endswith(_MAY_BE_PLACED):
+        elif has_sidecars or source.name.lower().endswith(_MAY_BE_PLACED):
             yield source
 
 

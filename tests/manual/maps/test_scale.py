@@ -117,17 +117,18 @@ def test_inspect_shows_what_a_map_and_a_stack_hold():
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "kind"),
+    ("name", "options", "words"),
     [
-        ("a.tif", {"extratags": [(65420, "I", 1, 1, False)]}, "Hamamatsu NDPI"),
-        ("a.tif", {"software": "Philips DP v1.0", "description": "<DataObject></DataObject>"}, "Philips"),
-        ("a.tif", {"description": "<scn></scn>"}, "Leica SCN"),
-        ("a.mrxs", {}, "MIRAX"),
+        ("a.tif", {"extratags": [(65420, "I", 1, 1, False)]}, "slide"),
+        ("a.tif", {"software": "Philips DP v1.0", "description": "<DataObject></DataObject>"}, "slide"),
+        ("a.tif", {"description": "<scn></scn>", "tile": (16, 16)}, "no slide that OpenSlide knows"),
+        ("a.mrxs", {}, "no slide that OpenSlide knows"),
+        ("a.vsi", {}, "Olympus VSI"),
     ],
 )
-def test_a_slide_that_would_be_misread_is_refused_by_name(name, options, kind):
+def test_a_slide_that_openslide_cannot_read_is_not_taken_for_a_plain_tiff(name, options, words):
     tifffile.imwrite(name, noise(16, 16), metadata=None, **options)
-    assert f"a slide of the kind {kind}" in cli("apply", name, "-o", "out", status=1).stderr
+    assert words in cli("apply", name, "-o", "out", status=1).stderr
 
 
 @pytest.mark.parametrize("name", ["cmu-1-small-region.svs", "tcga-cr-7395-01a-01-ts1.svs"])

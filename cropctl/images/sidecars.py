@@ -70,7 +70,7 @@ def _with_crs(info: PictureInfo, wkt: str) -> PictureInfo:
 
 def _as_gdal_describes(info: PictureInfo, name: str, text: str) -> PictureInfo:
     count = info.shape[2]
-    tags = TiffTags(None, info.geo, info.nodata, ChannelMeta(bands=info.channels.bands))
+    tags = TiffTags(None, info.geo, info.nodata, ChannelMeta(info.channels.alpha, bands=info.channels.bands))
     stand_in = encode(np.zeros((1, 1, count), info.dtype), tags, valid=None)
     # An .aux.xml may name a dataset as the overviews, which GDAL would open.
     text = re.sub("(?i)overview_file", "unused", text)

@@ -8,6 +8,7 @@ import copy
 import os
 import re
 from collections.abc import Mapping
+from functools import cache
 from typing import NamedTuple
 from xml.etree import ElementTree
 from xml.etree.ElementTree import Element
@@ -72,6 +73,7 @@ class Vrt:
                 f"is no VRT of rasters, but XML that starts with <{self._root.tag}>", "remove it"
             )
         self.sources: list[VrtSource] = []
+        self._located = cache(self._locate)  # each band names the same files
         waiting = [self._root]
         while waiting:
             element = waiting.pop()
@@ -97,7 +99,7 @@ class Vrt:
         file_name.text = path
         file_name.attrib = {}
 
-    def _located(self, name: str) -> str:
+    def _locate(self, name: str) -> str:
         """GDAL looks beside the file that a link leads to. Tools such as git-annex make every file a link."""
         beside_target = absolute_path(name, os.path.dirname(real_path(self._path)))
         beside_link = absolute_path(name, os.path.dirname(self._path))

@@ -167,6 +167,16 @@ def test_vrts_of_one_text_over_other_pixels_are_no_copies():
     assert report(*APPLY, "--ignore", "georeference", "--overwrite", "--duplicates", "drop")["samples"] == 2
 
 
+@pytest.mark.parametrize("mosaic_of", ["images", "masks"])
+def test_a_mosaic_does_not_hide_images_from_their_own_masks(mosaic_of):
+    write_mosaic("in/images/all.vrt", ".")
+    write_mosaic("in/masks/all.vrt", ".", PIXELS[..., :1] % 3)
+    Path("in", "masks" if mosaic_of == "images" else "images", "all.vrt").unlink()
+    assert cli(*APPLY, status=2).stderr.endswith("add --ignore .vrt\n")
+    cli(*APPLY, "--ignore", ".vrt", "--strict")
+    assert sorted(os.listdir("out/masks")) == ["east.tif", "west.tif"]
+
+
 def test_in_an_archive_the_parts_are_read_and_the_vrt_is_counted():
     write_mosaic()
     shutil.make_archive("maps", "zip", "in")

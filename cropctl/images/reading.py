@@ -141,24 +141,18 @@ class ImageFile:
         """Returns the image for reading by window. The header must say `has_blocks`.
 
         `opener` must return a newly opened file on each call, because each thread reads through its own.
+        A `DiskFile` is opened by its library instead.
         """
         if not self.header.has_blocks:
             raise InputError("cannot be read by window", "store it as a tiled TIFF")
         self._check_length()
         info = self.header.info
-        reader = self._reader
-        if isinstance(reader, PathReader):
-            return BlockRaster(
-                info.shape,
-                info.dtype,
-                reader.block_size,
-                self._read_by_library,
-                self._open_handle,
-                cache_bytes,
-            )
-        return BlockRaster(info.shape, info.dtype, reader.block_size, self._read_block, opener, cache_bytes)
+        size = self._reader.block_size
+        if isinstance(self._reader, PathReader):
+            return BlockRaster(info.shape, info.dtype, size, self._read_by_library, self._open, cache_bytes)
+        return BlockRaster(info.shape, info.dtype, size, self._read_block, opener, cache_bytes)
 
-    def _open_handle(self) -> Handle:
+    def _open(self) -> Handle:
         with DecodingErrors(self._format.name, self._source):
             return cast(PathReader, self._reader).open()
 
@@ -283,9 +277,8 @@ class PathReader(Reader):
     def pixels(self) -> Array:
         # Block by block, because a library that resamples may give other values for another window.
         info = self.header.info
-        with closing(
-            BlockRaster(info.shape, info.dtype, self.block_size, self.read_block, self.open, 0)
-        ) as raster:
+        raster = BlockRaster(info.shape, info.dtype, self.block_size, self.read_block, self.open, 0)
+        with closing(raster):
             return raster.read(slice(None), slice(None))
 
 

@@ -95,7 +95,7 @@ def _base(name: str) -> str:
 
 def _image_stems(images: Listing, config: InputConfig) -> set[str]:
     pattern = NamePattern(config.name)
-    stems = set()
+    stems: set[str] = set()
     for name, _, _, _ in images.rows():
         if not images.why_ignored(name):
             stems.update((_base(stem_of(name)), _base(pattern.stem_in(name) or name)))

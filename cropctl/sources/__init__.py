@@ -2,10 +2,10 @@
 
 `finding.find_sources` does it all, in this order:
 
-    inputs            lists each path once
+    inputs            lists each path once, and sets aside the `parts` of VRTs and slides
     layouts/          recognises a download, and spells out the keys that the user has not given
     providers/        make a source of each image that is there
-    attachments       give each its caption, its sidecars, and its mask and pair from `companions`
+    attachments       give each its caption, its `sidecars`, and its mask and pair from `companions`
     image_table       gives each its row of `input.table`, whose columns `table_columns` tells
     leftovers         stops for whatever would be lost on the way
     object_labels     reads the labels and boxes, which `label_checks` judges

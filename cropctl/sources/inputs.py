@@ -18,7 +18,14 @@ from cropctl.dataset.receipts import MANIFEST
 from cropctl.errors import PipelineError, machine_fault, unreadable
 from cropctl.images.mask_values import MaskMap
 from cropctl.sources.layouts.recognition import Layout, recognise_layout
-from cropctl.sources.source import Root
+from cropctl.sources.parts import (
+    PartsByPicture,
+    check_no_part_is_annotated,
+    find_parts,
+    set_aside_parts_of_images,
+)
+from cropctl.sources.picture_files import place_of_part
+from cropctl.sources.source import FileRef, Root
 from cropctl.sources.stamps import digest_of_file, listings_stamp
 from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import Entry, Folder
@@ -97,6 +104,7 @@ class Inputs(NamedTuple):
     mask_map: MaskMap | None
     tables: list[JobFile]
     calls: CallFiles
+    parts: dict[str, PartsByPicture]  # by root: the further files of its VRTs and slides
 
     @property
     def images(self) -> Listing:
@@ -108,6 +116,8 @@ class Inputs(NamedTuple):
         for file in (self.box_file, *self.tables, *self.calls.files):
             if file:
                 entries.append(file.entry)
+        for part in self._all_parts():
+            entries.append(Entry(part.name, part.size, part.version, part.inode_stamp))
 
         # These go without the folders above them, so that the stamp is the same wherever the project is put.
         split_lists = [file.entry for file in self.split_lists.image_sets] + self.split_lists.of_labels
@@ -122,6 +132,10 @@ class Inputs(NamedTuple):
             settings.append(self.mask_map.ids)
         settings += self.calls.names
         return listings_stamp(self.listings.values(), entries, *settings)
+
+    def _all_parts(self) -> Iterator[FileRef]:
+        for by_picture in self.parts.values():
+            yield from chain.from_iterable(by_picture.values())
 
     def label_and_table_files(self) -> Iterator[tuple[Folder, Entry]]:
         """Yields the files that are read before any image: labels, class lists, boxes and tables."""
@@ -138,6 +152,8 @@ class Inputs(NamedTuple):
             for entry in chain(listing, self.neighbours.get(root, ())):
                 if not listing.why_ignored(entry.name):
                     yield listing.folder, entry.name
+        for part in self._all_parts():
+            yield place_of_part(self.roots[part.root].folder, part)
         for folder, entry in chain(self.split_lists.image_sets, self.calls.files):
             yield folder, entry.name
         if self.labels:
@@ -159,6 +175,9 @@ def list_inputs(
     neighbours = {}
     with progress.phase("listing", "files") as advance:
         listing = _list_pictures(typed, "images", folders_read(typed)["images"], advance)
+        parts_of_images = set_aside_parts_of_images(listing, typed.input)
+        if may_stop:
+            check_no_part_is_annotated(listing, parts_of_images)
         layout = recognise_layout(typed, listing, _endings_of(attachments, typed), may_stop)
         config = layout.config
         for root, location in folders_read(config).items():
@@ -167,6 +186,7 @@ def list_inputs(
                 neighbours[root] = _list_neighbours(config, location, listings[root], attachments, advance)
     images = listings["images"]
     images.ignore(config.input.ignore)
+    parts = find_parts(listings, config.input)
 
     labels = _list_labels(config, images)
     split_lists = _find_split_lists(config, listings, labels)
@@ -174,8 +194,9 @@ def list_inputs(
     if config.box_source and not config.makes_chips:
         box_file = _find_file(config.box_source, "`boxes` is a list, a CSV file or `labels`")
     tables = _list_tables(layout)
+    roots = _roots(listings)
     return Inputs(
-        layout, listings, _roots(listings), labels, box_file, neighbours, split_lists, mask_map, tables, calls
+        layout, listings, roots, labels, box_file, neighbours, split_lists, mask_map, tables, calls, parts
     )
 
 
@@ -196,6 +217,7 @@ def spelled_out_input(
             return as_typed.get(location, location)
         return typed.input.images.removesuffix("/") + location.removeprefix(top)
 
+    set_aside_parts_of_images(listing, located.input)
     layout = recognise_layout(located, listing, _endings_of(attachments, located), may_stop=True)
     return layout.config.input.with_paths(path_as_typed)
 

@@ -151,8 +151,7 @@ def _judge_unread_image(search: Search, name: str, found: Table[Source]) -> list
     stem = name[: -len(ending)]
     has_twin = found.get(stem) or found.get(stem_of(stem))
     is_asked_for = not search.inputs.tables and search.companions.naming.pattern.fits(name)
-    is_mosaic = ending == ".vrt"  # it only points to other files
-    if has_twin or is_mosaic or not is_asked_for:
+    if has_twin or not is_asked_for:
         search.findings.leave_out("files in image formats that are not read")
         return []
     shown = search.inputs.roots["images"].show(name)

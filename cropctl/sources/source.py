@@ -28,6 +28,8 @@ class FileRef(NamedTuple):
     inode_stamp: int = 0
     slot: Record | None = None  # where the bytes lie, if the file is a shard or a tar
     info: PictureInfo | None = None  # what a receipt says of the picture, if an earlier run stored it
+    sidecars: tuple["FileRef", ...] = ()  # the files beside a picture that add to its header, such as a .prj
+    parts: tuple["FileRef", ...] = ()  # a VRT's sources or a slide's data files, even outside the root
 
 
 class Root(NamedTuple):
@@ -215,7 +217,8 @@ def all_files(source: Source) -> list[FileRef]:
             if tile.original:
                 files.append(tile.original)
     else:
-        files += content.files.values()
+        for file in content.files.values():
+            files += (file, *file.sidecars, *file.parts)
     if isinstance(content, ImageFiles):
         for page in content.pages.values():
             files += page.other_files

@@ -129,6 +129,8 @@ def _plain_files(*groups: Mapping[Any, FileRef]) -> list[object]:
     for files in groups:
         for kind, file in files.items():
             plain.append((kind, file.root, file.name, file.size, file.version, file.slot))
+            for further in (*file.sidecars, *file.parts):
+                plain.append((further.name, further.size, further.version))
     return plain
 
 

@@ -16,7 +16,7 @@ from cropctl.images.mask_values import background_as_stored, snap_to_colours
 from cropctl.job.worker.colors import channels_as_read, stored_read_options
 from cropctl.job.worker.file_checks import check_layout, check_unread
 from cropctl.plan.planner import Plan
-from cropctl.sources.georeferences import check_nothing_is_lost, georeferenced, upright_geo
+from cropctl.sources.georeferences import georeferenced, upright_geo
 from cropctl.sources.picture_files import WHOLE_BYTES, NamedErrors, NamedRaster, PictureFile, open_page
 from cropctl.sources.source import FileRef, PagePlanes
 
@@ -228,7 +228,6 @@ class UserPicture(FilePicture):
         if role == "image":
             root = self._job.roots["images"]
             header = georeferenced(header, root, opened.source, config)
-            check_nothing_is_lost(header, root, opened.source)
         return header
 
     def _described(self, role: Role, header: Header) -> PictureInfo:
@@ -250,7 +249,7 @@ class UserPicture(FilePicture):
 
         # With levels, much of the full size may never be needed.
         levels = info.levels if job.reads_levels and role == "image" and not self.ref.slot else ()
-        is_tiff = header.format == "tiff" or info.geo is not None
+        is_tiff = info.is_tiff or header.format == "tiff" or info.geo is not None
         return info._replace(
             role=role,
             is_tiff=is_tiff,

@@ -159,7 +159,7 @@ class Download:
         listing = self.listing
         if listing.is_one_file or listing.is_hidden(f"{folder}/"):
             return ""
-        if not (listing.ignored or any(hidden in text for hidden in _HIDDEN_NAMES)):
+        if not (listing.ignored or listing.set_aside or any(hidden in text for hidden in _HIDDEN_NAMES)):
             return text[1:]
         names = text.split("\0")[1:-1]
         return "".join(f"{name}\0" for name in names if not listing.why_ignored(joined(folder, name)))

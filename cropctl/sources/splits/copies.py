@@ -20,7 +20,7 @@ from cropctl.core.table import Table
 from cropctl.core.types import Array
 from cropctl.errors import InputError, unreadable
 from cropctl.images.header import ReadOptions
-from cropctl.sources.picture_files import READ_AT_ONCE_BYTES, PictureFile, read_bytes
+from cropctl.sources.picture_files import READ_AT_ONCE_BYTES, PictureFile, place_of_part, read_bytes
 from cropctl.sources.source import FileRef, Root, Source, StoredTiles
 from cropctl.sources.stamps import digest_of_file
 from cropctl.storage.archives.folder import ArchiveFolder
@@ -171,6 +171,9 @@ def _middle(folder: Folder, ref: FileRef) -> bytes:
 
 
 def _digest(folder: Folder, ref: FileRef) -> bytes:
+    if ref.parts:  # the VRTs of two dates may be the same text
+        places = [(folder, ref.name), *(place_of_part(folder, part) for part in ref.parts)]
+        return xxh3_128_digest(b"".join(digest_of_file(*place) for place in places))
     if ref.slot or ref.size <= READ_AT_ONCE_BYTES:
         return xxh3_128_digest(read_bytes(folder, ref))
     return digest_of_file(folder, ref.name)

@@ -15,6 +15,10 @@ _MODULES_BY_EXTRA = {
 }
 
 
+def is_installed(extra: str) -> bool:
+    return all(find_spec(module) for module in _MODULES_BY_EXTRA[extra])
+
+
 def require(extra: str, needed_for: str) -> None:
     """Raises a `PipelineError` unless the extra is installed. It imports nothing.
 

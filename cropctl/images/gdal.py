@@ -70,7 +70,8 @@ def environment() -> Iterator[None]:
 
 
 @contextmanager
-def _without_warning() -> Iterator[None]:
+def without_warning() -> Iterator[None]:
+    """A context for the calls in which rasterio warns of a dataset with no transform, or hides that."""
     with _warnings_lock, warnings.catch_warnings():
         warnings.simplefilter("ignore", NotGeoreferencedWarning)
         yield
@@ -78,7 +79,7 @@ def _without_warning() -> Iterator[None]:
 
 def open_unchecked(name: str, drivers: list[str]) -> Any:
     """Opens a dataset that names no other, or whose names the caller has checked."""
-    with _without_warning():
+    with without_warning():
         return DatasetReader(name, driver=drivers, sharing=False)
 
 
@@ -162,7 +163,7 @@ def _as_geotiff_holds(crs: Any, **place: Any) -> Geo | None:
     if code:
         crs = CRS.from_epsg(code)
     with MemoryFile() as file:
-        with _without_warning():
+        with without_warning():
             file.open("GTiff", 1, 1, 1, crs=crs, dtype="uint8", **place).close()
         geotiff = file.read()
     geo = reader_class(TIFF.reader)(ByteSource(geotiff), ReadOptions()).header.info.geo

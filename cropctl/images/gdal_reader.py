@@ -1,5 +1,6 @@
 """Reads with GDAL what cropctl's own readers do not: VRT, ERDAS, ENVI, NITF, and rare kinds of TIFF."""
 
+import math
 import os
 from collections.abc import Iterator
 from functools import lru_cache
@@ -107,10 +108,12 @@ class GdalReader(PathReader):
 
     def _choose_blocks(self, dataset: Any) -> None:
         """A file that is stored in rows is read in rows, or each would be decoded for every block across."""
-        _, block_width = dataset.block_shapes[0]
+        block_height, block_width = dataset.block_shapes[0]
         if block_width >= dataset.width:
             row_bytes = dataset.width * dataset.count * self._stored_dtype.itemsize
             self.block_size = (rows_per_block(row_bytes), dataset.width)
+        elif block_height * block_width > math.prod(self.block_size):  # so that each is decoded once
+            self.block_size = (block_height, block_width)
 
     def read_window(self, handle: Any, top: int, left: int, height: int, width: int) -> Array:
         window = Window(left, top, width, height)

@@ -1,17 +1,16 @@
 """Moves pixels from one grid on the ground to another, with GDAL. It needs the `geo` extra."""
 
 import math
-import threading
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 from rasterio import Affine, warp
 from rasterio._err import CPLE_BaseError
 from rasterio.crs import CRS
-from rasterio.errors import CRSError
 
 from cropctl.core.types import Array, Size
 from cropctl.errors import InputError
+from cropctl.images import gdal
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
 
@@ -22,8 +21,6 @@ _POINTS_ALONG_SIDE = 33  # that are transformed to find where a window lies
 _BLOCK_ROWS = 256
 _LEAST_BLOCK_SIDE = 16
 _MOST_SOURCE_PIXELS = 1 << 23  # for one block
-# rasterio changes the process's filters of warnings while it wraps an array, which is not safe in threads.
-_ONE_AT_A_TIME = threading.Lock()
 
 
 class Grid(NamedTuple):
@@ -50,7 +47,7 @@ class Warp:
             self._source = Grid.of(source_size, source, source_crs or target_crs or _ANY_PLANE)
             self._target = Grid.of(target_size, target, target_crs or source_crs or _ANY_PLANE)
             columns, rows = self._in_source(_whole(target_size))
-        except (CPLE_BaseError, CRSError) as error:
+        except (CPLE_BaseError, ValueError) as error:
             raise InputError(
                 f"cannot be brought into the other's CRS ({error})", "give both one CRS"
             ) from None
@@ -72,7 +69,8 @@ class Warp:
         """Returns the source's columns and rows of points all over a window of the target."""
         rows, columns = (np.linspace(side.start, side.stop, _POINTS_ALONG_SIDE) for side in window)
         xs, ys = self._target.transform @ tuple(axis.ravel() for axis in np.meshgrid(columns, rows))
-        xs, ys = np.array(warp.transform(self._target.crs, self._source.crs, xs, ys))
+        with gdal.environment():
+            xs, ys = np.array(warp.transform(self._target.crs, self._source.crs, xs, ys))
         is_placed = np.isfinite(xs) & np.isfinite(ys)
         source_columns, source_rows = ~self._source.transform @ (xs[is_placed], ys[is_placed])
         return source_columns, source_rows
@@ -119,7 +117,7 @@ class Warp:
         warped = np.full(_size_of(window), gap, values.dtype)
         # GDAL would size its filter anew for each window, and leave seams.
         scale = 1 / self._reduction
-        with _ONE_AT_A_TIME:
+        with gdal.environment(), gdal.without_warning():
             warp.reproject(
                 values,
                 warped,

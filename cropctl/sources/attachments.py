@@ -18,7 +18,7 @@ from cropctl.sources.georeferences import world_file_kind
 from cropctl.sources.picture_files import NamedErrors, read_bytes
 from cropctl.sources.search import Search
 from cropctl.sources.sidecars import SIDECAR_ENDINGS, other_sidecar_names, world_file_names
-from cropctl.sources.source import FileRef, ImageFiles, Root, Source, StoredImage
+from cropctl.sources.source import BandFile, FileRef, ImageFiles, Root, Source, StoredImage
 
 CAPTION = "caption"  # its kind among a source's `attachments`
 
@@ -203,7 +203,26 @@ class MasksAndPairs(Attachment):
         return source.with_files({role: files[role] for role in ROLES if role in files})
 
 
-class Sidecars(Attachment):
+class OfEachFile(Attachment):
+    """What belongs to one picture's file, so that each band of a joined image has its own."""
+
+    def attach_to_files(self, source: Source) -> Source:
+        raise NotImplementedError
+
+    def attach(self, source: Source) -> Source:
+        if not isinstance(source.content, ImageFiles | StoredImage):
+            return source
+        source = self.attach_to_files(source)
+        if not (isinstance(source.content, ImageFiles) and source.bands):
+            return source
+        bands = []
+        for band in source.bands:
+            alone = self.attach_to_files(band.as_source(source))
+            bands.append(BandFile(band.name, alone.files["image"], alone.attachments))
+        return source._replace(content=source.content._replace(bands=tuple(bands)))
+
+
+class Sidecars(OfEachFile):
     """The files beside a picture that say where it lies.
 
     A world file is an attachment. The others are the `sidecars` of the picture's file, and are read with it.
@@ -234,9 +253,7 @@ class Sidecars(Attachment):
     def is_wanted(self) -> bool:
         return bool(self._files)
 
-    def attach(self, source: Source) -> Source:
-        if not isinstance(source.content, ImageFiles | StoredImage):
-            return source
+    def attach_to_files(self, source: Source) -> Source:
         for role, picture in source.files.items():
             if picture.root in self._files and not (picture.slot or picture.info):
                 source = self._with_sidecars(source, role, picture)
@@ -278,15 +295,13 @@ class Sidecars(Attachment):
         return any(other and other.name == file.name for other in of_image)
 
 
-class Parts(Attachment):
+class Parts(OfEachFile):
     """The further files of a VRT or a slide, which the listing has found."""
 
     def is_wanted(self) -> bool:
         return any(self.search.inputs.parts.values())
 
-    def attach(self, source: Source) -> Source:
-        if not isinstance(source.content, ImageFiles | StoredImage):
-            return source
+    def attach_to_files(self, source: Source) -> Source:
         files = {}
         for role, file in source.files.items():
             files[role] = file._replace(parts=self.search.inputs.parts[file.root].get(file.name, ()))

@@ -14,6 +14,7 @@ from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo, pixel_size_on_ground
 from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
+from cropctl.sources.grids import finest_grid
 from cropctl.sources.job import Job
 from cropctl.sources.picture_files import NamedErrors, PictureFile
 from cropctl.sources.sidecars import OR_IGNORE
@@ -31,6 +32,9 @@ def world_file_kind(role: str) -> str:
 
 def read_georeferenced_info(source: Source, root: Root, config: InputConfig) -> PictureInfo:
     """Reads the header of the source's image, and its sidecars. Raises an `InputError` for a bad one."""
+    if source.bands:
+        bands = [read_georeferenced_info(band.as_source(source), root, config) for band in source.bands]
+        return bands[finest_grid(bands)]
     header = PictureFile(root, source.files["image"]).header
     return georeferenced(header, root, source, config).info
 

@@ -14,6 +14,7 @@ from cropctl.core.names import extension_of, stem_of
 from cropctl.errors import PipelineError
 from cropctl.images.names import EXTENSIONS
 from cropctl.images.parts import EXTENSIONS_WITH_PARTS, parts_of
+from cropctl.sources.band_names import pattern_of_images
 from cropctl.sources.name_patterns import NamePattern
 from cropctl.sources.sidecars import SIDECAR_ENDINGS
 from cropctl.sources.source import FileRef
@@ -52,7 +53,7 @@ def set_aside_parts_of_images(images: Listing, config: InputConfig) -> PartsByPi
     """Returns the parts of the images that the pipeline asks for, and has the listing pass over them."""
     images.ignore(config.ignore)
     images.set_aside = {}
-    names = filter(NamePattern(config.name).fits, _pictures_with_parts(images))
+    names = filter(pattern_of_images(config).fits, _pictures_with_parts(images))
     return _set_aside_parts(images, "images", list(names))
 
 
@@ -94,7 +95,7 @@ def _base(name: str) -> str:
 
 
 def _image_stems(images: Listing, config: InputConfig) -> set[str]:
-    pattern = NamePattern(config.name)
+    pattern = pattern_of_images(config)
     stems: set[str] = set()
     for name, _, _, _ in images.rows():
         if not images.why_ignored(name):

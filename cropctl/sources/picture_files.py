@@ -7,13 +7,13 @@ from itertools import accumulate
 from types import TracebackType
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
-from cropctl.core.extras import require
+from cropctl.core.extras import is_installed, require
 from cropctl.core.types import Array, DType, Shape
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import AmbiguousInput, InputError, PipelineError, unreadable
 from cropctl.images.bands import with_band_names
 from cropctl.images.header import Header, ReadOptions
-from cropctl.images.names import PATH_FORMATS, UNREAD_SLIDES, ImageFormat, NeedsPath
+from cropctl.images.names import GDAL_RASTER, PATH_FORMATS, UNREAD_SLIDES, ImageFormat, NeedsPath
 from cropctl.images.reading import DiskFile, ImageFile, open_raster
 from cropctl.sources.sidecars import OR_IGNORE, mask_file_among, with_sidecars
 from cropctl.sources.source import FileRef, PagePlanes, Root
@@ -28,6 +28,7 @@ T = TypeVar("T")
 
 WHOLE_BYTES = 128 << 20  # a picture past this is read by window, where its format allows
 READ_AT_ONCE_BYTES = 4 << 20  # a file past this is not read before there is room for its pixels
+_LARGE_SCENE_BYTES = 32 << 20
 _AS_IT_IS = ReadOptions()
 
 
@@ -87,12 +88,22 @@ class PictureFile:
                         self._file = ImageFile(opened, options)
             except NeedsPath as needed:
                 self._open_by_path(needed.format, needed.cause)
+            if extension == ".jp2" and self._is_scene_for_gdal():
+                self.data = None
+                self._open_by_path(GDAL_RASTER, "is a large JPEG 2000 scene")
         except (InputError, OSError) as error:
             raise named_error(self.name, error) from None
         self.header: Header = self._file.header
         if ref.sidecars and not options.validity:
             self.header = with_sidecars(self.header, root, ref.sidecars)
             self._check_mask_file()
+
+    def _is_scene_for_gdal(self) -> bool:
+        """True for a large band of Sentinel-2 or the like. Only GDAL can read JPEG 2000 by window."""
+        info = self._file.header.info
+        is_scene = info.geo is not None and info.shape[2] == 1 and info.nbytes > _LARGE_SCENE_BYTES
+        is_on_disk = isinstance(self._root.folder, LocalFolder) and not self.ref.slot
+        return is_scene and is_on_disk and is_installed("geo")
 
     def _open_by_path(self, format: ImageFormat, kind: str) -> None:
         """Has GDAL or OpenSlide open the file. `kind` follows its name in errors, as `is a VRT` does."""

@@ -64,7 +64,7 @@ class BandFile(NamedTuple):
 
     name: str  # what `{band}` stands for
     file: FileRef
-    attachments: Mapping[str, FileRef] = {}  # its own sidecars
+    attachments: Mapping[str, FileRef] = {}  # its own world file
 
     def as_source(self, image: "Source") -> "Source":
         """Returns the band as an image of its own, for whatever knows only of those."""
@@ -242,9 +242,7 @@ def all_files(source: Source) -> list[FileRef]:
         for page in content.pages.values():
             files += page.other_files
         for band in content.bands[1:]:
-            files.append(band.file)
-        for band in content.bands:
-            files += band.attachments.values()
+            files += (band.file, *band.file.sidecars, *band.file.parts, *band.attachments.values())
     return [*files, *source.extras.values(), *source.attachments.values()]
 
 

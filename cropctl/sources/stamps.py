@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from cropctl.labels import Catalog, LabelEntry
     from cropctl.sources.job import PredictionShape
 
-RESULTS_VERSION = 4  # raise it when a release corrects a result, so that reruns redo their shards
+RESULTS_VERSION = 5  # raise it when a release corrects a result, so that reruns redo their shards
 
 _MOST_STACKS = 64  # whose digests are remembered
 

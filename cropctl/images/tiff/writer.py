@@ -278,7 +278,7 @@ def _image_options(shape: tuple[int, ...], dtype: DType, tags: TiffTags) -> dict
         "shape": (height, width) if channels == 1 else shape,
         "dtype": dtype,
         "compression": COMPRESSION.ADOBE_DEFLATE,
-        "predictor": _predictor(dtype, tags),
+        "predictor": _predictor(dtype, tags, is_rgb),
         "photometric": "rgb" if is_rgb else "minisblack",
         "extratags": _gis_tags(dtype, tags),
         "metadata": None,
@@ -334,8 +334,9 @@ def _gis_tags(dtype: DType, tags: TiffTags) -> list[tuple[int, str, int, Any, bo
     return [(code, _TAG_TYPES.get(code, "d"), len(value), value, True) for code, value in values.items()]
 
 
-def _predictor(dtype: DType, tags: TiffTags) -> PREDICTOR:
-    if dtype.itemsize == 4 and not tags.geo:  # it is for Fiji or QuPath, and ImageJ would show wrong values
+def _predictor(dtype: DType, tags: TiffTags, is_rgb: bool) -> PREDICTOR:
+    # ImageJ overlooks a predictor under deflate, and so would give a microscope's image wrong values.
+    if not (tags.geo or (is_rgb and dtype == UINT8)):
         return PREDICTOR.NONE
     if dtype.kind == "f":
         return PREDICTOR.FLOATINGPOINT

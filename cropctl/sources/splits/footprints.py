@@ -17,6 +17,7 @@ from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
 from cropctl.images.names import GDAL_RASTER, VRT
 from cropctl.sources.georeferences import read_georeferenced_info, upright_geo, world_file_kind
+from cropctl.sources.grids import DUMMY_TRANSFORMS
 from cropctl.sources.pages import TIFF_EXTENSIONS
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source
@@ -27,7 +28,6 @@ MARGIN = 0.51
 ROUGHNESS = 0.25  # of `rough_degrees`, in degrees
 
 _POINTS_ON_AN_EDGE = 16  # a straight edge bends in another CRS
-_DUMMY_TRANSFORMS = ((1, 0, 0, 0, 1, 0), (1, 0, 0, 0, -1, 0))  # that GDAL reports for an image with none
 _LONGITUDE_LATITUDE = "EPSG:4326"
 _WEB_MERCATOR = "EPSG:3857"
 _UTM = re.compile("EPSG:32(?P<hemisphere>[67])(?P<zone>[0-5][0-9]|60)")  # 7 is the south
@@ -223,7 +223,7 @@ def _read_footprint(search: Search, source: Source) -> Footprint | None:
 
 
 def _footprint_of(size: Size, geo: Geo | None) -> Footprint | None:
-    if not (geo and geo.affine) or geo.affine in _DUMMY_TRANSFORMS:
+    if not (geo and geo.affine) or geo.affine in DUMMY_TRANSFORMS:
         return None
     try:
         crs = crs_of(geo)

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 from rasterio.warp import reproject
 
 import cropctl
 from cropctl.job.worker import joined_bands
+from cropctl.sources import picture_files
 from tests.support.jobs import cli, load, noise, records, report, save
 from tests.support.maps_and_slides import corners, read_map, write_map
 from tests.support.stops import chosen, offered
@@ -192,6 +194,21 @@ def test_a_pixel_is_valid_where_no_band_masks_it():
         np.testing.assert_array_equal(file.dataset_mask() > 0, valid[0] & valid[1].repeat(2, 0).repeat(2, 1))
 
 
+def test_large_jpeg_2000_bands_are_read_by_window(monkeypatch):
+    monkeypatch.setattr(picture_files, "_LARGE_SCENE_BYTES", 0)
+    monkeypatch.setattr(joined_bands, "WHOLE_BYTES", 0)
+    monkeypatch.delattr("cropctl.images.jpeg2000.Jpeg2000Reader.pixels")
+    bands = sentinel("tiffs/a")
+    Path("scenes").mkdir()
+    for name in bands:
+        options = {"driver": "JP2OpenJPEG", "reversible": "YES", "quality": 100}
+        rasterio.shutil.copy(f"tiffs/a_{name}.tif", f"scenes/a_{name}.jp2", **options)
+    cli("apply", "scenes", *BANDS, "-o", "out")
+    pixels, profile = read_map("out/images/a.tif")
+    np.testing.assert_array_equal(pixels, np.concatenate(list(bands.values()), axis=2))
+    assert profile["transform"] == read_map("tiffs/a_B02.tif")[1]["transform"]
+
+
 def test_a_rerun_sees_any_band_change():
     sentinel()
     command = "apply", "scenes", *BANDS, "-o", "out"
@@ -247,4 +264,4 @@ def test_the_commands_that_only_look():
     assert "a run would stop without --name '{stem}_{band}'" in cli("inspect", "scenes").output
     stats = report("inspect", "scenes", *BANDS, "--deep")
     means = [pixels.mean() for pixels in bands.values()]
-    np.testing.assert_allclose(stats["pixels"][0]["mean"], means, rtol=1e-6)
+    np.testing.assert_allclose(stats["statistics"][0]["mean"], means, rtol=1e-6)

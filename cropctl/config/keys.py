@@ -1,5 +1,6 @@
 """The keys of a pipeline. The docstrings of the sections and of their fields become the reference."""
 
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
@@ -22,8 +23,9 @@ from cropctl.config.key_types import (
     SplitGroups,
     TablePaths,
 )
-from cropctl.core import extras
+from cropctl.core import extras, values
 from cropctl.core.models import (
+    NUMBER,
     BadKey,
     FillValue,
     Length,
@@ -33,7 +35,10 @@ from cropctl.core.models import (
     Positive,
     Share,
     Whole,
+    any_of,
     choice_of,
+    parsed_by,
+    text_like,
 )
 from cropctl.dataset.formats import FORMATS, writer_for
 from cropctl.dataset.formats.writer import ShardWriter
@@ -65,6 +70,20 @@ Ignorable = Literal[
 ]
 
 
+def _parse_radius(value: Any) -> float | str:
+    """Returns pixels as a number, and a length as text."""
+    with suppress(ParameterError):
+        return values.length_text(value)
+    with suppress(ParameterError):
+        pixels = values.finite(str(value).removesuffix("px"))
+        if pixels > 0 and str(value).lower() != "true":
+            return pixels
+    raise ParameterError(f"`{value}` is not a radius above 0", "write a length such as 3m or 5um, or pixels")
+
+
+Radius = Annotated[float | str, parsed_by(_parse_radius, any_of(NUMBER, text_like(values.LENGTH_PATTERN)))]
+
+
 class PairsConfig(Model):
     """A second image for each one, at a whole-number scale."""
 
@@ -93,7 +112,8 @@ class MasksConfig(PairsConfig):
     background: Background = (0,)
     """The values, after `map`, that count as empty and are not traced."""
     fill: FillValue | None = None
-    """The mask's value in padding. It is not mapped. By default 255 for class ids, else the background."""
+    """The mask's value in padding, and outside `area`. It is not mapped. By default 255 for class ids, else
+    the background."""
     coarse: bool = False
     """Whether a mask may be smaller than its image by a whole factor. It is then enlarged by nearest."""
 
@@ -150,6 +170,10 @@ class LabelsConfig(Model):
     unlabelled: Annotated[Unlabelled, choice_of(Unlabelled)] | None = None
     """What to do with images that have no labels: `drop` them, or keep them as `background`. By default they
     are dropped, except in YOLO and in a held-out split that has no labels at all."""
+    buffer: Radius | None = None
+    """Lines and points become polygons of this radius: a length such as `3m`, or a number of pixels."""
+    tile_class: Share | None = None
+    """A sample's class is the one that covers this share of it, or else `background`."""
 
     @property
     def are_inherited(self) -> bool:
@@ -161,10 +185,19 @@ class LabelsConfig(Model):
         """True if any object may get another class, or be dropped."""
         return bool(self.map or self.keep) or self.crowds == "drop"
 
+    @property
+    def named_classes(self) -> set[str]:
+        """The classes that `map` and `keep` speak of."""
+        return {*(self.map or ()), *(self.keep or ())}
+
+    def keeps(self, name: str) -> bool:
+        """True unless `keep` leaves out the class that the label files call so."""
+        return not self.keep or (self.map or {}).get(name, name) in self.keep
+
     def check(self) -> None:
         if self.path and self.trace:
             raise ParameterError("has both `path` and `trace`", "keep one")
-        for key in ("format", "class_field", "unlabelled"):
+        for key in ("format", "class_field", "unlabelled", "buffer"):
             if getattr(self, key) and self.trace:
                 raise BadKey(key, f"`{key}` is for label files", "give their `path`, or leave it out")
 
@@ -200,7 +233,7 @@ class InputConfig(Model):
     """What to read."""
 
     short_for = "images"
-    path_keys = ("images",)
+    path_keys = ("images", "area")
     example = "{images: photos/}"
 
     images: PathText
@@ -217,6 +250,9 @@ class InputConfig(Model):
     """A folder, or the keys below."""
     labels: LabelsConfig | None = None
     """A path, or the keys below."""
+    area: PathText | None = None
+    """A vector file of the part that the ground truth covers, or a folder with one for each image. Samples
+    wholly outside are dropped, and outside it a mask has the ignore value."""
     table: TableConfig | None = None
     """A path, or the keys below. Only the images that it lists are read, and any in `test/`."""
     captions: Captions = False
@@ -431,6 +467,13 @@ class Config(Model):
             raise BadKey(("output", "split"), "`split: given` reads the splits that are ignored", "keep one")
         if self.traces_map and not self.output.writer_class.has_loose_files:
             raise BadKey(("output", "format"), "a map's polygons are files", "leave `format` out")
+        if self.input.area and self.stored_join:
+            raise BadKey(
+                ("input", "area"), "`area` is not for `untile`", "give it to the run that cuts tiles"
+            )
+        if self.tile_class is not None and self.makes_chips:
+            place = ("input", "labels", "tile_class")
+            raise BadKey(place, "each chip has the class of its object already", "leave `tile_class` out")
 
     @property
     def keeps_declared_splits(self) -> bool:
@@ -484,6 +527,23 @@ class Config(Model):
     def makes_chips(self) -> bool:
         """True if each labelled object becomes a sample of its own."""
         return self.box_source == "labels"
+
+    @property
+    def tile_class(self) -> float | None:
+        """The share of a sample that a class must cover to be the sample's, in a job that asks for that."""
+        return self.input.labels.tile_class if self.input.labels else None
+
+    @property
+    def buffer(self) -> float | str | None:
+        """The radius by which lines and points are widened: in pixels, or a length."""
+        return self.input.labels.buffer if self.input.labels else None
+
+    @property
+    def writes_objects(self) -> bool:
+        """False if the labels only give each sample a class, as they do for chips and under `tile_class`."""
+        if self.tile_class is not None:
+            return bool(self.output.labels)
+        return not self.makes_chips
 
     def inputs_named(self) -> dict[Place, str]:
         """Returns every path that the pipeline reads, by its place."""

@@ -24,6 +24,8 @@ SHARD_RECEIPT = re.compile(r"manifest/(\d{6,})\.jsonl")
 HEAD_BYTES = "head_bytes"  # a key that `read_checked` adds to a head: where the other lines start
 INODES = "inodes"  # a key of the notes: by receipt, a stamp of the inodes of the files that it was made from
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
+OUTSIDE_AREA = "area"  # likewise, if `input.area` did
+CLASS_UNKNOWN = "tile_class"  # likewise, if too much of it is unlabelled to tell its class
 
 _CHECKSUM_KEY = b',"crc32":'
 

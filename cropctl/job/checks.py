@@ -47,7 +47,8 @@ def stop_if_most_are_ambiguous(found: FoundSources, executors: Executors) -> Non
 
 def stop_if_all_are_dropped(found: FoundSources, executors: Executors) -> None:
     """Reads headers until it meets a source that may give a sample, which is usually the first."""
-    if not any(step.drops or step.makes_pair for step in found.job.config.steps):
+    config = found.job.config
+    if not (config.input.area or any(step.drops or step.makes_pair for step in config.steps)):
         return
     dropped = Counter[str]()
     with executors._replace(cluster=None).for_work() as executor:
@@ -87,11 +88,16 @@ def check_names_stay_apart(found: FoundSources) -> None:
         seen[name] = job.show_source(source)
 
 
+def _has_classes_of_images(job: Job) -> bool:
+    """False if samples have no classes, or have those of the labels' objects."""
+    return bool(job.classes) and not job.config.makes_chips and job.config.tile_class is None
+
+
 def numbered_classes(found: FoundSources) -> Sequence[str]:
     """Returns the classes in id order, if the ids depend on which classes the inputs happen to have."""
     job = found.job
     config = job.config
-    if job.classes and not config.makes_chips:
+    if job.classes and _has_classes_of_images(job):
         is_chosen_here = config.input.classes or config.input.table or config.box_source
         if is_chosen_here or not found.inputs.images.is_cropctl_output:
             return job.classes
@@ -149,8 +155,7 @@ def _can_be_listed(found: FoundSources) -> bool:
     if isinstance(config.input.classes, ClassPattern):
         return False
     if labels := config.input.labels:
-        are_of_images = found.job.classes and not config.makes_chips
-        return not (are_of_images or labels.changes_classes)
+        return not (_has_classes_of_images(found.job) or labels.changes_classes)
     return True
 
 

@@ -8,7 +8,7 @@ from cropctl.config.keys import Config
 from cropctl.core.findings import STRICT_VERDICT, describe_warning
 from cropctl.core.types import Record
 from cropctl.dataset.earlier import EarlierRun
-from cropctl.dataset.receipts import IDENTITY, THINNED
+from cropctl.dataset.receipts import CLASS_UNKNOWN, IDENTITY, OUTSIDE_AREA, THINNED
 from cropctl.errors import InputError
 from cropctl.steps.tiles import SMALLER_THAN_TILE
 
@@ -179,6 +179,8 @@ def why_unfinished(config: Config, manifest: Record, notes: Record, output: str)
 def why_all_are_dropped(dropped: Mapping[str, int]) -> str:
     counts = ", ".join(f"{reason} {count:,}" for reason, count in sorted(dropped.items()))
     remedy = "loosen the `filter`"
+    if dropped.keys() <= {OUTSIDE_AREA, CLASS_UNKNOWN}:
+        remedy = "look with `cropctl preview` at where the area lies, or cut smaller samples"
     if SMALLER_THAN_TILE in dropped:
         remedy = (
             "after `make_pair`, sizes count the small image's pixels, so divide the tile's size by the "

@@ -38,6 +38,7 @@ from cropctl.storage import open_folder
 from cropctl.storage.archives import reader_of
 
 if TYPE_CHECKING:
+    from cropctl.sources.areas import Areas
     from cropctl.sources.image_table import ImageTable
 
 
@@ -73,6 +74,7 @@ class _Matched(NamedTuple):
     sources: Table[Source]
     bad_inputs: list[Source]  # that only fail, such as the rows of a table whose images are not there
     labels: ObjectLabels
+    areas: "Areas | None"
     splits: DeclaredSplits
     classes: ImageClasses | None
     predictions: PredictionShape | None
@@ -222,6 +224,9 @@ def _match(search: Search, gathered: _Gathered) -> _Matched:
     splits = find_declared_splits(
         search, sources, labels.label_set, are_loose_files=provider.takes_name_pattern
     )
+    areas = _read_areas(search, gathered)
+    if areas:
+        sources = areas.without_uncovered(sources)
     if labels.label_set:
         from cropctl.sources.label_checks import without_unlabelled  # it brings the readers of labels
 
@@ -236,7 +241,21 @@ def _match(search: Search, gathered: _Gathered) -> _Matched:
         has_label_set=bool(labels.label_set),
         has_rows=has_rows,
     )
-    return _Matched(sources, bad_inputs, labels, splits, classes, predictions)
+    inherits_classes = inherited.classes and not config.input.ignores("classes")
+    if config.tile_class is not None and (classes or inherits_classes):
+        raise PipelineError(
+            "the images have classes of their own, and `tile_class` would give their samples others",
+            "leave out --classes or --class-column if you gave one, and add --ignore classes",
+        )
+    return _Matched(sources, bad_inputs, labels, areas, splits, classes, predictions)
+
+
+def _read_areas(search: Search, gathered: _Gathered) -> "Areas | None":
+    if not search.inputs.area:
+        return None
+    from cropctl.sources.areas import Areas  # it brings the readers of labels
+
+    return Areas(search, search.inputs.area, gathered.sources)
 
 
 def _read_table(search: Search, gathered: _Gathered) -> "ImageTable | None":
@@ -271,11 +290,10 @@ def _complete(search: Search, gathered: _Gathered, matched: _Matched, advance: A
     """Gives each source its split, class, labels and stamp, and adds the inputs that only fail."""
     assigner = Assigner(search, matched.sources, matched.splits, matched.classes, gathered.provider.name_of)
     details = SampleDetails()
-    all_sources = chain(
-        _completed_sources(search, gathered, matched, assigner),
-        matched.bad_inputs,
-        matched.splits.missing_images(),
-    )
+    completed = _completed_sources(search, gathered, matched, assigner)
+    if matched.areas:
+        completed = map(matched.areas.attached, completed)
+    all_sources = chain(completed, matched.bad_inputs, matched.splits.missing_images())
     sources = Table[Source]()
     total = 0
     combined_stamp = 0

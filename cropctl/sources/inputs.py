@@ -91,6 +91,7 @@ class Inputs(NamedTuple):
     listings: dict[str, Listing]  # of the images, and of any masks, pairs and predictions
     roots: dict[str, Root]  # by the same names
     labels: "FoundLabels | None"
+    area: "FoundLabels | None"
     box_file: JobFile | None
     neighbours: dict[str, list[Entry]]  # by root: the attachments' files that its listing passes over
     split_lists: SplitLists
@@ -113,9 +114,9 @@ class Inputs(NamedTuple):
         split_lists = [file.entry for file in self.split_lists.image_sets] + self.split_lists.of_labels
         for entry in split_lists:
             entries.append(entry._replace(name=entry.name.rpartition("/")[2]))
-        if self.labels:
-            for entry in chain(self.labels.labels, *self.labels.class_files):
-                entries.append(entry._replace(name=relpath(entry.name, self.labels.name or ".")))
+        for found in filter(None, (self.labels, self.area)):
+            for entry in chain(found.labels, *found.class_files):
+                entries.append(entry._replace(name=relpath(entry.name, found.name or ".")))
 
         settings: list[object] = [max_pixels]
         if self.mask_map:
@@ -124,13 +125,13 @@ class Inputs(NamedTuple):
         return listings_stamp(self.listings.values(), entries, *settings)
 
     def label_and_table_files(self) -> Iterator[tuple[Folder, Entry]]:
-        """Yields the files that are read before any image: labels, class lists, boxes and tables."""
+        """Yields the files that are read before any image: labels, areas, class lists, boxes and tables."""
         for file in (self.box_file, *self.tables):
             if file:
                 yield file
-        if self.labels:
-            for entry in chain(self.labels.labels, *self.labels.class_files):
-                yield self.labels.folder, entry
+        for found in filter(None, (self.labels, self.area)):
+            for entry in chain(found.labels, *found.class_files):
+                yield found.folder, entry
 
     def files(self) -> Iterator[tuple[Folder, str]]:
         """Yields every file that was listed, as its folder and its name."""
@@ -143,6 +144,9 @@ class Inputs(NamedTuple):
         if self.labels:
             for entry in chain(self.labels.labels, *self.labels.class_files, self.split_lists.of_labels):
                 yield self.labels.folder, entry.name
+        if self.area:
+            for entry in self.area.labels:
+                yield self.area.folder, entry.name
 
 
 def list_inputs(
@@ -154,12 +158,13 @@ def list_inputs(
     """
     mask_map = _read_mask_map(typed)  # first, so that a bad map is told at once
     calls = _list_call_files(typed)
+    area = _list_area(typed)
 
     listings = {}
     neighbours = {}
     with progress.phase("listing", "files") as advance:
         listing = _list_pictures(typed, "images", folders_read(typed)["images"], advance)
-        layout = recognise_layout(typed, listing, _endings_of(attachments, typed), may_stop)
+        layout = _layout_beside(area, typed, listing, _endings_of(attachments, typed), may_stop)
         config = layout.config
         for root, location in folders_read(config).items():
             listings[root] = _listed_already(layout, root) or _list_pictures(config, root, location, advance)
@@ -169,14 +174,32 @@ def list_inputs(
     images.ignore(config.input.ignore)
 
     labels = _list_labels(config, images)
+    if labels and area and labels.apart_from(area).labels:  # or else the labels are meant as the area too
+        labels = labels.apart_from(area)
     split_lists = _find_split_lists(config, listings, labels)
     box_file = None
     if config.box_source and not config.makes_chips:
         box_file = _find_file(config.box_source, "`boxes` is a list, a CSV file or `labels`")
     tables = _list_tables(layout)
+    roots = _roots(listings)
     return Inputs(
-        layout, listings, _roots(listings), labels, box_file, neighbours, split_lists, mask_map, tables, calls
+        layout, listings, roots, labels, area, box_file, neighbours, split_lists, mask_map, tables, calls
     )
+
+
+def _layout_beside(
+    area: "FoundLabels | None", typed: Config, listing: Listing, endings: Sequence[str], may_stop: bool
+) -> Layout:
+    """Recognises the layout. An area's files look like labels, but are not taken for them unasked."""
+    layout = recognise_layout(typed, listing, endings, may_stop)
+    if not area or typed.input.labels:
+        return layout
+    labels = _list_labels(layout.config, listing)
+    if not labels or labels.apart_from(area).labels:
+        return layout
+    ignoring = typed.input.model_copy(update={"ignore": (*typed.input.ignore, "labels")})
+    layout = recognise_layout(typed.model_copy(update={"input": ignoring}), listing, endings, may_stop)
+    return layout._replace(typed=typed)
 
 
 def _endings_of(attachments: "Sequence[type[Attachment]]", config: Config) -> list[str]:
@@ -196,7 +219,8 @@ def spelled_out_input(
             return as_typed.get(location, location)
         return typed.input.images.removesuffix("/") + location.removeprefix(top)
 
-    layout = recognise_layout(located, listing, _endings_of(attachments, located), may_stop=True)
+    endings = _endings_of(attachments, located)
+    layout = _layout_beside(_list_area(located), located, listing, endings, may_stop=True)
     return layout.config.input.with_paths(path_as_typed)
 
 
@@ -358,6 +382,14 @@ def _list_labels(config: Config, images: Listing) -> "FoundLabels | None":
     from cropctl.labels.formats.label_files import find_labels
 
     return find_labels(labels.path, labels.format, images.folder.location, config.output.path)
+
+
+def _list_area(config: Config) -> "FoundLabels | None":
+    if not config.input.area:
+        return None
+    from cropctl.labels.formats.label_files import find_area
+
+    return find_area(config.input.area, config.output.path)
 
 
 def _find_split_lists(

@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from cropctl.sources.attachments import Attachment
 
 THINNED_SPLIT = "train"  # the others stay whole, so that they can be scored
+BACKGROUND = "background"  # the name of that class, under `tile_class`
 
 
 class PredictionShape(NamedTuple):
@@ -173,8 +174,15 @@ class Job:
 
     @cached_attribute
     def carries_objects(self) -> bool:
-        """True if samples have labelled objects in them. Chips do not: each is one object."""
-        return bool(self.catalog) and not self.config.makes_chips
+        """True if samples have labelled objects in them, and not only a class that those give."""
+        return bool(self.catalog) and self.config.writes_objects
+
+    @cached_attribute
+    def background_class(self) -> int | None:
+        """Under `tile_class`, the id of the samples that no class covers enough of. They count as empty."""
+        if self.config.tile_class is None:
+            return None
+        return [name.lower() for name in self.classes or ()].index(BACKGROUND)
 
     def may_thin(self, split: str | None, key: str) -> bool:
         """True if `keep_empty` drops the sample with this key, should the sample be empty."""
@@ -208,6 +216,11 @@ class Job:
     def reads_levels(self) -> bool:
         """True if a step may read a file's reduced copies in place of its image."""
         return any(step.reads_levels for step in self.config.steps)
+
+    @cached_attribute
+    def needs_pixel_size(self) -> bool:
+        """True if a step or the labels' `buffer` has a length, which is to be turned into pixels."""
+        return self.reads_levels or isinstance(self.config.buffer, str)
 
     @cached_attribute
     def keeps_premultiplied(self) -> bool:
@@ -274,7 +287,7 @@ def output_label_format(config: Config, catalog: "labels.Catalog") -> str:
 
 def is_yolo_output(config: Config, catalog: "labels.Catalog") -> bool:
     """True if the objects of this catalog are written as YOLO files."""
-    writes_label_files = config.output.writer_class.has_loose_files and not config.makes_chips
+    writes_label_files = config.output.writer_class.has_loose_files and config.writes_objects
     return writes_label_files and output_label_format(config, catalog) == "yolo"
 
 
@@ -291,7 +304,7 @@ def keeps_stacks_whole(config: Config) -> bool:
     multiplies_only_by_tiles = all(step.tiling for step in steps if step.multiplies)
     if config.stored_join or not (joins_all_tiles and multiplies_only_by_tiles):
         return False
-    return _can_hold_stacks(config.output) and not config.input.labels
+    return _can_hold_stacks(config.output) and not (config.input.labels or config.input.area)
 
 
 def _can_hold_stacks(output: OutputConfig) -> bool:

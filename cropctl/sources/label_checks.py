@@ -10,18 +10,22 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cropctl.config.keys import LabelsConfig
+from cropctl.config.keys import Config, LabelsConfig
 from cropctl.core.table import Table
+from cropctl.core.types import Size
+from cropctl.core.values import metres
 from cropctl.core.vocabulary import split_in, split_name
 from cropctl.errors import InputError, PipelineError
 from cropctl.geometry.placement import Placement
+from cropctl.images.info import PictureInfo
+from cropctl.labels.buffers import Radius, radius_in_pixels
 from cropctl.labels.formats import LABEL_FORMATS
-from cropctl.labels.formats.drawn_shapes import ShapeSurvey
+from cropctl.labels.formats.drawn_shapes import NO_CLASS, ShapeSurvey
 from cropctl.labels.formats.label_set import UNLABELLED_IMAGE, LabelSet, SceneHeader
 from cropctl.labels.model import EVERYTHING, Wanted
 from cropctl.labels.repair import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
 from cropctl.labels.similar_classes import stop_at_similar_object_classes
-from cropctl.sources.georeferences import read_georeferenced_info
+from cropctl.sources.georeferences import is_recorded, read_georeferenced_info, recorded_pixel_size
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source, StoredTiles
 from cropctl.sources.splits.declared import DeclaredSplits
@@ -32,6 +36,7 @@ if TYPE_CHECKING:
 _IMAGES_SURVEYED = 9
 _ENOUGH_BYTES = 1 << 20  # of sound labels: a slide's may take a minute to parse
 _FEW_STRAYS = 2
+_STRAY_SHARE = 0.05
 
 
 def check_label_set(
@@ -46,10 +51,6 @@ def check_label_set(
     if LABEL_FORMATS[labels.catalog.format].has_typed_classes and not config.class_names:
         renames = settings.map or {}
         stop_at_similar_object_classes(labels.catalog.names, where, renames, settings.keep)
-    search.findings.leave_out("points and lines", labels.shapes.without_area)
-    search.findings.leave_out("shapes that cannot be read", labels.shapes.unread)
-    if not config.ignores("shapes"):
-        _check_shapes(labels.shapes)
     if settings.unlabelled is None:
         _check_names_fit(labels, images, where)
     if not config.ignores("shapes"):
@@ -58,19 +59,41 @@ def check_label_set(
             raise PipelineError(f"{where}: {fault}, or keep only what fits with --ignore shapes")
 
 
-def _check_shapes(shapes: ShapeSurvey) -> None:
-    """Stops if any shape is of an unknown kind, or if most have no area."""
+def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
+    """Stops if any shape is of an unknown kind, or if more than a few strays have no area."""
+    config = search.config.input
+    search.findings.leave_out("points and lines", shapes.lines.total())
+    search.findings.leave_out("empty shapes", shapes.empty)
+    search.findings.leave_out("shapes that cannot be read", shapes.unread)
+    if config.ignores("shapes"):
+        return
     if shapes.unread:
         raise PipelineError(
             f"{shapes.first_unread}, which cropctl cannot read",
             "draw such shapes as boxes or polygons, or go on without them with --ignore shapes",
         )
-    if shapes.without_area > shapes.with_area:
+    for name in filter((config.labels or LabelsConfig()).keeps, sorted(shapes.lines)):
+        if not _are_strays(shapes, name):
+            lines = shapes.lines[name]
+            of_class = "" if name == NO_CLASS else f" of the class `{name}`"
+            raise PipelineError(
+                f"{lines:,} of the {lines + shapes.areas[name]:,} shapes{of_class} are points or lines, "
+                f"which have no area, as in {shapes.first_lines[name]}",
+                "give them a radius on the ground with --buffer 3m or in pixels with --buffer 3, or go on "
+                "without them with --ignore shapes",
+            )
+    if shapes.empty > shapes.with_area + shapes.lines.total():
         raise PipelineError(
-            f"{shapes.without_area:,} of the {shapes.without_area + shapes.with_area:,} shapes are points or "
-            f"lines, which have no area, as in {shapes.first_without_area}",
-            "turn them into polygons, or go on without them with --ignore shapes",
+            f"{shapes.empty:,} shapes have no geometry or too few points, as in {shapes.first_empty}",
+            "export them again, or go on without them with --ignore shapes",
         )
+
+
+def _are_strays(shapes: ShapeSurvey, name: str) -> bool:
+    """True if the lines and points of a class are few beside its areas, as slips of the hand are."""
+    lines = shapes.lines[name]
+    areas = shapes.with_area if name == NO_CLASS else shapes.areas[name]  # a ruler is given no class
+    return lines <= areas and lines <= max(_FEW_STRAYS, _STRAY_SHARE * areas)
 
 
 def _check_names_fit(labels: LabelSet, images: list[str], where: str) -> None:
@@ -100,6 +123,10 @@ def _surveyed_objects(
         if scene.is_transposed and search.config.input.exif != "ignore":
             height, width = width, height
         entry = labels.entries[image]
+        if search.config.buffer:
+            if not scene.radius:
+                continue  # its worker says that it records no pixel size
+            entry = entry.widened(scene.radius)
         try:
             counts = entry.resolve((height, width), scene.geo, wanted).counts
         except InputError:
@@ -131,17 +158,37 @@ def _scene_header(search: Search, source: Source) -> SceneHeader:
         return SceneHeader((0, 0), None)
     stored = source.files["image"].info
     if source.record and stored:
+        # A receipt keeps the georeference and the pixel size of the original image.
+        placement = Placement.from_record(source.record["placement"])
         geo = None
-        # A receipt keeps the georeference of the original image.
         if stored.geo and not search.config.input.ignores("georeference"):
-            geo = stored.geo.placed(Placement.from_record(source.record["placement"]))
-        return SceneHeader(stored.shape[:2], geo)
+            geo = stored.geo.placed(placement)
+        radius = _radius_on(stored, source.record["source_size"], placement, search.config)
+        return SceneHeader(stored.shape[:2], geo, radius=radius)
     try:
         info = read_georeferenced_info(source, search.inputs.roots["images"], search.config.input)
     except InputError as error:
         return SceneHeader((0, 0), None, str(error))
     # The size and the georeference stay as they are stored, since an EXIF orientation moves no ground.
-    return SceneHeader(info.shape[:2], info.geo, is_transposed=info.orientation > 4)
+    size = info.shape[:2]
+    radius = _radius_on(info, size, Placement.whole(size), search.config)
+    return SceneHeader(size, info.geo, is_transposed=info.orientation > 4, radius=radius)
+
+
+def _radius_on(original: PictureInfo, size: Size, placement: Placement, config: Config) -> Radius | None:
+    """Returns `buffer` in the pixels of an image that has this placement in its original.
+
+    Which of two pixel sizes holds is settled later, so this takes the one that reaches farther.
+    """
+    if not config.buffer:
+        return None
+    pixel_sizes = []
+    recorded = recorded_pixel_size(original, size)
+    if recorded and is_recorded(recorded):
+        pixel_sizes.append(placement.pixel_size(recorded))
+    if length := config.input.pixel_size:
+        pixel_sizes.append(placement.pixel_size((metres(length), metres(length))))
+    return radius_in_pixels(config.buffer, min(pixel_sizes, default=None))
 
 
 # --- Images without labels ---
@@ -153,6 +200,8 @@ def without_unlabelled(
     """Returns the sources to read. A split with no labels at all stays, as a benchmark's test set does."""
     setting = (search.config.input.labels or LabelsConfig()).unlabelled
     labelled = labels.entries.keys() - labels.only_listed
+    if search.config.input.area:  # it says how far a map was surveyed, so the features need not show that
+        labelled |= labels.beyond_features
     if setting == "background" or all(source.name in labelled for source in sources.values()):
         return sources
     labelled_folders = {_folder_of(name) for name in labelled}

@@ -5,12 +5,14 @@ Where the pipeline leaves one of these open, a survey of some of the masks decid
 
 import heapq
 import shlex
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from itertools import count
 from typing import NamedTuple
+
+import numpy as np
 
 from cropctl import kernels
 from cropctl.core.caching import cached_attribute
@@ -247,6 +249,8 @@ def _choose_fill(job: Job, survey: _MaskSurvey) -> Fill | None:
     It is None if no step can pad, so that a later job on this output is free to choose.
     """
     masks = job.config.input.masks
+    if job.config.input.area:
+        return _ignore_value(job, survey)
     if masks and masks.fill:
         return masks.fill
     if job.paints:
@@ -344,6 +348,90 @@ def _are_instances(values_by_mask: Sequence[set[int]]) -> bool:
     all_count_up = all(values == set(range(len(values))) for values in values_by_mask)
     counts = {len(values) for values in values_by_mask if len(values) > 1}
     return all_count_up and len(counts) > 2
+
+
+# --- The ignore value, in a job with an area ---
+
+
+def _ignore_value(job: Job, survey: _MaskSurvey) -> Fill:
+    """Returns the fill, which is also what masks have outside the area. So it must not be a class."""
+    masks = job.config.input.masks
+    if masks and masks.fill:
+        if job.paints and masks.fill[0] in _painted_ids(job):
+            raise _no_ignore_value(f"`fill: {masks.fill[0]}` is the id of a class", "leave --mask-fill out")
+        return masks.fill  # only the user knows if a value in mask files means "ignore" already
+    if job.mask_map:
+        return (_free_value_after_map(job, job.mask_map, survey),)
+    if job.paints:
+        return (_free_value_for_painting(job),)
+    for fill in (_fill_of_earlier_run(survey), (_shared_nodata(survey.masks),)):
+        if fill and len(fill) == 1 and fill[0] is not None and fill[0] not in job.mask_background:
+            return (fill[0],)
+    return (_free_value_in_files(survey.masks),)
+
+
+def _no_ignore_value(cause: str, remedy: str) -> PipelineError:
+    return PipelineError(f"outside the area, masks need a value that is no class, but {cause}", remedy)
+
+
+def _painted_ids(job: Job) -> Collection[int]:
+    """Returns the ids that a painted mask is known to use. Those of instances vary from image to image."""
+    assert job.config.input.masks and job.catalog
+    if job.mask_map:
+        return job.mask_map.output_ids - {_IGNORE}
+    if job.config.input.masks.paint == "classes":
+        return range(len(job.catalog.names) + 1)
+    return (0,)
+
+
+def _free_value_for_painting(job: Job) -> int:
+    assert job.config.input.masks
+    if job.config.input.masks.paint == "classes":
+        has_8_bits = _IGNORE not in _painted_ids(job)
+    else:
+        has_8_bits = bool(job.config.output.writer_class.cannot_hold_npy)
+    return _IGNORE if has_8_bits else int(np.iinfo(np.uint16).max)
+
+
+def _free_value_after_map(job: Job, mask_map: MaskMap, survey: _MaskSurvey) -> int:
+    nodata = None if job.paints else mask_map.nodata_after(_shared_nodata(survey.masks))
+    if nodata is not None and nodata not in job.mask_background:
+        return nodata
+    usual = _fill_for_map(job, mask_map)
+    if usual == _IGNORE or usual < 0:
+        return usual
+    highest = int(np.iinfo(mask_map.dtype).max)
+    if highest in mask_map.output_ids:
+        raise _no_ignore_value(
+            f"`input.masks.map` gives a class the id {highest}",
+            f"give it another, or choose the value, as with --mask-fill {_unused_id(mask_map.output_ids)}",
+        )
+    return highest
+
+
+def _free_value_in_files(masks: Sequence[_SurveyedMask]) -> int:
+    if not masks:
+        return _IGNORE  # each mask fails by itself
+    dtype = masks[0].header.info.dtype
+    if dtype != UINT8:  # instances may have any id, so it must be an end of the range
+        return int(np.iinfo(dtype).max) if dtype.kind == "u" else -1
+    colours = sorted({colour for mask in masks for colour in mask.colours})
+    as_gray = all(map(is_gray, colours))
+    is_free = as_gray and WHITE not in colours and not any(is_lossy_jpeg(mask.header) for mask in masks)
+    if _hold_class_ids(masks) or (is_free and all(mask.colours for mask in masks)):
+        return _IGNORE
+    if not 0 < len(colours) <= _MOST_OFFERED:
+        raise _no_ignore_value("they hold too many to tell", "choose one, as with --mask-fill 255")
+    names = [colour_key(colour, as_gray) for colour in colours]
+    remedy = f"number the classes with {_flag_for_map(names)}, which leaves 255 free"
+    if as_gray:
+        remedy += f", or choose the value, as with --mask-fill {_unused_id([gray for gray, _, _ in colours])}"
+    raise _no_ignore_value(f"they hold the classes {', '.join(names)}", remedy)
+
+
+def _unused_id(ids: Collection[int]) -> int:
+    """Returns a value to offer, as far from both black and white as can be."""
+    return next(value for value in count(128) if value not in ids)
 
 
 # --- The classes of JPEG masks ---

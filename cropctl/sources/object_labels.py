@@ -3,7 +3,6 @@
 The label readers are slow to import, so each part imports what it needs once a job turns out to use it.
 """
 
-import posixpath
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -19,7 +18,7 @@ from cropctl.images.stacks import without_page
 from cropctl.labels.text import class_name
 from cropctl.sources.classes import catalog_of_mask_values, check_all_are_listed
 from cropctl.sources.inputs import JobFile
-from cropctl.sources.job import is_yolo_output, output_label_format
+from cropctl.sources.job import BACKGROUND, is_yolo_output, output_label_format
 from cropctl.sources.name_patterns import LabelMatcher
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source
@@ -34,6 +33,7 @@ if TYPE_CHECKING:
     from cropctl.labels.csv_rows import CsvBox
     from cropctl.labels.formats.label_files import FoundLabels
     from cropctl.labels.formats.label_set import LabelSet
+    from cropctl.labels.formats.vector_features import Page
 
 _BACKGROUND_NAMES = ("background", "bg", "void", "unlabeled", "unlabelled")
 
@@ -44,7 +44,7 @@ class ObjectLabels:
 
     catalog: "Catalog | None" = None
     class_map: "ClassMap | None" = None  # from the classes that are read to those of the catalog
-    classes: list[str] | None = None  # of the samples, where each is cut from a box that has a class
+    classes: list[str] | None = None  # of the samples, where boxes or objects give each a class
     label_set: "LabelSet | None" = None
     boxes: dict[str, tuple[CropBox, ...]] = field(default_factory=dict)
     folder_in_errors: str = ""  # what comes before a label file's short name
@@ -68,7 +68,7 @@ class ObjectLabels:
         """Returns the source with its labels and its boxes."""
         entry = self.label_set.entry(source.name) if self.label_set else None
         if entry:
-            entry = entry.shown_as(posixpath.join(self.folder_in_errors, entry.file.short))
+            entry = entry.shown_in(self.folder_in_errors)
         if source.labels and source.labels.is_unlabelled:  # a COCO file may still give its id and size
             entry = replace(entry or source.labels, is_unlabelled=True)
         return source._replace(labels=entry, boxes=self.boxes.get(source.name, ()))
@@ -79,14 +79,8 @@ class ObjectLabels:
             return source
         if not source.labels or source.labels.is_unlabelled:
             return source
-        from cropctl.labels.formats.vector_features import Page
-
-        planes = source.pages.get("image")
-        if planes and planes.stack.is_one_page:
-            page = Page(without_page(source.key)[1], planes.stack)
-        elif self.pages in ("first", "channels"):
-            page = Page(has_all_planes=self.pages == "channels")
-        else:
+        page = page_of(source, self.pages)
+        if not page:
             return source
         return source._replace(labels=self.label_set.on_page(source.labels, page))
 
@@ -107,6 +101,18 @@ class ObjectLabels:
         if entry.is_unlabelled:  # that depends on the rest of its split
             return stamp, "unlabelled"
         return stamp
+
+
+def page_of(source: Source, pages: str | None) -> "Page | None":
+    """Returns which page of its stack a source is, given `input.pages`. None if it is a plain image."""
+    from cropctl.labels.formats.vector_features import Page
+
+    planes = source.pages.get("image")
+    if planes and planes.stack.is_one_page:
+        return Page(without_page(source.key)[1], planes.stack)
+    if pages in ("first", "channels"):
+        return Page(has_all_planes=pages == "channels")
+    return None
 
 
 def read_labels(
@@ -141,6 +147,12 @@ def read_labels(
     else:
         object_labels = ObjectLabels(map_catalog)
 
+    if config.buffer and object_labels.catalog and not inputs.labels:
+        raise PipelineError("`input.labels.buffer` is for label files", "give their `path`, or leave it out")
+    if object_labels.label_set:
+        from cropctl.sources.label_checks import check_shapes
+
+        check_shapes(search, object_labels.label_set.shapes)  # first, since `keep` may name a class of lines
     if object_labels.catalog and settings and settings.changes_classes:
         object_labels.class_map = _class_map(object_labels.catalog, config, settings)
         object_labels.catalog = object_labels.class_map.catalog
@@ -157,15 +169,30 @@ def read_labels(
         return object_labels
     if config.makes_chips:
         object_labels.classes = list(object_labels.catalog.names)
+    if config.tile_class is not None:
+        if object_labels.classes:
+            raise PipelineError("the boxes give each sample a class already", "leave `tile_class` out")
+        object_labels.classes = _with_background(object_labels.catalog.names)
     object_labels.catalog = _with_usual_task(search, object_labels.catalog, _kept_classes(object_labels))
     object_labels.catalog = _with_chosen_task(config, object_labels.catalog)
     _check_mirrored_keypoints(config, object_labels.catalog)
     return object_labels
 
 
+def _with_background(names: Sequence[str]) -> list[str]:
+    """Returns the classes of `tile_class`. With `background` first, their ids are a painted mask's."""
+    if BACKGROUND in map(str.lower, names):
+        return list(names)
+    return [BACKGROUND, *names]
+
+
 def _check_no_labels_are_needed(config: Config) -> None:
     if config.makes_chips:
         key = "boxes: labels"
+    elif config.tile_class is not None:
+        key = "tile_class"
+    elif config.buffer:
+        key = "buffer"
     elif config.output.labels:
         key = "output.labels"
     elif config.output.task:
@@ -224,6 +251,8 @@ def _read_label_files(
         class_field=config.input.labels.class_field,
         matcher=LabelMatcher(config),
         read_scenes=partial(read_scene_headers, search, sources),
+        named_classes=config.input.labels.named_classes,
+        widens_lines=bool(config.buffer),
     )
     findings = search.findings
     findings.ignore("labels without an image", len(label_set.unmatched))
@@ -234,7 +263,7 @@ def _read_label_files(
     return ObjectLabels(
         label_set.catalog,
         label_set=label_set,
-        folder_in_errors=_folder_in_errors(found, config.output.path),
+        folder_in_errors=folder_in_errors(found, config.output.path),
         pages=config.input.pages,
         meaning=meaning_stamp(label_set.meaning),
         label_files={entry.name: entry for entry in found.labels},
@@ -242,7 +271,7 @@ def _read_label_files(
     )
 
 
-def _folder_in_errors(found: "FoundLabels", output: str) -> str:
+def folder_in_errors(found: "FoundLabels", output: str) -> str:
     """Returns what an error puts before a label file's short name.
 
     Errors are stored in receipts, so the path must not depend on the working directory. It starts from the
@@ -314,7 +343,7 @@ def _class_map(catalog: "Catalog", config: Config, settings: LabelsConfig) -> "C
         settings.map or {},
         settings.keep,
         drops_crowds=settings.crowds == "drop",
-        needs_keypoints=not config.makes_chips and config.output.task in (None, "pose"),
+        needs_keypoints=config.writes_objects and config.output.task in (None, "pose"),
     )
 
 
@@ -345,6 +374,8 @@ def _with_chosen_task(config: Config, catalog: "Catalog") -> "Catalog":
 
     if config.makes_chips:
         reason = "a chip has only a class"
+    elif not config.writes_objects:
+        reason = "under `tile_class` a sample has only a class"
     elif not config.output.writer_class.has_loose_files:
         reason = "in shards, objects keep all their geometry"
     else:
@@ -355,7 +386,7 @@ def _with_chosen_task(config: Config, catalog: "Catalog") -> "Catalog":
 def _check_mirrored_keypoints(config: Config, catalog: "Catalog") -> None:
     """Stops a job that would mirror keypoints without knowing which of them change places."""
     mirrors = sum(step.mirrors for step in config.steps) % 2 == 1
-    writes_keypoints = not config.makes_chips and (config.output.task or catalog.task) == "pose"
+    writes_keypoints = config.writes_objects and (config.output.task or catalog.task) == "pose"
     if not (mirrors and writes_keypoints) or config.input.ignores("shapes"):
         return
     from cropctl.labels.catalog import has_unknown_sides

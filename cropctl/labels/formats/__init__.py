@@ -50,6 +50,8 @@ class LabelFormat(NamedTuple):
     written_as: str = "coco"  # the default output, if the format has no writer
     has_typed_classes: bool = False  # each object spells out its class, so that slips make new classes
     has_properties: bool = False  # one of which names a feature's class
+    is_vector: bool = False  # it is read by `vectors.py`, and so can hold an area
+    has_lines: bool = False  # and points. Its parser then has a `radius`, by which it widens them
     other_suffixes: tuple[str, ...] = ()
     is_last_resort: bool = False  # in a folder that has other labels too, its files are passed over
     is_binary: bool = False  # then a file is known by its suffix, and read only if the format is chosen
@@ -64,8 +66,9 @@ class LabelFormat(NamedTuple):
         return cast(LabelReader, _load(self.reader_module))
 
 
-_vector = partial(LabelFormat, file_per_image=False, has_typed_classes=True, has_properties=True)
-_by_gdal = partial(_vector, reader_module="gdal_vectors", written_as="geojson", is_binary=True)
+_vector = partial(LabelFormat, has_typed_classes=True, is_vector=True, has_lines=True)
+_of_maps = partial(_vector, file_per_image=False, has_properties=True)
+_by_gdal = partial(_of_maps, reader_module="gdal_vectors", written_as="geojson", is_binary=True)
 
 # If two formats recognise a file, the later one wins: a DOTA row could pass for a YOLO row.
 LABEL_FORMATS = {
@@ -75,11 +78,12 @@ LABEL_FORMATS = {
     "yolo": LabelFormat(".txt", "yolo", "yolo:YoloWriter", has_data_yaml=True),
     "voc": LabelFormat(".xml", "voc", "voc:VocWriter", has_typed_classes=True),
     "dota": LabelFormat(".txt", "dota", "dota:DotaWriter", "dota:DotaResultsWriter", has_typed_classes=True),
-    "geojson": _vector(".geojson", "geojson", "geojson:GeoJsonWriter", other_suffixes=(".json",)),
+    "geojson": _of_maps(".geojson", "geojson", "geojson:GeoJsonWriter", other_suffixes=(".json",)),
     "shapefile": _by_gdal(".shp", sidecars=(".shx", ".dbf", ".prj", ".cpg")),
     "geopackage": _by_gdal(".gpkg", sidecars=(".gpkg-wal",)),  # which holds the latest edits while it is open
-    "labelme": LabelFormat(".json", "labelme", has_typed_classes=True),
-    "cvat": LabelFormat(".xml", "cvat", file_per_image=False),
+    "asap": _vector(".xml", "asap", written_as="geojson"),
+    "labelme": LabelFormat(".json", "labelme", has_typed_classes=True, has_lines=True),
+    "cvat": LabelFormat(".xml", "cvat", file_per_image=False, has_lines=True),
     "visdrone": LabelFormat(".txt", "visdrone"),
     "table": LabelFormat(
         ".csv",

@@ -13,7 +13,8 @@ import numpy as np
 from cropctl.core.types import Record, Size
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
-from cropctl.labels.box import Box, Ring, rotated_corners
+from cropctl.labels.box import Box, Ring, points_of, rotated_corners
+from cropctl.labels.buffers import Radius
 from cropctl.labels.catalog import Catalog, Category, ShapeCounts, Task, finest_task, flip_by_names
 from cropctl.labels.formats.documents import Element, parse_xml
 from cropctl.labels.formats.drawn_shapes import (
@@ -25,6 +26,7 @@ from cropctl.labels.formats.drawn_shapes import (
     mask_object,
     oriented_object,
     polygon_object,
+    widened_object,
 )
 from cropctl.labels.formats.label_set import (
     LabelEntry,
@@ -39,6 +41,8 @@ from cropctl.labels.text import class_name, head_of, is_number, numbers, show, w
 
 _ROOT = re.compile(rb"<annotations\b[^>]*>\s*(<!--.*?-->\s*)*<(version|meta|image|track)\b", re.DOTALL)
 _NO_SUBSET = "default"  # what CVAT writes for a task that was given none
+# The tags of lines and points, and those that they get in a job that widens them
+_WIDENED_TAGS = {"polyline": "widened polyline", "points": "widened points"}
 # The shapes that become objects
 _TASKS: dict[str, Task] = {
     "box": "detect",
@@ -46,6 +50,7 @@ _TASKS: dict[str, Task] = {
     "ellipse": "segment",
     "mask": "segment",
     "skeleton": "pose",
+    **dict.fromkeys(_WIDENED_TAGS.values(), "segment"),
 }
 _BOOLEANS = {"true": True, "false": False}
 
@@ -85,6 +90,8 @@ def read(source: LabelInput) -> LabelSet:
         root = _root(file)
         declared_labels += _declared_labels(root)
         images += [_CvatImage(file, element) for element in root.find_all("image")]
+    if source.widens_lines:
+        _mark_as_widened(images, declared_labels)
     listed = []
     for image in images:
         where = f"{image.file.where}:{image.element.line}"
@@ -144,14 +151,24 @@ def _declared_labels(root: Element) -> Iterator[Element]:
                 yield from labels.children
 
 
+def _mark_as_widened(images: Iterable[_CvatImage], declared_labels: Iterable[Element]) -> None:
+    """Makes lines and points count as objects, and their labels as classes."""
+    for image in images:
+        for shape in image.element.children:
+            shape.tag = _WIDENED_TAGS.get(shape.tag, shape.tag)
+    for label in declared_labels:
+        for kind in label.find_all("type"):
+            kind.text = _WIDENED_TAGS.get(kind.text, kind.text)
+
+
 def _survey_shapes(images: Iterable[_CvatImage]) -> ShapeSurvey:
     survey = ShapeSurvey()
     for image in images:
         for shape in image.element.children:
             if shape.tag in _TASKS:
-                survey.with_area += 1
-            elif shape.tag in ("polyline", "points"):
-                survey.add_without_area(f"{image.file.where}:{shape.line}")
+                survey.areas[_name_of(shape)] += 1
+            elif shape.tag in _WIDENED_TAGS:
+                survey.add_line(f"{image.file.where}:{shape.line}", _name_of(shape))
             elif shape.tag != "tag":
                 survey.add_unread(f"{image.file.where}:{shape.line}", f"a <{shape.tag}>")
     return survey
@@ -183,7 +200,7 @@ def _keypoints_by_class(declared: list[Element], shapes: list[Element]) -> dict[
         skeleton = class_name(label.text_of("parent"))
         if skeleton:
             keypoints.setdefault(skeleton, []).append(name)
-        elif name and label.text_of("type") not in ("tag", "points", "polyline"):
+        elif name and label.text_of("type") not in ("tag", *_WIDENED_TAGS):
             keypoints.setdefault(name, [])
     for shape in sorted(shapes, key=_name_of):
         keypoints.setdefault(_name_of(shape), []).extend(map(_name_of, shape.find_all("points")))
@@ -217,6 +234,7 @@ class _CvatParser:
     """Turns one packed <image> into objects."""
 
     classes: Mapping[str, tuple[int, tuple[str, ...]]]  # each one's index, and the names of its keypoints
+    radius: Radius = (1, 1)
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         image = Element.from_tuple(marshal.loads(file.data))
@@ -235,8 +253,9 @@ class _CvatParser:
                 elif element.tag == "tag":
                     tags.append({"label": _name_of(element), **_fields(element)})
         except ValueError as error:
+            tag = element.tag.removeprefix("widened ")
             raise InputError(
-                f"{file.where}:{element.line}: {error}", f"correct or remove this <{element.tag}>"
+                f"{file.where}:{element.line}: {error}", f"correct or remove this <{tag}>"
             ) from None
         objects = []
         for parts in groups.values():
@@ -259,6 +278,10 @@ class _CvatParser:
             return _mask(category, shape, size)
         if shape.tag == "skeleton":
             return _skeleton(category, shape, keypoint_names)
+        if shape.tag == _WIDENED_TAGS["polyline"]:
+            return widened_object(category, [_points(shape)], self.radius)
+        if shape.tag == _WIDENED_TAGS["points"]:
+            return widened_object(category, points_of(_points(shape)), self.radius)
         return polygon_object(category, _points(shape))
 
 

@@ -27,6 +27,7 @@ _UNREAD_FORMATS = [
     ("Cityscapes' JSON", rb'"imgHeight"\s*:', _CONVERT),
     ("BDD100K's JSON", rb'"(box2d|poly2d)"\s*:', _CONVERT),
     ("Esri's JSON", rb'"geometryType"\s*:\s*"esri', _TO_GEOJSON),
+    ("ImageScope's XML", rb"<Annotations\b[^>]*\bMicronsPerPixel=", "convert it to GeoJSON or ASAP's XML"),
     ("KML", rb"<kml\b", _TO_GEOJSON),
     (
         "a detector's list of results",

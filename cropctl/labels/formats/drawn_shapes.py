@@ -1,12 +1,14 @@
 """Turns the shapes that labelling tools draw into objects."""
 
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from math import acos, ceil, cos, pi, sin
 from typing import Any
 
 from cropctl.core.types import Array, Size
 from cropctl.labels.box import Box, Ring, turned_ring
+from cropctl.labels.buffers import Line, Radius, widened
 from cropctl.labels.model import Object
 from cropctl.labels.repair import check_crossings
 from cropctl.labels.rle import Patch, Rle
@@ -21,16 +23,31 @@ _MOST_VERTICES = 1024
 class ShapeSurvey:
     """How many shapes of a set become objects and how many cannot, with examples for a message."""
 
-    with_area: int = 0
-    without_area: int = 0
+    areas: Counter[str] = field(default_factory=Counter)  # by class
+    lines: Counter[str] = field(default_factory=Counter)  # and points, unless they are widened. By class
+    empty: int = 0  # no geometry at all, or an outline of too few points
     unread: int = 0
-    first_without_area: str = ""
+    first_lines: dict[str, str] = field(default_factory=dict)  # by class
+    first_empty: str = ""
     first_unread: str = ""
 
-    def add_without_area(self, where: str, count: int = 1) -> None:
-        if count and not self.without_area:
-            self.first_without_area = where
-        self.without_area += count
+    @property
+    def with_area(self) -> int:
+        return self.areas.total()
+
+    @property
+    def without_area(self) -> int:
+        return self.lines.total() + self.empty
+
+    def add_line(self, where: str, name: str) -> None:
+        """Counts a line or a point of the class `name`."""
+        self.first_lines.setdefault(name, where)
+        self.lines[name] += 1
+
+    def add_empty(self, where: str, count: int) -> None:
+        if not self.empty:
+            self.first_empty = where
+        self.empty += count
 
     def add_unread(self, where: str, what: str) -> None:
         if not self.unread:
@@ -40,6 +57,15 @@ class ShapeSurvey:
 
 def polygon_object(category: int, ring: Ring) -> Object:
     return Object(category, Box.around([ring]), polygons=(ring,))
+
+
+def widened_object(category: int, lines: Sequence[Line], radius: Radius) -> Object:
+    """Makes a polygon of lines or points."""
+    from cropctl.labels.polygons import rings_of
+
+    check_crossings(lines)
+    rings = rings_of(widened(lines, radius))
+    return Object(category, Box.around(rings or lines), polygons=rings)
 
 
 def oriented_object(category: int, corners: Ring) -> Object:

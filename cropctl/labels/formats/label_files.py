@@ -34,6 +34,8 @@ from cropctl.storage.locations import (
     split_location,
 )
 
+AREA_FORMATS = "give the area as GeoJSON, a Shapefile, a GeoPackage or ASAP's XML"
+
 _SUFFIXES = {name: format.suffixes for name, format in LABEL_FORMATS.items()}
 _ALL_SUFFIXES = set[str]().union(*_SUFFIXES.values())
 _LAST_RESORTS = {suffix for kind in LABEL_FORMATS.values() if kind.is_last_resort for suffix in kind.suffixes}
@@ -58,6 +60,14 @@ class FoundLabels(NamedTuple):
     @property
     def where(self) -> str:
         return self.folder.describe(self.name)
+
+    def apart_from(self, other: "FoundLabels") -> "FoundLabels":
+        """Returns these files without those that `other` has too."""
+        taken = {other._path_of(entry) for entry in other.labels}
+        return self._replace(labels=[entry for entry in self.labels if self._path_of(entry) not in taken])
+
+    def _path_of(self, entry: Entry) -> str:
+        return f"{self.folder.location.rstrip('/')}/{entry.name}"
 
     def short_name(self, name: str) -> str:
         """Returns a file's path from what the user named, which is the same from any working directory."""
@@ -122,6 +132,22 @@ def find_labels(
         raise PipelineError.from_error(unreadable(folder.describe(name), error)) from None
     except InputError as error:
         raise PipelineError.from_error(error) from None
+
+
+def find_area(location: str, output: str | None = None) -> FoundLabels:
+    """Lists the vector files at the path of `input.area`."""
+    try:
+        found = find_labels(location, None, output=output)
+    except PipelineError as error:
+        raise PipelineError(error.cause, error.remedy.replace("labels'", "area's")) from None
+    suffixes = set[str]()
+    for format in LABEL_FORMATS.values():
+        if format.is_vector:
+            suffixes.update(format.suffixes, format.sidecars)
+    files = [entry for entry in found.labels if entry.name == found.name or suffix_of(entry.name) in suffixes]
+    if not files:
+        raise PipelineError(f"{found.where} holds no vector file", AREA_FORMATS)
+    return found._replace(labels=files, class_files=[])
 
 
 def files_at(folder: Folder, places: Iterable[PurePosixPath], names: Sequence[str]) -> list[Entry]:

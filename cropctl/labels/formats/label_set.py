@@ -7,13 +7,14 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Generic, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeVar
 
 from cropctl.core.names import plain_spelling
 from cropctl.core.system import gc_paused
 from cropctl.core.types import Size
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
+from cropctl.labels.buffers import Radius
 from cropctl.labels.catalog import Catalog, Category, numbered_categories
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.formats.drawn_shapes import ShapeSurvey
@@ -94,6 +95,7 @@ class SceneHeader(NamedTuple):
     geo: Geo | None
     fault: str = ""  # why the image's header could not be read
     is_transposed: bool = False  # whether its EXIF orientation swaps the two lengths of `size`
+    radius: Radius | None = None  # of `buffer`, by which a road just off the image may still reach it
 
 
 SceneReader = Callable[[Sequence[str]], Iterable[SceneHeader]]  # opens the images of these names
@@ -113,6 +115,17 @@ class LabelEntry:
         """Returns the same labels, with errors that call their file by this path."""
         fault = self.file.fault.replace(self.file.where, path)
         return replace(self, file=self.file._replace(where=path, fault=fault))
+
+    def shown_in(self, folder: str) -> "LabelEntry":
+        """As `shown_as`, with the file's short name in this folder."""
+        return self.shown_as(posixpath.join(folder, self.file.short))
+
+    def widened(self, radius: Radius) -> "LabelEntry":
+        """Returns the same labels, whose lines and points will be polygons of this radius."""
+        if self.parser is _parse_nothing:
+            return self
+        parser: Any = self.parser  # of a format that `has_lines`
+        return replace(self, parser=replace(parser, radius=radius))
 
     def resolve(self, size: Size, geo: Geo | None = None, wanted: Wanted = EVERYTHING) -> ResolvedLabels:
         """Parses and repairs the labels of an image of this upright size, and counts the repairs.
@@ -190,6 +203,7 @@ class LabelSet:
     subsets: Mapping[str, str] = field(default_factory=dict)  # by image, where its labels name its split
     strays: Sequence[str] = ()  # those of `unmatched` that have objects, and are not the rest of a larger set
     only_listed: frozenset[str] = frozenset()  # the images whose file has no objects for any image
+    beyond_features: frozenset[str] = frozenset()  # the scenes that lie past all the features of a map
     missing_file_is_background: bool = False  # by the format's convention
     shapes: ShapeSurvey = field(default_factory=ShapeSurvey)
     left_out: Mapping[str, int] = field(default_factory=dict)  # for the summary
@@ -224,6 +238,9 @@ class LabelInput:
     class_field: str | None = None  # the property that names a vector feature's class
     read_scenes: SceneReader | None = None
     matcher: Matcher = match_images
+    named_classes: Collection[str] = ()  # those that the user lists, renames or keeps
+    widens_lines: bool = False  # lines and points are objects too, and each entry must be `widened`
+    is_area: bool = False  # only the union of the shapes counts, and not their classes
 
     def try_match(self, named: Iterable[str]) -> Matches:
         """Pairs names with images, even if that gives no pair."""

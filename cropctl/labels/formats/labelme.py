@@ -15,7 +15,8 @@ from typing import Any
 from cropctl.core.types import Record, Size
 from cropctl.errors import InputError
 from cropctl.images.geo import Geo
-from cropctl.labels.box import Box, Ring
+from cropctl.labels.box import Box, Ring, points_of
+from cropctl.labels.buffers import Radius
 from cropctl.labels.catalog import Catalog, ShapeCounts, Task, finest_task, flip_by_names
 from cropctl.labels.formats.documents import parse_json
 from cropctl.labels.formats.drawn_shapes import (
@@ -27,12 +28,16 @@ from cropctl.labels.formats.drawn_shapes import (
     mask_object,
     oriented_object,
     polygon_object,
+    widened_object,
 )
 from cropctl.labels.formats.label_set import LabelFile, LabelInput, LabelSet, ParsedLabels
 from cropctl.labels.model import UNLABELLED, Annotation, Keypoint, Object
 from cropctl.labels.text import class_name, flat_points, head_of, located_fault, show, whole_number
 
 _IGNORED = "__ignore__"  # the class of a region in which objects may lack labels
+# The kinds that lines and points get, in a job that widens them
+_WIDENED_LINE = "widened line"
+_WIDENED_POINTS = "widened points"
 # The kinds of shape that become objects
 _TASKS: dict[str, Task] = {
     "rectangle": "detect",
@@ -41,8 +46,15 @@ _TASKS: dict[str, Task] = {
     "polygon": "segment",
     "circle": "segment",
     "mask": "segment",
+    _WIDENED_LINE: "segment",
+    _WIDENED_POINTS: "segment",
 }
-_WITHOUT_AREA = ("point", "points", "line", "linestrip")
+_WITHOUT_AREA = {
+    "point": _WIDENED_POINTS,
+    "points": _WIDENED_POINTS,
+    "line": _WIDENED_LINE,
+    "linestrip": _WIDENED_LINE,
+}
 _POINT_COUNTS = {
     "rectangle": (2, 4),
     "oriented_rectangle": (4,),
@@ -70,11 +82,13 @@ def read(source: LabelInput) -> LabelSet:
     for file in source.files:
         with suppress(InputError):  # the file fails its own image, later
             shapes = _document(file)["shapes"]
+            if source.widens_lines:
+                _mark_as_widened(shapes)
             points_by_owner = _points_by_owner(shapes)
             for owner, points in points_by_owner.items():
                 keypoints_by_class[_name_of(shapes[owner])].update(points)
             if file.name in matched_names:
-                _count_shapes(survey, file, shapes, sum(map(len, points_by_owner.values())))
+                _count_shapes(survey, file, shapes)
             names_by_file[file.name] = {_name_of(shape) for shape in shapes if _is_object(shape)}
             shape_counts.update(_kinds_of_objects(shapes, points_by_owner))
 
@@ -133,7 +147,7 @@ def _points_by_owner(shapes: list[Record]) -> dict[int, dict[str, Record]]:
         return {}
     owners: dict[str, int] = {}
     for position, shape in enumerate(shapes):
-        if _is_object(shape) and _group_id_of(shape):
+        if _is_object(shape) and _group_id_of(shape) and _kind_of(shape) not in _WITHOUT_AREA.values():
             owners.setdefault(_group_id_of(shape), position)
     by_owner = defaultdict[int, dict[str, Record]](dict)
     times_seen = Counter[tuple[int, str]]()
@@ -170,19 +184,35 @@ def _kinds_of_objects(shapes: list[Record], with_keypoints: Collection[int]) -> 
     return kinds.values()
 
 
-def _count_shapes(survey: ShapeSurvey, file: LabelFile, shapes: list[Record], keypoint_count: int) -> None:
-    kinds = [_kind_of(shape) for shape in shapes if _name_of(shape) != _IGNORED]
-    survey.with_area += sum(kind in _TASKS for kind in kinds)
-    survey.add_without_area(file.where, sum(kind in _WITHOUT_AREA for kind in kinds) - keypoint_count)
+def _lines_and_points(shapes: list[Record]) -> list[Record]:
+    """Returns the shapes that have no area, and are no keypoints."""
+    keypoints = {id(point) for points in _points_by_owner(shapes).values() for point in points.values()}
+    return [shape for shape in shapes if _kind_of(shape) in _WITHOUT_AREA and id(shape) not in keypoints]
+
+
+def _mark_as_widened(shapes: list[Record]) -> None:
+    """Makes lines and points count as objects."""
+    for shape in _lines_and_points(shapes):
+        shape["shape_type"] = _WITHOUT_AREA[_kind_of(shape)]
+
+
+def _count_shapes(survey: ShapeSurvey, file: LabelFile, shapes: list[Record]) -> None:
+    survey.areas.update(_name_of(shape) for shape in shapes if _is_object(shape))
+    for shape in _lines_and_points(shapes):
+        if _name_of(shape) != _IGNORED:
+            survey.add_line(file.where, _name_of(shape))
 
 
 @dataclass(frozen=True)
 class _LabelMeParser:
     indices: Mapping[str, int]
     keypoint_names: Mapping[str, tuple[str, ...]]  # by class
+    radius: Radius | None = None
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         document = _document(file)
+        if self.radius:
+            _mark_as_widened(document["shapes"])
         try:
             height = whole_number(document.get("imageHeight") or 0, "`imageHeight`")
             width = whole_number(document.get("imageWidth") or 0, "`imageWidth`")
@@ -196,7 +226,7 @@ class _LabelMeParser:
                 continue
             try:
                 if _name_of(shape) == _IGNORED:
-                    ignored_regions.append(_geometry(shape, 0, size))
+                    ignored_regions.append(_geometry(shape, 0, size, self.radius))
                 else:
                     obj = self._object(shape, points_by_owner.get(position), size)
                     groups[_object_key(shape, position)].append(obj)
@@ -212,7 +242,7 @@ class _LabelMeParser:
     def _object(self, shape: Record, points: Mapping[str, Record] | None, size: Size) -> Object:
         name = _name_of(shape)
         category = self.indices.get(name, 0)  # a shape of an unknown kind has none, and is refused next
-        obj = _geometry(shape, category, size)._replace(extra=_fields(shape, _SHAPE_KEYS))
+        obj = _geometry(shape, category, size, self.radius)._replace(extra=_fields(shape, _SHAPE_KEYS))
         if not points:
             return obj
         by_name = {point_name: _keypoint(point) for point_name, point in points.items()}
@@ -220,7 +250,7 @@ class _LabelMeParser:
         return obj._replace(keypoints=keypoints)
 
 
-def _geometry(shape: Record, category: int, size: Size) -> Object:
+def _geometry(shape: Record, category: int, size: Size, radius: Radius | None) -> Object:
     kind = _kind_of(shape)
     if kind not in _TASKS:
         raise ValueError(f"its `shape_type` is {show(kind)}, which LabelMe does not have")
@@ -231,8 +261,12 @@ def _geometry(shape: Record, category: int, size: Size) -> Object:
     if kind == "rectangle":
         return Object(category, Box.around([points]))
     if kind == "circle":
-        radius = dist(points[:2], points[2:])
-        return ellipse_object(category, points[0], points[1], radius, radius)
+        reach = dist(points[:2], points[2:])
+        return ellipse_object(category, points[0], points[1], reach, reach)
+    if radius and kind == _WIDENED_LINE:
+        return widened_object(category, [points], radius)
+    if radius and kind == _WIDENED_POINTS:
+        return widened_object(category, points_of(points), radius)
     if kind == "mask":
         return _mask(category, points, shape.get("mask"), size)
     if kind == "polygon":

@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import NamedTuple
 
 from cropctl.core.system import gc_paused
@@ -11,7 +11,7 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.labels.formats import LABEL_FORMATS, LabelReader
 from cropctl.labels.formats.class_files import is_likely_class_list
 from cropctl.labels.formats.documents import refuse_unread_format
-from cropctl.labels.formats.label_files import FoundLabels
+from cropctl.labels.formats.label_files import AREA_FORMATS, FoundLabels
 from cropctl.labels.formats.label_set import LabelFile, LabelInput, LabelSet, SceneReader
 from cropctl.labels.formats.matching import Matcher, match_images
 from cropctl.labels.text import class_name, decode, first_numeric_row, suffix_of
@@ -36,10 +36,14 @@ def open_labels(
     class_field: str | None = None,
     read_scenes: SceneReader | None = None,
     matcher: Matcher = match_images,
+    named_classes: Collection[str] = (),
+    widens_lines: bool = False,
+    is_area: bool = False,
 ) -> LabelSet:
     """Reads the label files and matches them with `images`, which lie in `images_in`.
 
     A fault of the whole set is a `PipelineError`. A fault in one image's labels waits for `resolve`.
+    `LabelInput` explains the options.
     """
     if classes is not None:
         classes = tuple(map(class_name, classes))
@@ -51,6 +55,13 @@ def open_labels(
                 "Shapefile and GeoPackage",
                 "leave it out, or choose one of those with the labels' `format`",
             )
+        if widens_lines and not LABEL_FORMATS[format].has_lines:
+            raise PipelineError(
+                f"{found.where} holds {format} labels, which have no lines or points to widen",
+                "leave out `buffer` (--buffer)",
+            )
+        if is_area and not LABEL_FORMATS[format].is_vector:
+            raise PipelineError(f"{found.where} holds {format} labels, and no area", AREA_FORMATS)
         source = LabelInput(
             format=format,
             where=found.where,
@@ -62,6 +73,9 @@ def open_labels(
             class_field=class_field,
             read_scenes=read_scenes,
             matcher=matcher,
+            named_classes={*named_classes, *(classes or ())},
+            widens_lines=widens_lines,
+            is_area=is_area,
         )
         with gc_paused():
             return LABEL_FORMATS[format].reader.read(source)

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 from cropctl.core.types import Record
 from cropctl.images.stacks import Stack
 from cropctl.labels.box import Box, Ring
+from cropctl.labels.buffers import Line
 from cropctl.labels.formats.label_set import LabelFile
 from cropctl.labels.text import class_name, flat_points, located_fault, show
 
@@ -20,7 +21,6 @@ _QUPATH_TYPES = ("annotation", "detection", "cell", "tile", "tmaCore")
 _QUPATH_IDS = ("PathAnnotationObject", "PathDetectionObject", "PathCellObject")  # of its version 0.2
 _EARTH = Box(-180, -90, 180, 90)
 _TOO_SMALL_FOR_PIXELS = 0.5
-_WITHOUT_AREA = {"Point", "MultiPoint", "LineString", "MultiLineString"}
 
 Polygon = tuple[Ring, ...]  # its outline, and then its holes
 Plane = tuple[int, int]  # of a stack: the slice and the time point, from 0
@@ -34,13 +34,14 @@ class VectorFeature(NamedTuple):
     name: str  # of its class, if it has one
     polygons: tuple[Polygon, ...]
     fields: Record  # its other properties
-    without_area: int = 0  # how many points and lines it has; 1 if it has no geometry
+    empty_parts: int = 0  # outlines of too few points; 1 if it has no geometry
     has_nucleus: bool = False  # as a second outline, which QuPath gives a cell
     plane: Plane | None = None  # without one, the feature lies on all the planes of a stack
+    lines: tuple[Line, ...] = ()  # and points
 
     @property
     def box(self) -> Box:
-        return Box.around([polygon[0] for polygon in self.polygons])
+        return Box.around([*(polygon[0] for polygon in self.polygons), *self.lines])
 
 
 class VectorLayer(NamedTuple):
@@ -95,6 +96,9 @@ def implied_crs(features: list[VectorFeature]) -> str:
     if any(_is_from_qupath(feature.fields) for feature in features):
         return PIXELS
     boxes = [feature.box for feature in features if feature.polygons]
+    lines = [line for feature in features for line in feature.lines]
+    if lines:  # a point has no size, so they are judged by how far they spread
+        boxes.append(Box.around(lines))
     if not all(map(_EARTH.holds, boxes)):
         return UNKNOWN_CRS
     if all(max(box.width, box.height) < _TOO_SMALL_FOR_PIXELS for box in boxes):
@@ -128,13 +132,19 @@ def _feature(number: int, record: Record, class_field: str | None) -> VectorFeat
     name = _pop_class(fields, class_field)
     if record.get("id") is not None:
         fields.setdefault("feature_id", record["id"])
-    parts = list(_parts(record.get("geometry")))
-    polygons = tuple(part for part in parts if part)
-    without_area = len(parts) - len(polygons) if parts else 1
+    all_polygons: list[Polygon] = []
+    all_lines: list[Line] = []
+    _gather_parts(record.get("geometry"), all_polygons, all_lines)
+    polygons = tuple(filter(None, all_polygons))
+    lines = tuple(filter(None, all_lines))
+    empty_parts = len(all_polygons) - len(polygons)
+    if not (all_polygons or lines):
+        empty_parts = 1
     plane = _plane_in(record.get("geometry"))
     if plane is None and (_is_from_qupath(fields) or record.get("id") in _QUPATH_IDS):
         plane = _FIRST_PLANE  # QuPath leaves that one out
-    return VectorFeature(number, name, polygons, fields, without_area, "nucleusGeometry" in record, plane)
+    has_nucleus = "nucleusGeometry" in record
+    return VectorFeature(number, name, polygons, fields, empty_parts, has_nucleus, plane, lines)
 
 
 def _pop_class(fields: Record, class_field: str | None) -> str:
@@ -176,22 +186,32 @@ def _plane_in(geometry: Any) -> Plane | None:
     raise ValueError(f"its `plane` is {show(plane)}, not whole numbers `z` and `t`")
 
 
-def _parts(geometry: Any) -> Iterator[Polygon]:
-    """Yields a geometry's polygons, and an empty one for each part that has no area."""
+def _gather_parts(geometry: Any, polygons: list[Polygon], lines: list[Line]) -> None:
+    """Adds a geometry's parts to the two lists. A part with too few points is added as an empty tuple."""
     if geometry is None:
         return
     kind = geometry.get("type") if isinstance(geometry, dict) else None
     if kind == "Polygon":
-        yield _polygon(geometry.get("coordinates"))
+        polygons.append(_polygon(geometry.get("coordinates")))
     elif kind == "MultiPolygon":
-        yield from map(_polygon, _as_list(geometry.get("coordinates")))
+        polygons += map(_polygon, _as_list(geometry.get("coordinates")))
+    elif kind == "LineString":
+        lines.append(flat_points(geometry.get("coordinates")))
+    elif kind == "MultiLineString":
+        lines += map(flat_points, _as_list(geometry.get("coordinates")))
+    elif kind == "Point":
+        lines.append(_point(geometry.get("coordinates")))
+    elif kind == "MultiPoint":
+        lines += map(_point, _as_list(geometry.get("coordinates")))
     elif kind == "GeometryCollection":
         for part in _as_list(geometry.get("geometries")):
-            yield from _parts(part)
-    elif isinstance(kind, str) and kind in _WITHOUT_AREA:
-        yield ()
+            _gather_parts(part, polygons, lines)
     else:
         raise ValueError(f"its geometry is {show(kind or geometry)}, which is no type of GeoJSON's")
+
+
+def _point(coordinates: Any) -> Line:
+    return flat_points([coordinates]) if coordinates else ()
 
 
 def _polygon(coordinates: Any) -> Polygon:

@@ -16,6 +16,7 @@ from cropctl.errors import InputError, PipelineError
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
+from cropctl.labels.buffers import Line, Radius, widened
 from cropctl.labels.formats.vector_features import (
     DEGREES_OR_PIXELS,
     LONGITUDE_LATITUDE,
@@ -23,7 +24,7 @@ from cropctl.labels.formats.vector_features import (
     VectorFeature,
     VectorLayer,
 )
-from cropctl.labels.polygons import clip, region_of, rings_of
+from cropctl.labels.polygons import clip, region_of, rings_of, rings_with_holes
 from cropctl.labels.repair import TooManyCrossings, check_crossings
 from cropctl.labels.text import show
 
@@ -31,16 +32,18 @@ Outline = tuple[tuple[Ring, ...], bool]  # a feature's rings on an image, and wh
 FeaturesByLayer = list[tuple[VectorLayer, list[VectorFeature]]]  # those on one image
 
 _SAME_OBJECT_IOU = 0.5  # from which two features are taken for one object
+_UNKNOWN_RADIUS = (1.0, 1.0)  # an image that records no pixel size gets its lines, and then says so
 
 
 class Ground:
     """An image that has a transform, seen from the CRS of some labels. Only a change of CRS needs pyproj.
 
     `crs` is anything that PROJ reads. If it is empty, or the image names no CRS, both are taken to be in
-    one CRS.
+    one CRS. Lines and points are widened by `radius`.
     """
 
-    def __init__(self, geo: Geo, crs: str) -> None:
+    def __init__(self, geo: Geo, crs: str, radius: Radius | None = None) -> None:
+        self._radius = radius
         if crs == DEGREES_OR_PIXELS:
             crs = LONGITUDE_LATITUDE
         self._matrix = np.reshape(geo.affine, (2, 3))
@@ -53,6 +56,8 @@ class Ground:
         """Returns boxes in the labels' CRS that cover the image: one, or two across the antimeridian."""
         height, width = size
         margin = 0.01 * max(size)  # a straight edge bends in another CRS
+        if self._radius:
+            margin += max(self._radius)
         corners = np.reshape(Box(-margin, -margin, width + margin, height + margin).corners, (4, 2))
         box = Box.around([(corners @ self._matrix[:, :2].T + self._matrix[:, 2]).ravel().tolist()])
         if self._transformer:
@@ -63,7 +68,7 @@ class Ground:
 
     def outlines(self, features: Sequence[VectorFeature], size: Size) -> Iterator[Outline]:
         """Moves features to the image's pixels. A map goes on past a scene, so to cut one is no repair."""
-        all_rings = (ring for feature in features for polygon in feature.polygons for ring in polygon)
+        all_rings = (ring for feature in features for ring in chain(*feature.polygons, feature.lines))
         points = self._to_pixels(np.fromiter(chain.from_iterable(all_rings), float).reshape(-1, 2))
         coordinates = iter(points.ravel().tolist())
         image = Box(0, 0, size[1], size[0])
@@ -71,6 +76,9 @@ class Ground:
             polygons = []
             for polygon in feature.polygons:
                 polygons.append(tuple(tuple(islice(coordinates, len(ring))) for ring in polygon))
+            lines = [tuple(islice(coordinates, len(line))) for line in feature.lines]
+            if lines and isfinite(sum(map(sum, lines))):
+                polygons = with_lines_widened(polygons, lines, self._radius)
             yield _outline_in(image, polygons)
 
     def _to_pixels(self, points: Array) -> Array:
@@ -103,9 +111,19 @@ def _transformer(source: str, target: str) -> Any:
         ) from None
 
 
+def with_lines_widened(
+    polygons: Sequence[Polygon], lines: Sequence[Line], radius: Radius | None
+) -> list[Polygon]:
+    """Returns the polygons of a feature that is in pixels, with those that its lines and points become."""
+    if not (lines and radius):
+        return list(polygons)
+    check_crossings(lines)
+    return [*polygons, *map(tuple, rings_with_holes(widened(lines, radius)))]
+
+
 def _outline_in(image: Box, polygons: Sequence[Polygon]) -> Outline:
     outer_rings = [polygon[0] for polygon in polygons]
-    if not isfinite(sum(map(sum, outer_rings))):
+    if not (outer_rings and isfinite(sum(map(sum, outer_rings)))):
         return (), True
     if image.holds(Box.around(outer_rings)):
         return rings_without_holes(polygons), False
@@ -142,13 +160,13 @@ class FeatureIndex:
             by_crs[layer.crs] += ((position, feature) for feature in layer.features)
         self._groups = [_FeaturesInCrs(crs, members) for crs, members in by_crs.items() if members]
 
-    def on_image(self, size: Size, geo: Geo) -> FeaturesByLayer | None:
+    def on_image(self, size: Size, geo: Geo, radius: Radius | None) -> FeaturesByLayer | None:
         """Returns None if the image lies beyond all that the features span, where nobody has labelled."""
         by_position = defaultdict(list)
         is_covered = False
         for group in self._groups:
             try:
-                members = group.on_image(size, geo)
+                members = group.on_image(size, geo, radius)
             except InputError as error:
                 first_position, _ = group.members[0]
                 where = self._layers[first_position].file.where
@@ -180,8 +198,8 @@ class _FeaturesInCrs:
         self._tree = shapely.STRtree(shapely.box(*boxes.T))
         self._span = Box(*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
 
-    def on_image(self, size: Size, geo: Geo) -> list[tuple[int, VectorFeature]] | None:
-        ground = Ground(geo, self._crs)
+    def on_image(self, size: Size, geo: Geo, radius: Radius | None) -> list[tuple[int, VectorFeature]] | None:
+        ground = Ground(geo, self._crs, radius or _UNKNOWN_RADIUS)
         bounds = shapely.box(*np.transpose(ground.bounds(size)))
         if not shapely.intersects(bounds, shapely.box(*self._span)).any():
             return None
@@ -212,6 +230,12 @@ def without_repeats(by_layer: FeaturesByLayer) -> FeaturesByLayer:
     for earlier, later in zip(first[alike], second[alike], strict=True):
         if kinds[earlier] == kinds[later]:
             repeats.add(later)
+    first_owners: dict[object, int] = {}
+    for index, (_, feature) in enumerate(members):
+        if feature.lines:  # those have no area to compare, so only exact copies count
+            first_owner = first_owners.setdefault((kinds[index], feature.lines), owners[index])
+            if first_owner != owners[index]:
+                repeats.add(index)
     unique: FeaturesByLayer = [(layer, []) for layer, _ in by_layer]
     for index, (_, feature) in enumerate(members):
         if index not in repeats:

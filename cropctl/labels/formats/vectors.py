@@ -17,6 +17,7 @@ from cropctl.core.types import Record, Size
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
 from cropctl.labels.box import Box, Ring
+from cropctl.labels.buffers import Radius
 from cropctl.labels.catalog import Catalog, numbered_categories
 from cropctl.labels.formats.drawn_shapes import NO_CLASS, ShapeSurvey
 from cropctl.labels.formats.label_set import LabelEntry, LabelFile, LabelInput, LabelSet, ParsedLabels
@@ -35,11 +36,12 @@ from cropctl.labels.formats.vector_scenes import (
     Ground,
     Outline,
     rings_without_holes,
+    with_lines_widened,
     without_repeats,
 )
 from cropctl.labels.model import Annotation, Object
 
-Scenes = Mapping[str, tuple[Size, Geo]]  # the images that have a transform
+Scenes = Mapping[str, tuple[Size, Geo, Radius | None]]  # the images that have a transform
 LayerReader = Callable[[LabelFile, str | None], list[VectorLayer]]  # it takes the `class_field` too
 
 _NO_TRANSFORM = "has no georeference, or only control points"
@@ -106,7 +108,7 @@ class _ClassSurvey:
 
     def add(self, layer: VectorLayer) -> list[VectorFeature]:
         """Notes a layer's classes. Returns its features that have an area, each with a class."""
-        features = [feature for feature in layer.features if feature.polygons]
+        features = [feature for feature in layer.features if feature.polygons or feature.lines]
         if any(feature.name for feature in layer.features):
             self._has_classes = True
         if not self._has_classes:
@@ -138,7 +140,9 @@ class _ClassSurvey:
 
     def likely_class_field(self, source: LabelInput) -> str | None:
         """Returns the property that names several classes, where no feature has a class by the usual ones."""
-        if self._has_classes or source.class_field or self.names <= set(source.classes or ()):
+        if self._has_classes or source.class_field or source.is_area:
+            return None
+        if self.names <= set(source.classes or ()):
             return None
         keys = sorted(key for key, values in self._candidates.items() if len(values) > 1)
         if len(keys) > 1:
@@ -163,15 +167,22 @@ class _LabelSetBuilder:
         self._used_classes: dict[str, str] = {}  # a file for each class that some image has
         self._unused_files: dict[str, LabelFile] = {}
         self._unused_features: list[str] = []
+        self._beyond_features: set[str] = set()  # images
 
     def survey(self, layer: VectorLayer) -> VectorLayer:
         """Counts a layer's shapes and classes. Returns the layer with the features that become objects."""
+        features = []
         for feature in layer.features:
-            if feature.polygons:
-                self._shapes.with_area += 1
-            if feature.without_area:
-                self._shapes.add_without_area(layer.describe(feature), feature.without_area)
-        return layer._replace(features=self.classes.add(layer))
+            name = feature.name or layer.title or NO_CLASS
+            if feature.lines and not self._source.widens_lines:
+                self._shapes.add_line(layer.describe(feature), name)
+                feature = feature._replace(lines=())
+            if feature.polygons or feature.lines:
+                self._shapes.areas[name] += 1
+            if feature.empty_parts:
+                self._shapes.add_empty(layer.describe(feature), feature.empty_parts)
+            features.append(feature)
+        return layer._replace(features=self.classes.add(layer._replace(features=features)))
 
     def give(self, image: str, file: LabelFile, by_layer: FeaturesByLayer) -> None:
         self._packed[image] = file._replace(data=_pack(by_layer))
@@ -205,19 +216,22 @@ class _LabelSetBuilder:
             if header.fault:
                 self.fail(image, file, header.fault)
             if header.geo and header.geo.affine:
-                scenes[image] = header.size, header.geo
+                scenes[image] = header.size, header.geo, header.radius
         return scenes
 
     def _give_by_place(self, layers: list[VectorLayer], scenes: Scenes) -> bool:
         """Gives each image the features on it. Returns whether any feature lies on any image."""
         index = FeatureIndex(layers)
         is_any_found = False
-        for image, (size, geo) in scenes.items():
-            by_layer = index.on_image(size, geo)
+        for image, scene in scenes.items():
+            by_layer = index.on_image(*scene)
             if by_layer is None:
+                self._beyond_features.add(image)
+                continue
+            if self._source.is_area and not by_layer:
                 continue
             first_layer = by_layer[0][0] if by_layer else layers[0]
-            unique = without_repeats(by_layer)
+            unique = by_layer if self._source.is_area else without_repeats(by_layer)
             self.give(image, first_layer.file, unique)
             self._left_out["repeated features"] += _count_features(by_layer) - _count_features(unique)
             if by_layer:
@@ -259,6 +273,7 @@ class _LabelSetBuilder:
             unmatched=[file.where for file in self._unused_files.values()] + self._unused_features,
             meaning={"indices": parser.indices},
             strays=strays,
+            beyond_features=frozenset(self._beyond_features),
             shapes=self._shapes,
             left_out=self._left_out,
             on_page=_on_page,
@@ -275,7 +290,7 @@ def _on_no_image(layer: VectorLayer, example_image: str, scenes: Scenes) -> Pipe
             f"{layer.file.where}: its features lie on the ground, but {example_image} {_NO_TRANSFORM}",
             "give the images as GeoTIFFs, or with world files",
         )
-    image, (size, geo) = next(iter(scenes.items()))
+    image, (size, geo, _) = next(iter(scenes.items()))
     features_place = _describe_place(Box.around([feature.box for feature in layer.features]), layer.crs)
     image_crs = f"EPSG:{geo.epsg}" if geo.epsg else UNKNOWN_CRS
     image_place = _describe_place(Ground(geo, UNKNOWN_CRS).bounds(size)[0], image_crs)
@@ -297,8 +312,14 @@ def _pack(by_layer: FeaturesByLayer) -> bytes:
     layers = []
     for layer, features in by_layer:
         if features:
-            layers.append((layer.crs, [(0, *feature[1:]) for feature in features]))  # without their numbers
+            layers.append((layer.crs, list(map(_packed_row, features))))
     return marshal.dumps(layers, 2)
+
+
+def _packed_row(feature: VectorFeature) -> tuple[object, ...]:
+    """Stamps hash this. So it lacks the feature's number, and has its last field only where that is used."""
+    row = (0, *feature[1:])
+    return row if feature.lines else row[:-1]
 
 
 @dataclass(frozen=True)
@@ -307,6 +328,7 @@ class _VectorParser:
 
     indices: Mapping[str, int]
     page: Page | None = None  # if the image is a page of a stack
+    radius: Radius | None = None
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         objects = []
@@ -314,7 +336,7 @@ class _VectorParser:
         for crs, rows in marshal.loads(file.data):
             try:
                 features = self._on_this_page([VectorFeature(*row) for row in rows], ignored)
-                outlines = _outlines_in_pixels(features, crs, size, geo)
+                outlines = _outlines_in_pixels(features, crs, size, geo, self.radius)
             except InputError as error:
                 raise InputError.from_error(error, prefix=f"{file.where}: ") from None
             for feature, (rings, cut) in zip(features, outlines, strict=True):
@@ -370,23 +392,24 @@ def _on_page(entry: LabelEntry, page: Page) -> LabelEntry:
 
 
 def _outlines_in_pixels(
-    features: list[VectorFeature], crs: str, size: Size, geo: Geo | None
+    features: list[VectorFeature], crs: str, size: Size, geo: Geo | None, radius: Radius | None
 ) -> Iterable[Outline]:
     """Returns the features' outlines, once it is decided whether they lie on the ground or in pixels."""
+    as_drawn = (_as_drawn(feature, radius) for feature in features)
     if crs == PIXELS:
-        return map(_as_drawn, features)
+        return as_drawn
     if not (geo and geo.affine):
         if crs in (UNKNOWN_CRS, DEGREES_OR_PIXELS):
-            return map(_as_drawn, features)
+            return as_drawn
         raise InputError(
             f"its features lie on the ground, but their image {_NO_TRANSFORM}",
             "give the image as a GeoTIFF or with a world file, or the features in pixels and with no `crs`",
         )
-    ground = Ground(geo, crs)
+    ground = Ground(geo, crs, radius)
     if crs == UNKNOWN_CRS and not any(rings for rings, _ in ground.outlines(features, size)):
-        return map(_as_drawn, features)
+        return as_drawn
     return ground.outlines(features, size)
 
 
-def _as_drawn(feature: VectorFeature) -> Outline:
-    return rings_without_holes(feature.polygons), False
+def _as_drawn(feature: VectorFeature, radius: Radius | None) -> Outline:
+    return rings_without_holes(with_lines_widened(feature.polygons, feature.lines, radius)), False

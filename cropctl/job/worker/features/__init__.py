@@ -7,7 +7,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cropctl.job.worker.features.base import Feature
+from cropctl.job.worker.features.base import Feature, RecentResults
 from cropctl.job.worker.features.masks import MaskCounts, MaskMapping, MaskPadding
 from cropctl.job.worker.features.pixels import CallGaps, PixelSizes, Thinning, TileProgress
 from cropctl.job.worker.features.stretch import SharedStretch, Wholes
@@ -25,14 +25,19 @@ def features_for(worker: "Worker") -> list[MakeFeature]:
     config = job.config
     masks = config.input.masks
     features: list[MakeFeature] = []
-    if job.reads_levels or config.input.pixel_size:
+    recent = RecentResults()
+    if job.needs_pixel_size or config.input.pixel_size:
         features.append(PixelSizes)
+    if config.input.area:
+        from cropctl.job.worker.features.area import Area  # slow to import, as the labels' features are
+
+        features.append(partial(Area, recent))
     if job.mask_rules.fill and not (masks and masks.fill):
         features.append(MaskPadding)
     if job.mask_map and not job.paints:
         features.append(MaskMapping)
     if job.catalog:
-        features += _label_features(worker)
+        features += _label_features(worker, recent)
     if config.calls:
         features.append(CallGaps)
     if any(step.uses_whole_image for step in config.steps):
@@ -46,7 +51,7 @@ def features_for(worker: "Worker") -> list[MakeFeature]:
     return features
 
 
-def _label_features(worker: "Worker") -> list[MakeFeature]:
+def _label_features(worker: "Worker", recent: RecentResults) -> list[MakeFeature]:
     # These bring the libraries of geometry, which are slow to import.
     from cropctl.job.worker.features.objects import Objects
     from cropctl.job.worker.features.outlines import MapTracing, MaskPainting, Tracer
@@ -55,7 +60,11 @@ def _label_features(worker: "Worker") -> list[MakeFeature]:
     if job.config.stored_join:
         return [MapTracing] if job.config.traces_map else []
     tracer = Tracer(partial(worker.budget.claim, check=worker.pool.check)) if job.traces else None
-    features: list[MakeFeature] = [partial(Objects, tracer.trace if tracer else None)]
+    features: list[MakeFeature] = [partial(Objects, tracer.trace if tracer else None, recent)]
+    if job.config.tile_class is not None:
+        from cropctl.job.worker.features.tile_classes import TileClasses
+
+        features.append(partial(TileClasses, recent))
     if job.paints:
         features.append(MaskPainting)
     return features

@@ -1,17 +1,25 @@
 """`Feature`: a part of the work on one source that only some jobs have."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import TypeVar
 
 from cropctl.core.findings import Findings
 from cropctl.core.types import Array, Record, Role
+from cropctl.geometry.placement import Placement
+from cropctl.images.geo import Geo
 from cropctl.images.mask_values import ValueCounts
 from cropctl.images.names import Codec
 from cropctl.job.worker.encoding import Watcher
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.validity import ValidityMask
-from cropctl.plan.render import Renderer
+from cropctl.plan.render import Memo, Renderer
 from cropctl.plan.samples import SamplePlan
+
+T = TypeVar("T")
+
+_MOST_RESULTS = 12  # a few for each of the huge images that a worker's threads have open
 
 
 @dataclass(slots=True)
@@ -58,3 +66,22 @@ class Feature:
 
     def after_samples(self) -> None:
         """All of the source's samples for one shard are made."""
+
+
+class RecentResults:
+    """Keeps what features work out for a whole source, since a huge one is opened for each of its shards."""
+
+    def __init__(self) -> None:
+        self._memo_for = lru_cache(_MOST_RESULTS)(lambda *key: Memo())
+
+    def get(self, opened: OpenSource, what: Hashable, compute: Callable[[], T]) -> T:
+        return self._memo_for(opened.source.key, opened.source.stamp, what).get(what, compute)
+
+
+def geo_of(opened: OpenSource) -> Geo | None:
+    """Returns where the source's image lies. A receipt keeps the georeference of the original image."""
+    geo = opened.pictures["image"].info.geo
+    record = opened.source.record
+    if geo and record:
+        return geo.placed(Placement.from_record(record["placement"]))
+    return geo

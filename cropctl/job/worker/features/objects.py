@@ -8,20 +8,24 @@ import numpy as np
 
 from cropctl.core.findings import Findings
 from cropctl.core.types import Array, Role, Size
+from cropctl.errors import AmbiguousInput
 from cropctl.geometry.placement import Placement
 from cropctl.images.header import UINT8
-from cropctl.job.worker.features.base import Draft, Feature
+from cropctl.job.worker.features.base import Draft, Feature, RecentResults, geo_of
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.validity import image_with_gaps
 from cropctl.labels import Annotation, Box, Object, Placed, Placer
+from cropctl.labels.box import SLACK
+from cropctl.labels.buffers import Radius, radius_in_pixels
 from cropctl.labels.cutter import SampleWindows
-from cropctl.labels.mask_conversion import PaintedMask, with_instance_values
+from cropctl.labels.mask_conversion import MASK_VALUE, PaintedMask, with_instance_values
 from cropctl.labels.model import EVERYTHING
 from cropctl.labels.placer import without_unmovable
 from cropctl.labels.repair import repair
 from cropctl.plan.nodata import ValidPixels, pixels_with_data
 from cropctl.plan.render import KEPT_BYTES, Renderer
 from cropctl.plan.samples import SamplePlan
+from cropctl.sources.georeferences import is_recorded
 from cropctl.sources.job import Job
 from cropctl.steps.base import CropBox
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
@@ -31,6 +35,8 @@ _WITHOUT_AREA = (
     "dropped: outside the image",
     "ignored: features with no area on their image",
 )
+_OUTSIDE_AREA = "dropped: outside the area"
+_LARGEST_RADIUS = 10_000  # pixels. Past this the unit is a slip, as with metres on a slide
 
 
 class Objects(Feature):
@@ -39,14 +45,17 @@ class Objects(Feature):
     With `trace`, they come from the source's mask.
     """
 
-    def __init__(self, trace: Callable[[OpenSource], Annotation] | None, opened: OpenSource) -> None:
+    def __init__(
+        self, trace: Callable[[OpenSource], Annotation] | None, recent: RecentResults, opened: OpenSource
+    ) -> None:
         super().__init__(opened)
         self._trace = trace
+        self._recent = recent
 
     def before_planning(self) -> None:
         job = self.job
-        pictures_need_them = job.paints or not job.carries_objects
-        if not (self.opened.with_objects or pictures_need_them):
+        plan_needs_them = job.paints or job.config.makes_chips or job.config.tile_class is not None
+        if not (self.opened.with_objects or plan_needs_them):
             return
         size = self.opened.pictures["image"].info.upright_size
         annotation, counts = self._read(size)
@@ -58,9 +67,33 @@ class Objects(Feature):
         if job.class_map:
             annotation, left_out = job.class_map.apply(annotation, self.opened.name)
             counts += left_out
+        outside: tuple[Object, ...] = ()
+        if job.config.input.area:
+            within, outside = self._divided_by_area(annotation.objects)
+            counts += Counter({_OUTSIDE_AREA: len(annotation.objects) - len(within)})
+            annotation = annotation._replace(objects=within)
         if job.config.input.masks and job.config.input.masks.paint == "instances":
             annotation = with_instance_values(annotation, keeps_crowds)
-        self.opened.objects = SourceObjects(job, size, annotation, counts)
+            self._check_ignore_value_is_free(annotation.objects)
+        self.opened.objects = SourceObjects(job, size, annotation, counts, outside)
+
+    def _divided_by_area(self, objects: Sequence[Object]) -> tuple[tuple[Object, ...], tuple[Object, ...]]:
+        """Returns the objects that reach into the area, and the regions of the image that lie outside it."""
+        from cropctl.job.worker.features.area import area_of
+
+        area = area_of(self._recent, self.opened)
+        within = self._recent.get(self.opened, "objects in the area", lambda: area.objects_within(objects))
+        return within, area.outside
+
+    def _check_ignore_value_is_free(self, instances: Sequence[Object]) -> None:
+        fill = self.job.mask_rules.fill
+        if not (self.job.config.input.area and fill):
+            return
+        if any(obj.extra.get(MASK_VALUE) == fill[0] for obj in instances):
+            raise AmbiguousInput(
+                f"{self.opened.name} has an instance {fill[0]}, which is the masks' value outside the area",
+                "choose another value for that, as with --mask-fill=-1",
+            )
 
     def _read(self, size: Size) -> tuple[Annotation, Counter[str]]:
         """Returns the objects before `map`, `keep` and `crowds`, with the counts of reading them."""
@@ -70,17 +103,33 @@ class Objects(Feature):
         if self._trace:
             annotation = self._trace(self.opened)
         elif source.labels:
-            geo = self.opened.pictures["image"].info.geo
-            if geo and record:  # a receipt keeps the georeference of the original image
-                geo = geo.placed(Placement.from_record(record["placement"]))
-            return source.labels.resolve(
-                size, geo, self.job.class_map.wanted if self.job.class_map else EVERYTHING
-            )
+            entry = source.labels
+            if self.job.config.buffer:
+                entry = entry.widened(self._radius(self.job.config.buffer))
+            wanted = self.job.class_map.wanted if self.job.class_map else EVERYTHING
+            return entry.resolve(size, geo_of(self.opened), wanted)
         elif record and (not settings or settings.are_inherited):
             annotation = Annotation.from_record(record)
         else:
             return Annotation(), Counter({"images without labels": 1})
         return annotation, Counter(read=len(annotation.objects))  # cropctl made these, so they need no repair
+
+    def _radius(self, buffer: float | str) -> Radius:
+        """Returns `buffer` in the image's pixels."""
+        name = self.opened.name
+        pixel_size = self.opened.pixel_size
+        radius = radius_in_pixels(buffer, pixel_size if is_recorded(pixel_size) else None)
+        if not radius:
+            raise AmbiguousInput(
+                f"{name} records no pixel size, so a `buffer` of {buffer} cannot be measured on it",
+                "give the size, as with --input-pixel-size 0.5m, or the radius in pixels, as with --buffer 3",
+            )
+        if min(radius) <= SLACK or max(radius) > _LARGEST_RADIUS:
+            raise AmbiguousInput(
+                f"on {name}, a `buffer` of {buffer} is {radius[0]:,.3g} pixels",
+                "check its unit, or give the radius in pixels, as with --buffer 3",
+            )
+        return radius
 
     def after_planning(self) -> None:
         if self.opened.objects:
@@ -89,6 +138,8 @@ class Objects(Feature):
     def on_sample(self, draft: Draft) -> None:
         objects = self.opened.objects
         assert objects
+        if not (objects.are_chips or self.job.carries_objects):
+            return  # they have given the sample its class
         image = image_with_gaps(draft.sample, self.opened.infos["image"])
         draft.findings = Findings()
         if objects.are_chips:
@@ -119,10 +170,13 @@ def _with_difficult_as_crowds(annotation: Annotation) -> Annotation:
 class SourceObjects:
     """Objects are known by their index among those that can be written. Threads may share this."""
 
-    def __init__(self, job: Job, size: Size, annotation: Annotation, counts: Counter[str]) -> None:
+    def __init__(
+        self, job: Job, size: Size, annotation: Annotation, counts: Counter[str], outside: tuple[Object, ...]
+    ) -> None:
         assert job.catalog
         self.annotation = annotation
-        self.are_chips = not job.carries_objects  # each object becomes a sample of its own
+        self.outside = outside  # the parts of the image that lie outside `input.area`
+        self.are_chips = job.config.makes_chips  # each object becomes a sample of its own
         self._job = job
         self._size = size
         self._catalog = job.catalog
@@ -139,9 +193,11 @@ class SourceObjects:
         if min_visible is None:
             min_visible = DEFAULT_MIN_VISIBLE
         self._placer = Placer(annotation._replace(objects=self._written), job.catalog, min_visible)
-        self._region_placer = None
-        if annotation.ignored_regions and marks_ignored and _crowds_setting(job) != "drop":
-            self._region_placer = Placer(Annotation(annotation.ignored_regions), job.catalog, min_visible=0)
+        self._marks_regions = marks_ignored and _crowds_setting(job) != "drop"
+        regions = annotation.ignored_regions if self._marks_regions else ()
+        if marks_ignored and not annotation.is_unlabelled:
+            regions += outside
+        self._region_placer = Placer(Annotation(regions), job.catalog, min_visible=0) if regions else None
 
         self._windows: SampleWindows | None = None
         self._chipped: set[int] = set()
@@ -227,8 +283,14 @@ class SourceObjects:
         """Returns what is left out of the source, or chosen for it, whatever its samples are."""
         findings = Findings()
         findings.leave_out("crowds and ignored objects", self._counts["dropped: crowd"])
-        if not self._region_placer:
+        if not self._marks_regions:
             findings.leave_out("ignored regions", len(self.annotation.ignored_regions))
+        findings.leave_out("objects outside the area", self._counts[_OUTSIDE_AREA])
+        if self.outside and self._job.carries_objects:
+            if self._region_placer:
+                findings.choose("what a sample shows outside the area is marked as a crowd of every class")
+            else:
+                findings.choose("these labels have no mark for what a sample shows outside the area")
         without_area = sum(self._counts[reason] for reason in _WITHOUT_AREA)
         findings.leave_out("objects with no area in their image", without_area)
         if self._writer and self._writer.writes_boxes_as_outlines(self._written):
@@ -239,6 +301,8 @@ class SourceObjects:
         """Returns the counts of the whole source. `shown` are the objects in all samples but the others."""
         if self.are_chips:
             in_any_sample = set(self._chipped)
+        elif not self._job.carries_objects:  # all have had their say in the samples' classes
+            in_any_sample = set(range(len(self._written)))
         else:
             in_any_sample = self._on_nodata.union(shown)  # those on NoData have a count of their own
             for sample in other_samples:

@@ -31,7 +31,7 @@ class PixelSizes(Feature):
         size = self._of_tiles(opened) if isinstance(opened, OpenTiles) else None
         if isinstance(opened, OpenImage):
             size = self._of_image(opened)
-        if self.job.reads_levels:
+        if self.job.needs_pixel_size:
             opened.pixel_size = size
 
     def _of_tiles(self, opened: OpenTiles) -> PixelSize | None:
@@ -88,11 +88,15 @@ class Thinning(Feature):
 
     def on_sample(self, draft: Draft) -> None:
         is_drawn = self.job.may_thin(draft.record.get("split"), draft.record["key"])
-        if is_drawn and not draft.objects_shown and self._is_empty(draft):
+        if is_drawn and self._is_empty(draft):
             draft.dropped = THINNED
 
     def _is_empty(self, draft: Draft) -> bool:
-        """Judges a sample that has no object: by its mask, or else by its labels, or else by its image."""
+        """Judges by `tile_class`, or else by objects and the mask, or else by the image."""
+        if self.job.background_class is not None:
+            return draft.sample.class_id == self.job.background_class
+        if draft.objects_shown:
+            return False
         has_mask = "mask" in self.opened.pictures
         if self.job.catalog and not has_mask:
             return self.job.carries_objects
@@ -103,8 +107,15 @@ class Thinning(Feature):
         pixels = draft.rendered[layer.info.role] = draft.renderer.render(layer.recipe)
         pixels = real_part(pixels, self.opened.provenance_of(draft.sample).placement)
         if has_mask:
-            return is_background(pixels, self.opened.pictures["mask"].background(self.job.mask_background))
+            return is_background(pixels, self._empty_values())
         return _is_blank(pixels, layer.recipe.nodata)
+
+    def _empty_values(self) -> list[int | str]:
+        values = list(self.opened.pictures["mask"].background(self.job.mask_background))
+        fill = self.job.mask_rules.fill
+        if self.job.config.input.area and fill and len(set(fill)) == 1 and float(fill[0]).is_integer():
+            values.append(int(fill[0]))
+        return values
 
 
 def real_part(pixels: Array, placement: Placement) -> Array:

@@ -20,7 +20,7 @@ from cropctl.geometry.placement import Placement
 from cropctl.images.info import PictureInfo
 from cropctl.labels.buffers import Radius, radius_in_pixels
 from cropctl.labels.formats import LABEL_FORMATS
-from cropctl.labels.formats.drawn_shapes import NO_CLASS, ShapeSurvey
+from cropctl.labels.formats.drawn_shapes import NO_CLASS
 from cropctl.labels.formats.label_set import UNLABELLED_IMAGE, LabelSet, SceneHeader
 from cropctl.labels.model import EVERYTHING, Wanted
 from cropctl.labels.repair import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
@@ -59,9 +59,10 @@ def check_label_set(
             raise PipelineError(f"{where}: {fault}, or keep only what fits with --ignore shapes")
 
 
-def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
+def check_shapes(search: Search, labels: LabelSet) -> None:
     """Stops if any shape is of an unknown kind, or if more than a few strays have no area."""
     config = search.config.input
+    shapes = labels.shapes
     search.findings.leave_out("points and lines", shapes.lines.total())
     search.findings.leave_out("empty shapes", shapes.empty)
     search.findings.leave_out("shapes that cannot be read", shapes.unread)
@@ -73,7 +74,7 @@ def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
             "draw such shapes as boxes or polygons, or go on without them with --ignore shapes",
         )
     for name in filter((config.labels or LabelsConfig()).keeps, sorted(shapes.lines)):
-        if not _are_strays(shapes, name):
+        if not _are_strays(labels, name):
             lines = shapes.lines[name]
             of_class = "" if name == NO_CLASS else f" of the class `{name}`"
             raise PipelineError(
@@ -89,11 +90,17 @@ def check_shapes(search: Search, shapes: ShapeSurvey) -> None:
         )
 
 
-def _are_strays(shapes: ShapeSurvey, name: str) -> bool:
-    """True if the lines and points of a class are few beside its areas, as slips of the hand are."""
+def _are_strays(labels: LabelSet, name: str) -> bool:
+    """True if the lines and points of a class are slips of the hand or notes, and not labels."""
+    shapes = labels.shapes
     lines = shapes.lines[name]
-    areas = shapes.with_area if name == NO_CLASS else shapes.areas[name]  # a ruler is given no class
-    return lines <= areas and lines <= max(_FEW_STRAYS, _STRAY_SHARE * areas)
+    if areas := shapes.areas[name]:
+        return lines <= min(areas, max(_FEW_STRAYS, _STRAY_SHARE * areas))
+    if name == NO_CLASS:  # rulers and landmarks, beside regions that have classes
+        return lines <= shapes.with_area
+    if LABEL_FORMATS[labels.catalog.format].is_vector:  # one line may be all the roads of a scene
+        return False
+    return lines <= min(shapes.with_area, _FEW_STRAYS)
 
 
 def _check_names_fit(labels: LabelSet, images: list[str], where: str) -> None:

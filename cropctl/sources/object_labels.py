@@ -152,7 +152,7 @@ def read_labels(
     if object_labels.label_set:
         from cropctl.sources.label_checks import check_shapes
 
-        check_shapes(search, object_labels.label_set.shapes)  # first, since `keep` may name a class of lines
+        check_shapes(search, object_labels.label_set)  # first, since `keep` may name a class of lines
     if object_labels.catalog and settings and settings.changes_classes:
         object_labels.class_map = _class_map(object_labels.catalog, config, settings)
         object_labels.catalog = object_labels.class_map.catalog

@@ -92,7 +92,7 @@ def _images_by_file(source: LabelInput, files: Sequence[LabelFile]) -> dict[str,
         with suppress(PipelineError):
             matches = replace(source, images=slides).try_match(respelled)
             images |= {respelled[name]: image for image, name in matches.names.items()}
-    if objection and not images:
+    if objection and not images and len(files) > 1:  # a lone file may yet fit by its place
         raise objection
     return images
 

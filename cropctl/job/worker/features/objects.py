@@ -118,7 +118,9 @@ class Objects(Feature):
         """Returns `buffer` in the image's pixels."""
         name = self.opened.name
         pixel_size = self.opened.pixel_size
-        radius = radius_in_pixels(buffer, pixel_size if is_recorded(pixel_size) else None)
+        if not (self.job.config.input.pixel_size or is_recorded(pixel_size)):
+            pixel_size = None
+        radius = radius_in_pixels(buffer, pixel_size)
         if not radius:
             raise AmbiguousInput(
                 f"{name} records no pixel size, so a `buffer` of {buffer} cannot be measured on it",

@@ -1,6 +1,7 @@
 """Measures how much of each sample a region covers, for all the samples of an image at once."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 
 import numpy as np
 import shapely
@@ -11,7 +12,7 @@ from cropctl.labels.box import Box
 from cropctl.labels.model import Object
 from cropctl.labels.polygons import Region, clip, outline_of
 
-_MOST_POINTS = 128  # in a piece of a region. The cost of clipping a piece to a sample grows with its points
+_MOST_POINTS = 256  # in a piece of a region. The cost of clipping a piece to a sample grows with its points
 _LEAST_SIDE = 1  # of a piece that is worth halving, in pixels
 
 
@@ -26,7 +27,8 @@ def windows_of(placements: Sequence[Placement], size: Size, inset: float = 0) ->
 
     `inset` takes so much of a sample's pixel off each side.
     """
-    axes = np.array([sorted(placement) for placement in placements], float).reshape(-1, 2, 5)
+    axes_in_source_order = chain.from_iterable(map(sorted, placements))
+    axes = np.fromiter(chain.from_iterable(axes_in_source_order), float).reshape(-1, 2, 5)
     _, offset, scale, start, stop = np.moveaxis(axes[:, ::-1], 2, 0)  # each has a column for x, and one for y
     inset_by_axis = np.minimum(inset, (stop - start) / 2)
     one_end = offset + scale * (start + inset_by_axis)

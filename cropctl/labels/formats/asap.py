@@ -14,7 +14,7 @@ from cropctl.labels.formats.documents import Element, parse_xml
 from cropctl.labels.formats.label_set import LabelFile, LabelInput, LabelSet
 from cropctl.labels.formats.vector_features import PIXELS, VectorFeature, VectorLayer
 from cropctl.labels.repair import check_crossings
-from cropctl.labels.text import class_name, head_of, numbers, show, whole_number
+from cropctl.labels.text import class_name, head_of, numbers, show
 
 _ROOT = "ASAP_Annotations"
 _NONE = "None"  # stands for no group, and for no type
@@ -135,10 +135,11 @@ def _points(annotation: Element) -> Ring:
     coordinates = []
     for parent in annotation.find_all("Coordinates"):
         coordinates += [element.attributes for element in parent.find_all("Coordinate")]
-    coordinates.sort(key=lambda coordinate: whole_number(coordinate.get("Order", 0), "an `Order`"))
-    return numbers(
-        [coordinate.get(axis, "").replace(",", ".") for coordinate in coordinates for axis in "XY"]
-    )
+    orders = numbers([coordinate.get("Order", 0) for coordinate in coordinates])
+    texts = []
+    for index in sorted(range(len(orders)), key=orders.__getitem__):
+        texts += coordinates[index].get("X", ""), coordinates[index].get("Y", "")
+    return numbers([text.replace(",", ".") for text in texts])
 
 
 def _features(shapes: Sequence[_Shape], groups: _Groups) -> Iterator[VectorFeature]:

@@ -84,7 +84,6 @@ def test_tiles_outside_are_dropped_and_untile_fills_them():
             {"resize": {"size": 31}},
         ],
         [{"random_crop": {"size": 40, "count": 9}}, {"resize": {"size": 27}}],
-        [{"space_to_batch": {"block": 2}}],
     ],
 )
 def test_the_area_follows_the_steps(steps):
@@ -98,13 +97,21 @@ def test_the_area_follows_the_steps(steps):
     check_painted()
 
 
-@pytest.mark.parametrize("more", [(), ("--set", "input.max_pixels=5000")], ids=["whole", "by window"])
-def test_a_mask_file_keeps_its_values_only_inside(more):
+@pytest.mark.parametrize(
+    "command",
+    [
+        TILE,
+        (*TILE, "--set", "input.max_pixels=5000"),
+        ("apply", *TILE[1:4], *TILE[6:], "--step", "space_to_batch: {block: 2}"),
+    ],
+    ids=["whole", "by window", "interleaved"],
+)
+def test_a_mask_file_keeps_its_values_only_inside(command):
     ids = noise(*SIZE, channels=0) % 5
     scene("masks/a.tif")
     with rasterio.open("masks/a.tif", "r+") as file:
         file.write(ids, 1)
-    cli(*TILE, "--masks", "masks", *more)
+    cli(*command, "--masks", "masks")
     cli("untile", "out", "-o", "whole")
     assert np.array_equal(load("whole/masks/a.tif"), np.where(inside(AREA), ids, 255))
 

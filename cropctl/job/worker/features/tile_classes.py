@@ -44,20 +44,16 @@ class TileClasses(Feature):
         regions = self._regions_by_class(ordinary, objects.outside)
 
         class_ids = np.full(len(placements), self.job.background_class)
-        best_shares = np.zeros(len(placements))
+        largest_shares = np.zeros(len(placements))
         # As in a painted mask, the smaller region lies on top, and so wins a tie.
         for class_id in sorted(regions, key=lambda class_id: (regions[class_id].area, class_id)):
             shares = windows.shares_covered_by(regions[class_id]).round(_DIGITS)
-            wins = self._are_enough(shares) & (shares > best_shares)
-            class_ids[wins] = class_id
-            best_shares[wins] = shares[wins]
+            class_ids[self._are_enough(shares) & (shares > largest_shares)] = class_id
+            largest_shares = np.maximum(largest_shares, shares)
 
-        is_unknown = np.zeros(len(placements), bool)
-        if ignored or objects.outside:
-            unknown = union_of([*ignored, *objects.outside])
-            for region in (unknown, *(unknown.union(region) for region in regions.values())):
-                is_unknown |= self._are_enough(windows.shares_covered_by(region).round(_DIGITS))
-            is_unknown &= best_shares == 0
+        unlabelled_shares = windows.shares_covered_by(union_of([*ignored, *objects.outside]))
+        possible_shares = (largest_shares + unlabelled_shares).round(_DIGITS)
+        is_unknown = self._are_enough(possible_shares) & ~self._are_enough(largest_shares)
 
         samples = []
         for sample, class_id, has_none in zip(plan.samples, class_ids.tolist(), is_unknown, strict=True):

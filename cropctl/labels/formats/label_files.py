@@ -144,9 +144,9 @@ def find_area(location: str, output: str | None = None) -> FoundLabels:
     for format in LABEL_FORMATS.values():
         if format.is_vector:
             suffixes.update(format.suffixes, format.sidecars)
-    files = [entry for entry in found.labels if entry.name == found.name or suffix_of(entry.name) in suffixes]
+    files = [entry for entry in found.labels if suffix_of(entry.name) in suffixes]
     if not files:
-        raise PipelineError(f"{found.where} holds no vector file", AREA_FORMATS)
+        raise PipelineError(f"{found.where} holds no vector file that cropctl reads", AREA_FORMATS)
     return found._replace(labels=files, class_files=[])
 
 

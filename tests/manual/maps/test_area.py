@@ -16,7 +16,7 @@ from rasterio.warp import transform_geom
 
 from tests.support.asap import annotation, asap
 from tests.support.jobs import cli, load, noise, records, report, save, tree
-from tests.support.label_sets import SIZE, pipeline, put
+from tests.support.label_sets import SIZE, coco, pipeline, put
 from tests.support.vector_labels import HOUSE, NORTH_UP, UTM, collection, feature, on_ground, scene
 
 AREA = shapely.Point(55.3, 47.2).buffer(41) - shapely.Point(60.1, 60.4).buffer(9)
@@ -234,7 +234,8 @@ def test_a_rerun_sees_a_changed_area():
         ("a.geojson", on_map(AREA, transform=BESIDE), "every sample is dropped (area 28)"),
         ("area.geojson", on_map(AREA.exterior), "feature 1 is a line or a point"),
         ("area.geojson", on_map(), "has no polygon"),
-        ("a.txt", "0 .5 .5 .2 .2", "holds yolo labels, and no area"),
+        ("a.json", coco({"bbox": [1, 1, 9, 9]}), "holds coco labels, and no area"),
+        ("a.kml", "<kml/>", "give the area as GeoJSON"),
         ("other.geojson", None, "check the area's path"),
     ],
 )

@@ -34,10 +34,12 @@ class Areas:
             is_area=True,
         )
         shapes = self._set.shapes
-        if shapes.lines:
+        search.findings.ignore("areas without an image", len(self._set.unmatched))
+        search.findings.leave_out("points and lines in the area's files", shapes.lines.total())
+        if shapes.lines.total() > shapes.with_area:
             raise PipelineError(
                 f"{min(shapes.first_lines.values())} is a line or a point, which encloses no area",
-                "draw the area as polygons, and remove any other shapes from its file",
+                "draw the area as polygons",
             )
         has_faults = any(entry.file.fault for entry in self._set.entries.values())
         if not (shapes.areas or has_faults):

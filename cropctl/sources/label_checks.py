@@ -20,7 +20,7 @@ from cropctl.geometry.placement import Placement
 from cropctl.images.info import PictureInfo
 from cropctl.labels.buffers import Radius, radius_in_pixels
 from cropctl.labels.formats import LABEL_FORMATS
-from cropctl.labels.formats.drawn_shapes import NO_CLASS
+from cropctl.labels.formats.drawn_shapes import NO_CLASS, ShapeSurvey
 from cropctl.labels.formats.label_set import UNLABELLED_IMAGE, LabelSet, SceneHeader
 from cropctl.labels.model import EVERYTHING, Wanted
 from cropctl.labels.repair import FRACTIONAL, MOSTLY_OUTSIDE, fault_of_most
@@ -73,8 +73,13 @@ def check_shapes(search: Search, labels: LabelSet) -> None:
             f"{shapes.first_unread}, which cropctl cannot read",
             "draw such shapes as boxes or polygons, or go on without them with --ignore shapes",
         )
-    for name in filter((config.labels or LabelsConfig()).keeps, sorted(shapes.lines)):
-        if not _are_strays(labels, name):
+    names = list(filter((config.labels or LabelsConfig()).keeps, sorted(shapes.lines)))
+    are_most = sum(shapes.lines[name] for name in names) > shapes.with_area
+    # Sets of boxes from LabelMe and CVAT often have lanes or landmarks too, which are for another task.
+    paints = config.masks and config.masks.paint
+    each_class_counts = paints or LABEL_FORMATS[labels.catalog.format].is_vector
+    for name in sorted(names, key=shapes.lines.__getitem__, reverse=True):
+        if are_most or (each_class_counts and not _are_strays(shapes, name)):
             lines = shapes.lines[name]
             of_class = "" if name == NO_CLASS else f" of the class `{name}`"
             raise PipelineError(
@@ -90,17 +95,12 @@ def check_shapes(search: Search, labels: LabelSet) -> None:
         )
 
 
-def _are_strays(labels: LabelSet, name: str) -> bool:
+def _are_strays(shapes: ShapeSurvey, name: str) -> bool:
     """True if the lines and points of a class are slips of the hand or notes, and not labels."""
-    shapes = labels.shapes
     lines = shapes.lines[name]
     if areas := shapes.areas[name]:
         return lines <= min(areas, max(_FEW_STRAYS, _STRAY_SHARE * areas))
-    if name == NO_CLASS:  # rulers and landmarks, beside regions that have classes
-        return lines <= shapes.with_area
-    if LABEL_FORMATS[labels.catalog.format].is_vector:  # one line may be all the roads of a scene
-        return False
-    return lines <= min(shapes.with_area, _FEW_STRAYS)
+    return name == NO_CLASS  # rulers and landmarks, beside regions that have classes
 
 
 def _check_names_fit(labels: LabelSet, images: list[str], where: str) -> None:

@@ -136,7 +136,7 @@ def _points(annotation: Element) -> Ring:
     for parent in annotation.find_all("Coordinates"):
         coordinates += [element.attributes for element in parent.find_all("Coordinate")]
     orders = numbers([coordinate.get("Order", 0) for coordinate in coordinates])
-    texts = []
+    texts: list[str] = []
     for index in sorted(range(len(orders)), key=orders.__getitem__):
         texts += coordinates[index].get("X", ""), coordinates[index].get("Y", "")
     return numbers([text.replace(",", ".") for text in texts])

@@ -145,6 +145,14 @@ def test_a_radius_that_cannot_be_meant_stops(buffer, words):
     assert words in cli(*PAINT, "--buffer", buffer, status=2).stderr
 
 
+def test_a_crack_among_boxes_stops_only_a_job_that_paints():
+    save("scenes/a.png", noise(*SIZE))
+    box = {"label": "sign", "shape_type": "rectangle", "points": [[5, 5], [20, 20]]}
+    put(Path("labels"), {"a.json": {"shapes": [box, box, LABELME[0]], "imagePath": "a.png"}})
+    assert "`crack`" in cli(*PAINT[:5], "labels", *PAINT[6:], status=2).stderr
+    assert report(*PAINT[:5], "labels")["left_out"] == {"points and lines": 1}
+
+
 def test_a_format_without_lines_refuses_a_buffer():
     save("scenes/a.png", noise(*SIZE))
     put(Path(), {"labels/a.txt": "0 .5 .5 .2 .2"})

@@ -258,7 +258,12 @@ class _SampleForecast:
         objects = opened.objects if job.carries_objects else None
         placed = objects.placed_in(sample) if objects else None
         shows_objects = bool(placed and placed.kept)
-        if job.may_thin(split, opened.key_prefix + sample.key) and not shows_objects:
+        may_thin = job.may_thin(split, opened.key_prefix + sample.key)
+        if job.background_class is not None:
+            if may_thin and sample.class_id == job.background_class:
+                self._dropped[index] = THINNED
+                return
+        elif may_thin and not shows_objects:
             # Labels alone settle whether a sample is empty, but a mask or an image has to be seen.
             if "mask" in job.roles or not opened.objects:
                 self._undecided.add(index)

@@ -154,6 +154,7 @@ class Source(NamedTuple):
     split: str | None = None
     class_id: int | None = None
     labels: "LabelEntry | None" = None
+    area: "LabelEntry | None" = None  # the part of it that the ground truth covers
     boxes: tuple[CropBox, ...] = ()  # from a CSV file
     row: Row = NO_ROW
     duplicate_of: str | None = None  # the key of the copy that is kept in its place

@@ -174,7 +174,13 @@ class _Composer:
             if cell.number in struck_out:
                 strike_out(picture)
             mosaic.paste(picture, (cell.left, cell.top))
-            baseline = cell.top + picture.height + 14
+            bottom = cell.top + picture.height
+            if caption and self._job.background_class is not None:  # a grid has no room between its rows
+                bottom -= _CAPTION_HEIGHT
+                mosaic.paste(
+                    BACKGROUND, (cell.left, bottom, cell.left + picture.width, bottom + _CAPTION_HEIGHT)
+                )
+            baseline = bottom + 14
             write_text(mosaic, cell.left, baseline, caption, 12, FAINT, room=max(picture.width, 48))
         return mosaic
 

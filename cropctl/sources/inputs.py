@@ -98,6 +98,7 @@ class Inputs(NamedTuple):
     listings: dict[str, Listing]  # of the images, and of any masks, pairs and predictions
     roots: dict[str, Root]  # by the same names
     labels: "FoundLabels | None"
+    area: "FoundLabels | None"
     box_file: JobFile | None
     neighbours: dict[str, list[Entry]]  # by root: the attachments' files that its listing passes over
     split_lists: SplitLists
@@ -123,9 +124,9 @@ class Inputs(NamedTuple):
         split_lists = [file.entry for file in self.split_lists.image_sets] + self.split_lists.of_labels
         for entry in split_lists:
             entries.append(entry._replace(name=entry.name.rpartition("/")[2]))
-        if self.labels:
-            for entry in chain(self.labels.labels, *self.labels.class_files):
-                entries.append(entry._replace(name=relpath(entry.name, self.labels.name or ".")))
+        for found in filter(None, (self.labels, self.area)):
+            for entry in chain(found.labels, *found.class_files):
+                entries.append(entry._replace(name=relpath(entry.name, found.name or ".")))
 
         settings: list[object] = [max_pixels]
         if self.mask_map:
@@ -138,13 +139,13 @@ class Inputs(NamedTuple):
             yield from chain.from_iterable(by_picture.values())
 
     def label_and_table_files(self) -> Iterator[tuple[Folder, Entry]]:
-        """Yields the files that are read before any image: labels, class lists, boxes and tables."""
+        """Yields the files that are read before any image: labels, areas, class lists, boxes and tables."""
         for file in (self.box_file, *self.tables):
             if file:
                 yield file
-        if self.labels:
-            for entry in chain(self.labels.labels, *self.labels.class_files):
-                yield self.labels.folder, entry
+        for found in filter(None, (self.labels, self.area)):
+            for entry in chain(found.labels, *found.class_files):
+                yield found.folder, entry
 
     def files(self) -> Iterator[tuple[Folder, str]]:
         """Yields every file that was listed, as its folder and its name."""
@@ -159,6 +160,9 @@ class Inputs(NamedTuple):
         if self.labels:
             for entry in chain(self.labels.labels, *self.labels.class_files, self.split_lists.of_labels):
                 yield self.labels.folder, entry.name
+        if self.area:
+            for entry in self.area.labels:
+                yield self.area.folder, entry.name
 
 
 def list_inputs(
@@ -170,6 +174,7 @@ def list_inputs(
     """
     mask_map = _read_mask_map(typed)  # first, so that a bad map is told at once
     calls = _list_call_files(typed)
+    area = _list_area(typed)
 
     listings = {}
     neighbours = {}
@@ -178,7 +183,7 @@ def list_inputs(
         parts_of_images = set_aside_parts_of_images(listing, typed.input)
         if may_stop:
             check_no_part_is_annotated(listing, parts_of_images)
-        layout = recognise_layout(typed, listing, _endings_of(attachments, typed), may_stop)
+        layout = _layout_beside(area, typed, listing, _endings_of(attachments, typed), may_stop)
         config = layout.config
         for root, location in folders_read(config).items():
             listings[root] = _listed_already(layout, root) or _list_pictures(config, root, location, advance)
@@ -189,6 +194,8 @@ def list_inputs(
     parts = find_parts(listings, config.input)
 
     labels = _list_labels(config, images)
+    if labels and area and labels.apart_from(area).labels:  # or else the labels are meant as the area too
+        labels = labels.apart_from(area)
     split_lists = _find_split_lists(config, listings, labels)
     box_file = None
     if config.box_source and not config.makes_chips:
@@ -196,8 +203,34 @@ def list_inputs(
     tables = _list_tables(layout)
     roots = _roots(listings)
     return Inputs(
-        layout, listings, roots, labels, box_file, neighbours, split_lists, mask_map, tables, calls, parts
+        layout,
+        listings,
+        roots,
+        labels,
+        area,
+        box_file,
+        neighbours,
+        split_lists,
+        mask_map,
+        tables,
+        calls,
+        parts,
     )
+
+
+def _layout_beside(
+    area: "FoundLabels | None", typed: Config, listing: Listing, endings: Sequence[str], may_stop: bool
+) -> Layout:
+    """Recognises the layout. An area's files look like labels, but are not taken for them unasked."""
+    layout = recognise_layout(typed, listing, endings, may_stop)
+    if not area or typed.input.labels:
+        return layout
+    labels = _list_labels(layout.config, listing)
+    if not labels or labels.apart_from(area).labels:
+        return layout
+    ignoring = typed.input.model_copy(update={"ignore": (*typed.input.ignore, "labels")})
+    layout = recognise_layout(typed.model_copy(update={"input": ignoring}), listing, endings, may_stop)
+    return layout._replace(typed=typed)
 
 
 def _endings_of(attachments: "Sequence[type[Attachment]]", config: Config) -> list[str]:
@@ -218,7 +251,8 @@ def spelled_out_input(
         return typed.input.images.removesuffix("/") + location.removeprefix(top)
 
     set_aside_parts_of_images(listing, located.input)
-    layout = recognise_layout(located, listing, _endings_of(attachments, located), may_stop=True)
+    endings = _endings_of(attachments, located)
+    layout = _layout_beside(_list_area(located), located, listing, endings, may_stop=True)
     return layout.config.input.with_paths(path_as_typed)
 
 
@@ -380,6 +414,14 @@ def _list_labels(config: Config, images: Listing) -> "FoundLabels | None":
     from cropctl.labels.formats.label_files import find_labels
 
     return find_labels(labels.path, labels.format, images.folder.location, config.output.path)
+
+
+def _list_area(config: Config) -> "FoundLabels | None":
+    if not config.input.area:
+        return None
+    from cropctl.labels.formats.label_files import find_area
+
+    return find_area(config.input.area, config.output.path)
 
 
 def _find_split_lists(

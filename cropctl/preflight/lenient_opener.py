@@ -55,7 +55,7 @@ class LenientOpener:
     def _new_worker(self, roles: tuple[Role, ...], input_keys: dict[str, Any]) -> Worker:
         """Returns a worker that only opens sources, and so has no threads."""
         config = self._job.config
-        changes = input_keys | {"masks": None, "labels": None}
+        changes = input_keys | {"masks": None, "labels": None, "area": None}
         if "pair" not in roles:
             changes["pairs"] = None
         config = config.model_copy(update={"input": config.input.model_copy(update=changes)})

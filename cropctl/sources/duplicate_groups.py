@@ -121,7 +121,7 @@ def _fingerprints(
 ) -> Iterator[tuple[Source, Fingerprint | None]]:
     """Yields each source with its fingerprint: a kept one, or else a new one if that may be made."""
     make = partial(_new_fingerprint, root, max_pixels)
-    usable = (source for source in sources if not source.problem)
+    usable = (_of_one_file(source) for source in sources if not source.problem)
     threads = ThreadPoolExecutor((hashing.workers or usable_cores()) + root.folder.extra_threads)
     try:
         with KeptFingerprints(root, may_write=hashing.may_decode) as kept:
@@ -141,6 +141,15 @@ def _fingerprints(
                     yield source, by_key.get(source.key)
     finally:
         threads.shutdown(cancel_futures=True)
+
+
+def _of_one_file(source: Source) -> Source:
+    if source.bands:  # its first band alone would make copies of images that differ
+        raise PipelineError(
+            "duplicates are not looked for among images that are joined from bands",
+            "join them first with `cropctl apply`, and compare its output",
+        )
+    return source
 
 
 def _new_fingerprint(root: Root, max_pixels: int, source: Source) -> Fingerprint | None:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from cropctl.core.extras import is_installed
 from cropctl.core.types import Array, Size
 from cropctl.images.geo import Geo
 from cropctl.images.info import PictureInfo
@@ -44,6 +45,19 @@ def can_be_warped(picture: PictureInfo, grid: PictureInfo) -> bool:
         if not (info.geo and info.geo.affine) or info.geo.affine in DUMMY_TRANSFORMS or info.orientation != 1:
             return False
     return True
+
+
+def leaves_gaps(picture: PictureInfo, grid: PictureInfo) -> bool:
+    """True if the picture must be warped onto the grid, and may have no data for a part of it."""
+    if not (picture.geo and grid.geo and can_be_warped(picture, grid) and is_installed("geo")):
+        return False
+    if whole_factor(picture, grid) == 1:
+        return False
+    from cropctl.images.warping import Warp
+
+    warp = Warp(picture.shape[:2], picture.geo, grid.shape[:2], grid.geo)
+    has_holes = picture.nodata is not None or picture.has_validity
+    return not warp.misses_target and (has_holes or not warp.covers_target)
 
 
 def lies_on_other_ground(

@@ -47,6 +47,7 @@ class MaskRules(NamedTuple):
     fill: Fill | None = None
     jpeg_colours: tuple[tuple[int, ...], ...] = ()  # to which the pixels of a JPEG mask are snapped
     objection: str | None = None  # why no run should use these masks; `inspect` and `preview` still can
+    nodata_is_background: bool = False  # so it stays in a mask that is warped, and does not become the fill
 
 
 class CodecSettings(NamedTuple):

@@ -6,10 +6,10 @@ Where the pipeline leaves one of these open, a survey of some of the masks decid
 import heapq
 import shlex
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import closing
+from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
-from itertools import count
+from itertools import count, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -22,6 +22,7 @@ from cropctl.core.types import Array, Role
 from cropctl.errors import InputError, PipelineError
 from cropctl.geometry.provenance import Fill
 from cropctl.images.header import UINT8, Header, ReadOptions
+from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import (
     BLACK,
     JPEG_NOISE,
@@ -44,6 +45,8 @@ from cropctl.images.mask_values import (
     sorted_value_names,
     value_name,
 )
+from cropctl.sources.georeferences import read_georeferenced_info, with_world_file, world_file_kind
+from cropctl.sources.grids import leaves_gaps
 from cropctl.sources.job import Job, MaskRules
 from cropctl.sources.picture_files import PictureFile
 from cropctl.sources.source import FileRef, Source, StoredTiles
@@ -94,8 +97,12 @@ def with_mask_rules(job: Job, sources: Table[Source]) -> Job:
     """Returns the job with its `mask_rules`."""
     if "mask" not in job.roles:
         return job
-    rules = _find_rules(job, _MaskSurvey(job, sources))
-    return replace(job, mask_rules=rules, stamp=stamp_with(job.stamp, rules.fill, rules.jpeg_colours))
+    survey = _MaskSurvey(job, sources)
+    rules = _find_rules(job, survey)
+    if survey.has_gaps_once_warped and _is_nodata_the_background(job, survey.masks):
+        rules = rules._replace(nodata_is_background=True)
+    stamp = stamp_with(job.stamp, rules.fill, rules.jpeg_colours, rules.nodata_is_background)
+    return replace(job, mask_rules=rules, stamp=stamp)
 
 
 def _find_rules(job: Job, survey: "_MaskSurvey") -> MaskRules:
@@ -173,6 +180,25 @@ class _MaskSurvey:
                 break
         return masks
 
+    @cached_attribute
+    def has_gaps_once_warped(self) -> bool:
+        """True if a mask lies on another grid than its image, and may have no data for a part of it."""
+        if "masks" not in self._job.roots or self._job.config.input.ignores("georeference"):
+            return False
+        for source in islice(self.picked(), _ENOUGH_MASKS):
+            with suppress(InputError):
+                mask = self._placed_info(source)
+                if not mask.geo:
+                    return False  # so a set of photos pays for one header
+                image = read_georeferenced_info(source, self._job.roots["images"], self._job.config.input)
+                if leaves_gaps(mask, image):
+                    return True
+        return False
+
+    def _placed_info(self, source: Source) -> PictureInfo:
+        world_file = source.attachments.get(world_file_kind("mask"))
+        return with_world_file(self._open(source).header, self._job.roots["masks"], world_file).info
+
     def all_pixels(self) -> Iterator[tuple[Header, Array]]:
         """Yields every mask of the job, a huge one in pieces."""
         for source in filter(_has_mask, self._sources.values()):
@@ -249,7 +275,7 @@ def _choose_fill(job: Job, survey: _MaskSurvey) -> Fill | None:
     It is None if no step can pad, so that a later job on this output is free to choose.
     """
     masks = job.config.input.masks
-    if job.config.input.area:
+    if job.config.input.area or survey.has_gaps_once_warped:
         return _ignore_value(job, survey)
     if masks and masks.fill:
         return masks.fill
@@ -350,11 +376,11 @@ def _are_instances(values_by_mask: Sequence[set[int]]) -> bool:
     return all_count_up and len(counts) > 2
 
 
-# --- The ignore value, in a job with an area ---
+# --- The ignore value, in a job with an area or with masks that cover only a part of their images ---
 
 
 def _ignore_value(job: Job, survey: _MaskSurvey) -> Fill:
-    """Returns the fill, which is also what masks have outside the area. So it must not be a class."""
+    """Returns the fill, which is also what masks have where nothing is labelled. So it must be no class."""
     masks = job.config.input.masks
     if masks and masks.fill:
         if job.paints and masks.fill[0] in _painted_ids(job):
@@ -370,8 +396,16 @@ def _ignore_value(job: Job, survey: _MaskSurvey) -> Fill:
     return (_free_value_in_files(survey.masks),)
 
 
+def _is_nodata_the_background(job: Job, masks: Sequence[_SurveyedMask]) -> bool:
+    """True for masks of one class whose 0 is tagged as NoData, as QGIS does when it rasterises polygons."""
+    values = {colour for mask in masks for colour in mask.colours}
+    return len(values) == 2 and _shared_nodata(masks) in job.mask_background
+
+
 def _no_ignore_value(cause: str, remedy: str) -> PipelineError:
-    return PipelineError(f"outside the area, masks need a value that is no class, but {cause}", remedy)
+    return PipelineError(
+        f"where nothing is labelled, masks need a value that is no class, but {cause}", remedy
+    )
 
 
 def _painted_ids(job: Job) -> Collection[int]:

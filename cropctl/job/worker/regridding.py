@@ -147,8 +147,8 @@ class Warped(WrappedPicture):
         positions = self._warp.nearest_positions(source, window)
         warped = _taken(window_of(pixels, *source), positions)
         has_data = _has_data(positions, validity, source)
-        if self.info.nodata is not None:
-            has_data &= valid_values(warped, self.info.nodata).any(axis=2)
+        if self.inner.info.nodata is not None:
+            has_data &= valid_values(warped, self.inner.info.nodata).any(axis=2)
         warped[~has_data] = self._gap
         return warped
 

@@ -22,11 +22,6 @@ class BandsProvider(FolderProvider):
 
     def sources(self) -> Iterator[Source]:
         config = self.search.config
-        if config.needs_duplicates:
-            raise PipelineError(
-                "duplicates are not looked for among images that are joined from bands",
-                "join them first with `cropctl apply`, and compare its output",
-            )
         pattern = BandPattern(config.input.name, config.input.bands)
         files = Table[tuple[BandName, FileRef]]()
         found_bands = set()

@@ -9,6 +9,7 @@ import cropctl
 from cropctl.core import extras
 from cropctl.images import warping
 from cropctl.job.worker import regridding
+from cropctl.sources import masks
 from tests.support.jobs import cli, noise, report
 from tests.support.maps_and_slides import UTM, corners, read_map, write_map
 
@@ -90,6 +91,25 @@ def test_ground_that_a_mask_does_not_cover_is_not_background():
     np.testing.assert_array_equal(
         read_map("out/masks/a.tif")[0], reprojected("masks/a.tif", "scenes/a.tif", 255)
     )
+
+
+@pytest.mark.parametrize(("classes", "zero_becomes"), [(2, 0), (4, 255)])
+def test_nodata_of_0_is_ignored_unless_it_is_the_background_of_one_class(classes, zero_becomes):
+    scene()
+    values = noise(50, 50, 1) % classes
+    write_map("masks/a.tif", values, 30, corner=CORNER, nodata=0)
+    cli("apply", "scenes", "--masks", "masks", "-o", "out")
+    expected = np.full((300, 340, 1), 255)
+    expected[:150, :150] = np.where(values == 0, zero_becomes, values).repeat(3, axis=0).repeat(3, axis=1)
+    np.testing.assert_array_equal(read_map("out/masks/a.tif")[0], expected)
+
+
+def test_gaps_that_the_survey_has_not_met_ask_for_a_value(monkeypatch):
+    monkeypatch.setattr(masks, "leaves_gaps", lambda *_: False)
+    scene()
+    write_map("masks/a.tif", noise(50, 50, 1) % 2, 30, corner=CORNER)
+    command = "tile", "scenes", "--masks", "masks", "--size", 128, "-o", "out"
+    assert "`--mask-fill 255`" in cli(*command, status=2).stderr
 
 
 def test_a_mask_whose_class_is_255_needs_a_map_only_if_it_has_gaps():

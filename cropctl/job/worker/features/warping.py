@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING
 
 from cropctl.geometry.provenance import Fill
+from cropctl.images.info import PictureInfo
 from cropctl.job.worker.features.base import Feature
 from cropctl.job.worker.open_source import OpenImage
 from cropctl.job.worker.pictures import Picture
@@ -22,12 +23,41 @@ class Warping(Feature):
         for role, (warp, grid) in opened.warps.items():
             picture = opened.pictures[role]
             if role == "mask":
-                gap = self._gap_in_mask(picture, warp)
-                opened.pictures[role] = Warped(picture, warp, grid, gap, blends=False)
-                opened.choose("masks on other grids are warped onto their images', by nearest neighbour")
+                opened.pictures[role] = self._warped_mask(picture, warp, grid)
             else:
                 opened.pictures[role] = Warped.with_gaps_marked(picture, warp, grid, blends=True)
                 opened.choose("pairs on other grids are warped onto their images', bilinearly")
 
-    def _gap_in_mask(self, mask: Picture, warp: "Warp") -> Fill:
-        return (255,)
+    def _warped_mask(self, mask: Picture, warp: "Warp", grid: PictureInfo) -> Picture:
+        rules = self.job.mask_rules
+        choice = "masks on other grids are warped onto their images', by nearest neighbour"
+        if rules.nodata_is_background:
+            mask.info = mask.info._replace(nodata=None)
+        nodata = mask.info.nodata
+        gap: Fill = (nodata or 0,)
+        if nodata is not None or mask.info.has_validity or not warp.covers_target:
+            gap = self._ignore_value(mask.info)
+            values = ",".join(f"{value:.10g}" for value in gap)
+            choice += f"; where they have no data, they have the value {values} (--mask-fill)"
+        self.opened.choose(choice)
+        warped = Warped(mask, warp, grid, gap, blends=False)
+        if nodata is not None and gap != (nodata,):  # no pixel has it any more
+            warped.info = warped.info._replace(nodata=None)
+        return warped
+
+    def _ignore_value(self, mask: PictureInfo) -> Fill:
+        """Returns the job's fill, unless that is only the background because the survey met no gaps."""
+        name = self.opened.name_of("mask")
+        masks = self.job.config.input.masks
+        fill = self.job.mask_rules.fill
+        is_given = bool(masks and masks.fill)
+        if not fill or (fill[0] in self.job.mask_background and not is_given):
+            raise AmbiguousInput(
+                f"{name} may have no data for a part of {self.opened.name}",
+                "give a value for that which is no class, as with `--mask-fill 255`",
+            )
+        try:
+            fill_values(fill, mask.dtype, mask.shape[2])
+        except ParameterError as error:
+            raise InputError.from_error(error, prefix=f"{name}: ") from None
+        return fill

@@ -5,6 +5,7 @@ A recogniser takes the `Download`, and returns a `Reading` for each way in which
 
     download      the files by folder and kind, and the keys that are settled so far
     words         what the names of folders and files say
+    band_marks    the stop for names such as `a_B04`
     companions    masks and pairs
     dates         two dates of the same places, as an image and its pair
     labels        objects, in any format

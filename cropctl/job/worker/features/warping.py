@@ -2,6 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from cropctl.core.dtypes import fill_values
+from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Fill
 from cropctl.images.info import PictureInfo
 from cropctl.job.worker.features.base import Feature

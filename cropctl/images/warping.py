@@ -23,7 +23,7 @@ _LEAST_BLOCK_SIDE = 16
 _MOST_SOURCE_PIXELS = 1 << 23  # for one block
 
 
-class Grid(NamedTuple):
+class _PixelGrid(NamedTuple):
     size: Size
     transform: Any
     crs: Any
@@ -44,8 +44,8 @@ class Warp:
         source_crs = crs_of(source)
         target_crs = crs_of(target)
         try:
-            self._source = Grid.of(source_size, source, source_crs or target_crs or _ANY_PLANE)
-            self._target = Grid.of(target_size, target, target_crs or source_crs or _ANY_PLANE)
+            self._source = _PixelGrid.of(source_size, source, source_crs or target_crs or _ANY_PLANE)
+            self._target = _PixelGrid.of(target_size, target, target_crs or source_crs or _ANY_PLANE)
             columns, rows = self._in_source(_whole(target_size))
         except (CPLE_BaseError, ValueError) as error:
             raise InputError(

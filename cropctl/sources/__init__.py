@@ -8,6 +8,7 @@
     attachments       give each its caption, its `sidecars`, and its mask and pair from `companions`
     image_table       gives each its row of `input.table`, whose columns `table_columns` tells
     leftovers         stops for whatever would be lost on the way
+    areas             reads `input.area`, and leaves out the images that it misses
     object_labels     reads the labels and boxes, which `label_checks` judges
     splits/           finds the splits that the dataset declares
     classes           finds the classes of whole images
@@ -19,6 +20,7 @@
     sample_details, masks and georeferences settle what holds for the whole job
 
 They share `source` and `job` (the results), `search` (what is at hand meanwhile), `file_index` (which files
-are claimed), `name_patterns` (what an image's name shares with others) and `picture_files` (which
-opens a picture). Pixels are read only to find copies, and to survey masks.
+are claimed), `name_patterns` and `band_names` (what a file's name shares with others), `picture_files` (which
+opens a picture) and `grids` (which compares where two lie).
+Pixels are read only to find copies, and to survey masks.
 """

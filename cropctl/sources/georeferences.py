@@ -7,20 +7,24 @@ from cropctl.config.keys import InputConfig
 from cropctl.core.extras import require
 from cropctl.core.findings import Findings
 from cropctl.core.table import Table
-from cropctl.core.types import PixelSize, Size
+from cropctl.core.types import PixelSize, Role, Size
 from cropctl.errors import AmbiguousInput, InputError, PipelineError
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo, pixel_size_on_ground
 from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
+from cropctl.images.names import GDAL_RASTER, VRT
 from cropctl.sources.grids import finest_grid
 from cropctl.sources.job import Job
+from cropctl.sources.pages import TIFF_EXTENSIONS
 from cropctl.sources.picture_files import NamedErrors, PictureFile
 from cropctl.sources.sidecars import OR_IGNORE
 from cropctl.sources.source import FileRef, Root, Source
 from cropctl.sources.stamps import stamp_with
 from cropctl.steps.moves import turn
+
+_MAY_BE_PLACED = (*TIFF_EXTENSIONS, ".jp2", *VRT.extensions, *GDAL_RASTER.extensions)
 
 # --- The georeference ---
 
@@ -28,6 +32,16 @@ from cropctl.steps.moves import turn
 def world_file_kind(role: str) -> str:
     """Returns the kind under which a source's `attachments` have the world file of one picture."""
     return f"world file of the {role}"
+
+
+def may_be_placed(source: Source, role: Role) -> bool:
+    """False if names alone show that the picture has no georeference, which spares reading its header."""
+    file = source.files[role]
+    if file.info:
+        return file.info.geo is not None
+    has_sidecars = bool(file.sidecars) or world_file_kind(role) in source.attachments
+    name = source.name if file.slot and role == "image" else file.name
+    return has_sidecars or name.lower().endswith(_MAY_BE_PLACED)
 
 
 def read_georeferenced_info(source: Source, root: Root, config: InputConfig) -> PictureInfo:

@@ -45,7 +45,12 @@ from cropctl.images.mask_values import (
     sorted_value_names,
     value_name,
 )
-from cropctl.sources.georeferences import read_georeferenced_info, with_world_file, world_file_kind
+from cropctl.sources.georeferences import (
+    may_be_placed,
+    read_georeferenced_info,
+    with_world_file,
+    world_file_kind,
+)
 from cropctl.sources.grids import leaves_gaps
 from cropctl.sources.job import Job, MaskRules
 from cropctl.sources.picture_files import PictureFile
@@ -59,6 +64,7 @@ _MOST_OFFERED = 64  # entries of a map that an error offers
 _ENOUGH_MASKS = 24
 _MOST_MASKS = 500  # are read in a set whose masks are nearly all blank
 _ENOUGH_PIXELS = 1 << 26
+
 _WINDOW = 1024  # the side of the pieces in which a huge mask is read
 _CACHE_BYTES = 64 << 20
 
@@ -98,9 +104,7 @@ def with_mask_rules(job: Job, sources: Table[Source]) -> Job:
     if "mask" not in job.roles:
         return job
     survey = _MaskSurvey(job, sources)
-    rules = _find_rules(job, survey)
-    if survey.has_gaps_once_warped and _is_nodata_the_background(job, survey.masks):
-        rules = rules._replace(nodata_is_background=True)
+    rules = _find_rules(job, survey)._replace(nodata_is_background=_is_nodata_the_background(job, survey))
     stamp = stamp_with(job.stamp, rules.fill, rules.jpeg_colours, rules.nodata_is_background)
     return replace(job, mask_rules=rules, stamp=stamp)
 
@@ -181,23 +185,41 @@ class _MaskSurvey:
         return masks
 
     @cached_attribute
+    def placed_masks(self) -> list[tuple[Source, PictureInfo]]:
+        """The headers of a few masks that have a georeference, and so may be warped."""
+        if "masks" not in self._job.roots or self._job.config.input.ignores("georeference"):
+            return []
+        placed = []
+        for source in islice(self.picked(), _ENOUGH_MASKS):
+            if not may_be_placed(source, "mask"):
+                continue
+            with suppress(InputError):
+                world_file = source.attachments.get(world_file_kind("mask"))
+                mask = with_world_file(self._open(source).header, self._job.roots["masks"], world_file).info
+                if not mask.geo:
+                    break  # so a set of plain TIFFs pays for one header
+                placed.append((source, mask))
+        return placed
+
     def has_gaps_once_warped(self) -> bool:
         """True if a mask lies on another grid than its image, and may have no data for a part of it."""
-        if "masks" not in self._job.roots or self._job.config.input.ignores("georeference"):
-            return False
-        for source in islice(self.picked(), _ENOUGH_MASKS):
+        for source, mask in self.placed_masks:
             with suppress(InputError):
-                mask = self._placed_info(source)
-                if not mask.geo:
-                    return False  # so a set of photos pays for one header
                 image = read_georeferenced_info(source, self._job.roots["images"], self._job.config.input)
                 if leaves_gaps(mask, image):
                     return True
         return False
 
-    def _placed_info(self, source: Source) -> PictureInfo:
-        world_file = source.attachments.get(world_file_kind("mask"))
-        return with_world_file(self._open(source).header, self._job.roots["masks"], world_file).info
+    def has_at_most_two_values(self) -> bool:
+        """Works on masks of any dtype, and stops at the third value."""
+        values: set[float] = set()
+        pixels_read = 0
+        for _, piece in self.all_pixels():
+            values.update(np.unique(piece)[:3].tolist())
+            pixels_read += piece.size
+            if len(values) > 2 or pixels_read >= _ENOUGH_PIXELS:
+                break
+        return len(values) <= 2
 
     def all_pixels(self) -> Iterator[tuple[Header, Array]]:
         """Yields every mask of the job, a huge one in pieces."""
@@ -275,7 +297,7 @@ def _choose_fill(job: Job, survey: _MaskSurvey) -> Fill | None:
     It is None if no step can pad, so that a later job on this output is free to choose.
     """
     masks = job.config.input.masks
-    if job.config.input.area or survey.has_gaps_once_warped:
+    if job.config.input.area or survey.has_gaps_once_warped():
         return _ignore_value(job, survey)
     if masks and masks.fill:
         return masks.fill
@@ -396,10 +418,11 @@ def _ignore_value(job: Job, survey: _MaskSurvey) -> Fill:
     return (_free_value_in_files(survey.masks),)
 
 
-def _is_nodata_the_background(job: Job, masks: Sequence[_SurveyedMask]) -> bool:
+def _is_nodata_the_background(job: Job, survey: _MaskSurvey) -> bool:
     """True for masks of one class whose 0 is tagged as NoData, as QGIS does when it rasterises polygons."""
-    values = {colour for mask in masks for colour in mask.colours}
-    return len(values) == 2 and _shared_nodata(masks) in job.mask_background
+    if not any(mask.nodata in job.mask_background for _, mask in survey.placed_masks):
+        return False
+    return survey.has_at_most_two_values()
 
 
 def _no_ignore_value(cause: str, remedy: str) -> PipelineError:

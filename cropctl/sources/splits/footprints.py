@@ -15,10 +15,8 @@ from cropctl.core.types import Array, Size
 from cropctl.errors import InputError
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
-from cropctl.images.names import GDAL_RASTER, VRT
-from cropctl.sources.georeferences import read_georeferenced_info, upright_geo, world_file_kind
+from cropctl.sources.georeferences import may_be_placed, read_georeferenced_info, upright_geo
 from cropctl.sources.grids import DUMMY_TRANSFORMS
-from cropctl.sources.pages import TIFF_EXTENSIONS
 from cropctl.sources.search import Search
 from cropctl.sources.source import Source
 from cropctl.sources.splits.declared import DeclaredSplits
@@ -34,7 +32,6 @@ _UTM = re.compile("EPSG:32(?P<hemisphere>[67])(?P<zone>[0-5][0-9]|60)")  # 7 is 
 _EQUATOR_RADIUS = 6_378_137  # metres
 _UTM_RADIUS = 0.9996 * 6_367_449  # of a meridian, as UTM scales it
 
-_MAY_BE_PLACED = (*TIFF_EXTENSIONS, ".jp2", *VRT.extensions, *GDAL_RASTER.extensions)
 _LEAST_SURVEYED = 256
 _AT_ONCE = 1024
 
@@ -182,16 +179,8 @@ def find_placed_scenes(search: Search, sources: Table[Source], splits: DeclaredS
 
 
 def _may_be_placed(sources: Table[Source]) -> Iterator[Source]:
-    world_file = world_file_kind("image")
     for source in sources.values():
-        if source.problem:
-            continue
-        stored = source.files["image"].info
-        has_sidecars = world_file in source.attachments or source.files["image"].sidecars
-        if stored:
-            if stored.geo:
-                yield source
-        elif has_sidecars or source.name.lower().endswith(_MAY_BE_PLACED):
+        if not source.problem and may_be_placed(source, "image"):
             yield source
 
 

@@ -15,4 +15,4 @@ def test_stamps_keep_their_values():
     source = Source("é", "é.png", "é.png", StoredImage({"image": image}, {"key": "é"}), split="val")
     predictions = PredictionShape(2, 5, "float32", None, "any name")
     assert stamps.source_stamp(source, None) == "d96bcdb05d929bb07d141702"
-    assert stamps.job_stamp(["image"], ["cat"], ["txt"], predictions, "labels") == "8012f29e2174d0eb32f9b0b2"
+    assert stamps.job_stamp(["image"], ["cat"], ["txt"], predictions, "labels") == "e7e5fc5e922e2ec550806a6d"

@@ -14,4 +14,5 @@ A recogniser takes the `Download`, and returns a `Reading` for each way in which
     captions      captions, beside the images or in their tars
     classes       class folders
     leftovers     stops for whatever belongs to the images, and is not read
+    unread_files  those of them that are no pictures
 """

@@ -134,6 +134,15 @@ class Reading(NamedTuple):
         return [claim.folder for claim in self.claims if isinstance(claim, FileGroup)]
 
 
+class Leftover(NamedTuple):
+    """Files that belong to the images, and that no reading has claimed."""
+
+    cause: str
+    word: str  # that `--ignore` takes
+    keys: Mapping[str, Any] = {}  # that would read it, if any would
+    purpose: str = ""  # of those keys, unless it is just to read it
+
+
 class Download:
     """What a folder holds, and how much of it has been read. `accept` settles a reading."""
 
@@ -279,6 +288,14 @@ class Download:
         for folder in self.image_folders:
             folders.update(accumulate(parts_of(folder), joined))
         return folders
+
+    def first_own_folder(self, folder: str) -> str:
+        """Returns the name of the first folder on the way to this one that has no images below it."""
+        parts = folder.split("/")
+        for depth, part in enumerate(parts, 1):
+            if "/".join(parts[:depth]) not in self.folders_above_images:
+                return part
+        return parts[-1]
 
     @cached_attribute
     def _image_stems(self) -> NameSet:

@@ -4,41 +4,20 @@ It judges what `sources/leftovers.py` cannot: files outside the folder that the 
 a recogniser would have read.
 """
 
-import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from collections.abc import Iterator
+from typing import Any
 
-from cropctl.core.names import COMPRESSED_EXTENSIONS, ending_of, extension_of, shared_start, stem_of
-from cropctl.errors import Choice, CropctlError, NeedsChoice
-from cropctl.images.names import UNREAD_FORMATS
-from cropctl.sources.layouts.captions import CAPTION_EXTENSIONS
-from cropctl.sources.layouts.download import STRAY_SHARE, Download, FileGroup
-from cropctl.sources.layouts.labels import VECTOR_EXTENSIONS
-from cropctl.sources.layouts.tables import is_list, surveyed_tables, unread_format_of
-from cropctl.sources.layouts.words import LABEL_WORDS, MASK_WORDS, joined, lies_in, splits_in, words_in
+from cropctl.core.names import shared_start, stem_of
+from cropctl.errors import Choice, NeedsChoice
+from cropctl.sources.layouts.download import STRAY_SHARE, Download, FileGroup, Leftover
+from cropctl.sources.layouts.unread_files import unread_files
+from cropctl.sources.layouts.words import MASK_WORDS, joined, splits_in, words_in
 from cropctl.sources.name_patterns import STEM, NamePattern
-from cropctl.sources.unopened_archives import UnopenedArchives, is_archive
 from cropctl.storage.globs import ANY_DEPTH, escaped, glob_of
 from cropctl.storage.listing import IgnoredFiles
 
-# What programs leave beside an image: edits, the film of a live photo, checksums, overviews and georeferences
-_HARMLESS_EXTENSIONS = re.compile(
-    r"\.(xmp|aae|pp3|dop|thm|lrv|mov|mp4|m4v|avi|mkv|webm|wav|md5|sha\d*|bak|lock|tmp|log|cache|ovr|aux|rrd"
-    r"|wld|\w\w\w?\w?w|prj|tab|rpb|imd|msk|dbf|shx|cpg|qix|qmd|sbn|sbx)"
-)
-_BINARY_TABLES = (".mat", ".xlsx", ".xls", ".ods", ".pkl", ".pickle")
-_OUTLINE_WORDS = {"aoi", "index", "tileindex", "bounds", "boundary", "extent", "grid", "tiles", "footprint"}
-_QUOTED_TEXT = re.compile(r'"([^"\n]+)"')
-_FEWEST_IMAGES_NAMED = 3
 _MOST_ILLUSTRATIONS = 2  # such as the pictures of a README, beside the folders of a small set
-
-
-class _Leftover(NamedTuple):
-    cause: str
-    word: str  # that `--ignore` takes
-    keys: Mapping[str, Any] = {}  # that would read it, if any would
-    purpose: str = ""  # of those keys, unless it is just to read it
 
 
 def check_leftovers(download: Download, images_root: str, may_stop: bool) -> None:
@@ -46,9 +25,7 @@ def check_leftovers(download: Download, images_root: str, may_stop: bool) -> Non
     leftovers = [
         *_other_pictures(download),
         *_pictures_of_other_names(download),
-        *_files_for_each_image(download),
-        *_single_files(download),
-        *_archives(download, images_root),
+        *unread_files(download, images_root),
     ]
     words = sorted({leftover.word for leftover in leftovers})
     if not may_stop:
@@ -66,7 +43,7 @@ def check_leftovers(download: Download, images_root: str, may_stop: bool) -> Non
         raise NeedsChoice("; ".join(causes[:3]), choices)
 
 
-def _other_pictures(download: Download) -> Iterator[_Leftover]:
+def _other_pictures(download: Download) -> Iterator[Leftover]:
     """Pictures that are neither images nor their masks, if the download has both of those."""
     images = set(download.image_folders)
     folders_by_name = defaultdict(list)
@@ -81,7 +58,7 @@ def _other_pictures(download: Download) -> Iterator[_Leftover]:
         elif is_above_images:
             yield from _pictures_above_images(download, group)
         else:
-            folders_by_name[_first_own_folder(download, folder)].append(group)
+            folders_by_name[download.first_own_folder(folder)].append(group)
     for name, groups in folders_by_name.items():
         first = groups[0]
         root = _path_up_to(name, first.folder)
@@ -98,18 +75,18 @@ def _other_pictures(download: Download) -> Iterator[_Leftover]:
             if download.has_image(first.sample[0]) and download.has_read("masks"):
                 roots = {_path_up_to(name, group.folder) for group in groups}
                 keys = _keys_as_typed(download) | {"pairs.path": download.shown(glob_of(roots))}
-        yield _Leftover(cause, f"{escaped(name)}/", keys, purpose)
+        yield Leftover(cause, f"{escaped(name)}/", keys, purpose)
 
 
-def _pictures_above_images(download: Download, group: FileGroup) -> Iterator[_Leftover]:
+def _pictures_above_images(download: Download, group: FileGroup) -> Iterator[Leftover]:
     cause = f"pictures such as {download.shown(group.path(group.sample[0]))} have no masks, while others have"
     keys = {"images": download.shown(ANY_DEPTH), "ignore": []}
     for extension in sorted({name[name.rfind(".") :] for name in group.names}):
         word = f"/{joined(escaped(group.folder), '*')}{extension}"
-        yield _Leftover(cause, word, keys, "to take every picture for an image, and read no masks")
+        yield Leftover(cause, word, keys, "to take every picture for an image, and read no masks")
 
 
-def _pictures_of_other_names(download: Download) -> Iterator[_Leftover]:
+def _pictures_of_other_names(download: Download) -> Iterator[Leftover]:
     """Pictures among the images that a recognised `name` would pass over, such as a second mask."""
     if "name" not in download.keys or download.given("name"):
         return
@@ -135,9 +112,9 @@ def _pictures_of_other_names(download: Download) -> Iterator[_Leftover]:
     ending = shared_start([path[::-1] for path in others])[::-1].rpartition("/")[2]
     is_theirs_alone = stem_of(f"_{ending}") != "_" and not any(path.endswith(ending) for path in images)
     if "." in ending and is_theirs_alone:
-        yield _Leftover(cause, f"*{escaped(ending)}")
+        yield Leftover(cause, f"*{escaped(ending)}")
     else:
-        yield from (_Leftover(cause, f"/{escaped(path)}") for path in others)
+        yield from (Leftover(cause, f"/{escaped(path)}") for path in others)
 
 
 def _keys_as_typed(download: Download) -> dict[str, Any]:
@@ -154,98 +131,3 @@ def _keys_as_typed(download: Download) -> dict[str, Any]:
 def _path_up_to(name: str, path: str) -> str:
     parts = path.split("/")
     return "/".join(parts[: parts.index(name) + 1])
-
-
-def _first_own_folder(download: Download, folder: str) -> str:
-    """Returns the name of the first folder on the way to this one that has no images below it."""
-    parts = folder.split("/")
-    for depth, part in enumerate(parts, 1):
-        if "/".join(parts[:depth]) not in download.folders_above_images:
-            return part
-    return parts[-1]
-
-
-def _files_for_each_image(download: Download) -> Iterator[_Leftover]:
-    groups_by_extension = defaultdict[str, list[FileGroup]](list)
-    for group in download.files_for_each_image():
-        extension = group.extension
-        is_beside_images = group.folder in download.pictures
-        name = group.sample[0]
-        is_attached = name.lower().endswith((*CAPTION_EXTENSIONS, *download.attached_endings))
-        is_judged_later = is_beside_images and (is_attached or is_archive(name))
-        is_harmless = _HARMLESS_EXTENSIONS.fullmatch(extension) or ending_of(name) in UNREAD_FORMATS
-        is_with_masks = is_beside_images and group.folder not in download.image_folders
-        is_unwanted = words_in(group.folder) & LABEL_WORDS and not download.wants_labels
-        if not (is_judged_later or is_harmless or is_with_masks or is_unwanted):
-            groups_by_extension[extension].append(group)
-    for extension, groups in groups_by_extension.items():
-        first = groups[0]
-        name = next((name for name in first.sample if download.has_image(stem_of(name))), first.sample[0])
-        example = download.shown(first.path(name))
-        error = unread_format_of(example, download.head_of(first.path(name)))
-        count = sum(group.count for group in groups)
-        cause = f"files such as {example} are named for images, but are not read ({count:,} in all)"
-        word = extension or f"{escaped(_first_own_folder(download, first.folder))}/"
-        yield _Leftover(_with_remedy(error) or cause, word)
-
-
-def _with_remedy(error: Exception | None) -> str | None:
-    return f"{error.cause} ({error.remedy})" if isinstance(error, CropctlError) else None
-
-
-def _single_files(download: Download) -> Iterator[_Leftover]:
-    if not (download.ignores("table") or download.given("table.path")):
-        yield from _lists(download)
-    if not download.wants_labels:
-        return
-    for path in download.single_files(".json", *_BINARY_TABLES, *VECTOR_EXTENSIONS):
-        shown = download.shown(path)
-        word = f"/{escaped(path)}"
-        words = words_in(stem_of(path.rpartition("/")[2]))
-        extension = extension_of(path)
-        if extension in VECTOR_EXTENSIONS and not words & _OUTLINE_WORDS and not download.has_read("labels"):
-            yield _Leftover(f"{shown} may be the images' labels", word, {"labels.path": shown})
-        elif extension in _BINARY_TABLES and re.search("label|anno|train", path.lower()):
-            yield _Leftover(f"{shown} may label the images, but is not read (save it as CSV)", word)
-        elif extension == ".json" and not download.accepted:
-            data = download.head_of(path)
-            error = unread_format_of(shown, data)
-            named = set(filter(download.has_image, _QUOTED_TEXT.findall(data.decode(errors="replace"))))
-            named = {name for name in named if not name.isdecimal()}
-            if error and named:
-                yield _Leftover(_with_remedy(error) or "", word)
-            elif len(named) >= max(_FEWEST_IMAGES_NAMED, min(download.image_count / 2, 100)):
-                yield _Leftover(f"{shown} names the images, but is not read (save it as JSON Lines)", word)
-
-
-def _lists(download: Download) -> Iterator[_Leftover]:
-    """Lists without a header, which say something of most of the images."""
-    for table in surveyed_tables(download):
-        is_long = table.image_count >= max(_FEWEST_IMAGES_NAMED, download.image_count / 10)
-        if not (is_list(table) and is_long and len(table.columns) == 2):
-            continue
-        shown = download.shown(table.path)
-        second_cell = str(table.rows[0].get("column 2"))
-        keys = {"table.path": shown, "table.image": "column 1"}
-        if len(re.findall(r"\d+", second_cell)) >= 4:  # a box, which would not follow the steps
-            keys = {}
-        elif len(second_cell.split()) > 2:
-            keys["table.caption"] = "column 2"
-        else:
-            keys["table.class"] = "column 2"
-        yield _Leftover(f"{shown} lists the images, but has no header", f"/{escaped(table.path)}", keys)
-
-
-def _archives(download: Download, images_root: str) -> Iterator[_Leftover]:
-    archives = UnopenedArchives(download.listing, [download.listing])
-    for group in download.others:
-        if lies_in(group.folder, images_root):
-            continue
-        if not (is_archive(f"_{group.extension}") or group.extension in COMPRESSED_EXTENSIONS):
-            continue
-        for name in sorted(filter(is_archive, group.names)):
-            path = group.path(name)
-            if not (download.is_claimed(path) or archives.has_nothing_new(path)):
-                cause = f"{download.shown(path)} may hold further images, and is not opened"
-                yield _Leftover(cause, ending_of(name))
-                break

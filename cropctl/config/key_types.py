@@ -65,32 +65,28 @@ def _parse_regex(value: Any) -> str:
     raise ParameterError("must be a regular expression with the wanted part in brackets, such as '^([^_]+)_'")
 
 
+NAME_PATTERN_RULE = 'must be a file name with `{stem}` for the part that varies, in quotes: "{stem}_mask"'
+
+
+def is_plain_pattern(pattern: str) -> bool:
+    """False for what only a job with `{band}` may have: folders, and a stem in two parts."""
+    return pattern.count("{stem}") == 1 and "/" not in pattern
+
+
 def _parse_name_pattern(value: Any) -> str:
     if isinstance(value, str) and "{band}" in value:
-        raise ParameterError("has `{band}`, but only images are joined from bands", "leave it out")
-    if not isinstance(value, str) or value.count("{stem}") != 1 or "/" in value:
-        raise ParameterError(
-            'must be a file name with `{stem}` for the part that varies, in quotes: "{stem}_mask"'
-        )
+        # Each further wildcard multiplies the time that it takes to match a name.
+        if value.count("{band}") > 1 or value.count("{stem}") not in (1, 2) or value.count("*") > 2:
+            raise ParameterError(
+                'must have one `{band}`, one or two `{stem}` and at most two `*`, as "{stem}_{band}" has',
+                'for files such as SCENE/B04.tif, write "{stem}/{band}"',
+            )
+    elif not isinstance(value, str) or value.count("{stem}") not in (1, 2) or value.count("*") > 2:
+        raise ParameterError(NAME_PATTERN_RULE)
     return value
 
 
 NamePattern = Annotated[str, parsed_by(_parse_name_pattern, _TEXT)]
-
-
-def _parse_image_pattern(value: Any) -> str:
-    if not (isinstance(value, str) and "{band}" in value):
-        return _parse_name_pattern(value)
-    # Each further wildcard multiplies the time that it takes to match a name.
-    if value.count("{band}") > 1 or value.count("{stem}") not in (1, 2) or value.count("*") > 2:
-        raise ParameterError(
-            'must have one `{band}`, one or two `{stem}` and at most two `*`, as "{stem}_{band}" has',
-            'for files such as SCENE/B04.tif, write "{stem}/{band}"',
-        )
-    return value
-
-
-ImagePattern = Annotated[str, parsed_by(_parse_image_pattern, _TEXT)]
 
 
 def _parse_bands(value: Any) -> tuple[str, ...]:

@@ -6,6 +6,7 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, model_validator
 
 from cropctl.config.key_types import (
+    NAME_PATTERN_RULE,
     Background,
     Bands,
     Captions,
@@ -13,7 +14,6 @@ from cropctl.config.key_types import (
     ClassRenames,
     Column,
     Ignored,
-    ImagePattern,
     KeptClasses,
     MaskMapOrPath,
     NamePattern,
@@ -23,6 +23,7 @@ from cropctl.config.key_types import (
     SplitBy,
     SplitGroups,
     TablePaths,
+    is_plain_pattern,
 )
 from cropctl.core import extras, values
 from cropctl.core.models import (
@@ -241,7 +242,7 @@ class InputConfig(Model):
     images: PathText
     """A folder or an archive, whose [layout](../datasets.md) gives the keys that are left out; a glob; one
     file; WebDataset tars; Parquet; or a cropctl output."""
-    name: ImagePattern = "{stem}"
+    name: NamePattern = "{stem}"
     """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`. With
     `{stem}_{band}`, the files that share a stem are the channels of one image."""
     bands: Bands | None = None
@@ -284,8 +285,7 @@ class InputConfig(Model):
     """The largest image that may be decoded or encoded whole."""
 
     def check(self) -> None:
-        if self.bands and "{band}" not in self.name:
-            raise BadKey("bands", "`bands` chooses among files", 'add `name: "{stem}_{band}"` (--name)')
+        self._check_names()
         table = self.table or TableConfig()
         has_classes_from_paths = bool(self.classes) and not self.class_names
         if table.caption and self.captions:
@@ -294,6 +294,28 @@ class InputConfig(Model):
             raise BadKey("classes", "the classes come from `table.class` already", "keep one")
         if self.ignores("classes") and (table.class_ or has_classes_from_paths):
             raise BadKey("ignore", "the images' classes are both asked for and ignored", "keep one")
+
+    def _check_names(self) -> None:
+        has_bands = "{band}" in self.name
+        if self.bands and not has_bands:
+            raise BadKey("bands", "`bands` chooses among files", 'add `name: "{stem}_{band}"` (--name)')
+        if has_bands and self.pages == "samples":
+            raise BadKey(
+                "pages", "the pages of stacks are not joined from bands", "use `channels` or `first`"
+            )
+        if not (has_bands or is_plain_pattern(self.name)):
+            raise BadKey("name", f"input.name: {NAME_PATTERN_RULE}")
+        for key, companions in ("masks", self.masks), ("pairs", self.pairs):
+            if not companions:
+                continue
+            if "{band}" in companions.name:
+                raise BadKey(
+                    (key, "name"),
+                    f"input.{key}.name has `{{band}}`",
+                    "leave it out: a pair is joined from the files that are named as its image's bands",
+                )
+            if not (has_bands or is_plain_pattern(companions.name)):
+                raise BadKey((key, "name"), f"input.{key}.name: {NAME_PATTERN_RULE}")
 
     def ignores(self, what: Ignorable) -> bool:
         return what in self.ignore

@@ -10,7 +10,7 @@ import numpy as np
 from rasterio.enums import ColorInterp, MaskFlags
 from rasterio.windows import Window
 
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Size
 from cropctl.errors import InputError
 from cropctl.images import gdal
 from cropctl.images.bands import Band, ChannelMeta
@@ -146,6 +146,35 @@ class VrtReader(GdalReader):
     def open(self) -> Any:
         with gdal.environment():
             return gdal.open_unchecked(_checked_xml(self._file), ["VRT"])
+
+    def _header_of(self, dataset: Any, options: ReadOptions) -> Header:
+        """Masks the gaps of a mosaic of one band. GDAL gives 0 there, which in a mask is a class."""
+        header = super()._header_of(dataset, options)
+        self._places: Array | None = None  # of its sources, if only they show where it has data
+        if dataset.count == 1 and dataset.nodata is None and not header.info.has_validity:
+            self._places = _places_with_gaps(self._file, dataset.shape)
+        return header if self._places is None else header.with_info(has_validity=True)
+
+    def read_window(self, handle: Any, top: int, left: int, height: int, width: int) -> Array:
+        if not self._reads_validity or self._places is None:
+            return super().read_window(handle, top, left, height, width)
+        validity = np.zeros((height, width, 1), UINT8)
+        for x0, y0, x1, y1 in (self._places - (left, top, left, top)).clip(0).tolist():
+            validity[y0:y1, x0:x1] = 255
+        return validity
+
+
+@lru_cache(16)
+def _places_with_gaps(file: DiskFile, size: Size) -> Array | None:
+    """Returns each source's left, top, right and bottom, unless together they cover the VRT."""
+    import shapely
+
+    places = [source.place for source in Vrt(file.path).sources]
+    if not places or None in places:
+        return None
+    rounded = np.rint(np.array(places)).astype(np.int64)
+    covered = shapely.union_all(shapely.box(*rounded.T))
+    return None if covered.covers(shapely.box(0, 0, size[1], size[0])) else rounded
 
 
 @lru_cache(16)  # a mosaic is opened again for each of its shards, and by each thread

@@ -6,6 +6,7 @@ A value's name is as users write it and as reports show it: `7`, or `#0000ff` fo
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from copy import copy
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -249,6 +250,14 @@ class MaskMap:
         self.output_ids = {*ids.values(), self.transparent or 0}
         self.dtype = dtype_for_ids([*self.output_ids, fill])  # of the result, whatever the file's is
         self.is_by_colour = any(key.startswith("#") for key in ids)
+
+    def with_default_for(self, value: float, class_id: int) -> "MaskMap":
+        """Returns the map with an id for this stored value, unless it lists one. Its dtype must hold it."""
+        if self.is_by_colour:
+            return self
+        extended = copy(self)
+        extended.ids = {value_name(np.array([value])): class_id} | self.ids
+        return extended
 
     def nodata_after(self, nodata: float | None) -> int | None:
         """Returns the id of a NoData value, unless a class has that id too and would pass for NoData."""

@@ -54,6 +54,7 @@ class VrtSource(NamedTuple):
     name: str  # as the VRT has it
     path: str  # absolute
     size: Size | None  # that the file had when the VRT was built
+    place: tuple[float, float, float, float] | None  # its left, top, right and bottom in the VRT
 
 
 class Vrt:
@@ -95,7 +96,8 @@ class Vrt:
             raise InputError(f"names `{name[:100]}`, which is no plain path on this machine", _REMEDY)
         if name.lower().endswith(".vrt"):
             raise InputError(f"names another VRT, {name}", _REMEDY)
-        self.sources.append(VrtSource(name, path, _recorded_size(children.get("sourceproperties"))))
+        size = _recorded_size(children.get("sourceproperties"))
+        self.sources.append(VrtSource(name, path, size, _place(children.get("dstrect"))))
         file_name.text = path
         file_name.attrib = {}
 
@@ -135,6 +137,15 @@ def _check_names(element: Element) -> None:
             continue
         cause = _SUBCLASSES.get(value.lower(), f'has {name}="{value[:100]}"')
         raise InputError(f"{cause}, which cropctl does not allow", _REMEDY)
+
+
+def _place(rectangle: Element | None) -> tuple[float, float, float, float] | None:
+    attributes = {} if rectangle is None else _attributes(rectangle)
+    try:
+        left, top, width, height = (float(attributes[name]) for name in ("xoff", "yoff", "xsize", "ysize"))
+    except (KeyError, ValueError):
+        return None
+    return left, top, left + width, top + height
 
 
 def _recorded_size(properties: Element | None) -> Size | None:

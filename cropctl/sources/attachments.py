@@ -197,6 +197,12 @@ class MasksAndPairs(Attachment):
         files = dict(source.files)
         for role, folder in self._folders.items():
             files.pop(role, None)  # the one that a tar or an earlier run brings
+            if role == "pair" and source.bands:
+                shown = self.search.inputs.roots["images"].show(source.key)
+                if bands := folder.claim_bands_for(source, shown):
+                    source = source.with_bands(role, bands)
+                    files[role] = bands[0].file
+                    continue
             found = folder.claim_for(source)
             if len(found) == 1:
                 files[role] = found[0]
@@ -213,13 +219,14 @@ class OfEachFile(Attachment):
         if not isinstance(source.content, ImageFiles | StoredImage):
             return source
         source = self.attach_to_files(source)
-        if not (isinstance(source.content, ImageFiles) and source.bands):
-            return source
-        bands = []
-        for band in source.bands:
-            alone = self.attach_to_files(band.as_source(source))
-            bands.append(BandFile(band.name, alone.files["image"], alone.attachments))
-        return source._replace(content=source.content._replace(bands=tuple(bands)))
+        if isinstance(source.content, ImageFiles):
+            for role, bands in source.content.bands.items():
+                source = source.with_bands(role, tuple(self._attached(band, source) for band in bands))
+        return source
+
+    def _attached(self, band: BandFile, source: Source) -> BandFile:
+        alone = self.attach_to_files(band.as_source(source))
+        return BandFile(band.name, alone.files["image"], alone.attachments)
 
 
 class Sidecars(OfEachFile):

@@ -22,14 +22,16 @@ class BandName(NamedTuple):
 class BandPattern(NamePattern):
     """A name pattern with `{band}`. It may span folders, as `{band}/{stem}` does, and have `*` for any text.
 
-    `{band}` is one of `bands`, or without those as few letters as can be.
+    `{band}` is one of `bands`, or without those as few letters as can be. The pattern of such images' masks
+    is written alike, with a fixed word for it.
     """
 
     def __init__(self, text: str, bands: Sequence[str] | None) -> None:
         self.text = text
         self.is_bare = False
         # Without a list of bands it fits nearly any name, so a mask's pattern must win over it.
-        self.strictness = (len(text) if bands else 0, False)
+        self.strictness = (len(text) if bands or BAND not in text else 0, False)
+        self._shown = text
         band = "[^/]+?"
         if bands:
             band = "|".join(re.escape(normalised(name)) for name in sorted(bands, key=len, reverse=True))
@@ -44,8 +46,10 @@ class BandPattern(NamePattern):
         if not match:
             return None
         folders, *stems = match.groups()
-        del stems[self._regex.groupindex["band"] - 2]
-        return BandName(folders + "_".join(stems), match["band"])
+        band = ""
+        if BAND in self.text:
+            band = stems.pop(self._regex.groupindex["band"] - 2)
+        return BandName(folders + "_".join(stems), band)
 
     def stem_in(self, name: str) -> str | None:
         parsed = self.parse(name)
@@ -56,6 +60,12 @@ def pattern_of_images(config: InputConfig) -> NamePattern:
     if BAND in config.name:
         return BandPattern(config.name, config.bands)
     return NamePattern(config.name)
+
+
+def pattern_of_companions(text: str, config: InputConfig) -> NamePattern:
+    if BAND in config.name and text != STEM:
+        return BandPattern(text, None)
+    return NamePattern(text)
 
 
 def in_natural_order(bands: Iterable[str]) -> list[str]:

@@ -12,7 +12,7 @@ from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import ROLES, Role
 from cropctl.errors import InputError, PipelineError
-from cropctl.sources.band_names import pattern_of_images
+from cropctl.sources.band_names import pattern_of_companions, pattern_of_images
 from cropctl.sources.file_index import FileIndex
 from cropctl.sources.inputs import Inputs
 from cropctl.sources.name_patterns import (
@@ -24,7 +24,7 @@ from cropctl.sources.name_patterns import (
     pairing_rules,
 )
 from cropctl.sources.picture_files import PictureFile
-from cropctl.sources.source import FileRef, Root, Source
+from cropctl.sources.source import BandFile, FileRef, Root, Source
 from cropctl.storage.listing import Listing
 from cropctl.storage.locations import path_within
 
@@ -50,7 +50,7 @@ class CompanionFolder:
     """The files of one kind (mask, pair or prediction), by the name of the image that each is for."""
 
     def __init__(
-        self, kind: str, pattern: str, inputs: Inputs, index: FileIndex, image_naming: Naming
+        self, kind: str, pattern: NamePattern, inputs: Inputs, index: FileIndex, image_naming: Naming
     ) -> None:
         self.root = f"{kind}s"
         self.listing = inputs.listings[self.root]
@@ -61,7 +61,7 @@ class CompanionFolder:
         self._images = inputs.images
         self._show = inputs.roots[self.root].show
         self._image_naming = image_naming
-        self._naming = Naming(self.listing.glob, NamePattern(pattern))
+        self._naming = Naming(self.listing.glob, pattern)
         self._serves_all = kind != "prediction" and _is_one_map(inputs.roots[self.root], self.listing)
         self._choose_rule()
 
@@ -145,7 +145,9 @@ class CompanionFolder:
             return False
         if self.place == "":
             return self.files.holds(name)
-        return name.startswith(f"{self.place}/")
+        if not name.startswith(f"{self.place}/"):
+            return False
+        return not self.listing.is_one_file or self.files.holds(name.removeprefix(f"{self.place}/"))
 
     def stems_for(self, image: str, key: str) -> list[str]:
         """Returns the names under which an image's file may be, in the order in which they are tried."""
@@ -169,6 +171,22 @@ class CompanionFolder:
         extension = extension_of(source.name) if shares_its_stem else None
         stems = self.stems_for(_listed_name(source), source.key)
         return self.files.claim(stems, lambda file: extension_of(file.name) == extension)
+
+    def claim_bands_for(self, source: Source, shown: str) -> tuple[BandFile, ...]:
+        """Claims the files that are named as an image's bands are: one for each band, or none at all."""
+        bands = []
+        for band in source.bands:
+            found = self.files.claim([stem_of(self._rule(self._image_naming, band.file.name))])
+            if len(found) > 1:
+                raise self.too_many(f"the band {band.name} of {shown}", found)
+            bands += [BandFile(band.name, file) for file in found]
+        missing = {band.name for band in source.bands} - {band.name for band in bands}
+        if bands and missing:
+            raise InputError(
+                f"the {self._kind} of {shown} lacks the band {min(missing)}",
+                "add it, or name the bands that both have with --bands",
+            )
+        return tuple(bands)
 
     def too_many(self, owner: str, files: Iterable[FileRef]) -> InputError:
         first, second, *_ = sorted(self._show(file.name) for file in files)
@@ -228,6 +246,8 @@ class Companions(NamedTuple):
 
     def check_has_all(self, source: Source, shown: str, roles: Collection[Role]) -> None:
         """Raises an `InputError` unless the source has a file for each of the job's `roles`."""
+        if source.problem:
+            return
         for role in roles:
             if role in source.files:
                 continue
@@ -294,5 +314,7 @@ def find_companions(config: Config, inputs: Inputs, index: FileIndex) -> Compani
     folders = {}
     for kind, pattern in patterns.items():
         if f"{kind}s" in inputs.listings:
-            folders[kind] = CompanionFolder(kind, pattern, inputs, index, naming)
+            folders[kind] = CompanionFolder(
+                kind, pattern_of_companions(pattern, config.input), inputs, index, naming
+            )
     return Companions(folders, inputs.images, naming)

@@ -14,8 +14,7 @@ from cropctl.core.names import extension_of, stem_of
 from cropctl.errors import PipelineError
 from cropctl.images.names import EXTENSIONS
 from cropctl.images.parts import EXTENSIONS_WITH_PARTS, parts_of
-from cropctl.sources.band_names import pattern_of_images
-from cropctl.sources.name_patterns import NamePattern
+from cropctl.sources.band_names import pattern_of_companions, pattern_of_images
 from cropctl.sources.sidecars import SIDECAR_ENDINGS
 from cropctl.sources.source import FileRef
 from cropctl.storage.listing import Listing
@@ -42,7 +41,7 @@ def find_parts(listings: Mapping[str, Listing], config: InputConfig) -> dict[str
         mosaics = [name for name in names if _is_vrt(name) and not listing.is_one_file]
         if mosaics and companions:
             stems = _image_stems(images, config)
-            pattern = NamePattern(companions.name)
+            pattern = pattern_of_companions(companions.name, config)
             mosaics = [name for name in mosaics if _base(pattern.stem_in(name) or "") not in stems]
         listing.set_aside = dict.fromkeys(mosaics, "VRT files that belong to no image")
         parts[root] = _set_aside_parts(listing, root, [name for name in names if name not in mosaics])

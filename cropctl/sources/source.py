@@ -60,7 +60,7 @@ class PagePlanes(NamedTuple):
 
 
 class BandFile(NamedTuple):
-    """One of the files that an image is joined from."""
+    """One of the files that an image or a pair is joined from."""
 
     name: str  # what `{band}` stands for
     file: FileRef
@@ -78,7 +78,7 @@ class ImageFiles(NamedTuple):
 
     files: Mapping[Role, FileRef]
     pages: Mapping[Role, PagePlanes] = {}  # if it is one page of those files
-    bands: tuple[BandFile, ...] = ()  # if the image is joined from several files; `files` has the first
+    bands: Mapping[Role, tuple[BandFile, ...]] = {}  # if joined from several files; `files` has the first
 
 
 class Peers(NamedTuple):
@@ -194,7 +194,7 @@ class Source(NamedTuple):
     @property
     def bands(self) -> tuple[BandFile, ...]:
         """The files that its image is joined from. It is empty unless `input.name` has `{band}`."""
-        return self.content.bands if isinstance(self.content, ImageFiles) else ()
+        return self.content.bands.get("image", ()) if isinstance(self.content, ImageFiles) else ()
 
     @property
     def record(self) -> Record | None:
@@ -214,6 +214,11 @@ class Source(NamedTuple):
         """Returns the source with other files for its pictures. Each of several tiles has its own."""
         assert not isinstance(self.content, StoredTiles)
         return self._replace(content=self.content._replace(files=files))
+
+    def with_bands(self, role: Role, bands: tuple[BandFile, ...]) -> "Source":
+        content = self.content
+        assert isinstance(content, ImageFiles)
+        return self._replace(content=content._replace(bands={**content.bands, role: bands}))
 
     def with_attachment(self, kind: str, file: FileRef) -> "Source":
         return self._replace(attachments={**self.attachments, kind: file})
@@ -242,8 +247,9 @@ def all_files(source: Source) -> list[FileRef]:
     if isinstance(content, ImageFiles):
         for page in content.pages.values():
             files += page.other_files
-        for band in content.bands[1:]:
-            files += (band.file, *band.file.sidecars, *band.file.parts, *band.attachments.values())
+        for bands in content.bands.values():
+            for band in bands[1:]:
+                files += (band.file, *band.file.sidecars, *band.file.parts, *band.attachments.values())
     return [*files, *source.extras.values(), *source.attachments.values()]
 
 

@@ -87,8 +87,9 @@ def source_stamp(source: Source, labels: object) -> str:
     values += row.captions
     values.append(None if source.split else source.tied_to)  # it then names the squares of `region`
     values.append(_plain_files(content.files, source.extras, source.attachments))
-    if isinstance(content, ImageFiles) and content.bands:
-        values += [_plain_files({band.name: band.file}, band.attachments) for band in content.bands]
+    if isinstance(content, ImageFiles):
+        for bands in content.bands.values():
+            values += [_plain_files({band.name: band.file}, band.attachments) for band in bands]
     if source.ground:
         footprint, anchor, held_out = source.ground
         values.append(ascii([scene and tuple(scene) for scene in (footprint, anchor, *held_out)]))

@@ -9,6 +9,7 @@ from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
 from cropctl.images.npy import layout_of
 from cropctl.sources.grids import SAME_GROUND, can_be_warped, finest_grid, lies_on_other_ground, whole_factor
+from cropctl.sources.name_patterns import BAND
 
 if TYPE_CHECKING:
     from cropctl.job.worker.open_source import OpenSource
@@ -29,6 +30,11 @@ def check_unread(header: Header, name: str, config: InputConfig) -> str:
         raise InputError(
             f"{name} has a later page, which may be its mask, that is cut off or damaged",
             "copy it again, or read its first page with --pages first",
+        )
+    if BAND in config.name:
+        raise AmbiguousInput(
+            f"{name} has several pages, and stacks are not joined from bands page by page",
+            "to read all its pages as channels, or only the first, add --pages channels or --pages first",
         )
     if config.pages == "samples":
         raise AmbiguousInput(

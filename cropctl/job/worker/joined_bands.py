@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Shape
+from cropctl.core.types import Array, DType, Role, Shape
 from cropctl.errors import InputError
 from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.header import UINT8
@@ -24,13 +24,15 @@ if TYPE_CHECKING:
 class JoinedBands(Picture):
     """The files' channels in turn, on the finest of their grids, in a dtype that holds all their values."""
 
-    def __init__(self, opened: "OpenSource", files: Sequence[BandFile]) -> None:
+    def __init__(self, opened: "OpenSource", role: Role, files: Sequence[BandFile]) -> None:
         pictures = []
         for band in files:
             pictures.append(UserPicture(opened, "image", band.as_source(opened.source), None))
         finest = pictures[finest_grid([picture.info for picture in pictures])]
         self._bands = [_on_grid_of(finest, picture, opened) for picture in pictures]
-        self.info = _joined_info(finest.info, [band.info for band in self._bands], files, opened)
+        self.info = _joined_info(finest.info, [band.info for band in self._bands], files, opened)._replace(
+            role=role
+        )
         if self.info.nbytes > WHOLE_BYTES or any(picture.info.windowed for picture in pictures):
             self.info = self.info._replace(windowed=True)
             for picture in pictures:

@@ -270,10 +270,10 @@ class OpenImage(OpenSource):
         content = self.source.content
         page = None
         if isinstance(content, ImageFiles):
-            if content.bands and role == "image":
+            if role in content.bands:
                 from cropctl.job.worker.joined_bands import JoinedBands
 
-                return JoinedBands(self, content.bands)
+                return JoinedBands(self, role, content.bands[role])
             page = content.pages.get(role)
         picture = UserPicture(self, role, self.source, page)
         if role == "mask" and is_lossy_jpeg(picture.file.header) and self.job.mask_rules.jpeg_colours:
@@ -302,10 +302,9 @@ class OpenImage(OpenSource):
     def _with_own_world_file(self, picture: Picture) -> PictureInfo:
         """Describes a mask or a pair with the place that its world file gives it, to fit it to its image."""
         ref = self.source.attachments.get(world_file_kind(picture.info.role))
-        if not ref:
+        file = picture.file_in_use()
+        if not (ref and file):  # joined bands have read their own
             return picture.info
-        file = (picture.inner if isinstance(picture, SnappedMask) else picture).original_file()
-        assert file
         return picture.info._replace(geo=with_world_file(file.header, self.job.roots[ref.root], ref).info.geo)
 
     def _plan_inputs(self) -> list[PlanInput]:
@@ -330,8 +329,8 @@ class OpenImage(OpenSource):
         content = self.source.content
         files = list(content.files.values())
         if isinstance(content, ImageFiles):
-            for band in content.bands[1:]:
-                files.append(band.file)
+            for bands in content.bands.values():
+                files += [band.file for band in bands[1:]]
         return files
 
     def _load_function(self, loader: Loader) -> Callable[[Loaded], Pixels]:

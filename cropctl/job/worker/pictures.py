@@ -248,8 +248,7 @@ class UserPicture(FilePicture):
         if config.ignores("georeference"):
             return header.with_info(geo=None)
         if role == "image":
-            root = self._job.roots["images"]
-            header = georeferenced(header, root, source, config)
+            header = georeferenced(header, self._job.roots[self.ref.root], source, config)
         return header
 
     def _described(self, role: Role, header: Header) -> PictureInfo:

@@ -1,18 +1,21 @@
 """Stops for files whose names differ only in a well-known mark of a band, such as `_B04` or `-ch2`.
 
 They may be the channels of one image, or else wells of a plate or chapters of a book. Only the user knows.
+Once they are joined, it recognises the masks that lie among them.
 """
 
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from typing import NamedTuple
 
-from cropctl.core.names import stem_of
+from cropctl.core.names import extension_of, stem_of
 from cropctl.errors import Choice, NeedsChoice
+from cropctl.images.names import EXTENSIONS
 from cropctl.sources.band_names import BandName, BandPattern, in_natural_order
-from cropctl.sources.layouts.download import Download
-from cropctl.sources.layouts.words import joined
+from cropctl.sources.layouts.download import Download, Reading
+from cropctl.sources.layouts.words import common_folder, joined
 from cropctl.sources.name_patterns import BAND, STEM
 
 # Landsat and Sentinel-2; Harmony, Leica and Keyence; MetaMorph and ImageXpress
@@ -20,6 +23,8 @@ _BAND = r"B(?:\d\d?|8A)(?:_[126]0m)?(?![0-9A-Za-z])|(?i:band_?|ch)\d\d?(?!\d)|w\
 _MARK = re.compile(rf"(?:^|[-_ \0])({_BAND})")
 _RESOLUTION = re.compile(r"_[126]0m$")
 _RESOLUTION_FOLDER = re.compile(r"(?:^|/)R[126]0m$")  # of Sentinel-2's level 2A
+# These have a band's mark too: Sentinel-2's masks of quality, and ImageXpress's thumbnails.
+_BY_PRODUCTS = ("MSK_*", "*_thumb*")
 _LETTERS_SEARCHED = 400  # of a folder's names, before all are
 _LEAST_SHARE = 0.25  # of the pictures. A scene also has previews and masks of quality
 
@@ -55,6 +60,22 @@ def stop_for_bands(download: Download, may_stop: bool) -> None:
     )
 
 
+def masks_among_bands(download: Download) -> list[Reading]:
+    """Finds `a/mask.tif` beside `a/B04.tif`, and the like, where `input.name` has `{band}`."""
+    readings = []
+    for band in sorted(download.masks_among_bands):
+        name = download.config.input.name.replace(BAND, band)
+        glob = name.replace(STEM, "*").removeprefix("*/") + ("" if extension_of(name) in EXTENSIONS else ".*")
+        roots = list(download.pictures)
+        keys = {"images": common_folder(roots), "masks.path": common_folder(roots), "masks.name": name}
+        readings.append(Reading("masks", f"masks named {name}", keys, image_roots=roots, patterns=[glob]))
+    return readings
+
+
+def _by_product_glob(name: str) -> str | None:
+    return next((glob for glob in _BY_PRODUCTS if fnmatchcase(name, glob)), None)
+
+
 def _marked_files(download: Download) -> Iterator[_MarkedFile]:
     for group in download.pictures.values():
         if not _MARK.search(group.text, 0, _LETTERS_SEARCHED):
@@ -63,7 +84,7 @@ def _marked_files(download: Download) -> Iterator[_MarkedFile]:
         for name in group.names:
             stem = stem_of(name)
             marks = list(_MARK.finditer(stem))
-            if marks:
+            if marks and not _by_product_glob(name):
                 start, end = marks[-1].span(1)  # an earlier one may be a well, as in `B02_s1_w1`
                 yield _MarkedFile(group.path(name), folder, stem[:start], stem[start:end], stem[end:])
 
@@ -104,12 +125,16 @@ def _keys_for(download: Download, images: Sequence[Sequence[_MarkedFile]]) -> di
     marks = {file.path: file.band for image in images for file in image}
     bands = _finest_of_each(marks.values())
     pattern = BandPattern(name, None)
+    keys: dict[str, str | list[str]] = {"name": name}
+    ignored = set()
     for group in download.pictures.values():
-        for path in map(group.path, group.names):
-            parsed = pattern.parse(path) or BandName("", "")
-            if parsed.band != marks.get(path, ""):
-                return {"name": name, "bands": bands}
-    return {"name": name}
+        for file in group.names:
+            parsed = pattern.parse(group.path(file)) or BandName("", "")
+            if glob := _by_product_glob(file):
+                ignored.add(glob)
+            elif parsed.band != marks.get(group.path(file), ""):
+                keys["bands"] = bands
+    return keys | {"ignore": sorted(ignored)}
 
 
 def _finest_of_each(bands: Iterable[str]) -> list[str]:

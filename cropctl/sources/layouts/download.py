@@ -153,6 +153,8 @@ class Download:
         self.findings = Findings()
         self.pictures: dict[str, FileGroup] = {}  # by folder
         self.others: list[FileGroup] = []
+        self.masks_among_bands: set[str] = set()  # what `{band}` stands for in the names of masks
+        self._band_files: list[str] = []  # their stems, by which a table may name its images
         self._sort_files()
         self.image_folders = list(self.pictures)  # those that hold the images, and not only their masks
         self.accepted: list[Reading] = []
@@ -189,10 +191,13 @@ class Download:
                 continue
             for path in map(group.path, group.names):
                 stem = pattern.stem_in(path)
-                may_be_mask = bool(words_in(path) & (MASK_WORDS | TARGET_WORDS))
-                if stem and (self.config.input.bands or not may_be_mask):
+                other = any_band.parse(path)
+                if stem and (self.config.input.bands or not is_named_as_mask(path)):
                     paths.add(f"{stem}.tif")
-                elif may_be_mask or not any_band.fits(path):
+                    self._band_files.append(normalised(stem_of(path.rpartition("/")[2])))
+                elif other and is_named_as_mask(other.band):
+                    self.masks_among_bands.add(other.band)
+                elif not other or is_named_as_mask(path):
                     paths.add(path)
         for path in sorted(paths):
             folder, _, name = path.rpartition("/")
@@ -299,7 +304,8 @@ class Download:
 
     @cached_attribute
     def _image_stems(self) -> NameSet:
-        return NameSet.union([self.pictures[folder].stems for folder in self.image_folders])
+        stems = [self.pictures[folder].stems for folder in self.image_folders]
+        return NameSet.union([*stems, NameSet.of(self._band_files)])
 
     def has_image(self, name: str) -> bool:
         """True if some image has this name, whatever its folder and its extension."""
@@ -370,6 +376,11 @@ class Download:
             with suppress(InputError, PipelineError):
                 self._tables[path] = survey_table(path, self.size_of(path), self.head_of, self.has_image)
         return self._tables[path]
+
+
+def is_named_as_mask(name: str) -> bool:
+    """Judges by the surer words only, since a band may well be `fine` or `coarse`."""
+    return bool(words_in(name) & (MASK_WORDS | TARGET_WORDS) - {"fine", "coarse", "manual"})
 
 
 def _by_extension(text: str) -> Iterator[tuple[str, str]]:

@@ -10,7 +10,7 @@ from cropctl.core.names import extension_of
 from cropctl.core.progress import advance_silently
 from cropctl.errors import Choice, NeedsChoice, PipelineError
 from cropctl.sources.layouts import captions, classes, companions, dates, labels, tables
-from cropctl.sources.layouts.band_marks import stop_for_bands
+from cropctl.sources.layouts.band_marks import masks_among_bands, stop_for_bands
 from cropctl.sources.layouts.download import PATH_KEYS, Download, Reading
 from cropctl.sources.layouts.leftovers import check_leftovers
 from cropctl.sources.layouts.words import common_folder, is_held_out, lies_in, parts_of, splits_in
@@ -22,6 +22,7 @@ Recogniser = Callable[[Download], list[Reading]]
 
 # The first of these that finds masks or pairs also tells which pictures are the images.
 COMPANION_RECOGNISERS: list[Recogniser] = [
+    masks_among_bands,
     dates.with_masks,
     companions.in_folders,
     companions.by_names,

@@ -7,6 +7,7 @@ from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.band_names import BandName, BandPattern, in_natural_order
+from cropctl.sources.layouts.download import is_named_as_mask
 from cropctl.sources.name_patterns import BAND
 from cropctl.sources.providers.folders import FolderProvider
 from cropctl.sources.source import BandFile, FileRef, ImageFiles, Source
@@ -32,6 +33,8 @@ class BandsProvider(FolderProvider):
             found_bands.add(parsed.band)
         bands = config.input.bands or in_natural_order(found_bands)
         self._check_all_occur(bands, found_bands)
+        if not config.input.bands:
+            self._check_none_is_a_mask(bands)
         self.search.findings.choose(f"each image is joined from the bands {_listed(bands)} (--bands)")
         for stem, group in groupby(files.values(), lambda item: item[0].stem):
             yield self._source(stem, [BandFile(name.band, file) for name, file in group], bands)
@@ -49,11 +52,23 @@ class BandsProvider(FolderProvider):
                 suggest(band, choices) if choices else "correct it, or `input.name` (--name)",
             )
 
+    def _check_none_is_a_mask(self, bands: Sequence[str]) -> None:
+        """As a channel, a mask would give the model its answers."""
+        others = [band for band in bands if not is_named_as_mask(band)]
+        for band in bands:
+            if band not in others:
+                name = self.search.config.input.name.replace(BAND, band)
+                raise PipelineError(
+                    f"the files named {name} in {self.listing.where} may be masks, and not a band",
+                    f"read them with --masks and --mask-name '{name}', or list the bands, as with "
+                    f"--bands {','.join(others)}",
+                )
+
     def _source(self, stem: str, files: list[BandFile], bands: Sequence[str]) -> Source:
         files.sort(key=lambda each: bands.index(each.name))
         first = files[0].file
         name = stem + first.name.removeprefix(stem_of(first.name))
-        source = Source(stem, name, name, ImageFiles({"image": first}, bands=tuple(files)))
+        source = Source(stem, name, name, ImageFiles({"image": first}, bands={"image": tuple(files)}))
         try:
             self._check_each_once(stem, files, bands)
         except InputError as error:

@@ -73,13 +73,18 @@ LAYOUTS = {
     "with a preview": (["a_B02.tif", "a_B03.tif"], ["a_TCI.tif"], "a"),
     "level 2A": (
         [LEVEL_2A.format(*each) for each in (("B02", 10), ("B03", 10), ("B11", 20))],
-        [LEVEL_2A.format(*each) for each in (("B02", 20), ("B03", 20), ("SCL", 20), ("B11", 60))],
+        [LEVEL_2A.format(*each) for each in (("B02", 20), ("B03", 20), ("SCL", 20), ("B11", 60))]
+        + [f"S2.SAFE/GRANULE/L2A/QI_DATA/MSK_DETFOO_{name}.tif" for name in ("B02", "B03", "B11")],
         "S2.SAFE/GRANULE/L2A/IMG_DATA/T33UUP_2020",
     ),
     "a folder a scene": (["a/B02.tif", "a/B03.tif"], [], "a"),
     "Landsat": (["LC08_SR_B1.TIF", "LC08_SR_B2.TIF"], ["LC08_QA_PIXEL.TIF"], "LC08_SR"),
     "Harmony": ([f"r01c01f01p01-ch{n}sk1fk1fl1.tiff" for n in (1, 2, 3)], [], "r01c01f01p01"),
-    "ImageXpress": ([f"Week1_B02_s1_w{n}{GUID}{n}.tif" for n in (1, 2, 4)], [], "Week1_B02_s1"),
+    "ImageXpress": (
+        [f"Week1_B02_s1_w{n}{GUID}{n}.tif" for n in (1, 2, 4)],
+        [f"Week1_B02_s1_w{n}_thumb{GUID}{n}.tif" for n in (1, 2, 4)],
+        "Week1_B02_s1",
+    ),
     "MetaMorph": (["cells_w1.tif", "cells_w2.tif"], [], "cells"),
 }
 
@@ -130,6 +135,58 @@ def test_masks_are_recognised_by_the_stem(mask):
         assert sample.image.shape == (96, 96, 4)
         np.testing.assert_array_equal(sample.mask, masks.pop(sample.key))
     assert not masks
+
+
+@pytest.mark.parametrize("options", [(), ("--name", "{stem}/{band}")])
+def test_a_mask_in_each_scenes_folder_is_no_band(options):
+    for scene in "ab":
+        for seed, name in enumerate(("B02", "B03")):
+            write_map(f"in/{scene}/{name}.tif", band(16, seed))
+        mask = write_map(f"in/{scene}/mask.tif", noise(16, 16, 1) % 3)
+    command = "apply", "in", "-o", "out", *options
+    cli(*(command if options else chosen("--name", *command)))
+    assert [sample.image.shape for sample in cropctl.Dataset("out")] == [(16, 16, 2)] * 2
+    np.testing.assert_array_equal(cropctl.Dataset("out")[1].mask, mask[..., 0])
+    cli("apply", "in", "-o", "bare", "--name", "{stem}/{band}", "--ignore", "masks")
+    assert cropctl.Dataset("bare")[0].image.shape == (16, 16, 2)
+    assert (
+        "--mask-name '{stem}/mask'"
+        in cli("apply", "in/*/*", "-o", "new", "--name", "{stem}/{band}", status=2).stderr
+    )
+
+
+def test_a_pair_is_joined_from_the_same_bands():
+    sentinel("before/a")
+    later = sentinel("after/a", seed=20)
+    command = "apply", "before", "--pairs", "after", *BANDS, "-o", "out", "--strict"
+    cli(*command)
+    np.testing.assert_array_equal(
+        read_map("out/pairs/a.tif")[0], np.concatenate(list(later.values()), axis=2)
+    )
+    changed = write_map("after/a_B04.tif", band(96, 77), 10)
+    cli(*command)
+    np.testing.assert_array_equal(read_map("out/pairs/a.tif")[0][..., 2:3], changed)
+    os.remove("after/a_B03.tif")
+    assert "the pair of before/a lacks the band B03" in cli(*command[:-2], "new", status=1).stderr
+
+
+def test_two_dates_of_bands_are_recognised_with_their_masks():
+    sentinel("in/before/a")
+    later = sentinel("in/after/a", seed=20)
+    save("in/label/a.png", noise(96, 96, 0) % 2)
+    cli(*chosen("--name", "apply", "in", "-o", "out"))
+    (sample,) = cropctl.Dataset("out")
+    np.testing.assert_array_equal(sample.pair, np.concatenate(list(later.values()), axis=2))
+    assert sample.mask.shape == (96, 96)
+
+
+def test_stacks_are_not_offered_as_samples():
+    for name in ("w1", "w2"):
+        tifffile.imwrite(
+            f"a_{name}.tif", np.zeros((4, 8, 8), np.uint16), imagej=True, metadata={"axes": "ZYX"}
+        )
+    message = cli("apply", "a_*.tif", *BANDS, "-o", "out", status=2).stderr
+    assert "--pages channels" in message and "--pages samples" not in message
 
 
 def test_vector_labels_lie_on_the_finest_grid():
@@ -248,7 +305,8 @@ def test_bad_bands_fail_their_image_alone():
         (("--bands", "B02"), '`bands` chooses among files; add `name: "{stem}_{band}"`'),
         (("--name", "{band}"), 'write "{stem}/{band}"'),
         ((*BANDS, "--duplicates", "drop"), "join them first"),
-        ((*BANDS, "--masks", "scenes", "--mask-name", "{stem}_{band}"), "only images are joined"),
+        ((*BANDS, "--masks", "scenes", "--mask-name", "{stem}_{band}"), "input.masks.name has `{band}`"),
+        ((*BANDS, "--pages", "samples"), "the pages of stacks are not joined"),
     ],
 )
 def test_refusals(options, words):

@@ -1,5 +1,7 @@
 """Masks and pairs on another grid, or in another CRS, against rasterio's own `reproject`."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 import rasterio
@@ -72,16 +74,46 @@ def test_a_far_finer_mask_is_warped_in_small_blocks(monkeypatch):
     )
 
 
-def test_one_land_cover_serves_every_scene_and_its_gaps_are_not_mapped():
+@pytest.mark.parametrize("more", ["", ",0=255", ",other=0"])
+def test_one_land_cover_serves_every_scene_and_its_gaps_are_not_mapped(more):
     scene("a")
     scene("b", (CORNER[0] + 2500, CORNER[1] - 900))
     write_map("cover.tif", noise(150, 150, 1) % 4 * 10, 30, corner=CORNER, nodata=0)
-    options = "--masks", "cover.tif", "--mask-map", "10=0,20=1,30=2,0=255", "--mask-fill", 99
+    options = "--masks", "cover.tif", "--mask-map", "10=0,20=1,30=2" + more, "--mask-fill", 99
     cli("apply", "scenes", *options, "-o", "out")
     for name in "ab":
         values = reprojected("cover.tif", f"scenes/{name}.tif", 0)
         expected = np.where(values == 0, 99, values // 10 - 1)
         np.testing.assert_array_equal(read_map(f"out/masks/{name}.tif")[0], expected)
+
+
+def test_a_land_cover_among_the_scenes_hides_none_of_them():
+    scene("north/a")
+    scene("south/b")
+    write_map("scenes/south/cover.tif", noise(150, 150, 1) % 4, 30, corner=CORNER)
+    cli("apply", "scenes", "--masks", "scenes/south/cover.tif", "-o", "out")
+    assert [sample.key for sample in cropctl.Dataset("out")] == ["north/a", "south/b"]
+
+
+def test_the_gap_in_a_mosaic_of_masks_is_ignored():
+    scene()
+    sources = ""
+    for name, left in ("west", 0), ("east", 100):
+        write_map(f"{name}.tif", np.ones((150, 50, 1), np.uint8), 30)
+        sources += (
+            f'<SimpleSource><SourceFilename relativeToVRT="1">{name}.tif</SourceFilename>'
+            '<SrcRect xOff="0" yOff="0" xSize="50" ySize="150"/>'
+            f'<DstRect xOff="{left}" yOff="0" xSize="50" ySize="150"/></SimpleSource>'
+        )
+    Path("cover.vrt").write_text(
+        f'<VRTDataset rasterXSize="150" rasterYSize="150"><SRS>{UTM}</SRS>'
+        f"<GeoTransform>{CORNER[0]},30,0,{CORNER[1]},0,-30</GeoTransform>"
+        f'<VRTRasterBand dataType="Byte" band="1">{sources}</VRTRasterBand></VRTDataset>'
+    )
+    cli("apply", "scenes", "--masks", "cover.vrt", "-o", "out")
+    expected = np.ones((300, 340, 1))
+    expected[:, 150:300] = 255
+    np.testing.assert_array_equal(read_map("out/masks/a.tif")[0], expected)
 
 
 def test_ground_that_a_mask_does_not_cover_is_not_background():

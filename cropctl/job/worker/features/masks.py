@@ -12,6 +12,8 @@ from cropctl.images.bands import ChannelMeta
 from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import MaskLayout, MaskMap, ValueCounts, lookup_for
 from cropctl.job.worker.features.base import Draft, Feature
+from cropctl.job.worker.features.warping import ignore_value
+from cropctl.job.worker.open_source import OpenImage
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, WrappedPicture
 from cropctl.plan.layers import Layer
 from cropctl.plan.render import Renderer, bands_of
@@ -26,8 +28,17 @@ class MaskMapping(Feature):
     def before_planning(self) -> None:
         assert self.job.mask_map
         mask = self.opened.pictures["mask"]
-        mapper = MaskMapper(self.job.mask_map, self.opened.name_of("mask"), mask.info)
+        mask_map = self.job.mask_map
+        if mask.info.nodata is not None and self._is_warped_with_gaps():
+            fill = ignore_value(self.opened, mask.info._replace(shape=(1, 1, 1), dtype=mask_map.dtype))
+            mask_map = mask_map.with_default_for(mask.info.nodata, int(fill[0]))
+        mapper = MaskMapper(mask_map, self.opened.name_of("mask"), mask.info)
         self.opened.pictures["mask"] = MappedMask(mask, mapper)
+
+    def _is_warped_with_gaps(self) -> bool:
+        """True if the mask's NoData is to become the ignore value, and not the id of `other`."""
+        is_warped = isinstance(self.opened, OpenImage) and "mask" in self.opened.warps
+        return is_warped and not self.job.mask_rules.nodata_is_background
 
 
 class MaskMapper:

@@ -7,7 +7,7 @@ from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Fill
 from cropctl.images.info import PictureInfo
 from cropctl.job.worker.features.base import Feature
-from cropctl.job.worker.open_source import OpenImage
+from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.pictures import Picture
 from cropctl.job.worker.regridding import Warped
 
@@ -38,7 +38,7 @@ class Warping(Feature):
         nodata = mask.info.nodata
         gap: Fill = (nodata or 0,)
         if nodata is not None or mask.info.has_validity or not warp.covers_target:
-            gap = self._ignore_value(mask.info)
+            gap = ignore_value(self.opened, mask.info)
             values = ",".join(f"{value:.10g}" for value in gap)
             choice += f"; where they have no data, they have the value {values} (--mask-fill)"
         self.opened.choose(choice)
@@ -47,19 +47,20 @@ class Warping(Feature):
             warped.info = warped.info._replace(nodata=None)
         return warped
 
-    def _ignore_value(self, mask: PictureInfo) -> Fill:
-        """Returns the job's fill, unless that is only the background because the survey met no gaps."""
-        name = self.opened.name_of("mask")
-        masks = self.job.config.input.masks
-        fill = self.job.mask_rules.fill
-        is_given = bool(masks and masks.fill)
-        if not fill or (fill[0] in self.job.mask_background and not is_given):
-            raise AmbiguousInput(
-                f"{name} may have no data for a part of {self.opened.name}",
-                "give a value for that which is no class, as with `--mask-fill 255`",
-            )
-        try:
-            fill_values(fill, mask.dtype, mask.shape[2])
-        except ParameterError as error:
-            raise InputError.from_error(error, prefix=f"{name}: ") from None
-        return fill
+
+def ignore_value(opened: OpenSource, mask: PictureInfo) -> Fill:
+    """Returns the job's fill, unless that is only the background because the survey met no gaps."""
+    name = opened.name_of("mask")
+    masks = opened.job.config.input.masks
+    fill = opened.job.mask_rules.fill
+    is_given = bool(masks and masks.fill)
+    if not fill or (fill[0] in opened.job.mask_background and not is_given):
+        raise AmbiguousInput(
+            f"{name} may have no data for a part of {opened.name}",
+            "give a value for that which is no class, as with `--mask-fill 255`",
+        )
+    try:
+        fill_values(fill, mask.dtype, mask.shape[2])
+    except ParameterError as error:
+        raise InputError.from_error(error, prefix=f"{name}: ") from None
+    return fill

@@ -26,6 +26,8 @@ INODES = "inodes"  # a key of the notes: by receipt, a stamp of the inodes of th
 THINNED = "empty"  # why a sample was dropped, if `keep_empty` did it
 OUTSIDE_AREA = "area"  # likewise, if `input.area` did
 CLASS_UNKNOWN = "tile_class"  # likewise, if too much of it is unlabelled to tell its class
+IN_TWO_SPLITS = "split_by"  # likewise, if it lies in regions of two splits
+ON_HELD_OUT_GROUND = "shared_ground"  # likewise, if it shows the ground of a held-out scene
 
 _CHECKSUM_KEY = b',"crc32":'
 

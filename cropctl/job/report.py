@@ -8,9 +8,34 @@ from cropctl.config.keys import Config
 from cropctl.core.findings import STRICT_VERDICT, describe_warning
 from cropctl.core.types import Record
 from cropctl.dataset.earlier import EarlierRun
-from cropctl.dataset.receipts import CLASS_UNKNOWN, IDENTITY, OUTSIDE_AREA, THINNED
+from cropctl.dataset.receipts import (
+    CLASS_UNKNOWN,
+    IDENTITY,
+    IN_TWO_SPLITS,
+    ON_HELD_OUT_GROUND,
+    OUTSIDE_AREA,
+    THINNED,
+)
 from cropctl.errors import InputError
 from cropctl.steps.tiles import SMALLER_THAN_TILE
+
+# By the reason for which samples were dropped
+_WAYS_TO_KEEP = {
+    THINNED: "raise `keep_empty`",
+    OUTSIDE_AREA: "look with `cropctl preview` at where the area lies",
+    CLASS_UNKNOWN: "cut smaller samples, since too much of each is unlabelled to tell its `tile_class`",
+    IN_TWO_SPLITS: (
+        "cut smaller samples, or make the `region` of `split_by` several times as wide as one, in the "
+        "source's pixels"
+    ),
+    ON_HELD_OUT_GROUND: "keep what lies on held-out ground with `duplicates: keep`, though it leaks",
+    SMALLER_THAN_TILE: (
+        "after `make_pair`, sizes count the small image's pixels, so divide the tile's size by the "
+        "scale, or pad with `--edge pad`"
+    ),
+    "nodata": "look with `cropctl preview` at where the images have data",
+    "duplicate": "keep the copies with `duplicates: keep`",
+}
 
 
 class RunOptions(NamedTuple):
@@ -178,22 +203,21 @@ def why_unfinished(config: Config, manifest: Record, notes: Record, output: str)
 
 def why_all_are_dropped(dropped: Mapping[str, int]) -> str:
     counts = ", ".join(f"{reason} {count:,}" for reason, count in sorted(dropped.items()))
-    remedy = "loosen the `filter`"
-    if dropped.keys() <= {OUTSIDE_AREA, CLASS_UNKNOWN}:
-        remedy = "look with `cropctl preview` at where the area lies, or cut smaller samples"
-    if SMALLER_THAN_TILE in dropped:
-        remedy = (
-            "after `make_pair`, sizes count the small image's pixels, so divide the tile's size by the "
-            "scale, or pad with `--edge pad`"
-        )
-    return f"every sample is dropped ({counts}); {remedy}"
+    return f"every sample is dropped ({counts}); {', or '.join(_ways_to_keep(dropped))}"
 
 
-def why_split_is_empty(split: str) -> str:
+def why_split_is_empty(split: str, dropped: Mapping[str, int]) -> str:
+    """`dropped` counts the samples of all the splits, by reason."""
+    remedies = [*_ways_to_keep(dropped), "give it a larger share"]
     return (
         f"the split `{split}` has no sample, since all were empty, were dropped or failed; "
-        "raise `keep_empty`, loosen any `filter`, or give it a larger share"
+        f"{', or '.join(remedies)}"
     )
+
+
+def _ways_to_keep(dropped: Mapping[str, int]) -> list[str]:
+    """Returns a remedy for each reason. One that the table lacks is a key of `filter`."""
+    return [_WAYS_TO_KEEP.get(reason, f"loosen the `filter`'s `{reason}`") for reason in sorted(dropped)]
 
 
 def why_nothing_changed(failed: int, inputs: int, output: str) -> str:

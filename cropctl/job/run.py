@@ -220,7 +220,7 @@ def _finish(
     splits.update(shard["split"] for shard in manifest["shards"] if shard["split"])
     if empty := splits - manifest["splits"].keys():
         job.output.begin(notes, [], ownership)
-        raise InputError(why_split_is_empty(min(empty)))
+        raise InputError(why_split_is_empty(min(empty), manifest["dropped"]))
     write_manifest(job, manifest, notes, earlier, ownership)
 
 

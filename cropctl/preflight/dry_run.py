@@ -149,7 +149,7 @@ def _errors_of_result(
     shares = dict(found.job.config.output.shares)
     for split in sorted({*shares, *forecast.named_splits()}):
         if split not in filled:
-            yield why_split_is_empty(split)
+            yield why_split_is_empty(split, forecast.dropped)
 
 
 ## The sources

@@ -5,15 +5,12 @@ from itertools import product
 from typing import NamedTuple
 
 from cropctl.core.names import stem_of
+from cropctl.dataset.receipts import IN_TWO_SPLITS, ON_HELD_OUT_GROUND
 from cropctl.geometry.provenance import Provenance
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.splits.footprints import MARGIN, SharedGround, rectangle
 from cropctl.sources.splits.shares import draw_split
-
-# The reasons under which a dropped sample is counted
-IN_TWO_SPLITS = "split_by"
-ON_HELD_OUT_GROUND = "shared_ground"
 
 _SLACK = 1e-6  # of a pixel: placements are floats
 

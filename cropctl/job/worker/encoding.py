@@ -70,6 +70,7 @@ def _codec_for(opened: OpenSource, layer: Layer) -> Codec | None:
             recipe.shape,
             recipe.dtype,
             picture.is_mask,
+            changes.is_predicted or opened.job.predictions is not None,
             info.is_tiff,
             recipe.alpha_channel is not None,
         )
@@ -87,6 +88,7 @@ def _checked_codec(
     shape: Shape,
     dtype: DType,
     is_mask: bool,
+    is_predicted: bool,
     is_tiff: bool,
     has_alpha: bool,
 ) -> Codec:
@@ -102,12 +104,18 @@ def _checked_codec(
         would_pass_for_alpha=channels in (2, 4) and not (has_alpha or is_mask),
         is_too_large_for_png=is_huge and settings.encode != "png",
     )
-    codec = settings.writer_class.choose_codec(requested, picture)
+    try:
+        codec = settings.writer_class.choose_codec(requested, picture)
+    except ParameterError as error:
+        if not _may_hold_ids(picture, is_predicted):
+            raise
+        other_codec = "npy" if dtype.kind == "b" else "tiff"
+        raise ParameterError(error.cause, f"set `encode: {other_codec}`, which keeps every value") from None
     if codec == "npy" and settings.writer_class.cannot_hold_npy:
         raise ParameterError(
             f"has {channels}-channel {dtype} pixels that would be stored as .npy, which "
             f"{settings.writer_class.cannot_hold_npy} cannot hold",
-            f"{_way_to_avoid_npy(picture, settings)}, or choose another format",
+            f"{_way_to_avoid_npy(picture, is_predicted, settings)}, or choose another format",
         )
     if is_past_limit and not (codec in ("tiff", "npy") and settings.layout == "hwc"):
         setting = "`layout: hwc`" if codec == "npy" else "`encode: tiff`"
@@ -119,10 +127,18 @@ def _checked_codec(
     return codec
 
 
-def _way_to_avoid_npy(picture: PictureToStore, settings: CodecSettings) -> str:
+def _may_hold_ids(picture: PictureToStore, is_predicted: bool) -> bool:
+    """True if no advice may rescale the picture. A label image has wider integers than any camera gives."""
+    if picture.is_mask:
+        return True
+    is_integer_band = picture.shape[2] == 1 and picture.dtype.kind in "iu"
+    return is_integer_band and (is_predicted or picture.dtype.itemsize >= 4)
+
+
+def _way_to_avoid_npy(picture: PictureToStore, is_predicted: bool, settings: CodecSettings) -> str:
     channels = picture.shape[2]
     other_codec = f"set `encode: {lossless_codec(channels, picture.dtype)}`"
-    if picture.is_mask or settings.encode == "npy":
+    if _may_hold_ids(picture, is_predicted) or settings.encode == "npy":
         return other_codec
     conversion = conversion_advice("png", channels, picture.dtype, to_uint8=True)
     return conversion if picture.dtype == bool else f"{conversion}, or {other_codec}"
@@ -293,7 +309,7 @@ class Encoder:
         recipe = picture.layer.recipe
 
         def bands() -> Iterator[Array]:
-            for plane in _planes_of(recipe, stack.samples):
+            for plane in planes_of(recipe, stack.samples):
                 yield from _watched(bands_in(self._renderer, plane), picture.watch)
 
         palette = self._palette(picture) if recipe.dtype == np.uint8 and stack.samples == 1 else None
@@ -317,7 +333,7 @@ def _watched(bands: Iterator[Array], watch: Watcher | None) -> Iterator[Array]:
         yield band
 
 
-def _planes_of(recipe: Recipe, samples: int) -> list[Recipe]:
+def planes_of(recipe: Recipe, samples: int) -> list[Recipe]:
     """Returns the planes of a stack that has been put together. A plane has so many `samples`."""
     if isinstance(recipe.stage, Restacked):
         return recipe.stage.planes

@@ -25,7 +25,7 @@ from cropctl.sources.providers.predictions import (
     with_predictions,
 )
 from cropctl.sources.providers.stored import OutputProvider, stored_source
-from cropctl.sources.source import Source, StoredImage, StoredTile, StoredTiles
+from cropctl.sources.source import CLASS_MEMBER, Source, StoredImage, StoredTile, StoredTiles
 from cropctl.steps.untiles import Untile
 
 OR_FILL = "or add `--missing fill` to leave a gap"
@@ -33,6 +33,8 @@ OR_FILL = "or add `--missing fill` to leave a gap"
 
 class TilesProvider(OutputProvider):
     """All the tiles of one image are one source."""
+
+    _classes_are_per_tile = False  # and so say nothing of an image. `_tiles_to_join` finds that out
 
     def claims(self) -> bool:
         config = self.search.config
@@ -85,8 +87,13 @@ class TilesProvider(OutputProvider):
         """How many of each image's tiles are in no receipt. `sources` fills it."""
         return {}
 
+    @cached_attribute
+    def _has_tile_class(self) -> bool:
+        labels_settings = self.output.pipeline.get("input", {}).get("labels")
+        return isinstance(labels_settings, dict) and labels_settings.get("tile_class") is not None
+
     def inherited(self) -> Inherited:
-        return Inherited(self.output.classes)
+        return Inherited(None if self._classes_are_per_tile else self.output.classes)
 
     def name_of(self, source: Source) -> str:
         return source.origin
@@ -102,9 +109,14 @@ class TilesProvider(OutputProvider):
                 "have none",
                 "untile them first, and split them again in a second run",
             )
-        for key, runs in groupby(self._tiles_by_image().values(), itemgetter(0)):
+        tiles_by_image = self._tiles_by_image()
+        if self._classes_are_per_tile:
+            self.search.findings.ignore("classes of the tiles", len(self.output.classes or ()))
+        for key, runs in groupby(tiles_by_image.values(), itemgetter(0)):
             samples = sorted((sample for _, run in runs for sample in run), key=attrgetter("key"))
             source = self._source_of(key, samples)
+            if source and self._classes_are_per_tile:
+                source = _without_class(source)
             if source:
                 yield source if keeps_split else source._replace(split=None)
 
@@ -160,6 +172,7 @@ class TilesProvider(OutputProvider):
         if join.split is not None and join.split not in splits:
             remedy = suggest(join.split, splits) if splits else "it has none, so leave `split` out"
             raise PipelineError(f"{where} has no split `{join.split}`", remedy)
+        first_classes: dict[str, int] = {}  # by image
         for sample in self.stored_samples():
             tile = stored_source(sample, self.listed_files)
             if join.split not in (None, sample.split):
@@ -175,6 +188,10 @@ class TilesProvider(OutputProvider):
             key = cuts[0]["key"] if cuts else sample.key
             if self._parent_stack(sample.pictures["image"].info):
                 key = without_page(key)[0]
+            if tile.class_id is not None and key != sample.key:
+                first_class = first_classes.setdefault(key, tile.class_id)
+                if self._has_tile_class or tile.class_id != first_class:
+                    self._classes_are_per_tile = True
             yield key, tile
 
     def _check_stretch(self, info: PictureInfo, origin: str) -> None:
@@ -255,6 +272,12 @@ def image_info(tile: StoredTile) -> PictureInfo:
     info = tile.files["image"].info
     assert info
     return info
+
+
+def _without_class(source: Source) -> Source:
+    """Takes away the class that an image has from its first tile. A tar's member may hold it too."""
+    extras = {extension: ref for extension, ref in source.extras.items() if extension != CLASS_MEMBER}
+    return source._replace(class_id=None, extras=extras)
 
 
 def _count_lost_pages(tiles: Sequence[StoredTile], stack: Stack) -> int:

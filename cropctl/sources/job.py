@@ -295,7 +295,11 @@ def is_yolo_output(config: Config, catalog: "labels.Catalog") -> bool:
 def restacks(config: Config) -> bool:
     """True if `untile` makes stacks again of an earlier run's tiles. It must be the last step for that."""
     join = config.stored_join
-    return join is not None and join is config.steps[-1] and _can_hold_stacks(config.output)
+    if join is None or join is not config.steps[-1]:
+        return False
+    if config.traces_map and (config.output.labels or join.labels_to) != "geojson":
+        return False  # no other format can say on which page an object lies
+    return _can_hold_stacks(config.output)
 
 
 def keeps_stacks_whole(config: Config) -> bool:

@@ -111,7 +111,8 @@ class Painter:
             colors = self._ids_to_rgb("mask", mask, background)
             rgb = _tinted(rgb, mask, colors, where_background(mask, background))
         picture = Image.fromarray(rgb)
-        if with_objects and self._job.carries_objects:
+        # A map has no objects until a run traces it.
+        if with_objects and self._job.carries_objects and not self._job.config.traces_map:
             self._draw_objects(picture, sample)
         if "pair" in pixels:
             pair = self._to_rgb(layers["pair"], pixels["pair"], peers)

@@ -8,17 +8,20 @@ from dataclasses import replace
 import numpy as np
 
 from cropctl.core.findings import Findings
-from cropctl.errors import InputError
+from cropctl.core.types import Record
+from cropctl.errors import AmbiguousInput, InputError
 from cropctl.images.header import UINT8, UINT16
 from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import dtype_for_ids
-from cropctl.job.worker.encoding import bands_in
+from cropctl.images.stacks import Stack
+from cropctl.job.worker.encoding import bands_in, planes_of
 from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.features.masks import MaskMapper, mask_bands
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader, Picture, Pixels
 from cropctl.job.worker.validity import image_with_gaps
-from cropctl.labels import Annotation
+from cropctl.labels import Annotation, Object
+from cropctl.labels.formats.geojson import QUPATH_PLANE
 from cropctl.labels.mask_conversion import PaintedMask, Untraceable, instance_values, trace_objects
 from cropctl.plan.render import Recipe
 from cropctl.plan.samples import SamplePlan
@@ -161,22 +164,62 @@ class Tracer:
 class MapTracing(Feature):
     """`untile --labels-to`: traces each region of a predicted map of classes, or each of its instances."""
 
+    def after_planning(self) -> None:
+        stack = self.opened.stack_to_write(self.opened.plan.typical.layers[0])
+        if stack and len(stack.axes.replace("C", "")) > 1 and stack.page_lengths.keys() != {"Z", "T"}:
+            raise AmbiguousInput(
+                f"{self.opened.source.origin} is a stack with the axes {stack.axes}, but GeoJSON can place "
+                "an object only in depth and time",
+                "add --encode npy, which gives each page a map and a label file of its own",
+            )
+
     def on_sample(self, draft: Draft) -> None:
         join = self.job.config.stored_join
+        assert join
+        layer = draft.sample.layers[0]
+        if stack := self.opened.stack_to_write(layer):
+            objects = self._trace_pages(draft, stack)
+        else:
+            objects = self._trace(draft, layer.recipe)
+        if join.instances and join.labels_to == "geojson" and not self.opened.infos["image"].geo:
+            # QuPath keeps its annotations for a few drawn regions, and is slow with thousands of them.
+            objects = _with_fields(objects, {"objectType": "detection"})
+        draft.record |= Annotation(tuple(objects)).to_record()
+        draft.findings = Findings()
+        draft.findings.count_all("objects", {"read": len(objects), "written": len(objects)})
+
+    def _trace_pages(self, draft: Draft, stack: Stack) -> list[Object]:
+        """Traces each page by itself. A map has one channel, and so one plane for each page."""
+        planes = planes_of(draft.sample.layers[0].recipe, stack.samples)
+        objects = []
+        for page, (plane,) in enumerate(stack.planes_by_page().tolist()):
+            fields = {"page": page, QUPATH_PLANE: _qupath_plane(stack, page)}
+            objects += _with_fields(self._trace(draft, planes[plane]), fields)
+        return objects
+
+    def _trace(self, draft: Draft, recipe: Recipe) -> list[Object]:
+        join = self.job.config.stored_join
         assert self.job.catalog and join
-        bands = bands_in(draft.renderer, draft.sample.layers[0].recipe)
+        bands = bands_in(draft.renderer, recipe)
         if validity := draft.validity.get("image"):
             valid_bands = bands_in(validity.renderer, validity.recipes[draft.index])
             bands = (np.where(valid, band, 0) for band, valid in zip(bands, valid_bands, strict=True))
         background = {0, *(join.fill or ())}  # gaps and invalid pixels are no class either
         classes = None if join.instances else len(self.job.catalog.names)
         try:
-            objects = tuple(trace_objects(bands, background, classes))
+            return trace_objects(bands, background, classes)
         except Untraceable as error:
             raise InputError.from_error(error, prefix=f"the map of {self.opened.source.origin} ") from None
-        if join.instances and join.labels_to == "geojson" and not self.opened.infos["image"].geo:
-            # QuPath keeps its annotations for a few drawn regions, and is slow with thousands of them.
-            objects = tuple(obj._replace(extra={**obj.extra, "objectType": "detection"}) for obj in objects)
-        draft.record |= Annotation(objects).to_record()
-        draft.findings = Findings()
-        draft.findings.count_all("objects", {"read": len(objects), "written": len(objects)})
+
+
+def _with_fields(objects: Sequence[Object], fields: Record) -> list[Object]:
+    return [obj._replace(extra={**obj.extra, **fields}) for obj in objects]
+
+
+def _qupath_plane(stack: Stack, page: int) -> Record:
+    """Returns where a page lies. A lone axis that is not time counts as depth, and -1 is all channels."""
+    lengths = stack.page_lengths
+    plane = {"c": -1, "z": 0, "t": 0}
+    for axis, index in zip(lengths, np.unravel_index(page, tuple(lengths.values())), strict=True):
+        plane["t" if axis == "T" else "z"] = int(index)
+    return plane

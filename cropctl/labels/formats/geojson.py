@@ -27,6 +27,9 @@ from cropctl.labels.formats.vector_features import (
 from cropctl.labels.model import Annotation, Object
 from cropctl.labels.text import head_of, show
 
+# An extra field of an object that was traced in a stack. It is written as its geometry's `plane`.
+QUPATH_PLANE = "qupath_plane"
+
 _FEATURE = re.compile(rb'"type"\s*:\s*"Feature(Collection)?"')
 _EPSG = re.compile(r"(?:.*[:/])?EPSG[:/](?:[\d.]*[:/])?(\d+)", re.IGNORECASE)
 # The horizontal part of a compound CRS, as a URN, a URL, or `EPSG:32633+5773`
@@ -106,10 +109,13 @@ class GeoJsonWriter(LabelWriter):
         crs = b'"crs":%b,' % encode(_crs_member(geo)) if geo and affine else b""
         features = []
         for obj in annotation.objects:
+            geometry = _geometry(_polygons(obj), affine or _IDENTITY)
+            if QUPATH_PLANE in obj.extra:
+                geometry["plane"] = obj.extra[QUPATH_PLANE]
             feature = {
                 "type": "Feature",
                 "properties": self._properties(obj, for_qupath=not affine),
-                "geometry": _geometry(_polygons(obj), affine or _IDENTITY),
+                "geometry": geometry,
             }
             features.append(encode(feature))
         return b'{"type":"FeatureCollection",%b"features":[\n%b\n]}\n' % (crs, b",\n".join(features))
@@ -117,13 +123,13 @@ class GeoJsonWriter(LabelWriter):
     def _properties(self, obj: Object, for_qupath: bool) -> Record:
         name = self.catalog.categories[obj.category].name
         properties: Record = {"class": name}
-        class_keys = {"class"}
+        written_keys = {"class", QUPATH_PLANE}
         if for_qupath:
             properties["objectType"] = "annotation"
             properties["classification"] = {"name": name}
-            class_keys.add("classification")
+            written_keys.add("classification")
         for key, value in obj.extra.items():
-            if value is not None and key not in class_keys:  # QuPath fails on a `name` that is null
+            if value is not None and key not in written_keys:  # QuPath fails on a `name` that is null
                 properties[key] = value
         if obj.crowd:
             properties["iscrowd"] = 1

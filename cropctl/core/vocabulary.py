@@ -4,6 +4,7 @@ import re
 
 _SPLIT_WORDS = "trainval|train(?:ing)?|val(?:id(?:ation)?)?|test(?:ing)?"
 _SPLIT_WORD_IN_NAME = re.compile(rf"(?<![a-z])({_SPLIT_WORDS})(?![a-z])")
+_LETTER_AFTER_SPLIT_WORD = re.compile(rf"((?i:{_SPLIT_WORDS}))(?<=[a-z])([A-Z])(?![A-Za-z])")
 _SPLIT_WORDS_ONLY_ALONE = ("dev", "eval", "evaluation")
 _USUAL_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
 
@@ -41,7 +42,7 @@ def split_in(name: str) -> tuple[str, str] | None:
     """Returns the split in a file's or folder's name, and what follows: `DET-test-dev` gives test, `-dev`."""
     if is_split_word(name):
         return split_name(name), ""
-    name = name.lower()
+    name = _in_lower_case(name)
     match = _SPLIT_WORD_IN_NAME.search(name)
     if not match:
         return None
@@ -52,8 +53,15 @@ def around_split_word(name: str) -> str:
     """Returns a name without its split and its digits: `seg_train` and `seg_test2` both give `seg_`."""
     if is_split_word(name):
         return ""
-    without_split = _SPLIT_WORD_IN_NAME.sub("", name.lower(), count=1)
+    without_split = _SPLIT_WORD_IN_NAME.sub("", _in_lower_case(name), count=1)
     return re.sub(r"\d", "", without_split)
+
+
+def _in_lower_case(name: str) -> str:
+    """Keeps a split's word apart from a capital letter after it: `trainA` gives `train_a`."""
+    if name.islower():
+        return name
+    return _LETTER_AFTER_SPLIT_WORD.sub(r"\1_\2", name).lower()
 
 
 def one_spelling(cell: str) -> str:

@@ -53,6 +53,17 @@ class SplitFolders:
             return None
         return self._splits.get(folders[self._depth])
 
+    def other_folder_of(self, folder: str) -> str | None:
+        """Returns the start of a folder's path, if that lies beside the split folders and is none of them."""
+        parts = folder.split("/")[: self._depth + 1]
+        if not folder or len(parts) <= self._depth or parts[-1] in self._splits:
+            return None
+        return "/".join(parts)
+
+    def lies_below_split(self, folder: str) -> bool:
+        """True if a folder is inside a split folder, as a class's is."""
+        return self.split_of(folder) is not None
+
     def around(self, path: str, split: str) -> tuple[list[str], list[str]]:
         """Returns the parts of a path above its split's folder, and below. Without one, all are below.
 

@@ -10,11 +10,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from cropctl.core.names import shared_start, stem_of
-from cropctl.errors import InputError
 from cropctl.sources.layouts.download import Download, FileGroup, Reading
+from cropctl.sources.layouts.looks import is_photo
 from cropctl.sources.layouts.words import (
     IMAGE_WORDS,
     MASK_WORDS,
@@ -39,8 +37,7 @@ _SIGNS_IN_NAMES = ("mask", "label", "seg", "annot", "_gt", "-gt", "gt_", "_hr") 
 _CITYSCAPES_CLASSES = re.compile(r"_label(Train)?Ids\Z")  # its other masks are instances, and colours
 _MOST_PARTNERS_TRIED = 12
 _MOST_NAMES_COMPARED = 1000
-_MOST_PIXELS_LOOKED_AT = 1 << 25
-_MOST_VALUES_OF_A_MASK = 32  # or else most of its pixels must equal their neighbours
+_FEWEST_DIGITS_OF_AN_ID = 4
 
 Patterns = tuple[str, str]  # of the images' names, and of their companions'
 
@@ -71,8 +68,20 @@ def in_folders(download: Download) -> list[Reading]:
     if any(kind == "pairs?" for kind, _, _ in variants):
         if download.given("classes"):
             return []
-        readings.append(Reading("classes", "a class for each folder", {"classes": "folders"}))
+        readings.append(_as_classes([pairing for pairing in finder.pairings if pairing.kind == "pairs?"]))
     return readings
+
+
+def _as_classes(pairings: Sequence[_Pairing]) -> Reading:
+    """Returns the reading in which folders such as `low` and `high` are the classes."""
+    if len({without_splits(pairing.parent) for pairing in pairings}) == 1:
+        return Reading("classes", "a class for each folder", {"classes": "folders"})
+    # `folders` would take the folders above them.
+    names = sorted(
+        {parts_of(path)[0] for each in pairings for path in (each.images, each.companions) if path}
+    )
+    pattern = f"(?:^|/)({'|'.join(map(re.escape, names))})/"
+    return Reading("classes", f"the classes {' and '.join(names)}", {"classes": f"pattern={pattern}"})
 
 
 class _PairingFinder:
@@ -152,8 +161,17 @@ def pair_up(patterns: Patterns, images: FileGroup, companions: FileGroup) -> boo
 
 
 def _guessed_patterns(images: Sequence[str], companions: Sequence[str]) -> list[Patterns]:
-    found = patterns_that_pair(images, companions)
+    found = []
+    for patterns in patterns_that_pair(images, companions):
+        if not (_spells_one_id(patterns[0], images) or _spells_one_id(patterns[1], companions)):
+            found.append(patterns)
     return [patterns for patterns in found if _CITYSCAPES_CLASSES.search(patterns[1])] or found
+
+
+def _spells_one_id(pattern: str, names: Sequence[str]) -> bool:
+    """True if a pattern holds the number or the hash of a single file. Its stem then pairs up by chance."""
+    has_id = sum(map(str.isdigit, pattern)) >= _FEWEST_DIGITS_OF_AN_ID
+    return has_id and sum(map(NamePattern(pattern).fits, names)) < 2
 
 
 def _kind_of(download: Download, images_name: str, companions_name: str, example: str) -> str | None:
@@ -173,25 +191,6 @@ def _kind_of(download: Download, images_name: str, companions_name: str, example
     return "pairs" if words & TARGET_WORDS or "input" in image_words else None
 
 
-def is_photo(download: Download, path: str) -> bool:
-    """True if a picture has many values, and few flat areas. One that cannot be told is taken for a mask."""
-    from cropctl.images.reading import ImageFile
-
-    try:
-        with download.listing.folder.open(path) as opened:
-            file = ImageFile(opened)
-            height, width, _ = file.header.info.shape
-            if height * width > _MOST_PIXELS_LOOKED_AT:
-                return False
-            pixels = file.pixels()
-    except (OSError, InputError):
-        return False
-    rows = pixels[:: max(height // 64, 1)]
-    equal_neighbours = (rows[:, 1:] == rows[:, :-1]).all(axis=2)
-    is_mostly_flat = equal_neighbours.sum() * 2 >= equal_neighbours.size
-    return len(np.unique(rows)) > _MOST_VALUES_OF_A_MASK and not is_mostly_flat
-
-
 def _reading_of_folders(download: Download, pairings: Sequence[_Pairing], finder: _PairingFinder) -> Reading:
     first = pairings[0]
     image_roots = [joined(pairing.parent, pairing.images) for pairing in pairings]
@@ -200,7 +199,7 @@ def _reading_of_folders(download: Download, pairings: Sequence[_Pairing], finder
     return Reading(
         kind,
         f"{kind} in {glob_of(roots)}{_named(first.patterns[1])}",
-        _keys(kind, glob_of(image_roots), glob_of(roots), first.patterns),
+        companion_keys(kind, glob_of(image_roots), glob_of(roots), first.patterns),
         claims=[download.pictures[folder] for root in roots for folder in finder.folders_below[root]],
         image_roots=image_roots,
         patterns=sorted({f"{escaped(parts_of(pairing.companions)[0])}/" for pairing in pairings}),
@@ -212,7 +211,7 @@ def _named(pattern: str) -> str:
     return "" if pattern == STEM else f", named {pattern}"
 
 
-def _keys(kind: str, images: str, companions: str, patterns: Patterns) -> dict[str, Any]:
+def companion_keys(kind: str, images: str, companions: str, patterns: Patterns) -> dict[str, Any]:
     keys = {"images": images, "name": patterns[0], f"{kind}.path": companions, f"{kind}.name": patterns[1]}
     return {key: value for key, value in keys.items() if value != STEM}
 
@@ -275,7 +274,7 @@ def _reading_of_names(
         return []
     root = common_folder(counts)
     glob = f"{escaped(pattern.before)}*{escaped(pattern.after)}.*"
-    keys = _keys(kind, root, root, patterns)
+    keys = companion_keys(kind, root, root, patterns)
     return [Reading(kind, f"{kind} named {patterns[1]}", keys, image_roots=list(counts), patterns=[glob])]
 
 
@@ -288,7 +287,7 @@ def _with_fixed_names(download: Download, image: str, mask: str) -> list[Reading
     if kind not in ("masks", "pairs"):
         return []
     images = glob_of([joined(folder, image) for folder in folders])
-    keys = _keys(kind, images, glob_of([joined(folder, mask) for folder in folders]), SAME_NAMES)
+    keys = companion_keys(kind, images, glob_of([joined(folder, mask) for folder in folders]), SAME_NAMES)
     patterns = [f"**/{escaped(mask)}"]
     return [Reading(kind, f"{kind} named {mask}", keys, image_roots=folders, patterns=patterns)]
 
@@ -305,7 +304,7 @@ def by_extensions(download: Download) -> list[Reading]:
     if is_photo(download, f"{stem}.png") or not is_photo(download, f"{stem}.jpg"):
         return []
     folders = [group.folder for group in groups]
-    keys = _keys("masks", common_folder(folders), common_folder(folders), (STEM, f"{STEM}.png"))
+    keys = companion_keys("masks", common_folder(folders), common_folder(folders), (STEM, f"{STEM}.png"))
     return [Reading("masks", f"masks named {STEM}.png", keys, image_roots=folders, patterns=["*.png"])]
 
 

@@ -9,8 +9,9 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from cropctl.sources.layouts.companions import SAME_NAMES, is_photo, pair_up
+from cropctl.sources.layouts.companions import SAME_NAMES, pair_up
 from cropctl.sources.layouts.download import Download, FileGroup, Reading
+from cropctl.sources.layouts.looks import is_photo
 from cropctl.sources.layouts.words import (
     CHANGE_WORDS,
     LATER_DATES,

@@ -9,7 +9,7 @@ from cropctl.core.findings import Findings
 from cropctl.core.names import extension_of
 from cropctl.core.progress import advance_silently
 from cropctl.errors import Choice, NeedsChoice, PipelineError
-from cropctl.sources.layouts import captions, classes, companions, dates, labels, tables
+from cropctl.sources.layouts import captions, classes, companions, dates, labels, tables, unknown_words
 from cropctl.sources.layouts.band_marks import stop_for_bands
 from cropctl.sources.layouts.download import PATH_KEYS, Download, Reading
 from cropctl.sources.layouts.leftovers import check_leftovers
@@ -27,6 +27,7 @@ COMPANION_RECOGNISERS: list[Recogniser] = [
     companions.by_names,
     companions.by_extensions,
     dates.without_masks,
+    unknown_words.find_companions,
 ]
 # After those and the labels, each of these is asked in turn.
 RECOGNISERS: list[Recogniser] = [
@@ -173,7 +174,10 @@ def _settle_annotations(download: Download, found: Sequence[Reading], of_labels:
         chosen = []
         for kind in given:
             named = [reading for reading in found if reading.kind == kind and _is_given(download, reading)]
-            chosen += named[:1]
+            name = download.given(f"{kind}.name")
+            chosen += [reading for reading in named if reading.keys.get(f"{kind}.name") == name][:1] or named[
+                :1
+            ]
     else:
         chosen = [reading for reading in readings if _is_wanted(download, reading)]
         chosen = [reading for reading in chosen if reading not in later_dates]
@@ -303,6 +307,8 @@ def _say_what_was_read(download: Download) -> None:
         return
     images = download.keys.get("images", "").removesuffix("**")
     where = f" in {images}" if images else ""
+    if "name" in download.keys and not download.given("name"):
+        where += f" named {download.keys['name']}"
     parts = " and ".join(reading.what for reading in download.accepted)
     download.findings.choose(f"read as images{where}, with {parts} (--print-pipeline shows the keys)")
 

@@ -175,9 +175,8 @@ def _settle_annotations(download: Download, found: Sequence[Reading], of_labels:
         for kind in given:
             named = [reading for reading in found if reading.kind == kind and _is_given(download, reading)]
             name = download.given(f"{kind}.name")
-            chosen += [reading for reading in named if reading.keys.get(f"{kind}.name") == name][:1] or named[
-                :1
-            ]
+            of_that_name = [reading for reading in named if reading.keys.get(f"{kind}.name") == name]
+            chosen += (of_that_name or named)[:1]
     else:
         chosen = [reading for reading in readings if _is_wanted(download, reading)]
         chosen = [reading for reading in chosen if reading not in later_dates]

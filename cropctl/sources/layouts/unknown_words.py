@@ -206,14 +206,26 @@ def _among_images(download: Download, judge: _Judge) -> list[Reading]:
     readings = []
     are_sure = True
     for forms, (group, stems) in families.items():
-        for image, other in permutations([form for form in forms if form.is_usual(group, len(forms))], 2):
-            examples = [
-                (group.path(image.name_for(stem)), group.path(other.name_for(stem))) for stem in stems
-            ]
-            if verdict := judge.verdict_on(examples):
+        usual = [form for form in forms if form.is_usual(group, len(forms))]
+        found = _companions_in_family(judge, group, usual, stems)
+        for other, (image, verdict) in found.items():
+            # Beside further photos of the same name, a grey one is just another version.
+            if verdict.is_sure or len(found) == len(usual) - 1:
                 readings.append(_reading_of_names(download, verdict.kind, image, other, len(forms)))
                 are_sure &= verdict.is_sure
     return readings if are_sure else _as_a_choice(download, readings)
+
+
+def _companions_in_family(
+    judge: _Judge, group: FileGroup, forms: Sequence[_Form], stems: Sequence[str]
+) -> dict[_Form, tuple[_Form, _Verdict]]:
+    """Returns the forms of the masks and pairs, each with the shortest form that its images may have."""
+    found = {}
+    for image, other in permutations(sorted(forms, key=lambda form: len(form.pattern)), 2):
+        examples = [(group.path(image.name_for(stem)), group.path(other.name_for(stem))) for stem in stems]
+        if other not in found and (verdict := judge.verdict_on(examples)):
+            found[other] = image, verdict
+    return found
 
 
 def _families(group: FileGroup) -> dict[tuple[_Form, ...], list[str]]:

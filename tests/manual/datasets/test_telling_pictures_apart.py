@@ -103,10 +103,11 @@ def test_edited_photos_just_run(dl):
     for n in range(8):
         dl.picture(f"IMG_{n}.jpg")
         dl.picture(f"IMG_{n}-edited.jpg")
+        grey(f"IMG_{n}-bw.png")
     dl.mask("IMG_0-stencil.png")
     dl.mask("IMG_1-stencil.png")
     result = report(*APPLY)
-    assert (result["samples"], result["choices"]) == (18, [])
+    assert (result["samples"], result["choices"]) == (26, [])
 
 
 @pytest.mark.parametrize(

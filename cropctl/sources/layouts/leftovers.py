@@ -13,7 +13,15 @@ from cropctl.core.names import extension_of
 from cropctl.errors import Choice, NeedsChoice
 from cropctl.sources.layouts.download import STRAY_SHARE, Download, FileGroup, Leftover
 from cropctl.sources.layouts.unread_files import unread_files
-from cropctl.sources.layouts.words import MASK_WORDS, joined, lies_in, parts_of, splits_in, words_in
+from cropctl.sources.layouts.words import (
+    MASK_WORDS,
+    UNLABELLED_WORDS,
+    joined,
+    lies_in,
+    parts_of,
+    splits_in,
+    words_in,
+)
 from cropctl.sources.name_patterns import BAND, STEM, NamePattern
 from cropctl.sources.split_folders import SplitFolders
 from cropctl.storage.globs import ANY_DEPTH, escaped, glob_of
@@ -144,7 +152,8 @@ def _folders_beside_splits(download: Download) -> Iterator[Leftover]:
         return
     others = Counter[str]()
     for folder in counts:
-        if other := splits.other_folder_of(folder):
+        other = splits.other_folder_of(folder)
+        if other and not words_in(other) & UNLABELLED_WORDS:
             others[other] += counts[folder]
     # One such folder is usual in a dataset with classes: its images are to be predicted.
     has_classes = any(splits.lies_below_split(folder) for folder in counts)

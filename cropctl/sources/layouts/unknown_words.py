@@ -222,10 +222,17 @@ def _companions_in_family(
     """Returns the forms of the masks and pairs, each with the shortest form that its images may have."""
     found = {}
     for image, other in permutations(sorted(forms, key=lambda form: len(form.pattern)), 2):
+        if other in found or _are_a_series(image, other):
+            continue
         examples = [(group.path(image.name_for(stem)), group.path(other.name_for(stem))) for stem in stems]
-        if other not in found and (verdict := judge.verdict_on(examples)):
+        if verdict := judge.verdict_on(examples):
             found[other] = image, verdict
     return found
+
+
+def _are_a_series(first: _Form, second: _Form) -> bool:
+    """True if the forms differ only in a number, as those of slices and frames do."""
+    return re.sub(r"\d+", "0", first.name_for(STEM)) == re.sub(r"\d+", "0", second.name_for(STEM))
 
 
 def _families(group: FileGroup) -> dict[tuple[_Form, ...], list[str]]:
@@ -244,7 +251,10 @@ def _families(group: FileGroup) -> dict[tuple[_Form, ...], list[str]]:
 def _relatives(name: str, group: FileGroup) -> tuple[str, tuple[_Form, ...]] | None:
     """Returns the stem that a picture shares with a few others, and the forms of all their names."""
     whole = stem_of(name)
-    without_last_word = re.sub(rf"[{_SEPARATORS}][^{_SEPARATORS}]*\Z", "", whole)
+    number = max(re.findall(r"\d+", whole), key=len, default="")
+    if number and group.text.count(number) == 1:  # one quick search settles most folders of photos
+        return None
+    without_last_word = re.sub(rf"[{_SEPARATORS}](?!\d+\Z)[^{_SEPARATORS}]*\Z", "", whole)
     without_first_word = re.sub(rf"\A[^{_SEPARATORS}\d]*[{_SEPARATORS}]", "", whole)
     for stem in filter(None, dict.fromkeys([whole, without_last_word, without_first_word])):
         parts = [other.partition(stem) for other in _names_with(stem, group)]

@@ -15,6 +15,7 @@ MASK_WORDS = LABEL_WORDS | {
     "coarse", "panoptic", "pixelmaps",
 }  # fmt: skip
 TARGET_WORDS = frozenset({"gt", "groundtruth", "truth", "target", "targets"})  # of a mask, or of a pair
+UNLABELLED_WORDS = frozenset({"unlabeled", "unlabelled", "unsup", "pred", "predict", "inference", "extra"})
 CHANGE_WORDS = frozenset({"change", "changes", "cm", "out"})  # of masks, but only beside two dates
 
 # The folder of a later date, by that of the earlier one. Both are in lower case, without spaces, _ or -.

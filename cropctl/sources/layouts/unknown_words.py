@@ -18,6 +18,7 @@ from cropctl.sources.layouts.looks import look_at
 from cropctl.sources.layouts.words import (
     IMAGE_WORDS,
     common_folder,
+    is_held_out,
     joined,
     parts_of,
     splits_in,
@@ -213,6 +214,12 @@ def _among_images(download: Download, judge: _Judge) -> list[Reading]:
             if verdict.is_sure or len(found) == len(usual) - 1:
                 readings.append(_reading_of_names(download, verdict.kind, image, other, len(forms)))
                 are_sure &= verdict.is_sure
+    if not readings:
+        return []
+    picture_count = sum(group.count for group in groups if not is_held_out(group.folder))
+    paired = {folder for reading in readings for folder in reading.image_roots}
+    if sum(download.pictures[folder].count for folder in paired) * 2 < picture_count:
+        return []  # one album among others
     return readings if are_sure else _as_a_choice(download, readings)
 
 

@@ -99,6 +99,15 @@ def test_classes_that_are_numbered_alike_stay_classes(dl, kinds):
     assert report(*APPLY)["classes"] == dict.fromkeys(classes, 3)
 
 
+def test_one_album_with_stencils_makes_no_set_of_masks(dl):
+    for n in range(2):
+        dl.picture(f"Art/{n}.jpg")
+        dl.mask(f"Art/{n}-stencil.png")
+    for n in range(6):
+        dl.picture(f"Beach/IMG_{n}.jpg")
+    assert report(*APPLY)["classes"] == {"Art": 4, "Beach": 6}
+
+
 def test_edited_photos_just_run(dl):
     for n in range(8):
         dl.picture(f"IMG_{n}.jpg")

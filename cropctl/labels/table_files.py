@@ -18,9 +18,10 @@ from cropctl.images.names import EXTENSIONS
 from cropctl.labels.csv_rows import CsvFile, column_key, repeated_column
 from cropctl.labels.text import decode, numbered_lines, show
 
-FIRST_COLUMN = "column 1"  # to ask for it by this name says that the file has no header
+FIRST_COLUMN = "column 1"  # to ask for it by this name says that it has no title, or the file no header
 
 _WORKBOOK_SIGNATURES = (b"PK\3\4", b"\xd0\xcf\x11\xe0")  # of .xlsx and any other zip, and of .xls
+_UNTITLED_START = re.compile(rb'(?:\xef\xbb\xbf)?(?:"")?([,;\t])([^\r\n]+)')  # as pandas and R write an index
 _CAPTION_NUMBER = re.compile(r"#\d+\Z")  # Flickr8k calls a photo's third caption `a.jpg#2`
 
 
@@ -57,9 +58,13 @@ def columns_named(names: Iterable[str], columns: Iterable[str]) -> list[str]:
 
 
 def _read_text(data: bytes, where: str, wanted: Collection[str]) -> TableFile:
-    if FIRST_COLUMN in wanted:
+    if FIRST_COLUMN not in wanted:
+        return _read_csv(data, where, wanted)
+    header = _UNTITLED_START.match(data)
+    if not header:
         return _read_list(data, where)
-    return _read_csv(data, where, wanted)
+    titles = [title.decode(errors="replace").strip('"') for title in header[2].split(header[1])]
+    return _read_csv(data, where, titles)
 
 
 def _read_csv(data: bytes, where: str, wanted: Collection[str]) -> TableFile:

@@ -4,17 +4,20 @@ The files are tables that list images, or sidecars: a `KEY.json` that is the row
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
+from cropctl.core.caching import cached_attribute
 from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Record
 from cropctl.core.vocabulary import split_in
 from cropctl.errors import InputError, PipelineError
+from cropctl.images.names import EXTENSIONS
 from cropctl.labels.table_files import TableFile, read_json_object, read_table
 from cropctl.sources.inputs import JobFile
+from cropctl.sources.layouts.words import MASK_WORDS, is_held_out, splits_in, words_in
 from cropctl.sources.name_patterns import LabelMatcher
 from cropctl.sources.search import Omissions, Search
 from cropctl.sources.source import NO_ROW, Row, Source, bad_input
@@ -89,8 +92,25 @@ class ImageTable:
             if _is_failed_download(row):
                 self._search.findings.leave_out("rows of failed downloads")
                 continue
+            if self._is_held_out_elsewhere(image):
+                self._search.findings.leave_out("rows of held-out images that are not read")
+                continue
             problem = f"{file.entry.name}{place}: {image} is not in {folder}; add it, or remove the row"
             yield bad_input(image, image, problem)
+
+    def _is_held_out_elsewhere(self, name: str) -> bool:
+        """True if the image is in the download, but in a split that the job leaves out."""
+        base = name.rpartition("/")[2]
+        return not self._held_out_stems.isdisjoint((base, stem_of(base)))
+
+    @cached_attribute
+    def _held_out_stems(self) -> set[str]:
+        stems = set()
+        for entry in self._search.inputs.layout.listing:
+            folder, _, name = entry.name.rpartition("/")
+            if extension_of(name) in EXTENSIONS and is_held_out(folder) and not words_in(folder) & MASK_WORDS:
+                stems.add(stem_of(name))
+        return stems - {stem_of(image).rpartition("/")[2] for image in self._images}
 
     def _sort_out(self, files: Sequence[JobFile]) -> tuple[dict[str, JobFile], list[JobFile]]:
         """Returns the sidecars by their images, and the tables. Beside sidecars, no JSON file is a table."""
@@ -136,10 +156,16 @@ class ImageTable:
         rows_by_image = defaultdict[str, list[_PlacedRow]](list)
         for file, path, split in zip(files, self._paths_among_images(files), splits, strict=True):
             rows_by_name = self._read_table(file, split if are_named_for_splits else None)
-            names_by_image, unmatched = self._match_names(rows_by_name, file, path, split)
-            for image, name in names_by_image.items():
-                rows_by_image[image] += rows_by_name[name]
-            self._rows_without_image += [rows_by_name[name][0] for name in unmatched]
+            matched = self._match_names(rows_by_name, file, path, split)
+            for image, name in matched:
+                rows = rows_by_image[image]
+                # A table may repeat an image's row for each of its bands.
+                if not (rows and rows[-1].file == file and rows[-1].row == rows_by_name[name][0].row):
+                    rows += rows_by_name[name]
+            matched_names = {name for _, name in matched}
+            for name, rows in rows_by_name.items():
+                if name not in matched_names:
+                    self._rows_without_image.append(rows[0])
         return _one_row_each(rows_by_image)
 
     def _read_table(self, file: JobFile, split: str | None) -> dict[str, list[_PlacedRow]]:
@@ -180,23 +206,44 @@ class ImageTable:
         return rows_by_name
 
     def _match_names(
-        self, names: Iterable[str], file: JobFile, path: str | None, split: str | None
-    ) -> tuple[dict[str, str], list[str]]:
-        """Returns a table's name for each image that it lists, and its names that fit no image."""
+        self, names: Collection[str], file: JobFile, path: str | None, split: str | None
+    ) -> list[tuple[str, str]]:
+        """Returns each image that a table lists, with the table's name for it."""
         folder = path[: path.rfind("/") + 1] if path else ""
         for start in (folder, ""):
             if all(start + name in self._images for name in names):  # far quicker than what follows
-                return {start + name: name for name in names}, []
+                return [(start + name, name) for name in names]
         match = LabelMatcher(self._search.config)
         images_in = self._search.inputs.images.folder.location
-        matches = match(names, self._candidates(folder, split), images_in)
-        if not matches.names:
+        matched = (
+            self._match_bands(names, images_in)
+            or list(match(names, self._candidates(folder, split), images_in).names.items())
+            or self._match_folders(names)
+        )
+        if not matched:
             raise PipelineError(
-                f"{file.where} lists none of the images: it has {matches.unmatched[0]}, and they are "
+                f"{file.where} lists none of the images: it has {next(iter(names))}, and they are "
                 f"named like {next(iter(self._images))}",
                 "check the images' path, and the column that is read (--image-column)",
             )
-        return matches.names, matches.unmatched
+        return matched
+
+    def _match_bands(self, names: Collection[str], images_in: str) -> list[tuple[str, str]]:
+        """Finds the joined images by the files of their bands."""
+        images = {band.file.name: source.origin for source in self._sources.values() for band in source.bands}
+        if not images:
+            return []
+        matches = LabelMatcher(self._search.config)(names, images, images_in)
+        return [(images[band], name) for band, name in matches.names.items()]
+
+    def _match_folders(self, names: Collection[str]) -> list[tuple[str, str]]:
+        """Finds the images of a table that names only their folders, such as those of videos."""
+        matched = []
+        for image in self._images:
+            named = [folder for folder in image.split("/")[:-1] if folder in names]
+            if named:
+                matched.append((image, named[-1]))
+        return matched
 
     def _candidates(self, folder: str, split: str | None) -> Iterable[str]:
         """Returns the images that a table may mean. Where names repeat, its folder or its split decides."""
@@ -253,8 +300,10 @@ class ImageTable:
 
 
 def _split_named_by(name: str) -> str | None:
-    split = split_in(stem_of(name))
-    return split[0] if split else None
+    if split := split_in(stem_of(name)):
+        return split[0]
+    splits = splits_in(stem_of(name))  # as in `TrainImages`
+    return splits.pop() if len(splits) == 1 else None
 
 
 def _split_of_folders(image: str) -> str | None:
@@ -287,6 +336,7 @@ def _without_ignored_columns(table: TableFile, omissions: Omissions) -> TableFil
 
 def _one_row_each(rows_by_image: Mapping[str, list[_PlacedRow]]) -> dict[str, Row]:
     """Joins the rows of each image, which may differ in their captions and in the columns that travel."""
+    rows_by_image = {image: _across_tables(rows) for image, rows in rows_by_image.items()}
     several = [rows for rows in rows_by_image.values() if len(rows) > 1]
     if not several:
         return {image: rows[0].row for image, rows in rows_by_image.items()}
@@ -299,6 +349,25 @@ def _one_row_each(rows_by_image: Mapping[str, list[_PlacedRow]]) -> dict[str, Ro
                     varying_columns.add(name)
     names = sorted(varying_columns)
     return {image: _joined([placed.row for placed in rows], names) for image, rows in rows_by_image.items()}
+
+
+def _across_tables(rows: list[_PlacedRow]) -> list[_PlacedRow]:
+    """Merges an image's rows from tables that tell different things, such as its class and its split."""
+    if len(rows) == 1:
+        return rows
+    for placed in rows:
+        others = [other for other in rows if other is not placed]
+        if all(other.file != placed.file and _tell_other_things(placed.row, other.row) for other in others):
+            return _across_tables([other._replace(row=_merged(placed.row, other.row)) for other in others])
+    return rows
+
+
+def _tell_other_things(first: Row, second: Row) -> bool:
+    facts = zip(
+        (first.caption, *_facts_of_image(first)), (second.caption, *_facts_of_image(second)), strict=True
+    )
+    share_a_fact = any(one is not None and other is not None for one, other in facts)
+    return not share_a_fact and first.columns.keys().isdisjoint(second.columns)
 
 
 def _check_only_captions_differ(first: _PlacedRow, other: _PlacedRow) -> None:

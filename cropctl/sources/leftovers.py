@@ -23,8 +23,10 @@ from cropctl.images.names import (
     unread_format_by_content,
 )
 from cropctl.sources.attachments import has_caption
+from cropctl.sources.coordinate_columns import TO_READ_COORDINATES, CoordinateColumns, stale_coordinates
 from cropctl.sources.layouts.captions import CAPTION_EXTENSIONS, ONLY_NUMBERS
 from cropctl.sources.layouts.download import STRAY_SHARE
+from cropctl.sources.layouts.table_survey import survey_table
 from cropctl.sources.layouts.tables import METADATA_FILES
 from cropctl.sources.picture_files import read_bytes
 from cropctl.sources.search import Search
@@ -36,10 +38,6 @@ from cropctl.storage.globs import glob_of
 
 _ZARR_STORE = re.compile(r"(.*?\.zarr)/", re.IGNORECASE)
 _ZARR_FILES = (".zarray", ".zgroup", "zarr.json")
-_COORDINATE_COLUMNS = frozenset(
-    {"objects", "bbox", "bboxes", "boxes", "keypoints", "polygons", "encodedpixels", "rle", "rle_mask"}
-    | {"xmin", "xmax", "ymin", "ymax", "x_min", "x_max", "y_min", "y_max"}
-)
 
 _FILES_SNIFFED = 8
 _BYTES_SNIFFED = 4096
@@ -70,7 +68,7 @@ def check_leftovers(search: Search, found: Table[Source], listed: Table[Source])
     for name in sorted(zarr_stores):
         bad_inputs += _judge_unread_image(search, name, found)
     captions.judge()
-    _judge_metadata_files(search, sorted(metadata_files))
+    _judge_metadata_files(search, sorted(metadata_files), found)
     return bad_inputs
 
 
@@ -211,7 +209,7 @@ class _UnreadCaptions:
         )
 
 
-def _judge_metadata_files(search: Search, names: list[str]) -> None:
+def _judge_metadata_files(search: Search, names: list[str], found: Table[Source]) -> None:
     """Notes a stop for a file that is the images' table by the rule of `datasets`: it has `file_name`."""
     tables = []
     for name in names:
@@ -223,12 +221,32 @@ def _judge_metadata_files(search: Search, names: list[str]) -> None:
         search.findings.leave_out("metadata files", len(tables))
         return
     path = search.inputs.images.folder.describe(tables[0])
-    if len(tables) == 1:
+    if not _names_an_image(search, tables[0], found):
+        remedy = f"correct its `file_name`, which must name images such as {next(found.values()).name}"
+    elif len(tables) == 1:
         remedy = f"read it with --table {shlex.quote(path)}"
     else:
         pattern = search.inputs.images.folder.describe(glob_of(tables))
         remedy = f"read all {len(tables):,} such files with --table {shlex.quote(pattern)}"
     search.omissions.stop_for("table", f"{path} describes the images, and would not reach the output", remedy)
+
+
+def _names_an_image(search: Search, table: str, sources: Table[Source]) -> bool:
+    folder = search.inputs.images.folder
+    stems = set()
+    for source in sources.values():
+        names = [source.name, *(band.file.name for band in source.bands)]
+        stems.update(stem_of(name).rpartition("/")[2] for name in names)
+
+    def has_image(cell: str) -> bool:
+        name = cell.replace("\\", "/").rpartition("/")[2]
+        return name in stems or stem_of(name) in stems
+
+    try:
+        data = folder.read(table)
+    except OSError:
+        return True  # the table's reader says why it cannot be read
+    return bool(survey_table(table, len(data), lambda _, size: data[:size], has_image))
 
 
 # --- Archives that are not opened ---
@@ -262,30 +280,18 @@ def check_all_can_follow(search: Search, sources: Table[Source], members: list[s
     if not any(step.moves_pixels for step in config.steps):
         return
     pictures = {member for member in members if extension_of(f".{member}") in EXTENSIONS}
-    columns = {name for name in search.omissions.columns if name.lower() in _COORDINATE_COLUMNS}
+    columns = CoordinateColumns(search.omissions.columns, (file.entry.name for file in search.inputs.tables))
     if not (pictures or columns):
         return
+    coordinates: set[str] = set()
     for source in sources.values():
         for member in pictures.intersection(source.extras):
             pictures.remove(member)
             _judge_further_picture(search, source, member)
-        for name in columns.intersection(source.row.columns):
-            if _holds_coordinates(name, source.row.columns[name]):
-                columns.remove(name)
-                search.omissions.stop_for(
-                    name,
-                    f"the column `{name}` holds coordinates, which would not follow the steps",
-                    "give the table as --labels if it has a row for each box, or export the objects as COCO",
-                )
-
-
-def _holds_coordinates(column: str, value: object) -> bool:
-    if column.lower() != "objects":
-        return value not in (None, "", [])
-    # `objects` may also be their number, or their names.
-    if isinstance(value, list):
-        return any(isinstance(item, dict) for item in value)
-    return isinstance(value, dict) or "bbox" in str(value)
+        coordinates |= columns.filled_in(source.row.columns)
+    if coordinates:
+        names = sorted(coordinates)
+        search.omissions.stop_for(",".join(names), stale_coordinates(names), TO_READ_COORDINATES)
 
 
 def _judge_further_picture(search: Search, source: Source, member: str) -> None:

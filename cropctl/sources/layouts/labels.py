@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from cropctl.core.names import extension_of, plain_spelling, stem_of
+from cropctl.errors import InputError, PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.text import first_numeric_row, is_number
 from cropctl.sources.layouts.download import Download, FileGroup, Reading
@@ -19,6 +20,7 @@ from cropctl.sources.layouts.words import (
     without_splits,
     words_in,
 )
+from cropctl.storage.archives.folder import ArchiveFolder
 from cropctl.storage.globs import glob_of
 
 VECTOR_EXTENSIONS = (".geojson", ".shp", ".gpkg")
@@ -34,7 +36,7 @@ _SHORTEST_YOLO_ROW = 5
 def find_labels(download: Download) -> list[Reading]:
     for_each_image = _in_files_for_each_image(download)
     for_many = [*_in_coco_files(download), *_in_other_files(download), *_in_tables(download)]
-    readings = [*for_each_image, *for_many]
+    readings = [*for_each_image, *for_many] or _in_zips(download)
     # A data.yaml says what its dataset is for. Any other labels are those that it was converted from.
     return _with_data_yaml(download, for_each_image, readings) or readings
 
@@ -137,6 +139,25 @@ def _with_data_yaml(
     return [
         Reading("labels", f"yolo labels by {path}", {"labels.path": path}, claims) for path in usual or paths
     ]
+
+
+def _in_zips(download: Download) -> list[Reading]:
+    """Finds a zip that is named as labels, has not been unpacked, and holds a label file for each image."""
+    readings = []
+    for path in zips_of_labels(download):
+        with suppress(OSError, InputError, PipelineError):  # it is then left over, and stops the run
+            archive = ArchiveFolder(download.listing.folder, path, "")
+            names = sorted(entry.name for entry in archive.walk() if download.has_image(stem_of(entry.name)))
+            formats = [format_of(archive.read(name), extension_of(name)) for name in names[:_FILES_SNIFFED]]
+            if format := next(filter(None, formats), None):
+                readings.append(
+                    Reading("labels", f"{format} labels in {path}", {"labels.path": path}, [path])
+                )
+    return readings
+
+
+def zips_of_labels(download: Download) -> list[str]:
+    return [path for path in download.single_files(".zip") if words_in(path.rpartition("/")[2]) & LABEL_WORDS]
 
 
 # --- One file for many images ---

@@ -1,5 +1,6 @@
 """Tells from a file's start whether it is a table of a download's images, and which column names them."""
 
+import re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from cropctl.core.vocabulary import IMAGE_COLUMNS
 from cropctl.errors import PipelineError
 
 TABLE_EXTENSIONS = (".csv", ".tsv", ".txt", ".jsonl", ".ndjson", ".json", ".parquet")
+ROW_OF_NUMBERS = re.compile(r"[-\d.]+([\s,]+[-\d.]+){3,}[\s,]*")  # enough of them for a box
 
 _READ_WHOLE = (".json", ".parquet")
 _HEAD_BYTES = 64 << 10
@@ -98,6 +100,8 @@ def _surveyed(
             most = len(images)
     if not best:
         return None
+    if any(ROW_OF_NUMBERS.fullmatch(str(row.get(best))) for row in rows[:rows_to_judge_by]):
+        return None  # each image's name is followed by lines of boxes
     images = images_in(best, rows)
     return TableSurvey(path, columns, best, rows[:_ROWS_TO_JUDGE_BY], images, len(images))
 

@@ -1,15 +1,18 @@
 """Recognises tables of the images, with their columns, and `KEY.json` files that are each one image's row."""
 
-from collections import defaultdict
+import re
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cropctl.core.names import stem_of
 from cropctl.core.vocabulary import CAPTION_COLUMNS, CLASS_COLUMNS, IMAGE_COLUMNS, is_split_word, one_spelling
 from cropctl.labels.text import head_of, is_number
+from cropctl.sources.coordinate_columns import CoordinateColumns
+from cropctl.sources.layouts.classes import find_classes
 from cropctl.sources.layouts.download import STRAY_SHARE, Download, Reading
-from cropctl.sources.layouts.table_survey import TABLE_EXTENSIONS, TableSurvey
-from cropctl.sources.layouts.words import common_folder, joined, splits_in, without_splits, words_in
+from cropctl.sources.layouts.table_survey import TABLE_EXTENSIONS, TableSurvey, survey_table
+from cropctl.sources.layouts.words import common_folder, joined, parts_of, splits_in, without_splits, words_in
 from cropctl.storage.globs import glob_of
 
 METADATA_FILES = ("metadata.jsonl", "metadata.csv", "metadata.parquet")  # that `datasets` reads
@@ -20,24 +23,43 @@ _HARMLESS_WORDS = frozenset(
     | {"checksums", "md", "sha", "sums", "urls", "scene"}
 )
 _OTHER_CAPTION_COLUMNS = ("comment", "description", "prompt", "sentence")
+_VOC_LISTS = re.compile(r"ImageSets/(Main|Segmentation)/")  # which are read with the labels or the masks
 _LEAST_COVERED = 0.8  # a table of fewer of the images may be a list of some, and not the dataset's own
 _MOST_WORDS_IN_A_CLASS = 4
+_MOST_PARTITIONS = 3  # for training, validation and testing
 _FEWEST_ROWS_WITH_A_REPEAT = 50
 
 
 def surveyed_tables(download: Download) -> list[TableSurvey]:
     """Returns the unclaimed tables that name the images, without those that are plainly harmless."""
     tables = []
-    for path in download.single_files(*TABLE_EXTENSIONS):
+    paths = download.single_files(*TABLE_EXTENSIONS)
+    is_voc = any(_VOC_LISTS.search(f"{group.folder}/") for group in download.others)
+    for path in paths:
         folder, _, name = path.rpartition("/")
         is_of_shard = stem_of(path) in download.pictures and name.endswith(".parquet")  # img2dataset's
-        if words_in(stem_of(name)) & _HARMLESS_WORDS or "ImageSets" in folder or is_of_shard:
+        if words_in(stem_of(name)) & _HARMLESS_WORDS or (is_voc and "ImageSets" in folder) or is_of_shard:
             continue
         if name.endswith(".json") and not _may_be_a_table(download, path):
             continue
-        if table := download.table_at(path):
+        if table := download.table_at(path) or _list_of_folders(download, path):
             tables.append(table)
     return tables
+
+
+def _list_of_folders(download: Download, path: str) -> TableSurvey | None:
+    """Surveys a split's list that names folders of images, such as those of videos or of patients."""
+    if not (path.endswith(".txt") and splits_in(path.rpartition("/")[2])):
+        return None
+    counts = Counter[str]()
+    for folder in download.image_folders:
+        for name in set(parts_of(folder)):
+            counts[name] += download.pictures[folder].count
+    table = survey_table(path, download.size_of(path), download.head_of, counts.__contains__)
+    if not (table and is_list(table)):
+        return None
+    share_read = len(table.images_named) / table.image_count
+    return table._replace(image_count=sum(counts[name] for name in table.images_named) / share_read)
 
 
 def _may_be_a_table(download: Download, path: str) -> bool:
@@ -61,24 +83,83 @@ def unread_format_of(path: str, data: bytes) -> Exception | None:
 
 
 def find_tables(download: Download) -> list[Reading]:
-    tables = surveyed_tables(download)
-    if not tables:
-        return []
-    claims = [table.path for table in tables]
+    surveyed = surveyed_tables(download)
+    tables = [table for table in surveyed if not _has_only_coordinates(download, table)]
+    groups = _with_splits_joined(_tables_that_go_together(download, tables))
+    claims = [table.path for table in tables if not _has_unread_splits(download, table, groups)]
     readings = []
-    for group in _tables_that_go_together(download, tables):
-        paths = [table.path for table in group]
-        for keys in _column_keys(download, group):
-            what = f"the table {glob_of(paths)}"
-            if "table.class" in keys:
-                what += f", whose `{keys['table.class']}` is the class"
-            labels_images = _is_metadata(group[0]) or _has_class_or_caption(group, keys)
-            keys["table.path"] = [glob_of(paths)]
-            readings.append(Reading("table", what, keys, claims, labels_images=labels_images))
-        if not _is_metadata(group[0]) and _share_covered(download, group) < _LEAST_COVERED:
-            what = f"all the images, of which {glob_of(paths)} lists only some"
-            readings.append(Reading("table", what, {"ignore": ["table"]}, claims))
-    return readings
+    needs_choice = False
+    for group in groups:
+        readings += _readings_of(download, group, claims)
+        is_partial = _share_covered(download, group) < _LEAST_COVERED
+        has_coordinates = any(stale_columns(download, table) for table in group)
+        needs_choice |= (is_partial or has_coordinates) and not _is_metadata(group[0])
+    if not (needs_choice or len(readings) > 1):
+        return readings
+    readings = [_as_offer(download, reading) for reading in readings]
+    return [*readings, Reading("table", "all the images, and no table", {"ignore": ["table"]}, claims)]
+
+
+def _readings_of(download: Download, tables: Sequence[TableSurvey], claims: list[str]) -> Iterator[Reading]:
+    glob = glob_of([table.path for table in tables])
+    stale = list(dict.fromkeys(column for table in tables for column in stale_columns(download, table)))
+    for keys in _column_keys(download, tables):
+        what = f"the table {glob}"
+        if "table.class" in keys:
+            what += f", whose `{keys['table.class']}` is the class"
+        if not _is_metadata(tables[0]):
+            if _share_covered(download, tables) < _LEAST_COVERED:
+                what += ", which lists only some of the images"
+            if stale:
+                what += ", without its coordinates, which would not follow the steps"
+                keys["ignore"] = stale
+        labels_images = _is_metadata(tables[0]) or _has_class_or_caption(tables, keys)
+        keys["table.path"] = [glob]
+        yield Reading("table", what, keys, claims, labels_images=labels_images)
+
+
+def _as_offer(download: Download, reading: Reading) -> Reading:
+    """Adds the classes of the folders, which are not looked for once the command names a table."""
+    if reading.labels_images or download.ignores("classes") or download.given("classes"):
+        return reading
+    for classes in find_classes(download):
+        return reading._replace(
+            what=f"{reading.what}, and {classes.what}", keys={**reading.keys, **classes.keys}
+        )
+    return reading
+
+
+def _with_splits_joined(groups: list[list[TableSurvey]]) -> list[list[TableSurvey]]:
+    """Adds a table that gives only the splits to each set of tables that gives none."""
+    of_splits = []
+    others = []
+    for group in groups:
+        if len(group) == 1 and _other_columns(group[0]) == [_split_column(group[0])]:
+            of_splits.append(group[0])
+        else:
+            others.append(group)
+    joined_groups = []
+    unused = list(of_splits)
+    for group in others:
+        fitting = [table for table in of_splits if table.image == group[0].image and not _gives_splits(group)]
+        joined_groups += [[*group, table] for table in fitting] or [group]
+        unused = [table for table in unused if table not in fitting]
+    return joined_groups + [[table] for table in unused]
+
+
+def _gives_splits(tables: Sequence[TableSurvey]) -> bool:
+    return any(map(_split_column, tables)) or (len(tables) > 1 and all(map(split_of, tables)))
+
+
+def _has_unread_splits(download: Download, table: TableSurvey, groups: list[list[TableSurvey]]) -> bool:
+    """True for a split's list beside a table with a header, if nothing else tells the splits."""
+    if not (is_list(table) and split_of(table)) or _has_split_folders(download):
+        return False
+    return not (download.given("table.path") or download.ignores("table") or any(map(_gives_splits, groups)))
+
+
+def _has_split_folders(download: Download) -> bool:
+    return len({frozenset(splits_in(folder)) for folder in download.image_folders}) > 1
 
 
 def _tables_that_go_together(download: Download, tables: Sequence[TableSurvey]) -> list[list[TableSurvey]]:
@@ -89,17 +170,17 @@ def _tables_that_go_together(download: Download, tables: Sequence[TableSurvey]) 
         download.claim([table.path for table in useless])
         useful = [table for table in tables if table not in useless]
     with_header = [table for table in useful if not is_list(table)]
-    lists = [table for table in useful if is_list(table) and _split_of(table)]
-    if any(_split_of(table) == "train" for table in lists):
-        lists = [table for table in lists if _split_of(table) != "trainval"]  # it repeats two others
-    if not with_header and len(set(map(_split_of, lists))) < 2:
+    lists = [table for table in useful if is_list(table) and split_of(table)]
+    if any(split_of(table) == "train" for table in lists):
+        lists = [table for table in lists if split_of(table) != "trainval"]  # it repeats two others
+    if not with_header and len(set(map(split_of, lists))) < 2:
         return []
     groups = defaultdict(list)
     for table in with_header or lists:
-        name = table.path.rpartition("/")[2]
+        name = table.path if is_list(table) else table.path.rpartition("/")[2]
         # `train_labels.csv` goes with `test.csv`, but `train.csv` not with `train_extra.csv`.
-        rivals = [other for other in useful if _split_of(other) == _split_of(table)]
-        is_alone_in_split = _split_of(table) and len(rivals) == 1
+        rivals = [other for other in useful if split_of(other) == split_of(table)]
+        is_alone_in_split = split_of(table) and len(rivals) == 1
         groups[table.image, "" if is_alone_in_split else without_splits(name)].append(table)
     by_column = defaultdict(list)
     for (image, _), group in groups.items():
@@ -122,26 +203,27 @@ def _is_metadata(table: TableSurvey) -> bool:
 
 def is_list(table: TableSurvey) -> bool:
     """True for a file without a header."""
-    return table.image == "column 1" and len(table.columns) <= 2
+    return table.image == "column 1" and set(table.columns) <= {"column 1", "column 2"}
 
 
-def _split_of(table: TableSurvey) -> str | None:
+def split_of(table: TableSurvey) -> str | None:
     splits = splits_in(table.path.rpartition("/")[2])
     return splits.pop() if len(splits) == 1 else None
 
 
 def _is_useless(download: Download, table: TableSurvey, tables: Sequence[TableSurvey]) -> bool:
     """True for a note on a few of the images, and for a list that only repeats what the folders say."""
-    if not _split_of(table) and table.image_count < STRAY_SHARE * download.image_count:
+    if not split_of(table) and table.image_count < STRAY_SHARE * download.image_count:
         alike = [other for other in tables if other.columns == table.columns]
         return sum(other.image_count for other in alike) < STRAY_SHARE * download.image_count
-    if download.has_read("masks") and "masks" in words_in(table.path):  # the same masks, as run lengths
-        return True
+    others = _other_columns(table)
+    has_only_run_lengths = others and all("rle" in words_in(column) for column in others)
+    if download.has_read("masks") and ("masks" in words_in(table.path) or has_only_run_lengths):
+        return True  # the same masks, as run lengths
     split_column = _split_column(table)
-    has_split_folders = len({frozenset(splits_in(folder)) for folder in download.image_folders}) > 1
-    if (split_column or _split_of(table)) and not (has_split_folders and len(tables) == 1):
+    if (split_column or split_of(table)) and not (_has_split_folders(download) and len(tables) == 1):
         return False
-    return not [column for column in _other_columns(table) if column != split_column]
+    return not [column for column in others if column != split_column]
 
 
 def _share_covered(download: Download, tables: Sequence[TableSurvey]) -> float:
@@ -150,7 +232,8 @@ def _share_covered(download: Download, tables: Sequence[TableSurvey]) -> float:
     for folder in download.image_folders:
         if "test" not in splits_in(folder):
             count += download.pictures[folder].count
-    return sum(table.image_count for table in tables) / max(count, 1)
+    counted = [table for table in tables if not _split_column(table)] or tables  # or some would count twice
+    return sum(table.image_count for table in counted) / max(count, 1)
 
 
 # --- Columns ---
@@ -168,6 +251,25 @@ def _other_columns(table: TableSurvey) -> list[str]:
     ]
 
 
+def stale_columns(download: Download, table: TableSurvey) -> list[str]:
+    """Returns the columns of coordinates, if the job's steps would move the pixels away from them."""
+    if not any(step.moves_pixels for step in download.config.steps):
+        return []
+    others = [column for column in _other_columns(table) if column != "objects"]  # that one is read as labels
+    columns = CoordinateColumns(others, [table.path])
+    filled = set[str]().union(*map(columns.filled_in, table.rows))
+    return [column for column in others if column in filled and not download.ignores(column)]
+
+
+def _has_only_coordinates(download: Download, table: TableSurvey) -> bool:
+    """True if nothing of the table could be kept. It stays unclaimed, and so stops the run."""
+    stale = stale_columns(download, table)
+    is_needed_for_split = split_of(table) and not _has_split_folders(download)
+    if not stale or is_needed_for_split or _is_metadata(table) or _is_useless(download, table, [table]):
+        return False
+    return stale == _other_columns(table)
+
+
 def _cells(table: TableSurvey, column: str) -> list[Any]:
     return [row[column] for row in table.rows if row.get(column) not in (None, "")]
 
@@ -176,23 +278,29 @@ def _split_column(table: TableSurvey) -> str | None:
     for column in _other_columns(table):
         cells = _cells(table, column)
         are_splits = cells and all(isinstance(cell, str) and is_split_word(cell.strip()) for cell in cells)
-        if column.lower() == "split" or (are_splits and column.lower() not in CLASS_COLUMNS):
+        is_partition = column.lower() == "partition" and len(set(map(str, cells))) <= _MOST_PARTITIONS
+        if column.lower() == "split" or is_partition or (are_splits and column.lower() not in CLASS_COLUMNS):
             return column
     return None
+
+
+def _widest(tables: Sequence[TableSurvey]) -> TableSurvey:
+    return max(tables, key=lambda table: len(table.columns) - bool(_split_column(table)))
 
 
 def _column_keys(download: Download, tables: Sequence[TableSurvey]) -> Iterator[dict[str, Any]]:
     """Yields the keys that name the columns, once for each column that may be the class."""
     from cropctl.labels.table_files import columns_named
 
-    table = max(tables, key=lambda table: len(table.columns))
+    table = _widest(tables)
     keys: dict[str, Any] = {}
     if table.image != "file_name":
         keys["table.image"] = table.image
-    split = _split_column(table)
+    split = next(filter(None, map(_split_column, tables)), None)
     if split and split.lower() != "split":
         keys["table.split"] = split
-    others = [column for column in _other_columns(table) if column != split and not download.ignores(column)]
+    passed_over = {split, *stale_columns(download, table), *download.config.input.ignore}
+    others = [column for column in _other_columns(table) if column not in passed_over]
     captions = columns_named(CAPTION_COLUMNS, others)
     classes = _named_class_columns(table, others)
     if not (captions or classes):
@@ -222,7 +330,7 @@ def _named_class_columns(table: TableSurvey, columns: Sequence[str]) -> list[str
 
 def _may_be_the_class(download: Download, tables: Sequence[TableSurvey], column: str) -> bool:
     """False for a column of measurements, of sentences or of serial numbers."""
-    table = max(tables, key=lambda table: len(table.columns))
+    table = _widest(tables)
     if _is_metadata(table) or download.has_read("masks", "pairs", "labels"):
         return False
     if is_list(table) and len(download.image_folders) > len(tables):  # the folders name the classes

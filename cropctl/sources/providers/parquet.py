@@ -8,9 +8,10 @@ from cropctl.core.names import extension_of, stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import Role
 from cropctl.core.vocabulary import split_in
-from cropctl.errors import InputError, PipelineError, suggest
+from cropctl.errors import Choice, InputError, NeedsChoice, PipelineError, suggest
 from cropctl.images.names import EXTENSIONS, extension_by_content
 from cropctl.sources.companions import COMPANION_ROLES
+from cropctl.sources.layouts.words import MASK_WORDS, words_in
 from cropctl.sources.picture_files import NamedErrors
 from cropctl.sources.providers.base import Inherited
 from cropctl.sources.providers.folders import Candidate, FolderProvider, with_distinct_keys
@@ -98,6 +99,8 @@ class ParquetProvider(FolderProvider):
                 return
             columns = find_columns(wanted, file.plain_columns, file.class_names, where)
             check_chosen_are_found(wanted, [columns], file.plain_columns, where)
+            if "class" in wanted and "class" not in columns.by_key and not self.search.inputs.tables:
+                _stop_for_several_classes(file, where)
             self._note_class_names(file, columns)
             yield from self._rows_as_sources(entry, file, image_column, columns)
 
@@ -124,6 +127,7 @@ class ParquetProvider(FolderProvider):
     ) -> Iterator[Source]:
         split_of_file = _split_named_by(entry.name)
         cells_by_column = [self._cells_in(entry, column) for column in file.file_columns]
+        mask_column = _mask_column([column for column in file.file_columns if column != image_column])
         rows = zip(file.paths(image_column), file.records(), *cells_by_column, strict=True)
         for number, (path, record, *cells) in enumerate(rows):
             try:
@@ -134,6 +138,8 @@ class ParquetProvider(FolderProvider):
                 row = row._replace(split=split_of_file)
             other_cells = dict(zip(file.file_columns, cells, strict=True))
             image = other_cells.pop(image_column)
+            if mask_column:
+                other_cells["mask"] = other_cells.pop(mask_column)
             if not (image or path):  # as img2dataset leaves a failed download
                 self.search.findings.leave_out("Parquet rows without an image")
                 continue
@@ -194,11 +200,29 @@ def _image_column(file_columns: list[str], chosen: str | None, where: str) -> st
         return "image"
     candidates = [column for column in file_columns if column not in COMPANION_ROLES]
     if len(candidates) > 1:
+        candidates = [column for column in candidates if column != _mask_column(file_columns)]
+    if len(candidates) > 1:
         raise PipelineError(
             f"{where} has files in the columns {', '.join(candidates)}",
             "name that of the images as `input.table.image` (--image-column)",
         )
     return candidates[0] if candidates else None
+
+
+def _mask_column(file_columns: list[str]) -> str | None:
+    """Returns `mask`, or else the only column of files with a name such as `label` or `annotation`."""
+    if "mask" in file_columns:
+        return "mask"
+    named = [column for column in file_columns if words_in(column) & MASK_WORDS]
+    return named[0] if len(named) == 1 else None
+
+
+def _stop_for_several_classes(file: "ForeignParquet", where: str) -> None:
+    columns = [column for column in file.plain_columns if column in file.class_names and column != "objects"]
+    if len(columns) > 1:
+        choices = [Choice(f"for the classes in `{column}`", {"table.class": column}) for column in columns]
+        choices.append(Choice("for no classes, and these columns as numbers", {"ignore": ["classes"]}))
+        raise NeedsChoice(f"{where} has {len(columns)} columns of classes", choices)
 
 
 def _key_by_place(entry: Entry, number: int) -> str:

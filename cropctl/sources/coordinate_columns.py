@@ -1,9 +1,8 @@
 """Tells which columns of a table hold places in the image, which a step that moves pixels would falsify."""
 
 import re
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 
-from cropctl.core.types import Record
 from cropctl.labels.text import is_number
 
 TO_READ_COORDINATES = (
@@ -43,7 +42,7 @@ class CoordinateColumns:
     def __bool__(self) -> bool:
         return bool(self._named or self._twins)
 
-    def filled_in(self, row: Record) -> set[str]:
+    def filled_in(self, row: Mapping[str, object]) -> set[str]:
         """Returns the columns in which this row has coordinates."""
         filled = {column for column in self._named if _holds_coordinates(column, row.get(column))}
         for twins in self._twins:

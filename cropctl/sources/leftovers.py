@@ -233,7 +233,7 @@ def _judge_metadata_files(search: Search, names: list[str], found: Table[Source]
 
 def _names_an_image(search: Search, table: str, sources: Table[Source]) -> bool:
     folder = search.inputs.images.folder
-    stems = set()
+    stems: set[str] = set()
     for source in sources.values():
         names = [source.name, *(band.file.name for band in source.bands)]
         stems.update(stem_of(name).rpartition("/")[2] for name in names)

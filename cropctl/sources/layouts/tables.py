@@ -87,7 +87,7 @@ def find_tables(download: Download) -> list[Reading]:
     tables = [table for table in surveyed if not _has_only_coordinates(download, table)]
     groups = _with_splits_joined(_tables_that_go_together(download, tables))
     claims = [table.path for table in tables if not _has_unread_splits(download, table, groups)]
-    readings = []
+    readings: list[Reading] = []
     needs_choice = False
     for group in groups:
         readings += _readings_of(download, group, claims)

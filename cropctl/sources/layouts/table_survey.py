@@ -28,6 +28,7 @@ class TableSurvey(NamedTuple):
     rows: Sequence[Record]
     images_named: set[str]  # in the part that was read
     image_count: float  # in the whole file, by estimate
+    names_folders: bool = False  # of images, and not the images themselves
 
 
 def survey_table(

@@ -59,7 +59,8 @@ def _list_of_folders(download: Download, path: str) -> TableSurvey | None:
     if not (table and is_list(table)):
         return None
     share_read = len(table.images_named) / table.image_count
-    return table._replace(image_count=sum(counts[name] for name in table.images_named) / share_read)
+    image_count = sum(counts[name] for name in table.images_named) / share_read
+    return table._replace(image_count=image_count, names_folders=True)
 
 
 def _may_be_a_table(download: Download, path: str) -> bool:
@@ -122,11 +123,11 @@ def _as_offer(download: Download, reading: Reading) -> Reading:
     """Adds the classes of the folders, which are not looked for once the command names a table."""
     if reading.labels_images or download.ignores("classes") or download.given("classes"):
         return reading
-    for classes in find_classes(download):
-        return reading._replace(
-            what=f"{reading.what}, and {classes.what}", keys={**reading.keys, **classes.keys}
-        )
-    return reading
+    found = find_classes(download)
+    if not found:
+        return reading
+    classes = found[0]
+    return reading._replace(what=f"{reading.what}, and {classes.what}", keys={**reading.keys, **classes.keys})
 
 
 def _with_splits_joined(groups: list[list[TableSurvey]]) -> list[list[TableSurvey]]:
@@ -184,7 +185,7 @@ def _tables_that_go_together(download: Download, tables: Sequence[TableSurvey]) 
         groups[table.image, "" if is_alone_in_split else without_splits(name)].append(table)
     by_column = defaultdict(list)
     for (image, _), group in groups.items():
-        by_column[image].append(group)
+        by_column[image, group[0].names_folders].append(group)
     sets = []
     for alike in by_column.values():
         all_tables = [table for group in alike for table in group]

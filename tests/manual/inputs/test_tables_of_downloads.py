@@ -131,7 +131,9 @@ def test_lists_of_folders_for_two_years(dl):
         "camel/1.jpg",
     }
     shutil.rmtree("out")
-    dl.put({"ImageSets/2016/train.txt": lines("bear"), "ImageSets/2016/val.txt": lines("camel", "dog")})
+    for split, videos in {"train": ["bear"], "val": ["camel", "dog"]}.items():
+        frames = [f"/JPEGImages/{video}/{frame}.jpg" for video in videos for frame in "01"]
+        dl.put({f"ImageSets/2016/{split}.txt": lines(*frames)})
     assert report(*chosen("2016", *APPLY))["splits"] == {"train": 2, "val": 4}
 
 

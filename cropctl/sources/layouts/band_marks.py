@@ -25,7 +25,6 @@ _RESOLUTION = re.compile(r"_[126]0m$")
 _RESOLUTION_FOLDER = re.compile(r"(?:^|/)R[126]0m$")  # of Sentinel-2's level 2A
 # These have a band's mark too: Sentinel-2's masks of quality, and ImageXpress's thumbnails.
 _BY_PRODUCTS = ("MSK_*", "*_thumb*")
-_LETTERS_SEARCHED = 400  # of a folder's names, before all are
 _LEAST_SHARE = 0.25  # of the pictures. A scene also has previews and masks of quality
 
 
@@ -39,7 +38,7 @@ class _MarkedFile(NamedTuple):
 
 def stop_for_bands(download: Download, may_stop: bool) -> None:
     """Raises `NeedsChoice`, unless the user has given a name pattern or has said that these are no bands."""
-    if download.given("name") or download.ignores("bands"):
+    if download.given("name") or download.ignores("bands") or not _MARK.search(download.excerpt):
         return
     images = _images_of_several_bands(_marked_files(download))
     pictures = sum(group.count for group in download.pictures.values())
@@ -78,8 +77,6 @@ def _by_product_glob(name: str) -> str | None:
 
 def _marked_files(download: Download) -> Iterator[_MarkedFile]:
     for group in download.pictures.values():
-        if not _MARK.search(group.text, 0, _LETTERS_SEARCHED):
-            continue
         folder = _RESOLUTION_FOLDER.sub("", group.folder)
         for name in group.names:
             stem = stem_of(name)

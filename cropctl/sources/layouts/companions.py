@@ -36,7 +36,6 @@ _MINOR_WORDS = {"panoptic", "pixelmaps"}  # COCO's, which spell out what its JSO
 _SIGNS_IN_NAMES = ("mask", "label", "seg", "annot", "_gt", "-gt", "gt_", "_hr")  # quick to search for
 _CITYSCAPES_CLASSES = re.compile(r"_label(Train)?Ids\Z")  # its other masks are instances, and colours
 _MOST_PARTNERS_TRIED = 12
-_MOST_NAMES_COMPARED = 1000
 _FEWEST_DIGITS_OF_AN_ID = 4
 
 Patterns = tuple[str, str]  # of the images' names, and of their companions'
@@ -145,7 +144,7 @@ class _PairingFinder:
         if pair_up(SAME_NAMES, images, companions):
             return [SAME_NAMES]
         if not (self._patterns and all(pair_up(each, images, companions) for each in self._patterns)):
-            found = _guessed_patterns(images.sample, heapq.nsmallest(_MOST_NAMES_COMPARED, companions.names))
+            found = _guessed_patterns(images.sample, companions.large_sample)
             if not found:
                 return []
             self._patterns = found
@@ -221,17 +220,15 @@ def companion_keys(kind: str, images: str, companions: str, patterns: Patterns) 
 
 def by_names(download: Download) -> list[Reading]:
     """Finds `a_mask.png` beside `a.jpg`, and the like."""
-    groups = []
-    for group in download.pictures.values():
-        text = group.text.lower()
-        if any(sign in text for sign in _SIGNS_IN_NAMES):
-            groups.append(group)
+    if not _has_sign(download.excerpt):
+        return []
+    groups = [group for group in download.pictures.values() if _has_sign(group.text)]
     if not groups:
         return []
     largest = max(groups, key=lambda group: group.count)
     images = []
     companions = []
-    for name in heapq.nsmallest(_MOST_NAMES_COMPARED, largest.names):
+    for name in largest.large_sample:
         if _has_companion_word(name):
             companions.append(name)
         else:
@@ -248,6 +245,11 @@ def by_names(download: Download) -> list[Reading]:
         if kind in ("masks", "pairs"):
             readings += _reading_of_names(download, kind, groups, patterns)
     return readings
+
+
+def _has_sign(names: str) -> bool:
+    names = names.lower()
+    return any(sign in names for sign in _SIGNS_IN_NAMES)
 
 
 def _has_companion_word(name: str) -> bool:

@@ -38,6 +38,9 @@ STRAY_SHARE = 0.05  # of the images: fewer files of a kind than this are notes, 
 PATH_KEYS = ("images", "masks.path", "pairs.path", "labels.path", "table.path")
 
 _SAMPLE_SIZE = 40
+_LARGE_SAMPLE_SIZE = 1000
+_EXCERPTS = 128
+_EXCERPT_LETTERS = 256
 _MOST_SINGLE_FILES = 50  # of one kind in one folder. More are a collection of something, and not tables
 _HEAD_BYTES = 64 << 10
 _HIDDEN_NAMES = ("\0.", "\0Thumbs.db\0", "\0desktop.ini\0")
@@ -90,9 +93,14 @@ class FileGroup:
         return self.text.split("\0")[:-1]
 
     @cached_attribute
-    def sample(self) -> list[str]:
+    def large_sample(self) -> list[str]:
         """The first names in the order of the alphabet, so that the order of a listing decides nothing."""
-        return heapq.nsmallest(_SAMPLE_SIZE, self.names)
+        return heapq.nsmallest(_LARGE_SAMPLE_SIZE, self.names)
+
+    @cached_attribute
+    def sample(self) -> list[str]:
+        """The first few of those."""
+        return self.large_sample[:_SAMPLE_SIZE]
 
     @cached_attribute
     def stems(self) -> NameSet:
@@ -213,6 +221,15 @@ class Download:
             return text[1:]
         names = text.split("\0")[1:-1]
         return "".join(f"{name}\0" for name in names if not listing.why_ignored(joined(folder, name)))
+
+    @cached_attribute
+    def excerpt(self) -> str:
+        """Pieces from all over the pictures' names. What a fair share of the names have is in it too."""
+        text = "".join(group.text for group in self.pictures.values())
+        if len(text) <= _EXCERPTS * _EXCERPT_LETTERS:
+            return text
+        starts = range(0, len(text), len(text) // _EXCERPTS)
+        return "\0".join(text[start : start + _EXCERPT_LETTERS] for start in starts)
 
     # --- What the user has said ---
 
@@ -404,7 +421,11 @@ def _by_extension(text: str) -> Iterator[tuple[str, str]]:
 
 def _all_endings(text: str) -> list[str]:
     """Returns the names' extensions as they are spelled, if the first few names show them all. Most do."""
+    total = text.count("\0")
+    _, dot, extension = text[: text.find("\0")].rpartition(".")
+    if dot and text.count(f".{extension}\0") == total:
+        return [f".{extension}"]
     first_names = text.split("\0", _SAMPLE_SIZE)[:-1]
     endings = sorted({name[name.rfind(".") :] for name in first_names if "." in name})
     count = sum(text.count(f"{ending}\0") for ending in endings)
-    return endings if count == text.count("\0") else []
+    return endings if count == total else []

@@ -36,6 +36,7 @@ _MINOR_WORDS = {"panoptic", "pixelmaps"}  # COCO's, which spell out what its JSO
 _SIGNS_IN_NAMES = ("mask", "label", "seg", "annot", "_gt", "-gt", "gt_", "_hr")  # quick to search for
 _CITYSCAPES_CLASSES = re.compile(r"_label(Train)?Ids\Z")  # its other masks are instances, and colours
 _MOST_PARTNERS_TRIED = 12
+_IMAGES_TO_GUESS_FROM = 40
 _FEWEST_DIGITS_OF_AN_ID = 4
 
 Patterns = tuple[str, str]  # of the images' names, and of their companions'
@@ -238,7 +239,7 @@ def by_names(download: Download) -> list[Reading]:
     if not images:  # they may all sort after their masks
         images = [name for name in largest.names if not _has_companion_word(name)]
     readings = []
-    for patterns in _guessed_patterns(heapq.nsmallest(len(largest.sample), images), companions):
+    for patterns in _guessed_patterns(heapq.nsmallest(_IMAGES_TO_GUESS_FROM, images), companions):
         example = next(filter(NamePattern(patterns[1]).fits, companions))
         images_name, companions_name = (pattern.replace(STEM, "") for pattern in patterns)
         kind = _kind_of(download, images_name, companions_name, largest.path(example))

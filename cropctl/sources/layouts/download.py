@@ -93,14 +93,13 @@ class FileGroup:
         return self.text.split("\0")[:-1]
 
     @cached_attribute
-    def large_sample(self) -> list[str]:
+    def sample(self) -> list[str]:
         """The first names in the order of the alphabet, so that the order of a listing decides nothing."""
-        return heapq.nsmallest(_LARGE_SAMPLE_SIZE, self.names)
+        return heapq.nsmallest(_SAMPLE_SIZE, self.names)
 
     @cached_attribute
-    def sample(self) -> list[str]:
-        """The first few of those."""
-        return self.large_sample[:_SAMPLE_SIZE]
+    def large_sample(self) -> list[str]:
+        return heapq.nsmallest(_LARGE_SAMPLE_SIZE, self.names)
 
     @cached_attribute
     def stems(self) -> NameSet:

@@ -12,7 +12,7 @@ ZLIB_HEADER = b"\x78\x01"
 
 _LEAST_TRIED_BYTES = 256 << 10  # in less, a trial costs more than it can save
 _TRIAL_PLACES = 4
-_TRIAL_SHARE = 32  # one row in this many
+_TRIAL_SHARE = 64  # one row in this many
 _ALLOWANCE = 1.1  # how much larger a trial may come out without a search, which is many times as fast
 
 

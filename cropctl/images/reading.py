@@ -340,6 +340,8 @@ class ByteSource:
         return self._buffer[:count]
 
     def whole(self) -> bytes:
+        if len(self._buffer) == self.size:
+            return self._buffer
         return self.at(0, self.size)
 
     def require(self, size: int) -> None:

@@ -10,6 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from cropctl.config.keys import Config
+from cropctl.core.system import start_writing_out
 from cropctl.core.types import Array, DType, PixelSize, Shape
 from cropctl.dataset.formats.writer import EncodedPicture, EncodedSample, Payload, PictureToStore
 from cropctl.errors import InputError, ParameterError
@@ -155,8 +156,10 @@ def is_streamed(layer: Layer, codec: Codec | None, config: Config) -> bool:
 class SpillBuffer:
     """Where encoded pictures wait for their turn in a shard: in memory up to `room` bytes, then on disk."""
 
-    def __init__(self, folder: Path, room: int) -> None:
+    def __init__(self, folder: Path, room: int, *, are_published: bool = False) -> None:
+        """If its files `are_published` as they are, they go to disk at once, and not in the final sync."""
         self._folder = folder
+        self._are_published = are_published
         self._room = room
         self._numbers = itertools.count()
         self._lock = threading.Lock()
@@ -170,7 +173,11 @@ class SpillBuffer:
                 self._room -= len(data)
                 return data
         path = self.new_path()
-        path.write_bytes(data)
+        with path.open("wb") as file:
+            file.write(data)
+            if self._are_published:
+                file.flush()
+                start_writing_out(file)
         return path
 
     def release(self, sample: EncodedSample) -> None:

@@ -1,6 +1,7 @@
 """`JoinedBands`: an image whose channels lie in several files."""
 
 from collections.abc import Sequence
+from itertools import cycle
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -121,15 +122,18 @@ class _JoinedRaster:
         self.dtype: DType = joined.dtype
         self._nodata = joined.nodata
         self._bands = bands
+        self._directions = cycle((1, -1))
 
     def read(self, rows: slice, columns: slice) -> Array:
+        # Threads with neighbouring tiles need the same blocks. From opposite ends, each decodes a half.
+        direction = next(self._directions)
         windows = []
-        for info, pixels in self._bands:
+        for info, pixels in self._bands[::direction]:
             window = window_of(pixels, rows, columns)
             if info.nodata is not None and info.nodata != self._nodata:
                 window = np.where(valid_values(window, info.nodata), window, self.dtype.type(self._nodata))
             windows.append(window)
-        return np.concatenate(windows, axis=2, dtype=self.dtype)
+        return np.concatenate(windows[::direction], axis=2, dtype=self.dtype)
 
 
 class _SharedValidity:

@@ -41,12 +41,13 @@ class ShardTask(NamedTuple):
 def write_shard(worker: Worker, task: ShardTask) -> bool:
     """Makes, writes and commits a shard. Returns True if a source failed that is in other shards too."""
     job = worker.job
+    writer_class = job.config.output.writer_class
     receipt = _ReceiptBuilder(job, task)
     with job.output.writing(), job.output.scratch() as scratch:
-        spill = SpillBuffer(scratch, worker.spill_bytes)
+        spill = SpillBuffer(scratch, worker.spill_bytes, are_published=writer_class.has_loose_files)
         spool = Spool(task.spool, task.receipt_number) if task.spool else None
         folder = f"{task.split}/" if task.split else ""
-        writer = job.config.output.writer_class(scratch, folder, task.number, job.shard_settings)
+        writer = writer_class(scratch, folder, task.number, job.shard_settings)
         try:
             for sample in _samples_in_order(worker, task, spool, spill, receipt):
                 worker.pool.check()

@@ -112,8 +112,8 @@ def plan(line: CommandLine) -> None:
     """Show what a run would do, from headers alone.
 
     Gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
-    what a rerun would redo. It decodes no pixels and writes nothing. Exits 1 if bad inputs would fail a run.
-    PIPELINE may also be a dataset's folder or archive.
+    what a rerun would redo. It decodes only a few pictures, to judge masks, and writes nothing. Exits 1 if
+    bad inputs would fail a run. PIPELINE may also be a dataset's folder or archive.
 
     \b
     Example:

@@ -22,5 +22,5 @@
 They share `source` and `job` (the results), `search` (what is at hand meanwhile), `file_index` (which files
 are claimed), `name_patterns` and `band_names` (what a file's name shares with others), `picture_files` (which
 opens a picture) and `grids` (which compares where two lie).
-Pixels are read only to find copies, and to survey masks.
+Pixels are read only to find copies, and to recognise and survey masks.
 """

@@ -11,7 +11,7 @@ _MOST_PIXELS_LOOKED_AT = 1 << 25
 _MOST_VALUES_OF_A_MASK = 32  # or else most of its pixels must equal their neighbours
 
 
-class Look(NamedTuple):
+class Appearance(NamedTuple):
     size: tuple[int, int]
     is_grey: bool
     has_few_values: bool
@@ -22,7 +22,7 @@ class Look(NamedTuple):
         return not (self.has_few_values or self.is_mostly_flat)
 
 
-def look_at(download: Download, path: str) -> Look | None:
+def look_at(download: Download, path: str) -> Appearance | None:
     """Returns None for a picture that is huge, or cannot be read."""
     from cropctl.images.reading import ImageFile
 
@@ -37,7 +37,7 @@ def look_at(download: Download, path: str) -> Look | None:
         return None
     rows = pixels[:: max(height // 64, 1)]
     equal_neighbours = (rows[:, 1:] == rows[:, :-1]).all(axis=2)
-    return Look(
+    return Appearance(
         size=(height, width),
         is_grey=bool((rows[..., :3] == rows[..., :1]).all()),
         has_few_values=len(np.unique(rows)) <= _MOST_VALUES_OF_A_MASK,

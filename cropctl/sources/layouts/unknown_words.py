@@ -173,7 +173,7 @@ def _of_one_name(image_folders: _Folders, other_folders: _Folders) -> list[_File
 # --- Among the images ---
 
 
-class _Form(NamedTuple):
+class _Affixes(NamedTuple):
     """What a name has around the stem that it shares with other pictures."""
 
     before: str
@@ -199,7 +199,7 @@ def _among_images(download: Download, judge: _Judge) -> list[Reading]:
     """Finds `1_1stHO.png` beside `1.jpg`, and `1_depth.png` beside `1_colors.png`."""
     groups = list(download.pictures.values())
     largest = max(groups, key=lambda group: group.count)
-    families: dict[tuple[_Form, ...], tuple[FileGroup, list[str]]] = {}
+    families: dict[tuple[_Affixes, ...], tuple[FileGroup, list[str]]] = {}
     for group in dict.fromkeys([largest, groups[0], groups[-1]]):  # a test set may be named in its own way
         for forms, stems in _families(group).items():
             families.setdefault(forms, (group, stems[:_FILES_LOOKED_AT]))
@@ -224,8 +224,8 @@ def _among_images(download: Download, judge: _Judge) -> list[Reading]:
 
 
 def _companions_in_family(
-    judge: _Judge, group: FileGroup, forms: Sequence[_Form], stems: Sequence[str]
-) -> dict[_Form, tuple[_Form, _Verdict]]:
+    judge: _Judge, group: FileGroup, forms: Sequence[_Affixes], stems: Sequence[str]
+) -> dict[_Affixes, tuple[_Affixes, _Verdict]]:
     """Returns the forms of the masks and pairs, each with the shortest form that its images may have."""
     found = {}
     for image, other in permutations(sorted(forms, key=lambda form: len(form.pattern)), 2):
@@ -237,16 +237,16 @@ def _companions_in_family(
     return found
 
 
-def _are_a_series(first: _Form, second: _Form) -> bool:
+def _are_a_series(first: _Affixes, second: _Affixes) -> bool:
     """True if the forms differ only in a number, as those of slices and frames do."""
     return re.sub(r"\d+", "0", first.name_for(STEM)) == re.sub(r"\d+", "0", second.name_for(STEM))
 
 
-def _families(group: FileGroup) -> dict[tuple[_Form, ...], list[str]]:
+def _families(group: FileGroup) -> dict[tuple[_Affixes, ...], list[str]]:
     """Returns the ways in which a few pictures share a stem with others, each with those stems."""
     if not any(_relatives(name, group) for name in _first_names(group)):
         return {}
-    stems_by_forms = defaultdict[tuple[_Form, ...], list[str]](list)
+    stems_by_forms = defaultdict[tuple[_Affixes, ...], list[str]](list)
     for name in group.sample[: _FILES_LOOKED_AT * _MOST_PICTURES_OF_AN_IMAGE]:
         if relatives := _relatives(name, group):
             stem, forms = relatives
@@ -255,7 +255,7 @@ def _families(group: FileGroup) -> dict[tuple[_Form, ...], list[str]]:
     return stems_by_forms
 
 
-def _relatives(name: str, group: FileGroup) -> tuple[str, tuple[_Form, ...]] | None:
+def _relatives(name: str, group: FileGroup) -> tuple[str, tuple[_Affixes, ...]] | None:
     """Returns the stem that a picture shares with a few others, and the forms of all their names."""
     whole = stem_of(name)
     number = max(re.findall(r"\d+", whole), key=len, default="")
@@ -266,11 +266,13 @@ def _relatives(name: str, group: FileGroup) -> tuple[str, tuple[_Form, ...]] | N
     for stem in filter(None, dict.fromkeys([whole, without_last_word, without_first_word])):
         parts = [other.partition(stem) for other in _names_with(stem, group)]
         if len(parts) > 1:
-            return stem, tuple(_Form(before, after) for before, _, after in parts)
+            return stem, tuple(_Affixes(before, after) for before, _, after in parts)
     return None
 
 
-def _reading_of_names(download: Download, kind: str, image: _Form, other: _Form, form_count: int) -> Reading:
+def _reading_of_names(
+    download: Download, kind: str, image: _Affixes, other: _Affixes, form_count: int
+) -> Reading:
     pattern = other.pattern
     if pattern in (image.pattern, STEM):
         pattern += extension_of(other.name_for(STEM))

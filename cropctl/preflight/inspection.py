@@ -10,13 +10,11 @@ from dataclasses import dataclass, field
 from functools import partial
 from itertools import product
 
-import numpy as np
-
 from cropctl.config.keys import Config
 from cropctl.core.names import extension_of
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
-from cropctl.core.types import Array, Record, Role
+from cropctl.core.types import Record, Role
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.mask_values import ValueCounts
 from cropctl.images.stacks import without_page
@@ -24,7 +22,7 @@ from cropctl.job.executors import Executors
 from cropctl.job.manifest import warn_of_missing_classes
 from cropctl.job.worker.features.masks import mask_bands
 from cropctl.job.worker.open_source import OpenSource
-from cropctl.job.worker.pictures import Loader, Picture, Pixels
+from cropctl.job.worker.pictures import Loader, Picture, Pixels, window_of
 from cropctl.job.worker.worker import Worker
 from cropctl.preflight.image_stats import (
     ExaminedPicture,
@@ -292,7 +290,7 @@ class _Meter:
             if not info.windowed:
                 height, width, _ = info.shape
                 window = slice(0, height), slice(0, width)
-                whole = _read(pixels, window)
+                whole = window_of(pixels, *window)
                 sharp = sharpness(lambda rows: whole[rows], (height, width))
                 return described._replace(moments=measure(whole, window), sharpness=sharp)
 
@@ -323,16 +321,12 @@ def _measure(
     window: _Window,
 ) -> list[Moments]:
     """Adds the values in a window to the histograms, and returns their moments."""
-    values = _read(pixels, window)
+    values = window_of(pixels, *window)
     if validity is not None:
-        has_data = _read(validity, window)[..., 0] != 0
+        has_data = window_of(validity, *window)[..., 0] != 0
         values = values[has_data][:, None]  # as an image of one column
     histograms.add(values, nodata)
     return moments_of(values, nodata)
-
-
-def _read(pixels: Pixels, window: _Window) -> Array:
-    return pixels[window] if isinstance(pixels, np.ndarray) else pixels.read(*window)
 
 
 def _count_mask_values(worker: Worker, mask: Picture) -> dict[str, int] | None:

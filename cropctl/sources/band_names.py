@@ -48,7 +48,8 @@ class BandPattern(NamePattern):
         folders, *stems = match.groups()
         band = ""
         if BAND in self.text:
-            band = stems.pop(self._regex.groupindex["band"] - 2)
+            first_stem_group = 2  # groups count from 1, and the first holds the folders
+            band = stems.pop(self._regex.groupindex["band"] - first_stem_group)
         return BandName(folders + "_".join(stems), band)
 
     def stem_in(self, name: str) -> str | None:

@@ -4,11 +4,10 @@ import math
 from dataclasses import replace
 
 from cropctl.config.keys import InputConfig
-from cropctl.core.extras import require
 from cropctl.core.findings import Findings
 from cropctl.core.table import Table
 from cropctl.core.types import PixelSize, Role, Size
-from cropctl.errors import AmbiguousInput, InputError, PipelineError
+from cropctl.errors import AmbiguousInput, InputError
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.geo import Geo, pixel_size_on_ground
@@ -19,7 +18,7 @@ from cropctl.sources.grids import finest_grid
 from cropctl.sources.job import Job
 from cropctl.sources.pages import TIFF_EXTENSIONS
 from cropctl.sources.picture_files import NamedErrors, PictureFile
-from cropctl.sources.sidecars import OR_IGNORE
+from cropctl.sources.sidecars import OR_IGNORE, require_gdal_for
 from cropctl.sources.source import FileRef, Root, Source
 from cropctl.sources.stamps import stamp_with
 from cropctl.steps.moves import turn
@@ -60,10 +59,7 @@ def georeferenced(header: Header, root: Root, source: Source, config: InputConfi
     header = with_world_file(header, root, source.attachments.get(world_file_kind("image")))
     if header.unread_georeference and not _is_placed(header.info):
         subject = f"the {header.unread_georeference} of {root.show(source.files['image'].name)}"
-        try:
-            require("geo", subject)
-        except PipelineError as error:
-            raise AmbiguousInput(error.cause, f"{error.remedy}, {OR_IGNORE}") from None
+        require_gdal_for(subject)
         raise AmbiguousInput(
             f"{subject} holds no transform that GDAL reads", f"add a world file, {OR_IGNORE}"
         )

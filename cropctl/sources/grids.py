@@ -1,5 +1,6 @@
 """Compares the grids of pictures: which is the finest, and whether two lie on the same ground."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -29,12 +30,12 @@ def whole_factor(picture: PictureInfo, grid: PictureInfo) -> int | None:
     height, width, _ = picture.shape
     grid_height, grid_width, _ = grid.shape
     factor = max(round(grid_width / width), 1)
-    fits = (-(-grid_height // factor), -(-grid_width // factor)) == (height, width)
+    fits = height == math.ceil(grid_height / factor) and width == math.ceil(grid_width / factor)
     if not fits or picture.orientation != grid.orientation:
         return None
-    height, width = picture.upright_size
-    covered = height * factor, width * factor
-    if lies_on_other_ground(picture.geo, (height, width), grid.geo, covered, SAME_GROUND):
+    upright_height, upright_width = picture.upright_size
+    covered = upright_height * factor, upright_width * factor
+    if lies_on_other_ground(picture.geo, picture.upright_size, grid.geo, covered, SAME_GROUND):
         return None
     return factor
 

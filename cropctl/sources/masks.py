@@ -64,7 +64,6 @@ _MOST_OFFERED = 64  # entries of a map that an error offers
 _ENOUGH_MASKS = 24
 _MOST_MASKS = 500  # are read in a set whose masks are nearly all blank
 _ENOUGH_PIXELS = 1 << 26
-
 _WINDOW = 1024  # the side of the pieces in which a huge mask is read
 _CACHE_BYTES = 64 << 20
 

@@ -18,6 +18,14 @@ _WORLD_FILE = "w"
 SIDECAR_ENDINGS = (".aux.xml", ".tab", _WORLD_FILE, ".wld", ".prj", "_rpc.txt", ".rpb", MASK_FILE)
 
 
+def require_gdal_for(georeference: str) -> None:
+    """Stops if the `geo` extra is missing, and offers to go without the georeference."""
+    try:
+        require("geo", georeference)
+    except PipelineError as error:
+        raise AmbiguousInput(error.cause, f"{error.remedy}, {OR_IGNORE}") from None
+
+
 def world_file_names(image: str) -> list[str]:
     """Returns the names that an image's world file may have, in GDAL's order: a.tfw, a.tifw and a.wld."""
     stem = stem_of(image)
@@ -71,10 +79,7 @@ def _with_sidecar(info: PictureInfo, root: Root, file: FileRef, ending: str) -> 
         raise unreadable(name, error) from None
     if ending in (_WORLD_FILE, ".wld"):  # `with_world_file` reports a bad one
         return info._replace(geo=geo.with_world_file(content) or info.geo)
-    try:
-        require("geo", name)
-    except PipelineError as error:
-        raise AmbiguousInput(error.cause, f"{error.remedy}, {OR_IGNORE}") from None
+    require_gdal_for(name)
     from cropctl.images.sidecars import with_sidecar
 
     try:

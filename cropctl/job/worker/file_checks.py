@@ -81,7 +81,7 @@ def fitted(opened: "OpenSource", picture: PictureInfo, image: PictureInfo, name:
 
 
 def _scale_of(picture: PictureInfo, image: PictureInfo) -> int | None:
-    """Returns the whole multiple of its image that a pair is, or 1 for a mask. None means that it is none."""
+    """Returns how many times larger than its image a pair is, 1 for a mask, or None for another size."""
     size = image.upright_size
     height, width = picture.upright_size
     scale = min(height // size[0], width // size[1]) if picture.role == "pair" else 1

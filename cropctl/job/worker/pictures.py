@@ -103,7 +103,7 @@ class Picture(ABC):
         return None
 
     def read_by_window(self) -> None:  # noqa: B027
-        """Has it loaded as a `Raster` however small it is, if its file allows that."""
+        """Makes `load` return a `Raster` even for a small picture, if its file allows that."""
 
     def bytes_needed(self, loader: Loader) -> int:
         """Estimates the memory that loading takes."""

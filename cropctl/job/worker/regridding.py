@@ -99,7 +99,7 @@ class Warped(WrappedPicture):
 
     @classmethod
     def with_gaps_marked(cls, picture: Picture, warp: "Warp", grid: PictureInfo, *, blends: bool) -> "Warped":
-        """For measurements. Gaps hold their NoData, or else 0 under a mask of valid pixels."""
+        """Warps a picture of measured values. Gaps hold its NoData, or else 0 and are marked as invalid."""
         nodata = picture.info.nodata
         warped = cls(picture, warp, grid, (nodata or 0,), blends=blends)
         if nodata is None and (picture.info.has_validity or not warp.covers_target):

@@ -64,9 +64,12 @@ def masks_among_bands(download: Download) -> list[Reading]:
     readings = []
     for band in sorted(download.masks_among_bands):
         name = download.config.input.name.replace(BAND, band)
-        glob = name.replace(STEM, "*").removeprefix("*/") + ("" if extension_of(name) in EXTENSIONS else ".*")
+        glob = name.replace(STEM, "*").removeprefix("*/")
+        if extension_of(name) not in EXTENSIONS:
+            glob += ".*"
         roots = list(download.pictures)
-        keys = {"images": common_folder(roots), "masks.path": common_folder(roots), "masks.name": name}
+        folder = common_folder(roots)
+        keys = {"images": folder, "masks.path": folder, "masks.name": name}
         readings.append(Reading("masks", f"masks named {name}", keys, image_roots=roots, patterns=[glob]))
     return readings
 
@@ -101,19 +104,28 @@ def _shared_ending(file: _MarkedFile) -> str:
 
 
 def _pattern_for(images: Sequence[Sequence[_MarkedFile]]) -> str:
+    """Returns the value of `--name` that joins these files, such as `{stem}_{band}`."""
     files = [file for image in images for file in image]
-    first = files[0]
-    if not first.before:
-        start = f"{STEM}/"
-    elif first.path == joined(first.folder, first.path.rpartition("/")[2]):
-        start = STEM + first.before[-1]
-    else:
-        start = f"R*/{STEM}{first.before[-1]}"
-    of_one_file = "*" if any(file.after != _shared_ending(file) for file in files) else ""
-    ending = _shared_ending(first)
-    if any(_shared_ending(file) != ending for file in files):
+    return _pattern_before_band(files[0]) + BAND + _pattern_after_band(files)
+
+
+def _pattern_before_band(file: _MarkedFile) -> str:
+    if not file.before:  # as in `a/B04.tif`, where the folder names the image
+        return f"{STEM}/"
+    separator = file.before[-1]
+    lies_in_shared_folder = file.path == joined(file.folder, file.path.rpartition("/")[2])
+    if lies_in_shared_folder:
+        return STEM + separator
+    return f"R*/{STEM}{separator}"  # its bands are spread over R10m, R20m and R60m
+
+
+def _pattern_after_band(files: Sequence[_MarkedFile]) -> str:
+    ending = _shared_ending(files[0])
+    if any(_shared_ending(file) != ending for file in files):  # so the ending tells the images apart
         ending = re.sub(r"[0-9A-Za-z].*", STEM, ending) or STEM
-    return start + BAND + of_one_file + ending
+    if any(file.after != _shared_ending(file) for file in files):  # an id or a stain follows the band
+        return f"*{ending}"
+    return ending
 
 
 def _keys_for(download: Download, images: Sequence[Sequence[_MarkedFile]]) -> dict[str, str | list[str]]:

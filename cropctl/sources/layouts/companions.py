@@ -16,6 +16,7 @@ from cropctl.sources.layouts.looks import is_photo
 from cropctl.sources.layouts.words import (
     IMAGE_WORDS,
     MASK_WORDS,
+    SURE_MASK_WORDS,
     TARGET_WORDS,
     common_folder,
     is_held_out,
@@ -184,7 +185,7 @@ def _kind_of(download: Download, images_name: str, companions_name: str, example
     if not words & (MASK_WORDS | TARGET_WORDS):
         return None
     are_surely_images = image_words & IMAGE_WORDS or not words_in(without_splits(images_name))
-    if words & MASK_WORDS - {"fine", "coarse", "manual"} and are_surely_images:
+    if words & SURE_MASK_WORDS and are_surely_images:
         return "masks"
     if {"gt", "fine"} <= words or not is_photo(download, example):
         return "masks"

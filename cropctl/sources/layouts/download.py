@@ -23,8 +23,7 @@ from cropctl.sources.band_names import BandPattern
 from cropctl.sources.layouts.table_survey import TableSurvey, survey_table
 from cropctl.sources.layouts.words import (
     LABEL_WORDS,
-    MASK_WORDS,
-    TARGET_WORDS,
+    is_named_as_mask,
     joined,
     lies_in,
     parts_of,
@@ -392,11 +391,6 @@ class Download:
             with suppress(InputError, PipelineError):
                 self._tables[path] = survey_table(path, self.size_of(path), self.head_of, self.has_image)
         return self._tables[path]
-
-
-def is_named_as_mask(name: str) -> bool:
-    """Judges by the surer words only, since a band may well be `fine` or `coarse`."""
-    return bool(words_in(name) & (MASK_WORDS | TARGET_WORDS) - {"fine", "coarse", "manual"})
 
 
 def _by_extension(text: str) -> Iterator[tuple[str, str]]:

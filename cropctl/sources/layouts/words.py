@@ -10,10 +10,11 @@ IMAGE_WORDS = frozenset(
     {"image", "images", "img", "imgs", "photo", "photos", "frames", "rgb", "sat", "ortho", "jpeg", "jpg"}
 )
 LABEL_WORDS = frozenset({"label", "labels", "annotation", "annotations", "annot", "ann", "anno", "annos"})
-MASK_WORDS = LABEL_WORDS | {
-    "mask", "masks", "seg", "segs", "segmentation", "segmentations", "trimap", "trimaps", "manual", "fine",
-    "coarse", "panoptic", "pixelmaps",
+SURE_MASK_WORDS = LABEL_WORDS | {
+    "mask", "masks", "seg", "segs", "segmentation", "segmentations", "trimap", "trimaps", "panoptic",
+    "pixelmaps",
 }  # fmt: skip
+MASK_WORDS = SURE_MASK_WORDS | {"manual", "fine", "coarse"}  # which may describe an image or a band too
 TARGET_WORDS = frozenset({"gt", "groundtruth", "truth", "target", "targets"})  # of a mask, or of a pair
 UNLABELLED_WORDS = frozenset({"unlabeled", "unlabelled", "unsup", "pred", "predict", "inference", "extra"})
 CHANGE_WORDS = frozenset({"change", "changes", "cm", "out"})  # of masks, but only beside two dates
@@ -32,6 +33,10 @@ def words_in(name: str) -> set[str]:
     """Returns the words of a name or a path, in lower case: `gtFine_v2` gives gt, fine and v."""
     spaced = name.replace("annot", " annot")  # as in CamVid's `trainannot`
     return {word.lower() for word in _WORD.findall(spaced)}
+
+
+def is_named_as_mask(name: str) -> bool:
+    return bool(words_in(name) & (SURE_MASK_WORDS | TARGET_WORDS))
 
 
 def splits_in(path: str) -> set[str]:

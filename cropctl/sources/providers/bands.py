@@ -7,7 +7,7 @@ from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.sources.band_names import BandName, BandPattern, in_natural_order
-from cropctl.sources.layouts.download import is_named_as_mask
+from cropctl.sources.layouts.words import is_named_as_mask
 from cropctl.sources.name_patterns import BAND
 from cropctl.sources.providers.folders import FolderProvider
 from cropctl.sources.source import BandFile, FileRef, ImageFiles, Source

@@ -13,7 +13,7 @@ from cropctl.dataset.receipts import OUTSIDE_AREA
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.placement import Placement
 from cropctl.images.header import UINT8
-from cropctl.job.worker.features.base import Feature, RecentResults, geo_of
+from cropctl.job.worker.features.base import Feature, RecentResults, geo_of, shown_fill
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.labels import Box, Object
 from cropctl.labels.cover import Windows, union_of, windows_of
@@ -81,7 +81,7 @@ class Area(Feature):
         opened = self.opened
         opened.plan = self._recent.get(opened, ("area", opened.plan), self._plan_within_area)
         if "mask" in self.job.roles:
-            values = ",".join(f"{value:.10g}" for value in self.job.mask_rules.fill or ())
+            values = shown_fill(self.job.mask_rules.fill or ())
             opened.choose(f"outside the area, masks have the value {values} (--mask-fill)")
 
     def _plan_within_area(self) -> Plan:

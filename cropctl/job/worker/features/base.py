@@ -8,6 +8,7 @@ from typing import TypeVar
 from cropctl.core.findings import Findings
 from cropctl.core.types import Array, Record, Role
 from cropctl.geometry.placement import Placement
+from cropctl.geometry.provenance import Fill
 from cropctl.images.geo import Geo
 from cropctl.images.mask_values import ValueCounts
 from cropctl.images.names import Codec
@@ -85,3 +86,8 @@ def geo_of(opened: OpenSource) -> Geo | None:
     if geo and record:
         return geo.placed(Placement.from_record(record["placement"]))
     return geo
+
+
+def shown_fill(fill: Fill) -> str:
+    """Returns a fill as users type it after `--mask-fill`."""
+    return ",".join(f"{value:.10g}" for value in fill)

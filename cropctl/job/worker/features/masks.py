@@ -11,7 +11,7 @@ from cropctl.geometry.placement import Placement
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import MaskLayout, MaskMap, ValueCounts, lookup_for
-from cropctl.job.worker.features.base import Draft, Feature
+from cropctl.job.worker.features.base import Draft, Feature, shown_fill
 from cropctl.job.worker.features.warping import ignore_value
 from cropctl.job.worker.open_source import OpenImage
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, WrappedPicture
@@ -101,7 +101,7 @@ class MaskPadding(Feature):
                 continue
             for layer in sample.layers:
                 if layer.info.role == "mask" and layer.recipe.view.fills:
-                    values = ",".join(f"{value:.10g}" for value in self.job.mask_rules.fill or ())
+                    values = shown_fill(self.job.mask_rules.fill or ())
                     self.opened.choose(f"masks are padded with {values} (--mask-fill)")
                     return
 

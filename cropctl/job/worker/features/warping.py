@@ -6,7 +6,7 @@ from cropctl.core.dtypes import fill_values
 from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Fill
 from cropctl.images.info import PictureInfo
-from cropctl.job.worker.features.base import Feature
+from cropctl.job.worker.features.base import Feature, shown_fill
 from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.pictures import Picture
 from cropctl.job.worker.regridding import Warped
@@ -16,7 +16,10 @@ if TYPE_CHECKING:
 
 
 class Warping(Feature):
-    """It acts after a mask's values are mapped, since the ignore value is an id and must not be mapped."""
+    """Warps pictures onto their image's grid.
+
+    A mask is warped after its values are mapped, since the ignore value is an id and must not be mapped.
+    """
 
     def before_planning(self) -> None:
         opened = self.opened
@@ -39,7 +42,7 @@ class Warping(Feature):
         gap: Fill = (nodata or 0,)
         if nodata is not None or mask.info.has_validity or not warp.covers_target:
             gap = ignore_value(self.opened, mask.info)
-            values = ",".join(f"{value:.10g}" for value in gap)
+            values = shown_fill(gap)
             choice += f"; where they have no data, they have the value {values} (--mask-fill)"
         self.opened.choose(choice)
         warped = Warped(mask, warp, grid, gap, blends=False)

@@ -50,6 +50,7 @@ QUICK_JOBS = (
     "tests/manual/super_resolution/test_pair_grids.py",
     "tests/manual/systems/test_portable_names.py",
     "tests/manual/tiling/test_scales_and_flat.py",
+    "tests/manual/volumes/test_looking.py",
     "tests/manual/warnings/test_mistakes.py",
     "tests/manual/test_examples.py",  # for its checks of links
 )

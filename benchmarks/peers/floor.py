@@ -25,7 +25,7 @@ def codecs(path: Path) -> Members:
     image = simplejpeg.decode_jpeg(path.read_bytes())
     image = image[central_window(image.shape[0]), central_window(image.shape[1])]
     encode(
-        kernels.resample(image, *(taps_for(n, SIDE, "bilinear", 0.0, n / SIDE) for n in image.shape[:2])),
+        kernels.resample(image, [taps_for(n, SIDE, "bilinear", 0.0, n / SIDE) for n in image.shape[:2]]),
         QUALITY,
     )
     return ()

@@ -16,17 +16,18 @@ from cropctl.core import values
 from cropctl.core.dtypes import check_dtype, fill_values
 from cropctl.core.limits import MAX_PIXELS_IN_STEP, check_sample_count, check_size
 from cropctl.core.models import Model, validated
-from cropctl.core.types import Array, DType
+from cropctl.core.types import Array, DType, Size
 from cropctl.core.values import named
 from cropctl.errors import ParameterError
 from cropctl.geometry.filters import Filter, taps_for
 from cropctl.geometry.view import Axis, View
-from cropctl.geometry.window import PadMode, Window, nearest_indices
+from cropctl.geometry.window import PadMode, Window, nearest_indices, size_of
 from cropctl.steps.crops import (
     box_windows,
     central_window,
     check_widening,
     check_windows_fit,
+    crop_lengths,
     crop_windows,
     parse_boxes,
     parse_crop_size,
@@ -58,24 +59,30 @@ def parse_arguments(model: type[ModelT], **arguments: Any) -> ModelT:
 
 
 class ImageBatch(NamedTuple):
-    """An HW, HWC, NHWC, CHW or NCHW array, seen as a batch with four axes."""
+    """An HW, HWC, NHWC, CHW or NCHW array, seen as a batch with four axes; or volumes, with five."""
 
     batch: Array
-    row_axis: int  # the axis of columns is the next
+    first_axis: int  # of the size; the others follow it
     channel_axis: int
-    rank: int  # how many axes the caller's array has
-    size: tuple[int, ...]  # height and width
+    has_channel_axis: bool  # the caller's array has one
+    is_batch: bool  # the caller's array is one
+    size: Size
 
     @classmethod
-    def of(cls, x: ArrayLike, layout: Layout) -> "ImageBatch":
+    def of(cls, x: ArrayLike, layout: Layout, axes: int = 2) -> "ImageBatch":
+        """`axes` is how many the size has: 2 for images, and 3 for volumes."""
         array = pixel_array(x)
         layout = named("layout", values.choice, layout, Layout)
-        if array.ndim not in (2, 3, 4):
+        if not axes <= array.ndim <= axes + 2:
             raise ParameterError(f"an image must have 2, 3 or 4 axes; this one has shape {array.shape}")
-        batch = array if array.ndim == 4 else np.atleast_3d(array)[None]
-        if layout == "NCHW" and array.ndim > 2:
-            return cls(batch, row_axis=2, channel_axis=1, rank=array.ndim, size=batch.shape[2:])
-        return cls(batch, row_axis=1, channel_axis=3, rank=array.ndim, size=batch.shape[1:3])
+        has_channel_axis = array.ndim > axes
+        is_batch = array.ndim == axes + 2
+        batch = array if has_channel_axis else array[..., None]
+        if not is_batch:
+            batch = batch[None]
+        if layout == "NCHW" and has_channel_axis:
+            return cls(batch, 2, 1, has_channel_axis, is_batch, size=batch.shape[2:])
+        return cls(batch, 1, axes + 1, has_channel_axis, is_batch, size=batch.shape[1:-1])
 
     @property
     def is_planar(self) -> bool:
@@ -89,33 +96,28 @@ class ImageBatch(NamedTuple):
         dtype: DType | None = None,
         image_index: int | None = None,
     ) -> Array:
-        """Copies a window of rows and one of columns from every image, or from the one at `image_index`."""
-        rows, columns = windows
-        check_size(rows.length, columns.length)
+        """Copies a window on each axis of the size from every image, or from the one at `image_index`."""
+        check_size(*size_of(windows))
         batch = self.batch
         if image_index is not None:
             batch = batch[image_index : image_index + 1]
         fill_pixel = fill_values(fill, dtype or batch.dtype, batch.shape[self.channel_axis])
-        windows_by_axis = {self.row_axis: rows, self.row_axis + 1: columns}
+        windows_by_axis = dict(enumerate(windows, self.first_axis))
         view = View.of(batch.shape, self.channel_axis).take(windows_by_axis, fill_pixel)
         return kernels.gather(batch, view, dtype)
 
     def shape_at(self, size: Sequence[int]) -> tuple[int, ...]:
         """Returns the shape that the batch would have if its images had this size."""
         shape = self.batch.shape
-        return (*shape[: self.row_axis], *size, *shape[self.row_axis + 2 :])
+        return (*shape[: self.first_axis], *size, *shape[self.first_axis + len(size) :])
 
     def without_added_axes(self, batch: Array) -> Array:
         """Removes from a result the axes that the caller's array did not have."""
-        if self.rank == 2:
-            return batch[0, ..., 0]
-        if self.rank == 3:
-            return batch[0, ...]
-        return batch
+        return batch if self.is_batch else self.lone_image(batch)
 
     def lone_image(self, batch: Array) -> Array:
         """Returns the image of a batch of one, with no axis of channels if the caller's array had none."""
-        return batch[0, ..., 0] if self.rank == 2 else batch[0, ...]
+        return batch[0, ...] if self.has_channel_axis else batch[0, ..., 0]
 
 
 # --- Crops and pads ---
@@ -144,7 +146,7 @@ def uncrop(x: ArrayLike, size: SizeLike, *, fill: FillLike = 0, layout: Layout =
     """
     images = ImageBatch.of(x, layout)
     height, width = images.size
-    new_height, new_width = named("size", values.size, size)
+    new_height, new_width = named("size", values.flat_size, size)
     if new_height < height or new_width < width:
         raise ParameterError(f"size {[new_height, new_width]} must be at least the crop's {[height, width]}")
     windows = Window.centred(height, new_height), Window.centred(width, new_width)
@@ -161,7 +163,7 @@ def crop(x: ArrayLike, size: SizeLike, offset: int | Sequence[int] = 0, *, axis:
     """
     array = pixel_array(x)
     offsets = named("offset", values.several, offset, values.whole)
-    lengths = named("size", parse_crop_size, size)
+    lengths = crop_lengths(named("size", parse_crop_size, size))
     axis = named("axis", values.whole, axis)
     windows = crop_windows(array.ndim, lengths, offsets, axis)
     check_windows_fit(windows, array.shape)
@@ -233,13 +235,13 @@ def box_crop(
     if size is None:
         return [images.lone_image(cropped) for cropped in crops]
 
-    new_size = named("size", values.size, size)
+    new_size = named("size", values.flat_size, size)
     check_size(*new_size)
     stack = np.empty((len(corners), *images.shape_at(new_size)[1:]), result_dtype)
     crop_layout: Layout = "NCHW" if images.is_planar else "NHWC"
     for number, cropped in enumerate(crops):
         stack[number] = resize(cropped, size, layout=crop_layout)[0]
-    return stack[..., 0] if images.rank == 2 else stack
+    return stack if images.has_channel_axis else stack[..., 0]
 
 
 def _parse_box_indices(box_indices: ArrayLike | None, box_count: int, image_count: int) -> tuple[int, ...]:
@@ -274,7 +276,7 @@ def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout:
     [[1, 3]]
     """
     images = ImageBatch.of(x, layout)
-    new_size = named("size", values.size, size)
+    new_size = named("size", values.flat_size, size)
     filter = named("filter", values.choice, filter, Filter)
     check_size(*new_size)
     if 0 in images.size:
@@ -285,8 +287,8 @@ def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout:
     new_height, new_width = new_size
     if filter == "nearest" or new_size == images.size or batch.size == 0:
         indices_by_axis = {
-            images.row_axis: nearest_indices(height, new_height),
-            images.row_axis + 1: nearest_indices(width, new_width),
+            images.first_axis: nearest_indices(height, new_height),
+            images.first_axis + 1: nearest_indices(width, new_width),
         }
         view = View.of(batch.shape, images.channel_axis).pick(indices_by_axis)
         return images.without_added_axes(kernels.gather(batch, view))
@@ -294,9 +296,9 @@ def resize(x: ArrayLike, size: SizeLike, *, filter: Filter = "bilinear", layout:
     row_taps = taps_for(height, new_height, filter)
     column_taps = taps_for(width, new_width, filter)
     out = np.empty(images.shape_at(new_size), batch.dtype)
-    leading_axes = batch.shape[: images.row_axis]
+    leading_axes = batch.shape[: images.first_axis]
     for index in product(*map(range, leading_axes)):  # each image, or each plane of each image
-        kernels.resample(np.atleast_3d(batch[index]), row_taps, column_taps, np.atleast_3d(out[index]))
+        kernels.resample(np.atleast_3d(batch[index]), (row_taps, column_taps), np.atleast_3d(out[index]))
     return images.without_added_axes(out)
 
 
@@ -399,7 +401,7 @@ def _block_by_axis(array: Array, block: int | Sequence[int], layout: Layout) -> 
             raise ParameterError(
                 f"one number as block needs 4 axes, not shape {array.shape}", "give one for each axis"
             )
-        block = values.size(block)
+        block = values.flat_size(block)
     lengths = named("block", values.several, block, values.positive)
     if first_axis + len(lengths) > array.ndim:
         raise ParameterError(

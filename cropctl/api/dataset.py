@@ -20,6 +20,7 @@ from cropctl.dataset.receipts import MANIFEST
 from cropctl.dataset.slots import read_slot
 from cropctl.dataset.stored import StoredOutput, StoredPicture, StoredSample
 from cropctl.errors import InputError, OutputError, ParameterError, suggest, unreadable
+from cropctl.images.header import ReadOptions
 from cropctl.images.reading import ImageFile
 from cropctl.storage import open_folder
 from cropctl.storage.locations import locate
@@ -129,7 +130,7 @@ class Dataset:
         record = stored.record
         pixels = {role: self._pixels(stored.key, picture) for role, picture in stored.pictures.items()}
         mask = pixels.get("mask")
-        if mask is not None and mask.shape[2] == 1:
+        if mask is not None and mask.shape[-1] == 1:
             mask = mask[..., 0]
         sample = Sample(stored.key, pixels["image"], mask, pixels.get("pair"), meta=meta_of(record))
         sample.class_id = record.get("class")
@@ -146,7 +147,7 @@ class Dataset:
         receipts.check_inside(self._folder, MANIFEST, [slot["file"]])
         try:
             data = read_slot(self._folder, slot)
-            pixels = ImageFile(data, as_mask=info.is_mask, all_pages=bool(info.stack)).pixels()
+            pixels = ImageFile(data, ReadOptions.for_stored(info)).pixels()
             if (pixels.shape, pixels.dtype) != (info.shape, info.dtype):
                 raise InputError("is not the picture that was written")
         except (InputError, OSError) as error:

@@ -65,6 +65,8 @@ def merge_detections(
     # `untile` takes the other keys only beside a path of `detections`, which is not read here.
     step = parse_arguments(Untile, detections=".", merge=merge, iou=iou, min_score=min_score)
     check_grid(grid)
+    if len(grid._image_size) == 3:
+        raise ParameterError("detections are merged on flat tiles, but the grid is of a volume")
     items = list(detections)
     if len(items) != len(grid):
         raise ParameterError(
@@ -72,9 +74,8 @@ def merge_detections(
             "give [] for a tile that has none",
         )
 
-    height, width = grid._image_size
-    image_size = (height, width)
-    windows = list(product(grid._rows, grid._columns))
+    image_size = grid._image_size
+    windows = list(product(*grid._windows))
     category_of_label: dict[int, int] = {}
     tiles = []
     for number, item in enumerate(items):

@@ -10,17 +10,19 @@ from numpy.typing import ArrayLike
 from cropctl.api.arrays import parse_arguments, pixel_array
 from cropctl.api.sample import Sample, meta_of
 from cropctl.core.models import Model, Whole
-from cropctl.core.types import Array, Role
+from cropctl.core.types import Array, Role, Size, is_volume, shown_size
 from cropctl.errors import ParameterError
+from cropctl.geometry.provenance import Fill
 from cropctl.images.info import PictureInfo
 from cropctl.images.npy import looks_channels_first
 from cropctl.plan.calls import batch_size_of, called_together, in_batches
+from cropctl.plan.nodata import lowest_value
 from cropctl.plan.pixel_tests import Judge
 from cropctl.plan.planner import Planner
 from cropctl.plan.render import Renderer
 from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.steps import Steps
-from cropctl.steps.base import CropBox, Step, first_stored_join
+from cropctl.steps.base import CropBox, Step, axes_of, first_stored_join
 from cropctl.steps.parameters import DEFAULT_MIN_VISIBLE
 
 if TYPE_CHECKING:
@@ -47,17 +49,19 @@ class Pipeline:
         self._steps = self._arguments.steps
         _check_steps_suit_arrays(self._steps)
         self._planner = Planner(self._steps, self._arguments.seed)
+        self._axes = axes_of(self._steps) or 2
         self._makes_pairs = any(step.makes_pair for step in self._steps)
         self._crops_to_boxes = any(step.box_source == "labels" for step in self._steps)
 
     def apply(self, image: ArrayLike, *, key: str = "") -> list[Array]:
         """The samples that an HW or HWC image gives, as new arrays. `key` seeds `random_crop`.
 
-        An HW image gives HW samples, unless a step adds channels.
+        An HW image gives HW samples, unless a step adds channels. If a step has three axes, the array is a
+        volume: DHW or DHWC.
         """
         if self._makes_pairs:
             raise ParameterError("`apply` returns images alone", "for `make_pair`, call the pipeline itself")
-        samples = self._run({"image": _image_array(image, "an image")}, None, key)
+        samples = self._run({"image": _image_array(image, "an image", self._axes)}, None, key)
         return [sample.image for sample in samples]
 
     def __call__(
@@ -79,13 +83,13 @@ class Pipeline:
         >>> sample.mask.tolist(), sample.boxes.tolist()
         ([[0, 0, 1]], [[2.0, 0.0, 3.0, 1.0]])
         """
-        arrays: dict[Role, Array] = {"image": _image_array(image, "the image")}
+        arrays: dict[Role, Array] = {"image": _image_array(image, "the image", self._axes)}
         if mask is not None:
-            arrays["mask"] = _image_array(mask, "the mask")
+            arrays["mask"] = _image_array(mask, "the mask", self._axes)
         if pair is not None:
-            arrays["pair"] = _image_array(pair, "the pair")
+            arrays["pair"] = _image_array(pair, "the pair", self._axes)
         shape = arrays["image"].shape
-        if looks_channels_first(shape):
+        if self._axes == 2 and looks_channels_first(shape):
             warnings.warn(
                 f"an image of shape {shape} looks channels-first, but is read as {shape[0]} rows of "
                 f"{shape[2]} channels; pass np.moveaxis(image, 0, -1)",
@@ -94,15 +98,18 @@ class Pipeline:
         if boxes is None:
             return self._run(arrays, None, key)
 
+        if self._axes == 3:
+            raise ParameterError("`boxes` are for flat images, but the steps are for volumes", "give a mask")
         for position, step in enumerate(self._steps):
             if problem := step.cannot_carry(pairs=False, labels=True):
                 raise _error_at_step(position, step, problem)
         return self._run(arrays, _PipelineBoxes(boxes), key)
 
     def _run(self, arrays: Mapping[Role, Array], boxes: "_PipelineBoxes | None", key: str) -> list[Sample]:
-        native_arrays = {}  # (H, W, C), in this machine's byte order
+        native_arrays = {}  # each with an axis of channels, and in this machine's byte order
         for role, array in arrays.items():
-            native_arrays[role] = np.atleast_3d(array).astype(array.dtype.newbyteorder("="), copy=False)
+            pixels = array[..., None] if array.ndim == self._axes else array
+            native_arrays[role] = pixels.astype(array.dtype.newbyteorder("="), copy=False)
         renderer = Renderer(lambda stage: native_arrays[stage.role], key)
         judge = Judge(renderer)
 
@@ -124,7 +131,7 @@ class Pipeline:
     def _plan(
         self, arrays: Mapping[Role, Array], boxes: "_PipelineBoxes | None", key: str
     ) -> Sequence[SamplePlan]:
-        image_size = arrays["image"].shape[:2]
+        image_size = arrays["image"].shape[:-1]
         pictures = []
         for role, pixels in arrays.items():
             scale = _scale_to_image(role, pixels, image_size)
@@ -177,36 +184,37 @@ def _error_at_step(position: int, step: Step, problem: str) -> ParameterError:
     return ParameterError(f"steps[{position}].{step.tag}: {problem}")
 
 
-def _image_array(image: ArrayLike, name: str) -> Array:
+def _image_array(image: ArrayLike, name: str, axes: int) -> Array:
     """Returns an image, a mask or a pair as an array. `name` is what an error calls it."""
     pixels = pixel_array(image)
-    if pixels.ndim not in (2, 3) or pixels.size == 0:
-        raise ParameterError(f"{name} must be HW or HWC, and not empty; this one has shape {pixels.shape}")
+    if pixels.ndim not in (axes, axes + 1) or pixels.size == 0:
+        kinds = "HW or HWC" if axes == 2 else "DHW or DHWC"
+        raise ParameterError(f"{name} must be {kinds}, and not empty; this one has shape {pixels.shape}")
     return pixels
 
 
-def _scale_to_image(role: Role, pixels: Array, image_size: Sequence[int]) -> int:
+def _scale_to_image(role: Role, pixels: Array, image_size: Size) -> int:
     """Returns how many times as long the array's sides are as the image's. Only a pair's may be longer."""
-    height, width, _ = pixels.shape
-    image_height, image_width = image_size
-    scale = max(height // image_height, 1) if role == "pair" else 1
-    if height != image_height * scale or width != image_width * scale:
+    size = pixels.shape[:-1]
+    scale = max(size[0] // image_size[0], 1) if role == "pair" else 1
+    if size != tuple(side * scale for side in image_size):
         allowed = "the same size or a whole multiple" if role == "pair" else "the same size"
         raise ParameterError(
-            f"the {role} is {width}x{height} but the image is {image_width}x{image_height}",
+            f"the {role} is {shown_size(size)} but the image is {shown_size(image_size)}",
             f"give it {allowed}, with its channels last",
         )
     return scale
 
 
 def _picture_of(role: Role, pixels: Array, scale: int) -> PictureInfo:
-    """Describes an (H, W, C) array to the planner."""
-    height, width, channels = pixels.shape
+    """Describes an array that has its channels last to the planner."""
     is_mask = role == "mask"
-    fill = (0,) if is_mask else None
-    return PictureInfo(
-        (height, width, channels), pixels.dtype, role=role, scale=scale, is_mask=is_mask, fill=fill
-    )
+    fill: Fill | None = None
+    if is_mask:
+        fill = (0,)
+    elif is_volume(pixels.shape):
+        fill = lowest_value(pixels)
+    return PictureInfo(pixels.shape, pixels.dtype, role=role, scale=scale, is_mask=is_mask, fill=fill)
 
 
 def _render_sample(
@@ -219,7 +227,7 @@ def _render_sample(
         original = arrays.get(picture.role, arrays["image"])  # the pair of `make_pair` comes from the image
         if pixels.dtype == original.dtype.newbyteorder("="):
             pixels = pixels.astype(original.dtype, copy=False)
-        if original.ndim == 2 and pixels.shape[2] == 1:
+        if original.ndim < pixels.ndim and pixels.shape[-1] == 1:
             pixels = pixels[..., 0]
         rendered[picture.role] = pixels
 

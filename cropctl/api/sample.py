@@ -13,7 +13,8 @@ class Sample:
     key: str
     """Its name, with the suffixes that the steps gave it."""
     image: Array
-    """`(H, W, C)`. From a `Pipeline` that was given `(H, W)`, it is that unless a step adds channels."""
+    """`(H, W, C)`. From a `Pipeline` that was given `(H, W)`, it is that unless a step adds channels.
+    A volume, with its mask and its pair, has a depth before those axes."""
     mask: Array | None = None
     """`(H, W)`, or `(H, W, C)` if it has colours or was given so."""
     pair: Array | None = None
@@ -29,7 +30,8 @@ class Sample:
     """Its text, or the first of its `captions`."""
     meta: dict[str, Any] = field(default_factory=dict)
     """[Its record](../output.md#receipts), with `source`, `placement` and `objects`. `source_box` is the
-    `x0, y0, x1, y1` of what it shows of its source. A table's `columns` are also there by their own names."""
+    `x0, y0, x1, y1` of what it shows of its source, and of a volume `x0, y0, z0, x1, y1, z1`. A table's
+    `columns` are also there by their own names."""
 
     @property
     def captions(self) -> list[str]:
@@ -46,6 +48,5 @@ def meta_of(record: Record) -> Record:
         start = axis["offset"] + axis["scale"] * axis["start"]
         stop = axis["offset"] + axis["scale"] * axis["stop"]
         spans[axis["source_axis"]] = sorted((start, stop))  # a flip has a negative scale
-    top, bottom = spans[0]
-    left, right = spans[1]
-    return {**record.get("columns", {}), **record, "source_box": (left, top, right, bottom)}
+    starts, stops = zip(*(spans[source_axis] for source_axis in sorted(spans, reverse=True)), strict=True)
+    return {**record.get("columns", {}), **record, "source_box": starts + stops}

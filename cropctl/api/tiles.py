@@ -4,7 +4,8 @@ import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,7 +15,7 @@ from cropctl.api.arrays import FillLike, ImageBatch, Layout, SizeLike, parse_arg
 from cropctl.core import values
 from cropctl.core.dtypes import fill_values
 from cropctl.core.limits import check_size
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Size
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import Axis, View
@@ -22,34 +23,35 @@ from cropctl.geometry.window import PadMode, Window
 from cropctl.images.npy import looks_channels_first
 from cropctl.steps.tiles import Edge, Tile
 
+if TYPE_CHECKING:
+    from cropctl.kernels.blending import PlacedPixels
+
 
 @dataclass(frozen=True)
 class Grid:
     """Where `tile` took its tiles from. `shape` is the image's, and `len` is the number of tiles."""
 
     shape: tuple[int, ...]
-    _rows: tuple[Window, ...]
-    _columns: tuple[Window, ...]
+    _windows: tuple[tuple[Window, ...], ...]  # on each axis of the size
+    _image_size: Size
     _fill: tuple[int | float, ...]
-    _is_planar: bool = False  # true if `shape` has its channels first
 
     @property
-    def origins(self) -> list[tuple[int, int]]:
-        """The (y, x) of each tile of one image, in row-major order."""
-        return [(rows.start, columns.start) for rows, columns in product(self._rows, self._columns)]
+    def origins(self) -> list[tuple[int, ...]]:
+        """The (y, x) of each tile of one image, or the (z, y, x) of each patch, in row-major order."""
+        return [tuple(window.start for window in windows) for windows in product(*self._windows)]
 
     @property
-    def _image_size(self) -> tuple[int, ...]:
-        if self._is_planar or len(self.shape) == 2:
-            return self.shape[-2:]
-        return self.shape[-3:-1]
+    def _is_of_batch(self) -> bool:
+        return len(self.shape) == len(self._windows) + 2
 
     def __len__(self) -> int:
-        image_count = self.shape[0] if len(self.shape) == 4 else 1
-        return image_count * len(self._rows) * len(self._columns)
+        image_count = self.shape[0] if self._is_of_batch else 1
+        return image_count * prod(map(len, self._windows))
 
     def __repr__(self) -> str:
-        return f"<Grid of {len(self._rows)} x {len(self._columns)} tiles on shape {self.shape}>"
+        counts = " x ".join(str(len(windows)) for windows in self._windows)
+        return f"<Grid of {counts} tiles on shape {self.shape}>"
 
 
 def check_grid(grid: object) -> None:
@@ -64,7 +66,7 @@ def tile(
     overlap: SizeLike = 0,
     edge: Edge = "shift",
     mode: PadMode = "constant",
-    fill: FillLike = 0,
+    fill: FillLike | None = None,
     layout: Layout = "NHWC",
 ) -> tuple[Array | list[Array], Grid]:
     """Cuts an HW or HWC image, or each of an NHWC batch, into patches in row-major order.
@@ -72,74 +74,90 @@ def tile(
     The tiles are one stacked array, or a list with `edge="partial"`, where they differ in size. For CHW
     or NCHW, pass `layout="NCHW"`; without that, a shape such as (3, 512, 768) gives a warning.
 
+    With a `size` of three numbers, the array is a volume: DHW, DHWC or NDHWC, or CDHW or NCDHW with
+    `layout="NCHW"`. By default `fill` is 0 for images, and for volumes the lowest value.
+
     >>> tiles, grid = tile(np.arange(5).reshape(1, 5), [1, 4], edge="pad", mode="reflect")
     >>> tiles.tolist(), grid.origins
     ([[[0, 1, 2, 3]], [[4, 3, 2, 1]]], [(0, 0), (0, 4)])
     """
     array = pixel_array(image)
-    if array.ndim not in (2, 3, 4) or array.size == 0:
-        raise ParameterError(
-            f"an image must be HW, HWC or NHWC, and not empty; this one has shape {array.shape}"
-        )
-    images = ImageBatch.of(array, layout)
-    is_planar = images.is_planar
-    if not is_planar and looks_channels_first(array.shape[-3:]):
-        warnings.warn(
-            f"an array of shape {array.shape} looks channels-first, but `tile` reads it as "
-            f'{array.shape[-3]} rows of {array.shape[-1]} channels; pass layout="NCHW"',
-            stacklevel=2,
-        )
     step = parse_arguments(Tile, size=size, overlap=overlap, edge=edge, mode=mode, fill=fill)
+    if step.axes == 3:
+        step = step.with_depth()
+    axes = len(step.size)
+    if not axes <= array.ndim <= axes + 2 or array.size == 0:
+        kinds = "an image must be HW, HWC or NHWC" if axes == 2 else "a volume must be DHW, DHWC or NDHWC"
+        raise ParameterError(f"{kinds}, and not empty; this one has shape {array.shape}")
+    images = ImageBatch.of(array, layout, axes)
+    if images.has_channel_axis and not images.is_planar:
+        _warn_if_channels_first(array.shape, axes)
     check_size(*step.size)
-    fill_pixel = fill_values(fill, array.dtype, images.batch.shape[images.channel_axis])
-    rows, columns = step.grid(images.size)
-    grid = Grid(array.shape, tuple(rows), tuple(columns), tuple(fill_pixel.tolist()), is_planar)
+    windows = step.grid(images.size)
+    fill_pixel = _fill_for(images, windows, step)
+    grid = Grid(array.shape, tuple(map(tuple, windows)), images.size, tuple(fill_pixel.tolist()))
 
     if edge == "partial":
-        return _cut_one_by_one(images, rows, columns), grid
-    tiles = _cut_all_at_once(images, rows, columns, fill)
-    if array.ndim == 2:
+        return _cut_one_by_one(images, windows), grid
+    tiles = _cut_all_at_once(images, windows, grid._fill)
+    if not images.has_channel_axis:
         return tiles.reshape(len(grid), *step.size), grid
-    return tiles.reshape(len(grid), *tiles.shape[3:]), grid
+    return tiles.reshape(len(grid), *tiles.shape[axes + 1 :]), grid
 
 
-def _cut_one_by_one(images: ImageBatch, rows: Sequence[Window], columns: Sequence[Window]) -> list[Array]:
+def _warn_if_channels_first(shape: tuple[int, ...], axes: int) -> None:
+    first, *_, before_last, last = shape[-axes - 1 :]
+    if looks_channels_first((first, before_last, last)):
+        warnings.warn(
+            f"an array of shape {shape} looks channels-first, but `tile` reads it as {first} "
+            f'{"rows" if axes == 2 else "slices"} of {last} channels; pass layout="NCHW"',
+            stacklevel=3,
+        )
+
+
+def _fill_for(images: ImageBatch, windows: Sequence[Sequence[Window]], step: Tile) -> Array:
+    """Returns the value of padding, and of what `edge="drop"` leaves out."""
+    batch = images.batch
+    fill = step.fill or (0,)
+    reaches_the_ends = all(
+        on_axis[-1].start + on_axis[-1].length == side
+        for on_axis, side in zip(windows, images.size, strict=True)
+    )
+    if len(images.size) == 3 and not (step.fill or reaches_the_ends):
+        from cropctl.plan.nodata import lowest_value  # late, so that `tile` starts without the planner
+
+        volumes = np.moveaxis(batch, images.channel_axis, -1)
+        fill = tuple(map(min, zip(*map(lowest_value, volumes), strict=True)))
+    return fill_values(fill, batch.dtype, batch.shape[images.channel_axis])
+
+
+def _cut_one_by_one(images: ImageBatch, grid: Sequence[Sequence[Window]]) -> list[Array]:
     tiles = []
     for image_index in range(len(images.batch)):
-        for windows in product(rows, columns):
+        for windows in product(*grid):
             tiles.append(images.lone_image(images.take(windows, image_index=image_index)))
     return tiles
 
 
-def _cut_all_at_once(
-    images: ImageBatch, rows: Sequence[Window], columns: Sequence[Window], fill: FillLike
-) -> Array:
-    """Returns tiles of one size. The axes are the image, the grid's row and column, and a tile's three."""
-    height, width = images.size
-    last_row = rows[-1]
-    last_column = columns[-1]
+def _cut_all_at_once(images: ImageBatch, grid: Sequence[Sequence[Window]], fill: FillLike) -> Array:
+    """Returns tiles of one size. The axes are the image, those of the grid, and then those of a tile."""
+    last_windows = [windows[-1] for windows in grid]
     batch = images.batch
-    if last_row.overhangs(height) or last_column.overhangs(width):
-        padded_rows = Window(0, last_row.start + last_row.length, 1, last_row.mode)
-        padded_columns = Window(0, last_column.start + last_column.length, 1, last_column.mode)
-        batch = images.take((padded_rows, padded_columns), fill)
+    if any(map(Window.overhangs, last_windows, images.size)):
+        batch = images.take(
+            [Window(0, last.start + last.length, 1, last.mode) for last in last_windows], fill
+        )
 
     # One gather makes all tiles: a tile's origin and a position within it are offsets on the same axis.
-    row_axis = images.row_axis
-    column_axis = row_axis + 1
     batch_axes = View.of(batch.shape).axes
-    grid_axes = (
-        batch_axes[0],
-        Axis((row_axis,), np.array([window.start for window in rows], np.int64)),
-        Axis((column_axis,), np.array([window.start for window in columns], np.int64)),
-    )
-    tile_rows = Axis((row_axis,), range(last_row.length))
-    tile_columns = Axis((column_axis,), range(last_column.length))
-    channels = batch_axes[images.channel_axis]
-    if images.is_planar:
-        view = View((*grid_axes, channels, tile_rows, tile_columns), channel_axis=3)
-    else:
-        view = View((*grid_axes, tile_rows, tile_columns, channels), channel_axis=5)
+    grid_axes = [batch_axes[0]]
+    tile_axes = []
+    for axis, windows in enumerate(grid, images.first_axis):
+        grid_axes.append(Axis((axis,), np.array([window.start for window in windows], np.int64)))
+        tile_axes.append(Axis((axis,), range(windows[0].length)))
+    position_of_channels = 0 if images.is_planar else len(tile_axes)
+    tile_axes.insert(position_of_channels, batch_axes[images.channel_axis])
+    view = View((*grid_axes, *tile_axes), channel_axis=len(grid_axes) + position_of_channels)
     return kernels.gather(batch, view)
 
 
@@ -148,8 +166,9 @@ def untile(
 ) -> Array:
     """Puts tiles, or a model's outputs for them, back together. Unchanged tiles give the image bit for bit.
 
-    `tiles` may be any iterable, in which an item with four axes is a batch. Of a generator's, one row is
-    held at a time. The result takes its channels, dtype and scale from the tiles, and has their `layout`.
+    `tiles` may be any iterable, in which an item with four axes is a batch; of patches, one with five. Of a
+    generator's, one row is held at a time. The result takes its channels, dtype and scale from the tiles, and
+    has their `layout`.
 
     >>> from cropctl import tile
     >>> _, grid = tile(np.zeros((1, 3)), [1, 2], overlap=[0, 1])
@@ -167,30 +186,29 @@ def untile(
             is_lazy = True
         else:
             items = np.atleast_1d(np.asarray(tiles))
-    stream = _each_tile(items, len(grid))
+    axes = len(grid._windows)
+    stream = _each_tile(items, len(grid), batch_rank=axes + 2)
     if not is_lazy:
         stream = iter(list(stream))  # so that a wrong count is the first error to be raised
 
     first_tile = pixel_array(next(stream))
-    if first_tile.ndim not in (2, 3) or first_tile.size == 0:
-        raise ParameterError(
-            f"a tile must be HW, HWC or CHW, and not empty; the first has shape {first_tile.shape}"
-        )
-    is_planar = layout == "NCHW" and first_tile.ndim == 3
+    if first_tile.ndim not in (axes, axes + 1) or first_tile.size == 0:
+        kinds = "a tile must be HW, HWC or CHW" if axes == 2 else "a patch must be DHW, DHWC or CDHW"
+        raise ParameterError(f"{kinds}, and not empty; the first has shape {first_tile.shape}")
+    is_planar = layout == "NCHW" and first_tile.ndim > axes
     canvas = _Canvas(grid, first_tile, blend, is_planar=is_planar, is_lazy=is_lazy)
     canvas.add(0, first_tile)
     for number, pixels in enumerate(stream, start=1):
         canvas.add(number, pixels)
 
-    images = canvas.images if first_tile.ndim == 3 else canvas.images[..., 0]
-    return images if len(grid.shape) == 4 else images[0]
+    return canvas.images if grid._is_of_batch else canvas.images[0]
 
 
-def _each_tile(items: Iterable[ArrayLike], expected_count: int) -> Iterator[Array]:
+def _each_tile(items: Iterable[ArrayLike], expected_count: int, batch_rank: int) -> Iterator[Array]:
     """Yields the tiles of items that are tiles or batches, and raises unless there are `expected_count`."""
     count = 0
     for item in map(np.asarray, items):
-        batch = item if item.ndim == 4 else (item,)
+        batch = item if item.ndim == batch_rank else (item,)
         for pixels in batch:
             count += 1
             if count <= expected_count:
@@ -215,7 +233,7 @@ class _Canvas:
     """The images that tiles are blended into. Tiles are added in the grid's order.
 
     A lazy source of tiles may use its buffer again. So its tiles are copied, and to save memory they are
-    blended after each row of the grid. Other tiles are blended after each image.
+    blended after each row of the grid, or each layer of patches. Other tiles are blended after each image.
     """
 
     def __init__(self, grid: Grid, first_tile: Array, blend: Blend, is_planar: bool, is_lazy: bool) -> None:
@@ -224,8 +242,8 @@ class _Canvas:
 
         self._is_planar = is_planar
         self._is_lazy = is_lazy
-        self._has_channel_axis = first_tile.ndim == 3
-        tile_height, _, channels = self._channels_last(first_tile).shape
+        self._has_channel_axis = first_tile.ndim > len(grid._windows)
+        tile_length, *_, channels = self._channels_last(first_tile).shape
         dtype = first_tile.dtype
         self._channels = channels
         self._blend = automatic_blend(looks_like_ids(channels, dtype)) if blend == "auto" else blend
@@ -234,55 +252,52 @@ class _Canvas:
         except ParameterError:  # predictions need not have the image's channels or dtype
             self._fill = np.zeros(1, dtype)
 
-        scale = max(tile_height // grid._rows[0].length, 1)
-        height, width = grid._image_size
-        self._rows = _spots_along(grid._rows, height, scale)
-        self._columns = _spots_along(grid._columns, width, scale)
-        self._tiles_per_image = len(self._rows) * len(self._columns)
+        scale = max(tile_length // grid._windows[0][0].length, 1)
+        spots_by_axis = []
+        for windows, side in zip(grid._windows, grid._image_size, strict=True):
+            spots_by_axis.append(_spots_along(windows, side, scale))
+        self._places = list(product(*spots_by_axis))  # of each tile of one image
 
-        image_count = len(grid) // self._tiles_per_image
-        if is_planar:
-            self.images = np.empty((image_count, channels, height * scale, width * scale), dtype)
-        else:
-            self.images = np.empty((image_count, height * scale, width * scale, channels), dtype)
-        self._pieces: list[tuple[Array, Spot, Spot]] = []  # the parts of tiles that are not blended yet
+        image_count = len(grid) // len(self._places)
+        size = [side * scale for side in grid._image_size]
+        self.images = np.empty((image_count, *self._shape_of(size)), dtype)
+        self._pieces: list[PlacedPixels] = []  # the parts of tiles that are not blended yet
         self._finished_rows = 0  # of the current image's pixels
 
     def add(self, number: int, pixels: Array) -> None:
         """Takes the next tile, and blends what it completes."""
-        image_index, number_in_image = divmod(number, self._tiles_per_image)
-        row, column = divmod(number_in_image, len(self._columns))
-        y = self._rows[row]
-        x = self._columns[column]
-        self._check_tile(number, pixels, y, x)
-        unpadded = self._channels_last(pixels)[: y.stop - y.start, : x.stop - x.start]
+        image_index, number_in_image = divmod(number, len(self._places))
+        spots = self._places[number_in_image]
+        self._check_tile(number, pixels, spots)
+        unpadded = self._channels_last(pixels)[*[slice(spot.stop - spot.start) for spot in spots]]
         if self._is_lazy:
             unpadded = unpadded.copy("K")
-        self._pieces.append((unpadded, y, x))
+        self._pieces.append((unpadded, spots))
 
-        if column < len(self._columns) - 1:
-            return
-        if row == len(self._rows) - 1:
+        if number_in_image == len(self._places) - 1:
             self._blend_rows(image_index, stop=None)
             self._pieces = []
             self._finished_rows = 0
-        elif self._is_lazy:
-            next_row_start = self._rows[row + 1].start  # no later tile reaches above this
+            return
+        next_row_start = self._places[number_in_image + 1][0].start  # no later tile reaches above this
+        if self._is_lazy and next_row_start > spots[0].start:
             self._blend_rows(image_index, stop=next_row_start)
             self._keep_pieces_below(next_row_start)
             self._finished_rows = next_row_start
 
-    def _channels_last(self, pixels: Array) -> Array:
-        return pixels.transpose(1, 2, 0) if self._is_planar else np.atleast_3d(pixels)
-
-    def _check_tile(self, number: int, pixels: Array, y: Spot, x: Spot) -> None:
-        shape: tuple[int, ...]
+    def _shape_of(self, size: Sequence[int]) -> tuple[int, ...]:
+        """Returns the shape of a tile or an image of this size, with its axes as the caller has them."""
         if self._is_planar:
-            shape = (self._channels, y.tile_length, x.tile_length)
-        elif self._has_channel_axis:
-            shape = (y.tile_length, x.tile_length, self._channels)
-        else:
-            shape = (y.tile_length, x.tile_length)
+            return self._channels, *size
+        return (*size, self._channels) if self._has_channel_axis else tuple(size)
+
+    def _channels_last(self, pixels: Array) -> Array:
+        if self._is_planar:
+            return pixels.transpose(*range(1, pixels.ndim), 0)
+        return pixels if self._has_channel_axis else pixels[..., None]
+
+    def _check_tile(self, number: int, pixels: Array, spots: Sequence[Spot]) -> None:
+        shape = self._shape_of([spot.tile_length for spot in spots])
         dtype = self.images.dtype
         if pixels.shape != shape or pixels.dtype != dtype:
             order = "first" if self._is_planar else 'last (or pass layout="NCHW")'
@@ -295,21 +310,22 @@ class _Canvas:
         """Blends the pieces into the image's unfinished rows, as far as `stop` or else to the bottom."""
         top = self._finished_rows
         out = self._channels_last(self.images[image_index])[top:stop]
+        corner = (top,) + (0,) * (out.ndim - 2)
         if not self._is_planar:
-            kernels.blend(self._pieces, self._blend, self._fill, out, top, 0)
+            kernels.blend(self._pieces, self._blend, self._fill, out, corner)
         elif self._blend == "vote":  # whole pixels vote, so the planes cannot be blended one by one
             interleaved = np.empty_like(out, order="C")
-            kernels.blend(self._pieces, self._blend, self._fill, interleaved, top, 0)
+            kernels.blend(self._pieces, self._blend, self._fill, interleaved, corner)
             out[...] = interleaved
         else:
             for channel, fill in enumerate(np.broadcast_to(self._fill, self._channels)):
-                planes = [(pixels[..., channel, None], y, x) for pixels, y, x in self._pieces]
-                kernels.blend(planes, self._blend, np.atleast_1d(fill), out[..., channel, None], top, 0)
+                planes = [(pixels[..., channel, None], spots) for pixels, spots in self._pieces]
+                kernels.blend(planes, self._blend, np.atleast_1d(fill), out[..., channel, None], corner)
 
     def _keep_pieces_below(self, top: int) -> None:
         """Trims the pieces to the rows from `top` on, which frees the rest."""
         remaining = []
-        for pixels, y, x in self._pieces:
-            if y.stop > top:
-                remaining.append((pixels[top - y.start :].copy("K"), y._replace(start=top), x))
+        for pixels, (rows, *across) in self._pieces:
+            if rows.stop > top:
+                remaining.append((pixels[top - rows.start :].copy("K"), (rows._replace(start=top), *across)))
         self._pieces = remaining

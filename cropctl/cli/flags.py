@@ -148,7 +148,7 @@ STEPS = Section(
     Flag("--step", _repeated("YAML"), NO_KEY,
          "A step, such as 'resize: {longer: 512}'; may be repeated."),
     Flag("--pixel-size", "LENGTH", "resize_to_pixel_size.pixel_size",
-         "Resize to this scale, such as 0.5m or 0.25um."),
+         "Resize to this scale, such as 0.5m, 1.5mm or 0.25um."),
     Flag("--min-valid", "SHARE", "filter.min_valid",
          "Drop the samples with less data, such as 50%."),
     Flag("--min-tissue", "SHARE", "filter.min_tissue",
@@ -182,7 +182,7 @@ IMAGES = Section(
          convert=",".join),
     Flag("--color", _one_of("stored", "srgb"), "input.color",
          "srgb applies ICC profiles.  [default: only CMYK]"),
-    Flag("--pages", _one_of("first", "channels", "samples"), "input.pages",
+    Flag("--pages", _one_of("first", "channels", "samples", "volume"), "input.pages",
          "What a file's pages are.  [default: by axes]"),
     Flag("--input-pixel-size", "LENGTH", "input.pixel_size",
          "Their pixels' size, if they record none."),
@@ -308,7 +308,7 @@ RUNNING = Section(
 TILE = Section(
     "Options",
     Flag("--size", "SIZE", "step.size",
-         "Cut patches of 512, or of WIDTHxHEIGHT."),
+         "Cut patches of 512, of WIDTHxHEIGHT, or from volumes of WIDTHxHEIGHTxDEPTH."),
     Flag("--overlap", "N", "step.overlap",
          "Pixels that neighbours share, or a percentage.  [default: 0]", needs="--size"),
     Flag("--stride", "N", "step.stride",
@@ -318,11 +318,12 @@ TILE = Section(
     Flag("--scales", "S,S", "resize_to_scales.scale",
          "Tile each image at each of these scales, such as 0.5,1,1.5.", convert=_as_list),
     Flag("--block", "N", "step.block",
-         "Cut interleaved space-to-batch tiles, instead of patches."),
+         "Cut interleaved space-to-batch tiles instead, as by 2 or 2x2x2."),
     Flag("--pad-mode", _one_of("constant", "reflect", "symmetric", "edge", "wrap"), "step.mode",
          "What padding shows.  [default: constant]"),
     Flag("--fill", "V", "step.fill",
-         "The padding's value, or R,G,B.  [default: NoData, or 0]", convert=_as_one_or_list),
+         "The padding's value, or R,G,B.  [default: NoData, a volume's lowest, or 0]",
+         convert=_as_one_or_list),
 )
 
 UNTILE = Section(

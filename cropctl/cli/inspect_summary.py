@@ -98,6 +98,7 @@ def _header_lines(stats: Mapping[str, Any]) -> Iterator[str]:
         "scale": _counts({f"x{scale}": count for scale, count in stats.get("scales", {}).items()}),
         "width": _spread(stats["width"]),
         "height": _spread(stats["height"]),
+        "depth": _spread(stats.get("depth", {})),
         "commonest": _counts(shared_sizes),
         "EXIF": _counts(orientations),
         "GeoTIFFs": f"{stats['georeferenced']:,}" if stats["georeferenced"] else "",
@@ -270,7 +271,8 @@ def _duplicate_lines(duplicates: Mapping[str, Any]) -> Iterator[str]:
         f"{duplicates['across_splits']:,} across splits, {duplicates['across_classes']:,} across classes"
     )
     if duplicates["compared_as_files_only"]:
-        yield f"  {counted(duplicates['compared_as_files_only'], 'huge image')} compared only as files"
+        count = duplicates["compared_as_files_only"]
+        yield f"  huge images, stacks and volumes, compared only as files: {count:,}"
     for group in sorted(groups, key=_harmful_first):
         line = f"  {', '.join(group['images'])}"
         for kind in ("splits", "classes"):

@@ -231,7 +231,8 @@ def print_plan(planned: Mapping[str, Any], *, skips_failures: bool, quiet: bool)
 
 
 def _step_table(steps: Sequence[Mapping[str, Any]]) -> Iterator[str]:
-    all_titles = {"image": "image (height, width, channels)", "mask": "mask", "pair": "pair"}
+    depth = "depth, " if "depth" in steps[0].get("image", ()) else ""
+    all_titles = {"image": f"image ({depth}height, width, channels)", "mask": "mask", "pair": "pair"}
     titles = {role: title for role, title in all_titles.items() if role in steps[0]}
     rows = [["step", "samples", *titles.values()]]
     for step in steps:
@@ -244,11 +245,10 @@ def _shapes(shapes: Mapping[str, Any] | None) -> str:
     """Returns text such as `(480..600, 640, 1|3) uint8`."""
     if not shapes:
         return ""
-    height = _length_range(*shapes["height"])
-    width = _length_range(*shapes["width"])
+    sides = [_length_range(*shapes[side]) for side in ("depth", "height", "width") if side in shapes]
     channels = "|".join(str(count) for count in shapes["channels"])
     dtypes = "|".join(shapes["dtypes"])
-    return f"({height}, {width}, {channels}) {dtypes}"
+    return f"({', '.join(sides)}, {channels}) {dtypes}"
 
 
 def _length_range(least: int, most: int) -> str:

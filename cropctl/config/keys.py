@@ -45,11 +45,11 @@ from cropctl.core.models import (
 from cropctl.dataset.formats import FORMATS, writer_for
 from cropctl.dataset.formats.writer import ShardWriter
 from cropctl.errors import ParameterError
-from cropctl.images.names import Codec
+from cropctl.images.names import ImageCodec, InputLayout
 from cropctl.labels.catalog import Task
 from cropctl.labels.formats import LABEL_FORMATS, WRITTEN_FORMATS
 from cropctl.steps import STEPS, Steps
-from cropctl.steps.base import first_stored_join
+from cropctl.steps.base import axes_of, first_stored_join, need_depth
 from cropctl.steps.calls import Call
 from cropctl.steps.untiles import Untile
 from cropctl.storage.locations import portable
@@ -60,8 +60,8 @@ Unlabelled = Literal["drop", "background"]
 Exif = Literal["apply", "ignore"]
 Decode = Literal["exact", "fast"]
 Colors = Literal["stored", "srgb"]
-Pages = Literal["first", "channels", "samples"]
-Encode = Literal["auto", "keep", Codec]
+Pages = Literal["first", "channels", "samples", "volume"]
+Encode = Literal["auto", "keep", ImageCodec]
 ArrayLayout = Literal["hwc", "chw"]
 OnError = Literal["fail", "skip"]
 OnWarning = Literal["report", "fail"]
@@ -272,9 +272,11 @@ class InputConfig(Model):
     color: Annotated[Colors, choice_of(Colors)] | None = None
     """`srgb` applies the images' ICC profiles. By default only CMYK's are applied, and with `stored` none."""
     pages: Annotated[Pages, choice_of(Pages)] | None = None
-    """A file's pages are `samples`, `channels`, or only the `first` is read. By default its axes decide."""
-    layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] | None = None
-    """The order of the axes in `.npy` files. By default a short last or first axis is the channels."""
+    """A file's pages are `samples`, `channels`, the slices of one `volume`, or only the `first` is read. By
+    default its axes and the steps' sizes decide."""
+    layout: Annotated[InputLayout, choice_of(InputLayout)] | None = None
+    """The order of the axes in `.npy` files. By default a short last or first axis is the channels. With `d`
+    for a depth, the files are volumes."""
     pixel_size: Length | None = None
     """The size of the pixels of images that record none. If all record one, it replaces theirs."""
     exif: Annotated[Exif, choice_of(Exif)] | None = None
@@ -351,7 +353,7 @@ class OutputConfig(Model):
     shard_size: Positive = 1000
     """The most samples in a shard."""
     layout: Annotated[ArrayLayout, choice_of(ArrayLayout)] = "hwc"
-    """The order of axes, for `format: npy` or `encode: npy`."""
+    """The order of axes, for `format: npy`, `encode: npy` and the patches of volumes."""
     labels: Annotated[str, choice_of(WRITTEN_FORMATS)] | None = None
     """The labels' format, for `format: files`. By default the input's, or else COCO or GeoJSON."""
     task: Annotated[Task, choice_of(Task)] | None = None
@@ -390,8 +392,6 @@ class OutputConfig(Model):
         if self.writer_class.stacks_arrays and self.encode not in ("auto", "npy"):
             cause = f"`format: {self.format}` holds raw arrays, not {self.encode}"
             raise BadKey("encode", cause, "leave `encode` out")
-        if self.layout == "chw" and not (self.writer_class.stacks_arrays or self.encode == "npy"):
-            raise BadKey("layout", "`layout: chw` is for arrays", "add `format: npy` or `encode: npy`")
         if self.labels and not self.writer_class.has_loose_files:
             raise BadKey(
                 "labels", "`labels` is for `format: files`", "in shards, objects go with each sample"
@@ -487,6 +487,12 @@ class Config(Model):
                 problem = self.cannot_carry(position, bool(self.input.pairs), bool(self.input.labels))
             if problem:
                 raise BadKey(("steps", position), f"steps[{position}].{step.tag}: {problem}")
+        if self.output.layout == "chw" and not self._writes_arrays:
+            raise BadKey(
+                ("output", "layout"),
+                "output: `layout: chw` is for arrays",
+                "add `format: npy` or `encode: npy`",
+            )
         if self.output.split == "given" and self.input.ignores("splits"):
             raise BadKey(("output", "split"), "`split: given` reads the splits that are ignored", "keep one")
         if self.traces_map and not self.output.writer_class.has_loose_files:
@@ -498,6 +504,19 @@ class Config(Model):
         if self.tile_class is not None and self.makes_chips:
             place = ("input", "labels", "tile_class")
             raise BadKey(place, "each chip has the class of its object already", "leave `tile_class` out")
+
+    @property
+    def _writes_arrays(self) -> bool:
+        output = self.output
+        if output.writer_class.stacks_arrays or output.encode == "npy":
+            return True
+        return output.encode == "auto" and axes_of(self.steps) == 3
+
+    def wants_volume(self, channels: int) -> bool:
+        """True if a stack whose pages have so many channels is to be read as one volume."""
+        if self.input.pages:
+            return self.input.pages == "volume"
+        return need_depth(self.steps, channels)
 
     @property
     def keeps_declared_splits(self) -> bool:

@@ -48,6 +48,11 @@ def holds(dtype: DType, value: float) -> bool:
         return False
 
 
+def black_and_white(dtype: DType) -> tuple[float, float]:
+    """Returns the ends of an integer dtype's range, and for floats 0 and 1."""
+    return (0.0, 1.0) if dtype.kind == "f" else limits(dtype)
+
+
 def opaque(dtype: DType) -> int:
     """Returns the value of alpha where nothing shows through."""
     if dtype.kind in "fb":

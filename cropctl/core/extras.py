@@ -8,6 +8,7 @@ _MODULES_BY_EXTRA = {
     "cluster": ("distributed",),
     "geo": ("pyogrio", "pyproj", "rasterio"),
     "heic": ("pillow_heif",),
+    "nifti": ("nibabel",),
     "parquet": ("pyarrow",),
     "s3": ("fsspec", "s3fs"),
     "slides": ("openslide",),

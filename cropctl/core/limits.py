@@ -3,6 +3,9 @@
 A bound that grows with its input has two numbers: what is always allowed, and how much more for each item.
 """
 
+from math import prod
+
+from cropctl.core.types import shown_size
 from cropctl.errors import ParameterError
 
 ## Images and samples
@@ -12,10 +15,10 @@ MAX_PIXELS_IN_STEP = 2**38
 MAX_SAMPLES_PER_IMAGE = 1_000_000
 
 
-def check_size(height: int, width: int) -> None:
-    if max(height, width) > MAX_SIDE or height * width > MAX_PIXELS_IN_STEP:
+def check_size(*size: int) -> None:
+    if max(size) > MAX_SIDE or prod(size) > MAX_PIXELS_IN_STEP:
         raise ParameterError(
-            f"a {width}x{height} result is past the limit of {MAX_SIDE:,} pixels a side and "
+            f"a {shown_size(size)} result is past the limit of {MAX_SIDE:,} pixels a side and "
             f"{MAX_PIXELS_IN_STEP:,} in all",
             "ask for a smaller one",
         )

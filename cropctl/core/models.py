@@ -167,7 +167,9 @@ POSITIVE = {"type": "integer", "minimum": 1}
 NUMBER = any_of({"type": "number"}, text_like(r"[-+]?([0-9.eE/+-]+|\.?(nan|inf))"))
 PERCENT = text_like(r"[0-9.]+ ?%")
 WIDTH_BY_HEIGHT = text_like("[0-9]+ ?[xX] ?[0-9]+")
-SIZE = any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT)
+WIDTH_BY_HEIGHT_BY_DEPTH = text_like("[0-9]+( ?[xX] ?[0-9]+){2}")
+FLAT_SIZE = any_of(POSITIVE, list_of(POSITIVE, 2), WIDTH_BY_HEIGHT)
+SIZE = any_of(*FLAT_SIZE["anyOf"], list_of(POSITIVE, 3), WIDTH_BY_HEIGHT_BY_DEPTH)
 FRACTION = {"type": "number", "minimum": 0, "maximum": 1}
 
 
@@ -212,7 +214,8 @@ Positive = Annotated[int, parsed_by(values.positive, POSITIVE)]
 Number = Annotated[float, parsed_by(values.finite, NUMBER)]
 Share = Annotated[float, parsed_by(values.share, any_of(FRACTION, PERCENT))]
 Length = Annotated[str, parsed_by(values.length_text, text_like(values.LENGTH_PATTERN))]
-SizeValue = Annotated[tuple[int, int], parsed_by(values.size, SIZE)]
+SizeValue = Annotated[tuple[int, ...], parsed_by(values.size, SIZE)]
+FlatSizeValue = Annotated[tuple[int, ...], parsed_by(values.flat_size, FLAT_SIZE)]
 FillValue = Annotated[tuple[int | float, ...], one_or_list(values.number, NUMBER)]
 Numbers = Annotated[tuple[float, ...], one_or_list(values.finite, NUMBER)]
 Wholes = Annotated[tuple[int, ...], one_or_list(values.whole, INTEGER)]

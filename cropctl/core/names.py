@@ -13,11 +13,15 @@ T = TypeVar("T")
 S = TypeVar("S", str, list[str])
 
 COMPRESSED_EXTENSIONS = (".gz", ".bz2", ".xz", ".zst")
+_GZIPPED_NIFTI = ".nii.gz"  # it counts as one extension
 
 
 def extension_of(name: str) -> str:
     """Returns the extension with its dot, in lower case, or an empty string."""
-    return name[name.rfind(".") :].lower() if "." in name else ""
+    extension = name[name.rfind(".") :].lower() if "." in name else ""
+    if extension == ".gz" and name.lower().endswith(_GZIPPED_NIFTI):
+        return _GZIPPED_NIFTI
+    return extension
 
 
 def ending_of(name: str) -> str:
@@ -33,7 +37,16 @@ def stem_of(name: str) -> str:
     """Returns the relative path without its extension."""
     stem, dot, extension = name.rpartition(".")
     has_extension = dot and stem and "/" not in extension and not stem.endswith("/")
-    return stem if has_extension else name
+    if not has_extension:
+        return name
+    if len(extension) == 2 and name.lower().endswith(_GZIPPED_NIFTI):
+        return stem_of(stem)
+    return stem
+
+
+def spelled_extension(name: str) -> str:
+    """As `extension_of`, in the letters that the name has."""
+    return name[len(stem_of(name)) :]
 
 
 def normalised(name: str) -> str:

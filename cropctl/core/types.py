@@ -1,6 +1,8 @@
 """The types that every layer shares."""
 
 from collections.abc import Iterable, Iterator
+from itertools import repeat
+from math import prod
 from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
@@ -8,13 +10,33 @@ from numpy.typing import NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
-Size = tuple[int, int]  # height, width
-Shape = tuple[int, int, int]  # height, width, channels
+Size = tuple[int, ...]  # height and width; a volume has its depth before them
+Shape = tuple[int, ...]  # a size, and then the channels
+Region = tuple[slice, ...]  # a part of each axis of a size. The slices have a start, a stop and no step
 Record = dict[str, Any]  # plain JSON, as receipts and reports hold it
 DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in an output, and its bytes in chunks
 
 Role = Literal["image", "mask", "pair"]  # the pictures that a sample can have
 ROLES: tuple[Role, ...] = ("image", "mask", "pair")
+
+
+def is_volume(shape: Shape) -> bool:
+    return len(shape) == 4
+
+
+def as_one_image(pixels: Array) -> Array:
+    """Returns a volume's slices one below the other, for work on each pixel. An image stays as it is."""
+    return pixels.reshape(prod(pixels.shape[:-2]), *pixels.shape[-2:])
+
+
+def shown_size(size: Size) -> str:
+    """Returns a size as users type it: WIDTHxHEIGHT, or WIDTHxHEIGHTxDEPTH."""
+    return "x".join(map(str, reversed(size)))
+
+
+def region_of(size: Size) -> Region:
+    """Returns the region that is all of a picture."""
+    return tuple(map(slice, repeat(0), size))
 
 
 class Raster(Protocol):
@@ -26,12 +48,12 @@ class Raster(Protocol):
     @property
     def dtype(self) -> DType: ...
 
-    def read(self, rows: slice, columns: slice) -> Array:
-        """Returns a window, as (height, width, channels). The slices have a start, a stop and no step."""
+    def read(self, *region: slice) -> Array:
+        """Returns the pixels of a `Region`, with their channels last."""
         ...
 
 
-PixelSize = tuple[float, float]  # a pixel's height and width, in metres
+PixelSize = tuple[float, ...]  # in metres, along each axis of a size
 # For each TIFF page, its offset and a shift of its pixels' offsets: ImageJ keeps many planes behind one page.
 Planes = tuple[tuple[int, int], ...]
 

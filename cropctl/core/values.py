@@ -130,30 +130,41 @@ def choice(value: T, choices: Any) -> T:
 
 ## Sizes in pixels
 
-_WIDTH_BY_HEIGHT = re.compile(r"\s*(\d+)\s*[x\u00d7]\s*(\d+)\s*", re.IGNORECASE)
+_TIMES = re.compile(r"\s*[x\u00d7]\s*", re.IGNORECASE)
 _TWO_NUMBERS = re.compile(r"\d\s*[,:*x ]\s*\d")
 
 
-def per_axis(value: Any, parse: Callable[[Any], T]) -> tuple[T, T]:
-    """Parses one value for both axes, `[height, width]`, or the text `WIDTHxHEIGHT`."""
+class SameOnEachAxis(tuple[T, ...]):
+    """One value that was given for every axis. It has two items, until it is known to be for a volume."""
+
+
+def per_axis(value: Any, parse: Callable[[Any], T], most_axes: int = 3) -> tuple[T, ...]:
+    """Parses one value for every axis, `[height, width]`, or the text `WIDTHxHEIGHT`; also with a depth."""
+    spellings = "[height, width] or WIDTHxHEIGHT"
+    if most_axes == 3:
+        spellings += ", or for volumes [depth, height, width] or WIDTHxHEIGHTxDEPTH"
     if isinstance(value, str):
-        match = _WIDTH_BY_HEIGHT.fullmatch(value)
-        if match:
-            width, height = match.groups()
-            return parse(height), parse(width)
+        parts = _TIMES.split(value.strip())
+        if 2 <= len(parts) <= most_axes and all(part.isdecimal() for part in parts):
+            return tuple(map(parse, reversed(parts)))
         if _TWO_NUMBERS.search(value) and not value.endswith("%"):
-            raise ParameterError(f"`{value}` is not a size", "write 512, [height, width] or WIDTHxHEIGHT")
+            raise ParameterError(f"`{value}` is not a size", f"write 512, {spellings}")
     if not is_list(value):
         side = parse(value)
-        return side, side
-    sides = [parse(item) for item in value]
-    if len(sides) != 2:
-        raise ParameterError(f"{list(value)} must be one number, [height, width] or WIDTHxHEIGHT")
-    return sides[0], sides[1]
+        return SameOnEachAxis((side, side))
+    sides = tuple(map(parse, value))
+    if not 2 <= len(sides) <= most_axes:
+        raise ParameterError(f"{list(value)} must be one number, {spellings}")
+    return sides
 
 
-def size(value: Any) -> tuple[int, int]:
+def size(value: Any) -> tuple[int, ...]:
+    """Parses the size of an image or of a volume."""
     return per_axis(value, positive)
+
+
+def flat_size(value: Any) -> tuple[int, ...]:
+    return per_axis(value, positive, most_axes=2)
 
 
 def pixels_or_percent(value: Any) -> int | str:

@@ -7,6 +7,8 @@ _SPLIT_WORD_IN_NAME = re.compile(rf"(?<![a-z])({_SPLIT_WORDS})(?![a-z])")
 _LETTER_AFTER_SPLIT_WORD = re.compile(rf"((?i:{_SPLIT_WORDS}))(?<=[a-z])([A-Z])(?![A-Za-z])")
 _SPLIT_WORDS_ONLY_ALONE = ("dev", "eval", "evaluation")
 _USUAL_SPELLINGS = {"training": "train", "valid": "val", "validation": "val", "testing": "test"}
+_DECATHLON_FOLDER = re.compile(r"(?<=images|labels)T[rs]\b")
+_DECATHLON_SPLITS = {"Tr": "_train", "Ts": "_test"}
 
 # What tables call these columns, the surest name first
 IMAGE_COLUMNS = (
@@ -30,6 +32,11 @@ def split_name(word: str) -> str:
     """Returns the output's name for a dataset's split: `Validation` gives `val`."""
     name = word.strip().lower()
     return _USUAL_SPELLINGS.get(name, name)
+
+
+def with_splits_in_full(path: str) -> str:
+    """Spells out the folders of the Medical Segmentation Decathlon: `imagesTs` gives `images_test`."""
+    return _DECATHLON_FOLDER.sub(lambda match: _DECATHLON_SPLITS[match[0]], path)
 
 
 def is_split_word(name: str) -> bool:
@@ -61,7 +68,7 @@ def _in_lower_case(name: str) -> str:
     """Keeps a split's word apart from a capital letter after it: `trainA` gives `train_a`."""
     if name.islower():
         return name
-    return _LETTER_AFTER_SPLIT_WORD.sub(r"\1_\2", name).lower()
+    return _LETTER_AFTER_SPLIT_WORD.sub(r"\1_\2", with_splits_in_full(name)).lower()
 
 
 def one_spelling(cell: str) -> str:

@@ -27,8 +27,8 @@ def read_slot(folder: Folder, slot: Record) -> bytes:
     data = _read_range(folder, slot) if "length" in slot else folder.read(slot["file"])
     has_channels_first = slot.get("layout") == "chw"
     if slot.get("raw"):  # one sample of a stack, which has no header of its own
-        height, width, channels = slot["shape"]
-        shape = (channels, height, width) if has_channels_first else (height, width, channels)
+        *size, channels = slot["shape"]
+        shape = (channels, *size) if has_channels_first else (*size, channels)
         data = npy.header(shape, slot["dtype"]) + data
     if has_channels_first:
         return _with_channels_last(data)
@@ -45,7 +45,7 @@ def _read_range(folder: Folder, slot: Record) -> bytes:
 
 def _with_channels_last(npy_file: bytes) -> bytes:
     try:
-        pixels = np.load(io.BytesIO(npy_file)).transpose(1, 2, 0)
+        pixels = np.moveaxis(np.load(io.BytesIO(npy_file)), 0, -1)
     except (ValueError, EOFError) as error:
-        raise InputError(f"is not a (C, H, W) array ({error})", "make it again") from None
+        raise InputError(f"is not an array with its channels first ({error})", "make it again") from None
     return npy.header(pixels.shape, pixels.dtype) + bytes(pixels.tobytes())

@@ -128,12 +128,14 @@ class LineParser:
         return StoredSample(line["key"], line["source"], line.get("split"), dropped, pictures, extras, line)
 
     def _info(self, role: Role, slot: Record, looks_number: int | None) -> PictureInfo:
-        height, width, channels = slot["shape"]
-        key = role, height, width, channels, slot["dtype"], looks_number
+        shape = tuple(slot["shape"])
+        if len(shape) not in (3, 4):
+            raise LookupError(f"a picture has the shape {shape}")
+        key = role, shape, slot["dtype"], looks_number
         info = self._infos.get(key)
         if not info:
             looks = {} if looks_number is None else self._looks[looks_number].get(role, {})
-            info = PictureInfo.from_record(role, (height, width, channels), slot["dtype"], looks)
+            info = PictureInfo.from_record(role, shape, slot["dtype"], looks)
             if self._is_of_first_release:
                 info = _with_implied_alpha(info)
             if len(self._infos) < self._most_shared:

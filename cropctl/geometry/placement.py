@@ -7,7 +7,7 @@ a real pixel from its mirrored copy in the padding.
 from collections.abc import Sequence
 from functools import lru_cache
 from operator import itemgetter
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 from cropctl.core.types import PixelSize, Size
 from cropctl.geometry.window import Window
@@ -16,8 +16,8 @@ from cropctl.geometry.window import Window
 class AxisPlacement(NamedTuple):
     """Where one axis of a sample lies in its source.
 
-    Sample coordinate u lies at `offset + scale * u` on `source_axis` (0 is y, 1 is x). A negative scale is a
-    flip. Only `start <= u <= stop` holds real pixels; the rest is padding.
+    Sample coordinate u lies at `offset + scale * u` on `source_axis`, which counts the axes of the source's
+    size from 0. A negative scale is a flip. Only `start <= u <= stop` holds real pixels; the rest is padding.
     """
 
     source_axis: int
@@ -60,52 +60,63 @@ def _shared_axis(source_axis: int, offset: float, scale: float, start: float, st
     return AxisPlacement(source_axis, offset + 0.0, scale + 0.0, start + 0.0, stop + 0.0)
 
 
-class Placement(NamedTuple):
-    """Where a sample lies in its source: one `AxisPlacement` for its rows, and one for its columns."""
+AXIS_NAMES = "zyx"  # in keys and records; a flat image has the last two
 
-    y: AxisPlacement
-    x: AxisPlacement
+
+class Placement(tuple[AxisPlacement, ...]):
+    """Where a sample lies in its source: an `AxisPlacement` for its rows and columns, after any depth's."""
+
+    __slots__ = ()
+
+    # This kind of property runs no Python code.
+    y = cast(AxisPlacement, property(itemgetter(-2)))
+    x = cast(AxisPlacement, property(itemgetter(-1)))
 
     @classmethod
     def whole(cls, size: Size) -> "Placement":
         """Returns the placement of an unchanged image."""
-        y = AxisPlacement(0, 0.0, 1.0, 0.0, float(size[0]))
-        x = AxisPlacement(1, 0.0, 1.0, 0.0, float(size[1]))
-        return cls(y, x)
+        return cls.resized(size, size)
 
     @classmethod
     def resized(cls, old: Size, new: Size) -> "Placement":
         """Returns the placement of an image that was resized from `old` to `new`."""
-        y = AxisPlacement(0, 0.0, old[0] / new[0], 0.0, float(new[0]))
-        x = AxisPlacement(1, 0.0, old[1] / new[1], 0.0, float(new[1]))
-        return cls(y, x)
+        axes = []
+        for number, length in enumerate(new):
+            axes.append(AxisPlacement(number, 0.0, old[number] / length, 0.0, float(length)))
+        return cls(axes)
 
     @classmethod
     def windowed(cls, size: Size, windows: Sequence[Window], transposed: bool = False) -> "Placement":
-        """Returns the placement of what two windows cut from an image of `size`, after any transpose."""
-        source_axes = (1, 0) if transposed else (0, 1)
+        """Returns the placement of what the windows cut from an image of `size`, after any transpose."""
+        source_axes = list(range(len(size)))
+        if transposed:
+            source_axes[-2], source_axes[-1] = source_axes[-1], source_axes[-2]
         axes = []
         for source_axis, window in zip(source_axes, windows, strict=True):
             start, stop = window.within(0, size[source_axis])
             offset = window.start + 0.5 - window.step / 2  # pixel centres land on pixel centres
             axes.append(AxisPlacement(source_axis, offset, float(window.step), float(start), float(stop)))
-        return cls(*axes)
+        return cls(axes)
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Placement":
-        y = _shared_axis(*_axis_fields(record["y"]))
-        x = _shared_axis(*_axis_fields(record["x"]))
-        return cls(y, x)
+        axes = []
+        for name in AXIS_NAMES[-len(record) :]:
+            axes.append(_shared_axis(*_axis_fields(record[name])))
+        return cls(axes)
 
     def to_record(self) -> dict[str, Any]:
-        names = AxisPlacement._fields
-        return {"y": dict(zip(names, self.y, strict=True)), "x": dict(zip(names, self.x, strict=True))}
+        record = {}
+        for name, axis in zip(AXIS_NAMES[-len(self) :], self, strict=True):
+            record[name] = dict(zip(AxisPlacement._fields, axis, strict=True))
+        return record
 
     def then(self, inner: "Placement") -> "Placement":
         """Given a sample that `inner` places in this one, returns its placement in the source."""
-        y = self[inner.y.source_axis].then(inner.y)
-        x = self[inner.x.source_axis].then(inner.x)
-        return Placement(y, x)
+        axes = []
+        for axis in inner:
+            axes.append(self[axis.source_axis].then(axis))
+        return Placement(axes)
 
     def inverse(self, source_size: Size) -> "Placement":
         """Returns where the source lies in this sample. Only what the sample shows of it counts as real."""
@@ -120,7 +131,7 @@ class Placement(NamedTuple):
                 start=float(min(max(round(low, 6), 0), length)),
                 stop=float(min(max(round(high, 6), 0), length)),
             )
-        return Placement(axes[0], axes[1])
+        return Placement(axes[source_axis] for source_axis in sorted(axes))
 
     def magnified(self, scale: int) -> "Placement":
         """Returns the same placement for a sample and a source that have `scale` times the resolution."""
@@ -129,20 +140,22 @@ class Placement(NamedTuple):
             axes.append(
                 axis._replace(offset=axis.offset * scale, start=axis.start * scale, stop=axis.stop * scale)
             )
-        return Placement(*axes)
+        return Placement(axes)
 
     def pixel_size(self, of_source: PixelSize) -> PixelSize:
-        """Returns the size of the sample's pixels, given that of the source's."""
-        height = of_source[self.y.source_axis] * abs(self.y.scale)
-        width = of_source[self.x.source_axis] * abs(self.x.scale)
-        return height, width
+        """Returns the size of the sample's pixels, given that of the source's. Both may lack the depth."""
+        lengths = []
+        for axis in self[-len(of_source) :]:
+            lengths.append(of_source[axis.source_axis - len(self)] * abs(axis.scale))
+        return tuple(lengths)
 
     @property
     def transposed(self) -> bool:
-        return self.y.source_axis == 1
+        """True if the rows and the columns have changed places. A volume's depth always stays first."""
+        return self.y.source_axis > self.x.source_axis
 
     @property
     def mirrored(self) -> bool:
-        """True if the sample is a mirror image of its source, which no rotation could undo."""
+        """True if a flat sample is a mirror image of its source, which no rotation could undo."""
         has_one_flip = self.y.scale * self.x.scale < 0
         return has_one_flip != self.transposed

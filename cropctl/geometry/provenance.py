@@ -3,11 +3,12 @@
 import marshal
 from collections.abc import Iterable
 from functools import lru_cache
+from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
 from cropctl.core.types import Size
 from cropctl.geometry.placement import Placement
-from cropctl.geometry.window import Window
+from cropctl.geometry.window import Window, size_of
 
 Blend = Literal["auto", "mean", "hann", "gaussian", "center", "vote"]
 Fill = tuple[int | float, ...]
@@ -47,7 +48,7 @@ class Cut(NamedTuple):
     """One tiling that a sample went through: the image that was cut, and the sample's windows in it."""
 
     frame: Frame
-    windows: tuple[Window, Window]
+    windows: tuple[Window, ...]
 
     def to_record(self) -> dict[str, Any]:
         record = self.frame._asdict()
@@ -64,8 +65,7 @@ class Cut(NamedTuple):
         frame = _shared_frame(
             record["step"], record["key"], tuple(record["size"]), placement, record["tiles"], fill_texts
         )
-        rows, columns = record["windows"]
-        return cls(frame, (_shared_window(*rows), _shared_window(*columns)))
+        return cls(frame, tuple(starmap(_shared_window, record["windows"])))
 
 
 # The tiles of one image have one frame, and those of a row or a column one window.
@@ -109,8 +109,7 @@ class Provenance(NamedTuple):
     def cut(self, cut: Cut) -> "Provenance":
         """Returns the provenance of a tile that is cut from this sample."""
         placement = self.placement.then(Placement.windowed(cut.frame.size, cut.windows))
-        rows, columns = cut.windows
-        whole_tile = Placement.whole((rows.length, columns.length))
+        whole_tile = Placement.whole(size_of(cut.windows))
         return Provenance(self.source_size, placement, whole_tile, (*self.cuts, cut))
 
     def before_last_cut(self) -> "Provenance":
@@ -121,8 +120,7 @@ class Provenance(NamedTuple):
     def magnified(self, scale: int) -> "Provenance":
         """Returns the provenance of the same area at `scale` times the resolution. The cuts are dropped."""
         placement = self.placement.magnified(scale)
-        height, width = self.source_size
-        return Provenance((height * scale, width * scale), placement, placement)
+        return Provenance(tuple(side * scale for side in self.source_size), placement, placement)
 
     def keyed(self, prefix: str) -> "Provenance":
         """Puts the source's key before each frame's key, which in a plan is only a suffix."""
@@ -167,8 +165,8 @@ def share_geometry(records: Iterable[dict[str, Any]], known: dict[object, Any]) 
     if len(known) > _MOST_SHARED:
         known.clear()
     for record in records:
-        share(record["placement"], "y")
-        share(record["placement"], "x")
+        for axis_name in record["placement"]:
+            share(record["placement"], axis_name)
         cuts = record.get("cuts", ())
         if cuts:
             share(record, "source_size")
@@ -176,5 +174,5 @@ def share_geometry(records: Iterable[dict[str, Any]], known: dict[object, Any]) 
         for cut in cuts:
             share(cut, "placement")
             share(cut, "size")
-            share(cut["windows"], 0)
-            share(cut["windows"], 1)
+            for axis in range(len(cut["windows"])):
+                share(cut["windows"], axis)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from cropctl.core.caching import cached_attribute
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Region
 from cropctl.geometry.window import Indices, Window
 
 
@@ -204,12 +204,14 @@ class View:
         return View(tuple(axes), self.channel_axis, self.fills)
 
     @cached_attribute
-    def source_window(self) -> tuple[slice, slice, int]:
-        """The rows and columns that are read from an image, and the output axis that steps through rows."""
-        first, second = self.axes[:2]
-        if first.sources > second.sources:  # the view is transposed
-            return second.span, first.span, 1
-        return first.span, second.span, 0
+    def source_region(self) -> tuple[Region, int]:
+        """The region that is read from a picture whose channels are last, and how many pixels that is."""
+        spans = [slice(0)] * (len(self.axes) - 1)
+        pixels = 1
+        for axis in self.axes[:-1]:
+            spans[axis.sources[0]] = axis.span  # the view may be transposed
+            pixels *= axis.span.stop - axis.span.start
+        return tuple(spans), pixels
 
     @cached_attribute
     def from_spans(self) -> "View":

@@ -1,5 +1,7 @@
 """Windows, which describe what a crop, flip, pad or tile does to one axis."""
 
+from collections.abc import Iterable
+from operator import attrgetter
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -81,6 +83,14 @@ class Window(NamedTuple):
         if self.step < 0:
             first += scale - 1
         return Window(first, self.length * scale, self.step, self.mode)
+
+
+_length = attrgetter("length")
+
+
+def size_of(windows: Iterable[Window]) -> tuple[int, ...]:
+    """Returns the size of what these windows read."""
+    return tuple(map(_length, windows))
 
 
 def nearest_indices(n: int, m: int) -> Indices:

@@ -5,15 +5,16 @@ from collections import OrderedDict
 from collections.abc import Callable
 from concurrent.futures import Future
 from itertools import product
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from cropctl.core.types import Array, DType, Shape, Size
 
 BLOCK_BYTES = 4 << 20  # thin strips are grouped, or a window would cost one Python call a row
+VOLUME_BLOCK_BYTES = 128 << 10  # of one slice. A row of patches needs a block or two of each of its slices
 
-Corner = tuple[int, int]  # a block's top and left
+Corner = tuple[int, ...]  # where a block starts on each axis
 
 
 class Handle(Protocol):
@@ -22,8 +23,8 @@ class Handle(Protocol):
     def close(self) -> None: ...
 
 
-def rows_per_block(row_bytes: int) -> int:
-    return max(BLOCK_BYTES // max(row_bytes, 1), 1)
+def rows_per_block(row_bytes: int, block_bytes: int = BLOCK_BYTES) -> int:
+    return max(block_bytes // max(row_bytes, 1), 1)
 
 
 def whole_reduction(size: Size, level_size: Size) -> int | None:
@@ -45,11 +46,11 @@ class BlockRaster:
         shape: Shape,
         dtype: DType,
         block_size: Size,
-        read_block: Callable[[Any, int, int], Array],
+        read_block: Callable[..., Array],
         opener: Callable[[], Handle],
         cache_bytes: int,
     ) -> None:
-        """`read_block` takes a file from `opener`, and the top and left of the block to decode."""
+        """`read_block` takes a file from `opener`, and where the block to decode starts on each axis."""
         self.shape = shape
         self.dtype = dtype
         self._block_size = block_size
@@ -62,29 +63,27 @@ class BlockRaster:
         self._idle_files: list[Handle] = []
         self._is_closed = False
 
-    def read(self, rows: slice, columns: slice) -> Array:
-        height, width, channels = self.shape
-        top, bottom, _ = rows.indices(height)
-        left, right, _ = columns.indices(width)
-        window = np.empty((max(bottom - top, 0), max(right - left, 0), channels), self.dtype)
+    def read(self, *region: slice) -> Array:
+        wanted = [range(side)[part] for side, part in zip(self.shape[:-1], region, strict=True)]
+        window = np.empty((*map(len, wanted), self.shape[-1]), self.dtype)
         if window.size == 0:
             return window
 
         def paste(corner: Corner, block: Array) -> None:
-            block_top, block_left = corner
-            part = block[
-                max(top - block_top, 0) : bottom - block_top,
-                max(left - block_left, 0) : right - block_left,
-            ]
-            y = max(block_top - top, 0)
-            x = max(block_left - left, 0)
-            window[y : y + part.shape[0], x : x + part.shape[1]] = part
+            in_block = []
+            in_window = []
+            for part, block_start, block_length in zip(wanted, corner, block.shape, strict=False):
+                start = max(part.start, block_start)
+                stop = min(part.stop, block_start + block_length)
+                in_block.append(slice(start - block_start, stop - block_start))
+                in_window.append(slice(start - part.start, stop - part.start))
+            window[*in_window] = block[*in_block]
 
-        block_height, block_width = self._block_size
-        block_tops = range(top - top % block_height, bottom, block_height)
-        block_lefts = range(left - left % block_width, right, block_width)
+        block_starts = []
+        for part, length in zip(wanted, self._block_size, strict=True):
+            block_starts.append(range(part.start - part.start % length, part.stop, length))
         awaited = []
-        for corner in product(block_tops, block_lefts):
+        for corner in product(*block_starts):
             block = self._block(corner)
             if isinstance(block, Future):
                 awaited.append((corner, block))  # decode the other blocks first, and wait for this one last

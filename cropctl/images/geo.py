@@ -148,7 +148,7 @@ class Geo:
         """Returns the georeference of the same ground, with pixels that are `scale` times as fine."""
         y = AxisPlacement(0, 0.0, 1 / scale, 0.0, math.inf)
         x = AxisPlacement(1, 0.0, 1 / scale, 0.0, math.inf)
-        return self.placed(Placement(y, x))
+        return self.placed(Placement((y, x)))
 
     def with_world_file(self, content: bytes) -> "Geo | None":
         """Returns this CRS with the transform that a world file gives, or None if the file gives none."""

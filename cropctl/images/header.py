@@ -4,8 +4,10 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from cropctl.core.types import DType, Planes
+from cropctl.core.types import DType, Planes, is_volume
 from cropctl.images.info import PictureInfo
+from cropctl.images.names import InputLayout
+from cropctl.images.stacks import Affine, Stack
 
 UINT8: DType = np.dtype(np.uint8)
 UINT16: DType = np.dtype(np.uint16)
@@ -18,6 +20,7 @@ Unread = Literal[
     "odd pages",  # pages unlike the first
     "series",  # OME's further positions or files
     "damaged page",  # a page that cannot be read
+    "extensions",  # what programs have added to a NIfTI header
 ]
 
 
@@ -38,7 +41,20 @@ class ReadOptions(NamedTuple):
     planes: Planes = ()  # read just these planes: a level's, or those of one page of a TIFF's stack
     file_starts: tuple[int, ...] = (0,)  # if `planes` lie in several files, which are given end to end
     frame: int | None = None  # read this frame of an animation
-    channels_first: bool | None = False  # an .npy array is (C, H, W); with None, its shape decides
+    layout: InputLayout | None = "hwc"  # of an .npy array; with None, its shape decides
+    as_volume: bool = False  # read a TIFF's stack, or an .npy array, as (depth, height, width, channels)
+    stack: Stack | None = None  # the axes of `planes`, if those are read as a volume
+    onto: Affine | None = None  # flip and reorder a NIfTI file's axes, to be those of this affine
+
+    @classmethod
+    def for_stored(cls, stored: PictureInfo) -> "ReadOptions":
+        """Returns how to read a picture that a run has written, with the shape that its receipt gives."""
+        stack = stored.stack
+        as_volume = is_volume(stored.shape)
+        layout: InputLayout = "dhwc" if as_volume else "hwc"
+        if stack and stack.codec == "npy" and not stack.is_plain_array:
+            layout = "cdhw" if stack.kind == "cdhw" else "dhwc"
+        return cls(as_mask=stored.is_mask, all_pages=bool(stack), layout=layout, as_volume=as_volume)
 
 
 class Header(NamedTuple):

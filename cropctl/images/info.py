@@ -38,7 +38,7 @@ class PictureInfo(NamedTuple):
     # How a job uses it
     role: Role = "image"
     is_mask: bool = False  # it holds ids, which must not be mixed or converted
-    fill: Fill | None = None  # what a mask is padded with
+    fill: Fill | None = None  # what a mask is padded with; of a volume or its slices, the lowest value
     scale: int = 1  # how many of its pixels lie along one pixel of the image
     enlarged_to: Size | None = None  # if it is coarser than its image or tile
     enlarging: Filter = "nearest"
@@ -52,8 +52,8 @@ class PictureInfo(NamedTuple):
     def upright_size(self) -> Size:
         if self.enlarged_to:
             return self.enlarged_to
-        height, width, _ = self.shape
-        return (width, height) if self.orientation > 4 else (height, width)
+        size = self.shape[:-1]
+        return size[::-1] if self.orientation > 4 else size
 
     @property
     def nbytes(self) -> int:

@@ -16,7 +16,7 @@ class ImageFormat(NamedTuple):
     """A format that cropctl reads."""
 
     name: str  # as messages call the format
-    reader: str  # "module:Class" in this package, which is imported when the first such file is met
+    reader: str  # "module:name" of a `Reader`, or of what makes one. It is imported on first use
     extensions: tuple[str, ...]  # the usual one first
     signature: re.Pattern[bytes]  # matches the first `FORMAT_SIGNATURE_BYTES` of a file
     extra: str = ""  # that its reader needs
@@ -28,7 +28,7 @@ def _format(name: str, reader: str, extensions: str, signature: bytes = b"", ext
 
 FORMAT_SIGNATURE_BYTES = 64
 
-TIFF = _format("TIFF", "tiff.reader:TiffReader", ".tif .tiff .btf .tf8 .svs .qptiff", rb"II[*+]\0|MM\0[*+]")
+TIFF = _format("TIFF", "tiff.volumes:open_tiff", ".tif .tiff .btf .tf8 .svs .qptiff", rb"II[*+]\0|MM\0[*+]")
 
 # The first signature that matches wins. AVIF and HEIC share a container, and differ in its brands.
 FORMATS = (
@@ -42,8 +42,17 @@ FORMATS = (
     _format("HEIC", "heif:HeicReader", ".heic .heif .hif", rb".{4}ftyp(?:he[iv][cxms]|m[is]f1)"),
     _format("JPEG 2000", "jpeg2000:Jpeg2000Reader", ".jp2 .j2k", rb"\0\0\0\x0cjP  |\xff\x4f\xff\x51"),
     _format("PNM", "pnm:PnmReader", ".ppm .pgm .pbm .pnm", rb"P[1-6](?:\s+\d|\s*#)"),
-    _format(".npy file", "npy:NpyReader", ".npy", rb"\x93NUMPY"),
+    _format(".npy file", "npy:open_npy", ".npy", rb"\x93NUMPY"),
 )
+
+# NIfTI has its signature further in, or under gzip. It is looked for only if no other matches.
+NIFTI = _format("NIfTI file", "nifti:NiftiReader", ".nii", extra="nifti")
+NIFTI_GZ = NIFTI._replace(extensions=(".nii.gz",))
+NIFTI_EXTENSIONS = NIFTI.extensions + NIFTI_GZ.extensions
+NIFTI_SIGNATURE_BYTES = 4096  # enough for the header, however it is packed
+
+InputLayout = Literal["hwc", "chw", "dhw", "dhwc", "cdhw"]  # the order of an .npy array's axes
+VOLUME_LAYOUTS = ("dhw", "dhwc", "cdhw")
 
 FRAME_READER = "pillow:FrameReader"  # reads a chosen frame of an animation, whatever its format
 
@@ -58,7 +67,9 @@ SLIDE = _format(
 PATH_FORMATS = {extension: format for format in (VRT, GDAL_RASTER, SLIDE) for extension in format.extensions}
 
 # A folder listing takes files with these extensions for images. Their content decides among `FORMATS`.
-EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions).union(PATH_FORMATS)
+EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.extensions).union(
+    PATH_FORMATS, NIFTI_EXTENSIONS
+)
 
 # These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
 TWIN_EXTENSIONS = frozenset(
@@ -84,7 +95,8 @@ def extension_by_content(start: bytes) -> str | None:
 
 # Formats that cropctl writes
 
-Codec = Literal["png", "jpeg", "webp", "tiff", "npy"]
+ImageCodec = Literal["png", "jpeg", "webp", "tiff", "npy"]
+Codec = Literal[ImageCodec, "nifti"]  # NIfTI is written only where it was read
 
 CODEC_EXTENSIONS = {"png": ".png", "jpeg": ".jpg", "webp": ".webp", "tiff": ".tif", "npy": ".npy"}
 
@@ -107,11 +119,14 @@ class UnreadFormat(NamedTuple):
 _TO_TIFF = "convert it to TIFF or PNG"
 _TO_OME = "convert it to OME-TIFF, as QuPath or Bio-Formats' bfconvert does"
 _WITH_GDAL = "convert it to GeoTIFF, as gdal_translate does"
-_WITH_ITK = "convert it to TIFF, as SimpleITK's ReadImage and WriteImage do"
+_WITH_ITK = "convert it to NIfTI or TIFF, as SimpleITK's ReadImage and WriteImage do"
 
-DICOM = UnreadFormat("DICOM", f"{_WITH_ITK}, or for a slide, give one of its files as the path")
-NIFTI = UnreadFormat("NIfTI", _WITH_ITK)
-ZARR = UnreadFormat("Zarr", "save its array as TIFF, as tifffile's imwrite does")
+DICOM = UnreadFormat(
+    "DICOM",
+    "convert a series to NIfTI with dcm2niix, or a lone image to TIFF with SimpleITK; for a slide, give one "
+    "of its files as the path",
+)
+ZARR = UnreadFormat("Zarr", "convert it to TIFF, as `tifffile.imwrite(NAME, zarr.open(PATH))` does")
 
 # Such a file may be a sound TIFF, but it is then only a preview of the slide.
 UNREAD_SLIDES = {
@@ -121,7 +136,6 @@ UNREAD_SLIDES = {
 
 _ENDINGS = {
     DICOM: ".dcm .dicom",
-    NIFTI: ".nii .nii.gz",
     ZARR: ".zarr",
     UnreadFormat("NRRD", _WITH_ITK): ".nrrd",
     UnreadFormat("MetaImage", _WITH_ITK): ".mha .mhd",
@@ -141,23 +155,32 @@ UNREAD_FORMATS = {ending: format for format, endings in _ENDINGS.items() for end
 UNREAD_SIGNATURE_BYTES = 512  # enough for `unread_format_by_content`
 
 _DICOM_SLIDE_CLASS = b"1.2.840.10008.5.1.4.1.1.77.1.6"  # VL Whole Slide Microscopy Image Storage
-_GZIP_SIGNATURE = b"\x1f\x8b"
+GZIP_SIGNATURE = b"\x1f\x8b"
+_LONGEST_NIFTI_HEADER = 544  # of version 2, with the flag for extensions
 # NIfTI-1 ends its header with the magic word. NIfTI-2 has the word after the header's size.
 _NIFTI_MAGIC = re.compile(rb".{344}n[+i]1\0|.{4}n[+i]2\0", re.DOTALL)
 
 
 def unread_format_by_content(start: bytes) -> UnreadFormat | None:
-    """Recognises DICOM, whose free first 128 bytes often look like a TIFF's, and NIfTI."""
-    if start[128:132] == b"DICM":
-        return DICOM
-    if start.startswith(_GZIP_SIGNATURE):
-        try:
-            start = zlib.decompressobj(wbits=31).decompress(start, UNREAD_SIGNATURE_BYTES)
-        except zlib.error:
-            return None
-    if _NIFTI_MAGIC.match(start):
-        return NIFTI
-    return None
+    """Recognises DICOM, whose free first 128 bytes often look like a TIFF's."""
+    return DICOM if start[128:132] == b"DICM" else None
+
+
+def unpacked_start(start: bytes) -> bytes:
+    """Returns enough of a file for a NIfTI header, from under any gzip. It is empty if that is damaged."""
+    if not start.startswith(GZIP_SIGNATURE):
+        return start[:_LONGEST_NIFTI_HEADER]
+    try:
+        return zlib.decompressobj(wbits=31).decompress(start, _LONGEST_NIFTI_HEADER)
+    except zlib.error:
+        return b""
+
+
+def nifti_format(start: bytes) -> ImageFormat | None:
+    """Returns the format of a file that starts with these bytes, if it is NIfTI."""
+    if not _NIFTI_MAGIC.match(unpacked_start(start)):
+        return None
+    return NIFTI_GZ if start.startswith(GZIP_SIGNATURE) else NIFTI
 
 
 def unknown_format_error(start: bytes) -> InputError:
@@ -171,7 +194,7 @@ def unknown_format_error(start: bytes) -> InputError:
         return InputError("is empty", "copy it again or remove it")
     if start.startswith(b"version https://git-lfs"):
         return InputError("is a Git LFS pointer, not an image", "run `git lfs pull`")
-    names = [format.name.removesuffix(" file") for format in FORMATS]
+    names = [format.name.removesuffix(" file") for format in (*FORMATS, NIFTI)]
     return InputError(
         f"is not an image that cropctl reads (it starts with {start[:12]!r})",
         f"remove it, or convert it to {', '.join(names[:-1])} or {names[-1]}",

@@ -5,41 +5,101 @@ import math
 import re
 from collections.abc import Iterable
 from functools import lru_cache
-from typing import BinaryIO, Literal
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
 
-from cropctl.core.types import Array, DType, Shape
-from cropctl.errors import InputError
+from cropctl.core.types import Array, DType, Shape, Size
+from cropctl.errors import AmbiguousInput, InputError
 from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import Header, ReadOptions
 from cropctl.images.info import PictureInfo
+from cropctl.images.names import VOLUME_LAYOUTS
+from cropctl.images.raw_volumes import RawVolumeReader
 from cropctl.images.reading import ByteSource, Reader
+from cropctl.images.stacks import Stack
 
 _MOST_CHANNELS = 16  # that an axis may have, to be taken for the channels
 
 
-class NpyReader(Reader):
-    """Reads (H, W), (H, W, C) or (C, H, W), whole or in blocks of rows. Nothing is unpickled."""
+class _NpyHeader(NamedTuple):
+    shape: tuple[int, ...]
+    is_column_major: bool
+    dtype: DType
+    length: int  # in bytes
 
-    def __init__(self, source: ByteSource, options: ReadOptions) -> None:
+
+def open_npy(source: ByteSource, options: ReadOptions) -> Reader:
+    """Reads the header, and returns the reader of an image or of a volume. Nothing is unpickled."""
+    length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
+    length = 8 + length_bytes + int.from_bytes(source.at(8, length_bytes), "little")
+    header = _NpyHeader(*_parse_header(source.at(0, length)), length)
+    dtype = header.dtype
+    if dtype.kind not in "biuf" or dtype.itemsize > 8:
+        content = "pickled objects" if dtype.hasobject else f"{dtype} values"
+        raise InputError(f"holds {content}, not pixels", "save an array of integers or floats")
+
+    rank = len(header.shape)
+    if rank not in (2, 3, 4):
+        raise InputError(f"holds an array of shape {header.shape}", "save each image as (H, W) or (H, W, C)")
+    if rank == 4 and options.layout not in ("dhwc", "cdhw"):
+        raise AmbiguousInput(
+            f"holds an array of shape {header.shape}",
+            "save each image as (H, W) or (H, W, C); or for a volume with its channels last or first, add "
+            "--set input.layout=dhwc or --set input.layout=cdhw",
+        )
+    if rank > 2 and (options.as_volume or options.layout in VOLUME_LAYOUTS):
+        return NpyVolumeReader(source, header, options)
+    return NpyReader(source, header, options)
+
+
+class NpyVolumeReader(RawVolumeReader):
+    """Reads (D, H, W), (D, H, W, C) or (C, D, H, W)."""
+
+    def __init__(self, source: ByteSource, header: _NpyHeader, options: ReadOptions) -> None:
         self._source = source
-        length_bytes = 2 if source.at(6, 1) == b"\x01" else 4  # by the format's version
-        header_length = int.from_bytes(source.at(8, length_bytes), "little")
-        self._pixels_start = 8 + length_bytes + header_length
-        shape, self._is_column_major, dtype = _parse_header(source.at(0, self._pixels_start))
-        if dtype.kind not in "biuf" or dtype.itemsize > 8:
-            content = "pickled objects" if dtype.hasobject else f"{dtype} values"
-            raise InputError(f"holds {content}, not pixels", "save an array of integers or floats")
-        if len(shape) not in (2, 3):
-            raise InputError(f"holds an array of shape {shape}", "save each image as (H, W) or (H, W, C)")
-        self._stored_dtype = dtype
-
-        if options.channels_first is None:
-            self._is_planar = layout_of(shape) == "chw"
+        self._voxels_start = header.length
+        self._stored_dtype = header.dtype
+        self._npy_header = header
+        shape = header.shape
+        if min(shape) < 1:
+            raise InputError(f"has no pixels (it has the shape {shape})", "remove it")
+        if len(shape) == 3:
+            stack = Stack("Z", shape[:1], kind="dhw")
+        elif options.layout == "cdhw":
+            stack = Stack("CZ", shape[:2], kind="cdhw")
         else:
-            self._is_planar = options.channels_first and len(shape) == 3
+            stack = Stack("Z", shape[:1], samples=shape[3], kind="dhwc")
+        self._is_planar = stack.kind == "cdhw"
+        source.require(header.length + math.prod(shape) * header.dtype.itemsize)
+        size = shape[1:] if self._is_planar else shape[:3]
+        self._describe("npy", stack, size, header.dtype.newbyteorder("="), options)
+        self.header = self.header._replace(has_blocks=not header.is_column_major)
+
+    def pixels(self) -> Array:
+        return self._read_all(self._source if self.header.has_blocks else ByteSource(self.unpacked()))
+
+    def _stored(self, source: ByteSource, channel: int, slices: slice, rows: slice) -> Array:
+        if not self._npy_header.is_column_major:
+            return super()._stored(source, channel, slices, rows)
+        data = source.view(self._voxels_start, self._voxels_end - self._voxels_start)
+        voxels = np.frombuffer(data, self._stored_dtype).reshape(self._npy_header.shape, order="F")
+        if self._is_planar:
+            voxels = voxels[channel]
+        if voxels.ndim == 3:
+            voxels = voxels[..., None]
+        return voxels[slices, rows]
+
+
+class NpyReader(Reader):
+    """Reads (H, W), (H, W, C) or (C, H, W), whole or in blocks of rows."""
+
+    def __init__(self, source: ByteSource, header: _NpyHeader, options: ReadOptions) -> None:
+        self._source = source
+        shape, self._is_column_major, dtype, self._pixels_start = header
+        self._stored_dtype = dtype
+        self._is_planar = len(shape) == 3 and (options.layout or layout_of(shape)) == "chw"
         if len(shape) == 2:
             height, width = shape
             channels = 1
@@ -70,7 +130,8 @@ class NpyReader(Reader):
             pixels = values.reshape(info.shape, order=order)
         return np.require(pixels, info.dtype, ["C_CONTIGUOUS", "ALIGNED"])
 
-    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
+    def read_block(self, source: ByteSource, *corner: int) -> Array:
+        top, _ = corner
         info = self.header.info
         height, width, channels = info.shape
         rows = min(self.block_size[0], height - top)
@@ -131,6 +192,15 @@ def write_bands(file: BinaryIO, shape: Shape, dtype: DType, bands: Iterable[Arra
     file.write(_encoded_header(shape, dtype))
     for band in bands:
         file.write(np.ascontiguousarray(band).data)
+
+
+def shape_of_stack(stack: Stack, size: Size) -> Shape:
+    """Returns the shape of the array that holds a stack's planes, which have this height and width."""
+    if stack.kind == "cdhw":
+        return stack.planes // stack.pages, stack.pages, *size
+    if stack.kind == "dhwc":
+        return stack.pages, *size, stack.samples
+    return stack.pages, *size
 
 
 def _encoded_header(shape: tuple[int, ...], dtype: DType) -> bytes:

@@ -15,14 +15,19 @@ from collections.abc import Callable
 from contextlib import closing
 from contextvars import ContextVar
 from functools import cache
+from math import prod
 from types import TracebackType
-from typing import IO, Any, BinaryIO, NamedTuple, cast
+from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
-from cropctl.core.types import Array, Size
-from cropctl.errors import CropctlError, InputError, machine_fault
+from cropctl.core.extras import require
+from cropctl.core.types import Array, Size, shown_size
+from cropctl.errors import AmbiguousInput, CropctlError, InputError, PipelineError, machine_fault
 from cropctl.images import colors, names
 from cropctl.images.blocks import BlockRaster, Handle
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
+
+if TYPE_CHECKING:
+    from cropctl.images.raw_volumes import RawVolumeReader
 
 READ_AHEAD = 4096  # most headers fit, so most files are read once
 
@@ -73,9 +78,10 @@ class ImageFile:
         if options.stack_pages or options.planes:
             self.header = self.header._replace(is_converted=True)
 
-        height, width, channels = self.header.info.shape
-        if min(height, width, channels) < 1:
-            raise InputError(f"has no pixels (it is {width}x{height}, with {channels} channels)", "remove it")
+        shape = self.header.info.shape
+        if min(shape) < 1:
+            size = shown_size(shape[:-1])
+            raise InputError(f"has no pixels (it is {size}, with {shape[-1]} channels)", "remove it")
 
     def _choose_alpha(self, options: ReadOptions) -> None:
         """Drops the alpha if asked to, or else decides whether premultiplied colours are divided by it."""
@@ -90,7 +96,7 @@ class ImageFile:
         """Decides whether the colour profile is applied to the pixels, or passed on with them."""
         header = self.header
         info = header.info
-        channels = info.shape[2]
+        channels = info.shape[-1]
         profile = header.profile or options.profile
         if self._reader.has_inks:
             is_applied = (options.to_srgb or options.apply_inks) and colors.is_cmyk_profile(profile)
@@ -107,13 +113,15 @@ class ImageFile:
             self.header = header.with_channels(profile=header.profile)
 
     def pixels(self, shrink: int = 1) -> Array:
-        """Decodes the image into (height, width, channels). The array may be read-only.
+        """Decodes the image or the volume, with its channels last. The array may be read-only.
 
         If the header says `can_shrink`, a `shrink` of 2, 4 or 8 divides the sides, rounding up.
         """
         info = self.header.info
-        height, width, channels = info.shape
-        expected_shape = (-(-height // shrink), -(-width // shrink), channels)
+        expected_shape = info.shape
+        if shrink > 1:
+            height, width, channels = info.shape
+            expected_shape = (-(-height // shrink), -(-width // shrink), channels)
         self._check_length()
         with self._errors:
             pixels = self._reader.shrunk_pixels(shrink) if shrink > 1 else self._reader.pixels()
@@ -160,10 +168,26 @@ class ImageFile:
         with DecodingErrors(self._format.name, self._source):
             return self._reader.read_block(handle, top, left)
 
-    def _read_block(self, file: BinaryIO, top: int, left: int) -> Array:
+    def _read_block(self, file: BinaryIO, *corner: int) -> Array:
         source = ByteSource(file)
         with DecodingErrors(self._format.name, source):
-            return self._reader.read_block(source, top, left)
+            return self._reader.read_block(source, *corner)
+
+    @property
+    def block_size(self) -> Size:
+        return self._reader.block_size
+
+    def read_slices(self, file: BinaryIO, slices: slice, rows: slice) -> Array:
+        """Reads whole rows of a NIfTI or .npy volume from its newly opened file. It must have blocks."""
+        source = ByteSource(file)
+        with DecodingErrors(self._format.name, source):
+            return cast("RawVolumeReader", self._reader).read_slices(source, slices, rows)
+
+    def unpacked(self) -> bytes:
+        """Returns all of a NIfTI or .npy volume's file, in a form from which each slice is quick to read."""
+        self._check_length()
+        with self._errors:
+            return cast("RawVolumeReader", self._reader).unpacked()
 
     def whole(self) -> bytes:
         return self._source.whole()
@@ -182,20 +206,21 @@ class ImageFile:
 
     def check_size(self, max_pixels: int) -> None:
         """Refuses an image that has too many pixels to be decoded whole, or more than its file can hold."""
-        height, width, _ = self.header.info.shape
-        if height * width > max_pixels:
+        size = self.header.info.shape[:-1]
+        if prod(size) > max_pixels:
+            storage = "as a tiled TIFF" if len(size) == 2 else "uncompressed, and in C order"
             raise InputError(
-                f"is {width}x{height}, more than the {max_pixels:,} pixels that may be decoded whole",
-                "raise `input.max_pixels`, or store it as a tiled TIFF",
+                f"is {shown_size(size)}, more than the {max_pixels:,} pixels that may be decoded whole",
+                f"raise `input.max_pixels`, or store it {storage}",
             )
         self._check_length()
 
     def _check_length(self) -> None:
         """Refuses a file that is too short for its pixels, before any memory is taken for them."""
         if self._source.size < self.header.least_bytes:
-            height, width, _ = self.header.info.shape
+            size = shown_size(self.header.info.shape[:-1])
             with self._errors:
-                raise EOFError(f"its {self._source.size:,} bytes cannot hold {width}x{height} pixels")
+                raise EOFError(f"its {self._source.size:,} bytes cannot hold {size} pixels")
 
 
 def open_raster(
@@ -240,7 +265,7 @@ class Reader:
         """
         raise NotImplementedError
 
-    def read_block(self, source: "ByteSource", top: int, left: int) -> Array:
+    def read_block(self, source: "ByteSource", *corner: int) -> Array:
         """Decodes the block with that corner, cut at the image's edges. Threads may call this at once.
 
         Needed if the header says `has_blocks`.
@@ -269,7 +294,8 @@ class PathReader(Reader):
         """Returns a part of the image, as (height, width, channels)."""
         raise NotImplementedError
 
-    def read_block(self, source: Any, top: int, left: int) -> Array:
+    def read_block(self, source: Any, *corner: int) -> Array:
+        top, left = corner
         height, width, _ = self.header.info.shape
         rows, columns = self.block_size
         return self.read_window(source, top, left, min(rows, height - top), min(columns, width - left))
@@ -290,9 +316,20 @@ def format_of(source: "ByteSource") -> names.ImageFormat:
         if format.signature.match(signature):
             break
     else:
-        raise names.unknown_format_error(start)
+        return _nifti_format_of(source, start)
     if format is names.TIFF and names.unread_format_by_content(start):  # DICOM may start as a TIFF does
         raise names.unknown_format_error(start)
+    return format
+
+
+def _nifti_format_of(source: "ByteSource", start: bytes) -> names.ImageFormat:
+    format = names.nifti_format(source.at(0, min(source.size, names.NIFTI_SIGNATURE_BYTES)))
+    if not format:
+        raise names.unknown_format_error(start)
+    try:
+        require(format.extra, "is a NIfTI file, which")
+    except PipelineError as error:
+        raise AmbiguousInput.from_error(error) from None
     return format
 
 
@@ -338,6 +375,13 @@ class ByteSource:
         self._buffer = self._fetch(offset, min(READ_AHEAD, self.size - offset))
         self._buffer_start = offset
         return self._buffer[:count]
+
+    def view(self, offset: int, count: int) -> memoryview:
+        """As `at`, with no copy of bytes that are in memory."""
+        if len(self._buffer) < self.size:
+            return memoryview(self.at(offset, count))
+        self.require(offset + count)
+        return memoryview(self._buffer)[offset : offset + count]
 
     def whole(self) -> bytes:
         if len(self._buffer) == self.size:

@@ -64,7 +64,7 @@ def _with_crs(info: PictureInfo, wkt: str) -> PictureInfo:
     if geo.pixel_is_point:  # the new keys count from a pixel's corner
         y = AxisPlacement(0, -0.5, 1.0, 0.0, math.inf)
         x = AxisPlacement(1, -0.5, 1.0, 0.0, math.inf)
-        geo = replace(geo.placed(Placement(y, x)), rpcs=geo.rpcs)
+        geo = replace(geo.placed(Placement((y, x))), rpcs=geo.rpcs)
     return info._replace(geo=replace(geo, keys=crs.keys, key_numbers=crs.key_numbers, key_text=crs.key_text))
 
 

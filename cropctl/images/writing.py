@@ -8,7 +8,7 @@ from typing import Any, BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, PixelSize, Shape
+from cropctl.core.types import Array, DType, PixelSize, Shape, is_volume
 from cropctl.errors import ParameterError
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
@@ -237,9 +237,14 @@ def _with_packed_rows(pixels: Array) -> Array:
 
 def _checked_bands(bands: Iterable[Array], shape: Shape, dtype: DType) -> Iterator[Array]:
     """Checks the shape and dtype of each band. A wrong one would give a valid file with wrong pixels."""
-    height, width, channels = shape
-    for top, band in zip(range(0, height, BAND_ROWS), bands, strict=True):
-        expected = (min(BAND_ROWS, height - top), width, channels)
+    length, *across = shape
+    top = 0
+    for band in bands:
+        band_length = len(band) if is_volume(shape) else BAND_ROWS  # a slab may have any number of slices
+        expected = (min(band_length, length - top), *across)
         if band.shape != expected or band.dtype != dtype:
             raise ValueError(f"the band at row {top} is {band.dtype} {band.shape}, not {dtype} {expected}")
+        top += len(band)
         yield band
+    if top != length:
+        raise ValueError(f"the bands have {top} of {length} rows")

@@ -3,7 +3,7 @@
 The output is cut into cells, which are rectangles that the same tiles cover, and each cell is written once.
 So no accumulator the size of the image is needed, and a cell under a single tile is a plain copy. One kernel
 chooses among the tiles' pixels, and serves every dtype. The other averages them, and is compiled for each
-dtype.
+dtype. A volume is joined slice by slice.
 """
 
 from collections.abc import Sequence
@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from cropctl.core.dtypes import computable, limits, precise_enough
-from cropctl.core.types import Array, DType
+from cropctl.core.types import Array, DType, Size, is_volume
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.window import Indices
 from cropctl.kernels.compiling import RowKernel, helper, subroutine, template
@@ -30,78 +30,110 @@ from cropctl.kernels.memory import (
 
 # A row of the table of pieces: where its pixels are, its Spot on each axis, and where its weights are.
 ADDRESS = 0
-STRIDE = 1
-Y = 2
-X = 6
-Y_WEIGHTS = 10
-X_WEIGHTS = 11
-FIELDS = 12
+SLICE_STRIDE = 1
+STRIDE = 2
+Z = 3
+Y = 7
+X = 11
+Z_WEIGHTS = 15
+Y_WEIGHTS = 16
+X_WEIGHTS = 17
+FIELDS = 18
 START, STOP, TILE_START, TILE_LENGTH = range(4)  # within a Spot
+_ONE_SLICE = Spot(0, 1, 0, 1)
 
 STRIP = 32  # rows at a time, so that fresh pages of the output are filled while they are in the cache
 
 
-def blend(
-    pieces: Sequence[tuple[Array, Spot, Spot]], rule: Blend, fill: Array, out: Array, top: int, left: int
-) -> None:
-    """Writes into `out` the part of the joined image whose top left corner is (`top`, `left`).
+# MONAI's floor. Without one, the corners of a patch would weigh e^-24.
+_LEAST_GAUSSIAN_WEIGHT_IN_A_VOLUME = 1e-3
 
-    A piece is a tile's pixels, with their place on each axis. Where no piece lies, `fill` is written. Ties go
-    to the earlier piece.
+PlacedPixels = tuple[Array, tuple[Spot, ...]]  # a tile's pixels, with their place on each axis
+
+
+def blend(pieces: Sequence[PlacedPixels], rule: Blend, fill: Array, out: Array, corner: Size) -> None:
+    """Writes into `out` the part of the joined image or volume that starts at `corner`.
+
+    Where no piece lies, `fill` is written. Ties go to the earlier piece.
     """
     assert rule != "auto" and out.flags.c_contiguous
     averages = rule not in ("center", "vote") and _may_overlap(pieces)
     kernel_dtype = computable(out.dtype) if averages else out.dtype
     sum_dtype = precise_enough(kernel_dtype)
-    channels = out.shape[2]
+    table = _PieceTable(pieces, rule, kernel_dtype, out.shape[-1], corner)
+    fill_row = np.broadcast_to(fill, out.shape[-2:]).astype(kernel_dtype, order="C").view(np.uint8)
+    has_floor = rule == "gaussian" and is_volume(out.shape)
+    least_weight = _LEAST_GAUSSIAN_WEIGHT_IN_A_VOLUME if has_floor else 0
+    bounds = np.array((*limits(out.dtype), least_weight), sum_dtype)
 
-    held = []  # the table has only addresses, so this keeps the arrays that are made here alive
+    for z, image in enumerate(out if is_volume(out.shape) else [out]):
+        rows = table.in_slice(z)
+        if not averages:
+            _CHOOSE("bytes", len(image), image.nbytes, rows, fill_row, rule == "vote", image.view(np.uint8))
+            continue
+        result = image if kernel_dtype == out.dtype else np.empty(image.shape, kernel_dtype)
+        _AVERAGE(kernel_dtype.name, len(image), image.nbytes, rows, fill_row, bounds, result)
+        if result is not image:
+            image[...] = result
 
-    @cache
-    def address_of_weights(length: int, repeats: int) -> int:
-        weights = _weights(rule, length, repeats, sum_dtype)
-        held.append(weights)
-        return address_of(weights)
 
-    rows = []
-    for pixels, y, x in pieces:
-        expected_shape = (y.stop - y.start, x.stop - x.start, channels)
-        if pixels.shape != expected_shape or not _in_tile(y) or not _in_tile(x):
-            raise IndexError(f"a piece of shape {pixels.shape} does not fill {y} and {x}")
-        if pixels.dtype != kernel_dtype or not pixels[0].flags.c_contiguous:
-            pixels = np.ascontiguousarray(pixels, kernel_dtype)
-            held.append(pixels)
-        y_weights = address_of_weights(y.tile_length, 1)
-        x_weights = address_of_weights(x.tile_length, channels)
-        rows.append((address_of(pixels), pixels.strides[0], *y, *x, y_weights, x_weights))
-    table = np.array(rows, np.int64).reshape(-1, FIELDS)
-    table[:, Y : Y + TILE_LENGTH] -= top
-    table[:, X : X + TILE_LENGTH] -= left
+class _PieceTable:
+    """The table of pieces that the kernels read. A flat tile is a patch of one slice."""
 
-    fill_row = np.broadcast_to(fill, out.shape[1:]).astype(kernel_dtype, order="C").view(np.uint8)
-    if not averages:
-        _CHOOSE("bytes", len(out), out.nbytes, table, fill_row, rule == "vote", out.view(np.uint8))
-        return
-    result = out if kernel_dtype == out.dtype else np.empty(out.shape, kernel_dtype)
-    bounds = np.array(limits(out.dtype), sum_dtype)
-    _AVERAGE(kernel_dtype.name, len(out), out.nbytes, table, fill_row, bounds, result)
-    if result is not out:
-        out[...] = result
+    def __init__(
+        self, pieces: Sequence[PlacedPixels], rule: Blend, dtype: DType, channels: int, corner: Size
+    ) -> None:
+        held: list[Array] = []
+        self._held = held  # the table has only addresses, so this keeps new arrays alive
+        sum_dtype = precise_enough(dtype)
+
+        @cache
+        def address_of_weights(length: int, repeats: int) -> int:
+            weights = _weights(rule, length, repeats, sum_dtype)
+            held.append(weights)
+            return address_of(weights)
+
+        rows = []
+        for pixels, spots in pieces:
+            expected_shape = (*[spot.stop - spot.start for spot in spots], channels)
+            if pixels.shape != expected_shape or not all(map(_in_tile, spots)):
+                raise IndexError(f"a piece of shape {pixels.shape} does not fill {spots}")
+            if len(spots) == 2:
+                pixels = pixels[None]
+                spots = (_ONE_SLICE, *spots)
+            if pixels.dtype != dtype or not pixels[0, 0].flags.c_contiguous:
+                pixels = np.ascontiguousarray(pixels, dtype)
+                held.append(pixels)
+            z, y, x = spots
+            weights = (
+                address_of_weights(z.tile_length, 1),
+                address_of_weights(y.tile_length, 1),
+                address_of_weights(x.tile_length, channels),
+            )
+            rows.append((address_of(pixels), *pixels.strides[:2], *z, *y, *x, *weights))
+        self._rows = np.array(rows, np.int64).reshape(-1, FIELDS)
+        for axis, start in zip((Z, Y, X)[-len(corner) :], corner, strict=True):
+            self._rows[:, axis : axis + TILE_LENGTH] -= start
+
+    def in_slice(self, z: int) -> Indices:
+        """Returns the rows of the pieces that lie in a slice, with that slice as their number 0."""
+        rows = self._rows[(self._rows[:, Z + START] <= z) & (z < self._rows[:, Z + STOP])]
+        rows[:, Z : Z + TILE_LENGTH] -= z
+        rows[:, ADDRESS] -= rows[:, Z + START] * rows[:, SLICE_STRIDE]
+        return rows
 
 
 def _in_tile(spot: Spot) -> bool:
     return spot.tile_start <= spot.start and spot.stop <= spot.tile_start + spot.tile_length
 
 
-def _may_overlap(pieces: Sequence[tuple[Array, Spot, Spot]]) -> bool:
+def _may_overlap(pieces: Sequence[PlacedPixels]) -> bool:
     """Returns False for a plain grid, which is then copied without compiling a kernel for its dtype."""
-    places = {(y, x) for _, y, x in pieces}
+    places = {spots for _, spots in pieces}
     if len(places) < len(pieces):
         return True
-    rows = {y for y, _ in places}
-    columns = {x for _, x in places}
-    for spots in (rows, columns):
-        for earlier, later in pairwise(sorted(spots)):
+    for spots_on_axis in zip(*places, strict=True):
+        for earlier, later in pairwise(sorted(set(spots_on_axis))):
             if earlier.stop > later.start:
                 return True
     return False
@@ -192,9 +224,10 @@ def _walk_cells(
 @helper
 def _distance(cell: Indices, k: int, y: int, x: int) -> int:
     """Returns the squared distance of (y, x) from the centre of tile `k`, in half pixels."""
+    deep = 1 - 2 * cell[k, Z + TILE_START] - cell[k, Z + TILE_LENGTH]
     down = 2 * (y - cell[k, Y + TILE_START]) + 1 - cell[k, Y + TILE_LENGTH]
     across = 2 * (x - cell[k, X + TILE_START]) + 1 - cell[k, X + TILE_LENGTH]
-    distance: int = down * down + across * across
+    distance: int = deep * deep + down * down + across * across
     return distance
 
 
@@ -249,14 +282,16 @@ def _choose_rows(first: int, stop: int, pieces: Indices, fill_row: Array, by_vot
 def _weights_at(cell: Indices, k: int, y: int, element: int, channels: int, like: Array) -> tuple[Any, Any]:
     """Returns a piece's weight for row `y`, and a pointer to its weights along the row from `element` on."""
     across = cell[k, X_WEIGHTS] + (element - cell[k, X + TILE_START] * channels) * like.itemsize
+    deep = pointer_to(cell[k, Z_WEIGHTS], like)[-cell[k, Z + TILE_START]]
     down = pointer_to(cell[k, Y_WEIGHTS], like)[y - cell[k, Y + TILE_START]]
-    return down, pointer_to(across, like)
+    return deep * down, pointer_to(across, like)
 
 
 @helper
 def _average(cell: Indices, count: int, y: int, left: int, right: int, target: int, settings: Any) -> None:
     """Writes one row of a cell as the weighted mean of its tiles."""
     scratch, bounds, out = settings
+    least_weight = bounds[2]
     channels = out.shape[2]
     length = (right - left) * channels
     pixel = channels * out.itemsize
@@ -268,7 +303,7 @@ def _average(cell: Indices, count: int, y: int, left: int, right: int, target: i
     for k in range(count):
         down, across = _weights_at(cell, k, y, left * channels, channels, scratch)
         for i in range(length):
-            shares[i] += down * across[i]
+            shares[i] += max(down * across[i], least_weight)
     for i in range(length):
         shares[i] = np.float32(1) / shares[i]  # first, so that the largest floats do not overflow
     first = pointer_to(_address(cell, np.int64(0), y, left, pixel), out)
@@ -278,7 +313,7 @@ def _average(cell: Indices, count: int, y: int, left: int, right: int, target: i
         if k > 1:
             fetch(_address(cell, k, y + 1, left, pixel), length * out.itemsize)
         for i in range(length):
-            means[i] += down * across[i] * shares[i] * values[i]
+            means[i] += max(down * across[i], least_weight) * shares[i] * values[i]
             differs[i] += values[i] != first[i]
     written = pointer_to(target, out)
     store_rounded(means, written, length, bounds, out)

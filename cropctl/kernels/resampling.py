@@ -5,13 +5,14 @@ it is in integers. The horizontal pass then keeps a pixel's channels in one regi
 """
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
 
 from cropctl.core.dtypes import computable, limits, precise_enough, round_to
 from cropctl.core.types import Array, DType
-from cropctl.geometry.filters import Taps
+from cropctl.geometry.filters import Taps, taps_for
 from cropctl.geometry.window import Indices
 from cropctl.kernels import compiling
 from cropctl.kernels.compiling import RowKernel, helper
@@ -31,8 +32,12 @@ ROW_LANES = 64
 PIXEL_LANES = 4
 
 
-def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None) -> Array:
-    """Resizes an (H, W, C) array. A crop of a larger array is read in place."""
+def resample(source: Array, taps: Sequence[Taps], out: Array | None = None) -> Array:
+    """Resizes an image or a volume, by the taps of each axis. A crop of a larger array is read in place."""
+    if len(taps) == 3:
+        assert out is None
+        return _resample_volume(source, *taps)
+    rows, columns = taps
     height, width, channels = source.shape
     if rows.reach > height or columns.reach > width:  # kernels check no bounds
         raise IndexError(f"taps reach past an array of shape {source.shape}")
@@ -70,6 +75,18 @@ def resample(source: Array, rows: Taps, columns: Taps, out: Array | None = None)
     if result is not out:
         out[...] = round_to(result, out.dtype)
     return out
+
+
+def _resample_volume(source: Array, slices: Taps, rows: Taps, columns: Taps) -> Array:
+    """Resizes in two passes of the kernel, and rounds only after both."""
+    depth, height, width, channels = source.shape
+    floats = source.astype(precise_enough(source.dtype), copy=False)
+    # The first pass takes the slices for rows, and each row for one pixel of many channels.
+    resized_but_width = resample(floats.reshape(depth, height, width * channels), (slices, rows))
+    all_rows = resized_but_width.reshape(-1, width, channels)
+    unchanged = taps_for(len(all_rows), len(all_rows), "box")
+    result = resample(all_rows, (unchanged, columns))
+    return round_to(result, source.dtype).reshape(len(slices.starts), len(rows.starts), -1, channels)
 
 
 @cache

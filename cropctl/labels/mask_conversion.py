@@ -68,9 +68,10 @@ class PaintedMask:
         self._bounds = np.stack([left, top, right, bottom], axis=1)
         self._index = BoxIndex(self._bounds)
 
-    def read(self, rows: slice, columns: slice) -> Array:
+    def read(self, *region: slice) -> Array:
         from cropctl.kernels.polygons import paint
 
+        rows, columns = region
         parts = self._parts_in(Box(columns.start, rows.start, columns.stop, rows.stop))
         out = self._blank(rows, columns)
         paint(self._edges, self._starts, self._bounds, self._values, parts, rows.start, columns.start, out)

@@ -13,7 +13,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Region
 from cropctl.plan.render import Recipe, Renderer, Stage
 from cropctl.steps.operations import BatchFunction
 
@@ -46,11 +46,11 @@ class Called(Stage):
     def shrink_on_load(self) -> int:
         return self.input.stage.shrink_on_load()
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, renderer: Renderer, region: Region) -> Array:
         result = renderer.call_results.get(self)
         if result is None:
             (result,) = _run_batch([(renderer, self)])
-        return result[rows, columns]
+        return result[region]
 
 
 # One batch may hold samples of several sources, so each recipe or call goes with its source's renderer.
@@ -116,7 +116,7 @@ def _run_batch(batch: Sequence[_WantedCall]) -> list[Array]:
 
 
 def _stacked(wanted: Sequence[Wanted]) -> Array:
-    """Renders recipes of one shape and dtype into a new (N, H, W, C) array."""
+    """Renders recipes of one shape and dtype into one new array."""
     _, first = wanted[0]
     stacked = np.empty((len(wanted), *first.shape), first.dtype)
     for picture, (renderer, recipe) in zip(stacked, wanted, strict=True):

@@ -89,7 +89,7 @@ class BlendedClasses(Blended):
             return
         numbers = numbers[:ENOUGH_CONTACTS]
         layout = TileLayout([self.pieces[number] for number in numbers])
-        tiles = [numbered(held[number].pixels) for number in numbers]
+        tiles = [numbered(held[number].pixels[:]) for number in numbers]
         for position, tile in enumerate(tiles):
             for contact in layout.contacts(position):
                 neighbour = tiles[contact.second]

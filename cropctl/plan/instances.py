@@ -15,11 +15,11 @@ from typing import NamedTuple
 import numpy as np
 from isal import isal_zlib
 
-from cropctl.core.types import Array, DType
+from cropctl.core.types import Array, DType, Region
 from cropctl.errors import InputError
 from cropctl.plan.calls import batch_size_of, in_batches, render_together
 from cropctl.plan.join_stages import Piece
-from cropctl.plan.overlaps import Meetings, Rectangle, TileLayout, count_regions, numbered
+from cropctl.plan.overlaps import Extent, Meetings, TileLayout, count_regions, neighbours, numbered
 from cropctl.plan.render import Renderer, Stage
 from cropctl.storage.streams import TemporaryBytes
 
@@ -38,9 +38,9 @@ class Instances(Stage):
     key: str  # of the image, for messages
     works_in_bands = True
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, renderer: Renderer, region: Region) -> Array:
         layout, tiles, objects = renderer.memo.get(self, partial(self._find_objects, renderer))
-        window = Rectangle(rows.start, columns.start, rows.stop, columns.stop)
+        window = Extent.of(region)
         parts = {}
         out = np.full(window.shape, self.fill[0], self.dtype)
         for number in layout.near(window):
@@ -82,9 +82,13 @@ class Instances(Stage):
                 area = layout.areas[number]
                 tile = numbered(pixels)
                 if not tile:
+                    *depth, top, left = area.starts
+                    place = f"row {top} and column {left}"
+                    if depth:
+                        place = f"slice {depth[0]}, {place}"
                     raise InputError(
-                        f"the prediction for {renderer.key_prefix}{self.key} at row {area.top} and column "
-                        f"{area.left} has values that are not whole numbers",
+                        f"the prediction for {renderer.key_prefix}{self.key} at {place} has values that are "
+                        "not whole numbers",
                         "for --instances, save each object's id and not the model's scores",
                     )
                 tiles.append(_Tile(tile.numbers, layout.core(number, area), spool))
@@ -125,8 +129,8 @@ class _Tile:
         self.is_plain_mask = self.has_one_id and count_regions(numbers) >= _REGIONS_OF_A_PLAIN_MASK
 
         self._is_cut = np.zeros(len(self.areas), bool)
-        for border in numbers[0], numbers[-1], numbers[:, 0], numbers[:, -1]:
-            self._is_cut[border] = True
+        for axis in range(numbers.ndim):
+            self._is_cut[numbers.take((0, -1), axis)] = True
         self._is_cut[0] = False
         self._touching = set(_touching_pairs(numbers * self._is_cut[numbers]))
 
@@ -138,7 +142,8 @@ class _Tile:
 
 def _touching_pairs(numbers: Array) -> Iterator[tuple[int, int]]:
     """Yields the objects that lie side by side, the lower number first."""
-    for before, after in (numbers[:-1], numbers[1:]), (numbers[:, :-1], numbers[:, 1:]):
+    for axis in range(numbers.ndim):
+        before, after = neighbours(numbers, axis)
         touch = (before != after) & (before > 0) & (after > 0)
         pairs = np.sort([before[touch], after[touch]], axis=0)
         yield from zip(*pairs.tolist(), strict=True)

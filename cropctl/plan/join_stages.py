@@ -6,74 +6,146 @@ from collections import deque
 from dataclasses import dataclass
 from functools import partial
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
 from cropctl import kernels
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Region, Size, as_one_image, is_volume
 from cropctl.geometry.provenance import Blend, Spot
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 from cropctl.plan.calls import batch_size_of, hold_calls, in_batches, render_together
-from cropctl.plan.render import Recipe, Renderer, Stage, bands_of, length_of
+from cropctl.plan.render import (
+    KEPT_BYTES,
+    Loaded,
+    Recipe,
+    Renderer,
+    Stage,
+    bands_of,
+    length_of,
+    size_of_region,
+)
+from cropctl.storage.streams import TemporaryBytes
+
+if TYPE_CHECKING:
+    from cropctl.kernels.blending import PlacedPixels
 
 _SCORE_BYTES_AT_ONCE = 4 << 20  # for one thread
-_TILE_BYTES_AT_ONCE = 512 << 10  # for one thread
+_TILE_BYTES_AT_ONCE = 512 << 10  # likewise
+_BLENDED_BYTES_AT_ONCE = 8 << 20  # likewise
 
 
 class Piece(NamedTuple):
-    """A tile's real pixels, and where they go in the image."""
+    """A tile's real pixels, and where they go on each axis of the image."""
 
     recipe: Recipe
-    y: Spot
-    x: Spot
+    spots: tuple[Spot, ...]
+
+    @property
+    def is_read_by_window(self) -> bool:
+        """True if a part of it costs no more than its share, so that none need be held."""
+        stage = self.recipe.stage
+        return isinstance(stage, Loaded) and stage.windowed
 
 
-class _RenderedPiece(NamedTuple):
-    pixels: Array
-    y: Spot
-    x: Spot
+class _SpooledPatch:
+    """A patch in a temporary file. Slicing it reads those slices."""
+
+    nbytes = 0  # in memory
+
+    def __init__(self, pixels: Array, file: TemporaryBytes) -> None:
+        self._file = file
+        self._offset = file.append(pixels.tobytes())
+        self._shape = pixels.shape
+        self._dtype = pixels.dtype
+
+    def __getitem__(self, slices: slice) -> Array:
+        first, stop, _ = slices.indices(self._shape[0])
+        slice_bytes = math.prod(self._shape[1:]) * self._dtype.itemsize
+        data = self._file.read(self._offset + first * slice_bytes, (stop - first) * slice_bytes)
+        return np.frombuffer(data, self._dtype).reshape(-1, *self._shape[1:])
 
 
-HeldPieces = dict[int, _RenderedPiece]  # by their positions in `Blended.pieces`
+class _HeldPiece(NamedTuple):
+    pixels: Array | _SpooledPatch
+    spots: tuple[Spot, ...]
+
+    def within(self, band: slice) -> tuple[Array, tuple[Spot, ...]]:
+        """Returns its pixels in a band of the image's rows or slices, with their place."""
+        spot, *across = self.spots
+        part = _part_of(spot, band)
+        return self.pixels[part.start - spot.start : part.stop - spot.start], (part, *across)
+
+
+HeldPieces = dict[int, _HeldPiece]  # by their positions in `Blended.pieces`
 
 
 @dataclass(eq=False)
 class Blended(Stage):
-    """Tiles laid side by side, with their overlaps settled by `rule` and any gaps filled."""
+    """Tiles laid side by side, with their overlaps settled by `rule` and any gaps filled.
+
+    It works in bands along the first axis. What is said here of rows holds for the slices of a volume.
+    """
 
     pieces: list[Piece]  # row by row
     rule: Blend
     fill: Array
     works_in_bands = True
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, renderer: Renderer, region: Region) -> Array:
         """Works down the image, holding only the tiles that the current rows lie in."""
-        out = np.empty((length_of(rows), length_of(columns), self.shape[2]), self.dtype)
+        rows, *across = region
+        out = np.empty((*size_of_region(region), self.shape[-1]), self.dtype)
         # Here and below, a piece is known by its number: its position in `pieces`.
-        in_columns = [number for number, piece in enumerate(self.pieces) if _meets(piece.x, columns)]
-        in_window = [number for number in in_columns if _meets(self.pieces[number].y, rows)]
-        waiting = deque(sorted(in_window, key=lambda number: self.pieces[number].y.start))
+        in_columns = []
+        for number, piece in enumerate(self.pieces):
+            if all(map(_meets, piece.spots[1:], across)):
+                in_columns.append(number)
+        row_spots = {number: self.pieces[number].spots[0] for number in in_columns}
+        in_window = [number for number in in_columns if _meets(row_spots[number], rows)]
+        waiting = deque(sorted(in_window, key=lambda number: row_spots[number].start))
 
         band_edges = {rows.start, rows.stop}  # a new band starts wherever a piece does
         for number in in_window:
-            band_edges.add(max(self.pieces[number].y.start, rows.start))
+            band_edges.add(max(row_spots[number].start, rows.start))
 
         held: HeldPieces = renderer.carried.pop(self, {})
         in_band: list[int] = []
         for top, bottom in pairwise(sorted(band_edges)):
-            while waiting and self.pieces[waiting[0]].y.start < bottom:
+            while waiting and row_spots[waiting[0]].start < bottom:
                 in_band.append(waiting.popleft())
-            in_band = sorted(number for number in in_band if self.pieces[number].y.stop > top)
-            if in_band:
+            in_band = sorted(number for number in in_band if row_spots[number].stop > top)
+            band = (slice(top, bottom), *across)
+            if all(self.pieces[number].is_read_by_window for number in in_band):
+                placed = list(renderer.map(partial(self._read_part, renderer, band), in_band))
+            else:
                 self._update_held(renderer, held, in_band, in_columns, top)
-            band = out[top - rows.start : bottom - rows.start]
-            kernels.blend([held[n] for n in in_band], self.rule, self.fill, band, top, columns.start)
+                placed = [held[number].within(band[0]) for number in in_band]
+            self._blend(renderer, placed, band, out[top - rows.start : bottom - rows.start])
 
         # The next window is most likely the one below.
-        renderer.carried[self] = {number: piece for number, piece in held.items() if piece.y.stop > rows.stop}
+        renderer.carried[self] = {n: piece for n, piece in held.items() if piece.spots[0].stop > rows.stop}
         return out
+
+    def _blend(self, renderer: Renderer, placed: "list[PlacedPixels]", band: Region, out: Array) -> None:
+        top, *corner = (part.start for part in band)
+
+        def blend_rows(rows: slice) -> None:
+            kernels.blend(placed, self.rule, self.fill, out[rows], (top + rows.start, *corner))
+
+        rows_at_once = len(out)
+        if is_volume(self.shape):  # threads share its slices
+            rows_at_once = _BLENDED_BYTES_AT_ONCE // out[0].nbytes
+        list(renderer.map(blend_rows, bands_of(slice(0, len(out)), rows_at_once)))
+
+    def _read_part(self, renderer: Renderer, band: Region, number: int) -> "PlacedPixels":
+        recipe, spots = self.pieces[number]
+        parts = tuple(map(_part_of, spots, band))
+        in_piece = []
+        for spot, part in zip(spots, parts, strict=True):
+            in_piece.append(slice(part.start - spot.start, part.stop - spot.start))
+        return renderer.render(recipe, *in_piece), parts
 
     def _update_held(
         self, renderer: Renderer, held: HeldPieces, in_band: list[int], in_columns: list[int], top: int
@@ -88,7 +160,7 @@ class Blended(Stage):
         for number in held.keys() - {*in_band, *ahead}:
             del held[number]
 
-        missing = [number for number in in_band if number not in held or held[number].y.start > top]
+        missing = [number for number in in_band if number not in held or held[number].spots[0].start > top]
         if not missing:
             return
         if sum(piece.pixels.nbytes for piece in held.values()) > 2 * renderer.window_bytes:
@@ -106,57 +178,70 @@ class Blended(Stage):
             # Small tiles are mostly Python, which threads cannot share, so they go to one thread in bulk.
             batch_size = max(_TILE_BYTES_AT_ONCE // first.nbytes, 1)
         recipes = [self.pieces[number].recipe for number in numbers]
+        spool = None
+        if is_volume(self.shape) and len(numbers) * first.nbytes > KEPT_BYTES:  # a whole layer of patches
+            spool = TemporaryBytes()
         rendered = renderer.map(partial(render_together, renderer), in_batches(recipes, batch_size))
         for batch, arrays in zip(in_batches(numbers, batch_size), rendered, strict=True):
             for number, pixels in zip(batch, arrays, strict=True):
-                piece = self.pieces[number]
-                held[number] = _RenderedPiece(pixels, piece.y, piece.x)
+                kept = _SpooledPatch(pixels, spool) if spool else pixels
+                held[number] = _HeldPiece(kept, self.pieces[number].spots)
 
 
 def _meets(spot: Spot, part: slice) -> bool:
     return bool(spot.start < part.stop and part.start < spot.stop)
 
 
+def _part_of(spot: Spot, part: slice) -> Spot:
+    return Spot(max(spot.start, part.start), min(spot.stop, part.stop), spot.tile_start, spot.tile_length)
+
+
 def _drop_rows_above(top: int, held: HeldPieces) -> None:
     """Saves memory in a wide image, by keeping only the overlap of the pieces that are mostly done."""
-    for number, (pixels, y, x) in held.items():
-        rows_done = top - y.start
-        if rows_done > len(pixels) // 2:
-            held[number] = _RenderedPiece(pixels[rows_done:].copy(), y._replace(start=top), x)
+    for number, piece in held.items():
+        rows = piece.spots[0]
+        if piece.pixels.nbytes and top - rows.start > (rows.stop - rows.start) // 2:
+            pixels, spots = piece.within(slice(top, rows.stop))
+            held[number] = _HeldPiece(pixels.copy(), spots)
 
 
 @dataclass(eq=False)
 class Interleaved(Stage):
     """Space-to-batch phases, woven back into one image.
 
-    `phases[i, j]` holds the cells `[i::block height, j::block width]`. A cell is `scale` pixels square.
+    `phases[i, j]` holds the cells `[i::block height, j::block width]`, and likewise with a depth. A cell is
+    `scale` pixels on each side.
     """
 
-    phases: dict[tuple[int, int], Recipe]
-    block: tuple[int, int]
+    phases: dict[tuple[int, ...], Recipe]
+    block: Size
     scale: int
     fill: Array
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        block_height, block_width = self.block
-        phase_rows, row_window = self._whole_blocks(rows, block_height)
-        phase_columns, column_window = self._whole_blocks(columns, block_width)
-        height = length_of(phase_rows)
-        width = length_of(phase_columns)
-        stack = np.empty((block_height, block_width, height, width, self.shape[2]), self.dtype)
-        if len(self.phases) < block_height * block_width:
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        in_phase, windows = zip(*map(self._whole_blocks, region, self.block), strict=True)
+        phase_size = size_of_region(in_phase)
+        stack = np.empty((*self.block, *phase_size, self.shape[-1]), self.dtype)
+        if len(self.phases) < math.prod(self.block):
             stack[...] = self.fill
 
+        def render_phase(recipe: Recipe) -> Array:
+            return renderer.render(recipe, *in_phase)
+
         renderer.once(self, partial(hold_calls, renderer, self.phases.values()))  # each window needs them all
-        render_phase = partial(renderer.render, rows=phase_rows, columns=phase_columns)
         for phase, pixels in zip(self.phases, renderer.map(render_phase, self.phases.values()), strict=True):
             stack[phase] = pixels
 
-        scale = self.scale
-        stack = stack.reshape(block_height, block_width, height // scale, scale, width // scale, scale, -1)
-        # The image's rows count through the blocks, the phases in a block, and the pixels in a cell.
-        woven = View.merging(stack.shape, [(2, 0, 3), (4, 1, 5), (6,)])
-        return kernels.gather(stack, woven.take({0: row_window, 1: column_window}))
+        # Each of the image's axes counts through the blocks, the phases in a block, and the pixels in a cell.
+        shape = list(self.block)
+        groups: list[tuple[int, ...]] = []
+        for phase_axis, length in enumerate(phase_size):
+            block_axis = len(shape)
+            shape += [length // self.scale, self.scale]
+            groups.append((block_axis, phase_axis, block_axis + 1))
+        stack = stack.reshape(*shape, -1)
+        woven = View.merging(stack.shape, [*groups, (len(shape),)])
+        return kernels.gather(stack, woven.take(dict(enumerate(windows))))
 
     def _whole_blocks(self, wanted: slice, block_side: int) -> tuple[slice, Window]:
         """Finds the blocks that hold the `wanted` pixels of one axis.
@@ -179,17 +264,18 @@ class Decided(Stage):
     covered: Recipe | None  # 0 where no tile lies
     fill: Array  # the result there
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        row_bytes = length_of(columns) * self.input.shape[2] * self.input.dtype.itemsize
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        rows, *across = region
+        row_bytes = math.prod(size_of_region(region[1:])) * self.input.shape[-1] * self.input.dtype.itemsize
         bands: list[Array] = []
         for band in bands_of(rows, renderer.window_bytes // 2 // row_bytes):
-            scores = renderer.render(self.input, band, columns)
+            scores = as_one_image(renderer.render(self.input, band, *across))
             parts = math.ceil(scores.nbytes / _SCORE_BYTES_AT_ONCE)
             bands += renderer.map(self._decide, np.array_split(scores, parts))
-        classes = np.concatenate(bands)
+        classes = np.concatenate(bands).reshape(*size_of_region(region), -1)
         if not self.covered:
             return classes
-        return np.where(renderer.render(self.covered, rows, columns), classes, self.fill)
+        return np.where(renderer.render(self.covered, *region), classes, self.fill)
 
     def _decide(self, scores: Array) -> Array:
         if self.threshold is None:
@@ -203,8 +289,8 @@ class Restacked(Stage):
 
     planes: list[Recipe]
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        return np.concatenate([renderer.render(plane, rows, columns) for plane in self.planes], axis=2)
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        return np.concatenate([renderer.render(plane, *region) for plane in self.planes], axis=2)
 
 
 @dataclass(eq=False)
@@ -213,5 +299,5 @@ class Constant(Stage):
 
     value: float
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        return np.full((length_of(rows), length_of(columns), self.shape[2]), self.value, self.dtype)
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        return np.full((*size_of_region(region), self.shape[-1]), self.value, self.dtype)

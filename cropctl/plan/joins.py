@@ -81,7 +81,7 @@ def pieces_of(tiles: Sequence[_Tile], scale: int, filter: Filter) -> list[Piece]
         piece = _piece_of(recipe, provenance, scale, filter)
         if piece:
             pieces.append(piece)
-    return sorted(pieces, key=lambda piece: (piece.y.tile_start, piece.x.tile_start))
+    return sorted(pieces, key=lambda piece: [spot.tile_start for spot in piece.spots])
 
 
 class _Joiner:
@@ -112,10 +112,9 @@ class _Joiner:
 
     def _join_layer(self, layer: Layer, frame: Frame, tiles: list[_Tile]) -> Layer:
         """Joins one picture of all the tiles. `layer` is that picture of the first tile."""
-        height = frame.size[0] * layer.info.scale
-        width = frame.size[1] * layer.info.scale
-        check_size(height, width)
-        shape = height, width, layer.recipe.shape[2]
+        size = [side * layer.info.scale for side in frame.size]
+        check_size(*size)
+        shape = (*size, layer.recipe.shape[-1])
         if self._step.instances and layer.info.role == "image":
             if frame.is_interleaved:
                 raise ParameterError("`instances` cannot join interleaved tiles", "cut them with `tile`")
@@ -144,36 +143,34 @@ class _Joiner:
         filter = self._filter_for(layer)
         fill = self._fill_for(layer, frame.fill)
         phases = {}
-        block = (1, 1)
+        block = (1,) * len(frame.size)
         for recipe, provenance in tiles:
-            rows, columns = provenance.cuts[-1].windows
-            block = rows.step, columns.step
+            cut_windows = provenance.cuts[-1].windows
+            block = tuple(window.step for window in cut_windows)
             restored = recipes.restored(recipe, provenance.in_tile.magnified(scale), filter)
             if not restored:
                 continue
-            real_pixels, (covered_rows, covered_columns) = restored
-            windows = {
-                0: _aligned_phase(rows, covered_rows, frame.size[0], scale),
-                1: _aligned_phase(columns, covered_columns, frame.size[1], scale),
-            }
-            phase = rows.start % rows.step, columns.start % columns.step
+            real_pixels, covered = restored
+            windows = {}
+            for axis, cut in enumerate(cut_windows):
+                windows[axis] = _aligned_phase(cut, covered[axis], frame.size[axis], scale)
+            phase = tuple(cut.start % cut.step for cut in cut_windows)
             phases[phase] = real_pixels._replace(view=real_pixels.view.take(windows, fill))
         return Interleaved(shape, layer.recipe.dtype, phases, block, scale, fill)
 
     def renumbered(self, sample: SamplePlan) -> SamplePlan:
         """Treats the instances of a whole image as those of its only tile."""
         image, *companions = sample.layers
-        height, width, _ = sample.shape
-        whole = Piece(image.recipe, Spot(0, height, 0, height), Spot(0, width, 0, width))
+        whole = Piece(image.recipe, tuple(Spot(0, side, 0, side) for side in sample.shape[:-1]))
         instances = self._instances(sample.shape, image, sample.key, [] if sample.absent else [whole])
         return sample._replace(layers=(instances, *companions))
 
     def _instances(self, shape: Shape, layer: Layer, key: str, pieces: list[Piece]) -> Layer:
         from cropctl.plan.instances import Instances  # it brings the libraries of geometry
 
-        if shape[2] != 1:
+        if shape[-1] != 1:
             raise ParameterError(
-                f"`instances` needs one channel of ids, but the predictions have {shape[2]}",
+                f"`instances` needs one channel of ids, but the predictions have {shape[-1]}",
                 "save each tile's objects as the numbers 1, 2 and so on, with 0 for the background",
             )
         fill = fill_values(self._step.fill or 0, INSTANCE_DTYPE, 1)
@@ -207,12 +204,12 @@ class _Joiner:
     def _decided(self, scores: Layer, coverage: Recipe | None) -> Layer:
         """Returns the mask of classes that `argmax` or `threshold` makes of the scores."""
         step = self._step
-        height, width, channels = scores.recipe.shape
+        *size, channels = scores.recipe.shape
         if not step.argmax:
-            shape = height, width, channels
+            shape = (*size, channels)
             largest_class = 1
         elif channels > 1:
-            shape = height, width, 1
+            shape = (*size, 1)
             largest_class = channels - 1
         else:
             raise ParameterError(
@@ -222,21 +219,22 @@ class _Joiner:
         dtype = np.min_scalar_type(largest_class)
         fill = fill_values(step.fill or 0, dtype, 1)
         stage = Decided(shape, dtype, scores.recipe, step.threshold, coverage, fill)
-        info = scores.info._replace(is_mask=True)
+        info = scores.info._replace(is_mask=True, fill=None)
         return Layer(info, Recipe.of(stage), scores.changes._replace(kept_channels=None))
 
     def _laid_in_source(self, layer: Layer, provenance: Provenance) -> Layer:
         """Lays the layer where it came from in the upright source, with the fill around it."""
         provenance = provenance.magnified(layer.info.scale)
-        height, width = provenance.source_size
+        size = provenance.source_size
         restored = recipes.restored(layer.recipe, provenance.placement, self._filter_for(layer))
         if restored:
-            recipe, (rows, columns) = restored
-            top, left = rows.start, columns.start
+            recipe, covered = restored
+            corner = tuple(part.start for part in covered)
         else:  # with no real pixel, the sample is put just outside
             recipe = layer.recipe
-            top, left = height, width
-        view = recipe.view.take({0: Window(-top, height), 1: Window(-left, width)}, self._fill_for(layer))
+            corner = size
+        windows = {axis: Window(-corner[axis], side) for axis, side in enumerate(size)}
+        view = recipe.view.take(windows, self._fill_for(layer))
         return layer._replace(recipe=recipe._replace(view=view))
 
     # --- How each kind of picture is treated ---
@@ -249,7 +247,7 @@ class _Joiner:
             return True
         if not self._is_predicted(layer) or self._step.threshold is not None:
             return False
-        return looks_like_ids(layer.recipe.shape[2], layer.recipe.dtype)
+        return looks_like_ids(layer.recipe.shape[-1], layer.recipe.dtype)
 
     def _filter_for(self, layer: Layer) -> Filter:
         """Returns the filter with which to undo a resize."""
@@ -265,15 +263,14 @@ class _Joiner:
             return recipes.fill_for(layer.recipe, (0,))  # all channels equal, so class 0
         if not (self._step.fill or self._is_predicted(layer)):
             with suppress(ParameterError):  # a later `convert` may have left the tiling's fill no meaning
-                return recipes.fill_for(layer.recipe, tiling_fill)
+                return recipes.fill_for(layer.recipe, tiling_fill or layer.info.fill)
         return recipes.fill_for(layer.recipe, self._step.fill)
 
 
 def _with_coverage(tile: SamplePlan) -> SamplePlan:
     """Adds a mask of ones, which is joined as any mask is, and so ends as 0 where no tile lies."""
     image = tile.layers[0]
-    height, width, _ = image.recipe.shape
-    stage = Constant((height, width, 1), np.dtype(np.uint8), 0 if tile.absent else 1)
+    stage = Constant((*image.recipe.shape[:-1], 1), np.dtype(np.uint8), 0 if tile.absent else 1)
     info = image.info._replace(role="mask", is_mask=True, fill=(0,))
     coverage = Layer(info, Recipe.of(stage), image.changes)
     return tile._replace(layers=(*tile.layers, coverage))
@@ -281,21 +278,24 @@ def _with_coverage(tile: SamplePlan) -> SamplePlan:
 
 def _piece_of(recipe: Recipe, provenance: Provenance, scale: int, filter: Filter) -> Piece | None:
     """Returns a tile's real pixels, as they lay in the image that it was cut from. None if all is padding."""
-    frame, (rows, columns) = provenance.cuts[-1]
-    height, width, _ = recipe.shape
-    y = _spot_if_untouched(rows, frame.size[0], provenance.in_tile.y, 0, height, scale)
-    x = _spot_if_untouched(columns, frame.size[1], provenance.in_tile.x, 1, width, scale)
-    if y and x:
-        return Piece(recipe, y, x)
+    frame, windows = provenance.cuts[-1]
+    spots = []
+    for axis, window in enumerate(windows):
+        in_tile = provenance.in_tile[axis]
+        if spot := _spot_if_untouched(window, frame.size[axis], in_tile, axis, recipe.shape[axis], scale):
+            spots.append(spot)
+    if len(spots) == len(windows):
+        return Piece(recipe, tuple(spots))
 
-    in_frame = Placement.windowed(frame.size, (rows, columns)).then(provenance.in_tile)
+    in_frame = Placement.windowed(frame.size, windows).then(provenance.in_tile)
     restored = recipes.restored(recipe, in_frame.magnified(scale), filter)
     if not restored:
         return None
-    real_pixels, (covered_rows, covered_columns) = restored
-    y = Spot(covered_rows.start, covered_rows.stop, rows.start * scale, rows.length * scale)
-    x = Spot(covered_columns.start, covered_columns.stop, columns.start * scale, columns.length * scale)
-    return Piece(real_pixels, y, x)
+    real_pixels, covered = restored
+    spots = []
+    for window, part in zip(windows, covered, strict=True):
+        spots.append(Spot(part.start, part.stop, window.start * scale, window.length * scale))
+    return Piece(real_pixels, tuple(spots))
 
 
 @lru_cache(4096)  # the tiles of a row or a column share one

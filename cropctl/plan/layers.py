@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from cropctl.core.dtypes import holds, opaque, round_to
+from cropctl.core.dtypes import black_and_white, holds, opaque, round_to
 from cropctl.core.limits import check_size
 from cropctl.core.types import DType, Role, Shape, Size
 from cropctl.errors import ParameterError
@@ -78,16 +78,16 @@ class Layer(NamedTuple):
 
         `number` is the sample's position among the plan's inputs.
         """
-        check_size(*info.shape[:2])
+        check_size(*info.shape[:-1])
         stage = Loaded(info.shape, info.dtype, number, info.role, info.windowed)
         recipe = Recipe(stage, view_of(stage.shape), stage.dtype, info.nodata, info.weighting_alpha)
         if info.orientation != 1 or info.scale != 1:
             upright = turn(info.shape, info.orientation)
-            rows, columns = upright.windows
+            windows = dict(enumerate(upright.windows))
             if not info.enlarged_to:  # a pair may be a few pixels too large
-                rows = rows._replace(length=size[0] * info.scale)
-                columns = columns._replace(length=size[1] * info.scale)
-            recipe = recipes.moved(recipe, {0: rows, 1: columns}, transposed=upright.transposed)
+                for axis, side in enumerate(size):
+                    windows[axis] = windows[axis]._replace(length=side * info.scale)
+            recipe = recipes.moved(recipe, windows, transposed=upright.transposed)
         if info.enlarged_to:
             recipe = recipes.enlarged(recipe, info.enlarged_to, info.enlarging)
         return cls(info, recipe)
@@ -135,7 +135,7 @@ class Layer(NamedTuple):
 
     def called(self, function: BatchFunction, sample: "SamplePlan") -> "Layer":
         """Returns the layer after a user's function. Nothing that was known of the values holds any more."""
-        info = self.info._replace(is_mask=False, declares_alpha=False)
+        info = self.info._replace(is_mask=False, declares_alpha=False, fill=None)
         changes = self.changes._replace(kept_channels=None, is_predicted=True, keeps_profile=False)
         pair = sample.pair.recipe if sample.pair else None
         return Layer(info, recipes.called(self.recipe, pair, function, sample.key), changes)
@@ -153,12 +153,12 @@ class Layer(NamedTuple):
     @property
     def ends_in_alpha(self) -> bool:
         """True if the layer is gray or RGB, followed by alpha."""
-        channels = self.recipe.shape[2]
+        channels = self.recipe.shape[-1]
         return channels in (2, 4) and self.recipe.alpha_channel == channels - 1
 
     def alpha_as_mask(self) -> "Layer":
         """Returns the last channel alone, to follow the steps as any mask does."""
-        last_channel = self.recipe.shape[2] - 1
+        last_channel = self.recipe.shape[-1] - 1
         view = self.recipe.view.pick_channels(np.array([last_channel]))
         recipe = self.recipe._replace(view=view, nodata=None, alpha_channel=None)
         info = self.info._replace(is_mask=True, fill=(0,), levels=())
@@ -168,28 +168,27 @@ class Layer(NamedTuple):
 
     def _moved(self, move: Move) -> "Layer":
         info, recipe, changes = self
-        fill = move.fill
-        if info.is_mask:
-            fill = info.fill
-        elif fill:
+        fill = info.fill
+        if move.fill and not info.is_mask:
+            fill = move.fill
             recipes.fill_for(recipe, fill)  # a bad fill is refused even by an image that needs no padding
 
-        rows, columns = move.windows
+        windows = dict(enumerate(move.windows))
         if info.scale != 1:
-            height, width, _ = recipe.shape
-            if move.transposed:
-                height, width = width, height
-            rows = _magnified(rows, height, info.scale)
-            columns = _magnified(columns, width, info.scale)
-        return Layer(info, recipes.moved(recipe, {0: rows, 1: columns}, fill, move.transposed), changes)
+            *depth, height, width, _ = recipe.shape
+            sides = (*depth, width, height) if move.transposed else (*depth, height, width)
+            for axis, side in enumerate(sides):
+                windows[axis] = _magnified(windows[axis], side, info.scale)
+        return Layer(info, recipes.moved(recipe, windows, fill, move.transposed), changes)
 
     def _resized(self, resample: Resample, sample: "SamplePlan") -> "Layer":
         info, recipe, changes = self
-        if info.is_painted and resample.size != recipe.shape[:2]:
+        if info.is_painted and resample.size != recipe.shape[:-1]:
             return self._repainted(resample.size, sample)
 
-        height, width = resample.size
-        size = height * info.scale, width * info.scale
+        size = resample.size
+        if info.scale != 1:
+            size = tuple(side * info.scale for side in size)
         resized = None  # a reduced copy of the picture is cheaper to start from, where there is one
         if info.may_shrink:
             resized = recipes.resized_from_shrunken(recipe, size, resample.filter)
@@ -208,20 +207,20 @@ class Layer(NamedTuple):
         """Resizes a mask that is made from outlines, by painting them anew."""
         info, recipe, changes = self
         outlines = Loaded(info.shape, info.dtype, 0, info.role, info.windowed)
-        placement = sample.provenance.placement.then(Placement.resized(recipe.shape[:2], size))
+        placement = sample.provenance.placement.then(Placement.resized(recipe.shape[:-1], size))
         return Layer(info, recipes.repainted(recipe, size, outlines, placement), changes)
 
     # --- Operations on channels ---
 
     def _with_channels_cropped(self, window: Window) -> "Layer":
-        channels = self.recipe.shape[2]
+        channels = self.recipe.shape[-1]
         if window.overhangs(channels):
             raise ParameterError(f"the {self.info.role} has only {channels} channels", "crop fewer")
         kept = range(window.start, window.start + window.length)
-        return self._with_channels(kept, recipes.moved(self.recipe, {2: window}))
+        return self._with_channels(kept, recipes.moved(self.recipe, {self.recipe.view.channel_axis: window}))
 
     def _with_bands(self, bands: tuple[int, ...]) -> "Layer":
-        channels = self.recipe.shape[2]
+        channels = self.recipe.shape[-1]
         if max(bands) >= channels:
             raise ParameterError(
                 f"the {self.info.role} has no band {max(bands)}", f"count its {channels} from 0"
@@ -246,11 +245,14 @@ class Layer(NamedTuple):
             changes = changes._replace(kept_channels=tuple(kept_earlier[channel] for channel in kept))
         elif kept_earlier is not None:  # the layer still had all the file's channels
             changes = changes._replace(kept_channels=tuple(kept))
-        return Layer(self.info, recipe._replace(alpha_channel=new_alpha), changes)
+        info = self.info
+        if info.fill and len(info.fill) > 1:
+            info = info._replace(fill=tuple(info.fill[channel] for channel in kept))
+        return Layer(info, recipe._replace(alpha_channel=new_alpha), changes)
 
     def _without_false_alpha(self, function: PixelFunction) -> "Layer":
         """Drops a last channel that the function would take for alpha, if the file says that it is none."""
-        channels = self.recipe.shape[2]
+        channels = self.recipe.shape[-1]
         if self.info.declares_alpha and function.reads_alpha(channels) and not self.ends_in_alpha:
             return self._with_channels_cropped(Window(0, channels - 1))
         return self
@@ -273,6 +275,9 @@ class Layer(NamedTuple):
             opaque=opaque(recipe.dtype),
             stretches=(*self.changes.stretches, applied),
         )
+        if info.fill:
+            black, _ = black_and_white(recipe.dtype)
+            info = info._replace(fill=(recipe.dtype.type(black).item(),))
         return Layer(info, recipe, changes)
 
     def _widened(self, dtype: DType) -> "Layer":
@@ -285,7 +290,7 @@ class Layer(NamedTuple):
         return self._computed(OnWhite(self._opaque_alpha, self.recipe.nodata))
 
     def _computed(self, function: PixelFunction) -> "Layer":
-        channels = self.recipe.shape[2]
+        channels = self.recipe.shape[-1]
         recipe = recipes.computed(self.recipe, function, self.info.can_mark_nodata)
         changes = self.changes._replace(
             kept_channels=self.changes.kept_channels if function.keeps_channels(channels) else None,
@@ -295,7 +300,11 @@ class Layer(NamedTuple):
         if recipe.alpha_channel is not None:  # one opaque pixel shows what the function does to alpha
             white = round_to(np.full((1, 1, channels), self._opaque_alpha), self.recipe.dtype)
             changes = changes._replace(opaque=function.apply(white)[0, 0, recipe.alpha_channel].item())
-        return Layer(self.info, recipe, changes)
+        info = self.info
+        if info.fill:  # a volume's lowest value
+            lowest = np.full((1, 1, channels), info.fill, self.recipe.dtype)
+            info = info._replace(fill=tuple(function.apply(lowest).ravel().tolist()))
+        return Layer(info, recipe, changes)
 
     @property
     def _opaque_alpha(self) -> float:

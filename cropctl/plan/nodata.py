@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from cropctl.core.dtypes import limits
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Raster, Region, region_of
 from cropctl.geometry.placement import Placement
-from cropctl.plan.render import Recipe, Renderer, bands_of, length_of
+from cropctl.geometry.provenance import Fill
+from cropctl.plan.render import Recipe, Renderer, bands_of, size_of_region
 
 BAND_BYTES = 16 << 20  # how much of an image `ValidPixels` reads at a time
 
@@ -44,7 +45,7 @@ def valid_values(pixels: Array, nodata: float | None) -> Array:
 
 def valid_by_band(pixels: Array, valid: Array) -> list[Array]:
     """Returns the values of each band that `valid` selects."""
-    bands = range(pixels.shape[2])
+    bands = range(pixels.shape[-1])
     if valid.all():  # nothing need be copied
         return [pixels[..., band] for band in bands]
     return [pixels[..., band][valid[..., band]] for band in bands]
@@ -69,15 +70,34 @@ def mark_nodata(result: Array, valid: Array | None, nodata: float) -> Array:
     return result
 
 
+def lowest_value(volume: Array | Raster) -> Fill:
+    """Returns the lowest finite value of each channel, or 0 for a channel that has none."""
+    depth, *across, channels = volume.shape
+    dtype = volume.dtype
+    floor, _ = limits(dtype)
+    slice_bytes = math.prod(across) * channels * dtype.itemsize
+    lowest: list[float] = [math.inf] * channels
+    for slices in bands_of(slice(0, depth), BAND_BYTES // slice_bytes):
+        region = (slices, *region_of(tuple(across)))
+        slab = volume[region] if isinstance(volume, np.ndarray) else volume.read(*region)
+        for channel in range(channels):
+            values = slab[..., channel]
+            least = values.min()
+            if not np.isfinite(least):
+                least = values.min(initial=np.inf, where=np.isfinite(values))
+            lowest[channel] = min(lowest[channel], least.item())
+        if max(lowest) == floor:  # nothing can be lower, as is often so of 0
+            break
+    number = float if dtype.kind == "f" else int  # a receipt cannot hold a fill of True or False
+    return tuple(0 if value == math.inf else number(value) for value in lowest)
+
+
 ## The pixels of a sample
 
 
-def real_window(placement: Placement) -> tuple[slice, slice]:
-    """Returns the rows and the columns of a sample that are not padding, judged by their centres."""
-    y, x = placement
-    rows = slice(math.ceil(y.start - 0.5), math.ceil(y.stop - 0.5))
-    columns = slice(math.ceil(x.start - 0.5), math.ceil(x.stop - 0.5))
-    return rows, columns
+def real_window(placement: Placement) -> Region:
+    """Returns the region of a sample that is not padding, judged by the pixels' centres."""
+    return tuple(slice(math.ceil(axis.start - 0.5), math.ceil(axis.stop - 0.5)) for axis in placement)
 
 
 def real_pixels(placement: Placement, rows: slice, columns: slice) -> Array:
@@ -99,18 +119,17 @@ class ValidPixels(NamedTuple):
 
     def valid_share(self, renderer: Renderer) -> float:
         """Returns the share of the pixels that have a valid value in any channel other than alpha."""
-        height, width, channels = self.recipe.shape
+        *size, channels = self.recipe.shape
         if not self._may_have_gaps:
-            rows, columns = real_window(self.placement)
-            return length_of(rows) * length_of(columns) / (height * width)
+            return math.prod(size_of_region(real_window(self.placement))) / math.prod(size)
 
         colors = list(range(channels))
         if channels > 1:
             colors = [channel for channel in colors if channel != self.recipe.alpha_channel]
         count = 0
         for _, valid in self.bands(renderer):
-            count += int(valid[..., colors].any(axis=2).sum())
-        return count / (height * width)
+            count += int(valid[..., colors].any(axis=-1).sum())
+        return count / math.prod(size)
 
     @property
     def _may_have_gaps(self) -> bool:
@@ -123,16 +142,17 @@ class ValidPixels(NamedTuple):
     def bands(self, renderer: Renderer) -> Iterator[tuple[Array, Array]]:
         """Yields the real pixels some rows at a time, each time with which of their values are valid."""
         recipe = self.recipe
-        rows, columns = real_window(self.placement)
-        if length_of(columns) == 0:
+        region = real_window(self.placement)
+        rows, *across = region
+        if 0 in size_of_region(region):
             return
         for band in bands_of(rows, BAND_BYTES * recipe.shape[0] // recipe.nbytes):
-            pixels = renderer.render(recipe, band, columns)
+            pixels = renderer.render(recipe, band, *across)
             valid = valid_values(pixels, recipe.nodata)
             if recipe.alpha_channel is not None:
                 valid &= pixels[..., recipe.alpha_channel, None] != 0
             if self.validity:
-                valid &= renderer.render(self.validity, band, columns) != 0
+                valid &= renderer.render(self.validity, band, *across) != 0
             yield pixels, valid
 
 

@@ -1,41 +1,47 @@
 """Where the tiles of an image meet, and how their maps of ids compare there."""
 
 from collections.abc import Sequence
+from itertools import combinations
+from operator import add, sub
 from typing import NamedTuple
 
 import numpy as np
 import shapely
 
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Region, Size
 from cropctl.geometry.provenance import Spot
 from cropctl.plan.join_stages import Piece
 
 
-class Rectangle(NamedTuple):
-    """A rectangle of an image's pixels."""
+class Extent(NamedTuple):
+    """A rectangle of an image's pixels, or a box of a volume's. Both fields have an item for each axis."""
 
-    top: int
-    left: int
-    bottom: int
-    right: int
+    starts: tuple[int, ...]
+    stops: tuple[int, ...]
+
+    @classmethod
+    def of(cls, parts: Sequence[Spot] | Region) -> "Extent":
+        return cls(tuple(part.start for part in parts), tuple(part.stop for part in parts))
 
     @property
-    def shape(self) -> tuple[int, int]:
-        return self.bottom - self.top, self.right - self.left
+    def shape(self) -> Size:
+        return tuple(map(sub, self.stops, self.starts))
 
     @property
     def is_empty(self) -> bool:
         return min(self.shape) <= 0
 
-    def shared_with(self, other: "Rectangle") -> "Rectangle":
-        top = max(self.top, other.top)
-        left = max(self.left, other.left)
-        return Rectangle(top, left, min(self.bottom, other.bottom), min(self.right, other.right))
+    @property
+    def footprint(self) -> tuple[int, int, int, int]:
+        """The top, left, bottom and right."""
+        return self.starts[-2], self.starts[-1], self.stops[-2], self.stops[-1]
 
-    def within(self, outer: "Rectangle") -> tuple[slice, slice]:
-        """Returns its rows and columns in an array of the `outer` area."""
-        rows = slice(self.top - outer.top, self.bottom - outer.top)
-        return rows, slice(self.left - outer.left, self.right - outer.left)
+    def shared_with(self, other: "Extent") -> "Extent":
+        return Extent(tuple(map(max, self.starts, other.starts)), tuple(map(min, self.stops, other.stops)))
+
+    def within(self, outer: "Extent") -> Region:
+        """Returns its place in an array of the `outer` extent."""
+        return tuple(map(slice, map(sub, self.starts, outer.starts), map(sub, self.stops, outer.starts)))
 
 
 class Contact(NamedTuple):
@@ -43,8 +49,8 @@ class Contact(NamedTuple):
 
     first: int
     second: int
-    in_first: tuple[slice, slice]
-    in_second: tuple[slice, slice]
+    in_first: Region
+    in_second: Region
 
 
 class TileLayout:
@@ -52,12 +58,18 @@ class TileLayout:
 
     def __init__(self, pieces: Sequence[Piece]) -> None:
         self._pieces = pieces
-        self.areas = [Rectangle(y.start, x.start, y.stop, x.stop) for _, y, x in pieces]
-        self._tree = shapely.STRtree(shapely.box(*np.reshape(self.areas, (-1, 4)).T))
+        self.areas = [Extent.of(piece.spots) for piece in pieces]
+        footprints = np.reshape([area.footprint for area in self.areas], (-1, 4))
+        self._tree = shapely.STRtree(shapely.box(*footprints.T))
 
-    def near(self, area: Rectangle) -> list[int]:
+    def near(self, area: Extent) -> list[int]:
         """Returns the tiles that overlap or touch an area, in order."""
-        return sorted(self._tree.query(shapely.box(*area)).tolist())
+        near = []
+        for number in sorted(self._tree.query(shapely.box(*area.footprint)).tolist()):
+            other = self.areas[number]
+            if other.starts[0] <= area.stops[0] and area.starts[0] <= other.stops[0]:  # the tree has no depth
+                near.append(number)
+        return near
 
     def contacts(self, number: int) -> list[Contact]:
         """Returns where a tile meets those that come after it."""
@@ -67,7 +79,7 @@ class TileLayout:
         for other in near[near.index(number) + 1 :]:
             other_area = self.areas[other]
             compared = area.shared_with(other_area)
-            if compared.shape == (0, 0):  # they touch at a corner
+            if compared.shape.count(0) > 1:  # they touch at a corner, or along an edge of a patch
                 continue
             if compared.is_empty:
                 compared = _around_seam(compared)
@@ -78,26 +90,25 @@ class TileLayout:
             contacts.append(Contact(number, other, in_first, in_second))
         return contacts
 
-    def core(self, number: int, area: Rectangle) -> Array:
+    def core(self, number: int, area: Extent) -> Array:
         """Returns where, in a part of a tile, no other tile's centre is nearer. Ties go to the earlier."""
-        piece = self._pieces[number]
+        spots = self._pieces[number].spots
         is_core = np.ones(area.shape, bool)
         for other in self.near(area):
             shared = area.shared_with(self.areas[other])
             if other == number or shared.is_empty:
                 continue
-            lead_down = _lead(piece.y, self._pieces[other].y, shared.top, shared.bottom)
-            lead_across = _lead(piece.x, self._pieces[other].x, shared.left, shared.right)
+            leads = map(_lead, spots, self._pieces[other].spots, shared.starts, shared.stops)
+            *other_leads, lead_across = np.ix_(*leads)
             least_lead = 0 if number < other else 1
-            is_core[shared.within(area)] &= lead_down[:, None] >= least_lead - lead_across
+            is_core[shared.within(area)] &= sum(other_leads) >= least_lead - lead_across
         return is_core
 
 
-def _around_seam(seam: Rectangle) -> Rectangle:
-    """Widens a seam, which has no height or no width, by a pixel on each side."""
-    if seam.top == seam.bottom:
-        return seam._replace(top=seam.top - 1, bottom=seam.bottom + 1)
-    return seam._replace(left=seam.left - 1, right=seam.right + 1)
+def _around_seam(seam: Extent) -> Extent:
+    """Widens a seam, which has no length on one axis, by a pixel on each side."""
+    margins = [1 if length == 0 else 0 for length in seam.shape]
+    return Extent(tuple(map(sub, seam.starts, margins)), tuple(map(add, seam.stops, margins)))
 
 
 def _lead(tile: Spot, rival: Spot, start: int, stop: int) -> Array:
@@ -114,7 +125,7 @@ def _lead(tile: Spot, rival: Spot, start: int, stop: int) -> Array:
 class Numbered(NamedTuple):
     """A tile whose objects are numbered from 1 without a gap. 0 is the background."""
 
-    numbers: Array  # (height, width)
+    numbers: Array  # with no axis of channels
     ids: Array  # what the model called the objects 1, 2 and so on
 
 
@@ -157,17 +168,27 @@ class Meetings(NamedTuple):
         return np.asarray(self.shared / (self.first_area + self.second_area - self.shared))
 
 
+def neighbours(array: Array, axis: int) -> tuple[Array, Array]:
+    """Returns each pixel but the last along an axis, and the one after it."""
+    whole_axes = (slice(None),) * axis
+    return array[(*whole_axes, slice(-1))], array[(*whole_axes, slice(1, None))]
+
+
 def count_regions(numbers: Array) -> int:
     """Estimates how many separate regions the objects have, by the Euler number: regions less holes."""
-    solid = _shrunk(numbers)  # so that the specks along a ragged outline do not count
-    across = (solid[:, 1:] > 0) & (solid[:, 1:] == solid[:, :-1])
-    down = (solid[1:] > 0) & (solid[1:] == solid[:-1])
-    joints = np.count_nonzero(across) + np.count_nonzero(down)
-    return int(np.count_nonzero(solid) - joints + np.count_nonzero(_shrunk(solid)))
+    axes = [axis for axis, length in enumerate(numbers.shape) if length > 1]
+    solid = _shrunk(numbers, axes)  # so that the specks along a ragged outline do not count
+    # The pixels, less the joints between two, plus the squares of four, less the cubes of eight
+    total = 0
+    for count in range(len(axes) + 1):
+        for some_axes in combinations(axes, count):
+            total += (-1) ** count * int(np.count_nonzero(_shrunk(solid, some_axes)))
+    return total
 
 
-def _shrunk(numbers: Array) -> Array:
-    """Returns the number of each square of 2 x 2 pixels that lies within one object, and otherwise 0."""
-    corner = numbers[:-1, :-1]
-    is_inside = (corner == numbers[1:, :-1]) & (corner == numbers[:-1, 1:]) & (corner == numbers[1:, 1:])
-    return np.asarray(corner * is_inside)
+def _shrunk(numbers: Array, axes: Sequence[int]) -> Array:
+    """Returns the number of each block, 2 pixels long on these axes, that lies within one object, or 0."""
+    for axis in axes:
+        before, after = neighbours(numbers, axis)
+        numbers = before * (before == after)
+    return numbers

@@ -5,18 +5,19 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
+from math import prod
 
 from cropctl.core.caching import cached_attribute
 from cropctl.core.limits import check_sample_count
 from cropctl.core.system import gc_paused
-from cropctl.core.types import Level
+from cropctl.core.types import Level, Size, shown_size
 from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Frame
 from cropctl.geometry.view import View
 from cropctl.plan.joins import joined
 from cropctl.plan.render import Loaded
 from cropctl.plan.samples import PendingTest, PlanInput, SamplePlan
-from cropctl.steps.base import Branch, CropBox, Step, StepInput, first_stored_join
+from cropctl.steps.base import Branch, CropBox, Step, StepInput, axes_of, first_stored_join
 
 CACHED_PLANS = 1024
 CACHED_SAMPLES = 50_000
@@ -53,6 +54,7 @@ class Planner:
         self._steps = steps
         self._seed = seed
         self._stored_join = first_stored_join(steps)
+        self._axes = axes_of(steps)
         self._makes_pairs = any(step.makes_pair for step in steps)
         self._multiplies = any(step.multiplies for step in steps)
         self._depends_on_sample = any(step.depends_on_sample for step in steps)
@@ -102,6 +104,8 @@ class Planner:
         for number, plan_input in enumerate(inputs):
             samples.append(SamplePlan.load(plan_input, number, view_of))
 
+        if self._axes and self._axes != len(samples[0].layers[0].recipe.shape) - 1:
+            raise _wrong_axes(samples[0].shape[:-1])
         after_each_step = []
         shrink = 1
         for position, step in enumerate(self._steps):
@@ -139,7 +143,7 @@ class Planner:
 
             frame = None
             if tiling:
-                size = sample.shape[:2]
+                size = sample.shape[:-1]
                 frame = Frame(
                     step.tag, sample.key, size, sample.provenance.in_tile, len(branches), tiling.fill
                 )
@@ -168,11 +172,24 @@ class Planner:
             seed=self._seed,
             boxes=partial(boxes, sample),
             pixel_size=pixel_size,
-            source_channels=source_image.recipe.shape[2],
+            source_channels=source_image.recipe.shape[-1],
             levels=levels,
             has_made_pair=has_pair and self._makes_pairs,
         )
         return step.lower(step_input)
+
+
+def _wrong_axes(size: Size) -> ParameterError:
+    """Returns the error for a picture of this size, under steps that have one axis more or less."""
+    if len(size) == 2:
+        return ParameterError(
+            f"it is a flat image of {shown_size(size)}, but the steps are for volumes",
+            "give sizes of two numbers, or if it is an .npy volume, add --set input.layout=dhw",
+        )
+    return ParameterError(
+        f"it is a volume of {shown_size(size)}, and the steps are for flat images",
+        "give sizes of three numbers, such as 96x96x32",
+    )
 
 
 def _follow_branch(sample: SamplePlan, branch: Branch, frame: Frame | None) -> SamplePlan:
@@ -198,6 +215,5 @@ def _largest_area(samples: Sequence[SamplePlan]) -> int:
     largest = 0
     for sample in samples:
         for layer in sample.layers:
-            height, width, _ = layer.recipe.shape
-            largest = max(largest, height * width)
+            largest = max(largest, prod(layer.recipe.shape[:-1]))
     return largest

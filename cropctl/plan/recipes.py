@@ -36,14 +36,14 @@ _UNSCALED = AxisScaling(0.0, 1.0)
 def fill_for(recipe: Recipe, fill: Fill | None) -> Array:
     """Returns the padding's values in the recipe's dtype: `fill`, or else its NoData, or else 0."""
     default = 0 if recipe.nodata is None else recipe.nodata
-    return fill_values(fill or default, recipe.dtype, recipe.shape[2])
+    return fill_values(fill or default, recipe.dtype, recipe.shape[-1])
 
 
 def moved(
     recipe: Recipe, windows: dict[int, Window], fill: Fill | None = None, transposed: bool = False
 ) -> Recipe:
     """Crops, pads or flips by a window for each of the given axes, after any transpose."""
-    view = recipe.view.swap(0, 1) if transposed else recipe.view
+    view = recipe.view.swap(-3, -2) if transposed else recipe.view
     padding = None
     for axis, window in windows.items():
         if window.mode == "constant" and window.overhangs(view.shape[axis]):
@@ -58,30 +58,32 @@ def moved(
 
 def resized(recipe: Recipe, size: Size, filter: Filter) -> Recipe:
     """Resizes the whole image. `nearest` needs no arithmetic, and so only changes the view."""
-    height, width, _ = recipe.shape
-    if size == (height, width):
+    old_size = recipe.shape[:-1]
+    if size == old_size:
         return recipe
     if filter == "nearest":
-        picks = {0: nearest_indices(height, size[0]), 1: nearest_indices(width, size[1])}
+        picks = dict(enumerate(map(nearest_indices, old_size, size)))
         return recipe._replace(view=recipe.view.pick(picks))
-    scalings = [AxisScaling(0.0, height / size[0]), AxisScaling(0.0, width / size[1])]
+    scalings = []
+    for old_side, side in zip(old_size, size, strict=True):
+        scalings.append(AxisScaling(0.0, old_side / side))
     return _resampled(recipe, size, filter, scalings)
 
 
 def _resampled(recipe: Recipe, size: Size, filter: Filter, scalings: Sequence[AxisScaling]) -> Recipe:
-    stage = Resampled((*size, recipe.shape[2]), recipe.dtype, recipe, filter, (scalings[0], scalings[1]))
+    stage = Resampled((*size, recipe.shape[-1]), recipe.dtype, recipe, filter, scalings)
     return Recipe.of(stage, recipe.nodata, recipe.alpha_channel)
 
 
 def enlarged(recipe: Recipe, size: Size, filter: Filter) -> Recipe:
     """Enlarges by a whole factor, though `size` may be a few pixels more or less than that gives."""
-    factor = round(max(size) / max(recipe.shape[:2]))
+    factor = round(max(size) / max(recipe.shape[:-1]))
     if filter != "nearest":
         scaling = AxisScaling(0.0, 1 / factor)
-        return _resampled(recipe, size, filter, [scaling, scaling])
+        return _resampled(recipe, size, filter, [scaling] * len(size))
     picks = {}
-    for axis in (0, 1):
-        picks[axis] = np.minimum(np.arange(size[axis]) // factor, recipe.shape[axis] - 1)
+    for axis, side in enumerate(size):
+        picks[axis] = np.minimum(np.arange(side) // factor, recipe.shape[axis] - 1)
     return recipe._replace(view=recipe.view.pick(picks))
 
 
@@ -103,7 +105,7 @@ def repainted(recipe: Recipe, size: Size, outlines: Loaded, placement: Placement
 def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Recipe, list[range]] | None:
     """Undoes a placement: returns the sample's real pixels as they lay in its source, and where they lay.
 
-    The place is a range of the source's rows and one of its columns. Returns None if all is padding.
+    The place is a range on each axis of the source. Returns None if all is padding.
     """
     covered = []
     windows = {}
@@ -127,14 +129,14 @@ def restored(recipe: Recipe, placement: Placement, filter: Filter) -> tuple[Reci
         scalings.append(AxisScaling(round(offset, 9), 1 / abs(axis.scale)))
 
     real_pixels = moved(recipe, windows, transposed=placement.transposed)
-    size = len(covered[0]), len(covered[1])
+    size = tuple(map(len, covered))
     return _scaled(real_pixels, size, filter, scalings), covered
 
 
 def _scaled(recipe: Recipe, size: Size, filter: Filter, scalings: Sequence[AxisScaling]) -> Recipe:
     """Resizes by any offset and scale on each axis."""
     is_unscaled = all(abs(offset) + abs(scale - 1) < SLACK**2 for offset, scale in scalings)
-    if is_unscaled and size == recipe.shape[:2]:
+    if is_unscaled and size == recipe.shape[:-1]:
         return recipe
     if filter != "nearest":
         return _resampled(recipe, size, filter, scalings)
@@ -166,7 +168,7 @@ def resized_from_shrunken(recipe: Recipe, size: Size, filter: Filter) -> Recipe 
 def resized_from_level(recipe: Recipe, size: Size, filter: Filter, levels: Sequence[Level]) -> Recipe | None:
     """Resizes the coarsest of a file's reduced copies that is fine enough. Returns None if none is."""
     stage = recipe.stage
-    if not isinstance(stage, Loaded) or stage.level:
+    if not isinstance(stage, Loaded) or stage.level or not levels:
         return None
     largest_factors = {}  # by the file's axis, since the view may transpose
     for axis in (0, 1):
@@ -225,12 +227,12 @@ def widened(recipe: Recipe, dtype: DType) -> Recipe:
         return computed(recipe, Convert.model_construct(dtype=dtype.name))
     with np.errstate(over="ignore"):
         fills = tuple(fill.astype(dtype) for fill in recipe.view.fills)
-    return recipe._replace(view=View(recipe.view.axes, channel_axis=2, fills=fills), dtype=dtype)
+    return recipe._replace(view=View(recipe.view.axes, recipe.view.channel_axis, fills), dtype=dtype)
 
 
 def computed(recipe: Recipe, function: PixelFunction, can_mark_nodata: bool = True) -> Recipe:
     """Applies a function to each pixel. `can_mark_nodata` is as in `PictureInfo`."""
-    height, width, channels = recipe.shape
+    *size, channels = recipe.shape
     nodata = function.result_nodata()
     keeps_nodata = nodata is None or repr(nodata) == repr(recipe.nodata)  # as text, since NaN != NaN
     if keeps_nodata and not function.changes(channels, recipe.dtype):
@@ -241,7 +243,7 @@ def computed(recipe: Recipe, function: PixelFunction, can_mark_nodata: bool = Tr
         _check_nodata_fits(nodata, dtype)
     else:
         nodata = _nodata_after(function, recipe, dtype, can_mark_nodata)
-    stage = Computed((height, width, new_channels), dtype, recipe, function, nodata)
+    stage = Computed((*size, new_channels), dtype, recipe, function, nodata)
     return Recipe.of(stage, nodata, function.alpha_after(recipe.alpha_channel))
 
 
@@ -255,7 +257,7 @@ def _nodata_after(
     if is_normalised and not can_mark_nodata:
         return 0.0  # a model would take -9999 or NaN for data
     # NoData takes the value that the function gives it. If that differs by channel, it keeps its own.
-    empty_pixel = np.full((1, 1, recipe.shape[2]), recipe.nodata, recipe.dtype)
+    empty_pixel = np.full((1, 1, recipe.shape[-1]), recipe.nodata, recipe.dtype)
     results: list[float] = np.unique(function.apply(empty_pixel)).tolist()
     if len(results) == 1:
         return results[0]
@@ -278,9 +280,9 @@ def stretched(valid_pixels: ValidPixels, stretch: PercentileStretch, can_mark_no
 
 def called(recipe: Recipe, pair: Recipe | None, function: BatchFunction, key: str) -> Recipe:
     """Passes the whole image through a user's function. `key` names the sample in messages."""
-    height, width, channels = recipe.shape
+    *size, channels = recipe.shape
     new_channels, dtype = function.result(channels, recipe.dtype)
-    return Recipe.of(Called((height, width, new_channels), dtype, recipe, pair, function, key))
+    return Recipe.of(Called((*size, new_channels), dtype, recipe, pair, function, key))
 
 
 def _check_nodata_fits(nodata: float, dtype: DType) -> None:

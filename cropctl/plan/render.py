@@ -13,7 +13,7 @@ import numpy as np
 
 from cropctl import kernels
 from cropctl.core.caching import cached_attribute
-from cropctl.core.types import Array, DType, Level, Raster, Role, Shape
+from cropctl.core.types import Array, DType, Level, Raster, Region, Role, Shape, Size, region_of
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 
@@ -39,8 +39,8 @@ class Stage(ABC):
     works_in_bands: ClassVar[bool] = False
 
     @abstractmethod
-    def render(self, renderer: "Renderer", rows: slice, columns: slice) -> Array:
-        """Computes a window of this stage. It gets its inputs' pixels from `renderer`."""
+    def render(self, renderer: "Renderer", region: Region) -> Array:
+        """Computes a region of this stage. It gets its inputs' pixels from `renderer`."""
 
     @property
     def nbytes(self) -> int:
@@ -77,11 +77,11 @@ class Loaded(Stage):
         """A key that is equal for two stages of one input if they load the same pixels."""
         return self.role, self.shrink, self.level, self.is_validity
 
-    def render(self, renderer: "Renderer", rows: slice, columns: slice) -> Array:
+    def render(self, renderer: "Renderer", region: Region) -> Array:
         picture = renderer.load(self)
         if isinstance(picture, np.ndarray):
-            return picture[rows, columns]
-        return picture.read(rows, columns)
+            return picture[region]
+        return picture.read(*region)
 
     @property
     def is_held_whole(self) -> bool:
@@ -154,29 +154,29 @@ class Renderer:
         """Holds the pixels of shared stages, and notes what `once` has done."""
         return Memo()
 
-    def render(self, recipe: Recipe, rows: slice | None = None, columns: slice | None = None) -> Array:
-        """Returns the recipe's pixels, or a window of them. A plain crop is not copied."""
+    def render(self, recipe: Recipe, *region: slice) -> Array:
+        """Returns the recipe's pixels, or a `region` of their first axes. A plain crop is not copied."""
         stage = recipe.stage
         view = recipe.view
-        if rows or columns:
-            view = _cropped(view, rows, columns)
-        source_rows, source_columns, row_axis = view.source_window
-        source_area = (source_rows.stop - source_rows.start) * (source_columns.stop - source_columns.start)
-        source_bytes = source_area * stage.shape[2] * stage.dtype.itemsize
+        if region:
+            view = _cropped(view, region)
+        source_region, source_pixels = view.source_region
+        source_bytes = source_pixels * stage.shape[-1] * stage.dtype.itemsize
         if source_bytes == 0:  # all is fill, so the kernel reads nothing
             return kernels.gather(np.broadcast_to(np.zeros((), recipe.dtype), stage.shape), view)
 
-        is_plain_crop = view.is_crop and recipe.dtype == stage.dtype and view.shape[2] == stage.shape[2]
-        if source_bytes > WINDOW_BYTES and view.shape[row_axis] > 1:
+        is_plain_crop = view.is_crop and recipe.dtype == stage.dtype and view.shape[-1] == stage.shape[-1]
+        if source_bytes > WINDOW_BYTES:
             needs_little_memory = stage.is_held_whole or (is_plain_crop and stage.works_in_bands)
-            if not needs_little_memory:
+            outermost_axis = 0 if view.axes[0].sources == (0,) else 1  # the view may be transposed
+            if view.shape[outermost_axis] > 1 and not needs_little_memory:
                 parts = math.ceil(source_bytes / WINDOW_BYTES)
-                return self._render_in_parts(recipe._replace(view=view), row_axis, parts)
+                return self._render_in_parts(recipe._replace(view=view), outermost_axis, parts)
 
         if stage.shared and stage.is_held_whole:
-            pixels = self._all_of(stage)[source_rows, source_columns]
+            pixels = self._all_of(stage)[source_region]
         else:
-            pixels = stage.render(self, source_rows, source_columns)
+            pixels = stage.render(self, source_region)
         if is_plain_crop:
             return pixels
         return kernels.gather(pixels, view.from_spans, recipe.dtype)
@@ -195,16 +195,13 @@ class Renderer:
         out = np.empty(recipe.shape, recipe.dtype)
         length = recipe.shape[axis]
         for part in bands_of(slice(0, length), math.ceil(length / count)):
-            if axis == 0:
-                out[part] = self.render(recipe, rows=part)
-            else:
-                out[:, part] = self.render(recipe, columns=part)
+            region = (*region_of(recipe.shape[:axis]), part)
+            out[region] = self.render(recipe, *region)
         return out
 
     def _all_of(self, stage: Stage) -> Array:
         """Returns all the pixels of a shared stage, which are computed once."""
-        height, width, _ = stage.shape
-        return self._kept.get(stage, partial(stage.render, self, slice(0, height), slice(0, width)))
+        return self._kept.get(stage, partial(stage.render, self, region_of(stage.shape[:-1])))
 
     def once(self, stage: Stage, prepare: Callable[[], object]) -> None:
         """Calls `prepare`, unless this renderer has prepared the stage already."""
@@ -220,17 +217,19 @@ class Renderer:
         return picture
 
 
-def _cropped(view: View, rows: slice | None, columns: slice | None) -> View:
+def _cropped(view: View, region: Region) -> View:
     windows = {}
-    if rows:
-        windows[0] = Window(rows.start, length_of(rows))
-    if columns:
-        windows[1] = Window(columns.start, length_of(columns))
+    for axis, part in enumerate(region):
+        windows[axis] = Window(part.start, length_of(part))
     return view.take(windows)
 
 
 def length_of(part: slice) -> int:
     return int(part.stop - part.start)
+
+
+def size_of_region(region: Region) -> Size:
+    return tuple(map(length_of, region))
 
 
 def bands_of(whole: slice, length: int) -> Iterator[slice]:

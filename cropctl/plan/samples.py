@@ -9,6 +9,7 @@ from cropctl.geometry.filters import Filter
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Cut, Frame, Provenance
 from cropctl.geometry.view import View
+from cropctl.geometry.window import size_of
 from cropctl.images.info import PictureInfo
 from cropctl.plan.layers import Layer, ViewOf
 from cropctl.plan.nodata import ValidPixels
@@ -63,8 +64,9 @@ class SamplePlan(NamedTuple):
     def load(cls, plan_input: PlanInput, number: int, view_of: ViewOf = View.of) -> "SamplePlan":
         """Returns the sample before any step. `number` is its position among the plan's inputs."""
         image = plan_input.pictures[0]
-        height, width = image.upright_size
-        size = height // image.scale, width // image.scale
+        size = image.upright_size
+        if image.scale != 1:
+            size = tuple(side // image.scale for side in size)
         layers = []
         for info in plan_input.pictures:
             layers.append(Layer.load(info, number, size, view_of))
@@ -96,8 +98,8 @@ class SamplePlan(NamedTuple):
         source_pixel_size = self.layers[0].info.pixel_size
         if not source_pixel_size:
             return None
-        height, width = source_pixel_size
-        return self.provenance.placement.pixel_size((height / self.magnification, width / self.magnification))
+        magnified = tuple(length / self.magnification for length in source_pixel_size)
+        return self.provenance.placement.pixel_size(magnified)
 
     def valid_pixels_of(self, layer: Layer) -> ValidPixels:
         """Returns all that tells which pixels of one of the sample's layers hold data."""
@@ -109,11 +111,11 @@ class SamplePlan(NamedTuple):
     def after(self, operation: Operation, frame: Frame | None = None) -> "SamplePlan":
         """Returns the sample after an operation. With a `frame`, the operation is a move that cuts a tile."""
         image = self.layers[0]
-        size = image.recipe.shape[:2]
+        size = image.recipe.shape[:-1]
         provenance = self.provenance
         match operation:
             case Move(windows, _, transposed):
-                check_size(windows[0].length, windows[1].length)
+                check_size(*size_of(windows))
                 if frame:
                     provenance = provenance.cut(Cut(frame, windows))
                 else:

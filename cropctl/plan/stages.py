@@ -3,17 +3,18 @@
 Each can render any window of itself, so no image need fit in memory.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
+from math import prod
 from typing import NamedTuple, Protocol, cast
 
 import numpy as np
 
 from cropctl import kernels
-from cropctl.core.dtypes import limits, opaque, precise_enough, round_to
+from cropctl.core.dtypes import black_and_white, opaque, precise_enough, round_to
 from cropctl.core.percentiles import percentiles
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Region, as_one_image, is_volume, region_of
 from cropctl.geometry.filters import Filter, Taps, taps_for
 from cropctl.geometry.placement import Placement
 from cropctl.plan.calls import Called
@@ -26,7 +27,7 @@ from cropctl.plan.nodata import (
     valid_by_band,
     valid_values,
 )
-from cropctl.plan.render import Loaded, Recipe, Renderer, Stage, bands_of, length_of
+from cropctl.plan.render import Loaded, Recipe, Renderer, Stage, bands_of, size_of_region
 from cropctl.steps.operations import PixelFunction
 
 MOST_ROWS_FOR_ONE = 256  # up to so many input rows for one row of a resize are always read together
@@ -58,52 +59,51 @@ class Resampled(Derived):
     """The input, resized with a filter. Gaps and transparent pixels do not bleed into their neighbours."""
 
     filter: Filter
-    scalings: tuple[AxisScaling, AxisScaling]
+    scalings: Sequence[AxisScaling]
     validity: Recipe | None = None  # the input's internal mask
 
     def shrink_on_load(self) -> int:
         return self.input.stage.shrink_on_load()
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        height, width, _ = self.shape
-        input_height, input_width, _ = self.input.shape
-        row_taps = taps_for(input_height, height, self.filter, *self.scalings[0])
-        column_taps = taps_for(input_width, width, self.filter, *self.scalings[1])
-        is_whole = rows.stop - rows.start == height and columns.stop - columns.start == width
-        if is_whole and self.input.nbytes <= renderer.window_bytes:
-            return self._resample(renderer, None, None, row_taps, column_taps)
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        """Works in bands along the first axis: of rows, or of a volume's slices."""
+        all_taps = []
+        for axis, scaling in enumerate(self.scalings):
+            all_taps.append(taps_for(self.input.shape[axis], self.shape[axis], self.filter, *scaling))
+        if region == region_of(self.shape[:-1]) and self.input.nbytes <= renderer.window_bytes:
+            return self._resample(renderer, (), all_taps)
 
-        input_columns, column_taps = column_taps.part(columns)
-        row_bytes = self.input.nbytes / input_height * length_of(input_columns) / input_width
+        rows, *across = region
+        row_taps, *whole_taps = all_taps
+        input_across, taps_across = zip(*map(Taps.part, whole_taps, across), strict=True)
+        row_bytes = prod(size_of_region(input_across)) * self.shape[-1] * self.dtype.itemsize
         input_rows_at_once = renderer.window_bytes / row_bytes
         bands = []
-        if row_taps.counts.max() <= max(input_rows_at_once, MOST_ROWS_FOR_ONE):
-            for band in bands_of(rows, int(input_rows_at_once * height / input_height)):
+        if is_volume(self.shape) or row_taps.counts.max() <= max(input_rows_at_once, MOST_ROWS_FOR_ONE):
+            for band in bands_of(rows, int(input_rows_at_once * self.shape[0] / self.input.shape[0])):
                 input_rows, band_taps = row_taps.part(band)
-                bands.append(self._resample(renderer, input_rows, input_columns, band_taps, column_taps))
+                bands.append(self._resample(renderer, (input_rows, *input_across), (band_taps, *taps_across)))
         else:
             for row in bands_of(rows, 1):
                 input_rows, band_taps = row_taps.part(row)
                 pieces = bands_of(input_rows, int(input_rows_at_once / 8))  # room for their copies as floats
-                bands.append(self._add_up_row(renderer, pieces, input_columns, band_taps, column_taps))
+                bands.append(self._add_up_row(renderer, pieces, input_across[0], band_taps, taps_across[0]))
         return bands[0] if len(bands) == 1 else np.concatenate(bands)
 
-    def _resample(
-        self, renderer: Renderer, rows: slice | None, columns: slice | None, row_taps: Taps, column_taps: Taps
-    ) -> Array:
-        """Reads a window of the input, and resizes it."""
-        pixels, cover = self._read(renderer, rows, columns)
+    def _resample(self, renderer: Renderer, region: Region, taps: Sequence[Taps]) -> Array:
+        """Reads a region of the input, and resizes it. An empty region is all of it."""
+        pixels, cover = self._read(renderer, region)
         if cover is None:
-            out = kernels.resample(pixels, row_taps, column_taps)
+            out = kernels.resample(pixels, taps)
             if self.input.nodata is not None:
                 mark_nodata(out, None, self.input.nodata)
             return out
 
         pixels = np.where(cover != 0, pixels, pixels.dtype.type(0))
-        totals = kernels.resample(pixels * cover, row_taps, column_taps)
-        weights = kernels.resample(cover, row_taps, column_taps)
+        totals = kernels.resample(pixels * cover, taps)
+        weights = kernels.resample(cover, taps)
         # A pixel far from any gap must come out as it does from a window that has none.
-        out = kernels.resample(pixels, row_taps, column_taps)
+        out = kernels.resample(pixels, taps)
         is_fully_covered = np.abs(weights - 1) <= 32 * np.finfo(cover.dtype).eps
         return self._average_into(out, totals, weights, is_final=is_fully_covered)
 
@@ -115,41 +115,40 @@ class Resampled(Derived):
         weights = np.zeros_like(totals)
         first_tap = 0
         for rows in pieces:
-            pixels, cover = self._read(renderer, rows, columns)
+            pixels, cover = self._read(renderer, (rows, columns))
             count = len(pixels)
             row_weights = row_taps.weights[:, first_tap : first_tap + count].copy()
             first_tap += count
-            taps = Taps(
+            piece_taps = Taps(
                 starts=row_taps.starts,
                 counts=np.array([count]),
                 weights=row_weights,
                 reach=count,
                 weights32=row_weights.astype(np.float32),
             )
+            taps = piece_taps, column_taps
             if cover is None:
-                totals += kernels.resample(pixels.astype(precise_enough(pixels.dtype)), taps, column_taps)
+                totals += kernels.resample(pixels.astype(precise_enough(pixels.dtype)), taps)
                 weights += row_weights.sum()
             else:
-                totals += kernels.resample(np.where(cover != 0, pixels, 0) * cover, taps, column_taps)
-                weights += kernels.resample(cover, taps, column_taps)
+                totals += kernels.resample(np.where(cover != 0, pixels, 0) * cover, taps)
+                weights += kernels.resample(cover, taps)
         out = np.zeros(totals.shape, self.dtype)
         return self._average_into(out, totals, weights, is_final=np.zeros(totals.shape, bool))
 
-    def _read(
-        self, renderer: Renderer, rows: slice | None, columns: slice | None
-    ) -> tuple[Array, Array | None]:
+    def _read(self, renderer: Renderer, region: Region) -> tuple[Array, Array | None]:
         """Returns a window of the input, and its cover: how much each value counts. None if all count fully.
 
         A value's cover is 0 if it is NoData, NaN or masked, and otherwise its alpha, from 0 to 1.
         """
-        pixels = renderer.render(self.input, rows, columns)
+        pixels = renderer.render(self.input, *region)
         valid = None
         if self.input.nodata is not None:
             valid = is_valid(pixels, self.input.nodata)
         if pixels.dtype.kind == "f" and np.isnan(pixels.min()):  # `min` makes no array, and keeps a NaN
             valid = _both(valid, ~np.isnan(pixels))
         if self.validity:
-            valid = _both(valid, renderer.render(self.validity, rows, columns) != 0)
+            valid = _both(valid, renderer.render(self.validity, *region) != 0)
 
         alpha = self.input.alpha_channel
         shows_through = alpha is not None and (pixels[..., alpha] != opaque(pixels.dtype)).any()
@@ -198,9 +197,9 @@ class Computed(Derived):
     function: PixelFunction
     nodata: float | None  # of the result
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        pixels = renderer.render(self.input, rows, columns)
-        result = self.function.apply(pixels)
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        pixels = renderer.render(self.input, *region)
+        result = self.function.apply(as_one_image(pixels)).reshape(*pixels.shape[:-1], -1)
         if self.nodata is None:
             return result
 
@@ -209,7 +208,7 @@ class Computed(Derived):
         else:  # NaN too, or it would become a valid integer
             valid = valid_values(pixels, self.input.nodata)
         if result.shape != pixels.shape:  # the bands were mixed, so a pixel is valid if any of them was
-            valid = np.asarray(valid.any(axis=2, keepdims=True))
+            valid = np.asarray(valid.any(axis=-1, keepdims=True))
         if np.may_share_memory(result, pixels):
             result = result.copy()
         return mark_nodata(result, valid, self.nodata)
@@ -230,13 +229,13 @@ class Stretched(Stage):
     def nearest_call(self) -> Called | None:
         return self.valid_pixels.recipe.stage.nearest_call
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, renderer: Renderer, region: Region) -> Array:
         source = self.valid_pixels.recipe
         ends = renderer.memo.get(self, partial(self._measure_percentiles, renderer))
-        pixels = renderer.render(source, rows, columns)
+        pixels = renderer.render(source, *region)
         if source.dtype.kind == "u" and source.dtype.itemsize <= 2:  # a table of all values is faster
             tables = renderer.memo.get((self, "table"), partial(self._lookup_tables, ends))
-            result = np.dstack([table.take(pixels[..., band]) for band, table in enumerate(tables)])
+            result = np.stack([table.take(pixels[..., band]) for band, table in enumerate(tables)], axis=-1)
         else:
             result = self._stretch(pixels, ends)
         if self.nodata is None:
@@ -251,7 +250,7 @@ class Stretched(Stage):
             for pixels, valid in self.valid_pixels.bands(renderer):
                 yield valid_by_band(pixels, valid)
 
-        return percentiles(values, source.shape[2], source.dtype, self.percents)
+        return percentiles(values, source.shape[-1], source.dtype, self.percents)
 
     def _lookup_tables(self, ends: Array) -> Array:
         """Returns a row for each band, with the result for every value that the input can have."""
@@ -262,7 +261,7 @@ class Stretched(Stage):
 
     def _stretch(self, pixels: Array, ends: Array) -> Array:
         low, high = ends.T
-        black, white = (0.0, 1.0) if self.dtype.kind == "f" else limits(self.dtype)
+        black, white = black_and_white(self.dtype)
         with np.errstate(all="ignore"):  # a flat band has no range, and NoData may overflow
             shares = np.where(high > low, (pixels - low) / (high - low), pixels > low).clip(0, 1)
         result = round_to(black + shares * (white - black), self.dtype)
@@ -290,13 +289,13 @@ class Repainted(Stage):
     placement: Placement
     nearest: Recipe  # the mask resized as any other is, for its padding
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, renderer: Renderer, region: Region) -> Array:
         outlines = cast(Outlines, renderer.load(self.outlines))
-        painted = outlines.read_placed(self.placement, rows, columns)
-        is_real = real_pixels(self.placement, rows, columns)
+        painted = outlines.read_placed(self.placement, *region)
+        is_real = real_pixels(self.placement, *region)
         if is_real.all():
             return painted
-        return np.where(is_real, painted, renderer.render(self.nearest, rows, columns))
+        return np.where(is_real, painted, renderer.render(self.nearest, *region))
 
 
 @dataclass(eq=False)
@@ -307,8 +306,9 @@ class IgnoredOnNodata(Stage):
     image: ValidPixels
     ignore_value: int
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        mask = renderer.render(self.mask, rows, columns)
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        mask = renderer.render(self.mask, *region)
+        rows, columns = region
         is_gap = ~pixels_with_data(self.image, renderer, rows, columns)[..., None]
-        is_gap &= real_pixels(self.image.placement, rows, columns)
+        is_gap &= real_pixels(self.image.placement, *region)
         return np.where(is_gap, self.dtype.type(self.ignore_value), mask)

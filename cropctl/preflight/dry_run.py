@@ -212,6 +212,7 @@ class _Estimates:
 class _PictureShapes:
     """The distinct sides and dtypes of some pictures."""
 
+    depths: set[int] = field(default_factory=set)  # of volumes
     heights: set[int] = field(default_factory=set)
     widths: set[int] = field(default_factory=set)
     channels: set[int] = field(default_factory=set)
@@ -227,8 +228,9 @@ class _ShapeRanges:
 
     def add(self, layouts: Layouts) -> None:
         self._samples += layouts.samples
-        for role, (height, width, channels), dtype in layouts.pictures:
+        for role, (*depth, height, width, channels), dtype in layouts.pictures:
             shapes = self._by_role[role]
+            shapes.depths.update(depth)
             shapes.heights.add(height)
             shapes.widths.add(width)
             shapes.channels.add(channels)
@@ -245,6 +247,8 @@ class _ShapeRanges:
                 "channels": sorted(shapes.channels),
                 "dtypes": sorted(dtype.name for dtype in shapes.dtypes),
             }
+            if shapes.depths:
+                record[role]["depth"] = [min(shapes.depths), max(shapes.depths)]
         return record
 
 

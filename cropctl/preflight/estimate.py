@@ -4,6 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -25,8 +26,18 @@ from cropctl.sources.source import Source
 ## How much of a source its samples show, and how much of them is padding
 
 
+def intervals_of(provenance: Provenance) -> list[tuple[float, float]]:
+    """Returns the stretch that a sample's real pixels cover on each axis of the upright source."""
+    intervals = []
+    for axis, length in zip(sorted(provenance.placement), provenance.source_size, strict=True):
+        # Clipped, since an interleaved tile's pixels stand for a whole block each.
+        low, high = (min(max(edge, 0), length) for edge in axis.source_interval)
+        intervals.append((low, high))
+    return intervals
+
+
 class SampleFootprint(NamedTuple):
-    """The part of the upright source that a sample's real pixels cover."""
+    """The rows and columns of the upright source that a sample's real pixels cover."""
 
     top: float
     bottom: float
@@ -35,12 +46,8 @@ class SampleFootprint(NamedTuple):
 
     @classmethod
     def of(cls, provenance: Provenance) -> "SampleFootprint":
-        edges = []
-        for axis, length in zip(sorted(provenance.placement), provenance.source_size, strict=True):
-            for edge in axis.source_interval:
-                # Clipped, since an interleaved tile's pixels stand for a whole block each.
-                edges.append(min(max(edge, 0), length))
-        return cls(*edges)
+        *_, rows, columns = intervals_of(provenance)
+        return cls(*rows, *columns)
 
     @property
     def area(self) -> float:
@@ -58,15 +65,14 @@ class Coverage(NamedTuple):
     @classmethod
     def of(cls, samples: Sequence[SamplePlan]) -> "Coverage":
         """Measures the samples of one source."""
-        height, width = samples[0].provenance.source_size
-        seen = _union_area(frozenset(SampleFootprint.of(sample.provenance) for sample in samples))
+        source_pixels = math.prod(samples[0].provenance.source_size)
+        seen = _pixels_seen([sample.provenance for sample in samples])
         sample_pixels = 0
         real_pixels = 0
         for sample in samples:
-            rows, columns = sample.provenance.placement
-            sample_pixels += sample.shape[0] * sample.shape[1]
-            real_pixels += _real_length(rows) * _real_length(columns)
-        return cls(height * width, height * width - seen, sample_pixels, sample_pixels - real_pixels)
+            sample_pixels += math.prod(sample.shape[:-1])
+            real_pixels += math.prod(map(_real_length, sample.provenance.placement))
+        return cls(source_pixels, source_pixels - seen, sample_pixels, sample_pixels - real_pixels)
 
     def plus(self, other: "Coverage") -> "Coverage":
         return Coverage(
@@ -94,6 +100,23 @@ def _share(part: float, whole: float) -> float:
 def _real_length(axis: AxisPlacement) -> int:
     """Returns how many pixels along the axis are not padding, judged by their centres."""
     return math.ceil(axis.stop - 0.5) - math.ceil(axis.start - 0.5)
+
+
+def _pixels_seen(provenances: Sequence[Provenance]) -> float:
+    """Returns how much of their source any of the samples covers. A volume is summed layer by layer."""
+    if len(provenances[0].source_size) == 2:
+        return _union_area(frozenset(map(SampleFootprint.of, provenances)))
+    footprints_by_slices = defaultdict(set)
+    for provenance in provenances:
+        footprints_by_slices[intervals_of(provenance)[0]].add(SampleFootprint.of(provenance))
+    seen = 0.0
+    for front, back in pairwise(sorted({edge for slices in footprints_by_slices for edge in slices})):
+        layer: set[SampleFootprint] = set()
+        for (start, stop), footprints in footprints_by_slices.items():
+            if start <= front < stop:
+                layer |= footprints
+        seen += (back - front) * _union_area(frozenset(layer))
+    return seen
 
 
 @lru_cache(32)
@@ -150,7 +173,7 @@ def _layouts(opened: OpenSource) -> Iterator[Layouts]:
     pictures = set()
     for plan_input in opened.inputs:
         for info in plan_input.pictures:
-            pictures.add((info.role, (*info.upright_size, info.shape[2]), info.dtype))
+            pictures.add((info.role, (*info.upright_size, info.shape[-1]), info.dtype))
     yield Layouts(len(opened.inputs), frozenset(pictures))
 
     config = opened.job.config
@@ -233,8 +256,8 @@ class _SampleForecast:
         if self._passed:
             coverage = Coverage.of(self._passed)
         else:
-            height, width = opened.inputs[0].pictures[0].upright_size
-            coverage = Coverage(source_pixels=height * width, unseen=height * width)
+            pixels = math.prod(opened.inputs[0].pictures[0].upright_size)
+            coverage = Coverage(source_pixels=pixels, unseen=pixels)
         return SourceEstimate(
             counted,
             UnwrittenSamples(self._dropped, frozenset(self._undecided)),

@@ -17,11 +17,12 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cropctl.core.percentiles import from_keys, leading_bits, leading_counts
-from cropctl.core.types import Array, DType, Record, Size
+from cropctl.core.types import Array, DType, Record, Size, is_volume, shown_size
 from cropctl.core.values import shown_length
 from cropctl.images.geo import pixel_size_on_ground
 from cropctl.images.info import PictureInfo
 from cropctl.plan.nodata import is_valid, valid_by_band, valid_values
+from cropctl.sources.georeferences import recorded_pixel_size
 
 Key = TypeVar("Key", str, int, Size)
 Number = TypeVar("Number", int, float)
@@ -251,6 +252,7 @@ class ImageStats:
         self._dtypes = Counter[str]()
         self._channels = Counter[int]()
         self._orientations = Counter[int]()
+        self._depths = Counter[int]()  # of volumes
         self._heights = Counter[int]()
         self._widths = Counter[int]()
         self._sizes = Counter[Size]()
@@ -265,11 +267,12 @@ class ImageStats:
 
     def add(self, split: str | None, picture: ExaminedPicture) -> None:
         info = picture.info
-        height, width = info.upright_size
-        channels = info.shape[2]
+        size = info.upright_size
+        *depth, height, width = size
+        channels = info.shape[-1]
         dtype = info.dtype.name
         self._bytes += picture.file_bytes
-        self._pixels += height * width
+        self._pixels += math.prod(size)
         if info.geo:
             self._georeferenced += 1
         self.scales[info.scale] += 1
@@ -277,9 +280,10 @@ class ImageStats:
         self._dtypes[dtype] += 1
         self._channels[channels] += 1
         self._orientations[info.orientation] += 1
+        self._depths.update(depth)
         self._heights[height] += 1
         self._widths[width] += 1
-        _count_within_limit(self._sizes, (height, width))
+        _count_within_limit(self._sizes, size)
         for name, fact in _facts_of(info).items():
             _count_within_limit(self._facts[name], fact)
 
@@ -300,10 +304,12 @@ class ImageStats:
             "channels": {str(channels): count for channels, count in _commonest_first(self._channels)},
             "width": spread(self._widths),
             "height": spread(self._heights),
-            "commonest_sizes": {f"{width}x{height}": count for (height, width), count in sizes},
+            "commonest_sizes": {shown_size(size): count for size, count in sizes},
             "exif_orientations": {str(n): count for n, count in sorted(self._orientations.items()) if n != 1},
             "georeferenced": self._georeferenced,
         }
+        if self._depths:
+            summary["depth"] = spread(self._depths)
         if self._sharpness:
             summary["sharpness"] = spread(self._sharpness, _SHARPNESS_QUANTILES)
         for name, counts in self._facts.items():
@@ -343,10 +349,11 @@ def _facts_of(info: PictureInfo) -> dict[str, str]:
     facts = {}
     geo = info.geo
     pixel_size = pixel_size_on_ground(geo, info.upright_size) if geo else info.pixel_size
+    if is_volume(info.shape):
+        pixel_size = recorded_pixel_size(info, info.upright_size)
     if pixel_size:
-        height = shown_length(pixel_size[0])
-        width = shown_length(pixel_size[1])
-        facts["pixel_sizes"] = width if width == height else f"{width} x {height}"
+        lengths = [shown_length(length) for length in reversed(pixel_size)]
+        facts["pixel_sizes"] = lengths[0] if len(set(lengths)) == 1 else " x ".join(lengths)
     elif geo and geo.affine:
         facts["pixel_sizes"] = "unknown or uneven"
 
@@ -362,7 +369,7 @@ def _facts_of(info: PictureInfo) -> dict[str, str]:
 
     if info.levels:
         facts["levels"] = " ".join(f"1/{level.factors[1]:.3g}" for level in info.levels)
-    if info.stack and info.stack.axes:
+    if info.stack and info.stack.axes and not is_volume(info.shape):
         axes = zip(info.stack.axes, info.stack.shape, strict=True)
         facts["pages"] = " ".join(f"{axis}={length}" for axis, length in axes)
     return facts

@@ -14,8 +14,9 @@ from cropctl.config.keys import Config
 from cropctl.core.names import extension_of
 from cropctl.core.progress import Progress
 from cropctl.core.table import Table
-from cropctl.core.types import Record, Role
+from cropctl.core.types import Record, Region, Role, as_one_image, is_volume
 from cropctl.errors import InputError, PipelineError
+from cropctl.geometry.placement import Placement
 from cropctl.images.mask_values import ValueCounts
 from cropctl.images.stacks import without_page
 from cropctl.job.executors import Executors
@@ -23,7 +24,9 @@ from cropctl.job.manifest import warn_of_missing_classes
 from cropctl.job.worker.features.masks import mask_bands
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, window_of
+from cropctl.job.worker.stack_files import placed
 from cropctl.job.worker.worker import Worker
+from cropctl.plan.render import bands_of
 from cropctl.preflight.image_stats import (
     ExaminedPicture,
     ImageStats,
@@ -45,8 +48,6 @@ WINDOW_ROWS = 512
 WINDOW_BYTES = 8 << 20
 
 _FORMATS_BY_EXTENSION = {".tif": "tiff", ".jpg": "jpeg", ".jp2": "jpeg2000"}  # others are spelled alike
-
-_Window = tuple[slice, slice]  # rows and columns
 
 
 @dataclass
@@ -245,7 +246,14 @@ def _described(opened: OpenSource, role: Role) -> ExaminedPicture:
     info = picture.info
     file = picture.original_file()
     if file and file.ref.info:  # a receipt has the place and the pixel size of the uncut original
-        info = file.header.info._replace(scale=info.scale)
+        if not is_volume(info.shape):
+            info = file.header.info._replace(scale=info.scale)
+        elif info.stack and opened.source.record:
+            placement = Placement.from_record(opened.source.record["placement"])
+            pixel_size = placement.pixel_size(info.pixel_size) if info.pixel_size else None
+            info = info._replace(
+                pixel_size=pixel_size, stack=placed(info.stack._replace(nifti=None), placement)
+            )
     elif file:  # a job keeps the levels only if a step reads them
         info = info._replace(levels=file.header.info.levels)
 
@@ -287,7 +295,7 @@ class _Meter:
             pixels = picture.load(loader)
             validity = picture.load_validity(loader) if info.has_validity else None
             measure = partial(_measure, histograms, info.nodata, validity)
-            if not info.windowed:
+            if not (info.windowed or is_volume(info.shape)):
                 height, width, _ = info.shape
                 window = slice(0, height), slice(0, width)
                 whole = window_of(pixels, *window)
@@ -306,8 +314,12 @@ class _Meter:
         self.bytes_done += count
 
 
-def _windows_of(picture: Picture) -> Iterator[_Window]:
-    height, width, channels = picture.info.shape
+def _windows_of(picture: Picture) -> Iterator[Region]:
+    *depth, height, width, channels = picture.info.shape
+    if depth:
+        for slices in bands_of(slice(0, depth[0]), WINDOW_BYTES * depth[0] // picture.info.nbytes):
+            yield slices, slice(0, height), slice(0, width)
+        return
     window_columns = max(WINDOW_BYTES // (WINDOW_ROWS * channels * picture.info.dtype.itemsize), 1)
     for top, left in product(range(0, height, WINDOW_ROWS), range(0, width, window_columns)):
         yield slice(top, min(top + WINDOW_ROWS, height)), slice(left, min(left + window_columns, width))
@@ -318,10 +330,10 @@ def _measure(
     nodata: float | None,
     validity: Pixels | None,
     pixels: Pixels,
-    window: _Window,
+    window: Region,
 ) -> list[Moments]:
     """Adds the values in a window to the histograms, and returns their moments."""
-    values = window_of(pixels, *window)
+    values = as_one_image(window_of(pixels, *window))
     if validity is not None:
         has_data = window_of(validity, *window)[..., 0] != 0
         values = values[has_data][:, None]  # as an image of one column
@@ -348,8 +360,7 @@ def _duplicate_stats(found: FoundSources, workers: int | None, progress: Progres
 
     job = found.job
     hashing = Hashing(may_decode=True, workers=workers)
-    max_pixels = job.config.input.max_pixels
-    duplicates = find_duplicates(found.sources.values(), job.roots["images"], max_pixels, hashing, progress)
+    duplicates = find_duplicates(found.sources.values(), job.roots["images"], job.config, hashing, progress)
     folders = SplitFolders.among(source.origin for source in found.sources.values())
     groups = []
     for keys in duplicates.groups:

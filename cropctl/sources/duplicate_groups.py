@@ -11,6 +11,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from cropctl.config.keys import Config
 from cropctl.core.names import stem_of
 from cropctl.core.progress import Progress
 from cropctl.core.system import usable_cores
@@ -43,7 +44,7 @@ class Duplicates(NamedTuple):
 
 
 def find_duplicates(
-    sources: Iterable[Source], root: Root, max_pixels: int, hashing: Hashing, progress: Progress
+    sources: Iterable[Source], root: Root, config: Config, hashing: Hashing, progress: Progress
 ) -> Duplicates:
     """Compares sources that come in the order of their keys. One that cannot be read is in no group."""
     keys: list[str] = []  # each image is known by its row in this list
@@ -53,7 +54,7 @@ def find_duplicates(
     not_compared = 0
     by_bytes_only = 0
     with _ThumbnailFile() as thumbnails, progress.phase("hashing", "images") as advance:
-        for source, fingerprint in _fingerprints(sources, root, max_pixels, hashing):
+        for source, fingerprint in _fingerprints(sources, root, config, hashing):
             advance(1)
             if not fingerprint:
                 if not hashing.may_decode:
@@ -117,14 +118,15 @@ def _groups_of_rows(lower_rows: Array) -> list[list[int]]:
 
 
 def _fingerprints(
-    sources: Iterable[Source], root: Root, max_pixels: int, hashing: Hashing
+    sources: Iterable[Source], root: Root, config: Config, hashing: Hashing
 ) -> Iterator[tuple[Source, Fingerprint | None]]:
     """Yields each source with its fingerprint: a kept one, or else a new one if that may be made."""
-    make = partial(_new_fingerprint, root, max_pixels)
+    layout = config.input.layout
+    make = partial(_new_fingerprint, root, ReadOptions(layout=layout), config.input.max_pixels)
     usable = (_of_one_file(source) for source in sources if not source.problem)
     threads = ThreadPoolExecutor((hashing.workers or usable_cores()) + root.folder.extra_threads)
     try:
-        with KeptFingerprints(root, may_write=hashing.may_decode) as kept:
+        with KeptFingerprints(root, layout, may_write=hashing.may_decode) as kept:
             while batch := list(islice(usable, _AT_ONCE)):
                 by_key: dict[str, Fingerprint | None] = {}
                 if not hashing.afresh:
@@ -152,9 +154,9 @@ def _of_one_file(source: Source) -> Source:
     return source
 
 
-def _new_fingerprint(root: Root, max_pixels: int, source: Source) -> Fingerprint | None:
+def _new_fingerprint(root: Root, options: ReadOptions, max_pixels: int, source: Source) -> Fingerprint | None:
     try:
-        file = PictureFile(root, source.files["image"], ReadOptions(channels_first=None), for_pixels=True)
+        file = PictureFile(root, source.files["image"], options, for_pixels=True)
         return fingerprint_of(file, max_pixels)
     except InputError:
         return None  # it fails by itself, when its turn comes
@@ -176,8 +178,9 @@ def mark_duplicates(
     if config.stored_join:
         raise PipelineError("duplicates are found among whole images", "look for them in a second run")
     root = search.inputs.roots["images"]
-    duplicates = find_duplicates(splits.included(sources), root, config.input.max_pixels, hashing, progress)
-    search.findings.ignore("huge images and stacks, compared only as files", duplicates.by_bytes_only)
+    duplicates = find_duplicates(splits.included(sources), root, config, hashing, progress)
+    what = "huge images, stacks and volumes, compared only as files"
+    search.findings.ignore(what, duplicates.by_bytes_only)
 
     groups = [[sources[key] for key in keys] for keys in duplicates.groups]
     if config.input.duplicates == "drop":

@@ -16,6 +16,7 @@ from cropctl.core.types import ROLES, Record, Role
 from cropctl.dataset.file_names import safe_keys
 from cropctl.dataset.output import OutputFolder
 from cropctl.errors import InputError, PipelineError
+from cropctl.images.names import NIFTI_EXTENSIONS, VOLUME_LAYOUTS
 from cropctl.sources.assignment import Assigner
 from cropctl.sources.attachments import ATTACHMENTS, Attachment
 from cropctl.sources.classes import ImageClasses, find_classes
@@ -66,6 +67,7 @@ class _Gathered(NamedTuple):
     roles: list[Role]  # the pictures for which any source has a file
     extras: list[str]  # every extension in the sources' `extras`
     has_tiffs: bool
+    has_volumes: bool  # NIfTI files, or arrays whose layout has a depth
 
 
 class _Matched(NamedTuple):
@@ -128,6 +130,7 @@ def _gather(search: Search) -> _Gathered:
     roles = {"image", *search.companions.folders}
     extras: set[str] = set()
     has_tiffs = False
+    has_volumes = search.config.input.layout in VOLUME_LAYOUTS
     for source in provider.sources():
         for attachment in attachments:
             try:
@@ -141,14 +144,16 @@ def _gather(search: Search) -> _Gathered:
         sources[source.key] = source
         roles.update(source.content.files)
         extras.update(source.extras)
-        has_tiffs |= source.name.lower().endswith(TIFF_EXTENSIONS)
+        name = source.name.lower()
+        has_tiffs |= name.endswith(TIFF_EXTENSIONS)
+        has_volumes |= name.endswith(NIFTI_EXTENSIONS)
         search.advance(1)
     if not sources:
         raise _no_images(search)
     for attachment in attachments:
         attachment.check()
     ordered_roles = [role for role in ROLES if role in roles]
-    return _Gathered(provider, attachments, sources, ordered_roles, sorted(extras), has_tiffs)
+    return _Gathered(provider, attachments, sources, ordered_roles, sorted(extras), has_tiffs, has_volumes)
 
 
 def _choose_provider(search: Search) -> Provider:
@@ -325,7 +330,7 @@ def _completed_sources(
     if provider.may_lack_files(gathered.roles):
         completions.append(partial(_checked_for_files, provider, gathered.roles))
     pages = None
-    if gathered.has_tiffs or search.config.input.pages:
+    if gathered.has_tiffs or gathered.has_volumes or search.config.input.pages:
         pages = PageFinder(search, gathered.sources, labels.channels)
 
     for source in matched.sources.values():
@@ -425,6 +430,7 @@ def _job_for(search: Search, gathered: _Gathered, matched: _Matched, completed: 
         attachments=[type(attachment) for attachment in gathered.attachments],
         class_map=labels.class_map,
         mask_map=inputs.mask_map,
+        may_read_volumes=gathered.has_volumes or config.wants_volume(channels=1),
         has_captions=details.has_captions,
         has_caption_lists=details.has_caption_lists,
         columns=columns,

@@ -6,6 +6,7 @@ A fingerprint is a digest and a thumbnail. They are kept between runs. `near_cop
 import hashlib
 import sqlite3
 from contextlib import suppress
+from math import prod
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -13,8 +14,9 @@ from PIL import Image
 
 from cropctl.core.dtypes import opaque
 from cropctl.core.system import cache_folder
-from cropctl.core.types import Array
+from cropctl.core.types import Array, is_volume
 from cropctl.images.header import Header
+from cropctl.images.names import InputLayout
 from cropctl.sources.picture_files import NamedErrors, PictureFile, place_of_part
 from cropctl.sources.source import FileRef, Root
 from cropctl.sources.stamps import digest_of_file, files_stamp
@@ -38,12 +40,12 @@ class Fingerprint(NamedTuple):
 
     pixels: int
     digest: bytes  # of the file
-    thumbnail: bytes  # empty for a stack, or an image that is too large to decode whole
+    thumbnail: bytes  # empty for a stack, a volume, or an image that is too large to decode whole
 
 
 def fingerprint_of(file: PictureFile, max_pixels: int) -> Fingerprint:
     """Reads an image, a JPEG at a reduced size. Raises an `InputError` for a bad file."""
-    height, width, _ = file.header.info.shape
+    shape = file.header.info.shape
     is_huge = file.is_read_by_window(max_pixels)
     digest = hashlib.sha256()
     for chunk in file.chunks():
@@ -51,9 +53,9 @@ def fingerprint_of(file: PictureFile, max_pixels: int) -> Fingerprint:
     for part in file.ref.parts:  # the VRTs of two dates may be the same text
         with NamedErrors(file.name):
             digest.update(digest_of_file(*place_of_part(file.folder, part)))
-    if is_huge or file.header.unread:  # two stacks may start with the same page
-        return Fingerprint(height * width, digest.digest(), b"")
-    return Fingerprint(height * width, digest.digest(), _thumbnail_of(file))
+    if is_huge or is_volume(shape) or file.header.unread:  # two stacks may start with the same page
+        return Fingerprint(prod(shape[:-1]), digest.digest(), b"")
+    return Fingerprint(prod(shape[:-1]), digest.digest(), _thumbnail_of(file))
 
 
 def _thumbnail_of(file: PictureFile) -> bytes:
@@ -98,7 +100,7 @@ def _as_shown(pixels: Array, alpha: int | None) -> Image.Image:
 
 
 def _upright(pixels: Array, orientation: int) -> Array:
-    upright = turn((SIDE, SIDE), orientation)
+    upright = turn(pixels.shape, orientation)
     if upright.transposed:
         pixels = pixels.swapaxes(0, 1)
     rows, columns = upright.windows
@@ -114,7 +116,8 @@ class KeptFingerprints:
     There is one row for each place, so a changed file replaces its old one.
     """
 
-    def __init__(self, root: Root, *, may_write: bool) -> None:
+    def __init__(self, root: Root, layout: InputLayout | None, *, may_write: bool) -> None:
+        self._layout = layout
         self._folder = portable(root.folder.location, "any://")
         self._database: sqlite3.Connection | None = None
         path = cache_folder() / f"fingerprints-{_VERSION}.sqlite"
@@ -155,6 +158,8 @@ class KeptFingerprints:
     def _place_and_version(self, ref: FileRef) -> tuple[bytes, str]:
         place = ascii((f"{self._folder}/{ref.name}", ref.slot)).encode()
         version = f"{ref.size} {ref.version} {ref.inode_stamp}"
+        if self._layout:
+            version += f" {self._layout}"
         if ref.parts:
             version += f" {files_stamp(ref.parts)} {sum(part.inode_stamp for part in ref.parts)}"
         return hashlib.blake2b(place, digest_size=16).digest(), version

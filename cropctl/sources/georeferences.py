@@ -96,10 +96,13 @@ def _is_placed(info: PictureInfo) -> bool:
 
 
 def recorded_pixel_size(info: PictureInfo, size: Size) -> PixelSize | None:
-    """Returns the size of a pixel, as the file's tags or its georeference give it.
+    """Returns the size of a pixel, or of a voxel, as the file's tags or its georeference give it.
 
     `size` is that of the upright original, on which the latitude of a map's centre depends.
     """
+    if len(size) == 3:
+        spacing = info.stack.spacing if info.stack else None
+        return (abs(spacing), *info.pixel_size) if spacing and info.pixel_size else None
     if info.pixel_size or not info.geo:
         return info.pixel_size
     return pixel_size_on_ground(info.geo, size)
@@ -109,7 +112,7 @@ def is_recorded(size: PixelSize | None) -> bool:
     """True for a real pixel size. libvips writes 1 pixel a millimetre where it knows no better."""
     if size is None:
         return False
-    return not all(math.isclose(side, 1e-3, rel_tol=1e-4) for side in size)
+    return len(size) == 3 or not all(math.isclose(side, 1e-3, rel_tol=1e-4) for side in size)
 
 
 def with_pixel_size_rule(job: Job, sources: Table[Source], findings: Findings) -> Job:

@@ -15,6 +15,7 @@ from cropctl.dataset.output import OutputFolder
 from cropctl.geometry.provenance import Fill
 from cropctl.images.header import ReadOptions
 from cropctl.images.mask_values import MaskMap
+from cropctl.images.names import InputLayout
 from cropctl.images.stacks import without_page
 from cropctl.labels.formats import written_format
 from cropctl.plan.planner import Planner
@@ -38,7 +39,7 @@ class PredictionShape(NamedTuple):
     palette: bytes | None
     example: str  # a file that has this shape
     reduction: int = 1  # in place of `scale`, if predictions are smaller than their tiles
-    channels_first: bool = False
+    layout: InputLayout = "hwc"  # if they are .npy files
 
 
 class MaskRules(NamedTuple):
@@ -78,6 +79,7 @@ class Job:
     mask_map: MaskMap | None = None
     mask_rules: MaskRules = field(default_factory=MaskRules)
     overrides_pixel_size: bool = False  # `input.pixel_size` holds even for images that record one
+    may_read_volumes: bool = False  # from a user's files, whole or slice by slice
     has_captions: bool = False
     has_caption_lists: bool = False
     columns: Mapping[str, str] = field(default_factory=dict)  # the type of each of a table's other columns
@@ -198,10 +200,7 @@ class Job:
     def read_options(self) -> Mapping[Role, ReadOptions]:
         """How the files of each role are read."""
         config = self.config.input
-        layout = ReadOptions(
-            all_pages=config.pages in ("channels", "samples"),
-            channels_first=None if config.layout is None else config.layout == "chw",
-        )
+        layout = ReadOptions(all_pages=config.pages in ("channels", "samples"), layout=config.layout)
         # Tiles are joined with the pixels that they were written with.
         joins_tiles = bool(self.config.stored_join)
         colors = layout._replace(
@@ -240,6 +239,11 @@ class Job:
         if output.encode == "auto":
             return output.writer_class.has_loose_files
         return output.encode in ("tiff", "keep")
+
+    @cached_attribute
+    def cuts_patches(self) -> bool:
+        """True if a volume's samples are parts of it, and not the volume again."""
+        return self._multiplies and not keeps_stacks_whole(self.config)
 
     @cached_attribute
     def writes_yolo(self) -> bool:

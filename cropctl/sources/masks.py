@@ -10,6 +10,7 @@ from contextlib import closing, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import count, islice
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
@@ -18,7 +19,7 @@ from cropctl import kernels
 from cropctl.core.caching import cached_attribute
 from cropctl.core.seeded import draw
 from cropctl.core.table import Table
-from cropctl.core.types import Array, Role
+from cropctl.core.types import Array, Role, as_one_image
 from cropctl.errors import InputError, PipelineError
 from cropctl.geometry.provenance import Fill
 from cropctl.images.header import UINT8, Header, ReadOptions
@@ -175,8 +176,7 @@ class _MaskSurvey:
                 continue
             masks.append(mask)
             colours_seen.update(mask.colours)
-            height, width, _ = mask.header.info.shape
-            pixels_read += height * width
+            pixels_read += prod(mask.header.info.shape[:-1])
             has_read_enough = len(masks) >= _ENOUGH_MASKS or pixels_read >= _ENOUGH_PIXELS
             are_all_blank = len(colours_seen) == 1 and bool(mask.colours)
             if has_read_enough and not are_all_blank:
@@ -231,20 +231,24 @@ class _MaskSurvey:
                 continue
 
     def _open(self, source: Source) -> PictureFile:
+        config = self._job.config
         ref = source.files["mask"]
         root = self._job.roots[ref.root]
-        page = source.pages.get("mask")
-        planes = page.planes if page else ()
-        options = ReadOptions(planes=planes, channels_first=self._job.config.input.layout == "chw")
+        options = ReadOptions(layout=config.input.layout or "hwc", as_volume=config.wants_volume(channels=1))
+        if ref.info:
+            options = ReadOptions.for_stored(ref.info)._replace(all_pages=False)
+        elif page := source.pages.get("mask"):
+            onto = page.stack.nifti.affine if page.stack.nifti else None
+            options = options._replace(planes=page.planes, stack=page.stack, onto=onto)
         file = PictureFile(root, ref, options._replace(as_mask=True))
         is_by_colour = self._job.mask_map and self._job.mask_map.is_by_colour
-        if is_by_colour and file.header.info.shape[2] == 1 and not file.header.info.palette:
+        if is_by_colour and file.header.info.shape[-1] == 1 and not file.header.info.palette:
             return PictureFile(root, ref, options)  # a white bit is #ffffff, and not #010101
         return file
 
     def _colours_in(self, file: PictureFile) -> list[Colour]:
         """Returns the colours in the order in which they are met, or none if there are too many."""
-        channels = file.header.info.shape[2]
+        channels = file.header.info.shape[-1]
         if file.header.info.dtype != UINT8 or channels > 4:
             return []
         colours: list[Colour] = []
@@ -266,15 +270,25 @@ class _MaskSurvey:
     def _pieces(self, file: PictureFile) -> Iterator[Array]:
         """Yields a mask whole, or its windows. Their rows are shuffled, so that the first few are typical."""
         if not file.is_read_by_window(self._max_pixels):
-            yield file.pixels()
+            yield as_one_image(file.pixels())
             return
-        height, width, _ = file.header.info.shape
+        *depth, height, width, _ = file.header.info.shape
+        if depth:
+            yield from self._slices(file)
+            return
         tops = sorted(range(0, height, _WINDOW), key=lambda top: draw("mask survey", 0, str(top)))
         with closing(file.windows(_CACHE_BYTES)) as raster:
             for top in tops:
                 rows = slice(top, min(top + _WINDOW, height))
                 for left in range(0, width, _WINDOW):
                     yield raster.read(rows, slice(left, min(left + _WINDOW, width)))
+
+    def _slices(self, file: PictureFile) -> Iterator[Array]:
+        """Yields the slices of a huge volume, shuffled too."""
+        depth, height, width, _ = file.header.info.shape
+        with closing(file.windows(_CACHE_BYTES)) as raster:
+            for z in sorted(range(depth), key=lambda z: draw("mask survey", 0, str(z))):
+                yield raster.read(slice(z, z + 1), slice(0, height), slice(0, width))[0]
 
 
 def _has_mask(source: Source) -> bool:
@@ -357,7 +371,7 @@ def _fill_for_values(job: Job, masks: Sequence[_SurveyedMask]) -> Fill | None:
         return (_IGNORE,)
 
     info = masks[0].header.info
-    channels = info.shape[2]
+    channels = info.shape[-1]
     background = next(iter(background_as_stored(job.mask_background, channels, info.palette)), 0)
     if isinstance(background, str):
         opaque = (*rgb_of(background), 255)
@@ -556,7 +570,7 @@ def _objection_to_map(mask_map: MaskMap, survey: _MaskSurvey, jpeg_colours: Sequ
     ids: set[int] = set()
     names: set[str] = set()
     for header, pixels in survey.all_pixels():
-        layout = MaskLayout(header.info.shape[2], header.info.dtype, header.info.palette)
+        layout = MaskLayout(header.info.shape[-1], header.info.dtype, header.info.palette)
         try:
             if is_lossy_jpeg(header):
                 pixels = snap_to_colours(pixels, jpeg_colours)

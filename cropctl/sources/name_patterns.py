@@ -28,6 +28,7 @@ _IMAGES_TO_JUDGE_BY = 200
 _IMAGES_TO_GUESS_FROM = 12
 _FILES_TRIED_PER_IMAGE = 24
 _PRIMES = (7, 17, 53, 151, 503, 1511, 5003, 15013, 50021)
+_ANY_EXTENSION = r"\.(?i:nii\.gz|(?!gz\Z)[^./]+)"
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _TARGET_WORD = re.compile(r"mask|label|seg|ann|truth|target|clean|sharp|(?<![a-z])(gt|hr)", re.IGNORECASE)
 
@@ -54,7 +55,7 @@ class NamePattern:
         extension = extension_of(text)
         if extension in EXTENSIONS:
             return normalised(text[: -len(extension)]), f"(?i:{re.escape(extension)})"
-        return normalised(text), r"\.[^./]+"
+        return normalised(text), _ANY_EXTENSION
 
     def stem_in(self, name: str) -> str | None:
         """Returns the name's folders and its `{stem}`, or None if the name does not fit."""

@@ -10,21 +10,25 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cropctl.config.keys import InputConfig
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
 from cropctl.core.types import PixelSize, Role
 from cropctl.errors import InputError
-from cropctl.images.header import Header, ReadOptions
+from cropctl.images.header import Header, ReadOptions, Unread
+from cropctl.images.names import NIFTI_EXTENSIONS, VOLUME_LAYOUTS, InputLayout
 from cropctl.images.reading import ByteSource
-from cropctl.images.stacks import Stack, page_key, series_key, without_page
+from cropctl.images.stacks import Affine, Stack, page_key, series_key, without_page
 from cropctl.images.tiff.directory import may_declare_axes
 from cropctl.sources.job import keeps_stacks_whole
 from cropctl.sources.picture_files import NamedErrors, PictureFile, open_bytes, starts_of
 from cropctl.sources.search import Search
 from cropctl.sources.source import FileRef, ImageFiles, PagePlanes, Root, Source
 from cropctl.sources.stamps import files_stamp, stamp_with
+from cropctl.steps.base import axes_of
 
 TIFF_EXTENSIONS = (".tif", ".tiff", ".btf", ".tf8")
+HEADER_EXTENSIONS = "extensions of NIfTI headers"
 _MOST_REMOTE_PEEKS = 8  # in a row that find no stack
 
 
@@ -77,15 +81,15 @@ class _FileContents(NamedTuple):
     is_declared: bool = True  # its metadata says what all its pages are
     other_files: Sequence[FileRef] = ()  # that its series span
     continues: str = ""  # the name of another file, in which a series with planes in this file starts
-    has_odd_pages: bool = False  # besides those of its stack
+    unread: Unread = ""  # what it holds besides its stack
     is_listed: bool = False  # its planes can be found only through `series`
 
 
-def _contents_of(root: Root, ref: FileRef) -> _FileContents:
-    header = PictureFile(root, ref, ReadOptions(all_pages=True)).header
+def _contents_of(root: Root, ref: FileRef, layout: InputLayout | None, onto: Affine | None) -> _FileContents:
+    header = PictureFile(root, ref, ReadOptions(all_pages=True, layout=layout, onto=onto)).header
     stack = header.info.stack
     is_declared = bool(stack and stack.is_declared)
-    if header.unread and header.format != "tiff":
+    if header.unread and header.format != "tiff" and not stack:
         return _frames_of_animation(root, ref, header)
     if header.unread == "series":
         return _listed_contents(root, ref)
@@ -94,7 +98,7 @@ def _contents_of(root: Root, ref: FileRef) -> _FileContents:
     if not stack:
         return _FileContents()
     planes = [_Plane(ref, offset, shift) for offset, shift in header.planes]
-    return _FileContents([_Series(stack, planes)], is_declared, has_odd_pages=bool(header.unread))
+    return _FileContents([_Series(stack, planes)], is_declared, unread=header.unread)
 
 
 def _frames_of_animation(root: Root, ref: FileRef, first_frame: Header) -> _FileContents:
@@ -181,15 +185,23 @@ class _PlaneFinder:
 class _SourceContents:
     """What each of a source's files holds. Pass the image's contents if they are known already."""
 
-    def __init__(self, source: Source, roots: Mapping[str, Root], image: _FileContents | None = None) -> None:
+    def __init__(
+        self,
+        source: Source,
+        roots: Mapping[str, Root],
+        config: InputConfig,
+        image: _FileContents | None = None,
+    ) -> None:
         self._source = source
         self._roots = roots
-        self._by_role: dict[Role, _FileContents] = {}
+        image_ref = source.files["image"]
+        image = image or _contents_of(roots[image_ref.root], image_ref, config.layout, onto=None)
+        nifti = image.series[0].stack.nifti if image.series else None
+        onto = nifti.affine if nifti and not config.ignores("georeference") else None
+        self._by_role: dict[Role, _FileContents] = {"image": image}
         for role, ref in source.files.items():
-            if role == "image" and image:
-                self._by_role[role] = image
-            else:
-                self._by_role[role] = _contents_of(roots[ref.root], ref)
+            if role != "image":
+                self._by_role[role] = _contents_of(roots[ref.root], ref, config.layout, onto)
 
     def other_files(self) -> list[FileRef]:
         """Returns the further files that hold planes of any of the pictures."""
@@ -268,7 +280,7 @@ class _SourceContents:
         return f"{name} has {pages}"
 
 
-def pages_of_stack(source: Source, roots: Mapping[str, Root]) -> list[Source]:
+def pages_of_stack(source: Source, roots: Mapping[str, Root], config: InputConfig) -> list[Source]:
     """Returns all the pages of the stack that a source is one page of, or stands for."""
     page = source.pages["image"]
     key = source.key
@@ -277,7 +289,7 @@ def pages_of_stack(source: Source, roots: Mapping[str, Root]) -> list[Source]:
     if page.stack.series is not None:
         key = key.removesuffix(series_key("", page.stack.series))
     whole = source._replace(key=key, content=ImageFiles(source.files))
-    return _SourceContents(whole, roots).parts(page.stack.series or 0)
+    return _SourceContents(whole, roots, config).parts(page.stack.series or 0)
 
 
 # --- All the sources of a job ---
@@ -290,7 +302,9 @@ class PageFinder:
         self._search = search
         self._found = found
         self._roots = search.inputs.roots
+        self._config = search.config
         self._pages = search.config.input.pages
+        self._has_flat_steps = axes_of(search.config.steps) == 2
         self._pages_are_labelled_channels = (labelled_channels or 1) > 1
         self._remote_peeks = 0
         self._has_stacks = False
@@ -303,7 +317,7 @@ class PageFinder:
             if not self._may_have_parts(source):
                 return [source]
             ref = source.files["image"]
-            image = _contents_of(self._roots[ref.root], ref)
+            image = _contents_of(self._roots[ref.root], ref, self._config.input.layout, onto=None)
             self._check_files_are_inputs(source, image)
             if image.continues and not image.series:
                 return []  # all its planes are read through another file
@@ -318,7 +332,11 @@ class PageFinder:
             return False
         if self._pages == "samples":
             return True
-        if self._pages_are_labelled_channels or not source.name.lower().endswith(TIFF_EXTENSIONS):
+        name = source.name.lower()
+        is_npy_volume = name.endswith(".npy") and self._config.input.layout in VOLUME_LAYOUTS
+        if is_npy_volume or name.endswith(NIFTI_EXTENSIONS):
+            return self._has_flat_steps and not self._pages
+        if self._pages_are_labelled_channels or not name.endswith(TIFF_EXTENSIONS):
             return False
         ref = source.files["image"]
         is_on_disk = ref.inode_stamp and not ref.slot
@@ -341,9 +359,16 @@ class PageFinder:
         if image.is_listed:
             return True
         stack = image.series[0].stack
+        if stack.codec != "tiff":
+            return True
+        if self._is_volume(stack):
+            return False
         if self._pages == "channels":  # a mask's planes may have to be put in another order
             return len(source.files) > 1 and len(stack.axes) > 1
         return stack.pages > 1
+
+    def _is_volume(self, stack: Stack) -> bool:
+        return self._config.wants_volume(channels=stack.planes // stack.pages * stack.samples)
 
     def _check_files_are_inputs(self, source: Source, image: _FileContents) -> None:
         """Refuses planes in a file that is not listed, since a rerun would not see that file change."""
@@ -361,12 +386,14 @@ class PageFinder:
                 )
 
     def _parts(self, source: Source, image: _FileContents) -> list[Source]:
-        contents = _SourceContents(source, self._roots, image)
-        if image.has_odd_pages:
-            self._search.findings.leave_out("further pages of files")
+        contents = _SourceContents(source, self._roots, self._config.input, image)
+        if image.unread:
+            is_header = image.unread == "extensions"
+            self._search.findings.leave_out(HEADER_EXTENSIONS if is_header else "further pages of files")
         parts = []
-        for number in range(len(image.series)):
-            pages = contents.parts(number, as_channels=self._pages == "channels")
+        for number, series in enumerate(image.series):
+            stays_whole = self._pages == "channels" or self._is_volume(series.stack)
+            pages = contents.parts(number, as_channels=stays_whole)
             if len(pages) > 1 and keeps_stacks_whole(self._search.config):
                 parts.append(_standing_for_stack(pages[0]))
             else:

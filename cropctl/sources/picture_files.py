@@ -1,14 +1,16 @@
 """Opens the file of one image, mask or pair, with errors that name it."""
 
 import io
+import threading
 from bisect import bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from itertools import accumulate
+from math import prod
 from types import TracebackType
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
 from cropctl.core.extras import is_installed, require
-from cropctl.core.types import Array, DType, Shape
+from cropctl.core.types import ROLES, Array, DType, Shape, Size
 from cropctl.dataset.slots import read_slot
 from cropctl.errors import AmbiguousInput, InputError, PipelineError, unreadable
 from cropctl.images.bands import with_band_names
@@ -30,6 +32,8 @@ WHOLE_BYTES = 128 << 20  # a picture past this is read by window, where its form
 READ_AT_ONCE_BYTES = 4 << 20  # a file past this is not read before there is room for its pixels
 _LARGE_SCENE_BYTES = 32 << 20
 _AS_IT_IS = ReadOptions()
+
+_unpacked_by_thread = threading.local()
 
 
 def named_error(name: str, error: InputError | OSError) -> InputError:
@@ -149,8 +153,8 @@ class PictureFile:
     def is_read_by_window(self, max_pixels: int) -> bool:
         """True if it is too large to decode whole. If so, and its format has no windows, it is refused."""
         info = self.header.info
-        height, width, channels = info.shape
-        if height * width <= max_pixels and height * width * channels * info.dtype.itemsize <= WHOLE_BYTES:
+        pixels = prod(info.shape[:-1])
+        if pixels <= max_pixels and pixels * info.shape[-1] * info.dtype.itemsize <= WHOLE_BYTES:
             return False
         if self.header.has_blocks and not self.ref.slot:
             return True
@@ -160,11 +164,39 @@ class PictureFile:
 
     def pixels(self, shrink: int = 1) -> Array:
         try:
+            if self._options.planes and not (self.header.has_blocks or self.header.format == "tiff"):
+                return self._unchanged(self._unpacked_volume()).pixels()
             if self.data is not None or self._disk_file:
                 return self._file.pixels(shrink)
             return self._read_again(lambda file: file.pixels(shrink))
         except (InputError, OSError) as error:
             raise named_error(self.name, error) from None
+
+    def _unpacked_volume(self) -> bytes:
+        """Returns the file of a volume whose slices cannot be read by themselves, as under gzip.
+
+        Each slice is a source, so a thread keeps the files of the last image, mask and pair.
+        """
+        recent: dict[str, bytes] = vars(_unpacked_by_thread).setdefault("files", {})
+        key = ascii((self._root.folder.location, self.ref))
+        if key not in recent:
+            if len(recent) == len(ROLES):
+                del recent[next(iter(recent))]
+            recent[key] = self._unchanged(read_bytes(self._root.folder, self.ref)).unpacked()
+        return recent[key]
+
+    def read_region(self, *region: slice) -> Array:
+        """Reads a part of an .npy volume. The file is open only meanwhile, and nothing is cached."""
+        if not self.header.has_blocks:
+            return self.pixels()[region]
+        slices, rows, columns = region
+        with NamedErrors(self.name), self._root.folder.open(self.ref.name) as opened:
+            return self._file.read_slices(opened, slices, rows)[:, :, columns]
+
+    @property
+    def block_size(self) -> Size:
+        """The size of the blocks in which it is read by window."""
+        return self._file.block_size
 
     def checked_bytes(self) -> bytes:
         """Returns all of the file, once it is known not to be cut short."""
@@ -218,6 +250,12 @@ def open_page(
     options = options._replace(planes=page.planes, all_pages=bool(page.stack.axes))
     if not page.planes:
         options = options._replace(frame=page.stack.series)
+    if options.as_volume:
+        options = options._replace(stack=page.stack)
+    if page.stack.nifti:
+        options = options._replace(onto=page.stack.nifti.affine)
+    if page.stack.codec != "tiff":
+        for_pixels = False  # one slice is a small part of the file
     if page.other_files:
         files = (ref, *page.other_files)
         root = root._replace(folder=cast(Folder, JoinedFiles(root.folder, files)))
@@ -225,7 +263,7 @@ def open_page(
         for_pixels = False
     file = PictureFile(root, ref, options, for_pixels=for_pixels)
     info = file.header.info
-    bands = with_band_names(info.channels.bands, page.stack.channel_names, info.shape[2])
+    bands = with_band_names(info.channels.bands, page.stack.channel_names, info.shape[-1])
     file.header = file.header.with_info(
         channels=info.channels._replace(bands=bands),
         pixel_size=page.pixel_size or info.pixel_size,
@@ -263,9 +301,9 @@ class NamedRaster:
         self._raster = raster
         self._convert = convert
 
-    def read(self, rows: slice, columns: slice) -> Array:
+    def read(self, *region: slice) -> Array:
         with self._named_errors:
-            return self._convert(self._raster.read(rows, columns))
+            return self._convert(self._raster.read(*region))
 
 
 def starts_of(files: Sequence[FileRef]) -> tuple[int, ...]:

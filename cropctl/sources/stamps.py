@@ -66,7 +66,7 @@ def job_stamp(
             predictions.scale,
             predictions.reduction,
             predictions.channels,
-            predictions.channels_first,
+            predictions.layout in ("chw", "cdhw"),
             predictions.dtype,
             predictions.palette,
         )

@@ -3,11 +3,11 @@
 from functools import cache
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainValidator, TypeAdapter
+from pydantic import AfterValidator, BeforeValidator, PlainValidator, TypeAdapter
 
 from cropctl.core.models import BadKey
 from cropctl.errors import ParameterError, suggest
-from cropctl.steps.base import Step
+from cropctl.steps.base import Step, axes_of
 from cropctl.steps.calls import Call
 from cropctl.steps.converts import Convert
 from cropctl.steps.crops import BoxCrop, CentralCrop, Crop, RandomCrop
@@ -73,4 +73,21 @@ def _require_list(entries: Any) -> Any:
     return entries
 
 
-Steps = Annotated[tuple[Annotated[Step, PlainValidator(_parse_step)], ...], BeforeValidator(_require_list)]
+def _for_the_same_axes(steps: tuple[Step, ...]) -> tuple[Step, ...]:
+    """Makes all the steps suit volumes, if one of them has a depth."""
+    if axes_of(steps) != 3:
+        return steps
+    steps_with_depth = []
+    for position, step in enumerate(steps):
+        try:
+            steps_with_depth.append(step.with_depth())
+        except ParameterError as error:
+            raise BadKey((position,), f"`{step.tag}`: {error.cause}", error.remedy) from None
+    return tuple(steps_with_depth)
+
+
+Steps = Annotated[
+    tuple[Annotated[Step, PlainValidator(_parse_step)], ...],
+    BeforeValidator(_require_list),
+    AfterValidator(_for_the_same_axes),
+]

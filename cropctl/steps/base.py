@@ -1,10 +1,12 @@
 """What a step is: parameters that lower to operations, and traits that tell the job what to expect."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, Self
 
 from cropctl.core.models import Model
 from cropctl.core.types import Level, PixelSize, Shape, Size
+from cropctl.core.values import SameOnEachAxis
+from cropctl.errors import ParameterError
 from cropctl.geometry.provenance import Fill
 from cropctl.steps.operations import Operation, PixelTest
 
@@ -27,6 +29,10 @@ class StepInput(NamedTuple):
     source_channels: int = 0  # how many channels the image had before any step
     levels: Sequence[Level] = ()  # the file's reduced copies, while the sample's pixels are still the file's
     has_made_pair: bool = False  # an earlier step has reduced the image, and kept the original as its pair
+
+    @property
+    def size(self) -> Size:
+        return self.shape[:-1]
 
 
 class Branch(NamedTuple):
@@ -62,6 +68,40 @@ class Step(Model):
     def lower(self, sample: StepInput) -> list[Branch]:
         """Returns the samples that `sample` becomes. It reads no pixel."""
         raise NotImplementedError(f"the step `{self.tag}` has no `lower`")
+
+    # --- Images or volumes ---
+
+    keys_per_axis: ClassVar[tuple[str, ...]] = ()  # the parameters that have a value for each axis
+
+    @property
+    def is_only_for_flat_images(self) -> bool:
+        return False
+
+    @property
+    def axes(self) -> int | None:
+        """3 if the parameters speak of a volume, 2 if of a flat image, and None if they suit both."""
+        if self.is_only_for_flat_images:
+            return 2
+        return max(map(len, self._values_per_axis().values()), default=None)
+
+    def needs_depth(self, channels: int) -> bool:
+        """True if the step can only be meant for a volume, given how many channels that has."""
+        return self.axes == 3
+
+    def with_depth(self) -> Self:
+        """Returns the step for volumes, in which a lone number stands for three. Raises if there is none."""
+        if self.is_only_for_flat_images:
+            raise ParameterError("is for flat images, and not for volumes", "leave it out")
+        changes = {}
+        for key, value in self._values_per_axis().items():
+            if isinstance(value, SameOnEachAxis):
+                changes[key] = (value[0],) * 3
+            elif len(value) == 2:
+                raise ParameterError(f"`{key}` is for two axes, but volumes have three", "add the depth")
+        return self.model_copy(update=changes)
+
+    def _values_per_axis(self) -> dict[str, Sequence[Any]]:
+        return {key: getattr(self, key) for key in self.keys_per_axis if getattr(self, key)}
 
     # --- Asked when the pipeline is checked ---
 
@@ -144,6 +184,21 @@ class Step(Model):
     def may_pad(self) -> bool:
         """True if the samples may have pixels that are not the image's. Every such step has a `fill`."""
         return "fill" in type(self).model_fields
+
+
+def axes_of(steps: Sequence[Step]) -> int | None:
+    """Returns 3 if the steps are for volumes, 2 if they are for flat images, and None if they suit both."""
+    return max(filter(None, (step.axes for step in steps)), default=None)
+
+
+def need_depth(steps: Sequence[Step], channels: int) -> bool:
+    """True if the steps can only be meant for a volume, given how many channels that has at first."""
+    for step in steps:
+        if step.needs_depth(channels):
+            return True
+        if not step.keeps_values:
+            break
+    return axes_of(steps) == 3
 
 
 def count_open_tilings(steps: Sequence[Step]) -> int:

@@ -84,7 +84,7 @@ class Call(Step, BatchFunction):
 
     function: Annotated[str, parsed_by(_parse_function, text_like(r".+\.py:.+"))]
     """`FILE.py:NAME`, or in Python a callable. It takes `(N, H, W, C)`, and returns `(N, H, W, channels)`. A
-    function of two arguments also gets the images' pairs."""
+    function of two arguments also gets the images' pairs. Volumes come and go as `(N, D, H, W, C)`."""
     channels: Positive | None = None
     """Of the result. By default the input's."""
     dtype: DTypeName | None = None
@@ -154,8 +154,8 @@ class Call(Step, BatchFunction):
     def apply_to_batch(self, images: Array, pairs: Array | None, keys: Sequence[str]) -> list[Array]:
         function = self.load()
         arguments = [images] if pairs is None else [images, pairs]
-        channels, dtype = self.result(images.shape[3], images.dtype)
-        shape = (*images.shape[:3], channels)
+        channels, dtype = self.result(images.shape[-1], images.dtype)
+        shape = (*images.shape[:-1], channels)
         sample_names = ", ".join(key for key in keys if key) or "the image"
 
         with _concurrency_limit(self.function, self.concurrency):
@@ -173,7 +173,7 @@ class Call(Step, BatchFunction):
             is_unshared = results.flags.owndata and sys.getrefcount(results) <= _lone_reference_count()
             is_safe_to_keep = is_unshared or results is images
 
-            if channels == 1 and results.shape == shape[:3]:
+            if channels == 1 and results.shape == shape[:-1]:
                 results = results[..., None]
             if results.shape != shape or results.dtype != dtype:
                 found = f"{results.dtype} {results.shape}" if results.ndim else repr(results.item())[:40]
@@ -188,16 +188,17 @@ class Call(Step, BatchFunction):
 
 def _remedy_for(results: Array, shape: tuple[int, ...], dtype: DType) -> str:
     """Returns what the user should change, when `results` lack the expected `shape` or `dtype`."""
-    if results.shape[:3] != shape[:3] or results.ndim > 4:
-        if results.ndim == 4 and (len(results), *results.shape[2:]) == shape[:3]:
-            return "that looks channels-first, so return `result.transpose(0, 2, 3, 1)`"
+    rank = len(shape)
+    if results.shape[: rank - 1] != shape[:-1] or results.ndim > rank:
+        if results.ndim == rank and (len(results), *results.shape[2:]) == shape[:-1]:
+            return f"that looks channels-first, so return `result.transpose{(0, *range(2, rank), 1)}`"
         return "return one array, with a result of the same height and width for each image"
     if results.dtype.kind not in "iuf":
         return "return integers or floats, as with `result.astype('uint8')`"
 
-    channels = results.shape[3] if results.ndim == 4 else 1
+    channels = results.shape[-1] if results.ndim == rank else 1
     settings = []
-    if channels != shape[3]:
+    if channels != shape[-1]:
         settings.append(f"`channels: {channels}`")
     if results.dtype != dtype:
         settings.append(f"`dtype: {results.dtype}`")

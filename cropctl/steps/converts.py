@@ -41,8 +41,17 @@ def _parse_stretch(value: Any) -> tuple[float, ...]:
     return percents
 
 
+def _parse_window(value: Any) -> tuple[float, ...]:
+    ends = values.several(value, values.finite)
+    if len(ends) != 2 or ends[0] >= ends[1]:
+        raise ParameterError(
+            "must be a lower and a higher value, such as [-160, 240] for a width of 400 at 40"
+        )
+    return ends
+
+
 class Convert(Step, PixelFunction):
-    """Applies `bands`, `color`, then `stretch` or `(x * scale - mean) / std` in float32, and last `dtype`.
+    """Applies `bands`, `color`, then `stretch`, `window` or `(x * scale - mean) / std`, and last `dtype`.
 
     Masks are left alone.
     """
@@ -60,6 +69,8 @@ class Convert(Step, PixelFunction):
     """The gray or `[r, g, b]` to lay transparent images on in place of white, in the image's own range."""
     stretch: Annotated[tuple[float, float], parsed_by(_parse_stretch, list_of(NUMBER, 2))] | None = None
     """Percentiles of each band's valid pixels, as `[2, 98]`. They go to the dtype's ends, or to 0 and 1."""
+    window: Annotated[tuple[float, float], parsed_by(_parse_window, list_of(NUMBER, 2))] | None = None
+    """Values to clip to, as `[-160, 240]` in CT. They go to the ends of `dtype`, or to 0 and 1 in float32."""
     scale: Numbers | None = None
     """One number, or one a channel. A ratio such as `1/255` will do."""
     mean: Numbers | None = None
@@ -86,9 +97,11 @@ class Convert(Step, PixelFunction):
                 f"leave out `dtype`, or add a second step, `convert: {{scale: 255, dtype: {self.dtype}}}`",
             )
         require_any_parameter(self)
-        if self.stretch and self._normalises:
+        self.one_of("stretch", "window", required=False)
+        if (self.stretch or self.window) and (self.scale or self.mean or self.std):
+            key = "stretch" if self.stretch else "window"
             raise ParameterError(
-                "`stretch` takes the place of `scale`, `mean` and `std`", "give those a later `convert`"
+                f"`{key}` takes the place of `scale`, `mean` and `std`", "give those a later `convert`"
             )
         if self.bands is not None and (not self.bands or min(self.bands) < 0):
             raise ParameterError("`bands` must list channels, counted from 0, such as [2, 1, 0]")
@@ -105,7 +118,7 @@ class Convert(Step, PixelFunction):
 
     @property
     def _normalises(self) -> bool:
-        return bool(self.scale or self.mean or self.std)
+        return bool(self.window or self.scale or self.mean or self.std)
 
     @property
     def uses_whole_image(self) -> bool:
@@ -148,7 +161,7 @@ class Convert(Step, PixelFunction):
             return channels, np.dtype("float32" if self._normalises else dtype)
         new_dtype = np.dtype(self.dtype)
         is_wide_enough = new_dtype == np.float32 or np.can_cast(dtype, new_dtype)
-        if not is_wide_enough and not self.scale:
+        if not (is_wide_enough or self.scale or self.window):
             raise ParameterError(
                 f"dtype {new_dtype} is too narrow for {dtype}",
                 "add a `scale` (`scale: 1` just rounds and clips)",
@@ -159,7 +172,7 @@ class Convert(Step, PixelFunction):
         return self.nodata
 
     def alpha_after(self, alpha_channel: int | None) -> int | None:
-        if self.mean:  # once a mean is subtracted, 0 no longer means transparent
+        if self.mean or self.window:  # once a value is subtracted, 0 no longer means transparent
             return None
         if self.color == "rgba":
             return 3
@@ -176,7 +189,7 @@ class Convert(Step, PixelFunction):
         return not (self._normalises or self.background)
 
     def keeps_profile(self) -> bool:
-        if self.mean or self.std:
+        if self.mean or self.std or self.window:
             return False
         return not self.scale or len(self.scale) == 1  # one scale for all channels only changes the depth
 
@@ -193,7 +206,9 @@ class Convert(Step, PixelFunction):
         _, dtype = self.result(pixels.shape[2], pixels.dtype)
         if self.color:
             pixels = self._recolor(pixels)
-        if self._normalises:
+        if self.window:
+            pixels = _through_window(pixels, self.window, dtype)
+        elif self._normalises:
             pixels = self._normalise(pixels)
         return round_to(pixels, dtype)
 
@@ -241,6 +256,15 @@ class Convert(Step, PixelFunction):
         if self.std:
             rows /= _repeated_along_row(self.std, row_length)
         return rows.reshape(pixels.shape)
+
+
+def _through_window(pixels: Array, window: tuple[float, float], dtype: DType) -> Array:
+    """Returns floats in which the window's ends have become black and white, as `dtype` has those."""
+    low, high = window
+    black, white = dtypes.black_and_white(dtype)
+    floats = pixels.astype(np.result_type(precise_enough(pixels.dtype), precise_enough(dtype)))
+    shares = (floats.clip(low, high) - low) / (high - low)
+    return np.asarray(black + shares.clip(0, 1) * (white - black))
 
 
 @lru_cache(maxsize=16)

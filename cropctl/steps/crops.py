@@ -6,7 +6,7 @@ The functions that work out their windows also serve the array functions.
 import math
 import os
 from collections.abc import Sequence
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
 import numpy as np
 
@@ -16,7 +16,9 @@ from cropctl.core.models import (
     NUMBER,
     POSITIVE,
     WIDTH_BY_HEIGHT,
+    WIDTH_BY_HEIGHT_BY_DEPTH,
     FillValue,
+    FlatSizeValue,
     Positive,
     Share,
     SizeValue,
@@ -27,7 +29,7 @@ from cropctl.core.models import (
     parsed_by,
 )
 from cropctl.core.seeded import draw
-from cropctl.core.types import DType, Size
+from cropctl.core.types import DType, Size, shown_size
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import Window
 from cropctl.steps.base import Branch, CropBox, Step, StepInput, only
@@ -54,13 +56,14 @@ class CentralCrop(Step):
 
     tag = "central_crop"
     example = "{fraction: 0.875}"
+    keys_per_axis = ("size",)
 
     fraction: Share | None = None
     """The share of each side to keep. The margin is `int((n - n * fraction) / 2)` on both sides."""
     size: SizeValue | None = None
     """The size to keep, instead. A smaller image is padded."""
     fill: FillValue | None = None
-    """The padding's value, or one a channel. By default the image's NoData, or else 0."""
+    """The padding's value, or one a channel. By default NoData, a volume's lowest value, or 0."""
 
     def check(self) -> None:
         self.one_of("fraction", "size")
@@ -68,30 +71,34 @@ class CentralCrop(Step):
             raise ParameterError("fraction 0 must be above 0 and at most 1")
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        height, width, _ = sample.shape
         if self.size:
-            rows = Window.centred(height, self.size[0])
-            columns = Window.centred(width, self.size[1])
+            windows = tuple(map(Window.centred, sample.size, self.size))
         else:
             assert self.fraction is not None
-            rows = central_window(height, self.fraction)
-            columns = central_window(width, self.fraction)
-        return only(Move((rows, columns), self.fill))
+            windows = tuple(central_window(side, self.fraction) for side in sample.size)
+        return only(Move(windows, self.fill))
 
 
-def parse_crop_size(size: Any) -> int | tuple[int, ...]:
-    """Parses the `size` of `crop`: a list of lengths, `WIDTHxHEIGHT`, or one number, which stays a number."""
+def parse_crop_size(size: Any) -> int | tuple[int, ...] | str:
+    """Parses the `size` of `crop`: a list of lengths, `WIDTHxHEIGHT`, or one number, which stays a number.
+
+    `WIDTHxHEIGHTxDEPTH` stays text, since a list of three may also end in the channels of a flat image.
+    """
     if values.is_list(size):
         return values.several(size, lambda length: values.whole(length, 0))
-    height, width = values.size(size)
-    if isinstance(size, str) and not size.strip().isdigit():
-        return height, width
-    return height
+    sides = values.size(size)
+    if isinstance(sides, values.SameOnEachAxis):
+        return int(sides[0])
+    return shown_size(sides) if len(sides) == 3 else sides
 
 
-Lengths = Annotated[
-    int | tuple[int, ...], parsed_by(parse_crop_size, any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT))
-]
+def crop_lengths(size: int | tuple[int, ...] | str) -> int | tuple[int, ...]:
+    """Returns what `parse_crop_size` gave, in numbers."""
+    return values.size(size) if isinstance(size, str) else size
+
+
+_LENGTHS_SCHEMA = any_of(POSITIVE, list_of(POSITIVE), WIDTH_BY_HEIGHT, WIDTH_BY_HEIGHT_BY_DEPTH)
+Lengths = Annotated[int | tuple[int, ...] | str, parsed_by(parse_crop_size, _LENGTHS_SCHEMA)]
 
 
 def crop_windows(
@@ -134,31 +141,32 @@ def check_windows_fit(windows: dict[int, Window], shape: tuple[int, ...]) -> Non
 
 
 def trim_to_multiple(size: Size, multiple: Size) -> Move:
-    """Returns the move that trims the bottom and the right, until the sides divide by `multiple`."""
-    height, width = size
-    if height < multiple[0] or width < multiple[1]:
-        raise ParameterError(
-            f"{width}x{height} is smaller than {multiple[1]}x{multiple[0]}, so nothing would be left",
-            f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`",
-        )
-    rows = Window(0, height - height % multiple[0])
-    columns = Window(0, width - width % multiple[1])
-    return Move((rows, columns))
+    """Returns the move that trims the end of each axis, until the sides divide by `multiple`."""
+    windows = []
+    for side, divisor in zip(size, multiple, strict=True):
+        if side < divisor:
+            raise ParameterError(
+                f"{shown_size(size)} is smaller than {shown_size(multiple)}, so nothing would be left",
+                f"drop such images first, with `filter: {{min_size: {max(multiple)}}}`",
+            )
+        windows.append(Window(0, side - side % divisor))
+    return Move(tuple(windows))
 
 
 class Crop(Step):
-    """Keeps a fixed part of the rows, columns or channels."""
+    """Keeps a fixed part of the rows, columns or channels, or of a volume's slices."""
 
     tag = "crop"
     example = "{size: [480, 640], offset: [0, 16]}"
     keeps_values = False
+    keys_per_axis = ("multiple_of",)
 
     size: Lengths | None = None
     """The length of each axis from `axis` on. With `axis: 0`, one number is a square."""
     offset: Wholes = (0,)
     """Where the part starts: one number, or one for each of those axes."""
     axis: Whole = 0
-    """The first axis to crop: 0 height, 1 width, 2 or -1 channels."""
+    """The first axis to crop: 0 height, 1 width, 2 or -1 channels. A volume has its depth before those."""
     multiple_of: SizeValue | None = None
     """Instead of all those: trims the bottom and the right, until the sides are multiples of this."""
 
@@ -170,23 +178,45 @@ class Crop(Step):
                     "`multiple_of` trims the bottom and right", "leave out `offset` and `axis`"
                 )
             return
-        windows = crop_windows(3, self.size, self.offset, self.axis)
-        if any(window.length == 0 for window in windows.values()):
+        if any(window.length == 0 for window in self._windows(rank=4).values()):
             raise ParameterError("size 0 leaves nothing", "raise it")
 
-    def lower(self, sample: StepInput) -> list[Branch]:
-        height, width, _ = sample.shape
-        if self.multiple_of:
-            return only(trim_to_multiple((height, width), self.multiple_of))
+    @property
+    def axes(self) -> int | None:
+        if self.size is None:
+            return super().axes
+        cropped_axes = self._windows(rank=4).keys()
+        if isinstance(self.size, str) or (self.axis >= 0 and 3 in cropped_axes):
+            return 3
+        return 2 if cropped_axes == {0, 1} else None
 
-        assert self.size is not None
-        windows = crop_windows(3, self.size, self.offset, self.axis)
+    def needs_depth(self, channels: int) -> bool:
+        if self.axes or self.axis != 0:
+            return self.axes == 3
+        third = self._windows(rank=4).get(2)
+        return third is not None and third.start + third.length > channels
+
+    def with_depth(self) -> Self:
+        if self.size is None or self.axes != 2:
+            return super().with_depth()
+        if isinstance(self.size, int):
+            return self.model_copy(update={"size": (self.size,) * 3})
+        raise ParameterError("`size` is for two axes, but volumes have three", "add the depth")
+
+    def lower(self, sample: StepInput) -> list[Branch]:
+        if self.multiple_of:
+            return only(trim_to_multiple(sample.size, self.multiple_of))
+
+        windows = self._windows(rank=len(sample.shape))
         check_windows_fit(windows, sample.shape)
-        rows = windows.get(0, Window(0, height))
-        columns = windows.get(1, Window(0, width))
-        if channels := windows.get(2):
-            return only(Move((rows, columns)), PickChannels(channels))
-        return only(Move((rows, columns)))
+        move = Move(tuple(windows.get(axis, Window(0, side)) for axis, side in enumerate(sample.size)))
+        if channels := windows.get(len(sample.size)):
+            return only(move, PickChannels(channels))
+        return only(move)
+
+    def _windows(self, rank: int) -> dict[int, Window]:
+        assert self.size is not None
+        return crop_windows(rank, crop_lengths(self.size), self.offset, self.axis)
 
 
 class RandomCrop(Step):
@@ -194,6 +224,7 @@ class RandomCrop(Step):
 
     tag = "random_crop"
     example = "{size: 224, count: 4}"
+    keys_per_axis = ("size",)
 
     size: SizeValue
     """The size of each crop. A smaller image is padded as `central_crop` pads it."""
@@ -216,9 +247,8 @@ class RandomCrop(Step):
     def lower(self, sample: StepInput) -> list[Branch]:
         branches = []
         for number in range(self.count):
-            rows = self._draw_window(sample, number, axis=0)
-            columns = self._draw_window(sample, number, axis=1)
-            move = Move((rows, columns), self.fill)
+            windows = tuple(self._draw_window(sample, number, axis) for axis in range(len(self.size)))
+            move = Move(windows, self.fill)
             branches.append(Branch((move,), f"_c{number}"))
         return branches
 
@@ -292,12 +322,16 @@ class BoxCrop(Step):
     """A list of `[y0, x0, y1, x1]` from 0 to 1, a CSV file of them, or `labels` for each labelled object."""
     fill: FillValue | None = None
     """The value past the image's edge, or one a channel. By default the image's NoData, or else 0."""
-    size: SizeValue | None = None
+    size: FlatSizeValue | None = None
     """Resizes each crop to this size, as `resize` does."""
     dtype: DTypeName | None = None
     """Converts in the same pass, to `float32` or any dtype that holds the image's."""
     margin: Amount = 0
     """Pixels, or a percentage of the box, added on every side."""
+
+    @property
+    def is_only_for_flat_images(self) -> bool:
+        return True
 
     @property
     def multiplies(self) -> bool:

@@ -42,11 +42,15 @@ class SampleFilter(Step):
             raise BadKey("max_aspect", "`max_aspect` is the longer side over the shorter, so give 1 or more")
 
     @property
+    def is_only_for_flat_images(self) -> bool:
+        return bool(self.min_sharpness or self.min_tissue)
+
+    @property
     def reads_levels(self) -> bool:
         return bool(self.min_tissue)
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        shorter, longer = sorted(sample.shape[:2])
+        shorter, longer = sorted(sample.size[-2:])  # a volume's slices are judged
         if self.min_size and shorter < self.min_size:
             return [Branch((), dropped="min_size")]
         if self.max_aspect and longer / shorter > self.max_aspect:

@@ -1,17 +1,17 @@
 """The steps that move the whole image: pads, flips and rotations. Each lowers to one `Move`."""
 
-from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 
 from cropctl.core import values
 from cropctl.core.models import FillValue, SizeValue, choice_of, parsed_by
+from cropctl.core.types import Shape, Size, shown_size
 from cropctl.errors import ParameterError
 from cropctl.geometry.window import PadMode, Window
 from cropctl.steps.base import Branch, Step, StepInput, only
 from cropctl.steps.operations import Move
 from cropctl.steps.parameters import PadModeValue, Sides
 
-FlipAxis = Literal["horizontal", "vertical"]
+FlipAxis = Literal["horizontal", "vertical", "depth"]
 
 # EXIF's orientations number the eight ways to turn or mirror an image.
 _ORIENTATION_OF_FLIP = {"horizontal": 2, "vertical": 4}
@@ -38,9 +38,11 @@ class Pad(Step):
 
     tag = "pad"
     example = "{multiple_of: 32, mode: reflect}"
+    keys_per_axis = ("amount", "size", "multiple_of")
 
     amount: Sides | None = None
-    """Pixels on every side, or `[[top, bottom], [left, right]]`. A negative amount crops."""
+    """Pixels on every side, or `[[top, bottom], [left, right]]`, which for a volume start with `[front,
+    back]`. A negative amount crops."""
     size: SizeValue | None = None
     """The size to pad to, with the image in the centre. A larger image is an error."""
     multiple_of: SizeValue | None = None
@@ -50,26 +52,29 @@ class Pad(Step):
     mode: PadModeValue = "constant"
     """What the border shows, as in `numpy.pad`."""
     fill: FillValue | None = None
-    """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
+    """The value for `constant`, or one a channel. By default NoData, a volume's lowest value, or 0."""
 
     def check(self) -> None:
         self.one_of("amount", "size", "multiple_of", "square")
+
+    @property
+    def is_only_for_flat_images(self) -> bool:
+        return self.square
 
     def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
         return problem_with_copies(self.mode, labels)
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        height, width, _ = sample.shape
-        if self.size and (height > self.size[0] or width > self.size[1]):
+        size = sample.size
+        if self.size and any(side > length for side, length in zip(size, self.size, strict=True)):
             raise ParameterError(
-                f"{width}x{height} is larger than size {self.size[1]}x{self.size[0]}",
+                f"{shown_size(size)} is larger than size {shown_size(self.size)}",
                 "resize first, or use `central_crop`, which both crops and pads",
             )
-        rows = self._window((height, width), axis=0)
-        columns = self._window((height, width), axis=1)
-        return only(Move((rows, columns), self.fill))
+        windows = tuple(self._window(size, axis) for axis in range(len(size)))
+        return only(Move(windows, self.fill))
 
-    def _window(self, image_size: Sequence[int], axis: int) -> Window:
+    def _window(self, image_size: Size, axis: int) -> Window:
         side = image_size[axis]
         if self.amount:
             before, after = self.amount[axis]
@@ -81,15 +86,16 @@ class Pad(Step):
         return Window.centred(side, max(image_size), self.mode)
 
 
-def turn(size: Sequence[int], orientation: int) -> Move:
-    """Returns the move that sets upright a picture with this EXIF orientation."""
-    height, width = size[:2]
+def turn(shape: Shape, orientation: int) -> Move:
+    """Returns the move that sets upright a picture with this EXIF orientation, or each slice of a volume."""
+    *depth, height, width, _ = shape
     transposed = orientation > 4
     if transposed:
         height, width = width, height
     rows = Window.reversed(height) if orientation in (3, 4, 7, 8) else Window(0, height)
     columns = Window.reversed(width) if orientation in (2, 3, 6, 7) else Window(0, width)
-    return Move((rows, columns), transposed=transposed)
+    slices = [Window(0, length) for length in depth]
+    return Move((*slices, rows, columns), transposed=transposed)
 
 
 class Flip(Step):
@@ -100,9 +106,16 @@ class Flip(Step):
     mirrors = True
 
     axis: Annotated[FlipAxis, choice_of(FlipAxis)]
-    """`horizontal` swaps left and right; `vertical` swaps top and bottom."""
+    """`horizontal` swaps left and right, `vertical` top and bottom, and `depth` first and last slice."""
+
+    @property
+    def axes(self) -> int | None:
+        return 3 if self.axis == "depth" else None
 
     def lower(self, sample: StepInput) -> list[Branch]:
+        if self.axis == "depth":
+            depth, height, width = sample.size
+            return only(Move((Window.reversed(depth), Window(0, height), Window(0, width))))
         return only(turn(sample.shape, _ORIENTATION_OF_FLIP[self.axis]))
 
 
@@ -114,7 +127,7 @@ def _parse_degrees(value: Any) -> int:
 
 
 class Rotate(Step):
-    """Turns the image."""
+    """Turns the image, or each slice of a volume."""
 
     tag = "rotate"
     example = "{degrees: 90}"

@@ -11,10 +11,10 @@ from cropctl.geometry.window import Window
 
 
 class Move(NamedTuple):
-    """Crops, pads or flips: a window on the rows and one on the columns, after an optional transpose."""
+    """Crops, pads or flips: a window on each axis of the size, after any transpose of rows and columns."""
 
-    windows: tuple[Window, Window]
-    fill: Fill | None = None  # None is the image's NoData, or else 0
+    windows: tuple[Window, ...]
+    fill: Fill | None = None  # None is a volume's lowest value, an image's NoData, or else 0
     transposed: bool = False
 
 
@@ -130,7 +130,7 @@ class BatchFunction(ABC):
 
     @abstractmethod
     def apply_to_batch(self, images: Array, pairs: Array | None, keys: Sequence[str]) -> list[Array]:
-        """Returns a new array for each image of an (N, H, W, C) batch. It may overwrite both batches."""
+        """Returns a new array for each image or volume of a batch. It may overwrite both batches."""
 
 
 class PixelTest(NamedTuple):

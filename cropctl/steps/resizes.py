@@ -32,10 +32,11 @@ def _parse_scales(value: Any) -> Scales:
 
 
 def _scaled_size(size: Size, numerator: int, denominator: int) -> Size:
-    """Multiplies both sides by a ratio, to the nearest pixel. It works in integers, so halves round up."""
-    height = (2 * size[0] * numerator + denominator) // (2 * denominator)
-    width = (2 * size[1] * numerator + denominator) // (2 * denominator)
-    return max(height, 1), max(width, 1)
+    """Multiplies each side by a ratio, to the nearest pixel. It works in integers, so halves round up."""
+    sides = []
+    for side in size:
+        sides.append(max((2 * side * numerator + denominator) // (2 * denominator), 1))
+    return tuple(sides)
 
 
 class Resize(Step):
@@ -43,6 +44,7 @@ class Resize(Step):
 
     tag = "resize"
     example = "{size: 224}"
+    keys_per_axis = ("size",)
 
     size: SizeValue | None = None
     """The new size, whatever the aspect ratio."""
@@ -51,9 +53,10 @@ class Resize(Step):
     longer: Positive | None = None
     """The new length of the longer side."""
     scale: Annotated[Scales, parsed_by(_parse_scales, any_of(NUMBER, list_of(NUMBER)))] | None = None
-    """A factor for both sides. A list gives a sample for each, whose key gains a suffix such as `_s0.5`."""
+    """A factor for every side. A list gives a sample for each, whose key gains a suffix such as `_s0.5`."""
     pixel_size: Length | None = None
-    """A pixel's new size, on the ground or the slide. A level within 2% of it is not resampled."""
+    """A pixel's new size: on the ground, on the slide, or on each axis of a volume. A level within 2% of it
+    is not resampled."""
     filter: FilterName = "bilinear"
     """Masks always take `nearest`."""
     upscale: bool = True
@@ -63,6 +66,10 @@ class Resize(Step):
         self.one_of("size", "shorter", "longer", "scale", "pixel_size")
         if self.scale and not self.upscale:
             raise ParameterError("a `scale` says itself whether to enlarge", "leave `upscale` out")
+
+    @property
+    def is_only_for_flat_images(self) -> bool:
+        return bool(self.shorter or self.longer)
 
     @property
     def multiplies(self) -> bool:
@@ -84,7 +91,7 @@ class Resize(Step):
         if self.pixel_size:
             return self._lower_to_pixel_size(sample, metres(self.pixel_size))
 
-        old_size = sample.shape[:2]
+        old_size = sample.shape[:-1]
         if isinstance(self.scale, tuple):
             branches = []
             for scale in self.scale:
@@ -106,7 +113,7 @@ class Resize(Step):
         return only(Resample(new_size, self.filter))
 
     def _lower_to_pixel_size(self, sample: StepInput, wanted_metres: float) -> list[Branch]:
-        old_size = sample.shape[:2]
+        old_size = sample.size
         factors = _stored_reduction(sample, wanted_metres, may_read_level=self.filter != "nearest")
         if factors and min(old_size) >= max(factors):
             return self._lower_to_level(old_size, factors)
@@ -116,9 +123,9 @@ class Resize(Step):
             new_size = _no_larger_than(new_size, old_size)
         return only(Resample(new_size, self.filter, from_levels=True))
 
-    def _lower_to_level(self, size: Size, factors: tuple[float, float]) -> list[Branch]:
+    def _lower_to_level(self, size: Size, factors: tuple[float, ...]) -> list[Branch]:
         """Asks for exactly the pixels of a level, so that the level is copied and not resampled."""
-        if factors == (1, 1):
+        if max(factors) == 1:
             return only()
         height, width = size
         if factors[0] % 1 or factors[1] % 1:  # an overview that is stretched over the whole image
@@ -132,7 +139,7 @@ class Resize(Step):
 
 
 def _no_larger_than(size: Size, limit: Size) -> Size:
-    return min(size[0], limit[0]), min(size[1], limit[1])
+    return tuple(map(min, size, limit))
 
 
 def _size_at_scale(size: Size, scale: float) -> Size:
@@ -148,27 +155,28 @@ def _size_at_pixel_size(sample: StepInput, wanted_metres: float) -> Size:
             "to have one",
             "give it as `input.pixel_size` (--input-pixel-size), or warp a map to a local CRS",
         )
-    height = round(sample.shape[0] * sample.pixel_size[0] / wanted_metres, 6)
-    width = round(sample.shape[1] * sample.pixel_size[1] / wanted_metres, 6)
-    return max(int(height + 0.5), 1), max(int(width + 0.5), 1)
+    sides = []
+    for side, pixel_length in zip(sample.size, sample.pixel_size, strict=True):
+        exact_side = round(side * pixel_length / wanted_metres, 6)
+        sides.append(max(int(exact_side + 0.5), 1))
+    return tuple(sides)
 
 
 def _stored_reduction(
     sample: StepInput, wanted_metres: float, may_read_level: bool
-) -> tuple[float, float] | None:
+) -> tuple[float, ...] | None:
     """Returns the factors of a level whose pixels are near enough to the wanted size to be used as they are.
 
-    The image itself counts as a level, with the factors (1, 1).
+    The image itself counts as a level, with factors of 1.
     """
     if not sample.pixel_size:
         return None
-    candidates: list[tuple[float, float]] = [(1, 1)]
+    candidates: list[tuple[float, ...]] = [(1,) * len(sample.size)]
     if may_read_level:
         candidates += [level.factors for level in sample.levels]
     for factors in candidates:
-        row_error = abs(sample.pixel_size[0] * factors[0] / wanted_metres - 1)
-        column_error = abs(sample.pixel_size[1] * factors[1] / wanted_metres - 1)
-        if row_error <= _PIXEL_SIZE_TOLERANCE and column_error <= _PIXEL_SIZE_TOLERANCE:
+        lengths = [length * factor for length, factor in zip(sample.pixel_size, factors, strict=True)]
+        if all(abs(length / wanted_metres - 1) <= _PIXEL_SIZE_TOLERANCE for length in lengths):
             return factors
     return None
 
@@ -205,6 +213,10 @@ class AspectBucket(Step):
             )
         if self.max_side:
             check_size(self.max_side, 1)
+
+    @property
+    def is_only_for_flat_images(self) -> bool:
+        return True
 
     def lower(self, sample: StepInput) -> list[Branch]:
         height, width, _ = sample.shape
@@ -256,6 +268,10 @@ class MakePair(Step):
     def check(self) -> None:
         if self.scale == 1:
             raise BadKey("scale", "scale 1 would pair the image with itself", "give 2 or more")
+
+    @property
+    def is_only_for_flat_images(self) -> bool:
+        return True
 
     def cannot_carry(self, *, pairs: bool, labels: bool) -> str | None:
         if pairs:

@@ -1,13 +1,15 @@
 """The steps that cut an image into tiles: contiguous patches, or interleaved phases."""
 
-from collections.abc import Sequence
 from itertools import product
+from math import prod
 from typing import Annotated, Literal
 
 from cropctl.core import values
 from cropctl.core.limits import check_sample_count
 from cropctl.core.models import FillValue, SizeValue, choice_of
+from cropctl.core.types import Size, shown_size
 from cropctl.errors import ParameterError
+from cropctl.geometry.placement import AXIS_NAMES
 from cropctl.geometry.window import PadMode, Window
 from cropctl.steps.base import Branch, Step, StepInput, Tiling
 from cropctl.steps.moves import problem_with_copies
@@ -24,6 +26,7 @@ class Tile(Step):
 
     tag = "tile"
     example = "{size: 256, overlap: 32}"
+    keys_per_axis = ("size", "overlap", "stride")
 
     size: SizeValue
     """The size of a tile."""
@@ -36,14 +39,15 @@ class Tile(Step):
     mode: PadModeValue = "constant"
     """How a tile that overhangs is padded. Mirrors show the whole image, not the leftover piece."""
     fill: FillValue | None = None
-    """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
+    """The value for `constant`, or one a channel. By default NoData, a volume's lowest value, or 0."""
 
     def check(self) -> None:
         self.one_of("overlap", "stride", required=False)
-        for axis, length in enumerate(self.size):
-            stride = self.stride_along(axis)
-            if self.overlap and stride < 1:
-                raise ParameterError(f"overlap {self.overlap[axis]} must be smaller than size {length}")
+        step = self.with_depth() if self.axes == 3 else self
+        for axis, length in enumerate(step.size):
+            stride = step.stride_along(axis)
+            if step.overlap and stride < 1:
+                raise ParameterError(f"overlap {step.overlap[axis]} must be smaller than size {length}")
             if stride > length:
                 raise ParameterError(f"stride {stride} would leave gaps", f"keep it within size {length}")
 
@@ -63,27 +67,29 @@ class Tile(Step):
         return problem_with_copies(self.mode, labels)
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        if sample.has_made_pair and self._is_larger_than(sample.shape) and not self._keeps_small_images:
+        if sample.has_made_pair and self._is_larger_than(sample.size) and not self._keeps_small_images:
             return [Branch((), dropped=SMALLER_THAN_TILE)]  # a model would learn to enlarge padding
 
-        row_windows, column_windows = self.grid(sample.shape)
-        check_sample_count(len(row_windows) * len(column_windows))
+        grid = self.grid(sample.size)
+        check_sample_count(prod(map(len, grid)))
+        suffixes = []
+        for letter, windows in zip(AXIS_NAMES[-len(grid) :], grid, strict=True):
+            suffixes.append([f"_{letter}{window.start:05}" for window in windows])
         branches = []
-        for rows, columns in product(row_windows, column_windows):
-            move = Move((rows, columns), self.fill)
-            branches.append(Branch((move,), f"_y{rows.start:05}_x{columns.start:05}"))
+        for tile_windows, suffix_parts in zip(product(*grid), product(*suffixes), strict=True):
+            move = Move(tile_windows, self.fill)
+            branches.append(Branch((move,), "".join(suffix_parts)))
         return branches
 
-    def grid(self, size: Sequence[int]) -> tuple[list[Window], list[Window]]:
-        """Returns the windows of the grid's rows, and those of its columns, for an image of `size`."""
-        height, width = size[:2]
+    def grid(self, size: Size) -> list[list[Window]]:
+        """Returns the tiles' windows on each axis, for an image or a volume of `size`."""
         if self.edge == "drop" and self._is_larger_than(size):
             raise ParameterError(
-                f"{width}x{height} is smaller than one {self.size[1]}x{self.size[0]} tile, "
+                f"{shown_size(size)} is smaller than one {shown_size(self.size)} tile, "
                 "so `edge: drop` leaves nothing",
                 "use `shift` or `pad`",
             )
-        return self._windows_along(0, height), self._windows_along(1, width)
+        return [self._windows_along(axis, side) for axis, side in enumerate(size)]
 
     def _windows_along(self, axis: int, side: int) -> list[Window]:
         length = self.size[axis]
@@ -108,9 +114,9 @@ class Tile(Step):
             return length - int(values.in_pixels(self.overlap[axis], length))
         return length
 
-    def _is_larger_than(self, image_size: Sequence[int]) -> bool:
-        """True if a tile is taller or wider than the image."""
-        return self.size[0] > image_size[0] or self.size[1] > image_size[1]
+    def _is_larger_than(self, image_size: Size) -> bool:
+        """True if a tile is longer than the image on any axis."""
+        return any(length > side for length, side in zip(self.size, image_size, strict=True))
 
     @property
     def _keeps_small_images(self) -> bool:
@@ -135,18 +141,19 @@ class SpaceToBatch(Step):
 
     tag = "space_to_batch"
     example = "{block: 2}"
+    keys_per_axis = ("block", "paddings")
 
     block: SizeValue
     """The block's size."""
     paddings: Paddings | None = None
-    """`[[top, bottom], [left, right]]`. By default the least that is needed, at the bottom and right."""
+    """`[before, after]` for each axis, as in `pad`. By default the least that is needed, at the ends."""
     mode: PadModeValue = "constant"
     """What the padding shows, as in `pad`."""
     fill: FillValue | None = None
-    """The value for `constant`, or one a channel. By default the image's NoData, or else 0."""
+    """The value for `constant`, or one a channel. By default NoData, a volume's lowest value, or 0."""
 
     def check(self) -> None:
-        check_sample_count(self.block[0] * self.block[1])
+        check_sample_count(prod(self.block))
 
     @property
     def multiplies(self) -> bool:
@@ -164,12 +171,12 @@ class SpaceToBatch(Step):
         return None
 
     def lower(self, sample: StepInput) -> list[Branch]:
-        height, width, _ = sample.shape
-        row_padding, column_padding = self.paddings or (None, None)
-        row_windows = phase_windows(height, self.block[0], row_padding, self.mode)
-        column_windows = phase_windows(width, self.block[1], column_padding, self.mode)
+        phases_by_axis = []
+        for axis, side in enumerate(sample.size):
+            padding = self.paddings[axis] if self.paddings else None
+            phases_by_axis.append(phase_windows(side, self.block[axis], padding, self.mode))
         branches = []
-        for number, windows in enumerate(product(row_windows, column_windows)):
+        for number, windows in enumerate(product(*phases_by_axis)):
             move = Move(windows, self.fill)
             branches.append(Branch((move,), f"_b{number}"))
         return branches

@@ -11,7 +11,7 @@ from cropctl.core.system import native
 from cropctl.storage.locations import is_url, split_location
 
 _MOST_CHOICES = 8  # in the braces of a glob that is written
-
+_WORD_START = re.compile(r"(?<![^\W_])|(?<=[a-z])(?=[A-Z])")  # as in `masks_val` and `labelsTr`
 
 ANY_DEPTH = "**"
 _BRACES = re.compile(r"\{[^{}/,]*(?:,[^{}/,]*)+\}")  # a choice of names: {train,val}
@@ -160,7 +160,9 @@ def _glob_of_names(names: Collection[str]) -> str:
     ordered = sorted(names)
     if len(ordered) == 1:
         return escaped(ordered[0])
-    start = re.sub(r"[^\W_]+\Z", "", shared_start(ordered))
+    start = shared_start(ordered)
+    while not all(_WORD_START.match(name, len(start)) for name in ordered):
+        start = start[:-1]
     rests = [name[len(start) :] for name in ordered]
     end = shared_start([rest[::-1] for rest in rests])[::-1]
     end = re.sub(r"\A[^\W_]{1,3}(?![^\W_])", "", end)  # `train` and `validation` end alike by chance

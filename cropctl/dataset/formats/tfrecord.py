@@ -112,7 +112,9 @@ def _features(sample: EncodedSample, settings: ShardSettings) -> dict[str, bytes
         codec = _CODECS.get(picture.extension, picture.extension[1:])
         features[f"{prefix}/format"] = _texts([codec])
         if role != "mask":
-            height, width, channels = picture.shape
+            *depth, height, width, channels = picture.shape
+            if depth:
+                features[f"{prefix}/depth"] = _integers(depth)
             features[f"{prefix}/height"] = _integers([height])
             features[f"{prefix}/width"] = _integers([width])
             features[f"{prefix}/channels"] = _integers([channels])

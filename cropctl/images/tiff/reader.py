@@ -8,6 +8,7 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images import geo
 from cropctl.images.bands import ChannelMeta, with_band_names
+from cropctl.images.blocks import BLOCK_BYTES
 from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.info import PictureInfo
 from cropctl.images.names import NeedsPath
@@ -40,6 +41,8 @@ _MIRRORS = ((1, 1), (1, -1), (-1, -1), (-1, 1))
 
 class TiffReader(Reader):
     """Reads the pages that `choose_pages` finds. libtiff takes the colours that only it can turn into RGB."""
+
+    _block_bytes = BLOCK_BYTES
 
     def __init__(self, source: ByteSource, options: ReadOptions) -> None:
         self._source = source
@@ -131,7 +134,7 @@ class TiffReader(Reader):
         return self._nodata_pixel is not None or self._segments[0].missing_tiles is not None
 
     def _open_segments(self, pages: list[TiffPage], blank: float) -> None:
-        self._segments = [Segments(page, self._source, blank) for page in pages]
+        self._segments = [Segments(page, self._source, blank, self._block_bytes) for page in pages]
         self.block_size = self._segments[0].block_size
         if any(segments.block_size != self.block_size for segments in self._segments):
             raise InputError(
@@ -183,7 +186,8 @@ class TiffReader(Reader):
                 pixels[top : top + rows, left : left + columns] = self.read_block(self._source, top, left)
         return pixels
 
-    def read_block(self, source: ByteSource, top: int, left: int) -> Array:
+    def read_block(self, source: ByteSource, *corner: int) -> Array:
+        top, left = corner
         image_height, image_width, _ = self.header.info.shape
         rows, columns = self.block_size
         height = min(rows, image_height - top)

@@ -8,7 +8,7 @@ import numpy as np
 from tifffile import COMPRESSION, FILLORDER, PHOTOMETRIC, TIFF, TiffPage
 
 from cropctl.core.types import Array, DType, Size
-from cropctl.images.blocks import BLOCK_BYTES, rows_per_block
+from cropctl.images.blocks import rows_per_block
 from cropctl.images.header import UINT8
 from cropctl.images.names import NeedsPath
 from cropctl.images.reading import ByteSource
@@ -43,7 +43,7 @@ class Segments:
     only unpacks their bytes.
     """
 
-    def __init__(self, page: TiffPage, source: ByteSource, blank: float) -> None:
+    def __init__(self, page: TiffPage, source: ByteSource, blank: float, block_bytes: int) -> None:
         """`blank` is the value of the segments that a sparse file leaves out."""
         if page.compression not in TIFF.DECOMPRESSORS:
             name = getattr(page.compression, "name", page.compression)
@@ -54,11 +54,11 @@ class Segments:
         self._blank = blank
         # Either one plane holds all the samples of a pixel, or each sample has a plane of its own.
         self._planes, _, _, _, self._plane_samples = page.shaped
-        self._measure_segments(page, source)
+        self._measure_segments(page, source, block_bytes)
         self._locate_segments(page)
         self._choose_decoder(page)
 
-    def _measure_segments(self, page: TiffPage, source: ByteSource) -> None:
+    def _measure_segments(self, page: TiffPage, source: ByteSource, block_bytes: int) -> None:
         self._is_tiled = page.is_tiled
         if page.is_tiled:
             self._rows = page.tilelength
@@ -66,10 +66,10 @@ class Segments:
             self.block_size = (self._rows, self._columns)
         else:
             if page.compression == COMPRESSION.NONE:
-                _split_long_strips(page, source)
+                _split_long_strips(page, source, block_bytes)
             self._rows = page.rowsperstrip
             self._columns = page.imagewidth
-            block_rows = rows_per_block(self._columns * self.samples * self.dtype.itemsize)
+            block_rows = rows_per_block(self._columns * self.samples * self.dtype.itemsize, block_bytes)
             strips_per_block = max(block_rows // self._rows, 1)
             self.block_size = (strips_per_block * self._rows, self._columns)
 
@@ -239,16 +239,16 @@ def stored_dtype_of(page: TiffPage) -> DType:
     return UINT8 if page.dtype == bool else page.dtype
 
 
-def _split_long_strips(page: TiffPage, source: ByteSource) -> None:
+def _split_long_strips(page: TiffPage, source: ByteSource, block_bytes: int) -> None:
     """Redescribes long uncompressed strips as short ones, so that a window need not read a whole strip."""
     if not isinstance(page.bitspersample, int) or 0 in page.dataoffsets:
         return
     planes, layers, height, width, samples = page.shaped
     row_bytes = -(-width * samples * page.bitspersample // 8)
     long_rows = page.rowsperstrip
-    if long_rows * row_bytes <= BLOCK_BYTES:
+    if long_rows * row_bytes <= block_bytes:
         return
-    short_rows = rows_per_block(row_bytes)
+    short_rows = rows_per_block(row_bytes, block_bytes)
     if long_rows < height:
         while long_rows % short_rows:  # a short strip must not span two long ones
             short_rows -= 1

@@ -198,11 +198,18 @@ _NO_UUID = "00000000-0000-0000-0000-000000000000"  # so that two runs give the s
 
 
 def write_stack(
-    file: BinaryIO, size: Size, dtype: DType, bands: Iterable[Array], stack: Stack, tags: TiffTags
+    file: BinaryIO,
+    size: Size,
+    dtype: DType,
+    bands: Iterable[Array],
+    stack: Stack,
+    tags: TiffTags,
+    strip_rows: int,
+    map: Callable[..., Iterable[bytes]],
 ) -> None:
     """Writes a multi-page TIFF with the stack's axes: OME or ImageJ, if the stack came from one.
 
-    `bands` are of `BAND_ROWS` rows, plane after plane.
+    `bands` are of whole strips, plane after plane. `map` compresses the strips of one band.
     """
     height, width = size
     is_large = stack.planes * height * width * stack.samples * dtype.itemsize > _CLASSIC_BYTES
@@ -221,9 +228,14 @@ def write_stack(
             options["resolutionunit"] = None
     options["shape"] = (*stack.shape, *options["shape"])
     options["metadata"] = metadata
+
+    def strips() -> Iterator[bytes]:
+        for band in bands:
+            parts = [band[top : top + strip_rows] for top in range(0, len(band), strip_rows)]
+            yield from list(map(partial(_compress, predictor=options["predictor"]), parts))
+
     with TiffWriter(file, bigtiff=is_large, ome=kind == "ome", imagej=kind == "imagej") as writer:
-        strips = (_compress(band, options["predictor"]) for band in bands)
-        writer.write(strips, rowsperstrip=BAND_ROWS, **options)
+        writer.write(strips(), rowsperstrip=strip_rows, **options)
 
 
 def _kind_that_holds(stack: Stack, dtype: DType, is_large: bool) -> str:
@@ -231,10 +243,12 @@ def _kind_that_holds(stack: Stack, dtype: DType, is_large: bool) -> str:
     kind = stack.kind
     if not kind and any(stack.channel_names):
         kind = "ome"
-    if dtype.name not in _DTYPES_BY_KIND.get(kind, ()) or not set(stack.axes) <= set("TZC"):
-        return ""
     is_deep_color = stack.samples > 1 and dtype.name != "uint8"
-    if kind == "imagej" and (is_large or is_deep_color):
+    if kind == "imagej" and (is_large or is_deep_color or dtype.name not in _DTYPES_BY_KIND[kind]):
+        kind = ""
+    if not kind and stack.spacing:  # which only OME could still hold
+        kind = "ome"
+    if dtype.name not in _DTYPES_BY_KIND.get(kind, ()) or not set(stack.axes) <= set("TZC"):
         return ""
     return kind
 

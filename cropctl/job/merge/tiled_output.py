@@ -6,6 +6,7 @@ from functools import partial
 from typing import NamedTuple
 
 from cropctl.core.names import stem_of
+from cropctl.core.types import is_volume
 from cropctl.dataset import receipts
 from cropctl.dataset.formats import writer_for
 from cropctl.dataset.receipts import MANIFEST
@@ -96,6 +97,11 @@ class TiledOutput:
     def _listed_tile(self, sample: StoredSample) -> _ListedTile:
         record = sample.record
         info, slot = sample.pictures["image"]
+        if is_volume(info.shape):
+            raise PipelineError(
+                f"detections are merged on flat tiles, but {sample.key} is a patch of a volume",
+                "for objects in volumes, give their masks as --predictions, with --instances",
+            )
         height, width, channels = info.shape
         image_name, coco_id = _image_of(sample)
         image = TiledImage(image_name, tuple(record["source_size"]), channels, info.geo, coco_id)

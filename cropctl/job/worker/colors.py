@@ -12,10 +12,11 @@ from cropctl.sources.job import Job
 
 def stored_read_options(job: Job, stored: PictureInfo) -> ReadOptions:
     """Returns the options for a picture that an earlier run wrote, given what its receipt says."""
-    is_stack = bool(stored.stack)  # as `untile` writes one
+    plain = ReadOptions.for_stored(stored)
     if stored.is_mask:
-        return ReadOptions(as_mask=True, all_pages=is_stack)
-    options = job.read_options[stored.role]._replace(all_pages=is_stack, channels_first=False)
+        return plain
+    options = job.read_options[stored.role]
+    options = options._replace(all_pages=plain.all_pages, layout=plain.layout, as_volume=plain.as_volume)
     if options.to_srgb:
         # Of these two, an .npy file has neither, and a PNG no NoData. Their receipt has both.
         options = options._replace(profile=stored.channels.profile, to_srgb=stored.nodata is None)
@@ -38,7 +39,7 @@ def channels_as_read(job: Job, stored: PictureInfo) -> ChannelMeta:
 def channels_after(layer: Layer, before: ChannelMeta) -> ChannelMeta:
     """Returns what still holds of a file's description of its channels, after the steps."""
     _, recipe, changes = layer
-    count = recipe.shape[2]
+    count = recipe.shape[-1]
     profile = b""
     if before.profile and changes.keeps_profile and profile_suits(before.profile, count):
         profile = before.profile

@@ -2,20 +2,22 @@
 
 import itertools
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import lru_cache, partial
+from math import prod
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import BinaryIO, Literal, NamedTuple
 
 import numpy as np
 
 from cropctl.config.keys import Config
 from cropctl.core.system import start_writing_out
-from cropctl.core.types import Array, DType, PixelSize, Shape
+from cropctl.core.types import Array, DType, PixelSize, Shape, is_volume
 from cropctl.dataset.formats.writer import EncodedPicture, EncodedSample, Payload, PictureToStore
-from cropctl.errors import InputError, ParameterError
-from cropctl.geometry.window import Window
+from cropctl.errors import AmbiguousInput, InputError, ParameterError
+from cropctl.images import npy
 from cropctl.images.bands import ChannelMeta
+from cropctl.images.blocks import VOLUME_BLOCK_BYTES, rows_per_block
 from cropctl.images.geo import Geo
 from cropctl.images.info import PictureInfo
 from cropctl.images.names import BAND_ROWS, CODEC_EXTENSIONS, Codec
@@ -23,10 +25,10 @@ from cropctl.images.stacks import Stack
 from cropctl.images.writing import conversion_advice, encode, lossless_codec, write_large
 from cropctl.job.worker import codec_rules
 from cropctl.job.worker.open_source import OpenSource
-from cropctl.plan.join_stages import Restacked
+from cropctl.job.worker.stack_files import Watcher, bands_in, bands_of_planes, watched
 from cropctl.plan.layers import Layer
-from cropctl.plan.recipes import fill_for, moved
-from cropctl.plan.render import KEPT_BYTES, Recipe, Renderer, bands_of
+from cropctl.plan.recipes import fill_for
+from cropctl.plan.render import Recipe, Renderer
 from cropctl.plan.samples import SamplePlan
 from cropctl.sources.job import CodecSettings
 
@@ -35,8 +37,6 @@ LARGEST_AUTO_PNG_BYTES = 512 << 20  # past this, few programs open a PNG, and no
 LARGEST_PLAIN_MAP = 512  # a georeferenced prediction with a longer side is tiled, and has overviews
 
 BLANKED = "pixels outside an internal mask are written as NoData or 0, since only TIFF can hold the mask"
-
-Watcher = Callable[[Array, int], None]  # is shown each band of a picture, with the number of its top row
 
 
 def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
@@ -53,12 +53,16 @@ def codecs_for(opened: OpenSource, sample: SamplePlan) -> list[Codec | None]:
 def _codec_for(opened: OpenSource, layer: Layer) -> Codec | None:
     config = opened.job.config
     picture, recipe, changes = layer
-    requested = config.output.encode
+    requested: Codec | Literal["auto", "keep"] = config.output.encode
+    if len(recipe.shape) == 4:  # a volume
+        return _codec_for_volume(opened, layer)
     if requested == "keep" and codec_rules.can_be_copied(opened, layer):
         return None
     info = opened.infos[picture.role]
-    if info.stack and opened.stack_to_write(layer) and recipe.dtype != bool:
-        return "tiff"
+    if info.stack and (stack := opened.stack_to_write(layer)):
+        stack_codec = "tiff" if requested == "tiff" else stack.codec
+        if stack_codec != "tiff" or recipe.dtype != bool:
+            return stack_codec
     if requested == "keep":
         requested = codec_rules.kept_codec(opened, layer) or "auto"
     elif requested == "auto" and opened.job.writes_yolo and codec_rules.yolo_needs_tiff(opened, layer):
@@ -80,6 +84,27 @@ def _codec_for(opened: OpenSource, layer: Layer) -> Codec | None:
     if info.has_validity and codec != "tiff" and not changes.is_predicted:
         opened.choose(BLANKED)
     return codec
+
+
+def _codec_for_volume(opened: OpenSource, layer: Layer) -> Codec | None:
+    output = opened.job.config.output
+    name = opened.name_of(layer.info.role)
+    if output.writer_class.cannot_hold_npy:
+        raise AmbiguousInput(
+            f"{name} is a volume, which {output.writer_class.cannot_hold_npy} cannot hold",
+            "use --format files, webdataset or npy",
+        )
+    if output.encode in ("png", "jpeg", "webp"):
+        raise AmbiguousInput(
+            f"{name} is a volume, which `encode: {output.encode}` cannot hold",
+            "leave --encode out, or for flat slices add --pages samples",
+        )
+    stack = opened.stack_to_write(layer)
+    if not stack:
+        return "npy"
+    if output.encode == "keep" and codec_rules.can_be_copied(opened, layer):
+        return None
+    return "tiff" if output.encode == "tiff" else stack.codec
 
 
 @lru_cache(1024)  # the samples of a job are mostly alike
@@ -147,10 +172,9 @@ def _way_to_avoid_npy(picture: PictureToStore, is_predicted: bool, settings: Cod
 
 def is_streamed(layer: Layer, codec: Codec | None, config: Config) -> bool:
     """True if the picture is too large to hold, and is written to a file band by band."""
-    if codec not in ("tiff", "npy", None) or config.output.layout != "hwc":
+    if codec not in ("tiff", "npy", "nifti", None) or config.output.layout != "hwc":
         return False
-    height, width, _ = layer.recipe.shape
-    return layer.recipe.nbytes > STREAMED_BYTES or height * width > config.input.max_pixels
+    return layer.recipe.nbytes > STREAMED_BYTES or prod(layer.recipe.shape[:-1]) > config.input.max_pixels
 
 
 class SpillBuffer:
@@ -198,6 +222,7 @@ class PictureToEncode(NamedTuple):
     validity: tuple[Renderer, Recipe] | None = None  # its mask of valid pixels
     geo: Geo | None = None  # where this sample lies, for a TIFF
     pixel_size: PixelSize | None = None  # likewise
+    stack: Stack | None = None  # if it is written as one, with this sample's spacing and place
 
 
 class Encoder:
@@ -214,10 +239,10 @@ class Encoder:
         layer = picture.layer
         if codec is None:
             return self._copied(picture)
-        if codec == "tiff" and (stack := self._opened.stack_to_write(layer)):
-            payload: Payload = self._stack_file(picture, stack)
-        elif (codec == "tiff" or codec == "npy") and self._is_written_in_bands(picture, codec):
-            payload = self._large_file(picture, codec)
+        if picture.stack:
+            return self._stack_file(picture, picture.stack, codec)
+        if (codec == "tiff" or codec == "npy") and self._is_written_in_bands(picture, codec):
+            payload: Payload = self._large_file(picture, codec)
         else:
             payload = self._spill.keep(self._encoded_whole(picture, codec))
         return EncodedPicture(payload, CODEC_EXTENSIONS[codec], layer.recipe.shape, layer.recipe.dtype)
@@ -238,7 +263,7 @@ class Encoder:
         if picture.watch:
             picture.watch(pixels, 0)
         if output.layout == "chw":
-            pixels = pixels.transpose(2, 0, 1)
+            pixels = np.moveaxis(pixels, -1, 0)
 
         if codec == "tiff" and codec_rules.needs_band_pages(opened, layer):
             from cropctl.images.tiff.writer import TiffTags, encode_band_pages
@@ -269,7 +294,7 @@ class Encoder:
         file = self._opened.original_file(info.role)
         assert file
         if picture.watch or info.windowed:
-            for _ in _watched(bands_in(self._renderer, recipe), picture.watch):
+            for _ in watched(bands_in(self._renderer, recipe), picture.watch):
                 pass
         if not info.windowed:
             payload = self._spill.keep(file.checked_bytes())
@@ -297,7 +322,7 @@ class Encoder:
                 file,
                 recipe.shape,
                 recipe.dtype,
-                _watched(bands, picture.watch),
+                watched(bands, picture.watch),
                 codec,
                 palette=self._palette(picture),
                 geo=picture.geo,
@@ -310,42 +335,42 @@ class Encoder:
             )
         return path
 
-    def _stack_file(self, picture: PictureToEncode, stack: Stack) -> Path:
+    def _stack_file(self, picture: PictureToEncode, stack: Stack, codec: Codec) -> EncodedPicture:
+        """Writes a volume, or a stack that has been put together, plane by plane."""
+        _, recipe, changes = picture.layer
+        size = recipe.shape[-3:-1]
+        dtype = recipe.dtype
+        extension = stack.nifti.extension if stack.nifti and codec == "nifti" else CODEC_EXTENSIONS[codec]
+        bands = partial(bands_of_planes, self._renderer, recipe, stack, picture.watch)
+        path = self._spill.new_path()
+        with path.open("xb") as file:
+            if codec == "nifti":
+                from cropctl.images import nifti
+
+                dtype = nifti.storable_dtype(dtype)
+                is_predicted = changes.is_predicted or self._opened.job.predictions is not None
+                # Scaled numbers may take a second pass, in which a mask's watcher would count again.
+                keeps_values = changes.keeps_units and not (is_predicted or picture.watch)
+                nifti.write(file, stack, size, dtype, bands, keeps_values)
+            elif codec == "npy":
+                npy.write_bands(file, npy.shape_of_stack(stack, size), dtype, bands())
+            else:
+                self._write_tiff_stack(file, picture, stack, bands())
+        return EncodedPicture(path, extension, recipe.shape, dtype)
+
+    def _write_tiff_stack(
+        self, file: BinaryIO, picture: PictureToEncode, stack: Stack, bands: Iterator[Array]
+    ) -> None:
         from cropctl.images.tiff.writer import TiffTags, write_stack
 
         recipe = picture.layer.recipe
-
-        def bands() -> Iterator[Array]:
-            for plane in planes_of(recipe, stack.samples):
-                yield from _watched(bands_in(self._renderer, plane), picture.watch)
-
+        height, width = recipe.shape[-3:-1]
+        strip_rows = BAND_ROWS
+        if is_volume(recipe.shape):  # so that a row of patches can be read back in little memory
+            strip_rows = rows_per_block(width * stack.samples * recipe.dtype.itemsize, VOLUME_BLOCK_BYTES)
         palette = self._palette(picture) if recipe.dtype == np.uint8 and stack.samples == 1 else None
         tags = TiffTags(palette, picture.geo, recipe.nodata, ChannelMeta(), picture.pixel_size)
-        path = self._spill.new_path()
-        with path.open("xb") as file:
-            write_stack(file, recipe.shape[:2], recipe.dtype, bands(), stack, tags)
-        return path
-
-
-def bands_in(renderer: Renderer, recipe: Recipe) -> Iterator[Array]:
-    """Renders a picture band by band, from the top."""
-    for rows in bands_of(slice(0, recipe.shape[0]), BAND_ROWS):
-        yield renderer.render(recipe, rows)
-
-
-def _watched(bands: Iterator[Array], watch: Watcher | None) -> Iterator[Array]:
-    for number, band in enumerate(bands):
-        if watch:
-            watch(band, number * BAND_ROWS)
-        yield band
-
-
-def planes_of(recipe: Recipe, samples: int) -> list[Recipe]:
-    """Returns the planes of a stack that has been put together. A plane has so many `samples`."""
-    if isinstance(recipe.stage, Restacked):
-        return recipe.stage.planes
-    recipe.stage.shared = recipe.nbytes <= KEPT_BYTES  # or all planes are blended again for each
-    return [moved(recipe, {2: Window(first, samples)}) for first in range(0, recipe.shape[2], samples)]
+        write_stack(file, (height, width), recipe.dtype, bands, stack, tags, strip_rows, self._renderer.map)
 
 
 def _blanked(layer: Layer, pixels: Array, valid: Array) -> Array:

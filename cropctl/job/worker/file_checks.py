@@ -1,20 +1,31 @@
 """Checks a source's headers: each file has one reading, and the mask and the pair lie on the image."""
 
+from itertools import product
+from operator import floordiv
 from typing import TYPE_CHECKING
 
-from cropctl.config.keys import InputConfig
+import numpy as np
+
+from cropctl.config.keys import Config, InputConfig
+from cropctl.core.types import is_volume, shown_size
 from cropctl.errors import AmbiguousInput, InputError
+from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.header import Header
 from cropctl.images.info import PictureInfo
 from cropctl.images.npy import layout_of
+from cropctl.images.stacks import voxel_transform
 from cropctl.sources.grids import SAME_GROUND, can_be_warped, finest_grid, lies_on_other_ground, whole_factor
 from cropctl.sources.name_patterns import BAND
+from cropctl.sources.pages import HEADER_EXTENSIONS
+from cropctl.steps.base import axes_of
 
 if TYPE_CHECKING:
     from cropctl.job.worker.open_source import OpenSource
 
 TRIMMED_PAIRS = "edges of pairs that are no whole multiple of their image"
+
+_SAME_PLACE = 0.1  # of a voxel. Headers round to float32, and a qform less exactly still
 
 
 def check_unread(header: Header, name: str, config: InputConfig) -> str:
@@ -24,6 +35,8 @@ def check_unread(header: Header, name: str, config: InputConfig) -> str:
     """
     if header.unread == "frames":
         return "further frames of files"
+    if header.unread == "extensions":
+        return HEADER_EXTENSIONS
     if config.pages == "first":
         return "further pages of files"
     if header.unread == "damaged page":
@@ -48,18 +61,26 @@ def check_unread(header: Header, name: str, config: InputConfig) -> str:
     raise AmbiguousInput(
         f"{name} has several pages, which may be slices or channels",
         "to read each as an image, all as channels, or only the first, "
-        "add --pages samples, --pages channels or --pages first",
+        "add --pages samples, --pages channels or --pages first; for a volume, give a size of three numbers",
     )
 
 
-def check_layout(header: Header, name: str, config: InputConfig) -> None:
-    """Stops at an .npy array in which no axis looks like the channels."""
-    if config.layout or header.is_converted or layout_of(header.info.shape):
+def check_layout(header: Header, name: str, config: Config) -> None:
+    """Stops at an .npy array in which no axis looks like the channels, or which is to be a volume."""
+    shape = header.info.shape
+    if config.input.layout or is_volume(shape):
         return
-    raise AmbiguousInput(
-        f"{name} has the shape {header.info.shape}, which does not show where its channels or slices are",
-        "if they come first or last, add --set input.layout=chw or --set input.layout=hwc",
-    )
+    if config.input.pages == "volume" or axes_of(config.steps) == 3:
+        raise AmbiguousInput(
+            f"{name} does not record its axes",
+            "if it is a volume of (depth, height, width), add --set input.layout=dhw",
+        )
+    if not (header.is_converted or layout_of(shape)):
+        raise AmbiguousInput(
+            f"{name} has the shape {shape}, which does not show where its channels or slices are",
+            "for channels first or last, add --set input.layout=chw or --set input.layout=hwc; for a volume, "
+            "--set input.layout=dhw",
+        )
 
 
 def fitted(opened: "OpenSource", picture: PictureInfo, image: PictureInfo, name: str) -> PictureInfo:
@@ -71,9 +92,9 @@ def fitted(opened: "OpenSource", picture: PictureInfo, image: PictureInfo, name:
         return picture._replace(enlarged_to=size, geo=None, has_validity=False)
     if scale := _scale_of(picture, image):
         return picture._replace(scale=scale)
-    height, width = picture.upright_size
-    cause = f"{opened.name} is {size[1]}x{size[0]} but its {picture.role} {name} is {width}x{height}"
-    if _is_turned(picture, image):
+    picture_size = shown_size(picture.upright_size)
+    cause = f"{opened.name} is {shown_size(size)} but its {picture.role} {name} is {picture_size}"
+    if image.orientation != picture.orientation and _is_turned(picture, image):
         raise AmbiguousInput(
             cause, "if it was made without regard to the EXIF orientation, add `--set input.exif=ignore`"
         )
@@ -83,9 +104,10 @@ def fitted(opened: "OpenSource", picture: PictureInfo, image: PictureInfo, name:
 def _scale_of(picture: PictureInfo, image: PictureInfo) -> int | None:
     """Returns how many times larger than its image a pair is, 1 for a mask, or None for another size."""
     size = image.upright_size
-    height, width = picture.upright_size
-    scale = min(height // size[0], width // size[1]) if picture.role == "pair" else 1
-    if scale and (height // scale, width // scale) == size:  # a remainder is trimmed
+    if len(picture.upright_size) != len(size):
+        return None
+    scale = min(map(floordiv, picture.upright_size, size)) if picture.role == "pair" else 1
+    if scale and tuple(side // scale for side in picture.upright_size) == size:  # a remainder is trimmed
         return scale
     return None
 
@@ -117,6 +139,8 @@ def grid_to_warp_to(
 def _is_coarser(mask: PictureInfo, image: PictureInfo) -> bool:
     """True if the mask is the image's size over a whole factor, rounded either way."""
     factor = round(max(image.upright_size) / max(mask.upright_size))
+    if len(mask.shape) != len(image.shape):
+        return False
     sides = zip(mask.upright_size, image.upright_size, strict=True)
     return factor > 1 and all(abs(side * factor - image_side) < factor for side, image_side in sides)
 
@@ -125,11 +149,12 @@ def _is_turned(picture: PictureInfo, image: PictureInfo) -> bool:
     """True if the picture would fit its image, but for an EXIF orientation."""
     height, width = picture.upright_size
     image_height, image_width = image.upright_size
-    is_transposed = height != width and height * image_height == width * image_width
-    return is_transposed and image.orientation != picture.orientation
+    return height != width and height * image_height == width * image_width
 
 
 def _way_to_fit(picture: PictureInfo, image: PictureInfo) -> str:
+    if len(picture.shape) != len(image.shape):
+        return "make both volumes, or both flat"
     if picture.role == "mask" and _is_coarser(picture, image):
         return "make them the same size, or set `input.masks.coarse: true` (--coarse-masks)"
     if picture.role == "mask":
@@ -149,6 +174,11 @@ def check_alignment(
     `earlier` tells how a cropctl run made the image, if one did.
     """
     role = picture.role
+    if picture.stack and image.stack and not opened.job.config.input.ignores("georeference"):
+        names = f"{opened.name} and its {role} {opened.name_of(role)}"
+        check_same_voxels(picture, image, earlier, names)
+    if is_volume(image.shape):
+        return
     if opened.job.config.input.exif is None and _may_be_turned_apart(picture, image):
         raise AmbiguousInput(
             f"{opened.name} has an EXIF orientation and its {role} {opened.name_of(role)} has none",
@@ -164,6 +194,33 @@ def check_alignment(
         )
     if _is_trimmed(picture, image, earlier):
         opened.leave_out(TRIMMED_PAIRS)
+
+
+def check_same_voxels(
+    picture: PictureInfo, image: PictureInfo, earlier: Provenance | None, names: str
+) -> None:
+    """Checks that the affines of two NIfTI files put their voxels in the same places."""
+    if not (picture.stack and picture.stack.nifti and image.stack and image.stack.nifti):
+        return
+    size = image.upright_size
+    placement = earlier.placement if earlier else Placement.whole(size)
+    on_image = placement.then(Placement.resized(size, tuple(side * picture.scale for side in size)))
+    if picture.enlarged_to:
+        factor = round(max(size) / max(picture.shape[:-1]))
+        on_image = placement.then(Placement.resized((factor,) * len(size), (1,) * len(size)))
+    expected = image.stack.nifti.matrix @ voxel_transform(on_image)
+
+    depth = picture.shape[0] if is_volume(picture.shape) else picture.stack.pages
+    height, width = picture.shape[-3:-1]
+    corners = np.array(list(product((0, width), (0, height), (0, depth), (1,)))).T
+    distance = np.linalg.norm((picture.stack.nifti.matrix - expected) @ corners, axis=0).max()
+    voxel_length = np.linalg.norm(expected[:3, :3], axis=0).min()
+    if distance > _SAME_PLACE * voxel_length:
+        raise InputError(
+            f"{names} have different affines, which put their voxels up to {distance:.3g} mm apart",
+            "resample one onto the other's grid, as NiBabel's resample_from_to does, or lay it on voxel for "
+            "voxel with --ignore georeference",
+        )
 
 
 def _may_be_turned_apart(picture: PictureInfo, image: PictureInfo) -> bool:

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Role, Shape
+from cropctl.core.types import Array, DType, Role, Shape, is_volume, shown_size
 from cropctl.errors import InputError
 from cropctl.images.bands import Band, ChannelMeta
 from cropctl.images.header import UINT8
 from cropctl.images.info import PictureInfo
+from cropctl.job.worker.file_checks import check_same_voxels
 from cropctl.job.worker.pictures import Loader, Picture, Pixels, UserPicture, whole_if_small, window_of
 from cropctl.job.worker.regridding import Enlarged, Warped, find_warp
 from cropctl.plan.nodata import valid_values
@@ -26,10 +27,14 @@ class JoinedBands(Picture):
     """The files' channels in turn, on the finest of their grids, in a dtype that holds all their values."""
 
     def __init__(self, opened: "OpenSource", role: Role, files: Sequence[BandFile]) -> None:
-        pictures = []
+        pictures: list[UserPicture] = []
+        volume = None
         for band in files:
-            pictures.append(UserPicture(opened, "image", band.as_source(opened.source), None))
-        finest = pictures[finest_grid([picture.info for picture in pictures])]
+            pictures.append(UserPicture(opened, "image", band.as_source(opened.source), None, volume))
+            if is_volume(pictures[0].info.shape):
+                volume = pictures[0].info
+        has_volume = any(is_volume(picture.info.shape) for picture in pictures)
+        finest = pictures[0 if has_volume else finest_grid([picture.info for picture in pictures])]
         self._bands = [_on_grid_of(finest, picture, opened) for picture in pictures]
         self.info = _joined_info(finest.info, [band.info for band in self._bands], files, opened)._replace(
             role=role
@@ -56,6 +61,9 @@ class JoinedBands(Picture):
 def _on_grid_of(finest: UserPicture, band: UserPicture, opened: "OpenSource") -> Picture:
     """Takes each pixel from the nearest, so that no value is made up, and a band of classes stays one."""
     grid = finest.info
+    if is_volume(grid.shape) or is_volume(band.info.shape):
+        _check_same_volume(finest, band, opened)
+        return band
     factor = whole_factor(band.info, grid)
     if factor == 1:
         return band
@@ -72,6 +80,18 @@ def _on_grid_of(finest: UserPicture, band: UserPicture, opened: "OpenSource") ->
         f"{finest.file.name}",
         "bands need one size, a whole multiple of it, or georeferences; choose those that fit with --bands",
     )
+
+
+def _check_same_volume(first: UserPicture, band: UserPicture, opened: "OpenSource") -> None:
+    size = band.info.upright_size
+    if size != first.info.upright_size:
+        raise InputError(
+            f"{band.file.name} is {shown_size(size)}, but {first.file.name} is "
+            f"{shown_size(first.info.upright_size)}",
+            "resample the bands of a volume onto one grid, or choose those that fit with --bands",
+        )
+    if not opened.job.config.input.ignores("georeference"):
+        check_same_voxels(band.info, first.info, None, f"{first.file.name} and {band.file.name}")
 
 
 def _joined_info(
@@ -93,13 +113,13 @@ def _joined_info(
             )
         described += _channels_of(band, file.name)
     return grid._replace(
-        shape=(*grid.shape[:2], len(described)),
+        shape=(*grid.shape[:-1], len(described)),
         dtype=dtype,
         channels=ChannelMeta(bands=tuple(described)),
         nodata=nodata,
         has_validity=any(band.has_validity for band in bands),
         levels=(),
-        stack=None,
+        stack=grid.stack if is_volume(grid.shape) else None,
         is_tiff=True,  # in a PNG, a fourth band would pass for alpha
         may_shrink=False,
         declares_alpha=True,
@@ -108,7 +128,7 @@ def _joined_info(
 
 def _channels_of(band: PictureInfo, name: str) -> list[Band]:
     """Names a file's channels for its `{band}`. They keep their scale, offset and unit."""
-    count = band.shape[2]
+    count = band.shape[-1]
     channels = []
     for number, channel in enumerate(band.channels.bands or (Band(),) * count, 1):
         channel_name = name if count == 1 else f"{name}_{channel.name or number}"
@@ -124,16 +144,16 @@ class _JoinedRaster:
         self._bands = bands
         self._directions = cycle((1, -1))
 
-    def read(self, rows: slice, columns: slice) -> Array:
+    def read(self, *region: slice) -> Array:
         # Threads with neighbouring tiles need the same blocks. From opposite ends, each decodes a half.
         direction = next(self._directions)
         windows = []
         for info, pixels in self._bands[::direction]:
-            window = window_of(pixels, rows, columns)
+            window = window_of(pixels, *region)
             if info.nodata is not None and info.nodata != self._nodata:
                 window = np.where(valid_values(window, info.nodata), window, self.dtype.type(self._nodata))
             windows.append(window)
-        return np.concatenate(windows[::direction], axis=2, dtype=self.dtype)
+        return np.concatenate(windows[::direction], axis=-1, dtype=self.dtype)
 
 
 class _SharedValidity:
@@ -146,5 +166,5 @@ class _SharedValidity:
         self.shape: Shape = (height, width, 1)
         self._masks = masks
 
-    def read(self, rows: slice, columns: slice) -> Array:
-        return np.asarray(np.min([window_of(mask, rows, columns) for mask in self._masks], axis=0))
+    def read(self, *region: slice) -> Array:
+        return np.asarray(np.min([window_of(mask, *region) for mask in self._masks], axis=0))

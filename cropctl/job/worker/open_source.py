@@ -5,12 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from math import prod
 from typing import TYPE_CHECKING, Self, cast
 
 import numpy as np
 
 from cropctl.core.findings import Findings
-from cropctl.core.types import PixelSize, Record, Role
+from cropctl.core.types import PixelSize, Record, Role, is_volume, shown_size
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.info import PictureInfo
@@ -27,7 +28,7 @@ from cropctl.job.worker.pictures import (
     stored_info,
 )
 from cropctl.job.worker.regridding import find_warp
-from cropctl.plan.layers import Layer
+from cropctl.plan.layers import UNCHANGED, Layer
 from cropctl.plan.planner import Plan, Planner
 from cropctl.plan.render import Loaded, Memo, Renderer
 from cropctl.plan.samples import PlanInput, SamplePlan
@@ -106,6 +107,7 @@ class OpenSource(ABC):
         return self.job.show(self.source.files[role])
 
     def make_plan(self) -> None:
+        """Plans the pictures as they are now, and shows the plan to the features."""
         self.inputs = self._plan_inputs()
         self.infos = {}
         for role, picture in self.pictures.items():
@@ -115,6 +117,8 @@ class OpenSource(ABC):
         self.plan = self.planned_by(self.job.planner)
         if self.plan.largest > HUGE_PIXELS:
             self._check_enlargement()
+        for feature in self.features:
+            feature.after_planning()
 
     def planned_by(self, planner: Planner, inputs: Sequence[PlanInput] = ()) -> Plan:
         try:
@@ -133,9 +137,9 @@ class OpenSource(ABC):
             return
         recipes = [layer.recipe for sample in self.plan.samples for layer in sample.layers]
         largest = max(recipes, key=lambda recipe: recipe.nbytes)
-        height, width, _ = largest.shape
         raise InputError(
-            f"{self.name} would give a {width}x{height} sample of {largest.nbytes / 1e9:,.1f} GB",
+            f"{self.name} would give a {shown_size(largest.shape[:-1])} sample of "
+            f"{largest.nbytes / 1e9:,.1f} GB",
             "check the steps, or raise `input.max_pixels`",
         )
 
@@ -145,7 +149,7 @@ class OpenSource(ABC):
         for plan_input in self.inputs:
             largest = 0
             for info in plan_input.pictures:
-                largest = max(largest, info.shape[0] * info.shape[1])
+                largest = max(largest, prod(info.shape[:-1]))
             total += largest
         return total
 
@@ -179,8 +183,27 @@ class OpenSource(ABC):
         return None
 
     def stack_to_write(self, layer: Layer) -> Stack | None:
-        """Returns the axes to write a picture with, if it is a stack that has been put together."""
-        return None
+        """Returns the axes to write a picture with, if it is a stack or a volume in a file of that kind."""
+        shape = layer.recipe.shape
+        stack = self.infos[layer.info.role].stack
+        if not (stack and is_volume(shape) and self._keeps_format_of_volume()):
+            return None
+        if layer.recipe.dtype == bool and stack.codec == "tiff":
+            return None
+        if layer.changes.kept_channels != UNCHANGED.kept_channels:  # a step has mixed or reordered them
+            stack = stack._replace(channel_names=())
+        return stack.holding(depth=shape[0], channels=shape[-1])
+
+    def _keeps_format_of_volume(self) -> bool:
+        """False if volumes are written as plain arrays, as patches are unless `encode` says otherwise."""
+        output = self.job.config.output
+        if output.encode == "tiff":
+            return True
+        if output.encode == "npy" or output.layout == "chw" or not output.writer_class.has_loose_files:
+            return False
+        if output.encode == "keep":
+            return True
+        return not (self.job.cuts_patches or self.provenance_of(self.plan.typical).cuts)
 
     def bytes_in_memory(self) -> dict[tuple[str, str], bytes]:
         """Returns the whole files that it has read, by root and name."""
@@ -275,7 +298,9 @@ class OpenImage(OpenSource):
 
                 return JoinedBands(self, role, content.bands[role])
             page = content.pages.get(role)
-        picture = UserPicture(self, role, self.source, page)
+        image = self.pictures.get("image")
+        volume = image.info if image and is_volume(image.info.shape) else None
+        picture = UserPicture(self, role, self.source, page, volume)
         if role == "mask" and is_lossy_jpeg(picture.file.header) and self.job.mask_rules.jpeg_colours:
             self.choose("each pixel of a JPEG mask gets the nearest class")
             return SnappedMask(picture, self.job.mask_rules.jpeg_colours)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropctl.core.types import Array
+from cropctl.core.types import Array, Region, region_of
 from cropctl.images.stacks import Stack
 from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.pictures import Loader, Pixels
@@ -15,7 +15,7 @@ from cropctl.plan.joins import restacked
 from cropctl.plan.layers import UNCHANGED, Layer
 from cropctl.plan.pixel_tests import Judge
 from cropctl.plan.planner import Plan, Planner
-from cropctl.plan.render import KEPT_BYTES, WINDOW_BYTES, Loaded, Recipe, Renderer, Stage, length_of
+from cropctl.plan.render import KEPT_BYTES, WINDOW_BYTES, Loaded, Recipe, Renderer, Stage, size_of_region
 from cropctl.plan.samples import PlanInput, SamplePlan
 from cropctl.sources.job import Job
 from cropctl.sources.pages import pages_of_stack
@@ -90,17 +90,17 @@ class _Pages:
         # A page is asked for once for each channel, and may have cost a call of the user's model.
         self._kept: dict[tuple[int, int], Array] = {}
 
-    def render(self, page: "_Page", outer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, page: "_Page", outer: Renderer, region: Region) -> Array:
         if page.nbytes > WINDOW_BYTES:
-            return self._window(page, outer, rows, columns)
+            return self._window(page, outer, region)
         key = page.number, page.position
         if key not in self._kept:
             if len(self._kept) * page.nbytes > KEPT_BYTES:
                 self._kept.popitem()
-            self._kept[key] = self._window(page, outer, slice(0, page.shape[0]), slice(0, page.shape[1]))
-        return self._kept[key][rows, columns]
+            self._kept[key] = self._window(page, outer, region_of(page.shape[:-1]))
+        return self._kept[key][region]
 
-    def _window(self, page: "_Page", outer: Renderer, rows: slice, columns: slice) -> Array:
+    def _window(self, page: "_Page", outer: Renderer, region: Region) -> Array:
         if not self._current or self._current.number != page.number:
             self._current = None
             self._current = self._open(page.number, outer)
@@ -108,13 +108,13 @@ class _Pages:
         picture, recipe, _ = sample.layers[page.position]
         if judge.failed_test(sample):  # a page that is filtered is a gap
             fill = recipes.fill_for(recipe, picture.fill)
-            return np.full((length_of(rows), length_of(columns), page.shape[2]), fill, page.dtype)
-        return renderer.render(recipe, rows, columns)
+            return np.full((*size_of_region(region), page.shape[2]), fill, page.dtype)
+        return renderer.render(recipe, *region)
 
     def _open(self, number: int, outer: Renderer) -> _OpenPage:
         self.loader.close()  # the files of the page before
         if not self._sources:
-            self._sources = pages_of_stack(self._stack, self._job.roots)
+            self._sources = pages_of_stack(self._stack, self._job.roots, self._job.config.input)
         opened = self._open_page(self._sources[number])
         renderer = opened.load_pictures(self.loader)
         renderer.map = outer.map
@@ -129,5 +129,5 @@ class _Page(Stage):
     number: int
     position: int  # among its sample's pictures
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        return self.pages.render(self, renderer, rows, columns)
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        return self.pages.render(self, renderer, region)

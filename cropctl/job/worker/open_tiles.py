@@ -6,7 +6,7 @@ import numpy as np
 
 from cropctl.core.dtypes import fill_values
 from cropctl.core.system import gc_paused
-from cropctl.core.types import Role
+from cropctl.core.types import Role, is_volume
 from cropctl.errors import AmbiguousInput, InputError, ParameterError
 from cropctl.geometry.provenance import Provenance
 from cropctl.geometry.window import nearest_indices
@@ -45,8 +45,20 @@ class OpenTiles(OpenSource):
         with gc_paused():
             self.parts = [self._pictures_of(tile) for tile in self.tiles]
         self.pictures = self.parts[0]
+        if is_volume(self.stored_image.shape):
+            self._prepare_patches()
         if job.predictions and self.pictures["image"].info.has_validity:
             self._check_tiles_are_there()
+
+    def _prepare_patches(self) -> None:
+        if self.join.labels_to:
+            raise AmbiguousInput(
+                f"{self.source.origin} is a volume, and only flat maps are traced", "leave out --labels-to"
+            )
+        for pictures in self.parts:
+            for picture in pictures.values():
+                if isinstance(picture, StoredFilePicture):
+                    picture.read_by_slices()
 
     def _pictures_of(self, tile: StoredTile) -> dict[Role, Picture]:
         if self.join.has_score_table:
@@ -79,21 +91,24 @@ class OpenTiles(OpenSource):
         palette = prediction.palette
         if self.join.palette and not palette:
             palette = _palette_from(self._mask_palette)
-        height, width = (-(-side * prediction.scale // prediction.reduction) for side in tile.shape[:2])
+        size = [-(-side * prediction.scale // prediction.reduction) for side in tile.shape[:-1]]
+        stack = tile.stack
+        if stack and stack.pages == 1 and stack.codec == "tiff" and not is_volume(tile.shape):
+            stack = None  # it had only the image's channels
         dtype = np.dtype(prediction.dtype)
         are_ids = looks_like_ids(prediction.channels, dtype) and self.join.threshold is None
         return tile._replace(
-            shape=(height, width, prediction.channels),
+            shape=(*size, prediction.channels),
             dtype=dtype,
             channels=ChannelMeta(),
             palette=None if self.join.instances else palette,  # it has too few colours for an image's ids
             nodata=None,
             has_validity=self._marks_nodata(),
-            stack=tile.stack if tile.stack and tile.stack.pages > 1 else None,
+            stack=stack,
             is_mask=bool(prediction.palette or (palette and not self.join.decides)),
             fill=None,
             scale=prediction.scale,
-            enlarged_to=tile.shape[:2] if prediction.reduction > 1 else None,
+            enlarged_to=tile.shape[:-1] if prediction.reduction > 1 else None,
             enlarging="nearest" if are_ids or self.join.instances else "bilinear",
         )
 
@@ -161,10 +176,14 @@ class OpenTiles(OpenSource):
         return with_one_sample(plan, first_page._replace(key=self.source.key, layers=tuple(layers)))
 
     def stack_to_write(self, layer: Layer) -> Stack | None:
+        if is_volume(layer.recipe.shape):
+            return super().stack_to_write(layer)
         info = self.infos[layer.info.role]
         stack = info.stack
         if not (stack and stack.axes and restacks(self.job.config)) or stack.is_one_page:
             return None
+        if stack.codec != "tiff":
+            stack = stack.with_channels(layer.recipe.shape[2] // stack.pages)
         if stack.planes * stack.samples != layer.recipe.shape[2]:
             return None
         if stack.pages == 1 and stack.samples == 1:  # a step may have reordered or mixed the channels
@@ -220,7 +239,8 @@ class Prediction(StoredFilePicture):
     def _read_options(self) -> ReadOptions:
         options = ReadOptions(as_mask=True) if self.info.is_mask else self._options
         # Logits may have a page for each class.
-        return options._replace(stack_pages=True, all_pages=False, channels_first=self._usual.channels_first)
+        options = options._replace(stack_pages=True, all_pages=False, as_volume=is_volume(self.info.shape))
+        return options._replace(layout=self._usual.layout)
 
     def _mismatch(self, name: str, found: str, wanted: str) -> InputError:
         return InputError(
@@ -253,7 +273,8 @@ class MissingTile(Picture):
         join = self._opened.join
         join_fill = None if join.decides else join.fill
         try:
-            values = fill_values(info.fill or join_fill or info.nodata or 0, info.dtype, info.shape[2])
+            fill = (info.fill or join_fill) if info.role == "mask" else (join_fill or info.fill)
+            values = fill_values(fill or info.nodata or 0, info.dtype, info.shape[-1])
         except ParameterError as error:
             raise InputError.from_error(error, prefix=f"{self._opened.name}: ") from None
         return np.full(info.shape, values, info.dtype)

@@ -5,12 +5,25 @@ Those here come from files. `features/` has others, such as a painted mask.
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Self
+from math import prod
+from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from cropctl.core.types import Array, Level, Raster, Role
-from cropctl.errors import InputError
+from cropctl.config.keys import InputConfig
+from cropctl.core.types import (
+    Array,
+    DType,
+    Level,
+    Raster,
+    Role,
+    Shape,
+    Size,
+    is_volume,
+    region_of,
+    shown_size,
+)
+from cropctl.errors import AmbiguousInput, InputError
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.header import Header, ReadOptions
 from cropctl.images.info import PictureInfo
@@ -18,6 +31,7 @@ from cropctl.images.mask_values import background_as_stored, snap_to_colours
 from cropctl.job.worker.colors import channels_as_read, stored_read_options
 from cropctl.job.worker.file_checks import check_layout, check_unread
 from cropctl.plan.planner import Plan
+from cropctl.plan.render import WINDOW_BYTES
 from cropctl.sources.georeferences import georeferenced, upright_geo
 from cropctl.sources.picture_files import WHOLE_BYTES, NamedErrors, NamedRaster, PictureFile, open_page
 from cropctl.sources.source import FileRef, PagePlanes, Source
@@ -29,19 +43,20 @@ if TYPE_CHECKING:
 LEAST_CACHED_ROWS = 1024
 MOST_CACHED_ROWS = 2560
 
+_LEAST_PATCH_BYTES_IN_SLICES = 1 << 20  # a smaller one is quicker to read once, and to hold
+
 Pixels = Array | Raster  # all of a picture, or a way to read any window of it
 
 
-def window_of(pixels: Pixels, rows: slice, columns: slice) -> Array:
-    return pixels[rows, columns] if isinstance(pixels, np.ndarray) else pixels.read(rows, columns)
+def window_of(pixels: Pixels, *region: slice) -> Array:
+    return pixels[region] if isinstance(pixels, np.ndarray) else pixels.read(*region)
 
 
 def whole_if_small(raster: Raster, info: PictureInfo) -> Pixels:
     """Returns a computed picture as `load` must: as an array, unless its `info` says `windowed`."""
     if info.windowed:
         return raster
-    height, width, _ = raster.shape
-    return raster.read(slice(0, height), slice(0, width))
+    return raster.read(*region_of(raster.shape[:-1]))
 
 
 class Loader:
@@ -66,23 +81,34 @@ class Loader:
         self._rasters.append(raster)
         return raster
 
-    def cache_bytes(self, info: PictureInfo) -> int:
-        """Returns the size of the block cache: enough for one row of tiles."""
-        rows = self._lowest_sample() * info.scale + 512
+    def cache_bytes(self, info: PictureInfo, block_size: Size = ()) -> int:
+        """Returns the size of the block cache: enough for one row of tiles, or of patches."""
+        smallest = [length * info.scale for length in self._smallest_sample() or (0, 0, 0)]
+        if is_volume(info.shape):
+            return _cache_bytes_of_volume(info, smallest, block_size or (0, 0, 0))
+        rows = smallest[0] + 512
         rows = min(max(rows, LEAST_CACHED_ROWS), MOST_CACHED_ROWS)
         return info.nbytes // info.shape[0] * rows
 
-    def _lowest_sample(self) -> int:
-        """Returns the fewest rows of the source that a sample spans at any step, even if joined since."""
+    def _smallest_sample(self) -> Size:
+        """Returns the least that a sample spans of each source axis at any step, even if joined since."""
         if not (self._plan and self._plan.samples):
-            return 0
+            return ()
         samples = [self._plan.typical, *(sample for sample, _ in self._plan.after_each_step if sample)]
-        heights = []
+        sizes = []
         for sample in samples:
-            placement = sample.provenance.placement
-            low, high = placement[placement.transposed].source_interval
-            heights.append(int(high - low))
-        return min(heights)
+            intervals = [axis.source_interval for axis in sorted(sample.provenance.placement)]
+            sizes.append([int(high - low) for low, high in intervals])
+        return tuple(map(min, zip(*sizes, strict=True)))
+
+
+def _cache_bytes_of_volume(info: PictureInfo, patch_size: Sequence[int], block_size: Size) -> int:
+    depth, height, width, _ = info.shape
+    slices = min(patch_size[0] + 2 * block_size[0], depth)
+    rows = min(patch_size[1] + 2 * block_size[1], height)
+    if not 0 < patch_size[2] < width - 2:  # no patch lies beside another; interleaved ones span the width too
+        return WINDOW_BYTES
+    return max(info.nbytes // (depth * height) * slices * rows, WINDOW_BYTES)
 
 
 class Picture(ABC):
@@ -109,8 +135,7 @@ class Picture(ABC):
         """Estimates the memory that loading takes."""
         if self.info.windowed:
             return loader.cache_bytes(self.info)
-        height, width, channels = self.info.shape
-        return 2 * height * width * channels * self.info.dtype.itemsize
+        return 2 * prod(self.info.shape) * self.info.dtype.itemsize
 
     def original_file(self) -> PictureFile | None:
         """Returns the file that has these very pixels, if there is one."""
@@ -125,7 +150,7 @@ class Picture(ABC):
 
     def background(self, values: Sequence[int | str]) -> Sequence[int | str]:
         """Returns a mask's values that count as empty, given the pipeline's."""
-        return background_as_stored(values, self.info.shape[2], self.info.palette)
+        return background_as_stored(values, self.info.shape[-1], self.info.palette)
 
 
 class WrappedPicture(Picture):
@@ -178,11 +203,11 @@ class FilePicture(Picture):
     def load(self, loader: Loader, shrink: int = 1) -> Pixels:
         file = self.file or self._open_for_pixels()
         if self.info.windowed:
-            return loader.by_window(file, loader.cache_bytes(self.info))
+            return loader.by_window(file, loader.cache_bytes(self.info, file.block_size))
         return file.pixels(shrink)
 
     def load_validity(self, loader: Loader) -> Pixels | None:
-        options = self._options._replace(as_mask=False, all_pages=False, channels_first=False)
+        options = self._options._replace(as_mask=False, all_pages=False, layout="hwc")
         if not PictureFile(self._root, self.ref, options).header.info.has_validity:
             return None
         file = PictureFile(self._root, self.ref, options._replace(validity=True))
@@ -196,15 +221,24 @@ class UserPicture(FilePicture):
 
     file: PictureFile
 
-    def __init__(self, opened: "OpenSource", role: Role, source: Source, page: PagePlanes | None) -> None:
-        """`source` is that of `opened`, or one of its bands."""
+    def __init__(
+        self,
+        opened: "OpenSource",
+        role: Role,
+        source: Source,
+        page: PagePlanes | None,
+        volume: PictureInfo | None = None,
+    ) -> None:
+        """`source` is that of `opened`, or one of its bands. `volume` is the one that it must lie on."""
         super().__init__(opened, role, source.content.files[role], source.key)
         job = opened.job
         config = job.config.input
         self._page = page
         self._for_pixels = opened.for_pixels
+        if volume:
+            self._options = _options_to_follow(volume, self._options, config)
         self.file = self._open(self._options)
-        if role == "mask" or self.file.header.unread:
+        if role == "mask" or self.file.header.unread or page:
             self.file = self._reopened(role)
 
         header = self.file.header
@@ -212,7 +246,7 @@ class UserPicture(FilePicture):
         if header.info.geo or header.unread_georeference or may_have_sidecars:
             header = self._with_georeference(source, role, header)
         if header.format == "npy":
-            check_layout(header, self.file.name, config)
+            check_layout(header, self.file.name, job.config)
         if header.unread:
             opened.leave_out(check_unread(header, self.file.name, config))
         if header.has_false_alpha:
@@ -231,17 +265,31 @@ class UserPicture(FilePicture):
         """Returns the file, opened in another way where its header shows that the job needs that."""
         job = self._job
         info = self.file.header.info
+        if job.may_read_volumes and self._is_stack_for_volume():
+            return self._open(self._options._replace(as_volume=True))
         if role == "mask":
-            is_gray = info.shape[2] == 1 and not info.palette
+            is_gray = info.shape[-1] == 1 and not info.palette
             if is_gray and job.mask_map and job.mask_map.is_by_colour:
                 # A white bit is #ffffff, and not #010101.
                 return self._open(self._options._replace(as_mask=False))
-        elif job.channels not in (None, info.shape[2]):
+        elif self.file.header.unread and job.channels not in (None, info.shape[-1]):
             # A TIFF's pages are its channels if that gives as many as the labels say.
             stacked = self._open(self._options._replace(stack_pages=True))
             if stacked.header.info.shape[2] == job.channels:
                 return stacked
         return self.file
+
+    def _is_stack_for_volume(self) -> bool:
+        """True for the pages of a TIFF, in a job that takes those for a depth."""
+        header = self.file.header
+        channels = header.info.shape[-1]
+        if self._page:
+            stack = self._page.stack
+            has_slices = stack.pages > 1 and not stack.is_one_page
+            channels = stack.planes // stack.pages * stack.samples
+        else:
+            has_slices = header.unread == "pages"
+        return has_slices and not self._options.as_volume and self._job.config.wants_volume(channels)
 
     def _with_georeference(self, source: Source, role: Role, header: Header) -> Header:
         config = self._job.config.input
@@ -261,6 +309,11 @@ class UserPicture(FilePicture):
         if role == "mask":
             channels = ChannelMeta(bands=info.channels.bands)
             info = info._replace(is_mask=True, fill=job.mask_rules.fill, channels=channels)
+        if info.geo and is_volume(info.shape):
+            raise AmbiguousInput(
+                f"{self.file.name} has a georeference, which the patches of a volume cannot keep",
+                "give sizes of two numbers, or add --ignore georeference",
+            )
         if info.geo:
             info = info._replace(geo=upright_geo(info), pixel_size=None)
         elif info.pixel_size and role != "image":
@@ -301,6 +354,13 @@ class UserPicture(FilePicture):
         return self.file
 
 
+def _options_to_follow(volume: PictureInfo, options: ReadOptions, config: InputConfig) -> ReadOptions:
+    """Returns the options for a volume's mask, pair or further band, whose axes may be in another order."""
+    nifti = volume.stack.nifti if volume.stack else None
+    onto = nifti.affine if nifti and not config.ignores("georeference") else None
+    return options._replace(as_volume=True, onto=onto)
+
+
 class SnappedMask(WrappedPicture):
     """A user's JPEG mask. Its compression has blurred the classes, so each pixel gets the nearest."""
 
@@ -318,6 +378,8 @@ class SnappedMask(WrappedPicture):
 class StoredFilePicture(FilePicture):
     """A picture that an earlier run wrote. It is described from its receipt, and opened only when needed."""
 
+    _is_read_by_slices = False
+
     def __init__(self, opened: "OpenSource", ref: FileRef, key: str, info: PictureInfo) -> None:
         super().__init__(opened, info.role, ref, key)
         self.info = info
@@ -325,6 +387,19 @@ class StoredFilePicture(FilePicture):
         if info.nbytes > WHOLE_BYTES and not ref.slot:  # only its header says if it can be read by window
             self.file = self._open_for_pixels()
             self.info = info._replace(windowed=self.file.is_read_by_window(self._job.config.input.max_pixels))
+
+    def read_by_slices(self) -> None:
+        """Makes `load` read only the slices that are asked for, if it is a large patch in an .npy file."""
+        is_npy_file = self.ref.name.endswith(".npy") and not self.ref.slot
+        if is_npy_file and self.info.nbytes >= _LEAST_PATCH_BYTES_IN_SLICES:
+            self.info = self.info._replace(windowed=True)
+            self._is_read_by_slices = True
+
+    def load(self, loader: Loader, shrink: int = 1) -> Pixels:
+        if not self._is_read_by_slices:
+            return super().load(loader)
+        self.file = self.file or self._open_checked(for_pixels=False)
+        return _PatchRaster(self.info.shape, self.info.dtype, self.file)
 
     def original_file(self) -> PictureFile:
         if not self.file:
@@ -355,6 +430,15 @@ class StoredFilePicture(FilePicture):
         )
 
 
+class _PatchRaster(NamedTuple):
+    shape: Shape
+    dtype: DType
+    file: PictureFile
+
+    def read(self, *region: slice) -> Array:
+        return self.file.read_region(*region)
+
+
 def stored_info(opened: "OpenSource", stored: PictureInfo) -> PictureInfo:
     """Adds to what a receipt says of a picture how this job uses it."""
     job = opened.job
@@ -369,5 +453,7 @@ def stored_info(opened: "OpenSource", stored: PictureInfo) -> PictureInfo:
 
 
 def _layout_of(info: PictureInfo) -> str:
+    if is_volume(info.shape):
+        return f"{shown_size(info.shape[:-1])} with {info.shape[-1]} of {info.dtype} in a voxel"
     height, width, channels = info.shape
     return f"{width}x{height}x{channels} {info.dtype}"

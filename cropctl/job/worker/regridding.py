@@ -54,7 +54,8 @@ class _EnlargedRaster:
         self._pixels = pixels
         self._factor = factor
 
-    def read(self, rows: slice, columns: slice) -> Array:
+    def read(self, *region: slice) -> Array:
+        rows, columns = region
         factor = self._factor
         coarse = [slice(side.start // factor, -(-side.stop // factor)) for side in (rows, columns)]
         enlarged = window_of(self._pixels, *coarse).repeat(factor, axis=1).repeat(factor, axis=0)

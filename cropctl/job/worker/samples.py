@@ -8,25 +8,28 @@ from typing import NamedTuple
 
 from cropctl.core.findings import Findings
 from cropctl.core.table import quickly_pickled
-from cropctl.core.types import Record, Role
+from cropctl.core.types import Record, Role, is_volume
 from cropctl.dataset.formats.writer import EncodedPicture, EncodedSample
 from cropctl.errors import InputError
 from cropctl.geometry.provenance import Provenance
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.geo import Geo
 from cropctl.images.info import PictureInfo
-from cropctl.images.names import BAND_ROWS
+from cropctl.images.names import BAND_ROWS, Codec
+from cropctl.images.stacks import Stack
 from cropctl.job.worker.bins import destination_of
 from cropctl.job.worker.colors import channels_after
 from cropctl.job.worker.encoding import STREAMED_BYTES, Encoder, PictureToEncode, SpillBuffer, codecs_for
 from cropctl.job.worker.features.base import Draft
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader
+from cropctl.job.worker.stack_files import magnified, placed
 from cropctl.job.worker.validity import ValidityMask, plan_validity
 from cropctl.job.worker.worker import Worker
 from cropctl.plan.calls import Wanted, batch_size_of, called_together, in_groups
 from cropctl.plan.layers import Layer
 from cropctl.plan.pixel_tests import Judge
+from cropctl.plan.render import KEPT_BYTES
 from cropctl.plan.samples import PendingTest, SamplePlan
 from cropctl.sources.picture_files import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
@@ -140,6 +143,8 @@ def bytes_needed(opened: OpenSource, loader: Loader) -> int:
         held = layer.recipe.nbytes
         if held > STREAMED_BYTES:
             held = held // layer.recipe.shape[0] * BAND_ROWS
+            if is_volume(layer.recipe.shape):
+                held = KEPT_BYTES  # a slab, and the patches in it
         total += 3 * held
     return total
 
@@ -168,8 +173,22 @@ class SampleMaker:
         for layer in typical.layers:
             role = layer.info.role
             self._infos[role] = _info_after_steps(opened.infos[role], layer, typical.magnification)
+            if stack := self._infos[role].stack:
+                self._infos[role] = self._infos[role]._replace(stack=self._stack_after_steps(stack, layer))
             if self._infos[role].has_validity:
                 self._plan_validity(layer, loader)
+
+    def _stack_after_steps(self, stack: Stack, layer: Layer) -> Stack:
+        """Returns what the receipt will say of a source's stack, at the resolution that it now has."""
+        typical = self._opened.plan.typical
+        factor = typical.magnification
+        if layer.info.role == "pair" and self._job.makes_pairs:  # it has its image's stack
+            factor *= layer.info.scale
+        if factor > 1:
+            stack = magnified(stack, factor, axes=len(typical.provenance.placement))
+        if stack.codec == "npy":
+            stack = stack._replace(is_plain_array=not self._opened.stack_to_write(layer))
+        return stack
 
     def _read_extras(self) -> dict[str, bytes]:
         extras = {}
@@ -279,6 +298,8 @@ class SampleMaker:
                 picture = picture._replace(validity=(mask.renderer, mask.recipes[draft.index]))
             if codec == "tiff":
                 picture = self._with_place(picture, self._opened.provenance_of(draft.sample))
+            if picture.info.stack and codec:
+                picture = self._with_stack(picture, codec, self._opened.provenance_of(draft.sample))
             pictures[role] = self._encoder.encode(picture, codec)
 
         key = draft.record["key"]
@@ -299,6 +320,19 @@ class SampleMaker:
             scale = picture.layer.info.scale
             pixel_size = provenance.placement.pixel_size((pixel_size[0] / scale, pixel_size[1] / scale))
         return picture._replace(geo=self._geo(picture.layer, provenance), pixel_size=pixel_size)
+
+    def _with_stack(self, picture: PictureToEncode, codec: Codec, provenance: Provenance) -> PictureToEncode:
+        """Adds the axes, the spacing and the affine of a picture that is written as a stack or a volume."""
+        stack = self._opened.stack_to_write(picture.layer)
+        if not stack or codec not in (stack.codec, "tiff"):
+            return picture
+        source_stack = picture.info.stack
+        assert source_stack
+        stack = stack._replace(spacing=source_stack.spacing, nifti=source_stack.nifti)
+        if codec != stack.codec:
+            stack = stack._replace(kind="", nifti=None)
+        placement = provenance.placement.magnified(picture.layer.info.scale)
+        return picture._replace(stack=placed(stack, placement))
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.info.scale
@@ -353,6 +387,8 @@ def _info_after_steps(info: PictureInfo, layer: Layer, magnification: int) -> Pi
         info = info._replace(pixel_size=(height / magnification, width / magnification))
     if info.is_mask != picture.is_mask or info.nodata is not recipe.nodata:
         info = info._replace(is_mask=picture.is_mask, nodata=recipe.nodata)
+    if info.fill != picture.fill and picture.role != "mask":  # a volume's lowest value follows the steps
+        info = info._replace(fill=picture.fill)
     if info.channels != _PLAIN_CHANNELS or recipe.alpha_channel is not None:
         info = info._replace(channels=channels_after(layer, info.channels))
     return info

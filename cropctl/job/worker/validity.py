@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropctl.core.types import Array, DType, Raster, Role, Shape
+from cropctl.core.types import Array, DType, Raster, Region, Role, Shape
 from cropctl.images.header import UINT8
 from cropctl.images.info import PictureInfo
 from cropctl.job.worker.open_source import OpenSource
@@ -90,9 +90,9 @@ class _ValidInBoth(Stage):
     pair: Recipe
     pair_renderer: Renderer
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
-        of_image = renderer.render(self.image, rows, columns)
-        return np.asarray(np.minimum(of_image, self.pair_renderer.render(self.pair, rows, columns)))
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        of_image = renderer.render(self.image, *region)
+        return np.asarray(np.minimum(of_image, self.pair_renderer.render(self.pair, *region)))
 
 
 def has_gaps_in_values(info: PictureInfo) -> bool:
@@ -159,8 +159,8 @@ class _ValidityRaster(NamedTuple):
     def dtype(self) -> DType:
         return UINT8
 
-    def read(self, rows: slice, columns: slice) -> Array:
-        return has_data(self.image.read(rows, columns), self.info) * np.uint8(255)
+    def read(self, *region: slice) -> Array:
+        return has_data(self.image.read(*region), self.info) * np.uint8(255)
 
 
 def image_with_gaps(sample: SamplePlan, info: PictureInfo) -> ValidPixels | None:

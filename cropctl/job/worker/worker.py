@@ -116,8 +116,6 @@ class Worker:
         for feature in opened.features:
             feature.before_planning()
         opened.make_plan()
-        for feature in opened.features:
-            feature.after_planning()
         return opened
 
     def take_progress(self) -> int:

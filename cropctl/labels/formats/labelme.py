@@ -290,7 +290,8 @@ def _mask(category: int, corners: Ring, text: Any, size: Size) -> Object:
 
     try:
         image = ImageFile(binascii.a2b_base64(text), as_mask=True)
-        check_mask_size(*image.header.info.shape[:2], size)
+        height, width, _ = image.header.info.shape
+        check_mask_size(height, width, size)
         pixels = image.pixels()[:, :, 0] > 0
     except (TypeError, InputError, binascii.Error):
         raise ValueError("its `mask` is not a PNG in base64") from None

@@ -4,6 +4,7 @@ This module chooses the sources to show, and saves the pictures.
 
 sheet.py       the finished pictures: `preview`'s sheet, and `draw`'s image with its labels
 scene.py       one row of the sheet: a source beside its samples
+volumes.py     the three slices that stand for a volume
 thumbnails.py  a sample, rendered small and in colours that can be seen
 canvas.py      colours, text, and the marks that are drawn over a picture
 """
@@ -179,7 +180,7 @@ def _matches(source: Source, pattern: str) -> bool:
 
 
 def _check_bands(opened: OpenSource, bands: Sequence[int]) -> None:
-    channels = opened.inputs[0].pictures[0].shape[2]
+    channels = opened.inputs[0].pictures[0].shape[-1]
     if bands and max(bands) >= channels:
         raise InputError(f"{opened.name} has no band {max(bands)}", f"give --bands from 0 to {channels - 1}")
 

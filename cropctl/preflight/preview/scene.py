@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
 from typing import NamedTuple
 
 from PIL import Image
 
 from cropctl.core.progress import Progress
-from cropctl.core.types import Size
+from cropctl.core.types import Size, is_volume, shown_size
 from cropctl.errors import InputError
 from cropctl.job.worker.bins import destination_of
 from cropctl.job.worker.open_source import OpenSource
@@ -28,11 +29,14 @@ from cropctl.preflight.preview.canvas import (
     write_text,
 )
 from cropctl.preflight.preview.thumbnails import Legend, Painter, fitted_size, scaled_size
+from cropctl.preflight.preview.volumes import sections_of
+from cropctl.sources.georeferences import recorded_pixel_size
 
 PANEL_WIDTH = 600
 _PANEL_HEIGHT = 440  # at most
 _LEAST_RESULT_HEIGHT = 200  # of the room for the samples, beside a flat source
 _CAPTION_HEIGHT = 18
+_MOST_VOLUMES = 3  # in one panel
 
 
 class Panel(NamedTuple):
@@ -64,6 +68,8 @@ def scene_of(worker: Worker, opened: OpenSource, bands: Sequence[int], progress:
     with opened.renderer() as renderer:
         renderer.map = worker.pool.map
         composer = _Composer(worker, opened, Painter(opened, renderer, bands, progress), Judge(renderer))
+        if is_volume(opened.pictures["image"].info.shape):
+            return composer.scene_of_volume()
         if isinstance(opened, OpenTiles):
             return composer.scene_of_join()
         return composer.scene_of_image()
@@ -111,6 +117,28 @@ class _Composer:
         result_cells = self._lay_out(self._samples, max(before.picture.height, _LEAST_RESULT_HEIGHT))
         return Scene(before, self._result_panel(result_cells, None), self._painter.legend)
 
+    def scene_of_volume(self) -> Scene:
+        """Returns three slices of the volume, or of a few of its patches, beside those of a few samples."""
+        opened = self._opened
+        image = opened.pictures["image"].info
+        spacing = recorded_pixel_size(image, image.upright_size) or (1.0, 1.0, 1.0)
+        draw = partial(sections_of, self._painter, spacing=spacing, box=(_PANEL_HEIGHT, PANEL_WIDTH))
+        numbers = _evenly_chosen(len(opened.inputs))
+        inputs = [SamplePlan.load(opened.inputs[number], number) for number in numbers]
+        if isinstance(opened, OpenTiles):
+            title = f"{_counted(len(opened.inputs), 'tile')} of {opened.source.origin}"
+            before = Panel(draw(inputs), title, " · ".join(_shapes_in_words(inputs)))
+        else:
+            before = Panel(
+                draw(inputs, outlined=self._samples), opened.source.name, " · ".join(_shapes_in_words(inputs))
+            )
+
+        shown = _evenly_chosen(len(self._samples))
+        dropped = self._reasons_to_drop(shown)
+        samples = [self._samples[number] for number in shown]
+        picture = draw(samples, struck_out=[number in dropped for number in shown])
+        return Scene(before, self._titled_result(picture, len(shown), dropped), self._painter.legend)
+
     def _result_panel(self, cells: list[_Cell], marked: _Cell | None) -> Panel:
         samples = self._samples
         dropped = self._reasons_to_drop([cell.number for cell in cells])
@@ -119,10 +147,13 @@ class _Composer:
             height, width = marked.size
             right = marked.left + width * _pictures_abreast(samples) - 1
             draw_frame(picture, marked.left, marked.top, right, marked.top + height - 1)
+        return self._titled_result(picture, len(cells), dropped)
 
+    def _titled_result(self, picture: Image.Image, shown: int, dropped: Mapping[int, str]) -> Panel:
+        samples = self._samples
         details = _shapes_in_words(samples)
-        if len(cells) < len(samples):
-            details.append(f"{len(cells):,} shown")
+        if shown < len(samples):
+            details.append(f"{shown:,} shown")
         for reason, count in Counter(dropped.values()).items():
             details.append(f"{count:,} {reason}")
         source = self._opened.source
@@ -206,21 +237,27 @@ class _Composer:
         return reasons
 
 
+def _evenly_chosen(count: int) -> list[int]:
+    """Returns the numbers of the few volumes to show, each from the middle of its part of them all."""
+    shown = min(count, _MOST_VOLUMES)
+    return [(2 * part + 1) * count // (2 * shown) for part in range(shown)]
+
+
 def _counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count:,} {noun}s"
 
 
 def _shapes_in_words(samples: Sequence[SamplePlan]) -> list[str]:
     image, *companions = samples[0].layers
-    height, width, channels = image.recipe.shape
+    channels = image.recipe.shape[-1]
     dtype = image.recipe.dtype
     are_alike = all(sample.shape == image.recipe.shape for sample in samples)
-    words = [f"{width}x{height}" if are_alike else "mixed sizes"]
+    words = [shown_size(image.recipe.shape[:-1]) if are_alike else "mixed sizes"]
     if (channels, dtype.name) != (3, "uint8"):
         words.append(f"{_counted(channels, 'channel')} of {dtype}")
     for picture, recipe, _ in companions:
         if picture.role == "pair" and are_alike:
-            words.append(f"pair {recipe.shape[1]}x{recipe.shape[0]}")
+            words.append(f"pair {shown_size(recipe.shape[:-1])}")
     return words
 
 

@@ -34,7 +34,7 @@ def fitted_size(size: Size, box: tuple[float, float]) -> Size:
     return scaled_size(size, min(box[0] / size[0], box[1] / size[1]))
 
 
-def scaled_size(size: Size, scale: float) -> Size:
+def scaled_size(size: Sequence[float], scale: float) -> Size:
     return max(round(size[0] * scale), 1), max(round(size[1] * scale), 1)
 
 

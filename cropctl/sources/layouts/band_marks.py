@@ -1,11 +1,11 @@
 """Stops for files whose names differ only in a well-known mark of a band, such as `_B04` or `-ch2`.
 
 They may be the channels of one image, or else wells of a plate or chapters of a book. Only the user knows.
-Once they are joined, it recognises the masks that lie among them.
+Once they are joined, it recognises the masks that lie among them. nnU-Net's folders leave no doubt.
 """
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from typing import NamedTuple
@@ -26,6 +26,8 @@ _RESOLUTION_FOLDER = re.compile(r"(?:^|/)R[126]0m$")  # of Sentinel-2's level 2A
 # These have a band's mark too: Sentinel-2's masks of quality, and ImageXpress's thumbnails.
 _BY_PRODUCTS = ("MSK_*", "*_thumb*")
 _LEAST_SHARE = 0.25  # of the pictures. A scene also has previews and masks of quality
+_NNUNET_FOLDER = re.compile(r"/imagesT[rs]/*\Z")
+_NNUNET_MODALITY = re.compile(r"_(00\d\d)\.[^_\0]+\0")
 
 
 class _MarkedFile(NamedTuple):
@@ -34,6 +36,26 @@ class _MarkedFile(NamedTuple):
     before: str  # the mark, in its stem
     band: str
     after: str
+
+
+def nnunet_name(download: Download) -> str | None:
+    """Returns the `input.name` of images that are named as nnU-Net has them: `imagesTr/CASE_0000.nii.gz`."""
+    if download.given("name") or download.ignores("bands"):
+        return None
+    counts = Counter[str]()
+    for folder, group in download.pictures.items():
+        if _NNUNET_FOLDER.search(f"/{download.location_of(folder)}"):
+            modalities = _NNUNET_MODALITY.findall(group.text)
+            if len(modalities) < group.count:
+                return None
+            counts.update(modalities)
+    if "0000" not in counts:
+        return None
+    if len(counts) == 1:
+        return f"{STEM}_0000"
+    if counts["0000"] == 1:  # the numbers may as well be those of the cases
+        return None
+    return f"{STEM}_{BAND}"
 
 
 def stop_for_bands(download: Download, may_stop: bool) -> None:

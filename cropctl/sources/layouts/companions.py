@@ -313,7 +313,7 @@ def by_extensions(download: Download) -> list[Reading]:
 
 
 def unpaired_masks(download: Download) -> list[str]:
-    """Returns the folders named for masks that lie beside one named for images, though no names pair up."""
+    """Returns the folders named for masks that lie beside the images, though no names pair up."""
     beside_images = set()
     for folder in download.pictures:
         parent, _, name = folder.rpartition("/")
@@ -322,7 +322,9 @@ def unpaired_masks(download: Download) -> list[str]:
     folders = []
     for folder in download.pictures:
         parent, _, name = folder.rpartition("/")
-        if parent in beside_images and words_in(name) & MASK_WORDS:
+        if (parent in beside_images and words_in(name) & MASK_WORDS) or (
+            parent in download.pictures and name.lower() == "segmentations"
+        ):
             folders.append(folder)
     return folders
 

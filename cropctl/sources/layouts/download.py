@@ -15,7 +15,7 @@ import numpy as np
 from cropctl.config.keys import Config
 from cropctl.core.caching import cached_attribute
 from cropctl.core.findings import Findings
-from cropctl.core.names import extension_of, normalised, stem_of
+from cropctl.core.names import extension_of, normalised, spelled_extension, stem_of
 from cropctl.core.types import Array
 from cropctl.errors import InputError, PipelineError, machine_fault
 from cropctl.images.names import EXTENSIONS
@@ -107,7 +107,7 @@ class FileGroup:
         endings = _all_endings(text)
         if len(endings) == 1:
             return NameSet.of(text.split(f"{endings[0]}\0")[:-1])
-        return NameSet.of([name.rpartition(".")[0] for name in text.split("\0")[:-1]])
+        return NameSet.of([stem_of(name) for name in text.split("\0")[:-1]])
 
     def count_named(self, pattern: NamePattern) -> int:
         """Returns about how many names fit a pattern that is not bare. It is far quicker than asking each."""
@@ -406,8 +406,7 @@ def _by_extension(text: str) -> Iterator[tuple[str, str]]:
     else:
         names_by_ending = defaultdict(list)
         for name in text.split("\0")[:-1]:
-            _, dot, extension = name.rpartition(".")
-            names_by_ending[dot + extension if dot else ""].append(name)
+            names_by_ending[spelled_extension(name)].append(name)
         for ending, alike in names_by_ending.items():
             yield ending.lower(), "\0".join([*alike, ""])
 
@@ -415,10 +414,12 @@ def _by_extension(text: str) -> Iterator[tuple[str, str]]:
 def _all_endings(text: str) -> list[str]:
     """Returns the names' extensions as they are spelled, if the first few names show them all. Most do."""
     total = text.count("\0")
-    _, dot, extension = text[: text.find("\0")].rpartition(".")
-    if dot and text.count(f".{extension}\0") == total:
-        return [f".{extension}"]
-    first_names = text.split("\0", _SAMPLE_SIZE)[:-1]
-    endings = sorted({name[name.rfind(".") :] for name in first_names if "." in name})
-    count = sum(text.count(f"{ending}\0") for ending in endings)
-    return endings if count == total else []
+    first_name = text[: text.find("\0")]
+    endings = [spelled_extension(first_name)]
+    if not endings[0] or text.count(f"{endings[0]}\0") != total:
+        first_names = text.split("\0", _SAMPLE_SIZE)[:-1]
+        endings = sorted({spelled_extension(name) for name in first_names if "." in name})
+        if sum(text.count(f"{ending}\0") for ending in endings) != total:
+            return []
+    may_hide_nifti = any(ending.lower() == ".gz" for ending in endings)
+    return [] if may_hide_nifti else endings

@@ -9,7 +9,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
-from cropctl.core.names import extension_of
+from cropctl.core.names import extension_of, spelled_extension
 from cropctl.errors import Choice, NeedsChoice
 from cropctl.sources.layouts.download import STRAY_SHARE, Download, FileGroup, Leftover
 from cropctl.sources.layouts.unread_files import unread_files
@@ -29,7 +29,7 @@ from cropctl.storage.listing import IgnoredFiles
 
 _MOST_ILLUSTRATIONS = 2  # such as the pictures of a README, beside the folders of a small set
 _WITHOUT_MASKS = "to read all the images, and no masks"
-_LAST_WORDS = re.compile(r"[-_ ][^\W\d_][^-_ /]*([-_ ]\d+)?\.\w+\Z")  # `_GFP.tif`, `_mask_1.png`
+_LAST_WORDS = re.compile(r"[-_ ][^\W\d_][^-_ /]*([-_ ]\d+)?(\.nii)?\.\w+\Z")  # `_GFP.tif`, `_mask_1.png`
 _BAND_AT_END = re.compile(r"([-_ ])[^\W_]+")
 
 
@@ -116,7 +116,7 @@ def _other_pictures(download: Download) -> Iterator[Leftover]:
 def _pictures_above_images(download: Download, group: FileGroup) -> Iterator[Leftover]:
     cause = f"pictures such as {download.shown(group.path(group.sample[0]))} have no masks, while others have"
     keys = {"images": download.shown(ANY_DEPTH), "ignore": []}
-    for extension in sorted({name[name.rfind(".") :] for name in group.names}):
+    for extension in sorted(set(map(spelled_extension, group.names))):
         word = f"/{joined(escaped(group.folder), '*')}{extension}"
         yield Leftover(cause, word, keys, "to take every picture for an image, and read no masks")
 
@@ -210,7 +210,7 @@ def _words_that_ignore(paths: Iterable[str], kept: Sequence[str]) -> list[str]:
     paths_by_ending = defaultdict(list)
     for path in paths:
         last_words = _LAST_WORDS.search(path)
-        paths_by_ending[last_words[0] if last_words else path[path.rfind(".") :]].append(path)
+        paths_by_ending[last_words[0] if last_words else spelled_extension(path)].append(path)
     words = []
     for ending, alike in paths_by_ending.items():
         if len(alike) > 1 and not any(path.endswith(ending) for path in kept):

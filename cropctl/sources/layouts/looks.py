@@ -1,9 +1,11 @@
 """What a picture's pixels say of it, where its name does not tell a photo from a mask."""
 
+from math import prod
 from typing import NamedTuple
 
 import numpy as np
 
+from cropctl.core.types import Size, as_one_image
 from cropctl.errors import InputError
 from cropctl.sources.layouts.download import Download
 
@@ -12,7 +14,7 @@ _MOST_VALUES_OF_A_MASK = 32  # or else most of its pixels must equal their neigh
 
 
 class Appearance(NamedTuple):
-    size: tuple[int, int]
+    size: Size
     is_grey: bool
     has_few_values: bool
     is_mostly_flat: bool
@@ -29,16 +31,16 @@ def look_at(download: Download, path: str) -> Appearance | None:
     try:
         with download.listing.folder.open(path) as opened:
             file = ImageFile(opened)
-            height, width, _ = file.header.info.shape
-            if height * width > _MOST_PIXELS_LOOKED_AT:
+            size = file.header.info.shape[:-1]
+            if prod(size) > _MOST_PIXELS_LOOKED_AT:
                 return None
-            pixels = file.pixels()
+            pixels = as_one_image(file.pixels())
     except (OSError, InputError):
         return None
-    rows = pixels[:: max(height // 64, 1)]
+    rows = pixels[:: max(len(pixels) // 64, 1)]
     equal_neighbours = (rows[:, 1:] == rows[:, :-1]).all(axis=2)
     return Appearance(
-        size=(height, width),
+        size=size,
         is_grey=bool((rows[..., :3] == rows[..., :1]).all()),
         has_few_values=len(np.unique(rows)) <= _MOST_VALUES_OF_A_MASK,
         is_mostly_flat=bool(equal_neighbours.sum() * 2 >= equal_neighbours.size),

@@ -10,7 +10,7 @@ from cropctl.core.names import extension_of
 from cropctl.core.progress import advance_silently
 from cropctl.errors import Choice, NeedsChoice, PipelineError
 from cropctl.sources.layouts import captions, classes, companions, dates, labels, tables, unknown_words
-from cropctl.sources.layouts.band_marks import masks_among_bands, stop_for_bands
+from cropctl.sources.layouts.band_marks import masks_among_bands, nnunet_name, stop_for_bands
 from cropctl.sources.layouts.download import PATH_KEYS, Download, Reading
 from cropctl.sources.layouts.leftovers import check_leftovers
 from cropctl.sources.layouts.words import common_folder, is_held_out, lies_in, parts_of, splits_in
@@ -65,6 +65,10 @@ def recognise_layout(
     if not download:
         listing.ignore(config.input.ignore)
         download = Download(config, listing, attached_endings)
+        if name := nnunet_name(download):
+            config = _with_keys(config, {"name": name})
+            download = Download(config, listing, attached_endings)
+            download.findings.choose(f"the images are named {name}, as nnU-Net's are")
         if not (listing.is_whole_folder or is_tar):
             stop_for_bands(download, may_stop)
             return Layout(typed, config, listing, download.findings)

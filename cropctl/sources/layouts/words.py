@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from cropctl.core.names import shared_start
-from cropctl.core.vocabulary import is_split_word, split_name
+from cropctl.core.vocabulary import is_split_word, split_name, with_splits_in_full
 
 IMAGE_WORDS = frozenset(
     {"image", "images", "img", "imgs", "photo", "photos", "frames", "rgb", "sat", "ortho", "jpeg", "jpg"}
@@ -29,10 +29,14 @@ LATER_DATES = {
 _WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+")
 
 
+def _spaced(path: str) -> str:
+    """Sets apart the words that some datasets run together or shorten: `trainannot`, `imagesTr`."""
+    return with_splits_in_full(path).replace("annot", " annot")
+
+
 def words_in(name: str) -> set[str]:
     """Returns the words of a name or a path, in lower case: `gtFine_v2` gives gt, fine and v."""
-    spaced = name.replace("annot", " annot")  # as in CamVid's `trainannot`
-    return {word.lower() for word in _WORD.findall(spaced)}
+    return {word.lower() for word in _WORD.findall(_spaced(name))}
 
 
 def is_named_as_mask(name: str) -> bool:
@@ -51,8 +55,7 @@ def is_held_out(path: str) -> bool:
 
 def without_splits(path: str) -> str:
     """Returns what the folders of all the splits share: `train_masks` and `val_masks` give `_masks`."""
-    spaced = path.replace("annot", " annot")
-    return _WORD.sub(lambda word: "" if is_split_word(word[0]) else word[0], spaced)
+    return _WORD.sub(lambda word: "" if is_split_word(word[0]) else word[0], _spaced(path))
 
 
 def lies_in(path: str, folder: str) -> bool:

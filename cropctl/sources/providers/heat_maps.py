@@ -92,6 +92,11 @@ class HeatMapProvider(TilesProvider):
 
     def _only_cut(self, tile: StoredTile) -> Cut:
         cuts = Provenance.from_record(tile.record).cuts
+        if len(tile.record["source_size"]) == 3:
+            raise PipelineError(
+                f"a heat map is flat, but {self.listing.where} holds the patches of volumes",
+                "give a folder with an array for each patch as --predictions",
+            )
         if len(cuts) != 1 or cuts[0].frame.is_interleaved:
             raise PipelineError(
                 f"a heat map has a pixel for each place of one grid, but {tile.record['key']} in "
@@ -228,7 +233,7 @@ class _TileGrid(NamedTuple):
     @property
     def placement(self) -> Placement:
         """Where the heat map lies in the image that was cut."""
-        return Placement(self.rows.placement(0), self.columns.placement(1))
+        return Placement((self.rows.placement(0), self.columns.placement(1)))
 
     def place_of(self, cut: Cut) -> tuple[int, int]:
         return self.rows.place_of(cut.windows[0]), self.columns.place_of(cut.windows[1])

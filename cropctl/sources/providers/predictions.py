@@ -11,11 +11,12 @@ import numpy as np
 from cropctl.core import values
 from cropctl.core.names import stem_of
 from cropctl.core.table import Table
-from cropctl.core.types import Size
+from cropctl.core.types import Size, is_volume, shown_size
 from cropctl.dataset.file_names import file_stem
 from cropctl.dataset.formats.webdataset import escape
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.header import ReadOptions
+from cropctl.images.names import InputLayout
 from cropctl.labels.formats import WRITTEN_FORMATS
 from cropctl.sources.classes import catalog_of_mask_values
 from cropctl.sources.companions import ANY_TAG, CompanionFolder
@@ -130,21 +131,32 @@ def _no_prediction(first: Source, folder: CompanionFolder) -> InputError:
 
 def _shape_of(ref: FileRef, root: Root) -> PredictionShape:
     """Reads one prediction's header. Raises an `InputError` if its size does not fit that of its tile."""
-    header = PictureFile(root, ref, ReadOptions(as_mask=True, stack_pages=True)).header
+    assert ref.info
+    tile_size = ref.info.shape[:-1]
+    options = ReadOptions(stack_pages=True)
+    channels_first: InputLayout = "chw"
+    if is_volume(ref.info.shape):
+        options = ReadOptions(as_volume=True, layout="dhwc")
+        channels_first = "cdhw"
+    header = PictureFile(root, ref, options._replace(as_mask=True)).header
     if not header.info.palette:
-        header = PictureFile(root, ref, ReadOptions(stack_pages=True)).header
+        header = PictureFile(root, ref, options).header
     info = header.info
-    height, width, channels = info.shape
+    channels = info.shape[-1]
     shown = root.show(ref.name)
 
     # The ways to read the file's axes, each with the size that the prediction then has
-    as_stored = PredictionShape(1, channels, info.dtype.name, info.palette, shown)
-    readings = [(as_stored, (height, width))]
-    if header.format == "npy" and channels > 1:
-        readings.append((as_stored._replace(channels=height, channels_first=True), (width, channels)))
+    as_stored = PredictionShape(
+        1, channels, info.dtype.name, info.palette, shown, layout=options.layout or "hwc"
+    )
+    readings = []
+    if len(info.shape) == len(ref.info.shape):
+        readings.append((as_stored, info.shape[:-1]))
+        if header.format == "npy" and channels > 1:
+            readings.append(
+                (as_stored._replace(channels=info.shape[0], layout=channels_first), info.shape[1:])
+            )
 
-    assert ref.info
-    tile_size = ref.info.shape[:2]
     for shape, size in readings:
         if scale := _magnification(size, tile_size):
             return shape._replace(scale=scale)
@@ -153,23 +165,21 @@ def _shape_of(ref: FileRef, root: Root) -> PredictionShape:
         if reduction := _reduction(size, tile_size):
             return shape._replace(reduction=reduction)
     raise InputError(
-        f"{shown} is {width}x{height} but its tile is {tile_size[1]}x{tile_size[0]}",
+        f"{shown} is {shown_size(info.shape[:-1])} but its tile is {shown_size(tile_size)}",
         "predict at the tile's size, or at a whole multiple or fraction of it",
     )
 
 
 def _magnification(size: Size, tile_size: Size) -> int | None:
     """Returns the whole number by which the tile was enlarged to this size, if there is one."""
-    height, width = tile_size
-    scale = size[0] // height
-    return scale if size == (height * scale, width * scale) else None
+    scale = size[0] // tile_size[0]
+    return scale if size == tuple(side * scale for side in tile_size) else None
 
 
 def _reduction(size: Size, tile_size: Size) -> int | None:
     """Returns the whole number by which the tile was reduced to this size, rounding up, if there is one."""
-    height, width = tile_size
     factor = round(max(tile_size) / max(size))
-    if factor > 1 and size == (math.ceil(height / factor), math.ceil(width / factor)):
+    if factor > 1 and size == tuple(math.ceil(side / factor) for side in tile_size):
         return factor
     return None
 

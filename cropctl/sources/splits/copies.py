@@ -66,7 +66,7 @@ def is_blank(source: Source, root: Root) -> bool:
     """True if the image has one colour, apart from any padding. Unrelated scans share such slices."""
     try:
         file = PictureFile(root, source.files["image"], ReadOptions(all_pages=True), for_pixels=True)
-        height, width, _ = file.header.info.shape
+        height, width, _ = file.header.info.shape  # a volume's planes are channels here
         if height * width > _MOST_BLANK_PIXELS:
             return False
         pixels = np.nan_to_num(file.pixels())

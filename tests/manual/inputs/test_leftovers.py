@@ -145,7 +145,7 @@ def test_a_word_that_names_nothing_is_an_error(images, word, nearest):
 
 @pytest.mark.parametrize(
     ("name", "format"),
-    [("a.dcm", "DICOM"), ("b/a.nii.gz", "NIfTI"), ("a.EXR", "EXR"), ("a.zarr/0/0", "Zarr")],
+    [("a.dcm", "DICOM"), ("b/a.nrrd", "NRRD"), ("a.EXR", "EXR"), ("a.zarr/0/0", "Zarr")],
 )
 def test_an_image_that_is_not_read_is_a_bad_input(images, name, format):
     write("in", {name: "x", "00.cr2": "the raw twin of a photo"})

@@ -1,6 +1,5 @@
 """Names and links in archives and on servers are those that the usual tools give."""
 
-import gzip
 import os
 import shutil
 import struct
@@ -164,7 +163,6 @@ def test_a_folder_of_qptiff_is_read(channels):
 
 
 DICOM = b"II*\0\x08\0\0\0".ljust(128, b"\0") + b"DICM" + bytes(40)
-NIFTI = struct.pack("<i", 348).ljust(344, b"\0") + b"n+1\0" + bytes(40)
 
 
 @pytest.mark.parametrize(
@@ -172,12 +170,10 @@ NIFTI = struct.pack("<i", 348).ljust(344, b"\0") + b"n+1\0" + bytes(40)
     [
         ("a.dcm", DICOM, "DICOM"),
         ("IM0001", DICOM, "DICOM"),
-        ("a.nii", NIFTI, "NIfTI"),
-        ("a.nii.gz", gzip.compress(NIFTI, mtime=0), "NIfTI"),
         ("a.zarr/0.0", b"x", "Zarr"),
         ("zarr.json", b"{}", "Zarr"),
     ],
-    ids=range(6),
+    ids=range(4),
 )
 def test_other_formats_are_named_with_a_way_out(name, content, format):
     write("in", {name: content})
@@ -187,11 +183,9 @@ def test_other_formats_are_named_with_a_way_out(name, content, format):
         assert said in cli("apply", f"in/{name}", "-o", "out", status=1).stderr
 
 
-def test_real_volumes_are_named(corpus):
-    for path in (corpus / "data/volumes").rglob("*"):
-        if path.is_file():
-            format = "DICOM" if path.parent.name == "dicom" else "NIfTI"
-            assert f"is {format}, " in cli("inspect", path, status=1).output
+def test_real_dicom_files_are_named(corpus):
+    for path in (corpus / "data/volumes/dicom").iterdir():
+        assert "is DICOM, " in cli("inspect", path, status=1).output
 
 
 @pytest.mark.parametrize("flags", [[], ["--classes", "folders"], ["--captions"]])

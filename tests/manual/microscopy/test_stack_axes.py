@@ -282,9 +282,12 @@ def test_an_arrays_short_axis_is_its_channels(shape, axis):
 def test_an_array_with_no_such_axis_stops(shape):
     pixels = save("in/a.npy", noise(*shape))
     ways = offered(cli(*APPLY, status=2).stderr)
-    for flags, axis in zip(ways, (0, 2), strict=True):
+    first, last, volume = ways
+    for flags, axis in (first, 0), (last, 2):
         cli(*APPLY, *flags, "--overwrite")
         np.testing.assert_array_equal(planes("a"), np.moveaxis(pixels, axis, 0))
+    cli(*APPLY, *volume, "--overwrite")
+    np.testing.assert_array_equal(np.load("out/images/a.npy"), pixels)
 
 
 def test_real_stacks_come_back_with_no_option(corpus):

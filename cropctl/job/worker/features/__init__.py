@@ -27,6 +27,10 @@ def features_for(worker: "Worker") -> list[MakeFeature]:
     masks = config.input.masks
     features: list[MakeFeature] = []
     recent = RecentResults()
+    if job.may_read_volumes:
+        from cropctl.job.worker.features.volumes import LowestValue, LowestValues, VolumeChecks
+
+        features += [VolumeChecks, partial(LowestValue, LowestValues())]
     if job.needs_pixel_size or config.input.pixel_size:
         features.append(PixelSizes)
     if config.input.area:

@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from cropctl.core.caching import cached_attribute
-from cropctl.core.types import Array, Size
+from cropctl.core.types import Array, Region, Size
 from cropctl.dataset.receipts import OUTSIDE_AREA
 from cropctl.errors import InputError, ParameterError
 from cropctl.geometry.placement import Placement
@@ -128,7 +128,8 @@ class IgnoredOutside(Stage):
     placement: Placement
     ignore_value: Array  # for each channel
 
-    def render(self, renderer: Renderer, rows: slice, columns: slice) -> Array:
+    def render(self, renderer: Renderer, region: Region) -> Array:
+        rows, columns = region
         is_inside = self.area.painted.read_placed(self.placement, rows, columns) == 1
         is_inside &= real_pixels(self.placement, rows, columns)  # mirrored padding may show the outside too
         return np.where(is_inside, renderer.render(self.mask, rows, columns), self.ignore_value)

@@ -12,8 +12,8 @@ from cropctl.geometry.provenance import Fill
 from cropctl.images.geo import Geo
 from cropctl.images.mask_values import ValueCounts
 from cropctl.images.names import Codec
-from cropctl.job.worker.encoding import Watcher
 from cropctl.job.worker.open_source import OpenSource
+from cropctl.job.worker.stack_files import Watcher
 from cropctl.job.worker.validity import ValidityMask
 from cropctl.plan.render import Memo, Renderer
 from cropctl.plan.samples import SamplePlan

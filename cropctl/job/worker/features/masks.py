@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from cropctl.core.types import Array, Raster
+from cropctl.core.types import Array, Raster, as_one_image
 from cropctl.geometry.placement import Placement
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.info import PictureInfo
@@ -47,9 +47,9 @@ class MaskMapper:
     def __init__(self, mask_map: MaskMap, name: str, mask: PictureInfo) -> None:
         self._named_errors = NamedErrors(name)
         with self._named_errors:
-            self._lookup = lookup_for(mask_map, MaskLayout(mask.shape[2], mask.dtype, mask.palette))
+            self._lookup = lookup_for(mask_map, MaskLayout(mask.shape[-1], mask.dtype, mask.palette))
         self.info = mask._replace(
-            shape=(*mask.shape[:2], 1),
+            shape=(*mask.shape[:-1], 1),
             dtype=mask_map.dtype,
             channels=ChannelMeta(),
             palette=None,  # it coloured the old values; without one, every loader reads the ids as they are
@@ -58,7 +58,7 @@ class MaskMapper:
 
     def ids_of(self, pixels: Array) -> Array:
         with self._named_errors:
-            return self._lookup.apply(pixels)
+            return self._lookup.apply(as_one_image(pixels)).reshape(*pixels.shape[:-1], 1)
 
 
 class MappedMask(WrappedPicture):
@@ -88,8 +88,8 @@ class _MappedRaster:
         self._mask = mask
         self._mapper = mapper
 
-    def read(self, rows: slice, columns: slice) -> Array:
-        return self._mapper.ids_of(self._mask.read(rows, columns))
+    def read(self, *region: slice) -> Array:
+        return self._mapper.ids_of(self._mask.read(*region))
 
 
 class MaskPadding(Feature):
@@ -116,11 +116,12 @@ class MaskCounts(Feature):
 
 
 def _count_real_pixels(counts: ValueCounts, placement: Placement, band: Array, top: int) -> None:
-    """Counts the rows of a sample's mask from `top` on, without its padding."""
-    rows, columns = placement
+    """Counts the rows or slices of a sample's mask from `top` on, without its padding."""
+    rows, *across = placement
     first_row = max(_first_pixel_from(rows.start) - top, 0)
     stop_row = max(_first_pixel_from(rows.stop) - top, 0)
-    counts.add(band[first_row:stop_row, _first_pixel_from(columns.start) : _first_pixel_from(columns.stop)])
+    real = [slice(_first_pixel_from(axis.start), _first_pixel_from(axis.stop)) for axis in across]
+    counts.add(as_one_image(band[first_row:stop_row, *real]))
 
 
 def _first_pixel_from(edge: float) -> int:
@@ -131,8 +132,8 @@ def _first_pixel_from(edge: float) -> int:
 def mask_bands(mask: Picture) -> Iterator[Array]:
     """Yields a whole mask, upright and before the steps, in bands of whole rows."""
     recipe = Layer.load(mask.info, 0, mask.info.upright_size).recipe
-    height, width, _ = recipe.shape
+    length, *across, _ = recipe.shape
     with Loader() as loader:
         renderer = Renderer(lambda _: mask.load(loader))
-        for rows in bands_of(slice(0, height), MASK_BAND_PIXELS // width):
-            yield renderer.render(recipe, rows)
+        for rows in bands_of(slice(0, length), MASK_BAND_PIXELS // math.prod(across)):
+            yield as_one_image(renderer.render(recipe, rows))

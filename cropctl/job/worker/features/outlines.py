@@ -14,11 +14,11 @@ from cropctl.images.header import UINT8, UINT16
 from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import dtype_for_ids
 from cropctl.images.stacks import Stack
-from cropctl.job.worker.encoding import bands_in, planes_of
 from cropctl.job.worker.features.base import Draft, Feature
 from cropctl.job.worker.features.masks import MaskMapper, mask_bands
 from cropctl.job.worker.open_source import OpenSource
 from cropctl.job.worker.pictures import Loader, Picture, Pixels
+from cropctl.job.worker.stack_files import bands_in, planes_of
 from cropctl.job.worker.validity import image_with_gaps
 from cropctl.labels import Annotation, Object
 from cropctl.labels.formats.geojson import QUPATH_PLANE

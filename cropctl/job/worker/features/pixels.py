@@ -5,12 +5,13 @@ import math
 import numpy as np
 
 from cropctl.core.progress import Advance
-from cropctl.core.types import Array, PixelSize
+from cropctl.core.types import Array, PixelSize, as_one_image, is_volume
 from cropctl.core.values import metres, shown_length
 from cropctl.dataset.receipts import THINNED
 from cropctl.errors import AmbiguousInput
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Provenance
+from cropctl.images.info import PictureInfo
 from cropctl.images.mask_values import is_background
 from cropctl.job.worker.encoding import is_streamed
 from cropctl.job.worker.features.base import Draft, Feature
@@ -39,7 +40,7 @@ class PixelSizes(Feature):
         source_size = Provenance.from_record(opened.tiles[0].record).source_size
         recorded = recorded_pixel_size(opened.stored_image, source_size)
         assumed = self._assumed(recorded)
-        return (assumed, assumed) if assumed else recorded
+        return (assumed,) * len(source_size) if assumed else recorded
 
     def _of_image(self, opened: OpenImage) -> PixelSize | None:
         """Returns the size in the image as it is now. A receipt has that of the original."""
@@ -48,12 +49,23 @@ class PixelSizes(Feature):
         source_size = earlier.source_size if earlier else image.info.upright_size
         size = recorded_pixel_size(opened.source.files["image"].info or image.info, source_size)
         if assumed := self._assumed(size):
-            rows, columns = sorted(earlier.placement if earlier else Placement.whole((1, 1)))
-            size = assumed / abs(rows.scale), assumed / abs(columns.scale)
-            image.info = image.info._replace(pixel_size=size)
+            axes = sorted(earlier.placement if earlier else Placement.whole(source_size))
+            size = tuple(assumed / abs(axis.scale) for axis in axes)
+            image.info = self._with_pixel_size(image.info, size)
         elif size:
             self._check_is_likely(size)
         return earlier.placement.pixel_size(size) if size and earlier else size
+
+    def _with_pixel_size(self, image: PictureInfo, size: PixelSize) -> PictureInfo:
+        stack = image.stack
+        if stack and stack.nifti:
+            raise AmbiguousInput(
+                f"{self.opened.name} has an affine, which would contradict `input.pixel_size`",
+                "leave out --input-pixel-size, or correct the header with NiBabel",
+            )
+        if stack and is_volume(image.shape):
+            stack = stack._replace(spacing=size[0])
+        return image._replace(pixel_size=size[-2:], stack=stack)
 
     def _assumed(self, recorded: PixelSize | None) -> float | None:
         """Returns `input.pixel_size` in metres, if it holds for an image that records this size."""
@@ -115,7 +127,7 @@ class Thinning(Feature):
         if is_streamed(layer, draft.codecs[position], self.job.config):
             return False
         pixels = draft.rendered[layer.info.role] = draft.renderer.render(layer.recipe)
-        pixels = real_part(pixels, self.opened.provenance_of(draft.sample).placement)
+        pixels = as_one_image(real_part(pixels, self.opened.provenance_of(draft.sample).placement))
         if has_mask:
             return is_background(pixels, self._empty_values())
         return _is_blank(pixels, layer.recipe.nodata)
@@ -130,8 +142,8 @@ class Thinning(Feature):
 
 def real_part(pixels: Array, placement: Placement) -> Array:
     """Returns a sample's pixels without their padding."""
-    rows, columns = (slice(math.floor(axis.start + 1e-6), math.ceil(axis.stop - 1e-6)) for axis in placement)
-    return pixels[rows, columns]
+    real = [slice(math.floor(axis.start + 1e-6), math.ceil(axis.stop - 1e-6)) for axis in placement]
+    return pixels[*real]
 
 
 def _is_blank(pixels: Array, nodata: float | None) -> bool:

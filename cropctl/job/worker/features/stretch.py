@@ -56,7 +56,7 @@ def _peers_of(source: Source) -> Peers | None:
 
 class _Part(NamedTuple):
     source: Source
-    starts: tuple[float, float] | None = None  # of a stored tile: where, in the original, no other has been
+    starts: tuple[float, ...] | None = None  # of a stored tile: where, in the original, no other has been
 
 
 class Wholes:
@@ -97,12 +97,12 @@ class Wholes:
                         yield valid_by_band(pixels, valid)
 
         recipe = example.stage.valid_pixels.recipe
-        return percentiles(values, recipe.shape[2], recipe.dtype, example.stage.percents)
+        return percentiles(values, recipe.shape[-1], recipe.dtype, example.stage.percents)
 
     def _parts(self, source: Source) -> list[_Part]:
         peers = _peers_of(source)
         if not peers:
-            return [_Part(page) for page in pages_of_stack(source, self._job.roots)]
+            return [_Part(page) for page in pages_of_stack(source, self._job.roots, self._job.config.input)]
         by_page = defaultdict(list)
         for receipt in peers.receipts:
             for tile in self._parts_in(receipt).get(peers.whole, ()):
@@ -135,13 +135,14 @@ def _placement_of(tile: Source) -> Placement:
 
 
 def _without_overlap(tiles: Sequence[Source]) -> list[_Part]:
-    """Starts each tile of a grid where the row above it, and the column to its left, end."""
+    """Starts each tile of a grid where the tiles before it end, on each axis."""
     spans = [[axis.source_interval for axis in sorted(_placement_of(tile))] for tile in tiles]
-    tops = _first_unseen({rows for rows, _ in spans})
-    lefts = _first_unseen({columns for _, columns in spans})
-    return [
-        _Part(tile, (tops[rows], lefts[columns])) for tile, (rows, columns) in zip(tiles, spans, strict=True)
-    ]
+    starts_by_axis = [_first_unseen(set(on_axis)) for on_axis in zip(*spans, strict=True)]
+    parts = []
+    for tile, tile_spans in zip(tiles, spans, strict=True):
+        starts = [starts[span] for starts, span in zip(starts_by_axis, tile_spans, strict=True)]
+        parts.append(_Part(tile, tuple(starts)))
+    return parts
 
 
 def _first_unseen(spans: set[Span]) -> dict[Span, float]:
@@ -164,4 +165,4 @@ def _counted_once(stretch: AppliedStretch, part: _Part) -> ValidPixels:
         edge = axis.from_source(part.starts[axis.source_axis] * stretch.scale)
         edge = min(max(edge, axis.start), axis.stop)
         axes.append(axis._replace(start=edge) if axis.scale > 0 else axis._replace(stop=edge))
-    return valid_pixels._replace(placement=Placement(*axes))
+    return valid_pixels._replace(placement=Placement(axes))

@@ -16,6 +16,7 @@ NAMES = (
     "gigapixel",
     "bands",
     "slides",
+    "volumes",
     "inference",
     "loading",
     "overheads",

@@ -1,6 +1,7 @@
 """The types that every layer shares."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
 from itertools import repeat
 from math import prod
 from typing import Any, Literal, NamedTuple, Protocol
@@ -15,6 +16,7 @@ Shape = tuple[int, ...]  # a size, and then the channels
 Region = tuple[slice, ...]  # a part of each axis of a size. The slices have a start, a stop and no step
 Record = dict[str, Any]  # plain JSON, as receipts and reports hold it
 DatasetFiles = Iterator[tuple[str, Iterable[bytes]]]  # each file's name in an output, and its bytes in chunks
+Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]  # `map`, or a pool's
 
 Role = Literal["image", "mask", "pair"]  # the pictures that a sample can have
 ROLES: tuple[Role, ...] = ("image", "mask", "pair")
@@ -34,6 +36,7 @@ def shown_size(size: Size) -> str:
     return "x".join(map(str, reversed(size)))
 
 
+@lru_cache(256)
 def region_of(size: Size) -> Region:
     """Returns the region that is all of a picture."""
     return tuple(map(slice, repeat(0), size))

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from cropctl import kernels
 from cropctl.core.types import Array, DType, Size
 from cropctl.images.blocks import VOLUME_BLOCK_BYTES, rows_per_block
 from cropctl.images.header import Header, ReadOptions
@@ -86,10 +87,10 @@ class RawVolumeReader(Reader):
         return self._interleaved(planes)
 
     def _interleaved(self, channels: list[Array]) -> Array:
+        if len(channels) > 1:
+            return self._values(kernels.interleave(channels))
         dtype = self._stored_dtype.newbyteorder("=")
-        if len(channels) == 1:
-            return self._values(np.require(channels[0], dtype, ["C_CONTIGUOUS", "ALIGNED"]))
-        return self._values(np.concatenate(channels, axis=-1, dtype=dtype))
+        return self._values(np.require(channels[0], dtype, ["C_CONTIGUOUS", "ALIGNED"]))
 
     def _values(self, stored: Array) -> Array:
         """Turns stored numbers into the values that they stand for."""

@@ -10,16 +10,18 @@ from cropctl.core.lazy import lazy_names
 if TYPE_CHECKING:
     from cropctl.kernels.blending import blend
     from cropctl.kernels.gathering import gather
+    from cropctl.kernels.interleaving import interleave
     from cropctl.kernels.resampling import resample
     from cropctl.kernels.value_table import ValueTable, count_values
 
-__all__ = ["ValueTable", "blend", "count_values", "gather", "resample"]
+__all__ = ["ValueTable", "blend", "count_values", "gather", "interleave", "resample"]
 
 __getattr__ = lazy_names(
     __name__,
     {
         "blending": "blend",
         "gathering": "gather",
+        "interleaving": "interleave",
         "resampling": "resample",
         "value_table": "ValueTable count_values",
     },

@@ -267,8 +267,10 @@ class Decided(Stage):
     def render(self, renderer: Renderer, region: Region) -> Array:
         rows, *across = region
         row_bytes = math.prod(size_of_region(region[1:])) * self.input.shape[-1] * self.input.dtype.itemsize
+        # Each slab of a volume costs a read of every patch in it.
+        band_bytes = renderer.window_bytes if is_volume(self.shape) else renderer.window_bytes // 2
         bands: list[Array] = []
-        for band in bands_of(rows, renderer.window_bytes // 2 // row_bytes):
+        for band in bands_of(rows, band_bytes // row_bytes):
             scores = as_one_image(renderer.render(self.input, band, *across))
             parts = math.ceil(scores.nbytes / _SCORE_BYTES_AT_ONCE)
             bands += renderer.map(self._decide, np.array_split(scores, parts))

@@ -3,7 +3,7 @@
 import math
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from operator import attrgetter
@@ -13,7 +13,7 @@ import numpy as np
 
 from cropctl import kernels
 from cropctl.core.caching import cached_attribute
-from cropctl.core.types import Array, DType, Level, Raster, Region, Role, Shape, Size, region_of
+from cropctl.core.types import Array, DType, Level, Mapper, Raster, Region, Role, Shape, Size, region_of
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 
@@ -24,7 +24,6 @@ WINDOW_BYTES = 64 << 20  # the most of a stage that is made at once, where there
 KEPT_BYTES = 256 << 20  # a shared stage that is larger than this is made again for each reader
 
 T = TypeVar("T")
-Mapper = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 @dataclass(eq=False)

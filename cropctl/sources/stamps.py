@@ -6,13 +6,14 @@ plain values: renaming a class or adding a field must change no hash.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from hashlib import blake2b
 from typing import TYPE_CHECKING, Any
 
-from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_intdigest
+from xxhash import xxh3_128, xxh3_128_digest, xxh3_128_hexdigest, xxh3_128_intdigest
 
 from cropctl.core import quick_json
+from cropctl.core.types import ROLES, Mapper
 from cropctl.errors import InputError, unreadable
 from cropctl.sources.picture_files import READ_AT_ONCE_BYTES, read_bytes
 from cropctl.sources.source import FileRef, ImageFiles, Root, Source, StoredImage, StoredTiles, all_files
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 RESULTS_VERSION = 5  # raise it when a release corrects a result, so that reruns redo their shards
 
 _MOST_STACKS = 64  # whose digests are remembered
+_BYTES_WORTH_A_THREAD = 1 << 20
 
 
 def listings_stamp(
@@ -153,8 +155,9 @@ def digest_of_file(folder: Folder, name: str) -> bytes:
 class Digests:
     """Makes the digests of a job's sources."""
 
-    def __init__(self, roots: Mapping[str, Root]) -> None:
+    def __init__(self, roots: Mapping[str, Root], map_on_threads: Mapper) -> None:
         self._roots = roots
+        self._map_on_threads = map_on_threads
         # Each page of a stack is a source of the same file.
         self._of_stack: Callable[..., bytes | None] = lru_cache(_MOST_STACKS)(self._of_bytes)
 
@@ -164,21 +167,26 @@ class Digests:
         `in_memory` has the bytes of whole files that were read already, by root and name.
         """
         is_stack = isinstance(source.content, ImageFiles) and bool(source.content.pages)
-        digest = xxh3_128()
-        for file in all_files(source):
-            if file.version == "":
-                return None
-            is_checked_when_read = file.slot and "crc32" in file.slot
-            if is_checked_when_read or not file.inode_stamp:  # so its version can be trusted, or has to be
-                file_digest: bytes | None = b"%a" % ((file.size, file.version),)
-            elif is_stack and not file.slot:
-                file_digest = self._of_stack(file)
-            else:
-                file_digest = self._of_bytes(file, in_memory.get((file.root, file.name)))
-            if file_digest is None:
-                return None
-            digest.update(file_digest)
-        return digest.hexdigest()
+        files = all_files(source)
+        # A model's scores for the tiles may be many times the size of their image.
+        are_large = len(files) > len(ROLES) and files[0].size > _BYTES_WORTH_A_THREAD
+        mapper: Mapper = self._map_on_threads if are_large else map
+        digests = list(mapper(partial(self._of_file, is_stack, in_memory), files))
+        if None in digests:
+            return None
+        return xxh3_128_hexdigest(b"".join(digests))
+
+    def _of_file(
+        self, is_stack: bool, in_memory: Mapping[tuple[str, str], bytes], file: FileRef
+    ) -> bytes | None:
+        if file.version == "":
+            return None
+        is_checked_when_read = file.slot and "crc32" in file.slot
+        if is_checked_when_read or not file.inode_stamp:  # so its version can be trusted, or has to be
+            return b"%a" % ((file.size, file.version),)
+        if is_stack and not file.slot:
+            return self._of_stack(file)
+        return self._of_bytes(file, in_memory.get((file.root, file.name)))
 
     def _of_bytes(self, file: FileRef, data: bytes | None = None) -> bytes | None:
         folder = self._roots[file.root].folder

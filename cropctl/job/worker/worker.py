@@ -78,7 +78,7 @@ class Worker:
         self.job = job
         self.budget = budget
         self.pool = Pool(threads)
-        self.digests = Digests(job.roots)
+        self.digests = Digests(job.roots, self.pool.map)
         self._done: deque[int] = deque()
         # Counts work as done. The executor collects the counts for the progress bar.
         self.advance: Callable[[int], None] = self._done.append

@@ -322,9 +322,8 @@ def unpaired_masks(download: Download) -> list[str]:
     folders = []
     for folder in download.pictures:
         parent, _, name = folder.rpartition("/")
-        if (parent in beside_images and words_in(name) & MASK_WORDS) or (
-            parent in download.pictures and name.lower() == "segmentations"
-        ):
+        has_a_file_for_each_organ = parent in download.pictures and name.lower() == "segmentations"
+        if has_a_file_for_each_organ or (parent in beside_images and words_in(name) & MASK_WORDS):
             folders.append(folder)
     return folders
 

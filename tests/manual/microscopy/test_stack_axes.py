@@ -287,7 +287,7 @@ def test_an_array_with_no_such_axis_stops(shape):
         cli(*APPLY, *flags, "--overwrite")
         np.testing.assert_array_equal(planes("a"), np.moveaxis(pixels, axis, 0))
     cli(*APPLY, *volume, "--overwrite")
-    np.testing.assert_array_equal(np.load("out/images/a.npy"), pixels)
+    np.testing.assert_array_equal(np.load("out/images/a.npy"), pixels[..., None])
 
 
 def test_real_stacks_come_back_with_no_option(corpus):

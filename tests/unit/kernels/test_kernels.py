@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import cropctl
+from cropctl import kernels
 from cropctl.kernels import compiling
 from tests.support import numpy_reference as reference
 from tests.support.random_arrays import assert_same, images, noise
@@ -66,3 +67,10 @@ def test_no_kernel_reads_outside_its_input(image, at_end, data):
     source = fenced(image, at_end)
     assert_same(cropctl.Pipeline(steps).apply(source)[-1], expected[-1])
     assert_same(cropctl.resize(source, 9, filter="bicubic"), cropctl.resize(image, 9, filter="bicubic"))
+
+
+@pytest.mark.parametrize("dtype", [">i2", "f4"])
+@pytest.mark.parametrize("samples", [1, 3])
+def test_interleave_is_numpys_concatenate(dtype, samples):
+    planes = [noise((3, 20, 30, samples), dtype, seed)[:, ::-1] for seed in range(4)]
+    assert_same(kernels.interleave(planes), np.concatenate(planes, axis=-1))

@@ -73,7 +73,7 @@ EXTENSIONS = frozenset(extension for format in FORMATS for extension in format.e
 
 # These often lie beside a JPEG or PNG of the same name, as its depth map or its original.
 TWIN_EXTENSIONS = frozenset(
-    {".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", *PATH_FORMATS}
+    {".svs", ".qptiff", ".jp2", ".j2k", ".ppm", ".pgm", ".pbm", ".pnm", *PATH_FORMATS, *NIFTI_EXTENSIONS}
 )
 
 

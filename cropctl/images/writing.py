@@ -108,6 +108,8 @@ def conversion_advice(codec: Codec, channels: int, dtype: DType, *, to_uint8: bo
         convert_keys.append("scale: 255" if brightest == 1 else f"scale: 255/{brightest}")
         convert_keys.append("dtype: uint8")
         note = f" for values from 0 to {brightest}"
+        if dtype == np.int16 and channels == 1:
+            note += " (for CT, give `window: [-160, 240]` in place of the scale)"
     if convert_keys:
         steps.append(f"`convert: {{{', '.join(convert_keys)}}}`")
     noun = "steps" if len(steps) > 1 else "step"

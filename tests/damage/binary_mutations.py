@@ -1,8 +1,9 @@
-"""Damages the structure of tar, zip and Parquet files, in ways that random bytes seldom reach."""
+"""Damages the structure of tar, zip, Parquet and NIfTI files, in ways that random bytes seldom reach."""
 
 import gzip
 import io
 import re
+import struct
 import tarfile
 
 from tests.damage.text_mutations import NUMBERS, WORDS, damage_bytes, overwrite_bytes
@@ -249,3 +250,15 @@ def change_parquet_column(data, random):
         table.append_column(name, random.choice(columns)), file, store_schema=random.random() < 0.7
     )
     return file.getvalue()
+
+
+## NIfTI
+
+
+def change_nifti_header(data, random):
+    """Overwrites a field among the shape, the dtype, the spacing, the scaling and the two affines."""
+    start = random.choice([*range(40, 124, 2), *range(252, 328, 2)])
+    short = struct.pack("<h", random.choice([-1, 0, 1, 2, 5, 7, 32, 128, 32767]))
+    real = struct.pack("<f", random.choice([0, -1, 1e-30, 1e30, float("nan"), float("inf")]))
+    patch = random.choice([short, real])
+    return data[:start] + patch + data[start + len(patch) :]

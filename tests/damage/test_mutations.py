@@ -43,6 +43,7 @@ MUTATIONS_BY_SUFFIX = {
     ".txt": [*_OF_TEXT, text.change_row, text.replace_first_field, text.replace_last_field],
     ".csv": [*_OF_TEXT, text.change_row],
     ".prj": _OF_TEXT,
+    ".nii": [*_OF_BYTES, *[binary.change_nifti_header] * 4],
 }
 LABEL_FORMATS = ["coco", "yolo", "voc", "dota", "geojson"]
 OUTPUT_FORMATS = ["files", "webdataset", "npy", "parquet", "tfrecord"]
@@ -71,6 +72,8 @@ def commands_for(given, folder, tiles, random):
     keys = {"images": "images", **given.keys}
     steps = [*given.steps, *random.sample(STEPS, random.choice([0, 1]))]
     output = {"path": "out", "format": random.choice(OUTPUT_FORMATS)}
+    if "masks/a.nii" in given.files and output["format"] == "parquet":
+        output["format"] = "files"
     if "labels" in keys and random.random() < 0.7:
         output = {"path": "out", "labels": random.choice(LABEL_FORMATS)}
     pipeline = {"input": keys, "steps": [*steps, {"tile": {"size": 16}}], "output": output}

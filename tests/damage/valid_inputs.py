@@ -11,6 +11,7 @@ from functools import cache, partial
 from pathlib import Path
 from typing import NamedTuple
 
+import nibabel
 import numpy as np
 import shapely
 
@@ -37,6 +38,15 @@ class Input(NamedTuple):
     keys: dict  # of the pipeline's `input`
     other_files: dict = IMAGES
     steps: tuple = ()
+
+
+def _nifti(name, steps=()):
+    volume = nibabel.Nifti1Image(noise(WIDTH, HEIGHT, 4, np.int16), np.diag([0.8, 0.8, 2, 1]))
+    volume.set_qform(volume.affine)
+    data = volume.to_bytes()
+    files = {f"images/{name}": gzip.compress(data, mtime=0) if name.endswith(".gz") else data}
+    mask = nibabel.Nifti1Image(noise(WIDTH, HEIGHT, 4) % 3, volume.affine)
+    return Input(files | {"masks/a.nii": mask.to_bytes()}, {"masks": "masks"}, {}, steps)
 
 
 def _labels(files, other_files=IMAGES):
@@ -337,6 +347,8 @@ _MAKERS = {
     "zip": zip_file,
     "webdataset": webdataset,
     "parquet": parquet,
+    "nifti": partial(_nifti, "a.nii", [{"flip": {"axis": "depth"}}]),
+    "nifti in slices": partial(_nifti, "a.nii.gz"),
     "parquet table": parquet_table,
     "csv table": csv_table,
     "json lines table": json_lines_table,

@@ -175,7 +175,10 @@ def _feature_of(slot: Record) -> Record | None:
     if extension in _DTYPES:
         return {"dtype": _DTYPES[extension]}
     if extension == "npy" and "dtype" in slot:
-        return {"list": {"list": {"list": np.dtype(slot["dtype"]).name}}}
+        feature: Record = {"list": np.dtype(slot["dtype"]).name}
+        for _ in slot["shape"][1:]:
+            feature = {"list": feature}
+        return feature
     return None
 
 

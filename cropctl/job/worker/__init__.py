@@ -7,5 +7,5 @@ pictures.py      `Picture`: one image, mask or pair, with its `info` and `load`
 joined_bands.py  an image from several files; regridding.py brings any picture onto another grid
 features/        what only some jobs have: labels, painted masks, thinning and so on
 samples.py       `SampleMaker`: renders each sample, shows it to the features, and has it encoded
-encoding.py      `Encoder`: pixels to bytes
+encoding.py      `Encoder`: pixels to bytes; stack_files.py orders the planes of a stack or a volume
 """

@@ -199,3 +199,11 @@ def test_dicom_and_zarr_name_their_converter(corpus):
     for source in ("scans", "scans/a.zarr"):
         message = cli("tile", source, *WHOLE, status=2).stderr
         assert "Zarr" in message and "tifffile" in message
+
+
+def test_slices_of_ct_as_png_are_pointed_to_a_window():
+    save_nifti("a.nii", scan())
+    assert (
+        "`window: [-160, 240]`"
+        in cli("tile", "a.nii", "-o", "out", "--size=8", "--encode=png", status=1).stderr
+    )

@@ -10,7 +10,7 @@ import pytest
 import tifffile
 
 import cropctl
-from tests.support.jobs import cli, report, tree
+from tests.support.jobs import ROOT, cli, report, tree
 from tests.support.random_arrays import assert_same
 from tests.support.volumes import AFFINE, affine_of, load_nifti, organs, regions, save_nifti, scan
 
@@ -88,6 +88,12 @@ def test_every_way_to_store_patches(flags):
     there_and_back("ct", "--masks=seg", "--size=12x8x4", "--shard-size=5", flags)
     assert_same_nifti("back/images/a.nii", "ct/a.nii")
     assert_same_nifti("back/masks/a.nii", "seg/a.nii")
+
+
+def test_datasets_loads_patches_from_tars(load_dataset):
+    voxels = save_nifti("a.nii", scan((4, 8, 12)))
+    cli("tile", "a.nii", "-o", "patches", "--size=12x8x4", "--format=webdataset")
+    assert load_dataset("patches")["train"][0]["npy"] == voxels[..., None].tolist()
 
 
 def test_channels_first():
@@ -213,3 +219,14 @@ def test_two_runs_give_the_same_bytes():
         cli("apply", "a.nii.gz", "-o", output, "--step=flip: {axis: depth}", "--workers", workers)
     assert tree("one/images") == tree("two/images")
     assert gzip.decompress(tree("one/images")["a.nii.gz"])[344:347] == b"n+1"
+
+
+def test_patches_of_an_earlier_release_still_open():
+    """`tests/stored/v2/volumes` holds these voxels in patches of 6x4x3. It may not be made again."""
+    stored = ROOT / "tests/stored/v2/volumes"
+    assert report("verify", stored)["ok"]
+    cli("untile", stored, "-o", "back")
+    voxels = np.arange(4 * 5 * 6, dtype="i2").reshape(4, 5, 6) - 50
+    assert_same(load_nifti("back/images/a.nii.gz"), voxels)
+    assert_same(load_nifti("back/masks/a.nii.gz"), np.uint8(voxels % 3))
+    assert affine_of("back/images/a.nii.gz") == pytest.approx(AFFINE)

@@ -75,4 +75,4 @@ class Areas:
         page = page_of(source, self._search.config.input.pages)
         if page and self._set.on_page:
             entry = self._set.on_page(entry, page)
-        return source._replace(area=entry, stamp=stamp_with(source.stamp, labels_stamp(entry, b"", None)))
+        return source._replace(area=entry, stamp=stamp_with(source.stamp, labels_stamp(entry)))

@@ -51,7 +51,6 @@ class ObjectLabels:
     pages: str | None = None  # `input.pages`
     # For the stamps:
     meaning: bytes = b""
-    label_files: dict[str, Entry] = field(default_factory=dict)
     shared_files: list[Entry] = field(default_factory=list)  # those that concern every image
 
     @property
@@ -97,7 +96,7 @@ class ObjectLabels:
         entry = source.labels
         if not entry:
             return None
-        stamp = labels_stamp(entry, self.meaning, self.label_files.get(entry.file.name))
+        stamp = labels_stamp(entry, self.meaning)
         if entry.is_unlabelled:  # that depends on the rest of its split
             return stamp, "unlabelled"
         return stamp
@@ -266,7 +265,6 @@ def _read_label_files(
         folder_in_errors=folder_in_errors(found, config.output.path),
         pages=config.input.pages,
         meaning=meaning_stamp(label_set.meaning),
-        label_files={entry.name: entry for entry in found.labels},
         shared_files=[entry for level in found.class_files for entry in level],
     )
 

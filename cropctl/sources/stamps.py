@@ -123,10 +123,9 @@ def meaning_stamp(meaning: Mapping[str, object]) -> bytes:
     return _hash(dict(meaning)).encode()
 
 
-def labels_stamp(entry: "LabelEntry", meaning: bytes, file: Entry | None) -> object:
-    """Changes with one image's labels, or with the `file` that holds them."""
-    content = blake2b(meaning + (entry.file.data or entry.file.fault.encode()), digest_size=12).hexdigest()
-    return content, file and (file.size, file.version)
+def labels_stamp(entry: "LabelEntry", meaning: bytes = b"") -> str:
+    """Changes with one image's labels, and not with those of other images in the same file."""
+    return blake2b(meaning + (entry.file.data or entry.file.fault.encode()), digest_size=12).hexdigest()
 
 
 def _plain_files(*groups: Mapping[Any, FileRef]) -> list[object]:

@@ -161,6 +161,8 @@ def test_changed_labels_class_names_boxes_and_predictions_are_noticed(tmp_path):
     def redone(name, given, steps, after):
         job = {"input": given, "steps": steps, "output": {"path": tmp_path / name, "shard_size": 1}}
         cropctl.run(job)
+        if after.startswith("labels/"):  # only their content counts
+            (tmp_path / after).write_text("0 0.5 0.5 0.4 0.4")
         touch(tmp_path / after)
         return cropctl.run(job).shards_written
 

@@ -37,7 +37,7 @@ def shown_size(size: Size) -> str:
 
 
 @lru_cache(256)
-def region_of(size: Size) -> Region:
+def whole_region(size: Size) -> Region:
     """Returns the region that is all of a picture."""
     return tuple(map(slice, repeat(0), size))
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cropctl.core.dtypes import limits
-from cropctl.core.types import Array, Raster, Region, region_of
+from cropctl.core.types import Array, Raster, Region, whole_region
 from cropctl.geometry.placement import Placement
 from cropctl.geometry.provenance import Fill
 from cropctl.plan.render import Recipe, Renderer, bands_of, size_of_region
@@ -78,7 +78,7 @@ def lowest_value(volume: Array | Raster) -> Fill:
     slice_bytes = math.prod(across) * channels * dtype.itemsize
     lowest: list[float] = [math.inf] * channels
     for slices in bands_of(slice(0, depth), BAND_BYTES // slice_bytes):
-        region = (slices, *region_of(tuple(across)))
+        region = (slices, *whole_region(tuple(across)))
         slab = volume[region] if isinstance(volume, np.ndarray) else volume.read(*region)
         for channel in range(channels):
             values = slab[..., channel]

@@ -13,7 +13,7 @@ import numpy as np
 
 from cropctl import kernels
 from cropctl.core.caching import cached_attribute
-from cropctl.core.types import Array, DType, Level, Mapper, Raster, Region, Role, Shape, Size, region_of
+from cropctl.core.types import Array, DType, Level, Mapper, Raster, Region, Role, Shape, Size, whole_region
 from cropctl.geometry.view import View
 from cropctl.geometry.window import Window
 
@@ -194,13 +194,13 @@ class Renderer:
         out = np.empty(recipe.shape, recipe.dtype)
         length = recipe.shape[axis]
         for part in bands_of(slice(0, length), math.ceil(length / count)):
-            region = (*region_of(recipe.shape[:axis]), part)
+            region = (*whole_region(recipe.shape[:axis]), part)
             out[region] = self.render(recipe, *region)
         return out
 
     def _all_of(self, stage: Stage) -> Array:
         """Returns all the pixels of a shared stage, which are computed once."""
-        return self._kept.get(stage, partial(stage.render, self, region_of(stage.shape[:-1])))
+        return self._kept.get(stage, partial(stage.render, self, whole_region(stage.shape[:-1])))
 
     def once(self, stage: Stage, prepare: Callable[[], object]) -> None:
         """Calls `prepare`, unless this renderer has prepared the stage already."""

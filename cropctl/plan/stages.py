@@ -14,7 +14,7 @@ import numpy as np
 from cropctl import kernels
 from cropctl.core.dtypes import black_and_white, opaque, precise_enough, round_to
 from cropctl.core.percentiles import percentiles
-from cropctl.core.types import Array, Region, as_one_image, is_volume, region_of
+from cropctl.core.types import Array, Region, as_one_image, is_volume, whole_region
 from cropctl.geometry.filters import Filter, Taps, taps_for
 from cropctl.geometry.placement import Placement
 from cropctl.plan.calls import Called
@@ -70,7 +70,7 @@ class Resampled(Derived):
         all_taps = []
         for axis, scaling in enumerate(self.scalings):
             all_taps.append(taps_for(self.input.shape[axis], self.shape[axis], self.filter, *scaling))
-        if region == region_of(self.shape[:-1]) and self.input.nbytes <= renderer.window_bytes:
+        if region == whole_region(self.shape[:-1]) and self.input.nbytes <= renderer.window_bytes:
             return self._resample(renderer, (), all_taps)
 
         rows, *across = region

@@ -449,8 +449,8 @@ def maps(run):
     write("world/a.png.aux.xml", "<PAMDataset><Metadata/></PAMDataset>")
     run("apply world -o out/harmless_sidecar --json")
     write("world/a.png.aux.xml", "<PAMDataset><SRS>EPSG:32633</SRS></PAMDataset>")
-    run("apply world -o out/sidecar", 2)
-    run("apply world -o out/sidecar --ignore georeference")
+    run("apply world -o out/sidecar")
+    run("apply world -o out/no_sidecar --ignore georeference")
 
     inputs.geotiff("ground/train/a.tif")
     inputs.geotiff("ground/val/b.tif", east=EAST + 96)

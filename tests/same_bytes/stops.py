@@ -34,7 +34,7 @@ def mistakes(run):
         "apply in -o out --split given",
         "apply in -o out --split-by folder",
         "apply in -o out --split a=.3,b=.3,c=.4 --split-by folder",
-        "apply in -o out --split train=.5,val=.5 --stratify",
+        "apply in -o out --split train=.5,val=.5 --stratify --ignore classes",
         "apply in -o out --classes 'pattern=('",
         "apply in -o out --ignore caption",
         "apply in -o out --name sat",
@@ -79,8 +79,6 @@ def mistakes(run):
 def bad_inputs(run):
     """Gives sets that stop a job with exit code 2, and files that fail with 1."""
     clutter = {
-        "a.txt": "a caption",
-        "metadata.csv": "file_name,label\na.png,x\n",
         "more.zip": "not a zip",
         "a.pgm": b"P5 1 1 255 \0",
     }

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cropctl.core.types import Array, Region, region_of
+from cropctl.core.types import Array, Region, whole_region
 from cropctl.images.stacks import Stack
 from cropctl.job.worker.open_source import OpenImage, OpenSource
 from cropctl.job.worker.pictures import Loader, Pixels
@@ -97,7 +97,7 @@ class _Pages:
         if key not in self._kept:
             if len(self._kept) * page.nbytes > KEPT_BYTES:
                 self._kept.popitem()
-            self._kept[key] = self._window(page, outer, region_of(page.shape[:-1]))
+            self._kept[key] = self._window(page, outer, whole_region(page.shape[:-1]))
         return self._kept[key][region]
 
     def _window(self, page: "_Page", outer: Renderer, region: Region) -> Array:

@@ -20,8 +20,8 @@ from cropctl.core.types import (
     Shape,
     Size,
     is_volume,
-    region_of,
     shown_size,
+    whole_region,
 )
 from cropctl.errors import AmbiguousInput, InputError
 from cropctl.images.bands import ChannelMeta
@@ -56,7 +56,7 @@ def whole_if_small(raster: Raster, info: PictureInfo) -> Pixels:
     """Returns a computed picture as `load` must: as an array, unless its `info` says `windowed`."""
     if info.windowed:
         return raster
-    return raster.read(*region_of(raster.shape[:-1]))
+    return raster.read(*whole_region(raster.shape[:-1]))
 
 
 class Loader:

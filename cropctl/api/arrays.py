@@ -81,8 +81,13 @@ class ImageBatch(NamedTuple):
         if not is_batch:
             batch = batch[None]
         if layout == "NCHW" and has_channel_axis:
-            return cls(batch, 2, 1, has_channel_axis, is_batch, size=batch.shape[2:])
-        return cls(batch, 1, axes + 1, has_channel_axis, is_batch, size=batch.shape[1:-1])
+            channel_axis = 1
+            first_axis = 2
+        else:
+            first_axis = 1
+            channel_axis = first_axis + axes
+        size = batch.shape[first_axis : first_axis + axes]
+        return cls(batch, first_axis, channel_axis, has_channel_axis, is_batch, size)
 
     @property
     def is_planar(self) -> bool:

@@ -48,5 +48,10 @@ def meta_of(record: Record) -> Record:
         start = axis["offset"] + axis["scale"] * axis["start"]
         stop = axis["offset"] + axis["scale"] * axis["stop"]
         spans[axis["source_axis"]] = sorted((start, stop))  # a flip has a negative scale
-    starts, stops = zip(*(spans[source_axis] for source_axis in sorted(spans, reverse=True)), strict=True)
-    return {**record.get("columns", {}), **record, "source_box": starts + stops}
+    starts = []
+    stops = []
+    for source_axis in sorted(spans, reverse=True):  # x comes first
+        start, stop = spans[source_axis]
+        starts.append(start)
+        stops.append(stop)
+    return {**record.get("columns", {}), **record, "source_box": (*starts, *stops)}

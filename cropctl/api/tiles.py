@@ -127,7 +127,8 @@ def _fill_for(images: ImageBatch, windows: Sequence[Sequence[Window]], step: Til
         from cropctl.plan.nodata import lowest_value  # late, so that `tile` starts without the planner
 
         volumes = np.moveaxis(batch, images.channel_axis, -1)
-        fill = tuple(map(min, zip(*map(lowest_value, volumes), strict=True)))
+        lowest_of_each = [lowest_value(volume) for volume in volumes]
+        fill = tuple(min(in_channel) for in_channel in zip(*lowest_of_each, strict=True))
     return fill_values(fill, batch.dtype, batch.shape[images.channel_axis])
 
 

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from cropctl.errors import PipelineError
+from cropctl.errors import AmbiguousInput, PipelineError
 
 _MODULES_BY_EXTRA = {
     "cluster": ("distributed",),
@@ -31,3 +31,11 @@ def require(extra: str, needed_for: str) -> None:
             f"{needed_for} needs the `{extra}` extra ({' and '.join(missing)} cannot be found)",
             f'run `pip install ".[{extra}]"` in your clone of cropctl',
         )
+
+
+def require_to_read(extra: str, needed_for: str) -> None:
+    """As `require`, once a file has shown the need. The caller puts that file's name before the message."""
+    try:
+        require(extra, needed_for)
+    except PipelineError as error:
+        raise AmbiguousInput.from_error(error) from None

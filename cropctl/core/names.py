@@ -39,7 +39,7 @@ def stem_of(name: str) -> str:
     has_extension = dot and stem and "/" not in extension and not stem.endswith("/")
     if not has_extension:
         return name
-    if len(extension) == 2 and name.lower().endswith(_GZIPPED_NIFTI):
+    if extension.lower() == "gz" and name.lower().endswith(_GZIPPED_NIFTI):
         return stem_of(stem)
     return stem
 

@@ -36,7 +36,7 @@ def shown_size(size: Size) -> str:
     return "x".join(map(str, reversed(size)))
 
 
-@lru_cache(256)
+@lru_cache(256)  # it is asked for each photo
 def whole_region(size: Size) -> Region:
     """Returns the region that is all of a picture."""
     return tuple(map(slice, repeat(0), size))

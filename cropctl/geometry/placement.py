@@ -146,7 +146,8 @@ class Placement(tuple[AxisPlacement, ...]):
         """Returns the size of the sample's pixels, given that of the source's. Both may lack the depth."""
         lengths = []
         for axis in self[-len(of_source) :]:
-            lengths.append(of_source[axis.source_axis - len(self)] * abs(axis.scale))
+            from_end = axis.source_axis - len(self)  # -1 is x, with or without a depth
+            lengths.append(of_source[from_end] * abs(axis.scale))
         return tuple(lengths)
 
     @property

@@ -221,11 +221,6 @@ class NiftiReader(RawVolumeReader):
             raise EOFError(f"it holds {len(data):,} of {self._voxels_end:,} bytes")
         return data
 
-    def pixels(self) -> Array:
-        if self.header.has_blocks:
-            return self._read_all(self._source)
-        return self._read_all(ByteSource(self.unpacked()))
-
     def _stored(self, source: ByteSource, channel: int, slices: slice, rows: slice) -> Array:
         file = self._file
         if file.orientation is None:

@@ -77,9 +77,6 @@ class NpyVolumeReader(RawVolumeReader):
         self._describe("npy", stack, size, header.dtype.newbyteorder("="), options)
         self.header = self.header._replace(has_blocks=not header.is_column_major)
 
-    def pixels(self) -> Array:
-        return self._read_all(self._source if self.header.has_blocks else ByteSource(self.unpacked()))
-
     def _stored(self, source: ByteSource, channel: int, slices: slice, rows: slice) -> Array:
         if not self._npy_header.is_column_major:
             return super()._stored(source, channel, slices, rows)

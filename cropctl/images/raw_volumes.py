@@ -54,16 +54,14 @@ class RawVolumeReader(Reader):
         return self._voxels_start + count * self._stored_dtype.itemsize
 
     def pixels(self) -> Array:
-        return self._read_all(self._source)
-
-    def unpacked(self) -> bytes:
-        return self._source.whole()
-
-    def _read_all(self, source: ByteSource) -> Array:
+        source = self._source if self.header.has_blocks else ByteSource(self.unpacked())
         depth, height, _ = self._size
         if self._planes:
             return self._read_planes(source, slice(0, height))
         return self.read_slices(source, slice(0, depth), slice(0, height))
+
+    def unpacked(self) -> bytes:
+        return self._source.whole()
 
     def read_block(self, source: ByteSource, *corner: int) -> Array:
         parts = []

@@ -19,9 +19,9 @@ from math import prod
 from types import TracebackType
 from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
 
-from cropctl.core.extras import require
+from cropctl.core.extras import require_to_read
 from cropctl.core.types import Array, Size, shown_size
-from cropctl.errors import AmbiguousInput, CropctlError, InputError, PipelineError, machine_fault
+from cropctl.errors import CropctlError, InputError, machine_fault
 from cropctl.images import colors, names
 from cropctl.images.blocks import BlockRaster, Handle
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
@@ -326,10 +326,7 @@ def _nifti_format_of(source: "ByteSource", start: bytes) -> names.ImageFormat:
     format = names.nifti_format(source.at(0, min(source.size, names.NIFTI_SIGNATURE_BYTES)))
     if not format:
         raise names.unknown_format_error(start)
-    try:
-        require(format.extra, "is a NIfTI file, which")
-    except PipelineError as error:
-        raise AmbiguousInput.from_error(error) from None
+    require_to_read(format.extra, "is a NIfTI file, which")
     return format
 
 

@@ -69,6 +69,11 @@ class Stack(NamedTuple):
         return math.prod(length for _, length in self._axes_of_pages())
 
     @property
+    def page_channels(self) -> int:
+        """How many channels one page has, in all its planes."""
+        return self.planes // self.pages * self.samples
+
+    @property
     def page_lengths(self) -> dict[str, int]:
         """The length of each axis along which pages are counted."""
         return dict(self._axes_of_pages())
@@ -107,7 +112,7 @@ class Stack(NamedTuple):
 
     def with_channels(self, channels: int) -> "Stack":
         """Returns the stack whose pages each have so many channels, as a model's predictions may."""
-        if channels == self.planes_by_page().shape[1] * self.samples:
+        if channels == self.page_channels:
             return self
         if self.kind in ("dhw", "dhwc"):
             return self._replace(samples=channels, kind="dhwc")
@@ -125,6 +130,11 @@ class Stack(NamedTuple):
         if self.kind in VOLUME_LAYOUTS:
             return "npy"
         return "nifti" if self.nifti else "tiff"
+
+    @property
+    def is_one_slice(self) -> bool:
+        """True if the picture is one slice of a NIfTI or .npy volume."""
+        return self.is_one_page and self.codec != "tiff"
 
     @property
     def depth_axis(self) -> int | None:

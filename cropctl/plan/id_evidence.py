@@ -89,6 +89,7 @@ class BlendedClasses(Blended):
             return
         numbers = numbers[:ENOUGH_CONTACTS]
         layout = TileLayout([self.pieces[number] for number in numbers])
+        # Slicing reads a patch that waits in a temporary file.
         tiles = [numbered(held[number].pixels[:]) for number in numbers]
         for position, tile in enumerate(tiles):
             for contact in layout.contacts(position):

@@ -219,8 +219,12 @@ class Interleaved(Stage):
     fill: Array
 
     def render(self, renderer: Renderer, region: Region) -> Array:
-        in_phase, windows = zip(*map(self._whole_blocks, region, self.block), strict=True)
-        phase_size = size_of_region(in_phase)
+        in_phase = []
+        windows = {}
+        for axis, wanted in enumerate(region):
+            part, windows[axis] = self._whole_blocks(wanted, self.block[axis])
+            in_phase.append(part)
+        phase_size = [length_of(part) for part in in_phase]
         stack = np.empty((*self.block, *phase_size, self.shape[-1]), self.dtype)
         if len(self.phases) < math.prod(self.block):
             stack[...] = self.fill
@@ -241,7 +245,7 @@ class Interleaved(Stage):
             groups.append((block_axis, phase_axis, block_axis + 1))
         stack = stack.reshape(*shape, -1)
         woven = View.merging(stack.shape, [*groups, (len(shape),)])
-        return kernels.gather(stack, woven.take(dict(enumerate(windows))))
+        return kernels.gather(stack, woven.take(windows))
 
     def _whole_blocks(self, wanted: slice, block_side: int) -> tuple[slice, Window]:
         """Finds the blocks that hold the `wanted` pixels of one axis.

@@ -104,8 +104,9 @@ class Planner:
         for number, plan_input in enumerate(inputs):
             samples.append(SamplePlan.load(plan_input, number, view_of))
 
-        if self._axes and self._axes != len(samples[0].layers[0].recipe.shape) - 1:
-            raise _wrong_axes(samples[0].shape[:-1])
+        size = samples[0].layers[0].recipe.shape[:-1]
+        if self._axes and self._axes != len(size):
+            raise _wrong_axes(size)
         after_each_step = []
         shrink = 1
         for position, step in enumerate(self._steps):

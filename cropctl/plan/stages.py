@@ -27,7 +27,7 @@ from cropctl.plan.nodata import (
     valid_by_band,
     valid_values,
 )
-from cropctl.plan.render import Loaded, Recipe, Renderer, Stage, bands_of, size_of_region
+from cropctl.plan.render import Loaded, Recipe, Renderer, Stage, bands_of, length_of
 from cropctl.steps.operations import PixelFunction
 
 MOST_ROWS_FOR_ONE = 256  # up to so many input rows for one row of a resize are always read together
@@ -74,9 +74,14 @@ class Resampled(Derived):
             return self._resample(renderer, (), all_taps)
 
         rows, *across = region
-        row_taps, *whole_taps = all_taps
-        input_across, taps_across = zip(*map(Taps.part, whole_taps, across), strict=True)
-        row_bytes = prod(size_of_region(input_across)) * self.shape[-1] * self.dtype.itemsize
+        row_taps = all_taps[0]
+        input_across = []  # on each further axis, the part of the input that the region needs
+        taps_across = []
+        for taps, part in zip(all_taps[1:], across, strict=True):
+            input_part, taps_of_part = taps.part(part)
+            input_across.append(input_part)
+            taps_across.append(taps_of_part)
+        row_bytes = prod(map(length_of, input_across)) * self.shape[-1] * self.dtype.itemsize
         input_rows_at_once = renderer.window_bytes / row_bytes
         bands = []
         if is_volume(self.shape) or row_taps.counts.max() <= max(input_rows_at_once, MOST_ROWS_FOR_ONE):

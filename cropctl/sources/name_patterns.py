@@ -28,7 +28,7 @@ _IMAGES_TO_JUDGE_BY = 200
 _IMAGES_TO_GUESS_FROM = 12
 _FILES_TRIED_PER_IMAGE = 24
 _PRIMES = (7, 17, 53, 151, 503, 1511, 5003, 15013, 50021)
-_ANY_EXTENSION = r"\.(?i:nii\.gz|(?!gz\Z)[^./]+)"
+_ANY_EXTENSION = r"\.(?i:nii\.gz|(?!gz\Z)[^./]+)"  # so `a.nii.gz` never has the stem `a.nii`
 _WORD = re.compile(r"[^\W\d_]+|\d+")
 _TARGET_WORD = re.compile(r"mask|label|seg|ann|truth|target|clean|sharp|(?<![a-z])(gt|hr)", re.IGNORECASE)
 

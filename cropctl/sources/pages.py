@@ -182,6 +182,13 @@ class _PlaneFinder:
 # --- One source, with its mask and its pair ---
 
 
+def affine_to_follow(image: Stack | None, config: InputConfig) -> Affine | None:
+    """Returns the affine to whose axes the mask, the pair and the further bands of an image are turned."""
+    if image and image.nifti and not config.ignores("georeference"):
+        return image.nifti.affine
+    return None
+
+
 class _SourceContents:
     """What each of a source's files holds. Pass the image's contents if they are known already."""
 
@@ -196,8 +203,7 @@ class _SourceContents:
         self._roots = roots
         image_ref = source.files["image"]
         image = image or _contents_of(roots[image_ref.root], image_ref, config.layout, onto=None)
-        nifti = image.series[0].stack.nifti if image.series else None
-        onto = nifti.affine if nifti and not config.ignores("georeference") else None
+        onto = affine_to_follow(image.series[0].stack, config) if image.series else None
         self._by_role: dict[Role, _FileContents] = {"image": image}
         for role, ref in source.files.items():
             if role != "image":
@@ -368,7 +374,7 @@ class PageFinder:
         return stack.pages > 1
 
     def _is_volume(self, stack: Stack) -> bool:
-        return self._config.wants_volume(channels=stack.planes // stack.pages * stack.samples)
+        return self._config.wants_volume(stack.page_channels)
 
     def _check_files_are_inputs(self, source: Source, image: _FileContents) -> None:
         """Refuses planes in a file that is not listed, since a rerun would not see that file change."""

@@ -9,10 +9,10 @@ from math import prod
 from types import TracebackType
 from typing import TYPE_CHECKING, BinaryIO, TypeVar, cast
 
-from cropctl.core.extras import is_installed, require
+from cropctl.core.extras import is_installed, require_to_read
 from cropctl.core.types import ROLES, Array, DType, Shape, Size
 from cropctl.dataset.slots import read_slot
-from cropctl.errors import AmbiguousInput, InputError, PipelineError, unreadable
+from cropctl.errors import AmbiguousInput, InputError, unreadable
 from cropctl.images.bands import with_band_names
 from cropctl.images.header import Header, ReadOptions
 from cropctl.images.names import GDAL_RASTER, PATH_FORMATS, UNREAD_SLIDES, ImageFormat, NeedsPath
@@ -118,10 +118,7 @@ class PictureFile:
                 f"{kind}, which is read only from a disk",
                 "download or unpack it, with any files that belong to it",
             )
-        try:
-            require(format.extra, f"{kind}, which")
-        except PipelineError as error:
-            raise AmbiguousInput.from_error(error) from None
+        require_to_read(format.extra, f"{kind}, which")
         folder.open(ref.name).close()  # a library would call a file that it cannot open corrupt
         path = absolute_path(ref.name, folder.location)
         version = hash((ref.size, ref.version, ref.inode_stamp, ref.parts))

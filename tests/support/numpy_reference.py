@@ -1,6 +1,7 @@
 """The steps that move pixels, in plain NumPy, each with a strategy for its parameters."""
 
 import math
+from itertools import product
 
 import numpy as np
 from hypothesis import strategies as st
@@ -25,10 +26,9 @@ def centred(x, size, mode="constant", fill=0):
 
 
 def nearest(x, size):
-    rows, columns = (
-        [(2 * i + 1) * n // (2 * m) for i in range(m)] for n, m in zip(x.shape, size, strict=False)
-    )
-    return x[rows][:, columns]
+    for axis, length in enumerate(size):
+        x = x.take((2 * np.arange(length) + 1) * x.shape[axis] // (2 * length), axis)
+    return x
 
 
 def box(x, corners, fill=0):
@@ -51,15 +51,24 @@ def origins(n, size, overlap, edge):
     return [origin for origin in found if edge != "drop" or origin + size <= n]
 
 
+def tile_regions(shape, size, overlap, edge):
+    """The slices of each tile or patch, in row-major order."""
+    slices_by_axis = []
+    for axis, length in enumerate(size):
+        starts = origins(shape[axis], length, overlap[axis], edge)
+        slices_by_axis.append([slice(start, start + length) for start in starts])
+    return list(product(*slices_by_axis))
+
+
 def tile(x, size, overlap, edge, mode="constant", fill=0):
-    padded = x if edge == "partial" else pad(x, [(0, size[0]), (0, size[1])], mode, fill)
-    rows, columns = (origins(x.shape[a], size[a], overlap[a], edge) for a in (0, 1))
-    return [padded[top : top + size[0], left : left + size[1]] for top in rows for left in columns]
+    padded = x if edge == "partial" else pad(x, [(0, length) for length in size], mode, fill)
+    return [padded[region] for region in tile_regions(x.shape, size, overlap, edge)]
 
 
 def phases(x, block, mode="constant", fill=0):
     padded = pad(x, [(0, -n % length) for n, length in zip(x.shape, block, strict=False)], mode, fill)
-    return [padded[i :: block[0], j :: block[1]] for i in range(block[0]) for j in range(block[1])]
+    slices_by_axis = [[slice(start, None, length) for start in range(length)] for length in block]
+    return [padded[region] for region in product(*slices_by_axis)]
 
 
 def apply(step, x, fill=None):

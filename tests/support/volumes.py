@@ -1,12 +1,11 @@
 """Volumes for tests, written and read by NiBabel. Arrays here are (depth, height, width), as in cropctl."""
 
-from itertools import product
 from pathlib import Path
 
 import nibabel
 import numpy as np
 
-from tests.support.numpy_reference import origins
+from tests.support.numpy_reference import tile_regions
 
 # Oblique, with voxels of about 0.8 x 1.2 x 2.5 mm
 AFFINE = np.array([[-0.8, 0, 0, 90], [0, 0.96, -1.5, -120], [0, 0.72, 2.0, 30], [0, 0, 0, 1]])
@@ -42,11 +41,9 @@ def affine_of(path):
 
 def regions(shape, size, overlap=(0, 0, 0)):
     """The slices of each patch, by the end of its key."""
-    starts = [origins(shape[axis], size[axis], overlap[axis], "shift") for axis in range(3)]
     found = {}
-    for z, y, x in product(*starts):
-        region = np.s_[z : z + size[0], y : y + size[1], x : x + size[2]]
-        found[f"_z{z:05}_y{y:05}_x{x:05}"] = region
+    for z, y, x in tile_regions(shape, size, overlap, "shift"):
+        found[f"_z{z.start:05}_y{y.start:05}_x{x.start:05}"] = z, y, x
     return found
 
 

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 import numpy as np
 
-from cropctl.config.keys import InputConfig
 from cropctl.core.types import (
     Array,
     DType,
@@ -33,6 +32,7 @@ from cropctl.job.worker.file_checks import check_layout, check_unread
 from cropctl.plan.planner import Plan
 from cropctl.plan.render import WINDOW_BYTES
 from cropctl.sources.georeferences import georeferenced, upright_geo
+from cropctl.sources.pages import affine_to_follow
 from cropctl.sources.picture_files import WHOLE_BYTES, NamedErrors, NamedRaster, PictureFile, open_page
 from cropctl.sources.source import FileRef, PagePlanes, Source
 
@@ -236,7 +236,8 @@ class UserPicture(FilePicture):
         self._page = page
         self._for_pixels = opened.for_pixels
         if volume:
-            self._options = _options_to_follow(volume, self._options, config)
+            onto = affine_to_follow(volume.stack, config)
+            self._options = self._options._replace(as_volume=True, onto=onto)
         self.file = self._open(self._options)
         if role == "mask" or self.file.header.unread or page:
             self.file = self._reopened(role)
@@ -286,7 +287,7 @@ class UserPicture(FilePicture):
         if self._page:
             stack = self._page.stack
             has_slices = stack.pages > 1 and not stack.is_one_page
-            channels = stack.planes // stack.pages * stack.samples
+            channels = stack.page_channels
         else:
             has_slices = header.unread == "pages"
         return has_slices and not self._options.as_volume and self._job.config.wants_volume(channels)
@@ -352,13 +353,6 @@ class UserPicture(FilePicture):
 
     def original_file(self) -> PictureFile:
         return self.file
-
-
-def _options_to_follow(volume: PictureInfo, options: ReadOptions, config: InputConfig) -> ReadOptions:
-    """Returns the options for a volume's mask, pair or further band, whose axes may be in another order."""
-    nifti = volume.stack.nifti if volume.stack else None
-    onto = nifti.affine if nifti and not config.ignores("georeference") else None
-    return options._replace(as_volume=True, onto=onto)
 
 
 class SnappedMask(WrappedPicture):

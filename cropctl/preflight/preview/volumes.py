@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import TypeVar
 
 from PIL import Image
 
@@ -15,6 +16,8 @@ from cropctl.preflight.preview.canvas import BACKGROUND, draw_footprints, strike
 from cropctl.preflight.preview.thumbnails import Painter, scaled_size
 
 _GAP = 6
+
+T = TypeVar("T")
 
 
 @dataclass(eq=False)
@@ -31,8 +34,8 @@ class _Section(Stage):
         return renderer.render(self.volume, *in_volume).squeeze(self.axis)
 
 
-def _without(lengths: Sequence[float], axis: int) -> list[float]:
-    return [*lengths[:axis], *lengths[axis + 1 :]]
+def _without(items: Sequence[T], axis: int) -> tuple[T, ...]:
+    return *items[:axis], *items[axis + 1 :]
 
 
 def _middle_section(sample: SamplePlan, axis: int) -> SamplePlan:
@@ -40,12 +43,12 @@ def _middle_section(sample: SamplePlan, axis: int) -> SamplePlan:
     layers = []
     for layer in sample.layers:
         volume = layer.recipe
-        shape = (*volume.shape[:axis], *volume.shape[axis + 1 :])
+        shape = _without(volume.shape, axis)
         stage = _Section(shape, volume.dtype, volume, axis, volume.shape[axis] // 2)
         layers.append(layer._replace(recipe=Recipe.of(stage)))
     size = layers[0].recipe.shape[:2]
     real_axes: list[AxisPlacement] = []
-    for placed in (*sample.provenance.placement[:axis], *sample.provenance.placement[axis + 1 :]):
+    for placed in _without(sample.provenance.placement, axis):
         real_axes.append(placed._replace(source_axis=len(real_axes), offset=0.0, scale=1.0))
     provenance = Provenance(size, Placement(real_axes), Placement.whole(size))
     return SamplePlan(sample.key, tuple(layers), provenance, absent=sample.absent)
@@ -105,4 +108,4 @@ def _outline(section: Image.Image, size: Size, axis: int, samples: Sequence[Samp
         low, high = intervals.pop(axis)
         if low <= middle <= high:
             footprints.add(SampleFootprint(*intervals[0], *intervals[1]))
-    draw_footprints(section, (*size[:axis], *size[axis + 1 :]), sorted(footprints), None)
+    draw_footprints(section, _without(size, axis), sorted(footprints), None)

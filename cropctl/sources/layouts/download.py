@@ -421,5 +421,5 @@ def _all_endings(text: str) -> list[str]:
         endings = sorted({spelled_extension(name) for name in first_names if "." in name})
         if sum(text.count(f"{ending}\0") for ending in endings) != total:
             return []
-    may_hide_nifti = any(ending.lower() == ".gz" for ending in endings)
+    may_hide_nifti = any(ending.lower() == ".gz" for ending in endings)  # `.nii.gz` was counted as `.gz` too
     return [] if may_hide_nifti else endings

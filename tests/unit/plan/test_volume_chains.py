@@ -1,7 +1,5 @@
 """Random chains of steps in three dimensions, against NumPy taking one step at a time."""
 
-from itertools import product
-
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -20,23 +18,6 @@ SIDES = st.tuples(*[st.integers(1, 9)] * 3)
 @st.composite
 def volumes(draw):
     return draw(arrays((*draw(SIDES), draw(st.integers(1, 3))), ["u1", "i2", "f4", ">i2"]))
-
-
-def patches(x, size, overlap, edge, mode, fill):
-    padded = reference.pad(x, [(0, length) for length in size], mode, fill)
-    starts = [reference.origins(x.shape[axis], size[axis], overlap[axis], edge) for axis in range(3)]
-    return [padded[z:, y:, x:][: size[0], : size[1], : size[2]] for z, y, x in product(*starts)]
-
-
-def phases(x, block, mode, fill):
-    padded = reference.pad(x, [(0, -x.shape[axis] % block[axis]) for axis in range(3)], mode, fill)
-    return [padded[z :: block[0], y :: block[1], x :: block[2]] for z, y, x in np.ndindex(*block)]
-
-
-def nearest(x, size):
-    for axis, length in enumerate(size):
-        x = x.take((2 * np.arange(length) + 1) * x.shape[axis] // (2 * length), axis)
-    return x
 
 
 @st.composite
@@ -61,15 +42,15 @@ def steps(draw, shape, lowest):
         ({"rotate": {"degrees": 90}}, lambda x: [np.rot90(x, axes=(1, 2))]),
         ({"pad": {"amount": amount, **border}}, lambda x: [reference.pad(x, amount, mode, fill)]),
         ({"crop": {"size": kept, "offset": offset}}, lambda x: [x[region]]),
-        ({"resize": {"size": size, "filter": "nearest"}}, lambda x: [nearest(x, size)]),
-        ({"space_to_batch": {"block": block, **border}}, lambda x: phases(x, block, mode, fill)),
+        ({"resize": {"size": size, "filter": "nearest"}}, lambda x: [reference.nearest(x, size)]),
+        ({"space_to_batch": {"block": block, **border}}, lambda x: reference.phases(x, block, mode, fill)),
         (
             {"central_crop": {"size": size, "fill": given_fill}},
             lambda x: [reference.centred(x, size, fill=fill)],
         ),
         (
             {"tile": {"size": size, "overlap": overlap, "edge": edge, **border}},
-            lambda x: patches(x, size, overlap, edge, mode, fill),
+            lambda x: reference.tile(x, size, overlap, edge, mode, fill),
         ),
     ]
     return draw(st.sampled_from(choices))

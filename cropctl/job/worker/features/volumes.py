@@ -26,7 +26,7 @@ class VolumeChecks(Feature):
         if not stack:
             return
         if not is_volume(info.shape):
-            if stack.is_one_page and stack.codec != "tiff" and not self.job.config.input.pages:
+            if stack.is_one_slice and not self.job.config.input.pages:
                 self.opened.choose("volumes are cut into slices; for patches, give a size such as 96x96x32")
             return
         config = self.job.config
@@ -77,7 +77,7 @@ class LowestValue(Feature):
         info = self.opened.pictures[role].info
         if info.is_mask or info.fill or not isinstance(self.opened.source.content, ImageFiles):
             return False
-        is_slice = info.stack is not None and info.stack.is_one_page and info.stack.codec != "tiff"
+        is_slice = info.stack is not None and info.stack.is_one_slice
         return is_slice or is_volume(info.shape)
 
     def _measure(self, role: Role) -> Fill:

@@ -3,14 +3,13 @@
 pydantic's codec takes only valid Unicode, and a file's name need not be, so `json` is the fallback.
 """
 
+import gc
 import json
 from typing import Any
 
 import pydantic_core
 
 from cropctl.core.limits import MAX_NESTING
-
-_CONTAINERS = frozenset((list, dict))
 
 
 def encode(record: Any) -> bytes:
@@ -32,16 +31,9 @@ def decode(text: bytes) -> Any:
 
 def nests_too_deep(value: Any) -> bool:
     """True if parsed JSON has more than `MAX_NESTING` levels of lists and objects."""
-    if type(value) not in _CONTAINERS:
-        return False
     level = [value]
     for _ in range(MAX_NESTING):
-        next_level = []
-        for container in level:
-            items = container.values() if type(container) is dict else container
-            if not _CONTAINERS.isdisjoint(map(type, items)):  # quick for a list of coordinates
-                next_level += [item for item in items if type(item) in _CONTAINERS]
-        if not next_level:
+        level = gc.get_referents(*level)  # the items of all these lists and dicts, with no loop in Python
+        if not level:
             return False
-        level = next_level
-    return True
+    return any(isinstance(item, list | dict) for item in level)

@@ -13,6 +13,7 @@ ZLIB_HEADER = b"\x78\x01"
 _LEAST_TRIED_BYTES = 256 << 10  # in less, a trial costs more than it can save
 _TRIAL_PLACES = 4
 _TRIAL_SHARE = 64  # one row in this many
+_BLANK_SHARE = 256  # rows are nearly blank if under one byte in this many is not 0
 _ALLOWANCE = 1.1  # how much larger a trial may come out without a search, which is many times as fast
 
 
@@ -27,9 +28,17 @@ def deflate_rows(rows: Array) -> bytes:
         return deflate_with_search(rows)
     from cropctl.kernels.huffman import deflate_block  # it imports Numba
 
+    if _search_pays(rows):
+        return deflate_with_search(rows)
+    return b"".join([ZLIB_HEADER, deflate_block(rows, True), isal_zlib.adler32(rows.data).to_bytes(4)])
+
+
+def _search_pays(rows: Array) -> bool:
+    from cropctl.kernels.huffman import deflate_block
+
+    if np.count_nonzero(rows) * _BLANK_SHARE < rows.size:  # as NoData is; little is left of it either way
+        return False
     run_length = max(len(rows) // (_TRIAL_SHARE * _TRIAL_PLACES), 2)  # repeats may lie in the row above
     parts = np.array_split(rows, _TRIAL_PLACES)
     trial = np.concatenate([part[len(part) // 2 :][:run_length] for part in parts])
-    if len(deflate_block(trial, True)) > _ALLOWANCE * len(deflate_with_search(trial)):
-        return deflate_with_search(rows)
-    return b"".join([ZLIB_HEADER, deflate_block(rows, True), isal_zlib.adler32(rows.data).to_bytes(4)])
+    return len(deflate_block(trial, True)) > _ALLOWANCE * len(deflate_with_search(trial))

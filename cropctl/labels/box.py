@@ -41,7 +41,7 @@ class Box(NamedTuple):
 
     @property
     def area(self) -> float:
-        return self.width * self.height
+        return (self.x1 - self.x0) * (self.y1 - self.y0)
 
     @property
     def centre(self) -> Point:
@@ -79,12 +79,15 @@ def points_of(ring: Ring) -> list[Point]:
 
 
 def ring_of(points: Iterable[Point]) -> Ring:
-    return tuple(value for point in points for value in point)
+    return tuple(chain.from_iterable(points))
 
 
 def signed_area(ring: Ring) -> float:
     """Returns a ring's area, which is positive if the ring runs clockwise on a screen (y points down)."""
-    return sum(ring[i - 2] * ring[i + 1] - ring[i] * ring[i - 1] for i in range(0, len(ring), 2)) / 2
+    doubled = 0.0
+    for i in range(0, len(ring), 2):
+        doubled += ring[i - 2] * ring[i + 1] - ring[i] * ring[i - 1]
+    return doubled / 2
 
 
 def turned_ring(centre: Point, offsets: Iterable[Point], radians: float) -> Ring:
@@ -149,19 +152,19 @@ class BoxIndex:
     STRtree loses more time in building than it wins in queries.
     """
 
-    def __init__(self, boxes: Sequence[Box] | Array) -> None:
+    def __init__(self, boxes: Array) -> None:
+        """`boxes` has a row for each."""
         self._few_boxes: list[Box] = []
         self._groups: list[tuple[Array, Array, float]] = []  # indices, four rows of edges, greatest height
         if len(boxes) <= _FEW_BOXES:
-            self._few_boxes = list(map(Box._make, boxes))
+            self._few_boxes = list(map(Box._make, boxes.tolist()))
             return
-        table = np.array(boxes, float).reshape(-1, 4)
-        heights = table[:, 3] - table[:, 1]
+        heights = boxes[:, 3] - boxes[:, 1]
         ranks = np.log2(heights.clip(min=128)) // 3
         for rank in set(ranks.tolist()):
             members = np.flatnonzero(ranks == rank)
-            members = members[table[members, 1].argsort()]
-            self._groups.append((members, table[members].T.copy(), heights[members].max()))
+            members = members[boxes[members, 1].argsort()]
+            self._groups.append((members, boxes[members].T.copy(), heights[members].max()))
 
     def meeting(self, window: Box) -> list[int]:
         """Returns the indices of the boxes that overlap the window, in ascending order."""

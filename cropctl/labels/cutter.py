@@ -1,4 +1,4 @@
-"""Cuts an object to a window of its own image, and decides how small a piece of it is worth keeping."""
+"""Cuts objects to windows of their own image, and decides how small a piece of one is worth keeping."""
 
 from collections.abc import Sequence
 from math import ceil, floor
@@ -8,6 +8,7 @@ import numpy as np
 
 from cropctl.core.caching import cached_attribute
 from cropctl.core.types import Array
+from cropctl.labels.arrays import as_array, as_boxes, bounds_of
 from cropctl.labels.box import SLACK, Box, four_corners
 from cropctl.labels.model import Object
 from cropctl.labels.rle import Patch
@@ -25,76 +26,99 @@ class CutObject(NamedTuple):
 
 
 class Cutter:
-    """Cuts one object to any number of windows, and decodes its geometry only once."""
+    """Cuts the objects of one image to any number of windows, and decodes the geometry of each only once.
 
-    def __init__(self, obj: Object) -> None:
-        self._object = obj
+    Objects are known by their index. Threads that race here only do the same work twice.
+    """
 
-    @cached_attribute
-    def patch(self) -> Patch:
-        assert self._object.rle
-        return self._object.rle.decode()
+    def __init__(self, objects: Sequence[Object]) -> None:
+        self._objects = objects
+        self._patches: dict[int, Patch] = {}
+        self._regions: dict[int, Region] = {}
 
-    @cached_attribute
-    def _region(self) -> "Region":
-        from cropctl.labels.polygons import region_of
+    def patch(self, index: int) -> Patch:
+        if index not in self._patches:
+            rle = self._objects[index].rle
+            assert rle
+            self._patches[index] = rle.decode()
+        return self._patches[index]
 
-        return region_of(self._object.rings)
-
-    @cached_attribute
-    def _area(self) -> float:
-        return self._object.rle.area if self._object.rle else self._region.area
-
-    def cut(self, window: Box) -> CutObject | None:
-        """Returns the part of the object inside the window, or None if there is none.
+    def cut(self, indices: Sequence[int], windows: Array) -> list[CutObject | None]:
+        """Returns the part of each object that is inside its window, or None where there is none.
 
         Keypoints and RLE masks are left whole here. A `Placer` cuts them as it moves them.
         """
-        if self._object.rle:
-            return self._cut_mask(window)
-        if self._object.rings:
-            return self._cut_rings(window)
-        return self._cut_box(window)
+        pieces: list[CutObject | None] = [None] * len(indices)
+        outlined = []
+        for place, (index, window) in enumerate(zip(indices, as_boxes(windows), strict=True)):
+            obj = self._objects[index]
+            if obj.rle:
+                pieces[place] = _cut_mask(obj, obj.rle.area, self.patch(index), window)
+            elif obj.rings:
+                outlined.append(place)
+            else:
+                pieces[place] = _cut_box(obj, window)
+        if outlined:
+            cut_outlines = self._cut_outlines([indices[place] for place in outlined], windows[outlined])
+            for place, piece in zip(outlined, cut_outlines, strict=True):
+                pieces[place] = piece
+        return pieces
 
-    def visible_share(self, window: Box) -> float:
-        piece = self.cut(window)
+    def visible_share(self, index: int, window: Box) -> float:
+        piece = self.cut([index], as_array([window]))[0]
         return piece.visible if piece else 0
 
-    def _cut_box(self, window: Box) -> CutObject | None:
-        obj = self._object
-        box = window.intersection(obj.box)
-        if box.empty:
-            return None
-        visible = box.area / obj.box.area
-        area = obj.area * visible if obj.area else obj.area
-        return CutObject(visible, obj._replace(box=box, area=area))
+    def _cut_outlines(self, indices: Sequence[int], windows: Array) -> list[CutObject | None]:
+        from cropctl.labels.polygons import areas_of, clip_each, hulls_of, rings_of_each
 
-    def _cut_rings(self, window: Box) -> CutObject | None:
-        from cropctl.labels.polygons import clip, hull, rings_of
+        regions = self._regions_of(indices)
+        insides = clip_each(regions, windows)
+        outlines = rings_of_each(insides)
+        areas = areas_of(insides)
+        whole_areas = areas_of(regions)
+        with_area = [place for place, rings in enumerate(outlines) if rings]
+        boxes = as_boxes(bounds_of([outlines[place] for place in with_area]))
+        oriented = [place for place in with_area if self._objects[indices[place]].corners]
+        hulls = dict(zip(oriented, hulls_of([outlines[place] for place in oriented]), strict=True))
 
-        obj = self._object
-        inside = clip(self._region, window)
-        rings = rings_of(inside)
-        if not rings:
-            return None
-        box = Box.around(rings)
-        if box.empty:
-            return None
-        area = inside.area
-        if obj.corners:
-            obj = obj._replace(box=box, area=area, corners=four_corners(hull(rings), like=obj.corners))
-        else:
-            obj = obj._replace(box=box, area=area, polygons=rings)
-        return CutObject(area / self._area, obj)
+        pieces: list[CutObject | None] = [None] * len(indices)
+        for place, box in zip(with_area, boxes, strict=True):
+            if box.empty:
+                continue
+            obj = self._objects[indices[place]]
+            area = areas[place]
+            if obj.corners:
+                obj = obj._replace(box=box, area=area, corners=four_corners(hulls[place], like=obj.corners))
+            else:
+                obj = obj._replace(box=box, area=area, polygons=outlines[place])
+            pieces[place] = CutObject(area / whole_areas[place], obj)
+        return pieces
 
-    def _cut_mask(self, window: Box) -> CutObject | None:
-        top, left, pixels = self.patch
-        rows, heights = _coverage(window.y0 - top, window.y1 - top, pixels.shape[0])
-        columns, widths = _coverage(window.x0 - left, window.x1 - left, pixels.shape[1])
-        area = float(np.einsum("yx,y,x->", pixels[rows, columns], heights, widths))
-        if not area:
-            return None
-        return CutObject(area / self._area, self._object._replace(area=area))
+    def _regions_of(self, indices: Sequence[int]) -> Array:
+        from cropctl.labels.polygons import regions_of
+
+        new = [index for index in set(indices) if index not in self._regions]
+        self._regions.update(zip(new, regions_of([self._objects[index].rings for index in new]), strict=True))
+        return np.fromiter(map(self._regions.__getitem__, indices), object)
+
+
+def _cut_box(obj: Object, window: Box) -> CutObject | None:
+    box = window.intersection(obj.box)
+    if box.empty:
+        return None
+    visible = box.area / obj.box.area
+    area = obj.area * visible if obj.area else obj.area
+    return CutObject(visible, obj._replace(box=box, area=area))
+
+
+def _cut_mask(obj: Object, whole_area: int, patch: Patch, window: Box) -> CutObject | None:
+    top, left, pixels = patch
+    rows, heights = _coverage(window.y0 - top, window.y1 - top, pixels.shape[0])
+    columns, widths = _coverage(window.x0 - left, window.x1 - left, pixels.shape[1])
+    area = float(np.einsum("yx,y,x->", pixels[rows, columns], heights, widths))
+    if not area:
+        return None
+    return CutObject(area / whole_area, obj._replace(area=area))
 
 
 def _coverage(low: float, high: float, length: int) -> tuple[slice, Array]:
@@ -129,7 +153,7 @@ class SampleWindows:
         left, top, right, bottom = self._edges
         return float((right - left).max(initial=0)), float((bottom - top).max(initial=0))
 
-    def least_share(self, cutter: Cutter, extent: Box, min_visible: float) -> float:
+    def least_share(self, cutter: Cutter, index: int, extent: Box, min_visible: float) -> float:
         """Returns the share of an object that a sample must show to keep it: `min_visible`, or less.
 
         An object that cannot fit in a sample keeps every piece. Any other keeps its largest, unless the
@@ -146,12 +170,12 @@ class SampleWindows:
         windows.sort(key=lambda window: window.intersection(extent).area, reverse=True)
         shares = []
         for window in windows:
-            share = cutter.visible_share(window)
+            share = cutter.visible_share(index, window)
             if share >= min_visible:
                 return min_visible
             shares.append(share)
         # The sum counts overlaps twice, and the bounds include the gaps between windows.
-        together = min(sum(shares), cutter.visible_share(Box.around(windows)))
+        together = min(sum(shares), cutter.visible_share(index, Box.around(windows)))
         if together < min_visible:
             return min_visible
         return max(shares)
@@ -159,4 +183,4 @@ class SampleWindows:
     def _meeting(self, extent: Box) -> list[Box]:
         left, top, right, bottom = self._edges
         meets = (left < extent.x1) & (right > extent.x0) & (top < extent.y1) & (bottom > extent.y0)
-        return [Box(*edges) for edges in self._edges[:, meets].T.tolist()]
+        return as_boxes(self._edges[:, meets].T)

@@ -5,24 +5,27 @@ What cannot follow the pixels is left out, so that it does not end up in the wro
 
 import re
 from collections import Counter
+from collections.abc import Sequence
+from itertools import islice
 from math import isclose
 from typing import NamedTuple
 
 import numpy as np
 
 from cropctl.core.types import Array, Size
-from cropctl.geometry.placement import AxisPlacement, Placement
-from cropctl.labels.box import Box, BoxIndex, Ring, unmirror
+from cropctl.geometry.placement import Placement
+from cropctl.labels.arrays import are_empty, as_array, as_boxes, extents_of, intersections, lie_within
+from cropctl.labels.box import Box, BoxIndex, unmirror
 from cropctl.labels.catalog import Catalog, has_unknown_sides
 from cropctl.labels.cutter import Cutter, SampleWindows
 from cropctl.labels.model import UNLABELLED, Annotation, Fields, Keypoint, Object
-from cropctl.labels.rle import Patch, Rle
+from cropctl.labels.mover import Mover, moved_patch, window_of
+from cropctl.labels.rle import Rle
 from cropctl.labels.text import is_number
 
 UNSWAPPABLE = "keypoints that a mirror cannot swap"
 
 _ROUNDING = 1e-9  # a share that is exactly enough may come out a hair short
-_GRID = 1e6  # results are rounded to a millionth of a pixel, so that 376.97 - 256 is written as 120.97
 # The names of extra fields that hold coordinates, and of those that only look as if they did
 _COORDINATES = re.compile(r"box|obb|poly|point|kpts|segment|cent(er|re)", re.IGNORECASE)
 _OTHER_NUMBERS = re.compile(r"score|conf|viewpoint|visibility|_ids?$", re.IGNORECASE)
@@ -37,55 +40,104 @@ class Placed(NamedTuple):
     too_little: tuple[int, ...] = ()  # the source's objects that the sample shows too little of to keep
 
 
-class Placer:
-    """Places the objects of one image in its samples. Any number of threads may share it."""
+class _Target:
+    """A sample, and the objects that it has been given so far."""
 
-    def __init__(self, annotation: Annotation, catalog: Catalog, min_visible: float) -> None:
+    def __init__(self, placement: Placement, size: Size, may_keep_objects: bool) -> None:
+        self.placement = placement
+        self.size = size
+        self.window = window_of(placement)
+        self.area_scale = 1 / abs(placement.y.scale * placement.x.scale)
+        self.is_mirrored = placement.mirrored
+        self.is_unmoved = may_keep_objects and placement == Placement.whole(size)
+        self.objects: list[Object] = []
+        self.kept: list[int] = []
+        self.cut_count = 0
+        self.too_little: list[int] = []
+
+
+class _Pieces(NamedTuple):
+    """What some samples show of the objects. Each field has an entry for each pair of sample and object."""
+
+    targets: Array  # the sample's number
+    indices: Array  # the object's index in the source
+    objects: list[Object]  # cut to the sample, but still in the source's pixels
+    is_cut: Array
+
+    def only(self, is_wanted: Array) -> "_Pieces":
+        objects = [self.objects[place] for place in np.flatnonzero(is_wanted).tolist()]
+        return _Pieces(self.targets[is_wanted], self.indices[is_wanted], objects, self.is_cut[is_wanted])
+
+
+class Placer:
+    """Places the objects of one image in its samples. Any number of threads may share it.
+
+    Coordinates are rounded as they move. A sample that is the whole image keeps them exactly, unless the
+    placer `always_rounds`.
+    """
+
+    def __init__(
+        self, annotation: Annotation, catalog: Catalog, min_visible: float, always_rounds: bool = False
+    ) -> None:
         self._annotation = annotation
+        self._objects = annotation.objects
         self._catalog = catalog
         self._min_visible = min_visible
-        self._extents = [obj.extent for obj in annotation.objects]
+        self._always_rounds = always_rounds
+        self._extents = extents_of(self._objects)
         self._index = BoxIndex(self._extents)
-        self._cutters: dict[int, Cutter] = {}  # threads that race here only do the same work twice
-        self._least_shares: dict[int, float] = {}
+        self._cutter = Cutter(self._objects)
+        self._least_shares: dict[int, float] = {}  # threads that race here only do the same work twice
 
     def place(self, placement: Placement, size: Size, windows: SampleWindows | None = None) -> Placed:
         """Returns the labels of the sample that has this placement and size.
 
         `windows` are all the image's samples. With them, no object is lost to the cuts between samples.
         """
-        extra = _with_rescaled_gsd(self._annotation.extra, placement)
-        if not self._annotation.objects:
-            return Placed(self._annotation._replace(extra=extra), (), 0)
-        mover = Mover(placement, size)
-        window = mover.window
-        is_unmoved = placement == Placement.whole(size)
-        candidates = [] if window.empty else self._index.meeting(window)
-        objects = []
-        kept = []
-        too_little = []
-        cut_count = 0
-        for index in candidates:
-            obj = self._annotation.objects[index]
-            is_whole = window.holds(self._extents[index])
-            if not is_whole:
-                piece = self._cutter(index).cut(window)
-                if piece is None:
-                    continue
-                if not self._is_enough(index, piece.visible, windows):
-                    too_little.append(index)
-                    continue
-                obj = piece.object._replace(cut=True)
-            stays = is_unmoved and _can_stay(obj, mover)
-            moved = obj if stays else self._moved(index, obj, is_whole, mover)
-            if not is_whole:
-                if obj.rle and not moved.rle:  # a resize may leave no pixel of a mask's cut edge
-                    continue
-                cut_count += 1
-            objects.append(moved)
-            kept.append(index)
-        annotation = self._annotation._replace(objects=tuple(objects), extra=extra, ignored_regions=())
-        return Placed(annotation, tuple(kept), cut_count, tuple(too_little))
+        return self.place_all([(placement, size)], windows)[0]
+
+    def place_all(
+        self, samples: Sequence[tuple[Placement, Size]], windows: SampleWindows | None = None
+    ) -> list[Placed]:
+        """As `place`, for several samples. They share the calls of NumPy and shapely, which is quicker."""
+        targets = [_Target(placement, size, not self._always_rounds) for placement, size in samples]
+        if self._objects and targets:
+            self._deal_out(self._pieces(targets, windows), targets)
+        all_placed = []
+        for target in targets:
+            annotation = self._annotation._replace(
+                objects=tuple(target.objects),
+                extra=_with_rescaled_gsd(self._annotation.extra, target.placement),
+                ignored_regions=(),
+            )
+            all_placed.append(
+                Placed(annotation, tuple(target.kept), target.cut_count, tuple(target.too_little))
+            )
+        return all_placed
+
+    def _pieces(self, targets: Sequence[_Target], windows: SampleWindows | None) -> _Pieces:
+        """Finds the objects in each sample, and cuts them to it. Pieces that are too small are left out."""
+        indices: list[int] = []
+        counts = []
+        for target in targets:
+            meeting = [] if target.window.empty else self._index.meeting(target.window)
+            indices += meeting
+            counts.append(len(meeting))
+        numbers = np.arange(len(targets)).repeat(counts)
+        window_of_each = as_array(target.window for target in targets)[numbers]
+        is_cut = ~lie_within(self._extents[indices], window_of_each)
+        objects = [self._objects[index] for index in indices]
+
+        is_kept = ~is_cut
+        places = np.flatnonzero(is_cut).tolist()
+        pieces = self._cutter.cut([indices[place] for place in places], window_of_each[is_cut])
+        for place, piece in zip(places, pieces, strict=True):
+            if piece and self._is_enough(indices[place], piece.visible, windows):
+                objects[place] = piece.object
+                is_kept[place] = True
+            elif piece:
+                targets[numbers[place]].too_little.append(indices[place])
+        return _Pieces(numbers, np.array(indices, np.intp), objects, is_cut).only(is_kept)
 
     def _is_enough(self, index: int, visible: float, windows: SampleWindows | None) -> bool:
         visible += _ROUNDING
@@ -93,66 +145,80 @@ class Placer:
             return True
         if not windows or self._min_visible >= 1:  # only whole objects are wanted
             return False
-        if self._annotation.objects[index].is_crowd_or_ignored:  # or its piece would pass for background
+        if self._objects[index].is_crowd_or_ignored:  # or its piece would pass for background
             return True
         if index not in self._least_shares:
-            self._least_shares[index] = windows.least_share(
-                self._cutter(index), self._extents[index], self._min_visible - _ROUNDING
-            )
+            extent = Box(*self._extents[index].tolist())
+            min_visible = self._min_visible - _ROUNDING
+            self._least_shares[index] = windows.least_share(self._cutter, index, extent, min_visible)
         return visible >= self._least_shares[index]
 
-    def _cutter(self, index: int) -> Cutter:
-        if index not in self._cutters:
-            self._cutters[index] = Cutter(self._annotation.objects[index])
-        return self._cutters[index]
+    def _deal_out(self, pieces: _Pieces, targets: Sequence[_Target]) -> None:
+        """Gives each sample its pieces, in its own pixels."""
+        mover = Mover([target.placement for target in targets])
+        boxes = as_boxes(mover.boxes(self._boxes_to_move(pieces, targets), pieces.targets))
+        outlines = [obj.rings for obj in pieces.objects]
+        target_of_rings = pieces.targets.repeat([len(rings) for rings in outlines])
+        moved_rings = iter(mover.rings([ring for rings in outlines for ring in rings], target_of_rings))
 
-    def _moved(self, index: int, obj: Object, is_whole: bool, mover: "Mover") -> Object:
-        box = obj.box
+        columns = pieces.targets.tolist(), pieces.indices.tolist(), pieces.is_cut.tolist()
+        for obj, box, number, index, is_cut in zip(pieces.objects, boxes, *columns, strict=True):
+            target = targets[number]
+            polygons = tuple(islice(moved_rings, len(obj.polygons))) if obj.polygons else ()
+            corners = next(moved_rings) if obj.corners else ()
+            if not (target.is_unmoved and not is_cut and _can_stay(obj, target)):
+                if corners and target.is_mirrored:
+                    corners = unmirror(corners)
+                keypoints = self._moved_keypoints(index, mover, number, target) if obj.keypoints else ()
+                area = obj.area and round(obj.area * target.area_scale, 6)
+                rle = self._moved_mask(index, target) if obj.rle else None
+                if obj.rle and is_cut:
+                    if not rle:  # a resize may leave no pixel of a mask's cut edge
+                        continue
+                    box = rle.box
+                    area = rle.area
+                obj = Object(
+                    obj.category, box, polygons, corners, rle, keypoints, area,
+                    obj.crowd, obj.difficulty, obj.cut or is_cut, obj.extra,
+                )  # fmt: skip
+            target.objects.append(obj)
+            target.kept.append(index)
+            target.cut_count += is_cut
+
+    def _boxes_to_move(self, pieces: _Pieces, targets: Sequence[_Target]) -> Array:
+        boxes = as_array([obj.box for obj in pieces.objects])
+        windows = as_array(target.window for target in targets)[pieces.targets]
         # A file's box may lie apart from its polygon or mask, and so outside the sample that shows those
-        if mover.window.intersection(box).empty:
-            box = self._extents[index]
-        box = mover.box(box)
-        area = obj.area
-        if area:
-            area = round(area * mover.area_scale, 6)
-        corners = obj.corners
-        if corners:
-            corners = mover.ring(corners)
-            if mover.placement.mirrored:
-                corners = unmirror(corners)
-        rle = None
-        if obj.rle:
-            patch = mover.patch(self._cutter(index).patch)
-            if patch.pixels.any():
-                rle = Rle.from_patch(patch, mover.size, obj.rle.compressed)
-        if rle and not is_whole:
-            box = rle.box
-            area = rle.area
-        keypoints = obj.keypoints
-        if keypoints:
-            keypoints = self._moved_keypoints(self._annotation.objects[index], mover)
-        polygons = tuple(map(mover.ring, obj.polygons))
-        return obj._replace(
-            box=box, polygons=polygons, corners=corners, rle=rle, keypoints=keypoints, area=area
-        )
+        is_apart = are_empty(intersections(boxes, windows))
+        boxes[is_apart] = self._extents[pieces.indices[is_apart]]
+        return boxes
 
-    def _moved_keypoints(self, obj: Object, mover: "Mover") -> tuple[Keypoint, ...]:
-        moved = tuple(map(mover.keypoint, obj.keypoints_within(mover.window)))
+    def _moved_mask(self, index: int, target: _Target) -> Rle | None:
+        rle = self._objects[index].rle
+        assert rle
+        patch = moved_patch(self._cutter.patch(index), target.placement)
+        return Rle.from_patch(patch, target.size, rle.compressed) if patch.pixels.any() else None
+
+    def _moved_keypoints(
+        self, index: int, mover: Mover, number: int, target: _Target
+    ) -> tuple[Keypoint, ...]:
+        obj = self._objects[index]
+        moved = mover.keypoints(obj.keypoints_within(target.window), number)
         flip = self._catalog.categories[obj.category].flip
-        if flip and mover.placement.mirrored:
+        if flip and target.is_mirrored:
             return tuple(moved[i] for i in flip)
         return moved
 
 
-def _can_stay(obj: Object, mover: "Mover") -> bool:
+def _can_stay(obj: Object, target: _Target) -> bool:
     """True if an object can stay exactly as it is, in a sample that starts where its source does."""
-    window = mover.window
+    window = target.window
     if obj.cut or not window.holds(obj.box, slack=0):
         return False
     if obj.keypoints and obj.keypoints != obj.keypoints_within(window):
         return False
     if obj.rle:
-        return obj.rle.size == mover.size
+        return obj.rle.size == target.size
     return window.holds(obj.extent, slack=0)
 
 
@@ -165,66 +231,6 @@ def _with_rescaled_gsd(extra: Fields, placement: Placement) -> Fields:
         return {**extra, "gsd": "null"}
     gsd = float(extra["gsd"]) * (y_scale + x_scale) / 2
     return {**extra, "gsd": f"{gsd:.12g}"}
-
-
-class Mover:
-    """Converts points, boxes, rings and masks from a source's pixels to those of one sample."""
-
-    def __init__(self, placement: Placement, size: Size) -> None:
-        self.placement = placement
-        self.size = size  # of the sample
-        y, x = placement
-        source_y, source_x = (x, y) if placement.transposed else (y, x)
-        y0, y1 = source_y.source_interval
-        x0, x1 = source_x.source_interval
-        self.window = Box(round(x0, 9), round(y0, 9), round(x1, 9), round(y1, 9))  # what the sample shows
-        self.area_scale = 1 / abs(y.scale * x.scale)
-        self._offset, self._scale, self._start, self._stop = np.array([x[1:], y[1:]]).T
-
-    def point(self, x: float, y: float) -> tuple[float, float]:
-        if self.placement.transposed:
-            x, y = y, x
-        return _moved_along(self.placement.x, x), _moved_along(self.placement.y, y)
-
-    def box(self, box: Box) -> Box:
-        xa, ya = self.point(box.x0, box.y0)
-        xb, yb = self.point(box.x1, box.y1)
-        return Box(min(xa, xb), min(ya, yb), max(xa, xb), max(ya, yb))
-
-    def keypoint(self, point: Keypoint) -> Keypoint:
-        if not point.visibility:
-            return point
-        return Keypoint(*self.point(point.x, point.y), point.visibility)
-
-    def ring(self, ring: Ring) -> Ring:
-        points = np.array(ring).reshape(-1, 2)
-        if self.placement.transposed:
-            points = points[:, ::-1]
-        moved = np.minimum(np.maximum((points - self._offset) / self._scale, self._start), self._stop)
-        return tuple((np.rint(moved * _GRID) / _GRID + 0.0).ravel().tolist())  # adding 0.0 clears a -0.0
-
-    def patch(self, patch: Patch) -> Patch:
-        """Resamples a mask. Each pixel of the sample takes the source pixel under its centre."""
-        if self.placement.transposed:
-            patch = Patch(patch.left, patch.top, patch.pixels.T)
-        top, rows = _nearest_pixels(self.placement.y, patch.top, patch.pixels.shape[0])
-        left, columns = _nearest_pixels(self.placement.x, patch.left, patch.pixels.shape[1])
-        return Patch(top, left, patch.pixels[np.ix_(rows, columns)])
-
-
-def _moved_along(axis: AxisPlacement, source: float) -> float:
-    _, offset, scale, start, stop = axis
-    return round(min(max((source - offset) / scale, start), stop) * _GRID) / _GRID
-
-
-def _nearest_pixels(axis: AxisPlacement, first: int, length: int) -> tuple[int, Array]:
-    """Returns the first sample pixel that reads a stretch of the source, and the index that each reads."""
-    pixels = np.arange(round(axis.start), round(axis.stop))
-    nudge = 1e-7  # a centre that falls on the line between two pixels reads the later one
-    indices = np.floor(axis.offset + axis.scale * (pixels + 0.5) + nudge).astype(np.int64) - first
-    inside = (indices >= 0) & (indices < length)
-    first_pixel = int(pixels[inside][0]) if inside.any() else 0
-    return first_pixel, indices[inside]
 
 
 def without_unmovable(

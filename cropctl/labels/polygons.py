@@ -11,6 +11,7 @@ import shapely
 from shapely.geometry.base import BaseGeometry
 
 from cropctl.core.types import Array
+from cropctl.labels.arrays import Rings
 from cropctl.labels.box import Box, Ring, four_corners, ordered_corners
 from cropctl.labels.model import Object
 from cropctl.labels.rle import Patch
@@ -25,12 +26,10 @@ _BATCH_PAIRS = 250_000
 
 def are_simple(rings: Sequence[Ring]) -> list[bool]:
     """Tells for each ring whether it has an area, and neither crosses nor touches itself."""
-    sizes = np.array([len(ring) // 2 for ring in rings])
-    simple = sizes >= 3
+    all_rings = Rings.of(rings)
+    simple = all_rings.sizes >= 3
     if simple.any():
-        points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)[np.repeat(simple, sizes)]
-        owners = np.repeat(np.arange(simple.sum()), sizes[simple])
-        shapes = shapely.polygons(shapely.linearrings(points, indices=owners))
+        shapes = _polygons(all_rings.only(simple))
         simple[simple] = shapely.is_valid(shapes) & (shapely.area(shapes) > _NEGLIGIBLE_AREA)
     return list(simple.tolist())
 
@@ -57,6 +56,21 @@ def region_of(rings: Sequence[Ring]) -> Region:
     return _union(np.array(parts, object))
 
 
+def regions_of(outlines: Sequence[Sequence[Ring]]) -> Array:
+    """As `region_of`, for many outlines. Most are one simple ring, which is a region already."""
+    regions = np.full(len(outlines), None)
+    single = [number for number, rings in enumerate(outlines) if len(rings) == 1 and len(rings[0]) >= 6]
+    if single:
+        regions[single] = _polygons(Rings.of([outlines[number][0] for number in single]))
+    for number in np.flatnonzero(~shapely.is_valid(regions)).tolist():
+        regions[number] = region_of(outlines[number])
+    return regions
+
+
+def _polygons(rings: Rings) -> Array:
+    return np.asarray(shapely.polygons(shapely.linearrings(rings.points, indices=rings.owners)))
+
+
 def _inside(ring: Ring) -> Region:
     polygon = shapely.Polygon(np.reshape(ring, (-1, 2)))
     if polygon.is_valid:
@@ -78,6 +92,27 @@ def _union(parts: Array) -> Region:
 
 def clip(region: Region, window: Box) -> Region:
     return region.intersection(shapely.box(*window))
+
+
+def clip_each(regions: Array, windows: Array) -> Array:
+    return np.asarray(shapely.intersection(regions, shapely.box(*windows.T)))
+
+
+def areas_of(regions: Array) -> list[float]:
+    return list(shapely.area(regions).tolist())
+
+
+def rings_of_each(regions: Array) -> list[tuple[Ring, ...]]:
+    """As `rings_of`, for many regions. Most are one polygon with no hole, which is a ring already."""
+    is_one_ring = shapely.get_type_id(regions) == shapely.GeometryType.POLYGON
+    is_one_ring &= shapely.get_num_interior_rings(regions) == 0
+    is_one_ring &= shapely.area(regions) > _NEGLIGIBLE_AREA
+    plain = regions[is_one_ring]
+    closed_rings = iter(Rings(shapely.get_coordinates(plain), shapely.get_num_coordinates(plain)).to_tuples())
+    outlines: list[tuple[Ring, ...]] = []
+    for region, is_plain in zip(regions, is_one_ring.tolist(), strict=True):
+        outlines.append((next(closed_rings)[:-2],) if is_plain else rings_of(region))
+    return outlines
 
 
 def rings_of(region: Region) -> tuple[Ring, ...]:
@@ -133,11 +168,14 @@ def _ring_around(outline: Region) -> Ring:
     return tuple(shapely.get_coordinates(outline)[:-1].ravel().tolist())
 
 
-def hull(rings: Sequence[Ring]) -> Ring:
-    """Returns the ring of the convex hull, which is empty if all the points lie on one line."""
-    points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)
-    outlines = rings_of(shapely.MultiPoint(points).convex_hull)
-    return outlines[0] if outlines else ()
+def hulls_of(outlines: Sequence[Sequence[Ring]]) -> list[Ring]:
+    """Returns the convex hull of each group of rings. It is empty if all their points lie on one line."""
+    if not outlines:
+        return []
+    points = Rings.of([list(chain.from_iterable(rings)) for rings in outlines])
+    lines = np.full(len(outlines), None)  # quicker to make than sets of points, and with the same hull
+    shapely.linestrings(points.points, indices=points.owners, out=lines)
+    return [rings[0] if rings else () for rings in rings_of_each(shapely.convex_hull(lines))]
 
 
 def fitted_corners(rings: Sequence[Ring], sample: Box) -> Ring:
@@ -148,7 +186,7 @@ def fitted_corners(rings: Sequence[Ring], sample: Box) -> Ring:
         return Box.around(rings).corners
     corners = ordered_corners(outlines[0], like=rings[0])
     if not sample.holds(Box.around([corners])):
-        corners = four_corners(hull(rings_of(clip(rectangle, sample))), like=corners)
+        corners = four_corners(hulls_of([rings_of(clip(rectangle, sample))])[0], like=corners)
     return sample.clamp(corners)
 
 

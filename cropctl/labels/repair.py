@@ -8,8 +8,11 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from math import atan2
 
+import numpy as np
+
 from cropctl.core.limits import most_crossings
-from cropctl.core.types import Size
+from cropctl.core.types import Array, Size
+from cropctl.labels.arrays import are_empty, as_array, extents_of, intersections, lie_within, sides
 from cropctl.labels.box import Box, Ring, points_of, ring_of
 from cropctl.labels.cutter import Cutter
 from cropctl.labels.model import Object
@@ -33,27 +36,32 @@ def repair(objects: Sequence[Object], size: Size) -> tuple[tuple[Object, ...], C
     """
     image = Box(0.0, 0.0, float(size[1]), float(size[0]))
     counts = Counter(read=len(objects))
-    sound = []
-    for original, is_simple in zip(objects, _have_simple_rings(objects), strict=True):
+    results: list[Object | None] = list(objects)
+    mended = {}  # by index, each faulty object that has an area
+    are_simple = _have_simple_rings(objects)
+    lie_inside = _lie_inside(objects, image).tolist()
+    for index, (original, is_simple) in enumerate(zip(objects, are_simple, strict=True)):
         if not is_simple or len(original.polygons) > 1:  # simple rings can still cross each other
             check_crossings(original.polygons)
-        if is_simple and _needs_no_repair(original, image):
-            sound.append(original)
+        if is_simple and lie_inside[index] and not original.keypoints:
             continue
+        results[index] = None
         obj = original if is_simple else _untangled(original)
         if obj is not None:
             obj = _with_area(obj)
         if obj is None:
             counts["dropped: zero area"] += 1
-            continue
-        obj = _cut_to(image, obj)
+        else:
+            mended[index] = obj
+
+    for index, obj in zip(mended, _cut_to(image, list(mended.values())), strict=True):
         if obj is None:
             counts["dropped: outside the image"] += 1
             continue
-        if obj is not original:
+        if obj is not objects[index]:
             counts["repaired"] += 1
-        sound.append(_snapped_to(image, obj))
-    return tuple(sound), +counts
+        results[index] = _snapped_to(image, obj)
+    return tuple(filter(None, results)), +counts
 
 
 def check_crossings(rings: Sequence[Ring]) -> None:
@@ -77,28 +85,23 @@ def check_crossings(rings: Sequence[Ring]) -> None:
         )
 
 
-def _needs_no_repair(obj: Object, image: Box) -> bool:
-    """True if an object plainly lies inside the image, as most do."""
-    if obj.keypoints or obj.box.empty or not image.holds(obj.box, slack=0):
-        return False
-    extent = obj.extent
-    return not extent.empty and image.holds(extent, slack=0)
+def _lie_inside(objects: Sequence[Object], image: Box) -> Array:
+    """Tells for each object whether its box and its extent both have an area, and lie inside the image."""
+    boxes = np.concatenate([as_array([obj.box for obj in objects]), extents_of(objects)])
+    is_sound = lie_within(boxes, np.array(image), slack=0) & ~are_empty(boxes)
+    return np.asarray(is_sound.reshape(2, -1).all(axis=0))
 
 
 def _have_simple_rings(objects: Sequence[Object]) -> list[bool]:
-    rings = [ring for obj in objects for ring in obj.rings]
-    if not rings:
-        return [True] * len(objects)
-    from cropctl.labels.polygons import are_simple
+    outlines = [obj.rings for obj in objects]
+    simple = np.ones(len(objects), bool)
+    if any(outlines):
+        from cropctl.labels.polygons import are_simple
 
-    by_ring = are_simple(rings)
-    by_object = []
-    start = 0
-    for obj in objects:
-        stop = start + len(obj.rings)
-        by_object.append(all(by_ring[start:stop]))
-        start = stop
-    return by_object
+        owners = np.arange(len(objects)).repeat(list(map(len, outlines)))
+        is_tangled = np.logical_not(are_simple([ring for rings in outlines for ring in rings]))
+        simple[owners[is_tangled]] = False
+    return list(simple.tolist())
 
 
 def _untangled(obj: Object) -> Object | None:
@@ -142,20 +145,29 @@ def _with_area(obj: Object) -> Object | None:
     return obj
 
 
-def _cut_to(image: Box, obj: Object) -> Object | None:
-    extent = obj.extent
-    if not image.holds(extent):
-        piece = Cutter(obj).cut(image)
-        if piece is None:
-            return None
-        obj = piece.object
-    elif not image.holds(obj.box):
-        box = image.intersection(obj.box)
-        obj = obj._replace(box=extent if box.empty else box)
+def _cut_to(image: Box, objects: Sequence[Object]) -> list[Object | None]:
+    """Returns what the image shows of each object, or None where that is nothing."""
+    overhanging = [index for index, obj in enumerate(objects) if not image.holds(obj.extent)]
+    pieces = {}
+    if overhanging:
+        cut = Cutter(objects).cut(overhanging, as_array([image] * len(overhanging)))
+        pieces = dict(zip(overhanging, cut, strict=True))
+    shown: list[Object | None] = []
+    for index, obj in enumerate(objects):
+        if index in pieces:
+            piece = pieces[index]
+            shown.append(_with_keypoints_in(image, piece.object) if piece else None)
+            continue
+        if not image.holds(obj.box):
+            box = image.intersection(obj.box)
+            obj = obj._replace(box=obj.extent if box.empty else box)
+        shown.append(_with_keypoints_in(image, obj))
+    return shown
+
+
+def _with_keypoints_in(image: Box, obj: Object) -> Object:
     keypoints = obj.keypoints_within(image)
-    if keypoints != obj.keypoints:
-        obj = obj._replace(keypoints=keypoints)
-    return obj
+    return obj if keypoints == obj.keypoints else obj._replace(keypoints=keypoints)
 
 
 def _snapped_to(image: Box, obj: Object) -> Object:
@@ -182,13 +194,14 @@ def are_fractions(objects: Sequence[Object], size: Size) -> bool:
 
 def count_mostly_outside(objects: Sequence[Object], size: Size) -> int:
     """Counts the objects that have less than half of their box in the image, if most are like that."""
-    image = Box(0, 0, size[1], size[0])
-    outside = 0
-    for obj in objects:
-        if not image.holds(obj.box) and not obj.box.empty:
-            inside = image.intersection(obj.box)
-            if inside.empty or 2 * inside.area < obj.box.area:
-                outside += 1
+    image = np.array([0, 0, size[1], size[0]])
+    boxes = as_array([obj.box for obj in objects])
+    boxes = boxes[~lie_within(boxes, image) & ~are_empty(boxes)]
+    if 2 * len(boxes) <= len(objects):
+        return 0
+    insides = intersections(boxes, image)
+    is_outside = are_empty(insides) | (2 * sides(insides).prod(axis=1) < sides(boxes).prod(axis=1))
+    outside = int(np.count_nonzero(is_outside))
     if 2 * outside > len(objects):
         return outside
     return 0

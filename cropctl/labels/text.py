@@ -8,6 +8,7 @@ import posixpath
 import re
 import unicodedata
 from collections.abc import Iterator, Sequence
+from itertools import chain
 from math import hypot, isfinite
 from typing import Any
 
@@ -64,7 +65,7 @@ def numbered_lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
 
 def split_row(line: str) -> list[str]:
     """Splits a row at the separator after its first field, so a decimal comma is never taken for one."""
-    match = _SEPARATOR.match(line)
+    match = ("," in line or ";" in line) and _SEPARATOR.match(line)
     if not match or not match[1]:
         return line.split()
     separator = match[1]
@@ -107,9 +108,13 @@ def _coordinate(value: Any) -> float:
 
 def flat_points(points: Any) -> tuple[float, ...]:
     """Converts JSON's `[[x, y], ...]` to x, y, x, y and so on. A third number, the height, is left out."""
-    if not (isinstance(points, list) and all(isinstance(point, list) and len(point) > 1 for point in points)):
+    is_list_of_lists = isinstance(points, list) and set(map(type, points)) <= {list}
+    lengths = set(map(len, points)) if is_list_of_lists else {0}
+    if lengths & {0, 1}:
         raise ValueError(f"it has {show(points)} in place of a list of points, [[x, y], [x, y], ...]")
-    return numbers([value for point in points for value in point[:2]])
+    if lengths != {2}:
+        points = [point[:2] for point in points]
+    return numbers(list(chain.from_iterable(points)))
 
 
 def whole_number(value: Any, what: str) -> int:

@@ -215,6 +215,8 @@ class SampleMaker:
 
     def samples(self, indices: Sequence[int]) -> Iterator[MadeSample]:
         """Makes these samples, and yields them in order."""
+        for feature in self._opened.features:
+            feature.before_samples(indices)
         pool = self._worker.pool
         if not self._job.batch_size:
             return pool.map(self._make_sample, indices)

@@ -270,7 +270,7 @@ class CocoWriter(LabelWriter):
         return []
 
     def _lost_traits(self, obj: Object) -> Iterable[str]:
-        return ["extra fields"] if obj.extra.keys() & OBJECT_KEYS else []
+        return () if OBJECT_KEYS.isdisjoint(obj.extra) else ["extra fields"]
 
     def _holds_image_fields(self, annotation: Annotation) -> bool:
         return not annotation.extra.keys() & IMAGE_KEYS
@@ -295,9 +295,9 @@ class CocoWriter(LabelWriter):
         """Yields each sample's entry in `images`, and writes its annotations to `objects`."""
         object_ids = count(1)  # COCOeval takes an id of 0 for no match
         for (name, (height, width, _), annotation), image_id in zip(samples, ids, strict=False):
-            for obj in annotation.objects:
-                record = {"id": next(object_ids), "image_id": image_id} | self._annotation(obj)
-                objects.write(b",\n" + encode(record))
+            records = (self._annotation(obj, next(object_ids), image_id) for obj in annotation.objects)
+            for lines in _in_lines(records):
+                objects.write(b",\n" + lines)
             image = {"id": image_id, "file_name": name, "width": width, "height": height}
             yield image | without_keys(annotation.extra, IMAGE_KEYS)
 
@@ -321,8 +321,10 @@ class CocoWriter(LabelWriter):
             record["flip_idx"] = category.flip
         return record
 
-    def _annotation(self, obj: Object) -> Record:
+    def _annotation(self, obj: Object, object_id: int, image_id: ImageId) -> Record:
         record: Record = {
+            "id": object_id,
+            "image_id": image_id,
             "category_id": self.catalog.categories[obj.category].id,
             "bbox": bbox_of(obj),
             "area": obj.area or round(obj.measure_area(), 6),
@@ -351,7 +353,7 @@ class CocoWriter(LabelWriter):
 
 def bbox_of(obj: Object) -> list[float]:
     x0, y0, x1, y1 = obj.box
-    return [x0, y0, round(x1 - x0, 9), round(y1 - y0, 9)]
+    return [x0, y0, round((x1 - x0) * 1e9) / 1e9, round((y1 - y0) * 1e9) / 1e9]  # `round(x, 9)` is slow
 
 
 def flat_keypoints(obj: Object) -> list[float]:
@@ -381,7 +383,13 @@ def json_list(records: Iterator[Record]) -> Iterator[bytes]:
     """Yields a JSON array with one record a line, so that the file can be searched and compared."""
     yield b"["
     separator = b"\n"
-    while batch := list(islice(records, 256)):
-        yield separator + b",\n".join(map(encode, batch))
+    for lines in _in_lines(records):
+        yield separator + lines
         separator = b",\n"
     yield b"\n]"
+
+
+def _in_lines(records: Iterator[Record]) -> Iterator[bytes]:
+    """Yields the records in batches, with a comma and a new line between any two of a batch."""
+    while batch := list(islice(records, 256)):
+        yield b",\n".join(map(encode, batch))

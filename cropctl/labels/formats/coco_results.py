@@ -237,8 +237,8 @@ class CocoResultsWriter(CocoWriter):
     def _keeps_source_ids(self) -> bool:
         return True
 
-    def _annotation(self, obj: Object) -> Record:
-        record = super()._annotation(obj)
+    def _annotation(self, obj: Object, object_id: int, image_id: ImageId) -> Record:
+        record = super()._annotation(obj, object_id, image_id)
         record["score"] = score_of(obj)
         return record
 

@@ -5,18 +5,22 @@ Every job with labels imports this module to call `recognises`, so whatever load
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 from math import ceil, hypot, log10
 from typing import Any
 
+import numpy as np
+
 from cropctl.core.quick_json import encode
-from cropctl.core.types import Record, Shape
+from cropctl.core.types import Array, Record, Shape
 from cropctl.errors import InputError
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
-from cropctl.labels.box import Point, Ring, points_of, signed_area
+from cropctl.labels.arrays import Rings, rounded
+from cropctl.labels.box import Ring
 from cropctl.labels.formats.documents import parse_json
 from cropctl.labels.formats.label_set import LabelFile, LabelInput, LabelSet
-from cropctl.labels.formats.label_writer import LabelWriter, traits_except
+from cropctl.labels.formats.label_writer import LabelWriter
 from cropctl.labels.formats.vector_features import (
     LONGITUDE_LATITUDE,
     UNKNOWN_CRS,
@@ -107,9 +111,9 @@ class GeoJsonWriter(LabelWriter):
     ) -> bytes:
         affine = geo.affine if geo else ()
         crs = b'"crs":%b,' % encode(_crs_member(geo)) if geo and affine else b""
+        geometries = _geometries(list(map(_polygons, annotation.objects)), affine or _IDENTITY)
         features = []
-        for obj in annotation.objects:
-            geometry = _geometry(_polygons(obj), affine or _IDENTITY)
+        for obj, geometry in zip(annotation.objects, geometries, strict=True):
             if QUPATH_PLANE in obj.extra:
                 geometry["plane"] = obj.extra[QUPATH_PLANE]
             feature = {
@@ -138,10 +142,12 @@ class GeoJsonWriter(LabelWriter):
         return properties
 
     def _lost_traits(self, obj: Object) -> Iterable[str]:
-        held = {"polygons", "oriented box", "mask", "crowd flag", "difficulty"}
-        if not obj.extra.keys() & {"class", "classification"}:
-            held.add("extra fields")
-        return traits_except(obj, held)
+        lost = []
+        if obj.keypoints and obj.labelled_keypoint_count:
+            lost.append("keypoints")
+        if "class" in obj.extra or "classification" in obj.extra:
+            lost.append("extra fields")
+        return lost
 
 
 def _crs_member(geo: Geo) -> Record:
@@ -167,24 +173,34 @@ def _polygons(obj: Object) -> list[list[Ring]]:
     return rings_with_holes(region) or [[obj.box.corners]]
 
 
-def _geometry(polygons: list[list[Ring]], affine: Sequence[float]) -> Record:
+def _geometries(shapes: Sequence[list[list[Ring]]], affine: Sequence[float]) -> list[Record]:
+    """Returns a geometry for each shape, which is a list of parts as `_polygons` gives it."""
+    parts = [part for shape in shapes for part in shape]
+    is_hole = np.array([number > 0 for part in parts for number in range(len(part))], bool)
+    positions = iter(_positions(Rings.of([ring for part in parts for ring in part]), is_hole, affine))
+    geometries: list[Record] = []
+    for shape in shapes:
+        coordinates = [list(islice(positions, len(part))) for part in shape]
+        if len(coordinates) == 1:
+            geometries.append({"type": "Polygon", "coordinates": coordinates[0]})
+        else:
+            geometries.append({"type": "MultiPolygon", "coordinates": coordinates})
+    return geometries
+
+
+def _positions(rings: Rings, is_hole: Array, affine: Sequence[float]) -> Iterator[list[list[float]]]:
+    """Yields each ring as GeoJSON has it: on the ground, closed, and in the right direction."""
     a, b, c, d, e, f = affine
     places = 5 + max(ceil(-log10(hypot(a, d))), 0)  # coarse enough to hide the noise of the way to pixels
-
-    def positions(ring: Ring, is_hole: bool) -> list[Point]:
-        points = []
-        for x, y in points_of(ring):
-            points.append((round(a * x + b * y + c, places), round(d * x + e * y + f, places)))
+    x, y = rings.points.T
+    all_points = rounded(np.column_stack([a * x + b * y + c, d * x + e * y + f]), places).tolist()
+    # By the standard, an outline runs anticlockwise on the map, and a hole the other way
+    is_clockwise = rings.signed_areas() * (a * e - b * d) < 0
+    start = 0
+    for size, is_backwards in zip(rings.sizes.tolist(), (is_clockwise != is_hole).tolist(), strict=True):
+        points = all_points[start : start + size]
         points.append(points[0])
-        # By the standard, an outline runs anticlockwise on the map, and a hole the other way
-        is_clockwise = signed_area(ring) * (a * e - b * d) < 0
-        if is_clockwise != is_hole:
+        if is_backwards:
             points.reverse()
-        return points
-
-    parts = []
-    for outline, *holes in polygons:
-        parts.append([positions(outline, is_hole=False), *(positions(hole, is_hole=True) for hole in holes)])
-    if len(parts) == 1:
-        return {"type": "Polygon", "coordinates": parts[0]}
-    return {"type": "MultiPolygon", "coordinates": parts}
+        yield points
+        start += size

@@ -1,10 +1,14 @@
 """The features of a vector file, taken from records of GeoJSON's form, and the planes that they lie on."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Any, NamedTuple
 
-from cropctl.core.types import Record
+import numpy as np
+
+from cropctl.core.types import Array, Record
 from cropctl.images.stacks import Stack
+from cropctl.labels.arrays import bounds_of, lie_within, sides
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.buffers import Line
 from cropctl.labels.formats.label_set import LabelFile
@@ -40,8 +44,13 @@ class VectorFeature(NamedTuple):
     lines: tuple[Line, ...] = ()  # and points
 
     @property
-    def box(self) -> Box:
-        return Box.around([*(polygon[0] for polygon in self.polygons), *self.lines])
+    def rings_and_lines(self) -> tuple[Ring, ...]:
+        return tuple(chain(*self.polygons, self.lines))
+
+
+def boxes_of(features: Sequence[VectorFeature]) -> Array:
+    """Returns the box around each feature, which must have a polygon or a line."""
+    return bounds_of([feature.rings_and_lines for feature in features])
 
 
 class VectorLayer(NamedTuple):
@@ -95,13 +104,13 @@ def implied_crs(features: list[VectorFeature]) -> str:
     """Guesses the CRS of a file that names none. GeoJSON is then in degrees, but many programs differ."""
     if any(_is_from_qupath(feature.fields) for feature in features):
         return PIXELS
-    boxes = [feature.box for feature in features if feature.polygons]
+    boxes = boxes_of([feature for feature in features if feature.polygons])
     lines = [line for feature in features for line in feature.lines]
     if lines:  # a point has no size, so they are judged by how far they spread
-        boxes.append(Box.around(lines))
-    if not all(map(_EARTH.holds, boxes)):
+        boxes = np.vstack([boxes, bounds_of([lines])])
+    if not lie_within(boxes, np.array(_EARTH)).all():
         return UNKNOWN_CRS
-    if all(max(box.width, box.height) < _TOO_SMALL_FOR_PIXELS for box in boxes):
+    if (sides(boxes) < _TOO_SMALL_FOR_PIXELS).all():
         return LONGITUDE_LATITUDE
     return DEGREES_OR_PIXELS
 
@@ -218,7 +227,7 @@ def _polygon(coordinates: Any) -> Polygon:
     rings = list(map(_ring, _as_list(coordinates)))
     if not rings or not rings[0]:
         return ()
-    return tuple(ring for ring in rings if ring)
+    return tuple(filter(None, rings))
 
 
 def _ring(points: Any) -> Ring:

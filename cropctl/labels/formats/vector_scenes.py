@@ -15,6 +15,7 @@ from cropctl.core.types import Array, Size
 from cropctl.errors import InputError, PipelineError
 from cropctl.images.crs import crs_of
 from cropctl.images.geo import Geo
+from cropctl.labels.arrays import Rings, lie_within
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.buffers import Line, Radius, widened
 from cropctl.labels.formats.vector_features import (
@@ -23,8 +24,9 @@ from cropctl.labels.formats.vector_features import (
     Polygon,
     VectorFeature,
     VectorLayer,
+    boxes_of,
 )
-from cropctl.labels.polygons import clip, region_of, rings_of, rings_with_holes
+from cropctl.labels.polygons import clip, diagonals, region_of, rings_of, rings_with_holes
 from cropctl.labels.repair import TooManyCrossings, check_crossings
 from cropctl.labels.text import show
 
@@ -68,18 +70,33 @@ class Ground:
 
     def outlines(self, features: Sequence[VectorFeature], size: Size) -> Iterator[Outline]:
         """Moves features to the image's pixels. A map goes on past a scene, so to cut one is no repair."""
-        all_rings = (ring for feature in features for ring in chain(*feature.polygons, feature.lines))
-        points = self._to_pixels(np.fromiter(chain.from_iterable(all_rings), float).reshape(-1, 2))
-        coordinates = iter(points.ravel().tolist())
+        rings, is_inside = self._in_pixels(features, size)
+        moved = iter(rings.to_tuples())
         image = Box(0, 0, size[1], size[0])
-        for feature in features:
-            polygons = []
-            for polygon in feature.polygons:
-                polygons.append(tuple(tuple(islice(coordinates, len(ring))) for ring in polygon))
-            lines = [tuple(islice(coordinates, len(line))) for line in feature.lines]
-            if lines and isfinite(sum(map(sum, lines))):
-                polygons = with_lines_widened(polygons, lines, self._radius)
-            yield _outline_in(image, polygons)
+        for feature, lies_inside in zip(features, is_inside.tolist(), strict=True):
+            polygons = [tuple(islice(moved, len(polygon))) for polygon in feature.polygons]
+            if feature.lines:
+                lines = list(islice(moved, len(feature.lines)))
+                if isfinite(sum(map(sum, lines))):
+                    polygons = with_lines_widened(polygons, lines, self._radius)
+            yield (rings_without_holes(polygons), False) if lies_inside else _outline_in(image, polygons)
+
+    def reach_image(self, features: Sequence[VectorFeature], size: Size) -> Array:
+        """Tells for each feature whether any of it lies on the image."""
+        _, reach = self._in_pixels(features, size)
+        doubtful = np.flatnonzero(~reach).tolist()
+        outlines = self.outlines([features[index] for index in doubtful], size)
+        reach[doubtful] = [bool(rings) or not cut for rings, cut in outlines]
+        return reach
+
+    def _in_pixels(self, features: Sequence[VectorFeature], size: Size) -> tuple[Rings, Array]:
+        """Returns all the features' rings and lines, and which features are sure to lie inside the image."""
+        outlines = [feature.rings_and_lines for feature in features]
+        on_ground = Rings.of(list(chain.from_iterable(outlines)))
+        rings = on_ground._replace(points=self._to_pixels(on_ground.points))
+        is_inside = lie_within(rings.bounds(list(map(len, outlines))), np.array([0, 0, size[1], size[0]]))
+        has_lines = np.array([bool(feature.lines) for feature in features], bool)  # which are yet to grow
+        return rings, is_inside & ~has_lines
 
     def _to_pixels(self, points: Array) -> Array:
         """Converts rows of x and y. A point that the image's CRS has no place for is not finite."""
@@ -136,11 +153,12 @@ def _outline_in(image: Box, polygons: Sequence[Polygon]) -> Outline:
 def rings_without_holes(polygons: Sequence[Polygon], window: Box | None = None) -> tuple[Ring, ...]:
     """Returns rings that cover the polygons, or their part in the window."""
     rings: list[Ring] = []
-    for outline, *holes in polygons:
-        if not (holes or window):
-            rings.append(outline)
+    for polygon in polygons:
+        if len(polygon) == 1 and not window:
+            rings.append(polygon[0])
             continue
-        check_crossings([outline, *holes])
+        check_crossings(polygon)
+        outline, *holes = polygon
         region = region_of([outline])
         if holes:
             region = region.difference(region_of(holes))
@@ -194,8 +212,8 @@ class _FeaturesInCrs:
         self._crs = crs
         self.members = members
         self.was_found = np.zeros(len(members), bool)
-        boxes = np.fromiter((feature.box for _, feature in members), (float, 4), len(members))
-        self._tree = shapely.STRtree(shapely.box(*boxes.T))
+        boxes = boxes_of([feature for _, feature in members])
+        self._tree = shapely.STRtree(diagonals(boxes))
         self._span = Box(*boxes[:, :2].min(axis=0), *boxes[:, 2:].max(axis=0))
 
     def on_image(self, size: Size, geo: Geo, radius: Radius | None) -> list[tuple[int, VectorFeature]] | None:
@@ -203,14 +221,13 @@ class _FeaturesInCrs:
         bounds = shapely.box(*np.transpose(ground.bounds(size)))
         if not shapely.intersects(bounds, shapely.box(*self._span)).any():
             return None
-        near = np.unique(self._tree.query(bounds)[1]).tolist()
-        outlines = ground.outlines([self.members[index][1] for index in near], size)
+        near = np.unique(self._tree.query(bounds)[1])
         try:
-            on_image = [index for index, (rings, cut) in zip(near, outlines, strict=True) if rings or not cut]
+            on_image = near[ground.reach_image([self.members[index][1] for index in near.tolist()], size)]
         except TooManyCrossings:
             on_image = near  # only this image fails, when its labels are parsed
         self.was_found[on_image] = True
-        return [self.members[index] for index in on_image]
+        return [self.members[index] for index in on_image.tolist()]
 
 
 def without_repeats(by_layer: FeaturesByLayer) -> FeaturesByLayer:

@@ -16,6 +16,7 @@ from cropctl.core.names import stem_of
 from cropctl.core.types import Record, Size
 from cropctl.errors import InputError, PipelineError, suggest
 from cropctl.images.geo import Geo
+from cropctl.labels.arrays import as_boxes, bounds_of
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.buffers import Radius
 from cropctl.labels.catalog import Catalog, numbered_categories
@@ -29,6 +30,7 @@ from cropctl.labels.formats.vector_features import (
     Page,
     VectorFeature,
     VectorLayer,
+    boxes_of,
 )
 from cropctl.labels.formats.vector_scenes import (
     FeatureIndex,
@@ -291,7 +293,7 @@ def _on_no_image(layer: VectorLayer, example_image: str, scenes: Scenes) -> Pipe
             "give the images as GeoTIFFs, or with world files",
         )
     image, (size, geo, _) = next(iter(scenes.items()))
-    features_place = _describe_place(Box.around([feature.box for feature in layer.features]), layer.crs)
+    features_place = _describe_place(Box.around(boxes_of(layer.features).tolist()), layer.crs)
     image_crs = f"EPSG:{geo.epsg}" if geo.epsg else UNKNOWN_CRS
     image_place = _describe_place(Ground(geo, UNKNOWN_CRS).bounds(size)[0], image_crs)
     return PipelineError(
@@ -336,14 +338,15 @@ class _VectorParser:
         for crs, rows in marshal.loads(file.data):
             try:
                 features = self._on_this_page([VectorFeature(*row) for row in rows], ignored)
-                outlines = _outlines_in_pixels(features, crs, size, geo, self.radius)
+                outlines = list(_outlines_in_pixels(features, crs, size, geo, self.radius))
             except InputError as error:
                 raise InputError.from_error(error, prefix=f"{file.where}: ") from None
+            boxes = iter(as_boxes(bounds_of([rings for rings, _ in outlines if rings])))
             for feature, (rings, cut) in zip(features, outlines, strict=True):
                 if feature.has_nucleus:
                     ignored.append("nuclei")
                 if rings:
-                    objects.append(self._object(feature, rings, cut))
+                    objects.append(self._object(feature, next(boxes), rings, cut))
                 else:
                     ignored.append("features with no area on their image")
         return ParsedLabels(Annotation(tuple(objects)), ignored=ignored)
@@ -368,12 +371,11 @@ class _VectorParser:
                 ignored.append("objects on other planes")
         return kept
 
-    def _object(self, feature: VectorFeature, rings: tuple[Ring, ...], cut: bool) -> Object:
+    def _object(self, feature: VectorFeature, box: Box, rings: tuple[Ring, ...], cut: bool) -> Object:
         # This is where cropctl writes what COCO, VOC and DOTA say of an object
         crowd = bool(_pop_flag(feature.fields, "iscrowd"))
         difficulty = _pop_flag(feature.fields, "difficulty")
         category = self.indices[feature.name]
-        box = Box.around(rings)
         return Object(category, box, rings, crowd=crowd, difficulty=difficulty, cut=cut, extra=feature.fields)
 
 

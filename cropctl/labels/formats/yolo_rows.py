@@ -1,27 +1,38 @@
 """Parses YOLO's rows, which are in fractions of the image, whether they are labels or detections.
 
 After the class comes a box, a polygon, four corners, or a box with keypoints. Then may come a confidence, and
-then a track id. `YoloRowParser` takes a row apart. Its two subclasses say which rows are sound, and how their
-numbers become pixels: labels are rounded as they are read, and detections once they are moved to their image.
+then a track id. Labels are read row by row, and rounded as they are. Detections come by the million, so they
+are read as arrays, and rounded only once they are moved to their image.
 """
 
-from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import cycle
+from itertools import chain, cycle
 from operator import mul
 from typing import NamedTuple
 
-from cropctl.core.types import Size
+import numpy as np
+
+from cropctl.core.types import Array, Size
 from cropctl.images.geo import Geo
+from cropctl.labels.arrays import as_boxes
 from cropctl.labels.box import Box, Ring
 from cropctl.labels.catalog import Task
 from cropctl.labels.formats.class_files import KeypointShape
 from cropctl.labels.formats.detection_input import without_doubles
 from cropctl.labels.formats.label_set import LabelFile, ParsedLabels
-from cropctl.labels.model import UNLABELLED, Annotation, Keypoint, Object
-from cropctl.labels.text import LabelFault, is_digits, is_number, numbers, split_row, whole_number
+from cropctl.labels.model import UNLABELLED, Annotation, Fields, Keypoint, Object
+from cropctl.labels.text import (
+    LabelFault,
+    is_digits,
+    is_number,
+    numbered_lines,
+    numbers,
+    split_row,
+    whole_number,
+)
 
 BOX, CORNERS = 4, 8  # the numbers after the class
 
@@ -88,66 +99,39 @@ def is_like_track(fields: Sequence[str]) -> bool:
 
 
 @dataclass(frozen=True)
-class YoloRowParser(ABC):
-    """Turns a row into an object."""
-
-    shape: RowShape
-
-    def _object(self, size: Size, line: str) -> Object:
-        fields = split_row(line)
-        class_id = parse_class_id(fields[0])
-        values = numbers(fields[1:])
-        extra: dict[str, float] = {}
-        if self.shape.tracked and values and is_track_id(values[-1]):
-            extra["track_id"] = int(values[-1])
-            values = values[:-1]
-        if self.shape.scored and values:
-            extra["score"] = values[-1]
-            values = values[:-1]
-        kind = self._kind_of_row(fields, values, extra)
-        category = self._category(class_id)
-        if kind == "detect":
-            return Object(category, self._box(values, size), extra=extra)
-        if kind == "pose":
-            keypoints = self._keypoints(values[BOX:], size)
-            return Object(category, self._box(values[:BOX], size), keypoints=keypoints, extra=extra)
-        ring = self._ring(values, size)
-        if kind == "obb":
-            return Object(category, Box.around([ring]), corners=ring, extra=extra)
-        return Object(category, Box.around([ring]), polygons=(ring,), extra=extra)
-
-    def _keypoints(self, values: Values, size: Size) -> tuple[Keypoint, ...]:
-        step = self.shape.keypoints[1]
-        return tuple([self._keypoint(values[i : i + step], size) for i in range(0, len(values), step)])
-
-    @abstractmethod
-    def _kind_of_row(self, fields: list[str], values: Values, extra: Mapping[str, float]) -> Task:
-        """Tells what the `values` of a row's geometry are, or raises a `ValueError` if the row is faulty."""
-
-    @abstractmethod
-    def _category(self, class_id: int) -> int: ...
-
-    @abstractmethod
-    def _box(self, values: Values, size: Size) -> Box: ...
-
-    @abstractmethod
-    def _ring(self, values: Values, size: Size) -> Ring: ...
-
-    @abstractmethod
-    def _keypoint(self, values: Values, size: Size) -> Keypoint: ...
-
-
-@dataclass(frozen=True)
-class YoloLabelParser(YoloRowParser):
+class YoloLabelParser:
     """Reads labels. It refuses what looks like a detector's output, which would pass for a polygon."""
 
+    shape: RowShape
     indices: tuple[int, ...]  # each class id's index in the class table
     long_row_fault: tuple[str, str] | None  # the cause and the remedy for every row with more than a box
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
         return ParsedLabels(Annotation(tuple(file.parse_rows(partial(self._object, size)))))
 
-    def _kind_of_row(self, fields: list[str], values: Values, extra: Mapping[str, float]) -> Task:
+    def _object(self, size: Size, line: str) -> Object:
+        fields = split_row(line)
+        class_id = parse_class_id(fields[0])
+        values = numbers(fields[1:])
+        extra = {}
+        if self.shape.scored and values:
+            extra["score"] = values[-1]
+            values = values[:-1]
+        kind = self._kind_of_row(fields, values)
+        category = self._category(class_id)
+        if kind == "detect":
+            return Object(category, self._box(values, size), extra=extra)
+        if kind == "pose":
+            points = _each_keypoint(values, self.shape)
+            keypoints = tuple(self._keypoint(point, size) for point in points)
+            return Object(category, self._box(values[:BOX], size), keypoints=keypoints, extra=extra)
+        ring = self._ring(values, size)
+        if kind == "obb":
+            return Object(category, Box.around([ring]), corners=ring, extra=extra)
+        return Object(category, Box.around([ring]), polygons=(ring,), extra=extra)
+
+    def _kind_of_row(self, fields: list[str], values: Values) -> Task:
+        """Tells what a row's geometry is, or raises a `ValueError` if the row is faulty."""
         task = self.shape.task
         if task != "pose" and len(values) == BOX:
             _check_fractions(values)
@@ -229,6 +213,12 @@ class YoloLabelParser(YoloRowParser):
         return Keypoint.of(x, y, visibility)
 
 
+def _each_keypoint(values: Values, shape: RowShape) -> list[Values]:
+    """Splits the numbers that follow a row's box into those of each keypoint."""
+    step = shape.keypoints[1]
+    return [values[start : start + step] for start in range(BOX, len(values), step)]
+
+
 def _check_fractions(values: Values) -> None:
     farthest = max(values, key=abs)
     if abs(farthest) >= _FARTHEST_FRACTION:
@@ -239,57 +229,125 @@ def _check_fractions(values: Values) -> None:
 
 
 @dataclass(frozen=True)
-class YoloDetectionParser(YoloRowParser):
+class YoloDetectionParser:
     """Reads detections. A row is sound if it has the shape of most others."""
 
+    shape: RowShape
     indices: Mapping[int, int]  # each class id's index in the class table
 
     def __call__(self, file: LabelFile, size: Size, geo: Geo | None) -> ParsedLabels:
-        return without_doubles(file.parse_rows(partial(self._object, size), adds_remedy=True))
+        lines = [line for _, line in numbered_lines(file.data, file.where)]
+        try:
+            return without_doubles(self._objects(lines, size))
+        except ValueError:
+            # Read one by one, the first faulty row raises an error that names its line.
+            file.parse_rows(lambda line: self._objects([line], size), adds_remedy=True)
+            raise
 
-    def _kind_of_row(self, fields: list[str], values: Values, extra: Mapping[str, float]) -> Task:
+    def _objects(self, lines: Sequence[str], size: Size) -> list[Object]:
+        rows = list(map(split_row, lines))
+        positions_by_layout = defaultdict(list)
+        for position, fields in enumerate(rows):
+            has_track_id = self.shape.tracked and _ends_in_track_id(fields)
+            positions_by_layout[len(fields), has_track_id].append(position)
+        objects: dict[int, Object] = {}
+        for (_, has_track_id), positions in positions_by_layout.items():
+            alike = self._alike_objects([rows[position] for position in positions], has_track_id, size)
+            objects.update(zip(positions, alike, strict=True))
+        return [objects[position] for position in range(len(rows))]
+
+    def _alike_objects(self, rows: list[list[str]], has_track_id: bool, size: Size) -> list[Object]:
+        """Turns rows of one length into objects."""
+        class_fields, *columns = zip(*rows, strict=True)
+        category_of = {field: self.indices[parse_class_id(field)] for field in set(class_fields)}
+        categories = [category_of[field] for field in class_fields]
+        values = np.reshape(numbers(list(chain.from_iterable(columns))), (len(columns), len(rows))).T
+
+        extras: list[dict[str, float]] = [{} for _ in rows]
+        if has_track_id:
+            for extra, track_id in zip(extras, values[:, -1].tolist(), strict=True):
+                extra["track_id"] = int(track_id)
+            values = values[:, :-1]
+        scores = np.empty(0)
+        if self.shape.scored and values.size:
+            values, scores = values[:, :-1], values[:, -1]
+            for extra, score in zip(extras, scores.tolist(), strict=True):
+                extra["score"] = score
+
+        kind = self._kind_of_rows(values.shape[1], len(rows[0]))
+        is_unlikely = (scores < 0) | (scores > 1)
+        if is_unlikely.any():
+            raise ValueError(f"its confidence is {scores[is_unlikely][0]:g}, not from 0 to 1")
+        _check_on_tile(values, kind)
+        if kind in ("detect", "pose"):
+            return self._with_boxes(categories, values, extras, size)
+        return _with_outlines(categories, values, extras, size, is_oriented=kind == "obb")
+
+    def _kind_of_rows(self, length: int, field_count: int) -> Task:
+        """Tells what rows hold whose geometry has this length, or raises a `ValueError` if they are odd."""
         shape = self.shape
         kind = shape.task
-        length = len(values)
         if length == BOX and kind != "pose" and (kind == "detect" or not shape.scored):
-            kind = "detect"  # rows without a confidence are labels, which may mix boxes with outlines
-            is_sound = True
-        elif kind == "segment":
+            return "detect"  # rows without a confidence are labels, which may mix boxes with outlines
+        if kind == "segment":
             is_sound = length % 2 == 0 and (shape.scored or length > BOX)
         else:
             is_sound = length == shape.length
         if not is_sound:
-            raise ValueError(f"this row has {len(fields)} values, but the others have {shape.describe()}")
-        if not 0 <= extra.get("score", 0) <= 1:
-            raise ValueError(f"its confidence is {extra['score']:g}, not from 0 to 1")
-
-        fractions = values
-        if kind == "pose":
-            fractions = values[:BOX]
-        elif kind == "obb":  # Ultralytics does not cut these to the tile, so only the centre must lie on it
-            fractions = sum(values[::2]) / 4, sum(values[1::2]) / 4
-        if fractions:
-            farthest = max(map(abs, fractions))
-            if farthest >= _FARTHEST_FRACTION:
-                raise ValueError(f"{farthest:g} is not a fraction of the tile's width or height")
+            raise ValueError(f"this row has {field_count} values, but the others have {shape.describe()}")
         return kind
 
-    def _category(self, class_id: int) -> int:
-        return self.indices[class_id]
-
-    def _box(self, values: Values, size: Size) -> Box:
+    def _with_boxes(
+        self, categories: list[int], values: Array, extras: Sequence[Fields], size: Size
+    ) -> list[Object]:
         height, width = size
-        x, y, w, h = values
-        return Box((x - w / 2) * width, (y - h / 2) * height, (x + w / 2) * width, (y + h / 2) * height)
+        centres, halves = values[:, :2], values[:, 2:BOX] / 2
+        boxes = as_boxes(np.hstack([centres - halves, centres + halves]) * (width, height, width, height))
+        all_keypoints: list[tuple[Keypoint, ...]] = [()] * len(boxes)
+        if self.shape.task == "pose":
+            all_keypoints = [self._keypoints(tuple(row), size) for row in values.tolist()]
+        objects = []
+        for category, box, keypoints, extra in zip(categories, boxes, all_keypoints, extras, strict=True):
+            objects.append(Object(category, box, keypoints=keypoints, extra=extra))
+        return objects
 
-    def _ring(self, values: Values, size: Size) -> Ring:
-        if not values:  # older versions of Ultralytics write a row for an empty mask too
-            return 0.0, 0.0
-        return tuple(map(mul, values, cycle(size[::-1])))
+    def _keypoints(self, values: Values, size: Size) -> tuple[Keypoint, ...]:
+        keypoints = []
+        for x, y, *confidence in _each_keypoint(values, self.shape):
+            if x == y == 0:  # older versions move a keypoint that they doubt to 0, 0, and keep its confidence
+                keypoints.append(UNLABELLED)
+            else:
+                keypoints.append(Keypoint.of(x * size[1], y * size[0], confidence[0] if confidence else 2))
+        return tuple(keypoints)
 
-    def _keypoint(self, values: Values, size: Size) -> Keypoint:
-        x, y = values[:2]
-        if x == y == 0:  # older versions move a keypoint that they doubt to 0, 0, and keep its confidence
-            return UNLABELLED
-        visibility = values[2] if len(values) == 3 else 2
-        return Keypoint.of(x * size[1], y * size[0], visibility)
+
+def _ends_in_track_id(fields: list[str]) -> bool:
+    return len(fields) > 1 and is_number(fields[-1]) and is_track_id(float(fields[-1]))
+
+
+def _check_on_tile(values: Array, kind: Task) -> None:
+    fractions = values
+    if kind == "pose":
+        fractions = values[:, :BOX]
+    elif kind == "obb":  # Ultralytics does not cut these to the tile, so only the centre must lie on it
+        fractions = values.reshape(-1, 4, 2).mean(axis=1)
+    farthest = abs(fractions).max(initial=0)
+    if farthest >= _FARTHEST_FRACTION:
+        raise ValueError(f"{farthest:g} is not a fraction of the tile's width or height")
+
+
+def _with_outlines(
+    categories: list[int], values: Array, extras: Sequence[Fields], size: Size, is_oriented: bool
+) -> list[Object]:
+    if not values.size:  # older versions of Ultralytics write a row for an empty mask too
+        values = np.zeros((len(values), 2))
+    points = values.reshape(len(values), -1, 2) * size[::-1]
+    boxes = as_boxes(np.hstack([points.min(axis=1), points.max(axis=1)]))
+    rings = map(tuple, points.reshape(len(values), -1).tolist())
+    objects = []
+    for category, box, ring, extra in zip(categories, boxes, rings, extras, strict=True):
+        if is_oriented:
+            objects.append(Object(category, box, corners=ring, extra=extra))
+        else:
+            objects.append(Object(category, box, polygons=(ring,), extra=extra))
+    return objects

@@ -1,7 +1,6 @@
 """The detections of one image: moved to its pixels, and held as arrays so that millions can be compared."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
@@ -10,11 +9,12 @@ import shapely
 from cropctl.core.limits import most_box_pairs, most_outline_pairs
 from cropctl.core.types import Array, Size
 from cropctl.geometry.placement import Placement
+from cropctl.labels.arrays import as_array, extents_of
 from cropctl.labels.box import Box
 from cropctl.labels.catalog import Catalog
 from cropctl.labels.model import Annotation, Object, score_of
 from cropctl.labels.placer import Placer
-from cropctl.labels.polygons import outline_of
+from cropctl.labels.polygons import clip_each, outline_of, regions_of
 from cropctl.labels.text import LabelFault
 
 CHUNK = 20_000  # shapely's geometries are large, so only this many are alive at a time
@@ -33,49 +33,10 @@ def to_image_pixels(
 ) -> TileDetections:
     """Takes a tile's objects back through the tile's `placement`. What lies in its padding is cut off."""
     back = placement.inverse(image_size)
-    without_padding = _real_part(placement)
-    plain = []
-    others = []
-    for obj in objects:
-        if _is_plain(obj, placement) and without_padding.holds(obj.box, slack=0):
-            plain.append(obj)
-        else:
-            others.append(obj)
-    moved = _moved_together(plain, back)
-    if others:
-        placer = Placer(Annotation(tuple(others)), catalog, min_visible=0)
-        moved += placer.place(back, image_size).annotation.objects
-    return TileDetections(moved, _real_part(back), pixel=max(abs(axis.scale) for axis in placement))
-
-
-def _real_part(placement: Placement) -> Box:
-    return Box(placement.x.start, placement.y.start, placement.x.stop, placement.y.stop)
-
-
-def _is_plain(obj: Object, placement: Placement) -> bool:
-    """True if the object is just a box, upright or oriented, as nearly all are in the largest sets."""
-    return not (obj.polygons or obj.rle or obj.keypoints or obj.area or (obj.corners and placement.mirrored))
-
-
-def _moved_together(objects: Sequence[Object], back: Placement) -> list[Object]:
-    """Does what a `Placer` does for plain objects, several times as fast."""
-    ends = _moved_points([obj.box for obj in objects], back).reshape(-1, 2, 2)
-    boxes = np.sort(ends, axis=1).reshape(-1, 4).tolist()
-    all_corners = iter(_moved_points([obj.corners for obj in objects], back).reshape(-1, 8).tolist())
-    moved = []
-    for obj, box in zip(objects, boxes, strict=True):
-        corners = tuple(next(all_corners)) if obj.corners else ()
-        moved.append(Object(obj.category, Box(*box), (), corners, *obj[4:]))  # quicker than `_replace`
-    return moved
-
-
-def _moved_points(rings: Sequence[Sequence[float]], back: Placement) -> Array:
-    points = np.fromiter(chain.from_iterable(rings), float).reshape(-1, 2)
-    if back.transposed:
-        points = points[:, ::-1]
-    offset, scale, start, stop = np.array([back.x[1:], back.y[1:]]).T
-    moved: Array = ((points - offset) / scale).clip(start, stop).round(6) + 0.0  # adding 0.0 clears a -0.0
-    return moved
+    placer = Placer(Annotation(tuple(objects)), catalog, min_visible=0, always_rounds=True)
+    moved = placer.place(back, image_size).annotation.objects
+    window = Box(back.x.start, back.y.start, back.x.stop, back.y.stop)
+    return TileDetections(moved, window, pixel=max(abs(axis.scale) for axis in placement))
 
 
 class Detections:
@@ -89,14 +50,12 @@ class Detections:
         objects = [obj for tile in tiles for obj in tile.objects]
         self.objects = objects
         self.tiles = np.repeat(np.arange(len(tiles)), [len(tile.objects) for tile in tiles])
-        self.windows = _as_array(tile.window for tile in tiles)[self.tiles]
+        self.windows = as_array(tile.window for tile in tiles)[self.tiles]
         self.pixels = np.array([tile.pixel for tile in tiles])[self.tiles]
         self.is_oriented = np.array([bool(obj.corners) for obj in objects], bool)
         has_polygons_or_mask = np.array([bool(obj.polygons or obj.rle) for obj in objects], bool)
         self.has_outline = self.is_oriented | has_polygons_or_mask
-        self.boxes = _as_array(
-            obj.extent if self.has_outline[i] else obj.box for i, obj in enumerate(objects)
-        )
+        self.boxes = np.concatenate([extents_of(objects[chunk]) for chunk in chunks(max(len(objects), 1))])
         self.scores = np.fromiter(map(score_of, objects), float)
         self._kinds = np.array([2 * obj.category + obj.crowd for obj in objects])
 
@@ -130,25 +89,18 @@ class Detections:
         """Returns the outline of each of these detections, in an array of the same shape."""
         distinct, places = np.unique(chosen, return_inverse=True)
         objects = [self.objects[i] for i in distinct.tolist()]
-        regions = np.full(len(objects), None)
-        oriented = [i for i, obj in enumerate(objects) if obj.corners]
-        if oriented:  # all at once, which is far quicker
-            corners = np.reshape([objects[i].corners for i in oriented], (-1, 4, 2))
-            regions[oriented] = shapely.polygons(corners)
-        for i in np.flatnonzero(~shapely.is_valid(regions)):
-            regions[i] = outline_of(objects[i])
+        regions = regions_of([obj.rings for obj in objects])
+        for number, obj in enumerate(objects):
+            if obj.rle:
+                regions[number] = outline_of(obj)
         return regions[places.reshape(chosen.shape)]
-
-
-def _as_array(boxes: Iterable[Box]) -> Array:
-    return np.fromiter(chain.from_iterable(boxes), float).reshape(-1, 4)
 
 
 def _clipped(regions: Array, boxes: Array) -> Array:
     bounds = shapely.bounds(regions)
     is_cut = np.hstack([bounds[:, :2] < boxes[:, :2], bounds[:, 2:] > boxes[:, 2:]]).any(axis=1)
     clipped = regions.copy()
-    clipped[is_cut] = shapely.intersection(regions[is_cut], shapely.box(*boxes[is_cut].T))
+    clipped[is_cut] = clip_each(regions[is_cut], boxes[is_cut])
     return clipped
 
 
@@ -161,17 +113,6 @@ def split_by(keys: Array) -> list[Array]:
 def chunks(count: int) -> Iterator[slice]:
     for start in range(0, count, CHUNK):
         yield slice(start, start + CHUNK)
-
-
-def intersections(boxes: Array, others: Array) -> Array:
-    """Returns the part that each pair of boxes shares. Where they do not meet, a side is negative."""
-    return np.hstack([np.maximum(boxes[:, :2], others[:, :2]), np.minimum(boxes[:, 2:], others[:, 2:])])
-
-
-def sides(boxes: Array) -> Array:
-    """Returns the width and height of each box."""
-    lengths: Array = boxes[:, 2:] - boxes[:, :2]
-    return lengths
 
 
 def ratio(parts: Array, wholes: Array) -> Array:

@@ -11,6 +11,7 @@ import numpy as np
 import shapely
 
 from cropctl.core.types import Array
+from cropctl.labels.arrays import as_boxes
 from cropctl.labels.box import SLACK, Box, Ring, four_corners
 from cropctl.labels.merge.detections import Detections
 from cropctl.labels.model import UNLABELLED, Keypoint, Object
@@ -40,16 +41,27 @@ def fuse_groups(detections: Detections, groups: Array) -> list[Object]:
 
     # In a group, the whole members come first, then the surer ones, and then those seen at a finer scale.
     by_trust = np.lexsort((detections.pixels, -detections.scores, ~is_whole, groups))
-    merged = [detections.objects[i] for i in best_members.tolist()]
-    for group in np.flatnonzero(counts > 1).tolist():
-        chosen = by_trust[starts[group] : starts[group] + counts[group]].tolist()
-        members = [detections.objects[i] for i in chosen]
+    trusted = by_trust[starts]
+    has_outline = np.logical_or.reduceat(detections.has_outline[by_score], starts)
+
+    objects = detections.objects
+    merged = [objects[i] for i in best_members.tolist()]
+    several = np.flatnonzero(counts > 1)
+    columns = several, starts[several], counts[several], has_outline[several], is_whole[trusted[several]]
+    in_order = by_trust.tolist()
+    for box, group, start, count, is_outlined, has_whole in zip(
+        as_boxes(group_boxes[several]), *(column.tolist() for column in columns), strict=True
+    ):
+        chosen = in_order[start : start + count]
+        members = [objects[i] for i in chosen]
         obj = members[0]
-        if not any(member.rings or member.rle for member in members):
-            obj = obj._replace(box=Box(*group_boxes[group].tolist()), area=None)
-        elif not is_whole[chosen[0]]:
-            obj = _union(members, detections.windows[chosen], Box(*group_boxes[group].tolist()))
-        merged[group] = obj._replace(keypoints=_keypoints(members), extra=merged[group].extra, cut=False)
+        if is_outlined and not has_whole:
+            obj = _union(members, detections.windows[chosen], box)
+        box, area = (obj.box, obj.area) if is_outlined else (box, None)
+        merged[group] = Object(
+            obj.category, box, obj.polygons, obj.corners, obj.rle, _keypoints(members), area,
+            obj.crowd, obj.difficulty, False, merged[group].extra,
+        )  # fmt: skip
     return [merged[group] for group in detections.best_first(best_members).tolist()]
 
 
@@ -94,7 +106,8 @@ def _oriented_box(region: Region, like: Ring) -> Ring:
 
 def _keypoints(members: Sequence[Object]) -> tuple[Keypoint, ...]:
     """Takes each keypoint from the member that is surest of it."""
-    if not any(member.keypoints for member in members):
+    all_keypoints = [member.keypoints for member in members]
+    if not any(all_keypoints):
         return ()
-    versions = zip_longest(*(member.keypoints for member in members), fillvalue=UNLABELLED)
+    versions = zip_longest(*all_keypoints, fillvalue=UNLABELLED)
     return tuple(max(points, key=lambda point: point.visibility) for points in versions)

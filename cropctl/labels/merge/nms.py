@@ -3,7 +3,8 @@
 import numpy as np
 
 from cropctl.core.types import Array
-from cropctl.labels.merge.detections import Detections, PairBudget, chunks, intersections, ratio, sides
+from cropctl.labels.arrays import intersections, sides
+from cropctl.labels.merge.detections import Detections, PairBudget, chunks, ratio
 from cropctl.labels.model import Object
 from cropctl.labels.polygons import meeting_pairs
 

@@ -8,21 +8,14 @@ into groups that have at most one detection from each tile, so pieces chain acro
 from collections.abc import Iterator
 
 import numpy as np
-import shapely
 
 from cropctl.core.types import Array
-from cropctl.labels.merge.detections import (
-    Detections,
-    PairBudget,
-    chunks,
-    intersections,
-    ratio,
-    sides,
-    split_by,
-)
+from cropctl.labels.arrays import intersections, sides
+from cropctl.labels.box import SLACK, Box, BoxIndex
+from cropctl.labels.merge.detections import Detections, PairBudget, chunks, ratio, split_by
 from cropctl.labels.merge.fusion import fuse_groups
 from cropctl.labels.model import Object
-from cropctl.labels.polygons import diagonals, meeting_pairs
+from cropctl.labels.polygons import meeting_pairs
 
 DEFAULT_IOU = 0.3
 
@@ -75,7 +68,7 @@ def pairs_across_tiles(detections: Detections, reach: Array) -> tuple[Array, Arr
             batches.append(np.sort(batch, axis=0).astype(_INDEX))
         if batches:
             upper, lower = np.hstack(batches)
-            order = np.lexsort((_places_in_tree(boxes).astype(_INDEX)[lower], upper))
+            order = np.lexsort((lower, upper))
             firsts.append(members[upper[order]])
             seconds.append(members[lower[order]])
     return np.concatenate(firsts), np.concatenate(seconds)
@@ -86,27 +79,20 @@ def _pairs_by_tile(boxes: Array, tiles: Array) -> Iterator[Array]:
     by_tile = split_by(tiles)
     if len(by_tile) == 1:
         return
-    tile_numbers = np.array([tiles[indices[0]] for indices in by_tile])
-    spans = np.array([_span(boxes[indices]) for indices in by_tile])
-    for near_tiles, near_boxes in meeting_pairs(spans, boxes):
-        is_later = tiles[near_boxes] > tile_numbers[near_tiles]
-        if not is_later.any():
+    index = BoxIndex(boxes)
+    for inside in by_tile:
+        near = np.array(index.meeting(_span(boxes[inside])), np.intp)
+        neighbours = near[tiles[near] > tiles[inside[0]]]
+        if not len(neighbours):
             continue
-        near_tiles, near_boxes = near_tiles[is_later], near_boxes[is_later]
-        for of_tile in split_by(near_tiles):
-            inside = by_tile[near_tiles[of_tile[0]]]
-            neighbours = near_boxes[of_tile]
-            for first, second in meeting_pairs(boxes[neighbours], boxes[inside]):
-                yield np.stack([neighbours[first], inside[second]])
+        for first, second in meeting_pairs(boxes[inside], boxes[neighbours]):
+            yield np.stack([inside[first], neighbours[second]])
 
 
-def _span(boxes: Array) -> Array:
-    return np.concatenate([boxes[:, :2].min(axis=0), boxes[:, 2:].max(axis=0)])
-
-
-def _places_in_tree(boxes: Array) -> Array:
-    """Returns the place of each box in the order in which one tree of them all gives its results."""
-    return shapely.STRtree(diagonals(boxes)).query(shapely.box(*_span(boxes))).argsort()
+def _span(boxes: Array) -> Box:
+    """Returns a box around all these, with room for the boxes that only touch one."""
+    margin = 2 * SLACK
+    return Box(*(boxes[:, :2].min(axis=0) - margin), *(boxes[:, 2:].max(axis=0) + margin))
 
 
 def _agreement(detections: Detections, first: Array, second: Array, slack: Array) -> Array:

@@ -53,7 +53,7 @@ def test_thousands_of_pieces_cover_what_the_scribble_covers():
     assert pieces.is_valid
     np.testing.assert_array_equal(shapely.contains_xy(pieces, *probes.T), expected)
 
-    left = Cutter(obj).cut(Box(0, 0, 50, 100)).object
+    left = Cutter([obj]).cut([0], np.array([[0, 0, 50, 100]]))[0].object
     assert left.area == pytest.approx(pieces.intersection(shapely.box(0, 0, 50, 100)).area)
 
     outline = row_geometry(obj, "segment", SIZE)
@@ -64,7 +64,7 @@ def test_thousands_of_pieces_cover_what_the_scribble_covers():
 
 def test_many_parts_that_overlap_count_once():
     obj = polygon(*(Box(x / 10, 0, x / 10 + 0.25, 10).corners for x in range(1200)))
-    assert Cutter(obj).cut(Box(0, 0, 100, 100)).object.area == pytest.approx(1000)
+    assert Cutter([obj]).cut([0], np.array([[0, 0, 100, 100]]))[0].object.area == pytest.approx(1000)
 
 
 def test_a_long_outline_may_touch_itself_at_every_point():

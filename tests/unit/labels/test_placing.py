@@ -250,7 +250,7 @@ def test_the_index_finds_what_a_full_search_does():
     rng = np.random.default_rng(0)
     origins, sizes = rng.integers(0, 5000, (2000, 2)), (2 ** rng.uniform(0, 12, (2000, 2))).astype(int)
     table = np.c_[origins, origins + sizes]
-    index = BoxIndex([Box(*row) for row in table.tolist()])
+    index = BoxIndex(table)
     for x, y in rng.integers(0, 5000, (50, 2)).tolist():
         meets = (table[:, :2] < (x + 300, y + 200)).all(1) & (table[:, 2:] > (x, y)).all(1)
         assert index.meeting(Box(x, y, x + 300, y + 200)) == np.flatnonzero(meets).tolist()

@@ -62,6 +62,9 @@ class Feature:
     def before_rendering(self) -> None:
         """Pixels are about to be loaded."""
 
+    def before_samples(self, indices: Sequence[int]) -> None:
+        """These samples are about to be made. This is the moment for work that they can share."""
+
     def on_sample(self, draft: Draft) -> None:
         """A sample is about to be encoded. Threads call this for several samples at once."""
 

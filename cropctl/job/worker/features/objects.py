@@ -1,6 +1,7 @@
 """The labelled objects of one source: reads them, places them in its samples, and counts them."""
 
 import math
+import threading
 from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 
@@ -36,6 +37,7 @@ _WITHOUT_AREA = (
     "ignored: features with no area on their image",
 )
 _OUTSIDE_AREA = "dropped: outside the area"
+_PLACED_TOGETHER = 32  # samples. More would save little time, and hold more objects in memory
 _LARGEST_RADIUS = 10_000  # pixels. Past this the unit is a slip, as with metres on a slide
 
 
@@ -51,6 +53,10 @@ class Objects(Feature):
         super().__init__(opened)
         self._trace = trace
         self._recent = recent
+        self._lock = threading.Lock()
+        # By the index of each sample that is still to be made:
+        self._groups: dict[int, list[int]] = {}
+        self._placed: dict[int, Placed] = {}
 
     def before_planning(self) -> None:
         job = self.job
@@ -137,6 +143,22 @@ class Objects(Feature):
         if self.opened.objects:
             self.opened.objects.set_samples(self.opened.plan.samples)
 
+    def before_samples(self, indices: Sequence[int]) -> None:
+        samples = self.opened.plan.samples
+        written = [index for index in indices if not samples[index].dropped]
+        for start in range(0, len(written), _PLACED_TOGETHER):
+            group = written[start : start + _PLACED_TOGETHER]
+            self._groups.update(dict.fromkeys(group, group))
+
+    def _placed_in(self, index: int, objects: "SourceObjects") -> Placed:
+        """Returns a sample's labels. The first of a group to ask has them placed for the whole group."""
+        with self._lock:
+            if index not in self._placed:
+                group = self._groups[index]
+                samples = [self.opened.plan.samples[member] for member in group]
+                self._placed.update(zip(group, objects.placed_in_each(samples), strict=True))
+            return self._placed.pop(index)
+
     def on_sample(self, draft: Draft) -> None:
         objects = self.opened.objects
         assert objects
@@ -149,7 +171,7 @@ class Objects(Feature):
             if image and image.valid_share(draft.renderer) == 0:
                 draft.dropped = "nodata"
             return
-        placed = objects.placed_in(draft.sample)
+        placed = self._placed_in(draft.index, objects)
         if image:
             count = len(placed.kept)
             placed = objects.only_on_data(placed, DataUnderObjects(image, draft.renderer, draft.rendered))
@@ -231,9 +253,14 @@ class SourceObjects:
             self._windows = SampleWindows(samples, self._keeps_largest)
 
     def placed_in(self, sample: SamplePlan) -> Placed:
-        placed = self._placer.place(sample.provenance.placement, sample.shape[:2], self._windows)
+        (placed,) = self.placed_in_each([sample])
         self._too_little.update(placed.too_little)
         return placed
+
+    def placed_in_each(self, samples: Sequence[SamplePlan]) -> list[Placed]:
+        """Returns the labels of several samples. Nothing is counted, since a sample may yet be dropped."""
+        places = [(sample.provenance.placement, sample.shape[:2]) for sample in samples]
+        return self._placer.place_all(places, self._windows)
 
     def chips(self, sample: SamplePlan) -> list[CropBox]:
         """Returns the box of each object in the sample, to be cut out as a sample of its own."""
@@ -261,14 +288,14 @@ class SourceObjects:
 
     def to_write(self, placed: Placed, sample: SamplePlan, findings: Findings) -> Annotation:
         """Returns a sample's labels as they are stored, and counts them in `findings`."""
+        self._too_little.update(placed.too_little)
         annotation = placed.annotation
         placement = sample.provenance.placement
         if annotation.objects and placement != Placement.whole(sample.shape[:2]):
             annotation, left_out = without_unmovable(annotation, placement, self._catalog)
             findings.count_all("left_out", left_out)
         findings.count_all("objects", {"written": len(placed.kept), "cut": placed.cut})
-        for obj in annotation.objects:
-            findings.count("object_classes", str(obj.category))
+        findings.count_all("object_classes", Counter([str(obj.category) for obj in annotation.objects]))
         if self._writer:
             findings.count_all("no_room", self._writer.no_room(annotation))
         if self._region_placer:

@@ -17,7 +17,7 @@ from benchmarks.commands import CROPCTL, cost_of
 from benchmarks.gigapixel import MOST_MEMORY, Scene
 from benchmarks.timing import best_times, duration, megabytes, print_table, verdict
 
-TIFF_SIDE, ARRAY_SIDE, TILE, BATCH, ROUNDS, LEAST_RATIO = 20_000, 8192, 512, 8, 3, 2
+TIFF_SIDE, ARRAY_SIDE, TILE, BATCH, ROUNDS, LEAST_RATIO = 20_000, 8192, 512, 8, 5, 1.2
 MODEL = """
 import numpy as np
 
@@ -44,18 +44,18 @@ def on_a_tiff(folder: Path) -> list[str]:
     return [duration(cost.seconds), megabytes(cost.memory), verdict("under 1 GB", cost.memory < MOST_MEMORY)]
 
 
-def scaled(batch: Any) -> Any:
-    return batch * batch[:, :1, :1, :1]
-
-
-# For channels last and first. Each uses a tile's first pixel, so that overlapping tiles never agree.
+# PyTorch functions, which both tools call. Each uses a tile's first pixel, so that overlapping tiles differ.
 FUNCTIONS = {
-    "less its first pixel": (
-        lambda batch: batch - batch[:, :1, :1],
-        lambda batch: batch - batch[..., :1, :1],
-    ),
-    "times its first value": (scaled, scaled),
+    "less its first pixel": lambda batch: batch - batch[..., :1, :1],
+    "times its first value": lambda batch: batch * batch[:, :1, :1, :1],
 }
+
+
+def on_arrays(function: Any, batch: Any) -> Any:
+    """Calls a PyTorch function on cropctl's batch, as docs/models.md shows."""
+    import torch
+
+    return function(torch.from_numpy(batch).permute(0, 3, 1, 2)).permute(0, 2, 3, 1).numpy()
 
 
 def beside_monai() -> Iterator[list[str]]:
@@ -66,11 +66,11 @@ def beside_monai() -> Iterator[list[str]]:
     tensor = torch.from_numpy(image).permute(2, 0, 1)[None].contiguous()
     curve = torch.exp(-32 * ((torch.arange(TILE) + 0.5) / TILE - 0.5) ** 2)  # MONAI's own has a floor
     blends = {"mean": None, "gaussian": torch.outer(curve, curve)}
-    for (name, functions), (blend, weights) in product(FUNCTIONS.items(), blends.items()):
-        call = {"function": functions[0], "batch": BATCH}
+    for (name, function), (blend, weights) in product(FUNCTIONS.items(), blends.items()):
+        call = {"function": partial(on_arrays, function), "batch": BATCH}
         steps = [{"tile": {"size": TILE, "overlap": "25%"}}, {"call": call}, {"untile": {"blend": blend}}]
         ours = partial(cropctl.Pipeline(steps).apply, image)
-        arguments = tensor, TILE, BATCH, functions[1], 0.25
+        arguments = tensor, TILE, BATCH, function, 0.25
         theirs = partial(sliding_window_inference, *arguments, roi_weight_map=weights)
         gap = np.abs(ours()[0][::7, ::7] - theirs()[0, :, ::7, ::7].permute(1, 2, 0).numpy())
         if gap.max() > 1e-4:

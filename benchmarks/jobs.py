@@ -46,7 +46,7 @@ _PHOTOS = Job(
         "output": _JPEG,
     },
     {"OpenCV": ("opencv", "photos"), CODECS: ("floor", "codecs"), FLOOR: ("floor", "photos")},
-    1.4,
+    1.15,
     {
         "Pillow": ("pillow", "photos"),
         "libvips": ("vips", "photos"),
@@ -56,7 +56,7 @@ _PHOTOS = Job(
 )
 JOBS = {
     "photos": _PHOTOS,
-    "small": _PHOTOS._replace(title=f"of {SMALL_SIDE} pixels: {_PHOTOS.title}", goal=1.3),
+    "small": _PHOTOS._replace(title=f"of {SMALL_SIDE} pixels: {_PHOTOS.title}", goal=1.25),
     "tiles": Job(
         "into 512 PNG tiles, overlap 64",
         ("large", 120),

@@ -17,7 +17,7 @@ from benchmarks.timing import duration, megabytes, print_table, verdict
 TILE, OVERLAP, MIN_VISIBLE = 256, 0.25, 0.3
 QUALITY = 75  # SAHI saves with Pillow's default, and has no option for it
 PIXELS_AN_OBJECT, OBJECTS_AN_IMAGE, VERTICES = 1000, 250, 12
-MOST_GROWTH, LEAST_GAIN = 1.25, 3
+MOST_GROWTH, LEAST_GAIN = 1.25, 4
 
 SAHI = f"""
 import logging, sys

@@ -1,4 +1,4 @@
-"""A mapping that moves to disk when it grows, so that memory does not follow the number of images."""
+"""A mapping and a sorter that move to disk as they grow, so that memory stays flat with many images."""
 
 import copyreg
 import heapq
@@ -6,8 +6,8 @@ import pickle
 import sqlite3
 import weakref
 from bisect import bisect_right
-from collections.abc import Iterator
-from itertools import groupby
+from collections.abc import Iterator, Mapping
+from itertools import groupby, pairwise
 from operator import itemgetter
 from typing import Any, Generic, TypeVar
 
@@ -17,7 +17,7 @@ V = TypeVar("V")
 T = TypeVar("T", bound=tuple[Any, ...])
 
 IN_MEMORY = 25_000  # with this many values in memory, a table spills them to disk
-BLOCK = 32  # values that are pickled together. More are quicker to go through, and slower to look up
+BLOCK = 64  # values that are pickled together. More are quicker to go through, and slower to look up
 
 _key_of = itemgetter(0)
 _value_of = itemgetter(1)
@@ -124,7 +124,9 @@ class Table(Generic[V]):
             disk.executemany(
                 "INSERT OR REPLACE INTO items VALUES (?, ?)", self._item_rows(keys[:out_of_order])
             )
-            disk.executemany("INSERT INTO blocks VALUES (?, ?)", self._block_rows(keys[out_of_order:]))
+            disk.executemany(
+                "INSERT INTO blocks VALUES (?, ?)", _block_rows(self._memory, keys[out_of_order:])
+            )
         except sqlite3.OperationalError as error:
             raise no_temporary_space(error) from None
         if keys:
@@ -139,22 +141,72 @@ class Table(Generic[V]):
         for key in keys:
             yield _sortable(key), pickle.dumps((self._memory[key],))  # in a tuple, to tell None from absent
 
-    def _block_rows(self, keys: list[str]) -> Iterator[tuple[bytes, bytes]]:
-        memory = self._memory
-        for start in range(0, len(keys), BLOCK):
-            block_keys = keys[start : start + BLOCK]
-            block = {key: memory[key] for key in block_keys}
-            yield _sortable(block_keys[-1]), pickle.dumps(block)
-
     def _open_disk(self) -> sqlite3.Connection:
-        # With no name, SQLite makes a private temporary file that dies with the process.
-        disk = sqlite3.connect("", check_same_thread=False)
-        self._disk = disk
-        weakref.finalize(self, disk.close)
-        disk.execute("PRAGMA journal_mode = OFF")
+        disk = self._disk = _temporary_database(self)
         disk.execute("CREATE TABLE items (key BLOB PRIMARY KEY, value BLOB)")
         disk.execute("CREATE TABLE blocks (last BLOB PRIMARY KEY, block BLOB)")
         return disk
+
+
+class Sorter(Generic[V]):
+    """Values that come in any order, and are gone through in that of their keys, which must all differ.
+
+    It cannot look a value up, and so is several times as fast as a `Table` that is filled out of order. On
+    disk the values lie in sorted runs, which are merged as they are read.
+    """
+
+    def __init__(self) -> None:
+        self._memory: dict[str, V] = {}
+        self._disk: sqlite3.Connection | None = None
+        self._run_ends = [0]  # the number of each run's last block; the first block is 1
+
+    def add(self, key: str, value: V) -> None:
+        self._memory[key] = value
+        if len(self._memory) >= IN_MEMORY:
+            self._spill()
+
+    def values(self) -> Iterator[V]:
+        if not self._disk:
+            return map(self._memory.__getitem__, sorted(self._memory))
+        if self._memory:
+            self._spill()
+        runs = [self._run(before, last) for before, last in pairwise(self._run_ends)]
+        return map(_value_of, heapq.merge(*runs, key=_key_of))
+
+    def _run(self, before: int, last: int) -> Iterator[tuple[str, V]]:
+        assert self._disk
+        for number in range(before + 1, last + 1):
+            (block,) = self._disk.execute("SELECT block FROM blocks WHERE rowid = ?", (number,)).fetchone()
+            yield from pickle.loads(block).items()
+
+    def _spill(self) -> None:
+        try:
+            if not self._disk:
+                self._disk = _temporary_database(self)
+                self._disk.execute("CREATE TABLE blocks (last BLOB, block BLOB)")
+            rows = _block_rows(self._memory, sorted(self._memory))
+            block_count = self._disk.executemany("INSERT INTO blocks VALUES (?, ?)", rows).rowcount
+        except sqlite3.OperationalError as error:
+            raise no_temporary_space(error) from None
+        self._run_ends.append(self._run_ends[-1] + block_count)
+        self._memory.clear()
+
+
+def _temporary_database(owner: object) -> sqlite3.Connection:
+    """Returns a database that is closed once its owner is gone."""
+    # With no name, SQLite makes a private temporary file that dies with the process.
+    disk = sqlite3.connect("", check_same_thread=False)
+    weakref.finalize(owner, disk.close)
+    disk.execute("PRAGMA journal_mode = OFF")
+    return disk
+
+
+def _block_rows(values: Mapping[str, object], keys: list[str]) -> Iterator[tuple[bytes, bytes]]:
+    """Yields the last key and the pickle of each block of these sorted keys."""
+    for start in range(0, len(keys), BLOCK):
+        block_keys = keys[start : start + BLOCK]
+        block = {key: values[key] for key in block_keys}
+        yield _sortable(block_keys[-1]), pickle.dumps(block)
 
 
 def _sortable(key: str) -> bytes:

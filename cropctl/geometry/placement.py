@@ -107,8 +107,14 @@ class Placement(tuple[AxisPlacement, ...]):
 
     def to_record(self) -> dict[str, Any]:
         record = {}
-        for name, axis in zip(AXIS_NAMES[-len(self) :], self, strict=True):
-            record[name] = dict(zip(AxisPlacement._fields, axis, strict=True))
+        for number, (source_axis, offset, scale, start, stop) in enumerate(self, -len(self)):
+            record[AXIS_NAMES[number]] = {
+                "source_axis": source_axis,
+                "offset": offset,
+                "scale": scale,
+                "start": start,
+                "stop": stop,
+            }
         return record
 
     def then(self, inner: "Placement") -> "Placement":

@@ -15,7 +15,7 @@ from cropctl.core.findings import Findings
 from cropctl.core.progress import Progress
 from cropctl.core.seeded import draw
 from cropctl.core.system import gc_paused
-from cropctl.core.table import Table
+from cropctl.core.table import Sorter, Table
 from cropctl.dataset.receipts import from_ranges, receipt_name
 from cropctl.errors import PipelineError
 from cropctl.job.executors import Executors
@@ -82,7 +82,7 @@ class PendingShards:
         self._existing = existing
         self._any_is_done = bool(existing.done)
         self._output = found.job.config.output
-        self._groups: Table[tuple[_PlainBin, _Group]] = Table()  # in the order in which they fill shards
+        self._groups = Sorter[tuple[_PlainBin, _Group]]()  # in the order in which they fill shards
         # Keys sort by class, and a loader that streams shards would then see one class at a time.
         self._mixes_classes = bool(found.job.classes) and not self._output.writer_class.has_loose_files
 
@@ -126,7 +126,7 @@ class PendingShards:
     def _add_group(self, split: str | None, bucket: str, order: str, group: _Group) -> None:
         _, total, indices = group
         # With no bucket they were dropped, and come last, so that they leave no gap in the numbers.
-        self._groups[f"{split or ''}\0{bucket or '~'}\0{order}"] = (split, bucket), group
+        self._groups.add(f"{split or ''}\0{bucket or '~'}\0{order}", ((split, bucket), group))
         self.samples[split, bucket] += total if indices is None else len(indices)
 
     def _shuffled(self, key: str, total: int) -> Iterator[tuple[str, range]]:
@@ -258,13 +258,13 @@ def spooled(
     if not (is_scattered and executor.is_local) or job.output.folder.is_remote or job.batch_size:
         yield None
         return
-    parts = Table[tuple[str, int, ShardPart]]()  # each with its source's key and total
+    parts = Sorter[tuple[str, int, ShardPart]]()  # each with its source's key and total
     sample_count = 0
     for shard in pending.tasks():
         for source, total, indices in shard.ranges:
             if len(indices) < total:
                 part = ShardPart(shard.receipt_number, indices)
-                parts[f"{source.key}\0{shard.receipt_number}"] = source.key, total, part
+                parts.add(f"{source.key}\0{shard.receipt_number}", (source.key, total, part))
                 sample_count += len(indices)
 
     def tasks(folder: Path) -> Iterator[SpoolTask]:

@@ -93,7 +93,7 @@ class Object(NamedTuple):
         """Returns the object as JSON, without the keys that have no value. `box` is [x0, y0, x1, y1]."""
         record: Record = {"category": self.category, "box": list(self.box)}
         if self.polygons:
-            record["polygons"] = [list(ring) for ring in self.polygons]
+            record["polygons"] = list(map(list, self.polygons))
         if self.corners:
             record["corners"] = list(self.corners)
         if self.rle:

@@ -1,5 +1,6 @@
 """`Source`: what one plan is made for, described so that it can be sent to any worker."""
 
+import copyreg
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -140,6 +141,8 @@ class Row(NamedTuple):
 
 
 NO_ROW = Row()
+# It is pickled by name, so that `row is NO_ROW` holds for a source that has been on disk or sent to a worker.
+copyreg.pickle(Row, lambda row: "NO_ROW" if row is NO_ROW else (Row, tuple(row)))
 
 
 class CopyRank(NamedTuple):

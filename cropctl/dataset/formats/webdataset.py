@@ -120,9 +120,8 @@ def add_member(tar: StagedFile, tar_name: str, member_name: str, payload: Payloa
     """Appends a member, and returns its slot."""
     padding = bytes(-tar.size % _BLOCK)  # of the member before
     if isinstance(payload, bytes):
-        tar.write(padding + header(member_name, len(payload)))
-        offset = tar.size
-        tar.write(payload)
+        tar.write(padding + header(member_name, len(payload)), payload)
+        offset = tar.size - len(payload)
         return {"file": tar_name, "offset": offset, "length": len(payload), "crc32": crc32(payload)}
     tar.write(padding + header(member_name, payload.stat().st_size))
     return copy_to_slot(chunks_of(payload), tar.write, tar_name, tar.size)

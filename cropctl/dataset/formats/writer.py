@@ -127,10 +127,11 @@ class StagedFile:
         """True once the file is closed. pyarrow asks this of a file."""
         return self._file.closed
 
-    def write(self, data: bytes | memoryview) -> None:
-        self._file.write(data)
-        self._hash.update(data)
-        self.size += len(data)
+    def write(self, *chunks: bytes | memoryview) -> None:
+        for chunk in chunks:
+            self._file.write(chunk)
+            self._hash.update(chunk)
+            self.size += len(chunk)
         if self.size - self._flushed_size > WRITE_BEHIND_BYTES:
             self._flush_to_disk()
 

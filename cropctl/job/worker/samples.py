@@ -1,8 +1,7 @@
 """Makes the samples of one source: renders each, shows it to the job's features, and has it encoded."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -33,6 +32,7 @@ from cropctl.plan.render import KEPT_BYTES
 from cropctl.plan.samples import PendingTest, SamplePlan
 from cropctl.sources.picture_files import NamedErrors, read_bytes
 from cropctl.sources.source import CLASS_MEMBER, Source
+from cropctl.sources.stamps import Digests
 
 _PLAIN_CHANNELS = ChannelMeta()
 _MOST_CLASS_DIGITS = 18  # what an int64 holds
@@ -66,23 +66,76 @@ class SourceResult(NamedTuple):
     failure: str | None = None
 
 
+class MadeSource(NamedTuple):
+    """Some of a source's samples, which are yet to be summed up. It holds no pixels."""
+
+    opened: OpenSource
+    infos: Mapping[Role, PictureInfo]
+    indices: Sequence[int]
+    made: Sequence[MadeSample]
+
+    def result(self, digests: Digests) -> SourceResult:
+        """Raises an `InputError` if one of the source's files has changed meanwhile."""
+        opened = self.opened
+        samples = []
+        all_findings = []
+        objects_shown: set[int] = set()
+        for sample, findings, shown in self.made:
+            if sample:
+                samples.append(sample)
+            all_findings.append(findings)
+            objects_shown.update(shown)
+        for feature in opened.features:
+            feature.after_samples()
+        opened.check_unchanged(in_several_shards=len(self.indices) < len(opened.plan.samples))
+
+        digest = None
+        if self.indices[0] == 0:  # what is of the whole source counts once, however many shards that is in
+            if opened.objects:
+                all_findings.append(opened.objects.counts(objects_shown, self._samples_elsewhere()))
+            all_findings.append(opened.findings())
+            digest = digests.of(opened.source, opened.bytes_in_memory())
+        largest = max(opened.plan.largest, opened.input_pixels())
+        findings = Findings.sum(filter(None, all_findings)) if any(all_findings) else None
+        return SourceResult(samples, self.infos, findings, largest, digest)
+
+    def _samples_elsewhere(self) -> list[SamplePlan]:
+        """Returns the source's samples that other shards will have."""
+        here = set(self.indices)
+        samples = []
+        for index, sample in enumerate(self.opened.plan.samples):
+            if index not in here and not destination_of(self.opened, sample).dropped:
+                samples.append(sample)
+        return samples
+
+
 def make_samples(worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuffer) -> list[SourceResult]:
     """Makes a batch of sources' samples. A bad source gives a failure, and does not stop the others."""
-    # All are opened first: a codec between any two would push this code out of the processor's cache.
-    all_opened: deque[OpenSource | InputError] = deque()
+    # The batch goes through each phase together. A codec between any two sources would push this code out of
+    # the processor's cache, which makes it several times as slow.
+    all_opened: list[OpenSource | InputError] = []
     for part in ranges:
         try:
             all_opened.append(open_for_samples(worker, part.source, part.total))
         except InputError as error:
             all_opened.append(error)
+
+    all_made = []
     if worker.job.batch_size > 1 and len(ranges) > 1:
-        try:
-            return _make_together(worker, all_opened, ranges, spill)
-        except InputError:
-            pass  # one of them is bad, and made one by one, it fails alone
+        with suppress(InputError):  # one of them is bad, and made one by one, it fails alone
+            all_made = _make_together(worker, all_opened, ranges, spill)
+    if not all_made:
+        for opened, part in zip(all_opened, ranges, strict=True):
+            all_made.append(_make(worker, opened, part.indices, spill))
+
     results = []
-    for part in ranges:
-        results.append(_make(worker, all_opened.popleft(), part.indices, spill))
+    for made in all_made:
+        try:
+            results.append(
+                SourceResult(failure=made) if isinstance(made, str) else made.result(worker.digests)
+            )
+        except InputError as error:
+            results.append(SourceResult(failure=str(error)))
     return results
 
 
@@ -96,16 +149,17 @@ def open_for_samples(worker: Worker, source: Source, total: int) -> OpenSource:
 
 def _make(
     worker: Worker, opened: OpenSource | InputError, indices: Sequence[int], spill: SpillBuffer
-) -> SourceResult:
+) -> MadeSource | str:
+    """Returns a source's samples, or why it has failed. The error itself would keep its pixels in memory."""
     if isinstance(opened, InputError):
-        return SourceResult(failure=str(opened))
+        return str(opened)
     loader = Loader(opened.plan)
     claimed = worker.budget.acquire(bytes_needed(opened, loader), worker.pool.check)
     try:
         maker = SampleMaker(worker, opened, loader, spill)
-        return maker.result(indices, maker.samples(indices))
+        return MadeSource(opened, maker.infos, indices, list(maker.samples(indices)))
     except InputError as error:
-        return SourceResult(failure=str(error))
+        return str(error)
     finally:
         loader.close()
         worker.budget.release(claimed)
@@ -116,7 +170,7 @@ def _make_together(
     all_opened: Sequence[OpenSource | InputError],
     ranges: Sequence[SampleRange],
     spill: SpillBuffer,
-) -> list[SourceResult]:
+) -> list[MadeSource | str]:
     """Makes sources that have few samples each, so that those share the calls of a user's function."""
     sound = {number: opened for number, opened in enumerate(all_opened) if isinstance(opened, OpenSource)}
     needed = sum(bytes_needed(opened, Loader(opened.plan)) for opened in sound.values())
@@ -126,14 +180,15 @@ def _make_together(
         for number, opened in sound.items():
             makers[number] = SampleMaker(worker, opened, loaders.enter_context(Loader(opened.plan)), spill)
             wanted += makers[number].images_to_call(ranges[number].indices)
-        results = []
+        all_made: list[MadeSource | str] = []
         with called_together(wanted):
             for number, part in enumerate(ranges):
                 if maker := makers.get(number):
-                    results.append(maker.result(part.indices, maker.samples(part.indices)))
+                    made = list(maker.samples(part.indices))
+                    all_made.append(MadeSource(sound[number], maker.infos, part.indices, made))
                 else:
-                    results.append(SourceResult(failure=str(all_opened[number])))
-        return results
+                    all_made.append(str(all_opened[number]))
+        return all_made
 
 
 def bytes_needed(opened: OpenSource, loader: Loader) -> int:
@@ -167,15 +222,15 @@ class SampleMaker:
             self._class_id = self._class_in_tar()
         self._shared_fields = opened.shared_fields()
 
-        self._infos: dict[Role, PictureInfo] = {}
+        self.infos: dict[Role, PictureInfo] = {}  # of the samples' pictures, after the steps
         self._validity: dict[Role, ValidityMask] = {}
         typical = opened.plan.typical
         for layer in typical.layers:
             role = layer.info.role
-            self._infos[role] = _info_after_steps(opened.infos[role], layer, typical.magnification)
-            if stack := self._infos[role].stack:
-                self._infos[role] = self._infos[role]._replace(stack=self._stack_after_steps(stack, layer))
-            if self._infos[role].has_validity:
+            self.infos[role] = _info_after_steps(opened.infos[role], layer, typical.magnification)
+            if stack := self.infos[role].stack:
+                self.infos[role] = self.infos[role]._replace(stack=self._stack_after_steps(stack, layer))
+            if self.infos[role].has_validity:
                 self._plan_validity(layer, loader)
 
     def _stack_after_steps(self, stack: Stack, layer: Layer) -> Stack:
@@ -209,7 +264,7 @@ class SampleMaker:
         if not typical.dropped and codecs_for(self._opened, typical)[roles.index(role)] in ("tiff", None):
             self._validity[role] = plan_validity(self._opened, role, loader, padding=0)
             return
-        self._infos[role] = self._infos[role]._replace(has_validity=False)
+        self.infos[role] = self.infos[role]._replace(has_validity=False)
         if not (typical.dropped or layer.changes.is_predicted):
             self._validity[role] = plan_validity(self._opened, role, loader, padding=255)  # it keeps its fill
 
@@ -294,7 +349,7 @@ class SampleMaker:
         for layer, codec in zip(draft.sample.layers, draft.codecs, strict=True):
             role = layer.info.role
             picture = PictureToEncode(
-                layer, self._infos[role], draft.rendered.get(role), draft.watchers.get(role)
+                layer, self.infos[role], draft.rendered.get(role), draft.watchers.get(role)
             )
             if mask := self._validity.get(role):
                 picture = picture._replace(validity=(mask.renderer, mask.recipes[draft.index]))
@@ -317,7 +372,7 @@ class SampleMaker:
 
     def _with_place(self, picture: PictureToEncode, provenance: Provenance) -> PictureToEncode:
         """Adds where the picture lies and how large its pixels are, for a TIFF to record."""
-        pixel_size = self._infos["image"].pixel_size
+        pixel_size = self.infos["image"].pixel_size
         if pixel_size:
             scale = picture.layer.info.scale
             pixel_size = provenance.placement.pixel_size((pixel_size[0] / scale, pixel_size[1] / scale))
@@ -338,45 +393,11 @@ class SampleMaker:
 
     def _geo(self, layer: Layer, provenance: Provenance) -> Geo | None:
         scale = layer.info.scale
-        geo = self._infos[layer.info.role].geo
-        image_geo = self._infos["image"].geo
+        geo = self.infos[layer.info.role].geo
+        image_geo = self.infos["image"].geo
         if image_geo and not geo:  # a mask or a pair lies on its image's ground
             geo = image_geo.magnified(scale)
         return geo.placed(provenance.placement.magnified(scale)) if geo else None
-
-    def result(self, indices: Sequence[int], made: Iterable[MadeSample]) -> SourceResult:
-        """Sums up what `samples` gave for these indices."""
-        opened = self._opened
-        samples = []
-        all_findings = []
-        objects_shown: set[int] = set()
-        for sample, findings, shown in made:
-            if sample:
-                samples.append(sample)
-            all_findings.append(findings)
-            objects_shown.update(shown)
-        for feature in opened.features:
-            feature.after_samples()
-        opened.check_unchanged(in_several_shards=len(indices) < len(opened.plan.samples))
-
-        digest = None
-        if indices[0] == 0:  # what is of the whole source counts once, however many shards that is in
-            if opened.objects:
-                all_findings.append(opened.objects.counts(objects_shown, self._samples_elsewhere(indices)))
-            all_findings.append(opened.findings())
-            digest = self._worker.digests.of(opened.source, opened.bytes_in_memory())
-        largest = max(opened.plan.largest, opened.input_pixels())
-        findings = Findings.sum(filter(None, all_findings)) if any(all_findings) else None
-        return SourceResult(samples, self._infos, findings, largest, digest)
-
-    def _samples_elsewhere(self, indices: Sequence[int]) -> list[SamplePlan]:
-        """Returns the source's samples that other shards will have."""
-        here = set(indices)
-        samples = []
-        for index, sample in enumerate(self._opened.plan.samples):
-            if index not in here and not destination_of(self._opened, sample).dropped:
-                samples.append(sample)
-        return samples
 
 
 def _info_after_steps(info: PictureInfo, layer: Layer, magnification: int) -> PictureInfo:

@@ -19,7 +19,14 @@ from cropctl.dataset.formats.writer import EncodedSample
 from cropctl.errors import InputError
 from cropctl.job.worker.encoding import SpillBuffer
 from cropctl.job.worker.pictures import Loader
-from cropctl.job.worker.samples import SampleMaker, SourceResult, bytes_needed, open_for_samples
+from cropctl.job.worker.samples import (
+    MadeSample,
+    MadeSource,
+    SampleMaker,
+    SourceResult,
+    bytes_needed,
+    open_for_samples,
+)
 from cropctl.job.worker.worker import Worker
 from cropctl.sources.source import Source
 
@@ -101,14 +108,22 @@ def spool_source(worker: Worker, task: SpoolTask) -> None:
             worker.budget.claim(bytes_needed(opened, loader), worker.pool.check),
         ):
             maker = SampleMaker(worker, opened, loader, spill)
-            _spool_parts(maker, task, [first], spill)
-            _spool_parts(maker, task, others, spill)
+            for parts in [first], others:
+                made_by_shard = _spool_parts(maker, task, parts, spill)
+                for number, indices in parts:
+                    made = MadeSource(opened, maker.infos, indices, made_by_shard[number])
+                    Spool(task.folder, number).put_result(task.source.key, made.result(worker.digests))
         with suppress(OSError):  # large pictures wait in it
             folder.rmdir()
 
 
-def _spool_parts(maker: SampleMaker, task: SpoolTask, parts: Sequence[ShardPart], spill: SpillBuffer) -> None:
-    """Makes the samples in their own order, so that an image which is read by window is gone through once."""
+def _spool_parts(
+    maker: SampleMaker, task: SpoolTask, parts: Sequence[ShardPart], spill: SpillBuffer
+) -> dict[int, list[MadeSample]]:
+    """Makes the samples in their own order, so that an image which is read by window is gone through once.
+
+    Returns their stand-ins, by shard.
+    """
     spools = {number: Spool(task.folder, number) for number, _ in parts}
     shard_by_index = dict(sorted((index, number) for number, indices in parts for index in indices))
     made_by_shard = defaultdict(list)
@@ -118,5 +133,4 @@ def _spool_parts(maker: SampleMaker, task: SpoolTask, parts: Sequence[ShardPart]
             spill.release(made.sample)
             made = made._replace(sample=cast(EncodedSample, stand_in))
         made_by_shard[number].append(made)
-    for number, indices in parts:
-        spools[number].put_result(task.source.key, maker.result(indices, made_by_shard[number]))
+    return made_by_shard

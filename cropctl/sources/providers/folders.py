@@ -5,7 +5,7 @@ from itertools import accumulate, groupby
 from operator import itemgetter
 
 from cropctl.core.names import extension_of, stem_of
-from cropctl.core.table import Table
+from cropctl.core.table import Sorter
 from cropctl.images.names import EXTENSIONS, TWIN_EXTENSIONS
 from cropctl.sources.file_index import TAR_ENDINGS
 from cropctl.sources.providers.base import Provider
@@ -27,13 +27,12 @@ class FolderProvider(Provider):
         return True
 
     def sources(self) -> Iterator[Source]:
-        # Plain rows, as they come in no order and so are pickled one by one. Each has its stem first.
-        images = Table[tuple[str, EntryRow]]()
+        images = Sorter[tuple[str, EntryRow]]()  # each with its stem first
         dotted_folders = set()
         for row in self._image_files():
             name = row[0]
             stem = stem_of(name)
-            images[f"{stem}\0{name[len(stem) + 1 :]}"] = stem, row
+            images.add(f"{stem}\0{name[len(stem) + 1 :]}", (stem, row))
             if "." in stem:
                 dotted_folders.add(name.rpartition("/")[0])
         return with_distinct_keys(self._candidates(images), _stems_of_folders_named_as_images(dotted_folders))
@@ -54,7 +53,7 @@ class FolderProvider(Provider):
             return False
         return True
 
-    def _candidates(self, images: Table[tuple[str, EntryRow]]) -> Iterator[Candidate]:
+    def _candidates(self, images: Sorter[tuple[str, EntryRow]]) -> Iterator[Candidate]:
         for stem, group in groupby(images.values(), itemgetter(0)):
             rivals = list(group)
             if len(rivals) > 1:

@@ -1,4 +1,4 @@
-"""A `Table` on disk, against a dict."""
+"""A `Table` and a `Sorter` on disk, against a dict."""
 
 import gc
 
@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from cropctl.core import table
-from cropctl.core.table import Table
+from cropctl.core.table import Sorter, Table
 
 KEYS = st.text("ab\0é\udce9\U0001f600", max_size=3)
 
@@ -24,6 +24,18 @@ def test_it_holds_what_a_dict_does(first, in_order, later):
                 ours[key] = expected[key] = number
             assert list(ours.items()) == sorted(expected.items())
             assert [ours.get(key) for key in first + later] == [expected.get(key) for key in first + later]
+
+
+@given(st.lists(KEYS, max_size=60, unique=True))
+def test_a_sorter_gives_the_values_in_the_order_of_their_keys(keys):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(table, "IN_MEMORY", 7)
+        patch.setattr(table, "BLOCK", 3)
+        sorter = Sorter()
+        for key in keys:
+            sorter.add(key, {"key": key})
+        for _ in range(2):
+            assert list(sorter.values()) == [{"key": key} for key in sorted(keys)]
 
 
 @pytest.mark.parametrize("keys", ["abcdefg", "gfedcba"])

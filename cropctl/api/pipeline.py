@@ -121,11 +121,15 @@ class Pipeline:
             return []
 
         samples = []
+        passed = []
         for batch in in_batches(plans, batch_size_of(plans[0].layers[0].recipe)):
             with called_together((renderer, plan.layers[0].recipe) for plan in batch):
                 for plan in batch:
                     if not judge.failed_test(plan):
-                        samples.append(_render_sample(plan, renderer, arrays, boxes))
+                        samples.append(_render_sample(plan, renderer, arrays))
+                        passed.append(plan)
+        if boxes:
+            boxes.give_to(samples, passed)
         return samples
 
     def _plan(
@@ -217,9 +221,7 @@ def _picture_of(role: Role, pixels: Array, scale: int) -> PictureInfo:
     return PictureInfo(pixels.shape, pixels.dtype, role=role, scale=scale, is_mask=is_mask, fill=fill)
 
 
-def _render_sample(
-    plan: SamplePlan, renderer: Renderer, arrays: Mapping[Role, Array], boxes: "_PipelineBoxes | None"
-) -> Sample:
+def _render_sample(plan: SamplePlan, renderer: Renderer, arrays: Mapping[Role, Array]) -> Sample:
     """Renders a sample. Each picture gets the byte order and the number of axes that it has in `arrays`."""
     rendered = {}
     for picture, recipe, _ in plan.layers:
@@ -231,16 +233,13 @@ def _render_sample(
             pixels = pixels[..., 0]
         rendered[picture.role] = pixels
 
-    sample = Sample(
+    return Sample(
         key=renderer.key_prefix + plan.key,
         image=rendered["image"],
         mask=rendered.get("mask"),
         pair=rendered.get("pair"),
         meta=meta_of({"source": renderer.key_prefix, **plan.provenance.to_record()}),
     )
-    if boxes:
-        sample.boxes, sample.box_ids = boxes.placed_in(plan)
-    return sample
 
 
 class _PipelineBoxes:
@@ -263,11 +262,12 @@ class _PipelineBoxes:
 
         self._sample_windows = SampleWindows(plans)
 
-    def placed_in(self, plan: SamplePlan) -> tuple[Array, Array]:
-        """Returns the boxes that a sample shows enough of, in its pixels, and their rows in the input."""
-        placed = self._placer.place(plan.provenance.placement, plan.shape[:2], self._sample_windows)
-        boxes = np.array([obj.box for obj in placed.annotation.objects], np.float32).reshape(-1, 4)
-        return boxes, np.array(placed.kept, np.int64)
+    def give_to(self, samples: Sequence[Sample], plans: Sequence[SamplePlan]) -> None:
+        """Gives each sample the boxes that it shows enough of, in its pixels, and their rows in the input."""
+        places = [(plan.provenance.placement, plan.shape[:2]) for plan in plans]
+        for sample, placed in zip(samples, self._placer.place_all(places, self._sample_windows), strict=True):
+            sample.boxes = np.array([obj.box for obj in placed.annotation.objects], np.float32).reshape(-1, 4)
+            sample.box_ids = np.array(placed.kept, np.int64)
 
     def crop_boxes(self, plan: SamplePlan) -> Sequence[CropBox]:
         """Returns the boxes that `box_crop` cuts from a sample under `boxes: labels`."""

@@ -6,7 +6,7 @@ What cannot follow the pixels is left out, so that it does not end up in the wro
 import re
 from collections import Counter
 from collections.abc import Sequence
-from itertools import islice
+from itertools import chain, islice
 from math import isclose
 from typing import NamedTuple
 
@@ -101,8 +101,11 @@ class Placer:
     ) -> list[Placed]:
         """As `place`, for several samples. They share the calls of NumPy and shapely, which is quicker."""
         targets = [_Target(placement, size, not self._always_rounds) for placement, size in samples]
-        if self._objects and targets:
-            self._deal_out(self._pieces(targets, windows), targets)
+        meeting = [
+            self._index.meeting(target.window) if not target.window.empty else [] for target in targets
+        ]
+        if any(meeting):
+            self._deal_out(self._pieces(targets, meeting, windows), targets)
         all_placed = []
         for target in targets:
             annotation = self._annotation._replace(
@@ -115,15 +118,12 @@ class Placer:
             )
         return all_placed
 
-    def _pieces(self, targets: Sequence[_Target], windows: SampleWindows | None) -> _Pieces:
-        """Finds the objects in each sample, and cuts them to it. Pieces that are too small are left out."""
-        indices: list[int] = []
-        counts = []
-        for target in targets:
-            meeting = [] if target.window.empty else self._index.meeting(target.window)
-            indices += meeting
-            counts.append(len(meeting))
-        numbers = np.arange(len(targets)).repeat(counts)
+    def _pieces(
+        self, targets: Sequence[_Target], meeting: Sequence[list[int]], windows: SampleWindows | None
+    ) -> _Pieces:
+        """Cuts to each sample the objects that meet it. Pieces that are too small are left out."""
+        indices = list(chain.from_iterable(meeting))
+        numbers = np.arange(len(targets)).repeat(list(map(len, meeting)))
         window_of_each = as_array(target.window for target in targets)[numbers]
         is_cut = ~lie_within(self._extents[indices], window_of_each)
         objects = [self._objects[index] for index in indices]

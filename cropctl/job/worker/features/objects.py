@@ -23,6 +23,7 @@ from cropctl.labels.mask_conversion import MASK_VALUE, PaintedMask, with_instanc
 from cropctl.labels.model import EVERYTHING
 from cropctl.labels.placer import without_unmovable
 from cropctl.labels.repair import repair
+from cropctl.plan.calls import in_batches
 from cropctl.plan.nodata import ValidPixels, pixels_with_data
 from cropctl.plan.render import KEPT_BYTES, Renderer
 from cropctl.plan.samples import SamplePlan
@@ -55,7 +56,7 @@ class Objects(Feature):
         self._recent = recent
         self._lock = threading.Lock()
         # By the index of each sample that is still to be made:
-        self._groups: dict[int, list[int]] = {}
+        self._groups: dict[int, Sequence[int]] = {}
         self._placed: dict[int, Placed] = {}
 
     def before_planning(self) -> None:
@@ -146,8 +147,7 @@ class Objects(Feature):
     def before_samples(self, indices: Sequence[int]) -> None:
         samples = self.opened.plan.samples
         written = [index for index in indices if not samples[index].dropped]
-        for start in range(0, len(written), _PLACED_TOGETHER):
-            group = written[start : start + _PLACED_TOGETHER]
+        for group in in_batches(written, _PLACED_TOGETHER):
             self._groups.update(dict.fromkeys(group, group))
 
     def _placed_in(self, index: int, objects: "SourceObjects") -> Placed:
@@ -334,9 +334,12 @@ class SourceObjects:
             in_any_sample = set(range(len(self._written)))
         else:
             in_any_sample = self._on_nodata.union(shown)  # those on NoData have a count of their own
-            for sample in other_samples:
-                if len(in_any_sample) < len(self._written):
-                    in_any_sample.update(self.placed_in(sample).kept)
+            for samples in in_batches(other_samples, _PLACED_TOGETHER):
+                if len(in_any_sample) == len(self._written):
+                    break
+                for placed in self.placed_in_each(samples):
+                    in_any_sample.update(placed.kept)
+                    self._too_little.update(placed.too_little)
         findings = Findings()
         findings.count("objects", "in no sample", len(self._written) - len(in_any_sample))
         findings.count_all("objects", self._counts)

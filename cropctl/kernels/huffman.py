@@ -25,7 +25,9 @@ _LENGTH_ORDER = (16, 17, 18, 0, 8, 7, 9, 6, 10, 5, 11, 4, 12, 3, 13, 2, 14, 1, 1
 def deflate_block(data: Array, is_last: bool) -> memoryview:
     """Compresses contiguous bytes into one block. It ends on a whole byte, so that blocks can be joined."""
     out = np.empty(_HEADER_BYTES + data.size * _LONGEST_CODE // 8 + 32, np.uint8)
-    size = _deflate("bytes", data.reshape(-1), is_last, np.zeros(1, np.uint64), out)
+    source = data.reshape(-1).view()
+    source.flags.writeable = False  # some arrays are so already, and a kernel has only one signature
+    size = _deflate("bytes", source, is_last, np.zeros(1, np.uint64), out)
     return out.data[:size]
 
 

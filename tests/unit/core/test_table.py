@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from cropctl.core import table
 from cropctl.core.table import Sorter, Table
+from cropctl.sources.source import NO_ROW, Row, file_source
 
 KEYS = st.text("ab\0é\udce9\U0001f600", max_size=3)
 
@@ -48,3 +49,13 @@ def test_it_stays_open_while_it_is_gone_through(monkeypatch, keys):
     del ours
     gc.collect()
     assert "".join(values) == "abcdefg"
+
+
+def test_a_source_without_a_row_still_has_none_after_it_has_been_on_disk(monkeypatch):
+    monkeypatch.setattr(table, "IN_MEMORY", 1)
+    sources = Table()
+    sources["a"] = file_source("a", ("a.jpg", 1, 1, 1))
+    sources["b"] = sources["a"]._replace(row=Row("cat", columns={"age": 3}))
+    without, with_row = sources.values()
+    assert without.row is NO_ROW
+    assert with_row.row == Row("cat", columns={"age": 3})

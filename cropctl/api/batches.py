@@ -39,7 +39,8 @@ def _batch_of(samples: Sequence[Sample], *, collate_fn_map: Any = None) -> Batch
             _check_alike(samples, role)
             batch[role] = stacked([getattr(sample, role) for sample in samples])
     if any(sample.class_id is not None for sample in samples):
-        batch["class_id"] = stacked([_NO_CLASS if s.class_id is None else s.class_id for s in samples])
+        class_ids = [_NO_CLASS if sample.class_id is None else sample.class_id for sample in samples]
+        batch["class_id"] = stacked(class_ids)
     if first.boxes is not None:  # each sample has its own number of them
         batch["boxes"] = [stacked([sample.boxes])[0] for sample in samples]
         batch["box_ids"] = [stacked([sample.box_ids])[0] for sample in samples]

@@ -169,6 +169,8 @@ def _check_steps_suit_arrays(steps: Sequence[Step]) -> None:
     joins = [step.join for step in steps if step.join]
     if any(join.predictions for join in joins):
         raise ParameterError("`predictions` are files, so they need `run`", "for arrays, call `untile`")
+    if any(join.split for join in joins):
+        raise ParameterError("`split` chooses among stored tiles, so it needs `run`", "leave it out")
     if any(join.detections for join in joins):
         raise ParameterError(
             "`detections` are files, so they need `run`", "for arrays, call `merge_detections`"

@@ -29,7 +29,7 @@ class Sample:
     caption: str | None = None
     """Its text, or the first of its `captions`."""
     meta: dict[str, Any] = field(default_factory=dict)
-    """[Its record](../output.md#receipts), with `source`, `placement` and `objects`. `source_box` is the
+    """[Its record](output.md#receipts), with `source`, `placement` and `objects`. `source_box` is the
     `x0, y0, x1, y1` of what it shows of its source, and of a volume `x0, y0, z0, x1, y1, z1`. A table's
     `columns` are also there by their own names."""
 

@@ -153,7 +153,9 @@ class VrtReader(GdalReader):
         self._places: Array | None = None  # of its sources, if only they show where it has data
         if dataset.count == 1 and dataset.nodata is None and not header.info.has_validity:
             self._places = _places_with_gaps(self._file, dataset.shape)
-        return header if self._places is None else header.with_info(has_validity=True)
+        if self._places is None:
+            return header
+        return header.with_info(has_validity=True)
 
     def read_window(self, handle: Any, top: int, left: int, height: int, width: int) -> Array:
         if not self._reads_validity or self._places is None:

@@ -12,9 +12,10 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.colors import coded_profile, stretched
+from cropctl.images.exif import exif_orientation
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.reading import ByteSource, Reader, exif_orientation
+from cropctl.images.reading import ByteSource, Reader
 
 # The boxes of the ISO base media format
 

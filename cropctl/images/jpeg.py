@@ -9,17 +9,10 @@ import simplejpeg
 from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.colors import COLOR_SPACE
+from cropctl.images.exif import EXIF_PREFIX, exif_orientation, xmp_orientation
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.reading import (
-    EXIF_PREFIX,
-    READ_AHEAD,
-    ByteSource,
-    Reader,
-    exif_orientation,
-    is_machine_fault,
-    xmp_orientation,
-)
+from cropctl.images.reading import READ_AHEAD, ByteSource, Reader, is_machine_fault
 
 # Markers. The marker of a frame header names the coding process.
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}

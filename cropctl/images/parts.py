@@ -17,7 +17,7 @@ _AFTER_STEM = (".hdr", ".HDR", ".ige", ".rrd", ".rde", ".aux", ".prj", ".PRJ", "
 _MOST_INDEX_BYTES = 1 << 20
 
 
-def parts_of(path: str) -> list[str]:
+def list_parts(path: str) -> list[str]:
     """Returns the absolute paths of the files that belong to an image. Not all of them need exist.
 
     A file that is damaged or refused has none. Reading it will say why.

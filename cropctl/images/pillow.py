@@ -13,17 +13,10 @@ from cropctl.core.types import Array
 from cropctl.errors import InputError
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.colors import color_table
+from cropctl.images.exif import ORIENTATION_TAG, valid_orientation
 from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.reading import (
-    ORIENTATION_TAG,
-    ByteSource,
-    DecodingErrors,
-    Reader,
-    format_of,
-    reader_class,
-    valid_orientation,
-)
+from cropctl.images.reading import ByteSource, DecodingErrors, Reader, format_of, reader_class
 
 
 class PillowReader(Reader):

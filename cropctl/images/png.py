@@ -10,9 +10,10 @@ from cropctl.core.types import Array
 from cropctl.errors import MachineError, machine_fault
 from cropctl.images.bands import ChannelMeta
 from cropctl.images.colors import coded_profile
+from cropctl.images.exif import exif_orientation, xmp_orientation
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.reading import ByteSource, Reader, exif_orientation, xmp_orientation
+from cropctl.images.reading import ByteSource, Reader
 
 # Colour types
 GRAY = 0

@@ -9,7 +9,6 @@ import io
 import logging
 import pkgutil
 import re
-import struct
 import weakref
 from collections.abc import Callable
 from contextlib import closing
@@ -17,7 +16,7 @@ from contextvars import ContextVar
 from functools import cache
 from math import prod
 from types import TracebackType
-from typing import IO, TYPE_CHECKING, Any, BinaryIO, NamedTuple, cast
+from typing import IO, Any, BinaryIO, NamedTuple, cast
 
 from cropctl.core.extras import require_to_read
 from cropctl.core.types import Array, Size, shown_size
@@ -25,9 +24,6 @@ from cropctl.errors import CropctlError, InputError, machine_fault
 from cropctl.images import colors, names
 from cropctl.images.blocks import BlockRaster, Handle
 from cropctl.images.header import UINT8, UINT16, Header, ReadOptions
-
-if TYPE_CHECKING:
-    from cropctl.images.raw_volumes import RawVolumeReader
 
 READ_AHEAD = 4096  # most headers fit, so most files are read once
 
@@ -181,13 +177,13 @@ class ImageFile:
         """Reads whole rows of a NIfTI or .npy volume from its newly opened file. It must have blocks."""
         source = ByteSource(file)
         with DecodingErrors(self._format.name, source):
-            return cast("RawVolumeReader", self._reader).read_slices(source, slices, rows)
+            return self._reader.read_slices(source, slices, rows)
 
     def unpacked(self) -> bytes:
         """Returns all of a NIfTI or .npy volume's file, in a form from which each slice is quick to read."""
         self._check_length()
         with self._errors:
-            return cast("RawVolumeReader", self._reader).unpacked()
+            return self._reader.unpacked()
 
     def whole(self) -> bytes:
         return self._source.whole()
@@ -270,6 +266,14 @@ class Reader:
 
         Needed if the header says `has_blocks`.
         """
+        raise NotImplementedError
+
+    def read_slices(self, source: "ByteSource", slices: slice, rows: slice) -> Array:
+        """Reads some whole rows of some slices. Needed for a volume that is not a TIFF."""
+        raise NotImplementedError
+
+    def unpacked(self) -> bytes:
+        """Returns the file in a form from which any slice is quick to read. Needed as `read_slices` is."""
         raise NotImplementedError
 
     def is_surely_whole(self) -> bool:
@@ -499,44 +503,3 @@ class DecodingErrors:
 def is_machine_fault(error: Exception) -> bool:
     """True if a reader failed for want of memory, threads or a library, and not because of its file."""
     return bool(isinstance(error, ImportError) or machine_fault(error) or _OUT_OF_MEMORY.search(str(error)))
-
-
-# The orientation, which most formats keep in EXIF or XMP
-
-EXIF_PREFIX = b"Exif\0\0"
-ORIENTATION_TAG = 274
-_EXIF_INTEGER_CODES = {1: "B", 3: "H", 4: "I", 8: "h", 9: "i"}  # struct's code for each type of a tag
-_XMP_ORIENTATION = re.compile(rb"tiff:Orientation(?:=[\"']|>)([1-8])")
-
-
-def exif_orientation(block: bytes, default: int = 1) -> int:
-    """Finds the orientation, 1 to 8, in an EXIF block. A missing or damaged tag gives the `default`.
-
-    Pillow's parser is not used, because it is slow and warns of damage to other tags.
-    """
-    block = block.removeprefix(EXIF_PREFIX)
-    order = "<" if block.startswith(b"II") else ">"
-    try:
-        (directory,) = struct.unpack_from(order + "I", block, 4)
-        (count,) = struct.unpack_from(order + "H", block, directory)
-        for entry in range(directory + 2, directory + 2 + 12 * count, 12):
-            tag, kind = struct.unpack_from(order + "HH", block, entry)
-            if tag == ORIENTATION_TAG and kind in _EXIF_INTEGER_CODES:
-                (value,) = struct.unpack_from(order + _EXIF_INTEGER_CODES[kind], block, entry + 8)
-                return valid_orientation(value)
-    except struct.error:
-        pass
-    return default
-
-
-def xmp_orientation(packet: bytes) -> int:
-    """Finds the orientation in an XMP packet. As in Pillow, it counts only where EXIF gives none."""
-    match = _XMP_ORIENTATION.search(packet)
-    return int(match[1]) if match else 1
-
-
-def valid_orientation(value: object) -> int:
-    """Returns a tag's value if it is an orientation, and otherwise 1."""
-    if isinstance(value, int) and 1 <= value <= 8:
-        return int(value)
-    return 1

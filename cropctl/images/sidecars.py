@@ -30,8 +30,8 @@ _NAMES = {  # under which GDAL looks for each kind
 
 def with_sidecar(info: PictureInfo, ending: str, content: bytes) -> PictureInfo:
     """Applies one file, whose name has this ending. The messages of errors follow that name."""
-    text = _decoded(content)
     try:
+        text = content.decode("utf-8-sig").lstrip()  # GDAL would misread a byte order mark
         if ending == ".prj":
             return _with_crs(info, text)
         if ending == ".aux.xml":
@@ -39,6 +39,8 @@ def with_sidecar(info: PictureInfo, ending: str, content: bytes) -> PictureInfo:
         described = _as_gdal_describes(info, _NAMES[ending], text)
     except InputError:
         raise
+    except UnicodeDecodeError:
+        raise InputError("is not UTF-8 text", "save it as UTF-8") from None
     except (ValueError, KeyError, ElementTree.ParseError) as error:
         raise InputError(f"is damaged, or of a kind that GDAL does not read ({error})", "fix it") from None
     geo = described.geo or Geo()
@@ -46,16 +48,6 @@ def with_sidecar(info: PictureInfo, ending: str, content: bytes) -> PictureInfo:
     if ending != ".aux.xml" and not has_what_it_is_for:
         raise InputError("holds no georeference that GDAL reads", "fix it")
     return described
-
-
-def _decoded(content: bytes) -> str:
-    """GDAL reads bytes, so it would misread what an editor has saved as UTF-16, or with a byte order mark."""
-    if content.startswith((b"\xff\xfe", b"\xfe\xff")):
-        return content.decode("utf-16", errors="replace").lstrip()
-    try:
-        return content.decode("utf-8-sig").lstrip()
-    except UnicodeDecodeError:
-        return content.decode("latin-1").lstrip()
 
 
 def _with_crs(info: PictureInfo, wkt: str) -> PictureInfo:

@@ -132,9 +132,14 @@ class Stack(NamedTuple):
         return "nifti" if self.nifti else "tiff"
 
     @property
+    def is_raw_volume(self) -> bool:
+        """True for a NIfTI or .npy file, whose voxels lie one after another and not in a TIFF's pages."""
+        return self.codec != "tiff"
+
+    @property
     def is_one_slice(self) -> bool:
         """True if the picture is one slice of a NIfTI or .npy volume."""
-        return self.is_one_page and self.codec != "tiff"
+        return self.is_one_page and self.is_raw_volume
 
     @property
     def depth_axis(self) -> int | None:

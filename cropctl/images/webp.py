@@ -8,9 +8,10 @@ from typing import Any
 
 from cropctl.core.types import Array
 from cropctl.images.bands import ChannelMeta
+from cropctl.images.exif import exif_orientation
 from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.reading import ByteSource, Reader, exif_orientation
+from cropctl.images.reading import ByteSource, Reader
 
 _CHUNK_START = struct.Struct("<4sI")  # name, length
 _FIRST_CHUNK = 12  # its offset in the file

@@ -17,7 +17,7 @@
     assignment        gives each source its split and its class
     stamps            hashes what each depends on, for reruns
     pages             makes a source of each page of a stack
-    sample_details, masks and georeferences settle what holds for the whole job
+    sample_details, masks/ and georeferences settle what holds for the whole job
 
 They share `source` and `job` (the results), `search` (what is at hand meanwhile), `file_index` (which files
 are claimed), `name_patterns` and `band_names` (what a file's name shares with others), `picture_files` (which

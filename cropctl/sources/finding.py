@@ -24,7 +24,7 @@ from cropctl.sources.georeferences import with_pixel_size_rule
 from cropctl.sources.inputs import Inputs, list_inputs
 from cropctl.sources.job import Job, PredictionShape
 from cropctl.sources.leftovers import check_all_can_follow, check_leftovers, refuse_unread_formats
-from cropctl.sources.masks import check_masks, with_mask_rules, without_masks
+from cropctl.sources.masks.rules import check_masks, with_mask_rules, without_masks
 from cropctl.sources.object_labels import ObjectLabels, labels_in_rows, read_labels
 from cropctl.sources.pages import TIFF_EXTENSIONS, PageFinder
 from cropctl.sources.providers import PROVIDERS

@@ -8,12 +8,13 @@ import os
 import re
 import shlex
 from collections.abc import Iterator, Mapping
+from posixpath import basename
 
 from cropctl.config.keys import InputConfig
 from cropctl.core.names import extension_of, stem_of
 from cropctl.errors import PipelineError
 from cropctl.images.names import EXTENSIONS
-from cropctl.images.parts import EXTENSIONS_WITH_PARTS, parts_of
+from cropctl.images.parts import EXTENSIONS_WITH_PARTS, list_parts
 from cropctl.sources.band_names import pattern_of_companions, pattern_of_images
 from cropctl.sources.sidecars import SIDECAR_ENDINGS
 from cropctl.sources.source import FileRef
@@ -42,7 +43,7 @@ def find_parts(listings: Mapping[str, Listing], config: InputConfig) -> dict[str
         if mosaics and companions:
             stems = _image_stems(images, config)
             pattern = pattern_of_companions(companions.name, config)
-            mosaics = [name for name in mosaics if _base(pattern.stem_in(name) or "") not in stems]
+            mosaics = [name for name in mosaics if basename(pattern.stem_in(name) or "") not in stems]
         listing.set_aside = dict.fromkeys(mosaics, "VRT files that belong to no image")
         parts[root] = _set_aside_parts(listing, root, [name for name in names if name not in mosaics])
     return parts
@@ -61,7 +62,7 @@ def check_no_part_is_annotated(images: Listing, parts: PartsByPicture) -> None:
     vrts_by_part_stem = {}
     for name in filter(_is_vrt, parts):
         for part in parts[name]:
-            vrts_by_part_stem[_base(stem_of(part.name))] = name
+            vrts_by_part_stem[basename(stem_of(part.name))] = name
     if not vrts_by_part_stem:
         return
     stems_named = set()
@@ -70,13 +71,13 @@ def check_no_part_is_annotated(images: Listing, parts: PartsByPicture) -> None:
         is_sidecar = name.lower().endswith(SIDECAR_ENDINGS)
         if is_sidecar or _is_vrt(name) or images.why_ignored(name, _ANNOTATION_EXTENSIONS):
             continue
-        stem = _base(stem_of(name))
+        stem = basename(stem_of(name))
         for image_stem in stem, _LAST_WORD.sub("", stem):  # as in a_mask.png
             stems_named.add(image_stem)
             if image_stem in vrts_by_part_stem:
                 annotations.append((vrts_by_part_stem[image_stem], name))
     for vrt, annotation in sorted(annotations):
-        if _base(stem_of(vrt)) not in stems_named:
+        if basename(stem_of(vrt)) not in stems_named:
             path = images.folder.describe(vrt)
             raise PipelineError(
                 f"{images.folder.describe(annotation)} is named for one of the files that {path} joins",
@@ -89,16 +90,12 @@ def _is_vrt(name: str) -> bool:
     return extension_of(name) == ".vrt"
 
 
-def _base(name: str) -> str:
-    return name.rpartition("/")[2]
-
-
 def _image_stems(images: Listing, config: InputConfig) -> set[str]:
     pattern = pattern_of_images(config)
     stems: set[str] = set()
     for name, _, _, _ in images.rows():
         if not images.why_ignored(name):
-            stems.update((_base(stem_of(name)), _base(pattern.stem_in(name) or name)))
+            stems.update((basename(stem_of(name)), basename(pattern.stem_in(name) or name)))
     return stems
 
 
@@ -136,7 +133,7 @@ def _set_aside_parts(listing: Listing, root: str, pictures: list[str]) -> PartsB
 
 
 def _existing_parts(folder: LocalFolder, root: str, picture: str) -> Iterator[FileRef]:
-    for path in parts_of(absolute_path(picture, folder.location)):
+    for path in list_parts(absolute_path(picture, folder.location)):
         if not os.path.isfile(path):
             continue
         parent, base = os.path.split(path)

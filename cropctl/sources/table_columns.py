@@ -55,9 +55,12 @@ class Columns(NamedTuple):
         """Returns the first caption, and all of them if the cell is a list."""
         cell = record.get(self.by_key.get("caption", ""))
         if isinstance(cell, list) and all(isinstance(caption, str) for caption in cell):
-            return cell[0] if cell else None, tuple(cell)
+            first = cell[0] if cell else None
+            return first, tuple(cell)
         caption = self._value_in(record, "caption")
-        return None if caption is None else str(caption), ()
+        if caption is None:
+            return None, ()
+        return str(caption), ()
 
     def _value_in(self, record: Record, key: str) -> Any:
         if key not in self.by_key:

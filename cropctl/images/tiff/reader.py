@@ -9,10 +9,11 @@ from cropctl.errors import InputError
 from cropctl.images import geo
 from cropctl.images.bands import ChannelMeta, with_band_names
 from cropctl.images.blocks import BLOCK_BYTES
+from cropctl.images.exif import ORIENTATION_TAG, valid_orientation
 from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.info import PictureInfo
 from cropctl.images.names import NeedsPath
-from cropctl.images.reading import ORIENTATION_TAG, ByteSource, Reader, valid_orientation
+from cropctl.images.reading import ByteSource, Reader
 from cropctl.images.tiff.channels import (
     NodataPixel,
     TiffColors,

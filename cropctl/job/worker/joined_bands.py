@@ -33,12 +33,12 @@ class JoinedBands(Picture):
             pictures.append(UserPicture(opened, "image", band.as_source(opened.source), None, volume))
             if is_volume(pictures[0].info.shape):
                 volume = pictures[0].info
-        has_volume = any(is_volume(picture.info.shape) for picture in pictures)
-        finest = pictures[0 if has_volume else finest_grid([picture.info for picture in pictures])]
+        finest = pictures[0]
+        if not any(is_volume(picture.info.shape) for picture in pictures):
+            finest = pictures[finest_grid([picture.info for picture in pictures])]
         self._bands = [_on_grid_of(finest, picture, opened) for picture in pictures]
-        self.info = _joined_info(finest.info, [band.info for band in self._bands], files, opened)._replace(
-            role=role
-        )
+        joined = _joined_info(finest.info, [band.info for band in self._bands], files, opened)
+        self.info = joined._replace(role=role)
         if self.info.nbytes > WHOLE_BYTES or any(picture.info.windowed for picture in pictures):
             self.info = self.info._replace(windowed=True)
             for picture in pictures:

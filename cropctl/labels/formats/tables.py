@@ -317,8 +317,8 @@ def _class_table(
 ) -> tuple[tuple[Category, ...], dict[str, int]]:
     """Returns the classes, and the index among them of each name that the table uses."""
     are_ids = bool(used) and all(is_digits(name) and int(name) < MOST_CLASSES for name in used)
-    lists_names = source.classes and (used.keys() <= set(source.classes) or not are_ids)
-    if lists_names or not are_ids:
+    are_listed_names = source.classes and used.keys() <= set(source.classes)
+    if are_listed_names or not are_ids:
         if source.classes and len(source.classes) == 1 and used.keys() == {_ONLY_CLASS}:
             return (Category(source.classes[0], 1),), {_ONLY_CLASS: 0}
         names = source.class_names(sorted(used) or [_ONLY_CLASS], used)

@@ -4,10 +4,13 @@ A recogniser takes the `Download`, and returns a `Reading` for each way in which
 `recognition.py` lists them, and decides among the readings. Nothing after it knows of layouts.
 
     download      the files by folder and kind, and the keys that are settled so far
+    file_groups   how it keeps their names
+    appearance    what a picture's pixels say: a photo, or a mask
     words         what the names of folders and files say
     band_marks    the stop for names such as `a_B04`
     companions    masks and pairs
     dates         two dates of the same places, as an image and its pair
+    by_appearance masks and pairs whose names do not say so
     labels        objects, in any format
     table_survey  whether a file is a table of the images, for `labels` and `tables`
     tables        tables, with their columns, and sidecars

@@ -8,6 +8,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
+from posixpath import basename
 from typing import NamedTuple
 
 from cropctl.core.names import extension_of, stem_of
@@ -135,7 +136,7 @@ def _pattern_before_band(file: _MarkedFile) -> str:
     if not file.before:  # as in `a/B04.tif`, where the folder names the image
         return f"{STEM}/"
     separator = file.before[-1]
-    lies_in_shared_folder = file.path == joined(file.folder, file.path.rpartition("/")[2])
+    lies_in_shared_folder = file.path == joined(file.folder, basename(file.path))
     if lies_in_shared_folder:
         return STEM + separator
     return f"R*/{STEM}{separator}"  # its bands are spread over R10m, R20m and R60m

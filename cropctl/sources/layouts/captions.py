@@ -26,7 +26,7 @@ def find_captions(download: Download) -> list[Reading]:
         paths = [group.path(name) for group in groups[:_FILES_SNIFFED] for name in group.sample]
         paths = [path for path in paths if download.has_image(stem_of(path))]
         if _are_captions(download, paths):
-            keys = {"captions": extension == ".txt" or extension}
+            keys = {"captions": True if extension == ".txt" else extension}
             readings.append(Reading("captions", f"captions in KEY{extension}", keys, groups))
     return readings
 

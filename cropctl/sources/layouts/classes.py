@@ -3,10 +3,12 @@
 import re
 from collections import defaultdict
 from collections.abc import Collection
+from posixpath import basename, dirname
 
 from cropctl.core.names import stem_of
 from cropctl.core.vocabulary import is_split_word, split_in
-from cropctl.sources.layouts.download import Download, FileGroup, Reading
+from cropctl.sources.layouts.download import Download, Reading
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.words import IMAGE_WORDS, is_held_out, joined, parts_of
 from cropctl.sources.split_folders import SplitFolders
 
@@ -63,10 +65,10 @@ def _are_sequences(download: Download, names: Collection[str]) -> bool:
     """True if these folders are numbered, and hold further files in folders beside that of their images."""
     if not all(re.search(r"\d", name) for name in names):
         return False
-    parents = {folder.rpartition("/")[0] for folder in download.image_folders}
-    sequences = {parent for parent in parents if parent.rpartition("/")[2] in names}
+    parents = {dirname(folder) for folder in download.image_folders}
+    sequences = {parent for parent in parents if basename(parent) in names}
     beside_images = [group.folder for group in download.others if group.folder not in download.pictures]
-    return any(folder.rpartition("/")[0] in sequences for folder in beside_images)
+    return any(dirname(folder) in sequences for folder in beside_images)
 
 
 def _are_named_for_their_folders(download: Download) -> bool:
@@ -138,4 +140,6 @@ def _without_repeated_split(parts: list[str], split: str) -> list[str]:
     """An unpacked archive may repeat its name, as in `seg_train/seg_train/CLASS`."""
     repeated = split_in(parts[0]) if parts else None
     is_class = len(parts) == 1 and parts[0] == "train"
-    return parts[1:] if repeated and split.startswith(repeated[0]) and not is_class else parts
+    if repeated and split.startswith(repeated[0]) and not is_class:
+        return parts[1:]
+    return parts

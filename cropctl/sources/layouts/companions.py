@@ -11,8 +11,9 @@ from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from cropctl.core.names import shared_start, stem_of
-from cropctl.sources.layouts.download import Download, FileGroup, Reading
-from cropctl.sources.layouts.looks import is_photo
+from cropctl.sources.layouts.appearance import is_photo
+from cropctl.sources.layouts.download import Download, Reading
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.words import (
     IMAGE_WORDS,
     MASK_WORDS,
@@ -39,6 +40,7 @@ _CITYSCAPES_CLASSES = re.compile(r"_label(Train)?Ids\Z")  # its other masks are 
 _MOST_PARTNERS_TRIED = 12
 _IMAGES_TO_GUESS_FROM = 40
 _FEWEST_DIGITS_OF_AN_ID = 4
+_PAIRS_OR_CLASSES = "pairs or classes"  # as `low` and `high` may be
 
 Patterns = tuple[str, str]  # of the images' names, and of their companions'
 
@@ -46,7 +48,7 @@ Patterns = tuple[str, str]  # of the images' names, and of their companions'
 class _Pairing(NamedTuple):
     """A folder of masks or pairs, and the folder of their images. What lies below the two is alike."""
 
-    kind: str  # masks, pairs, or `pairs?` if they may be classes
+    kind: str  # masks, pairs, or `_PAIRS_OR_CLASSES`
     parent: str  # that holds both
     images: str  # from the parent on
     companions: str  # likewise
@@ -66,10 +68,11 @@ def in_folders(download: Download) -> list[Reading]:
         variant = without_splits(pairing.images), without_splits(pairing.companions)
         variants[pairing.kind, variant, pairing.patterns].append(pairing)
     readings = [_reading_of_folders(download, pairings, finder) for pairings in variants.values()]
-    if any(kind == "pairs?" for kind, _, _ in variants):
+    may_be_classes = [pairing for pairing in finder.pairings if pairing.kind == _PAIRS_OR_CLASSES]
+    if may_be_classes:
         if download.given("classes"):
             return []
-        readings.append(_as_classes([pairing for pairing in finder.pairings if pairing.kind == "pairs?"]))
+        readings.append(_as_classes(may_be_classes))
     return readings
 
 
@@ -78,9 +81,8 @@ def _as_classes(pairings: Sequence[_Pairing]) -> Reading:
     if len({without_splits(pairing.parent) for pairing in pairings}) == 1:
         return Reading("classes", "a class for each folder", {"classes": "folders"})
     # `folders` would take the folders above them.
-    names = sorted(
-        {parts_of(path)[0] for each in pairings for path in (each.images, each.companions) if path}
-    )
+    paths = [pairing.images for pairing in pairings] + [pairing.companions for pairing in pairings]
+    names = sorted({parts_of(path)[0] for path in paths if path})
     pattern = f"(?:^|/)({'|'.join(map(re.escape, names))})/"
     return Reading("classes", f"the classes {' and '.join(names)}", {"classes": f"pattern={pattern}"})
 
@@ -181,7 +183,7 @@ def _kind_of(download: Download, images_name: str, companions_name: str, example
     words = words_in(companions_name)
     for word in sorted(words & _PAIR_WORDS.keys()):
         if image_words & _PAIR_WORDS[word]:
-            return "pairs" if word == "hr" else "pairs?"
+            return "pairs" if word == "hr" else _PAIRS_OR_CLASSES
     if not words & (MASK_WORDS | TARGET_WORDS):
         return None
     are_surely_images = image_words & IMAGE_WORDS or not words_in(without_splits(images_name))
@@ -189,14 +191,16 @@ def _kind_of(download: Download, images_name: str, companions_name: str, example
         return "masks"
     if {"gt", "fine"} <= words or not is_photo(download, example):
         return "masks"
-    return "pairs" if words & TARGET_WORDS or "input" in image_words else None
+    if words & TARGET_WORDS or "input" in image_words:
+        return "pairs"
+    return None
 
 
 def _reading_of_folders(download: Download, pairings: Sequence[_Pairing], finder: _PairingFinder) -> Reading:
     first = pairings[0]
     image_roots = [joined(pairing.parent, pairing.images) for pairing in pairings]
     roots = [joined(pairing.parent, pairing.companions) for pairing in pairings]
-    kind = first.kind.removesuffix("?")
+    kind = "pairs" if first.kind == _PAIRS_OR_CLASSES else first.kind
     return Reading(
         kind,
         f"{kind} in {glob_of(roots)}{_named(first.patterns[1])}",

@@ -9,9 +9,10 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from cropctl.sources.layouts.appearance import is_photo
 from cropctl.sources.layouts.companions import SAME_NAMES, pair_up
-from cropctl.sources.layouts.download import Download, FileGroup, Reading
-from cropctl.sources.layouts.looks import is_photo
+from cropctl.sources.layouts.download import Download, Reading
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.words import (
     CHANGE_WORDS,
     LATER_DATES,

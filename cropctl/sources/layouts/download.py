@@ -3,23 +3,21 @@
 A path here starts from that folder, whose own path is empty.
 """
 
-import heapq
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate
-from typing import Any, NamedTuple, Self
-
-import numpy as np
+from posixpath import basename
+from typing import Any, NamedTuple
 
 from cropctl.config.keys import Config
 from cropctl.core.caching import cached_attribute
 from cropctl.core.findings import Findings
-from cropctl.core.names import extension_of, normalised, spelled_extension, stem_of
-from cropctl.core.types import Array
+from cropctl.core.names import extension_of, normalised, stem_of
 from cropctl.errors import InputError, PipelineError, machine_fault
 from cropctl.images.names import EXTENSIONS
 from cropctl.sources.band_names import BandPattern
+from cropctl.sources.layouts.file_groups import FileGroup, NameSet, by_extension
 from cropctl.sources.layouts.table_survey import TableSurvey, survey_table
 from cropctl.sources.layouts.words import (
     LABEL_WORDS,
@@ -29,94 +27,18 @@ from cropctl.sources.layouts.words import (
     parts_of,
     words_in,
 )
-from cropctl.sources.name_patterns import BAND, NamePattern
+from cropctl.sources.name_patterns import BAND
 from cropctl.storage.listing import Listing
 from cropctl.storage.locations import path_within
 
 STRAY_SHARE = 0.05  # of the images: fewer files of a kind than this are notes, and say nothing of the set
 PATH_KEYS = ("images", "masks.path", "pairs.path", "labels.path", "table.path")
 
-_SAMPLE_SIZE = 40
-_LARGE_SAMPLE_SIZE = 1000
 _EXCERPTS = 128
 _EXCERPT_LETTERS = 256
 _MOST_SINGLE_FILES = 50  # of one kind in one folder. More are a collection of something, and not tables
 _HEAD_BYTES = 64 << 10
 _HIDDEN_NAMES = ("\0.", "\0Thumbs.db\0", "\0desktop.ini\0")
-
-
-class NameSet:
-    """Names, kept as their sorted hashes. That takes far less memory and time than a set."""
-
-    def __init__(self, hashes: Array) -> None:
-        self._hashes = np.sort(hashes)
-
-    @classmethod
-    def of(cls, names: Sequence[str]) -> Self:
-        return cls(np.fromiter(map(hash, names), np.int64, len(names)))
-
-    @classmethod
-    def union(cls, sets: Sequence[Self]) -> Self:
-        return cls(np.concatenate([np.zeros(0, np.int64), *(each._hashes for each in sets)]))
-
-    def __contains__(self, name: str) -> bool:
-        position = self._hashes.searchsorted(hash(name))
-        return bool(position < len(self._hashes) and self._hashes[position] == hash(name))
-
-    def __len__(self) -> int:
-        return len(np.unique(self._hashes))
-
-
-class FileGroup:
-    """The pictures of one folder, or its other files of one extension."""
-
-    def __init__(self, folder: str, extension: str) -> None:
-        self.folder = folder
-        self.extension = extension  # empty for pictures, which may have any
-        self.count = 0
-        self._texts: list[str] = []
-
-    def add(self, text: str) -> None:
-        self._texts.append(text)
-        self.count += text.count("\0")
-
-    @cached_attribute
-    def text(self) -> str:
-        """The files' names, each followed by a NUL. One text is small, and quick to search."""
-        text = "".join(self._texts)
-        self._texts = []
-        return text
-
-    @property
-    def names(self) -> list[str]:
-        return self.text.split("\0")[:-1]
-
-    @cached_attribute
-    def sample(self) -> list[str]:
-        """The first names in the order of the alphabet, so that the order of a listing decides nothing."""
-        return heapq.nsmallest(_SAMPLE_SIZE, self.names)
-
-    @cached_attribute
-    def large_sample(self) -> list[str]:
-        return heapq.nsmallest(_LARGE_SAMPLE_SIZE, self.names)
-
-    @cached_attribute
-    def stems(self) -> NameSet:
-        """The pictures' names without their extensions."""
-        text = normalised(self.text)
-        endings = _all_endings(text)
-        if len(endings) == 1:
-            return NameSet.of(text.split(f"{endings[0]}\0")[:-1])
-        return NameSet.of([stem_of(name) for name in text.split("\0")[:-1]])
-
-    def count_named(self, pattern: NamePattern) -> int:
-        """Returns about how many names fit a pattern that is not bare. It is far quicker than asking each."""
-        if pattern.before:
-            return f"\0{self.text}".count(f"\0{pattern.before}")
-        return self.text.count(f"{pattern.after}.")
-
-    def path(self, name: str) -> str:
-        return joined(self.folder, name)
 
 
 _Groups = dict[tuple[str, str], FileGroup]  # by their folder and extension
@@ -172,7 +94,7 @@ class Download:
     def _sort_files(self) -> None:
         groups: _Groups = {}
         for folder, names in self.listing.names_by_folder():
-            for extension, text in _by_extension(self._without_ignored(folder, names)):
+            for extension, text in by_extension(self._without_ignored(folder, names)):
                 kind = "" if extension in EXTENSIONS else extension or "/"
                 if (folder, kind) not in groups:
                     groups[folder, kind] = FileGroup(folder, "" if kind == "/" else kind)
@@ -200,7 +122,7 @@ class Download:
                 other = any_band.parse(path)
                 if stem and (self.config.input.bands or not is_named_as_mask(path)):
                     paths.add(f"{stem}.tif")
-                    self._band_files.append(normalised(stem_of(path.rpartition("/")[2])))
+                    self._band_files.append(normalised(stem_of(basename(path))))
                 elif other and is_named_as_mask(other.band):
                     self.masks_among_bands.add(other.band)
                 elif not other or is_named_as_mask(path):
@@ -246,10 +168,13 @@ class Download:
         return word in self.config.input.ignore
 
     @property
+    def has_given_annotations(self) -> bool:
+        """True if the user has named the masks, pairs or labels to read."""
+        return any(self.given(f"{kind}.path") for kind in ("masks", "pairs", "labels"))
+
+    @property
     def wants_labels(self) -> bool:
-        """False if the user has ignored the labels, or has named the labels, masks or pairs to read."""
-        has_chosen = any(self.given(f"{kind}.path") for kind in ("masks", "pairs", "labels"))
-        return not (has_chosen or self.ignores("labels"))
+        return not (self.has_given_annotations or self.ignores("labels"))
 
     @property
     def has_rule_for_classes(self) -> bool:
@@ -324,7 +249,7 @@ class Download:
 
     def has_image(self, name: str) -> bool:
         """True if some image has this name, whatever its folder and its extension."""
-        base = normalised(name.replace("\\", "/").rpartition("/")[2].strip())
+        base = normalised(basename(name.replace("\\", "/")).strip())
         if extension_of(base) in EXTENSIONS:
             base = stem_of(base)
         return base in self._image_stems
@@ -391,35 +316,3 @@ class Download:
             with suppress(InputError, PipelineError):
                 self._tables[path] = survey_table(path, self.size_of(path), self.head_of, self.has_image)
         return self._tables[path]
-
-
-def _by_extension(text: str) -> Iterator[tuple[str, str]]:
-    """Divides names that each end in a NUL. Yields each extension with its names, in the same form."""
-    endings = _all_endings(text)
-    if len(endings) == 1 or (endings and all(ending.lower() in EXTENSIONS for ending in endings)):
-        yield endings[0].lower(), text  # pictures of any extension stay together
-    elif endings:
-        for ending in endings:
-            pieces = text.split(f"{ending}\0")[:-1]  # each ends in a stem, after any names of other kinds
-            stems = [piece.rpartition("\0")[2] for piece in pieces]
-            yield ending.lower(), f"{ending}\0".join([*stems, ""])
-    else:
-        names_by_ending = defaultdict(list)
-        for name in text.split("\0")[:-1]:
-            names_by_ending[spelled_extension(name)].append(name)
-        for ending, alike in names_by_ending.items():
-            yield ending.lower(), "\0".join([*alike, ""])
-
-
-def _all_endings(text: str) -> list[str]:
-    """Returns the names' extensions as they are spelled, if the first few names show them all. Most do."""
-    total = text.count("\0")
-    first_name = text[: text.find("\0")]
-    endings = [spelled_extension(first_name)]
-    if not endings[0] or text.count(f"{endings[0]}\0") != total:
-        first_names = text.split("\0", _SAMPLE_SIZE)[:-1]
-        endings = sorted({spelled_extension(name) for name in first_names if "." in name})
-        if sum(text.count(f"{ending}\0") for ending in endings) != total:
-            return []
-    may_hide_nifti = any(ending.lower() == ".gz" for ending in endings)  # `.nii.gz` was counted as `.gz` too
-    return [] if may_hide_nifti else endings

@@ -5,12 +5,14 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from contextlib import suppress
+from posixpath import basename, dirname
 
 from cropctl.core.names import extension_of, plain_spelling, stem_of
 from cropctl.errors import InputError, PipelineError
 from cropctl.labels.formats import LABEL_FORMATS
 from cropctl.labels.text import first_numeric_row, is_number
-from cropctl.sources.layouts.download import Download, FileGroup, Reading
+from cropctl.sources.layouts.download import Download, Reading
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.words import (
     LABEL_WORDS,
     common_folder,
@@ -45,7 +47,9 @@ def format_of(data: bytes, extension: str) -> str | None:
     """Returns the format of a label file that starts with these bytes."""
     for name, format in reversed(LABEL_FORMATS.items()):
         if extension in format.suffixes and (format.is_binary or format.reader.recognises(data)):
-            return name if name != "yolo" or _is_yolo_row(data) else None
+            if name == "yolo" and not _is_yolo_row(data):
+                return None
+            return name
     return None
 
 
@@ -92,7 +96,7 @@ def _usual_format(download: Download, groups: Sequence[FileGroup]) -> str | None
     votes = Counter[str | None]()
     paths = [group.path(name) for group in groups[:_FILES_SNIFFED] for name in group.sample]
     for path in paths:
-        if not download.has_image(stem_of(path)) and not _label_folders_in(path.rpartition("/")[0]):
+        if not download.has_image(stem_of(path)) and not _label_folders_in(dirname(path)):
             continue
         data = download.head_of(path)
         if _is_table_of_objects(download, path):
@@ -102,7 +106,8 @@ def _usual_format(download: Download, groups: Sequence[FileGroup]) -> str | None
         if votes.total() == _FILES_SNIFFED:
             break
     if not votes:  # in YOLO an empty file is an image without objects
-        return "yolo" if groups[0].extension == ".txt" and _label_folders_in(groups[0].folder) else None
+        are_texts_in_label_folder = groups[0].extension == ".txt" and _label_folders_in(groups[0].folder)
+        return "yolo" if are_texts_in_label_folder else None
     format, _ = max(votes.items(), key=lambda vote: (vote[1], vote[0] or ""))
     return format
 
@@ -130,10 +135,10 @@ def _with_data_yaml(
         return []
     paths = []
     for path in download.single_files(".yaml", ".yml"):
-        holds_labels = lies_in(common_folder(folders), path.rpartition("/")[0])
+        holds_labels = lies_in(common_folder(folders), dirname(path))
         if holds_labels and _CLASSES_IN_YAML.search(download.head_of(path)):
             paths.append(path)
-    usual = [path for path in paths if stem_of(path).rpartition("/")[2] in ("data", "dataset")]
+    usual = [path for path in paths if basename(stem_of(path)) in ("data", "dataset")]
     # The YAML file names the lists of its splits, if it has any.
     claims = [claim for reading in others for claim in reading.claims] + download.single_files(".txt")
     return [
@@ -157,7 +162,7 @@ def _in_zips(download: Download) -> list[Reading]:
 
 
 def zips_of_labels(download: Download) -> list[str]:
-    return [path for path in download.single_files(".zip") if words_in(path.rpartition("/")[2]) & LABEL_WORDS]
+    return [path for path in download.single_files(".zip") if words_in(basename(path)) & LABEL_WORDS]
 
 
 # --- One file for many images ---
@@ -165,7 +170,7 @@ def zips_of_labels(download: Download) -> list[str]:
 
 def _in_coco_files(download: Download) -> list[Reading]:
     paths = download.single_files(".json")
-    instances = [path for path in paths if path.rpartition("/")[2].startswith("instances_")]
+    instances = [path for path in paths if basename(path).startswith("instances_")]
     folders = {part for folder in download.image_folders for part in parts_of(folder)}
     if downloaded := [path for path in instances if stem_of(path).rpartition("instances_")[2] in folders]:
         instances = downloaded
@@ -176,10 +181,10 @@ def _in_coco_files(download: Download) -> list[Reading]:
     if not images_by_file:
         return []
     # Beside the objects may lie captions, keypoints and panoptic segments.
-    label_folders = {path.rpartition("/")[0] for path in images_by_file}
+    label_folders = {dirname(path) for path in images_by_file}
     claims = []
     for path in paths:
-        if path.rpartition("/")[0] in label_folders and format_of(download.head_of(path), ".json") == "coco":
+        if dirname(path) in label_folders and format_of(download.head_of(path), ".json") == "coco":
             claims.append(path)
     readings = _readings_of_files("coco", images_by_file)
     return [reading._replace(claims=[*reading.claims, *claims]) for reading in readings]
@@ -263,9 +268,10 @@ def _readings_of_files(format: str, images_by_file: dict[str, set[str]]) -> list
     seen = defaultdict[tuple[str, frozenset[str]], set[str]](set)
     overlap = False
     for path, images in images_by_file.items():
-        folder = path.rpartition("/")[0]
-        overlap |= not seen[folder, frozenset(splits_in(path))].isdisjoint(images)
-        seen[folder, frozenset(splits_in(path))] |= images
+        seen_in_same_place = seen[dirname(path), frozenset(splits_in(path))]
+        if not seen_in_same_place.isdisjoint(images):
+            overlap = True
+        seen_in_same_place.update(images)
     sets = defaultdict(list)
     for path in images_by_file:
         sets[without_splits(path) if overlap else ""].append(path)

@@ -11,7 +11,8 @@ from typing import Any
 
 from cropctl.core.names import extension_of, spelled_extension
 from cropctl.errors import Choice, NeedsChoice
-from cropctl.sources.layouts.download import STRAY_SHARE, Download, FileGroup, Leftover
+from cropctl.sources.layouts.download import STRAY_SHARE, Download, Leftover
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.unread_files import unread_files
 from cropctl.sources.layouts.words import (
     MASK_WORDS,
@@ -28,6 +29,7 @@ from cropctl.storage.globs import ANY_DEPTH, escaped, glob_of
 from cropctl.storage.listing import IgnoredFiles
 
 _MOST_ILLUSTRATIONS = 2  # such as the pictures of a README, beside the folders of a small set
+_MOST_OFFERS = 3
 _WITHOUT_MASKS = "to read all the images, and no masks"
 _LAST_WORDS = re.compile(r"[-_ ][^\W\d_][^-_ /]*([-_ ]\d+)?(\.nii)?\.\w+\Z")  # `_GFP.tif`, `_mask_1.png`
 _BAND_AT_END = re.compile(r"([-_ ])[^\W_]+")
@@ -49,13 +51,14 @@ def check_leftovers(download: Download, images_root: str, may_stop: bool) -> Non
     elif leftovers:
         choices: list[Choice] = []
         for leftover in leftovers:
-            if leftover.keys and len(choices) < 3 and all(leftover.purpose != c.purpose for c in choices):
+            is_offered_already = any(leftover.purpose == choice.purpose for choice in choices)
+            if leftover.keys and len(choices) < _MOST_OFFERS and not is_offered_already:
                 others = sorted({other.word for other in leftovers if other.keys != leftover.keys})
                 purpose = leftover.purpose or f"to read {leftover.word.strip('/')}"
                 choices.append(Choice(purpose, {"ignore": others, **leftover.keys}))
         choices.append(Choice("to go on without", {"ignore": words}))
         causes = list(dict.fromkeys(leftover.cause for leftover in leftovers))
-        raise NeedsChoice("; ".join(causes[:3]), choices)
+        raise NeedsChoice("; ".join(causes[:_MOST_OFFERS]), choices)
 
 
 def _folded(download: Download, leftovers: Sequence[Leftover]) -> Iterator[Leftover]:
@@ -86,9 +89,8 @@ def _other_pictures(download: Download) -> Iterator[Leftover]:
         if folder in images or download.is_claimed(group):
             continue
         is_above_images = folder in download.folders_above_images
-        has_chosen = any(download.given(f"{kind}.path") for kind in ("masks", "pairs", "labels"))
         are_few = group.count <= max(_MOST_ILLUSTRATIONS, STRAY_SHARE * download.image_count)
-        if has_chosen or (is_above_images and are_few):
+        if download.has_given_annotations or (is_above_images and are_few):
             download.findings.leave_out("pictures outside the images' folders", group.count)
         elif is_above_images:
             yield from _pictures_above_images(download, group)

@@ -9,7 +9,7 @@ from cropctl.core.findings import Findings
 from cropctl.core.names import extension_of
 from cropctl.core.progress import advance_silently
 from cropctl.errors import Choice, NeedsChoice, PipelineError
-from cropctl.sources.layouts import captions, classes, companions, dates, labels, tables, unknown_words
+from cropctl.sources.layouts import by_appearance, captions, classes, companions, dates, labels, tables
 from cropctl.sources.layouts.band_marks import masks_among_bands, nnunet_name, stop_for_bands
 from cropctl.sources.layouts.download import PATH_KEYS, Download, Reading
 from cropctl.sources.layouts.leftovers import check_leftovers
@@ -28,7 +28,7 @@ COMPANION_RECOGNISERS: list[Recogniser] = [
     companions.by_names,
     companions.by_extensions,
     dates.without_masks,
-    unknown_words.find_companions,
+    by_appearance.find_companions,
 ]
 # After those and the labels, each of these is asked in turn.
 RECOGNISERS: list[Recogniser] = [
@@ -150,7 +150,9 @@ def _find_companions(download: Download) -> list[Reading]:
     """Returns the readings of masks and pairs, and settles which folders hold the images."""
     found: list[Reading] = []
     for recognise in COMPANION_RECOGNISERS:
-        found = found or recognise(download)
+        found = recognise(download)
+        if found:
+            break
     for kind in ("masks", "pairs"):
         path = download.given(f"{kind}.path")
         is_inside = path and path_within(download.listing.folder.location, path) is not None
@@ -185,7 +187,9 @@ def _settle_annotations(download: Download, found: Sequence[Reading], of_labels:
     else:
         chosen = [reading for reading in readings if _is_wanted(download, reading)]
         chosen = [reading for reading in chosen if reading not in later_dates]
-        chosen = [reading for reading in chosen if not reading.is_minor] or chosen
+        major = [reading for reading in chosen if not reading.is_minor]
+        if major:
+            chosen = major
         if len(chosen) > 1:
             raise _several_readings(download, chosen)
     if "pairs" not in given and not download.ignores("pairs"):
@@ -289,7 +293,7 @@ def _may_narrow_images(download: Download) -> bool:
     output = download.config.output
     has_files = any(reading.keys.keys() & {"labels.path", "table.path"} for reading in download.accepted)
     counts_on_paths = output.split == "folders" or output.split_by or download.has_rule_for_classes
-    is_given = any(download.given(f"{kind}.path") for kind in (*_ANNOTATIONS, "table"))
+    is_given = download.has_given_annotations or download.given("table.path")
     return has_files and not (counts_on_paths or is_given)
 
 

@@ -3,6 +3,7 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
+from posixpath import basename
 from typing import Any
 
 from cropctl.core.names import stem_of
@@ -49,7 +50,7 @@ def surveyed_tables(download: Download) -> list[TableSurvey]:
 
 def _list_of_folders(download: Download, path: str) -> TableSurvey | None:
     """Surveys a split's list that names folders of images, such as those of videos or of patients."""
-    if not (path.endswith(".txt") and splits_in(path.rpartition("/")[2])):
+    if not (path.endswith(".txt") and splits_in(basename(path))):
         return None
     counts = Counter[str]()
     for folder in download.image_folders:
@@ -143,7 +144,10 @@ def _with_splits_joined(groups: list[list[TableSurvey]]) -> list[list[TableSurve
     unused = list(of_splits)
     for group in others:
         fitting = [table for table in of_splits if table.image == group[0].image and not _gives_splits(group)]
-        joined_groups += [[*group, table] for table in fitting] or [group]
+        if fitting:
+            joined_groups += [[*group, table] for table in fitting]
+        else:
+            joined_groups.append(group)
         unused = [table for table in unused if table not in fitting]
     return joined_groups + [[table] for table in unused]
 
@@ -178,7 +182,7 @@ def _tables_that_go_together(download: Download, tables: Sequence[TableSurvey]) 
         return []
     groups = defaultdict(list)
     for table in with_header or lists:
-        name = table.path if is_list(table) else table.path.rpartition("/")[2]
+        name = table.path if is_list(table) else basename(table.path)
         # `train_labels.csv` goes with `test.csv`, but `train.csv` not with `train_extra.csv`.
         rivals = [other for other in useful if split_of(other) == split_of(table)]
         is_alone_in_split = split_of(table) and len(rivals) == 1
@@ -189,7 +193,10 @@ def _tables_that_go_together(download: Download, tables: Sequence[TableSurvey]) 
     sets = []
     for alike in by_column.values():
         all_tables = [table for group in alike for table in group]
-        sets += [all_tables] if _are_disjoint(all_tables) else alike
+        if _are_disjoint(all_tables):
+            sets.append(all_tables)
+        else:
+            sets += alike
     return sets
 
 
@@ -199,7 +206,7 @@ def _are_disjoint(tables: Sequence[TableSurvey]) -> bool:
 
 
 def _is_metadata(table: TableSurvey) -> bool:
-    return table.path.rpartition("/")[2].lower() in METADATA_FILES and table.image == "file_name"
+    return basename(table.path).lower() in METADATA_FILES and table.image == "file_name"
 
 
 def is_list(table: TableSurvey) -> bool:
@@ -208,7 +215,7 @@ def is_list(table: TableSurvey) -> bool:
 
 
 def split_of(table: TableSurvey) -> str | None:
-    splits = splits_in(table.path.rpartition("/")[2])
+    splits = splits_in(basename(table.path))
     return splits.pop() if len(splits) == 1 else None
 
 
@@ -224,7 +231,7 @@ def _is_useless(download: Download, table: TableSurvey, tables: Sequence[TableSu
     split_column = _split_column(table)
     if (split_column or split_of(table)) and not (_has_split_folders(download) and len(tables) == 1):
         return False
-    return not [column for column in others if column != split_column]
+    return all(column == split_column for column in others)
 
 
 def _share_covered(download: Download, tables: Sequence[TableSurvey]) -> float:

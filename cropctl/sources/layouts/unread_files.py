@@ -3,13 +3,15 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from posixpath import basename
 
 from cropctl.core.names import COMPRESSED_EXTENSIONS, ending_of, extension_of, stem_of
 from cropctl.errors import CropctlError
 from cropctl.images.names import UNREAD_FORMATS
 from cropctl.sources.coordinate_columns import TO_READ_COORDINATES, stale_coordinates
 from cropctl.sources.layouts.captions import CAPTION_EXTENSIONS
-from cropctl.sources.layouts.download import Download, FileGroup, Leftover
+from cropctl.sources.layouts.download import Download, Leftover
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.labels import VECTOR_EXTENSIONS, format_of, zips_of_labels
 from cropctl.sources.layouts.table_survey import ROW_OF_NUMBERS
 from cropctl.sources.layouts.tables import is_list, split_of, stale_columns, surveyed_tables, unread_format_of
@@ -126,7 +128,7 @@ def _tables(download: Download) -> Iterator[Leftover]:
 
 
 def _words_in_name(path: str) -> set[str]:
-    return words_in(stem_of(path.rpartition("/")[2]))
+    return words_in(stem_of(basename(path)))
 
 
 def _is_named_as_data(download: Download, path: str) -> bool:

@@ -198,7 +198,7 @@ def test_no_pixel_is_decoded_and_numba_is_not_imported():
         "import sys; from cropctl.cli import cropctl; from cropctl.images.reading import ImageFile\n"
         "del ImageFile.pixels\n"
         # Only the few pictures that tell masks from photos are decoded.
-        "from cropctl.sources.layouts import unknown_words; unknown_words.look_at = lambda *_: None\n"
+        "from cropctl.sources.layouts import by_appearance; by_appearance.look_at = lambda *_: None\n"
         f"for config in {[file, str(ROOT / 'configs/chips.yaml'), str(ROOT / 'configs/patches.yaml')]}:\n"
         "    assert not cropctl(['plan', config, '--output', 'out'], standalone_mode=False)\n"
         "assert 'numba' not in sys.modules"

@@ -57,7 +57,7 @@ Definition Table
     "sidecars",
     [
         {"a.pgw": WORLD, "a.prj": ESRI_WKT},
-        {"a.pgw": WORLD, "a.PRJ": ESRI_WKT.encode("utf-16")},
+        {"a.pgw": WORLD, "a.PRJ": ESRI_WKT.encode("utf-8-sig")},
         {"a.png.aux.xml": PLACED, "a.pgw": "1 0 0 -1 5 5"},
         {"a.png.aux.xml": aux_xml(f"<SRS>{WKT}</SRS>"), "a.pgw": WORLD},
         {"a.tab": TAB},
@@ -71,6 +71,11 @@ def test_sidecars_place_an_image(sidecars):
         with rasterio.open("out/images/a.tif") as sample:
             assert sample.crs.to_epsg() == 32633 and sample.transform.almost_equals(GROUND)
         assert np.array_equal(load("out/images/a.tif"), photo())
+
+
+def test_a_sidecar_in_another_encoding_is_named():
+    put(Path("in"), {"a.png": by_pillow(photo(), "PNG"), "a.pgw": WORLD, "a.prj": ESRI_WKT.encode("utf-16")})
+    assert "a.prj is not UTF-8 text; save it as UTF-8" in cli(*APPLY, status=1).stderr
 
 
 def test_an_aux_xml_overrules_a_geotiff_and_gives_nodata_and_scale():

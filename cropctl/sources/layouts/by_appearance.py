@@ -12,9 +12,10 @@ from itertools import islice, permutations
 from typing import NamedTuple
 
 from cropctl.core.names import extension_of, stem_of
+from cropctl.sources.layouts.appearance import look_at
 from cropctl.sources.layouts.companions import SAME_NAMES, companion_keys
-from cropctl.sources.layouts.download import Download, FileGroup, Reading
-from cropctl.sources.layouts.looks import look_at
+from cropctl.sources.layouts.download import Download, Reading
+from cropctl.sources.layouts.file_groups import FileGroup
 from cropctl.sources.layouts.words import (
     IMAGE_WORDS,
     common_folder,

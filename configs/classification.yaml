@@ -1,11 +1,9 @@
 # yaml-language-server: $schema=schema.json
 # A folder for each class, into shuffled WebDataset shards of 224-pixel JPEGs.
-input:
-  images: ../sample_data/images
-  classes: folders
+input: ../sample_data/images
 steps:
-  - central_crop: {fraction: 0.875}
-  - resize: {size: 224}
+  - resize: {shorter: 256}
+  - central_crop: {size: 224}
   - convert: {color: rgb}
 output:
   path: ../out/classification

@@ -17,6 +17,7 @@ from pydantic import TypeAdapter
 
 import cropctl
 from cropctl.cli import cropctl as commands
+from cropctl.cli.command_line import Command
 from cropctl.config.keys import Config
 from cropctl.config.schema import Schema, alternatives, description_of, schema_of, schema_text
 from cropctl.core.findings import WarningKind
@@ -141,9 +142,10 @@ def commands_page() -> Iterator[str]:
         yield f"## cropctl {name}"
         yield block(" ".join(["cropctl", name, *command.collect_usage_pieces(context)]))
         yield from help_text(command)
-        options = (parameter for parameter in command.params if isinstance(parameter, click.Option))
-        if rows := [option_row(option, context) for option in options if not option.hidden]:
-            yield table(("Option", "Meaning", "Default"), rows)
+        assert isinstance(command, Command)
+        for title, options in command.options_by_title(context).items():
+            if rows := [option_row(option, context) for option in options if "--help" not in option.opts]:
+                yield table((title, "Meaning", "Default"), rows)
 
 
 def help_text(command: click.Command) -> Iterator[str]:

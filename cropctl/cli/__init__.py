@@ -49,13 +49,12 @@ class _CommandGroup(click.Group):
 def _refuse_step_as_command(context: click.Context, word: str) -> None:
     """Fails with the line to run, if the word that was typed as a command is the name of a step."""
     from cropctl.steps import STEPS
+    from cropctl.steps.habits import step_for_other_name
 
     step = STEPS.get(word.replace("-", "_"))
-    if step:
-        context.fail(
-            f"`{step.tag}` is a step, not a command; run "
-            f"cropctl apply IMAGES -o OUT --step '{step.tag}: {step.example}'"
-        )
+    meant = f"{step.tag}: {step.example}" if step else step_for_other_name(word)
+    if meant:
+        context.fail(f"`{word}` is a step, not a command; run cropctl apply IMAGES -o OUT --step '{meant}'")
 
 
 @click.group(
@@ -68,13 +67,16 @@ def cropctl() -> None:
     """Crop, pad, tile and resize image datasets into shards, and put tiles back together.
 
     \b
-    Example:
-      cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode keep
-      cropctl tile photos/ -o tiles/ --size 512 --overlap 64
-      cropctl untile tiles/ -o restored/
+    Examples:
+      cropctl inspect download/                          # what is in a dataset?
+      cropctl tile download/ -o tiles/ --size 512        # cut its images, masks and labels
+      cropctl untile tiles/ -o restored/                 # put the tiles back together
+      cropctl apply download/ -o small/ --step 'resize: {shorter: 256}' --encode jpeg
 
-    Exit status: 0 done; 1 some inputs failed, a warning under --strict, or the output could not be written or
-    verified; 2 wrong usage or pipeline; 130 interrupted.
+    `cropctl COMMAND --help` has more examples.
+
+    The exit status is 0 when done, 1 if some inputs failed or the output could not be written or verified,
+    2 if the command or the dataset needs a change, and 130 if interrupted.
     """
 
 

@@ -1,6 +1,7 @@
 """How the rows of `flags.py` become a click command, and how the typed flags become a pipeline."""
 
 import json
+import re
 import shlex
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
@@ -8,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cropctl.cli.flags import ADDED_STEPS, COMMAND_STEP, SWITCH, Flag, Section
+from cropctl.cli.flags import ADDED_STEPS, COMMAND_STEP, HABITS, SWITCH, Flag, Section
 from cropctl.cli.summaries import say
 from cropctl.errors import Choice, NeedsChoice
 
@@ -81,20 +82,30 @@ def _is_typed(value: Any) -> bool:
 CommandFunction = Callable[[CommandLine], None]
 
 
-def command(*sections: Section, allow_extra_args: bool = False) -> Callable[[CommandFunction], click.Command]:
-    """Makes a function a command with the flags of these sections. The function's docstring is the help."""
-    return lambda function: _Command(function, sections, allow_extra_args)
+def command(
+    *sections: Section, common: Sequence[str] = (), allow_extra_args: bool = False
+) -> Callable[[CommandFunction], click.Command]:
+    """Makes a function a command with the flags of these sections. The function's docstring is the help.
+
+    The `common` flags are those that most runs need. The help shows them first, in this order.
+    """
+    return lambda function: Command(function, sections, common, allow_extra_args)
 
 
-class _Command(click.Command):
+class Command(click.Command):
     """A command whose `--help` has titled sections, and which takes no option twice."""
 
     def __init__(
-        self, function: CommandFunction, sections: Sequence[Section], allow_extra_args: bool
+        self,
+        function: CommandFunction,
+        sections: Sequence[Section],
+        common: Sequence[str],
+        allow_extra_args: bool,
     ) -> None:
         super().__init__(function.__name__, help=function.__doc__)
         self.allow_extra_args = allow_extra_args
         self._function = function
+        self._common = common
         self._flags: dict[str | None, Flag] = {}  # by click's name for the parameter
         self._titles: dict[str | None, str] = {}  # likewise
         for section in sections:
@@ -135,7 +146,14 @@ class _Command(click.Command):
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         """Refuses a second value for an option that takes one, where click would drop the first."""
         ctx.meta[_TYPED_ARGUMENTS] = list(args)
-        _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        try:
+            _, _, occurrences = self.make_parser(ctx).parse_args(list(args))
+        except click.NoSuchOption as error:
+            if reply := self._reply_to_habit(error.option_name, args):
+                raise click.UsageError(
+                    f"{self.name} has no option {error.option_name}; {reply}", ctx
+                ) from None
+            raise
         for parameter, count in Counter(occurrences).items():
             takes_one = isinstance(parameter, click.Option) and not (parameter.multiple or parameter.is_flag)
             if count > 1 and takes_one and not ctx.resilient_parsing:
@@ -144,16 +162,32 @@ class _Command(click.Command):
                 )
         return super().parse_args(ctx, args)
 
+    def _reply_to_habit(self, option: str, args: list[str]) -> str | None:
+        """Returns what to type in place of another tool's option, with the value that the user gave it."""
+        for commands, options, reply in HABITS:
+            if self.name in commands and option in options:
+                value = re.search(rf"{re.escape(option)}[= ](\d+)( |$)", " ".join(args))
+                return reply.replace("NUMBER", value[1] if value else "224")
+        return None
+
+    def options_by_title(self, ctx: click.Context) -> dict[str, list[click.Option]]:
+        """Returns the options as the help shows them: the common ones, and then the rest by theme."""
+        options = [parameter for parameter in self.get_params(ctx) if isinstance(parameter, click.Option)]
+        by_name = {option.opts[0]: option for option in options}
+        by_title = defaultdict(list)
+        for name in self._common:
+            by_title["Common options"].append(by_name.pop(name))
+        title = "Options"
+        for option in by_name.values():
+            title = self._titles.get(option.name, title)  # click's own `--help` comes last, in no section
+            by_title[title].append(option)
+        return by_title
+
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        rows_by_title = defaultdict(list)
-        for parameter in self.get_params(ctx):
-            row = parameter.get_help_record(ctx)
-            if row and isinstance(parameter, click.Option):
-                title = self._titles.get(parameter.name, "Options")  # click's `--help` is in no section
-                rows_by_title[title].append(row)
-        for title, rows in rows_by_title.items():
+        for title, options in self.options_by_title(ctx).items():
             with formatter.section(title):
-                formatter.write_dl(rows)
+                records = [option.get_help_record(ctx) for option in options]
+                formatter.write_dl([record for record in records if record])
 
 
 def _as_typed(value: str | bool | list[str]) -> str:

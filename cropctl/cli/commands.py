@@ -31,23 +31,33 @@ OWN_PROCESS = "own process"  # the context's object, unless another program call
 
 @command(
     flags.IMAGES_ARGUMENT,
-    flags.STEPS,
-    flags.OUTPUT,
     *flags.DATASET_SECTIONS,
-    flags.PIPELINE,
-    flags.RUNNING,
+    common=("--output", "--step", "--encode", "--format", "--split"),
     allow_extra_args=True,
 )
 def apply(line: CommandLine) -> None:
-    """Apply steps to images, with no pipeline file.
-
-    IMAGES is a dataset's folder or archive, whose masks, labels, tables, captions and classes are found; or a
-    glob in quotes, one file, Parquet, or a cropctl output. With no step, the images are only repacked.
+    """Resize, crop, convert or repack images, with their masks and labels.
 
     \b
-    Example:
-      cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode keep
-      cropctl apply download.zip -o shards/ --format webdataset --encode keep
+    Examples:
+      # train/CLASS/*.jpg into shards for a classifier
+      cropctl apply photos/ -o shards/ --format webdataset --encode jpeg \\
+          --step 'resize: {shorter: 256}' --step 'central_crop: {size: 224}' --step 'convert: {color: rgb}'
+      # shrink photos, and draw a validation split
+      cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode jpeg --split train=0.8,val=0.2
+      # convert COCO labels to YOLO
+      cropctl apply coco/ -o yolo/ --labels-to yolo --task detect --encode jpeg
+
+    IMAGES is a dataset's top folder or archive. Its classes, splits, masks, labels, tables and captions are
+    found without options. IMAGES may also be a glob in quotes, one file, Parquet, or a cropctl output.
+
+    \b
+    The most used steps, which run in the order given:
+      resize: {shorter: 256}      or longer, scale, or size (which stretches)
+      central_crop: {size: 224}   or fraction
+      pad: {square: true}         or multiple_of
+      convert: {color: rgb}       or dtype, bands, stretch, mean and std
+      filter: {min_size: 256}     or max_aspect, min_sharpness
     """
     _refuse_extra_paths(line)
     _run_from_flags(line)
@@ -58,7 +68,7 @@ def run(line: CommandLine) -> None:
     """Run a pipeline file. A rerun redoes only what has changed.
 
     \b
-    Example:
+    Examples:
       cropctl run pipeline.yaml --input photos/ --set output.format=webdataset
     """
     _run_pipeline(_read_pipeline_file(line), line)
@@ -67,23 +77,26 @@ def run(line: CommandLine) -> None:
 @command(
     flags.IMAGES_ARGUMENT,
     flags.TILE,
-    flags.STEPS,
-    flags.OUTPUT,
     *flags.DATASET_SECTIONS,
-    flags.PIPELINE,
-    flags.RUNNING,
+    common=("--output", "--size", "--overlap", "--encode", "--labels-to", "--split", "--keep-empty"),
     allow_extra_args=True,
 )
 def tile(line: CommandLine) -> None:
-    """Cut images into tiles, with their masks, pairs and labels.
-
-    IMAGES is a dataset's folder or archive, whose masks and labels are found; or a glob in quotes, one file,
-    or a cropctl output. Any --step comes first.
+    """Cut images into tiles, with their masks and labels.
 
     \b
-    Example:
-      cropctl tile download/ -o tiles/ --size 512
-      cropctl tile images/ --masks masks/ -o tiles/ --size 512 --overlap 64
+    Examples:
+      cropctl tile download/ -o tiles/ --size 512 --overlap 64
+      # a detection dataset, for training with Ultralytics
+      cropctl tile coco/ -o tiles/ --size 640 --overlap 20% --labels-to yolo --task detect --encode jpeg
+      # GeoTIFFs at 0.5 m, with masks painted from building footprints
+      cropctl tile scenes/ --labels buildings.geojson --paint classes -o tiles/ --size 256 --pixel-size 0.5m
+      # 16-bit satellite bands as 8-bit RGB
+      cropctl tile scenes/ -o tiles/ --size 256 \\
+          --step 'convert: {bands: [2, 1, 0], stretch: [2, 98], dtype: uint8}'
+
+    IMAGES is a dataset's top folder or archive. Its masks, labels and splits are found without options.
+    IMAGES may also be a glob in quotes, one file, or a cropctl output.
     """
     _refuse_extra_paths(line)
     has_size = line["--size"] is not None
@@ -93,31 +106,42 @@ def tile(line: CommandLine) -> None:
     _run_from_flags(line, "tile" if has_size else "space_to_batch")
 
 
-@command(flags.UNTILE, flags.DETECTIONS, flags.OUTPUT, flags.PIPELINE, flags.RUNNING)
+@command(
+    flags.UNTILE,
+    flags.DETECTIONS,
+    flags.OUTPUT,
+    flags.RUNNING,
+    flags.PIPELINE,
+    common=("--output", "--predictions", "--argmax", "--threshold", "--detections", "--split"),
+)
 def untile(line: CommandLine) -> None:
-    """Put tiles, or a model's predictions or detections for them, back into whole images.
-
-    TILES is a cropctl output, in any format.
+    """Put tiles, or a model's output for them, back into whole images.
 
     \b
-    Example:
-      cropctl untile tiles/ --split val --predictions logits/ --argmax -o result/
-      cropctl untile tiles/ --detections runs/predict/labels -o found/
+    Examples:
+      cropctl untile tiles/ -o restored/
+      # a segmentation model's scores, saved under each tile's name
+      cropctl untile tiles/ --predictions logits/ --argmax -o result/
+      # a detector's output, merged so that each object appears once
+      cropctl untile tiles/ --split val --detections runs/predict/labels -o found/
+
+    TILES is the output folder of `cropctl tile`, in any format.
     """
     _run_from_flags(line, "untile")
 
 
 @command(flags.PIPELINE_FILE, flags.PLAN)
 def plan(line: CommandLine) -> None:
-    """Show what a run would do, from headers alone.
-
-    Gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
-    what a rerun would redo. It decodes only a few pictures, to judge masks, and writes nothing. Exits 1 if
-    bad inputs would fail a run. PIPELINE may also be a dataset's folder or archive.
+    """Show what a run would do, and write nothing.
 
     \b
-    Example:
+    Examples:
       cropctl plan pipeline.yaml --set tile.size=512
+      cropctl plan download/ --step 'tile: {size: 512}'
+
+    It gives the shapes after each step, the samples and shards of each split, the inputs that will fail, and
+    what a rerun would redo. It exits 1 if bad inputs would fail a run. PIPELINE may also be a dataset's
+    folder or archive.
     """
     config = _read_pipeline_or_folder(line).located()
 
@@ -134,14 +158,15 @@ def plan(line: CommandLine) -> None:
 
 @command(flags.PIPELINE_FILE, flags.PREVIEW)
 def preview(line: CommandLine) -> None:
-    """Draw a few sources beside the samples that they will give.
-
-    Each source shows its crops and its tile grid, and each sample its mask and labels. PIPELINE may also be a
-    dataset's folder or archive.
+    """Draw a few images beside the samples that they will give.
 
     \b
-    Example:
-      cropctl preview pipeline.yaml -o sheet.png --set tile.overlap=64
+    Examples:
+      cropctl preview pipeline.yaml -o sheet.png
+      cropctl preview download/ --step 'tile: {size: 512}'
+
+    Each image shows its crops and its tile grid, and each sample its mask and labels. PIPELINE may also be a
+    dataset's folder or archive.
     """
     config = _read_pipeline_or_folder(line).located()
 
@@ -157,7 +182,7 @@ def preview(line: CommandLine) -> None:
     shown, inputs, failures = preview(config, line["--output"], options, progress_for(line["--quiet"]))
     if not line["--quiet"]:
         for failure in failures:
-            say(f"passed over: {failure}")
+            say(f"skipped: {failure}")
         say(f"{line['--output']}: {shown:,} of {counted(inputs, 'input')}")
 
 
@@ -165,12 +190,12 @@ def preview(line: CommandLine) -> None:
 def draw(line: CommandLine) -> None:
     """Draw labels, or merged detections, on their images.
 
-    Writes KEY.png for each image, with each object's outline, class and score. Exits 1 if an image or its
-    labels cannot be read.
-
     \b
-    Example:
+    Examples:
       cropctl draw scenes/ --labels found/ -o drawn/ --min-score 0.5
+
+    It writes KEY.png for each image, with each object's outline, class and score. It exits 1 if an image or
+    its labels cannot be read.
     """
     pipeline = _pipeline_without_output()
     line.apply_to(pipeline)
@@ -197,16 +222,17 @@ def draw(line: CommandLine) -> None:
     _exit(failed=bool(failures))
 
 
-@command(flags.IMAGES_ARGUMENT, flags.INSPECT)
+@command(flags.IMAGES_ARGUMENT, flags.INSPECT, common=("--deep", "--duplicates", "--labels", "--masks"))
 def inspect(line: CommandLine) -> None:
-    """Sum up images, with their pairs, labels and masks.
-
-    IMAGES is whatever `apply` takes. Only its headers are read, unless --deep or --duplicates is
-    given. Exits 1 if a file is unreadable.
+    """Describe a dataset: its images, masks and labels.
 
     \b
-    Example:
-      cropctl inspect images/ --labels instances.json
+    Examples:
+      cropctl inspect download/
+      cropctl inspect download/ --deep --duplicates
+
+    IMAGES is anything that `apply` takes. Only the images' headers are read, unless --deep or --duplicates is
+    given. It exits 1 if a file is unreadable.
     """
     for assignment in line["--set"]:
         if not assignment.strip().startswith(("input.", "output.split", "seed")):
@@ -241,10 +267,10 @@ def inspect(line: CommandLine) -> None:
 
 @command(flags.VERIFY)
 def verify(line: CommandLine) -> None:
-    """Check every file of an output against its receipt.
+    """Check every file of an output against the checksum that was recorded for it.
 
     \b
-    Example:
+    Examples:
       cropctl verify out/ --repair || cropctl run pipeline.yaml
     """
     from cropctl.dataset.verify import verify
@@ -260,7 +286,7 @@ def schema(line: CommandLine) -> None:
     """Print the JSON Schema of a pipeline file, for editors.
 
     \b
-    Example:
+    Examples:
       cropctl schema > schema.json
 
     Then start a pipeline file with the line `# yaml-language-server: $schema=schema.json`.

@@ -226,7 +226,7 @@ def print_plan(planned: Mapping[str, Any], *, skips_failures: bool, quiet: bool)
     if planned["failed"] and not skips_failures:
         say(
             f"error: {len(planned['failed']):,} of {planned['inputs']:,} inputs will fail; "
-            "mend or remove them, or leave them out with `on_error: skip`"
+            "fix or remove them, or leave them out with `on_error: skip`"
         )
 
 

@@ -240,7 +240,7 @@ class InputConfig(Model):
     example = "{images: photos/}"
 
     images: PathText
-    """A folder or an archive, whose [layout](../datasets.md) gives the keys that are left out; a glob; one
+    """A folder or an archive, whose [layout](downloads.md) gives the keys that are left out; a glob; one
     file; WebDataset tars; Parquet; or a cropctl output."""
     name: NamePattern = "{stem}"
     """Only files so named are images, as with `{stem}_sat`. Masks, pairs and labels share the `{stem}`. With

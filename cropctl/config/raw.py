@@ -11,6 +11,7 @@ from cropctl.config.keys import Config
 from cropctl.config.yaml_text import parse_yaml
 from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.models import Model, Place, dotted, validated
+from cropctl.core.system import slashed
 from cropctl.errors import PipelineError, suggest
 from cropctl.steps import STEPS
 from cropctl.storage.locations import locate
@@ -24,6 +25,12 @@ _MAP_ENTRY = re.compile(r"\s*(input)\.(labels|masks)\.(map)\.(.*\S)\s*")
 # The values of `--set` that are read as YAML: a list, quoted text, a mapping, `null` or nothing. Any other
 # value is taken as typed, since YAML would cut `run #2` short, and refuse `*.png`.
 _YAML_VALUE = re.compile(r"""\s*([\["']|\{(?!stem\})|\w+: |(null)?$)""")
+
+
+class TypedPath(str):
+    """An absolute path that remembers how the user wrote it, for messages."""
+
+    as_typed: str
 
 
 class RawConfig:
@@ -135,7 +142,10 @@ class RawConfig:
 
     def _absolute(self, place: Place, path: str) -> str:
         is_from_flag = _nearest(self._flags, place) is not None
-        return locate(path, "" if is_from_flag else os.path.dirname(os.path.expanduser(self._file)))
+        folder = "" if is_from_flag else os.path.dirname(os.path.expanduser(self._file))
+        located = TypedPath(locate(path, folder))
+        located.as_typed = slashed(os.path.normpath(os.path.join(folder, path)) if folder else path)
+        return located
 
     def _read_class_files(self) -> None:
         """Puts its names in the place of a text file that is given as `classes`."""

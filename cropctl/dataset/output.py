@@ -58,7 +58,7 @@ class OutputFolder:
                 raise fault from None
             raise OutputError(
                 f"{self.folder.describe('')} cannot be written: {error.strerror or error}",
-                "mend that, and the same command will go on from here",
+                "fix that, and the same command will go on from here",
             ) from None
 
     @contextmanager

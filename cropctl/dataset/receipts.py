@@ -1,4 +1,4 @@
-"""The stored format: a receipt for each shard, and the manifest. `docs/output.md` describes both."""
+"""The stored format: a receipt for each shard, and the manifest. See `docs/reference/output.md`."""
 
 import hashlib
 import json

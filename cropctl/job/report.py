@@ -28,7 +28,7 @@ _WAYS_TO_KEEP = {
         "cut smaller samples, or make the `region` of `split_by` several times as wide as one, in the "
         "source's pixels"
     ),
-    ON_HELD_OUT_GROUND: "keep what lies on held-out ground with `duplicates: keep`, though it leaks",
+    ON_HELD_OUT_GROUND: "keep samples that overlap held-out scenes with `duplicates: keep`, though they leak",
     SMALLER_THAN_TILE: (
         "after `make_pair`, sizes count the small image's pixels, so divide the tile's size by the "
         "scale, or pad with `--edge pad`"
@@ -188,10 +188,10 @@ def why_unfinished(config: Config, manifest: Record, notes: Record, output: str)
     """Returns why a run with this result fails and writes no manifest, or None if it has succeeded."""
     failed = f"{len(manifest['failed']):,} of {manifest['inputs']:,} inputs failed"
     if len(manifest["failed"]) == manifest["inputs"]:
-        return f"{failed}, so there is nothing to write to {output}; mend them or the pipeline, and run again"
+        return f"{failed}, so there is nothing to write to {output}; fix them or the pipeline, and run again"
     if manifest["failed"] and config.on_error == "fail":
         return (
-            f"{failed}, so {output} has no manifest.json; mend or remove them and run again, or leave them "
+            f"{failed}, so {output} has no manifest.json; fix or remove them and run again, or leave them "
             "out with --on-error skip"
         )
     if manifest.get("samples") == 0 and manifest["dropped"].keys() - {THINNED}:
@@ -224,7 +224,7 @@ def why_nothing_changed(failed: int, inputs: int, output: str) -> str:
     """Returns the verdict of a rerun that would delete samples whose inputs now fail."""
     return (
         f"{failed:,} of {inputs:,} inputs failed that have samples in {output}, so nothing was changed; "
-        "mend or remove them and run again, or delete their samples with --overwrite --on-error skip"
+        "fix or remove them and run again, or delete their samples with --overwrite --on-error skip"
     )
 
 

@@ -126,7 +126,7 @@ def _findings(prepared: PreparedJob, estimates: "_Estimates", forecast: "_Output
 def _left_to_pixels(found: FoundSources, estimates: "_Estimates", is_upper_bound: bool) -> Iterator[str]:
     """Yields what only the pixels can tell, in words."""
     if is_upper_bound and found.job.config.output.keep_empty < 1:
-        yield "which samples `keep_empty` thins"
+        yield "which samples `keep_empty` drops"
     if estimates.has_pixel_tests:
         yield "which samples `filter` drops"
     if found.not_compared:

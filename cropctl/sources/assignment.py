@@ -111,7 +111,7 @@ class Assigner:
             splits = sorted(split for split in self.splits_seen if split)
         if output.keep_empty < 1 and splits and THINNED_SPLIT not in splits:
             raise PipelineError(
-                f"`keep_empty` thins the split `{THINNED_SPLIT}` only, but the splits are "
+                f"`keep_empty` applies only to the split `{THINNED_SPLIT}`, but the splits are "
                 f"{', '.join(splits)}",
                 f"name one `{THINNED_SPLIT}`, or leave `keep_empty` out",
             )

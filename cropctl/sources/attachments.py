@@ -67,7 +67,7 @@ class Attachment:
         """Reads the file, and returns what the record of each of the source's samples gains.
 
         It runs in a worker, which has the class but no instance. Choose names that no record has yet
-        (docs/output.md). A later run on the output carries on only the captions and `columns`.
+        (docs/reference/output.md). A later run on the output carries on only the captions and `columns`.
         """
         return {}
 

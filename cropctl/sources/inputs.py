@@ -5,10 +5,11 @@ import uuid
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
-from posixpath import relpath
+from posixpath import dirname, relpath
 from typing import TYPE_CHECKING, NamedTuple
 
 from cropctl.config.keys import Config, InputConfig
+from cropctl.config.raw import TypedPath
 from cropctl.core.limits import MAX_PIPELINE_BYTES
 from cropctl.core.models import Place
 from cropctl.core.names import stem_of
@@ -31,7 +32,7 @@ from cropctl.storage import archive_at, open_folder
 from cropctl.storage.folder import Entry, Folder
 from cropctl.storage.globs import glob_matcher, split_glob
 from cropctl.storage.listing import Listing, list_location
-from cropctl.storage.locations import path_within, portable, split_location
+from cropctl.storage.locations import is_url, path_within, portable, split_location
 
 if TYPE_CHECKING:
     from cropctl.labels.formats.label_files import FoundLabels
@@ -201,7 +202,7 @@ def list_inputs(
     if config.box_source and not config.makes_chips:
         box_file = _find_file(config.box_source, "`boxes` is a list, a CSV file or `labels`")
     tables = _list_tables(layout)
-    roots = _roots(listings)
+    roots = _roots(listings, config)
     return Inputs(
         layout,
         listings,
@@ -261,6 +262,11 @@ def spelled_out_input(
 
 def folders_read(config: Config) -> dict[str, str]:
     """Returns the location of each folder of pictures, by its root."""
+    # A manifest stands for its output, as Makefiles have it.
+    return {root: path.removesuffix(f"/{MANIFEST}") for root, path in _paths_of_pictures(config).items()}
+
+
+def _paths_of_pictures(config: Config) -> dict[str, str]:
     paths = {"images": config.input.images}
     if config.input.masks and config.input.masks.path:
         paths["masks"] = config.input.masks.path
@@ -269,8 +275,7 @@ def folders_read(config: Config) -> dict[str, str]:
     join = config.stored_join
     if join and join.predictions:
         paths["predictions"] = join.predictions
-    # A manifest stands for its output, as Makefiles have it.
-    return {root: path.removesuffix(f"/{MANIFEST}") for root, path in paths.items()}
+    return paths
 
 
 def files_named(config: Config) -> Iterator[tuple[Folder, str]]:
@@ -347,8 +352,11 @@ def _listed_already(layout: Layout, root: str) -> Listing | None:
     return None if is_as_typed else layout.listing.part(location, layout.config.output.path)
 
 
-def _roots(listings: Mapping[str, Listing]) -> dict[str, Root]:
-    """Labels each folder with its name, and with its parent's too where two folders have one name."""
+def _roots(listings: Mapping[str, Listing], config: Config) -> dict[str, Root]:
+    """Labels each folder with its name, and with its parent's too where two folders have one name.
+
+    The folder of a single file is labelled so that messages show that file as the user typed it.
+    """
     paths = {}
     for root, listing in listings.items():
         paths[root] = tuple(portable(listing.folder.location, "any://").split("/"))
@@ -358,6 +366,9 @@ def _roots(listings: Mapping[str, Listing]) -> dict[str, Root]:
         label = parts[-1]
         if folders_by_name[label] > 1:
             label = "/".join(parts[-2:])
+        location = _paths_of_pictures(config)[root]
+        if listings[root].is_one_file and isinstance(location, TypedPath) and not is_url(location):
+            label = dirname(location.as_typed)
         roots[root] = Root(listings[root].folder, label)
     return roots
 

@@ -3,6 +3,7 @@
 The label readers are slow to import, so each part imports what it needs once a job turns out to use it.
 """
 
+import shlex
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -186,6 +187,13 @@ def _with_background(names: Sequence[str]) -> list[str]:
 
 
 def _check_no_labels_are_needed(config: Config) -> None:
+    renames = config.input.labels.map if config.input.labels else None
+    if renames and config.input.masks:
+        entries = ",".join(f"{old}={new}" for old, new in renames.items())
+        raise PipelineError(
+            "`input.labels.map` (--map) renames the classes of object labels, but this job has only masks",
+            f"to change the masks' values, use --mask-map {shlex.quote(entries)} (`input.masks.map`)",
+        )
     if config.makes_chips:
         key = "boxes: labels"
     elif config.tile_class is not None:

@@ -365,7 +365,7 @@ class PageFinder:
         if image.is_listed:
             return True
         stack = image.series[0].stack
-        if stack.codec != "tiff":
+        if stack.is_raw_volume:
             return True
         if self._is_volume(stack):
             return False

@@ -251,7 +251,7 @@ def open_page(
         options = options._replace(stack=page.stack)
     if page.stack.nifti:
         options = options._replace(onto=page.stack.nifti.affine)
-    if page.stack.codec != "tiff":
+    if page.stack.is_raw_volume:
         for_pixels = False  # one slice is a small part of the file
     if page.other_files:
         files = (ref, *page.other_files)

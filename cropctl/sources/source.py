@@ -1,6 +1,7 @@
 """`Source`: what one plan is made for, described so that it can be sent to any worker."""
 
 import copyreg
+import posixpath
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -36,14 +37,15 @@ class FileRef(NamedTuple):
 class Root(NamedTuple):
     """A folder that is read, and what messages call it.
 
-    Errors are stored in receipts, so the `label` must not depend on the working directory.
+    Errors are stored in receipts, so the `label` is the folder's own name, or else what the user typed.
     """
 
     folder: Folder
     label: str
+    prefix: str = ""  # what stands before a file's path
 
     def show(self, name: str) -> str:
-        return f"{self.label}/{name}" if self.label else name
+        return self.prefix + posixpath.join(self.label, name)
 
     def show_picture(self, ref: FileRef, key: str) -> str:
         """Names a file, and also the sample if the file holds many."""

@@ -12,6 +12,7 @@ from cropctl.steps.calls import Call
 from cropctl.steps.converts import Convert
 from cropctl.steps.crops import BoxCrop, CentralCrop, Crop, RandomCrop
 from cropctl.steps.filters import SampleFilter
+from cropctl.steps.habits import remedy_for_bare_value, step_for_other_name
 from cropctl.steps.moves import Flip, Pad, Rotate
 from cropctl.steps.resizes import AspectBucket, MakePair, Resize
 from cropctl.steps.tiles import SpaceToBatch, Tile
@@ -53,15 +54,19 @@ def _parse_step(entry: Any) -> Any:
     if isinstance(entry, str):
         entry = {entry: None}
     if not isinstance(entry, dict) or not entry:
-        raise ParameterError("a step is a name with its parameters, such as `- resize: {size: 224}`")
+        raise ParameterError("a step is a name with its parameters, such as `- resize: {shorter: 256}`")
 
     name, *stray_keys = entry
     if name not in STEPS:
-        raise BadKey(name, f"unknown step `{name}`", suggest(name, STEPS))
+        meant = step_for_other_name(name, entry[name])
+        raise BadKey(name, f"unknown step `{name}`", f"write `{meant}`" if meant else suggest(name, STEPS))
     if stray_keys:
         stray_key = stray_keys[0]
         remedy = "start it with its own `- `" if stray_key in STEPS else f"indent it under `{name}`"
         raise BadKey(stray_key, f"`{stray_key}` stands beside the step `{name}`", remedy)
+    is_bare_value = isinstance(entry[name], str | int | float | list)
+    if is_bare_value and (advice := remedy_for_bare_value(name, entry[name])):
+        raise BadKey(name, f"`{name}` needs keys with values", advice)
     return _validator_for(name).validate_python(entry)[name]
 
 

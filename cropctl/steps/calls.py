@@ -72,7 +72,7 @@ def _concurrency_limit(function: str, concurrency: int) -> AbstractContextManage
 
 
 class Call(Step, BatchFunction):
-    """Runs [your own function](../models.md) on the images. Masks, pairs, labels and places pass by it.
+    """Runs [your own function](../models.md) on the images. It leaves masks, pairs and labels alone.
 
     A pipeline with this step is a program, so run only those that you trust.
     """

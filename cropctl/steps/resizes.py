@@ -43,7 +43,7 @@ class Resize(Step):
     """Resizes as Pillow does: half-pixel centres, antialiased when shrinking."""
 
     tag = "resize"
-    example = "{size: 224}"
+    example = "{shorter: 256}"
     keys_per_axis = ("size",)
 
     size: SizeValue | None = None

@@ -187,7 +187,7 @@ def check_alignment(
         )
     if _lies_on_other_ground(picture, image, earlier):  # and yet it cannot be warped
         raise AmbiguousInput(
-            f"{opened.name} and its {role} {opened.name_of(role)} lie on different ground, by their "
+            f"{opened.name} and its {role} {opened.name_of(role)} cover different places, by their "
             "georeferences",
             f"warp the {role} onto the image's grid, as gdalwarp does, or lay it on "
             "pixel for pixel with `--ignore georeference`",

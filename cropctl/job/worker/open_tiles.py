@@ -93,7 +93,7 @@ class OpenTiles(OpenSource):
             palette = _palette_from(self._mask_palette)
         size = [-(-side * prediction.scale // prediction.reduction) for side in tile.shape[:-1]]
         stack = tile.stack
-        if stack and stack.pages == 1 and stack.codec == "tiff" and not is_volume(tile.shape):
+        if stack and stack.pages == 1 and not (stack.is_raw_volume or is_volume(tile.shape)):
             stack = None  # it had only the image's channels
         dtype = np.dtype(prediction.dtype)
         are_ids = looks_like_ids(prediction.channels, dtype) and self.join.threshold is None
@@ -182,7 +182,7 @@ class OpenTiles(OpenSource):
         stack = info.stack
         if not (stack and stack.axes and restacks(self.job.config)) or stack.is_one_page:
             return None
-        if stack.codec != "tiff":
+        if stack.is_raw_volume:
             stack = stack.with_channels(layer.recipe.shape[2] // stack.pages)
         if stack.planes * stack.samples != layer.recipe.shape[2]:
             return None

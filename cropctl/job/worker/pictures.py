@@ -190,7 +190,7 @@ class FilePicture(Picture):
         self._job = opened.job
         self._root = opened.job.roots[ref.root]
         if ref.slot:  # errors must say which of the shard's samples it is
-            self._root = self._root._replace(label=f"{key} in {self._root.label}")
+            self._root = self._root._replace(prefix=f"{key} in ")
         self._options = opened.job.read_options[role]
 
     @abstractmethod

@@ -76,7 +76,7 @@ def find_warp(picture: PictureInfo, name: str, grid: PictureInfo, grid_name: str
     with NamedErrors(f"{name}, which belongs to {grid_name},"):
         warp = Warp(picture.shape[:2], picture.geo, grid.shape[:2], grid.geo)
     if warp.misses_target:
-        cause = f"{grid_name} and {name} have no ground in common, by their georeferences"
+        cause = f"{grid_name} and {name} do not overlap, by their georeferences"
         if picture.shape[:2] == grid.shape[:2]:
             raise AmbiguousInput(
                 cause, "to lay one on the other pixel for pixel, add `--ignore georeference`"

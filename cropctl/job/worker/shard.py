@@ -127,7 +127,7 @@ def _weight(part: SampleRange) -> int:
 
 
 class _ReceiptBuilder:
-    """Collects a receipt's head and lines, as docs/output.md describes them."""
+    """Collects a receipt's head and lines, as docs/reference/output.md describes them."""
 
     def __init__(self, job: Job, task: ShardTask) -> None:
         self.lines: list[bytes] = []

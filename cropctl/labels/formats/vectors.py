@@ -289,7 +289,7 @@ def _count_features(by_layer: FeaturesByLayer) -> int:
 def _on_no_image(layer: VectorLayer, example_image: str, scenes: Scenes) -> PipelineError:
     if not scenes:
         return PipelineError(
-            f"{layer.file.where}: its features lie on the ground, but {example_image} {_NO_TRANSFORM}",
+            f"{layer.file.where}: its features are in map coordinates, but {example_image} {_NO_TRANSFORM}",
             "give the images as GeoTIFFs, or with world files",
         )
     image, (size, geo, _) = next(iter(scenes.items()))
@@ -404,7 +404,7 @@ def _outlines_in_pixels(
         if crs in (UNKNOWN_CRS, DEGREES_OR_PIXELS):
             return as_drawn
         raise InputError(
-            f"its features lie on the ground, but their image {_NO_TRANSFORM}",
+            f"its features are in map coordinates, but their image {_NO_TRANSFORM}",
             "give the image as a GeoTIFF or with a world file, or the features in pixels and with no `crs`",
         )
     ground = Ground(geo, crs, radius)

@@ -238,7 +238,7 @@ class TilesProvider(OutputProvider):
             raise self._absent_tile(absent[0], others=len(absent) - 1)
         if lost := self._lost_tiles.get(source.key):
             raise InputError(
-                f"{source.origin} lacks {lost:,} of its tiles, which an earlier run thinned or failed on",
+                f"{source.origin} lacks {lost:,} of its tiles, which an earlier run dropped or failed on",
                 f"tile it again, {OR_FILL}",
             )
 
@@ -249,7 +249,7 @@ class TilesProvider(OutputProvider):
             name = self._predictions.expected_name(key)
             return InputError(f"the tile {key} has no prediction {name}{more}", f"add it, {OR_FILL}")
         remedy = "choose another --split" if "split" in record else "tile without it"
-        return InputError(f"the tile {key} was thinned by `keep_empty`{more}", f"{remedy}, {OR_FILL}")
+        return InputError(f"the tile {key} was dropped by `keep_empty`{more}", f"{remedy}, {OR_FILL}")
 
     def _count_lost_tiles(self, tiles: Sequence[StoredTile]) -> int:
         """Counts the tiles that were once cut from their image, and are in no receipt now."""

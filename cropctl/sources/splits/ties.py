@@ -189,7 +189,7 @@ class _Ties:
         reasons = ", and ".join(f"{kind}, such as {images}" for kind, images in self._examples.items())
         remedy = "add other images"
         if side := self._useful_region():
-            remedy = f"split the ground into squares with --split-by region={side}"
+            remedy = f"split the scenes into squares with --split-by region={side}"
         raise PipelineError(
             f"the {split_count} splits need as many groups of images, but {self._search.inputs.images.where} "
             f"gives only {group_count}, since one split must hold {reasons}",
@@ -249,7 +249,7 @@ class _Leaks:
             self._lost_shares[key] = covered_share(scene.footprint, held_out) if is_cut else 1.0
             for other_split in {other.split for other in others}:
                 self._search.findings.choose(
-                    f"samples of {scene.split} that lie on the ground of {other_split} are dropped "
+                    f"samples of {scene.split} that overlap the scenes of {other_split} are dropped "
                     "(--duplicates keep keeps them)"
                 )
 

@@ -44,7 +44,7 @@ def test_steps_come_before_the_tiling():
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["resize", "in"], "cropctl apply IMAGES -o OUT --step 'resize: {size: 224}'"),
+        (["resize", "in"], "cropctl apply IMAGES -o OUT --step 'resize: {shorter: 256}'"),
         (["central-crop"], "--step 'central_crop: "),
         (
             ["--step", "resize: {longr: 5}"],

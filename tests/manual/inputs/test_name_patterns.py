@@ -210,4 +210,4 @@ def test_a_masks_world_file_is_counted_and_checked(masks):
     result = run({"images": "d", "masks": masks})
     assert (result["ignored"], result["warnings"]) == ({"world files of masks": 1}, [])
     put(Path(), {"m/a.pgw": "2\n0\n0\n-2\n1100\n200\n"})
-    assert "no ground in common" in run({"images": "d", "masks": masks}, status=2)
+    assert "do not overlap" in run({"images": "d", "masks": masks}, status=2)

@@ -11,7 +11,7 @@ import cropctl
 from cropctl.core import extras
 from cropctl.images import warping
 from cropctl.job.worker import regridding
-from cropctl.sources import masks
+from cropctl.sources.masks import survey
 from tests.support.jobs import cli, noise, report
 from tests.support.maps_and_slides import UTM, corners, read_map, write_map
 
@@ -137,7 +137,7 @@ def test_nodata_of_0_is_ignored_unless_it_is_the_background_of_one_class(classes
 
 
 def test_gaps_that_the_survey_has_not_met_ask_for_a_value(monkeypatch):
-    monkeypatch.setattr(masks, "leaves_gaps", lambda *_: False)
+    monkeypatch.setattr(survey, "leaves_gaps", lambda *_: False)
     scene()
     write_map("masks/a.tif", noise(50, 50, 1) % 2, 30, corner=CORNER)
     command = "tile", "scenes", "--masks", "masks", "--size", 128, "-o", "out"
@@ -190,7 +190,7 @@ def test_a_mask_of_other_ground_fails():
     scene()
     write_map("masks/a.tif", noise(50, 50, 1) % 5, 30, corner=corner_in(UTM, 90_000, 0))
     (failure,) = report("apply", "scenes", "--masks", "masks", "-o", "out", status=1)["failed"]
-    assert "scenes/a.tif and masks/a.tif have no ground in common" in failure["error"]
+    assert "scenes/a.tif and masks/a.tif do not overlap" in failure["error"]
 
 
 def test_without_the_extra(monkeypatch):

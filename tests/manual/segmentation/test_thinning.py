@@ -85,7 +85,7 @@ def test_a_thinned_tile_is_missing_to_untile():
     save("p/a_y00004_x00004.png", SPOT[4:, 4:8])
     for options in ([], ["--predictions", "p"]):
         message = cli("untile", "out", "-o", "back", *options, status=1).stderr
-        assert "the tile a_y00000_x00000 was thinned by `keep_empty`, like 4 more" in message
+        assert "the tile a_y00000_x00000 was dropped by `keep_empty`, like 4 more" in message
     cli("untile", "out", "-o", "back", "--missing", "fill", "--fill", 1)
     np.testing.assert_array_equal(load("back/images/a.png"), SPOT + 1)
 

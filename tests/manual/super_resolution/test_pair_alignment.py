@@ -113,7 +113,7 @@ def test_a_trimmed_pair_is_counted_and_its_ground_still_checked():
     result = report(*APPLY, "--pairs", "pairs", "--strict")
     assert result["left_out"] == {"edges of pairs that are no whole multiple of their image": 1}
     geotiff("far/a.tif", noise(41, 61, 0), west=6000, step=5)
-    assert "no ground in common" in cli("apply", "in", "-o", "new", "--pairs", "far", status=1).output
+    assert "do not overlap" in cli("apply", "in", "-o", "new", "--pairs", "far", status=1).output
 
 
 def test_a_finer_pair_that_is_shifted_keeps_its_scale():

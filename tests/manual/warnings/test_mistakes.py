@@ -18,7 +18,7 @@ TILE = "tile in -o out --size 64 "
 FILES = [
     (STEP + "tiles: {size: 64}", 4, "unknown step `tiles`", "did you mean `tile`?"),
     (STEP + "tile: {sise: 64}", 4, "unknown key `sise`", "did you mean `size`?"),
-    (STEP + "tile: 64", 4, "needs keys with values", "{size: 256"),
+    (STEP + "tile: 64", 4, "needs keys with values", "write `tile: {size: 64}`"),
     (STEP + "tile {size: 64}", 4, "`tile` needs a colon", "`tile: {...}`"),
     (STEP + "tile:{size: 64}", 4, "`tile` needs a colon and a space", "`tile: {...}`"),
     (STEP + "tile: {size:64}", 4, "`size:64`", "write `size: 64`"),

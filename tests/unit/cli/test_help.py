@@ -1,4 +1,5 @@
 import os
+import re
 import runpy
 import shlex
 import subprocess
@@ -12,12 +13,22 @@ from cropctl.cli import cropctl as commands
 from tests.support.jobs import ROOT, cli, process
 
 
-@pytest.mark.parametrize("name", commands.commands)
-def test_each_help_has_an_example_that_parses(name):
-    example = cli(name, "--help").stdout.partition("Example:")[2].strip().splitlines()[0]
-    words = shlex.split(example.split("|")[0].split(">")[0])
-    assert words[:2] == ["cropctl", name]
-    commands.commands[name].make_context(name, words[2:])
+@pytest.mark.parametrize("name", [None, *commands.commands])
+def test_each_help_has_examples_that_parse(name):
+    text = cli(*filter(None, [name]), "--help").stdout.replace("\\\n", "")
+    examples = re.findall(r"^    cropctl ([^|>\n]*)", text.partition("Examples:")[2], re.MULTILINE)
+    assert examples
+    for example in examples:
+        command, *words = shlex.split(example, comments=True)
+        commands.commands[command].make_context(command, words)
+
+
+@pytest.mark.parametrize("name", ["apply", "tile", "untile"])
+def test_help_has_examples_and_then_a_few_common_options(name):
+    before, _, after = cli(name, "--help").stdout.partition("Common options:\n")
+    common = re.findall(r"^  (-\S+)", after.partition("\n\n")[0], re.MULTILINE)
+    assert "Examples:" in before and "\n  -" not in before
+    assert common[0] == "-o," and len(common) <= 7
 
 
 def test_help_imports_nothing_slow():

@@ -4,7 +4,7 @@ BIN = $(VENV)/bin
 CROPCTL = $(BIN)/cropctl
 PYTEST_FLAGS = -q -n auto --maxprocesses 8 --dist loadfile
 
-.PHONY: demo quick test test-newest same-bytes lint bench docs bytecode clean
+.PHONY: demo quick test test-stress test-newest same-bytes lint bench docs bytecode clean
 
 ## Data preparation: rules to copy.
 # Make cannot see into folders, so FORCE always asks cropctl. A run with nothing to do leaves
@@ -27,10 +27,13 @@ FORCE:
 ## Development
 
 quick: $(VENV)/installed-dev bytecode
-	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow"
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not slow and not stress"
 
 test: $(VENV)/installed-dev bytecode
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PYTEST_FLAGS) -m "not stress"
+
+test-stress: $(VENV)/installed-dev bytecode
+	$(BIN)/pytest $(PYTEST_FLAGS) -m stress
 
 # What depends most on the libraries, on the newest Python and libraries that install.
 # These tests may need only the `test` extra.

@@ -1,11 +1,12 @@
 """Settings and fixtures for all tests.
 
 - `unit/PACKAGE/` tests one package of cropctl.
-- `manual/PAGE/` runs whole jobs, and checks what that page of docs/ promises.
+- `manual/PAGE/` runs whole jobs, and checks what that page of docs/ and its reference promise.
 - `damage/` runs commands on damaged inputs.
 - `support/` holds what several test files share.
 """
 
+import gc
 import os
 import sys
 from pathlib import Path
@@ -55,6 +56,23 @@ QUICK_JOBS = (
     "tests/manual/test_examples.py",  # for its checks of links
 )
 
+# `make test-stress` runs these, and `make test` all the others. They kill runs, start clusters and servers,
+# compile kernels afresh or sweep hundreds of random jobs. That is slow, and seldom a newcomer's concern.
+STRESS_TESTS = (
+    "tests/damage/test_mutations.py",
+    "tests/manual/loading/test_jobs.py",
+    "tests/manual/looking/test_plan_agrees_with_run.py",
+    "tests/manual/merging/test_piles.py",
+    "tests/manual/models/test_calling_process.py",
+    "tests/manual/reruns/test_interruptions.py",
+    "tests/manual/reruns/test_random_arrangements.py",
+    "tests/manual/scale/test_executors.py",
+    "tests/manual/scale/test_jobs_on_stores.py",
+    "tests/manual/systems/test_systems.py",
+    "tests/unit/kernels/test_kernel_cache.py",
+    "tests/unit/kernels/test_processes.py",
+)
+
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
@@ -62,8 +80,20 @@ def pytest_collection_modifyitems(items):
         is_slow_job = item.nodeid.startswith(WHOLE_JOBS) and not item.nodeid.startswith(QUICK_JOBS)
         if is_slow_job or "corpus" in getattr(item, "fixturenames", ()):
             item.add_marker(pytest.mark.slow)
+        if item.nodeid.startswith(STRESS_TESTS):
+            item.add_marker(pytest.mark.stress)
         if sys.platform == "win32" and (posix := item.get_closest_marker("posix")):
             item.add_marker(pytest.mark.skip(reason=f"POSIX only: {posix.args[0]}"))
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or every full collection would walk through all the tests and libraries
+
+
+@pytest.fixture(autouse=True)
+def _no_waiting_for_the_disk(monkeypatch):
+    """A sync matters only in a power cut. Tests of syncing count the calls, and child processes do sync."""
+    monkeypatch.setattr(os, "fsync", os.fstat)  # which fails for a closed file too
 
 
 @pytest.fixture(autouse=True)

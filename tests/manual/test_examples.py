@@ -1,7 +1,9 @@
 """Runs every example of the README and the manual, page by page.
 
-`sh` and `python` blocks are run. One that starts with `# NAME.yaml` or `# NAME.py` is saved instead, as is
-a `make` block. `text` and `console` blocks are output, or need a server or another library.
+- `sh` and `python` blocks are run.
+- A block that starts with `# NAME.yaml` or `# NAME.py` is saved under that name, and `make` as the Makefile.
+- An `output` block has lines that the block before it prints, in their order. Times and sizes may differ.
+- `text` blocks are illustrations. `console` blocks need a server or another program.
 """
 
 import os
@@ -15,10 +17,14 @@ from pathlib import Path
 
 import pytest
 
-from tests.support.jobs import ON_WINDOWS, ROOT
+from tests.support.jobs import ON_WINDOWS, ROOT, cli
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+README = ROOT / "README.md"
+REFERENCE = ROOT / "docs/reference/README.md"
+PAGES = [README, *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(r"^```(\w+)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+TIME_OR_SIZE = re.compile(r"[\d.,]+ (s|kB|MB)\b")
+SHELL_OPERATORS = {">", "|", "||", "&&", "do"}
 
 
 def name_of(page):
@@ -31,18 +37,6 @@ def trainer_of(language, code):
     return imported[1] if imported else None
 
 
-def commands_in(script):
-    """Windows has no `sh`, so there each line is run as it stands, if it is a plain call of cropctl."""
-    if not ON_WINDOWS:
-        return [["sh", "-ec", script]]
-    lines = list(
-        filter(None, (shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines()))
-    )
-    if any(words[0] != "cropctl" or {">", "|", "||", "&&"} & set(words) for words in lines):
-        pytest.skip("POSIX only: it needs a POSIX shell")
-    return lines
-
-
 def examples():
     """One case for each page, and one more for each trainer on it, so that a missing one shows as a skip."""
     for page in PAGES:
@@ -51,34 +45,83 @@ def examples():
             yield pytest.param(page, trainer, id=f"{name_of(page)}-{trainer}" if trainer else name_of(page))
 
 
+def run_program(*words):
+    result = subprocess.run(words, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    assert result.returncode == 0, f"{words[-1]}\n{result.stdout}"
+    return result.stdout
+
+
+def run_script(script, in_process):
+    """Returns what the script prints. Running cropctl `in_process` spares each command its start-up."""
+    commands = [shlex.split(line, comments=True) for line in script.replace("\\\n", "").splitlines()]
+    is_plain = all(words[0] in ("cropctl", "python") and not SHELL_OPERATORS & {*words} for words in commands)
+    if ON_WINDOWS and not is_plain:
+        pytest.skip("POSIX only: it needs a POSIX shell")
+    if not ON_WINDOWS and not (is_plain and in_process):
+        return run_program("sh", "-ec", script)
+    printed = ""
+    for program, *arguments in commands:
+        if program == "cropctl" and in_process:
+            printed += cli(*arguments).output
+        else:
+            printed += run_program(shutil.which(program), *arguments)
+    return printed
+
+
+def check_output(shown, printed):
+    lines = iter(TIME_OR_SIZE.sub("N", printed).splitlines())
+    for line in TIME_OR_SIZE.sub("N", shown).splitlines():
+        assert line in lines, f"the manual shows\n{line}\nbut the command prints\n{printed}"
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(("page", "trainer"), list(examples()))
-def test_examples_run(page, trainer, tmp_path):
+def test_examples_run(page, trainer, tmp_path, monkeypatch):
     if trainer and not find_spec(trainer):
         pytest.skip(f"the {trainer} examples of {name_of(page)} need `pip install {trainer}`")
     for folder in ("sample_data", "configs"):
         shutil.copytree(ROOT / folder, tmp_path / folder)
-    environment = os.environ | {"PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"}
-    environment |= {"HF_HUB_OFFLINE": "1", "HF_DATASETS_OFFLINE": "1", "HF_HOME": str(tmp_path / ".cache")}
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
+    monkeypatch.setenv("HF_DATASETS_OFFLINE", "1")
+    monkeypatch.setenv("HF_HOME", str(tmp_path / ".cache"))
+    printed = ""
     for language, code in BLOCK.findall(page.read_text("utf-8")):
         if named := re.match(r"# (\S+\.(?:yaml|py))\n", code):
-            (tmp_path / named[1]).write_text(code, "utf-8")
+            Path(named[1]).write_text(code, "utf-8")
         elif language == "make":
-            (tmp_path / "Makefile").write_text(code, "utf-8")
-        elif language == "sh" or (language == "python" and trainer_of(language, code) == trainer):
-            for command in commands_in(code) if language == "sh" else [[sys.executable, "-c", code]]:
-                result = subprocess.run(
-                    command, cwd=tmp_path, env=environment, capture_output=True, text=True
-                )
-                assert result.returncode == 0, f"{code}\n{result.stderr}"
+            Path("Makefile").write_text(code, "utf-8")
+        elif language == "sh":
+            printed = run_script(code, in_process=page != README)
+        elif language == "python" and trainer_of(language, code) == trainer:
+            printed = run_program(sys.executable, "-c", code)
+        elif language == "output":
+            check_output(code, printed)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def prose_of(page):
+    return BLOCK.sub("", page.read_text("utf-8"))
+
+
+def links_in(page):
+    """Yields the file and the anchor of each link within the project."""
+    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        yield (page.parent / (path or page.name)).resolve(), anchor
+
+
+def anchors_in(page):
+    """The anchors that GitHub makes of a page's headings."""
+    headings = re.findall(r"^#+ (.*)", prose_of(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@pytest.mark.parametrize("page", [*PAGES, ROOT / "CHANGELOG.md"], ids=name_of)
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:)([^)#]+)", BLOCK.sub("", page.read_text("utf-8")))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    for target, anchor in links_in(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors_in(target), f"{target.name} has no heading #{anchor}"
 
 
-def test_the_readme_leads_to_every_page():
-    readme = PAGES[0].read_text("utf-8")
-    assert [name for name in map(name_of, PAGES[1:]) if f"({name})" not in readme] == []
+def test_the_readme_and_the_reference_lead_to_every_page():
+    linked = {target for index in (README, REFERENCE) for target, _ in links_in(index)}
+    assert [name_of(page) for page in PAGES[1:] if page.resolve() not in linked] == []

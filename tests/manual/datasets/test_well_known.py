@@ -47,7 +47,7 @@ def check(dl, output):
 
 def test_the_manual_lists_the_miniatures():
     page = (
-        (ROOT / "docs/datasets.md")
+        (ROOT / "docs/reference/downloads.md")
         .read_text()
         .partition("## Well-known datasets")[2]
         .partition("| Config")[0]

@@ -43,8 +43,9 @@ def apply(line: CommandLine) -> None:
       # train/CLASS/*.jpg into shards for a classifier
       cropctl apply photos/ -o shards/ --format webdataset --encode jpeg \\
           --step 'resize: {shorter: 256}' --step 'central_crop: {size: 224}' --step 'convert: {color: rgb}'
-      # shrink photos, and draw a validation split
-      cropctl apply photos/ -o small/ --step 'resize: {longer: 512}' --encode jpeg --split train=0.8,val=0.2
+      # shrink large photos, which also removes their EXIF and GPS data, and draw a validation split
+      cropctl apply photos/ -o small/ --step 'resize: {longer: 512, upscale: false}' --encode jpeg \\
+          --split train=0.8,val=0.2 --stratify
       # convert COCO labels to YOLO
       cropctl apply coco/ -o yolo/ --labels-to yolo --task detect --encode jpeg
 
@@ -112,7 +113,7 @@ def tile(line: CommandLine) -> None:
     flags.OUTPUT,
     flags.RUNNING,
     flags.PIPELINE,
-    common=("--output", "--predictions", "--argmax", "--threshold", "--detections", "--split"),
+    common=("--output", "--predictions", "--argmax", "--threshold", "--detections", "--labels-to", "--split"),
 )
 def untile(line: CommandLine) -> None:
     """Put tiles, or a model's output for them, back into whole images.
@@ -120,8 +121,10 @@ def untile(line: CommandLine) -> None:
     \b
     Examples:
       cropctl untile tiles/ -o restored/
-      # a segmentation model's scores, saved under each tile's name
+      # a segmentation model's scores, saved under each tile's name, into result/predictions/
       cropctl untile tiles/ --predictions logits/ --argmax -o result/
+      # the same for GeoTIFFs, with polygons for QGIS in result/labels/
+      cropctl untile tiles/ --predictions scores/ --threshold 0.5 --labels-to geojson -o result/
       # a detector's output, merged so that each object appears once
       cropctl untile tiles/ --split val --detections runs/predict/labels -o found/
 

@@ -267,9 +267,11 @@ LABELS = Section(
 SPLITS = Section(
     "Splits and sampling",
     Flag("--split", "SHARES", "output.split",
-         "Draw splits, as train=0.8,val=0.2; or `given` or `folders`.  [default: the dataset's own]"),
+         "Draw splits, as train=0.8,val=0.2, which is approximate without --stratify; "
+         "or `given` or `folders`.  [default: the dataset's own]"),
     Flag("--split-by", "GROUP", "output.split_by",
-         "Keep in one split: source, folder, duplicates, pattern=REGEX, column=NAME or region=PIXELS.",
+         "Keep in one split: source, folder, duplicates, pattern=REGEX, column=NAME or region=PIXELS. "
+         "region deals out squares, and drops the tiles that touch two splits: make them several tiles wide.",
          may_be_yaml=True),
     Flag("--stratify", SWITCH, "output.stratify",
          "Split each class in the same proportions."),
@@ -366,7 +368,8 @@ DETECTIONS = Section(
     Flag("--detections", PATH, "step.detections",
          "A detector's output for the tiles, to merge into labels."),
     Flag("--labels-to", _one_of(*WRITTEN_FORMATS), "step.labels_to",
-         "The label format for detections, or to trace a predicted map into.  [default: coco; none]"),
+         "Also trace a predicted map into polygons of this format; or the format of merged detections, "
+         "which is otherwise coco."),
     LABELS["--task"],
     Flag("--min-score", "S", "step.min_score",
          "Drop the detections below this score."),

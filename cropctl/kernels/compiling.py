@@ -89,7 +89,7 @@ class Kernel:
 @cache
 def _announce() -> None:
     """Tells the user, once, why the job pauses."""
-    logging.getLogger("cropctl").info("compiling kernels, which takes a few seconds the first time")
+    logging.getLogger("cropctl").info("compiling kernels, which takes a few seconds for each new kind of job")
 
 
 ## Spreading over cores

@@ -339,7 +339,7 @@ def _completed_sources(
                 source = complete(source)
             except InputError as error:  # it is still completed, so that it has its split
                 source = source.with_problem(error)
-        placed = splits.placed(source) if splits.are_found else source
+        placed = splits.placed(source) if splits.places_sources else source
         if not placed:
             continue
         assigner.splits_seen.add(source.split)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from cropctl.config.key_types import SplitGroups
 from cropctl.config.keys import Config, InputConfig
 from cropctl.core.findings import Findings
 from cropctl.core.names import extension_of
@@ -292,7 +293,8 @@ def _may_narrow_images(download: Download) -> bool:
     """True if the images' own folder may stand for the download, so that keys do not start with it."""
     output = download.config.output
     has_files = any(reading.keys.keys() & {"labels.path", "table.path"} for reading in download.accepted)
-    counts_on_paths = output.split == "folders" or output.split_by or download.has_rule_for_classes
+    groups_by_pattern = isinstance(output.split_by, SplitGroups) and output.split_by.pattern
+    counts_on_paths = output.split == "folders" or groups_by_pattern or download.has_rule_for_classes
     is_given = download.has_given_annotations or download.given("table.path")
     return has_files and not (counts_on_paths or is_given)
 

@@ -31,6 +31,8 @@ def find_declared_splits(
         clues = Clues(search, sources, labels, are_loose_files)
         if membership := _first_membership(clues):
             return _FoundSplits(clues, membership)
+    elif config.output.shares and are_loose_files:
+        return _PooledSplits(config, sources)
     return DeclaredSplits(config)
 
 
@@ -56,6 +58,7 @@ class DeclaredSplits:
     """
 
     are_found = False  # by a finder; an image that is in none of them is then left out
+    places_sources = False  # `placed` may change a source or leave it out
     folders: SplitFolders | None = None  # in the images' paths, if the splits `are_found`
 
     def __init__(self, config: Config) -> None:
@@ -108,6 +111,50 @@ class DeclaredSplits:
         return iter(())
 
 
+class _PooledSplits(DeclaredSplits):
+    """`--ignore splits` with shares. Keys lose the old splits' folders, so that `val` gets no `train/cat`."""
+
+    places_sources = True
+
+    def __init__(self, config: Config, sources: Table[Source]) -> None:
+        super().__init__(config)
+        self._old_folders = SplitFolders.among(source.origin for source in sources.values())
+        self._key_of: Callable[[Source], str] | None = None
+        if self._old_folders.are_several:
+            rules = (self._without_old_split, self._with_old_split_last)
+            self._key_of = next((rule for rule in rules if _keys_differ(rule, sources)), None)
+
+    def placed(self, source: Source) -> Source | None:
+        if not self._key_of:
+            return source
+        return source._replace(key=self._key_of(source))
+
+    def _without_old_split(self, source: Source) -> str:
+        split = self._old_folders.split_of(source.key)
+        # A folder that holds images itself may be a class, such as `train` beside `test_tube`.
+        if not (split and self._old_folders.lies_below_split(source.key.rpartition("/")[0])):
+            return source.key
+        above, below = self._old_folders.around(source.key, split)
+        return "/".join(above + below)
+
+    def _with_old_split_last(self, source: Source) -> str:
+        """For splits that number their images alike: `train/cat/1` becomes `cat/1_train`."""
+        key = self._without_old_split(source)
+        if key == source.key:
+            return key
+        return f"{key}_{self._old_folders.split_of(source.key)}"
+
+
+def _keys_differ(key_of: Callable[[Source], str], sources: Table[Source]) -> bool:
+    seen = Table[bool]()
+    for source in sources.values():
+        key = key_of(source)
+        if seen.get(key):
+            return False
+        seen[key] = True
+    return True
+
+
 class _Membership(NamedTuple):
     """Which images a dataset puts in which split, under the names that the output gives the splits."""
 
@@ -122,6 +169,7 @@ class _FoundSplits(DeclaredSplits):
     """The splits that a finder has found. Shares divide those for training, and leave the others whole."""
 
     are_found = True
+    places_sources = True
     folders: SplitFolders
 
     def __init__(self, clues: Clues, membership: _Membership) -> None:
@@ -140,7 +188,7 @@ class _FoundSplits(DeclaredSplits):
         if self._has_shares:
             self._check_shares()
         check_output_is_apart(config, self._names)
-        self._shortens_keys = self._short_keys_differ(clues.sources)
+        self._shortens_keys = _keys_differ(self._short_key, clues.sources)
         self._note_choices()
 
     @property
@@ -211,15 +259,6 @@ class _FoundSplits(DeclaredSplits):
             return source.key
         above, below = self.folders.around(source.key, splits[0])
         return "/".join(above + below)
-
-    def _short_keys_differ(self, sources: Table[Source]) -> bool:
-        seen = Table[bool]()
-        for source in sources.values():
-            key = self._short_key(source)
-            if seen.get(key):
-                return False
-            seen[key] = True
-        return True
 
     @property
     def _kept_whole(self) -> list[str]:

@@ -257,3 +257,19 @@ def test_tars_are_in_the_splits_of_their_names():
 def test_inspect_says_what_a_run_would_leave_out():
     images("d/train/a d/val/b d/extra/c")
     assert "left out: images in none of the dataset's splits 1" in cli("inspect", "d").output
+
+
+@pytest.mark.parametrize(
+    ("names", "keys"),
+    [
+        ("train/cat/1 train/dog/2 val/cat/3 val/dog/4", "cat/1 cat/3 dog/2 dog/4"),
+        ("train/cat/1 train/dog/1 val/cat/1 val/dog/4", "cat/1_train cat/1_val dog/1_train dog/4_val"),
+        ("train/1 train/2 test_tube/3 test_tube/4", "test_tube/3 test_tube/4 train/1 train/2"),
+    ],
+)
+def test_pooled_images_leave_the_folders_of_their_old_splits(names, keys):
+    for seed, name in enumerate(names.split()):
+        save(f"pool/{name}.png", noise(8, 8, seed=seed))
+    cli("apply", "pool", "-o", "new", "--ignore", "splits", "--split", "train=0.5,val=0.5")
+    assert sorted(record["key"] for record in records("new")) == keys.split()
+    assert all(Path("new", line["split"], "images", f"{line['key']}.png").exists() for line in records("new"))

@@ -10,7 +10,7 @@ import yaml
 
 import cropctl
 from tests.manual.datasets.miniatures import MINIATURES, Download, json_lines, lines
-from tests.support.jobs import SAMPLE_DATA, cli, load, manifest, records, report, write_tar
+from tests.support.jobs import SAMPLE_DATA, cli, load, manifest, noise, records, report, save, write_tar
 from tests.support.photo_sets import encoded
 from tests.support.stops import chosen, offered
 
@@ -424,3 +424,13 @@ def test_a_file_of_classes(dl):
     Path("names.txt").write_text("Dog\n\nCat\nBird\n")
     assert "names.txt:2: this line is blank" in cli(*APPLY, "--classes", "names.txt", status=2).stderr
     assert "none.txt cannot be read" in cli(*APPLY, "--classes", "none.txt", status=2).stderr
+
+
+@pytest.mark.parametrize("groups", ["source", "region=16", "duplicates"])
+def test_split_by_leaves_the_images_folder_out_of_the_keys(groups):
+    for number in range(8):
+        save(f"dl/images/{number}.png", noise(16, 16, seed=number))
+        Path("dl/labels").mkdir(exist_ok=True)
+        Path(f"dl/labels/{number}.txt").write_text("0 0.5 0.5 0.25 0.25")
+    cli("apply", "dl", "-o", "out", "--split", "train=0.5,val=0.5", "--split-by", groups)
+    assert sorted(path.stem for path in Path("out").glob("*/labels/*.txt")) == list("01234567")

@@ -28,7 +28,7 @@ _OBJECT_COUNTS = ("read", "written", "cut", "repaired", "dropped", "in no sample
 CLASS_MISSING = WarningKind(
     "class_missing_from_split",
     "a class has no sample in a split, so it is not trained on or not scored",
-    "add images of it there, or leave the class out; a split by shares can also take another `seed`",
+    "add images of it there, or leave the class out; if --split drew the splits, another --seed may help",
 )
 NO_SAMPLE = WarningKind(
     "input_without_sample",

@@ -58,6 +58,9 @@ def _parse_step(entry: Any) -> Any:
 
     name, *stray_keys = entry
     if name not in STEPS:
+        step, colon, value = str(name).partition(":")
+        if colon and (advice := remedy_for_bare_value(step, value)) and not value.startswith("{"):
+            raise BadKey(name, f"unknown step `{name}`", advice)
         meant = step_for_other_name(name, entry[name])
         raise BadKey(name, f"unknown step `{name}`", f"write `{meant}`" if meant else suggest(name, STEPS))
     if stray_keys:

@@ -19,14 +19,7 @@ from cropctl.images.names import EXTENSIONS
 from cropctl.sources.band_names import BandPattern
 from cropctl.sources.layouts.file_groups import FileGroup, NameSet, by_extension
 from cropctl.sources.layouts.table_survey import TableSurvey, survey_table
-from cropctl.sources.layouts.words import (
-    LABEL_WORDS,
-    is_named_as_mask,
-    joined,
-    lies_in,
-    parts_of,
-    words_in,
-)
+from cropctl.sources.layouts.words import LABEL_WORDS, is_named_as_mask, joined, lies_in, parts_of, words_in
 from cropctl.sources.name_patterns import BAND
 from cropctl.storage.listing import Listing
 from cropctl.storage.locations import path_within

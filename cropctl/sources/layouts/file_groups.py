@@ -11,9 +11,7 @@ from cropctl.core.caching import cached_attribute
 from cropctl.core.names import normalised, spelled_extension, stem_of
 from cropctl.core.types import Array
 from cropctl.images.names import EXTENSIONS
-from cropctl.sources.layouts.words import (
-    joined,
-)
+from cropctl.sources.layouts.words import joined
 from cropctl.sources.name_patterns import NamePattern
 
 _SAMPLE_SIZE = 40

@@ -6,9 +6,7 @@ from dataclasses import replace
 from cropctl.core.table import Table
 from cropctl.core.types import Role
 from cropctl.errors import PipelineError
-from cropctl.images.mask_values import (
-    is_near,
-)
+from cropctl.images.mask_values import is_near
 from cropctl.sources.job import Job, MaskRules
 from cropctl.sources.masks.fill import choose_fill, is_nodata_the_background
 from cropctl.sources.masks.jpegs import (

@@ -18,11 +18,7 @@ from cropctl.core.types import Array, as_one_image
 from cropctl.errors import InputError
 from cropctl.images.header import UINT8, Header, ReadOptions
 from cropctl.images.info import PictureInfo
-from cropctl.images.mask_values import (
-    Colour,
-    class_colours,
-    is_lossy_jpeg,
-)
+from cropctl.images.mask_values import Colour, class_colours, is_lossy_jpeg
 from cropctl.sources.georeferences import (
     may_be_placed,
     read_georeferenced_info,

@@ -33,6 +33,7 @@ def test_apply_with_a_size(option):
     ("typed", "shape"),
     [
         ("resize: 20", (20, 30)),
+        ("resize:20", (20, 30)),
         ("resize: 0.5", (20, 30)),
         ("resize: [10, 16]", (10, 16)),
         ("central_crop: 20", (20, 20)),

@@ -97,7 +97,7 @@ def tile(line: CommandLine) -> None:
           --step 'convert: {bands: [2, 1, 0], stretch: [2, 98], dtype: uint8}'
 
     IMAGES is a dataset's top folder or archive. Its masks, labels and splits are found without options.
-    IMAGES may also be a glob in quotes, one file, or a cropctl output.
+    IMAGES may also be a glob in quotes, one file, or a cropctl output. Any --step runs before the tiling.
     """
     _refuse_extra_paths(line)
     has_size = line["--size"] is not None

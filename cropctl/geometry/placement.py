@@ -107,8 +107,9 @@ class Placement(tuple[AxisPlacement, ...]):
 
     def to_record(self) -> dict[str, Any]:
         record = {}
-        for number, (source_axis, offset, scale, start, stop) in enumerate(self, -len(self)):
-            record[AXIS_NAMES[number]] = {
+        names = AXIS_NAMES[-len(self) :]  # a flat image has no z
+        for name, (source_axis, offset, scale, start, stop) in zip(names, self, strict=True):
+            record[name] = {
                 "source_axis": source_axis,
                 "offset": offset,
                 "scale": scale,

@@ -177,6 +177,7 @@ class Placer:
                         continue
                     box = rle.box
                     area = rle.area
+                # `_replace` would be plainer, but is slow for a million objects.
                 obj = Object(
                     obj.category, box, polygons, corners, rle, keypoints, area,
                     obj.crowd, obj.difficulty, obj.cut or is_cut, obj.extra,

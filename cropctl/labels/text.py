@@ -65,7 +65,9 @@ def numbered_lines(data: bytes, where: str) -> Iterator[tuple[int, str]]:
 
 def split_row(line: str) -> list[str]:
     """Splits a row at the separator after its first field, so a decimal comma is never taken for one."""
-    match = ("," in line or ";" in line) and _SEPARATOR.match(line)
+    if "," not in line and ";" not in line:  # as in most rows, which this spares the regular expression
+        return line.split()
+    match = _SEPARATOR.match(line)
     if not match or not match[1]:
         return line.split()
     separator = match[1]
@@ -109,8 +111,8 @@ def _coordinate(value: Any) -> float:
 def flat_points(points: Any) -> tuple[float, ...]:
     """Converts JSON's `[[x, y], ...]` to x, y, x, y and so on. A third number, the height, is left out."""
     is_list_of_lists = isinstance(points, list) and set(map(type, points)) <= {list}
-    lengths = set(map(len, points)) if is_list_of_lists else {0}
-    if lengths & {0, 1}:
+    lengths = set(map(len, points)) if is_list_of_lists else set()
+    if not is_list_of_lists or 0 in lengths or 1 in lengths:
         raise ValueError(f"it has {show(points)} in place of a list of points, [[x, y], [x, y], ...]")
     if lengths != {2}:
         points = [point[:2] for point in points]

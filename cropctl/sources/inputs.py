@@ -357,6 +357,7 @@ def _roots(listings: Mapping[str, Listing], config: Config) -> dict[str, Root]:
 
     The folder of a single file is labelled so that messages show that file as the user typed it.
     """
+    locations = _paths_of_pictures(config)
     paths = {}
     for root, listing in listings.items():
         paths[root] = tuple(portable(listing.folder.location, "any://").split("/"))
@@ -366,7 +367,7 @@ def _roots(listings: Mapping[str, Listing], config: Config) -> dict[str, Root]:
         label = parts[-1]
         if folders_by_name[label] > 1:
             label = "/".join(parts[-2:])
-        location = _paths_of_pictures(config)[root]
+        location = locations[root]
         if listings[root].is_one_file and isinstance(location, TypedPath) and not is_url(location):
             label = dirname(location.as_typed)
         roots[root] = Root(listings[root].folder, label)

@@ -81,6 +81,11 @@ class SplitFolders:
             del above[-1]
         return above, below
 
+    def without_split(self, path: str, split: str) -> str:
+        """Returns the path without its split's folder: `train/cat/1` gives `cat/1`."""
+        above, below = self.around(path, split)
+        return "/".join(above + below)
+
     def _depth_of(self, path: str, split: str) -> int | None:
         if self.split_of(path) == split:
             return self._depth

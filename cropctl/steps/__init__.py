@@ -12,7 +12,7 @@ from cropctl.steps.calls import Call
 from cropctl.steps.converts import Convert
 from cropctl.steps.crops import BoxCrop, CentralCrop, Crop, RandomCrop
 from cropctl.steps.filters import SampleFilter
-from cropctl.steps.habits import remedy_for_bare_value, step_for_other_name
+from cropctl.steps.habits import remedy_for_bare_value, remedy_for_unknown_step
 from cropctl.steps.moves import Flip, Pad, Rotate
 from cropctl.steps.resizes import AspectBucket, MakePair, Resize
 from cropctl.steps.tiles import SpaceToBatch, Tile
@@ -58,11 +58,8 @@ def _parse_step(entry: Any) -> Any:
 
     name, *stray_keys = entry
     if name not in STEPS:
-        step, colon, value = str(name).partition(":")
-        if colon and (advice := remedy_for_bare_value(step, value)) and not value.startswith("{"):
-            raise BadKey(name, f"unknown step `{name}`", advice)
-        meant = step_for_other_name(name, entry[name])
-        raise BadKey(name, f"unknown step `{name}`", f"write `{meant}`" if meant else suggest(name, STEPS))
+        remedy = remedy_for_unknown_step(name, entry[name]) or suggest(name, STEPS)
+        raise BadKey(name, f"unknown step `{name}`", remedy)
     if stray_keys:
         stray_key = stray_keys[0]
         remedy = "start it with its own `- `" if stray_key in STEPS else f"indent it under `{name}`"

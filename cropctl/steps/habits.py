@@ -48,6 +48,15 @@ def step_for_other_name(name: object, parameters: object = None) -> str | None:
     return step.replace("NUMBER", number if number.isdecimal() else _USUAL_NUMBER)
 
 
+def remedy_for_unknown_step(name: object, parameters: object) -> str | None:
+    """Returns what to write in place of `center_crop` or `resize:224`, or None if nothing is likely."""
+    step, colon, value = str(name).partition(":")  # with no space after it, YAML keeps the colon in the name
+    if colon and not value.startswith("{"):
+        return remedy_for_bare_value(step, value)
+    meant = step_for_other_name(name, parameters)
+    return f"write `{meant}`" if meant else None
+
+
 def remedy_for_bare_value(step: str, value: object) -> str | None:
     """Returns what to write in place of `resize: 224` and the like, or None if nothing is likely."""
     text = f"[{', '.join(map(str, value))}]" if isinstance(value, list) else str(value)

@@ -130,10 +130,11 @@ def make_samples(worker: Worker, ranges: Sequence[SampleRange], spill: SpillBuff
 
     results = []
     for made in all_made:
+        if isinstance(made, str):
+            results.append(SourceResult(failure=made))
+            continue
         try:
-            results.append(
-                SourceResult(failure=made) if isinstance(made, str) else made.result(worker.digests)
-            )
+            results.append(made.result(worker.digests))
         except InputError as error:
             results.append(SourceResult(failure=str(error)))
     return results

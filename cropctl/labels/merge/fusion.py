@@ -55,9 +55,13 @@ def fuse_groups(detections: Detections, groups: Array) -> list[Object]:
         chosen = in_order[start : start + count]
         members = [objects[i] for i in chosen]
         obj = members[0]
-        if is_outlined and not has_whole:
-            obj = _union(members, detections.windows[chosen], box)
-        box, area = (obj.box, obj.area) if is_outlined else (box, None)
+        area = None
+        if is_outlined:  # its box and its area are then those of the outline
+            if not has_whole:
+                obj = _union(members, detections.windows[chosen], box)
+            box = obj.box
+            area = obj.area
+        # `_replace` would be plainer, but is slow for a million objects.
         merged[group] = Object(
             obj.category, box, obj.polygons, obj.corners, obj.rle, _keypoints(members), area,
             obj.crowd, obj.difficulty, False, merged[group].extra,

@@ -114,15 +114,20 @@ class DeclaredSplits:
 class _PooledSplits(DeclaredSplits):
     """`--ignore splits` with shares. Keys lose the old splits' folders, so that `val` gets no `train/cat`."""
 
-    places_sources = True
-
     def __init__(self, config: Config, sources: Table[Source]) -> None:
         super().__init__(config)
         self._old_folders = SplitFolders.among(source.origin for source in sources.values())
-        self._key_of: Callable[[Source], str] | None = None
-        if self._old_folders.are_several:
-            rules = (self._without_old_split, self._with_old_split_last)
-            self._key_of = next((rule for rule in rules if _keys_differ(rule, sources)), None)
+        self._key_of = self._choose_keys(sources)
+        self.places_sources = self._key_of is not None
+
+    def _choose_keys(self, sources: Table[Source]) -> Callable[[Source], str] | None:
+        """Returns the first rule that gives every source a key of its own, or None to keep the keys."""
+        if not self._old_folders.are_several:
+            return None
+        for key_of in self._without_old_split, self._with_old_split_last:
+            if _keys_differ(key_of, sources):
+                return key_of
+        return None
 
     def placed(self, source: Source) -> Source | None:
         if not self._key_of:
@@ -134,8 +139,7 @@ class _PooledSplits(DeclaredSplits):
         # A folder that holds images itself may be a class, such as `train` beside `test_tube`.
         if not (split and self._old_folders.lies_below_split(source.key.rpartition("/")[0])):
             return source.key
-        above, below = self._old_folders.around(source.key, split)
-        return "/".join(above + below)
+        return self._old_folders.without_split(source.key, split)
 
     def _with_old_split_last(self, source: Source) -> str:
         """For splits that number their images alike: `train/cat/1` becomes `cat/1_train`."""
@@ -257,8 +261,7 @@ class _FoundSplits(DeclaredSplits):
         splits = self._splits_of(source)
         if len(splits) != 1 or source.record:  # receipts refer to a stored sample by its key
             return source.key
-        above, below = self.folders.around(source.key, splits[0])
-        return "/".join(above + below)
+        return self.folders.without_split(source.key, splits[0])
 
     @property
     def _kept_whole(self) -> list[str]:
